@@ -1,0 +1,1 @@
+"""The terminal. Each command imports its heavy libraries itself, so that `--help` stays quick."""

@@ -1,0 +1,22 @@
+"""The `gpuplan` command."""
+
+import sys
+
+import typer
+
+from gpuplan.domain.errors import GpuplanError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+
+@app.callback()
+def _about() -> None:
+    """Plan a shared GPU cluster, so that jobs fill inference's valleys without hurting it."""
+
+
+def main() -> None:
+    try:
+        app()
+    except GpuplanError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(1)

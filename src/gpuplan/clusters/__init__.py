@@ -1,0 +1,1 @@
+"""Observing a cluster and applying actions to it."""

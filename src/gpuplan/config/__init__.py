@@ -1,0 +1,1 @@
+"""Settings and problem files, validated."""

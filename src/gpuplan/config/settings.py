@@ -1,0 +1,93 @@
+"""The one file that configures an installation."""
+
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Self
+
+from pydantic import Field, PositiveFloat, field_validator, model_validator
+
+from gpuplan.config.documents import Section
+from gpuplan.config.services import Name, ServiceSettings
+from gpuplan.domain.cluster import DEFAULT_POOL, Node
+from gpuplan.domain.units import MINUTE, Instant
+
+FORMAT_VERSION = 1
+
+
+class NodeGroup(Section):
+    """`count` identical nodes, named `name-0`, `name-1`, ..."""
+
+    name: Name
+    count: int = Field(default=1, ge=1, le=10_000)
+    gpus: int = Field(ge=1, le=1024)
+    pool: Name = DEFAULT_POOL
+
+
+class PlanningSettings(Section):
+    horizon_hours: float = Field(default=24, ge=4, le=72)
+    half_life_hours: PositiveFloat = 12
+    time_limit_seconds: PositiveFloat = 30
+
+
+class Settings(Section):
+    version: int = FORMAT_VERSION
+    state_dir: Path = Path(".gpuplan")
+    step_minutes: int = Field(default=30, ge=5, le=240)
+    nodes: tuple[NodeGroup, ...] = Field(min_length=1)
+    services: tuple[ServiceSettings, ...] = ()
+    planning: PlanningSettings = PlanningSettings()
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        """A relative `state_dir` lies beside the file, wherever the command is run."""
+        settings = super().load(path)
+        state_dir = (path.parent / settings.state_dir.expanduser()).resolve()
+        return settings.model_copy(update={"state_dir": state_dir})
+
+    @property
+    def step_seconds(self) -> float:
+        return self.step_minutes * MINUTE
+
+    @property
+    def horizon_steps(self) -> int:
+        return round(self.planning.horizon_hours * 60 / self.step_minutes)
+
+    def step_start(self, time: Instant) -> Instant:
+        """The start of the step that `time` lies in. Steps align to the clock."""
+        return time - time % self.step_seconds
+
+    def cluster_nodes(self) -> tuple[Node, ...]:
+        return tuple(Node(f"{g.name}-{i}", g.gpus, g.pool) for g in self.nodes for i in range(g.count))
+
+    @field_validator("version")
+    @classmethod
+    def _readable_version(cls, version: int) -> int:
+        if version != FORMAT_VERSION:
+            raise ValueError(f"this gpuplan reads version {FORMAT_VERSION}; upgrade it to read a newer file")
+        return version
+
+    @model_validator(mode="after")
+    def _services_fit(self) -> Self:
+        require_unique("nodes", (group.name for group in self.nodes))
+        require_unique("services", (service.name for service in self.services))
+        for index, service in enumerate(self.services):
+            groups = [group for group in self.nodes if group.pool == service.pool]
+            if not groups:
+                raise ValueError(
+                    f"services[{index}].pool: no node is in '{service.pool}'; name a node's pool"
+                )
+            room = sum(g.count * (g.gpus - g.gpus % service.replica_gpus) for g in groups)
+            floor = sum(other.min_gpus for other in self.services if other.pool == service.pool)
+            if (wanted := max(floor, service.max_gpus)) > room:
+                raise ValueError(
+                    f"services[{index}]: needs room for {wanted} GPUs in pool '{service.pool}', which has "
+                    f"{room} for its replicas; lower min_gpus or max_gpus, or add nodes"
+                )
+        return self
+
+
+def require_unique(field: str, names: Iterable[str]) -> None:
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise ValueError(f"{field}: '{name}' appears {count} times; give each a name of its own")

@@ -1,0 +1,1 @@
+"""The cycle, and the rival policies that share its signature."""

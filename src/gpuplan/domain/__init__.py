@@ -1,0 +1,1 @@
+"""The cluster, its workloads, problems and plans, and the rules and score that judge a plan."""

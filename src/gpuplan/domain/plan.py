@@ -1,0 +1,77 @@
+"""A planner's answer: for each GPU and each step, one workload or none."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeAlias
+
+Mode: TypeAlias = Literal["fast", "full", "fifo"]
+
+
+@dataclass(frozen=True, slots=True)
+class PlacedJob:
+    id: str
+    start: int
+    gpus: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class WaitingJob:
+    id: str
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class ServiceHolding:
+    """`gpus[step]` are the GPUs that the service holds in that step."""
+
+    name: str
+    gpus: tuple[tuple[str, ...], ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Proposal:
+    """All of a plan that outlives the state it was made for: an order of jobs, and their sizes."""
+
+    order: tuple[str, ...] = ()
+    sizes: Mapping[str, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    """`jobs` are in the order in which the planner placed them. No legal plan scores above `bound`."""
+
+    mode: Mode
+    objective: float
+    jobs: tuple[PlacedJob, ...]
+    waiting: tuple[WaitingJob, ...]
+    services: tuple[ServiceHolding, ...]
+    bound: float | None = None
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def gap(self) -> float | None:
+        """The most by which a better plan could beat this one, as a share of the bound."""
+        if self.bound is None:
+            return None
+        return max(0.0, self.bound - self.objective) / max(abs(self.bound), abs(self.objective), 1e-9)
+
+    def start_of(self, job_id: str) -> int | None:
+        """The step in which a job starts, or None if it is left waiting."""
+        starts = {job.id: job.start for job in self.jobs} | dict.fromkeys(job.id for job in self.waiting)
+        return starts[job_id]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "mode": self.mode,
+            "objective": self.objective,
+            "bound": self.bound,
+            "jobs": [{"id": job.id, "start": job.start, "gpus": list(job.gpus)} for job in self.jobs],
+            "waiting": [{"id": job.id, "reason": job.reason} for job in self.waiting],
+            "services": [{"name": s.name, "gpus": [list(gpus) for gpus in s.gpus]} for s in self.services],
+            "warnings": list(self.warnings),
+        }
+
+
+def proposal_of(plan: Plan) -> Proposal:
+    order = (*(job.id for job in plan.jobs), *(job.id for job in plan.waiting))
+    return Proposal(order, {job.id: len(job.gpus) for job in plan.jobs})

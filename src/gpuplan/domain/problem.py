@@ -1,0 +1,99 @@
+"""What a planner is asked to solve. A problem file is the certain case, with no risk or waiting cost."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from gpuplan.domain.cluster import DEFAULT_POOL, Node
+from gpuplan.domain.survival import SurvivalCurve
+from gpuplan.domain.units import Floats
+from gpuplan.domain.workloads import DEFAULT_SPEEDUP, JobKind
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    """A job runs in one of `pools` (any, if none is named), on `gpus_per_node` GPUs of each node if set.
+
+    The hard rules take `hours` as its run time; `survival`, its run time on `gpus` GPUs, only prices risk.
+    `wait_cost` is charged for each hour until it starts or the horizon ends.
+    """
+
+    id: str
+    gpus: int
+    hours: float
+    kind: JobKind | None = None
+    priority: float = 1.0
+    max_gpus: int | None = None
+    speedup: float = DEFAULT_SPEEDUP
+    release_step: int = 0
+    holding: tuple[str, ...] = ()
+    pools: tuple[str, ...] = ()
+    gpus_per_node: int | None = None
+    wait_cost: float = 0.0
+    survival: SurvivalCurve | None = None
+
+    def sizes(self) -> list[int]:
+        return [len(self.holding)] if self.holding else doublings(self.gpus, self.max_gpus)
+
+    def hours_on(self, size: int) -> float:
+        return self.hours if self.holding else self.hours / acceleration(self.gpus, size, self.speedup)
+
+
+@dataclass(frozen=True, slots=True)
+class Service:
+    """It holds whole replicas, each inside one node. `swaps_spent` comes off the cap of step 0."""
+
+    name: str
+    demand: tuple[float, ...]
+    min_gpus: int
+    max_gpus: int
+    swap_cap: int
+    priority: float = 1.0
+    holding: tuple[str, ...] = ()
+    pool: str = DEFAULT_POOL
+    replica_gpus: int = 1
+    swaps_spent: int = 0
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class RiskTable:
+    """The price of the shortfall to be expected if jobs outlast their planned hours, or demand its forecast.
+
+    `cost[pool][period, gpus]` is paid when the jobs that the plan starts are expected to hold that many GPUs
+    at `hours[period]` from now. Each row starts at zero, rises, is convex, and is linear between whole GPUs.
+    It has a column for each GPU of the pool and keeps its last slope beyond. Periods run past the horizon.
+    """
+
+    hours: Floats
+    cost: Mapping[str, Floats]
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    nodes: tuple[Node, ...]
+    services: tuple[Service, ...] = ()
+    jobs: tuple[Job, ...] = ()
+    step_minutes: float = 30
+    horizon_steps: int = 48
+    half_life_hours: float = 12
+    penalty: float = 8
+    risk: RiskTable | None = None
+
+    @property
+    def step_hours(self) -> float:
+        return self.step_minutes / 60
+
+    def run_steps(self, job: Job, size: int) -> int:
+        return max(1, math.ceil(job.hours_on(size) / self.step_hours - 1e-9))
+
+
+def doublings(gpus: int, max_gpus: int | None) -> list[int]:
+    sizes = [gpus]
+    while sizes[-1] * 2 <= (max_gpus or gpus):
+        sizes.append(sizes[-1] * 2)
+    return sizes
+
+
+def acceleration(gpus: int, size: int, speedup: float = DEFAULT_SPEEDUP) -> float:
+    """How many times faster a job that asked for `gpus` runs on `size`."""
+    return math.pow(speedup, math.log2(size / gpus))

@@ -1,0 +1,44 @@
+"""A cluster at one instant, and what can be done to it. Both count GPUs by node; neither names them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from gpuplan.domain.cluster import Node
+from gpuplan.domain.units import Instant
+from gpuplan.domain.workloads import Attempt, GpusByNode, Submission
+
+
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    """`nodes` are those that are up, and `waiting` is in order of submission."""
+
+    time: Instant
+    nodes: Sequence[Node]
+    waiting: Sequence[Submission]
+    running: Sequence[Attempt]
+    holdings: Mapping[str, GpusByNode]
+
+    def free_gpus(self) -> dict[str, int]:
+        free = {node.name: node.gpus for node in self.nodes}
+        for held in (*(attempt.nodes for attempt in self.running), *self.holdings.values()):
+            for node, gpus in held.items():
+                free[node] -= gpus
+        return free
+
+
+@dataclass(frozen=True, slots=True)
+class StartJob:
+    job_id: str
+    nodes: GpusByNode
+
+
+@dataclass(frozen=True, slots=True)
+class ScaleService:
+    """`nodes` is the whole new holding, so applying it twice does no harm."""
+
+    service: str
+    nodes: GpusByNode
+
+
+Action: TypeAlias = StartJob | ScaleService

@@ -1,0 +1,55 @@
+"""Jobs as a cluster manager sees them: submitted, perhaps started, perhaps ended."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+from gpuplan.domain.units import Instant
+
+JobKind: TypeAlias = Literal["training", "batch_inference", "quantization"]
+Outcome: TypeAlias = Literal["completed", "failed", "cancelled", "timeout", "preempted"]
+GpusByNode: TypeAlias = Mapping[str, int]
+
+DEFAULT_SPEEDUP = 1.8
+
+
+@dataclass(frozen=True, slots=True)
+class Submission:
+    """All that is known of a job before it runs."""
+
+    id: str
+    submitted: Instant
+    gpus: int
+    kind: JobKind | None = None
+    priority: float = 1.0
+    team: str = ""
+    limit_seconds: float | None = None
+    max_gpus: int | None = None
+    gpus_per_node: int | None = None
+    pools: tuple[str, ...] = ()
+    description: Mapping[str, str | float | bool] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Attempt:
+    """One run of a job. A requeued job has several, numbered from 0."""
+
+    job: Submission
+    started: Instant
+    nodes: GpusByNode = field(default_factory=dict)
+    number: int = 0
+    ended: Instant | None = None
+    outcome: Outcome | None = None
+
+    @property
+    def gpus(self) -> int:
+        return sum(self.nodes.values()) or self.job.gpus
+
+
+@dataclass(frozen=True, slots=True)
+class DemandSample:
+    """GPUs that a service wanted from `time` until its next sample."""
+
+    time: Instant
+    service: str
+    gpus: float

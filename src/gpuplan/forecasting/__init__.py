@@ -1,0 +1,1 @@
+"""Forecasts of run time and of demand."""

@@ -1,0 +1,1 @@
+"""Users' job and demand files, read into validated tables."""

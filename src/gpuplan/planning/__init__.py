@@ -1,0 +1,1 @@
+"""The planners: a problem in, a checked plan out."""

@@ -1,0 +1,1 @@
+"""A recorded workload, run on a simulated clock."""

@@ -1,0 +1,1 @@
+"""Committing, retraining and the servers around them."""
