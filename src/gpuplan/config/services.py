@@ -3,7 +3,15 @@
 from typing import Annotated, Any, Self
 from zoneinfo import available_timezones
 
-from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    AfterValidator,
+    AwareDatetime,
+    BeforeValidator,
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
 from gpuplan.config.documents import Section
 from gpuplan.domain.cluster import DEFAULT_POOL
@@ -27,8 +35,39 @@ def _check_zone(name: str) -> str:
     return name
 
 
+def _check_country(code: str) -> str:
+    import holidays  # Slow to import, and most settings name no country.
+
+    country, _, region = code.upper().partition("-")
+    try:
+        known = len(country) in (2, 3) and holidays.country_holidays(country, region or None) is not None
+    except NotImplementedError:
+        known = False
+    if not known:
+        raise ValueError("must be a country's ISO code, such as DE, or a region's, such as US-CA")
+    return code.upper()
+
+
 Name = Annotated[str, Field(min_length=1)]
 Share = Annotated[float, BeforeValidator(_from_percent), AfterValidator(_check_share)]
+
+
+class EventSettings(Section):
+    """An announced change in demand: the usual demand times `factor`, plus `gpus`."""
+
+    name: str = ""
+    start: AwareDatetime
+    end: AwareDatetime
+    factor: PositiveFloat = 1
+    gpus: float = Field(default=0, ge=0)
+
+    @model_validator(mode="after")
+    def _changes_something(self) -> Self:
+        if self.end <= self.start:
+            raise ValueError("end must be after start")
+        if self.factor == 1 and not self.gpus:
+            raise ValueError("changes nothing; give a factor, such as 2, or a number of extra gpus")
+        return self
 
 
 class ServiceSettings(Section):
@@ -42,6 +81,10 @@ class ServiceSettings(Section):
     warmup_minutes: float = Field(default=0, ge=0, le=240)
     served: Share = 0.995
     time_zone: Annotated[str, AfterValidator(_check_zone)] = "UTC"
+    holidays: Annotated[str, AfterValidator(_check_country)] | None = None
+    events: tuple[EventSettings, ...] = ()
+    replica_requests_per_second: PositiveFloat | None = None
+    replica_tokens_per_second: PositiveFloat | None = None
 
     @model_validator(mode="after")
     def _band_holds_whole_replicas(self) -> Self:
