@@ -8,6 +8,7 @@ from typing import Self
 from pydantic import Field, PositiveFloat, field_validator, model_validator
 
 from gpuplan.config.documents import Section
+from gpuplan.config.operation import MlflowSettings, PrefectSettings, ScheduleSettings, SimulationSettings
 from gpuplan.config.services import Name, ServiceSettings
 from gpuplan.domain.cluster import DEFAULT_POOL, Node
 from gpuplan.domain.units import MINUTE, Instant
@@ -37,6 +38,10 @@ class Settings(Section):
     nodes: tuple[NodeGroup, ...] = Field(min_length=1)
     services: tuple[ServiceSettings, ...] = ()
     planning: PlanningSettings = PlanningSettings()
+    schedule: ScheduleSettings = ScheduleSettings()
+    prefect: PrefectSettings = PrefectSettings()
+    mlflow: MlflowSettings = MlflowSettings()
+    simulation: SimulationSettings = SimulationSettings()
 
     @classmethod
     def load(cls, path: Path) -> Self:
