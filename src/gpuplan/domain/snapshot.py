@@ -1,12 +1,24 @@
 """A cluster at one instant, and what can be done to it. Both count GPUs by node; neither names them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from gpuplan.domain.cluster import Node
 from gpuplan.domain.units import Instant
 from gpuplan.domain.workloads import Attempt, GpusByNode, Submission
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    """How a service fared in the latest step whose demand is known, in GPUs.
+
+    `wanted` and `unmet` are means, and leave out demand above its `max_gpus`, which no plan could serve.
+    """
+
+    wanted: float
+    unmet: float
+    latest: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,6 +30,7 @@ class Snapshot:
     waiting: Sequence[Submission]
     running: Sequence[Attempt]
     holdings: Mapping[str, GpusByNode]
+    readings: Mapping[str, Reading] = field(default_factory=dict)
 
     def free_gpus(self) -> dict[str, int]:
         free = {node.name: node.gpus for node in self.nodes}
@@ -41,4 +54,11 @@ class ScaleService:
     nodes: GpusByNode
 
 
-Action: TypeAlias = StartJob | ScaleService
+@dataclass(frozen=True, slots=True)
+class StopJob:
+    """The job loses its work and returns to the queue."""
+
+    job_id: str
+
+
+Action: TypeAlias = StartJob | StopJob | ScaleService
