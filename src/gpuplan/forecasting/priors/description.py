@@ -1,0 +1,93 @@
+"""What a job says about itself. Users write these values, so whatever makes no sense counts as missing."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from gpuplan.forecasting.priors.hardware import gpu_name
+
+VARIANTS = (
+    "full",
+    "continued_pretraining",
+    "lora",
+    "qlora",
+    "dora",
+    "dpo",
+    "dpo_lora",
+    "ppo",
+    "grpo",
+    "distillation",
+)
+CHOICES = {
+    "variant": VARIANTS,
+    "precision": ("fp32", "tf32", "fp16", "bf16", "fp8"),
+    "sharding": ("none", "ddp", "zero1", "zero2", "zero3", "fsdp"),
+    "algorithm": ("bitsandbytes", "awq", "gptq"),
+    "calibration": ("none", "light", "standard", "heavy"),
+}
+RANGES = {
+    "params_b": (1e-3, 1e4),
+    "active_params_b": (1e-3, 1e4),
+    "tokens": (1, 1e15),
+    "seq_len": (1, 1e8),
+    "batch_per_gpu": (1, 1e6),
+    "base_bits": (1, 32),
+    "lora_rank": (1, 1e4),
+    "bits": (1, 16),
+    "tokens_in": (0, 1e15),
+    "tokens_out": (0, 1e15),
+}
+SWITCHES = ("gradient_checkpointing", "fused_kernels", "padding_free")
+_TRUTH = dict.fromkeys(("true", "yes", "1", "1.0"), True) | dict.fromkeys(("false", "no", "0", "0.0"), False)
+
+
+@dataclass(frozen=True, slots=True)
+class Description:
+    params_b: float | None = None
+    active_params_b: float | None = None
+    variant: str | None = None
+    base_bits: float | None = None
+    lora_rank: float | None = None
+    tokens: float | None = None
+    seq_len: float | None = None
+    padding_free: bool | None = None
+    batch_per_gpu: float | None = None
+    precision: str | None = None
+    fused_kernels: bool | None = None
+    gradient_checkpointing: bool | None = None
+    sharding: str | None = None
+    gpu_type: str | None = None
+    algorithm: str | None = None
+    calibration: str | None = None
+    bits: float | None = None
+    tokens_in: float | None = None
+    tokens_out: float | None = None
+
+    @classmethod
+    def read(cls, given: Mapping[str, object]) -> "Description":
+        known = cls.__dataclass_fields__
+        return cls(**{name: _understood(name, value) for name, value in given.items() if name in known})
+
+    def active_billions(self, params_b: float) -> float:
+        """The parameters that each token passes through: fewer than all only in a mixture of experts."""
+        return min(self.active_params_b or params_b, params_b)
+
+
+def _understood(name: str, value: object) -> Any:
+    if name in RANGES:
+        return _number(value, *RANGES[name])
+    if name == "gpu_type":
+        return gpu_name(str(value))
+    word = re.sub(r"[\s-]+", "_", str(value).strip().lower())
+    if name in SWITCHES:
+        return _TRUTH.get(word)
+    return word if word in CHOICES[name] else None
+
+
+def _number(value: object, least: float, most: float) -> float | None:
+    try:
+        number = float(str(value))
+    except ValueError:
+        return None
+    return number if least <= number <= most else None

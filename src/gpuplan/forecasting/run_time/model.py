@@ -1,0 +1,110 @@
+"""The trained part of a forecast: a booster that scales the baseline's hazard in each bin."""
+
+import hashlib
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from gpuplan.config.documents import Section, read_document, validate
+from gpuplan.domain.errors import GpuplanError
+from gpuplan.domain.units import Floats
+from gpuplan.forecasting.boosting import lightgbm
+from gpuplan.forecasting.priors import Prior
+from gpuplan.forecasting.run_time.baseline import baseline
+from gpuplan.forecasting.run_time.features import COLUMNS, features
+from gpuplan.forecasting.run_time.hazards import BIN_OF_CELL, BINS, LEAST_HAZARD, MOST_HAZARD
+from gpuplan.forecasting.run_time.ledger import Evidence
+from gpuplan.forecasting.run_time.profiles import Profile
+
+# Raise this whenever a column or the baseline changes its meaning: an older booster would misread them.
+FORMAT = 1
+MANIFEST_FILE, BOOSTER_FILE = "run-time.json", "run-time.booster.txt"
+
+
+class Manifest(Section):
+    format: Literal[1] = 1
+    parameters: dict[str, int | float | str] = {}  # noqa: RUF012
+    codes: dict[str, dict[str, int]] = {}  # noqa: RUF012
+    # For each kind of arithmetic, the least and the most seconds that it gave a job in the training data.
+    familiar: dict[str, tuple[float, float]] = {}  # noqa: RUF012
+    booster_sha256: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class RunTimeModel:
+    """Without a booster, as with too little history, the baseline answers alone."""
+
+    booster: lightgbm.Booster | None = None
+    manifest: Manifest = field(default_factory=Manifest)
+
+    def hazards(self, profiles: Sequence[Profile], evidence: Evidence) -> Floats:
+        base = baseline([profile.prior for profile in profiles], evidence)
+        hazards = base.hazards
+        if self.booster:
+            rows = features(profiles, evidence, base, self.manifest.codes).reshape(-1, len(COLUMNS))
+            scores = np.asarray(self.booster.predict(rows, raw_score=True, num_threads=1)).reshape(-1, BINS)
+            trust = np.array([self._trust(profile.prior) for profile in profiles])
+            hazards = hazards * np.exp(scores * trust[:, None])[:, BIN_OF_CELL]
+        return np.minimum(np.maximum(hazards, LEAST_HAZARD), MOST_HAZARD)
+
+    def _trust(self, prior: Prior) -> float:
+        """Trees cannot extrapolate and arithmetic can, so the booster fades out beyond the jobs that it saw."""
+        if not prior.arithmetic:
+            return 1.0
+        least, most = self.manifest.familiar.get(prior.arithmetic, (math.inf, 0.0))
+        return min(1.0, prior.median_seconds / least, most / prior.median_seconds)
+
+    def parameters(self) -> dict[str, int | float | str]:
+        return dict(self.manifest.parameters)
+
+    def importance(self) -> dict[str, float]:
+        """Each feature's share of the booster's gain, largest first."""
+        gains: Counter[str] = Counter()
+        if self.booster:
+            for column, gain in zip(COLUMNS, self.booster.feature_importance("gain").tolist(), strict=True):
+                gains[column.partition("__")[0]] += gain
+        return {name: gain / (gains.total() or 1) for name, gain in gains.most_common()}
+
+    def save(self, folder: Path) -> None:
+        text = self.booster.model_to_string().encode() if self.booster else None
+        manifest = self.manifest.model_copy(update={"booster_sha256": _digest(text) if text else None})
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            if text:
+                (folder / BOOSTER_FILE).write_bytes(text)
+            (folder / MANIFEST_FILE).write_text(manifest.model_dump_json(indent=1), encoding="utf-8")
+        except OSError as error:
+            raise GpuplanError(f"{folder}: cannot save the model ({error.strerror}).") from None
+
+    @classmethod
+    def load(cls, folder: Path) -> "RunTimeModel":
+        path = folder / MANIFEST_FILE
+        document = read_document(path)
+        if document.get("format") != FORMAT:
+            raise GpuplanError(
+                f"{path}: has format {document.get('format')!r}, and this gpuplan reads format {FORMAT}. "
+                "Upgrade gpuplan, or run `gpuplan retrain`."
+            )
+        manifest = validate(Manifest, document, source=str(path))
+        digest = manifest.booster_sha256
+        return cls(_read_booster(folder / BOOSTER_FILE, digest) if digest else None, manifest)
+
+
+def _read_booster(path: Path, digest: str) -> lightgbm.Booster:
+    try:
+        text = path.read_bytes()
+    except OSError as error:
+        raise GpuplanError(f"{path}: cannot be read ({error.strerror}). Run `gpuplan retrain`.") from None
+    # LightGBM can crash the process on a damaged file, so it never sees one.
+    if _digest(text) != digest:
+        raise GpuplanError(f"{path}: has changed since it was saved. Run `gpuplan retrain`.")
+    return lightgbm.Booster(model_str=text.decode())
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
