@@ -52,4 +52,5 @@ class Sheet:
         if not column:
             return f"{self.path}, line {line}: {fix}."
         value = self.text(column)[line]
-        return f"{self.path}, line {line}, column {column}: {repr(value[:60]) if value else 'the empty cell'} {fix}."
+        found = repr(value[:60]) if value else "the empty cell"
+        return f"{self.path}, line {line}, column {column}: {found} {fix}."
