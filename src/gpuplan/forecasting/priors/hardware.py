@@ -48,7 +48,3 @@ def gpu(name: str | None) -> Gpu:
 
 def compute_speed(name: str | None) -> float:
     return float((gpu(name).teraflops / REFERENCE.teraflops) ** _REALISED)
-
-
-def memory_speed(name: str | None) -> float:
-    return gpu(name).terabytes_per_second / REFERENCE.terabytes_per_second

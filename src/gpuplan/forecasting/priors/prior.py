@@ -2,11 +2,16 @@
 
 from dataclasses import dataclass
 
+from gpuplan.domain.survival import KNOT_SECONDS
 from gpuplan.domain.units import HOUR
 from gpuplan.domain.workloads import JobKind, Submission
+from gpuplan.forecasting.priors.batch_inference import batch_inference_seconds
 from gpuplan.forecasting.priors.description import Description
+from gpuplan.forecasting.priors.quantization import quantization_seconds
+from gpuplan.forecasting.priors.training import training_seconds
 
-# Users ask for a few times what they need.
+START_UP_SECONDS = 30.0
+# Users ask for a few times what they need, and a very long limit is usually just the queue's default.
 SHARE_OF_LIMIT_USED = 0.3
 LONGEST_GUESS = 12 * HOUR
 
@@ -24,6 +29,15 @@ class Prior:
 
 
 def prior_of(job: Submission, description: Description) -> Prior:
+    """From arithmetic if it can be, or else from the time limit, or else from nothing."""
+    estimates: dict[JobKind, float | None] = {
+        "quantization": quantization_seconds(description),
+        "batch_inference": batch_inference_seconds(description, job.gpus),
+        "training": training_seconds(description, job.gpus),
+    }
+    for kind, seconds in estimates.items():
+        if seconds and seconds < KNOT_SECONDS[-1] and job.kind in (kind, None):
+            return Prior(START_UP_SECONDS + seconds, spread=1.0, arithmetic=kind)
     if job.limit_seconds:
         return Prior(min(SHARE_OF_LIMIT_USED * job.limit_seconds, LONGEST_GUESS), spread=2.0)
     return Prior(HOUR, spread=2.5)
