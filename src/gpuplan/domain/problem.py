@@ -4,6 +4,8 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+import numpy as np
+
 from gpuplan.domain.cluster import DEFAULT_POOL, Node
 from gpuplan.domain.survival import SurvivalCurve
 from gpuplan.domain.units import Floats
@@ -38,6 +40,9 @@ class Job:
     def hours_on(self, size: int) -> float:
         return self.hours if self.holding else self.hours / acceleration(self.gpus, size, self.speedup)
 
+    def may_use(self, pool: str) -> bool:
+        return not self.pools or pool in self.pools
+
 
 @dataclass(frozen=True, slots=True)
 class Service:
@@ -54,6 +59,9 @@ class Service:
     replica_gpus: int = 1
     swaps_spent: int = 0
 
+    def swaps_allowed(self, step: int) -> int:
+        return self.swap_cap if step else max(0, self.swap_cap - self.swaps_spent)
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class RiskTable:
@@ -66,6 +74,13 @@ class RiskTable:
 
     hours: Floats
     cost: Mapping[str, Floats]
+
+    def price(self, pool: str, load: Floats) -> float:
+        """The cost of a load, given for each period."""
+        cost, periods = self.cost[pool], np.arange(len(self.hours))
+        below = np.minimum(load.astype(np.int64), cost.shape[1] - 2)
+        low, high = cost[periods, below], cost[periods, below + 1]
+        return float((low + (high - low) * (load - below)).sum())
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,6 +97,11 @@ class Problem:
     @property
     def step_hours(self) -> float:
         return self.step_minutes / 60
+
+    @property
+    def decay(self) -> float:
+        """What work is worth, as a share of the same work a step earlier."""
+        return math.pow(0.5, self.step_hours / self.half_life_hours)
 
     def run_steps(self, job: Job, size: int) -> int:
         return max(1, math.ceil(job.hours_on(size) / self.step_hours - 1e-9))

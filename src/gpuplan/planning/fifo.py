@@ -1,0 +1,114 @@
+"""The baseline: reserve each service's peak all day, then give each job in turn its soonest finish."""
+
+import math
+from collections.abc import Iterator
+from functools import cache, reduce
+from operator import or_
+
+from gpuplan.domain.plan import PlacedJob, Plan, ServiceHolding
+from gpuplan.domain.problem import Job, Problem, Service
+from gpuplan.planning.layout import Layout
+from gpuplan.planning.reasons import explain
+
+
+def solve_fifo(problem: Problem) -> Plan:
+    board = _Board(problem)
+    jobs = [PlacedJob(job.id, 0, job.holding) for job in problem.jobs if job.holding]
+    services = [board.reserve(service) for service in problem.services]
+    jobs += filter(None, (board.place(job) for job in problem.jobs if not job.holding))
+    warnings = [
+        f"FIFO finds only {len(held.gpus[0])} GPUs to reserve for service {service.name}, below its minimum."
+        for service, held in zip(problem.services, services, strict=True)
+        if len(held.gpus[0]) < service.min_gpus
+    ]
+    waiting = explain(problem, board.layout, jobs, services, {})
+    return Plan("fifo", 0.0, tuple(jobs), tuple(waiting), tuple(services), warnings=tuple(warnings))
+
+
+class _Board:
+    """A set of GPUs is an integer, with one bit for each."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self.layout = problem, Layout(problem)
+        ends, first = self.layout.busy_until.tolist(), self.layout.first_gpu.tolist()
+        self._taken = [
+            int("0" + "".join("01"[end > step] for end in reversed(ends)), 2)
+            for step in range(problem.horizon_steps)
+        ]
+        self._nodes: dict[str, list[int]] = {pool: [] for pool in self.layout.pools}
+        for node, low in zip(self.layout.nodes, first, strict=False):
+            self._nodes[node.pool].append((1 << node.gpus) - 1 << low)
+        self._run_starts = cache(self._find_run_starts)
+
+    def reserve(self, service: Service) -> ServiceHolding:
+        size = service.replica_gpus
+        peak = math.ceil(max(service.min_gpus, *service.demand) / size)
+        wanted = size * min(peak, service.max_gpus // size)
+        gpus: list[int] = []
+        for node in reversed(self._nodes[service.pool]):
+            free = list(_members(node & ~self._taken[0]))[::-1]
+            gpus += free[: min(len(free) // size * size, wanted - len(gpus))]
+        self._take(sum(1 << gpu for gpu in gpus), 0, len(self._taken))
+        return ServiceHolding(service.name, (tuple(self.layout.names[g] for g in gpus),) * len(self._taken))
+
+    def place(self, job: Job) -> PlacedJob | None:
+        options = [option for size in job.sizes() if (option := self._earliest(job, size))]
+        if not options:
+            return None
+        end, _, start, block = min(options)
+        self._take(block, start, end)
+        return PlacedJob(job.id, start, tuple(self.layout.names[gpu] for gpu in _members(block)))
+
+    def _earliest(self, job: Job, size: int) -> tuple[int, int, int, int] | None:
+        pools = [pool for number, pool in enumerate(self.layout.pools) if self.layout.fits(job, size, number)]
+        steps = self.problem.run_steps(job, size)
+        for start in range(max(0, job.release_step), len(self._taken)) if pools else ():
+            taken = reduce(or_, self._taken[start : start + steps])
+            if len(self.layout.names) - taken.bit_count() < size:
+                continue
+            for pool in pools:
+                if job.gpus_per_node:
+                    block = self._stated_shape(pool, ~taken, size, min(job.gpus_per_node, size))
+                else:
+                    block = self._first_block(pool, ~taken, size)
+                if block:
+                    return start + steps, size, start, block
+        return None
+
+    def _first_block(self, pool: str, free: int, size: int) -> int:
+        """Going through the nodes in order, the first run inside one, or the first whole ones that add up."""
+        starts, smaller_nodes = self._run_starts(pool, size)
+        for offset in range(size if starts else 0):
+            starts &= free >> offset
+        run = (starts & -starts) * ((1 << size) - 1)
+        whole = 0
+        for node in smaller_nodes:
+            if node & free == node and (whole | node).bit_count() <= size:
+                whole |= node
+                if whole.bit_count() == size:
+                    return min(run, whole) if run else whole
+        return run
+
+    def _find_run_starts(self, pool: str, size: int) -> tuple[int, list[int]]:
+        """The GPUs at which a run of this size can start, and the nodes too small for one."""
+        nodes = self._nodes[pool]
+        starts = sum(node & node >> size - 1 for node in nodes)
+        return starts, [node for node in nodes if node.bit_count() < size]
+
+    def _stated_shape(self, pool: str, free: int, size: int, per_node: int) -> int:
+        block = 0
+        for node in self._nodes[pool]:
+            if (node & free).bit_count() >= per_node:
+                block |= sum(1 << gpu for gpu in list(_members(node & free))[:per_node])
+                if block.bit_count() == size:
+                    return block
+        return 0
+
+    def _take(self, gpus: int, start: int, end: int) -> None:
+        self._taken[start:end] = [taken | gpus for taken in self._taken[start:end]]
+
+
+def _members(gpus: int) -> Iterator[int]:
+    while gpus:
+        yield (gpus & -gpus).bit_length() - 1
+        gpus &= gpus - 1

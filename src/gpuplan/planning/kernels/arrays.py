@@ -1,0 +1,109 @@
+"""A problem as the kernels see it. GPUs, nodes, pools, services and waiting jobs are numbered from 0.
+
+GPUs are numbered node by node, and nodes pool by pool. An option is a waiting job at one of its sizes.
+A `first_*` array has a last entry that closes the last range.
+"""
+
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuplan.domain.units import Floats, Ints
+
+Cells: TypeAlias = NDArray[np.int16]  # [step, gpu]
+
+NOBODY = -1
+WAITING = -1
+
+# Why a job was left waiting. Of those that it met, the highest is reported.
+NO_ROOM, NO_GAIN, SHORTFALL, RISK = range(4)
+
+
+class Cluster(NamedTuple):
+    first_node: Ints  # [pool]
+    first_gpu: Ints  # [node]
+    node: Ints  # [gpu]
+    ready: Ints  # [gpu] the step by which the service that holds it now can have let go
+    until: Cells  # the step at which the GPU is next taken by a running job or a service's floor
+    wanted: Cells  # in how many earlier steps services would hold the GPU, if no job were started
+    free: Ints  # [pool, step] GPUs that neither running jobs nor services' floors hold
+    spare: Ints  # [pool, step] the same, less what services want; may be negative
+    squeeze: Floats  # [pool, step, gpus] the price of leaving services that many GPUs short
+
+
+class Jobs(NamedTuple):
+    first_option: Ints  # [job]
+    first_slot: Ints  # [job] its place in `Schedule.gpus`
+    release: Ints  # [job]
+    eligible: Ints  # [job, pool]
+    size: Ints  # [option]
+    per_node: Ints  # [option] 0 unless the job states its shape
+    steps: Ints  # [option]
+    shape: Ints  # [option] equal for options that fit in the same places
+    gain: Floats  # [option, start] value, plus waiting saved
+
+
+class Risk(NamedTuple):
+    cost: Floats  # [pool, period, gpus]
+    elapsed: Floats  # [start, period] hours from the start to the period
+    knot: Floats  # [start, period] the same, as a position on a survival curve
+    curve: Floats  # [job, knot] negative for a job whose run time is certain
+    hours: Floats  # [option]
+    shift: Floats  # [option] how many knots further along its curve the speed-up puts it
+
+
+class Services(NamedTuple):
+    """The elastic part of each service, above its floor, counted in replicas."""
+
+    pool: Ints  # [service]
+    replica: Ints  # [service] GPUs in each
+    by_priority: Ints  # services, the most important first
+    most: Ints  # [service, step]
+    level: Ints  # [service, step] the least that meets demand within the swap cap
+    budget: Ints  # [service, step] swaps
+    unmet: Floats  # [service, step] GPUs of demand above the floor
+    price: Floats  # [service] of one unmet GPU for one step
+    count: Ints  # [service] held now
+    held: Ints  # [service, slot] their GPUs, replica by replica
+    liking: Ints  # each pool's GPUs, in the order in which services take them
+    rank: Ints  # [gpu] its place in that order
+
+
+class Schedule(NamedTuple):
+    """What the search varies (`order`, `option`, `polite`), and what the builder makes of it."""
+
+    order: Ints
+    option: Ints  # [job]
+    polite: Ints  # [job] 1 if it keeps off every GPU that a service would use
+    start: Ints  # [job] or WAITING
+    pool: Ints  # [job]
+    taken: Ints  # [job] the option that was placed
+    blocker: Ints  # [job]
+    gpus: Ints  # [slot]
+    net: Floats  # [job] its gain less the risk that it adds
+
+
+class Grid(NamedTuple):
+    """The builder's working state."""
+
+    until: Cells  # the step at which the GPU is next taken; the step itself if it is taken now
+    load: Ints  # [pool, step] GPUs held by the jobs placed
+    expected: Floats  # [pool, period] the same in expectation
+    no_fit: Ints  # [pool, shape and politeness, start] the earliest end for which no block was found
+    toll: Floats  # [step] the shortfall that the job in hand would add before this step
+    block: Ints  # the GPUs last found
+    sums: Ints  # [gpus] scratch for choosing nodes
+    scores: Ints  # [node] likewise
+
+
+class Routes(NamedTuple):
+    """The router's working state, and its answer in `owner`."""
+
+    owner: Cells  # the service that holds the GPU above its floor, or NOBODY
+    target: Ints  # [service, step]
+    due: Ints  # [service, step] replicas that must be gone by exactly this step
+    count: Ints  # [service]
+    left: Ints  # [service] swaps left in this step
+    held: Ints  # [service, slot]
+    deadline: Ints  # [service, replica]

@@ -1,0 +1,154 @@
+"""Turning an order of jobs into starts and blocks, which are legal by construction."""
+
+from gpuplan.planning.kernels.arrays import (
+    NO_GAIN,
+    NO_ROOM,
+    RISK,
+    SHORTFALL,
+    WAITING,
+    Cluster,
+    Grid,
+    Jobs,
+    Risk,
+    Schedule,
+)
+from gpuplan.planning.kernels.blocks import Request, find_block
+from gpuplan.planning.kernels.jit import kernel
+from gpuplan.planning.kernels.risk import added_risk, chance_running
+
+
+@kernel
+def build(cluster: Cluster, jobs: Jobs, risk: Risk, grid: Grid, schedule: Schedule, kept: int) -> float:
+    """Place the jobs after the first `kept` anew. Returns what all gain, before any shortfall."""
+    _clear(cluster, grid)
+    total = 0.0
+    for position in range(len(schedule.order)):
+        job = schedule.order[position]
+        if position >= kept:
+            _place(cluster, jobs, risk, grid, schedule, job)
+        if schedule.start[job] != WAITING:
+            _occupy(jobs, risk, grid, schedule, job)
+            total += schedule.net[job]
+    return total
+
+
+@kernel
+def counted_shortfall(cluster: Cluster, grid: Grid) -> float:
+    """The price of the shortfall that the jobs add, if services could use any GPU that is left."""
+    total = 0.0
+    for pool in range(grid.load.shape[0]):
+        for step in range(grid.load.shape[1]):
+            short = -cluster.spare[pool, step]
+            total += cluster.squeeze[pool, step, max(0, short + grid.load[pool, step])]
+            total -= cluster.squeeze[pool, step, max(0, short)]
+    return total
+
+
+@kernel
+def _clear(cluster: Cluster, grid: Grid) -> None:
+    horizon = len(grid.until)
+    for step in range(horizon):
+        for gpu in range(grid.until.shape[1]):
+            grid.until[step, gpu] = cluster.until[step, gpu]
+    for pool in range(len(grid.load)):
+        for step in range(horizon):
+            grid.load[pool, step] = 0
+        for period in range(grid.expected.shape[1]):
+            grid.expected[pool, period] = 0.0
+        for shape in range(grid.no_fit.shape[1]):
+            for step in range(horizon):
+                grid.no_fit[pool, shape, step] = horizon + 1
+
+
+@kernel
+def _place(cluster: Cluster, jobs: Jobs, risk: Risk, grid: Grid, schedule: Schedule, job: int) -> None:
+    """Try the job's chosen size in each of its pools, and smaller sizes only if that fails."""
+    schedule.start[job], schedule.blocker[job] = WAITING, NO_ROOM
+    worth = 0.0
+    for option in range(schedule.option[job], jobs.first_option[job] - 1, -1):
+        for pool in range(len(grid.load)):
+            if jobs.eligible[job, pool]:
+                worth = _try_starts(cluster, jobs, risk, grid, schedule, job, option, pool, worth)
+        if schedule.start[job] != WAITING:
+            return
+
+
+@kernel
+def _try_starts(
+    cluster: Cluster,
+    jobs: Jobs,
+    risk: Risk,
+    grid: Grid,
+    schedule: Schedule,
+    job: int,
+    option: int,
+    pool: int,
+    worth: float,
+) -> float:
+    """Take the earliest start at which the job gains more than `worth`, and return the gain.
+
+    A live problem is planned again as its horizon moves, and a job that held out for a better start
+    could do so for ever. With no risk table the horizon is all there is, so the best start wins.
+    """
+    horizon, size, polite = len(grid.until), jobs.size[option], schedule.polite[job]
+    is_live, shape = risk.cost.shape[1] > 0, 2 * jobs.shape[option] + polite
+    start = counted = jobs.release[job]
+    grid.toll[counted] = 0.0
+    while start < horizon:
+        end = min(start + jobs.steps[option], horizon)
+        while counted < end and grid.load[pool, counted] + size <= cluster.free[pool, counted]:
+            grid.toll[counted + 1] = grid.toll[counted] + _squeeze(cluster, grid, pool, counted, size)
+            counted += 1
+        if counted < end:
+            start = counted = counted + 1
+            grid.toll[counted] = 0.0
+            continue
+        gain, toll = jobs.gain[option, start], grid.toll[end] - grid.toll[start]
+        if gain <= worth:
+            schedule.blocker[job] = max(schedule.blocker[job], NO_GAIN)
+            break
+        if gain - toll <= worth:
+            schedule.blocker[job] = max(schedule.blocker[job], SHORTFALL)
+        elif end < grid.no_fit[pool, shape, start]:
+            added = added_risk(jobs, risk, grid, job, option, pool, start, gain - toll - worth)
+            if gain - toll - added <= worth:
+                schedule.blocker[job] = RISK
+            elif find_block(cluster, grid, Request(pool, size, jobs.per_node[option], start, end, polite)):
+                worth = gain - toll - added
+                schedule.start[job], schedule.pool[job], schedule.taken[job] = start, pool, option
+                schedule.net[job] = gain - added
+                for slot in range(size):
+                    schedule.gpus[jobs.first_slot[job] + slot] = grid.block[slot]
+                if is_live:
+                    break
+            else:
+                grid.no_fit[pool, shape, start] = end
+        start += 1
+    return worth
+
+
+@kernel
+def _squeeze(cluster: Cluster, grid: Grid, pool: int, step: int, size: int) -> float:
+    short = grid.load[pool, step] - cluster.spare[pool, step]
+    if short + size <= 0:
+        return 0.0
+    price: float = cluster.squeeze[pool, step, short + size] - cluster.squeeze[pool, step, max(0, short)]
+    return price
+
+
+@kernel
+def _occupy(jobs: Jobs, risk: Risk, grid: Grid, schedule: Schedule, job: int) -> None:
+    option, pool, start = schedule.taken[job], schedule.pool[job], schedule.start[job]
+    size, end = jobs.size[option], min(start + jobs.steps[option], len(grid.until))
+    for slot in range(jobs.first_slot[job], jobs.first_slot[job] + size):
+        gpu = schedule.gpus[slot]
+        for step in range(start, end):
+            grid.until[step, gpu] = step
+        step = start - 1
+        while step >= 0 and grid.until[step, gpu] > start:
+            grid.until[step, gpu] = start
+            step -= 1
+    for step in range(start, end):
+        grid.load[pool, step] += size
+    for period in range(grid.expected.shape[1]):
+        grid.expected[pool, period] += size * chance_running(risk, job, option, start, period)

@@ -1,0 +1,107 @@
+"""Local search over the order and the sizes of jobs."""
+
+from gpuplan.domain.units import Floats, Ints
+from gpuplan.planning.kernels.arrays import WAITING, Cluster, Grid, Jobs, Risk, Routes, Schedule, Services
+from gpuplan.planning.kernels.builder import build, counted_shortfall
+from gpuplan.planning.kernels.jit import entry_point, kernel
+from gpuplan.planning.kernels.router import route
+
+TIE = 1e-9
+
+
+@entry_point
+def search(
+    cluster: Cluster,
+    jobs: Jobs,
+    risk: Risk,
+    services: Services,
+    grid: Grid,
+    routes: Routes,
+    best: Schedule,
+    current: Schedule,
+    trial: Schedule,
+    dice: Floats,
+    unavoidable: float,
+    heat: float,
+) -> tuple[float, float]:
+    """Build `best` and try one move for each row of `dice`, leaving `grid` and `routes` as for the best.
+
+    Returns its worth (what its jobs gain, less the price of all unmet demand) and its worth by counts alone.
+    `unavoidable` is the price of the demand that is unmet even with no job started. A move that loses up to
+    `heat` may be accepted at first, and none that loses anything at the end.
+    """
+    gain = build(cluster, jobs, risk, grid, best, len(dice) * 0)
+    best_worth = worth = gain - route(cluster, services, grid, routes)
+    _copy(best, current)
+    for move in range(len(dice)):
+        _copy(current, trial)
+        kept = _mutate(jobs, risk, trial, dice[move])
+        least = worth - TIE - heat * (1 - move / len(dice)) * dice[move, 3]
+        trial_gain = build(cluster, jobs, risk, grid, trial, kept)
+        # Routing is the dear part, and counts alone rule out most moves.
+        if trial_gain - counted_shortfall(cluster, grid) - unavoidable < least:
+            continue
+        if not _is_placed_alike(trial, current):
+            trial_worth = trial_gain - route(cluster, services, grid, routes)
+            if trial_worth < least:
+                continue
+            worth = trial_worth
+        _copy(trial, current)
+        if worth > best_worth + TIE:
+            best_worth = worth
+            _copy(trial, best)
+    if len(dice):
+        gain = build(cluster, jobs, risk, grid, best, len(best.order))
+        route(cluster, services, grid, routes)
+    return best_worth, gain - counted_shortfall(cluster, grid) - unavoidable
+
+
+@kernel
+def _mutate(jobs: Jobs, risk: Risk, schedule: Schedule, dice: Floats) -> int:
+    """Make one random change, and return how many jobs at the head of the order it cannot affect."""
+    order, kind = schedule.order, dice[0]
+    here, there = int(dice[1] * len(order)), int(dice[2] * len(order))
+    job = order[here]
+    first, sizes = jobs.first_option[job], jobs.first_option[job + 1] - jobs.first_option[job]
+    if kind < 0.35 and sizes > 1:
+        other = schedule.option[job] - first + 1 + int(dice[2] * (sizes - 1))
+        schedule.option[job] = first + other % sizes
+        if kind < 0.25:
+            return here
+    if 0.35 <= kind < 0.42 and risk.cost.shape[1] == 0:
+        schedule.polite[job] = 1 - schedule.polite[job]
+        return here
+    if kind > 0.75:
+        order[here], order[there] = order[there], job
+        return min(here, there)
+    if schedule.start[job] == WAITING:
+        there = int(dice[2] * here)
+    direction = 1 if there > here else -1
+    for position in range(here, there, direction):
+        order[position] = order[position + direction]
+    order[there] = job
+    return min(here, there)
+
+
+@kernel
+def _is_placed_alike(one: Schedule, other: Schedule) -> bool:
+    return _equal(one.start, other.start) and _equal(one.taken, other.taken) and _equal(one.gpus, other.gpus)
+
+
+@kernel
+def _equal(one: Ints, other: Ints) -> bool:
+    index = 0
+    while index < len(one) and one[index] == other[index]:
+        index += 1
+    return index == len(one)
+
+
+@kernel
+def _copy(source: Schedule, target: Schedule) -> None:
+    for job in range(len(source.order)):
+        target.order[job], target.option[job] = source.order[job], source.option[job]
+        target.polite[job], target.start[job] = source.polite[job], source.start[job]
+        target.pool[job], target.taken[job] = source.pool[job], source.taken[job]
+        target.blocker[job], target.net[job] = source.blocker[job], source.net[job]
+    for slot in range(len(source.gpus)):
+        target.gpus[slot] = source.gpus[slot]

@@ -1,0 +1,136 @@
+"""One problem in arrays, with the memory that the kernels work in."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpuplan.domain.plan import PlacedJob, ServiceHolding
+from gpuplan.domain.problem import Problem
+from gpuplan.domain.units import Floats, Ints
+from gpuplan.planning.job_arrays import job_arrays
+from gpuplan.planning.kernels.arrays import NOBODY, WAITING, Cells, Cluster, Grid, Routes, Schedule
+from gpuplan.planning.kernels.search import search
+from gpuplan.planning.layout import Layout
+from gpuplan.planning.service_arrays import service_arrays, squeeze_prices
+
+NO_DICE = np.zeros((0, 4))
+
+
+@dataclass(frozen=True, slots=True)
+class Solution:
+    """`worth` differs from the objective by a constant. `counted` is its worth if no service had to move."""
+
+    schedule: Schedule
+    owner: Cells
+    worth: float
+    counted: float
+
+
+class Workspace:
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self.layout = Layout(problem)
+        self.waiting, self.jobs, self.risk = job_arrays(problem, self.layout)
+        self.services, self.floors = service_arrays(problem, self.layout)
+        self.cluster = self._cluster()
+        self._grid, self._routes = self._empty_grid(), self._empty_routes()
+        self._scratch = self._empty_schedule(), self._empty_schedule()
+
+        self._unavoidable = 0.0
+        no_jobs = np.zeros(0, np.int64)
+        idle = self.solve(no_jobs, self.jobs.first_option[:-1], polite=False)
+        self._unavoidable = -idle.worth
+        np.cumsum(idle.owner != NOBODY, axis=0, dtype=np.int16, out=self.cluster.wanted[1:])
+
+    def solve(self, order: Ints, option: Ints, polite: bool) -> Solution:
+        """Build the jobs in this order, at these sizes."""
+        schedule = self._empty_schedule()._replace(order=order.copy(), option=option.copy())
+        schedule.polite[:] = polite
+        return self._search(schedule, NO_DICE, 0.0)
+
+    def improve(self, solution: Solution, dice: Floats, heat: float) -> Solution:
+        """Try one move for each row of `dice`. The result is never worse."""
+        return self._search(Schedule._make(array.copy() for array in solution.schedule), dice, heat)
+
+    def placed_jobs(self, solution: Solution) -> list[PlacedJob]:
+        placed = [PlacedJob(job.id, 0, job.holding) for job in self.problem.jobs if job.holding]
+        schedule, names = solution.schedule, self.layout.names
+        starts, sizes = schedule.start.tolist(), self.jobs.size[schedule.taken].tolist()
+        gpus, first = schedule.gpus.tolist(), self.jobs.first_slot.tolist()
+        for job in schedule.order.tolist():
+            if starts[job] != WAITING:
+                block = sorted(gpus[first[job] : first[job] + sizes[job]])
+                placed.append(PlacedJob(self.waiting[job].id, starts[job], tuple(names[g] for g in block)))
+        return placed
+
+    def holdings(self, solution: Solution) -> list[ServiceHolding]:
+        steps = np.arange(self.problem.horizon_steps)[:, None]
+        owner = np.where(steps >= self.floors.since, self.floors.service, solution.owner)
+        names, holdings = np.array(self.layout.names, object), []
+        for number, service in enumerate(self.problem.services):
+            held = owner == number
+            changes = [True, *(held[1:] != held[:-1]).any(axis=1).tolist()]
+            gpus: list[tuple[str, ...]] = []
+            for step, has_changed in enumerate(changes):
+                gpus.append(tuple(names[held[step]].tolist()) if has_changed else gpus[-1])
+            holdings.append(ServiceHolding(service.name, tuple(gpus)))
+        return holdings
+
+    def _search(self, schedule: Schedule, dice: Floats, heat: float) -> Solution:
+        tables = self.cluster, self.jobs, self.risk, self.services
+        worth, counted = search(
+            *tables, self._grid, self._routes, schedule, *self._scratch, dice, self._unavoidable, heat
+        )
+        return Solution(schedule, self._routes.owner.copy(), worth, counted)
+
+    def _cluster(self) -> Cluster:
+        layout, services, horizon = self.layout, self.services, self.problem.horizon_steps
+        steps = np.arange(horizon)[:, None]
+        is_free = (steps >= layout.busy_until) & (steps < self.floors.since)
+        free = np.array([is_free[:, span].sum(axis=1) for span in layout.spans], np.int64).reshape(
+            -1, horizon
+        )
+        spare = free.copy()
+        np.subtract.at(spare, services.pool, services.level * services.replica[:, None])
+        return Cluster(
+            first_node=layout.first_node,
+            first_gpu=layout.first_gpu,
+            node=layout.node,
+            ready=self.floors.ready,
+            until=np.where(is_free, self.floors.since, steps).astype(np.int16),
+            wanted=np.zeros((horizon + 1, len(layout.names)), np.int16),
+            free=free,
+            spare=spare,
+            squeeze=squeeze_prices(services, len(layout.pools)),
+        )
+
+    def _empty_grid(self) -> Grid:
+        (horizon, gpus), pools = self.cluster.until.shape, len(self.layout.pools)
+        return Grid(
+            until=np.empty_like(self.cluster.until),
+            load=np.empty_like(self.cluster.free),
+            expected=np.empty(self.risk.cost.shape[:2]),
+            no_fit=np.empty((pools, 2 * (self.jobs.shape.max(initial=0) + 1), horizon), np.int64),
+            toll=np.empty(horizon + 1),
+            block=np.empty(gpus, np.int64),
+            sums=np.empty(gpus + 1, np.int64),
+            scores=np.empty(len(self.layout.nodes), np.int64),
+        )
+
+    def _empty_routes(self) -> Routes:
+        services, horizon = self.services.level.shape
+        return Routes(
+            owner=np.empty_like(self.cluster.until),
+            target=np.empty_like(self.services.level),
+            due=np.empty((services, horizon + 1), np.int64),
+            count=np.empty(services, np.int64),
+            left=np.empty(services, np.int64),
+            held=np.empty_like(self.services.held),
+            deadline=np.empty_like(self.services.held),
+        )
+
+    def _empty_schedule(self) -> Schedule:
+        order, option, polite, start, pool, taken, blocker = np.zeros((7, len(self.waiting)), np.int64)
+        start[:] = WAITING
+        gpus = np.zeros(self.jobs.first_slot[-1], np.int64)
+        return Schedule(order, option, polite, start, pool, taken, blocker, gpus, np.zeros(len(order)))

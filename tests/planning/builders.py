@@ -1,0 +1,120 @@
+"""Small problems, by hand and at random."""
+
+import importlib.util
+import random
+from dataclasses import asdict, replace
+
+import numpy as np
+
+from gpuplan.domain.cluster import Node
+from gpuplan.domain.problem import Job, Problem, RiskTable, Service
+from gpuplan.domain.survival import SurvivalCurve
+
+
+def gpus(*indexes, node="n"):
+    return tuple(f"{node}/{index}" for index in indexes)
+
+
+def job(name, gpus, hours, **fields):
+    return Job(name, gpus, hours, **fields)
+
+
+def service(demand, name="chat", size=8, **fields):
+    """It starts on the last GPUs of node `n`, holding its first step's demand."""
+    defaults = {
+        "min_gpus": 0,
+        "max_gpus": size,
+        "swap_cap": size,
+        "holding": gpus(*range(size - int(demand[0]), size)),
+    }
+    return Service(name, tuple(demand), **(defaults | fields))
+
+
+def cluster(nodes, *workloads, **fields):
+    """Steps last an hour, and work is worth half for each hour that it is put off."""
+    services = tuple(w for w in workloads if isinstance(w, Service))
+    jobs = tuple(w for w in workloads if isinstance(w, Job))
+    horizon = len(services[0].demand) if services else 4
+    defaults = {"step_minutes": 60, "half_life_hours": 1, "horizon_steps": horizon}
+    return Problem(tuple(nodes), services, jobs, **(defaults | fields))
+
+
+def one_node(*workloads, size=8, **fields):
+    return cluster([Node("n", size)], *workloads, **fields)
+
+
+def random_problem(seed, most_nodes=4, most_gpus=8, most_jobs=10, most_steps=14):
+    """What a problem file can say, from a legal state."""
+    dice = random.Random(seed)
+    nodes = [Node(f"n{i}", dice.randint(1, most_gpus)) for i in range(dice.randint(1, most_nodes))]
+    horizon = dice.randint(1, most_steps)
+    free = [gpu for node in nodes for gpu in node.gpu_names()]
+    if dice.random() < 0.5:
+        dice.shuffle(free)
+
+    def take(most):
+        return tuple(free.pop() for _ in range(dice.randint(0, min(most, len(free)))))
+
+    services = []
+    for index in range(dice.randint(0, min(3, most_nodes))):
+        holding = take(most_gpus // 2)
+        high = len(holding) + dice.randint(0, most_gpus)
+        demand = tuple(dice.randint(0, high + 1) for _ in range(horizon))
+        low, cap, priority = dice.randint(0, len(holding)), dice.randint(0, 4), dice.choice([0.1, 1, 5])
+        services.append(Service(f"s{index}", demand, low, high, cap, priority, holding))
+    jobs = []
+    for index in range(dice.randint(0, most_jobs)):
+        size = dice.choice([1, 1, 2, 2, 3, 4, most_gpus, sum(node.gpus for node in nodes[:2])])
+        made = Job(f"j{index}", size, dice.randint(1, 2 * most_steps) / 4, priority=dice.randint(1, 5))
+        if dice.random() < 0.2 and (holding := take(3)):
+            jobs.append(replace(made, gpus=len(holding), holding=holding))
+        else:
+            release = dice.choice([0, dice.randint(0, horizon)])
+            jobs.append(replace(made, max_gpus=size * dice.choice([1, 1, 2, 4]), release_step=release))
+    return Problem(tuple(nodes), tuple(services), tuple(jobs), 30, horizon, 4, dice.choice([0.5, 8]))
+
+
+def random_live_problem(seed, **limits):
+    """Pools, shapes, replicas, waiting costs and risk, from a state that may break the rules."""
+    problem, dice = random_problem(seed, **limits), random.Random(-seed)
+    nodes = tuple(replace(node, pool=dice.choice("aab")) for node in problem.nodes)
+    names = [gpu for node in nodes for gpu in node.gpu_names()]
+    services = tuple(
+        replace(
+            s,
+            pool=dice.choice("aab"),
+            demand=tuple(wanted * dice.random() for wanted in s.demand),
+            replica_gpus=dice.choice([1, 1, 2, 3]),
+            swaps_spent=dice.randint(0, 2),
+            holding=s.holding + tuple(dice.sample([*names, "gone/0"], dice.choice([0, 0, 2]))),
+            min_gpus=dice.choice([s.min_gpus, s.max_gpus]),
+        )
+        for s in problem.services
+    )
+    jobs = tuple(
+        replace(
+            j,
+            pools=dice.choice([(), (), ("a",), ("b", "a")]),
+            gpus_per_node=dice.choice([None, None, 1, 2, j.gpus]),
+            wait_cost=dice.choice([0, 3]),
+            survival=dice.choice([None, SurvivalCurve.log_normal(j.hours * 3600, 1.0)]),
+        )
+        for j in problem.jobs
+    )
+    hours = np.array([0, 0.5, 1.25, 3, 9, 40])
+    cost = {}
+    for pool in "ab":
+        load = np.arange(1 + max(1, sum(node.gpus for node in nodes if node.pool == pool)))
+        cost[pool] = np.array([dice.random() * np.maximum(0, load - dice.randint(0, 4)) ** 2 for _ in hours])
+    return replace(problem, nodes=nodes, services=services, jobs=jobs, risk=RiskTable(hours, cost))
+
+
+def load_referee(reference_data):
+    spec = importlib.util.spec_from_file_location("grid", reference_data / "referee" / "grid.py")
+    referee = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(referee)
+    return referee
+
+
+def as_document(problem):
+    return asdict(problem)
