@@ -4,9 +4,19 @@ import sys
 
 import typer
 
+from gpuplan.cli.demo import demo
+from gpuplan.cli.import_ import import_
+from gpuplan.cli.replan import replan
+from gpuplan.cli.retrain import retrain
+from gpuplan.cli.up import up
 from gpuplan.domain.errors import GpuplanError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command()(demo)
+app.command("import")(import_)
+app.command()(retrain)
+app.command()(replan)
+app.command()(up)
 
 
 @app.callback()

@@ -11,7 +11,7 @@ from gpuplan.config.documents import Section
 from gpuplan.config.operation import MlflowSettings, PrefectSettings, ScheduleSettings, SimulationSettings
 from gpuplan.config.services import Name, ServiceSettings
 from gpuplan.domain.cluster import DEFAULT_POOL, Node
-from gpuplan.domain.units import MINUTE, Instant
+from gpuplan.domain.units import HOUR, MINUTE, Instant
 
 FORMAT_VERSION = 1
 
@@ -53,6 +53,14 @@ class Settings(Section):
     @property
     def step_seconds(self) -> float:
         return self.step_minutes * MINUTE
+
+    @property
+    def replan_seconds(self) -> float:
+        return (self.schedule.replan_minutes or self.step_minutes) * MINUTE
+
+    @property
+    def retrain_seconds(self) -> float:
+        return self.schedule.retrain_hours * HOUR
 
     @property
     def horizon_steps(self) -> int:

@@ -1,0 +1,89 @@
+"""`gpuplan demo`"""
+
+import shlex
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from gpuplan.cli.options import warn
+from gpuplan.domain.errors import InputError
+
+if TYPE_CHECKING:
+    from gpuplan.config.settings import Settings
+
+MARKER = ".gpuplan-demo"
+REPLAY_START = datetime(2026, 3, 2, tzinfo=UTC)
+REPLAYED_DAYS = 4
+
+
+def demo(
+    folder: Annotated[
+        Path, typer.Option("--dir", help="Where the demo keeps everything that it makes.")
+    ] = Path("gpuplan-demo"),
+) -> None:
+    """Replay, retrain and replan a simulated cluster with a synthetic history."""
+    config = _prepare(folder)
+
+    from gpuplan.config.settings import Settings
+    from gpuplan.flows.connection import connect
+
+    settings = Settings.load(config)
+    gpus = sum(node.gpus for node in settings.cluster_nodes())
+    print(f"A simulated cluster of {gpus} GPUs. All of its jobs and demand are synthetic.")
+    # The replay needs no server, so it runs while Prefect starts.
+    with connect(settings.state_dir) as wait_for_server:
+        print(f"\n1. Replaying {REPLAYED_DAYS} days, beside the usual schedulers", flush=True)
+        _replay(settings, folder / "replay")
+        wait_for_server()
+        _run_flows(settings, config, folder / "grid.png")
+    print(
+        f"\nChart of the plan  {folder / 'grid.png'}"
+        f"\nMLflow runs        {settings.state_dir / 'mlflow'}"
+        f"\n\nTo browse the runs and keep planning:  gpuplan up --config {shlex.quote(str(config))}"
+    )
+
+
+def _prepare(folder: Path) -> Path:
+    """Take an empty folder, or an earlier demo's with any edits to its configuration."""
+    from gpuplan.storage.folder import writable_folder
+
+    if any(writable_folder(folder).iterdir()) and not (folder / MARKER).exists():
+        raise InputError(f"{folder}: holds files that are not the demo's. Name a new folder with --dir.")
+    (folder / MARKER).touch()
+    config = folder / "gpuplan.yaml"
+    if not config.exists():
+        config.write_bytes(Path(__file__).with_name("demo.yaml").read_bytes())
+    return config
+
+
+def _replay(settings: "Settings", out: Path) -> None:
+    from gpuplan.cli.replay import show_replay
+    from gpuplan.clusters.persistent import PAST
+    from gpuplan.domain.units import DAY
+    from gpuplan.history.synthetic import synthetic_demand, synthetic_jobs
+    from gpuplan.replay.case import Case
+
+    # Fixed days, so that every demo shows the same comparison.
+    start = REPLAY_START.timestamp()
+    end, simulation = start + REPLAYED_DAYS * DAY, settings.simulation
+    jobs = synthetic_jobs(settings, start - PAST, end, simulation.seed, simulation.load)
+    demand = synthetic_demand(settings, start - PAST, end, simulation.seed)
+    show_replay(Case(settings, start, end, jobs, demand), out)
+
+
+def _run_flows(settings: "Settings", config: Path, chart: Path) -> None:
+    from gpuplan.flows.replan import replan
+    from gpuplan.flows.retrain import retrain
+    from gpuplan.runtime.plan_log import save_chart
+
+    print("\n2. The retrain flow: backtest, log to MLflow, register", flush=True)
+    for retrained in retrain(str(config.absolute())):
+        print(retrained.summary())
+        warn(retrained.warnings)
+    print("\n3. The replan flow: forecast, solve, commit one step", flush=True)
+    replanned = replan(str(config.absolute()))
+    print(replanned.summary())
+    warn(replanned.warnings)
+    save_chart(settings, replanned.committed, chart)

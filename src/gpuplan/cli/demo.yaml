@@ -1,0 +1,8 @@
+# The demo's cluster. It is simulated, and its jobs and demand are synthetic.
+state_dir: state
+nodes:
+  - {name: node, count: 4, gpus: 8}
+services:
+  - {name: chat, priority: 5, min_gpus: 1, max_gpus: 12, swap_cap: 4}
+planning:
+  time_limit_seconds: 5

@@ -1,0 +1,27 @@
+"""`gpuplan up`"""
+
+from gpuplan.cli.options import DEFAULT_CONFIG, Config, load_settings
+
+
+def up(config: Config = DEFAULT_CONFIG) -> None:
+    """Run the Prefect server, the MLflow UI and both schedules, until Ctrl-C."""
+    settings = load_settings(config)
+
+    from gpuplan.flows.processes import interrupt_on_termination, watch
+    from gpuplan.flows.supervisor import start_all
+
+    interrupt_on_termination()
+    try:
+        print("Starting Prefect and MLflow...", flush=True)
+        with start_all(config, settings) as stack:
+            print(
+                f"Prefect  {stack.prefect_url}\n"
+                f"MLflow   {stack.mlflow_url}\n"
+                f"Logs     {settings.state_dir / 'logs'}\n"
+                f"Replanning the simulated cluster every {settings.replan_seconds / 60:g} min, and retraining "
+                f"every {settings.schedule.retrain_hours:g} h. Ctrl-C stops everything.",
+                flush=True,
+            )
+            watch(stack.children)
+    except KeyboardInterrupt:
+        print("Stopped.")

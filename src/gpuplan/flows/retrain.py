@@ -1,0 +1,27 @@
+"""The `retrain` flow."""
+
+from pathlib import Path
+
+from prefect import flow, get_run_logger
+
+from gpuplan.config.settings import Settings
+from gpuplan.flows.tasks import as_task
+from gpuplan.runtime.installation import open_installation
+from gpuplan.runtime.learners import read_learners
+from gpuplan.runtime.retraining import Retrained, retrain_model
+
+
+@flow(name="retrain", persist_result=False)
+def retrain(config: str) -> list[Retrained]:
+    """Read the history, then backtest, log and register each forecaster, and promote it if it is better."""
+    settings, logger = Settings.load(Path(config)), get_run_logger()
+    with open_installation(settings) as installation:
+        learners = as_task("read history", read_learners, installation)
+    results = []
+    for learner in learners:
+        result = as_task(f"retrain {learner.forecaster}", retrain_model, settings.state_dir, learner)
+        for warning in result.warnings:
+            logger.warning("%s", warning)
+        logger.info("%s", result.summary())
+        results.append(result)
+    return results

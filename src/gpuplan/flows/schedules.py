@@ -1,0 +1,50 @@
+"""`python -m gpuplan.flows.schedules CONFIG` puts both flows on their schedules, and runs them when due."""
+
+import asyncio
+import sys
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Any
+from uuid import UUID
+
+from prefect import Flow, get_client
+from prefect.client.schemas.objects import ConcurrencyLimitConfig, ConcurrencyLimitStrategy
+from prefect.runner import Runner
+from prefect.schedules import Interval
+from prefect.types.entrypoint import EntrypointType
+
+from gpuplan.config.settings import Settings
+from gpuplan.flows.replan import replan
+from gpuplan.flows.retrain import retrain
+
+POLL_SECONDS = 2
+# Intervals count from here, so that replans fall on the steps of the clock.
+EPOCH = datetime.fromtimestamp(0, UTC)
+# A run that comes due while the last is still going is dropped, not queued.
+ONE_AT_A_TIME = ConcurrencyLimitConfig(limit=1, collision_strategy=ConcurrencyLimitStrategy.CANCEL_NEW)
+
+
+async def serve(config: Path) -> None:
+    settings = Settings.load(config)
+    runner = Runner(name="gpuplan", query_seconds=POLL_SECONDS, prefetch_seconds=0)
+    for flow, seconds in ((replan, settings.replan_seconds), (retrain, settings.retrain_seconds)):
+        deployment_id = await _deploy(runner, flow, config, timedelta(seconds=seconds))
+        # Each also runs at once, or a new installation would wait a day for its first model.
+        async with get_client() as client:
+            await client.create_flow_run_from_deployment(deployment_id)
+    await runner.start()
+
+
+async def _deploy(runner: Runner, flow: Flow[..., Any], config: Path, every: timedelta) -> UUID:
+    return await runner.aadd_flow(
+        flow,
+        name="scheduled",
+        schedule=Interval(every, anchor_date=EPOCH),
+        parameters={"config": str(config)},
+        concurrency_limit=ONE_AT_A_TIME,
+        entrypoint_type=EntrypointType.MODULE_PATH,
+    )
+
+
+if __name__ == "__main__":
+    asyncio.run(serve(Path(sys.argv[1])))

@@ -1,0 +1,88 @@
+"""The champions that planning uses, and their forecasts for a snapshot."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Generic
+
+from gpuplan.domain.forecasts import Forecasts
+from gpuplan.domain.snapshot import Snapshot
+from gpuplan.domain.units import WEEK
+from gpuplan.forecasting import demand
+from gpuplan.forecasting.demand import DemandModel
+from gpuplan.forecasting.run_time import RunTimeForecaster, RunTimeModel
+from gpuplan.runtime.installation import Installation
+from gpuplan.storage.history import History, Origin
+from gpuplan.storage.registry import ModelT, Registry
+from gpuplan.storage.tracking import open_mlflow
+
+# How much of the cluster's own past a forecast is shown.
+CONTEXT = 12 * WEEK
+
+
+@dataclass(frozen=True, slots=True)
+class Choice(Generic[ModelT]):
+    """A champion and its name and version, or None for the priors and a warning that says why."""
+
+    model: ModelT | None = None
+    label: str = "priors"
+    warning: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Models:
+    run_time: Choice[RunTimeModel] = field(default_factory=Choice)
+    demand: Choice[DemandModel] = field(default_factory=Choice)
+
+    @property
+    def warnings(self) -> list[str]:
+        return [warning for warning in (self.run_time.warning, self.demand.warning) if warning]
+
+    def forecast(self, installation: Installation, snapshot: Snapshot) -> Forecasts:
+        settings, now = installation.settings, snapshot.time
+        jobs = [*snapshot.waiting, *(attempt.job for attempt in snapshot.running)]
+        forecaster = RunTimeForecaster(self.run_time.model, installation.jobs(snapshot, now - CONTEXT), now)
+        samples = installation.history.demand(now - CONTEXT)
+        return Forecasts(
+            {job.id: curve for job, curve in zip(jobs, forecaster.forecast(jobs, now), strict=True)},
+            {
+                service.name: demand.forecast(self.demand.model, samples, service, now, settings.step_seconds)
+                for service in settings.services
+            },
+        )
+
+
+def model_name(forecaster: str, origin: Origin) -> str:
+    """A model of synthetic data has a name of its own, so it can never be taken for a real champion."""
+    return f"gpuplan-{forecaster}" if origin == "real" else f"gpuplan-{forecaster}-synthetic"
+
+
+def job_origin(installation: Installation) -> Origin:
+    """Models learn from real history if there is any, and only otherwise from the simulated cluster's."""
+    return "real" if History(installation.engine, "real").has_jobs() else installation.origin
+
+
+def demand_origin(installation: Installation) -> Origin:
+    return "real" if History(installation.engine, "real").has_demand() else installation.origin
+
+
+def load_models(installation: Installation) -> Models:
+    settings = installation.settings
+    run_time = _choose(
+        settings.state_dir, model_name("run-time", job_origin(installation)), RunTimeModel.load
+    )
+    if not settings.services:
+        return Models(run_time)
+    name = model_name("demand", demand_origin(installation))
+    return Models(run_time, _choose(settings.state_dir, name, DemandModel.load))
+
+
+def _choose(state_dir: Path, name: str, load: Callable[[Path], ModelT]) -> Choice[ModelT]:
+    try:
+        with open_mlflow(state_dir) as client:
+            champion = Registry(client, name).champion(load)
+    except Exception as error:  # Whatever is wrong with MLflow or a model, planning goes on.
+        return Choice(warning=f"The priors forecast in place of {name}. {error}")
+    if champion is None:
+        return Choice(warning=f"{name} has no champion yet, so the priors forecast. See `gpuplan retrain`.")
+    return Choice(champion.model, f"{name}/{champion.version}")

@@ -1,0 +1,108 @@
+"""The stored history of jobs and demand. Real and synthetic rows are never read together."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+import pandas as pd
+from sqlalchemy import ColumnElement, Engine, Table, exists, func, select
+from sqlalchemy.dialects import postgresql, sqlite
+
+from gpuplan.domain.units import Instant
+from gpuplan.history.demand import DEMAND_COLUMNS
+from gpuplan.history.jobs import JOB_COLUMNS, to_instants, to_times
+from gpuplan.storage import schema
+from gpuplan.storage.database import writing
+
+Origin: TypeAlias = Literal["real", "synthetic"]
+Upsert: TypeAlias = postgresql.Insert | sqlite.Insert
+
+ROWS_AT_ONCE = 20_000
+
+
+@dataclass(frozen=True, slots=True)
+class History:
+    """Each `add` stores the whole table or none of it, and returns how many of its rows were new."""
+
+    engine: Engine
+    origin: Origin
+
+    def add_jobs(self, jobs: pd.DataFrame) -> int:
+        """A job that is stored already is updated, unless the table knows less of its run."""
+        insert, stored = self._insert(schema.jobs), schema.jobs.c
+        given = insert.excluded
+        has_run_longer = func.coalesce(given.run_seconds, -1) >= func.coalesce(stored.run_seconds, -1)
+        has_ended = (given.outcome != "waiting") & (given.outcome != "running")
+        was_unfinished = (stored.outcome == "waiting") | (stored.outcome == "running")
+        upsert = _updating(insert, where=has_ended | (was_unfinished & has_run_longer))
+        return self._store(upsert, _job_rows(jobs))
+
+    def add_demand(self, samples: pd.DataFrame) -> int:
+        rows = samples[list(DEMAND_COLUMNS)].assign(time=to_instants(samples["time"]))
+        return self._store(_updating(self._insert(schema.demand)), rows)
+
+    def jobs(self, since: Instant | None = None) -> pd.DataFrame:
+        """The job table, in order of submission."""
+        rows = self._read(schema.jobs, "submitted", since)
+        described = pd.DataFrame([description or {} for description in rows.pop("description")])
+        times = {column: to_times(rows[column]) for column in ("submitted", "started")}
+        return rows.assign(**times)[list(JOB_COLUMNS)].astype(JOB_COLUMNS).join(described)
+
+    def demand(self, since: Instant | None = None) -> pd.DataFrame:
+        """The demand table, in time order."""
+        rows = self._read(schema.demand, "time", since)
+        return rows.assign(time=to_times(rows["time"])).astype(DEMAND_COLUMNS)
+
+    def has_jobs(self) -> bool:
+        return self._has_rows(schema.jobs)
+
+    def has_demand(self) -> bool:
+        return self._has_rows(schema.demand)
+
+    def _has_rows(self, table: Table) -> bool:
+        with self.engine.connect() as connection:
+            return bool(connection.scalar(select(exists().where(table.c.origin == self.origin))))
+
+    def _insert(self, table: Table) -> Upsert:
+        return postgresql.insert(table) if self.engine.name == "postgresql" else sqlite.insert(table)
+
+    def _store(self, upsert: Upsert, rows: pd.DataFrame) -> int:
+        if rows.empty:
+            return 0
+        count = select(func.count()).where(upsert.table.c.origin == self.origin)
+        with writing(self.engine) as connection:
+            before = connection.execute(count).scalar_one()
+            for batch in _batches(rows.assign(origin=self.origin)):
+                connection.execute(upsert, batch)
+            return connection.execute(count).scalar_one() - before
+
+    def _read(self, table: Table, time: str, since: Instant | None) -> pd.DataFrame:
+        query = select(table).where(table.c.origin == self.origin).order_by(*table.primary_key)
+        if since is not None:
+            query = query.where(table.c[time] >= since)
+        with self.engine.connect() as connection:
+            rows = connection.execute(query).all()
+        return pd.DataFrame(rows, columns=table.c.keys()).drop(columns="origin")
+
+
+def _updating(insert: Upsert, where: ColumnElement[bool] | None = None) -> Upsert:
+    """On meeting a stored row, fill in what is given and keep what is not."""
+    columns = insert.table.c
+    merged = {c.name: func.coalesce(insert.excluded[c.name], c) for c in columns if not c.primary_key}
+    return insert.on_conflict_do_update([c for c in columns if c.primary_key], set_=merged, where=where)
+
+
+def _job_rows(jobs: pd.DataFrame) -> pd.DataFrame:
+    times = {column: to_instants(jobs[column]) for column in ("submitted", "started")}
+    rows = jobs[list(JOB_COLUMNS)].assign(**times, description=None)
+    described = jobs.drop(columns=list(JOB_COLUMNS))
+    if not described.empty:
+        records = (record for batch in _batches(described) for record in batch)
+        rows["description"] = [{k: v for k, v in r.items() if v is not None} or None for r in records]
+    return rows
+
+
+def _batches(rows: pd.DataFrame) -> Iterator[list[dict[Any, Any]]]:
+    for first in range(0, len(rows), ROWS_AT_ONCE):
+        batch = rows.iloc[first : first + ROWS_AT_ONCE].astype(object)
+        yield batch.where(batch.notna(), None).to_dict("records")

@@ -1,0 +1,88 @@
+"""Registered models. Each version is the forecaster's own files in an MLflow wrapper, and never a pickle."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from importlib.metadata import version as installed_version
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, Generic, TypeVar
+
+import mlflow.pyfunc
+from mlflow import MlflowClient
+from mlflow.exceptions import MlflowException
+
+from gpuplan.domain.errors import GpuplanError
+from gpuplan.domain.units import Instant
+from gpuplan.storage.tracking import Run
+
+CHAMPION = "champion"
+WRAPPER = Path(__file__).with_name("wrapper.py")
+# What MLflow answers for a missing alias, and for a missing model.
+ABSENT = ("INVALID_PARAMETER_VALUE", "RESOURCE_DOES_NOT_EXIST")
+
+ModelT = TypeVar("ModelT")
+
+
+class BrokenModelError(GpuplanError):
+    """The champion is registered, but its files are missing, damaged or in a format that is not read."""
+
+
+@dataclass(frozen=True, slots=True)
+class Champion(Generic[ModelT]):
+    version: str
+    trained_until: Instant
+    model: ModelT
+
+
+@dataclass(frozen=True, slots=True)
+class Registry:
+    """The versions of the one model called `name`."""
+
+    client: MlflowClient
+    name: str
+
+    def champion(self, load: Callable[[Path], ModelT]) -> Champion[ModelT] | None:
+        try:
+            found = self.client.get_model_version_by_alias(self.name, CHAMPION)
+        except MlflowException as error:
+            if error.error_code in ABSENT:
+                return None
+            raise
+        try:
+            with TemporaryDirectory() as scratch:
+                files = self.client.download_artifacts(str(found.run_id), "model/artifacts/files", scratch)
+                return Champion(str(found.version), float(found.tags["trained_until"]), load(Path(files)))
+        except (GpuplanError, MlflowException, OSError, KeyError) as error:
+            reason = str(error).replace(scratch, "its artifacts").rstrip(".")
+            raise BrokenModelError(
+                f"{self.name} version {found.version} cannot be loaded ({reason})."
+            ) from error
+
+    def register(self, run: Run, trained_until: Instant, tags: Mapping[str, str]) -> str:
+        """Register the model that `package` put in a run that has since finished, and return its version."""
+        try:
+            self.client.create_registered_model(self.name)
+        except MlflowException as error:
+            if error.error_code != "RESOURCE_ALREADY_EXISTS":
+                raise
+        source = f"{self.client.get_run(run.id).info.artifact_uri}/model"
+        tags = {**tags, "trained_until": repr(trained_until)}
+        return str(self.client.create_model_version(self.name, source, run.id, tags).version)
+
+    def promote(self, version: str) -> None:
+        self.client.set_registered_model_alias(self.name, CHAMPION, version)
+
+
+def package(run: Run, save: Callable[[Path], None], config: dict[str, Any]) -> None:
+    """Put a model among the run's artifacts, in the form that `mlflow.pyfunc.load_model` reads."""
+    with TemporaryDirectory() as scratch:
+        files = Path(scratch, "files")
+        save(files)
+        mlflow.pyfunc.save_model(
+            path=str(run.folder / "model"),
+            python_model=str(WRAPPER),
+            artifacts={"files": str(files)},
+            model_config=config,
+            # Left to infer these, MLflow takes many seconds.
+            pip_requirements=[f"gpuplan=={installed_version('gpuplan')}"],
+        )

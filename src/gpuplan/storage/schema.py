@@ -1,0 +1,95 @@
+"""The tables. A change here needs a migration, and must work on SQLite and PostgreSQL alike."""
+
+from typing import Any
+
+from sqlalchemy import JSON, BigInteger, Column, Dialect, Double, ForeignKey, Integer, MetaData, Table, Text
+from sqlalchemy.types import TypeDecorator
+
+from gpuplan.domain.errors import GpuplanError
+
+DOCUMENT_VERSION = 1
+
+
+class Document(TypeDecorator[Any]):
+    """JSON, stored with the version of its format."""
+
+    impl = JSON(none_as_null=True)
+    cache_ok = True
+
+    def process_bind_param(self, value: Any, dialect: Dialect) -> Any:
+        return None if value is None else {"version": DOCUMENT_VERSION, "data": value}
+
+    def process_result_value(self, value: Any, dialect: Dialect) -> Any:
+        if value is None:
+            return None
+        if value["version"] > DOCUMENT_VERSION:
+            raise GpuplanError("The database holds a record from a newer gpuplan. Upgrade gpuplan.")
+        return value["data"]
+
+
+metadata = MetaData(
+    naming_convention={
+        "pk": "pk_%(table_name)s",
+        "fk": "fk_%(table_name)s_%(column_0_name)s",
+        "ix": "ix_%(table_name)s_%(column_0_name)s",
+    }
+)
+
+# Times are seconds since the Unix epoch. Cluster managers reuse ids, so `submitted` is part of a job's key.
+jobs = Table(
+    "jobs",
+    metadata,
+    Column("origin", Text, primary_key=True),
+    Column("submitted", Double, primary_key=True),
+    Column("id", Text, primary_key=True),
+    Column("attempt", Integer, primary_key=True),
+    Column("started", Double),
+    Column("gpus", BigInteger, nullable=False),
+    Column("run_seconds", Double),
+    Column("outcome", Text, nullable=False),
+    Column("kind", Text),
+    Column("priority", Double, nullable=False),
+    Column("team", Text),
+    Column("limit_seconds", Double),
+    Column("max_gpus", BigInteger),
+    Column("gpus_per_node", BigInteger),
+    Column("pool", Text),
+    Column("description", Document),
+)
+
+demand = Table(
+    "demand",
+    metadata,
+    Column("origin", Text, primary_key=True),
+    Column("time", Double, primary_key=True),
+    Column("service", Text, primary_key=True),
+    Column("gpus", Double, nullable=False),
+)
+
+proposals = Table(
+    "proposals",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("time", Double, nullable=False),
+    Column("proposal", Document, nullable=False),
+)
+
+plans = Table(
+    "plans",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("time", Double, nullable=False),
+    Column("plan", Document, nullable=False),
+)
+
+# `applied` stays empty if the writer died, or the cluster refused, after the intent was stored.
+commitments = Table(
+    "commitments",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("time", Double, nullable=False),
+    Column("plan_id", Integer, ForeignKey("plans.id", ondelete="SET NULL"), index=True),
+    Column("actions", Document, nullable=False),
+    Column("memory", Document, nullable=False),
+    Column("applied", Double),
+)

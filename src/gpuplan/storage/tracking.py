@@ -1,0 +1,98 @@
+"""MLflow's runs, in a database and a folder of artifacts inside the state folder."""
+
+import math
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from filelock import FileLock
+from mlflow import MlflowClient
+from mlflow.entities import Metric, Param
+from mlflow.exceptions import MlflowException
+from mlflow.utils.time import get_current_time_millis
+from sqlalchemy.exc import SQLAlchemyError
+
+from gpuplan.domain.errors import GpuplanError
+from gpuplan.storage.folder import writable_folder
+
+EXPERIMENTS = ("retrain", "replan")
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    """What is put in `folder` becomes the run's artifacts."""
+
+    client: MlflowClient
+    id: str
+    folder: Path
+
+    def log(self, parameters: Mapping[str, object], metrics: Mapping[str, float | None]) -> None:
+        """A metric that could not be measured is left out."""
+        now = get_current_time_millis()
+        measured = {k: float(v) for k, v in metrics.items() if v is not None and math.isfinite(v)}
+        self.client.log_batch(
+            self.id,
+            params=[Param(_key(name), str(value)) for name, value in parameters.items()],  # type: ignore[no-untyped-call]
+            metrics=[Metric(_key(name), value, now, 0) for name, value in measured.items()],
+        )
+
+
+def tracking_uri(state_dir: Path) -> str:
+    return _uri(state_dir / "mlflow" / "mlflow.db")
+
+
+@contextmanager
+def open_mlflow(state_dir: Path) -> Iterator[MlflowClient]:
+    folder = writable_folder(state_dir / "mlflow")
+    try:
+        with FileLock(folder / "creation.lock"):
+            if not (folder / "mlflow.db").exists():
+                _create(folder)
+        yield _client(folder / "mlflow.db")
+    except (MlflowException, SQLAlchemyError) as error:
+        reason = str(error).partition("\n")[0]
+        raise GpuplanError(
+            f"MLflow failed in {folder} ({reason}). Restore that folder, or move it away and retrain."
+        ) from error
+
+
+@contextmanager
+def start_run(client: MlflowClient, experiment: str, name: str) -> Iterator[Run]:
+    found = client.get_experiment_by_name(experiment)
+    if found is None or found.lifecycle_stage != "active":
+        raise GpuplanError(f"MLflow's experiment '{experiment}' was deleted or renamed. Restore it.")
+    run_id = client.create_run(found.experiment_id, run_name=name).info.run_id
+    status = "FAILED"
+    try:
+        with TemporaryDirectory() as folder:
+            yield Run(client, run_id, Path(folder))
+            client.log_artifacts(run_id, folder)
+        status = "FINISHED"
+    finally:
+        client.set_terminated(run_id, status)
+
+
+def _create(folder: Path) -> None:
+    """Build the database under another name, since MLflow cannot recover a half-made one."""
+    with TemporaryDirectory(dir=folder) as scratch:
+        draft = Path(scratch, "mlflow.db")
+        client = _client(draft)
+        for experiment in EXPERIMENTS:
+            client.create_experiment(experiment, (folder / "artifacts" / experiment).as_uri())
+        draft.replace(folder / "mlflow.db")
+
+
+def _client(database: Path) -> MlflowClient:
+    return MlflowClient(_uri(database), _uri(database))
+
+
+def _uri(database: Path) -> str:
+    return f"sqlite:///{database}"
+
+
+def _key(name: str) -> str:
+    """MLflow refuses most punctuation in names, and users name their own services."""
+    return re.sub(r"[^\w\-. ]", "_", name)[:250]
