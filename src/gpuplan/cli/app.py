@@ -9,6 +9,7 @@ from gpuplan.cli.import_ import import_
 from gpuplan.cli.replan import replan
 from gpuplan.cli.retrain import retrain
 from gpuplan.cli.up import up
+from gpuplan.cli.replay import replay
 from gpuplan.domain.errors import GpuplanError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -17,6 +18,7 @@ app.command("import")(import_)
 app.command()(retrain)
 app.command()(replan)
 app.command()(up)
+app.command()(replay)
 
 
 @app.callback()

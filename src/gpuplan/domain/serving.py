@@ -20,10 +20,11 @@ class Holding:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Coverage:
-    """Demand and serving GPUs, each constant from one of `edges` to the next."""
+    """GPUs wanted, held, and warm enough to serve, each constant from one of `edges` to the next."""
 
     edges: Floats
     wanted: Floats
+    held: Floats
     serving: Floats
 
     @property
@@ -49,10 +50,13 @@ def coverage(
     gpus = np.array([0.0, *(sample.gpus for sample in samples)])
     middles = (edges[:-1] + edges[1:]) / 2
 
-    def warm_at(time: Instant) -> int:
-        first = max(bisect_right(changes, time - warmup_seconds) - 1, 0)
-        window = holdings[first : max(bisect_right(changes, time), 1)]
+    def held_throughout(since: Instant, until: Instant) -> int:
+        window = holdings[max(bisect_right(changes, since) - 1, 0) : max(bisect_right(changes, until), 1)]
         return sum(min(holding.nodes.get(node, 0) for holding in window) for node in window[-1].nodes)
 
-    serving = np.array([warm_at(time) for time in middles], dtype=float)
-    return Coverage(edges, gpus[np.searchsorted(sampled, middles, side="right")], serving)
+    return Coverage(
+        edges,
+        wanted=gpus[np.searchsorted(sampled, middles, side="right")],
+        held=np.array([held_throughout(time, time) for time in middles], dtype=float),
+        serving=np.array([held_throughout(time - warmup_seconds, time) for time in middles], dtype=float),
+    )

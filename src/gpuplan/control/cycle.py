@@ -1,0 +1,90 @@
+"""The cycle: a snapshot, forecasts and memory in; a plan, actions and memory out. It has no clock and no I/O."""
+
+from dataclasses import replace
+
+from gpuplan.config.settings import Settings
+from gpuplan.control.dispatch import dispatch
+from gpuplan.control.ledger import Ledger
+from gpuplan.control.memory import Memory, Promise
+from gpuplan.control.outlook import Outlook
+from gpuplan.control.penalty import record_step
+from gpuplan.control.policy import Decision
+from gpuplan.control.problem import build_problem
+from gpuplan.control.queue import Queue
+from gpuplan.control.reservations import reserve
+from gpuplan.domain.forecasts import Forecasts
+from gpuplan.domain.plan import Plan, Proposal, proposal_of
+from gpuplan.domain.snapshot import Snapshot
+from gpuplan.planning.planner import plan
+
+SEARCH_MOVES = 50
+
+
+def cycle(
+    settings: Settings,
+    snapshot: Snapshot,
+    forecasts: Forecasts,
+    memory: Memory,
+    proposal: Proposal | None = None,
+) -> Decision:
+    """Plan afresh in a new step or when given a proposal. Otherwise only dispatch from the standing order."""
+    replanning = proposal is not None or memory.step_start != settings.step_start(snapshot.time)
+    memory = _enter_step(settings, snapshot, memory)
+    outlook = Outlook(settings, snapshot, forecasts, memory)
+    ledger = Ledger(snapshot, memory.swaps_spent)
+    if replanning:
+        memory = replace(
+            memory,
+            standing=_search(outlook, memory, proposal or Proposal()),
+            reservations=reserve(outlook, ledger, dict(memory.reservations)),
+        )
+    waiting = {job.id for job in snapshot.waiting}
+    reserved = {pool: held for pool, held in memory.reservations.items() if held.job_id in waiting}
+    dispatch(outlook, ledger, memory.standing, reserved)
+    memory = replace(memory, swaps_spent=ledger.swaps_spent(), reservations=reserved)
+    if not replanning:
+        return Decision(ledger.actions(), memory)
+    return _publish(Outlook(settings, ledger.outcome(), forecasts, memory), ledger, memory)
+
+
+def propose(settings: Settings, snapshot: Snapshot, forecasts: Forecasts, memory: Memory) -> Plan:
+    """The full solve. It is slow, so it changes nothing: hand its proposal to a later `cycle`."""
+    memory = _enter_step(settings, snapshot, memory)
+    outlook = Outlook(settings, snapshot, forecasts, memory)
+    return plan(
+        build_problem(outlook, memory.swaps_spent),
+        "full",
+        time_limit=settings.planning.time_limit_seconds,
+        proposal=Queue(outlook).proposal(Proposal()),
+    )
+
+
+def _enter_step(settings: Settings, snapshot: Snapshot, memory: Memory) -> Memory:
+    step_start = settings.step_start(snapshot.time)
+    if memory.step_start == step_start:
+        return memory
+    records = record_step(settings, memory.records, snapshot.readings)
+    return replace(memory, step_start=step_start, swaps_spent={}, records=records)
+
+
+def _search(outlook: Outlook, memory: Memory, start_from: Proposal) -> Proposal:
+    if not outlook.snapshot.waiting:
+        return Proposal()
+    problem = build_problem(outlook, memory.swaps_spent)
+    return proposal_of(plan(problem, proposal=Queue(outlook).proposal(start_from), moves=SEARCH_MOVES))
+
+
+def _publish(after: Outlook, ledger: Ledger, memory: Memory) -> Decision:
+    """Plan the rest of the horizon around what was really committed, so that step 0 tells the truth."""
+    no_swaps_left = {service.name: service.swap_cap for service in after.settings.services}
+    problem = build_problem(after, no_swaps_left, first_free_step=1)
+    published = plan(problem, proposal=memory.standing, moves=0)
+    warnings = [forecast.warning for forecast in after.forecasts.demand.values() if forecast.warning]
+    memory = replace(memory, promises=_promises(after, published))
+    return Decision(ledger.actions(), memory, problem, published, (*warnings, *published.warnings))
+
+
+def _promises(outlook: Outlook, published: Plan) -> dict[str, Promise]:
+    now, step = outlook.snapshot.time, outlook.settings.step_seconds
+    waits = {job.id: outlook.step_start + job.start * step - now for job in published.jobs if job.start}
+    return {job_id: Promise(now + (wait - step) / 8, now + 3 * wait + step) for job_id, wait in waits.items()}

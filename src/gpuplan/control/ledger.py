@@ -1,0 +1,126 @@
+"""The cluster as a policy's decisions change it, one by one, and the actions that add up to them."""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
+
+from gpuplan.config.services import ServiceSettings
+from gpuplan.control.placement import find_block
+from gpuplan.domain.cluster import Node
+from gpuplan.domain.snapshot import Action, ScaleService, Snapshot, StartJob, StopJob
+from gpuplan.domain.workloads import Attempt, GpusByNode, Submission
+
+
+class Ledger:
+    def __init__(self, snapshot: Snapshot, swaps_spent: Mapping[str, int]) -> None:
+        self.free = snapshot.free_gpus()
+        self.holdings = {name: dict(nodes) for name, nodes in snapshot.holdings.items()}
+        self.started: dict[str, Attempt] = {}
+        self.stopped: dict[str, Attempt] = {}
+        self.pools: dict[str, list[Node]] = {}
+        for node in snapshot.nodes:
+            self.pools.setdefault(node.pool, []).append(node)
+        self._observed = snapshot
+        self._spent_before = swaps_spent
+
+    def pools_for(self, job: Submission) -> list[str]:
+        return [pool for pool in self.pools if not job.pools or pool in job.pools]
+
+    def free_in(self, pool: str) -> int:
+        return sum(self.free[node.name] for node in self.pools.get(pool, ()))
+
+    def held(self, service: ServiceSettings) -> int:
+        return sum(self.holdings.get(service.name, {}).values())
+
+    def swaps_left(self, service: ServiceSettings) -> int:
+        return max(0, service.swap_cap - self._swaps(service.name))
+
+    def swaps_spent(self) -> dict[str, int]:
+        return {name: self._swaps(name) for name in self.holdings}
+
+    def start(self, job: Submission, nodes: GpusByNode) -> None:
+        self.started[job.id] = Attempt(job, self._observed.time, nodes)
+        for node, gpus in nodes.items():
+            self.free[node] -= gpus
+
+    def free_block(self, job: Submission, barred: Collection[str] = ()) -> GpusByNode | None:
+        for pool in self.pools_for(job):
+            nodes = [node for node in self.pools[pool] if node.name not in barred]
+            if block := find_block(nodes, self.free, job.gpus, job.gpus_per_node):
+                return block
+        return None
+
+    def try_to_start(self, job: Submission) -> bool:
+        if block := self.free_block(job):
+            self.start(job, block)
+        return block is not None
+
+    def start_what_fits(self, jobs: Iterable[Submission]) -> None:
+        no_room = set()
+        for job in jobs:
+            shape = (job.gpus, job.gpus_per_node, job.pools)
+            if shape not in no_room and not self.try_to_start(job):
+                no_room.add(shape)
+
+    def stop(self, attempt: Attempt) -> None:
+        self.stopped[attempt.job.id] = attempt
+        for node, gpus in attempt.nodes.items():
+            self.free[node] += gpus
+
+    def move(self, service: ServiceSettings, node: str, gpus: int) -> None:
+        """Give the service `gpus` more of a node, or fewer if negative."""
+        holding = self.holdings.setdefault(service.name, {})
+        holding[node] = holding.get(node, 0) + gpus
+        self.free[node] -= gpus
+        if not holding[node]:
+            del holding[node]
+
+    def grow(self, service: ServiceSettings, target: int, avoid: Collection[str] = ()) -> None:
+        """Add replicas up to `target` GPUs, on the fullest nodes, so that whole nodes stay free."""
+        wanted = min(target - self.held(service), self.swaps_left(service))
+        if wanted < service.replica_gpus:
+            return
+        holding = self.holdings.get(service.name, {})
+        nodes = [n.name for n in reversed(self.pools.get(service.pool, ())) if n.name not in avoid]
+        for node in sorted(nodes, key=lambda node: (node not in holding, self.free[node])):
+            if (gpus := whole_replicas(service, min(wanted, self.free[node]))) > 0:
+                self.move(service, node, gpus)
+                wanted -= gpus
+
+    def shrink(self, service: ServiceSettings, target: int, among: Collection[str] | None = None) -> None:
+        """Remove replicas down to `target` GPUs, first from the nodes that this leaves empty soonest."""
+        surplus = min(self.held(service) - max(target, service.min_gpus), self.swaps_left(service))
+        if surplus < service.replica_gpus:
+            return
+        holding = self.holdings[service.name]
+        in_use = {node.name: node.gpus - self.free[node.name] for node in self.pools[service.pool]}
+        nodes = [node for node in in_use if node in holding and (among is None or node in among)]
+        for node in sorted(nodes, key=lambda node: (in_use[node] > holding[node], holding[node])):
+            if gpus := whole_replicas(service, min(surplus, holding[node])):
+                self.move(service, node, -gpus)
+                surplus -= gpus
+
+    def actions(self) -> tuple[Action, ...]:
+        changed = {n: h for n, h in self.holdings.items() if h != self._observed.holdings.get(n, {})}
+        return (
+            *(StopJob(job_id) for job_id in self.stopped),
+            *(ScaleService(name, holding) for name, holding in changed.items()),
+            *(StartJob(job_id, attempt.nodes) for job_id, attempt in self.started.items()),
+        )
+
+    def outcome(self) -> Snapshot:
+        """The snapshot that the actions lead to."""
+        observed = self._observed
+        waiting = [job for job in observed.waiting if job.id not in self.started]
+        running = [attempt for attempt in observed.running if attempt.job.id not in self.stopped]
+        return replace(
+            observed, waiting=waiting, running=[*running, *self.started.values()], holdings=self.holdings
+        )
+
+    def _swaps(self, name: str) -> int:
+        before, after = self._observed.holdings.get(name, {}), self.holdings.get(name, {})
+        moved = sum(abs(after.get(node, 0) - before.get(node, 0)) for node in before.keys() | after.keys())
+        return self._spent_before.get(name, 0) + moved
+
+
+def whole_replicas(service: ServiceSettings, gpus: int) -> int:
+    return gpus - gpus % service.replica_gpus

@@ -1,0 +1,43 @@
+"""What one cycle hands to the next. It names nodes and UTC instants, never GPUs or steps."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from gpuplan.domain.plan import Proposal
+from gpuplan.domain.units import Instant
+
+
+@dataclass(frozen=True, slots=True)
+class Promise:
+    """The range in which a waiting job is expected to start."""
+
+    earliest: Instant
+    latest: Instant
+
+
+@dataclass(frozen=True, slots=True)
+class Reservation:
+    """Nodes that are being emptied for an overdue job, and when they should be empty."""
+
+    job_id: str
+    nodes: tuple[str, ...]
+    due: Instant
+
+
+@dataclass(frozen=True, slots=True)
+class ServiceRecord:
+    """`debt` is the shortfall beyond its target so far, in days' worth of the shortfall that it allows."""
+
+    mean_demand: float = 0.0
+    steps_seen: int = 0
+    debt: float = 0.0
+
+
+@dataclass(frozen=True, slots=True)
+class Memory:
+    step_start: Instant | None = None
+    swaps_spent: Mapping[str, int] = field(default_factory=dict)
+    standing: Proposal = field(default_factory=Proposal)
+    promises: Mapping[str, Promise] = field(default_factory=dict)
+    reservations: Mapping[str, Reservation] = field(default_factory=dict)
+    records: Mapping[str, ServiceRecord] = field(default_factory=dict)

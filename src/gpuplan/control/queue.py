@@ -1,0 +1,59 @@
+"""What each waiting job's delay costs, what starting it is worth, and the order that follows."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from gpuplan.control.outlook import Outlook
+from gpuplan.domain.plan import Proposal
+from gpuplan.domain.survival import KNOT_SECONDS
+from gpuplan.domain.units import HOUR, WEEK, Floats, Instant
+from gpuplan.domain.workloads import Submission
+
+# An hour's wait costs a new job of priority 1 this many GPU-hours, and twice that after `PATIENCE_HOURS`.
+WAIT_COST = 2.0
+PATIENCE_HOURS = 12.0
+AGE_POWER = 2.0
+SIZE_POWER = 0.25
+LONGEST = WEEK
+VALUE = 1.0
+
+_KNOT_HOURS = KNOT_SECONDS / HOUR
+_HOURS_PER_KNOT = np.gradient(_KNOT_HOURS)
+
+
+def wait_cost(job: Submission, now: Instant) -> float:
+    """The cost of one more hour's wait. It grows without limit, so that every job outbids the rest in time."""
+    overdue = (now - job.submitted) / HOUR / PATIENCE_HOURS
+    return float(WAIT_COST * job.priority * job.gpus**SIZE_POWER * (1 + overdue**AGE_POWER))
+
+
+class Queue:
+    """The waiting jobs, with an array for each thing that the cycle weighs."""
+
+    def __init__(self, outlook: Outlook) -> None:
+        self.jobs: Sequence[Submission] = outlook.snapshot.waiting
+        planning = outlook.settings.planning
+        chances = np.array([outlook.forecasts.run_times[job.id].chances for job in self.jobs])
+        gpus = np.array([job.gpus for job in self.jobs])
+        gpu_hours = chances.reshape(-1, len(KNOT_SECONDS)) * _HOURS_PER_KNOT * gpus[:, None]
+        decay = 0.5 ** (_KNOT_HOURS / planning.half_life_hours) * (planning.horizon_hours >= _KNOT_HOURS)
+        value = np.array([job.priority for job in self.jobs]) * (gpu_hours @ decay)
+        waiting = np.array([wait_cost(job, outlook.snapshot.time) for job in self.jobs])
+        # As in the planners' objective: what starting now gains over not starting within the horizon.
+        self.worth: Floats = VALUE * value + waiting * planning.horizon_hours
+        self._urgency = waiting / np.maximum(gpu_hours @ (KNOT_SECONDS <= LONGEST), 1e-9)
+
+    def order(self, standing: Proposal) -> list[int]:
+        """Indexes of the jobs, by cost of waiting for each GPU-hour needed.
+
+        Jobs that the standing order names keep that order, in the places that they would have had together.
+        """
+        by_urgency: list[int] = np.argsort(-self._urgency, kind="stable").tolist()
+        index_of = {job.id: index for index, job in enumerate(self.jobs)}
+        named = [index_of[job_id] for job_id in standing.order if job_id in index_of]
+        is_named, replacements = set(named), iter(named)
+        return [next(replacements) if index in is_named else index for index in by_urgency]
+
+    def proposal(self, standing: Proposal) -> Proposal:
+        return Proposal(tuple(self.jobs[index].id for index in self.order(standing)), standing.sizes)

@@ -1,0 +1,82 @@
+"""Rivals that keep every service at its peak, and differ only in the order of jobs."""
+
+import math
+
+from gpuplan.config.settings import Settings
+from gpuplan.control.ledger import Ledger
+from gpuplan.control.memory import Memory
+from gpuplan.control.placement import find_block
+from gpuplan.control.policy import Decision
+from gpuplan.control.rivals.scaling import decide, scale_services
+from gpuplan.domain.forecasts import Forecasts
+from gpuplan.domain.snapshot import Snapshot
+from gpuplan.domain.units import Instant
+from gpuplan.domain.workloads import GpusByNode, Submission
+
+# A job with no time limit is given this quantile of its forecast, as a careful user would ask.
+LIMIT_QUANTILE = 0.9
+
+
+def fifo(settings: Settings, snapshot: Snapshot, forecasts: Forecasts, memory: Memory) -> Decision:
+    """Start jobs strictly in order of submission."""
+    ledger = scale_services(settings, snapshot, memory)
+    for job in snapshot.waiting:
+        if not ledger.try_to_start(job):
+            break
+    return decide(settings, snapshot, memory, ledger)
+
+
+def first_fit(settings: Settings, snapshot: Snapshot, forecasts: Forecasts, memory: Memory) -> Decision:
+    """Start jobs in order of submission, skipping those that are blocked."""
+    ledger = scale_services(settings, snapshot, memory)
+    ledger.start_what_fits(snapshot.waiting)
+    return decide(settings, snapshot, memory, ledger)
+
+
+def shortest_first(settings: Settings, snapshot: Snapshot, forecasts: Forecasts, memory: Memory) -> Decision:
+    """First fit, in order of forecast GPU time over priority."""
+    ledger = scale_services(settings, snapshot, memory)
+    idle = sum(ledger.free.values())
+    fitting = [job for job in snapshot.waiting if job.gpus <= idle]
+    fitting.sort(key=lambda job: job.gpus * forecasts.run_times[job.id].quantile(0.5) / job.priority)
+    ledger.start_what_fits(fitting)
+    return decide(settings, snapshot, memory, ledger)
+
+
+def backfill(settings: Settings, snapshot: Snapshot, forecasts: Forecasts, memory: Memory) -> Decision:
+    """The first blocked job books nodes; later ones may pass it if their time limits cannot delay it."""
+    ledger = scale_services(settings, snapshot, memory)
+    idle = sum(ledger.free.values())
+    booked: GpusByNode = {}
+    due = math.inf
+    no_room = set()
+    for job in sorted(snapshot.waiting, key=lambda job: -job.priority) if idle else ():
+        if booked and job.gpus > idle:
+            continue
+        in_the_way = bool(booked) and snapshot.time + _limit(forecasts, job) > due
+        if (shape := (job.gpus, job.gpus_per_node, job.pools, in_the_way)) in no_room:
+            continue
+        if block := ledger.free_block(job, booked if in_the_way else ()):
+            ledger.start(job, block)
+            idle -= job.gpus
+            continue
+        no_room.add(shape)
+        if not booked:
+            booked, due = _book(ledger, forecasts, job)
+    return decide(settings, snapshot, memory, ledger)
+
+
+def _limit(forecasts: Forecasts, job: Submission, age: float = 0.0) -> float:
+    return job.limit_seconds or forecasts.run_times[job.id].quantile(LIMIT_QUANTILE, age)
+
+
+def _book(ledger: Ledger, forecasts: Forecasts, job: Submission) -> tuple[GpusByNode, Instant]:
+    """The first block to come free if every running job lasts to its limit, and when."""
+    state, room = ledger.outcome(), dict(ledger.free)
+    ends = [(a.started + _limit(forecasts, a.job, state.time - a.started), a.nodes) for a in state.running]
+    for end, nodes in sorted(ends, key=lambda pair: pair[0]):
+        room.update({node: room[node] + gpus for node, gpus in nodes.items()})
+        for pool in ledger.pools_for(job):
+            if block := find_block(ledger.pools[pool], room, job.gpus, job.gpus_per_node):
+                return block, end
+    return {}, math.inf

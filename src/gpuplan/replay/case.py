@@ -1,0 +1,84 @@
+"""A recorded workload and the cluster to replay it on."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+import pandas as pd
+from pydantic import AwareDatetime, model_validator
+
+from gpuplan.config.settings import Settings
+from gpuplan.domain.errors import InputError
+from gpuplan.domain.units import Instant, iso
+from gpuplan.history.demand import demand_table
+from gpuplan.history.jobs import to_instants
+from gpuplan.history.reading import read_demand, read_jobs
+
+
+class CaseFile(Settings):
+    """`case.json`: the ordinary settings, and the period to replay."""
+
+    start: AwareDatetime
+    end: AwareDatetime
+
+    def step_start(self, time: Instant) -> Instant:
+        """A case's clock begins with the case."""
+        return time - (time - self.start.timestamp()) % self.step_seconds
+
+    @model_validator(mode="after")
+    def _ends_after_it_starts(self) -> Self:
+        if self.end <= self.start:
+            raise ValueError("end: must be after start")
+        return self
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    settings: Settings
+    start: Instant
+    end: Instant
+    jobs: pd.DataFrame
+    demand: pd.DataFrame
+    notes: tuple[str, ...] = ()
+
+    @cached_property
+    def history(self) -> pd.DataFrame:
+        """Jobs submitted before the start. They hold no GPUs, and ran as soon as they were submitted."""
+        earlier = self._runs[to_instants(self._runs["submitted"]) < self.start]
+        return earlier.assign(started=earlier["submitted"])
+
+    @cached_property
+    def arrivals(self) -> pd.DataFrame:
+        """The jobs to replay, in order of submission."""
+        return self._runs[to_instants(self._runs["submitted"]).between(self.start, self.end, "left")]
+
+    def until(self, end: Instant) -> "Case":
+        if not self.start < end <= self.end:
+            raise InputError(f"--until must be after {iso(self.start)} and no later than {iso(self.end)}.")
+        return replace(self, end=end)
+
+    def require_jobs(self) -> None:
+        if self.arrivals.empty:
+            raise InputError(
+                f"no job that ran was submitted from {iso(self.start)} to {iso(self.end)}. Replay another period."
+            )
+
+    @cached_property
+    def _runs(self) -> pd.DataFrame:
+        """Each job that has run, as its last attempt. One that was cut short counts as having timed out."""
+        ran = self.jobs[self.jobs["outcome"] != "waiting"]
+        last = ran[ran["attempt"] == ran.groupby("id")["attempt"].transform("max")]
+        return last.replace({"outcome": {"running": "timeout", "preempted": "timeout"}}).sort_values(
+            "submitted", kind="stable"
+        )
+
+
+def load_case(folder: Path) -> Case:
+    if not folder.is_dir():
+        raise InputError(f"{folder}: is not a folder. Give one with case.json, jobs.csv and demand.csv.")
+    settings = CaseFile.load(folder / "case.json")
+    demand = read_demand(folder / "demand.csv", settings.services) if settings.services else demand_table([])
+    return Case(
+        settings, settings.start.timestamp(), settings.end.timestamp(), read_jobs(folder / "jobs.csv"), demand
+    )

@@ -1,0 +1,63 @@
+"""Driving a policy over a case: it is called at every arrival, ending and step."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from gpuplan.clusters.simulated import SimulatedCluster
+from gpuplan.control.memory import Memory, Promise
+from gpuplan.control.policy import Policy
+from gpuplan.domain.snapshot import StartJob
+from gpuplan.history.demand import samples
+from gpuplan.history.jobs import submissions
+from gpuplan.replay.case import Case
+from gpuplan.replay.foresight import Foresight
+from gpuplan.reporting.trace import Trace
+
+
+def simulate(
+    case: Case, policy: Policy, foresight: Foresight, on_progress: Callable[[float], None] = lambda _: None
+) -> Trace:
+    """`on_progress` is told the share of the case that is done."""
+    settings, jobs = case.settings, list(submissions(case.arrivals))
+    cluster = SimulatedCluster(settings)
+    cluster.report_demand(samples(case.demand))
+    for job, run_seconds, outcome in zip(
+        jobs, case.arrivals["run_seconds"], case.arrivals["outcome"], strict=True
+    ):
+        cluster.submit(job, run_seconds, outcome)
+
+    state, memory, now, ended_seen = cluster.state, Memory(), case.start, 0
+    first_forecasts: dict[str, tuple[float, float]] = {}
+    promises: dict[str, Promise] = {}
+    while now < case.end:
+        snapshot = cluster.observe(now)
+        forecasts = foresight.forecasts(snapshot, state.ended[ended_seen:])
+        ended_seen = len(state.ended)
+        for job in snapshot.waiting if forecasts.run_times else ():
+            if job.id not in first_forecasts:
+                curve = forecasts.run_times[job.id]
+                first_forecasts[job.id] = curve.quantile(0.5), curve.quantile(0.9)
+        decision = policy(settings, snapshot, forecasts, memory)
+        cluster.apply(decision.actions)
+        for action in decision.actions:
+            if isinstance(action, StartJob):
+                foresight.started(state.running[action.job_id])
+        memory = decision.memory
+        if decision.plan:
+            promises = {**memory.promises, **promises}
+        now = min(cluster.next_event(), settings.step_start(now) + settings.step_seconds)
+        on_progress(min((now - case.start) / (case.end - case.start), 1))
+
+    unfinished = [replace(attempt, ended=state.ends[job_id]) for job_id, attempt in state.running.items()]
+    attempts = [*state.ended, *unfinished]
+    return Trace(
+        settings,
+        case.start,
+        case.end,
+        jobs,
+        attempts,
+        state.holdings,
+        state.demand,
+        first_forecasts,
+        promises,
+    )

@@ -1,0 +1,74 @@
+"""What a replay shows, in plain words: whether planning can help here, and how far to trust the figures."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from gpuplan.domain.units import HOUR
+from gpuplan.history.jobs import to_instants
+from gpuplan.replay.case import Case
+from gpuplan.reporting.comparison import hours
+from gpuplan.reporting.figures import Figures
+
+GOOD_ENOUGH_MEAN_HOURS = 0.25
+GOOD_ENOUGH_P99_HOURS = 2.0
+
+
+@dataclass(frozen=True, slots=True)
+class Contention:
+    """`offered_load` is the work submitted, over what the GPUs outside the services' peaks could do."""
+
+    offered_load: float | None
+    fifo_is_good_enough: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Fidelity:
+    """The mean wait that really happened, and how far the nearer simulated baseline is from it."""
+
+    real_mean_wait_hours: float
+    baseline: str
+    error_hours: float
+
+
+def contention(case: Case, fifo: Figures) -> Contention:
+    settings, jobs = case.settings, case.arrivals
+    gpus = sum(node.gpus for node in settings.cluster_nodes()) - sum(s.max_gpus for s in settings.services)
+    offered = jobs["gpus"] @ jobs["run_seconds"].clip(upper=case.end - to_instants(jobs["submitted"]))
+    return Contention(
+        float(offered) / gpus / (case.end - case.start) if gpus > 0 else None,
+        fifo.mean_wait_hours <= GOOD_ENOUGH_MEAN_HOURS and fifo.p99_wait_hours <= GOOD_ENOUGH_P99_HOURS,
+    )
+
+
+def fidelity(case: Case, baselines: Mapping[str, Figures]) -> Fidelity | None:
+    """None unless nearly every replayed job has its real start."""
+    started = to_instants(case.arrivals["started"])
+    if started.notna().mean() < 0.9:
+        return None
+    real = float((started.clip(upper=case.end) - to_instants(case.arrivals["submitted"])).mean()) / HOUR
+    error, baseline = min((abs(f.mean_wait_hours - real), name) for name, f in baselines.items())
+    return Fidelity(real, baseline, error)
+
+
+def describe_contention(found: Contention, fifo: Figures) -> str:
+    load = (
+        "The services' peaks reserve every GPU"
+        if found.offered_load is None
+        else f"Jobs ask for {found.offered_load:.0%} of the GPU time that no service reserves"
+    )
+    verdict = (
+        "FIFO is good enough here: planning has little to gain, unless the cluster shrinks."
+        if found.fifo_is_good_enough
+        else "The cluster is contended, so order and lending matter."
+    )
+    return f"{load}, and under FIFO jobs wait {hours(fifo.mean_wait_hours)} on average. {verdict}"
+
+
+def describe_fidelity(found: Fidelity, baseline_title: str, gain_hours: float | None) -> str:
+    text = (
+        f"Jobs really waited {hours(found.real_mean_wait_hours)} on average. The nearer simulated baseline, "
+        f"{baseline_title}, is {hours(found.error_hours)} from that."
+    )
+    if gain_hours is not None and 0 < gain_hours < found.error_hours:
+        text += f" The gain over it, {hours(gain_hours)}, is smaller than this error: do not rely on it."
+    return text

@@ -1,0 +1,124 @@
+"""The figures by which a replay is judged."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from gpuplan.domain.serving import Coverage
+from gpuplan.domain.units import HOUR, MINUTE
+from gpuplan.reporting.trace import Trace
+
+OUTAGE_WINDOW = 5 * MINUTE
+
+
+@dataclass(frozen=True, slots=True)
+class ServiceFigures:
+    """`worst_five_minutes` is the most GPUs missing on average over five minutes, as a share of `max_gpus`."""
+
+    unmet_demand: float
+    worst_five_minutes: float
+    longest_shortfall_minutes: float
+    warmup_gpu_hours: float
+
+
+@dataclass(frozen=True, slots=True)
+class Waits:
+    jobs: int
+    mean_hours: float
+    max_hours: float
+
+
+@dataclass(frozen=True, slots=True)
+class Figures:
+    """A job that never started counts as having waited until the end."""
+
+    unmet_demand: float
+    utilization: float
+    batch_gpu_hours: float
+    priority_weighted_gpu_hours: float
+    lost_gpu_hours: float
+    mean_wait_hours: float
+    gpu_weighted_wait_hours: float
+    p99_wait_hours: float
+    max_wait_hours: float
+    never_started: int
+    promises_kept: float | None
+    services: dict[str, ServiceFigures]
+    waits_by_gpus: dict[str, Waits]
+    waits_by_team: dict[str, Waits]
+    waits_by_priority: dict[str, Waits]
+
+
+def figures(trace: Trace) -> Figures:
+    jobs = job_outcomes(trace)
+    waits = jobs["wait_hours"].to_numpy()
+    coverages = {service: trace.coverage(service) for service in trace.settings.services}
+    wanted = sum(covered.gpu_seconds(covered.wanted) for covered in coverages.values()) / HOUR
+    unmet = sum(covered.gpu_seconds(covered.unmet) for covered in coverages.values()) / HOUR
+    stopped = [attempt for attempt in trace.attempts if attempt.outcome == "preempted"]
+    work = float(jobs["gpu_hours"].sum())
+    return Figures(
+        unmet_demand=unmet / wanted if wanted else 0.0,
+        utilization=(work + wanted - unmet) / (trace.gpus * (trace.end - trace.start) / HOUR),
+        batch_gpu_hours=work,
+        priority_weighted_gpu_hours=float(jobs["gpu_hours"] @ jobs["priority"]),
+        lost_gpu_hours=sum(trace.gpu_seconds(attempt) for attempt in stopped) / HOUR,
+        mean_wait_hours=float(waits.mean()),
+        gpu_weighted_wait_hours=float(np.average(waits, weights=jobs["gpus"])),
+        p99_wait_hours=float(np.quantile(waits, 0.99, method="inverted_cdf")),
+        max_wait_hours=float(waits.max()),
+        never_started=int((~jobs["started"]).sum()),
+        promises_kept=_promises_kept(trace),
+        services={s.name: _service_figures(covered, s.max_gpus) for s, covered in coverages.items()},
+        waits_by_gpus=_waits_by(jobs, "gpus"),
+        waits_by_team=_waits_by(jobs, "team"),
+        waits_by_priority=_waits_by(jobs, "priority"),
+    )
+
+
+def job_outcomes(trace: Trace) -> pd.DataFrame:
+    """A row for each job. It waits until the attempt that is not stopped, and only that one's work counts."""
+    kept = {attempt.job.id: attempt for attempt in trace.attempts if attempt.outcome != "preempted"}
+    rows = []
+    for job in trace.jobs:
+        attempt = kept.get(job.id)
+        wait = (attempt.started if attempt else trace.end) - job.submitted
+        worked = trace.gpu_seconds(attempt) if attempt else 0.0
+        rows.append((job.gpus, job.team, job.priority, attempt is not None, wait / HOUR, worked / HOUR))
+    return pd.DataFrame(rows, columns=["gpus", "team", "priority", "started", "wait_hours", "gpu_hours"])
+
+
+def _waits_by(jobs: pd.DataFrame, column: str) -> dict[str, Waits]:
+    return {
+        f"{key:g}" if isinstance(key, float) else str(key): Waits(len(waits), waits.mean(), waits.max())
+        for key, waits in jobs.groupby(column)["wait_hours"]
+    }
+
+
+def _promises_kept(trace: Trace) -> float | None:
+    """Of the first start ranges whose outcome is known, the share that held."""
+    starts = {attempt.job.id: attempt.started for attempt in trace.attempts if attempt.number == 0}
+    kept = [
+        job_id in starts and promise.earliest <= starts[job_id] <= promise.latest
+        for job_id, promise in trace.promises.items()
+        if job_id in starts or promise.latest < trace.end
+    ]
+    return float(np.mean(kept)) if kept else None
+
+
+def _service_figures(covered: Coverage, max_gpus: int) -> ServiceFigures:
+    edges, unmet, seconds = covered.edges, covered.unmet, np.diff(covered.edges)
+    wanted = covered.gpu_seconds(covered.wanted)
+    so_far = np.append(0, np.cumsum(unmet * seconds))
+    # The worst window begins or ends at an edge.
+    opens = np.concatenate([edges, edges - OUTAGE_WINDOW])
+    missed = np.interp(opens + OUTAGE_WINDOW, edges, so_far) - np.interp(opens, edges, so_far)
+    short = unmet > 0
+    spells = np.bincount(np.cumsum(~short), weights=seconds * short)
+    return ServiceFigures(
+        unmet_demand=covered.gpu_seconds(unmet) / wanted if wanted else 0.0,
+        worst_five_minutes=float(missed.max()) / OUTAGE_WINDOW / max_gpus,
+        longest_shortfall_minutes=float(spells.max()) / MINUTE,
+        warmup_gpu_hours=covered.gpu_seconds(covered.held - covered.serving) / HOUR,
+    )

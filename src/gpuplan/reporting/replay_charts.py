@@ -1,0 +1,89 @@
+"""How the cluster was used, and how long the queue was, through a replay."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import plotly.graph_objects as go
+
+from gpuplan.domain.units import Floats, Instant
+from gpuplan.reporting.trace import Trace
+
+MOST_POINTS = 2000
+JOBS, SERVING, HEADROOM, UNMET = "#3b6fb6", "#e8912d", "#f8dcb8", "#c62828"
+
+
+def usage_chart(trace: Trace) -> Any:
+    times = _times(trace)
+    attempts = trace.attempts
+    jobs = _total(times, [(a.started, a.ended or trace.end, a.gpus) for a in attempts])
+    served, spare, unmet = np.zeros((3, len(times)))
+    for service in trace.settings.services:
+        covered = trace.coverage(service)
+        at = np.searchsorted(covered.edges, times, side="right") - 1
+        met = (covered.wanted - covered.unmet)[at]
+        served, spare, unmet = served + met, spare + covered.held[at] - met, unmet + covered.unmet[at]
+    layers = [("Jobs", jobs, JOBS)]
+    if trace.settings.services:
+        layers += [
+            ("Serving", served, SERVING),
+            ("Held, not needed", spare, HEADROOM),
+            ("Unmet", unmet, UNMET),
+        ]
+    figure = go.Figure(
+        [
+            go.Scatter(
+                x=_dates(times),
+                y=y,
+                name=name,
+                stackgroup="gpus",
+                fillcolor=colour,
+                line={"width": 0, "color": colour},
+            )
+            for name, y, colour in layers
+        ]
+    )
+    figure.add_hline(trace.gpus, line={"dash": "dot", "width": 1}, annotation_text=f"{trace.gpus} GPUs")
+    return _styled(figure, "GPUs")
+
+
+def queue_chart(traces: Mapping[str, Trace]) -> Any:
+    figure = go.Figure()
+    for title, trace in traces.items():
+        starts = {a.job.id: a.started for a in trace.attempts if a.outcome != "preempted"}
+        times = _times(trace)
+        waiting = _total(times, [(job.submitted, starts.get(job.id, trace.end), 1) for job in trace.jobs])
+        figure.add_scatter(x=_dates(times), y=waiting, name=title, line={"width": 1.5})
+    return _styled(figure, "Jobs waiting")
+
+
+def _times(trace: Trace) -> Floats:
+    spacing = max(trace.settings.step_seconds / 2, (trace.end - trace.start) / MOST_POINTS)
+    return np.arange(trace.start, trace.end, spacing)
+
+
+def _dates(times: Floats) -> Any:
+    return pd.to_datetime(times.round(), unit="s")
+
+
+def _total(times: Floats, spans: Sequence[tuple[Instant, Instant, int]]) -> Floats:
+    """The sum, at each time, of the amounts whose span covers it."""
+    begins, ends, amounts = np.array(spans).reshape(-1, 3).T
+    change = np.zeros(len(times) + 1)
+    np.add.at(change, np.searchsorted(times, begins), amounts)
+    np.add.at(change, np.searchsorted(times, ends), -amounts)
+    return np.cumsum(change)[:-1]
+
+
+def _styled(figure: Any, unit: str) -> Any:
+    return figure.update_layout(
+        template="simple_white",
+        height=320,
+        margin={"l": 60, "r": 20, "t": 10, "b": 40},
+        xaxis_title="UTC",
+        yaxis_title=unit,
+        hovermode="x unified",
+        showlegend=True,
+        legend={"orientation": "h", "y": 1.02, "yanchor": "bottom", "traceorder": "normal"},
+    )

@@ -1,0 +1,38 @@
+"""Everything that happened in one replay."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from gpuplan.config.services import ServiceSettings
+from gpuplan.config.settings import Settings
+from gpuplan.control.memory import Promise
+from gpuplan.domain.serving import Coverage, Holding, coverage
+from gpuplan.domain.units import MINUTE, Instant
+from gpuplan.domain.workloads import Attempt, DemandSample, Submission
+
+
+@dataclass(frozen=True, slots=True)
+class Trace:
+    """Every attempt has its true end, even past `end`. `forecasts` and `promises` are each job's first."""
+
+    settings: Settings
+    start: Instant
+    end: Instant
+    jobs: Sequence[Submission]
+    attempts: Sequence[Attempt]
+    holdings: Mapping[str, Sequence[Holding]]
+    demand: Mapping[str, Sequence[DemandSample]]
+    forecasts: Mapping[str, tuple[float, float]]
+    promises: Mapping[str, Promise]
+
+    @property
+    def gpus(self) -> int:
+        return sum(node.gpus for node in self.settings.cluster_nodes())
+
+    def gpu_seconds(self, attempt: Attempt) -> float:
+        """What an attempt used before the replay's end."""
+        return attempt.gpus * (min(attempt.ended or self.end, self.end) - attempt.started)
+
+    def coverage(self, service: ServiceSettings) -> Coverage:
+        holdings, samples = self.holdings[service.name], self.demand.get(service.name, [])
+        return coverage(holdings, samples, service.warmup_minutes * MINUTE, self.start, self.end)
