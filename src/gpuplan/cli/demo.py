@@ -68,7 +68,7 @@ def _replay(settings: "Settings", out: Path) -> None:
     # Fixed days, so that every demo shows the same comparison.
     start = REPLAY_START.timestamp()
     end, simulation = start + REPLAYED_DAYS * DAY, settings.simulation
-    jobs = synthetic_jobs(settings, start - PAST, end, simulation.seed, simulation.load)
+    jobs = synthetic_jobs(settings, start - PAST, end, simulation.seed, simulation.job_load)
     demand = synthetic_demand(settings, start - PAST, end, simulation.seed)
     show_replay(Case(settings, start, end, jobs, demand), out)
 

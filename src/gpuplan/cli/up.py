@@ -18,8 +18,8 @@ def up(config: Config = DEFAULT_CONFIG) -> None:
                 f"Prefect  {stack.prefect_url}\n"
                 f"MLflow   {stack.mlflow_url}\n"
                 f"Logs     {settings.state_dir / 'logs'}\n"
-                f"Replanning the simulated cluster every {settings.replan_seconds / 60:g} min, and retraining "
-                f"every {settings.schedule.retrain_hours:g} h. Ctrl-C stops everything.",
+                f"Replanning the simulated cluster every {settings.replan_seconds / 60:g} min, "
+                f"and retraining every {settings.schedule.retrain_hours:g} h. Ctrl-C stops everything.",
                 flush=True,
             )
             watch(stack.children)

@@ -67,7 +67,7 @@ class PersistentCluster:
     def _feed(self, start: Instant, now: Instant) -> None:
         settings, simulation = self._settings, self._settings.simulation
         self._cluster.report_demand(samples(synthetic_demand(settings, start, now, simulation.seed)))
-        jobs = synthetic_jobs(settings, start, now, simulation.seed, simulation.load)
+        jobs = synthetic_jobs(settings, start, now, simulation.seed, simulation.job_load)
         for job, seconds, outcome in zip(
             submissions(jobs), jobs["run_seconds"], jobs["outcome"], strict=True
         ):

@@ -26,4 +26,4 @@ class MlflowSettings(Section):
 
 class SimulationSettings(Section):
     seed: int = Field(default=0, ge=0, lt=2**32)
-    load: float = Field(default=0.8, gt=0, le=3)
+    job_load: float = Field(default=0.95, gt=0, le=3)

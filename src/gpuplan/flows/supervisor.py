@@ -45,7 +45,7 @@ def _check_ports(config: Path, settings: Settings) -> None:
 
 
 def _prepare(state_dir: Path) -> str:
-    """Check or create both databases, and return MLflow's address. The slow imports overlap Prefect's start."""
+    """Check or create both databases, and return MLflow's. The slow imports overlap Prefect's start."""
     from gpuplan.storage.database import open_database
     from gpuplan.storage.tracking import open_mlflow, tracking_uri
 

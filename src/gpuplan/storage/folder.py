@@ -12,6 +12,6 @@ def writable_folder(folder: Path) -> Path:
         TemporaryFile(dir=folder).close()
     except OSError as error:
         raise GpuplanError(
-            f"{folder}: cannot hold gpuplan's state ({error.strerror}). Choose a folder that you can write to."
+            f"{folder}: cannot hold gpuplan's state ({error.strerror}). Choose a writable folder."
         ) from None
     return folder
