@@ -5,12 +5,18 @@ from collections.abc import Iterator
 import numpy as np
 
 from gpuplan.domain.plan import Proposal
-from gpuplan.domain.units import Ints
+from gpuplan.domain.units import Floats, Ints
+from gpuplan.planning.kernels.prices import Market, find_prices
 from gpuplan.planning.layout import ints
 from gpuplan.planning.workspace import Solution, Workspace
 
 SEED = 0
 HEAT = 0.05
+PRICE_ROUNDS = 40
+
+# Big blocks are the hard ones to fit, so they go ahead of their turn by this many steps for each doubling.
+LEADS = (1.0, 2.0, 0.5, 3.0, 1.5, 5.0)
+JOBS_FOR_EACH_LEAD = 16
 
 
 def solve_fast(space: Workspace, proposal: Proposal | None, moves: int | None) -> Solution:
@@ -38,18 +44,40 @@ def default_moves(space: Workspace) -> int:
     return min(40 * jobs, max(30, 20_000 // max(jobs, 1)))
 
 
-def _starts(space: Workspace, proposal: Proposal | None) -> Iterator[tuple[Ints, Ints]]:
-    jobs = space.jobs
-    smallest, largest = jobs.first_option[:-1], jobs.first_option[1:] - 1
+def market_of(space: Workspace, rounds: int) -> Market:
+    jobs, (pools, horizon) = space.jobs, space.cluster.spare.shape
+    guess = float(np.median(_density(space))) if space.waiting else 0.0
+    market = Market(
+        price=np.full((pools, horizon), guess),
+        rent=np.zeros((pools, horizon + 1)),
+        change=np.zeros((pools, horizon + 1)),
+        start=np.zeros(len(space.waiting)),
+        votes=np.zeros(len(jobs.size)),
+    )
+    find_prices(jobs, np.maximum(space.cluster.spare, 0), market, rounds)
+    return market
+
+
+def _density(space: Workspace) -> Floats:
+    """What each job gains for each GPU and step that it takes, at its smallest and earliest."""
+    jobs, smallest = space.jobs, space.jobs.first_option[:-1]
     steps = np.minimum(jobs.steps[smallest], space.problem.horizon_steps - jobs.release)
-    density = jobs.gain[smallest, jobs.release] / (jobs.size[smallest] * steps)
-    order = np.argsort(-density, kind="stable")
+    return np.asarray(jobs.gain[smallest, jobs.release] / (jobs.size[smallest] * steps))
+
+
+def _starts(space: Workspace, proposal: Proposal | None) -> Iterator[tuple[Ints, Ints]]:
+    jobs, density = space.jobs, _density(space)
+    order, smallest = np.argsort(-density, kind="stable"), jobs.first_option[:-1]
     if proposal is not None:
         yield _follow(space, proposal, order)
         return
     yield order, smallest
-    if len(jobs.size) > len(order):
-        yield order, largest
+    if len(jobs.size) > 1:
+        market = market_of(space, PRICE_ROUNDS)
+        job_of = np.repeat(np.arange(len(order)), np.diff(jobs.first_option))
+        option = np.lexsort((-market.votes, job_of))[smallest]
+        for lead in LEADS[: 1 + len(order) // JOBS_FOR_EACH_LEAD]:
+            yield np.lexsort((-density, market.start - lead * np.log2(jobs.size[option]))), option
 
 
 def _follow(space: Workspace, proposal: Proposal, default_order: Ints) -> tuple[Ints, Ints]:

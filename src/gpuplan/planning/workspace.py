@@ -36,11 +36,10 @@ class Workspace:
         self._grid, self._routes = self._empty_grid(), self._empty_routes()
         self._scratch = self._empty_schedule(), self._empty_schedule()
 
-        self._unavoidable = 0.0
-        no_jobs = np.zeros(0, np.int64)
-        idle = self.solve(no_jobs, self.jobs.first_option[:-1], polite=False)
-        self._unavoidable = -idle.worth
-        np.cumsum(idle.owner != NOBODY, axis=0, dtype=np.int16, out=self.cluster.wanted[1:])
+        no_jobs = self._empty_schedule()._replace(order=np.zeros(0, np.int64))
+        self._idle = Solution(no_jobs, self._routes.owner, np.nan, np.nan)
+        self._idle = self._search(no_jobs, NO_DICE, 0.0)
+        np.cumsum(self._idle.owner != NOBODY, axis=0, dtype=np.int16, out=self.cluster.wanted[1:])
 
     def solve(self, order: Ints, option: Ints, polite: bool) -> Solution:
         """Build the jobs in this order, at these sizes."""
@@ -79,9 +78,10 @@ class Workspace:
     def _search(self, schedule: Schedule, dice: Floats, heat: float) -> Solution:
         tables = self.cluster, self.jobs, self.risk, self.services
         worth, counted = search(
-            *tables, self._grid, self._routes, schedule, *self._scratch, dice, self._unavoidable, heat
+            *tables, self._grid, self._routes, schedule, *self._scratch, dice, -self._idle.worth, heat
         )
-        return Solution(schedule, self._routes.owner.copy(), worth, counted)
+        owner = self._routes.owner if self._grid.in_the_way[0] else self._idle.owner
+        return Solution(schedule, owner.copy(), worth, counted)
 
     def _cluster(self) -> Cluster:
         layout, services, horizon = self.layout, self.services, self.problem.horizon_steps
@@ -109,6 +109,7 @@ class Workspace:
         return Grid(
             until=np.empty_like(self.cluster.until),
             load=np.empty_like(self.cluster.free),
+            in_the_way=np.zeros(1, np.int64),
             expected=np.empty(self.risk.cost.shape[:2]),
             no_fit=np.empty((pools, 2 * (self.jobs.shape.max(initial=0) + 1), horizon), np.int64),
             toll=np.empty(horizon + 1),

@@ -89,6 +89,7 @@ class Grid(NamedTuple):
 
     until: Cells  # the step at which the GPU is next taken; the step itself if it is taken now
     load: Ints  # [pool, step] GPUs held by the jobs placed
+    in_the_way: Ints  # [1] the cells that jobs take of those that services would hold
     expected: Floats  # [pool, period] the same in expectation
     no_fit: Ints  # [pool, shape and politeness, start] the earliest end for which no block was found
     toll: Floats  # [step] the shortfall that the job in hand would add before this step

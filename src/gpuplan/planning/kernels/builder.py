@@ -27,7 +27,7 @@ def build(cluster: Cluster, jobs: Jobs, risk: Risk, grid: Grid, schedule: Schedu
         if position >= kept:
             _place(cluster, jobs, risk, grid, schedule, job)
         if schedule.start[job] != WAITING:
-            _occupy(jobs, risk, grid, schedule, job)
+            _occupy(cluster, jobs, risk, grid, schedule, job)
             total += schedule.net[job]
     return total
 
@@ -47,6 +47,7 @@ def counted_shortfall(cluster: Cluster, grid: Grid) -> float:
 @kernel
 def _clear(cluster: Cluster, grid: Grid) -> None:
     horizon = len(grid.until)
+    grid.in_the_way[0] = 0
     for step in range(horizon):
         for gpu in range(grid.until.shape[1]):
             grid.until[step, gpu] = cluster.until[step, gpu]
@@ -137,11 +138,12 @@ def _squeeze(cluster: Cluster, grid: Grid, pool: int, step: int, size: int) -> f
 
 
 @kernel
-def _occupy(jobs: Jobs, risk: Risk, grid: Grid, schedule: Schedule, job: int) -> None:
+def _occupy(cluster: Cluster, jobs: Jobs, risk: Risk, grid: Grid, schedule: Schedule, job: int) -> None:
     option, pool, start = schedule.taken[job], schedule.pool[job], schedule.start[job]
     size, end = jobs.size[option], min(start + jobs.steps[option], len(grid.until))
     for slot in range(jobs.first_slot[job], jobs.first_slot[job] + size):
         gpu = schedule.gpus[slot]
+        grid.in_the_way[0] += cluster.wanted[end, gpu] - cluster.wanted[start, gpu]
         for step in range(start, end):
             grid.until[step, gpu] = step
         step = start - 1

@@ -1,5 +1,7 @@
 """Local search over the order and the sizes of jobs."""
 
+import math
+
 from gpuplan.domain.units import Floats, Ints
 from gpuplan.planning.kernels.arrays import WAITING, Cluster, Grid, Jobs, Risk, Routes, Schedule, Services
 from gpuplan.planning.kernels.builder import build, counted_shortfall
@@ -21,17 +23,17 @@ def search(
     current: Schedule,
     trial: Schedule,
     dice: Floats,
-    unavoidable: float,
+    undisturbed: float,
     heat: float,
 ) -> tuple[float, float]:
     """Build `best` and try one move for each row of `dice`, leaving `grid` and `routes` as for the best.
 
     Returns its worth (what its jobs gain, less the price of all unmet demand) and its worth by counts alone.
-    `unavoidable` is the price of the demand that is unmet even with no job started. A move that loses up to
-    `heat` may be accepted at first, and none that loses anything at the end.
+    `undisturbed` is that price with no job started, or NaN if this call is to find it. A move that loses
+    up to `heat` may be accepted at first, and none that loses anything at the end.
     """
     gain = build(cluster, jobs, risk, grid, best, len(dice) * 0)
-    best_worth = worth = gain - route(cluster, services, grid, routes)
+    best_worth = worth = gain - _unmet(cluster, services, grid, routes, undisturbed)
     _copy(best, current)
     for move in range(len(dice)):
         _copy(current, trial)
@@ -39,10 +41,10 @@ def search(
         least = worth - TIE - heat * (1 - move / len(dice)) * dice[move, 3]
         trial_gain = build(cluster, jobs, risk, grid, trial, kept)
         # Routing is the dear part, and counts alone rule out most moves.
-        if trial_gain - counted_shortfall(cluster, grid) - unavoidable < least:
+        if trial_gain - counted_shortfall(cluster, grid) - undisturbed < least:
             continue
         if not _is_placed_alike(trial, current):
-            trial_worth = trial_gain - route(cluster, services, grid, routes)
+            trial_worth = trial_gain - _unmet(cluster, services, grid, routes, undisturbed)
             if trial_worth < least:
                 continue
             worth = trial_worth
@@ -52,8 +54,16 @@ def search(
             _copy(trial, best)
     if len(dice):
         gain = build(cluster, jobs, risk, grid, best, len(best.order))
-        route(cluster, services, grid, routes)
-    return best_worth, gain - counted_shortfall(cluster, grid) - unavoidable
+        _unmet(cluster, services, grid, routes, undisturbed)
+    return best_worth, gain - counted_shortfall(cluster, grid) - undisturbed
+
+
+@kernel
+def _unmet(cluster: Cluster, services: Services, grid: Grid, routes: Routes, undisturbed: float) -> float:
+    """Services keep the routes that they would have with no job started, unless a job is in their way."""
+    if grid.in_the_way[0] or math.isnan(undisturbed):
+        return route(cluster, services, grid, routes)
+    return undisturbed
 
 
 @kernel
