@@ -124,7 +124,7 @@ def _named(path: Path, cells: pd.DataFrame, header: list[str]) -> pd.DataFrame:
             raise InputError(f"{path}: the header names '{name}' {count} times. Rename or remove one.")
     trimmed = {name: cells[position].str.strip() for position, name in enumerate(header) if name}
     # A first column with no name is a row number, as pandas and R write it.
-    for position in cells.columns[1:]:
+    for position in range(1, cells.shape[1]):
         if not header[position] and cells[position].str.strip().ne("").any():
             raise InputError(f"{path}: column {position + 1} has values but no name. Name it in the header.")
     return pd.DataFrame(trimmed, index=cells.index)

@@ -1,14 +1,14 @@
 """The job table: one row for each attempt, or for each job that has not started."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, Final
 
 import pandas as pd
 
 from gpuplan.domain.units import Instant
 from gpuplan.domain.workloads import Attempt, Submission
 
-TIME = "datetime64[us, UTC]"
+TIME: Final = "datetime64[us, UTC]"
 
 # `started` is empty where a trace has none; such a job counts as having started when submitted.
 # `outcome` is how the attempt ended, or "waiting" or "running"; a running job's `run_seconds` is its age.

@@ -15,34 +15,49 @@ from gpuplan.forecasting.boosting import lightgbm
 from gpuplan.forecasting.demand.outlook import FEATURES, Outlook
 from gpuplan.forecasting.demand.tails import ANCHORS, PRIOR, PRIOR_ANCHORS, all_levels
 
+# The boosters weigh as much as the prior once they have seen this many days of a service.
+PRIOR_DAYS = 14
+
 FORMAT_VERSION = 1
 MANIFEST = "demand.json"
 BOOSTER_FILES = tuple(f"demand-p{level * 100:.0f}.txt" for level in ANCHORS)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
+class Learned:
+    """What was learned of one service, and from how many days."""
+
+    tails: Floats
+    days: int
+
+    def __post_init__(self) -> None:
+        if self.tails.shape != PRIOR.shape or not np.all(np.diff(self.tails) >= 0) or self.days < 0:
+            raise ValueError("its tails are not quantiles")
+
+
+@dataclass(frozen=True, slots=True, eq=False)
 class DemandModel:
     """A booster for each of `ANCHORS`, shared by all services, and the tails of each service that it saw.
 
-    Without boosters it answers from the profile alone, with wide tails.
+    For any other service it answers from the profile alone, with wide tails.
     """
 
     boosters: tuple[lightgbm.Booster, ...] = ()
-    tails: Mapping[str, Floats] = field(default_factory=dict)
+    services: Mapping[str, Learned] = field(default_factory=dict)
     trained_with: Mapping[str, float | str] = field(default_factory=dict)
 
     def quantiles(self, service: str, outlook: Outlook) -> Floats:
         """GPUs wanted: a row for each of the outlook's periods, and a column for each level."""
-        if service in self.tails:
+        errors = all_levels(np.tile(PRIOR_ANCHORS, (len(outlook.lead), 1)), outlook.lead, PRIOR)
+        if learned := self.services.get(service):
             predictions = [booster.predict(outlook.features, num_threads=1) for booster in self.boosters]
-            errors = all_levels(np.column_stack(predictions), outlook.lead, self.tails[service])
-        else:
-            errors = all_levels(np.tile(PRIOR_ANCHORS, (len(outlook.lead), 1)), outlook.lead, PRIOR)
+            boosted = all_levels(np.column_stack(predictions), outlook.lead, learned.tails)
+            errors += learned.days / (learned.days + PRIOR_DAYS) * (boosted - errors)
         return np.maximum(outlook.centre[:, None] + errors * outlook.spread[:, None], 0) ** 2
 
     def parameters(self) -> dict[str, float | str]:
         trees = sum(booster.num_trees() for booster in self.boosters)
-        return {**self.trained_with, "services": len(self.tails), "trees": trees}
+        return {**self.trained_with, "services": len(self.services), "trees": trees}
 
     def importance(self) -> dict[str, float]:
         """Each feature's share of the gain."""
@@ -59,7 +74,10 @@ class DemandModel:
         manifest = {
             "version": FORMAT_VERSION,
             "booster_sha256": [hashlib.sha256(text).hexdigest() for text in texts],
-            "tails": {service: tails.tolist() for service, tails in self.tails.items()},
+            "services": {
+                name: {"tails": learned.tails.tolist(), "days": learned.days}
+                for name, learned in self.services.items()
+            },
             "trained_with": dict(self.trained_with),
         }
         (folder / MANIFEST).write_text(json.dumps(manifest, indent=1), encoding="utf-8")
@@ -81,12 +99,13 @@ class DemandModel:
 
     @classmethod
     def _from_manifest(cls, folder: Path, manifest: dict[str, Any]) -> "DemandModel":
-        tails = {service: np.array(rows, dtype=np.float64) for service, rows in manifest["tails"].items()}
-        if not all(rows.shape == PRIOR.shape and np.all(np.diff(rows) >= 0) for rows in tails.values()):
-            raise ValueError("its tails are not quantiles")
-        files = zip(BOOSTER_FILES, manifest["booster_sha256"], strict=True) if tails else ()
+        services = {
+            name: Learned(np.array(stored["tails"], np.float64), int(stored["days"]))
+            for name, stored in manifest["services"].items()
+        }
+        files = zip(BOOSTER_FILES, manifest["booster_sha256"], strict=True) if services else ()
         boosters = tuple(_booster(folder / name, digest) for name, digest in files)
-        return cls(boosters, tails, dict(manifest["trained_with"]))
+        return cls(boosters, services, dict(manifest["trained_with"]))
 
 
 def _booster(path: Path, digest: str) -> lightgbm.Booster:

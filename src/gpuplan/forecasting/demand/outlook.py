@@ -15,8 +15,10 @@ from gpuplan.forecasting.demand.profile import Profile, ratio
 from gpuplan.forecasting.demand.series import Series
 
 LEVEL_HALF_LIFE = DAY
+LEVEL_DOUBT = 0.05
 LEVEL_FADES_IN = 4 * DAY
-ERROR_HALF_LIFE = WEEK
+HIGHEST_LEVEL = 3  # Nine times the GPUs. Beyond it the profile is near zero, and its shape is noise.
+ERROR_HALF_LIVES = (DAY, WEEK)
 HOLIDAY_WIDENING = 1.5
 NO_SPREAD = 1e-9
 
@@ -59,35 +61,43 @@ class Past:
         profile = self.profile.expected(today=calendar.day[known])
         level = self._level(roots, profile[:known])
         errors = roots - profile[:known] * np.append(1, level[:-1])
-        ahead = np.arange(known, len(profile))
-        lead = (ahead - known + 1) * self.period
-        memory = self._memory(errors, len(ahead))
-        last_error = np.nan_to_num(errors[-1])
-        rescaled = profile[ahead] * (1 + (level[-1] - 1) * 0.5 ** (lead / LEVEL_FADES_IN))
-        centre = np.maximum(rescaled + memory * last_error, 0)
-        usual = max(np.sqrt(self._recent(errors**2, ERROR_HALF_LIFE)), NO_SPREAD)
-        widening = np.where(calendar.holiday[calendar.day[ahead]], HOLIDAY_WIDENING, 1)
-        features = (
-            lead / HOUR,
-            centre / max(self._recent(roots, WEEK), NO_SPREAD),
-            (profile[ahead] - profile[ahead - 1]) / usual,
-            calendar.day_off[calendar.day[ahead]],
-            last_error / usual,
-            self._recent(errors, 3 * HOUR) / usual,
-            (centre - roots[-1]) / usual,
-            np.sqrt(self._recent(errors**2, 6 * HOUR)) / usual,
-            self._spread_by_slot(errors / usual)[calendar.slot[ahead]],
-        )
-        spread = usual * np.sqrt(1 - memory**2) * widening
-        return Outlook(lead, centre, spread, np.column_stack(np.broadcast_arrays(*features)))
+        last_error, usual = np.nan_to_num(errors[-1]), self._usual_error(errors)
+
+        coming, days = profile[known:], calendar.day[known:]
+        lead = np.arange(1, len(coming) + 1, dtype=np.float64) * self.period
+        memory, fade = self._memory(errors, len(coming)), 0.5 ** (lead / LEVEL_FADES_IN)
+        centre = np.maximum(coming * (1 + (level[-1] - 1) * fade) + memory * last_error, 0)
+        drift = self._recent((level - 1) ** 2, WEEK) * coming**2
+        spread = np.sqrt(usual**2 * (1 - memory**2) + drift * (1 - fade**2))
+        spread *= np.where(calendar.holiday[days], HOLIDAY_WIDENING, 1)
+
+        features = {
+            "lead_hours": lead / HOUR,
+            "expected_level": centre / max(self._recent(roots, WEEK), NO_SPREAD),
+            "profile_slope": np.diff(profile[known - 1 :]) / usual,
+            "day_off": calendar.day_off[days],
+            "last_error": last_error / usual,
+            "error_of_3_hours": self._recent(errors, 3 * HOUR) / usual,
+            "distance_from_last_value": (centre - roots[-1]) / usual,
+            "spread_of_6_hours": np.sqrt(self._recent(errors**2, 6 * HOUR)) / usual,
+            "spread_at_this_time_of_day": self._spread_by_slot(errors / usual)[calendar.slot[known:]],
+        }
+        columns = np.broadcast_arrays(*(features[name] for name in FEATURES))
+        return Outlook(lead, centre, spread, np.column_stack(columns))
+
+    def _usual_error(self, errors: Floats) -> float:
+        """The recent root mean square, raised where few days stand behind it."""
+        variance = np.mean([self._recent(errors**2, half_life) for half_life in ERROR_HALF_LIVES])
+        days = max(np.count_nonzero(~np.isnan(errors)) * self.period / DAY, 1)
+        return max(float(np.sqrt(variance) * (1 + 1 / days)), NO_SPREAD)
 
     def _level(self, roots: Floats, profile: Floats) -> Floats:
         """After each period, recent demand over what the profile expected. A gap draws it back to 1."""
         pairs = np.where(np.isnan(roots + profile), 0, [roots, profile])
         decay = 0.5 ** (self.period / LEVEL_HALF_LIFE)
-        doubt = 0.05 * self._recent(roots, WEEK)
+        doubt = LEVEL_DOUBT * self._recent(roots, WEEK)
         observed, expected = lfilter([1 - decay], [1, -decay], pairs) + doubt
-        return ratio(observed, expected, otherwise=1)
+        return np.minimum(ratio(observed, expected, otherwise=1), HIGHEST_LEVEL)
 
     def _memory(self, errors: Floats, periods: int) -> Floats:
         """The share of an error that remains after each lead: the autocorrelation, never rising again."""

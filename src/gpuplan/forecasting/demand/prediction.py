@@ -47,7 +47,7 @@ def forecast(
 
 def _covers_a_week(series: Series) -> bool:
     """Until a week has passed, the busiest day may be one that was never seen."""
-    seen = np.count_nonzero(~np.isnan(series.gpus)) * series.period
+    seen = int(np.count_nonzero(~np.isnan(series.gpus))) * series.period
     return len(series.gpus) * series.period >= WEEK and seen >= LEAST_DAYS_SEEN * DAY
 
 

@@ -52,4 +52,6 @@ class Profile:
 
 
 def ratio(above: Floats, below: Floats, otherwise: float) -> Floats:
-    return np.divide(above, below, out=np.full(above.shape, float(otherwise)), where=below > 1e-12)
+    quotients = np.full(above.shape, float(otherwise))
+    np.divide(above, below, out=quotients, where=below > 1e-12)
+    return quotients

@@ -46,8 +46,8 @@ def known_series(samples: pd.DataFrame, service: str, now: Instant, step_seconds
     ends = times + np.append(np.where(intervals > longest, np.minimum(usual, intervals), intervals), usual)
     period = _period(times[-RECENT_SAMPLES:], usual, step_seconds)
     start = times[0] - times[0] % period
-    edges = np.arange(start, min(ends[-1], times[-1] + period) + period / 2, period)
-    edges = edges[edges <= ends[-1]]
+    whole_periods = (times[-1] + min(usual, period) - start) // period
+    edges = start + np.arange(whole_periods + 1) * period
     stale = now - step_seconds - times[-1] > longest
     return Series(start, period, _maxima(times, ends, gpus, edges), times[-1], stale)
 

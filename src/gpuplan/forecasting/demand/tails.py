@@ -8,7 +8,8 @@ from gpuplan.domain.units import HOUR, Floats, Ints
 
 ANCHORS = (0.1, 0.5, 0.9)
 LEAD_EDGES = np.array([1, 3, 12, 48]) * HOUR
-NARROWEST = 0.2
+NARROWEST = 0.3
+LARGEST_MULTIPLE = 5
 # A level's own evidence weighs as much as the prior once this many periods should have passed it.
 PRIOR_EXCEEDANCES = 5
 
@@ -28,6 +29,8 @@ def fit_tails(anchors: Floats, lead: Floats, outcomes: Floats, periods: Ints) ->
     """`anchors` must come from models that never saw these outcomes. `periods` tells repeated ones apart."""
     median, below, above = _half_widths(anchors)
     multiples = (outcomes - median) / np.where(outcomes < median, below, above)
+    # One change of regime would otherwise stretch the tails for weeks, on top of the spread that it raised.
+    multiples = np.clip(multiples, -LARGEST_MULTIPLE, LARGEST_MULTIPLE)
     band = np.searchsorted(LEAD_EDGES, lead)
     tails = PRIOR.copy()
     for row in np.unique(band):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,7 +10,7 @@ import pandas as pd
 from gpuplan.config.services import ServiceSettings
 from gpuplan.domain.units import DAY, WEEK, Floats, Instant, Ints, iso
 from gpuplan.forecasting.boosting import REPEATABLE, lightgbm
-from gpuplan.forecasting.demand.model import DemandModel
+from gpuplan.forecasting.demand.model import DemandModel, Learned
 from gpuplan.forecasting.demand.outlook import FEATURES, Past
 from gpuplan.forecasting.demand.series import known_series
 from gpuplan.forecasting.demand.tails import ANCHORS, fit_tails
@@ -21,7 +22,7 @@ ORIGINS_IN_ALL = 800
 FEWEST_ORIGINS_EACH = 200
 NEAR_LEADS, FAR_LEADS = 3, 9
 FEWEST_EXAMPLES = 200
-LARGEST_ERROR = 20
+LARGEST_ERROR = 8
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -32,7 +33,7 @@ class Examples:
     lead: Floats
     errors: Floats
     periods: Ints
-    folds: Ints
+    days: Ints
 
 
 def train(
@@ -44,23 +45,28 @@ def train(
         series = known_series(samples, service.name, now, step_seconds)
         if series and len(series.gpus) * series.period > WARM_UP + DAY:
             found = _examples(Past(series, service, now), origins)
-            if np.bincount(found.folds, minlength=2).min() >= FEWEST_EXAMPLES / 2:
+            if np.bincount(found.days % 2, minlength=2).min() >= FEWEST_EXAMPLES / 2:
                 examples[service.name] = found
     sizes = [len(found.errors) for found in examples.values()]
-    trained_with = {**BOOSTING, "until": iso(now), "step_seconds": step_seconds, "examples": sum(sizes)}
+    trained_with: dict[str, float | str] = {
+        **BOOSTING,
+        "until": iso(now),
+        "step_seconds": step_seconds,
+        "examples": sum(sizes),
+    }
     if not examples:
         return DemandModel(trained_with=trained_with)
     boosters, unseen = zip(*(_boost(list(examples.values()), level) for level in ANCHORS), strict=True)
     anchors = np.split(np.column_stack(unseen), np.cumsum(sizes)[:-1])
-    tails = {
-        name: fit_tails(own, found.lead, found.errors, found.periods)
+    learned = {
+        name: Learned(fit_tails(own, found.lead, found.errors, found.periods), len(np.unique(found.days)))
         for (name, found), own in zip(examples.items(), anchors, strict=True)
     }
-    return DemandModel(boosters, tails, trained_with)
+    return DemandModel(boosters, learned, trained_with)
 
 
 def _examples(past: Past, origins: int) -> Examples:
-    """From each origin, the next few periods and some far ones, spread evenly over the logarithm of the lead."""
+    """From each origin, the next few periods and some far ones, spread evenly over the lead's logarithm."""
     random = np.random.default_rng(0)
     candidates = np.arange(round(WARM_UP / past.period), len(past.roots))
     rows = []
@@ -75,20 +81,22 @@ def _examples(past: Past, origins: int) -> Examples:
     table = table[~np.isnan(table[:, 2])]
     periods = table[:, 0].astype(np.int64)
     errors = np.clip(table[:, 2], -LARGEST_ERROR, LARGEST_ERROR)
-    # Examples of one day share its surprises, so a day goes into one fold whole.
-    return Examples(table[:, 3:], table[:, 1], errors, periods, folds=past.calendar.day[periods] % 2)
+    return Examples(table[:, 3:], table[:, 1], errors, periods, past.calendar.day[periods])
 
 
 def _boost(examples: Sequence[Examples], level: float) -> tuple[lightgbm.Booster, Floats]:
     """The booster, with as many trees as help on unseen days, and its forecasts of each day when unseen."""
     features = np.concatenate([found.features for found in examples])
-    folds = np.concatenate([found.folds for found in examples])
+    # Examples of one day share its surprises, so a day goes into one fold whole.
+    folds = np.concatenate([found.days % 2 for found in examples])
     parameters = {**BOOSTING, **REPEATABLE, "objective": "quantile", "alpha": level}
     errors = np.concatenate([found.errors for found in examples])
     data = lightgbm.Dataset(features, errors, feature_name=list(FEATURES), params=parameters)
     splits = [(np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)) for fold in (0, 1)]
     stop = lightgbm.early_stopping(8, verbose=False)
-    trial = lightgbm.cv(parameters, data, MOST_ROUNDS, splits, callbacks=[stop], return_cvbooster=True)
+    trial: dict[str, Any] = lightgbm.cv(
+        parameters, data, MOST_ROUNDS, splits, callbacks=[stop], return_cvbooster=True
+    )
     rounds = int(np.argmin(trial["valid quantile-mean"])) + 1
     unseen = np.empty(len(errors))
     for booster, (_, held_out) in zip(trial["cvbooster"].boosters, splits, strict=True):

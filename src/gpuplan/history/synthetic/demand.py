@@ -22,7 +22,7 @@ def synthetic_demand(
 ) -> pd.DataFrame:
     """Samples from `start` until before `end`, on the clock. Samples finer than a step also show bursts."""
     interval = float(every_seconds or settings.step_seconds)
-    times = np.arange(math.ceil(start / interval), math.ceil(end / interval)) * interval
+    times = np.arange(math.ceil(start / interval), math.ceil(end / interval), dtype=np.float64) * interval
     tables = [demand_table([])]
     for service in settings.services:
         gpus = _gpus(service, times, f"{seed}/{service.name}", bursts=interval < settings.step_seconds)

@@ -91,7 +91,7 @@ def _job_sizes(settings: Settings) -> tuple[int, ...]:
 
 @lru_cache(maxsize=16)
 def _gpu_seconds_of_a_burst(sizes: tuple[int, ...]) -> float:
-    count = 30_000
+    count = 100_000
     sample = _jobs("sample", np.arange(count), np.zeros(count), sizes)
     return int((sample["gpus"] * sample["run_seconds"]).sum()) / count
 
@@ -144,7 +144,7 @@ def _described_work(burst: Dice, job: Dice, sizes: tuple[int, ...], largest: Int
     for position, (kind, (_, most_gpus, describe)) in enumerate(KINDS.items()):
         rows = np.flatnonzero(kinds == position)
         own_burst, own_job = Dice(burst.seed, burst.keys[rows]), Dice(job.seed, job.keys[rows])
-        weights = {size: size**-0.9 for size in sizes if size <= most_gpus}
+        weights = {size: 1 / size for size in sizes if size <= most_gpus}
         gpus = np.minimum(own_burst.choice("gpus", weights), largest[rows])
         columns, seconds = describe(own_burst, own_job, gpus)
         table = pd.DataFrame(columns, rows).astype({name: DESCRIPTION_COLUMNS[name] for name in columns})

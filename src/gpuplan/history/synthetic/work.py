@@ -13,7 +13,7 @@ from gpuplan.history.synthetic.dice import Dice
 
 Work: TypeAlias = tuple[dict[str, NDArray[Any]], Floats]
 
-MODEL_SIZES = np.array([0.5, 1.5, 3, 8, 14, 32, 70])
+MODEL_SIZES: Floats = np.array([0.5, 1.5, 3, 8, 14, 32, 70])
 ACHIEVED_FLOPS = 130e12
 # Variant: how often it is run, and its FLOPs for each parameter and token.
 VARIANTS = {
@@ -47,7 +47,7 @@ def training(burst: Dice, job: Dice, gpus: Ints) -> Work:
     flops = params_b * 1e9 * (_look_up(variant, {k: v for k, (_, v) in VARIANTS.items()}) + 2 * checkpointing)
     efficiency = np.where(np.isin(sharding, ("fsdp", "zero3")), 0.9, 0.95) ** np.log2(gpus)
     per_token = (flops / (ACHIEVED_FLOPS * efficiency) + 0.08 / (batch * seq_len)) / gpus
-    tokens = _two_digits(_intended_seconds(burst, 70 * MINUTE * gpus**0.3, sigma=1.5) / per_token)
+    tokens = _two_digits(_intended_seconds(burst, 80 * MINUTE * gpus**0.15, sigma=1.5) / per_token)
     columns = {
         "params_b": params_b,
         "variant": variant,
@@ -91,7 +91,7 @@ def quantization(burst: Dice, job: Dice, gpus: Ints) -> Work:
 def _model_size(burst: Dice, largest: Ints) -> Floats:
     """One of the three largest that fit."""
     fitting = np.searchsorted(MODEL_SIZES, largest, side="right") - 1
-    return MODEL_SIZES[np.maximum(fitting - burst.position("model", [3, 4, 3]), 0)]
+    return np.asarray(MODEL_SIZES[np.maximum(fitting - burst.position("model", [3, 4, 3]), 0)])
 
 
 def _intended_seconds(burst: Dice, median: float | Floats, sigma: float) -> Floats:
@@ -109,4 +109,4 @@ def _two_digits(values: Floats) -> Floats:
 
 
 def _look_up(names: NDArray[Any], table: dict[str, Any]) -> Floats:
-    return np.select([names == name for name in table], list(table.values())).astype(np.float64)
+    return np.asarray(np.select([names == name for name in table], list(table.values())), np.float64)
