@@ -52,7 +52,7 @@ def retrain_model(state_dir: Path, learner: Learner[TrainedT]) -> Retrained:
             run.log({"fingerprint": fingerprint, "champion": champion.version if champion else "none"}, {})
             _log_trial(run, learner, trial, model)
             _draw_charts(run, learner, trial, model)
-            package(run, model.save, {"forecaster": learner.forecaster, **learner.config})
+            package(run, learner.forecaster, model.save, learner.config)
         version = registry.register(
             run, learner.known_at, {"fingerprint": fingerprint, "trial": trial.reason}
         )

@@ -88,7 +88,9 @@ class History:
 def _updating(insert: Upsert, where: ColumnElement[bool] | None = None) -> Upsert:
     """On meeting a stored row, fill in what is given and keep what is not."""
     columns = insert.table.c
-    merged = {c.name: func.coalesce(insert.excluded[c.name], c) for c in columns if not c.primary_key}
+    given = {c: insert.excluded[c.name] for c in columns if not c.primary_key}
+    stated = {c: func.nullif(value, "") if c.name == "team" else value for c, value in given.items()}
+    merged = {c.name: func.coalesce(value, c) for c, value in stated.items()}
     return insert.on_conflict_do_update([c for c in columns if c.primary_key], set_=merged, where=where)
 
 

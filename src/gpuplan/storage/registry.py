@@ -1,24 +1,37 @@
 """Registered models. Each version is the forecaster's own files in an MLflow wrapper, and never a pickle."""
 
+import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from importlib.metadata import version as installed_version
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 import mlflow.pyfunc
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
+from mlflow.models import ModelSignature
+from mlflow.types import ColSpec, Schema
 
 from gpuplan.domain.errors import GpuplanError
 from gpuplan.domain.units import Instant
+from gpuplan.forecasting.demand.backtesting import QUANTILE_COLUMNS
 from gpuplan.storage.tracking import Run
 
 CHAMPION = "champion"
 WRAPPER = Path(__file__).with_name("wrapper.py")
 # What MLflow answers for a missing alias, and for a missing model.
 ABSENT = ("INVALID_PARAMETER_VALUE", "RESOURCE_DOES_NOT_EXIST")
+# Inputs have no signature: any column may describe a job, and MLflow would drop those that it did not know.
+OUTPUTS = {
+    "run-time": [ColSpec("string", "id"), ColSpec("double", "p50_seconds"), ColSpec("double", "p90_seconds")],
+    "demand": [
+        ColSpec("datetime", "time"),
+        ColSpec("string", "service"),
+        *(ColSpec("double", column) for column in QUANTILE_COLUMNS.values()),
+    ],
+}
 
 ModelT = TypeVar("ModelT")
 
@@ -52,7 +65,7 @@ class Registry:
             with TemporaryDirectory() as scratch:
                 files = self.client.download_artifacts(str(found.run_id), "model/artifacts/files", scratch)
                 return Champion(str(found.version), float(found.tags["trained_until"]), load(Path(files)))
-        except (GpuplanError, MlflowException, OSError, KeyError) as error:
+        except (GpuplanError, MlflowException, OSError, KeyError, ValueError) as error:
             reason = str(error).replace(scratch, "its artifacts").rstrip(".")
             raise BrokenModelError(
                 f"{self.name} version {found.version} cannot be loaded ({reason})."
@@ -66,23 +79,25 @@ class Registry:
             if error.error_code != "RESOURCE_ALREADY_EXISTS":
                 raise
         source = f"{self.client.get_run(run.id).info.artifact_uri}/model"
-        tags = {**tags, "trained_until": repr(trained_until)}
+        tags = {**tags, "trained_until": str(float(trained_until))}
         return str(self.client.create_model_version(self.name, source, run.id, tags).version)
 
     def promote(self, version: str) -> None:
         self.client.set_registered_model_alias(self.name, CHAMPION, version)
 
 
-def package(run: Run, save: Callable[[Path], None], config: dict[str, Any]) -> None:
+def package(run: Run, forecaster: str, save: Callable[[Path], None], config: Mapping[str, object]) -> None:
     """Put a model among the run's artifacts, in the form that `mlflow.pyfunc.load_model` reads."""
-    with TemporaryDirectory() as scratch:
+    with TemporaryDirectory() as scratch, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*An input example was not provided")
         files = Path(scratch, "files")
         save(files)
         mlflow.pyfunc.save_model(
             path=str(run.folder / "model"),
             python_model=str(WRAPPER),
             artifacts={"files": str(files)},
-            model_config=config,
+            model_config={"forecaster": forecaster, **config},
+            signature=ModelSignature(outputs=Schema(list(OUTPUTS[forecaster]))),
             # Left to infer these, MLflow takes many seconds.
             pip_requirements=[f"gpuplan=={installed_version('gpuplan')}"],
         )

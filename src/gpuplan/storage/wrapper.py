@@ -9,8 +9,8 @@ from mlflow.models import set_model
 from mlflow.pyfunc.model import PythonModel, PythonModelContext
 
 from gpuplan.config.services import ServiceSettings
-from gpuplan.domain.forecasts import QUANTILE_LEVELS
 from gpuplan.forecasting import demand, run_time
+from gpuplan.forecasting.demand.backtesting import QUANTILE_COLUMNS
 from gpuplan.history.demand import DEMAND_COLUMNS
 from gpuplan.history.jobs import JOB_COLUMNS, submissions, to_instants, to_times
 from gpuplan.history.reading import JOB_DEFAULTS
@@ -18,11 +18,11 @@ from gpuplan.history.reading import JOB_DEFAULTS
 
 class Forecaster(PythonModel):
     def load_context(self, context: PythonModelContext) -> None:
-        self._config, files = context.model_config, Path(context.artifacts["files"])
-        if self._config["forecaster"] == "run-time":
+        config, files = context.model_config, Path(context.artifacts["files"])
+        if config["forecaster"] == "run-time":
             self._predict = partial(_run_times, run_time.RunTimeModel.load(files))
         else:
-            self._predict = partial(_demand, demand.DemandModel.load(files), self._config)
+            self._predict = partial(_demand, demand.DemandModel.load(files), config)
 
     def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> pd.DataFrame:
         return self._predict(model_input)
@@ -49,7 +49,7 @@ def _demand(model: demand.DemandModel, config: dict[str, Any], given: pd.DataFra
     now, tables = to_instants(samples["time"]).max() + step, []
     for service in map(ServiceSettings.model_validate, config["services"]):
         forecast = demand.forecast(model, samples, service, now, step)
-        table = pd.DataFrame(forecast.quantiles, columns=[f"p{100 * level:g}" for level in QUANTILE_LEVELS])
+        table = pd.DataFrame(forecast.quantiles, columns=list(QUANTILE_COLUMNS.values()))
         table.insert(0, "time", to_times(forecast.start + step * table.index.to_series()))
         table.insert(1, "service", service.name)
         tables.append(table)
