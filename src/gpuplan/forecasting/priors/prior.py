@@ -38,6 +38,6 @@ def prior_of(job: Submission, description: Description) -> Prior:
     for kind, seconds in estimates.items():
         if seconds and seconds < KNOT_SECONDS[-1] and job.kind in (kind, None):
             return Prior(START_UP_SECONDS + seconds, spread=1.0, arithmetic=kind)
-    if job.limit_seconds:
+    if job.limit_seconds and job.limit_seconds > 0:
         return Prior(min(SHARE_OF_LIMIT_USED * job.limit_seconds, LONGEST_GUESS), spread=2.0)
     return Prior(HOUR, spread=2.5)

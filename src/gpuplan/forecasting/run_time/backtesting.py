@@ -12,7 +12,7 @@ from sklearn.metrics import mean_absolute_error
 
 from gpuplan.domain.survival import SurvivalCurve, chances_at
 from gpuplan.domain.units import HOUR, Floats, Instant
-from gpuplan.forecasting.run_time.hazards import chances, position, share_lived
+from gpuplan.forecasting.run_time.hazards import cell, chances, share_lived
 from gpuplan.forecasting.run_time.ledger import RAN_ITS_COURSE, Ledger, Question, recent
 from gpuplan.forecasting.run_time.model import RunTimeModel
 from gpuplan.history.jobs import as_of, start_instants, to_instants
@@ -101,7 +101,7 @@ def _judge(
     unlimited = [SurvivalCurve(row) for row in chances(hazards, limits + math.inf)]
     ran = np.fmax(seconds, 1.0)
     level = 1 - chances_at(unlimited, ran[:, None])[:, 0]
-    last_hazard = hazards[np.arange(len(ran)), np.ceil(position(ran)).astype(np.int64)]
+    last_hazard = hazards[np.arange(len(ran)), cell(ran)]
     loss = (hazards * share_lived(ran)).sum(axis=1) - exact * np.log(last_hazard)
     outcomes = np.where(np.isnan(seconds), math.nan, [level, loss])
     return np.column_stack([np.minimum(quantiles, limits[:, None]), *outcomes])

@@ -13,10 +13,10 @@ from gpuplan.domain.survival import KNOT_SECONDS
 from gpuplan.domain.units import MINUTE, Floats
 from gpuplan.forecasting.priors import Prior
 from gpuplan.forecasting.run_time.hazards import CELLS, position
-from gpuplan.forecasting.run_time.ledger import LAGS, SIBLINGS_EACH_WAY, Evidence, Peers
+from gpuplan.forecasting.run_time.ledger import FAR_APART, LAGS, SIBLINGS_EACH_WAY, Evidence, Peers
 
 # How many peers the wider circle's curve is worth, in the team's, the size's and the siblings' circle.
-WORTH = (3.0, 3.0, 0.5)
+WORTH = (3.0, 3.0, 0.7)
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,20 +38,20 @@ class Baseline:
 def _blur(width: float) -> Floats:
     """Row `k` spreads an ending in cell `k` over its neighbours, since no two runs take quite as long."""
     cells = np.arange(CELLS)
-    weights = (1 + ((cells - cells[:, None]) / width) ** 2 / 3) ** -2.0
+    weights = (1 + ((cells - cells[:, None]) / width) ** 2 / 2) ** -1.5
     return np.asarray(weights / weights.sum(axis=1, keepdims=True))
 
 
-_WIDE, _MEDIUM, _NARROW = _blur(2.5), _blur(1.5), _blur(0.4)
+_WIDE, _MEDIUM, _NARROW = _blur(2.0), _blur(1.0), _blur(0.35)
 _LOG_KNOTS = np.log(KNOT_SECONDS)
-_BY_LAG = np.array(LAGS) ** -0.25
+_BY_LAG = 0.7 * np.array(LAGS) ** -0.1
 _BY_RANK = np.tile(np.arange(1, SIBLINGS_EACH_WAY + 1), 2) ** -0.5
 
 
 def baseline(priors: Sequence[Prior], evidence: Evidence) -> Baseline:
     tallies = (
-        _tally(evidence.team, _BY_LAG * (1 + 2 * _closeness(evidence.team)), _WIDE),
-        _tally(evidence.size, _BY_LAG * (1 + 2 * _closeness(evidence.size)), _MEDIUM),
+        _tally(evidence.team, _relevance(evidence.team), _WIDE),
+        _tally(evidence.size, _relevance(evidence.size), _MEDIUM),
         _tally(evidence.siblings, _BY_RANK * _closeness(evidence.siblings), _NARROW),
     )
     ending = _prior_ending(priors)
@@ -61,7 +61,7 @@ def baseline(priors: Sequence[Prior], evidence: Evidence) -> Baseline:
 
 
 def _prior_ending(priors: Sequence[Prior]) -> Floats:
-    """The chance of ending in each cell, having reached it. The log-logistic's heavy tails forgive a bad guess."""
+    """The chance of ending in each cell once there. A log-logistic's heavy tails forgive a bad guess."""
     median, spread = np.array([(prior.median_seconds, prior.spread) for prior in priors]).T[:, :, None]
     outlasting = 1 / (1 + np.exp((_LOG_KNOTS - np.log(median)) * (np.pi / np.sqrt(3) / spread)))
     return np.asarray(1 - outlasting / _shifted(outlasting))
@@ -75,6 +75,12 @@ def _updated(ending: Floats, worth: float, tally: Tally) -> Floats:
 def _shifted(outlasting: Floats) -> Floats:
     """From the chance of outlasting each cell to the chance of reaching it."""
     return np.concatenate([np.ones((len(outlasting), 1)), outlasting[:, :-1]], axis=1)
+
+
+def _relevance(peers: Peers) -> Floats:
+    """Jobs of one burst repeat each other, so they count for less, unless the burst is the job's own."""
+    gaps = np.abs(np.diff(peers.apart, axis=1, prepend=-FAR_APART))
+    return np.asarray(_BY_LAG * (0.4 + 0.6 * gaps / (gaps + MINUTE) + 4 * _closeness(peers)))
 
 
 def _closeness(peers: Peers) -> Floats:

@@ -32,7 +32,7 @@ DERIVED = (
     "prior",
     "limit_seconds",
     *(f"{circle}_peers__{way}" for circle in ("team", "size", "sibling") for way in ("reached", "excess")),
-    "last_run",
+    "last_runs__latest",
     "last_runs__mean",
     "last_runs__spread",
     "last_runs__apart",
@@ -66,8 +66,8 @@ def features(
         *_against_baseline(baseline.size, ending),
         *_against_baseline(baseline.siblings, ending),
         *_last_runs(evidence.endings),
-        np.log1p(np.minimum(evidence.siblings.apart[:, :1], 1e9)),
-        np.log1p(np.minimum(evidence.siblings.apart[:, 3:4], 1e9)),
+        evidence.siblings.apart[:, :1],
+        evidence.siblings.apart[:, 3:4],
     )
     table = np.empty((len(profiles), BINS, len(COLUMNS)), dtype=np.float32)
     table[:, :, : len(STATED)] = np.array([_encoded(profile, codes) for profile in profiles], float)[:, None]
@@ -94,7 +94,7 @@ def _last_runs(endings: Peers) -> tuple[Floats, ...]:
         _BIN_MIDDLES - _mean(where[:, :1], seen[:, :1]),
         _BIN_MIDDLES - _mean(where[:, :3], seen[:, :3]),
         _mean(np.abs(where - mean), seen),
-        np.log1p(np.minimum(endings.apart[:, :1], 1e9)),
+        endings.apart[:, :1],
     )
 
 

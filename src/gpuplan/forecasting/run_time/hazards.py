@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpuplan.domain.survival import KNOT_SECONDS, KNOTS_PER_DOUBLING
-from gpuplan.domain.units import Floats
+from gpuplan.domain.units import Floats, Ints
 
 CELLS = len(KNOT_SECONDS)
 
@@ -19,6 +19,14 @@ LEAST_HAZARD, MOST_HAZARD = 1e-7, 5.0
 def position(seconds: Floats) -> Floats:
     """Where a time lies among the knots: 2.5 is midway between knots 2 and 3, in cell 3."""
     return np.log2(np.minimum(np.maximum(seconds, 1.0), KNOT_SECONDS[-1])) * KNOTS_PER_DOUBLING
+
+
+def cell(seconds: Floats) -> Ints:
+    return np.ceil(position(seconds)).astype(np.int64)
+
+
+def bounded(hazards: Floats) -> Floats:
+    return np.minimum(np.maximum(hazards, LEAST_HAZARD), MOST_HAZARD)
 
 
 def share_lived(seconds: Floats) -> Floats:

@@ -24,6 +24,7 @@ MOST_JOBS_READ = 150_000
 LAGS: list[int] = np.unique(np.geomspace(1, 2000, 56).round().astype(int)).tolist()
 SIBLINGS_EACH_WAY = 16
 ENDINGS = 8
+FAR_APART = 1e9
 
 # Rows of the ledger, in the order of an event's time.
 Timeline: TypeAlias = list[tuple[Instant, int]]
@@ -47,7 +48,7 @@ class Peers:
 
     seconds: Floats  # run so far, rescaled to the job asked about
     exact: NDArray[np.bool_]  # False where `seconds` is a lower bound
-    apart: Floats  # seconds between the peer's submission and the job's; infinite where there is no peer
+    apart: Floats  # seconds between the peer's submission and the job's; `FAR_APART` if there is no peer
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,7 +90,7 @@ class Ledger:
         job = replace(attempt.job, gpus=attempt.gpus)
         row = self._rows.get((job.id, attempt.number)) or self._add(job, attempt.number)
         if self._facts[row, _STARTED] == math.inf:
-            if job.gpus != self.profiles[row - 1].gpus:
+            if attempt.number == 0 and job.gpus != self.profiles[row - 1].gpus:
                 self._resize(row, job)
             self._facts[row, _STARTED] = attempt.started
             insort(self._team_starts[self.profiles[row - 1].team_circle], (attempt.started, row))
@@ -109,7 +110,7 @@ class Ledger:
         ran = np.maximum(np.minimum(peer[_ENDED], now) - peer[_STARTED], 0.0)
         exact = visible & (peer[_ENDED] <= now) & (peer[_EXACT] > 0)
         seconds = np.maximum(ran, exact) * visible * scale / peer[_SCALE]
-        apart = np.where(visible, np.abs(peer[_SUBMITTED] - submitted), math.inf)
+        apart = np.where(visible, np.abs(peer[_SUBMITTED] - submitted), FAR_APART)
         return Evidence(*(Peers(seconds[:, part], exact[:, part], apart[:, part]) for part in _PARTS))
 
     def _peer_rows(self, question: Question) -> list[int]:

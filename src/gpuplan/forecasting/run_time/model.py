@@ -6,9 +6,10 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypeAlias
 
 import numpy as np
+from pydantic import Field
 
 from gpuplan.config.documents import Section, read_document, validate
 from gpuplan.domain.errors import GpuplanError
@@ -17,7 +18,7 @@ from gpuplan.forecasting.boosting import lightgbm
 from gpuplan.forecasting.priors import Prior
 from gpuplan.forecasting.run_time.baseline import baseline
 from gpuplan.forecasting.run_time.features import COLUMNS, features
-from gpuplan.forecasting.run_time.hazards import BIN_OF_CELL, BINS, LEAST_HAZARD, MOST_HAZARD
+from gpuplan.forecasting.run_time.hazards import BIN_OF_CELL, BINS, bounded
 from gpuplan.forecasting.run_time.ledger import Evidence
 from gpuplan.forecasting.run_time.profiles import Profile
 
@@ -25,13 +26,17 @@ from gpuplan.forecasting.run_time.profiles import Profile
 FORMAT = 1
 MANIFEST_FILE, BOOSTER_FILE = "run-time.json", "run-time.booster.txt"
 
+Parameters: TypeAlias = dict[str, int | float | str]
+
 
 class Manifest(Section):
     format: Literal[1] = 1
-    parameters: dict[str, int | float | str] = {}  # noqa: RUF012
-    codes: dict[str, dict[str, int]] = {}  # noqa: RUF012
+    parameters: Parameters = Field(default_factory=dict)
+    codes: dict[str, dict[str, int]] = Field(default_factory=dict)
     # For each kind of arithmetic, the least and the most seconds that it gave a job in the training data.
-    familiar: dict[str, tuple[float, float]] = {}  # noqa: RUF012
+    familiar: dict[str, tuple[float, float]] = Field(default_factory=dict)
+    # How much of the booster's correction is applied: 0 leaves the baseline as it is.
+    blend: float = Field(default=0.0, ge=0, le=1)
     booster_sha256: str | None = None
 
 
@@ -48,19 +53,19 @@ class RunTimeModel:
         if self.booster:
             rows = features(profiles, evidence, base, self.manifest.codes).reshape(-1, len(COLUMNS))
             scores = np.asarray(self.booster.predict(rows, raw_score=True, num_threads=1)).reshape(-1, BINS)
-            trust = np.array([self._trust(profile.prior) for profile in profiles])
+            trust = self.manifest.blend * np.array([self._trust(profile.prior) for profile in profiles])
             hazards = hazards * np.exp(scores * trust[:, None])[:, BIN_OF_CELL]
-        return np.minimum(np.maximum(hazards, LEAST_HAZARD), MOST_HAZARD)
+        return bounded(hazards)
 
     def _trust(self, prior: Prior) -> float:
-        """Trees cannot extrapolate and arithmetic can, so the booster fades out beyond the jobs that it saw."""
+        """Trees cannot extrapolate and arithmetic can, so the booster fades beyond the jobs that it saw."""
         if not prior.arithmetic:
             return 1.0
         least, most = self.manifest.familiar.get(prior.arithmetic, (math.inf, 0.0))
         return min(1.0, prior.median_seconds / least, most / prior.median_seconds)
 
-    def parameters(self) -> dict[str, int | float | str]:
-        return dict(self.manifest.parameters)
+    def parameters(self) -> Parameters:
+        return self.manifest.parameters | {"blend": self.manifest.blend}
 
     def importance(self) -> dict[str, float]:
         """Each feature's share of the booster's gain, largest first."""
