@@ -1,15 +1,22 @@
 """The one door to the planners. Every plan is checked and scored here."""
 
+import math
+import time
 from dataclasses import replace
+from typing import get_args
 
+from gpuplan.domain.errors import InputError
 from gpuplan.domain.plan import Mode, Plan, Proposal
 from gpuplan.domain.problem import Problem
 from gpuplan.domain.rules import inherited_faults, violations
 from gpuplan.domain.score import score
 from gpuplan.planning.fast import solve_fast
 from gpuplan.planning.fifo import solve_fifo
+from gpuplan.planning.full import solve_full
 from gpuplan.planning.reasons import explain
 from gpuplan.planning.workspace import Solution, Workspace
+
+LONGEST_LIMIT_SECONDS = 86_400
 
 
 def plan(
@@ -20,10 +27,30 @@ def plan(
     proposal: Proposal | None = None,
     moves: int | None = None,
 ) -> Plan:
+    """Plan a problem.
+
+    The search starts from `proposal`: jobs that it does not name follow, and unknown ids are ignored.
+    It makes `moves` moves, or a number that suits the problem's size; 0 only builds. `time_limit` binds
+    full mode, which always finishes its fast plan, and leaves out the time to load or compile the kernels.
+    """
+    if mode not in get_args(Mode):
+        raise InputError(f"mode: {mode!r} is unknown; use {', '.join(get_args(Mode))}.")
+    if not 0 < time_limit <= LONGEST_LIMIT_SECONDS:
+        raise InputError(f"time limit: must be above 0 and at most {LONGEST_LIMIT_SECONDS:,} seconds.")
     if mode == "fifo":
         return _checked(problem, solve_fifo(problem))
     space = Workspace(problem)
-    return _checked(problem, _read(space, solve_fast(space, proposal, moves), mode))
+    began = time.monotonic()
+    solution = solve_fast(space, proposal, moves)
+    solved = time.monotonic()
+    quick = _checked(problem, _read(space, solution, mode))
+    if mode == "fast":
+        return quick
+
+    time_to_check = time.monotonic() - solved
+    outcome = solve_full(space, solution, deadline=began + time_limit - 2 * time_to_check)
+    best = max(quick, _checked(problem, _read(space, outcome.solution, mode)), key=lambda p: p.objective)
+    return replace(best, bound=_proven(outcome.bound, best), warnings=best.warnings + outcome.warnings)
 
 
 def _read(space: Workspace, solution: Solution, mode: Mode) -> Plan:
@@ -39,3 +66,10 @@ def _checked(problem: Problem, draft: Plan) -> Plan:
         raise AssertionError(f"gpuplan made an illegal plan, which is a bug: {'; '.join(broken[:5])}")
     warnings = (*inherited_faults(problem), *draft.warnings)
     return replace(draft, objective=score(problem, draft).objective, warnings=warnings)
+
+
+def _proven(bound: float, best: Plan) -> float | None:
+    """Rounding may leave a bound just below the plan. One that is clearly below it proves nothing."""
+    if bound >= best.objective:
+        return bound
+    return best.objective if math.isclose(bound, best.objective, rel_tol=1e-6, abs_tol=1e-5) else None

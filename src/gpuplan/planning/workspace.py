@@ -63,8 +63,7 @@ class Workspace:
         return placed
 
     def holdings(self, solution: Solution) -> list[ServiceHolding]:
-        steps = np.arange(self.problem.horizon_steps)[:, None]
-        owner = np.where(steps >= self.floors.since, self.floors.service, solution.owner)
+        owner = self._owner(solution)
         names, holdings = np.array(self.layout.names, object), []
         for number, service in enumerate(self.problem.services):
             held = owner == number
@@ -74,6 +73,16 @@ class Workspace:
                 gpus.append(tuple(names[held[step]].tolist()) if has_changed else gpus[-1])
             holdings.append(ServiceHolding(service.name, tuple(gpus)))
         return holdings
+
+    def service_counts(self, solution: Solution) -> Ints:
+        """[service, step]: GPUs held."""
+        owner = self._owner(solution)
+        counts = [(owner == number).sum(axis=1) for number in range(len(self.problem.services))]
+        return np.array(counts, np.int64).reshape(-1, len(owner))
+
+    def _owner(self, solution: Solution) -> Ints:
+        steps = np.arange(self.problem.horizon_steps)[:, None]
+        return np.where(steps >= self.floors.since, self.floors.service, solution.owner)
 
     def _search(self, schedule: Schedule, dice: Floats, heat: float) -> Solution:
         tables = self.cluster, self.jobs, self.risk, self.services

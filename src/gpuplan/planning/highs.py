@@ -1,0 +1,47 @@
+"""Solving the count model with HiGHS. This runs as a process of its own: see `solver.Solver`."""
+
+import math
+import pickle
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import highspy
+import numpy as np
+import pulp
+
+from gpuplan.planning.count_model import build
+from gpuplan.planning.solver import Answer, Question
+
+RELATIVE_GAP = 1e-4
+# Presolve does not look at the clock, and takes seconds on a larger model.
+MOST_COLUMNS_TO_PRESOLVE = 5_000
+USABLE = (highspy.HighsModelStatus.kOptimal, highspy.HighsModelStatus.kTimeLimit)
+
+
+def solve(question: Question) -> Answer:
+    model = build(question.relaxation, question.taken, question.held)
+    presolve = "on" if len(model.starts) <= MOST_COLUMNS_TO_PRESOLVE else "off"
+    solver = pulp.HiGHS(msg=False, threads=1, gapRel=RELATIVE_GAP, presolve=presolve)
+    # PuLP's own solve ignores a warm start and misreports a time-out, so it only loads the model.
+    solver.createAndConfigureSolver(model.lp)
+    solver.buildSolverModel(model.lp)
+    highs: Any = model.lp.solverModel
+    start = highspy.HighsSolution()
+    start.col_value = [model.values[v.name] for v in sorted(model.lp.variables(), key=lambda v: v.index)]
+    highs.setSolution(start)
+    highs.setOptionValue("time_limit", max(0.01, question.finish_by - time.time()))
+    highs.run()
+
+    status, info = highs.getModelStatus(), highs.getInfo()
+    if status not in USABLE or info.primal_solution_status != highspy.kSolutionStatusFeasible:
+        sys.exit(f"HiGHS ended with no solution: {highs.modelStatusToString(status)}")
+    values = np.array(highs.getSolution().col_value)[[variable.index for variable in model.starts]]
+    bound = question.relaxation.constant - info.mip_dual_bound
+    return Answer(np.flatnonzero(values > 0.5), bound if math.isfinite(bound) else math.inf)
+
+
+if __name__ == "__main__":
+    question_file, answer_file = map(Path, sys.argv[1:])
+    answer_file.write_bytes(pickle.dumps(solve(pickle.loads(question_file.read_bytes()))))

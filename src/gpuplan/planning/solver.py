@@ -1,0 +1,82 @@
+"""The MILP solver, in a child process so that its time limit is hard and its crash is not ours.
+
+The child is a fresh interpreter. Unlike `multiprocessing`, that is safe in a thread and never runs the
+caller's script again.
+"""
+
+import os
+import pickle
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from gpuplan.domain.units import Instant, Ints
+from gpuplan.planning.relaxation import Relaxation
+
+
+class SolverError(Exception):
+    """The solver gave no answer."""
+
+
+@dataclass(frozen=True, slots=True)
+class Question:
+    """The plan to start from takes the choices marked in `taken`, and `held[service, step]` GPUs."""
+
+    relaxation: Relaxation
+    taken: Ints
+    held: Ints
+    finish_by: Instant
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    chosen: Ints
+    bound: float
+
+
+@dataclass(frozen=True, slots=True)
+class Solver:
+    process: "subprocess.Popen[bytes]"
+    folder: Path
+
+    def is_running(self) -> bool:
+        return self.process.poll() is None
+
+    def answer(self, deadline: float) -> Answer:
+        """Wait until `deadline`, on the monotonic clock, at the latest."""
+        try:
+            status = self.process.wait(max(0.0, deadline - time.monotonic()))
+        except subprocess.TimeoutExpired:
+            raise SolverError("it ran out of time") from None
+        if status:
+            said = (self.folder / "log").read_text(errors="replace").strip().splitlines()
+            raise SolverError(said[-1] if said else f"it ended with status {status}")
+        answer: Answer = pickle.loads((self.folder / "answer").read_bytes())
+        return answer
+
+
+@contextmanager
+def solving(question: Question) -> Iterator[Solver]:
+    with TemporaryDirectory(prefix="gpuplan-") as name:
+        folder = Path(name)
+        (folder / "question").write_bytes(pickle.dumps(question))
+        files = [str(folder / "question"), str(folder / "answer")]
+        environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+        with (folder / "log").open("wb") as log:
+            process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "gpuplan.planning.highs", *files],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                env=environment,
+            )
+        try:
+            yield Solver(process, folder)
+        finally:
+            process.kill()
+            process.wait()
