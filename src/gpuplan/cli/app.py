@@ -6,6 +6,7 @@ import typer
 
 from gpuplan.cli.demo import demo
 from gpuplan.cli.import_ import import_
+from gpuplan.cli.plan import plan
 from gpuplan.cli.replan import replan
 from gpuplan.cli.retrain import retrain
 from gpuplan.cli.up import up
@@ -14,6 +15,7 @@ from gpuplan.domain.errors import GpuplanError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(demo)
+app.command()(plan)
 app.command("import")(import_)
 app.command()(retrain)
 app.command()(replan)

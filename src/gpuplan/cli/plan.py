@@ -1,0 +1,40 @@
+"""`gpuplan plan`"""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gpuplan.cli.options import warn
+from gpuplan.domain.plan import Mode
+
+
+def plan(
+    problem_file: Annotated[Path, typer.Argument(metavar="PROBLEM", help="A problem, in JSON or YAML.")],
+    mode: Annotated[
+        Mode,
+        typer.Option(help="fast searches; full also solves a MILP and proves a bound; fifo is the baseline."),
+    ] = "fast",
+    time_limit: Annotated[float, typer.Option(metavar="SECONDS", help="For full mode.")] = 30.0,
+    as_json: Annotated[bool, typer.Option("--json", help="Print only the plan, as JSON.")] = False,
+) -> None:
+    """Plan one problem file, draw the grid, and compare it with FIFO."""
+    from gpuplan.config.problem_file import load_problem
+
+    problem = load_problem(problem_file)
+
+    from rich.console import Console
+
+    from gpuplan.planning import planner
+    from gpuplan.reporting.terminal_grid import draw_plan, printable
+
+    with Console(stderr=True).status("Planning. The first run also compiles the planner."):
+        planned = planner.plan(problem, mode, time_limit=time_limit)
+    if as_json:
+        print(json.dumps(planned.to_dict()))
+    else:
+        console = Console()
+        fifo = planned if mode == "fifo" else planner.plan(problem, "fifo")
+        console.print(draw_plan(problem, planned, fifo, console.width))
+    warn([printable(warning) for warning in planned.warnings])

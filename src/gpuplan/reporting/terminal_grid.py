@@ -1,0 +1,106 @@
+"""A plan in the terminal. Every cell is a letter, so it reads without colour."""
+
+import math
+from itertools import accumulate
+
+import numpy as np
+from rich.console import Group
+from rich.table import Table
+from rich.text import Text
+
+from gpuplan.domain.plan import Plan
+from gpuplan.domain.problem import Problem
+from gpuplan.domain.score import score
+from gpuplan.domain.units import Ints
+from gpuplan.reporting.plan_grid import IDLE, KINDS, NAMES, SERVICE, PlanGrid, grid_of
+
+MOST_ROWS = 32
+MOST_WAITING_SHOWN = 10
+LONGEST_LABEL = 24
+TICK_COLUMNS = 8
+LETTERS = dict(zip(KINDS, "tbqjs.", strict=True))
+COLOURS = dict(zip(KINDS, ("blue", "green", "magenta", "cyan", "yellow", "bright_black"), strict=True))
+
+
+def draw_plan(problem: Problem, plan: Plan, fifo: Plan, width: int) -> Group:
+    parts = [_grid(problem, plan, width), _comparison(problem, plan, fifo), *_footnotes(plan)]
+    return Group(*(piece for part in parts for piece in (Text(), part)))
+
+
+def printable(text: str) -> str:
+    """Names come from users' files, and must not move the cursor."""
+    return "".join(character if character.isprintable() else "?" for character in text)
+
+
+def _grid(problem: Problem, plan: Plan, width: int) -> Text:
+    grid = grid_of(problem, plan)
+    rows = _rows(problem, grid)
+    margin = min(LONGEST_LABEL, max(len(label) for label, _ in rows)) + 1
+    stride = math.ceil(problem.horizon_steps / max(TICK_COLUMNS, width - margin))
+    steps = range(0, problem.horizon_steps, stride)
+    ticks = (f"{step * problem.step_hours:.4g}h".ljust(TICK_COLUMNS) for step in steps[::TICK_COLUMNS])
+    text = Text(" " * margin + "".join(ticks)[: width - margin].rstrip() + "\n")
+    is_exact = len(rows) == len(grid.gpus) and stride == 1
+    shown = set()
+    for label, gpus in rows:
+        text.append(printable(label)[1 - margin :].ljust(margin))
+        for step in steps:
+            kind = _commonest(grid.kind[gpus, step : step + stride])
+            holders = grid.holder[gpus.start]
+            begins = is_exact and kind != SERVICE and (step == 0 or holders[step] != holders[step - 1])
+            text.append(LETTERS[kind].upper() if begins else LETTERS[kind], COLOURS[kind])
+            shown.add(kind)
+        text.append("\n")
+    text.append("\n")
+    text.append(Text("  ").join(Text(f"{LETTERS[k]} {NAMES[k]}", COLOURS[k]) for k in KINDS if k in shown))
+    return text.append("\nA capital begins a job." if is_exact else "\nEach cell shows its commonest use.")
+
+
+def _rows(problem: Problem, grid: PlanGrid) -> list[tuple[str, slice]]:
+    """A row for each GPU, or else for each node, or else for each run of nodes."""
+    if len(grid.gpus) <= MOST_ROWS:
+        return [(gpu, slice(row, row + 1)) for row, gpu in enumerate(grid.gpus)]
+    nodes, rows = problem.nodes, []
+    first = list(accumulate((node.gpus for node in nodes), initial=0))
+    stride = math.ceil(len(nodes) / MOST_ROWS)
+    for low in range(0, len(nodes), stride):
+        high = min(low + stride, len(nodes))
+        label = nodes[low].name + (f" +{high - low - 1}" if high - low > 1 else "")
+        rows.append((label, slice(first[low], first[high])))
+    return rows
+
+
+def _commonest(kinds: Ints) -> str:
+    return KINDS[np.bincount(kinds.ravel()).argmax()] if kinds.size else IDLE
+
+
+def _comparison(problem: Problem, plan: Plan, fifo: Plan) -> Table:
+    ours, theirs = score(problem, plan), score(problem, fifo)
+    points = 100 * (ours.utilization - theirs.utilization)
+    gain = f"{ours.value / theirs.value - 1:+.1%}" if theirs.value else ""
+    rows = [
+        ("Utilization", f"{ours.utilization:.1%}", f"{theirs.utilization:.1%}", f"{points:+.1f} points"),
+        ("Priority-weighted value", f"{ours.value:,.1f}", f"{theirs.value:,.1f}", gain),
+        ("Unmet demand, GPU-hours", f"{ours.shortfall:,.1f}", f"{theirs.shortfall:,.1f}", ""),
+        ("Objective", f"{ours.objective:,.1f}", f"{theirs.objective:,.1f}", ""),
+        ("Jobs placed", f"{len(plan.jobs):,}", f"{len(fifo.jobs):,}", ""),
+    ]
+    headers = ["FIFO"] if plan.mode == "fifo" else [plan.mode, "FIFO", "Change"]
+    table = Table("", box=None, pad_edge=False)
+    for header in headers:
+        table.add_column(header, justify="right")
+    for row in rows:
+        table.add_row(*row[: 1 + len(headers)])
+    return table
+
+
+def _footnotes(plan: Plan) -> list[Text]:
+    notes = []
+    if plan.bound is not None:
+        notes.append(f"No plan can score above {plan.bound:,.1f}. This one is within {plan.gap:.2%} of that.")
+    if plan.waiting:
+        lines = [printable(f"  {job.id}: {job.reason}") for job in plan.waiting[:MOST_WAITING_SHOWN]]
+        if more := len(plan.waiting) - len(lines):
+            lines.append(f"  and {more:,} more, which --json lists.")
+        notes.append("\n".join(["Left waiting:", *lines]))
+    return [Text(note) for note in notes]
