@@ -4,6 +4,7 @@ import codecs
 import csv
 import gzip
 import io
+import unicodedata
 import zlib
 from collections import Counter
 from collections.abc import Collection, Iterator
@@ -44,7 +45,7 @@ def read_delimited(path: Path, known_columns: Collection[str]) -> Sheet:
     for line, row in records:
         if len(row) < width or any(cell.strip() for cell in row[width:]):
             fix = "fill the row, and quote any value that holds the separator"
-            faults[line, ""] = f"has {len(row)} values where the header has {width}; {fix}"
+            faults[line, ""] = f"the header has {width} columns and this row has {len(row)}; {fix}"
         else:
             rows[line] = row[:width]
     cells = _named(path, pd.DataFrame(list(rows.values()), list(rows), range(width), dtype="str"), header)
@@ -76,7 +77,8 @@ def _decode(path: Path, content: bytes) -> str:
         raise InputError(f"{path}, line {line}: is not UTF-8 or UTF-16 text. Save it as CSV UTF-8.") from None
     if "\0" in text:
         raise InputError(f"{path}: is not a text file. Save the table as CSV UTF-8.")
-    return text.removesuffix("\x1a")
+    # macOS stores an accent apart from its letter, which would make one name into two.
+    return unicodedata.normalize("NFC", text)
 
 
 def _encoding(content: bytes) -> str:

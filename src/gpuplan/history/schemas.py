@@ -68,6 +68,9 @@ def check_jobs(sheet: Sheet, jobs: pd.DataFrame) -> None:
 def check_demand(sheet: Sheet, demand: pd.DataFrame, unit: str) -> None:
     """`unit` is the column that holds the demand."""
     _check_columns(sheet, demand, DEMAND if unit == "gpus" else DEMAND.rename_columns({"gpus": unit}))
+    service = demand["service"]
+    spelling = service.groupby(service.str.casefold()).transform("first")
+    sheet.reject("service", service != spelling, "is also written in another letter case; use one spelling")
     _check_repeats(sheet, demand, ["time", "service"], "keep one sample for each service and time")
 
 

@@ -8,7 +8,7 @@ from gpuplan.domain.units import Floats
 from gpuplan.forecasting.demand.calendar import Calendar
 
 HALF_LIFE_DAYS = 21
-SAME_WEEKDAY, SAME_KIND_OF_DAY, OTHER_DAY = 1.0, 0.5, 0.05
+SAME_WEEKDAY, SAME_KIND_OF_DAY, OTHER_DAY = 1.0, 0.5, 0.02
 DOUBT_IN_DAYS = 1.0
 
 

@@ -52,7 +52,7 @@ def _season(service: ServiceSettings, times: Floats, seed: str) -> Floats:
         return np.asarray(np.exp(sharpness * (np.cos((hours - centre) * math.tau / 24) - 1)))
 
     awake = np.maximum(bump(11 + 4 * busiest, 1.6), (0.3 + 0.5 * evening) * bump(20, 4))
-    awake *= np.where(local.weekday >= 5, 0.3 + 0.4 * weekend, 1)
+    awake *= np.where(local.day_of_week >= 5, 0.3 + 0.4 * weekend, 1)
     floor = 0.05 + 0.1 * night
     return np.asarray(floor + (1 - floor) * awake)
 
