@@ -92,8 +92,10 @@ class PersistentCluster:
 
     def _fits(self, state: SimulatedState) -> bool:
         used: Counter[str] = Counter()
-        for holder in (*state.running.values(), *(held[-1] for held in state.holdings.values())):
-            used.update(holder.nodes)
+        for attempt in state.running.values():
+            used.update(attempt.nodes)
+        for holdings in state.holdings.values():
+            used.update(holdings[-1].nodes)
         return used <= Counter({node.name: node.gpus for node in self._settings.cluster_nodes()})
 
 

@@ -101,7 +101,7 @@ def _draw_charts(run: Run, learner: Learner[Any], trial: Trial, model: Trained) 
     for column in learner.groups:
         table = _metrics_by(column, learner, trial.backtest)
         table.reset_index().to_json(run.folder / f"error-by-{column}.json", orient="records", indent=1)
-        errors = table[learner.error].to_dict() if len(table) else {}
+        errors = {str(name): row[learner.error] for name, row in table.iterrows()}
         save_bar_chart(
             errors, subject, learner.error.replace("_", " "), run.folder / f"error-by-{column}.png"
         )

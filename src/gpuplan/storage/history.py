@@ -91,7 +91,8 @@ def _updating(insert: Upsert, where: ColumnElement[bool] | None = None) -> Upser
     given = {c: insert.excluded[c.name] for c in columns if not c.primary_key}
     stated = {c: func.nullif(value, "") if c.name == "team" else value for c, value in given.items()}
     merged = {c.name: func.coalesce(value, c) for c, value in stated.items()}
-    return insert.on_conflict_do_update([c for c in columns if c.primary_key], set_=merged, where=where)
+    key = [c for c in columns if c.primary_key]
+    return insert.on_conflict_do_update(index_elements=key, set_=merged, where=where)
 
 
 def _job_rows(jobs: pd.DataFrame) -> pd.DataFrame:
@@ -100,7 +101,8 @@ def _job_rows(jobs: pd.DataFrame) -> pd.DataFrame:
     described = jobs.drop(columns=list(JOB_COLUMNS))
     if not described.empty:
         records = (record for batch in _batches(described) for record in batch)
-        rows["description"] = [{k: v for k, v in r.items() if v is not None} or None for r in records]
+        stated = [{k: v for k, v in record.items() if v is not None} or None for record in records]
+        rows["description"] = pd.Series(stated, index=rows.index, dtype=object)
     return rows
 
 

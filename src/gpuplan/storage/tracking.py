@@ -2,6 +2,7 @@
 
 import math
 import re
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,7 +13,6 @@ from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param
 from mlflow.exceptions import MlflowException
-from mlflow.utils.time import get_current_time_millis
 from sqlalchemy.exc import SQLAlchemyError
 
 from gpuplan.domain.errors import GpuplanError
@@ -31,11 +31,11 @@ class Run:
 
     def log(self, parameters: Mapping[str, object], metrics: Mapping[str, float | None]) -> None:
         """A metric that could not be measured is left out."""
-        now = get_current_time_millis()
+        now = round(time.time() * 1000)
         measured = {k: float(v) for k, v in metrics.items() if v is not None and math.isfinite(v)}
         self.client.log_batch(
             self.id,
-            params=[Param(_key(name), str(value)) for name, value in parameters.items()],  # type: ignore[no-untyped-call]
+            params=[Param(_key(name), str(value)) for name, value in parameters.items()],
             metrics=[Metric(_key(name), value, now, 0) for name, value in measured.items()],
         )
 

@@ -1,0 +1,30 @@
+# For a Prefect server of your own; `gpuplan up` needs none of this. See docs/operating.md.
+# The worker needs gpuplan installed, and the configuration and its state folder on a local disk.
+name: gpuplan
+
+definitions:
+  parameters: &parameters
+    config: "{{ $GPUPLAN_CONFIG }}"
+  work_pool: &work_pool
+    name: gpuplan
+  # A run that comes due while the last is still going is dropped, not queued.
+  concurrency_limit: &one_at_a_time
+    limit: 1
+    collision_strategy: CANCEL_NEW
+
+deployments:
+  - name: replan
+    entrypoint: replan.py:replan
+    schedules:
+      - cron: "*/30 * * * *"
+    parameters: *parameters
+    work_pool: *work_pool
+    concurrency_limit: *one_at_a_time
+
+  - name: retrain
+    entrypoint: retrain.py:retrain
+    schedules:
+      - cron: "0 0 * * *"
+    parameters: *parameters
+    work_pool: *work_pool
+    concurrency_limit: *one_at_a_time

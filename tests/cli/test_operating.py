@@ -1,0 +1,80 @@
+"""The commands that run an installation. Those that need a running `up` are tested with the flows."""
+
+import socket
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from gpuplan.config.settings import Settings
+from tests.flows.harness import gpuplan, write_config
+
+EXAMPLE = Path(__file__).parents[2] / "configs" / "example.yaml"
+
+
+def rows(database, query):
+    with closing(sqlite3.connect(database)) as connection:
+        return connection.execute(query).fetchall()
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("home")
+    return folder, gpuplan(folder, "demo")
+
+
+@pytest.mark.parametrize("command", [["import", "jobs.csv"], ["retrain"], ["replan"], ["up"]])
+def test_without_a_configuration_the_error_shows_one_that_works(tmp_path, command):
+    result = gpuplan(tmp_path, *command)
+    assert result.returncode == 1
+    assert "--config" in result.stderr
+    (tmp_path / "gpuplan.yaml").write_text(result.stderr.split("\n\n")[1])
+    assert Settings.load(tmp_path / "gpuplan.yaml").replan_seconds == 30 * 60
+
+
+def test_the_example_configuration_states_the_defaults():
+    example, defaults = Settings.load(EXAMPLE), Settings(nodes=[{"name": "node", "gpus": 8}])
+    sections = {"step_minutes", "planning", "prefect", "mlflow", "simulation"}
+    assert example.model_dump(include=sections) == defaults.model_dump(include=sections)
+
+
+def test_up_names_a_port_that_is_taken(tmp_path):
+    _, port = write_config(tmp_path)
+    with socket.create_server(("127.0.0.1", port)):
+        result = gpuplan(tmp_path, "up")
+    assert result.returncode == 1
+    assert result.stderr.startswith(f"error: Port {port} is not free")
+    assert "mlflow.port" in result.stderr
+
+
+def test_the_demo_leaves_a_folder_of_other_files_alone(tmp_path):
+    (tmp_path / "grid.png").write_text("mine")
+    result = gpuplan(tmp_path, "demo", "--dir", ".")
+    assert (result.returncode, "--dir" in result.stderr) == (1, True)
+    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("grid.png", "mine")]
+
+
+def test_the_demo_runs_the_whole_loop_without_a_warning(demo):
+    folder, result = demo
+    assert (result.returncode, result.stderr) == (0, "")
+    assert "warning" not in result.stdout.lower()
+    assert all(part in result.stdout for part in ("FIFO", "gpuplan-run-time-synthetic", "Committed a step"))
+    assert [path.name for path in folder.iterdir()] == ["gpuplan-demo"]
+    assert (folder / "gpuplan-demo" / "grid.png").read_bytes().startswith(b"\x89PNG")
+    state = folder / "gpuplan-demo" / "state"
+    kinds = rows(state / "gpuplan.db", "SELECT DISTINCT kind FROM jobs ORDER BY kind")
+    assert kinds == [("batch_inference",), ("quantization",), ("training",)]
+    tasks = rows(state / "prefect" / "prefect.db", "SELECT state_type FROM task_run")
+    assert tasks == [("COMPLETED",)] * 7
+
+
+def test_a_replan_commits_even_when_mlflow_is_down(demo):
+    folder = demo[0] / "gpuplan-demo"
+    (folder / "state" / "mlflow" / "mlflow.db").write_text("damaged " * 1000)
+    result = gpuplan(folder, "replan")
+    assert result.returncode == 0
+    assert "The priors forecast in place of" in result.stderr
+    assert "committed, but not logged to MLflow" in result.stderr
+    assert "Traceback" not in result.stderr
+    assert rows(folder / "state" / "gpuplan.db", "SELECT count(applied) FROM commitments") == [(2,)]

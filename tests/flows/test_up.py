@@ -1,0 +1,89 @@
+"""One real `gpuplan up`, with a replan every 15 seconds, serves these tests in order."""
+
+import signal
+from types import SimpleNamespace
+
+import psutil
+import pytest
+
+from tests.flows.harness import PATIENCE_SECONDS, alive, call, eventually, gpuplan, up, write_config
+
+
+@pytest.fixture(scope="module")
+def stack(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("up")
+    prefect, mlflow = write_config(folder, schedule={"replan_minutes": 0.25})
+    with up(folder) as process:
+        yield SimpleNamespace(folder=folder, process=process, prefect=prefect, mlflow=mlflow)
+
+
+def completed_flow_runs(stack, flow):
+    wanted = {"flows": {"name": {"any_": [flow]}}, "flow_runs": {"state": {"type": {"any_": ["COMPLETED"]}}}}
+    return call(stack.prefect, "/api/flow_runs/filter", wanted).json()
+
+
+def mlflow_runs(stack, experiment):
+    found = call(stack.mlflow, f"/api/2.0/mlflow/experiments/get-by-name?experiment_name={experiment}").json()
+    wanted = {"experiment_ids": [found["experiment"]["experiment_id"]], "filter": "status = 'FINISHED'"}
+    return call(stack.mlflow, "/api/2.0/mlflow/runs/search", wanted).json().get("runs", [])
+
+
+def test_both_printed_addresses_serve_a_page_on_loopback_only(stack):
+    for port in (stack.prefect, stack.mlflow):
+        assert f"http://127.0.0.1:{port}\n" in stack.process.banner
+        assert "<html" in call(port, "/").text
+    servers = psutil.Process(stack.process.pid).children(recursive=True)
+    sockets = [s for server in servers for s in server.net_connections() if s.status == psutil.CONN_LISTEN]
+    assert {socket.laddr.ip for socket in sockets} == {"127.0.0.1"}
+
+
+def test_scheduled_replans_appear_in_prefect_and_in_mlflow(stack):
+    def two_scheduled_replans():
+        return sum(run["auto_scheduled"] for run in completed_flow_runs(stack, "replan")) >= 2
+
+    eventually(two_scheduled_replans)
+    in_prefect = len(completed_flow_runs(stack, "replan"))
+    runs = mlflow_runs(stack, "replan")
+    assert len(runs) >= in_prefect
+    assert "objective" in {metric["key"] for metric in runs[0]["data"]["metrics"]}
+    chart = call(stack.mlflow, f"/get-artifact?path=grid.png&run_uuid={runs[0]['info']['run_id']}")
+    assert chart.content.startswith(b"\x89PNG")
+
+
+def test_a_replan_by_hand_uses_the_running_server_and_the_first_retrain(stack):
+    eventually(lambda: completed_flow_runs(stack, "retrain"))
+    result = gpuplan(stack.folder, "replan")
+    assert (result.returncode, result.stderr) == (0, "")
+    assert "gpuplan-run-time-synthetic/1" in result.stdout
+    [run] = [run for run in completed_flow_runs(stack, "replan") if not run["deployment_id"]]
+    logs = call(stack.prefect, "/api/logs/filter", {"logs": {"flow_run_id": {"any_": [run["id"]]}}}).json()
+    assert result.stdout.strip() in [log["message"] for log in logs]
+    logged = {param["value"] for run in mlflow_runs(stack, "replan") for param in run["data"]["params"]}
+    assert "gpuplan-run-time-synthetic/1" in logged
+
+
+def test_a_second_up_is_refused(stack):
+    result = gpuplan(stack.folder, "up")
+    assert result.returncode == 1
+    assert f"already runs for {stack.folder / '.gpuplan'}" in result.stderr
+
+
+def test_ctrl_c_stops_everything(stack):
+    family = psutil.Process(stack.process.pid).children(recursive=True)
+    stack.process.send_signal(signal.SIGINT)
+    assert stack.process.communicate(timeout=PATIENCE_SECONDS) == ("Stopped.\n", "")
+    assert stack.process.returncode == 0
+    assert len(family) >= 3
+    eventually(lambda: not alive(family))
+
+
+def test_it_starts_again_on_the_same_ports_and_stops_if_a_child_dies(stack):
+    stack.process.terminate()
+    stack.process.wait()
+    with up(stack.folder) as process:
+        family = psutil.Process(process.pid).children(recursive=True)
+        next(child for child in family if "mlflow" in child.cmdline()).kill()
+        _, error = process.communicate(timeout=PATIENCE_SECONDS)
+    assert process.returncode == 1
+    assert error.startswith("error: The MLflow server was killed by signal 9")
+    eventually(lambda: not alive(family))
