@@ -23,6 +23,13 @@ ALGORITHMS = {
     "AWQ": "awq",
     "bitsandbytes nf4": "bitsandbytes",
 }
+OPTIONAL_GROUPS = {
+    "the model's details": ["active_params_b", "variant", "base_bits", "lora_rank"],
+    "the sequences": ["seq_len", "padding_free"],
+    "the batch": ["batch_per_gpu"],
+    "precision and kernels": ["precision", "fused_kernels", "gradient_checkpointing"],
+    "sharding": ["sharding"],
+}
 # Round numbers, so that a fit which leaves a family out does not start from one that saw it.
 FIRST_GUESS = Constants(150, 1, 1, 0.1, 0.1, 1)
 
@@ -43,12 +50,19 @@ def fit_training(runs):
     return Constants(*np.exp(least_squares(errors, np.log(FIRST_GUESS), loss="soft_l1", f_scale=0.1).x))
 
 
-def training(runs):
+def errors_on_unseen_families(runs):
     folds = LeaveOneGroupOut().split(runs, groups=runs.family)
     logs = [training_log_errors(runs.iloc[out], fit_training(runs.iloc[kept])) for kept, out in folds]
-    median, p90 = np.quantile(np.abs(np.expm1(np.concatenate(logs))), [0.5, 0.9])
+    return np.quantile(np.abs(np.expm1(np.concatenate(logs))), [0.5, 0.9])
+
+
+def training(runs):
+    median, p90 = errors_on_unseen_families(runs)
     print(f"Training, {len(runs)} runs, one family out: median error {median:.1%}, 90th percentile {p90:.1%}")
     print("  fitted to all:", {name: float(f"{x:.3g}") for name, x in fit_training(runs)._asdict().items()})
+    for group, columns in OPTIONAL_GROUPS.items():
+        errors = errors_on_unseen_families(described(runs.drop(columns=columns)))
+        print(f"  refitted without {group}: {errors[0]:.1%}, {errors[1]:.1%}")
     return median <= 0.15 and p90 <= 0.55
 
 
@@ -86,7 +100,7 @@ def memory(runs, swift):
     ratios = [training_memory_gb(job, 1) for job in described(swift).job] / swift.gb
     low, median, high = ratios.quantile([0.1, 0.5, 0.9])
     print(
-        f"  forecast over measured, {len(swift)} runs: median {median:.2f}, middle 80% {low:.2f} to {high:.2f}"
+        f"  forecast / measured, {len(swift)} runs: median {median:.2f}, middle 80% {low:.2f} to {high:.2f}"
     )
 
 

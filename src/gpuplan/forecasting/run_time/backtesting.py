@@ -7,6 +7,7 @@ from statistics import fmean
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from scipy.stats import CensoredData, ecdf
 from sklearn.metrics import mean_absolute_error
 
@@ -90,7 +91,11 @@ def _observed(backtest: pd.DataFrame, levels: Sequence[float]) -> Floats:
 
 
 def _judge(
-    model: RunTimeModel, ledger: Ledger, questions: Sequence[Question], seconds: Floats, exact: Floats
+    model: RunTimeModel,
+    ledger: Ledger,
+    questions: Sequence[Question],
+    seconds: Floats,
+    exact: NDArray[np.bool_],
 ) -> Floats:
     profiles = [question.profile for question in questions]
     hazards = model.hazards(profiles, ledger.evidence(questions))

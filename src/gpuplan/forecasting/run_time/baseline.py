@@ -37,6 +37,7 @@ class Baseline:
 
 def _blur(width: float) -> Floats:
     """Row `k` spreads an ending in cell `k` over its neighbours, since no two runs take quite as long."""
+    # Student's t with two degrees of freedom: sharp, yet an outlier is never ruled out.
     cells = np.arange(CELLS)
     weights = (1 + ((cells - cells[:, None]) / width) ** 2 / 2) ** -1.5
     return np.asarray(weights / weights.sum(axis=1, keepdims=True))

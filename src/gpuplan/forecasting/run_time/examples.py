@@ -10,7 +10,7 @@ from gpuplan.history.jobs import start_instants, to_instants
 # These caps hold the cost of a fit steady, however long the history is.
 MOST_AT_SUBMISSION = 6000
 MOST_LATER = 3000
-LATER_BY = (2 * MINUTE, 4 * DAY)
+SHORTEST_DELAY, LONGEST_DELAY = 2 * MINUTE, 4 * DAY
 HALF_WEIGHT_AGE = 2 * WEEK
 BURST_SECONDS = 30 * MINUTE
 BURST_DISCOUNT = 0.75
@@ -25,7 +25,8 @@ def examples(jobs: pd.DataFrame) -> pd.DataFrame:
     table = _weighted(jobs.reset_index(drop=True)).dropna(subset="seconds")
     first = table.assign(asked=table["submitted"])
     # The delay owes nothing to the outcome, so learning only from the time after it biases nothing.
-    later = table.assign(asked=table["submitted"] + np.exp(random.uniform(*np.log(LATER_BY), len(table))))
+    delay = SHORTEST_DELAY * (LONGEST_DELAY / SHORTEST_DELAY) ** random.random(len(table))
+    later = table.assign(asked=table["submitted"] + delay)
     later = later[later["asked"] < later["started"] + later["seconds"]]
     chosen = pd.concat([_sample(first, MOST_AT_SUBMISSION, random), _sample(later, MOST_LATER, random)])
     return chosen.sort_values("submitted", kind="stable")
@@ -51,4 +52,5 @@ def _sample(table: pd.DataFrame, most: int, random: np.random.Generator) -> pd.D
         return table
     priority = table["weight"] / (1 - random.random(len(table)))
     threshold = priority.nlargest(most + 1).iloc[-1]
-    return table.assign(weight=table["weight"].clip(lower=threshold))[priority > threshold]
+    kept: pd.DataFrame = table[priority > threshold]
+    return kept.assign(weight=kept["weight"].clip(lower=threshold))

@@ -18,7 +18,7 @@ LEAST_HAZARD, MOST_HAZARD = 1e-7, 5.0
 
 def position(seconds: Floats) -> Floats:
     """Where a time lies among the knots: 2.5 is midway between knots 2 and 3, in cell 3."""
-    return np.log2(np.minimum(np.maximum(seconds, 1.0), KNOT_SECONDS[-1])) * KNOTS_PER_DOUBLING
+    return np.asarray(np.log2(np.minimum(np.maximum(seconds, 1.0), KNOT_SECONDS[-1])) * KNOTS_PER_DOUBLING)
 
 
 def cell(seconds: Floats) -> Ints:
@@ -40,4 +40,4 @@ def by_bin(cells: Floats) -> Floats:
 
 def chances(hazards: Floats, limit_seconds: Floats) -> Floats:
     """The chance of outlasting each knot, for jobs that are stopped at their limits."""
-    return np.exp(-hazards.cumsum(axis=1)) * (limit_seconds[:, None] >= KNOT_SECONDS)
+    return np.asarray(np.exp(-hazards.cumsum(axis=1)) * (limit_seconds[:, None] >= KNOT_SECONDS))

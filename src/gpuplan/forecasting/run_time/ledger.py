@@ -5,11 +5,12 @@ from bisect import bisect_left, bisect_right, insort
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate, pairwise
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from gpuplan.domain.units import Floats, Instant
 from gpuplan.domain.workloads import Attempt, Submission
@@ -25,12 +26,17 @@ LAGS: list[int] = np.unique(np.geomspace(1, 2000, 56).round().astype(int)).tolis
 SIBLINGS_EACH_WAY = 16
 ENDINGS = 8
 FAR_APART = 1e9
+_WIDTHS = (len(LAGS), len(LAGS), 2 * SIBLINGS_EACH_WAY, ENDINGS)
+_PARTS = [slice(*edges) for edges in pairwise(accumulate(_WIDTHS, initial=0))]
 
 # Rows of the ledger, in the order of an event's time.
 Timeline: TypeAlias = list[tuple[Instant, int]]
+
+# The ledger has a row for each attempt, after one that pads short lists of peers. What has not happened yet
+# happens at infinity.
 _NOBODY = 0
 _SUBMITTED, _STARTED, _ENDED, _EXACT, _SCALE, _JOB = range(6)
-_EMPTY_ROW = (math.inf, math.inf, math.inf, 0.0, 1.0, -1.0)
+_EMPTY_ROW = np.array([math.inf, math.inf, math.inf, 0.0, 1.0, -1.0])
 
 
 class Question(NamedTuple):
@@ -60,6 +66,8 @@ class Evidence:
 
 
 class Ledger:
+    """It may hold events later than a question's time, as it does in training; `evidence` hides them."""
+
     def __init__(self, jobs: pd.DataFrame) -> None:
         self.profiles = profiles(jobs)
         self._team_starts: dict[Hashable, Timeline] = defaultdict(list)
@@ -70,7 +78,7 @@ class Ledger:
         self._rows = dict(zip(zip(ids, jobs["attempt"].tolist(), strict=True), rows, strict=True))
         self._first_rows = dict(zip(reversed(ids), reversed(rows), strict=True))
         started = start_instants(jobs)
-        columns = [
+        columns: list[ArrayLike] = [
             to_instants(jobs["submitted"]),
             started.fillna(math.inf),
             (started + jobs["run_seconds"]).mask(jobs["outcome"].isin(UNFINISHED)).fillna(math.inf),
@@ -176,7 +184,3 @@ def _lagged(starts: Timeline, now: Instant) -> list[int]:
 
 def _padded(entries: Timeline, length: int) -> list[int]:
     return [row for _, row in entries] + [_NOBODY] * (length - len(entries))
-
-
-_EDGES = np.cumsum([0, len(LAGS), len(LAGS), 2 * SIBLINGS_EACH_WAY, ENDINGS])
-_PARTS = [slice(*_EDGES[part : part + 2]) for part in range(4)]
