@@ -23,6 +23,7 @@ def write_config(folder, **changes):
         "nodes": [{"name": "node", "count": 3, "gpus": 8}],
         "services": [{"name": "chat", "min_gpus": 1, "max_gpus": 8, "swap_cap": 2}],
         "planning": {"time_limit_seconds": 1},
+        "simulation": {"job_load": 0.6},
         "prefect": {"port": ports[0]},
         "mlflow": {"port": ports[1]},
     }

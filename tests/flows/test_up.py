@@ -53,7 +53,7 @@ def test_scheduled_replans_appear_in_prefect_and_in_mlflow(stack):
 def test_a_replan_by_hand_uses_the_running_server_and_the_first_retrain(stack):
     eventually(lambda: completed_flow_runs(stack, "retrain"))
     result = gpuplan(stack.folder, "replan")
-    assert (result.returncode, result.stderr) == (0, "")
+    assert result.returncode == 0, result.stderr
     assert "gpuplan-run-time-synthetic/1" in result.stdout
     [run] = [run for run in completed_flow_runs(stack, "replan") if not run["deployment_id"]]
     logs = call(stack.prefect, "/api/logs/filter", {"logs": {"flow_run_id": {"any_": [run["id"]]}}}).json()

@@ -12,7 +12,7 @@ from gpuplan.history.jobs import as_of
 from gpuplan.history.synthetic import synthetic_jobs
 from gpuplan.runtime.installation import open_installation
 from gpuplan.runtime.learners import read_learners, run_time_learner
-from gpuplan.runtime.models import load_models
+from gpuplan.runtime.models import Choice, load_models
 from gpuplan.runtime.retraining import retrain_model
 from gpuplan.runtime.trial import hold_trial
 from gpuplan.runtime.writer import commit
@@ -25,10 +25,11 @@ RUN_TIME, DEMAND = "gpuplan-run-time-synthetic", "gpuplan-demand-synthetic"
 PLAIN_MLFLOW = """
 import sys, mlflow, pandas as pd
 mlflow.set_tracking_uri(sys.argv[1])
-jobs = pd.DataFrame({"id": ["a", "b"], "submitted": "2026-03-02T12:00Z", "gpus": 1, "run_seconds": [60, None]})
-print(mlflow.pyfunc.load_model(f"models:/{sys.argv[2]}@champion").predict(jobs).to_json(orient="records"))
-demand = pd.DataFrame({"time": pd.date_range("2026-02-01", periods=999, freq="30min"), "service": "chat", "gpus": 3})
-print(mlflow.pyfunc.load_model(f"models:/{sys.argv[3]}@champion").predict(demand).head(1).to_json(orient="records", date_format="iso"))
+jobs = {"id": ["a", "b"], "submitted": "2026-03-02T12:00Z", "gpus": 1, "run_seconds": [60, None]}
+demand = {"time": pd.date_range("2026-02-01", periods=999, freq="30min"), "service": "chat", "gpus": 3}
+for name, table in zip(sys.argv[2:], [jobs, demand]):
+    forecast = mlflow.pyfunc.load_model(f"models:/{name}@champion").predict(pd.DataFrame(table))
+    print(forecast.head(1).to_json(orient="records", date_format="iso"))
 """
 
 
@@ -130,6 +131,14 @@ def test_an_imported_history_is_learned_alone_and_under_its_own_name(installatio
     assert (jobs.name, set(jobs.table["team"]), len(jobs.table)) == ("gpuplan-run-time", {"imported"}, 100)
     models = load_models(installation)
     assert (models.run_time.label, models.demand.label) == ("priors", f"{demand.name}/1")
+
+
+def test_the_priors_need_a_warning_only_until_they_have_won_a_trial(installation):
+    learner = replace(learner_at(installation, MONDAY_NOON), origin="real", train=lambda now: RunTimeModel())
+    History(installation.engine, "real").add_jobs(learner.table)
+    assert "gpuplan-run-time has no champion yet" in load_models(installation).run_time.warning
+    assert not retrain_model(installation.settings.state_dir, learner).promoted
+    assert load_models(installation).run_time == Choice(None, "priors", warning=None)
 
 
 def test_a_broken_champion_gives_way_to_the_priors_until_it_is_replaced(installation):

@@ -12,7 +12,7 @@ from gpuplan.clusters.simulated import SimulatedCluster, SimulatedState
 from gpuplan.config.settings import Settings
 from gpuplan.domain.errors import GpuplanError
 from gpuplan.domain.snapshot import Action, Snapshot
-from gpuplan.domain.units import DAY, HOUR, WEEK, Instant
+from gpuplan.domain.units import DAY, WEEK, Instant
 from gpuplan.domain.workloads import Attempt, DemandSample
 from gpuplan.history.demand import samples
 from gpuplan.history.jobs import submissions
@@ -21,7 +21,7 @@ from gpuplan.history.synthetic import synthetic_demand, synthetic_jobs
 # A new cluster comes with this much history, so that there is something to learn from.
 PAST = 4 * WEEK
 # Older jobs that came while nobody was planning are taken to have run at once, if they would be over by now.
-BACKLOG = 6 * HOUR
+BACKLOG = DAY
 
 
 @dataclass(frozen=True, slots=True)

@@ -22,7 +22,7 @@ CONTEXT = 12 * WEEK
 
 @dataclass(frozen=True, slots=True)
 class Choice(Generic[ModelT]):
-    """A champion and its name and version, or None for the priors and a warning that says why."""
+    """A champion and its name and version, or None for the priors. They need no warning if they won."""
 
     model: ModelT | None = None
     label: str = "priors"
@@ -80,9 +80,11 @@ def load_models(installation: Installation) -> Models:
 def _choose(state_dir: Path, name: str, load: Callable[[Path], ModelT]) -> Choice[ModelT]:
     try:
         with open_mlflow(state_dir) as client:
-            champion = Registry(client, name).champion(load)
+            registry = Registry(client, name)
+            if champion := registry.champion(load):
+                return Choice(champion.model, f"{name}/{champion.version}")
+            if registry.last_winner() == "priors":
+                return Choice()
     except Exception as error:  # Whatever is wrong with MLflow or a model, planning goes on.
         return Choice(warning=f"The priors forecast in place of {name}. {error}")
-    if champion is None:
-        return Choice(warning=f"{name} has no champion yet, so the priors forecast. See `gpuplan retrain`.")
-    return Choice(champion.model, f"{name}/{champion.version}")
+    return Choice(warning=f"{name} has no champion yet, so the priors forecast. See `gpuplan retrain`.")

@@ -53,9 +53,8 @@ def retrain_model(state_dir: Path, learner: Learner[TrainedT]) -> Retrained:
             _log_trial(run, learner, trial, model)
             _draw_charts(run, learner, trial, model)
             package(run, learner.forecaster, model.save, learner.config)
-        version = registry.register(
-            run, learner.known_at, {"fingerprint": fingerprint, "trial": trial.reason}
-        )
+        tags = {"fingerprint": fingerprint, "winner": trial.winner or "undecided", "reason": trial.reason}
+        version = registry.register(run, learner.known_at, tags)
         if trial.promote:
             registry.promote(version)
     return Retrained(learner.name, version, trial.promote, trial.reason, _errors(learner, trial), warnings)

@@ -23,8 +23,12 @@ class Trial:
     end: Instant
     backtest: pd.DataFrame
     scores: dict[str, dict[str, float]]
-    promote: bool
+    winner: str | None
     reason: str
+
+    @property
+    def promote(self) -> bool:
+        return self.winner == "candidate"
 
 
 def hold_trial(learner: Learner[TrainedT], champion: Champion[TrainedT] | None) -> Trial:
@@ -45,13 +49,14 @@ def hold_trial(learner: Learner[TrainedT], champion: Champion[TrainedT] | None) 
     return Trial(start, end, backtest, scores, *verdict)
 
 
-def _judge(scores: dict[str, dict[str, float]], incumbent: str, rows: int) -> tuple[bool, str]:
+def _judge(scores: dict[str, dict[str, float]], incumbent: str, rows: int) -> tuple[str | None, str]:
     if incumbent not in scores:
-        return False, "too little history is newer than the champion to compare them fairly"
+        return None, "too little history is newer than the champion to compare them fairly"
     loss, to_beat = scores["candidate"]["loss"], scores[incumbent]["loss"]
     if rows < FEWEST_ROWS or math.isnan(loss):
-        return False, "there is too little history to judge it"
-    return loss < to_beat, f"its loss is {loss:.4g}, against {to_beat:.4g} for the {incumbent}"
+        return None, "there is too little history to judge it"
+    winner = "candidate" if loss < to_beat else incumbent
+    return winner, f"its loss is {loss:.4g}, against {to_beat:.4g} for the {incumbent}"
 
 
 def _rows_from(learner: Learner[Any], start: Instant) -> int:

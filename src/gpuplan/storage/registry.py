@@ -82,6 +82,11 @@ class Registry:
         tags = {**tags, "trained_until": str(float(trained_until))}
         return str(self.client.create_model_version(self.name, source, run.id, tags).version)
 
+    def last_winner(self) -> str | None:
+        """Who won the latest version's trial."""
+        latest = self.client.search_model_versions(f"name = '{self.name}'", 1, ["version_number DESC"])
+        return latest[0].tags.get("winner") if latest else None
+
     def promote(self, version: str) -> None:
         self.client.set_registered_model_alias(self.name, CHAMPION, version)
 
