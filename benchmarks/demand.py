@@ -40,6 +40,8 @@ def traces(folder: Path) -> Iterator[Trace]:
         rates = pd.read_csv(folder / f"servegen_m-{size}_10min.csv")
         hours = rates["t_seconds"] // HOUR
         yield Trace(f"ServeGen {size}", rates["rate"].groupby(hours).mean().to_numpy(), 8, 0.1, 0.8)
+        if rates["rate"].all():
+            continue
         # Its runs of zeros are probably gaps in the recording.
         recorded = rates["rate"].mask(rates["rate"] == 0).groupby(hours).mean()
         yield Trace(f"ServeGen {size}, zeros as gaps", recorded.to_numpy(), 8, 0.1, 0.8)

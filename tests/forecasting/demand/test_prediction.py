@@ -165,3 +165,10 @@ def test_any_history_gives_ordered_quantiles_for_a_week(seed, days, every, step,
     assert len(week.quantiles) * step >= WEEK
     assert np.all(np.isfinite(week.quantiles))
     assert np.all(np.diff(week.quantiles, prepend=0) >= 0)
+
+
+def test_a_surge_is_covered_even_where_past_errors_never_lasted():
+    samples = office_hours(MONDAY + 12 * HOUR)
+    samples["gpus"] *= np.random.default_rng(0).lognormal(0, 0.1, len(samples))
+    samples.loc[samples.index[-3:], "gpus"] = 40
+    assert forecast(None, samples, chat(), MONDAY + 12 * HOUR, STEP).quantile(0.9)[0] > 36

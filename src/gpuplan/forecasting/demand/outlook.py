@@ -18,6 +18,10 @@ LEVEL_HALF_LIFE = DAY
 LEVEL_DOUBT = 0.05
 LEVEL_FADES_IN = 4 * DAY
 HIGHEST_LEVEL = 3  # Nine times the GPUs. Beyond it the profile is near zero, and its shape is noise.
+SURGE_HALF_LIFE = HOUR
+SURGE_FADES_IN = 6 * HOUR
+SURGE_THRESHOLD = 1.5
+SURGE_WIDENING = 2
 ERROR_HALF_LIVES = (DAY, WEEK)
 HOLIDAY_WIDENING = 1.5
 NO_SPREAD = 1e-9
@@ -59,16 +63,21 @@ class Past:
         """The periods after the first `known`, from those alone."""
         roots, calendar = self.roots[:known], self.calendar
         profile = self.profile.expected(today=calendar.day[known])
-        level = self._level(roots, profile[:known])
+        level = self._level(roots, profile[:known], LEVEL_HALF_LIFE)
         errors = roots - profile[:known] * np.append(1, level[:-1])
         last_error, usual = np.nan_to_num(errors[-1]), self._usual_error(errors)
 
         coming, days = profile[known:], calendar.day[known:]
         lead = np.arange(1, len(coming) + 1, dtype=np.float64) * self.period
         memory, fade = self._memory(errors, len(coming)), 0.5 ** (lead / LEVEL_FADES_IN)
-        centre = np.maximum(coming * (1 + (level[-1] - 1) * fade) + memory * last_error, 0)
+        rescaled = coming * (1 + (level[-1] - 1) * fade)
+        centre = np.maximum(rescaled + memory * last_error, 0)
         drift = self._recent((level - 1) ** 2, WEEK) * coming**2
-        spread = np.sqrt(usual**2 * (1 - memory**2) + drift * (1 - fade**2))
+        # A surge may last or pass, so it widens the forecast and leaves its centre alone.
+        surge = self._surge(roots, profile[:known], level) * coming * 0.5 ** (lead / SURGE_FADES_IN)
+        spread = np.sqrt(
+            usual**2 * (1 - memory**2) + drift * (1 - fade**2) + (SURGE_WIDENING * (1 - memory) * surge) ** 2
+        )
         spread *= np.where(calendar.holiday[days], HOLIDAY_WIDENING, 1)
 
         features = {
@@ -91,13 +100,18 @@ class Past:
         days = max(np.count_nonzero(~np.isnan(errors)) * self.period / DAY, 1)
         return max(float(np.sqrt(variance) * (1 + 1 / days)), NO_SPREAD)
 
-    def _level(self, roots: Floats, profile: Floats) -> Floats:
+    def _level(self, roots: Floats, profile: Floats, half_life: float) -> Floats:
         """After each period, recent demand over what the profile expected. A gap draws it back to 1."""
         pairs = np.where(np.isnan(roots + profile), 0, [roots, profile])
-        decay = 0.5 ** (self.period / LEVEL_HALF_LIFE)
+        decay = 0.5 ** (self.period / half_life)
         doubt = LEVEL_DOUBT * self._recent(roots, WEEK)
         observed, expected = lfilter([1 - decay], [1, -decay], pairs) + doubt
         return np.minimum(ratio(observed, expected, otherwise=1), HIGHEST_LEVEL)
+
+    def _surge(self, roots: Floats, profile: Floats, level: Floats) -> float:
+        """How far the last hours stand above the level, beyond their usual wandering."""
+        above = self._level(roots, profile, SURGE_HALF_LIFE) - level
+        return max(float(above[-1] - SURGE_THRESHOLD * self._recent(np.abs(above), WEEK)), 0)
 
     def _memory(self, errors: Floats, periods: int) -> Floats:
         """The share of an error that remains after each lead: the autocorrelation, never rising again."""
