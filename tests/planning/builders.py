@@ -1,14 +1,18 @@
 """Small problems, by hand and at random."""
 
 import importlib.util
+import json
 import random
 from dataclasses import asdict, replace
+from pathlib import Path
 
 import numpy as np
 
 from gpuplan.domain.cluster import Node
 from gpuplan.domain.problem import Job, Problem, RiskTable, Service
 from gpuplan.domain.survival import SurvivalCurve
+
+SCENARIOS = Path(__file__).parents[2] / "configs" / "scenarios"
 
 
 def gpus(*indexes, node="n"):
@@ -117,4 +121,4 @@ def load_referee(reference_data):
 
 
 def as_document(problem):
-    return asdict(problem)
+    return json.loads(json.dumps(asdict(problem)))

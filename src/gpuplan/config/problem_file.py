@@ -10,7 +10,7 @@ from pydantic import Field, field_validator, model_validator
 
 from gpuplan.config.documents import Section
 from gpuplan.domain.cluster import Node
-from gpuplan.domain.problem import Job, Problem, Service
+from gpuplan.domain.problem import Job, Problem, Service, doublings
 from gpuplan.domain.workloads import DEFAULT_SPEEDUP, JobKind
 
 VERSION = 1
@@ -18,7 +18,7 @@ MOST_GPUS = 32_768
 MOST_JOBS = 50_000
 MOST_SERVICES = 256
 MOST_STEPS = 2_016
-MOST_CELLS = 8_000_000  # GPUs × steps, and likewise jobs × steps.
+MOST_CELLS = 8_000_000  # Steps × GPUs, and likewise for jobs and services.
 
 Name = Annotated[str, Field(min_length=1, max_length=256)]
 Count = Annotated[int, Field(ge=0, le=1_000_000)]
@@ -80,8 +80,8 @@ class ProblemFile(Section):
     half_life_hours: Duration = 12
     penalty: Weight = 8
     nodes: Annotated[list[NodeEntry], Field(min_length=1, max_length=MOST_GPUS)]
-    services: Annotated[list[ServiceEntry], Field(max_length=MOST_SERVICES)] = []
-    jobs: Annotated[list[JobEntry], Field(max_length=MOST_JOBS)] = []
+    services: Annotated[tuple[ServiceEntry, ...], Field(max_length=MOST_SERVICES)] = ()
+    jobs: Annotated[tuple[JobEntry, ...], Field(max_length=MOST_JOBS)] = ()
 
     @field_validator("version")
     @classmethod
@@ -97,7 +97,9 @@ class ProblemFile(Section):
             raise ValueError(
                 f"nodes: {gpus:,} GPUs is over the limit of {MOST_GPUS:,}; plan a part at a time"
             )
-        for count, what in (gpus, "GPUs"), (len(self.jobs), "jobs"):
+        sizes = sum(len(doublings(job.gpus, job.max_gpus)) for job in self.jobs)
+        peaks = sum(min(service.max_gpus, gpus) for service in self.services)
+        for count, what in (gpus, "GPUs"), (sizes, "sizes of jobs"), (peaks, "GPUs that services may hold"):
             if count * self.horizon_steps > MOST_CELLS:
                 raise ValueError(
                     f"horizon_steps: {self.horizon_steps:,} steps × {count:,} {what} is over the limit of "

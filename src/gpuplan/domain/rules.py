@@ -158,7 +158,8 @@ def _one_workload_on_each_gpu(problem: Problem, plan: Plan, jobs: Mapping[str, J
         for gpu in gpus:
             others = taken.get(gpu, 0)
             if others & steps and not inherited:
-                yield f"{name}: shares {gpu} with another workload at step {(others & steps).bit_length() - 1}"
+                step = (others & steps).bit_length() - 1
+                yield f"{name}: shares {gpu} with another workload at step {step}"
             taken[gpu] = others | steps
 
 

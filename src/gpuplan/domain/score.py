@@ -1,5 +1,7 @@
 """What a plan is worth."""
 
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,6 +9,7 @@ import numpy as np
 from gpuplan.domain.cluster import node_of
 from gpuplan.domain.plan import PlacedJob, Plan
 from gpuplan.domain.problem import Job, Problem, RiskTable, acceleration
+from gpuplan.domain.survival import chances_at
 from gpuplan.domain.units import HOUR, Floats
 
 
@@ -59,19 +62,28 @@ def job_value(problem: Problem, job: Job, size: int, start: int) -> float:
     return job.priority * job.gpus * job.hours / hours * worked * decay**start
 
 
-def expected_load(job: Job, size: int, elapsed_hours: Floats) -> Floats:
-    """The GPUs that a job is expected to hold at these times from its start, which may be negative."""
-    if job.survival is None:
-        running = (elapsed_hours < job.hours_on(size)).astype(np.float64)
-    else:
-        running = job.survival.at(elapsed_hours * HOUR * acceleration(job.gpus, size, job.speedup))
-    return size * running * (elapsed_hours >= 0)
+def expected_loads(problem: Problem, starts: Sequence[tuple[Job, int, int]], hours: Floats) -> Floats:
+    """[start, time]: the GPUs that each (job, size, step) is expected to hold, that many hours from now."""
+    facts = [
+        (size, step, job.hours_on(size), acceleration(job.gpus, size, job.speedup))
+        for job, size, step in starts
+    ]
+    size, step, run_hours, faster = np.array(facts, float).reshape(-1, 4).T[:, :, None]
+    elapsed = hours - step * problem.step_hours
+    running = (elapsed < run_hours).astype(np.float64)
+    curves = {row: job.survival for row, (job, _, _) in enumerate(starts) if job.survival is not None}
+    running[list(curves)] = chances_at(list(curves.values()), (elapsed * HOUR * faster)[list(curves)])
+    return np.asarray(size * running * (elapsed >= 0))
 
 
 def _risk(problem: Problem, risk: RiskTable, placed: list[tuple[Job, PlacedJob]]) -> float:
     pool_of = {node.name: node.pool for node in problem.nodes}
-    loads = {pool: np.zeros(len(risk.hours)) for pool in risk.cost}
+    starts = defaultdict(list)
     for job, entry in placed:
-        if not job.holding and (pool := pool_of[node_of(entry.gpus[0])]) in loads:
-            loads[pool] += expected_load(job, len(entry.gpus), risk.hours - entry.start * problem.step_hours)
-    return sum(risk.price(pool, load) for pool, load in loads.items())
+        if not job.holding:
+            starts[pool_of[node_of(entry.gpus[0])]].append((job, len(entry.gpus), entry.start))
+    return sum(
+        risk.price(pool, expected_loads(problem, starts[pool], risk.hours).sum(axis=0))
+        for pool in risk.cost
+        if pool in starts
+    )

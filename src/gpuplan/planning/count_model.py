@@ -1,12 +1,13 @@
 """The MILP over counts. It minimizes the objective's negative, less a constant."""
 
 from collections import defaultdict
+from itertools import pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
 import pulp
 
-from gpuplan.domain.score import expected_load
+from gpuplan.domain.score import expected_loads
 from gpuplan.domain.units import Floats, Ints
 from gpuplan.planning.relaxation import Relaxation
 
@@ -66,31 +67,22 @@ def start_each_job_at_most_once(model: CountModel) -> None:
 
 
 def respect_capacity(model: CountModel) -> None:
-    """Each step's load is the last one's, plus starts, less ends. So a long job makes no long column."""
     relaxation = model.relaxation
     choices, jobs = relaxation.choices, relaxation.jobs
-    changes: dict[tuple[int, int], Terms] = defaultdict(list)
-    columns = choices.pool, choices.start, jobs.steps[choices.option], jobs.size[choices.option]
-    for variable, (pool, start, steps, size) in zip(
-        model.starts, np.transpose(columns).tolist(), strict=True
-    ):
-        changes[pool, start].append((variable, size))
-        changes[pool, start + steps].append((variable, -size))
+    ends, sizes = choices.start + jobs.steps[choices.option], jobs.size[choices.option].tolist()
     for pool, name in enumerate(relaxation.pools):
         holds = [h for h, s in zip(model.holds, relaxation.problem.services, strict=True) if s.pool == name]
-        before: Terms = []
         for step, capacity in enumerate(relaxation.capacity[pool].tolist()):
-            terms = before + changes[pool, step]
-            load = model.variable(model.total(terms))
-            model.require([*terms, (load, -1)], pulp.LpConstraintEQ, 0)
-            before = [(load, 1)]
-            model.require(before + [(hold[step], 1) for hold in holds], pulp.LpConstraintLE, capacity)
+            running = np.flatnonzero((choices.pool == pool) & (choices.start <= step) & (step < ends))
+            terms = [(model.starts[choice], sizes[choice]) for choice in running.tolist()]
+            if terms or holds:
+                model.require(terms + [(hold[step], 1) for hold in holds], pulp.LpConstraintLE, capacity)
 
 
 def cap_service_swaps(model: CountModel) -> None:
     """The bounds of step 0 hold its cap already."""
     for service, holds in zip(model.relaxation.problem.services, model.holds, strict=True):
-        for before, after in zip(holds, holds[1:], strict=False):
+        for before, after in pairwise(holds):
             model.require([(after, 1), (before, -1)], pulp.LpConstraintLE, service.swap_cap)
             model.require([(before, 1), (after, -1)], pulp.LpConstraintLE, service.swap_cap)
 
@@ -118,26 +110,17 @@ def price_risk(model: CountModel) -> None:
     relaxation, risk = model.relaxation, model.relaxation.problem.risk
     if risk is None:
         return
-    loads = _expected_loads(relaxation, risk.hours)
+    choices = relaxation.choices
+    jobs = [relaxation.waiting[job] for job in choices.job]
+    starts = zip(jobs, relaxation.jobs.size[choices.option].tolist(), choices.start.tolist(), strict=True)
+    loads = expected_loads(relaxation.problem, list(starts), risk.hours)
     for pool, name in enumerate(relaxation.pools):
-        in_pool = relaxation.choices.pool == pool
+        in_pool = choices.pool == pool
         for period, row in enumerate(risk.cost.get(name, ())):
             columns = np.flatnonzero(in_pool & (loads[:, period] > 1e-6)).tolist()
             if columns and row[-1] > 0:
                 terms = [(model.starts[column], loads[column, period]) for column in columns]
                 _price_load(model, terms, row)
-
-
-def _expected_loads(relaxation: Relaxation, hours: Floats) -> Floats:
-    """[choice, period]"""
-    choices = relaxation.choices
-    loads = np.zeros((len(choices.job), len(hours)))
-    for option in np.unique(choices.option):
-        rows = np.flatnonzero(choices.option == option)
-        elapsed = hours - choices.start[rows, None] * relaxation.problem.step_hours
-        job = relaxation.waiting[choices.job[rows[0]]]
-        loads[rows] = expected_load(job, relaxation.jobs.size[option], elapsed)
-    return loads
 
 
 def _price_load(model: CountModel, terms: Terms, row: Floats) -> None:

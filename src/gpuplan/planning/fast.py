@@ -11,7 +11,10 @@ from gpuplan.planning.layout import ints
 from gpuplan.planning.workspace import Solution, Workspace
 
 SEED = 0
-HEAT = 0.05
+HEAT = 0.05  # The loss that a move may make at first, as a share of the mean job's gain.
+MOVES_FOR_EACH_JOB = 40
+FEWEST_MOVES, MOST_MOVES = 30, 300
+MOST_PLACEMENTS = 20_000
 PRICE_ROUNDS = 40
 
 # Big blocks are the hard ones to fit, so they go ahead of their turn by this many steps for each doubling.
@@ -25,9 +28,12 @@ def solve_fast(space: Workspace, proposal: Proposal | None, moves: int | None) -
 
 
 def build(space: Workspace, order: Ints, option: Ints) -> Solution:
-    """Let jobs displace services, unless moving the services costs more than that gains."""
+    """Build with jobs displacing services and without, and keep the better.
+
+    In a live problem jobs hold back only if services cannot move in time: holding back may never end.
+    """
     bold = space.solve(order, option, polite=False)
-    if bold.worth >= bold.counted - 1e-6:
+    if space.problem.risk is not None and bold.worth >= bold.counted - 1e-6:
         return bold
     return max(bold, space.solve(order, option, polite=True), key=lambda solution: solution.worth)
 
@@ -40,13 +46,14 @@ def improve(space: Workspace, solution: Solution, moves: int, seed: int = SEED) 
 
 
 def default_moves(space: Workspace) -> int:
-    jobs = len(space.waiting)
-    return min(40 * jobs, max(30, 20_000 // max(jobs, 1)))
+    """A move rebuilds much of the plan, so large problems get few. GPU prices start those near the best."""
+    jobs = max(1, len(space.waiting))
+    return min(MOVES_FOR_EACH_JOB * jobs, MOST_MOVES, max(FEWEST_MOVES, MOST_PLACEMENTS // jobs))
 
 
 def market_of(space: Workspace, rounds: int) -> Market:
     jobs, (pools, horizon) = space.jobs, space.cluster.spare.shape
-    guess = float(np.median(_density(space))) if space.waiting else 0.0
+    guess = float(_density(space).mean()) if space.waiting else 0.0
     market = Market(
         price=np.full((pools, horizon), guess),
         rent=np.zeros((pools, horizon + 1)),

@@ -21,7 +21,7 @@ PRICE_ROUNDS = 400
 # Shares of the time left: HiGHS is asked to stop at the first, and is stopped at the second.
 SOLVER_SHARE, WAIT_SHARE = 0.7, 0.9
 LONGEST_ROUND_SECONDS = 0.5
-MOST_IDLE_ROUNDS = 10
+MOST_IDLE_ROUNDS = 5
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,7 +51,9 @@ def solve_full(space: Workspace, first: Solution, deadline: float) -> Outcome:
             best = _keep_searching(space, first, wait_until, lambda _: solver.is_running())
             answer = solver.answer(wait_until)
     except (SolverError, OSError) as error:
-        return Outcome(best, bound, (f"The MILP solver failed ({error}), so this plan is the search's.",))
+        return Outcome(
+            best, bound, (f"The MILP solver failed ({error}), so this plan comes from search alone.",)
+        )
 
     if asked is relaxation:
         bound = min(bound, answer.bound)

@@ -66,17 +66,17 @@ class _Explainer:
             return f"It can never fit: {self._misfit(job)}."
         if is_late:
             return f"It is not released until step {job.release_step}, after this plan ends."
-        services = _listed([f"service {s.name}" for s in self._problem.services if s.pool in pools])
+        services = _one_of([service.name for service in self._problem.services if service.pool in pools])
         if blocker == RISK:
-            return f"It may still be running when {services or 'its pool'} needs the GPUs, and is not worth the risk."
+            return f"It may still be running when {services} needs the GPUs, and is not worth that risk."
         if blocker == SHORTFALL:
             return (
-                f"It would take GPUs that {services} needs, and the shortfall would cost more than it gains."
+                f"The only room for it is on GPUs that {services} needs, and it is not worth the shortfall."
             )
         use = sum((self._use[pool] for pool in pools), Counter[str]())
         holders = " and ".join(name for name, _ in use.most_common(MOST_NAMED))
         lack = "No GPU is" if job.gpus == 1 else f"No block of {job.gpus} GPUs is"
-        return f"{lack} free for long enough. Most is held by {holders}."
+        return f"{lack} free for long enough. The most is held by {holders}."
 
     def _misfit(self, job: Job) -> str:
         sizes = Counter[str]()
@@ -93,5 +93,7 @@ class _Explainer:
         return f"no node has {job.gpus} GPUs, and no whole nodes add up to {job.gpus}"
 
 
-def _listed(names: list[str]) -> str:
-    return " or ".join(names[:MOST_NAMED] + ["another service"] * (len(names) > MOST_NAMED))
+def _one_of(services: list[str]) -> str:
+    if len(services) > MOST_NAMED:
+        return f"one of {len(services)} services ({', '.join(services[:MOST_NAMED])}, ...)"
+    return f"service {' or '.join(services)}" if services else "other work"

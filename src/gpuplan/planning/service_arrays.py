@@ -13,7 +13,7 @@ from gpuplan.planning.layout import Layout, ints
 
 @dataclass(frozen=True, slots=True)
 class Floors:
-    """`service[gpu]` holds a GPU from `since[gpu]` to the horizon. No job starts on one before `ready[gpu]`."""
+    """`service[gpu]` holds a GPU from `since[gpu]` on. No job starts on one before `ready[gpu]`."""
 
     service: Ints
     since: Ints
@@ -54,7 +54,7 @@ def service_arrays(problem: Problem, layout: Layout) -> tuple[Services, Floors]:
     ]
     # Below its floor a service may not shrink, so it takes nothing that it might have to give back.
     most[(most < 0) | (floor_gpus < ints(service.min_gpus for service in services)[:, None])] = 0
-    level = _level(np.minimum(np.ceil(unmet / replica[:, None] - 1e-9), most), count, budget)
+    level = _level(np.ceil(unmet / replica[:, None] - 1e-9), most, count, budget)
     return Services(
         pool=ints(layout.pools.index(service.pool) for service in services),
         replica=replica,
@@ -135,10 +135,10 @@ def _raise_to_floor(
                 replica.clear()
 
 
-def _level(wanted: Floats, count: Ints, budget: Ints) -> Ints:
+def _level(wanted: Floats, most: Ints, count: Ints, budget: Ints) -> Ints:
     """The least that covers `wanted` and moves no faster than the budget, as far as `count` can reach it."""
     swaps = budget.cumsum(axis=1)
-    level = np.maximum(wanted, 0).astype(np.int64)
+    level = wanted.clip(0, most).astype(np.int64)
     level = np.maximum.accumulate((level - swaps)[:, ::-1], axis=1)[:, ::-1] + swaps
-    level = np.maximum.accumulate(level + swaps, axis=1) - swaps
+    level = np.minimum(np.maximum.accumulate(level + swaps, axis=1) - swaps, most)
     return np.ascontiguousarray(np.clip(level, count[:, None] - swaps, count[:, None] + swaps))

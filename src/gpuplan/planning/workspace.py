@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gpuplan.domain.errors import InputError
 from gpuplan.domain.plan import PlacedJob, ServiceHolding
 from gpuplan.domain.problem import Problem
 from gpuplan.domain.units import Floats, Ints
@@ -13,6 +14,7 @@ from gpuplan.planning.kernels.search import search
 from gpuplan.planning.layout import Layout
 from gpuplan.planning.service_arrays import service_arrays, squeeze_prices
 
+MOST_STEPS = 2**15 - 1  # Cells hold steps in 16 bits.
 NO_DICE = np.zeros((0, 4))
 
 
@@ -28,6 +30,8 @@ class Solution:
 
 class Workspace:
     def __init__(self, problem: Problem) -> None:
+        if problem.horizon_steps > MOST_STEPS:
+            raise InputError(f"The horizon has over {MOST_STEPS:,} steps. Use fewer, longer ones.")
         self.problem = problem
         self.layout = Layout(problem)
         self.waiting, self.jobs, self.risk = job_arrays(problem, self.layout)
@@ -38,18 +42,19 @@ class Workspace:
 
         no_jobs = self._empty_schedule()._replace(order=np.zeros(0, np.int64))
         self._idle = Solution(no_jobs, self._routes.owner, np.nan, np.nan)
-        self._idle = self._search(no_jobs, NO_DICE, 0.0)
+        self._idle = self._search(no_jobs, 0, NO_DICE, 0.0)
         np.cumsum(self._idle.owner != NOBODY, axis=0, dtype=np.int16, out=self.cluster.wanted[1:])
 
     def solve(self, order: Ints, option: Ints, polite: bool) -> Solution:
         """Build the jobs in this order, at these sizes."""
         schedule = self._empty_schedule()._replace(order=order.copy(), option=option.copy())
         schedule.polite[:] = polite
-        return self._search(schedule, NO_DICE, 0.0)
+        return self._search(schedule, 0, NO_DICE, 0.0)
 
     def improve(self, solution: Solution, dice: Floats, heat: float) -> Solution:
         """Try one move for each row of `dice`. The result is never worse."""
-        return self._search(Schedule._make(array.copy() for array in solution.schedule), dice, heat)
+        schedule = Schedule._make(array.copy() for array in solution.schedule)
+        return self._search(schedule, len(schedule.order), dice, heat)
 
     def placed_jobs(self, solution: Solution) -> list[PlacedJob]:
         placed = [PlacedJob(job.id, 0, job.holding) for job in self.problem.jobs if job.holding]
@@ -84,10 +89,10 @@ class Workspace:
         steps = np.arange(self.problem.horizon_steps)[:, None]
         return np.where(steps >= self.floors.since, self.floors.service, solution.owner)
 
-    def _search(self, schedule: Schedule, dice: Floats, heat: float) -> Solution:
+    def _search(self, schedule: Schedule, kept: int, dice: Floats, heat: float) -> Solution:
         tables = self.cluster, self.jobs, self.risk, self.services
         worth, counted = search(
-            *tables, self._grid, self._routes, schedule, *self._scratch, dice, -self._idle.worth, heat
+            *tables, self._grid, self._routes, schedule, *self._scratch, kept, dice, -self._idle.worth, heat
         )
         owner = self._routes.owner if self._grid.in_the_way[0] else self._idle.owner
         return Solution(schedule, owner.copy(), worth, counted)
@@ -120,7 +125,7 @@ class Workspace:
             load=np.empty_like(self.cluster.free),
             in_the_way=np.zeros(1, np.int64),
             expected=np.empty(self.risk.cost.shape[:2]),
-            no_fit=np.empty((pools, 2 * (self.jobs.shape.max(initial=0) + 1), horizon), np.int64),
+            no_fit=np.empty((pools, self.jobs.shape.max(initial=0) + 1, horizon), np.int64),
             toll=np.empty(horizon + 1),
             block=np.empty(gpus, np.int64),
             sums=np.empty(gpus + 1, np.int64),
@@ -140,7 +145,8 @@ class Workspace:
         )
 
     def _empty_schedule(self) -> Schedule:
-        order, option, polite, start, pool, taken, blocker = np.zeros((7, len(self.waiting)), np.int64)
+        polite = np.zeros(1, np.int64)
+        order, option, start, pool, taken, blocker = np.zeros((6, len(self.waiting)), np.int64)
         start[:] = WAITING
         gpus = np.zeros(self.jobs.first_slot[-1], np.int64)
         return Schedule(order, option, polite, start, pool, taken, blocker, gpus, np.zeros(len(order)))

@@ -1,5 +1,6 @@
 """A plan as a picture: GPUs down the side, time along the bottom."""
 
+import warnings
 from datetime import UTC, datetime
 from itertools import accumulate
 from pathlib import Path
@@ -15,7 +16,7 @@ from matplotlib.ticker import MaxNLocator
 from gpuplan.domain.plan import Plan
 from gpuplan.domain.problem import Problem
 from gpuplan.domain.score import score
-from gpuplan.domain.units import HOUR, Instant
+from gpuplan.domain.units import HOUR, Instant, Ints
 from gpuplan.reporting.plan_grid import KINDS, NAMES, PlanGrid, grid_of
 
 # From Okabe and Ito's palette, which colour-blind readers can tell apart.
@@ -55,14 +56,16 @@ def save_grid_chart(problem: Problem, plan: Plan, path: Path, start: Instant | N
         loc="left",
     )
     path.parent.mkdir(parents=True, exist_ok=True)
-    figure.savefig(path, format="png")
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        figure.savefig(path, format="png")
 
 
 def _first_rows(problem: Problem) -> list[int]:
     return list(accumulate((node.gpus for node in problem.nodes), initial=0))
 
 
-def _sorted_within_nodes(problem: Problem, grid: PlanGrid) -> np.ndarray:
+def _sorted_within_nodes(problem: Problem, grid: PlanGrid) -> Ints:
     """Single GPUs are too thin to follow, so each node shows the share of each kind."""
     return np.vstack([np.sort(node, axis=0) for node in np.split(grid.kind, _first_rows(problem)[1:-1])])
 

@@ -1,6 +1,7 @@
 """A plan in the terminal. Every cell is a letter, so it reads without colour."""
 
 import math
+from collections import defaultdict
 from itertools import accumulate
 
 import numpy as np
@@ -12,10 +13,11 @@ from gpuplan.domain.plan import Plan
 from gpuplan.domain.problem import Problem
 from gpuplan.domain.score import score
 from gpuplan.domain.units import Ints
-from gpuplan.reporting.plan_grid import IDLE, KINDS, NAMES, SERVICE, PlanGrid, grid_of
+from gpuplan.reporting.plan_grid import KINDS, NAMES, SERVICE, PlanGrid, grid_of
 
 MOST_ROWS = 32
-MOST_WAITING_SHOWN = 10
+MOST_REASONS = 5
+MOST_NAMED = 5
 LONGEST_LABEL = 24
 TICK_COLUMNS = 8
 LETTERS = dict(zip(KINDS, "tbqjs.", strict=True))
@@ -35,7 +37,7 @@ def printable(text: str) -> str:
 def _grid(problem: Problem, plan: Plan, width: int) -> Text:
     grid = grid_of(problem, plan)
     rows = _rows(problem, grid)
-    margin = min(LONGEST_LABEL, max(len(label) for label, _ in rows)) + 1
+    margin = min(LONGEST_LABEL, max((len(label) for label, _ in rows), default=0)) + 1
     stride = math.ceil(problem.horizon_steps / max(TICK_COLUMNS, width - margin))
     steps = range(0, problem.horizon_steps, stride)
     ticks = (f"{step * problem.step_hours:.4g}h".ljust(TICK_COLUMNS) for step in steps[::TICK_COLUMNS])
@@ -71,7 +73,7 @@ def _rows(problem: Problem, grid: PlanGrid) -> list[tuple[str, slice]]:
 
 
 def _commonest(kinds: Ints) -> str:
-    return KINDS[np.bincount(kinds.ravel()).argmax()] if kinds.size else IDLE
+    return KINDS[np.bincount(kinds.ravel()).argmax()]
 
 
 def _comparison(problem: Problem, plan: Plan, fifo: Plan) -> Table:
@@ -98,9 +100,12 @@ def _footnotes(plan: Plan) -> list[Text]:
     notes = []
     if plan.bound is not None:
         notes.append(f"No plan can score above {plan.bound:,.1f}. This one is within {plan.gap:.2%} of that.")
-    if plan.waiting:
-        lines = [printable(f"  {job.id}: {job.reason}") for job in plan.waiting[:MOST_WAITING_SHOWN]]
-        if more := len(plan.waiting) - len(lines):
-            lines.append(f"  and {more:,} more, which --json lists.")
-        notes.append("\n".join(["Left waiting:", *lines]))
+    by_reason = defaultdict(list)
+    for job in plan.waiting:
+        by_reason[job.reason].append(job.id)
+    for reason, ids in list(by_reason.items())[:MOST_REASONS]:
+        more = f" and {len(ids) - MOST_NAMED:,} more" if len(ids) > MOST_NAMED else ""
+        notes.append(f"Left waiting: {printable(', '.join(ids[:MOST_NAMED]))}{more}\n{printable(reason)}")
+    if len(by_reason) > MOST_REASONS:
+        notes.append("More jobs wait for other reasons. --json lists them all.")
     return [Text(note) for note in notes]

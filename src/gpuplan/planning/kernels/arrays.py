@@ -75,7 +75,7 @@ class Schedule(NamedTuple):
 
     order: Ints
     option: Ints  # [job]
-    polite: Ints  # [job] 1 if it keeps off every GPU that a service would use
+    polite: Ints  # [1] whether jobs keep off every GPU that a service would hold
     start: Ints  # [job] or WAITING
     pool: Ints  # [job]
     taken: Ints  # [job] the option that was placed
@@ -91,7 +91,7 @@ class Grid(NamedTuple):
     load: Ints  # [pool, step] GPUs held by the jobs placed
     in_the_way: Ints  # [1] the cells that jobs take of those that services would hold
     expected: Floats  # [pool, period] the same in expectation
-    no_fit: Ints  # [pool, shape and politeness, start] the earliest end for which no block was found
+    no_fit: Ints  # [pool, shape, start] the earliest end for which no block was found
     toll: Floats  # [step] the shortfall that the job in hand would add before this step
     block: Ints  # the GPUs last found
     sums: Ints  # [gpus] scratch for choosing nodes

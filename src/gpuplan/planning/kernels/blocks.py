@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from gpuplan.planning.kernels.arrays import Cluster, Grid
-from gpuplan.planning.kernels.jit import kernel
+from gpuplan.planning.kernels.jit import inlined, kernel, merged
 
 UNUSABLE = 1 << 50
 IN_A_SERVICES_WAY = 1 << 16
@@ -19,15 +19,15 @@ class Request(NamedTuple):
     polite: int
 
 
-@kernel
+@merged
 def find_block(cluster: Cluster, grid: Grid, request: Request) -> bool:
     """Leave the best block in `grid.block`, if there is one."""
     if request.per_node:
-        return _stated_shape(cluster, grid, request)
+        return request.size % request.per_node == 0 and _stated_shape(cluster, grid, request)
     return _run_in_one_node(cluster, grid, request) or _whole_nodes(cluster, grid, request)
 
 
-@kernel
+@inlined
 def _score(cluster: Cluster, grid: Grid, request: Request, gpu: int) -> int:
     start, end = request.start, request.end
     if grid.until[start, gpu] < end or cluster.ready[gpu] > start:
@@ -40,7 +40,7 @@ def _score(cluster: Cluster, grid: Grid, request: Request, gpu: int) -> int:
     return score
 
 
-@kernel
+@inlined
 def _run_in_one_node(cluster: Cluster, grid: Grid, request: Request) -> bool:
     size, best, best_first = request.size, UNUSABLE, -1
     free_until = grid.until[request.start]
@@ -102,8 +102,9 @@ def _whole_nodes(cluster: Cluster, grid: Grid, request: Request) -> bool:
 def _stated_shape(cluster: Cluster, grid: Grid, request: Request) -> bool:
     """Any `per_node` GPUs of each node will do."""
     per_node = request.per_node
+    last_slot = request.size - per_node
     for node in range(cluster.first_node[request.pool], cluster.first_node[request.pool + 1]):
-        grid.scores[node] = _best_of_node(cluster, grid, request, node, per_node * 0)
+        grid.scores[node] = _best_of_node(cluster, grid, request, node, last_slot)
     for slot in range(0, request.size, per_node):
         node = _take_best_node(cluster, grid, request.pool)
         if node < 0:
@@ -134,7 +135,7 @@ def _best_of_node(cluster: Cluster, grid: Grid, request: Request, node: int, slo
     return score
 
 
-@kernel
+@inlined
 def _take_best_node(cluster: Cluster, grid: Grid, pool: int) -> int:
     best, best_score = -1, UNUSABLE
     for node in range(cluster.first_node[pool], cluster.first_node[pool + 1]):

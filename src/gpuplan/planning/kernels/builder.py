@@ -13,8 +13,8 @@ from gpuplan.planning.kernels.arrays import (
     Schedule,
 )
 from gpuplan.planning.kernels.blocks import Request, find_block
-from gpuplan.planning.kernels.jit import kernel
-from gpuplan.planning.kernels.risk import added_risk, chance_running
+from gpuplan.planning.kernels.jit import inlined, kernel, merged
+from gpuplan.planning.kernels.risk import added_risk, chance_running, is_live
 
 
 @kernel
@@ -61,7 +61,7 @@ def _clear(cluster: Cluster, grid: Grid) -> None:
                 grid.no_fit[pool, shape, step] = horizon + 1
 
 
-@kernel
+@merged
 def _place(cluster: Cluster, jobs: Jobs, risk: Risk, grid: Grid, schedule: Schedule, job: int) -> None:
     """Try the job's chosen size in each of its pools, and smaller sizes only if that fails."""
     schedule.start[job], schedule.blocker[job] = WAITING, NO_ROOM
@@ -74,7 +74,7 @@ def _place(cluster: Cluster, jobs: Jobs, risk: Risk, grid: Grid, schedule: Sched
             return
 
 
-@kernel
+@merged
 def _try_starts(
     cluster: Cluster,
     jobs: Jobs,
@@ -91,8 +91,8 @@ def _try_starts(
     A live problem is planned again as its horizon moves, and a job that held out for a better start
     could do so for ever. With no risk table the horizon is all there is, so the best start wins.
     """
-    horizon, size, polite = len(grid.until), jobs.size[option], schedule.polite[job]
-    is_live, shape = risk.cost.shape[1] > 0, 2 * jobs.shape[option] + polite
+    horizon, size, polite = len(grid.until), jobs.size[option], schedule.polite[0]
+    shape = jobs.shape[option]
     start = counted = jobs.release[job]
     grid.toll[counted] = 0.0
     while start < horizon:
@@ -120,7 +120,7 @@ def _try_starts(
                 schedule.net[job] = gain - added
                 for slot in range(size):
                     schedule.gpus[jobs.first_slot[job] + slot] = grid.block[slot]
-                if is_live:
+                if is_live(risk):
                     break
             else:
                 grid.no_fit[pool, shape, start] = end
@@ -128,7 +128,7 @@ def _try_starts(
     return worth
 
 
-@kernel
+@inlined
 def _squeeze(cluster: Cluster, grid: Grid, pool: int, step: int, size: int) -> float:
     short = grid.load[pool, step] - cluster.spare[pool, step]
     if short + size <= 0:
@@ -137,7 +137,7 @@ def _squeeze(cluster: Cluster, grid: Grid, pool: int, step: int, size: int) -> f
     return price
 
 
-@kernel
+@inlined
 def _occupy(cluster: Cluster, jobs: Jobs, risk: Risk, grid: Grid, schedule: Schedule, job: int) -> None:
     option, pool, start = schedule.taken[job], schedule.pool[job], schedule.start[job]
     size, end = jobs.size[option], min(start + jobs.steps[option], len(grid.until))

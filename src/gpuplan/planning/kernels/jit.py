@@ -21,6 +21,16 @@ def kernel(function: Function) -> Function:
     return cast(Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
 
 
+def inlined(function: Function) -> Function:
+    """A hot kernel, to which passing the tuples would cost more than its work. Each one slows compiling."""
+    return cast(Function, numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function))
+
+
+def merged(function: Function) -> Function:
+    """A kernel with one caller, which is compiled as part of it. Numba optimizes each level of calls anew."""
+    return cast(Function, numba.njit(inline="always", **_OPTIONS)(function))
+
+
 def entry_point(function: Function) -> Function:
     """A kernel that Python calls.
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from gpuplan.domain.units import Floats, Ints
 from gpuplan.planning.kernels.arrays import Jobs
-from gpuplan.planning.kernels.jit import entry_point, kernel
+from gpuplan.planning.kernels.jit import entry_point, inlined
 
 FIRST_STRIDE, LAST_STRIDE = 0.5, 0.02
 SETTLING_SHARE = 0.6
@@ -42,7 +42,7 @@ def find_prices(jobs: Jobs, spare: Ints, market: Market, rounds: int) -> None:
                 market.price[pool, step] *= math.exp(stride * min(1.0, excess))
 
 
-@kernel
+@inlined
 def _choose(jobs: Jobs, market: Market, job: int, weight: float) -> None:
     horizon = market.price.shape[1]
     profit, best_option, best_pool, best_start = -math.inf, jobs.first_option[job], 0, horizon

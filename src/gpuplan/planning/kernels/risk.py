@@ -1,10 +1,15 @@
-"""The risk that one more job adds. This is `domain.score.expected_load` and `RiskTable.price`, compiled."""
+"""The risk that one more job adds. This is `domain.score.expected_loads` and `RiskTable.price`, compiled."""
 
 from gpuplan.planning.kernels.arrays import Grid, Jobs, Risk
-from gpuplan.planning.kernels.jit import kernel
+from gpuplan.planning.kernels.jit import inlined
 
 
-@kernel
+@inlined
+def is_live(risk: Risk) -> bool:
+    return bool(risk.cost.shape[1] > 0)
+
+
+@inlined
 def chance_running(risk: Risk, job: int, option: int, start: int, period: int) -> float:
     elapsed = risk.elapsed[start, period]
     if elapsed < 0:
@@ -19,7 +24,7 @@ def chance_running(risk: Risk, job: int, option: int, start: int, period: int) -
     return chance
 
 
-@kernel
+@inlined
 def added_risk(
     jobs: Jobs, risk: Risk, grid: Grid, job: int, option: int, pool: int, start: int, enough: float
 ) -> float:
@@ -35,7 +40,7 @@ def added_risk(
     return added
 
 
-@kernel
+@inlined
 def _price(risk: Risk, pool: int, period: int, load: float) -> float:
     below = min(int(load), risk.cost.shape[2] - 2)
     low, high = risk.cost[pool, period, below], risk.cost[pool, period, below + 1]

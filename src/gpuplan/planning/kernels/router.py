@@ -5,7 +5,7 @@ if it can still let go of all that it holds in time, so the result is legal what
 """
 
 from gpuplan.planning.kernels.arrays import NOBODY, Cluster, Grid, Routes, Services
-from gpuplan.planning.kernels.jit import kernel
+from gpuplan.planning.kernels.jit import inlined, kernel, merged
 
 
 @kernel
@@ -71,7 +71,7 @@ def _inherit(services: Services, grid: Grid, routes: Routes) -> None:
             routes.due[service, deadline] += 1
 
 
-@kernel
+@merged
 def _shrink(services: Services, routes: Routes, service: int, step: int) -> None:
     """Let go of what cannot wait, and of any surplus that the steps ahead can do without."""
     routes.left[service] = services.budget[service, step]
@@ -81,21 +81,21 @@ def _shrink(services: Services, routes: Routes, service: int, step: int) -> None
             if count <= routes.target[service, step]:
                 return
             soonest = routes.deadline[service, _first_to_go(services, routes, service)]
-            if _next_pinch(services, routes, service, step, count * 0 + 1) < soonest:
+            if _next_pinch(services, routes, service, step, count - 1) < soonest:
                 return
         _give_up(services, routes, service, step)
 
 
-@kernel
+@merged
 def _prepare(
     cluster: Cluster, services: Services, grid: Grid, routes: Routes, service: int, step: int
 ) -> None:
     """Spend idle swaps on moves for which the steps ahead have no budget."""
     while routes.left[service]:
-        pinch = _next_pinch(services, routes, service, step, step * 0)
+        count = routes.count[service]
+        pinch = _next_pinch(services, routes, service, step, count)
         if pinch == len(grid.until):
             return
-        count = routes.count[service]
         has_surplus = count > routes.target[service, step]
         if has_surplus and routes.deadline[service, _first_to_go(services, routes, service)] <= pinch:
             _give_up(services, routes, service, step)
@@ -105,7 +105,7 @@ def _prepare(
             return
 
 
-@kernel
+@inlined
 def _is_overdue(services: Services, routes: Routes, service: int, step: int) -> bool:
     """Whether the swaps after this step are too few to meet every deadline."""
     due, budget = routes.due[service, step], 0
@@ -117,22 +117,21 @@ def _is_overdue(services: Services, routes: Routes, service: int, step: int) -> 
     return bool(due > budget)
 
 
-@kernel
-def _next_pinch(services: Services, routes: Routes, service: int, step: int, fewer: int) -> int:
-    """The first later step whose target is out of reach with `fewer` replicas, or else the horizon."""
-    horizon, count = services.budget.shape[1], routes.count[service]
-    reach = count - fewer
+@inlined
+def _next_pinch(services: Services, routes: Routes, service: int, step: int, count: int) -> int:
+    """The first later step whose target is out of reach from `count` replicas, or else the horizon."""
+    horizon, reach = services.budget.shape[1], count
     for later in range(step + 1, horizon):
         # A replica that is due costs two swaps: one to go, one to be replaced.
         reach += services.budget[service, later] - 2 * routes.due[service, later]
         if reach < routes.target[service, later]:
             return later
-        if reach >= services.most[service, later] + 2 * count:
+        if reach >= services.most[service, later] + 2 * routes.count[service]:
             break
     return int(horizon)
 
 
-@kernel
+@inlined
 def _first_to_go(services: Services, routes: Routes, service: int) -> int:
     first, least = 0, 1 << 60
     for index in range(routes.count[service]):
@@ -191,7 +190,7 @@ def _take(
     return True
 
 
-@kernel
+@inlined
 def _gather(
     cluster: Cluster, services: Services, grid: Grid, routes: Routes, service: int, step: int, gpu: int
 ) -> bool:

@@ -6,9 +6,13 @@ from gpuplan.domain.units import Floats, Ints
 from gpuplan.planning.kernels.arrays import WAITING, Cluster, Grid, Jobs, Risk, Routes, Schedule, Services
 from gpuplan.planning.kernels.builder import build, counted_shortfall
 from gpuplan.planning.kernels.jit import entry_point, kernel
+from gpuplan.planning.kernels.risk import is_live
 from gpuplan.planning.kernels.router import route
 
 TIE = 1e-9
+
+# A die below each of these picks that kind of move, and a higher one swaps two jobs.
+FLIP, RESIZE, RESIZE_AND_MOVE, MOVE = 0.03, 0.25, 0.35, 0.75
 
 
 @entry_point
@@ -22,17 +26,18 @@ def search(
     best: Schedule,
     current: Schedule,
     trial: Schedule,
+    kept: int,
     dice: Floats,
     undisturbed: float,
     heat: float,
 ) -> tuple[float, float]:
-    """Build `best` and try one move for each row of `dice`, leaving `grid` and `routes` as for the best.
+    """Build `best` after its first `kept` jobs, try a move for each row of `dice`, and leave it in `grid`.
 
     Returns its worth (what its jobs gain, less the price of all unmet demand) and its worth by counts alone.
     `undisturbed` is that price with no job started, or NaN if this call is to find it. A move that loses
     up to `heat` may be accepted at first, and none that loses anything at the end.
     """
-    gain = build(cluster, jobs, risk, grid, best, len(dice) * 0)
+    gain = build(cluster, jobs, risk, grid, best, kept)
     best_worth = worth = gain - _unmet(cluster, services, grid, routes, undisturbed)
     _copy(best, current)
     for move in range(len(dice)):
@@ -73,15 +78,15 @@ def _mutate(jobs: Jobs, risk: Risk, schedule: Schedule, dice: Floats) -> int:
     here, there = int(dice[1] * len(order)), int(dice[2] * len(order))
     job = order[here]
     first, sizes = jobs.first_option[job], jobs.first_option[job + 1] - jobs.first_option[job]
-    if kind < 0.35 and sizes > 1:
+    if kind < FLIP and not is_live(risk):
+        schedule.polite[0] = 1 - schedule.polite[0]
+        return 0
+    if kind < RESIZE_AND_MOVE and sizes > 1:
         other = schedule.option[job] - first + 1 + int(dice[2] * (sizes - 1))
         schedule.option[job] = first + other % sizes
-        if kind < 0.25:
+        if kind < RESIZE:
             return here
-    if 0.35 <= kind < 0.42 and risk.cost.shape[1] == 0:
-        schedule.polite[job] = 1 - schedule.polite[job]
-        return here
-    if kind > 0.75:
+    if kind > MOVE:
         order[here], order[there] = order[there], job
         return min(here, there)
     if schedule.start[job] == WAITING:
@@ -110,8 +115,9 @@ def _equal(one: Ints, other: Ints) -> bool:
 def _copy(source: Schedule, target: Schedule) -> None:
     for job in range(len(source.order)):
         target.order[job], target.option[job] = source.order[job], source.option[job]
-        target.polite[job], target.start[job] = source.polite[job], source.start[job]
+        target.start[job] = source.start[job]
         target.pool[job], target.taken[job] = source.pool[job], source.taken[job]
         target.blocker[job], target.net[job] = source.blocker[job], source.net[job]
+    target.polite[0] = source.polite[0]
     for slot in range(len(source.gpus)):
         target.gpus[slot] = source.gpus[slot]

@@ -1,0 +1,102 @@
+import itertools
+import math
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from gpuplan.domain.plan import PlacedJob, Plan, ServiceHolding, WaitingJob, proposal_of
+from gpuplan.domain.rules import violations
+from gpuplan.domain.score import score
+from gpuplan.planning.fast import market_of, solve_fast
+from gpuplan.planning.planner import plan
+from gpuplan.planning.relaxation import Relaxation
+from gpuplan.planning.workspace import Workspace
+from tests.planning.builders import as_document, load_referee, random_live_problem, random_problem
+
+seeds = st.integers(0, 2**32)
+problems = seeds.map(random_problem) | seeds.map(random_live_problem)
+TINY = {"most_nodes": 2, "most_gpus": 2, "most_jobs": 3, "most_steps": 3}
+
+
+@settings(max_examples=400)
+@given(problems, st.sampled_from(["fast", "fifo"]))
+def test_plans_are_legal_and_repeatable(problem, mode):
+    made = plan(problem, mode)
+    assert violations(problem, made) == []
+    assert plan(problem, mode) == made
+
+
+@settings(max_examples=200)
+@given(problems)
+def test_the_kernels_value_a_plan_as_the_score_does(problem):
+    space = Workspace(problem)
+    constant = Relaxation(problem, space.layout, space.waiting, space.jobs).constant
+    assert solve_fast(space, None, None).worth + constant == pytest.approx(plan(problem).objective, abs=1e-6)
+
+
+@given(problems)
+def test_gpu_prices_bound_the_plan(problem):
+    space = Workspace(problem)
+    relaxation = Relaxation(problem, space.layout, space.waiting, space.jobs)
+    assert relaxation.bound_at(market_of(space, 100).price) >= plan(problem).objective - 1e-6
+
+
+@given(seeds.map(random_problem))
+def test_a_proposal_rebuilds_its_plan(problem):
+    made = plan(problem)
+    assert plan(problem, proposal=proposal_of(made), moves=0).objective >= made.objective - 1e-6
+
+
+def test_the_referee_agrees(reference_data):
+    referee = load_referee(reference_data)
+    for seed in range(300):
+        problem = random_problem(seed)
+        document, fifo = as_document(problem), plan(problem, "fifo").to_dict()
+        made = plan(problem, "full" if seed < 2 else "fast", time_limit=5)
+        assert list(referee.violations(document, made.to_dict())) == []
+        assert list(referee.false_claims(document, made.to_dict())) == []
+        assert score(problem, made).utilization == pytest.approx(
+            referee.score(document, made.to_dict())["utilization"]
+        )
+        assert {"jobs": fifo["jobs"], "services": fifo["services"]} == referee.fifo(document)
+
+
+@pytest.mark.parametrize("make", [random_problem, random_live_problem])
+def test_the_bound_is_above_brute_force_which_is_above_the_plan(make):
+    candidates = (make(seed, **TINY) for seed in itertools.count())
+    contended = (
+        p for p in candidates if len(p.services) == 1 and len(plan(p).jobs) > 1 and count_plans(p) < 9000
+    )
+    for problem in itertools.islice(contended, 4):
+        fast, full = plan(problem), plan(problem, "full")
+        best = max(
+            score(problem, one).objective for one in every_plan(problem) if not violations(problem, one)
+        )
+        assert not any("MILP" in warning for warning in full.warnings)
+        assert full.bound + 1e-6 >= best >= full.objective - 1e-6
+        assert full.objective >= fast.objective
+
+
+def choices(problem):
+    """Every placement of each job, and then every set of GPUs for the one service in each step."""
+    names = [gpu for node in problem.nodes for gpu in node.gpu_names()]
+    subsets = [subset for size in range(len(names) + 1) for subset in itertools.combinations(names, size)]
+    steps = range(problem.horizon_steps)
+    for job in problem.jobs:
+        placed = [
+            PlacedJob(job.id, start, gpus) for start in steps for gpus in subsets if len(gpus) in job.sizes()
+        ]
+        yield [PlacedJob(job.id, 0, job.holding)] if job.holding else [WaitingJob(job.id, ""), *placed]
+    yield list(itertools.product(subsets, repeat=problem.horizon_steps))
+
+
+def count_plans(problem):
+    return math.prod(map(len, choices(problem)))
+
+
+def every_plan(problem):
+    for *jobs, held in itertools.product(*choices(problem)):
+        placed = tuple(entry for entry in jobs if isinstance(entry, PlacedJob))
+        waiting = tuple(entry for entry in jobs if isinstance(entry, WaitingJob))
+        yield Plan("fast", 0, placed, waiting, (ServiceHolding(problem.services[0].name, held),))
