@@ -37,13 +37,13 @@ class Baseline:
 
 def _blur(width: float) -> Floats:
     """Row `k` spreads an ending in cell `k` over its neighbours, since no two runs take quite as long."""
-    # Student's t with two degrees of freedom: sharp, yet an outlier is never ruled out.
-    cells = np.arange(CELLS)
-    weights = (1 + ((cells - cells[:, None]) / width) ** 2 / 2) ** -1.5
+    # Student's t is sharp yet allows outliers. The taper keeps a mass of short jobs out of the far tail.
+    distance = np.abs(np.arange(CELLS) - np.arange(CELLS)[:, None])
+    weights = (1 + (distance / width) ** 2 / 2) ** -1.5 * np.exp(-distance / 16)
     return np.asarray(weights / weights.sum(axis=1, keepdims=True))
 
 
-_WIDE, _MEDIUM, _NARROW = _blur(2.0), _blur(1.0), _blur(0.35)
+_WIDE, _MEDIUM, _NARROW = _blur(2.2), _blur(1.0), _blur(0.35)
 _LOG_KNOTS = np.log(KNOT_SECONDS)
 _BY_LAG = 0.7 * np.array(LAGS) ** -0.1
 _BY_RANK = np.tile(np.arange(1, SIBLINGS_EACH_WAY + 1), 2) ** -0.5

@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 from sklearn.model_selection import train_test_split
 from sklearn.preprocessing import OrdinalEncoder
 
-from gpuplan.domain.units import Floats, Instant, iso
+from gpuplan.domain.survival import KNOT_SECONDS
+from gpuplan.domain.units import DAY, Floats, Instant, Ints, iso
 from gpuplan.forecasting.boosting import REPEATABLE, lightgbm
 from gpuplan.forecasting.run_time import hazards
 from gpuplan.forecasting.run_time.baseline import baseline
@@ -25,6 +26,8 @@ from gpuplan.forecasting.run_time.profiles import Profile
 from gpuplan.history.jobs import as_of
 
 FEWEST_ENDINGS = 50
+TAIL_FROM = 3 * DAY
+EARLIER_BIN_WORTH = 10.0  # endings
 HELD_OUT = 0.25
 BLENDS = np.arange(11) / 10
 # In units of log likelihood, so that a few unlucky jobs do not switch the booster off.
@@ -46,6 +49,7 @@ BOOSTING: Parameters = {
 class Lives(NamedTuple):
     """A row for each example and each bin that it was seen to run in, in order of submission."""
 
+    bin: Ints
     features: NDArray[np.float32]
     ended: NDArray[np.bool_]
     exposure: Floats
@@ -63,10 +67,13 @@ def train(jobs: pd.DataFrame, now: Instant) -> RunTimeModel:
     profiles = [ledger.profiles[row] for row in chosen.index]
     codes = _codes(profiles)
     lives = _lives(ledger, chosen, profiles, codes)
+    tail = _tail(lives)
+    lives = lives._replace(exposure=lives.exposure * np.exp(tail[lives.bin]))
     manifest = Manifest(
         parameters=facts | {"examples": len(chosen)} | BOOSTING,
         codes=codes,
         familiar=_familiar(profiles),
+        tail=tuple(tail.tolist()),
         blend=_blend(lives),
     )
     return RunTimeModel(_boost(lives), manifest)
@@ -82,8 +89,23 @@ def _lives(ledger: Ledger, chosen: pd.DataFrame, profiles: Sequence[Profile], co
     last_bin = hazards.BIN_OF_CELL[hazards.cell(seconds)]
     ended = (np.arange(hazards.BINS) == last_bin[:, None]) & chosen["exact"].to_numpy()[:, None]
     lived = exposure > 0
-    weight = chosen["weight"].to_numpy().repeat(lived.sum(axis=1))
-    return Lives(features(profiles, evidence, base, codes)[lived], ended[lived], exposure[lived], weight)
+    (example, bins), table = lived.nonzero(), features(profiles, evidence, base, codes)
+    return Lives(bins, table[lived], ended[lived], exposure[lived], chosen["weight"].to_numpy()[example])
+
+
+def _tail(lives: Lives) -> Floats:
+    """Calibrate the last bins on the whole cluster, since too few jobs reach them for trees to split on.
+
+    A bin with little evidence keeps the ratio of the one before.
+    """
+    ended = np.bincount(lives.bin, lives.weight * lives.ended, hazards.BINS)
+    expected = np.bincount(lives.bin, lives.weight * lives.exposure, hazards.BINS)
+    ratios = np.ones(hazards.BINS)
+    for late in np.flatnonzero(KNOT_SECONDS[hazards.BIN_STARTS] > TAIL_FROM):
+        ratios[late] = (ended[late] + EARLIER_BIN_WORTH * ratios[late - 1]) / (
+            expected[late] + EARLIER_BIN_WORTH
+        )
+    return np.log(ratios)
 
 
 def _boost(lives: Lives) -> lightgbm.Booster:

@@ -35,6 +35,8 @@ class Manifest(Section):
     codes: dict[str, dict[str, int]] = Field(default_factory=dict)
     # For each kind of arithmetic, the least and the most seconds that it gave a job in the training data.
     familiar: dict[str, tuple[float, float]] = Field(default_factory=dict)
+    # For each bin, the log of a factor on the hazard of every job. It is 0 but for the longest bins.
+    tail: tuple[float, ...] = Field(default=(0.0,) * BINS, min_length=BINS, max_length=BINS)
     # How much of the booster's correction is applied: 0 leaves the baseline as it is.
     blend: float = Field(default=0.0, ge=0, le=1)
     booster_sha256: str | None = None
@@ -53,7 +55,8 @@ class RunTimeModel:
         if self.booster:
             rows = features(profiles, evidence, base, self.manifest.codes).reshape(-1, len(COLUMNS))
             scores = np.asarray(self.booster.predict(rows, raw_score=True, num_threads=1)).reshape(-1, BINS)
-            trust = self.manifest.blend * np.array([self._trust(profile.prior) for profile in profiles])
+            scores = self.manifest.blend * scores + self.manifest.tail
+            trust = np.array([self._trust(profile.prior) for profile in profiles])
             hazards = hazards * np.exp(scores * trust[:, None])[:, BIN_OF_CELL]
         return bounded(hazards)
 
