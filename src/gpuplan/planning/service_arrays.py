@@ -64,7 +64,7 @@ def service_arrays(problem: Problem, layout: Layout) -> tuple[Services, Floors]:
         budget=budget,
         unmet=unmet,
         price=np.array([problem.penalty * s.priority * problem.step_hours for s in services], float),
-        count=count,
+        inherited=count,
         held=held,
         liking=liking,
         rank=rank,

@@ -138,7 +138,7 @@ class Workspace:
             owner=np.empty_like(self.cluster.until),
             target=np.empty_like(self.services.level),
             due=np.empty((services, horizon + 1), np.int64),
-            count=np.empty(services, np.int64),
+            replicas=np.empty(services, np.int64),
             left=np.empty(services, np.int64),
             held=np.empty_like(self.services.held),
             deadline=np.empty_like(self.services.held),

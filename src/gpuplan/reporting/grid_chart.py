@@ -33,11 +33,9 @@ def save_grid_chart(problem: Problem, plan: Plan, path: Path, start: Instant | N
     figure = Figure(figsize=(12, min(9, 3 + gpus / 8)), dpi=130, layout="constrained")
     axes = figure.subplots()
     kinds = grid.kind if gpus <= MOST_GPUS_IN_DETAIL else _sorted_within_nodes(problem, grid)
-    colours = {"cmap": ListedColormap(COLOURS), "vmin": -0.5, "vmax": len(KINDS) - 0.5}
     if gpus:
-        axes.pcolormesh(
-            np.linspace(0, hours, problem.horizon_steps + 1), np.arange(gpus + 1), kinds, **colours
-        )
+        edges = np.linspace(0, hours, problem.horizon_steps + 1), np.arange(gpus + 1)
+        axes.pcolormesh(*edges, kinds, cmap=ListedColormap(COLOURS), vmin=-0.5, vmax=len(KINDS) - 0.5)
     axes.set(xlim=(0, hours), ylim=(max(1, gpus), 0))
     if gpus <= MOST_GPUS_IN_DETAIL:
         _outline_workloads(axes, grid, problem.step_hours)

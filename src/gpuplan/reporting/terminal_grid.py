@@ -25,8 +25,12 @@ COLOURS = dict(zip(KINDS, ("blue", "green", "magenta", "cyan", "yellow", "bright
 
 
 def draw_plan(problem: Problem, plan: Plan, fifo: Plan, width: int) -> Group:
-    parts = [_grid(problem, plan, width), _comparison(problem, plan, fifo), *_footnotes(plan)]
-    return Group(*(piece for part in parts for piece in (Text(), part)))
+    parts: list[Text | Table] = [
+        _grid(problem, plan, width),
+        _comparison(problem, plan, fifo),
+        *_footnotes(plan),
+    ]
+    return Group(*(Group(Text(), part) for part in parts))
 
 
 def printable(text: str) -> str:

@@ -64,7 +64,7 @@ class Services(NamedTuple):
     budget: Ints  # [service, step] swaps
     unmet: Floats  # [service, step] GPUs of demand above the floor
     price: Floats  # [service] of one unmet GPU for one step
-    count: Ints  # [service] held now
+    inherited: Ints  # [service] replicas held now
     held: Ints  # [service, slot] their GPUs, replica by replica
     liking: Ints  # each pool's GPUs, in the order in which services take them
     rank: Ints  # [gpu] its place in that order
@@ -104,7 +104,7 @@ class Routes(NamedTuple):
     owner: Cells  # the service that holds the GPU above its floor, or NOBODY
     target: Ints  # [service, step]
     due: Ints  # [service, step] replicas that must be gone by exactly this step
-    count: Ints  # [service]
+    replicas: Ints  # [service] held in this step
     left: Ints  # [service] swaps left in this step
     held: Ints  # [service, slot]
     deadline: Ints  # [service, replica]

@@ -18,17 +18,17 @@ _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wra
 
 def kernel(function: Function) -> Function:
     """A function that only other kernels call. Calling it from Python would crash: it has no wrapper."""
-    return cast(Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+    return _compile(function, no_cpython_wrapper=True)
 
 
 def inlined(function: Function) -> Function:
     """A hot kernel, to which passing the tuples would cost more than its work. Each one slows compiling."""
-    return cast(Function, numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function))
+    return _compile(function, no_cpython_wrapper=True, forceinline=True)
 
 
 def merged(function: Function) -> Function:
     """A kernel with one caller, which is compiled as part of it. Numba optimizes each level of calls anew."""
-    return cast(Function, numba.njit(inline="always", **_OPTIONS)(function))
+    return _compile(function, inline="always")
 
 
 def entry_point(function: Function) -> Function:
@@ -38,4 +38,8 @@ def entry_point(function: Function) -> Function:
     It names the cache after the function, so the name carries a digest of the whole package.
     """
     function.__qualname__ += f"_{_DIGEST}"
-    return cast(Function, numba.njit(cache=True, nogil=True, **_OPTIONS)(function))
+    return _compile(function, cache=True, nogil=True)
+
+
+def _compile(function: Function, **options: Any) -> Function:
+    return cast(Function, numba.njit(**_OPTIONS, **options)(function))

@@ -21,12 +21,12 @@ def route(cluster: Cluster, services: Services, grid: Grid, routes: Routes) -> f
         for service in services.by_priority:
             _shrink(services, routes, service, step)
         for service in services.by_priority:
-            while routes.left[service] and routes.count[service] < routes.target[service, step]:
+            while routes.left[service] and routes.replicas[service] < routes.target[service, step]:
                 if not _take(cluster, services, grid, routes, service, step, step):
                     break
         for service in services.by_priority:
             _prepare(cluster, services, grid, routes, service, step)
-            unmet = services.unmet[service, step] - routes.count[service] * services.replica[service]
+            unmet = services.unmet[service, step] - routes.replicas[service] * services.replica[service]
             cost += services.price[service] * max(0.0, unmet)
     return cost
 
@@ -58,10 +58,10 @@ def _inherit(services: Services, grid: Grid, routes: Routes) -> None:
         routes.owner[0, gpu] = NOBODY
     for service in services.by_priority:
         replica = services.replica[service]
-        routes.count[service] = services.count[service]
+        routes.replicas[service] = services.inherited[service]
         for step in range(horizon + 1):
             routes.due[service, step] = 0
-        for index in range(services.count[service]):
+        for index in range(services.inherited[service]):
             deadline = horizon
             for slot in range(index * replica, (index + 1) * replica):
                 gpu = routes.held[service, slot] = services.held[service, slot]
@@ -75,8 +75,8 @@ def _inherit(services: Services, grid: Grid, routes: Routes) -> None:
 def _shrink(services: Services, routes: Routes, service: int, step: int) -> None:
     """Let go of what cannot wait, and of any surplus that the steps ahead can do without."""
     routes.left[service] = services.budget[service, step]
-    while routes.left[service] and routes.count[service]:
-        count = routes.count[service]
+    while routes.left[service] and routes.replicas[service]:
+        count = routes.replicas[service]
         if count <= services.most[service, step] and not _is_overdue(services, routes, service, step):
             if count <= routes.target[service, step]:
                 return
@@ -92,7 +92,7 @@ def _prepare(
 ) -> None:
     """Spend idle swaps on moves for which the steps ahead have no budget."""
     while routes.left[service]:
-        count = routes.count[service]
+        count = routes.replicas[service]
         pinch = _next_pinch(services, routes, service, step, count)
         if pinch == len(grid.until):
             return
@@ -110,7 +110,7 @@ def _is_overdue(services: Services, routes: Routes, service: int, step: int) -> 
     """Whether the swaps after this step are too few to meet every deadline."""
     due, budget = routes.due[service, step], 0
     for later in range(step + 1, services.budget.shape[1]):
-        if due > budget or budget >= routes.count[service]:
+        if due > budget or budget >= routes.replicas[service]:
             break
         due += routes.due[service, later]
         budget += services.budget[service, later]
@@ -126,7 +126,7 @@ def _next_pinch(services: Services, routes: Routes, service: int, step: int, cou
         reach += services.budget[service, later] - 2 * routes.due[service, later]
         if reach < routes.target[service, later]:
             return later
-        if reach >= services.most[service, later] + 2 * routes.count[service]:
+        if reach >= services.most[service, later] + 2 * routes.replicas[service]:
             break
     return int(horizon)
 
@@ -134,7 +134,7 @@ def _next_pinch(services: Services, routes: Routes, service: int, step: int, cou
 @inlined
 def _first_to_go(services: Services, routes: Routes, service: int) -> int:
     first, least = 0, 1 << 60
-    for index in range(routes.count[service]):
+    for index in range(routes.replicas[service]):
         rank = services.rank[routes.held[service, index * services.replica[service]]]
         key = routes.deadline[service, index] * len(services.rank) - rank
         if key < least:
@@ -144,14 +144,14 @@ def _first_to_go(services: Services, routes: Routes, service: int) -> int:
 
 @kernel
 def _give_up(services: Services, routes: Routes, service: int, step: int) -> None:
-    index, last = _first_to_go(services, routes, service), routes.count[service] - 1
+    index, last = _first_to_go(services, routes, service), routes.replicas[service] - 1
     replica = services.replica[service]
     for offset in range(replica):
         routes.owner[step, routes.held[service, index * replica + offset]] = NOBODY
         routes.held[service, index * replica + offset] = routes.held[service, last * replica + offset]
     routes.due[service, routes.deadline[service, index]] -= 1
     routes.deadline[service, index] = routes.deadline[service, last]
-    routes.count[service] -= 1
+    routes.replicas[service] -= 1
     routes.left[service] -= 1
 
 
@@ -160,7 +160,7 @@ def _take(
     cluster: Cluster, services: Services, grid: Grid, routes: Routes, service: int, step: int, through: int
 ) -> bool:
     """Take the replica that stays free longest, if it lasts through that step and can be given up in time."""
-    pool, replica, index = services.pool[service], services.replica[service], routes.count[service]
+    pool, replica, index = services.pool[service], services.replica[service], routes.replicas[service]
     best, deadline = NOBODY, through
     for place in range(
         cluster.first_gpu[cluster.first_node[pool]], cluster.first_gpu[cluster.first_node[pool + 1]]
@@ -175,17 +175,17 @@ def _take(
     if best == NOBODY:
         return False
     routes.due[service, deadline] += 1
-    routes.count[service] += 1
+    routes.replicas[service] += 1
     if _is_overdue(services, routes, service, step):
         routes.due[service, deadline] -= 1
-        routes.count[service] -= 1
+        routes.replicas[service] -= 1
         return False
-    routes.count[service] -= 1
+    routes.replicas[service] -= 1
     _gather(cluster, services, grid, routes, service, step, best)
     for slot in range(index * replica, (index + 1) * replica):
         routes.owner[step, routes.held[service, slot]] = service
     routes.deadline[service, index] = deadline
-    routes.count[service] += 1
+    routes.replicas[service] += 1
     routes.left[service] -= 1
     return True
 
@@ -195,7 +195,7 @@ def _gather(
     cluster: Cluster, services: Services, grid: Grid, routes: Routes, service: int, step: int, gpu: int
 ) -> bool:
     """Note, after those held, a replica of this GPU and neighbours that stay free as long."""
-    slot = routes.count[service] * services.replica[service]
+    slot = routes.replicas[service] * services.replica[service]
     stop, node = slot + services.replica[service], cluster.node[gpu]
     routes.held[service, slot] = gpu
     slot += 1
