@@ -42,7 +42,8 @@ def test_gpu_prices_bound_the_plan(problem):
     assert relaxation.bound_at(market_of(space, 100).price) >= plan(problem).objective - 1e-6
 
 
-@given(seeds.map(random_problem))
+@settings(max_examples=200)
+@given(problems)
 def test_a_proposal_rebuilds_its_plan(problem):
     made = plan(problem)
     assert plan(problem, proposal=proposal_of(made), moves=0).objective >= made.objective - 1e-6

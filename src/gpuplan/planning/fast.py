@@ -42,7 +42,12 @@ def improve(space: Workspace, solution: Solution, moves: int, seed: int = SEED) 
     if moves <= 0 or not space.waiting:
         return solution
     heat = HEAT * float(solution.schedule.net.mean())
-    return space.improve(solution, np.random.default_rng(seed).random((moves, 4)), heat)
+    found = space.improve(solution, np.random.default_rng(seed).random((moves, 4)), heat)
+    if space.problem.risk is None or not found.schedule.polite[0]:
+        return found
+    # The new order may no longer have a reason to hold back, and its proposal must rebuild it.
+    rebuilt = build(space, found.schedule.order, found.schedule.option)
+    return max(solution, rebuilt, key=lambda candidate: candidate.worth)
 
 
 def default_moves(space: Workspace) -> int:

@@ -4,6 +4,7 @@ import math
 import pickle
 import sys
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ MOST_COLUMNS_TO_PRESOLVE = 5_000
 USABLE = (highspy.HighsModelStatus.kOptimal, highspy.HighsModelStatus.kTimeLimit)
 
 
-def solve(question: Question) -> Answer:
+def solve(question: Question, answer_file: Path) -> None:
     model = build(question.relaxation, question.taken, question.held)
     presolve = "on" if len(model.starts) <= MOST_COLUMNS_TO_PRESOLVE else "off"
     solver = pulp.HiGHS(msg=False, threads=1, gapRel=RELATIVE_GAP, presolve=presolve)
@@ -32,16 +33,23 @@ def solve(question: Question) -> Answer:
     start.col_value = [model.values[v.name] for v in sorted(model.lp.variables(), key=lambda v: v.index)]
     highs.setSolution(start)
     highs.setOptionValue("time_limit", max(0.01, question.finish_by - time.time()))
+    columns = [variable.index for variable in model.starts]
+
+    def save(values: Sequence[float], bound: float = math.inf) -> None:
+        draft = answer_file.with_suffix(".draft")
+        draft.write_bytes(pickle.dumps(Answer(np.flatnonzero(np.array(values)[columns] > 0.5), bound)))
+        draft.replace(answer_file)
+
+    # HiGHS can overrun its limit and be killed, so each better solution is saved as it is found.
+    highs.cbMipImprovingSolution.subscribe(lambda event: save(event.data_out.mip_solution))
     highs.run()
 
     status, info = highs.getModelStatus(), highs.getInfo()
     if status not in USABLE or info.primal_solution_status != highspy.kSolutionStatusFeasible:
         sys.exit(f"HiGHS ended with no solution: {highs.modelStatusToString(status)}")
-    values = np.array(highs.getSolution().col_value)[[variable.index for variable in model.starts]]
     bound = question.relaxation.constant - info.mip_dual_bound
-    return Answer(np.flatnonzero(values > 0.5), bound if math.isfinite(bound) else math.inf)
+    save(highs.getSolution().col_value, bound if math.isfinite(bound) else math.inf)
 
 
 if __name__ == "__main__":
-    question_file, answer_file = map(Path, sys.argv[1:])
-    answer_file.write_bytes(pickle.dumps(solve(pickle.loads(question_file.read_bytes()))))
+    solve(pickle.loads(Path(sys.argv[1]).read_bytes()), Path(sys.argv[2]))

@@ -48,11 +48,13 @@ class Solver:
         return self.process.poll() is None
 
     def answer(self, deadline: float) -> Answer:
-        """Wait until `deadline`, on the monotonic clock, at the latest."""
+        """Wait until `deadline`, on the monotonic clock, and settle then for the best found so far."""
         try:
             status = self.process.wait(max(0.0, deadline - time.monotonic()))
         except subprocess.TimeoutExpired:
-            raise SolverError("it ran out of time") from None
+            if not (self.folder / "answer").exists():
+                raise SolverError("it ran out of time") from None
+            status = 0
         if status:
             said = (self.folder / "log").read_text(errors="replace").strip().splitlines()
             raise SolverError(said[-1] if said else f"it ended with status {status}")
