@@ -54,6 +54,9 @@ def solve_full(space: Workspace, first: Solution, deadline: float) -> Outcome:
         return Outcome(
             best, bound, (f"The MILP solver failed ({error}), so this plan comes from search alone.",)
         )
+    if answer is None:
+        # Running out of time is no fault: the plan is legal, and the prices still bound it.
+        return Outcome(best, bound)
 
     if asked is relaxation:
         bound = min(bound, answer.bound)

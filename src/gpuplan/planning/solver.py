@@ -20,7 +20,7 @@ from gpuplan.planning.relaxation import Relaxation
 
 
 class SolverError(Exception):
-    """The solver gave no answer."""
+    """The solver crashed."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,13 +47,13 @@ class Solver:
     def is_running(self) -> bool:
         return self.process.poll() is None
 
-    def answer(self, deadline: float) -> Answer:
-        """Wait until `deadline`, on the monotonic clock, and settle then for the best found so far."""
+    def answer(self, deadline: float) -> Answer | None:
+        """Wait until `deadline`, on the monotonic clock, and settle for the best found by then, if any."""
         try:
             status = self.process.wait(max(0.0, deadline - time.monotonic()))
         except subprocess.TimeoutExpired:
             if not (self.folder / "answer").exists():
-                raise SolverError("it ran out of time") from None
+                return None
             status = 0
         if status:
             said = (self.folder / "log").read_text(errors="replace").strip().splitlines()
