@@ -187,7 +187,7 @@ def test_requests_become_gpus_by_a_replicas_capacity(saved):
 @pytest.mark.parametrize("name", ["jobs", "demand"])
 def test_the_examples_are_told_apart_by_their_headers(name):
     path = EXAMPLES / f"{name}.csv"
-    kind, table = read_table(path)
+    kind, table, _ = read_table(path)
     assert (kind, len(table)) == (name, len(path.read_text().splitlines()) - 1)
 
 

@@ -93,3 +93,9 @@ def test_synthetic_rows_never_mix_with_real_ones(history, engine):
     assert not history.has_jobs()
     history.add_jobs(table(ended("a", seconds=7)))
     assert (synthetic.jobs()["run_seconds"].item(), history.jobs()["run_seconds"].item()) == (5, 7)
+
+
+def test_a_stated_priority_replaces_the_stored_one_even_if_it_is_the_default(history):
+    for priority in (5, 1):
+        history.add_jobs(table(ended("a", priority=priority)))
+    assert history.jobs()["priority"].item() == 1

@@ -19,10 +19,10 @@ def import_(
     from gpuplan.storage.database import open_database
     from gpuplan.storage.history import History
 
-    kind, table = read_table(file, settings.services)
+    kind, table, header = read_table(file, settings.services)
     with open_database(settings.state_dir) as engine:
         history = History(engine, "real")
-        new = history.add_jobs(table) if kind == "jobs" else history.add_demand(table)
+        new = history.add_jobs(table, header) if kind == "jobs" else history.add_demand(table)
 
     what, times = ("jobs", table["submitted"]) if kind == "jobs" else ("demand samples", table["time"])
     period = f", from {times.min():%Y-%m-%d %H:%M} to {times.max():%Y-%m-%d %H:%M} UTC" if len(table) else ""

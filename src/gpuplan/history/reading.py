@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import pandas as pd
 
@@ -24,6 +24,14 @@ DESCRIBING_NUMBERS = (
 )  # fmt: skip
 
 
+class Export(NamedTuple):
+    """`header` is the file's own columns. The table's others hold defaults."""
+
+    kind: Literal["jobs", "demand"]
+    table: pd.DataFrame
+    header: tuple[str, ...]
+
+
 def read_jobs(path: Path) -> pd.DataFrame:
     """The job table, in order of submission; jobs submitted together keep the file's order."""
     return _jobs(_open(path))
@@ -34,9 +42,7 @@ def read_demand(path: Path, services: Sequence[ServiceSettings] = ()) -> pd.Data
     return _demand(_open(path), services)
 
 
-def read_table(
-    path: Path, services: Sequence[ServiceSettings] = ()
-) -> tuple[Literal["jobs", "demand"], pd.DataFrame]:
+def read_table(path: Path, services: Sequence[ServiceSettings] = ()) -> Export:
     sheet = _open(path)
     like_jobs = sum(column in sheet.cells for column in ("id", "submitted", "run_seconds")) / 3
     like_demand = sum(column in sheet.cells for column in ("time", "service")) / 2
@@ -45,7 +51,9 @@ def read_table(
             f"{path}: is neither a job table, whose header has {', '.join(REQUIRED_OF_JOBS)}, nor a demand "
             f"table, whose header has {', '.join(DEMAND_COLUMNS)}. {_found(sheet)} Rename its columns."
         )
-    return ("jobs", _jobs(sheet)) if like_jobs >= like_demand else ("demand", _demand(sheet, services))
+    if like_jobs >= like_demand:
+        return Export("jobs", _jobs(sheet), tuple(sheet.cells.columns))
+    return Export("demand", _demand(sheet, services), tuple(sheet.cells.columns))
 
 
 def _open(path: Path) -> Sheet:

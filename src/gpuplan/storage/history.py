@@ -1,11 +1,11 @@
 """The stored history of jobs and demand. Real and synthetic rows are never read together."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
 import pandas as pd
-from sqlalchemy import ColumnElement, Engine, Table, exists, func, select
+from sqlalchemy import ColumnElement, Engine, Table, case, exists, func, select
 from sqlalchemy.dialects import postgresql, sqlite
 
 from gpuplan.domain.units import Instant
@@ -27,14 +27,22 @@ class History:
     engine: Engine
     origin: Origin
 
-    def add_jobs(self, jobs: pd.DataFrame) -> int:
-        """A job that is stored already is updated, unless the table knows less of its run."""
+    def add_jobs(self, jobs: pd.DataFrame, stated: Collection[str] = JOB_COLUMNS) -> int:
+        """A job that is stored already is updated, unless the table knows less of its run.
+
+        Columns that are not `stated` hold only defaults, which never replace what is known.
+        """
         insert, stored = self._insert(schema.jobs), schema.jobs.c
         given = insert.excluded
         has_run_longer = func.coalesce(given.run_seconds, -1) >= func.coalesce(stored.run_seconds, -1)
         has_ended = (given.outcome != "waiting") & (given.outcome != "running")
         was_unfinished = (stored.outcome == "waiting") | (stored.outcome == "running")
-        upsert = _updating(insert, where=has_ended | (was_unfinished & has_run_longer))
+        known = {
+            "priority": stored.priority,
+            "outcome": case((was_unfinished, given.outcome), else_=stored.outcome),
+        }
+        kept = {column: value for column, value in known.items() if column not in stated}
+        upsert = _updating(insert, where=has_ended | (was_unfinished & has_run_longer), **kept)
         return self._store(upsert, _job_rows(jobs))
 
     def add_demand(self, samples: pd.DataFrame) -> int:
@@ -85,14 +93,14 @@ class History:
         return pd.DataFrame(rows, columns=table.c.keys()).drop(columns="origin")
 
 
-def _updating(insert: Upsert, where: ColumnElement[bool] | None = None) -> Upsert:
+def _updating(insert: Upsert, where: ColumnElement[bool] | None = None, **kept: ColumnElement[Any]) -> Upsert:
     """On meeting a stored row, fill in what is given and keep what is not."""
     columns = insert.table.c
     given = {c: insert.excluded[c.name] for c in columns if not c.primary_key}
     stated = {c: func.nullif(value, "") if c.name == "team" else value for c, value in given.items()}
     merged = {c.name: func.coalesce(value, c) for c, value in stated.items()}
     key = [c for c in columns if c.primary_key]
-    return insert.on_conflict_do_update(index_elements=key, set_=merged, where=where)
+    return insert.on_conflict_do_update(index_elements=key, set_=merged | kept, where=where)
 
 
 def _job_rows(jobs: pd.DataFrame) -> pd.DataFrame:
