@@ -114,7 +114,7 @@ def test_a_better_candidate_is_promoted_with_all_the_history(installation):
 
 def test_a_tie_leaves_the_champion(installation):
     untrained = replace(learner_at(installation, MONDAY_NOON), train=lambda now: RunTimeModel())
-    assert not hold_trial(untrained, Champion("1", MONDAY_NOON - 2 * WEEK, RunTimeModel())).promote
+    assert not hold_trial(untrained, Champion("1", MONDAY_NOON - 2 * WEEK, 1000, RunTimeModel())).promote
 
 
 @pytest.mark.parametrize("jobs", [1, 5])
@@ -131,6 +131,14 @@ def test_an_imported_history_is_learned_alone_and_under_its_own_name(installatio
     assert (jobs.name, set(jobs.table["team"]), len(jobs.table)) == ("gpuplan-run-time", {"imported"}, 100)
     models = load_models(installation)
     assert (models.run_time.label, models.demand.label) == ("priors", f"{demand.name}/1")
+
+
+def test_a_first_import_and_then_an_older_one_each_give_a_champion_that_has_seen_it(installation):
+    jobs = learner_at(installation, MONDAY_NOON).table
+    for version, export in enumerate([jobs.tail(len(jobs) * 2 // 3), jobs], start=1):
+        History(installation.engine, "real").add_jobs(export)
+        assert retrain_model(installation.settings.state_dir, read_learners(installation)[0]).promoted
+        assert load_models(installation).run_time.label == f"gpuplan-run-time/{version}"
 
 
 def test_the_priors_need_a_warning_only_until_they_have_won_a_trial(installation):

@@ -54,7 +54,7 @@ def retrain_model(state_dir: Path, learner: Learner[TrainedT]) -> Retrained:
             _draw_charts(run, learner, trial, model)
             package(run, learner.forecaster, model.save, learner.config)
         tags = {"fingerprint": fingerprint, "winner": trial.winner or "undecided", "reason": trial.reason}
-        version = registry.register(run, learner.known_at, tags)
+        version = registry.register(run, learner.known_at, len(learner.table), tags)
         if trial.promote:
             registry.promote(version)
     return Retrained(learner.name, version, trial.promote, trial.reason, _errors(learner, trial), warnings)

@@ -13,6 +13,8 @@ from gpuplan.storage.registry import Champion
 LONGEST_WINDOW = WEEK
 WINDOW_SHARE = 0.25
 FEWEST_ROWS = 20
+# A champion has missed its past once that holds this many times the rows that it was trained on.
+OUTGROWN = 1.1
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -36,16 +38,20 @@ def hold_trial(learner: Learner[TrainedT], champion: Champion[TrainedT] | None) 
     end = learner.times.max() + 1
     start = end - min(LONGEST_WINDOW, WINDOW_SHARE * (end - learner.times.min()))
     rivals: dict[str, TrainedT | None] = {"priors": None}
+    incumbent = "champion" if champion else "priors"
     if champion:
         # The candidate learns from the first half of what the champion never saw, and both are judged on the
         # second. Cut off where the champion was, it would be the same model, and could never win.
         unseen_from = max(start, (champion.trained_until + end) / 2)
         if _rows_from(learner, unseen_from) >= FEWEST_ROWS:
             start, rivals["champion"] = unseen_from, champion.model
+        elif (learner.times <= champion.trained_until).sum() >= OUTGROWN * champion.trained_rows:
+            # Older history was imported. No window is fair to both, and waiting would not bring one.
+            incumbent = "priors"
     backtest = learner.backtest(learner.train(start), start, end)
     scores = {"candidate": learner.metrics(backtest)}
     scores |= {name: learner.metrics(learner.backtest(model, start, end)) for name, model in rivals.items()}
-    verdict = _judge(scores, "champion" if champion else "priors", _rows_from(learner, start))
+    verdict = _judge(scores, incumbent, _rows_from(learner, start))
     return Trial(start, end, backtest, scores, *verdict)
 
 

@@ -1,5 +1,6 @@
 """Registered models. Each version is the forecaster's own files in an MLflow wrapper, and never a pickle."""
 
+import platform
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -44,6 +45,7 @@ class BrokenModelError(GpuplanError):
 class Champion(Generic[ModelT]):
     version: str
     trained_until: Instant
+    trained_rows: int
     model: ModelT
 
 
@@ -64,14 +66,15 @@ class Registry:
         try:
             with TemporaryDirectory() as scratch:
                 files = self.client.download_artifacts(str(found.run_id), "model/artifacts/files", scratch)
-                return Champion(str(found.version), float(found.tags["trained_until"]), load(Path(files)))
+                until, rows = float(found.tags["trained_until"]), int(found.tags["trained_rows"])
+                return Champion(str(found.version), until, rows, load(Path(files)))
         except (GpuplanError, MlflowException, OSError, KeyError, ValueError) as error:
             reason = str(error).replace(scratch, "its artifacts").rstrip(".")
             raise BrokenModelError(
                 f"{self.name} version {found.version} cannot be loaded ({reason})."
             ) from error
 
-    def register(self, run: Run, trained_until: Instant, tags: Mapping[str, str]) -> str:
+    def register(self, run: Run, trained_until: Instant, trained_rows: int, tags: Mapping[str, str]) -> str:
         """Register the model that `package` put in a run that has since finished, and return its version."""
         try:
             self.client.create_registered_model(self.name)
@@ -79,7 +82,7 @@ class Registry:
             if error.error_code != "RESOURCE_ALREADY_EXISTS":
                 raise
         source = f"{self.client.get_run(run.id).info.artifact_uri}/model"
-        tags = {**tags, "trained_until": str(float(trained_until))}
+        tags = {**tags, "trained_until": str(float(trained_until)), "trained_rows": str(trained_rows)}
         return str(self.client.create_model_version(self.name, source, run.id, tags).version)
 
     def last_winner(self) -> str | None:
@@ -103,6 +106,14 @@ def package(run: Run, forecaster: str, save: Callable[[Path], None], config: Map
             artifacts={"files": str(files)},
             model_config={"forecaster": forecaster, **config},
             signature=ModelSignature(outputs=Schema(list(OUTPUTS[forecaster]))),
-            # Left to infer these, MLflow takes many seconds.
-            pip_requirements=[f"gpuplan=={installed_version('gpuplan')}"],
+            conda_env=_environment(),
         )
+
+
+def _environment() -> dict[str, object]:
+    """Left to infer this, MLflow takes many seconds, and warns where pip is not installed, as under uv."""
+    packages = {"pip": [f"gpuplan=={installed_version('gpuplan')}"]}
+    return {
+        "channels": ["conda-forge"],
+        "dependencies": [f"python={platform.python_version()}", "pip", packages],
+    }
