@@ -2,20 +2,32 @@
 
 import socket
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from gpuplan.config.settings import Settings
-from tests.flows.harness import gpuplan, write_config
+from tests.flows.harness import environment, gpuplan, write_config
 
 EXAMPLE = Path(__file__).parents[2] / "configs" / "example.yaml"
+REPLAN_WITH_A_BROKEN_SOLVE = """
+from gpuplan.cli.app import main
+from gpuplan.control import cycle
+cycle.propose = lambda *_: 1 / 0
+main()
+"""
 
 
 def rows(database, query):
     with closing(sqlite3.connect(database)) as connection:
         return connection.execute(query).fetchall()
+
+
+def commitments(folder):
+    return len(rows(folder / "state" / "gpuplan.db", "SELECT id FROM commitments WHERE applied IS NOT NULL"))
 
 
 @pytest.fixture(scope="module")
@@ -69,12 +81,23 @@ def test_the_demo_runs_the_whole_loop_without_a_warning(demo):
     assert tasks == [("COMPLETED",)] * 7
 
 
+def test_a_replan_commits_even_when_the_solve_fails(demo):
+    folder = demo[0] / "gpuplan-demo"
+    before = commitments(folder)
+    command = [sys.executable, "-c", REPLAN_WITH_A_BROKEN_SOLVE, "replan"]
+    result = subprocess.run(command, cwd=folder, env=environment(), capture_output=True, text=True)
+    assert result.returncode == 1
+    assert result.stderr.startswith("error: The solve failed (ZeroDivisionError")
+    assert commitments(folder) == before + 1
+
+
 def test_a_replan_commits_even_when_mlflow_is_down(demo):
     folder = demo[0] / "gpuplan-demo"
+    before = commitments(folder)
     (folder / "state" / "mlflow" / "mlflow.db").write_text("damaged " * 1000)
     result = gpuplan(folder, "replan")
     assert result.returncode == 0
     assert "The priors forecast in place of" in result.stderr
     assert "committed, but not logged to MLflow" in result.stderr
     assert "Traceback" not in result.stderr
-    assert rows(folder / "state" / "gpuplan.db", "SELECT count(applied) FROM commitments") == [(2,)]
+    assert commitments(folder) == before + 1

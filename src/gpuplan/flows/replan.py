@@ -6,6 +6,7 @@ from pathlib import Path
 from prefect import flow, get_run_logger
 
 from gpuplan.config.settings import Settings
+from gpuplan.domain.errors import GpuplanError
 from gpuplan.flows.tasks import as_task
 from gpuplan.runtime.installation import open_installation
 from gpuplan.runtime.models import load_models
@@ -21,9 +22,12 @@ def replan(config: str) -> Replan:
         models = as_task("load models", load_models, installation)
         try:
             solved = as_task("solve", propose, installation, models)
-        finally:
-            # Should the solve fail, the step is still committed, from the last proposal.
-            committed = as_task("commit", commit, installation, models)
+        except Exception as error:
+            as_task("commit", commit, installation, models)
+            raise GpuplanError(
+                f"The solve failed ({error!r}), so the step was committed from the last proposal."
+            ) from error
+        committed = as_task("commit", commit, installation, models)
     warnings = dict.fromkeys([*models.warnings, *solved.warnings, *committed.warnings])
     done = Replan(models, solved, committed, tuple(warnings))
     try:
