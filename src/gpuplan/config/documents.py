@@ -47,16 +47,21 @@ def validate(model: type[SectionT], document: object, source: str) -> SectionT:
 
 def read_document(path: Path) -> dict[str, Any]:
     try:
-        document = _parse(path.read_bytes(), is_json=path.suffix.lower() == ".json")
+        content = path.read_bytes()
+        document = _parse(content, is_json=path.suffix.lower() == ".json")
     except OSError as error:
         raise InputError(f"{path}: cannot be read ({error.strerror}). Check the path.") from None
     except json.JSONDecodeError as error:
-        raise InputError(f"{path}, line {error.lineno}: not valid JSON ({error.msg}).") from None
+        raise InputError(
+            f"{path}, line {error.lineno}: not valid JSON ({error.msg}).{_unseen(content)}"
+        ) from None
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InputError(f"{path}{line}: not valid YAML ({error.problem}).") from None
+        raise InputError(f"{path}{line}: not valid YAML ({error.problem}).{_unseen(content)}") from None
     except (yaml.YAMLError, UnicodeError):
         raise InputError(f"{path}: is not UTF-8 or UTF-16 text. Save it as UTF-8.") from None
+    except ValueError as error:
+        raise InputError(f"{path}: {str(error).partition(';')[0]}.") from None
     except RecursionError:
         raise InputError(f"{path}: is nested too deeply to be a gpuplan file.") from None
     if not isinstance(document, dict):
@@ -82,7 +87,23 @@ for _tag in ("bool", "int", "float", "timestamp"):
 
 
 def _parse(content: bytes, is_json: bool) -> object:
-    return json.loads(content) if is_json else yaml.load(content, _TextLoader)
+    return json.loads(content, object_pairs_hook=_once_each) if is_json else yaml.load(content, _TextLoader)
+
+
+def _once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    mapping: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in mapping:
+            raise ValueError(f"{key!r} is given twice in one object")
+        mapping[key] = value
+    return mapping
+
+
+def _unseen(content: bytes) -> str:
+    """Text pasted from a web page looks right, so the parser's complaint makes no sense by itself."""
+    before, found, _ = content.partition("\N{NO-BREAK SPACE}".encode())
+    line = before.count(b"\n") + 1
+    return f" Line {line} has a no-break space; type a plain one." if found else ""
 
 
 def _describe(detail: ErrorDetails) -> str:
@@ -90,6 +111,8 @@ def _describe(detail: ErrorDetails) -> str:
     message = detail["msg"].removeprefix("Value error, ")
     if detail["type"] == "missing":
         message = "is missing; add it"
+    elif detail["input"] is None:
+        message = "is empty; give it a value, or remove it"
     elif isinstance(detail["input"], str | int | float):
         message += f" (found {str(detail['input'])[:60]!r})"
     return f"{field.lstrip('.')}: {message}" if field else message
