@@ -48,3 +48,21 @@ def test_the_state_lies_beside_the_configuration_that_the_environment_names(fold
     gpuplan(elsewhere, "import", folder / "jobs.csv", GPUPLAN_CONFIG=str(folder / "gpuplan.yaml"))
     assert stored_jobs(folder) == ["a", "b"]
     assert not list(elsewhere.iterdir())
+
+
+def test_a_column_that_a_later_export_lacks_keeps_its_values(folder):
+    (folder / "rich.csv").write_text(
+        "id,submitted,gpus,run_seconds,priority,outcome\n"
+        "a,2026-01-05T09:00:00Z,2,600,5,failed\n"
+        "b,2026-01-06T10:30:00Z,1,30,3,running\n"
+    )
+    for name in ("rich.csv", "jobs.csv"):
+        gpuplan(folder, "import", name)
+    with open_database(folder / ".gpuplan") as engine:
+        stored = History(engine, "real").jobs()[["priority", "outcome"]]
+    assert stored.to_numpy().tolist() == [[5, "failed"], [3, "completed"]]
+
+
+def test_a_name_that_the_terminal_cannot_show_is_escaped(folder):
+    (folder / "jobs.csv").rename(folder / "zoë.csv")
+    assert gpuplan(folder, "import", "zoë.csv", PYTHONIOENCODING="ascii").stdout.startswith(r"zo\xeb.csv: 2")

@@ -1,5 +1,7 @@
 """The `gpuplan` command."""
 
+import gc
+import io
 import sys
 
 import typer
@@ -8,10 +10,11 @@ from gpuplan.cli.demo import demo
 from gpuplan.cli.import_ import import_
 from gpuplan.cli.plan import plan
 from gpuplan.cli.replan import replan
+from gpuplan.cli.replay import replay
 from gpuplan.cli.retrain import retrain
 from gpuplan.cli.up import up
-from gpuplan.cli.replay import replay
 from gpuplan.domain.errors import GpuplanError
+from gpuplan.flows.tether import GC_THRESHOLD
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(demo)
@@ -29,6 +32,10 @@ def _about() -> None:
 
 
 def main() -> None:
+    gc.set_threshold(GC_THRESHOLD)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A name that the terminal's encoding lacks must not end the command.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()
     except GpuplanError as error:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 MARKER = ".gpuplan-demo"
 REPLAY_START = datetime(2026, 3, 2, tzinfo=UTC)
-REPLAYED_DAYS = 4
+REPLAYED_DAYS = 3
 
 
 def demo(
@@ -34,7 +34,8 @@ def demo(
     print(f"A simulated cluster of {gpus} GPUs. All of its jobs and demand are synthetic.")
     # The replay needs no server, so it runs while Prefect starts.
     with connect(settings.state_dir) as wait_for_server:
-        print(f"\n1. Replaying {REPLAYED_DAYS} days, beside the usual schedulers", flush=True)
+        print(f"\n1. Replaying {REPLAYED_DAYS} days, beside the usual schedulers")
+        print("A first run also compiles the planner.", flush=True)
         _replay(settings, folder / "replay")
         wait_for_server()
         _run_flows(settings, config, folder / "grid.png")

@@ -5,4 +5,4 @@ nodes:
 services:
   - {name: chat, priority: 5, min_gpus: 1, max_gpus: 12, swap_cap: 4}
 planning:
-  time_limit_seconds: 15
+  time_limit_seconds: 4

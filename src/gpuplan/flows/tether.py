@@ -1,5 +1,6 @@
 """`python -m gpuplan.flows.tether MODULE ...` runs a module until the parent dies, even by `kill -9`."""
 
+import gc
 import os
 import runpy
 import signal
@@ -8,6 +9,8 @@ import threading
 import time
 
 STOP_SECONDS = 10
+# Importing and compiling make millions of lasting objects, which Python would keep scanning.
+GC_THRESHOLD = 100_000
 
 
 def _stop_with_parent() -> None:
@@ -19,6 +22,7 @@ def _stop_with_parent() -> None:
 
 
 if __name__ == "__main__":
+    gc.set_threshold(GC_THRESHOLD)
     threading.Thread(target=_stop_with_parent, daemon=True).start()
     del sys.argv[0]
     runpy.run_module(sys.argv[0], run_name="__main__")
