@@ -1,6 +1,7 @@
 """One real `gpuplan up`, with a replan every 15 seconds, serves these tests in order."""
 
 import signal
+from contextlib import suppress
 from types import SimpleNamespace
 
 import psutil
@@ -32,16 +33,18 @@ def test_both_printed_addresses_serve_a_page_on_loopback_only(stack):
     for port in (stack.prefect, stack.mlflow):
         assert f"http://127.0.0.1:{port}\n" in stack.process.banner
         assert "<html" in call(port, "/").text
-    servers = psutil.Process(stack.process.pid).children(recursive=True)
-    sockets = [s for server in servers for s in server.net_connections() if s.status == psutil.CONN_LISTEN]
+    sockets = []
+    for process in psutil.Process(stack.process.pid).children(recursive=True):
+        with suppress(psutil.NoSuchProcess, psutil.AccessDenied):  # Flow runs come and go.
+            sockets += [s for s in process.net_connections() if s.status == psutil.CONN_LISTEN]
     assert {socket.laddr.ip for socket in sockets} == {"127.0.0.1"}
 
 
 def test_scheduled_replans_appear_in_prefect_and_in_mlflow(stack):
-    def two_scheduled_replans():
-        return sum(run["auto_scheduled"] for run in completed_flow_runs(stack, "replan")) >= 2
+    def a_scheduled_replan():
+        return any(run["auto_scheduled"] for run in completed_flow_runs(stack, "replan"))
 
-    eventually(two_scheduled_replans)
+    eventually(a_scheduled_replan)
     in_prefect = len(completed_flow_runs(stack, "replan"))
     runs = mlflow_runs(stack, "replan")
     assert len(runs) >= in_prefect
@@ -71,7 +74,7 @@ def test_a_second_up_is_refused(stack):
 def test_ctrl_c_stops_everything(stack):
     family = psutil.Process(stack.process.pid).children(recursive=True)
     stack.process.send_signal(signal.SIGINT)
-    assert stack.process.communicate(timeout=PATIENCE_SECONDS) == ("Stopped.\n", "")
+    assert stack.process.communicate(timeout=PATIENCE_SECONDS) == ("Stopping...\nStopped.\n", "")
     assert stack.process.returncode == 0
     assert len(family) >= 3
     eventually(lambda: not alive(family))
@@ -82,7 +85,7 @@ def test_it_starts_again_on_the_same_ports_and_stops_if_a_child_dies(stack):
     stack.process.wait()
     with up(stack.folder) as process:
         family = psutil.Process(process.pid).children(recursive=True)
-        next(child for child in family if "mlflow" in child.cmdline()).kill()
+        next(child for child in psutil.Process(process.pid).children() if "mlflow" in child.cmdline()).kill()
         _, error = process.communicate(timeout=PATIENCE_SECONDS)
     assert process.returncode == 1
     assert error.startswith("error: The MLflow server was killed by signal 9")

@@ -1,5 +1,7 @@
 """`gpuplan up`"""
 
+from contextlib import suppress
+
 from gpuplan.cli.options import DEFAULT_CONFIG, Config, load_settings
 
 
@@ -11,7 +13,7 @@ def up(config: Config = DEFAULT_CONFIG) -> None:
     from gpuplan.flows.supervisor import start_all
 
     interrupt_on_termination()
-    try:
+    with suppress(KeyboardInterrupt):
         print("Starting Prefect and MLflow...", flush=True)
         with start_all(config, settings) as stack:
             print(
@@ -22,6 +24,7 @@ def up(config: Config = DEFAULT_CONFIG) -> None:
                 f"and retraining every {settings.schedule.retrain_hours:g} h. Ctrl-C stops everything.",
                 flush=True,
             )
-            watch(stack.children)
-    except KeyboardInterrupt:
-        print("Stopped.")
+            with suppress(KeyboardInterrupt):
+                watch(stack.children)
+            print("Stopping...", flush=True)
+    print("Stopped.")

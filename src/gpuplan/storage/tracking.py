@@ -19,6 +19,8 @@ from gpuplan.domain.errors import GpuplanError
 from gpuplan.storage.folder import writable_folder
 
 EXPERIMENTS = ("retrain", "replan")
+# Without this tag, MLflow's UI opens an experiment on its empty pages for language-model traces.
+SHOW_RUNS = {"mlflow.experimentKind": "custom_model_development"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,7 +83,7 @@ def _create(folder: Path) -> None:
         draft = Path(scratch, "mlflow.db")
         client = _client(draft)
         for experiment in EXPERIMENTS:
-            client.create_experiment(experiment, (folder / "artifacts" / experiment).as_uri())
+            client.create_experiment(experiment, (folder / "artifacts" / experiment).as_uri(), SHOW_RUNS)
         draft.replace(folder / "mlflow.db")
 
 
