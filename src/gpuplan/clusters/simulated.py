@@ -173,7 +173,7 @@ class SimulatedCluster:
         covered = coverage(holdings, samples, warmup, until - step, until)
         servable = replace(covered, wanted=np.minimum(covered.wanted, service.max_gpus))
         wanted, unmet = (servable.gpu_seconds(gpus) / step for gpus in (servable.wanted, servable.unmet))
-        return Reading(wanted, unmet, latest=samples[-1].gpus)
+        return Reading(wanted, unmet)
 
 
 def _in_force(records: Sequence[object], time: Instant, key: str) -> int:

@@ -1,4 +1,4 @@
-"""The cycle: a snapshot, forecasts and memory in; a plan, actions and memory out. It has no clock and no I/O."""
+"""The cycle: a snapshot, forecasts and memory in; a plan, actions and memory out. No clock, and no I/O."""
 
 from dataclasses import replace
 
@@ -12,12 +12,16 @@ from gpuplan.control.policy import Decision
 from gpuplan.control.problem import build_problem
 from gpuplan.control.queue import Queue
 from gpuplan.control.reservations import reserve
+from gpuplan.control.scaling import hand_over_idle, restore_floors
 from gpuplan.domain.forecasts import Forecasts
 from gpuplan.domain.plan import Plan, Proposal, proposal_of
 from gpuplan.domain.snapshot import Snapshot
 from gpuplan.planning.planner import plan
 
 SEARCH_MOVES = 50
+# Half of all run times are off by a factor of two, so a small gain on paper is none.
+# This is a share of what the whole queue is worth.
+CLEAR_GAIN = 0.02
 
 
 def cycle(
@@ -36,11 +40,16 @@ def cycle(
         memory = replace(
             memory,
             standing=_search(outlook, memory, proposal or Proposal()),
-            reservations=reserve(outlook, ledger, dict(memory.reservations)),
+            reservations=reserve(outlook, memory.reservations),
         )
     waiting = {job.id for job in snapshot.waiting}
     reserved = {pool: held for pool, held in memory.reservations.items() if held.job_id in waiting}
-    dispatch(outlook, ledger, memory.standing, reserved)
+    reserved_nodes = {node for held in reserved.values() for node in held.nodes}
+    restore_floors(outlook, ledger, reserved_nodes)
+    if waiting:
+        dispatch(outlook, ledger, memory.standing, reserved)
+    if replanning:
+        hand_over_idle(outlook, ledger, reserved_nodes)
     memory = replace(memory, swaps_spent=ledger.swaps_spent(), reservations=reserved)
     if not replanning:
         return Decision(ledger.actions(), memory)
@@ -68,17 +77,21 @@ def _enter_step(settings: Settings, snapshot: Snapshot, memory: Memory) -> Memor
 
 
 def _search(outlook: Outlook, memory: Memory, start_from: Proposal) -> Proposal:
+    """The order that the search finds, or none if it does not clearly beat the order of urgency."""
     if not outlook.snapshot.waiting:
         return Proposal()
-    problem = build_problem(outlook, memory.swaps_spent)
-    return proposal_of(plan(problem, proposal=Queue(outlook).proposal(start_from), moves=SEARCH_MOVES))
+    problem, queue = build_problem(outlook, memory.swaps_spent), Queue(outlook)
+    plain = plan(problem, proposal=queue.proposal(Proposal()), moves=0)
+    found = plan(problem, proposal=queue.proposal(start_from), moves=SEARCH_MOVES)
+    is_clear = found.objective - plain.objective > CLEAR_GAIN * queue.worth.sum()
+    return proposal_of(found) if is_clear else Proposal()
 
 
 def _publish(after: Outlook, ledger: Ledger, memory: Memory) -> Decision:
     """Plan the rest of the horizon around what was really committed, so that step 0 tells the truth."""
     no_swaps_left = {service.name: service.swap_cap for service in after.settings.services}
     problem = build_problem(after, no_swaps_left, first_free_step=1)
-    published = plan(problem, proposal=memory.standing, moves=0)
+    published = plan(problem, proposal=Queue(after).proposal(memory.standing), moves=0)
     warnings = [forecast.warning for forecast in after.forecasts.demand.values() if forecast.warning]
     memory = replace(memory, promises=_promises(after, published))
     return Decision(ledger.actions(), memory, problem, published, (*warnings, *published.warnings))

@@ -1,8 +1,7 @@
 """Starting jobs, in the standing order, on GPUs that are free now and that the services can do without."""
 
-from collections.abc import Mapping
-
-import numpy as np
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 from gpuplan.control.ledger import Ledger
 from gpuplan.control.lending import Lender
@@ -12,94 +11,102 @@ from gpuplan.control.queue import Queue
 from gpuplan.control.reservations import may_backfill
 from gpuplan.domain.plan import Proposal
 from gpuplan.domain.problem import doublings
+from gpuplan.domain.units import HOUR, Floats
 from gpuplan.domain.workloads import Submission
 
-HOLD = "comfort"
-RESERVE_RISK = True
+# While a reservation waits, no other job may take more than this share of the risk that its owner may.
+SHARE_OF_OWNERS_RISK = 0.02
+# An owner's worth doubles this often once its promise is missed, so that nodes never idle for long.
+LATE_DOUBLING = 12 * HOUR
+MOST_LATE_DOUBLINGS = 30
 
 
 def dispatch(
     outlook: Outlook, ledger: Ledger, standing: Proposal, reserved: Mapping[str, Reservation]
 ) -> None:
-    """Services come first, up to their floors; then jobs; and what is still idle goes back to the services."""
-    reserved_nodes = {node for reservation in reserved.values() for node in reservation.nodes}
-    for avoid in (reserved_nodes, ()):
-        for need in outlook.needs:
-            ledger.grow(need.service, int(need.floor[0]), avoid)
-    if outlook.snapshot.waiting:
-        queue = Queue(outlook)
-        order = queue.order(standing)
-        for pool in ledger.pools:
-            _PoolDispatch(outlook, ledger, pool, reserved.get(pool)).run(queue, order, standing.sizes)
-    if outlook.snapshot.time == outlook.step_start:
-        for need in outlook.needs:
-            if HOLD == "comfort":
-                ledger.grow(need.service, need.comfort, reserved_nodes)
-            if HOLD == "eager":
-                ledger.grow(need.service, need.comfort, reserved_nodes)
-                ledger.shrink(need.service, need.comfort)
-            if HOLD == "max":
-                ledger.grow(
-                    need.service,
-                    min(need.service.max_gpus, ledger.held(need.service) + need.service.swap_cap // 2),
-                    reserved_nodes,
-                )
+    queue = Queue(outlook)
+    in_order = [(queue.jobs[index], queue.worth[index]) for index in queue.order(standing)]
+    for pool in ledger.pools:
+        waiting = [
+            (job, worth) for job, worth in in_order if job.may_use(pool) and job.id not in ledger.started
+        ]
+        _PoolDispatch(outlook, ledger, pool, reserved.get(pool)).run(waiting, standing.sizes)
+
+
+@dataclass(frozen=True, slots=True)
+class _Bid:
+    """A job, what starting it now is worth, and its chance of still running in each period of risk."""
+
+    job: Submission
+    gpus: int
+    worth: float
+    alive: Floats
 
 
 class _PoolDispatch:
     def __init__(self, outlook: Outlook, ledger: Ledger, pool: str, reservation: Reservation | None) -> None:
-        self.outlook, self.ledger, self.pool, self.reservation = outlook, ledger, pool, reservation
-        self.lender = Lender(ledger, pool, outlook.needs_in(pool))
+        self._outlook, self._ledger, self._pool, self._reservation = outlook, ledger, pool, reservation
+        self._lender = Lender(ledger, pool, outlook.needs_in(pool))
+        self._spare = self._lender.spare()
+        self._no_room: set[tuple[int, int | None, tuple[str, ...]]] = set()
 
-    def run(self, queue: Queue, order: list[int], sizes: Mapping[str, int]) -> None:
-        spare = self.lender.spare()
-        owner = self.reservation.job_id if self.reservation else None
-        candidates = [
-            index
-            for index in order
-            if ((job := queue.jobs[index]).gpus <= spare or job.id == owner)
-            and (not job.pools or self.pool in job.pools)
-            and job.id not in self.ledger.started
-        ]
-        if not candidates or spare <= 0:
+    def run(self, waiting: Sequence[tuple[Submission, float]], sizes: Mapping[str, int]) -> None:
+        owner_id = self._reservation and self._reservation.job_id
+        wanting = [(job, worth) for job, worth in waiting if job.gpus <= self._spare or job.id == owner_id]
+        if not wanting or self._spare <= 0:
             return
-        candidates.sort(key=lambda index: queue.jobs[index].id != owner)
-        jobs = [queue.jobs[index] for index in candidates]
-        gpus = np.array([self._size(job, sizes, spare) for job in jobs], dtype=float)
-        worth = queue.worth[candidates]
-        risk = self.outlook.risk_in(self.pool)
-        alive = self.outlook.alive_if_started(jobs, gpus)
-        # Each start only raises the price of the next, so a job that is too risky now need not be asked again.
-        affordable = risk.price(gpus, alive) <= worth if risk else np.ones(len(jobs), dtype=bool)
-        no_room = set()
-        for row in np.flatnonzero(affordable).tolist():
-            job, size, alone = jobs[row], int(gpus[row]), slice(row, row + 1)
-            barred = self._barred(job)
-            shape = (size, job.gpus_per_node, barred)
-            usable = spare - sum(self.ledger.free[node] for node in barred) * 0
-            if job.id != owner and (size > usable or shape in no_room):
-                continue
-            if risk and risk.price(gpus[alone], alive[alone])[0] > worth[row]:
-                continue
-            block = self.lender.clear_block(*shape) if size <= spare else None
-            if block:
-                self.ledger.start(job, block)
-                spare -= size
-                if job.id == owner:
-                    self.reservation = None
-            else:
-                no_room.add(shape)
-                if job.id == owner and self.reservation:
-                    self.lender.drain(self.reservation.nodes)
-            if risk and (block or (job.id == owner and RESERVE_RISK)):
-                risk.add(gpus[alone], alive[alone])
+        self._risk = self._outlook.risk_in(self._pool)
+        bids = self._bids(wanting, sizes)
+        ceiling = float("inf")
+        if owner := next((bid for bid in bids if bid.job.id == owner_id), None):
+            bids = [bid for bid in bids if bid is not owner]
+            ceiling = self._serve_owner(owner)
+        # Each start only raises the price of the next, so a job that is too risky now is not asked again.
+        prices = self._risk.prices([bid.gpus for bid in bids], [bid.alive for bid in bids])
+        for bid, price in zip(bids, prices, strict=True):
+            if price <= (most := min(bid.worth, ceiling)):
+                self._try_to_start(bid, most)
+
+    def _bids(self, waiting: Sequence[tuple[Submission, float]], sizes: Mapping[str, int]) -> list[_Bid]:
+        jobs = [job for job, _ in waiting]
+        gpus = [self._size(job, sizes.get(job.id, job.gpus)) for job in jobs]
+        alive = self._outlook.alive_if_started(jobs, gpus)
+        return [_Bid(job, gpus[row], worth, alive[row]) for row, (job, worth) in enumerate(waiting)]
+
+    def _size(self, job: Submission, planned: int) -> int:
+        """The planned size, unless waiting for it would leave the job's own size idle."""
+        if planned == job.gpus or planned > self._spare or planned not in doublings(job.gpus, job.max_gpus):
+            return job.gpus
+        return planned if self._ledger.free_block(job, gpus=planned) else job.gpus
+
+    def _serve_owner(self, owner: _Bid) -> float:
+        """Start the reservation's job or make way for it. Returns the most risk that any other may take."""
+        assert self._reservation
+        late = self._outlook.snapshot.time - self._reservation.due
+        worth = owner.worth * 2 ** min(max(late, 0) / LATE_DOUBLING, MOST_LATE_DOUBLINGS)
+        if self._try_to_start(owner, worth):
+            self._reservation = None
+            return float("inf")
+        self._lender.drain(self._reservation.nodes)
+        self._risk.add([owner.gpus], self._outlook.alive_if_started([owner.job], [owner.gpus], max(-late, 0)))
+        return float(SHARE_OF_OWNERS_RISK * worth)
+
+    def _try_to_start(self, bid: _Bid, most_risk: float) -> bool:
+        if bid.gpus > self._spare:
+            return False
+        shape = (bid.gpus, bid.job.gpus_per_node, self._barred(bid.job))
+        if shape in self._no_room or self._risk.prices([bid.gpus], [bid.alive])[0] > most_risk:
+            return False
+        if not (block := self._lender.clear_block(*shape)):
+            self._no_room.add(shape)
+            return False
+        self._ledger.start(bid.job, block)
+        self._risk.add([bid.gpus], bid.alive[None, :])
+        self._spare -= bid.gpus
+        return True
 
     def _barred(self, job: Submission) -> tuple[str, ...]:
-        held = self.reservation
+        held = self._reservation
         return (
-            held.nodes if held and held.job_id != job.id and not may_backfill(self.outlook, job, held) else ()
+            () if not held or held.job_id == job.id or may_backfill(self._outlook, job, held) else held.nodes
         )
-
-    def _size(self, job: Submission, sizes: Mapping[str, int], spare: int) -> int:
-        size = sizes.get(job.id, job.gpus)
-        return size if size <= spare and size in doublings(job.gpus, job.max_gpus) else job.gpus

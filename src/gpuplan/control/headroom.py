@@ -10,8 +10,6 @@ from gpuplan.domain.forecasts import QUANTILE_LEVELS, DemandForecast
 from gpuplan.domain.smoothing import smooth
 from gpuplan.domain.units import MINUTE, Floats, Instant, Ints
 
-MARGIN = 1.0
-
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Need:
@@ -40,7 +38,7 @@ def need_of(service: ServiceSettings, forecast: DemandForecast, step_start: Inst
         )
 
     # One more GPU is worth holding while the chance of needing it, times the penalty, beats lending it.
-    floor = holding(max(0.5, 1 - MARGIN / penalty))
+    floor = holding(max(0.5, 1 - 1 / penalty))
     quantiles = np.minimum(forecast.quantiles[first:], service.max_gpus)
     return Need(service, penalty, quantiles, floor, int(holding(QUANTILE_LEVELS[-1])[0]))
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from gpuplan.config.services import ServiceSettings
 from gpuplan.control.placement import find_block
-from gpuplan.domain.cluster import Node
+from gpuplan.domain.cluster import by_pool
 from gpuplan.domain.snapshot import Action, ScaleService, Snapshot, StartJob, StopJob
 from gpuplan.domain.workloads import Attempt, GpusByNode, Submission
 
@@ -16,14 +16,12 @@ class Ledger:
         self.holdings = {name: dict(nodes) for name, nodes in snapshot.holdings.items()}
         self.started: dict[str, Attempt] = {}
         self.stopped: dict[str, Attempt] = {}
-        self.pools: dict[str, list[Node]] = {}
-        for node in snapshot.nodes:
-            self.pools.setdefault(node.pool, []).append(node)
+        self.pools = by_pool(snapshot.nodes)
         self._observed = snapshot
         self._spent_before = swaps_spent
 
     def pools_for(self, job: Submission) -> list[str]:
-        return [pool for pool in self.pools if not job.pools or pool in job.pools]
+        return [pool for pool in self.pools if job.may_use(pool)]
 
     def free_in(self, pool: str) -> int:
         return sum(self.free[node.name] for node in self.pools.get(pool, ()))
@@ -34,6 +32,10 @@ class Ledger:
     def swaps_left(self, service: ServiceSettings) -> int:
         return max(0, service.swap_cap - self._swaps(service.name))
 
+    def can_grow(self, service: ServiceSettings, target: int) -> bool:
+        """Whether it is a replica or more below `target`, and has the swaps to gain one."""
+        return min(target - self.held(service), self.swaps_left(service)) >= service.replica_gpus
+
     def swaps_spent(self) -> dict[str, int]:
         return {name: self._swaps(name) for name in self.holdings}
 
@@ -42,10 +44,10 @@ class Ledger:
         for node, gpus in nodes.items():
             self.free[node] -= gpus
 
-    def free_block(self, job: Submission, barred: Collection[str] = ()) -> GpusByNode | None:
+    def free_block(self, job: Submission, barred: Collection[str] = (), gpus: int = 0) -> GpusByNode | None:
         for pool in self.pools_for(job):
             nodes = [node for node in self.pools[pool] if node.name not in barred]
-            if block := find_block(nodes, self.free, job.gpus, job.gpus_per_node):
+            if block := find_block(nodes, self.free, gpus or job.gpus, job.gpus_per_node):
                 return block
         return None
 
@@ -76,9 +78,9 @@ class Ledger:
 
     def grow(self, service: ServiceSettings, target: int, avoid: Collection[str] = ()) -> None:
         """Add replicas up to `target` GPUs, on the fullest nodes, so that whole nodes stay free."""
-        wanted = min(target - self.held(service), self.swaps_left(service))
-        if wanted < service.replica_gpus:
+        if not self.can_grow(service, target):
             return
+        wanted = min(target - self.held(service), self.swaps_left(service))
         holding = self.holdings.get(service.name, {})
         nodes = [n.name for n in reversed(self.pools.get(service.pool, ())) if n.name not in avoid]
         for node in sorted(nodes, key=lambda node: (node not in holding, self.free[node])):

@@ -9,7 +9,8 @@ from gpuplan.config.settings import Settings
 from gpuplan.control.headroom import Need, need_of
 from gpuplan.control.memory import Memory
 from gpuplan.control.penalty import effective_penalty
-from gpuplan.control.risk import PoolRisk, period_edges, shortfall_costs
+from gpuplan.control.risk import PoolRisk, exposure_of, period_edges
+from gpuplan.domain.cluster import by_pool
 from gpuplan.domain.forecasts import Forecasts
 from gpuplan.domain.problem import acceleration
 from gpuplan.domain.snapshot import Snapshot
@@ -23,13 +24,14 @@ LEAST_CHANCE = 1e-6
 
 # Both change once a step, and are read at each of its events.
 _need_of = lru_cache(maxsize=64)(need_of)
-_shortfall_costs = lru_cache(maxsize=16)(shortfall_costs)
+_exposure_of = lru_cache(maxsize=16)(exposure_of)
 
 
 class Outlook:
     def __init__(self, settings: Settings, snapshot: Snapshot, forecasts: Forecasts, memory: Memory) -> None:
         self.settings, self.snapshot, self.forecasts = settings, snapshot, forecasts
         self.step_start = settings.step_start(snapshot.time)
+        self.pools = by_pool(snapshot.nodes)
         self.needs = [
             _need_of(s, forecasts.demand[s.name], self.step_start, effective_penalty(s, memory.records))
             for s in sorted(settings.services, key=lambda service: -service.priority)
@@ -42,41 +44,49 @@ class Outlook:
         edges = np.maximum(self.step_start + period_edges(step) * step - self.snapshot.time, 0)
         return np.asarray((edges[:-1] + edges[1:]) / 2)
 
+    @cached_property
+    def typical_priority(self) -> float:
+        """Penalties are scaled by it, so that a service is as safe whatever scale the priorities use."""
+        jobs = [*self.snapshot.waiting, *(attempt.job for attempt in self.snapshot.running)]
+        return sum(job.priority for job in jobs) / len(jobs) if jobs else 1.0
+
     def needs_in(self, pool: str) -> tuple[Need, ...]:
         return tuple(need for need in self.needs if need.service.pool == pool)
 
     def running_in(self, pool: str) -> list[Attempt]:
-        nodes = {node.name for node in self.snapshot.nodes if node.pool == pool}
+        nodes = {node.name for node in self.pools[pool]}
         return [attempt for attempt in self.snapshot.running if not nodes.isdisjoint(attempt.nodes)]
 
-    def risk_in(self, pool: str) -> PoolRisk | None:
-        """The risk that the running jobs already pose, or None if the pool has no service to hurt."""
-        if not (needs := self.needs_in(pool)):
-            return None
-        capacity = sum(node.gpus for node in self.snapshot.nodes if node.pool == pool)
-        nothing = np.zeros(len(self.period_seconds))
-        risk = PoolRisk(capacity, _shortfall_costs(needs, self.settings.step_seconds), nothing, nothing)
-        running = self.running_in(pool)
-        gpus = np.array([attempt.gpus for attempt in running], dtype=float)
-        ages = np.array([self.snapshot.time - attempt.started for attempt in running])
-        alive = self._alive([a.job for a in running], gpus, ages[:, None] + np.append(0, self.period_seconds))
-        # A job that has outlived its whole curve is taken to run on.
-        risk.add(gpus, np.where(alive[:, :1] > LEAST_CHANCE, alive[:, 1:] / (alive[:, :1] + 1e-12), 1.0))
+    def risk_in(self, pool: str) -> PoolRisk:
+        """The risk that the running jobs already pose to the pool's services."""
+        needs, capacity = self.needs_in(pool), sum(node.gpus for node in self.pools[pool])
+        risk = PoolRisk(capacity, _exposure_of(needs, self.settings.step_seconds), self.typical_priority)
+        if needs:
+            running = self.running_in(pool)
+            risk.add([attempt.gpus for attempt in running], self._still_alive(running))
         return risk
 
-    def alive_if_started(self, jobs: Sequence[Submission], gpus: Floats) -> Floats:
-        return self._alive(jobs, gpus, self.period_seconds[None, :])
+    def alive_if_started(self, jobs: Sequence[Submission], gpus: Sequence[int], delay: float = 0.0) -> Floats:
+        """`[job, period]`: the chance that it runs then, if it starts on that many GPUs after `delay`."""
+        since_start = self.period_seconds[None, :] - delay
+        return self._alive(jobs, gpus, since_start) * (since_start >= 0)
 
     def seconds_left(self, attempt: Attempt, level: float = PLANNING_QUANTILE) -> float:
         pace = acceleration(attempt.job.gpus, attempt.gpus)
         age = (self.snapshot.time - attempt.started) * pace
         left = self.forecasts.run_times[attempt.job.id].quantile(level, age) - age
+        # With nothing left of its curve, expect as long again.
         return (left if left > 0 else age + 1) / pace
 
-    def _alive(self, jobs: Sequence[Submission], gpus: Floats, seconds: Floats) -> Floats:
-        pace = [
-            1.0 if size == job.gpus else acceleration(job.gpus, size)
-            for job, size in zip(jobs, gpus.tolist(), strict=True)
-        ]
+    def _still_alive(self, running: Sequence[Attempt]) -> Floats:
+        ages = np.array([self.snapshot.time - attempt.started for attempt in running])
+        seconds = ages[:, None] + np.append(0, self.period_seconds)
+        alive = self._alive([a.job for a in running], [a.gpus for a in running], seconds)
+        now, later = alive[:, :1], alive[:, 1:]
+        # A job that has outlived its whole curve is taken to run on.
+        return np.divide(later, now, out=np.ones_like(later), where=now > LEAST_CHANCE)
+
+    def _alive(self, jobs: Sequence[Submission], gpus: Sequence[int], seconds: Floats) -> Floats:
+        pace = [acceleration(job.gpus, size) for job, size in zip(jobs, gpus, strict=True)]
         curves = [self.forecasts.run_times[job.id] for job in jobs]
         return chances_at(curves, seconds * np.array(pace)[:, None])

@@ -13,14 +13,14 @@ PENALTY_PER_ALLOWANCE = 0.2
 # Steering at the target itself would miss it half of the time.
 AIM = 0.7
 DAYS_OF_DEBT_PER_DOUBLING = 3.0
-LEAST_DOUBLINGS, MOST_DOUBLINGS = -2.0, 4.0
+LEAST_DOUBLINGS, MOST_DOUBLINGS = -1.0, 4.0
 LEAST_ALLOWANCE = 1e-5
 
 
 def effective_penalty(service: ServiceSettings, records: Mapping[str, ServiceRecord]) -> float:
     """What an unmet GPU-hour of this service costs now, in GPU-hours of work at priority 1."""
     debt = records.get(service.name, ServiceRecord()).debt
-    return float(PENALTY_PER_ALLOWANCE / _allowance(service) * 2 ** (debt / DAYS_OF_DEBT_PER_DOUBLING))
+    return float(PENALTY_PER_ALLOWANCE / allowance(service) * 2 ** (debt / DAYS_OF_DEBT_PER_DOUBLING))
 
 
 def record_step(
@@ -37,11 +37,11 @@ def _record(service: ServiceSettings, record: ServiceRecord, reading: Reading, s
     weight = max(1 / (record.steps_seen + 1), step / WEEK)
     mean_demand = record.mean_demand + weight * (reading.wanted - record.mean_demand)
     # A first night's demand is no measure of a day's, and would make a small miss look huge.
-    allowed = _allowance(service) * max(mean_demand, service.max_gpus / 10)
-    debt = record.debt + (reading.unmet - AIM * _allowance(service) * reading.wanted) / allowed * step / DAY
+    allowed = allowance(service) * max(mean_demand, service.max_gpus / 10)
+    debt = record.debt + (reading.unmet - AIM * allowance(service) * reading.wanted) / allowed * step / DAY
     doublings = min(max(debt / DAYS_OF_DEBT_PER_DOUBLING, LEAST_DOUBLINGS), MOST_DOUBLINGS)
     return ServiceRecord(mean_demand, record.steps_seen + 1, doublings * DAYS_OF_DEBT_PER_DOUBLING)
 
 
-def _allowance(service: ServiceSettings) -> float:
+def allowance(service: ServiceSettings) -> float:
     return max(1 - service.served, LEAST_ALLOWANCE)

@@ -12,7 +12,7 @@ from gpuplan.domain.workloads import GpusByNode, Submission
 
 
 def build_problem(outlook: Outlook, swaps_spent: Mapping[str, int], first_free_step: int = 0) -> Problem:
-    """GPUs are numbered afresh: jobs by latest end, then free ones, then services, so what frees is adjacent."""
+    """GPUs are numbered afresh: jobs by latest end, free ones, then services, so what frees is adjacent."""
     settings, snapshot = outlook.settings, outlook.snapshot
     unnamed = defaultdict(list, {node.name: node.gpu_names() for node in snapshot.nodes})
 
@@ -45,7 +45,7 @@ def build_problem(outlook: Outlook, swaps_spent: Mapping[str, int], first_free_s
         step_minutes=settings.step_minutes,
         horizon_steps=settings.horizon_steps,
         half_life_hours=settings.planning.half_life_hours,
-        penalty=1,
+        penalty=outlook.typical_priority,
         risk=_risk_table(outlook),
     )
 
@@ -84,6 +84,5 @@ def _service(need: Need, holding: tuple[str, ...], swaps_spent: int, steps: int)
 
 
 def _risk_table(outlook: Outlook) -> RiskTable | None:
-    pools = dict.fromkeys(node.pool for node in outlook.snapshot.nodes)
-    cost = {pool: risk.table() for pool in pools if (risk := outlook.risk_in(pool))}
+    cost = {pool: outlook.risk_in(pool).table() for pool in outlook.pools if outlook.needs_in(pool)}
     return RiskTable(outlook.period_seconds / HOUR, cost) if cost else None

@@ -10,22 +10,22 @@ from gpuplan.domain.survival import KNOT_SECONDS
 from gpuplan.domain.units import HOUR, WEEK, Floats, Instant
 from gpuplan.domain.workloads import Submission
 
-# An hour's wait costs a new job of priority 1 this many GPU-hours, and twice that after `PATIENCE_HOURS`.
+# An hour's wait costs a new one-GPU job of priority 1 this many GPU-hours, and twice that after `PATIENCE`.
 WAIT_COST = 2.0
-PATIENCE_HOURS = 12.0
-AGE_POWER = 2.0
-SIZE_POWER = 0.25
-LONGEST = WEEK
-VALUE = 1.0
+PATIENCE = 48 * HOUR
+# A bigger job's wait costs a little more, or it would always be last.
+SIZE_EXPONENT = 0.25
+# Work that is put off is not lost, so a job may risk only this share of its value.
+VALUE_AT_STAKE = 0.5
 
 _KNOT_HOURS = KNOT_SECONDS / HOUR
 _HOURS_PER_KNOT = np.gradient(_KNOT_HOURS)
 
 
 def wait_cost(job: Submission, now: Instant) -> float:
-    """The cost of one more hour's wait. It grows without limit, so that every job outbids the rest in time."""
-    overdue = (now - job.submitted) / HOUR / PATIENCE_HOURS
-    return float(WAIT_COST * job.priority * job.gpus**SIZE_POWER * (1 + overdue**AGE_POWER))
+    """The cost of one more hour's wait. It grows without limit, so every job outbids the rest in time."""
+    overdue = (now - job.submitted) / PATIENCE
+    return float(WAIT_COST * job.priority * job.gpus**SIZE_EXPONENT * (1 + overdue**2))
 
 
 class Queue:
@@ -39,10 +39,10 @@ class Queue:
         gpu_hours = chances.reshape(-1, len(KNOT_SECONDS)) * _HOURS_PER_KNOT * gpus[:, None]
         decay = 0.5 ** (_KNOT_HOURS / planning.half_life_hours) * (planning.horizon_hours >= _KNOT_HOURS)
         value = np.array([job.priority for job in self.jobs]) * (gpu_hours @ decay)
-        waiting = np.array([wait_cost(job, outlook.snapshot.time) for job in self.jobs])
-        # As in the planners' objective: what starting now gains over not starting within the horizon.
-        self.worth: Floats = VALUE * value + waiting * planning.horizon_hours
-        self._urgency = waiting / np.maximum(gpu_hours @ (KNOT_SECONDS <= LONGEST), 1e-9)
+        self.wait_costs: Floats = np.array([wait_cost(job, outlook.snapshot.time) for job in self.jobs])
+        # What starting now gains over not starting within the horizon.
+        self.worth: Floats = VALUE_AT_STAKE * value + self.wait_costs * planning.horizon_hours
+        self._urgency = self.wait_costs / np.maximum(gpu_hours @ (KNOT_SECONDS <= WEEK), 1e-9)
 
     def order(self, standing: Proposal) -> list[int]:
         """Indexes of the jobs, by cost of waiting for each GPU-hour needed.

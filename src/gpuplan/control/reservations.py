@@ -1,81 +1,117 @@
 """Keeping big jobs from starving: the most overdue job of each pool has nodes emptied for it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
 
-from gpuplan.control.ledger import Ledger
 from gpuplan.control.memory import Reservation
 from gpuplan.control.outlook import Outlook
 from gpuplan.control.placement import find_block
-from gpuplan.control.queue import wait_cost
+from gpuplan.control.queue import Queue
 from gpuplan.domain.cluster import Node
-from gpuplan.domain.units import HOUR
+from gpuplan.domain.plan import Proposal
+from gpuplan.domain.units import HOUR, WEEK
 from gpuplan.domain.workloads import Submission
 
-RESERVE_AFTER_HOURS = 12.0
-# A job may use reserved nodes only if it has at most this chance of delaying their owner.
-OVERRUN_CHANCE = 0.2
-SERVICE_DRAIN = 1.0
+EARLIEST = 6 * HOUR
+LATEST = WEEK
+# A job first waits this many times as long as emptying its nodes and running it would hold up the pool.
+WAIT_PER_DISRUPTION = 12
+# The promise is the time by which each job on the reserved nodes has ended with this chance.
+PROMISE_QUANTILE = 0.8
 
 
-def reserve(outlook: Outlook, ledger: Ledger, before: dict[str, Reservation]) -> dict[str, Reservation]:
+def reserve(outlook: Outlook, before: Mapping[str, Reservation]) -> dict[str, Reservation]:
     """A reservation for each pool that has an overdue job. A job keeps its own until it starts."""
-    now = outlook.snapshot.time
-    overdue = [job for job in outlook.snapshot.waiting if now - job.submitted >= RESERVE_AFTER_HOURS * HOUR]
-    overdue.sort(key=lambda job: -wait_cost(job, now))
+    waiting = {job.id: job for job in outlook.snapshot.waiting}
+    owners = {pool: waiting[held.job_id] for pool, held in before.items() if held.job_id in waiting}
+    pressing = sorted(_pressing(outlook), key=lambda pair: -pair[0])
     after: dict[str, Reservation] = {}
-    for pool, nodes in ledger.pools.items():
-        held = before.get(pool)
-        taken = {reservation.job_id for reservation in after.values()}
-        candidates = [job for job in overdue if pool in ledger.pools_for(job) and job.id not in taken]
-        candidates.sort(key=lambda job: held is None or job.id != held.job_id)
-        if job := next((job for job in candidates if can_ever_start(outlook, nodes, job)), None):
-            after[pool] = _reservation(outlook, nodes, job, held if held and held.job_id == job.id else None)
+    for pool in outlook.pools if owners or pressing else ():
+        draining = _Draining(outlook, pool)
+        if pool in owners and (renewed := draining.reservation_for(owners[pool])):
+            # The promise never moves later: once it is missed, nothing more is backfilled.
+            after[pool] = Reservation(renewed.job_id, renewed.nodes, min(renewed.due, before[pool].due))
+            continue
+        taken = {held.job_id for held in (*before.values(), *after.values())}
+        for _, job in pressing:
+            if (
+                job.id not in taken
+                and (new := draining.reservation_for(job))
+                and draining.is_earned(job, new)
+            ):
+                after[pool] = new
+                break
     return after
 
 
 def may_backfill(outlook: Outlook, job: Submission, reservation: Reservation) -> bool:
-    ends = outlook.snapshot.time + outlook.forecasts.run_times[job.id].quantile(1 - OVERRUN_CHANCE)
+    """Only a job that is as likely to end in time as those that the promise rests on."""
+    ends = outlook.snapshot.time + outlook.forecasts.run_times[job.id].quantile(PROMISE_QUANTILE)
     return ends <= reservation.due
 
 
-def can_ever_start(outlook: Outlook, nodes: Sequence[Node], job: Submission) -> bool:
-    """Whether the empty pool would have room for it in the services' quietest step of the week."""
-    room = {node.name: node.gpus for node in nodes}
-    block = find_block(nodes, room, job.gpus, job.gpus_per_node)
-    kept = sum(int(need.floor.min()) for need in outlook.needs_in(nodes[0].pool))
-    return block is not None and job.gpus <= sum(room.values()) - kept
+def _pressing(outlook: Outlook) -> Iterator[tuple[float, Submission]]:
+    """Jobs of several GPUs whose wait costs more than that of all the jobs ahead of them, with that cost."""
+    queue, ahead = Queue(outlook), 0.0
+    for index in queue.order(Proposal()):
+        job, cost = queue.jobs[index], queue.wait_costs[index]
+        age = outlook.snapshot.time - job.submitted
+        if job.gpus > 1 and (age >= LATEST or (age >= EARLIEST and cost >= ahead)):
+            yield cost, job
+        ahead += cost
 
 
-def _reservation(
-    outlook: Outlook, nodes: Sequence[Node], job: Submission, held: Reservation | None
-) -> Reservation:
-    share = job.gpus_per_node or job.gpus
-    ready = _seconds_until_room(outlook, nodes, share)
-    room = {node.name: node.gpus for node in nodes}
-    block = find_block(nodes, room, job.gpus, job.gpus_per_node, preference=ready.__getitem__) or {}
-    due = outlook.snapshot.time + max(ready[node] for node in block)
-    # The promise never moves later: once it is missed, nothing more is backfilled.
-    return Reservation(job.id, tuple(block), min(due, held.due) if held else due)
+class _Draining:
+    """When the nodes of one pool would empty, if nothing new started on them."""
+
+    def __init__(self, outlook: Outlook, pool: str) -> None:
+        self._outlook, self._pool, self._nodes = outlook, pool, outlook.pools[pool]
+        self._sizes = {node.name: node.gpus for node in self._nodes}
+        self._leaving = _departures(outlook, self._nodes)
+        self._seconds_until = cache(self._seconds_until_room)
+
+    def reservation_for(self, job: Submission) -> Reservation | None:
+        """None for a job that the empty pool could not hold, even in the services' quietest step."""
+        kept = sum(int(need.floor.min()) for need in self._outlook.needs_in(self._pool))
+        if not job.may_use(self._pool) or job.gpus > sum(self._sizes.values()) - kept:
+            return None
+        ready = self._seconds_until(job.gpus_per_node or job.gpus)
+        block = find_block(self._nodes, self._sizes, job.gpus, job.gpus_per_node, ready.__getitem__)
+        if not block:
+            return None
+        return Reservation(
+            job.id, tuple(block), self._outlook.snapshot.time + max(map(ready.__getitem__, block))
+        )
+
+    def is_earned(self, job: Submission, reservation: Reservation) -> bool:
+        now = self._outlook.snapshot.time
+        blocking = (
+            reservation.due - now + self._outlook.forecasts.run_times[job.id].quantile(PROMISE_QUANTILE)
+        )
+        disruption = blocking * job.gpus / sum(self._sizes.values())
+        return now - job.submitted >= min(EARLIEST + WAIT_PER_DISRUPTION * disruption, LATEST)
+
+    def _seconds_until_room(self, gpus: int) -> dict[str, float]:
+        """When each node has `gpus` free, or is empty if it has fewer."""
+        ready = dict.fromkeys(self._sizes, 0.0)
+        for node, leaving in self._leaving.items():
+            free = self._sizes[node] - sum(count for _, count in leaving)
+            for seconds, count in leaving:
+                if free < gpus:
+                    free, ready[node] = free + count, seconds
+        return ready
 
 
-def _seconds_until_room(outlook: Outlook, nodes: Sequence[Node], gpus: int) -> dict[str, float]:
-    """When each node is expected to have `gpus` free, or to be empty if it has fewer."""
+def _departures(outlook: Outlook, nodes: Sequence[Node]) -> dict[str, list[tuple[float, int]]]:
+    """For each node, in time order: the seconds until some GPUs come free, and how many."""
     leaving: dict[str, list[tuple[float, int]]] = {node.name: [] for node in nodes}
     for attempt in outlook.running_in(nodes[0].pool):
-        left = outlook.seconds_left(attempt)
+        seconds = outlook.seconds_left(attempt, PROMISE_QUANTILE)
         for node, count in attempt.nodes.items():
-            leaving[node].append((left, count))
+            leaving[node].append((seconds, count))
     for need in outlook.needs_in(nodes[0].pool):
-        service = need.service
-        for node, count in outlook.snapshot.holdings.get(service.name, {}).items():
-            # Moving a replica takes two swaps.
-            steps = 2 * count / service.swap_cap if service.swap_cap else float("inf")
-            leaving[node].append((SERVICE_DRAIN * (1 + steps) * outlook.settings.step_seconds, count))
-    ready = {}
-    for node in nodes:
-        free, seconds = node.gpus - sum(count for _, count in leaving[node.name]), 0.0
-        for left, count in sorted(leaving[node.name]):
-            if free < gpus:
-                free, seconds = free + count, left
-        ready[node.name] = seconds
-    return ready
+        cap, step = need.service.swap_cap, outlook.settings.step_seconds
+        for node, count in outlook.snapshot.holdings.get(need.service.name, {}).items():
+            # Moving a GPU to another node takes two swaps.
+            leaving[node].append(((1 + 2 * count / cap) * step if cap else 52 * WEEK, count))
+    return {node: sorted(departures) for node, departures in leaving.items()}

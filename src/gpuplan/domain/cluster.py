@@ -1,5 +1,6 @@
 """The hardware: nodes, grouped into pools of one GPU type."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 DEFAULT_POOL = "default"
@@ -13,6 +14,13 @@ class Node:
 
     def gpu_names(self) -> list[str]:
         return [f"{self.name}/{index}" for index in range(self.gpus)]
+
+
+def by_pool(nodes: Iterable[Node]) -> dict[str, list[Node]]:
+    pools: dict[str, list[Node]] = {}
+    for node in nodes:
+        pools.setdefault(node.pool, []).append(node)
+    return pools
 
 
 def node_of(gpu: str) -> str:

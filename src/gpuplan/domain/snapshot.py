@@ -18,7 +18,6 @@ class Reading:
 
     wanted: float
     unmet: float
-    latest: float
 
 
 @dataclass(frozen=True, slots=True)

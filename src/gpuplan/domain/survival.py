@@ -31,6 +31,8 @@ class SurvivalCurve:
     def quantile(self, level: float, age: float = 0.0) -> float:
         """Seconds from its start by which `level` of the jobs that reached `age` have ended."""
         alive = float(self.at(np.array(age))) if age else 1.0
+        if alive <= 0:
+            return age
         log_seconds = np.interp(-(1 - level) * alive, -self.chances, _LOG_KNOTS)
         return max(age, float(np.exp(log_seconds)))
 

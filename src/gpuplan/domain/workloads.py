@@ -29,6 +29,9 @@ class Submission:
     pools: tuple[str, ...] = ()
     description: Mapping[str, str | float | bool] = field(default_factory=dict)
 
+    def may_use(self, pool: str) -> bool:
+        return not self.pools or pool in self.pools
+
 
 @dataclass(frozen=True, slots=True)
 class Attempt:

@@ -61,7 +61,8 @@ class Case:
     def require_jobs(self) -> None:
         if self.arrivals.empty:
             raise InputError(
-                f"no job that ran was submitted from {iso(self.start)} to {iso(self.end)}. Replay another period."
+                f"no job that ran was submitted from {iso(self.start)} to {iso(self.end)}. "
+                "Replay another period."
             )
 
     @cached_property

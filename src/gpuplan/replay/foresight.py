@@ -78,7 +78,7 @@ class Learned:
         self._newly_finished += ended
 
     def _forecast_run_times(self, jobs: Sequence[Submission], now: Instant) -> None:
-        """Each is forecast again when its age has doubled, since its siblings will have shown more by then."""
+        """Each is forecast again when its age has doubled, as its siblings will have shown more by then."""
         for job, curve in zip(jobs, self._forecaster.forecast(jobs, now) if jobs else (), strict=True):
             self._curves[job.id] = curve
             self._refresh_at[job.id] = now + (now - job.submitted)

@@ -14,7 +14,7 @@ OUTAGE_WINDOW = 5 * MINUTE
 
 @dataclass(frozen=True, slots=True)
 class ServiceFigures:
-    """`worst_five_minutes` is the most GPUs missing on average over five minutes, as a share of `max_gpus`."""
+    """`worst_five_minutes` is the most GPUs missing, averaged over five minutes, as a share of `max_gpus`."""
 
     unmet_demand: float
     worst_five_minutes: float

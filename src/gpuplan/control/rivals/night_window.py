@@ -46,7 +46,7 @@ def best_window(service: ServiceSettings, demand: pd.DataFrame) -> Window:
 
 @dataclass(frozen=True, slots=True)
 class NightWindow:
-    """First fit. A job may borrow only if its forecast ends within the window; services ramp up before it shuts."""
+    """First fit. A job may borrow only if forecast to end in the window. Services ramp up before it shuts."""
 
     windows: Mapping[str, Window]
 

@@ -14,7 +14,7 @@ TARGET_UTILIZATION = 0.7
 
 
 def reactive(settings: Settings, snapshot: Snapshot, forecasts: Forecasts, memory: Memory) -> Decision:
-    """First fit on whatever is free. It reads only the current step of demand, and kills the youngest jobs."""
+    """First fit on what is free. It reads only the current step of demand, and kills the youngest jobs."""
 
     def target(service: ServiceSettings) -> int:
         wanted = forecasts.demand[service.name].quantiles[0, 0] / TARGET_UTILIZATION
@@ -26,7 +26,7 @@ def reactive(settings: Settings, snapshot: Snapshot, forecasts: Forecasts, memor
     for service in settings.services:
         nodes = {node.name for node in ledger.pools.get(service.pool, ())}
         for attempt in reversed(snapshot.running):
-            if min(target(service) - ledger.held(service), ledger.swaps_left(service)) < service.replica_gpus:
+            if not ledger.can_grow(service, target(service)):
                 break
             if attempt.job.id not in ledger.stopped and not nodes.isdisjoint(attempt.nodes):
                 ledger.stop(attempt)
