@@ -14,6 +14,7 @@ from gpuplan.domain.workloads import Submission
 
 EARLIEST = 6 * HOUR
 LATEST = WEEK
+LARGE_SHARE = 0.25
 # A job first waits this many times as long as emptying its nodes and running it would hold up the pool.
 WAIT_PER_DISRUPTION = 12
 # The promise is the time by which each job on the reserved nodes has ended with this chance.
@@ -22,6 +23,8 @@ PROMISE_QUANTILE = 0.8
 
 def reserve(outlook: Outlook, before: Mapping[str, Reservation]) -> dict[str, Reservation]:
     """A reservation for each pool that has an overdue job. A job keeps its own until it starts."""
+    if not outlook.pools:
+        return {}
     waiting = {job.id: job for job in outlook.snapshot.waiting}
     owners = {pool: waiting[held.job_id] for pool, held in before.items() if held.job_id in waiting}
     pressing = sorted(_pressing(outlook), key=lambda pair: -pair[0])
@@ -51,12 +54,16 @@ def may_backfill(outlook: Outlook, job: Submission, reservation: Reservation) ->
 
 
 def _pressing(outlook: Outlook) -> Iterator[tuple[float, Submission]]:
-    """Jobs of several GPUs whose wait costs more than that of all the jobs ahead of them, with that cost."""
+    """Jobs that smaller ones could pass for ever, with the cost of their wait.
+
+    A middling job is left to the order for now, unless its wait costs more than all those ahead of it do.
+    """
     queue, ahead = Queue(outlook), 0.0
+    large = LARGE_SHARE * min(sum(node.gpus for node in nodes) for nodes in outlook.pools.values())
     for index in queue.order(Proposal()):
         job, cost = queue.jobs[index], queue.wait_costs[index]
         age = outlook.snapshot.time - job.submitted
-        if job.gpus > 1 and (age >= LATEST or (age >= EARLIEST and cost >= ahead)):
+        if job.gpus > 1 and age >= EARLIEST and (age >= LATEST or job.gpus >= large or cost >= ahead):
             yield cost, job
         ahead += cost
 

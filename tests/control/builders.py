@@ -1,0 +1,65 @@
+"""Small clusters, with forecasts written by hand."""
+
+import numpy as np
+
+from gpuplan.config.settings import Settings
+from gpuplan.control.cycle import cycle
+from gpuplan.control.memory import Memory
+from gpuplan.domain.forecasts import DemandForecast, Forecasts
+from gpuplan.domain.snapshot import ScaleService, Snapshot, StartJob
+from gpuplan.domain.survival import SurvivalCurve
+from gpuplan.domain.units import HOUR
+from gpuplan.domain.workloads import Attempt, Submission
+
+NOW = 1_772_409_600.0  # Monday 2 March 2026, midnight UTC
+STEPS_IN_A_WEEK = 336
+
+
+def chat(**changes):
+    return {"name": "chat", "min_gpus": 1, "max_gpus": 8, "swap_cap": 8, **changes}
+
+
+def cluster(*services, nodes=1):
+    groups = nodes if isinstance(nodes, list) else [{"name": "node", "count": nodes, "gpus": 8}]
+    return Settings.model_validate({"nodes": groups, "services": services})
+
+
+class Scene:
+    """One instant: who runs, who waits, and what is forecast."""
+
+    def __init__(self, settings):
+        self.settings = settings
+        self.waiting, self.running, self.holdings, self.curves, self.demand = [], [], {}, {}, {}
+
+    def waits(self, job_id, gpus, hours, spread=0.1, waited=0.0, **more):
+        self.waiting.append(Submission(job_id, NOW - waited * HOUR, gpus, **more))
+        self.curves[job_id] = SurvivalCurve.log_normal(hours * HOUR, spread)
+        return self
+
+    def runs(self, job_id, nodes, hours, spread=0.1, age=0.0):
+        started = NOW - age * HOUR
+        self.running.append(Attempt(Submission(job_id, started, sum(nodes.values())), started, nodes))
+        self.curves[job_id] = SurvivalCurve.log_normal(hours * HOUR, spread)
+        return self
+
+    def serves(self, name, nodes, demand):
+        """The last of `demand`, which is by step, holds for the rest of the week."""
+        self.holdings[name] = nodes
+        week = np.pad(np.array(demand, dtype=float), (0, STEPS_IN_A_WEEK - len(demand)), mode="edge")
+        self.demand[name] = DemandForecast.certain(NOW, self.settings.step_seconds, week)
+        return self
+
+    def inputs(self, time=NOW):
+        snapshot = Snapshot(time, self.settings.cluster_nodes(), self.waiting, self.running, self.holdings)
+        return self.settings, snapshot, Forecasts(self.curves, self.demand)
+
+    def decide(self, policy=cycle, memory=None, time=NOW):
+        return policy(*self.inputs(time), memory or Memory())
+
+
+def started(decision):
+    return {action.job_id: action.nodes for action in decision.actions if isinstance(action, StartJob)}
+
+
+def scaled(decision):
+    return {action.service: action.nodes for action in decision.actions if isinstance(action, ScaleService)}
