@@ -12,6 +12,11 @@ nodes:
   - {name: a100, count: 4, gpus: 8}
   - {name: h100, count: 2, gpus: 8, pool: h100}
 
+# Optional. With these, estimates fit each type of GPU, and have a cost.
+pools:
+  - {name: default, gpu_type: A100, price: 1.5}
+  - {name: h100, gpu_type: H100, price: 2.8}
+
 # Real-time inference. Jobs borrow the GPUs that a service does not need.
 services:
   - name: chat

@@ -2,6 +2,8 @@
 state_dir: state
 nodes:
   - {name: node, count: 4, gpus: 8}
+pools:
+  - {gpu_type: A100, price: 1.5}
 services:
   - {name: chat, priority: 5, min_gpus: 1, max_gpus: 12, swap_cap: 4}
 planning:

@@ -8,21 +8,13 @@ from typing import Self
 from pydantic import Field, PositiveFloat, field_validator, model_validator
 
 from gpuplan.config.documents import Section
+from gpuplan.config.hardware import NodeGroup, PoolSettings
 from gpuplan.config.operation import MlflowSettings, PrefectSettings, ScheduleSettings, SimulationSettings
 from gpuplan.config.services import Name, ServiceSettings
-from gpuplan.domain.cluster import DEFAULT_POOL, Node
+from gpuplan.domain.cluster import Node
 from gpuplan.domain.units import HOUR, MINUTE, Instant
 
 FORMAT_VERSION = 1
-
-
-class NodeGroup(Section):
-    """`count` identical nodes, named `name-0`, `name-1`, ..."""
-
-    name: Name
-    count: int = Field(default=1, ge=1, le=10_000)
-    gpus: int = Field(ge=1, le=1024)
-    pool: Name = DEFAULT_POOL
 
 
 class PlanningSettings(Section):
@@ -36,6 +28,8 @@ class Settings(Section):
     state_dir: Path = Path(".gpuplan")
     step_minutes: int = Field(default=30, ge=5, le=240)
     nodes: tuple[NodeGroup, ...] = Field(min_length=1)
+    pools: tuple[PoolSettings, ...] = ()
+    currency: Name = "USD"
     services: tuple[ServiceSettings, ...] = ()
     planning: PlanningSettings = PlanningSettings()
     schedule: ScheduleSettings = ScheduleSettings()
@@ -73,12 +67,26 @@ class Settings(Section):
     def cluster_nodes(self) -> tuple[Node, ...]:
         return tuple(Node(f"{g.name}-{i}", g.gpus, g.pool) for g in self.nodes for i in range(g.count))
 
+    def cluster_pools(self) -> tuple[PoolSettings, ...]:
+        """Every pool that has a node, described or not."""
+        described = {pool.name: pool for pool in self.pools}
+        names = dict.fromkeys(group.pool for group in self.nodes)
+        return tuple(described.get(name) or PoolSettings(name=name) for name in names)
+
     @field_validator("version")
     @classmethod
     def _readable_version(cls, version: int) -> int:
         if version != FORMAT_VERSION:
             raise ValueError(f"this gpuplan reads version {FORMAT_VERSION}; upgrade it to read a newer file")
         return version
+
+    @model_validator(mode="after")
+    def _pools_have_nodes(self) -> Self:
+        require_unique("pools", (pool.name for pool in self.pools))
+        for index, pool in enumerate(self.pools):
+            if all(group.pool != pool.name for group in self.nodes):
+                raise ValueError(f"pools[{index}].name: no node is in '{pool.name}'; name a node's pool")
+        return self
 
     @model_validator(mode="after")
     def _services_fit(self) -> Self:

@@ -1,0 +1,25 @@
+"""How the cluster's nodes, and the pools that they form, are configured."""
+
+from pydantic import Field, PositiveFloat
+
+from gpuplan.config.documents import Section
+from gpuplan.config.services import Name
+from gpuplan.domain.cluster import DEFAULT_POOL
+
+
+class NodeGroup(Section):
+    """`count` identical nodes, named `name-0`, `name-1`, ..."""
+
+    name: Name
+    count: int = Field(default=1, ge=1, le=10_000)
+    gpus: int = Field(ge=1, le=1024)
+    pool: Name = DEFAULT_POOL
+
+
+class PoolSettings(Section):
+    """What is known of a pool's GPUs. `price` is for one GPU-hour."""
+
+    name: Name = DEFAULT_POOL
+    gpu_type: Name | None = None
+    gpu_memory_gb: PositiveFloat | None = None
+    price: float | None = Field(default=None, ge=0, le=1e6)
