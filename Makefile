@@ -19,6 +19,13 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# Every benchmark runs even if an earlier one misses a target. BENCH=planning runs only that one.
+BENCH ?= run_time_priors demand run_time_scale replay planning
+bench: $(INSTALLED)
+	@missed=; for name in $(BENCH); do \
+		printf '\n## %s\n' $$name; $(BIN)/python -m benchmarks.$$name || missed="$$missed $$name"; \
+	done; [ -z "$$missed" ] || { echo "Targets were missed in:$$missed"; exit 1; }
+
 pins: $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --extra dev --no-header --no-annotate \
 		pyproject.toml -o constraints.txt

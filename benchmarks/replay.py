@@ -1,0 +1,127 @@
+"""The product on the four public cases: `python -m benchmarks.replay [--policy NAME]... [--cases FOLDER]`.
+
+Each case is replayed by the real command. The independent referee in GPUPLAN_REFERENCE_DATA, if there is one,
+checks that the result is legal, and supplies the figures that the targets are held to.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from statistics import fmean, geometric_mean
+
+from benchmarks.tables import heading, row, verdict
+from gpuplan.replay.policies import CONTENDERS
+
+CASES = ("philly", "itp04", "itp06", "itp02")
+REFERENCE = os.environ.get("GPUPLAN_REFERENCE_DATA")
+WAITS = ("mean_wait_hours", "gpu_weighted_wait_hours", "p99_wait_hours", "max_wait_hours")
+
+
+def replay(case: Path, out: Path, options: list[str]) -> dict:
+    """The replay's summary, with the memory and CPU time that it took."""
+    command = [Path(sys.executable).with_name("gpuplan"), "replay", case, "--out", out, *options]
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"The replay of {case} failed.")
+    gigabytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
+    cost = {"seconds": usage.ru_utime + usage.ru_stime, "gigabytes": gigabytes}
+    return json.loads((out / "summary.json").read_text()) | cost
+
+
+def judge(case: Path, out: Path, options: list[str]) -> dict:
+    summary = replay(case, out / case.name, options)
+    if not REFERENCE:
+        return summary | {
+            "replay": summary["policies"]["fast"],
+            "first_fit": summary["policies"]["first-fit"],
+        }
+    referee = [sys.executable, f"{REFERENCE}/referee/replay.py", case, out / case.name]
+    judged = subprocess.run(referee, capture_output=True, text=True)
+    if judged.returncode:
+        sys.exit(f"The referee refuses {case}:\n{judged.stdout}{judged.stderr}")
+    return summary | json.loads(judged.stdout)
+
+
+def policy_table(results: dict[str, dict]) -> None:
+    for name, result in results.items():
+        print(f"\n{name}: {result['seconds']:.0f} s of CPU time, {result['gigabytes']:.1f} GB")
+        waits = ("Mean wait, h", "GPU-weighted", "P99", "Longest")
+        heading(
+            "Policy", "Unmet", "Worst 5 min", *waits, "GPUs busy", "Job GPU-h", "Lost GPU-h", "Promises kept"
+        )
+        for policy, figures in result["policies"].items():
+            row(
+                CONTENDERS[policy].title,
+                f"{figures['unmet_demand']:.2%}",
+                f"{max(service['worst_five_minutes'] for service in figures['services'].values()):.0%}",
+                f"{figures[WAITS[0]]:.2f}",
+                *(f"{figures[wait]:.1f}" for wait in WAITS[1:]),
+                f"{figures['utilization']:.1%}",
+                f"{figures['batch_gpu_hours']:,.0f}",
+                f"{figures['lost_gpu_hours']:,.0f}",
+                "" if figures["promises_kept"] is None else f"{figures['promises_kept']:.0%}",
+            )
+
+
+def lending_targets(results: dict[str, dict]) -> dict[str, bool]:
+    pairs = [(result["replay"], result["first_fit"]) for result in results.values()]
+    unmet = [ours["unmet_demand"] for ours, _ in pairs]
+    gains = [theirs["mean_wait_hours"] / ours["mean_wait_hours"] for ours, theirs in pairs]
+    gain = geometric_mean(gains)
+    return {
+        f"unmet demand: at most {max(unmet):.2%} (1%)": max(unmet) <= 0.01,
+        f"unmet demand: {fmean(unmet):.2%} on average (0.5%)": fmean(unmet) <= 0.005,
+        f"mean wait: {gain:.2f} times lower than first fit's in the geometric mean (3.5)": gain >= 3.5,
+        f"mean wait: at least {min(gains):.2f} times lower (1.5)": min(gains) >= 1.5,
+        "GPU-weighted, P99 and longest waits: no worse than first fit's": all(
+            ours[wait] <= theirs[wait] for ours, theirs in pairs for wait in WAITS
+        ),
+        "job GPU-hours: at least 99.5% of first fit's": all(
+            ours["batch_gpu_hours"] >= 0.995 * theirs["batch_gpu_hours"] for ours, theirs in pairs
+        ),
+    }
+
+
+def forecast_targets(results: dict[str, dict]) -> dict[str, bool]:
+    heading("Case", "Log error", "Better naive", "P90 coverage")
+    ratios, coverages = [], []
+    for name, result in results.items():
+        found = result["forecasts"]
+        naive = min(found["log_error_of_last_three"], found["log_error_of_history_median"])
+        row(name, f"{found['log_error']:.3f}", f"{naive:.3f}", f"{found['p90_coverage']:.1%}")
+        ratios.append(found["log_error"] / naive)
+        coverages.append(found["p90_coverage"])
+    gain = 1 - geometric_mean(ratios)
+    return {
+        "log error: no worse than the better naive forecast's on each": max(ratios) <= 1,
+        f"log error: {gain:.1%} lower in the geometric mean (7%)": gain >= 0.07,
+        "P90 coverage: 85% to 95% on each": all(0.85 <= coverage <= 0.95 for coverage in coverages),
+    }
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cases", type=Path, default=REFERENCE and Path(REFERENCE) / "replay")
+    parser.add_argument("--policy", action="append", default=[], help="a rival to add, or all")
+    parser.add_argument("--out", type=Path, help="where to keep the replays")
+    given = parser.parse_args()
+    if not given.cases:
+        print("Skipped: build the cases with benchmarks.build_cases, and name their folder with --cases.")
+        return 0
+    options = [f"--policy={name}" for name in ["fast", *given.policy]]
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(os.cpu_count()) as pool:
+        work = partial(judge, out=given.out or Path(scratch), options=options)
+        results = dict(zip(CASES, pool.map(work, [given.cases / name for name in CASES]), strict=True))
+    policy_table(results)
+    return verdict(lending_targets(results) | (forecast_targets(results) if REFERENCE else {}))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
