@@ -12,7 +12,7 @@ import pandas as pd
 from scipy.optimize import least_squares
 from sklearn.model_selection import LeaveOneGroupOut
 
-from gpuplan.forecasting.priors import Description, training_memory_gb
+from gpuplan.forecasting.priors import Description, needed_memory_gb
 from gpuplan.forecasting.priors.quantization import SECONDS_PER_BILLION, quantization_seconds
 from gpuplan.forecasting.priors.training import Constants, training_seconds
 
@@ -84,11 +84,11 @@ def quantization(runs):
 
 def memory(runs, swift):
     """Nothing is fitted here. The second table gives only a cap on the sequence length, which is used."""
-    fitting = sum(training_memory_gb(job, gpus) <= 80 for job, gpus in zip(runs.job, runs.gpus, strict=True))
-    print(f"Memory: {fitting} of {len(runs)} runs that did fit in 80 GB are forecast to fit")
-    swift = swift.assign(gb=pd.to_numeric(swift.memory_gib, errors="coerce") * 2**30 / 1e9).dropna(
-        subset="gb"
+    fitting = sum(
+        needed_memory_gb("training", job, gpus) <= 80 for job, gpus in zip(runs.job, runs.gpus, strict=True)
     )
+    print(f"Memory: {fitting} of {len(runs)} runs that did fit in 80 GB are forecast to fit")
+    swift = swift.assign(gb=pd.to_numeric(swift.memory_gib, errors="coerce")).dropna(subset="gb")
     swift = swift.assign(
         params_b=swift.model.str.extract(r"-([\d_]+)b")[0].str.replace("_", "."),
         base_bits=swift.base_precision.str.extract(r"int(\d)")[0],
@@ -97,7 +97,7 @@ def memory(runs, swift):
         batch_per_gpu=swift.batch,
         precision="bf16",
     )
-    ratios = [training_memory_gb(job, 1) for job in described(swift).job] / swift.gb
+    ratios = [needed_memory_gb("training", job, 1) for job in described(swift).job] / swift.gb
     low, median, high = ratios.quantile([0.1, 0.5, 0.9])
     print(
         f"  forecast / measured, {len(swift)} runs: median {median:.2f}, middle 80% {low:.2f} to {high:.2f}"

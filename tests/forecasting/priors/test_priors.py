@@ -4,7 +4,7 @@ import pytest
 
 from gpuplan.domain.units import HOUR, MINUTE
 from gpuplan.domain.workloads import Submission
-from gpuplan.forecasting.priors import Description, fewest_gpus, prior_of, training_memory_gb
+from gpuplan.forecasting.priors import Description, fewest_gpus, needed_memory_gb, prior_of, smallest_size
 from gpuplan.forecasting.priors.description import VARIANTS
 
 LORA = {"variant": "lora", "params_b": 8, "tokens": 2e8, "fused_kernels": True, "precision": "bf16"}
@@ -64,7 +64,7 @@ def test_more_work_takes_longer(said, slower):
 def test_each_of_the_ten_variants_has_a_time_and_a_size(variant):
     said = LORA | {"variant": variant}
     assert prior(said).arithmetic == "training"
-    assert fewest_gpus(Description.read(said)) in (1, 2, 4)
+    assert fewest_gpus("training", Description.read(said), 80) in (1, 2, 4)
 
 
 @pytest.mark.parametrize("nonsense", ["", "big", -8, 0, math.nan, math.inf, 8e9, True, None])
@@ -106,9 +106,36 @@ def test_a_limit_answers_only_where_arithmetic_cannot():
 )
 def test_memory_sets_the_smallest_size_for_70b(said, gpus):
     short = {"params_b": 70, "seq_len": 1024, "batch_per_gpu": 1}
-    assert fewest_gpus(Description.read(said | short)) == gpus
+    assert fewest_gpus("training", Description.read(said | short), 80) == gpus
 
 
 def test_a_job_of_unknown_size_has_no_memory_forecast():
-    assert training_memory_gb(Description(), 1) is None
-    assert fewest_gpus(Description()) is None
+    assert needed_memory_gb("training", Description(), 1) is None
+    assert fewest_gpus("training", Description(), 80) is None
+
+
+LORA_70B = {"variant": "lora", "params_b": 70, "seq_len": 1024, "batch_per_gpu": 1}
+
+
+@pytest.mark.parametrize(
+    ("said", "gpu_type", "memory_gb", "size"),
+    [
+        (LORA_70B, "H100", None, 2),
+        (LORA_70B, "B200", None, 1),
+        (LORA_70B, "H100", 48, 4),  # what the pool states wins
+        (LORA_70B | {"gpu_type": "L40S"}, None, None, 4),
+        (ANSWERS | {"params_b": 70}, "H100", None, 2),
+        (GPTQ, "H100", None, 1),  # a layer at a time
+        (LORA_70B, "T4", None, 1),  # no allowed size fits
+        (LORA_70B, "a GPU of the future", None, 1),
+        ({"params_b": 13, "tokens": 1e9}, "H100", None, 1),  # it may train only an adapter
+        ({}, "H100", None, 1),
+    ],
+)
+def test_the_smallest_allowed_size_that_fits(said, gpu_type, memory_gb, size):
+    assert smallest_size(Submission("job", 0, 1, max_gpus=8, description=said), gpu_type, memory_gb) == size
+
+
+def test_a_job_gets_only_a_size_that_it_allows():
+    assert smallest_size(Submission("job", 0, 1, description=LORA_70B), "H100", None) == 1
+    assert smallest_size(Submission("job", 0, 3, max_gpus=12, description=LORA_70B), None, 40) == 6

@@ -1,54 +1,78 @@
-"""The GPU memory that training needs, and so the smallest size that fits."""
+"""The memory that a job needs on each GPU. A GB is 2³⁰ bytes, as in a GPU's name."""
 
+from gpuplan.domain.workloads import JobKind
+from gpuplan.forecasting.priors.batch_inference import served_bits
 from gpuplan.forecasting.priors.description import Description
-from gpuplan.forecasting.priors.hardware import gpu
-from gpuplan.forecasting.priors.training import shards_weights, tokens_per_step, variant_of, weight_bytes
+from gpuplan.forecasting.priors.quantization import USUAL_BITS
+from gpuplan.forecasting.priors.training import (
+    USUAL_SEQ_LEN,
+    shards_weights,
+    tokens_per_step,
+    variant_of,
+    weight_bytes,
+)
 
 RUNTIME_GB = 2.0
-LARGEST_SIZE = 4096
-_USUAL_RANK, _USUAL_VOCABULARY = 16, 64_000
+USUAL_RANK = 16
+# The allocator cannot fill the gaps between its blocks.
+_FRAGMENTATION = 1.1
+_VOCABULARY = 128_000
+_KEY_WIDTH = 1024  # with grouped-query attention
+_CALIBRATION_TOKENS = 128 * 2048
 
 
-def training_memory_gb(job: Description, gpus: int) -> float | None:
-    """On each GPU. None unless the job gives its model's size."""
+def needed_memory_gb(kind: JobKind, job: Description, gpus: int) -> float | None:
+    """None unless the job gives its model's size."""
     if not job.params_b:
         return None
-    variant = variant_of(job)
-    width, layers = _shape(job.active_billions(job.params_b))
-    adapter_b = 18 * (job.lora_rank or _USUAL_RANK) * width * layers / 1e9
-    trained_b = adapter_b if variant.adapter else job.params_b
-    weights = job.params_b * weight_bytes(job) * (1 + variant.frozen_copies)
-    gradients, optimizer = 2 * trained_b, _optimizer_bytes(job) * trained_b
+    tensors = {"training": _training, "batch_inference": _batch_inference, "quantization": _quantization}
+    return RUNTIME_GB + _FRAGMENTATION * tensors[kind](job, job.params_b * 1e9, gpus) / 2**30
+
+
+def _training(job: Description, params: float, gpus: int) -> float:
+    variant, (width, layers) = variant_of(job), _shape(job, params)
+    trained = 18 * (job.lora_rank or USUAL_RANK) * width * layers if variant.adapter else params
+    weights = _weights(params, width, 8 * weight_bytes(job)) * (1 + variant.frozen_copies)
+    kept = 34 * width * layers if job.gradient_checkpointing is False else 34 * width + 2 * width * layers
+    logits = 0 if job.fused_kernels else 10 * _VOCABULARY
     return (
         weights / (gpus if shards_weights(job) else 1)
-        + gradients / (gpus if shards_weights(job) or job.sharding == "zero2" else 1)
-        + optimizer / (1 if job.sharding in ("none", "ddp") else gpus)
-        + _activations_gb(job, width, layers)
-        + RUNTIME_GB
+        + 2 * trained / (gpus if shards_weights(job) or job.sharding == "zero2" else 1)
+        + _optimizer_bytes(job) * trained / (1 if job.sharding in ("none", "ddp") else gpus)
+        + tokens_per_step(job) * (kept + logits)
     )
 
 
-def fewest_gpus(job: Description) -> int | None:
-    """The smallest doubling on which it fits. None if there is none, or if the job does not say enough."""
-    for doublings in range(LARGEST_SIZE.bit_length()):
-        needed = training_memory_gb(job, 1 << doublings)
-        if needed and needed <= gpu(job.gpu_type).memory_gb:
-            return 1 << doublings
-    return None
+def _batch_inference(job: Description, params: float, gpus: int) -> float:
+    """The least that it runs in: an engine fills what is left with more sequences' keys and values."""
+    width, layers = _shape(job, params)
+    one_sequence = (job.seq_len or USUAL_SEQ_LEN) * layers * 4 * _KEY_WIDTH
+    return (_weights(params, width, served_bits(job)) + one_sequence) / gpus
 
 
-def _shape(params_b: float) -> tuple[float, float]:
+def _quantization(job: Description, params: float, gpus: int) -> float:
+    """bitsandbytes holds its whole result. The others hold one layer, its inputs, outputs and statistics."""
+    width, layers = _shape(job, params)
+    if job.algorithm == "bitsandbytes":
+        return _weights(params, width, job.bits or USUAL_BITS) / gpus
+    hessians = 3 * 4 * (4 * width) ** 2
+    return 2 * params / layers + 4 * _CALIBRATION_TOKENS * width + hessians
+
+
+def _shape(job: Description, params: float) -> tuple[float, float]:
     """A transformer has about 12 × layers × width² weights, and is about 128 times as wide as deep."""
-    width = (params_b * 1e9 * 128 / 12) ** (1 / 3)
+    width = (job.active_billions(params / 1e9) * 1e9 * 128 / 12) ** (1 / 3)
     return width, width / 128
+
+
+def _weights(params: float, width: float, bits: float) -> float:
+    """Quantized weights carry scales, and the embeddings and the output layer stay at 16 bits."""
+    if bits >= 16:
+        return params * bits / 8
+    unquantized = min(2 * _VOCABULARY * width, params)
+    return 2 * unquantized + (params - unquantized) * (bits + 0.25) / 8
 
 
 def _optimizer_bytes(job: Description) -> float:
     """Adam's two moments. Only plain bf16 training does without 32-bit moments and master weights."""
     return 4 if job.precision == "bf16" and job.sharding not in ("zero1", "zero2", "zero3") else 12
-
-
-def _activations_gb(job: Description, width: float, layers: float) -> float:
-    kept = 34 * width * layers if job.gradient_checkpointing is False else 34 * width + 2 * width * layers
-    logits = 0 if job.fused_kernels else 10 * _USUAL_VOCABULARY
-    return tokens_per_step(job) * (kept + logits) / 1e9

@@ -9,6 +9,7 @@ from gpuplan.forecasting.priors.hardware import compute_speed
 SECONDS_PER_BILLION = {"bitsandbytes": 6.5, "awq": 73.4, "gptq": 104.8}
 _CALIBRATION_WORK = {"none": 0.25, "light": 0.5, "standard": 1.0, "heavy": 3.0}
 _WRITTEN_GB_PER_SECOND = 0.5
+USUAL_BITS = 4
 
 
 def quantization_seconds(job: Description, pace: Mapping[str, float] = SECONDS_PER_BILLION) -> float | None:
@@ -20,5 +21,5 @@ def quantization_seconds(job: Description, pace: Mapping[str, float] = SECONDS_P
         return None
     calibration = "standard" if job.algorithm == "bitsandbytes" else job.calibration or "standard"
     quantizing = pace[job.algorithm] * _CALIBRATION_WORK[calibration] / compute_speed(job.gpu_type)
-    writing = (job.bits or 4) / 8 / _WRITTEN_GB_PER_SECOND
+    writing = (job.bits or USUAL_BITS) / 8 / _WRITTEN_GB_PER_SECOND
     return job.params_b * (quantizing + writing)

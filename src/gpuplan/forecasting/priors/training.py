@@ -37,7 +37,7 @@ VARIANTS = {
 }
 FITTED = Constants()
 _PRECISION_SLOWDOWN = {"fp32": 8.0, "tf32": 2.0, "fp8": 0.75}
-_USUAL_SEQ_LEN, _USUAL_BATCH = 2048, 4
+USUAL_SEQ_LEN, USUAL_BATCH = 2048, 4
 
 
 def training_seconds(job: Description, gpus: int, constants: Constants = FITTED) -> float | None:
@@ -56,7 +56,7 @@ def variant_of(job: Description) -> Variant:
 
 def tokens_per_step(job: Description) -> float:
     """On each GPU."""
-    return (job.batch_per_gpu or _USUAL_BATCH) * (job.seq_len or _USUAL_SEQ_LEN)
+    return (job.batch_per_gpu or USUAL_BATCH) * (job.seq_len or USUAL_SEQ_LEN)
 
 
 def shards_weights(job: Description) -> bool:
