@@ -19,9 +19,9 @@ def chat(**changes):
     return {"name": "chat", "min_gpus": 1, "max_gpus": 8, "swap_cap": 8, **changes}
 
 
-def cluster(*services, nodes=1):
+def cluster(*services, nodes=1, **more):
     groups = nodes if isinstance(nodes, list) else [{"name": "node", "count": nodes, "gpus": 8}]
-    return Settings.model_validate({"nodes": groups, "services": services})
+    return Settings.model_validate({"nodes": groups, "services": services, **more})
 
 
 class Scene:

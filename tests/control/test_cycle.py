@@ -159,3 +159,19 @@ def test_between_steps_an_arrival_starts_without_a_new_plan():
     decision = night().waits("arrival", gpus=2, hours=1).decide(memory=memory, time=NOW + MINUTE)
     assert "arrival" in started(decision)
     assert decision.plan is None
+
+
+@pytest.mark.parametrize(("gpu_type", "gpus"), [("H200", 2), ("A100", 4)])
+def test_a_job_that_may_grow_gets_no_size_that_its_model_does_not_fit_in(gpu_type, gpus):
+    # 13 billion weights, at 16 bytes each with gradients and Adam's state, are 194 GiB.
+    scene = Scene(cluster(pools=[{"gpu_type": gpu_type}])).runs("other", {"node-0": 8 - gpus}, hours=9)
+    scene.waits("tune", 1, hours=1, max_gpus=8, description={"params_b": 13, "variant": "full"})
+    assert started(scene.decide()) == {"tune": {"node-0": gpus}}
+
+
+def test_a_job_that_may_grow_waits_rather_than_run_out_of_memory():
+    scene = Scene(cluster(pools=[{"gpu_type": "A100"}])).runs("other", {"node-0": 6}, hours=0.9)
+    scene.waits("tune", 1, hours=1, max_gpus=8, description={"params_b": 13, "variant": "full"})
+    decision = scene.decide()
+    assert started(decision) == {}
+    assert decision.plan.start_of("tune") == 2

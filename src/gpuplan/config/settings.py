@@ -69,9 +69,10 @@ class Settings(Section):
 
     def cluster_pools(self) -> tuple[PoolSettings, ...]:
         """Every pool that has a node, described or not."""
-        described = {pool.name: pool for pool in self.pools}
-        names = dict.fromkeys(group.pool for group in self.nodes)
-        return tuple(described.get(name) or PoolSettings(name=name) for name in names)
+        return tuple(map(self.pool, dict.fromkeys(group.pool for group in self.nodes)))
+
+    def pool(self, name: str) -> PoolSettings:
+        return next((pool for pool in self.pools if pool.name == name), None) or PoolSettings(name=name)
 
     @field_validator("version")
     @classmethod

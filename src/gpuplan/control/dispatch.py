@@ -74,10 +74,11 @@ class _PoolDispatch:
         return [_Bid(job, gpus[row], worth, alive[row]) for row, (job, worth) in enumerate(waiting)]
 
     def _size(self, job: Submission, planned: int) -> int:
-        """The planned size, unless waiting for it would leave the job's own size idle."""
-        if planned == job.gpus or planned > self._spare or planned not in doublings(job.gpus, job.max_gpus):
-            return job.gpus
-        return planned if self._ledger.free_block(job, gpus=planned) else job.gpus
+        """The planned size, unless waiting for it would leave the job's smallest size idle."""
+        fewest = self._outlook.fewest_gpus(job, self._pool)
+        if planned == fewest or planned > self._spare or planned not in doublings(fewest, job.max_gpus):
+            return fewest
+        return planned if self._ledger.free_block(job, gpus=planned) else fewest
 
     def _serve_owner(self, owner: _Bid) -> float:
         """Start the reservation's job or make way for it. Returns the most risk that any other may take."""

@@ -17,6 +17,7 @@ from gpuplan.domain.snapshot import Snapshot
 from gpuplan.domain.survival import chances_at
 from gpuplan.domain.units import Floats
 from gpuplan.domain.workloads import Attempt, Submission
+from gpuplan.forecasting.priors import smallest_size
 
 # The hard rules take this quantile as a job's run time. The whole curve prices the risk.
 PLANNING_QUANTILE = 0.5
@@ -56,6 +57,13 @@ class Outlook:
     def running_in(self, pool: str) -> list[Attempt]:
         nodes = {node.name for node in self.pools[pool]}
         return [attempt for attempt in self.snapshot.running if not nodes.isdisjoint(attempt.nodes)]
+
+    def fewest_gpus(self, job: Submission, pool: str) -> int:
+        """The smallest of the job's sizes whose memory it fits in."""
+        if not job.max_gpus:
+            return job.gpus
+        hardware = self.settings.pool(pool)
+        return smallest_size(job, hardware.gpu_type, hardware.gpu_memory_gb)
 
     def risk_in(self, pool: str) -> PoolRisk:
         """The risk that the running jobs already pose to the pool's services."""

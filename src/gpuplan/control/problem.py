@@ -58,6 +58,7 @@ def _waiting_job(outlook: Outlook, job: Submission, release_step: int) -> Job:
         hours=curve.quantile(PLANNING_QUANTILE) / HOUR,
         kind=job.kind,
         priority=job.priority,
+        min_gpus=min((outlook.fewest_gpus(job, p) for p in outlook.pools if job.may_use(p)), default=0),
         max_gpus=job.max_gpus,
         release_step=release_step,
         pools=job.pools,

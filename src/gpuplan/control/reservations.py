@@ -63,7 +63,8 @@ def _pressing(outlook: Outlook) -> Iterator[tuple[float, Submission]]:
     for index in queue.order(Proposal()):
         job, cost = queue.jobs[index], queue.wait_costs[index]
         age = outlook.snapshot.time - job.submitted
-        if job.gpus > 1 and age >= EARLIEST and (age >= LATEST or job.gpus >= large or cost >= ahead):
+        gpus = max(outlook.fewest_gpus(job, pool) for pool in outlook.pools)
+        if gpus > 1 and age >= EARLIEST and (age >= LATEST or gpus >= large or cost >= ahead):
             yield cost, job
         ahead += cost
 
@@ -80,10 +81,11 @@ class _Draining:
     def reservation_for(self, job: Submission) -> Reservation | None:
         """None for a job that the empty pool could not hold, even in the services' quietest step."""
         kept = sum(int(need.floor.min()) for need in self._outlook.needs_in(self._pool))
-        if not job.may_use(self._pool) or job.gpus > sum(self._sizes.values()) - kept:
+        gpus = self._outlook.fewest_gpus(job, self._pool)
+        if not job.may_use(self._pool) or gpus > sum(self._sizes.values()) - kept:
             return None
-        ready = self._seconds_until(job.gpus_per_node or job.gpus)
-        block = find_block(self._nodes, self._sizes, job.gpus, job.gpus_per_node, ready.__getitem__)
+        ready = self._seconds_until(job.gpus_per_node or gpus)
+        block = find_block(self._nodes, self._sizes, gpus, job.gpus_per_node, ready.__getitem__)
         if not block:
             return None
         return Reservation(

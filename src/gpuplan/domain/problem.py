@@ -17,7 +17,7 @@ class Job:
     """A job runs in one of `pools` (any, if none is named), on `gpus_per_node` GPUs of each node if set.
 
     The hard rules take `hours` as its run time; `survival`, its run time on `gpus` GPUs, only prices risk.
-    `wait_cost` is charged for each hour until it starts or the horizon ends.
+    `wait_cost` is charged for each hour until it starts or the horizon ends. `min_gpus` is one of its sizes.
     """
 
     id: str
@@ -25,6 +25,7 @@ class Job:
     hours: float
     kind: JobKind | None = None
     priority: float = 1.0
+    min_gpus: int = 0
     max_gpus: int | None = None
     speedup: float = DEFAULT_SPEEDUP
     release_step: int = 0
@@ -35,7 +36,9 @@ class Job:
     survival: SurvivalCurve | None = None
 
     def sizes(self) -> list[int]:
-        return [len(self.holding)] if self.holding else doublings(self.gpus, self.max_gpus)
+        if self.holding:
+            return [len(self.holding)]
+        return doublings(max(self.gpus, self.min_gpus), self.max_gpus)
 
     def hours_on(self, size: int) -> float:
         return self.hours if self.holding else self.hours / acceleration(self.gpus, size, self.speedup)
