@@ -7,11 +7,13 @@ import sys
 import typer
 
 from gpuplan.cli.demo import demo
+from gpuplan.cli.estimate import estimate
 from gpuplan.cli.import_ import import_
 from gpuplan.cli.plan import plan
 from gpuplan.cli.replan import replan
 from gpuplan.cli.replay import replay
 from gpuplan.cli.retrain import retrain
+from gpuplan.cli.rollback import rollback
 from gpuplan.cli.up import up
 from gpuplan.domain.errors import GpuplanError
 from gpuplan.flows.tether import GC_THRESHOLD
@@ -19,8 +21,10 @@ from gpuplan.flows.tether import GC_THRESHOLD
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(demo)
 app.command()(plan)
+app.command()(estimate)
 app.command("import")(import_)
 app.command()(retrain)
+app.command()(rollback)
 app.command()(replan)
 app.command()(up)
 app.command()(replay)

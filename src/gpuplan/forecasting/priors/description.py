@@ -74,12 +74,16 @@ class Description:
         return min(self.active_params_b or params_b, params_b)
 
 
+def as_word(value: object) -> str:
+    return re.sub(r"[\s-]+", "_", str(value).strip().lower())
+
+
 def _understood(name: str, value: object) -> Any:
     if name in RANGES:
         return _number(value, *RANGES[name])
     if name == "gpu_type":
         return gpu_name(str(value))
-    word = re.sub(r"[\s-]+", "_", str(value).strip().lower())
+    word = as_word(value)
     if name in SWITCHES:
         return _TRUTH.get(word)
     return word if word in CHOICES[name] else None
