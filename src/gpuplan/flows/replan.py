@@ -1,12 +1,12 @@
 """The `replan` flow. It plans from the wall clock, never from the time that it was scheduled for."""
 
-from dataclasses import replace
 from pathlib import Path
 
 from prefect import flow, get_run_logger
 
 from gpuplan.config.settings import Settings
 from gpuplan.domain.errors import GpuplanError
+from gpuplan.flows.drift import answer_drift
 from gpuplan.flows.tasks import as_task
 from gpuplan.runtime.installation import open_installation
 from gpuplan.runtime.models import load_models
@@ -16,7 +16,7 @@ from gpuplan.runtime.writer import commit, propose
 
 @flow(name="replan", persist_result=False)
 def replan(config: str) -> Replan:
-    """Observe the cluster, forecast, solve in full mode, commit the current step, and log it to MLflow."""
+    """Forecast, solve in full mode, commit the current step, check for drift, and log to MLflow."""
     settings, logger = Settings.load(Path(config)), get_run_logger()
     with open_installation(settings) as installation:
         models = as_task("load models", load_models, installation)
@@ -28,14 +28,12 @@ def replan(config: str) -> Replan:
                 f"The solve failed ({error!r}), so the step was committed from the last proposal."
             ) from error
         committed = as_task("commit", commit, installation, models)
-    warnings = dict.fromkeys([*models.warnings, *solved.warnings, *committed.warnings])
-    done = Replan(models, solved, committed, tuple(warnings))
+        warnings = dict.fromkeys([*models.warnings, *solved.warnings, *committed.warnings])
+        done = answer_drift(config, installation, Replan(models, solved, committed, tuple(warnings)))
     try:
         as_task("log to MLflow", log_replan, settings, done)
     except Exception as error:
-        done = replace(
-            done, warnings=(*warnings, f"The plan is committed, but not logged to MLflow: {error}")
-        )
+        done = done.warned(f"The plan is committed, but not logged to MLflow: {error}")
     for warning in done.warnings:
         logger.warning("%s", warning)
     logger.info("%s", done.summary())

@@ -6,6 +6,7 @@ from prefect import flow, get_run_logger
 
 from gpuplan.config.settings import Settings
 from gpuplan.flows.tasks import as_task
+from gpuplan.runtime.drift import note_retrain
 from gpuplan.runtime.installation import open_installation
 from gpuplan.runtime.learners import read_learners
 from gpuplan.runtime.retraining import Retrained, retrain_model
@@ -16,6 +17,7 @@ def retrain(config: str) -> list[Retrained]:
     """Read the history, then backtest, log and register each forecaster, and promote it if it is better."""
     settings, logger = Settings.load(Path(config)), get_run_logger()
     with open_installation(settings) as installation:
+        note_retrain(settings.state_dir, installation.clock())
         learners = as_task("read history", read_learners, installation)
     results = []
     for learner in learners:

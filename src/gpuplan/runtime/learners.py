@@ -12,8 +12,11 @@ from gpuplan.config.settings import Settings
 from gpuplan.domain.units import Instant
 from gpuplan.forecasting import demand, run_time
 from gpuplan.history.jobs import start_instants, to_instants
+from gpuplan.runtime import wording
 from gpuplan.runtime.installation import Installation
 from gpuplan.runtime.models import demand_origin, job_origin, model_name
+from gpuplan.runtime.readings import Reading, demand_reading, run_time_reading
+from gpuplan.runtime.wording import Wording
 from gpuplan.storage.history import History, Origin
 
 
@@ -46,6 +49,8 @@ class Learner(Generic[TrainedT]):
     load: Callable[[Path], TrainedT]
     metrics: Callable[[pd.DataFrame], dict[str, float]]
     calibration: Callable[[pd.DataFrame], pd.DataFrame]
+    reading: Callable[[pd.DataFrame], Reading]
+    wording: Wording
     error: str
     naive: Mapping[str, str]
     groups: tuple[str, ...]
@@ -61,15 +66,27 @@ class Learner(Generic[TrainedT]):
 
 
 def read_learners(installation: Installation) -> list[Learner[Any]]:
-    settings, snapshot = installation.settings, installation.observe()
-    origin = job_origin(installation)
-    observed = origin == installation.origin
-    jobs = installation.jobs(snapshot) if observed else History(installation.engine, origin).jobs()
-    learners: list[Learner[Any]] = [run_time_learner(jobs, origin)]
-    if settings.services:
-        origin = demand_origin(installation)
-        learners.append(demand_learner(History(installation.engine, origin).demand(), origin, settings))
+    installation.observe()
+    learners: list[Learner[Any]] = [read_run_time_learner(installation)]
+    if installation.settings.services:
+        learners.append(read_demand_learner(installation))
     return learners
+
+
+def read_run_time_learner(
+    installation: Installation, since: Instant | None = None
+) -> Learner[run_time.RunTimeModel]:
+    origin = job_origin(installation)
+    if origin == installation.origin:
+        return run_time_learner(installation.jobs(installation.observe(), since), origin)
+    return run_time_learner(History(installation.engine, origin).jobs(since), origin)
+
+
+def read_demand_learner(
+    installation: Installation, since: Instant | None = None
+) -> Learner[demand.DemandModel]:
+    origin = demand_origin(installation)
+    return demand_learner(History(installation.engine, origin).demand(since), origin, installation.settings)
 
 
 def run_time_learner(jobs: pd.DataFrame, origin: Origin) -> Learner[run_time.RunTimeModel]:
@@ -85,6 +102,8 @@ def run_time_learner(jobs: pd.DataFrame, origin: Origin) -> Learner[run_time.Run
         load=run_time.RunTimeModel.load,
         metrics=run_time.metrics,
         calibration=run_time.calibration,
+        reading=run_time_reading,
+        wording=wording.RUN_TIME,
         error="log_error",
         naive={
             "last three jobs": "log_error_of_last_three",
@@ -110,6 +129,8 @@ def demand_learner(samples: pd.DataFrame, origin: Origin, settings: Settings) ->
         load=demand.DemandModel.load,
         metrics=demand.metrics,
         calibration=demand.calibration,
+        reading=demand_reading,
+        wording=wording.DEMAND,
         error="weighted_error",
         naive={"last week": "weighted_error_of_last_week"},
         groups=("service",),

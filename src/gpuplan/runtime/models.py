@@ -27,6 +27,7 @@ class Choice(Generic[ModelT]):
     model: ModelT | None = None
     label: str = "priors"
     warning: str | None = None
+    version: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,8 +83,8 @@ def _choose(state_dir: Path, name: str, load: Callable[[Path], ModelT]) -> Choic
         with open_mlflow(state_dir) as client:
             registry = Registry(client, name)
             if champion := registry.champion(load):
-                return Choice(champion.model, f"{name}/{champion.version}")
-            if registry.last_winner() == "priors":
+                return Choice(champion.model, f"{name}/{champion.version}", version=champion.version)
+            if registry.priors_were_chosen():
                 return Choice()
     except Exception as error:  # Whatever is wrong with MLflow or a model, planning goes on.
         return Choice(warning=f"The priors forecast in place of {name}. {error}")

@@ -9,6 +9,7 @@ from gpuplan.domain.plan import Plan
 from gpuplan.domain.snapshot import StartJob
 from gpuplan.domain.units import iso
 from gpuplan.reporting.grid_chart import save_grid_chart
+from gpuplan.runtime.drift import Drift
 from gpuplan.runtime.models import Models
 from gpuplan.runtime.writer import Committed
 from gpuplan.storage.tracking import open_mlflow, start_run
@@ -22,6 +23,10 @@ class Replan:
     solved: Plan
     committed: Committed
     warnings: tuple[str, ...]
+    drift: tuple[Drift, ...] = ()
+
+    def warned(self, *warnings: str) -> "Replan":
+        return replace(self, warnings=(*self.warnings, *warnings))
 
     @property
     def started(self) -> list[StartJob]:
@@ -64,6 +69,8 @@ def log_replan(settings: Settings, replan: Replan) -> None:
             "jobs_unplaced": len(committed.plan.waiting),
             "warnings": len(replan.warnings),
         }
+        for drift in replan.drift:
+            metrics |= drift.metrics()
         run.log(parameters, metrics)
         documents = {"plan": replace(committed.plan, warnings=replan.warnings), "full-solve": solved}
         for name, plan in documents.items():

@@ -1,19 +1,18 @@
 """Retraining one forecaster: the trial, the record in MLflow, and the champion's alias."""
 
+import json
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from filelock import FileLock
 
 from gpuplan.domain.units import iso
 from gpuplan.reporting.forecast_charts import save_bar_chart, save_calibration_chart
 from gpuplan.runtime.learners import Learner, Trained, TrainedT
 from gpuplan.runtime.trial import Trial, hold_trial
-from gpuplan.storage.registry import BrokenModelError, Champion, Registry, package
+from gpuplan.storage.registry import BrokenModelError, Champion, Registry, package, registry_lock
 from gpuplan.storage.tracking import Run, open_mlflow, start_run
 
 MOST_GROUPS = 30
@@ -27,37 +26,41 @@ class Retrained:
     version: str | None
     promoted: bool
     reason: str
-    errors: Mapping[str, float] = field(default_factory=dict)
+    scoreboard: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
 
-    def summary(self) -> str:
+    def verdict(self) -> str:
         if self.version is None:
             return f"{self.name} was not trained: {self.reason}."
         outcome = "is the new champion" if self.promoted else "is registered, but not promoted"
-        verdict = f"{self.name} version {self.version} {outcome}: {self.reason}."
-        errors = ", ".join(f"{name} {error:.3f}" for name, error in self.errors.items())
-        return f"{verdict}\n  Backtest error: {errors}" if errors else verdict
+        return f"{self.name} version {self.version} {outcome}: {self.reason}."
+
+    def summary(self) -> str:
+        return "\n  ".join([self.verdict(), *self.scoreboard])
 
 
 def retrain_model(state_dir: Path, learner: Learner[TrainedT]) -> Retrained:
     if learner.table.empty:
         return Retrained(learner.name, None, False, f"the {learner.origin} history has nothing for it")
-    with open_mlflow(state_dir) as client, FileLock(state_dir / "retrain.lock"):
+    with open_mlflow(state_dir) as client, registry_lock(state_dir):
         registry = Registry(client, learner.name)
         champion, warnings = _working_champion(registry, learner)
         fingerprint = learner.fingerprint()
         with start_run(client, "retrain", learner.name) as run:
-            trial = hold_trial(learner, champion)
+            trial = hold_trial(learner, champion, registry.rolled_back_at())
             model = learner.train(learner.known_at)
             run.log({"fingerprint": fingerprint, "champion": champion.version if champion else "none"}, {})
             _log_trial(run, learner, trial, model)
             _draw_charts(run, learner, trial, model)
             package(run, learner.forecaster, model.save, learner.config)
         tags = {"fingerprint": fingerprint, "winner": trial.winner or "undecided", "reason": trial.reason}
+        tags["readings"] = json.dumps({name: asdict(reading) for name, reading in trial.readings.items()})
         version = registry.register(run, learner.known_at, len(learner.table), tags)
         if trial.promote:
             registry.promote(version)
-    return Retrained(learner.name, version, trial.promote, trial.reason, _errors(learner, trial), warnings)
+    return Retrained(
+        learner.name, version, trial.promote, trial.reason, _scoreboard(learner, trial), warnings
+    )
 
 
 def _working_champion(
@@ -69,11 +72,23 @@ def _working_champion(
         return None, (f"{error} The candidate was judged against the priors.",)
 
 
-def _errors(learner: Learner[Any], trial: Trial) -> dict[str, float]:
+def _scoreboard(learner: Learner[Any], trial: Trial) -> tuple[str, ...]:
     """A naive forecast has no distribution to plan with, so it is compared but can never be champion."""
     errors = {rival: scores[learner.error] for rival, scores in trial.scores.items()}
     errors |= {naive: trial.scores["candidate"][metric] for naive, metric in learner.naive.items()}
-    return {name: error for name, error in errors.items() if not math.isnan(error)}
+    if math.isnan(errors["candidate"]):
+        return ()
+    lines = [f"Tried on the {trial.rows:,} {learner.wording.rows} since {iso(round(trial.start))}:"]
+    for name, error in errors.items():
+        if name in trial.scores:
+            note = f"{trial.scores[name]['p90_coverage']:.0%} stayed within its P90"
+        else:
+            note = "a naive guess" + (
+                ", yet closer than the candidate" if error < errors["candidate"] else ""
+            )
+        if not math.isnan(error):
+            lines.append(f"  {name:<16} off by {learner.wording.miss(error)} on average; {note}")
+    return tuple(lines)
 
 
 def _log_trial(run: Run, learner: Learner[Any], trial: Trial, model: Trained) -> None:

@@ -8,6 +8,7 @@ import pandas as pd
 
 from gpuplan.domain.units import WEEK, Instant
 from gpuplan.runtime.learners import Learner, TrainedT
+from gpuplan.runtime.readings import Reading
 from gpuplan.storage.registry import Champion
 
 LONGEST_WINDOW = WEEK
@@ -23,8 +24,10 @@ class Trial:
 
     start: Instant
     end: Instant
+    rows: int
     backtest: pd.DataFrame
     scores: dict[str, dict[str, float]]
+    readings: dict[str, Reading]
     winner: str | None
     reason: str
 
@@ -33,36 +36,54 @@ class Trial:
         return self.winner == "candidate"
 
 
-def hold_trial(learner: Learner[TrainedT], champion: Champion[TrainedT] | None) -> Trial:
+def hold_trial(
+    learner: Learner[TrainedT], champion: Champion[TrainedT] | None, rolled_back_at: Instant | None = None
+) -> Trial:
     """The candidate on trial is trained only up to the window. The one that is registered sees everything."""
     end = learner.times.max() + 1
     start = end - min(LONGEST_WINDOW, WINDOW_SHARE * (end - learner.times.min()))
     rivals: dict[str, TrainedT | None] = {"priors": None}
-    incumbent = "champion" if champion else "priors"
+    incumbent, obstacle = "champion" if champion else "priors", None
+    if rolled_back_at is not None:
+        # The evidence that an operator overruled cannot win again.
+        if _rows_from(learner, rolled_back_at) >= FEWEST_ROWS:
+            start = max(start, rolled_back_at)
+        else:
+            obstacle = "the rollback stands until there is enough new history for a trial"
     if champion:
         # The candidate learns from the first half of what the champion never saw, and both are judged on the
         # second. Cut off where the champion was, it would be the same model, and could never win.
         unseen_from = max(start, (champion.trained_until + end) / 2)
         if _rows_from(learner, unseen_from) >= FEWEST_ROWS:
             start, rivals["champion"] = unseen_from, champion.model
-        elif (learner.times <= champion.trained_until).sum() >= OUTGROWN * champion.trained_rows:
-            # Older history was imported. No window is fair to both, and waiting would not bring one.
+        elif rolled_back_at is None and _has_missed_its_past(learner, champion):
+            # No window is fair to both, and waiting would not bring one.
             incumbent = "priors"
-    backtest = learner.backtest(learner.train(start), start, end)
-    scores = {"candidate": learner.metrics(backtest)}
-    scores |= {name: learner.metrics(learner.backtest(model, start, end)) for name, model in rivals.items()}
-    verdict = _judge(scores, incumbent, _rows_from(learner, start))
-    return Trial(start, end, backtest, scores, *verdict)
+        else:
+            obstacle = obstacle or "too little history is newer than the champion to compare them fairly"
+    entrants = {"candidate": learner.train(start), **rivals}
+    backtests = {name: learner.backtest(model, start, end) for name, model in entrants.items()}
+    scores = {name: learner.metrics(backtest) for name, backtest in backtests.items()}
+    readings = {name: learner.reading(backtest) for name, backtest in backtests.items()}
+    rows = _rows_from(learner, start)
+    verdict = (None, obstacle) if obstacle else _judge(learner, scores, incumbent, rows)
+    return Trial(start, end, rows, backtests["candidate"], scores, readings, *verdict)
 
 
-def _judge(scores: dict[str, dict[str, float]], incumbent: str, rows: int) -> tuple[str | None, str]:
-    if incumbent not in scores:
-        return None, "too little history is newer than the champion to compare them fairly"
+def _judge(
+    learner: Learner[Any], scores: dict[str, dict[str, float]], incumbent: str, rows: int
+) -> tuple[str | None, str]:
     loss, to_beat = scores["candidate"]["loss"], scores[incumbent]["loss"]
     if rows < FEWEST_ROWS or math.isnan(loss):
         return None, "there is too little history to judge it"
+    if loss == to_beat:
+        return incumbent, f"it did no better than the {incumbent}"
     winner = "candidate" if loss < to_beat else incumbent
-    return winner, f"its loss is {loss:.4g}, against {to_beat:.4g} for the {incumbent}"
+    return winner, f"{learner.wording.margin(loss, to_beat)} than the {incumbent}"
+
+
+def _has_missed_its_past(learner: Learner[Any], champion: Champion[Any]) -> bool:
+    return bool((learner.times <= champion.trained_until).sum() >= OUTGROWN * champion.trained_rows)
 
 
 def _rows_from(learner: Learner[Any], start: Instant) -> int:

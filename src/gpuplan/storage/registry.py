@@ -10,7 +10,9 @@ from tempfile import TemporaryDirectory
 from typing import Generic, TypeVar
 
 import mlflow.pyfunc
+from filelock import FileLock
 from mlflow import MlflowClient
+from mlflow.entities.model_registry import RegisteredModel
 from mlflow.exceptions import MlflowException
 from mlflow.models import ModelSignature
 from mlflow.types import ColSpec, Schema
@@ -21,9 +23,10 @@ from gpuplan.forecasting.demand.backtesting import QUANTILE_COLUMNS
 from gpuplan.storage.tracking import Run
 
 CHAMPION = "champion"
+PRIORS = "priors"
+# On a model, from a rollback until the next promotion: how far the history had been trained on by then.
+ROLLED_BACK = "rolled_back_at"
 WRAPPER = Path(__file__).with_name("wrapper.py")
-# What MLflow answers for a missing alias, and for a missing model.
-ABSENT = ("INVALID_PARAMETER_VALUE", "RESOURCE_DOES_NOT_EXIST")
 # Inputs have no signature: any column may describe a job, and MLflow would drop those that it did not know.
 OUTPUTS = {
     "run-time": [ColSpec("string", "id"), ColSpec("double", "p50_seconds"), ColSpec("double", "p90_seconds")],
@@ -38,7 +41,7 @@ ModelT = TypeVar("ModelT")
 
 
 class BrokenModelError(GpuplanError):
-    """The champion is registered, but its files are missing, damaged or in a format that is not read."""
+    """A version is registered, but its files are missing, damaged or in a format that is not read."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,23 +59,27 @@ class Registry:
     client: MlflowClient
     name: str
 
+    def current(self) -> str:
+        """The champion's version, or `PRIORS`."""
+        found = self._registered()
+        return str(found.aliases.get(CHAMPION, PRIORS)) if found else PRIORS
+
     def champion(self, load: Callable[[Path], ModelT]) -> Champion[ModelT] | None:
-        try:
-            found = self.client.get_model_version_by_alias(self.name, CHAMPION)
-        except MlflowException as error:
-            if error.error_code in ABSENT:
-                return None
-            raise
-        try:
-            with TemporaryDirectory() as scratch:
+        version = self.current()
+        return None if version == PRIORS else self.load(version, load)
+
+    def load(self, version: str, load: Callable[[Path], ModelT]) -> Champion[ModelT]:
+        found = self.client.get_model_version(self.name, version)
+        with TemporaryDirectory() as scratch:
+            try:
                 files = self.client.download_artifacts(str(found.run_id), "model/artifacts/files", scratch)
                 until, rows = float(found.tags["trained_until"]), int(found.tags["trained_rows"])
-                return Champion(str(found.version), until, rows, load(Path(files)))
-        except (GpuplanError, MlflowException, OSError, KeyError, ValueError) as error:
-            reason = str(error).replace(scratch, "its artifacts").rstrip(".")
-            raise BrokenModelError(
-                f"{self.name} version {found.version} cannot be loaded ({reason})."
-            ) from error
+                return Champion(version, until, rows, load(Path(files)))
+            except Exception as error:  # Damaged files can fail in any way.
+                reason = str(error).replace(scratch, "its artifacts").rstrip(".")
+                raise BrokenModelError(
+                    f"{self.name} version {version} cannot be loaded ({reason})."
+                ) from error
 
     def register(self, run: Run, trained_until: Instant, trained_rows: int, tags: Mapping[str, str]) -> str:
         """Register the model that `package` put in a run that has since finished, and return its version."""
@@ -85,13 +92,54 @@ class Registry:
         tags = {**tags, "trained_until": str(float(trained_until)), "trained_rows": str(trained_rows)}
         return str(self.client.create_model_version(self.name, source, run.id, tags).version)
 
-    def last_winner(self) -> str | None:
-        """Who won the latest version's trial."""
-        latest = self.client.search_model_versions(f"name = '{self.name}'", 1, ["version_number DESC"])
-        return latest[0].tags.get("winner") if latest else None
+    def versions(self, most: int = 10_000) -> list[str]:
+        """Newest first."""
+        found = self.client.search_model_versions(f"name = '{self.name}'", most, ["version_number DESC"])
+        return [str(each.version) for each in found]
+
+    def tags(self, version: str | None = None) -> dict[str, str]:
+        """Those of a version, by default the latest. Empty if nothing is registered."""
+        version = version or next(iter(self.versions(1)), None)
+        return dict(self.client.get_model_version(self.name, version).tags) if version else {}
+
+    def priors_were_chosen(self) -> bool:
+        """With no champion: whether a trial or a rollback left it so."""
+        return self.tags().get("winner") == PRIORS or self.rolled_back_at() is not None
+
+    def rolled_back_at(self) -> Instant | None:
+        found = self._registered()
+        return float(found.tags[ROLLED_BACK]) if found and ROLLED_BACK in found.tags else None
 
     def promote(self, version: str) -> None:
+        self._crown(version)
+        if self.rolled_back_at() is not None:
+            self.client.delete_registered_model_tag(self.name, ROLLED_BACK)
+
+    def roll_back(self, version: str) -> None:
+        self.client.set_registered_model_tag(self.name, ROLLED_BACK, self.tags()["trained_until"])
+        if version == PRIORS:
+            self.client.delete_registered_model_alias(self.name, CHAMPION)
+        else:
+            self._crown(version)
+
+    def _crown(self, version: str) -> None:
+        # A returning champion keeps its first predecessor, so that each rollback goes further back.
+        if "replaced" not in self.tags(version):
+            self.client.set_model_version_tag(self.name, version, "replaced", self.current())
         self.client.set_registered_model_alias(self.name, CHAMPION, version)
+
+    def _registered(self) -> RegisteredModel | None:
+        try:
+            return self.client.get_registered_model(self.name)
+        except MlflowException as error:
+            if error.error_code == "RESOURCE_DOES_NOT_EXIST":
+                return None
+            raise
+
+
+def registry_lock(state_dir: Path) -> FileLock:
+    """Held by whatever may move an alias, so that a retrain under way cannot overwrite a rollback."""
+    return FileLock(state_dir / "retrain.lock")
 
 
 def package(run: Run, forecaster: str, save: Callable[[Path], None], config: Mapping[str, object]) -> None:
