@@ -12,6 +12,7 @@ import pandas as pd
 from scipy.optimize import least_squares
 from sklearn.model_selection import LeaveOneGroupOut
 
+from gpuplan.forecasting.estimating.correction import MEASURED_FACTOR
 from gpuplan.forecasting.priors import Description, needed_memory_gb
 from gpuplan.forecasting.priors.quantization import SECONDS_PER_BILLION, quantization_seconds
 from gpuplan.forecasting.priors.training import Constants, training_seconds
@@ -56,6 +57,14 @@ def errors_on_unseen_families(runs):
     return np.quantile(np.abs(np.expm1(np.concatenate(logs))), [0.5, 0.9])
 
 
+def share_within_estimates_range(runs):
+    """Of unseen families' runs, when the question gives no details."""
+    asked = described(runs[["variant", "params_b", "tokens", "gpus", "run_seconds"]])
+    folds = LeaveOneGroupOut().split(runs, groups=runs.family)
+    logs = [training_log_errors(asked.iloc[out], fit_training(runs.iloc[kept])) for kept, out in folds]
+    return np.mean(np.abs(np.concatenate(logs)) <= np.log(MEASURED_FACTOR))
+
+
 def training(runs):
     median, p90 = errors_on_unseen_families(runs)
     print(f"Training, {len(runs)} runs, one family out: median error {median:.1%}, 90th percentile {p90:.1%}")
@@ -63,6 +72,7 @@ def training(runs):
     for group, columns in OPTIONAL_GROUPS.items():
         errors = errors_on_unseen_families(described(runs.drop(columns=columns)))
         print(f"  refitted without {group}: {errors[0]:.1%}, {errors[1]:.1%}")
+    print(f"  within the range of an estimate without details: {share_within_estimates_range(runs):.1%}")
     return median <= 0.15 and p90 <= 0.55
 
 
@@ -102,6 +112,7 @@ def memory(runs, swift):
     print(
         f"  forecast / measured, {len(swift)} runs: median {median:.2f}, middle 80% {low:.2f} to {high:.2f}"
     )
+    print("  median by cap on length:", ratios.groupby(swift.max_length).median().round(2).to_dict())
 
 
 def main():

@@ -20,7 +20,9 @@ def assumptions(work: Work) -> dict[str, str | float | bool]:
     job = work.description
     usual: dict[str, str | float | bool]
     if work.kind == "quantization":
-        usual = {"bits": USUAL_BITS} | ({} if work.method == "bitsandbytes" else {"calibration": "standard"})
+        usual = {"bits": USUAL_BITS}
+        if work.method != "bitsandbytes":
+            usual["calibration"] = "standard"
     elif work.kind == "batch_inference":
         usual = {"tokens_in": 0, "tokens_out": 0, "bits": served_bits(job), "seq_len": USUAL_SEQ_LEN}
     else:

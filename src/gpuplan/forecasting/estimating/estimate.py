@@ -103,7 +103,7 @@ def estimate(
 
 
 def _likely_sizes(work: Work, offer: Offer) -> list[int]:
-    """Up to a node's worth or two doublings past the first that fits, but quantization gains nothing past it."""
+    """Up to eight, or four times the first that fits. Quantization gains nothing past that first."""
     fewest = fewest_gpus(work.kind, work.description, offer.memory_gb) or 1
     most = fewest if work.kind == "quantization" else max(8, 4 * fewest)
     return doublings(1, min(most, offer.gpus or EVERY_SIZE[-1]))

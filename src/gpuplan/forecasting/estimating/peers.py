@@ -50,12 +50,12 @@ def find_peers(
     """The team's, or every team's if it has completed none. None if nobody has."""
     jobs = recent(as_of(jobs, now))
     read = profiles(jobs)
-    jobs = jobs.assign(gpu_type=[profile.description.gpu_type for profile in read])
+    jobs = jobs.assign(gpu_type=[profile.description.gpu_type or "" for profile in read])
     jobs = jobs.loc[[profile.prior.arithmetic == work.kind for profile in read]]
     if not team or not (jobs["team"].eq(team) & jobs["outcome"].eq("completed")).any():
         team = None
     jobs = jobs[jobs["team"].eq(team).fillna(False)] if team else jobs.assign(team="")
-    completed = jobs[jobs["outcome"] == "completed"].astype(object).fillna({"gpu_type": "", "pool": ""})
+    completed = jobs[jobs["outcome"] == "completed"].astype(object).fillna({"pool": ""})
     if completed.empty:
         return None
     types = {offer.pool: offer.gpu_type for offer in pools}
