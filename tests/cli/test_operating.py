@@ -19,6 +19,20 @@ from gpuplan.control import cycle
 cycle.propose = lambda *_: 1 / 0
 main()
 """
+REPLANS_UNDER_LASTING_DRIFT = """
+from pathlib import Path
+from gpuplan.cli.options import load_settings, warn
+from gpuplan.flows.connection import connect
+with connect(load_settings(Path("gpuplan.yaml")).state_dir) as wait_for_server:
+    from gpuplan.runtime import drift, readings, wording
+    promised, observed = readings.Reading(0.3, 0.9, 200), readings.Reading(1.4, 0.2, 100)
+    drift.check_drift = lambda *_: [drift.Drift("run-time", wording.RUN_TIME, promised, observed)]
+    from gpuplan.flows.replan import replan
+    wait_for_server()
+    for done in (replan("gpuplan.yaml"), replan("gpuplan.yaml")):
+        print(done.summary())
+        warn(done.warnings)
+"""
 
 
 def rows(database, query):
@@ -36,7 +50,9 @@ def demo(tmp_path_factory):
     return folder, gpuplan(folder, "demo")
 
 
-@pytest.mark.parametrize("command", [["import", "jobs.csv"], ["retrain"], ["replan"], ["up"]])
+@pytest.mark.parametrize(
+    "command", [["import", "jobs.csv"], ["retrain"], ["rollback", "demand"], ["replan"], ["up"]]
+)
 def test_without_a_configuration_the_error_shows_one_that_works(tmp_path, command):
     result = gpuplan(tmp_path, *command)
     assert result.returncode == 1
@@ -78,7 +94,7 @@ def test_the_demo_runs_the_whole_loop_without_a_warning(demo):
     kinds = rows(state / "gpuplan.db", "SELECT DISTINCT kind FROM jobs ORDER BY kind")
     assert kinds == [("batch_inference",), ("quantization",), ("training",)]
     tasks = rows(state / "prefect" / "prefect.db", "SELECT state_type FROM task_run")
-    assert tasks == [("COMPLETED",)] * 7
+    assert tasks == [("COMPLETED",)] * 8
 
 
 def test_a_replan_commits_even_when_the_solve_fails(demo):
@@ -91,6 +107,26 @@ def test_a_replan_commits_even_when_the_solve_fails(demo):
     assert commitments(folder) == before + 1
 
 
+def test_drift_is_logged_and_starts_one_retrain(demo):
+    folder = demo[0] / "gpuplan-demo"
+    (folder / "state" / "last-retrain").unlink()
+    command = [sys.executable, "-c", REPLANS_UNDER_LASTING_DRIFT]
+    result = subprocess.run(command, cwd=folder, env=environment(), capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    assert result.stdout.count("Committed a step") == result.stderr.count("forecasts have drifted") == 2
+    assert "Retrained because of the drift. gpuplan-run-time-synthetic version 2" in result.stderr
+    assert result.stderr.endswith("No retrain was started: the last began under 6 h ago.\n")
+    logged = "SELECT value FROM metrics WHERE key = 'drift.run-time.found'"
+    assert rows(folder / "state" / "mlflow" / "mlflow.db", logged) == [(1,), (1,)]
+
+
+def test_a_rollback_says_what_it_did_and_how_to_undo_it(demo):
+    result = gpuplan(demo[0] / "gpuplan-demo", "rollback", "demand")
+    assert (result.returncode, result.stderr) == (0, "")
+    assert "gpuplan-demand-synthetic went from version 1 to the priors" in result.stdout
+    assert result.stdout.endswith("gpuplan rollback demand --to 1\n")
+
+
 def test_a_replan_commits_even_when_mlflow_is_down(demo):
     folder = demo[0] / "gpuplan-demo"
     before = commitments(folder)
@@ -99,5 +135,6 @@ def test_a_replan_commits_even_when_mlflow_is_down(demo):
     assert result.returncode == 0
     assert "The priors forecast in place of" in result.stderr
     assert "committed, but not logged to MLflow" in result.stderr
+    assert "committed, but drift was not checked" in result.stderr
     assert "Traceback" not in result.stderr
     assert commitments(folder) == before + 1

@@ -1,6 +1,8 @@
 """One real `gpuplan up`, with a replan every 15 seconds, serves these tests in order."""
 
+import json
 import signal
+import time
 from contextlib import suppress
 from types import SimpleNamespace
 
@@ -63,6 +65,25 @@ def test_a_replan_by_hand_uses_the_running_server_and_the_first_retrain(stack):
     assert result.stdout.strip() in [log["message"] for log in logs]
     logged = {param["value"] for run in mlflow_runs(stack, "replan") for param in run["data"]["params"]}
     assert "gpuplan-run-time-synthetic/1" in logged
+
+
+def test_drift_makes_a_scheduled_replan_start_the_retrain_deployment(stack):
+    eventually(lambda: completed_flow_runs(stack, "retrain"))
+    # A promise that no forecaster could have kept over the last three days.
+    perfect = {"error": 0.001, "p90_coverage": 0.9, "evidence": 1000}
+    tags = {"readings": json.dumps({"candidate": perfect}), "trained_until": str(time.time() - 3 * 86400)}
+    for key, value in tags.items():
+        tag = {"name": "gpuplan-run-time-synthetic", "version": "1", "key": key, "value": value}
+        call(stack.mlflow, "/api/2.0/mlflow/model-versions/set-tag", tag)
+    (stack.folder / ".gpuplan" / "last-retrain").unlink()
+
+    def retrains_for_drift():
+        return call(
+            stack.prefect, "/api/flow_runs/filter", {"flow_runs": {"tags": {"all_": ["drift"]}}}
+        ).json()
+
+    [run] = eventually(retrains_for_drift)
+    assert run["deployment_id"] == completed_flow_runs(stack, "retrain")[0]["deployment_id"]
 
 
 def test_a_second_up_is_refused(stack):

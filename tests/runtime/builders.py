@@ -2,7 +2,12 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from gpuplan.config.settings import Settings
+from gpuplan.domain.units import WEEK
+from gpuplan.history.jobs import as_of
+from gpuplan.history.synthetic import synthetic_jobs
+from gpuplan.runtime.learners import run_time_learner
 
+RUN_TIME, DEMAND = "gpuplan-run-time-synthetic", "gpuplan-demand-synthetic"
 MONDAY_NOON = datetime(2026, 3, 2, 12, 1, tzinfo=UTC).timestamp()
 
 
@@ -24,3 +29,8 @@ def small_cluster(state_dir, **changes):
         }
         | changes
     )
+
+
+def learner_at(installation, now):
+    jobs = synthetic_jobs(installation.settings, MONDAY_NOON - 4 * WEEK, now)
+    return run_time_learner(as_of(jobs, now), "synthetic")

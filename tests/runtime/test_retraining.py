@@ -1,5 +1,5 @@
 import json
-import shutil
+import re
 import subprocess
 import sys
 from dataclasses import replace
@@ -8,9 +8,6 @@ import pytest
 
 from gpuplan.domain.units import DAY, WEEK
 from gpuplan.forecasting.run_time import RunTimeModel
-from gpuplan.history.jobs import as_of
-from gpuplan.history.synthetic import synthetic_jobs
-from gpuplan.runtime.installation import open_installation
 from gpuplan.runtime.learners import read_learners, run_time_learner
 from gpuplan.runtime.models import Choice, load_models
 from gpuplan.runtime.retraining import retrain_model
@@ -19,9 +16,8 @@ from gpuplan.runtime.writer import commit
 from gpuplan.storage.history import History
 from gpuplan.storage.registry import Champion, Registry
 from gpuplan.storage.tracking import open_mlflow, tracking_uri
-from tests.runtime.builders import MONDAY_NOON, Clock, small_cluster
+from tests.runtime.builders import DEMAND, MONDAY_NOON, RUN_TIME, learner_at
 
-RUN_TIME, DEMAND = "gpuplan-run-time-synthetic", "gpuplan-demand-synthetic"
 PLAIN_MLFLOW = """
 import sys, mlflow, pandas as pd
 mlflow.set_tracking_uri(sys.argv[1])
@@ -33,27 +29,9 @@ for name, table in zip(sys.argv[2:], [jobs, demand]):
 """
 
 
-@pytest.fixture(scope="module")
-def trained(tmp_path_factory):
-    """An installation with a champion of each forecaster, and a copy of its state to restore it from."""
-    state_dir, copy = tmp_path_factory.mktemp("state"), tmp_path_factory.mktemp("copy")
-    with open_installation(small_cluster(state_dir), Clock()) as installation:
-        results = [retrain_model(state_dir, learner) for learner in read_learners(installation)]
-    assert [(result.name, result.promoted) for result in results] == [(RUN_TIME, True), (DEMAND, True)]
-    return state_dir, shutil.copytree(state_dir, copy, dirs_exist_ok=True)
-
-
 @pytest.fixture
-def installation(trained, clock):
-    state_dir, copy = trained
-    shutil.copytree(copy, state_dir, dirs_exist_ok=True)
-    with open_installation(small_cluster(state_dir), clock) as installation:
-        yield installation
-
-
-def learner_at(installation, now):
-    jobs = synthetic_jobs(installation.settings, MONDAY_NOON - 4 * WEEK, now)
-    return run_time_learner(as_of(jobs, now), "synthetic")
+def installation(with_champions):
+    return with_champions
 
 
 def champion_of(installation):
@@ -100,7 +78,7 @@ def test_a_worse_candidate_is_registered_but_not_promoted(installation):
     untrained = replace(learner_at(installation, MONDAY_NOON + WEEK), train=lambda now: RunTimeModel())
     result = retrain_model(installation.settings.state_dir, untrained)
     assert (result.version, result.promoted) == ("2", False)
-    assert result.reason.endswith("for the champion")
+    assert result.reason.endswith("less likely than the champion")
     assert champion_of(installation).version == "1"
 
 
@@ -110,6 +88,15 @@ def test_a_better_candidate_is_promoted_with_all_the_history(installation):
     champion = champion_of(installation)
     assert (champion.version, champion.trained_until) == ("2", learner.known_at)
     assert champion.model.parameters() == learner.train(learner.known_at).parameters()
+
+
+def test_the_summary_puts_every_rival_in_plain_words(installation):
+    result = retrain_model(installation.settings.state_dir, learner_at(installation, MONDAY_NOON + WEEK))
+    verdict, window, *rivals = result.summary().splitlines()
+    assert verdict.endswith("likely than the champion.")
+    assert re.fullmatch(r"  Tried on the \d+ jobs since 2026-03-\S+:", window)
+    names = [line.partition("off by a factor of")[0].strip() for line in rivals]
+    assert names == ["candidate", "priors", "champion", "last three jobs", "median of all"]
 
 
 def test_a_tie_leaves_the_champion(installation):
