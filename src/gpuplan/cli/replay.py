@@ -6,24 +6,25 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from gpuplan.cli.cases import CaseFolder, From, Until, open_case
+from gpuplan.cli.options import DEFAULT_CONFIG, Config
+
 if TYPE_CHECKING:
     from gpuplan.replay.case import Case
 
 
 def replay(
-    case: Annotated[Path, typer.Argument(help="A folder with case.json, jobs.csv and demand.csv.")],
     out: Annotated[Path, typer.Option(help="The folder for allocations, forecasts and the report.")],
+    case: CaseFolder = None,
+    config: Config = DEFAULT_CONFIG,
     policy: Annotated[
         list[str] | None, typer.Option(help="fast (the default), full, a rival, or all.")
     ] = None,
-    until: Annotated[str | None, typer.Option(help="Stop at this time, such as 2026-03-01T00:00Z.")] = None,
+    start: From = None,
+    until: Until = None,
 ) -> None:
     """Run the forecasters and the planner over a recorded workload, beside FIFO and first fit."""
-    from gpuplan.cli.terminal import parse_time
-    from gpuplan.replay.case import load_case
-
-    loaded = load_case(case)
-    show_replay(loaded.until(parse_time("--until", until)) if until else loaded, out, policy or ())
+    show_replay(open_case(case, config, start, until), out, policy or ())
 
 
 def show_replay(case: "Case", out: Path, policies: Sequence[str] = ()) -> None:

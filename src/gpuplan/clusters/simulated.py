@@ -59,6 +59,10 @@ class SimulatedCluster:
         heapq.heappush(self.state.arrivals, (job.submitted, self.state.submissions, job.id))
         self.state.submissions += 1
 
+    def resume(self, job_id: str, nodes: GpusByNode, started: Instant) -> None:
+        """Seat a waiting job that has really been running since `started`."""
+        self._start(job_id, nodes, started)
+
     def report_demand(self, samples: Iterable[DemandSample]) -> None:
         for sample in samples:
             insort(self.state.demand.setdefault(sample.service, []), sample, key=_time)
@@ -98,7 +102,7 @@ class SimulatedCluster:
         for action in actions:
             match action:
                 case StartJob(job_id, nodes) if job_id in self.state.waiting:
-                    self._start(job_id, nodes)
+                    self._start(job_id, nodes, self.state.now)
                 case StopJob(job_id) if job_id in self.state.running:
                     self._requeue(job_id, "preempted")
                 case ScaleService(service, nodes):
@@ -120,11 +124,11 @@ class SimulatedCluster:
         waiting, running = tuple(state.waiting.values()), tuple(state.running.values())
         return Snapshot(state.now, self._nodes, waiting, running, holdings)
 
-    def _start(self, job_id: str, nodes: GpusByNode) -> None:
+    def _start(self, job_id: str, nodes: GpusByNode, time: Instant) -> None:
         state, fate = self.state, self.state.fates[job_id]
-        attempt = Attempt(state.waiting.pop(job_id), state.now, dict(nodes), fate.attempts)
+        attempt = Attempt(state.waiting.pop(job_id), time, dict(nodes), fate.attempts)
         state.running[job_id] = attempt
-        state.ends[job_id] = state.now + fate.run_seconds / acceleration(fate.job.gpus, attempt.gpus)
+        state.ends[job_id] = time + fate.run_seconds / acceleration(fate.job.gpus, attempt.gpus)
 
     def _end(self, job_id: str, time: Instant, outcome: Outcome) -> None:
         del self.state.ends[job_id]

@@ -35,23 +35,37 @@ class CaseFile(Settings):
 
 @dataclass(frozen=True, eq=False)
 class Case:
+    """`carried` names the earlier jobs that were really running or waiting at the start."""
+
     settings: Settings
     start: Instant
     end: Instant
     jobs: pd.DataFrame
     demand: pd.DataFrame
     notes: tuple[str, ...] = ()
+    carried: frozenset[str] = frozenset()
 
     @cached_property
     def history(self) -> pd.DataFrame:
         """Jobs submitted before the start. They hold no GPUs, and ran as soon as they were submitted."""
-        earlier = self._runs[to_instants(self._runs["submitted"]) < self.start]
+        earlier = self.runs[(to_instants(self.runs["submitted"]) < self.start) & ~self._is_carried]
         return earlier.assign(started=earlier["submitted"])
 
     @cached_property
     def arrivals(self) -> pd.DataFrame:
-        """The jobs to replay, in order of submission."""
-        return self._runs[to_instants(self._runs["submitted"]).between(self.start, self.end, "left")]
+        """The jobs to replay, in order of submission: those carried over, then the period's own."""
+        in_period = to_instants(self.runs["submitted"]).between(self.start, self.end, "left")
+        return self.runs[in_period | self._is_carried]
+
+    @cached_property
+    def judged(self) -> pd.DataFrame:
+        """The jobs submitted in the period. Only their waits count."""
+        return self.arrivals[~self.arrivals["id"].isin(self.carried)]
+
+    def since(self, start: Instant) -> "Case":
+        if not self.start <= start < self.end:
+            raise InputError(f"--from must be no earlier than {iso(self.start)} and before {iso(self.end)}.")
+        return replace(self, start=start)
 
     def until(self, end: Instant) -> "Case":
         if not self.start < end <= self.end:
@@ -59,14 +73,18 @@ class Case:
         return replace(self, end=end)
 
     def require_jobs(self) -> None:
-        if self.arrivals.empty:
+        if self.judged.empty:
             raise InputError(
                 f"no job that ran was submitted from {iso(self.start)} to {iso(self.end)}. "
                 "Replay another period."
             )
 
+    @property
+    def _is_carried(self) -> "pd.Series[bool]":
+        return self.runs["id"].isin(self.carried)
+
     @cached_property
-    def _runs(self) -> pd.DataFrame:
+    def runs(self) -> pd.DataFrame:
         """Each job that has run, as its last attempt. One that was cut short counts as having timed out."""
         ran = self.jobs[self.jobs["outcome"] != "waiting"]
         last = ran[ran["attempt"] == ran.groupby("id")["attempt"].transform("max")]

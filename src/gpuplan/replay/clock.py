@@ -4,11 +4,12 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from gpuplan.clusters.simulated import SimulatedCluster
+from gpuplan.control.ledger import Ledger
 from gpuplan.control.memory import Memory, Promise
 from gpuplan.control.policy import Policy
 from gpuplan.domain.snapshot import StartJob
 from gpuplan.history.demand import samples
-from gpuplan.history.jobs import submissions
+from gpuplan.history.jobs import submissions, to_instants
 from gpuplan.replay.case import Case
 from gpuplan.replay.foresight import Foresight
 from gpuplan.reporting.trace import Trace
@@ -25,6 +26,9 @@ def simulate(
         jobs, case.arrivals["run_seconds"], case.arrivals["outcome"], strict=True
     ):
         cluster.submit(job, run_seconds, outcome)
+
+    if case.carried:
+        _resume_running(case, cluster, foresight)
 
     state, memory, now, ended_seen = cluster.state, Memory(), case.start, 0
     first_forecasts: dict[str, tuple[float, float]] = {}
@@ -54,10 +58,22 @@ def simulate(
         settings,
         case.start,
         case.end,
-        jobs,
+        [job for job in jobs if job.id not in case.carried],
         attempts,
         state.holdings,
         state.demand,
         first_forecasts,
         promises,
     )
+
+
+def _resume_running(case: Case, cluster: SimulatedCluster, foresight: Foresight) -> None:
+    """A history names no nodes, so the largest jobs are seated first. Any that finds no room queues again."""
+    snapshot = cluster.observe(case.start)
+    foresight.forecasts(snapshot, ())
+    started = dict(zip(case.arrivals["id"], to_instants(case.arrivals["started"]), strict=True))
+    ledger = Ledger(snapshot, {})
+    for job in sorted(snapshot.waiting, key=lambda job: -job.gpus):
+        if job.id in case.carried and started[job.id] <= case.start and ledger.try_to_start(job):
+            cluster.resume(job.id, ledger.started[job.id].nodes, started[job.id])
+            foresight.started(cluster.state.running[job.id])

@@ -13,7 +13,10 @@ from gpuplan.domain.workloads import Attempt, DemandSample, Submission
 
 @dataclass(frozen=True, slots=True)
 class Trace:
-    """Every attempt has its true end, even past `end`. `forecasts` and `promises` are each job's first."""
+    """Every attempt has its true end, even past `end`. `forecasts` and `promises` are each job's first.
+
+    `jobs` are those submitted from `start` on. `attempts` also has those of jobs that were carried over.
+    """
 
     settings: Settings
     start: Instant
@@ -30,8 +33,8 @@ class Trace:
         return sum(node.gpus for node in self.settings.cluster_nodes())
 
     def gpu_seconds(self, attempt: Attempt) -> float:
-        """What an attempt used before the replay's end."""
-        return attempt.gpus * (min(attempt.ended or self.end, self.end) - attempt.started)
+        """What an attempt used within the replay."""
+        return attempt.gpus * (min(attempt.ended or self.end, self.end) - max(attempt.started, self.start))
 
     def coverage(self, service: ServiceSettings) -> Coverage:
         holdings, samples = self.holdings[service.name], self.demand.get(service.name, [])

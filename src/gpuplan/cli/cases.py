@@ -1,0 +1,31 @@
+"""What the commands that replay a workload share."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from gpuplan.cli.options import load_settings
+
+if TYPE_CHECKING:
+    from gpuplan.replay.case import Case
+
+CaseFolder = Annotated[
+    Path | None,
+    typer.Argument(
+        metavar="[CASE]",
+        help="A folder with case.json, jobs.csv and demand.csv. With none, your imported history is used.",
+        show_default=False,
+    ),
+]
+From = Annotated[str | None, typer.Option("--from", help="Begin at this time, such as 2026-02-01T00:00Z.")]
+Until = Annotated[str | None, typer.Option("--until", help="Stop at this time, such as 2026-03-01T00:00Z.")]
+
+
+def open_case(folder: Path | None, config: Path, start: str | None, until: str | None) -> "Case":
+    if folder is None:
+        load_settings(config)  # For its advice when the file is missing, before the slow imports.
+
+    from gpuplan.replay.opening import read_case
+
+    return read_case(folder, config, start, until)

@@ -1,0 +1,71 @@
+"""Making a real job history fit to replay, and saying what that took."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import pandas as pd
+
+from gpuplan.clusters.simulated import SimulatedCluster
+from gpuplan.control.ledger import Ledger
+from gpuplan.history.jobs import submissions, to_instants
+from gpuplan.replay.case import Case
+
+MOST_NAMED = 3
+SHAPE = ["gpus", "gpus_per_node", "pool"]
+
+
+def tidy(case: Case) -> Case:
+    jobs = _one_id_for_each_job(case.jobs)
+    pools = [pool.name for pool in case.settings.cluster_pools()]
+    unknown_pool = jobs["pool"].notna() & ~jobs["pool"].isin(pools)
+    named = replace(case, jobs=jobs)
+    placed = replace(case, jobs=jobs.assign(pool=jobs["pool"].mask(unknown_pool)))
+    misfits = never_fitting(placed, placed.runs)
+    notes = _notes(
+        named, pools, misfits[to_instants(misfits["submitted"]).between(case.start, case.end, "left")]
+    )
+    return replace(case, jobs=placed.jobs[~jobs["id"].isin(misfits["id"])], notes=(*case.notes, *notes))
+
+
+def never_fitting(case: Case, jobs: pd.DataFrame) -> pd.DataFrame:
+    """Those with no room even on an idle cluster, beside the services' peaks. One would block FIFO for ever."""
+    idle = Ledger(SimulatedCluster(case.settings).observe(case.start), {})
+    shapes = jobs.drop_duplicates(SHAPE)
+    misfit = [idle.free_block(job) is None for job in submissions(shapes)]
+    return jobs.merge(shapes.loc[misfit, SHAPE], on=SHAPE)
+
+
+def counted(jobs: int) -> str:
+    return f"{jobs:,} job{'' if jobs == 1 else 's'}"
+
+
+def _one_id_for_each_job(jobs: pd.DataFrame) -> pd.DataFrame:
+    """Managers reuse ids, and may date a requeued attempt afresh. A new job is one whose attempts start over."""
+    jobs = jobs.sort_values(["submitted", "attempt"], kind="stable", ignore_index=True)
+    starts_over = jobs["attempt"] <= jobs.groupby("id")["attempt"].shift()
+    use = starts_over.groupby(jobs["id"]).cumsum() + 1
+    ids = jobs["id"].where(use == 1, jobs["id"] + "#" + use.astype(str))
+    return jobs.assign(id=ids, submitted=jobs["submitted"].groupby(ids).transform("min"))
+
+
+def _notes(case: Case, pools: list[str], misfits: pd.DataFrame) -> Iterator[str]:
+    rows = case.jobs[to_instants(case.jobs["submitted"]).between(case.start, case.end, "left")]
+    last = rows.drop_duplicates("id", keep="last")
+    if len(misfits):
+        yield (
+            f"Left out: {counted(len(misfits))} of {_some(misfits['gpus'])} GPUs, whose size or shape has no room "
+            "even on the idle cluster, with any service at its peak."
+        )
+    if never_ran := len(last) - len(case.arrivals):
+        yield f"Left out: {counted(never_ran)} that never started, and so had no run time."
+    if len(strays := last["pool"][last["pool"].notna() & ~last["pool"].isin(pools)]):
+        yield f"Run in any pool: {counted(len(strays))} whose pool is not configured ({_some(strays)})."
+    if running := int((last["outcome"] == "running").sum()):
+        yield f"Cut short: {counted(running)} still running when the history was exported."
+    if requeued := int((case.arrivals["attempt"] > 0).sum()):
+        yield f"Replayed as the last attempt only: {counted(requeued)} that had been requeued."
+
+
+def _some(values: "pd.Series[object]") -> str:
+    distinct = [str(value) for value in values.drop_duplicates().sort_values()]
+    return ", ".join([*distinct[:MOST_NAMED], *(["..."] if len(distinct) > MOST_NAMED else [])])
