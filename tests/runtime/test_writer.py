@@ -1,5 +1,6 @@
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 from filelock import FileLock
 
@@ -7,8 +8,10 @@ from gpuplan.clusters.persistent import PersistentCluster
 from gpuplan.domain.plan import proposal_of
 from gpuplan.domain.snapshot import ScaleService, StartJob
 from gpuplan.domain.units import HOUR
+from gpuplan.forecasting.boosting import lightgbm
+from gpuplan.forecasting.run_time import RunTimeModel
 from gpuplan.runtime.installation import open_installation
-from gpuplan.runtime.models import Models
+from gpuplan.runtime.models import Choice, Models
 from gpuplan.runtime.writer import commit, propose
 
 
@@ -81,3 +84,10 @@ def test_jobs_that_end_enter_the_history_once(installation, clock):
     stored = installation.history.jobs()["id"]
     assert stored.is_unique
     assert first & set(stored) == first - running(installation) != set()
+
+
+def test_a_model_that_loads_but_cannot_forecast_gives_way_to_the_priors(installation):
+    one_feature = lightgbm.train({"verbose": -1}, lightgbm.Dataset(np.zeros((9, 1)), np.zeros(9)), 1)
+    committed = commit(installation, Models(Choice(RunTimeModel(one_feature), "misfit")))
+    assert started(committed)
+    assert any("so the priors did" in warning for warning in committed.warnings)

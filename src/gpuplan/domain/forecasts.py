@@ -40,3 +40,4 @@ class Forecasts:
 
     run_times: Mapping[str, SurvivalCurve]
     demand: Mapping[str, DemandForecast]
+    warnings: tuple[str, ...] = ()

@@ -1,7 +1,7 @@
 """The champions that planning uses, and their forecasts for a snapshot."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Generic
 
@@ -40,6 +40,15 @@ class Models:
         return [warning for warning in (self.run_time.warning, self.demand.warning) if warning]
 
     def forecast(self, installation: Installation, snapshot: Snapshot) -> Forecasts:
+        if self.run_time.model is None and self.demand.model is None:
+            return self._forecast(installation, snapshot)
+        try:
+            return self._forecast(installation, snapshot)
+        except Exception as error:  # A model may load and still fail. Planning goes on.
+            warning = f"A champion failed to forecast ({error}), so the priors did. Run `gpuplan rollback`."
+            return replace(Models().forecast(installation, snapshot), warnings=(warning,))
+
+    def _forecast(self, installation: Installation, snapshot: Snapshot) -> Forecasts:
         settings, now = installation.settings, snapshot.time
         jobs = [*snapshot.waiting, *(attempt.job for attempt in snapshot.running)]
         forecaster = RunTimeForecaster(self.run_time.model, installation.jobs(snapshot, now - CONTEXT), now)
