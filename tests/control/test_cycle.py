@@ -175,3 +175,22 @@ def test_a_job_that_may_grow_waits_rather_than_run_out_of_memory():
     decision = scene.decide()
     assert started(decision) == {}
     assert decision.plan.start_of("tune") == 2
+
+
+@pytest.mark.parametrize(("max_lent", "jobs"), [("100%", 7), ("50%", 4), ("0%", 0)])
+def test_a_service_lends_no_more_of_its_peak_than_it_allows(max_lent, jobs):
+    scene = Scene(cluster(chat(max_lent=max_lent))).serves("chat", {"node-0": 8}, [1])
+    for number in range(8):
+        scene.waits(f"job-{number}", 1, hours=1)
+    assert len(started(scene.decide())) == jobs
+
+
+def test_a_replica_leaves_a_reserved_node_only_once_its_replacement_is_warm():
+    scene = Scene(cluster(chat(warmup_minutes=10), nodes=2)).serves("chat", {"node-0": 2}, [2])
+    scene.runs("long", {"node-1": 4}, hours=100).waits("big", 8, hours=1, waited=100)
+    first = scene.decide()
+    assert (started(first), scaled(first)) == ({}, {"chat": {"node-0": 2, "node-1": 2}})
+    scene.holdings.update(scaled(first))
+    assert scene.decide(memory=first.memory, time=NOW + 5 * 60).actions == ()
+    warm = scene.decide(memory=first.memory, time=NOW + 10 * 60)
+    assert (started(warm), scaled(warm)) == ({"big": {"node-0": 8}}, {"chat": {"node-1": 2}})

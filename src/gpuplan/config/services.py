@@ -80,11 +80,18 @@ class ServiceSettings(Section):
     replica_gpus: PositiveInt = 1
     warmup_minutes: float = Field(default=0, ge=0, le=240)
     served: Share = 0.995
+    max_lent: Share = 1
     time_zone: Annotated[str, AfterValidator(_check_zone)] = "UTC"
     holidays: Annotated[str, AfterValidator(_check_country)] | None = None
     events: tuple[EventSettings, ...] = ()
     replica_requests_per_second: PositiveFloat | None = None
     replica_tokens_per_second: PositiveFloat | None = None
+
+    @property
+    def unlent_gpus(self) -> int:
+        """What jobs that cannot be stopped must always leave it, in whole replicas."""
+        replicas_lent = int(self.max_gpus // self.replica_gpus * self.max_lent + 1e-9)
+        return self.max_gpus - replicas_lent * self.replica_gpus
 
     @model_validator(mode="after")
     def _band_holds_whole_replicas(self) -> Self:

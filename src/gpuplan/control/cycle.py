@@ -35,7 +35,7 @@ def cycle(
     replanning = proposal is not None or memory.step_start != settings.step_start(snapshot.time)
     memory = _enter_step(settings, snapshot, memory)
     outlook = Outlook(settings, snapshot, forecasts, memory)
-    ledger = Ledger(snapshot, memory.swaps_spent)
+    ledger = Ledger(snapshot, memory.swaps_spent, memory.warming)
     if replanning:
         memory = replace(
             memory,
@@ -50,7 +50,8 @@ def cycle(
         dispatch(outlook, ledger, memory.standing, reserved)
     if replanning:
         hand_over_idle(outlook, ledger, reserved_nodes)
-    memory = replace(memory, swaps_spent=ledger.swaps_spent(), reservations=reserved)
+    warming = {service.name: cold for service in settings.services if (cold := ledger.warming(service))}
+    memory = replace(memory, swaps_spent=ledger.swaps_spent(), warming=warming, reservations=reserved)
     if not replanning:
         return Decision(ledger.actions(), memory)
     return _publish(Outlook(settings, ledger.outcome(), forecasts, memory), ledger, memory)
@@ -93,6 +94,7 @@ def _publish(after: Outlook, ledger: Ledger, memory: Memory) -> Decision:
     problem = build_problem(after, no_swaps_left, first_free_step=1)
     published = plan(problem, proposal=Queue(after).proposal(memory.standing), moves=0)
     warnings = [forecast.warning for forecast in after.forecasts.demand.values() if forecast.warning]
+    warnings += after.forecasts.warnings
     memory = replace(memory, promises=_promises(after, published))
     return Decision(ledger.actions(), memory, problem, published, (*warnings, *published.warnings))
 

@@ -21,6 +21,11 @@ class Need:
     floor: Ints
     comfort: int
 
+    @property
+    def firm(self) -> Ints:
+        """What a job that cannot be stopped may not cut into."""
+        return np.maximum(self.floor, self.service.unlent_gpus)
+
 
 def need_of(service: ServiceSettings, forecast: DemandForecast, step_start: Instant, penalty: float) -> Need:
     step = forecast.step_seconds
@@ -40,7 +45,8 @@ def need_of(service: ServiceSettings, forecast: DemandForecast, step_start: Inst
     # One more GPU is worth holding while the chance of needing it, times the penalty, beats lending it.
     floor = holding(max(0.5, 1 - 1 / penalty))
     quantiles = np.minimum(forecast.quantiles[first:], service.max_gpus)
-    return Need(service, penalty, quantiles, floor, int(holding(QUANTILE_LEVELS[-1])[0]))
+    comfort = max(int(holding(QUANTILE_LEVELS[-1])[0]), service.unlent_gpus)
+    return Need(service, penalty, quantiles, floor, comfort)
 
 
 def _ahead(demand: Floats, steps: int) -> Floats:

@@ -4,14 +4,18 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 
 from gpuplan.config.services import ServiceSettings
+from gpuplan.control.memory import Warming
 from gpuplan.control.placement import find_block
 from gpuplan.domain.cluster import by_pool
 from gpuplan.domain.snapshot import Action, ScaleService, Snapshot, StartJob, StopJob
+from gpuplan.domain.units import MINUTE
 from gpuplan.domain.workloads import Attempt, GpusByNode, Submission
 
 
 class Ledger:
-    def __init__(self, snapshot: Snapshot, swaps_spent: Mapping[str, int]) -> None:
+    def __init__(
+        self, snapshot: Snapshot, swaps_spent: Mapping[str, int], warming: Mapping[str, Warming]
+    ) -> None:
         self.free = snapshot.free_gpus()
         self.holdings = {name: dict(nodes) for name, nodes in snapshot.holdings.items()}
         self.started: dict[str, Attempt] = {}
@@ -19,6 +23,7 @@ class Ledger:
         self.pools = by_pool(snapshot.nodes)
         self._observed = snapshot
         self._spent_before = swaps_spent
+        self._warming = {name: cold for name, cold in warming.items() if cold.until > snapshot.time}
 
     def pools_for(self, job: Submission) -> list[str]:
         return [pool for pool in self.pools if job.may_use(pool)]
@@ -28,6 +33,21 @@ class Ledger:
 
     def held(self, service: ServiceSettings) -> int:
         return sum(self.holdings.get(service.name, {}).values())
+
+    def must_keep(self, service: ServiceSettings, floor: int) -> int:
+        """Replicas that are warming up serve nothing yet, so they are no reason to give up others."""
+        cold = self.warming(service)
+        return min(max(self.held(service), floor), floor + cold.gpus) if cold else floor
+
+    def warming(self, service: ServiceSettings) -> Warming | None:
+        earlier = self._warming.get(service.name)
+        if not service.warmup_minutes:
+            return None
+        before, after = self._observed.holdings.get(service.name, {}), self.holdings.get(service.name, {})
+        if not (gained := sum(max(0, gpus - before.get(node, 0)) for node, gpus in after.items())):
+            return earlier
+        until = self._observed.time + service.warmup_minutes * MINUTE
+        return Warming(gained + (earlier.gpus if earlier else 0), until)
 
     def swaps_left(self, service: ServiceSettings) -> int:
         return max(0, service.swap_cap - self._swaps(service.name))

@@ -14,7 +14,7 @@ class Lender:
 
     def spare(self) -> int:
         """The GPUs that neither jobs nor the services' floors claim."""
-        above_floor = sum(self._ledger.held(need.service) - int(need.floor[0]) for need in self._needs)
+        above_floor = sum(self._ledger.held(need.service) - self._kept(need) for need in self._needs)
         return self._ledger.free_in(self._pool) + above_floor
 
     def clear_block(self, gpus: int, gpus_per_node: int | None, barred: Collection[str]) -> GpusByNode | None:
@@ -36,12 +36,18 @@ class Lender:
         ledger = self._ledger
         for need in self._needs:
             service, floor = need.service, int(need.floor[0])
-            ledger.shrink(service, floor, among=nodes)
+            ledger.shrink(service, ledger.must_keep(service, floor), among=nodes)
             there = sum(ledger.holdings.get(service.name, {}).get(node, 0) for node in nodes)
             if there and (held := ledger.held(service)) >= floor:
-                moving = min(there, ledger.swaps_left(service) // 2)
-                ledger.grow(service, held + moving, avoid=nodes)
-                ledger.shrink(service, held, among=nodes)
+                if service.warmup_minutes:
+                    # The old replicas go in a later cycle, once the new ones serve.
+                    ledger.grow(service, min(floor + there, service.max_gpus), avoid=nodes)
+                else:
+                    ledger.grow(service, held + min(there, ledger.swaps_left(service) // 2), avoid=nodes)
+                    ledger.shrink(service, held, among=nodes)
+
+    def _kept(self, need: Need) -> int:
+        return max(self._ledger.must_keep(need.service, int(need.floor[0])), need.service.unlent_gpus)
 
     def _vacate(self, block: GpusByNode) -> bool:
         ledger = self._ledger
@@ -49,13 +55,14 @@ class Lender:
         unharmed = True
         for need in reversed(self._needs):
             service = need.service
-            keep, budget = min(ledger.held(service), int(need.floor[0])), ledger.swaps_left(service)
+            keep, budget = min(ledger.held(service), self._kept(need)), ledger.swaps_left(service)
             for node, gpus in block.items():
                 missing = -whole_replicas(service, min(0, ledger.free[node] - gpus))
                 if taken := min(missing, ledger.holdings.get(service.name, {}).get(node, 0)):
                     ledger.move(service, node, -taken)
                     budget -= taken
-            ledger.grow(service, keep, avoid=block)
+            if not service.warmup_minutes:  # A replica that moved would serve nothing for a while.
+                ledger.grow(service, keep, avoid=block)
             unharmed &= budget >= 0 and ledger.held(service) >= keep
         if unharmed and all(ledger.free[node] >= gpus for node, gpus in block.items()):
             return True

@@ -34,9 +34,18 @@ class ServiceRecord:
 
 
 @dataclass(frozen=True, slots=True)
+class Warming:
+    """GPUs that a service has gained, the last of which will serve from `until`."""
+
+    gpus: int
+    until: Instant
+
+
+@dataclass(frozen=True, slots=True)
 class Memory:
     step_start: Instant | None = None
     swaps_spent: Mapping[str, int] = field(default_factory=dict)
+    warming: Mapping[str, Warming] = field(default_factory=dict)
     standing: Proposal = field(default_factory=Proposal)
     promises: Mapping[str, Promise] = field(default_factory=dict)
     reservations: Mapping[str, Reservation] = field(default_factory=dict)

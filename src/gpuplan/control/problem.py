@@ -72,7 +72,7 @@ def _service(need: Need, holding: tuple[str, ...], swaps_spent: int, steps: int)
     service = need.service
     return Service(
         name=service.name,
-        demand=tuple(need.floor.take(range(steps), mode="clip").tolist()),
+        demand=tuple(need.firm.take(range(steps), mode="clip").tolist()),
         min_gpus=service.min_gpus,
         max_gpus=service.max_gpus,
         swap_cap=service.swap_cap,

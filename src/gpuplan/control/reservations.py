@@ -80,7 +80,7 @@ class _Draining:
 
     def reservation_for(self, job: Submission) -> Reservation | None:
         """None for a job that the empty pool could not hold, even in the services' quietest step."""
-        kept = sum(int(need.floor.min()) for need in self._outlook.needs_in(self._pool))
+        kept = sum(int(need.firm.min()) for need in self._outlook.needs_in(self._pool))
         gpus = self._outlook.fewest_gpus(job, self._pool)
         if not job.may_use(self._pool) or gpus > sum(self._sizes.values()) - kept:
             return None

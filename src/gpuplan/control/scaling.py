@@ -15,7 +15,8 @@ def restore_floors(outlook: Outlook, ledger: Ledger, reserved_nodes: Collection[
         for other in reversed(outlook.needs_in(service.pool)):
             while other is not need and ledger.can_grow(service, floor):
                 held = ledger.held(other.service)
-                ledger.shrink(other.service, max(held - other.service.replica_gpus, int(other.floor[0])))
+                kept = ledger.must_keep(other.service, int(other.floor[0]))
+                ledger.shrink(other.service, max(held - other.service.replica_gpus, kept))
                 ledger.grow(service, floor, avoid=reserved_nodes)
                 if ledger.held(other.service) == held:
                     break

@@ -34,16 +34,14 @@ class Blind:
         pass
 
 
-class Learned:
-    """The product's forecasters, told only what has happened so far, and retrained daily."""
+class LearnedRunTimes:
+    """The product's run-time forecaster, told only what has happened so far, and retrained daily."""
 
     def __init__(self, case: Case) -> None:
         self._case = case
         self._forecaster = run_time.RunTimeForecaster(None, case.history, case.start)
-        self._demand_model: demand.DemandModel | None = None
         self._curves: dict[str, SurvivalCurve] = {}
         self._refresh_at: dict[str, Instant] = {}
-        self._demand: dict[str, DemandForecast] = {}
         self._finished = [case.history]
         self._newly_finished: list[Attempt] = []
         self._history_to_end = _ending_later(case)
@@ -60,11 +58,10 @@ class Learned:
             self._retrain(snapshot)
         if (step_start := self._case.settings.step_start(now)) != self._step_start:
             self._step_start = step_start
-            self._forecast_demand(now)
             present = [*snapshot.waiting, *(attempt.job for attempt in snapshot.running)]
             due += [job for job in present if self._refresh_at.get(job.id, now + 1) <= now]
         self._forecast_run_times(due, now)
-        return Forecasts(self._curves, self._demand)
+        return Forecasts(self._curves, {})
 
     def started(self, attempt: Attempt) -> None:
         self._forecaster.started(attempt)
@@ -83,25 +80,37 @@ class Learned:
             self._curves[job.id] = curve
             self._refresh_at[job.id] = now + (now - job.submitted)
 
-    def _forecast_demand(self, now: Instant) -> None:
-        settings = self._case.settings
-        self._demand = {
-            s.name: demand.forecast(self._demand_model, self._case.demand, s, now, settings.step_seconds)
-            for s in settings.services
-        }
-
     def _retrain(self, snapshot: Snapshot) -> None:
-        case, now = self._case, snapshot.time
+        now = snapshot.time
         self._finished.append(job_table(self._newly_finished, [], now))
         self._newly_finished = []
         jobs = pd.concat(
             [*self._finished, job_table(snapshot.running, snapshot.waiting, now)], ignore_index=True
         )
         self._forecaster.model = run_time.train(jobs, now)
-        self._demand_model = demand.train(
-            case.demand, case.settings.services, now, case.settings.step_seconds
-        )
         self._retrain_at = now + RETRAIN_EVERY
+
+
+class Learned(LearnedRunTimes):
+    """The same, with the demand forecaster too."""
+
+    def __init__(self, case: Case) -> None:
+        super().__init__(case)
+        self._demand_model: demand.DemandModel | None = None
+        self._demand: dict[str, DemandForecast] = {}
+
+    def forecasts(self, snapshot: Snapshot, ended: Sequence[Attempt]) -> Forecasts:
+        settings, samples, now = self._case.settings, self._case.demand, snapshot.time
+        if now >= self._retrain_at:
+            self._demand_model = demand.train(samples, settings.services, now, settings.step_seconds)
+        if settings.step_start(now) != self._step_start:
+            self._demand = {
+                service.name: demand.forecast(
+                    self._demand_model, samples, service, now, settings.step_seconds
+                )
+                for service in settings.services
+            }
+        return Forecasts(super().forecasts(snapshot, ended).run_times, self._demand)
 
 
 def _ending_later(case: Case) -> list[tuple[Instant, Attempt]]:

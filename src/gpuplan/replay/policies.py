@@ -16,7 +16,7 @@ from gpuplan.domain.plan import proposal_of
 from gpuplan.domain.snapshot import Snapshot
 from gpuplan.history.jobs import to_instants
 from gpuplan.replay.case import Case
-from gpuplan.replay.foresight import Blind, Foresight, Learned
+from gpuplan.replay.foresight import Blind, Foresight, Learned, LearnedRunTimes
 from gpuplan.replay.hindsight import Perfect, Point
 
 
@@ -48,9 +48,9 @@ CONTENDERS = {
     "perfect": Contender("gpuplan, perfect knowledge", lambda _: cycle, Perfect),
     "fifo": Contender("FIFO", lambda _: fifo, lambda _: Blind()),
     "first-fit": Contender("First fit", lambda _: first_fit, lambda _: Blind()),
-    "backfill": Contender("Backfill", lambda _: backfill, Learned),
-    "shortest-first": Contender("Shortest first", lambda _: shortest_first, Learned),
-    "night-window": Contender("Night window", _night_window, Learned),
+    "backfill": Contender("Backfill", lambda _: backfill, LearnedRunTimes),
+    "shortest-first": Contender("Shortest first", lambda _: shortest_first, LearnedRunTimes),
+    "night-window": Contender("Night window", _night_window, LearnedRunTimes),
     "reactive": Contender("Reactive autoscaling", lambda _: reactive, Perfect),
 }
 BASELINES = ("fifo", "first-fit")

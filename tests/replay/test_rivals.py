@@ -1,0 +1,56 @@
+"""Each rival does what it is named for, on cases small enough to follow by hand."""
+
+import pandas as pd
+import pytest
+
+from gpuplan.control.rivals.night_window import NightWindow, Window, best_window
+from gpuplan.control.rivals.reserved import backfill, fifo, first_fit, shortest_first
+from gpuplan.domain.units import HOUR
+from gpuplan.replay.policies import CONTENDERS
+from gpuplan.reporting.figures import figures
+from tests.control.builders import NOW, Scene, chat, cluster, scaled, started
+from tests.replay.builders import replayed, written_case
+
+
+@pytest.mark.parametrize(
+    ("policy", "starts"),
+    [(fifo, set()), (first_fit, {"long"}), (backfill, {"short"}), (shortest_first, {"padded"})],
+)
+def test_who_passes_a_blocked_job(policy, starts):
+    # Two GPUs are free, and the rest come free in two hours. `padded` is quickest, but asks for a day.
+    scene = Scene(cluster()).runs("first", {"node-0": 6}, hours=2).waits("blocked", 8, hours=1)
+    scene.waits("long", 2, hours=9).waits("padded", 2, hours=0.2, limit_seconds=24 * HOUR)
+    scene.waits("short", 2, hours=1, limit_seconds=1.5 * HOUR)
+    assert set(started(scene.decide(policy))) == starts
+
+
+def test_the_night_window_is_the_one_that_lends_most():
+    times = pd.date_range("2026-03-02", periods=7 * 24, freq="h", tz="UTC")
+    gpus = [2.0 if time.hour >= 22 or time.hour < 6 else 8.0 for time in times]
+    demand = pd.DataFrame({"time": times, "service": "chat", "gpus": gpus})
+    assert best_window(cluster(chat()).services[0], demand) == Window(opens=22, hours=8, gpus=2)
+
+
+def test_only_a_job_that_ends_by_morning_borrows_the_night_window():
+    scene = Scene(cluster(chat())).serves("chat", {"node-0": 8}, [2])
+    scene.waits("day", 2, hours=12).waits("night", 2, hours=3)
+    policy = NightWindow({"chat": Window(opens=22, hours=8, gpus=2)})
+    at_midnight = scene.decide(policy)
+    assert (set(started(at_midnight)), scaled(at_midnight)) == ({"night"}, {"chat": {"node-0": 2}})
+    assert scene.decide(policy, time=NOW + 12 * HOUR).actions == ()
+
+
+def test_reactive_autoscaling_kills_a_job_for_the_peak_and_loses_its_work():
+    case = written_case(cluster(chat()), 8, [("victim", 0, 4, 4)], demand=[(0, 1), (3, 8), (5, 1)])
+    found = figures(replayed(case, "reactive"))
+    assert (found.lost_gpu_hours, found.mean_wait_hours, found.unmet_demand) == (4 * 3, 5, 0)
+
+
+@pytest.mark.parametrize("policy", CONTENDERS)
+def test_every_policy_runs_every_job_of_a_small_case_and_serves_a_steady_demand(policy):
+    settings = cluster(chat(max_gpus=4), nodes=2, planning={"time_limit_seconds": 0.5})
+    jobs = [("a", 0, 8, 0.4), ("b", 0, 8, 0.3), ("c", 0.1, 2, 0.2)]
+    case = written_case(settings, 2, jobs, demand=[(hour, 3) for hour in range(-2, 2)])
+    found = figures(replayed(case, policy))
+    assert (found.never_started, found.unmet_demand) == (0, 0)
+    assert found.batch_gpu_hours == pytest.approx(6)
