@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
 from functools import partial
 from pathlib import Path
 from statistics import fmean, geometric_mean
@@ -106,6 +107,16 @@ def forecast_targets(results: dict[str, dict]) -> dict[str, bool]:
     }
 
 
+def cost_targets(case: Path, whole: dict, out: Path) -> dict[str, bool]:
+    start, end = (datetime.fromisoformat(whole[edge]) for edge in ("start", "end"))
+    tenth = replay(case, out, [f"--until={(start + (end - start) / 10).isoformat()}"])
+    seconds, gigabytes, growth = whole["seconds"], whole["gigabytes"], whole["seconds"] / tenth["seconds"]
+    return {
+        f"{case.name}: {seconds:.0f} s (300) and {gigabytes:.1f} GB (2)": seconds < 300 and gigabytes < 2,
+        f"{case.name}: ten times the days take {growth:.1f} times as long (12)": growth <= 12,
+    }
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", type=Path, default=REFERENCE and Path(REFERENCE) / "replay")
@@ -119,8 +130,9 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(os.cpu_count()) as pool:
         work = partial(judge, out=given.out or Path(scratch), options=options)
         results = dict(zip(CASES, pool.map(work, [given.cases / name for name in CASES]), strict=True))
+        cost = {} if given.policy else cost_targets(given.cases / "philly", results["philly"], Path(scratch))
     policy_table(results)
-    return verdict(lending_targets(results) | (forecast_targets(results) if REFERENCE else {}))
+    return verdict(lending_targets(results) | cost | (forecast_targets(results) if REFERENCE else {}))
 
 
 if __name__ == "__main__":
