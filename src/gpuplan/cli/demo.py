@@ -65,13 +65,14 @@ def _replay(settings: "Settings", out: Path) -> None:
     from gpuplan.domain.units import DAY
     from gpuplan.history.synthetic import synthetic_demand, synthetic_jobs
     from gpuplan.replay.case import Case
+    from gpuplan.replay.own_history import without_starts
 
     # Fixed days, so that every demo shows the same comparison.
     start = REPLAY_START.timestamp()
     end, simulation = start + REPLAYED_DAYS * DAY, settings.simulation
     jobs = synthetic_jobs(settings, start - PAST, end, simulation.seed, simulation.job_load)
     demand = synthetic_demand(settings, start - PAST, end, simulation.seed)
-    show_replay(Case(settings, start, end, jobs, demand), out)
+    show_replay(Case(settings, start, end, without_starts(jobs), demand), out, in_detail=False)
 
 
 def _run_flows(settings: "Settings", config: Path, chart: Path) -> None:

@@ -22,18 +22,33 @@ def replay(
     ] = None,
     start: From = None,
     until: Until = None,
+    fail: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NODE,TIME,DURATION", help="Take a node down: node-3,2026-03-02T09:00Z,2h."),
+    ] = None,
+    spike: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="SERVICE,TIME,DURATION,FACTOR", help="Multiply demand: chat,2026-03-02T09:00Z,30m,2."
+        ),
+    ] = None,
 ) -> None:
     """Run the forecasters and the planner over a recorded workload, beside FIFO and first fit."""
-    show_replay(open_case(case, config, start, until), out, policy or ())
+    opened = open_case(case, config, start, until)
+
+    from gpuplan.replay.incidents import inject
+
+    show_replay(inject(opened, fail or (), spike or ()), out, policy or ())
 
 
-def show_replay(case: "Case", out: Path, policies: Sequence[str] = ()) -> None:
-    from gpuplan.cli.terminal import print_table, progress_bars
+def show_replay(case: "Case", out: Path, policies: Sequence[str] = (), in_detail: bool = True) -> None:
+    from gpuplan.cli.terminal import print_points, print_table, progress_bars
     from gpuplan.replay.run import run_replay
-    from gpuplan.reporting.comparison import headline
+    from gpuplan.reporting.comparison import details, headline
 
     with progress_bars() as on_progress:
         comparison = run_replay(case, out, policies, on_progress)
-    typer.echo("\n".join(comparison.findings))
-    print_table(headline(comparison.figures))
-    typer.echo(f"Report: {out / 'report.html'}")
+    print_points(comparison.findings)
+    for table in [headline(comparison.figures), *(details(comparison.figures) if in_detail else ())]:
+        print_table(table)
+    typer.echo(f"\nReport: {out / 'report.html'}")

@@ -1,32 +1,55 @@
-"""Tables, progress bars and times, as the commands show and take them."""
+"""Tables, findings and progress bars, as the commands show them."""
 
-from collections.abc import Callable, Iterator
+import shutil
+import textwrap
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from datetime import datetime
 
 from rich import box
+from rich.cells import cell_len
 from rich.console import Console
 from rich.progress import Progress, TaskID
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from gpuplan.domain.errors import InputError
-from gpuplan.domain.units import Instant
 from gpuplan.reporting.comparison import Table
+
+WIDEST_HEADING = 16
+GAP = 2
+
+
+def print_points(points: Iterable[str]) -> None:
+    width = max(shutil.get_terminal_size().columns, 40)
+    for point in points:
+        lines = textwrap.wrap(
+            _printable(point), width, initial_indent="- ", subsequent_indent="  ", break_on_hyphens=False
+        )
+        print(*lines, sep="\n")
 
 
 def print_table(table: Table) -> None:
-    shown = RichTable(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-    for index, heading in enumerate(table.header):
-        # Headings wrap, so that figures need not.
-        width = max(len(text) for text in (*heading.split(), *(row[index] for row in table.rows)))
-        shown.add_column(
-            Text(heading), justify="right" if index else "left", max_width=width, overflow="fold"
-        )
-    for row in table.rows:
-        shown.add_row(*map(Text, row))
+    """A table that is too wide for the terminal goes on below, with its first column repeated."""
     console = Console(highlight=False)
-    console.print(Text(f"\n{table.title}", style="bold"), shown, sep="")
+    header, *rows = ([_printable(cell) for cell in row] for row in (table.header, *table.rows))
+    # Headings wrap, so that figures need not.
+    widths = [
+        max(*(min(cell_len(word), WIDEST_HEADING) for word in heading.split()), *map(cell_len, cells), 1)
+        for heading, *cells in zip(header, *rows, strict=True)
+    ]
+    console.print(Text(f"\n{_printable(table.title)}", style="bold"))
+    for part, columns in enumerate(_columns_that_fit(widths, console.width)):
+        shown = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+        for index in columns:
+            shown.add_column(
+                Text(header[index]),
+                justify="right" if index else "left",
+                max_width=widths[index],
+                overflow="fold",
+            )
+        for row in rows:
+            shown.add_row(*(Text(row[index]) for index in columns))
+        console.line(min(part, 1))
+        console.print(shown)
     if table.note:
         console.print(Text(table.note, style="dim"))
 
@@ -46,13 +69,16 @@ def progress_bars() -> Iterator[Callable[[str, float], None]]:
         yield on_progress
 
 
-def parse_time(option: str, text: str) -> Instant:
-    try:
-        time = datetime.fromisoformat(text)
-    except ValueError:
-        raise InputError(f"{option}: '{text}' is not a time. Write it like 2026-03-01T00:00Z.") from None
-    if time.tzinfo is None:
-        raise InputError(
-            f"{option}: '{text}' has no time zone. Write it like {time:%Y-%m-%dT%H:%M}Z for UTC."
-        )
-    return time.timestamp()
+def _columns_that_fit(widths: Sequence[int], room: int) -> Iterator[list[int]]:
+    columns = [0]
+    for index in range(1, len(widths)):
+        if len(columns) > 1 and sum(widths[column] + GAP for column in columns) + widths[index] > room:
+            yield columns
+            columns = [0]
+        columns.append(index)
+    yield columns
+
+
+def _printable(text: str) -> str:
+    """A name from a user's file must not drive the terminal."""
+    return "".join(character if character.isprintable() else "?" for character in text)

@@ -11,6 +11,7 @@ import numpy as np
 
 from gpuplan.config.services import ServiceSettings
 from gpuplan.config.settings import Settings
+from gpuplan.domain.outage import Outage
 from gpuplan.domain.problem import acceleration
 from gpuplan.domain.serving import Holding, coverage
 from gpuplan.domain.snapshot import Action, Reading, ScaleService, Snapshot, StartJob, StopJob
@@ -47,10 +48,14 @@ class SimulatedState:
 class SimulatedCluster:
     """Services begin at their peak, as they would on a cluster that gpuplan has just been given."""
 
-    def __init__(self, settings: Settings, state: SimulatedState | None = None) -> None:
+    def __init__(
+        self, settings: Settings, state: SimulatedState | None = None, outages: Sequence[Outage] = ()
+    ) -> None:
         self.state = state or SimulatedState()
         self._settings = settings
-        self._nodes = settings.cluster_nodes()
+        self._nodes = self._every_node = settings.cluster_nodes()
+        self._outages = outages
+        self._down: set[str] = set()
         self._readings: tuple[Instant, dict[str, Reading]] = (-math.inf, {})
 
     def submit(self, job: Submission, run_seconds: float, outcome: Outcome = "completed") -> None:
@@ -68,9 +73,10 @@ class SimulatedCluster:
             insort(self.state.demand.setdefault(sample.service, []), sample, key=_time)
 
     def next_event(self) -> Instant:
-        """When a job next arrives or ends."""
+        """When a job next arrives or ends, or a node fails or returns."""
         arrival = self.state.arrivals[0][0] if self.state.arrivals else math.inf
-        return min(arrival, min(self.state.ends.values(), default=math.inf))
+        edges = [time for o in self._outages for time in (o.start, o.end) if time > self.state.now]
+        return min(arrival, min(self.state.ends.values(), default=math.inf), min(edges, default=math.inf))
 
     def observe(self, now: Instant) -> Snapshot:
         state = self.state
@@ -80,6 +86,8 @@ class SimulatedCluster:
         while state.arrivals and state.arrivals[0][0] <= now:
             job_id = heapq.heappop(state.arrivals)[2]
             state.waiting[job_id] = state.fates[job_id].job
+        if self._outages:
+            self._lose_nodes({o.node for o in self._outages if o.start <= state.now < o.end})
         self._seat_new_services()
         return replace(self._snapshot(), readings=self._latest_readings())
 
@@ -101,6 +109,8 @@ class SimulatedCluster:
     def apply(self, actions: Sequence[Action]) -> None:
         for action in actions:
             match action:
+                case StartJob(_, nodes) | ScaleService(_, nodes) if not self._down.isdisjoint(nodes):
+                    raise RuntimeError(f"{action} books a node that is down")
                 case StartJob(job_id, nodes) if job_id in self.state.waiting:
                     self._start(job_id, nodes, self.state.now)
                 case StopJob(job_id) if job_id in self.state.running:
@@ -140,6 +150,15 @@ class SimulatedCluster:
         state.fates[job_id] = replace(fate, attempts=fate.attempts + 1)
         queue = sorted([*state.waiting.values(), fate.job], key=attrgetter("submitted"))
         state.waiting = {job.id: job for job in queue}
+
+    def _lose_nodes(self, down: set[str]) -> None:
+        """A job with any GPU there loses its work and is requeued. Replicas there vanish."""
+        self._down, self._nodes = down, tuple(node for node in self._every_node if node.name not in down)
+        for job_id in [job_id for job_id, a in self.state.running.items() if not down.isdisjoint(a.nodes)]:
+            self._requeue(job_id, "preempted")
+        for service, held in self.state.holdings.items():
+            if not down.isdisjoint(held[-1].nodes):
+                self._hold(service, {node: gpus for node, gpus in held[-1].nodes.items() if node not in down})
 
     def _hold(self, service: str, nodes: GpusByNode) -> None:
         holdings = self.state.holdings.setdefault(service, [])

@@ -10,6 +10,7 @@ from pydantic import AwareDatetime, model_validator
 
 from gpuplan.config.settings import Settings
 from gpuplan.domain.errors import InputError
+from gpuplan.domain.outage import Outage
 from gpuplan.domain.units import Instant, iso
 from gpuplan.history.demand import demand_table
 from gpuplan.history.jobs import to_instants
@@ -44,6 +45,7 @@ class Case:
     demand: pd.DataFrame
     notes: tuple[str, ...] = ()
     carried: frozenset[str] = frozenset()
+    outages: tuple[Outage, ...] = ()
 
     @cached_property
     def history(self) -> pd.DataFrame:

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from gpuplan.clusters.simulated import SimulatedCluster
-from gpuplan.control.ledger import Ledger
 from gpuplan.control.memory import Memory, Promise
 from gpuplan.control.policy import Policy
 from gpuplan.domain.snapshot import StartJob
@@ -12,6 +11,7 @@ from gpuplan.history.demand import samples
 from gpuplan.history.jobs import submissions, to_instants
 from gpuplan.replay.case import Case
 from gpuplan.replay.foresight import Foresight
+from gpuplan.replay.seating import room_for
 from gpuplan.reporting.trace import Trace
 
 
@@ -20,7 +20,7 @@ def simulate(
 ) -> Trace:
     """`on_progress` is told the share of the case that is done."""
     settings, jobs = case.settings, list(submissions(case.arrivals))
-    cluster = SimulatedCluster(settings)
+    cluster = SimulatedCluster(settings, outages=case.outages)
     cluster.report_demand(samples(case.demand))
     for job, run_seconds, outcome in zip(
         jobs, case.arrivals["run_seconds"], case.arrivals["outcome"], strict=True
@@ -64,6 +64,7 @@ def simulate(
         state.demand,
         first_forecasts,
         promises,
+        case.outages,
     )
 
 
@@ -72,8 +73,8 @@ def _resume_running(case: Case, cluster: SimulatedCluster, foresight: Foresight)
     snapshot = cluster.observe(case.start)
     foresight.forecasts(snapshot, ())
     started = dict(zip(case.arrivals["id"], to_instants(case.arrivals["started"]), strict=True))
-    ledger = Ledger(snapshot, {})
-    for job in sorted(snapshot.waiting, key=lambda job: -job.gpus):
-        if job.id in case.carried and started[job.id] <= case.start and ledger.try_to_start(job):
-            cluster.resume(job.id, ledger.started[job.id].nodes, started[job.id])
+    running = [job for job in snapshot.waiting if job.id in case.carried and started[job.id] <= case.start]
+    for job in sorted(running, key=lambda job: -job.gpus):
+        if block := room_for(job, cluster.observe(case.start)):
+            cluster.resume(job.id, block, started[job.id])
             foresight.started(cluster.state.running[job.id])

@@ -31,7 +31,7 @@ class Fidelity:
 
 
 def contention(case: Case, fifo: Figures) -> Contention:
-    settings, jobs = case.settings, case.arrivals
+    settings, jobs = case.settings, case.judged
     gpus = sum(node.gpus for node in settings.cluster_nodes()) - sum(s.max_gpus for s in settings.services)
     offered = jobs["gpus"] @ jobs["run_seconds"].clip(upper=case.end - to_instants(jobs["submitted"]))
     return Contention(
@@ -41,11 +41,11 @@ def contention(case: Case, fifo: Figures) -> Contention:
 
 
 def fidelity(case: Case, baselines: Mapping[str, Figures]) -> Fidelity | None:
-    """None unless nearly every replayed job has its real start."""
-    started = to_instants(case.arrivals["started"])
-    if started.notna().mean() < 0.9:
+    """None unless nearly every job has its real start, or if nodes fail that really did not."""
+    started = to_instants(case.judged["started"])
+    if case.outages or started.notna().mean() < 0.9:
         return None
-    real = float((started.clip(upper=case.end) - to_instants(case.arrivals["submitted"])).mean()) / HOUR
+    real = float((started.clip(upper=case.end) - to_instants(case.judged["submitted"])).mean()) / HOUR
     error, baseline = min((abs(f.mean_wait_hours - real), name) for name, f in baselines.items())
     return Fidelity(real, baseline, error)
 

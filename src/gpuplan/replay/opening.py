@@ -7,7 +7,8 @@ from gpuplan.config.settings import Settings
 from gpuplan.domain.errors import InputError
 from gpuplan.domain.units import Instant
 from gpuplan.replay.case import Case, load_case
-from gpuplan.replay.own_history import case_of_history
+from gpuplan.replay.own_history import case_of_history, without_starts
+from gpuplan.replay.tidying import counted, never_fitting
 from gpuplan.replay.times import parse_time
 from gpuplan.storage.database import open_database
 from gpuplan.storage.history import History
@@ -21,7 +22,11 @@ def read_case(folder: Path | None, config: Path, start: str | None = None, until
         return _stored_case(config, first, last)
     case = load_case(folder)
     case = case if first is None else case.since(first)
-    return case if last is None else case.until(last)
+    case = case if last is None else case.until(last)
+    if misfits := len(never_fitting(case, case.arrivals)):
+        note = f"FIFO is blocked for ever: {counted(misfits)} cannot fit, with any service at its peak."
+        return replace(case, notes=(note,))
+    return case
 
 
 def _stored_case(config: Path, start: Instant | None, end: Instant | None) -> Case:
@@ -34,14 +39,6 @@ def _stored_case(config: Path, start: Instant | None, end: Instant | None) -> Ca
             raise InputError(
                 f"{config}: no jobs have been imported. Run `gpuplan import jobs.csv`, or name a case folder."
             )
-        # The simulator's starts are no evidence of how faithful the simulator is.
-        jobs = synthetic.jobs()
-        case = case_of_history(
-            settings,
-            jobs.assign(started=jobs["started"].where(jobs["id"].isna())),
-            synthetic.demand(),
-            start,
-            end,
-        )
+        case = case_of_history(settings, without_starts(synthetic.jobs()), synthetic.demand(), start, end)
     note = "Nothing is imported, so this is the simulated cluster's history. It is synthetic."
     return replace(case, notes=(note, *case.notes))

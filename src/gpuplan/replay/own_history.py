@@ -8,7 +8,7 @@ import pandas as pd
 from gpuplan.config.settings import Settings
 from gpuplan.domain.errors import InputError
 from gpuplan.domain.units import DAY, WEEK, Instant, iso
-from gpuplan.history.jobs import to_instants
+from gpuplan.history.jobs import TIME, to_instants
 from gpuplan.replay.case import Case
 from gpuplan.replay.tidying import counted, tidy
 
@@ -29,6 +29,11 @@ def case_of_history(
     period = f"Replayed from {iso(start)} to {iso(end)}, with {learned:.1f} days before it to learn from."
     case = _carry_over(tidy(Case(settings, start, end, jobs, demand, (period,))))
     return _keep_unknown_peaks(replace(case, notes=(*case.notes, *_demand_gaps(case))))
+
+
+def without_starts(jobs: pd.DataFrame) -> pd.DataFrame:
+    """For a synthetic history, whose starts are no evidence of how faithful the simulator is."""
+    return jobs.assign(started=pd.Series(pd.NaT, jobs.index, TIME))
 
 
 def _period(
@@ -89,7 +94,7 @@ def _keep_unknown_peaks(case: Case) -> Case:
     services = case.settings.services
     kept = tuple(s if s.name in known else s.model_copy(update={"min_gpus": s.max_gpus}) for s in services)
     notes = [
-        f"No demand is imported for {s.name} in this period, so it keeps its {s.max_gpus} GPUs and lends none."
+        f"No demand is imported for {s.name} in this period, so it keeps its peak of {s.max_gpus} GPUs."
         for s in services
         if s.name not in known
     ]

@@ -42,10 +42,11 @@ def run_replay(
     traces = {name: _replay(case, name, name == names[0], on_progress) for name in names}
     judged = {name: figures(trace) for name, trace in traces.items()}
     contended = contention(case, judged["fifo"])
-    findings = [describe_contention(contended, judged["fifo"]), *case.notes]
+    findings = [describe_contention(contended, judged["fifo"])]
     if faithful := fidelity(case, {name: judged[name] for name in BASELINES}):
         gain = judged[faithful.baseline].mean_wait_hours - judged[names[0]].mean_wait_hours
         findings.append(describe_fidelity(faithful, CONTENDERS[faithful.baseline].title, gain))
+    findings += case.notes
     summary = {
         "version": SUMMARY_VERSION,
         "start": iso(case.start),

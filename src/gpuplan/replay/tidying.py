@@ -6,9 +6,9 @@ from dataclasses import replace
 import pandas as pd
 
 from gpuplan.clusters.simulated import SimulatedCluster
-from gpuplan.control.ledger import Ledger
 from gpuplan.history.jobs import submissions, to_instants
 from gpuplan.replay.case import Case
+from gpuplan.replay.seating import room_for
 
 MOST_NAMED = 3
 SHAPE = ["gpus", "gpus_per_node", "pool"]
@@ -28,10 +28,10 @@ def tidy(case: Case) -> Case:
 
 
 def never_fitting(case: Case, jobs: pd.DataFrame) -> pd.DataFrame:
-    """Those with no room even on an idle cluster, beside the services' peaks. One would block FIFO for ever."""
-    idle = Ledger(SimulatedCluster(case.settings).observe(case.start), {})
+    """Those with no room on the idle cluster, beside the services' peaks. One would block FIFO for ever."""
+    idle = SimulatedCluster(case.settings).observe(case.start)
     shapes = jobs.drop_duplicates(SHAPE)
-    misfit = [idle.free_block(job) is None for job in submissions(shapes)]
+    misfit = [room_for(job, idle) is None for job in submissions(shapes)]
     return jobs.merge(shapes.loc[misfit, SHAPE], on=SHAPE)
 
 
@@ -40,7 +40,7 @@ def counted(jobs: int) -> str:
 
 
 def _one_id_for_each_job(jobs: pd.DataFrame) -> pd.DataFrame:
-    """Managers reuse ids, and may date a requeued attempt afresh. A new job is one whose attempts start over."""
+    """Managers reuse ids, and may date a requeued attempt afresh. A new job's attempts start over."""
     jobs = jobs.sort_values(["submitted", "attempt"], kind="stable", ignore_index=True)
     starts_over = jobs["attempt"] <= jobs.groupby("id")["attempt"].shift()
     use = starts_over.groupby(jobs["id"]).cumsum() + 1
@@ -53,8 +53,8 @@ def _notes(case: Case, pools: list[str], misfits: pd.DataFrame) -> Iterator[str]
     last = rows.drop_duplicates("id", keep="last")
     if len(misfits):
         yield (
-            f"Left out: {counted(len(misfits))} of {_some(misfits['gpus'])} GPUs, whose size or shape has no room "
-            "even on the idle cluster, with any service at its peak."
+            f"Left out: {counted(len(misfits))} of {_some(misfits['gpus'])} GPUs, with a size or shape "
+            "that has no room even on the idle cluster, with any service at its peak."
         )
     if never_ran := len(last) - len(case.arrivals):
         yield f"Left out: {counted(never_ran)} that never started, and so had no run time."

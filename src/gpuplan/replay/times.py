@@ -1,9 +1,10 @@
-"""Times, as a replay's options take them."""
+"""Times and durations, as a replay's options take them."""
 
+import re
 from datetime import datetime
 
 from gpuplan.domain.errors import InputError
-from gpuplan.domain.units import Instant
+from gpuplan.domain.units import DAY, HOUR, MINUTE, Instant
 
 
 def parse_time(option: str, text: str) -> Instant:
@@ -16,3 +17,11 @@ def parse_time(option: str, text: str) -> Instant:
             f"{option}: '{text}' has no time zone. Write it like {time:%Y-%m-%dT%H:%M}Z for UTC."
         )
     return time.timestamp()
+
+
+def parse_duration(option: str, text: str) -> float:
+    """In seconds."""
+    found = re.fullmatch(r"(\d+(?:\.\d+)?)([mhd])", text)
+    if not found or not float(found[1]):
+        raise InputError(f"{option}: '{text}' is not a duration. Write one above zero, like 30m, 2h or 1.5d.")
+    return float(found[1]) * {"m": MINUTE, "h": HOUR, "d": DAY}[found[2]]

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 
 from gpuplan.reporting.figures import Figures, Waits
 
-MOST_GROUPS_SHOWN = 8
+MOST_GROUPS_SHOWN = 12
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,7 +22,7 @@ def headline(policies: Mapping[str, Figures]) -> Table:
     rows = [
         (
             title,
-            f"{f.unmet_demand:.2%}",
+            f"{f.unmet_demand:.2%}" if f.services else "-",
             hours(f.mean_wait_hours),
             hours(f.p99_wait_hours),
             hours(f.max_wait_hours),
@@ -37,12 +38,12 @@ def details(policies: Mapping[str, Figures]) -> list[Table]:
     """The tables behind the headline, less those that would have one group or none."""
     first = next(iter(policies.values()))
     groupings: dict[str, Callable[[Figures], Mapping[str, Waits]]] = {
-        "job size, in GPUs": lambda f: f.waits_by_gpus,
+        "job size, in GPUs": _size_bands,
         "team": lambda f: f.waits_by_team,
         "priority": lambda f: f.waits_by_priority,
     }
     return [
-        *([_services(policies)] if first.services else []),
+        *(_service(policies, name) for name in first.services),
         *(_waits(policies, name, groups) for name, groups in groupings.items() if len(groups(first)) > 1),
         _work(policies),
     ]
@@ -52,22 +53,34 @@ def hours(value: float) -> str:
     return f"{value:.2f} h" if value < 1 else f"{value:.1f} h"
 
 
-def _services(policies: Mapping[str, Figures]) -> Table:
-    header = ("Service", "Policy", "Unmet demand", "Worst 5 minutes", "Longest shortfall", "Warm-up GPU-h")
+def _service(policies: Mapping[str, Figures], name: str) -> Table:
+    header = ("Policy", "Unmet demand", "Worst 5 minutes", "Longest shortfall", "Warm-up GPU-h")
+    services = {title: figures.services[name] for title, figures in policies.items()}
     rows = [
         (
-            name,
             title,
             f"{service.unmet_demand:.2%}",
             f"{service.worst_five_minutes:.0%}",
             f"{service.longest_shortfall_minutes:.0f} min",
             f"{service.warmup_gpu_hours:,.0f}",
         )
-        for title, figures in policies.items()
-        for name, service in figures.services.items()
+        for title, service in services.items()
     ]
     note = "Worst 5 minutes: the GPUs missing then, as a share of the service's peak."
-    return Table("Services", header, sorted(rows, key=lambda row: row[0]), note)
+    return Table(f"Service {name}", header, rows, note)
+
+
+def _size_bands(figures: Figures) -> dict[str, Waits]:
+    """Sizes up to each power of two share a band, so that the few large jobs are never crowded out."""
+    bands = {}
+    for _, band in groupby(figures.waits_by_gpus, lambda size: (int(size) - 1).bit_length()):
+        sizes = list(band)
+        waits = [figures.waits_by_gpus[size] for size in sizes]
+        jobs = sum(w.jobs for w in waits)
+        mean = sum(w.jobs * w.mean_hours for w in waits) / jobs
+        name = sizes[0] if len(sizes) == 1 else f"{sizes[0]}-{sizes[-1]}"
+        bands[name] = Waits(jobs, mean, max(w.max_hours for w in waits))
+    return bands
 
 
 def _waits(

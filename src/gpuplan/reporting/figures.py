@@ -57,12 +57,13 @@ def figures(trace: Trace) -> Figures:
     wanted = sum(covered.gpu_seconds(covered.wanted) for covered in coverages.values()) / HOUR
     unmet = sum(covered.gpu_seconds(covered.unmet) for covered in coverages.values()) / HOUR
     stopped = [attempt for attempt in trace.attempts if attempt.outcome == "preempted"]
-    work = float(jobs["gpu_hours"].sum())
+    kept = [attempt for attempt in trace.attempts if attempt.outcome != "preempted"]
+    work = sum(trace.gpu_seconds(attempt) for attempt in kept) / HOUR
     return Figures(
         unmet_demand=unmet / wanted if wanted else 0.0,
         utilization=(work + wanted - unmet) / (trace.gpus * (trace.end - trace.start) / HOUR),
         batch_gpu_hours=work,
-        priority_weighted_gpu_hours=float(jobs["gpu_hours"] @ jobs["priority"]),
+        priority_weighted_gpu_hours=sum(trace.gpu_seconds(a) * a.job.priority for a in kept) / HOUR,
         lost_gpu_hours=sum(trace.gpu_seconds(attempt) for attempt in stopped) / HOUR,
         mean_wait_hours=float(waits.mean()),
         gpu_weighted_wait_hours=float(np.average(waits, weights=jobs["gpus"])),
@@ -78,15 +79,14 @@ def figures(trace: Trace) -> Figures:
 
 
 def job_outcomes(trace: Trace) -> pd.DataFrame:
-    """A row for each job. It waits until the attempt that is not stopped, and only that one's work counts."""
+    """A row for each job. It waits until the attempt that is not stopped."""
     kept = {attempt.job.id: attempt for attempt in trace.attempts if attempt.outcome != "preempted"}
     rows = []
     for job in trace.jobs:
         attempt = kept.get(job.id)
         wait = (attempt.started if attempt else trace.end) - job.submitted
-        worked = trace.gpu_seconds(attempt) if attempt else 0.0
-        rows.append((job.gpus, job.team, job.priority, attempt is not None, wait / HOUR, worked / HOUR))
-    return pd.DataFrame(rows, columns=["gpus", "team", "priority", "started", "wait_hours", "gpu_hours"])
+        rows.append((job.gpus, job.team, job.priority, attempt is not None, wait / HOUR))
+    return pd.DataFrame(rows, columns=["gpus", "team", "priority", "started", "wait_hours"])
 
 
 def _waits_by(jobs: pd.DataFrame, column: str) -> dict[str, Waits]:

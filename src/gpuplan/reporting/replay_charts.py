@@ -11,7 +11,7 @@ from gpuplan.domain.units import Floats, Instant
 from gpuplan.reporting.trace import Trace
 
 MOST_POINTS = 2000
-JOBS, SERVING, HEADROOM, UNMET = "#3b6fb6", "#e8912d", "#f8dcb8", "#c62828"
+JOBS, SERVING, HEADROOM, UNMET, DOWN = "#3b6fb6", "#e8912d", "#f8dcb8", "#c62828", "#9aa1ad"
 
 
 def usage_chart(trace: Trace) -> Any:
@@ -25,6 +25,8 @@ def usage_chart(trace: Trace) -> Any:
         met = (covered.wanted - covered.unmet)[at]
         served, spare, unmet = served + met, spare + covered.held[at] - met, unmet + covered.unmet[at]
     layers = [("Jobs", jobs, JOBS)]
+    if trace.outages:
+        layers.insert(0, ("Down", _gpus_down(trace, times), DOWN))
     if trace.settings.services:
         layers += [
             ("Serving", served, SERVING),
@@ -56,6 +58,14 @@ def queue_chart(traces: Mapping[str, Trace]) -> Any:
         waiting = _total(times, [(job.submitted, starts.get(job.id, trace.end), 1) for job in trace.jobs])
         figure.add_scatter(x=_dates(times), y=waiting, name=title, line={"width": 1.5})
     return _styled(figure, "Jobs waiting")
+
+
+def _gpus_down(trace: Trace, times: Floats) -> Floats:
+    down = np.zeros(len(times))
+    for node in trace.settings.cluster_nodes():
+        if spans := [(o.start, o.end, 1) for o in trace.outages if o.node == node.name]:
+            down += node.gpus * (_total(times, spans) > 0)
+    return down
 
 
 def _times(trace: Trace) -> Floats:

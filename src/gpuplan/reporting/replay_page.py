@@ -35,7 +35,7 @@ def write_replay_page(
                     full_html=False,
                     include_plotlyjs=False,
                     div_id=f"chart-{index}",
-                    config={"displaylogo": False},
+                    config={"displayModeBar": False},
                 )
             )
             for index, (name, chart) in enumerate(charts.items())

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from gpuplan.config.services import ServiceSettings
 from gpuplan.config.settings import Settings
 from gpuplan.control.memory import Promise
+from gpuplan.domain.outage import Outage
 from gpuplan.domain.serving import Coverage, Holding, coverage
 from gpuplan.domain.units import MINUTE, Instant
 from gpuplan.domain.workloads import Attempt, DemandSample, Submission
@@ -27,6 +28,7 @@ class Trace:
     demand: Mapping[str, Sequence[DemandSample]]
     forecasts: Mapping[str, tuple[float, float]]
     promises: Mapping[str, Promise]
+    outages: Sequence[Outage] = ()
 
     @property
     def gpus(self) -> int:
