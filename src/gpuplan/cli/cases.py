@@ -13,13 +13,17 @@ if TYPE_CHECKING:
 CaseFolder = Annotated[
     Path | None,
     typer.Argument(
-        metavar="[CASE]",
+        metavar="CASE",
         help="A folder with case.json, jobs.csv and demand.csv. With none, your imported history is used.",
         show_default=False,
     ),
 ]
-From = Annotated[str | None, typer.Option("--from", help="Begin at this time, such as 2026-02-01T00:00Z.")]
-Until = Annotated[str | None, typer.Option("--until", help="Stop at this time, such as 2026-03-01T00:00Z.")]
+From = Annotated[
+    str | None, typer.Option("--from", metavar="TIME", help="Begin at this time, such as 2026-02-01T00:00Z.")
+]
+Until = Annotated[
+    str | None, typer.Option("--until", metavar="TIME", help="Stop at this time, such as 2026-03-01T00:00Z.")
+]
 
 
 def open_case(folder: Path | None, config: Path, start: str | None, until: str | None) -> "Case":

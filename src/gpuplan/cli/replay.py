@@ -18,18 +18,18 @@ def replay(
     case: CaseFolder = None,
     config: Config = DEFAULT_CONFIG,
     policy: Annotated[
-        list[str] | None, typer.Option(help="fast (the default), full, a rival, or all.")
+        list[str] | None, typer.Option(metavar="NAME", help="fast (the default), full, a rival, or all.")
     ] = None,
     start: From = None,
     until: Until = None,
     fail: Annotated[
         list[str] | None,
-        typer.Option(metavar="NODE,TIME,DURATION", help="Take a node down: node-3,2026-03-02T09:00Z,2h."),
+        typer.Option(metavar="FAILURE", help="NODE,TIME,DURATION, such as node-3,2026-03-02T09:00Z,2h."),
     ] = None,
     spike: Annotated[
         list[str] | None,
         typer.Option(
-            metavar="SERVICE,TIME,DURATION,FACTOR", help="Multiply demand: chat,2026-03-02T09:00Z,30m,2."
+            metavar="SPIKE", help="SERVICE,TIME,DURATION,FACTOR, such as chat,2026-03-02T09:00Z,30m,2."
         ),
     ] = None,
 ) -> None:

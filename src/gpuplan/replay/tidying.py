@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import pandas as pd
 
@@ -66,6 +67,6 @@ def _notes(case: Case, pools: list[str], misfits: pd.DataFrame) -> Iterator[str]
         yield f"Replayed as the last attempt only: {counted(requeued)} that had been requeued."
 
 
-def _some(values: "pd.Series[object]") -> str:
+def _some(values: "pd.Series[Any]") -> str:
     distinct = [str(value) for value in values.drop_duplicates().sort_values()]
     return ", ".join([*distinct[:MOST_NAMED], *(["..."] if len(distinct) > MOST_NAMED else [])])
