@@ -92,6 +92,15 @@ def test_a_service_in_need_takes_another_services_surplus():
     assert scaled(scene.decide()) == {"chat": {"node-0": 3}, "code": {"node-0": 5}}
 
 
+def test_one_gpu_is_not_lent_for_long_if_that_would_cost_a_whole_replica():
+    # Twelve GPUs of demand need both replicas of eight, though fifteen GPUs would be left.
+    scene = Scene(cluster(chat(min_gpus=8, max_gpus=16, replica_gpus=8), nodes=2))
+    scene.serves("chat", {"node-0": 8}, [4] * 16 + [12]).waits("long", 1, hours=100).waits(
+        "short", 1, hours=2
+    )
+    assert list(started(scene.decide())) == ["short"]
+
+
 def test_only_whole_replicas_are_lent():
     decision = night(min_gpus=4, replica_gpus=4).waits("small", gpus=1, hours=1).decide()
     assert scaled(decision) == {"chat": {"node-0": 4}}

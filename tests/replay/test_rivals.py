@@ -24,11 +24,19 @@ def test_who_passes_a_blocked_job(policy, starts):
     assert set(started(scene.decide(policy))) == starts
 
 
+@pytest.mark.parametrize("policy", [fifo, first_fit, backfill, shortest_first])
+def test_a_reserved_peak_is_kept_for_a_service_that_is_returning_to_it(policy):
+    scene = Scene(cluster(chat(swap_cap=2))).serves("chat", {}, [8]).waits("job", 4, hours=1)
+    decision = scene.decide(policy)
+    assert (started(decision), scaled(decision)) == ({}, {"chat": {"node-0": 2}})
+
+
 def test_the_night_window_is_the_one_that_lends_most():
     times = pd.date_range("2026-03-02", periods=7 * 24, freq="h", tz="UTC")
     gpus = [2.0 if time.hour >= 22 or time.hour < 6 else 8.0 for time in times]
     demand = pd.DataFrame({"time": times, "service": "chat", "gpus": gpus})
     assert best_window(cluster(chat()).services[0], demand) == Window(opens=22, hours=8, gpus=2)
+    assert best_window(cluster(chat(max_lent="50%")).services[0], demand).gpus == 4
 
 
 def test_only_a_job_that_ends_by_morning_borrows_the_night_window():

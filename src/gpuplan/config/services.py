@@ -75,7 +75,7 @@ class ServiceSettings(Section):
     priority: PositiveFloat = 1
     min_gpus: int = Field(default=0, ge=0)
     max_gpus: PositiveInt
-    swap_cap: int = Field(ge=0)
+    swap_cap: PositiveInt
     pool: Name = DEFAULT_POOL
     replica_gpus: PositiveInt = 1
     warmup_minutes: float = Field(default=0, ge=0, le=240)

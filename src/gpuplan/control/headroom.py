@@ -45,6 +45,8 @@ def need_of(service: ServiceSettings, forecast: DemandForecast, step_start: Inst
     # One more GPU is worth holding while the chance of needing it, times the penalty, beats lending it.
     floor = holding(max(0.5, 1 - 1 / penalty))
     quantiles = np.minimum(forecast.quantiles[first:], service.max_gpus)
+    if service.replica_gpus > 1:  # A job that takes one GPU of a replica's takes the use of them all.
+        quantiles = np.ceil(quantiles / service.replica_gpus) * service.replica_gpus
     comfort = max(int(holding(QUANTILE_LEVELS[-1])[0]), service.unlent_gpus)
     return Need(service, penalty, quantiles, floor, comfort)
 

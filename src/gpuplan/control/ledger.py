@@ -97,16 +97,20 @@ class Ledger:
             del holding[node]
 
     def grow(self, service: ServiceSettings, target: int, avoid: Collection[str] = ()) -> None:
-        """Add replicas up to `target` GPUs, on the fullest nodes, so that whole nodes stay free."""
+        """Add replicas up to `target` GPUs."""
         if not self.can_grow(service, target):
             return
         wanted = min(target - self.held(service), self.swaps_left(service))
-        holding = self.holdings.get(service.name, {})
-        nodes = [n.name for n in reversed(self.pools.get(service.pool, ())) if n.name not in avoid]
-        for node in sorted(nodes, key=lambda node: (node not in holding, self.free[node])):
+        for node in self.nodes_to_grow_on(service, avoid):
             if (gpus := whole_replicas(service, min(wanted, self.free[node]))) > 0:
                 self.move(service, node, gpus)
                 wanted -= gpus
+
+    def nodes_to_grow_on(self, service: ServiceSettings, avoid: Collection[str] = ()) -> list[str]:
+        """Its own nodes first, then the fullest, so that whole nodes stay free."""
+        holding = self.holdings.get(service.name, {})
+        nodes = [n.name for n in reversed(self.pools.get(service.pool, ())) if n.name not in avoid]
+        return sorted(nodes, key=lambda node: (node not in holding, self.free[node]))
 
     def shrink(self, service: ServiceSettings, target: int, among: Collection[str] | None = None) -> None:
         """Remove replicas down to `target` GPUs, first from the nodes that this leaves empty soonest."""

@@ -38,7 +38,7 @@ def best_window(service: ServiceSettings, demand: pd.DataFrame) -> Window:
 
     def window(opens: int, hours: int) -> Window:
         gpus = math.ceil(max(usual[opens : opens + hours]) / service.replica_gpus) * service.replica_gpus
-        return Window(opens, hours, min(max(gpus, service.min_gpus), service.max_gpus))
+        return Window(opens, hours, min(max(gpus, service.min_gpus, service.unlent_gpus), service.max_gpus))
 
     windows = [window(opens, hours) for opens in range(24) for hours in range(1, 24)]
     return max(windows, key=lambda window: window.hours * (service.max_gpus - window.gpus))

@@ -3,7 +3,7 @@
 import math
 
 from gpuplan.config.settings import Settings
-from gpuplan.control.ledger import Ledger
+from gpuplan.control.ledger import Ledger, whole_replicas
 from gpuplan.control.memory import Memory
 from gpuplan.control.placement import find_block
 from gpuplan.control.policy import Decision
@@ -19,7 +19,7 @@ LIMIT_QUANTILE = 0.9
 
 def fifo(settings: Settings, snapshot: Snapshot, forecasts: Forecasts, memory: Memory) -> Decision:
     """Start jobs strictly in order of submission."""
-    ledger = scale_services(settings, snapshot, memory)
+    ledger = _beside_peaks(settings, snapshot, memory)
     for job in snapshot.waiting:
         if not ledger.try_to_start(job):
             break
@@ -28,14 +28,14 @@ def fifo(settings: Settings, snapshot: Snapshot, forecasts: Forecasts, memory: M
 
 def first_fit(settings: Settings, snapshot: Snapshot, forecasts: Forecasts, memory: Memory) -> Decision:
     """Start jobs in order of submission, skipping those that are blocked."""
-    ledger = scale_services(settings, snapshot, memory)
+    ledger = _beside_peaks(settings, snapshot, memory)
     ledger.start_what_fits(snapshot.waiting)
     return decide(settings, snapshot, memory, ledger)
 
 
 def shortest_first(settings: Settings, snapshot: Snapshot, forecasts: Forecasts, memory: Memory) -> Decision:
     """First fit, in order of forecast GPU time over priority."""
-    ledger = scale_services(settings, snapshot, memory)
+    ledger = _beside_peaks(settings, snapshot, memory)
     idle = sum(ledger.free.values())
     fitting = [job for job in snapshot.waiting if job.gpus <= idle]
     fitting.sort(key=lambda job: job.gpus * forecasts.run_times[job.id].quantile(0.5) / job.priority)
@@ -45,7 +45,7 @@ def shortest_first(settings: Settings, snapshot: Snapshot, forecasts: Forecasts,
 
 def backfill(settings: Settings, snapshot: Snapshot, forecasts: Forecasts, memory: Memory) -> Decision:
     """The first blocked job books nodes; later ones may pass it if their time limits cannot delay it."""
-    ledger = scale_services(settings, snapshot, memory)
+    ledger = _beside_peaks(settings, snapshot, memory)
     idle = sum(ledger.free.values())
     booked: GpusByNode = {}
     due = math.inf
@@ -64,6 +64,18 @@ def backfill(settings: Settings, snapshot: Snapshot, forecasts: Forecasts, memor
         if not booked:
             booked, due = _book(ledger, forecasts, job)
     return decide(settings, snapshot, memory, ledger)
+
+
+def _beside_peaks(settings: Settings, snapshot: Snapshot, memory: Memory) -> Ledger:
+    """After a failure the swap cap slows a service's return. No job may take what it is still owed."""
+    ledger = scale_services(settings, snapshot, memory)
+    for service in settings.services:
+        owed = service.max_gpus - ledger.held(service)
+        for node in ledger.nodes_to_grow_on(service) if owed > 0 else ():
+            gpus = whole_replicas(service, min(owed, ledger.free[node]))
+            ledger.free[node] -= gpus
+            owed -= gpus
+    return ledger
 
 
 def _limit(forecasts: Forecasts, job: Submission, age: float = 0.0) -> float:
