@@ -14,6 +14,7 @@ from gpuplan.cli.replan import replan
 from gpuplan.cli.replay import replay
 from gpuplan.cli.retrain import retrain
 from gpuplan.cli.rollback import rollback
+from gpuplan.cli.size import size
 from gpuplan.cli.up import up
 from gpuplan.domain.errors import GpuplanError
 from gpuplan.flows.tether import GC_THRESHOLD
@@ -28,6 +29,7 @@ app.command()(rollback)
 app.command()(replan)
 app.command()(up)
 app.command()(replay)
+app.command()(size)
 
 
 @app.callback()

@@ -1,0 +1,98 @@
+"""`gpuplan size`."""
+
+import math
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from gpuplan.cli.cases import CaseFolder, From, Until, open_case
+from gpuplan.cli.options import DEFAULT_CONFIG, Config
+from gpuplan.domain.errors import InputError
+
+if TYPE_CHECKING:
+    from gpuplan.replay.case import Case
+    from gpuplan.replay.sizing_options import Option
+    from gpuplan.reporting.size_results import Sizing, Targets, Trial
+
+DEFAULT_MEAN_WAIT_HOURS = 1.0
+_target = partial(typer.Option, rich_help_panel="Targets")
+_swept = partial(typer.Option, rich_help_panel="What to try")
+
+
+def size(
+    out: Annotated[Path, typer.Option(help="The folder for size.html and size.json.")],
+    case: CaseFolder = None,
+    config: Config = DEFAULT_CONFIG,
+    start: From = None,
+    until: Until = None,
+    mean_wait: Annotated[
+        float | None, _target(metavar="HOURS", help="The most allowed. 1, if no wait target is given.")
+    ] = None,
+    p99_wait: Annotated[float | None, _target(metavar="HOURS", help="The most allowed.")] = None,
+    unmet: Annotated[
+        str | None, _target(metavar="PERCENT", help="For each service. By default, what its `served` leaves.")
+    ] = None,
+    nodes: Annotated[
+        list[str] | None,
+        _swept(metavar="GROUP=COUNTS", help="Like node=4,6,8 or 4-8. By default, half to twice today's."),
+    ] = None,
+    served: Annotated[
+        str | None, _swept(metavar="PERCENTS", help="Values for the services' `served`, like 99%,99.9%.")
+    ] = None,
+    dask: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Replay on this Dask scheduler's workers.")
+    ] = None,
+) -> None:
+    """Find the smallest cluster that meets your targets, with the planner and with the peak reserved."""
+    for flag, hours in {"--mean-wait": mean_wait, "--p99-wait": p99_wait}.items():
+        if hours is not None and not 0 <= hours < math.inf:
+            raise InputError(f"{flag}: must be a number of hours, 0 or more.")
+    if mean_wait is None and p99_wait is None:
+        mean_wait = DEFAULT_MEAN_WAIT_HOURS
+    opened = open_case(case, config, start, until)
+    opened.require_jobs()
+
+    from gpuplan.replay.sizing import summarize
+    from gpuplan.replay.sizing_options import options, unmet_limits
+    from gpuplan.reporting.size_results import Targets
+
+    targets = Targets(mean_wait, p99_wait, unmet_limits(opened.settings, unmet))
+    trials = _sweep(opened, targets, options(opened.settings, nodes or (), served), out, dask)
+    _show(summarize(opened, targets, trials), out)
+
+
+def _sweep(
+    case: "Case", targets: "Targets", options: "list[Option]", out: Path, dask: str | None
+) -> "list[Trial]":
+    from gpuplan.cli.terminal import progress_bars
+    from gpuplan.flows.connection import connect
+    from gpuplan.flows.processes import interrupt_on_termination
+    from gpuplan.flows.size_workers import DaskWorkers, LocalWorkers, Workers
+    from gpuplan.replay.run import make_folder
+
+    make_folder(out)
+    interrupt_on_termination()
+    workers: Workers = LocalWorkers(case) if dask is None else DaskWorkers(case, dask)
+    # Holding the installation's own Prefect server for a whole sweep would make its replans wait.
+    with closing(workers), progress_bars() as on_progress, connect(out.resolve() / ".gpuplan") as wait:
+        advance = partial(on_progress, f"{len(options)} replays")
+        advance(0)
+        from gpuplan.flows.size import sweep
+
+        wait()
+        return sweep(workers, targets, options, advance)
+
+
+def _show(sizing: "Sizing", out: Path) -> None:
+    from gpuplan.cli.terminal import print_table
+    from gpuplan.reporting.size_findings import findings, tables
+    from gpuplan.reporting.size_page import write_size_json, write_size_page
+
+    write_size_json(sizing, out / "size.json")
+    write_size_page(sizing, out / "size.html")
+    for table in tables(sizing):
+        print_table(table)
+    typer.echo("\n".join(["", *findings(sizing), f"Report: {out / 'size.html'}"]))

@@ -1,0 +1,80 @@
+import json
+import socket
+import sqlite3
+import sys
+from contextlib import closing
+
+import pytest
+from distributed import Client, LocalCluster
+
+from gpuplan.domain.errors import GpuplanError
+from gpuplan.flows import size_workers
+from gpuplan.flows.size_workers import DaskWorkers, LocalWorkers
+from gpuplan.replay.sizing import run_trial
+from gpuplan.replay.sizing_options import Option
+from gpuplan.reporting.size_results import BASELINE, Targets
+from tests.control.builders import chat, cluster
+from tests.flows.harness import gpuplan
+from tests.replay.builders import save_case, written_case
+
+
+@pytest.fixture
+def case():
+    """Two whole-node jobs, and a service that uses one GPU of its peak of two nodes."""
+    jobs = [("a", 2, 8, 3), ("b", 2, 8, 3)]
+    demand = [(hour, 1) for hour in range(-7 * 24, 6)]  # With less than a week, the peak stays reserved.
+    return written_case(cluster(chat(max_gpus=16, swap_cap=16), nodes=4), 6, jobs, demand)
+
+
+def dask_cluster(workers):
+    return LocalCluster(
+        n_workers=workers,
+        threads_per_worker=1,
+        processes=True,
+        host="127.0.0.1",
+        dashboard_address="127.0.0.1:0",
+    )
+
+
+def test_a_sweep_runs_as_prefect_tasks_on_two_dask_workers(case, tmp_path):
+    save_case(case, tmp_path / "case")
+    with dask_cluster(workers=2) as dask, Client(dask, set_as_default=False) as client:
+        flags = ["--nodes", "2-4", "--mean-wait", "0.25", "--dask", dask.scheduler_address]
+        # The workers have another working folder, so these relative paths would mean nothing to them.
+        done = gpuplan(tmp_path, "size", "case", "--out", "out", *flags)
+        assert (done.returncode, done.stderr) == (0, "")
+        replayed = client.run(lambda: "gpuplan.replay.sizing" in sys.modules)
+        assert list(replayed.values()) == [True, True]
+        assert not any(client.run(lambda: "prefect" in sys.modules).values())
+
+    smallest = json.loads((tmp_path / "out" / "size.json").read_text())["smallest"]
+    assert (smallest["fast"]["gpus"], smallest["first-fit"]["gpus"]) == (24, 32)
+    assert "gpuplan: the smallest cluster that meets the targets is 24 GPUs" in done.stdout
+    with closing(sqlite3.connect(tmp_path / "out" / ".gpuplan" / "prefect" / "prefect.db")) as prefect:
+        assert prefect.execute("select state_type from flow_run").fetchall() == [("COMPLETED",)]
+
+
+def test_a_local_process_gives_the_same_trial(case):
+    trial = Targets(1, None, {}), Option(BASELINE, {"node": 3})
+    with closing(LocalWorkers(case)) as workers:
+        assert workers.run(*trial) == run_trial(case, *trial)
+
+
+def test_a_scheduler_with_no_workers_is_refused(case):
+    with dask_cluster(workers=0) as dask, pytest.raises(GpuplanError, match="has no workers"):
+        DaskWorkers(case, dask.scheduler_address)
+
+
+def test_an_address_that_does_not_answer_is_named(case, monkeypatch):
+    monkeypatch.setattr(size_workers, "CONNECT_SECONDS", 1)
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{deaf.getsockname()[1]}"
+        with pytest.raises(GpuplanError, match=f"no Dask scheduler answers at '{address}'"):
+            DaskWorkers(case, address)
+
+
+def test_a_missing_extra_is_named(case, monkeypatch):
+    monkeypatch.setitem(sys.modules, "distributed", None)
+    with pytest.raises(GpuplanError, match=r"gpuplan\[dask\]"):
+        DaskWorkers(case, "unused")
