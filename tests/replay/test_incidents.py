@@ -58,8 +58,14 @@ def test_nothing_is_decided_on_an_incident_before_it_shows():
         starts = [(a.job.id, a.started, a.nodes) for a in trace.attempts if a.started < NOW + 2.5 * HOUR]
         return sorted(starts), [held for held in trace.holdings["chat"] if held.since < NOW + 2.5 * HOUR]
 
-    calm = replayed(served_case())
-    hit = replayed(inject(served_case(), [f"node-0,{at(2.5)},1h"], [f"chat,{at(2)},2h,3"]))
+    # With under a week of demand the service would keep its peak, whatever it foresaw.
+    demand = [(step / 2, 4) for step in range(-9 * 48, 8)]
+    jobs = [(f"job-{i}", i / 10, 1, 1.2) for i in range(24)]
+    case = written_case(cluster(chat(min_gpus=2, swap_cap=4), nodes=2), 3.5, jobs, demand)
+    calm = replayed(case)
+    hit = replayed(inject(case, [f"node-0,{at(2.5)},1h"], [f"chat,{at(2)},2h,3"]))
+    _, holdings = early(calm)
+    assert sum(holdings[-1].nodes.values()) < 8
     assert early(hit) == early(calm)
     assert figures(hit).unmet_demand > figures(calm).unmet_demand
 

@@ -129,3 +129,45 @@ def test_a_gain_smaller_than_the_simulators_error_is_flagged(really_late, is_fla
     assert fidelity["error_hours"] == pytest.approx(really_late)
     assert "The cluster is contended" in findings[0]
     assert ("smaller than this error" in findings[1]) == is_flagged
+
+
+@pytest.mark.parametrize(("gpus", "hours", "share"), [(16, 1, 0.8), (16, 0.01, 0.16 / 4.16), (64, 1, 0)])
+def test_fifo_is_not_good_enough_if_much_work_fits_only_in_lent_gpus(gpus, hours, share, tmp_path):
+    settings = cluster(chat(min_gpus=0), nodes=2)
+    case = own(ran("small", 0, 4, 1), ran("large", 0, gpus, hours), settings=settings, hours=1)
+    verdict, *others = run_replay(case, tmp_path, ["fifo"]).findings
+    assert case.left_to_lending == pytest.approx(share)
+    assert ("FIFO is good enough" in verdict) == (share < 0.05)
+    assert ("80% of the GPU-hours" in verdict) == (share == 0.8)
+    assert f"{gpus * hours / (gpus * hours + 4):.1%} of the GPU-hours" in " ".join(others)
+
+
+@pytest.mark.parametrize(("gpus", "cause"), [(4, "beside the services' peaks"), (64, "on the idle cluster")])
+def test_when_no_job_fits_the_error_says_why(gpus, cause):
+    with pytest.raises(InputError, match=cause):
+        own(ran("a", 0, gpus, 1), settings=cluster(chat()))
+
+
+@pytest.mark.parametrize(
+    ("start", "end", "flag"), [(NOW - 2 * DAY, None, "--from"), (None, NOW + 2 * DAY, "--until")]
+)
+def test_a_period_far_beyond_the_history_is_refused(start, end, flag):
+    jobs = job_table([ran("a", 0, 1, 1), ran("b", 5, 1, 1)], [], NOW)
+    with pytest.raises(InputError, match=f"{flag} is over a day.*{iso(NOW + 5 * HOUR)}.*leave it out"):
+        case_of_history(cluster(), jobs, demand_table([]), start, end)
+
+
+def test_an_unwritable_file_is_refused_before_the_replay(tmp_path):
+    (tmp_path / "summary.json").write_text("earlier")
+    (tmp_path / "report.html").mkdir()
+    with pytest.raises(InputError, match=r"report\.html cannot be written"):
+        run_replay(own(ran("a", 0, 1, 1)), tmp_path, ["fifo"], lambda *_: pytest.fail("The replay began."))
+    assert (tmp_path / "summary.json").read_text() == "earlier"
+
+
+def test_a_file_that_becomes_unwritable_during_the_replay_is_named(tmp_path):
+    def block(*_):
+        (tmp_path / "forecasts.csv").mkdir(exist_ok=True)
+
+    with pytest.raises(InputError, match=r"forecasts\.csv cannot be written"):
+        run_replay(own(ran("a", 0, 1, 1), hours=1), tmp_path, ["fifo"], block)

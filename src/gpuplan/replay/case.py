@@ -46,6 +46,7 @@ class Case:
     notes: tuple[str, ...] = ()
     carried: frozenset[str] = frozenset()
     outages: tuple[Outage, ...] = ()
+    left_to_lending: float = 0.0  # The share of the period's GPU-hours left out as it fits only in lent GPUs.
 
     @cached_property
     def history(self) -> pd.DataFrame:

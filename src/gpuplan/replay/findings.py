@@ -11,6 +11,7 @@ from gpuplan.reporting.figures import Figures
 
 GOOD_ENOUGH_MEAN_HOURS = 0.25
 GOOD_ENOUGH_P99_HOURS = 2.0
+MATERIAL_SHARE = 0.05
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,6 +20,7 @@ class Contention:
 
     offered_load: float | None
     fifo_is_good_enough: bool
+    left_to_lending: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,9 +36,13 @@ def contention(case: Case, fifo: Figures) -> Contention:
     settings, jobs = case.settings, case.judged
     gpus = sum(node.gpus for node in settings.cluster_nodes()) - sum(s.max_gpus for s in settings.services)
     offered = jobs["gpus"] @ jobs["run_seconds"].clip(upper=case.end - to_instants(jobs["submitted"]))
+    waits_are_short = (
+        fifo.mean_wait_hours <= GOOD_ENOUGH_MEAN_HOURS and fifo.p99_wait_hours <= GOOD_ENOUGH_P99_HOURS
+    )
     return Contention(
         float(offered) / gpus / (case.end - case.start) if gpus > 0 else None,
-        fifo.mean_wait_hours <= GOOD_ENOUGH_MEAN_HOURS and fifo.p99_wait_hours <= GOOD_ENOUGH_P99_HOURS,
+        waits_are_short and case.left_to_lending < MATERIAL_SHARE,
+        case.left_to_lending,
     )
 
 
@@ -56,11 +62,15 @@ def describe_contention(found: Contention, fifo: Figures) -> str:
         if found.offered_load is None
         else f"Jobs ask for {found.offered_load:.0%} of the GPU time that no service reserves"
     )
-    verdict = (
-        "FIFO is good enough here: planning has little to gain, unless the cluster shrinks."
-        if found.fifo_is_good_enough
-        else "The cluster is contended, so order and lending matter."
-    )
+    if found.left_to_lending >= MATERIAL_SHARE:
+        verdict = (
+            f"That leaves out {found.left_to_lending:.0%} of the GPU-hours submitted: jobs with no room "
+            "beside the services' peaks, which only lending could run. No policy's figures include them."
+        )
+    elif found.fifo_is_good_enough:
+        verdict = "FIFO is good enough here: planning has little to gain, unless the cluster shrinks."
+    else:
+        verdict = "The cluster is contended, so order and lending matter."
     return f"{load}, and under FIFO jobs wait {hours(fifo.mean_wait_hours)} on average. {verdict}"
 
 

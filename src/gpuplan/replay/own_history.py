@@ -13,6 +13,8 @@ from gpuplan.replay.case import Case
 from gpuplan.replay.tidying import counted, tidy
 
 LONGEST_DEFAULT = 4 * WEEK
+# Any further beyond the jobs, and empty days would make the cluster look idle.
+LONGEST_OVERHANG = DAY
 
 
 def case_of_history(
@@ -48,6 +50,14 @@ def _period(
         raise InputError(f"--until is not after the first job. {recorded}")
     if start is not None and end is not None and end <= start:
         raise InputError("--until must be after --from.")
+    if start is not None and start < first - LONGEST_OVERHANG:
+        raise InputError(
+            f"--from is over a day before the first job. {recorded} Give a later time, or leave it out."
+        )
+    if end is not None and end > last + LONGEST_OVERHANG:
+        raise InputError(
+            f"--until is over a day after the last job. {recorded} Give an earlier time, or leave it out."
+        )
     history_ends = settings.step_start(last) + settings.step_seconds
     # Prefer the days that have both jobs and demand.
     both_from, both_until = max(first, sampled.min()), min(last, sampled.max())

@@ -1,10 +1,12 @@
 """Replaying a case under several policies, and writing what happened."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryFile
 
 from gpuplan.domain.errors import InputError
 from gpuplan.domain.units import iso
@@ -19,6 +21,7 @@ from gpuplan.reporting.replay_page import write_replay_page
 from gpuplan.reporting.trace import Trace
 
 SUMMARY_VERSION = 1
+FILES = ("allocations.csv", "forecasts.csv", "summary.json", "report.html")
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,7 +41,7 @@ def run_replay(
     """The allocations and forecasts written are those of the first policy."""
     names = choose(policies)
     case.require_jobs()
-    make_folder(out)
+    make_folder(out, FILES)
     traces = {name: _replay(case, name, name == names[0], on_progress) for name in names}
     judged = {name: figures(trace) for name, trace in traces.items()}
     contended = contention(case, judged["fifo"])
@@ -58,19 +61,37 @@ def run_replay(
         "policies": {name: asdict(found) for name, found in judged.items()},
     }
     titled = {CONTENDERS[name].title: found for name, found in judged.items()}
-    write_allocations(traces[names[0]], out / "allocations.csv")
-    write_forecasts(traces[names[0]], out / "forecasts.csv")
-    (out / "summary.json").write_text(json.dumps(summary, indent=2), encoding="utf-8")
-    write_replay_page(dict(zip(titled, traces.values(), strict=True)), titled, findings, out / "report.html")
+    allocations, forecasts, summary_file, report = (out / name for name in FILES)
+    with _writing(out):
+        write_allocations(traces[names[0]], allocations)
+        write_forecasts(traces[names[0]], forecasts)
+        summary_file.write_text(json.dumps(summary, indent=2), encoding="utf-8")
+        write_replay_page(dict(zip(titled, traces.values(), strict=True)), titled, findings, report)
     return Comparison(findings, titled)
 
 
-def make_folder(out: Path) -> None:
+def make_folder(out: Path, files: Sequence[str] = ()) -> None:
     """Before the work, so that a bad path does not waste it."""
     try:
         out.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"--out: {out} cannot be a folder ({error.strerror}). Name another.") from None
+    with _writing(out):
+        TemporaryFile(dir=out).close()
+        for name in files:
+            if (out / name).exists():
+                (out / name).open("a").close()
+
+
+@contextmanager
+def _writing(out: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        path = error.filename if error.filename and Path(error.filename).exists() else out
+        raise InputError(
+            f"--out: {path} cannot be written ({error.strerror or error}). Fix that, or name another folder."
+        ) from None
 
 
 def _replay(case: Case, name: str, needs_forecasts: bool, on_progress: Callable[[str, float], None]) -> Trace:

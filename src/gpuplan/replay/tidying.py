@@ -7,6 +7,8 @@ from typing import Any
 import pandas as pd
 
 from gpuplan.clusters.simulated import SimulatedCluster
+from gpuplan.domain.errors import InputError
+from gpuplan.domain.units import iso
 from gpuplan.history.jobs import submissions, to_instants
 from gpuplan.replay.case import Case
 from gpuplan.replay.seating import room_for
@@ -22,10 +24,16 @@ def tidy(case: Case) -> Case:
     named = replace(case, jobs=jobs)
     placed = replace(case, jobs=jobs.assign(pool=jobs["pool"].mask(unknown_pool)))
     misfits = never_fitting(placed, placed.runs)
-    notes = _notes(
-        named, pools, misfits[to_instants(misfits["submitted"]).between(case.start, case.end, "left")]
+    left_out = placed.judged[placed.judged["id"].isin(misfits["id"])]
+    borrowers = _fitting_in_lent_gpus(placed, left_out)
+    if len(left_out) and len(left_out) == len(placed.judged):
+        raise _nothing_fits(case, left_out, borrowers)
+    return replace(
+        case,
+        jobs=placed.jobs[~jobs["id"].isin(misfits["id"])],
+        notes=(*case.notes, *_notes(named, pools, left_out)),
+        left_to_lending=_share_of_work(placed, borrowers),
     )
-    return replace(case, jobs=placed.jobs[~jobs["id"].isin(misfits["id"])], notes=(*case.notes, *notes))
 
 
 def never_fitting(case: Case, jobs: pd.DataFrame) -> pd.DataFrame:
@@ -38,6 +46,30 @@ def never_fitting(case: Case, jobs: pd.DataFrame) -> pd.DataFrame:
 
 def counted(jobs: int) -> str:
     return f"{jobs:,} job{'' if jobs == 1 else 's'}"
+
+
+def _fitting_in_lent_gpus(case: Case, misfits: pd.DataFrame) -> pd.DataFrame:
+    shrunk = tuple(s.model_copy(update={"max_gpus": s.min_gpus}) for s in case.settings.services)
+    lending = replace(case, settings=case.settings.model_copy(update={"services": shrunk}))
+    return misfits[~misfits["id"].isin(never_fitting(lending, misfits)["id"])]
+
+
+def _share_of_work(case: Case, jobs: pd.DataFrame) -> float:
+    part, whole = (float((rows["gpus"] * rows["run_seconds"]).sum()) for rows in (jobs, case.judged))
+    return part / whole if whole else 0.0
+
+
+def _nothing_fits(case: Case, misfits: pd.DataFrame, borrowers: pd.DataFrame) -> InputError:
+    cause = (
+        f"beside the services' peaks. Only lending could run {len(borrowers):,} of them, so FIFO gives "
+        "nothing to compare with. Add nodes or lower a service's max_gpus in the configuration."
+        if len(borrowers)
+        else "even on the idle cluster. Check the configuration's nodes and the services' min_gpus."
+    )
+    return InputError(
+        f"no job submitted from {iso(case.start)} to {iso(case.end)} "
+        f"({counted(len(misfits))} of {_some(misfits['gpus'])} GPUs) has room {cause}"
+    )
 
 
 def _one_id_for_each_job(jobs: pd.DataFrame) -> pd.DataFrame:
@@ -55,7 +87,8 @@ def _notes(case: Case, pools: list[str], misfits: pd.DataFrame) -> Iterator[str]
     if len(misfits):
         yield (
             f"Left out: {counted(len(misfits))} of {_some(misfits['gpus'])} GPUs, with a size or shape "
-            "that has no room even on the idle cluster, with any service at its peak."
+            "that has no room even on the idle cluster, with any service at its peak. "
+            f"That is {_share_of_work(case, misfits):.1%} of the GPU-hours submitted."
         )
     if never_ran := len(last) - len(case.arrivals):
         yield f"Left out: {counted(never_ran)} that never started, and so had no run time."

@@ -58,6 +58,7 @@ def retrain_model(state_dir: Path, learner: Learner[TrainedT]) -> Retrained:
         version = registry.register(run, learner.known_at, len(learner.table), tags)
         if trial.promote:
             registry.promote(version)
+    warnings += trial.warnings(learner.forecaster)
     return Retrained(
         learner.name, version, trial.promote, trial.reason, _scoreboard(learner, trial), warnings
     )

@@ -35,6 +35,17 @@ class Trial:
     def promote(self) -> bool:
         return self.winner == "candidate"
 
+    def warnings(self, forecaster: str) -> tuple[str, ...]:
+        """A champion that is worse than the priors stays in use until the operator says otherwise."""
+        if self.winner is None or self.promote or "champion" not in self.scores:
+            return ()
+        if self.scores["priors"]["loss"] < self.scores["champion"]["loss"]:
+            return (
+                f"The priors beat the {forecaster} champion, which stays in use. "
+                f"To use them, run `gpuplan rollback {forecaster} --to priors`.",
+            )
+        return ()
+
 
 def hold_trial(
     learner: Learner[TrainedT], champion: Champion[TrainedT] | None, rolled_back_at: Instant | None = None
@@ -73,13 +84,14 @@ def hold_trial(
 def _judge(
     learner: Learner[Any], scores: dict[str, dict[str, float]], incumbent: str, rows: int
 ) -> tuple[str | None, str]:
-    loss, to_beat = scores["candidate"]["loss"], scores[incumbent]["loss"]
+    rival = "priors" if scores["priors"]["loss"] < scores[incumbent]["loss"] else incumbent
+    loss, to_beat = scores["candidate"]["loss"], scores[rival]["loss"]
     if rows < FEWEST_ROWS or math.isnan(loss):
         return None, "there is too little history to judge it"
     if loss == to_beat:
-        return incumbent, f"it did no better than the {incumbent}"
-    winner = "candidate" if loss < to_beat else incumbent
-    return winner, f"{learner.wording.margin(loss, to_beat)} than the {incumbent}"
+        return rival, f"it did no better than the {rival}"
+    winner = "candidate" if loss < to_beat else rival
+    return winner, f"{learner.wording.margin(loss, to_beat)} than the {rival}"
 
 
 def _has_missed_its_past(learner: Learner[Any], champion: Champion[Any]) -> bool:
