@@ -47,14 +47,20 @@ def _chart(sizing: Sizing, value: Callable[[Measured], float], target: float | N
     for policy, served in dict.fromkeys((trial.policy, trial.served) for trial in sizing.trials):
         points = [(t, t.measured) for t in sizing.of(policy) if t.served == served and t.measured]
         best = sizing.smallest(policy)
+        name = TITLES[policy] + ("" if served is None else f", served: {percent(served)}")
+        line = {"width": 1.5, "color": BASELINE_COLOUR if policy == BASELINE else next(colours)}
+        # The legend would otherwise show the first point's symbol as the whole line's.
+        figure.add_scatter(x=[None], y=[None], name=name, legendgroup=name, mode="lines", line=line)
         figure.add_scatter(
             x=[trial.cost for trial, _ in points],
             y=[value(measured) for _, measured in points],
             text=[escape(cluster(trial)) for trial, _ in points],
-            name=TITLES[policy] + ("" if served is None else f", served: {percent(served)}"),
+            name=name,
+            legendgroup=name,
+            showlegend=False,
             mode="lines+markers",
             cliponaxis=False,
-            line={"width": 1.5, "color": BASELINE_COLOUR if policy == BASELINE else next(colours)},
+            line=line,
             marker={
                 "symbol": ["star" if trial is best else _symbol(trial) for trial, _ in points],
                 "opacity": 1,
