@@ -12,6 +12,8 @@ from gpuplan.domain.units import Floats
 KNOTS_PER_DOUBLING = 4
 KNOT_SECONDS: Floats = 2.0 ** (np.arange(24 * KNOTS_PER_DOUBLING + 1) / KNOTS_PER_DOUBLING)
 _LOG_KNOTS = np.log(KNOT_SECONDS)
+# Interpolating between chances that are near the smallest float overflows.
+_NO_CHANCE = 1e-100
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -31,7 +33,7 @@ class SurvivalCurve:
     def quantile(self, level: float, age: float = 0.0) -> float:
         """Seconds from its start by which `level` of the jobs that reached `age` have ended."""
         alive = float(self.at(np.array(age))) if age else 1.0
-        if alive <= 0:
+        if alive < _NO_CHANCE:
             return age
         log_seconds = np.interp(-(1 - level) * alive, -self.chances, _LOG_KNOTS)
         return max(age, float(np.exp(log_seconds)))
