@@ -9,9 +9,12 @@ Mode: TypeAlias = Literal["fast", "full", "fifo"]
 
 @dataclass(frozen=True, slots=True)
 class PlacedJob:
+    """A running job that is to be stopped gives up its GPUs at the start of step `stop`."""
+
     id: str
     start: int
     gpus: tuple[str, ...]
+    stop: int | None = None
 
 
 @dataclass(frozen=True, slots=True)

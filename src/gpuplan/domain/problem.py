@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpuplan.domain.cluster import DEFAULT_POOL, Node
+from gpuplan.domain.cluster import DEFAULT_POOL, Node, Pool
 from gpuplan.domain.survival import SurvivalCurve
+from gpuplan.domain.teams import Team
 from gpuplan.domain.units import Floats
 from gpuplan.domain.workloads import DEFAULT_SPEEDUP, JobKind
 
@@ -18,6 +19,10 @@ class Job:
 
     The hard rules take `hours` as its run time; `survival`, its run time on `gpus` GPUs, only prices risk.
     `wait_cost` is charged for each hour until it starts or the horizon ends. `min_gpus` is one of its sizes.
+
+    It may use only `nodes`, if any are named, and needs `cpus` and `memory_gb` on each that it uses. It
+    starts once the jobs in `after` have ended, and should end by the start of `deadline_step`. Only if it is
+    `checkpointable` may it be stopped, which loses `lost_hours` of its work.
     """
 
     id: str
@@ -34,14 +39,26 @@ class Job:
     gpus_per_node: int | None = None
     wait_cost: float = 0.0
     survival: SurvivalCurve | None = None
+    team: str = ""
+    nodes: tuple[str, ...] = ()
+    gpu_memory_gb: float = 0.0
+    cpus: float = 0.0
+    memory_gb: float = 0.0
+    deadline_step: int | None = None
+    after: tuple[str, ...] = ()
+    checkpointable: bool = False
+    lost_hours: float = 0.5
 
     def sizes(self) -> list[int]:
         if self.holding:
             return [len(self.holding)]
         return doublings(max(self.gpus, self.min_gpus), self.max_gpus)
 
-    def hours_on(self, size: int) -> float:
-        return self.hours if self.holding else self.hours / acceleration(self.gpus, size, self.speedup)
+    def hours_on(self, size: int, speed: float = 1.0) -> float:
+        """A running job's `hours` are those that it has left where it is."""
+        if self.holding:
+            return self.hours
+        return self.hours / (speed * acceleration(self.gpus, size, self.speedup))
 
     def may_use(self, pool: str) -> bool:
         return not self.pools or pool in self.pools
@@ -64,6 +81,19 @@ class Service:
 
     def swaps_allowed(self, step: int) -> int:
         return self.swap_cap if step else max(0, self.swap_cap - self.swaps_spent)
+
+
+@dataclass(frozen=True, slots=True)
+class Window:
+    """Maintenance of these nodes, from `start_step` up to `end_step`. It may lie past the horizon."""
+
+    name: str
+    start_step: int
+    end_step: int
+    nodes: tuple[str, ...]
+
+    def overlaps(self, start: int, end: int) -> bool:
+        return start < self.end_step and self.start_step < end
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -96,6 +126,9 @@ class Problem:
     half_life_hours: float = 12
     penalty: float = 8
     risk: RiskTable | None = None
+    pools: tuple[Pool, ...] = ()
+    teams: tuple[Team, ...] = ()
+    maintenance: tuple[Window, ...] = ()
 
     @property
     def step_hours(self) -> float:
@@ -106,8 +139,14 @@ class Problem:
         """What work is worth, as a share of the same work a step earlier."""
         return math.pow(0.5, self.step_hours / self.half_life_hours)
 
-    def run_steps(self, job: Job, size: int) -> int:
-        return max(1, math.ceil(job.hours_on(size) / self.step_hours - 1e-9))
+    def pool(self, name: str) -> Pool:
+        return next((pool for pool in self.pools if pool.name == name), None) or Pool(name)
+
+    def suits(self, job: Job, pool: str) -> bool:
+        return job.may_use(pool) and self.pool(pool).has_memory(job.gpu_memory_gb)
+
+    def run_steps(self, job: Job, size: int, speed: float = 1.0) -> int:
+        return max(1, math.ceil(job.hours_on(size, speed) / self.step_hours - 1e-9))
 
 
 def doublings(gpus: int, max_gpus: int | None) -> list[int]:
