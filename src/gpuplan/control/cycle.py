@@ -5,11 +5,12 @@ from dataclasses import replace
 from gpuplan.config.settings import Settings
 from gpuplan.control.dispatch import dispatch
 from gpuplan.control.ledger import Ledger
-from gpuplan.control.memory import Memory, Promise
+from gpuplan.control.memory import Memory
 from gpuplan.control.outlook import Outlook
 from gpuplan.control.penalty import record_step
 from gpuplan.control.policy import Decision
 from gpuplan.control.problem import build_problem
+from gpuplan.control.promises import promises
 from gpuplan.control.queue import Queue
 from gpuplan.control.reservations import reserve
 from gpuplan.control.scaling import hand_over_idle, restore_floors
@@ -95,11 +96,5 @@ def _publish(after: Outlook, ledger: Ledger, memory: Memory) -> Decision:
     published = plan(problem, proposal=Queue(after).proposal(memory.standing), moves=0)
     warnings = [forecast.warning for forecast in after.forecasts.demand.values() if forecast.warning]
     warnings += after.forecasts.warnings
-    memory = replace(memory, promises=_promises(after, published))
+    memory = replace(memory, promises=promises(after, published))
     return Decision(ledger.actions(), memory, problem, published, (*warnings, *published.warnings))
-
-
-def _promises(outlook: Outlook, published: Plan) -> dict[str, Promise]:
-    now, step = outlook.snapshot.time, outlook.settings.step_seconds
-    waits = {job.id: outlook.step_start + job.start * step - now for job in published.jobs if job.start}
-    return {job_id: Promise(now + (wait - step) / 8, now + 3 * wait + step) for job_id, wait in waits.items()}
