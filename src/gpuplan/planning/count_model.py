@@ -26,7 +26,7 @@ class CountModel:
         self.costs: Terms = []
         self.values: dict[str, float] = {}
         choices = relaxation.choices
-        gains = relaxation.jobs.gain[choices.option, choices.start].tolist()
+        gains = relaxation.jobs.gain[choices.option, choices.pool, choices.start].tolist()
         self.starts = [self.variable(value, 0, 1, pulp.LpInteger) for value in taken.tolist()]
         self.costs += [(start, -gain) for start, gain in zip(self.starts, gains, strict=True)]
         self.holds = [
@@ -69,7 +69,7 @@ def start_each_job_at_most_once(model: CountModel) -> None:
 def respect_capacity(model: CountModel) -> None:
     relaxation = model.relaxation
     choices, jobs = relaxation.choices, relaxation.jobs
-    ends, sizes = choices.start + jobs.steps[choices.option], jobs.size[choices.option].tolist()
+    ends, sizes = choices.start + jobs.steps[choices.option, choices.pool], jobs.size[choices.option].tolist()
     for pool, name in enumerate(relaxation.pools):
         holds = [h for h, s in zip(model.holds, relaxation.problem.services, strict=True) if s.pool == name]
         for step, capacity in enumerate(relaxation.capacity[pool].tolist()):

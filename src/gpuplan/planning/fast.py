@@ -73,8 +73,9 @@ def market_of(space: Workspace, rounds: int) -> Market:
 def _density(space: Workspace) -> Floats:
     """What each job gains for each GPU and step that it takes, at its smallest and earliest."""
     jobs, smallest = space.jobs, space.jobs.first_option[:-1]
-    steps = np.minimum(jobs.steps[smallest], space.problem.horizon_steps - jobs.release)
-    return np.asarray(jobs.gain[smallest, jobs.release] / (jobs.size[smallest] * steps))
+    steps = np.minimum(jobs.steps[smallest], space.problem.horizon_steps - jobs.release[:, None])
+    by_pool = jobs.gain[smallest, :, jobs.release] / (jobs.size[smallest, None] * steps)
+    return np.asarray((by_pool * jobs.eligible).max(axis=1, initial=0))
 
 
 def _starts(space: Workspace, proposal: Proposal | None) -> Iterator[tuple[Ints, Ints]]:

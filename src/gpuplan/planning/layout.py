@@ -1,26 +1,40 @@
-"""The cluster with its GPUs numbered, and what running jobs leave of it."""
+"""The cluster with its GPUs numbered, and what running jobs and maintenance leave of it."""
 
-from collections.abc import Iterable
-from itertools import accumulate
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import accumulate, groupby
 
 import numpy as np
 
+from gpuplan.domain.cluster import Node
 from gpuplan.domain.problem import Job, Problem
 from gpuplan.domain.rules import usable_holdings
 from gpuplan.domain.units import Ints
 
+LONGEST_REACH = 2**40
+
 
 class Layout:
-    """GPUs are numbered node by node, and nodes pool by pool. `busy_until[gpu]` is when its job ends."""
+    """GPUs are numbered node by node, nodes island by island, and islands pool by pool.
 
-    def __init__(self, problem: Problem) -> None:
+    `ends[job id]` is the step at which a running job ends or is stopped, and `busy_until[gpu]` the same, cut
+    by the horizon. A job that starts on a node must end by `open_until[step, node]`, which is the step itself
+    if the node takes no work then. Nothing changes after `reach`, which is the horizon or past it.
+    """
+
+    def __init__(self, problem: Problem, stops: Mapping[str, int] | None = None) -> None:
+        self.problem, self.stops = problem, stops or {}
         named = [node.pool for node in problem.nodes] + [service.pool for service in problem.services]
         self.pools = list(dict.fromkeys(named))
         by_pool = [[node for node in problem.nodes if node.pool == pool] for pool in self.pools]
-        self.nodes = [node for nodes in by_pool for node in nodes]
-        self.first_node = ints(accumulate(map(len, by_pool), initial=0))
-        self.first_gpu = ints(accumulate((node.gpus for node in self.nodes), initial=0))
-        self.node = np.repeat(np.arange(len(self.nodes)), [node.gpus for node in self.nodes])
+        self._by_pool = [sorted(nodes, key=_island) for nodes in by_pool]
+        self.nodes = [node for nodes in self._by_pool for node in nodes]
+        islands = [[len(list(group)) for _, group in groupby(nodes, _island)] for nodes in self._by_pool]
+        self.first_island = firsts(map(len, islands))
+        self.island_nodes = firsts(nodes for pool in islands for nodes in pool)
+        self.first_node = self.island_nodes[self.first_island]
+        sizes = [node.gpus for node in self.nodes]
+        self.first_gpu = firsts(sizes)
+        self.node = np.arange(len(sizes)).repeat(sizes)
         bounds = self.first_gpu[self.first_node].tolist()
         self.spans = [slice(bounds[pool], bounds[pool + 1]) for pool in range(len(self.pools))]
 
@@ -29,37 +43,88 @@ class Layout:
         self.number = {name: number for number, name in enumerate(self.names)}
         holdings = usable_holdings(problem, node_by_gpu)
         self.holdings = [[self.number[gpu] for gpu in holdings[s.name]] for s in problem.services]
-        self.busy_until = self._running_jobs(problem)
+        self.running = [job for job in problem.jobs if job.holding]
+        self.ends = {j.id: self.stops.get(j.id, problem.run_steps(j, len(j.holding))) for j in self.running}
+        self.busy_until = self._busy_until()
 
-        self._node_sizes = [[node.gpus for node in nodes] for nodes in by_pool]
-        self._fits: dict[tuple[int, int, int], bool] = {}
+        self.has_closures = bool(problem.maintenance) or any(node.state != "up" for node in self.nodes)
+        last_window = max((window.start_step for window in problem.maintenance), default=0)
+        self.reach = min(max(problem.horizon_steps, last_window + 1), LONGEST_REACH)
+        self.in_window = np.zeros((problem.horizon_steps, len(sizes)), np.bool_)
+        self.open_until = np.full(self.in_window.shape, self.reach)
+        if self.has_closures:
+            self._close_nodes()
+        self._fits: dict[object, bool] = {}
 
     def fits(self, job: Job, size: int, pool: int) -> bool:
         """Whether the job could run on that many GPUs of the pool, if the pool were empty."""
-        key = pool, size, min(job.gpus_per_node or 0, size)
+        key = pool, size, job.gpus_per_node, job.pools, job.gpu_memory_gb, job.nodes, job.cpus, job.memory_gb
         if key not in self._fits:
-            self._fits[key] = _has_block(self._node_sizes[pool], *key[1:])
-        return self._fits[key] and job.may_use(self.pools[pool])
+            nodes = [node for node in self._by_pool[pool] if admits(node, job)]
+            self._fits[key] = self.problem.suits(job, self.pools[pool]) and has_block(nodes, job, size)
+        return self._fits[key]
 
-    def _running_jobs(self, problem: Problem) -> Ints:
+    def capacity(self) -> Ints:
+        """[pool, step]: the GPUs that are open to new work, and that no running job holds."""
+        steps = np.arange(self.problem.horizon_steps)[:, None]
+        is_free = (steps >= self.busy_until) & (self.open_until > steps)[:, self.node]
+        counts = [is_free[:, span].sum(axis=1) for span in self.spans]
+        return np.array(counts, np.int64).reshape(-1, len(steps))
+
+    def _busy_until(self) -> Ints:
         busy_until = [0] * len(self.names)
-        for job in problem.jobs:
-            if job.holding:
-                end = min(problem.run_steps(job, len(job.holding)), problem.horizon_steps)
-                for gpu in map(self.number.get, job.holding):
-                    if gpu is not None and end > busy_until[gpu]:
-                        busy_until[gpu] = end
+        for job in self.running:
+            end = min(self.ends[job.id], self.problem.horizon_steps)
+            for gpu in map(self.number.get, job.holding):
+                if gpu is not None and end > busy_until[gpu]:
+                    busy_until[gpu] = end
         return ints(busy_until)
+
+    def _close_nodes(self) -> None:
+        steps = np.arange(self.problem.horizon_steps)[:, None]
+        for window in self.problem.maintenance:
+            names, start, end = set(window.nodes), max(0, window.start_step), max(0, window.end_step)
+            nodes = [number for number, node in enumerate(self.nodes) if node.name in names]
+            self.in_window[start:end, nodes] = True
+            closes = np.maximum(steps[:end], min(start, self.reach - 1))
+            self.open_until[:end, nodes] = np.minimum(self.open_until[:end, nodes], closes)
+        self.open_until[:, [node.state != "up" for node in self.nodes]] = steps
 
 
 def ints(values: Iterable[int]) -> Ints:
     return np.fromiter(values, np.int64)
 
 
+def firsts(lengths: Iterable[int]) -> Ints:
+    """Where each of these ranges begins if they are laid end to end, and where the last ends."""
+    return ints(accumulate(lengths, initial=0))
+
+
+def admits(node: Node, job: Job) -> bool:
+    """Whether the job could use the node, if it were empty."""
+    return (
+        node.state == "up"
+        and (not job.nodes or node.name in job.nodes)
+        and (node.cpus is None or job.cpus <= node.cpus)
+        and (node.memory_gb is None or job.memory_gb <= node.memory_gb)
+    )
+
+
+def has_block(nodes: Sequence[Node], job: Job, size: int) -> bool:
+    """Whether one island of these nodes, which are in the layout's order, has a block of the job's shape."""
+    per_node = min(job.gpus_per_node or 0, size)
+    islands = ([node.gpus for node in island] for _, island in groupby(nodes, _island))
+    return any(_has_block(node_sizes, size, per_node) for node_sizes in islands)
+
+
+def _island(node: Node) -> str:
+    return node.island
+
+
 def _has_block(node_sizes: list[int], size: int, per_node: int) -> bool:
     if per_node:
         return size % per_node == 0 and sum(gpus >= per_node for gpus in node_sizes) * per_node >= size
-    if size <= max(node_sizes, default=0):
+    if size <= max(node_sizes):
         return True
     totals = 1  # Bit n is set if some whole nodes add up to n.
     for gpus in node_sizes:

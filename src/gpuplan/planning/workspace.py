@@ -1,5 +1,6 @@
 """One problem in arrays, with the memory that the kernels work in."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -29,11 +30,13 @@ class Solution:
 
 
 class Workspace:
-    def __init__(self, problem: Problem) -> None:
+    """`stops` has the step at which each running job that is to be stopped gives up its GPUs."""
+
+    def __init__(self, problem: Problem, stops: Mapping[str, int] | None = None) -> None:
         if problem.horizon_steps > MOST_STEPS:
             raise InputError(f"The horizon has over {MOST_STEPS:,} steps. Use fewer, longer ones.")
         self.problem = problem
-        self.layout = Layout(problem)
+        self.layout = Layout(problem, stops)
         self.waiting, self.jobs, self.risk = job_arrays(problem, self.layout)
         self.services, self.floors = service_arrays(problem, self.layout)
         self.cluster = self._cluster()
@@ -57,7 +60,8 @@ class Workspace:
         return self._search(schedule, len(schedule.order), dice, heat)
 
     def placed_jobs(self, solution: Solution) -> list[PlacedJob]:
-        placed = [PlacedJob(job.id, 0, job.holding) for job in self.problem.jobs if job.holding]
+        stops = self.layout.stops
+        placed = [PlacedJob(job.id, 0, job.holding, stops.get(job.id)) for job in self.layout.running]
         schedule, names = solution.schedule, self.layout.names
         starts, sizes = schedule.start.tolist(), self.jobs.size[schedule.taken].tolist()
         gpus, first = schedule.gpus.tolist(), self.jobs.first_slot.tolist()

@@ -1,6 +1,7 @@
 """A problem as the kernels see it. GPUs, nodes, pools, services and waiting jobs are numbered from 0.
 
-GPUs are numbered node by node, and nodes pool by pool. An option is a waiting job at one of its sizes.
+GPUs are numbered node by node, and nodes pool by pool. An option is a waiting job at one of its sizes;
+its run time and gain depend on the pool too.
 A `first_*` array has a last entry that closes the last range.
 """
 
@@ -35,13 +36,15 @@ class Cluster(NamedTuple):
 class Jobs(NamedTuple):
     first_option: Ints  # [job]
     first_slot: Ints  # [job] its place in `Schedule.gpus`
-    release: Ints  # [job]
+    release: Ints  # [job] also waits for the running jobs that it comes after
     eligible: Ints  # [job, pool]
     size: Ints  # [option]
     per_node: Ints  # [option] 0 unless the job states its shape
-    steps: Ints  # [option]
+    steps: Ints  # [option, pool] not cut by the horizon if a window lies past it
     shape: Ints  # [option] equal for options that fit in the same places
-    gain: Floats  # [option, start] value, plus waiting saved
+    gain: (
+        Floats  # [option, pool, start] value, plus the waiting and lateness saved; never rises with the start
+    )
 
 
 class Risk(NamedTuple):
@@ -49,8 +52,8 @@ class Risk(NamedTuple):
     elapsed: Floats  # [start, period] hours from the start to the period
     knot: Floats  # [start, period] the same, as a position on a survival curve
     curve: Floats  # [job, knot] negative for a job whose run time is certain
-    hours: Floats  # [option]
-    shift: Floats  # [option] how many knots further along its curve the speed-up puts it
+    hours: Floats  # [option, pool]
+    shift: Floats  # [option, pool] how many knots further along its curve the speed-up puts it
 
 
 class Services(NamedTuple):

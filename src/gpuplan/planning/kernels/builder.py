@@ -96,7 +96,7 @@ def _try_starts(
     start = counted = jobs.release[job]
     grid.toll[counted] = 0.0
     while start < horizon:
-        end = min(start + jobs.steps[option], horizon)
+        end = min(start + jobs.steps[option, pool], horizon)
         while counted < end and grid.load[pool, counted] + size <= cluster.free[pool, counted]:
             grid.toll[counted + 1] = grid.toll[counted] + _squeeze(cluster, grid, pool, counted, size)
             counted += 1
@@ -104,7 +104,7 @@ def _try_starts(
             start = counted = counted + 1
             grid.toll[counted] = 0.0
             continue
-        gain, toll = jobs.gain[option, start], grid.toll[end] - grid.toll[start]
+        gain, toll = jobs.gain[option, pool, start], grid.toll[end] - grid.toll[start]
         if gain <= worth:
             schedule.blocker[job] = max(schedule.blocker[job], NO_GAIN)
             break
@@ -140,7 +140,7 @@ def _squeeze(cluster: Cluster, grid: Grid, pool: int, step: int, size: int) -> f
 @inlined
 def _occupy(cluster: Cluster, jobs: Jobs, risk: Risk, grid: Grid, schedule: Schedule, job: int) -> None:
     option, pool, start = schedule.taken[job], schedule.pool[job], schedule.start[job]
-    size, end = jobs.size[option], min(start + jobs.steps[option], len(grid.until))
+    size, end = jobs.size[option], min(start + jobs.steps[option, pool], len(grid.until))
     for slot in range(jobs.first_slot[job], jobs.first_slot[job] + size):
         gpu = schedule.gpus[slot]
         grid.in_the_way[0] += cluster.wanted[end, gpu] - cluster.wanted[start, gpu]
@@ -153,4 +153,4 @@ def _occupy(cluster: Cluster, jobs: Jobs, risk: Risk, grid: Grid, schedule: Sche
     for step in range(start, end):
         grid.load[pool, step] += size
     for period in range(grid.expected.shape[1]):
-        grid.expected[pool, period] += size * chance_running(risk, job, option, start, period)
+        grid.expected[pool, period] += size * chance_running(risk, job, option, pool, start, period)

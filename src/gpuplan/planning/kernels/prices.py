@@ -49,14 +49,15 @@ def _choose(jobs: Jobs, market: Market, job: int, weight: float) -> None:
     for pool in range(len(market.price)):
         if jobs.eligible[job, pool]:
             for option in range(jobs.first_option[job], jobs.first_option[job + 1]):
-                size, steps = jobs.size[option], jobs.steps[option]
+                size, steps = jobs.size[option], jobs.steps[option, pool]
                 for start in range(jobs.release[job], horizon):
                     rent = market.rent[pool, min(start + steps, horizon)] - market.rent[pool, start]
-                    if jobs.gain[option, start] - size * rent > profit:
-                        profit = jobs.gain[option, start] - size * rent
+                    if jobs.gain[option, pool, start] - size * rent > profit:
+                        profit = jobs.gain[option, pool, start] - size * rent
                         best_option, best_pool, best_start = option, pool, start
     market.votes[best_option] += weight
     market.start[job] += weight * (best_start if profit > 0 else horizon)
     if profit > 0:
         market.change[best_pool, best_start] += jobs.size[best_option]
-        market.change[best_pool, min(best_start + jobs.steps[best_option], horizon)] -= jobs.size[best_option]
+        end = min(best_start + jobs.steps[best_option, best_pool], horizon)
+        market.change[best_pool, end] -= jobs.size[best_option]

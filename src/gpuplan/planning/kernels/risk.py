@@ -10,14 +10,14 @@ def is_live(risk: Risk) -> bool:
 
 
 @inlined
-def chance_running(risk: Risk, job: int, option: int, start: int, period: int) -> float:
+def chance_running(risk: Risk, job: int, option: int, pool: int, start: int, period: int) -> float:
     elapsed = risk.elapsed[start, period]
     if elapsed < 0:
         return 0.0
     if risk.curve[job, 0] < 0:
-        return 1.0 if elapsed < risk.hours[option] else 0.0
+        return 1.0 if elapsed < risk.hours[option, pool] else 0.0
     last = risk.curve.shape[1] - 1
-    position = min(max(risk.knot[start, period] + risk.shift[option], 0.0), last)
+    position = min(max(risk.knot[start, period] + risk.shift[option, pool], 0.0), last)
     below = min(int(position), last - 1)
     low, high = risk.curve[job, below], risk.curve[job, below + 1]
     chance: float = low + (high - low) * (position - below)
@@ -31,7 +31,7 @@ def added_risk(
     """Stops counting once it reaches `enough`."""
     added = 0.0
     for period in range(risk.cost.shape[1]):
-        load = jobs.size[option] * chance_running(risk, job, option, start, period)
+        load = jobs.size[option] * chance_running(risk, job, option, pool, start, period)
         if load > 0:
             before = grid.expected[pool, period]
             added += _price(risk, pool, period, before + load) - _price(risk, pool, period, before)
