@@ -8,9 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from gpuplan.domain.cluster import Node
-from gpuplan.domain.problem import Job, Problem, RiskTable, Service
+from gpuplan.domain.cluster import Node, Pool
+from gpuplan.domain.problem import Job, Problem, RiskTable, Service, Window
 from gpuplan.domain.survival import SurvivalCurve
+from gpuplan.domain.teams import Team
 
 SCENARIOS = Path(__file__).parents[2] / "configs" / "scenarios"
 
@@ -111,6 +112,62 @@ def random_live_problem(seed, **limits):
         load = np.arange(1 + max(1, sum(node.gpus for node in nodes if node.pool == pool)))
         cost[pool] = np.array([dice.random() * np.maximum(0, load - dice.randint(0, 4)) ** 2 for _ in hours])
     return replace(problem, nodes=nodes, services=services, jobs=jobs, risk=RiskTable(hours, cost))
+
+
+def random_ruled_problem(seed, **limits):
+    """Every optional rule, from a state that may break them. Half of these are live problems."""
+    dice = random.Random(f"rules {seed}")
+    problem = dice.choice([random_problem, random_live_problem])(seed, **limits)
+    horizon, names = problem.horizon_steps, [node.name for node in problem.nodes]
+
+    def sometimes(value, otherwise=None, chance=0.3):
+        return value if dice.random() < chance else otherwise
+
+    nodes = tuple(
+        replace(
+            node,
+            island=sometimes("far", ""),
+            cpus=sometimes(4, chance=0.6),
+            memory_gb=sometimes(16),
+            state=sometimes(dice.choice(["drained", "failed"]), "up", 0.15),
+        )
+        for node in problem.nodes
+    )
+    jobs = tuple(
+        replace(
+            j,
+            team=dice.choice(["", "red", "red", "blue"]),
+            nodes=sometimes(tuple(dice.sample(names, dice.randint(1, len(names)))), (), 0.15),
+            gpu_memory_gb=sometimes(40, 0, 0.15),
+            cpus=dice.choice([0, 0, 2, 3]),
+            memory_gb=dice.choice([0, 0, 8, 12]),
+            deadline_step=sometimes(dice.randint(0, 2 * horizon)),
+            after=sometimes((dice.choice(problem.jobs).id,), (), 0.25),
+            checkpointable=dice.random() < 0.6,
+            lost_hours=dice.choice([0, 0.5]),
+        )
+        for j in problem.jobs
+    )
+    pools = tuple(
+        Pool(name, dice.choice([0.5, 1, 2]), sometimes(24), dice.choice([0, 1, 3]))
+        for name in dict.fromkeys(node.pool for node in nodes)
+    )
+    teams = tuple(
+        Team(
+            name,
+            sometimes(dice.randint(0, nodes[0].gpus), chance=0.7),
+            dice.randint(0, 2),
+            1,
+            dice.randint(0, 3),
+        )
+        for name in ("red", "blue")
+    )
+    starts = [dice.randint(0, horizon + 1) for _ in range(dice.choice([0, 0, 1, 2]))]
+    windows = tuple(
+        Window(f"w{index}", start, start + dice.randint(1, 3), (dice.choice(names),))
+        for index, start in enumerate(starts)
+    )
+    return replace(problem, nodes=nodes, jobs=jobs, pools=pools, teams=teams, maintenance=windows)
 
 
 def load_referee(reference_data):

@@ -1,6 +1,9 @@
 """What the optional rules add to the score. A problem that uses none of them is charged nothing."""
 
+from collections.abc import Sequence
+
 from gpuplan.domain.problem import Job, Problem
+from gpuplan.domain.runs import Run, late_jobs, team_loads
 from gpuplan.domain.teams import fair_weights
 
 # A missed deadline costs the job's own work, and this many hours of the whole cluster's.
@@ -9,6 +12,22 @@ DEADLINE_HOURS = 4
 PRICE_SHARE = 0.001
 # A GPU-hour above a team's quota costs this share of the humblest job's, so that a team within its own wins.
 BORROWING_SHARE = 0.5
+
+
+def charges(problem: Problem, runs: Sequence[Run]) -> float:
+    """All that a plan pays for stops, missed deadlines and borrowing."""
+    total = sum(stop_cost(run.job) for run in runs if run.is_stopped)
+    if late := [job for job, _ in late_jobs(problem, runs) if not job.holding]:
+        cluster_gpus = sum(node.gpus for node in problem.nodes)
+        total += sum(late_cost(job, cluster_gpus) for job in late)
+    if loads := team_loads(problem, runs):
+        decay = problem.decay
+        total += borrowing_cost(problem) * sum(
+            decay**step * team.borrowed(gpus)
+            for team in problem.teams
+            for step, gpus in enumerate(loads.get(team.name, ()))
+        )
+    return total
 
 
 def late_cost(job: Job, cluster_gpus: int) -> float:

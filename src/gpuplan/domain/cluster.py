@@ -46,5 +46,9 @@ def by_pool(nodes: Iterable[Node]) -> dict[str, list[Node]]:
     return pools
 
 
+def nodes_by_gpu(nodes: Iterable[Node]) -> dict[str, Node]:
+    return {gpu: node for node in nodes for gpu in node.gpu_names()}
+
+
 def node_of(gpu: str) -> str:
     return gpu.rpartition("/")[0]

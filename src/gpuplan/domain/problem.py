@@ -145,6 +145,11 @@ class Problem:
     def suits(self, job: Job, pool: str) -> bool:
         return job.may_use(pool) and self.pool(pool).has_memory(job.gpu_memory_gb)
 
+    def under_maintenance(self, step: int) -> set[str]:
+        return {
+            node for window in self.maintenance if window.overlaps(step, step + 1) for node in window.nodes
+        }
+
     def run_steps(self, job: Job, size: int, speed: float = 1.0) -> int:
         return max(1, math.ceil(job.hours_on(size, speed) / self.step_hours - 1e-9))
 

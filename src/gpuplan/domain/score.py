@@ -6,10 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gpuplan.domain.charges import charges, price_shares
 from gpuplan.domain.cluster import node_of
-from gpuplan.domain.plan import PlacedJob, Plan
+from gpuplan.domain.plan import Plan, ServiceHolding
 from gpuplan.domain.problem import Job, Problem, RiskTable, acceleration
+from gpuplan.domain.runs import Run, runs_of
 from gpuplan.domain.survival import chances_at
+from gpuplan.domain.teams import fair_weights
 from gpuplan.domain.units import HOUR, Floats
 
 
@@ -24,23 +27,20 @@ class Score:
 
 
 def score(problem: Problem, plan: Plan) -> Score:
-    jobs = {job.id: job for job in problem.jobs}
-    placed = [(jobs[entry.id], entry) for entry in plan.jobs]
+    runs = runs_of(problem, plan.jobs)
     hours, horizon = problem.step_hours, problem.horizon_steps
-    value = sum(job_value(problem, job, len(entry.gpus), entry.start) for job, entry in placed)
-    busy = sum(
-        len(entry.gpus) * min(job.hours_on(len(entry.gpus)), (horizon - entry.start) * hours)
-        for job, entry in placed
-    )
+    value = _value(problem, runs)
+    busy = sum(len(run.gpus) * min(run.hours, (min(run.end, horizon) - run.start) * hours) for run in runs)
     starts = {entry.id: entry.start for entry in plan.jobs}
     costs = sum(job.wait_cost * starts.get(job.id, horizon) * hours for job in problem.jobs)
+    costs += charges(problem, runs)
     if problem.risk is not None:
-        costs += _risk(problem, problem.risk, placed)
+        costs += _risk(problem, problem.risk, runs)
 
     shortfall = 0.0
-    held = {entry.name: entry.gpus for entry in plan.services}
+    serving = {entry.name: serving_gpus(problem, entry) for entry in plan.services}
     for service in problem.services:
-        served = sum(map(min, service.demand, map(len, held[service.name]))) * hours
+        served = sum(map(min, service.demand, serving[service.name])) * hours
         unmet = sum(service.demand) * hours - served
         busy += served
         shortfall += unmet
@@ -49,23 +49,40 @@ def score(problem: Problem, plan: Plan) -> Score:
     return Score(float(value - costs), float(value), float(busy / (capacity or 1)), float(shortfall))
 
 
-def job_value(problem: Problem, job: Job, size: int, start: int) -> float:
-    hours = job.hours_on(size)
+def job_value(
+    problem: Problem, job: Job, size: int, start: int, speed: float = 1.0, stop: int | None = None
+) -> float:
+    """Before the weights of the job's team and pool."""
+    return _run_value(problem, job, job.hours_on(size, speed), start, stop)
+
+
+def _run_value(problem: Problem, job: Job, hours: float, start: int, stop: int | None) -> float:
     if hours <= 0:
         return 0.0
-    decay = problem.decay
-    steps_left = problem.horizon_steps - start
-    whole = min(int(hours / problem.step_hours), steps_left)
-    worked = problem.step_hours * (whole if decay == 1 else (1 - decay**whole) / (1 - decay))
+    decay, step_hours = problem.decay, problem.step_hours
+    steps_left = (problem.horizon_steps if stop is None else stop) - start
+    whole = min(int(hours / step_hours), steps_left)
+    worked = step_hours * (whole if decay == 1 else (1 - decay**whole) / (1 - decay))
     if whole < steps_left:
-        worked += (hours - whole * problem.step_hours) * decay**whole
+        worked += (hours - whole * step_hours) * decay**whole
     return job.priority * job.gpus * job.hours / hours * worked * decay**start
 
 
-def expected_loads(problem: Problem, starts: Sequence[tuple[Job, int, int]], hours: Floats) -> Floats:
+def serving_gpus(problem: Problem, holding: ServiceHolding) -> list[int]:
+    """In each step, the GPUs that it holds on nodes that are not under maintenance."""
+    counts = list(map(len, holding.gpus))
+    for step, gpus in enumerate(holding.gpus) if problem.maintenance else ():
+        if closed := problem.under_maintenance(step):
+            counts[step] = sum(node_of(gpu) not in closed for gpu in gpus)
+    return counts
+
+
+def expected_loads(
+    problem: Problem, starts: Sequence[tuple[Job, int, int]], hours: Floats, speed: float = 1.0
+) -> Floats:
     """[start, time]: the GPUs that each (job, size, step) is expected to hold, that many hours from now."""
     facts = [
-        (size, step, job.hours_on(size), acceleration(job.gpus, size, job.speedup))
+        (size, step, job.hours_on(size, speed), speed * acceleration(job.gpus, size, job.speedup))
         for job, size, step in starts
     ]
     size, step, run_hours, faster = np.array(facts, float).reshape(-1, 4).T[:, :, None]
@@ -76,14 +93,23 @@ def expected_loads(problem: Problem, starts: Sequence[tuple[Job, int, int]], hou
     return np.asarray(size * running * (elapsed >= 0))
 
 
-def _risk(problem: Problem, risk: RiskTable, placed: list[tuple[Job, PlacedJob]]) -> float:
-    pool_of = {node.name: node.pool for node in problem.nodes}
+def _value(problem: Problem, runs: Sequence[Run]) -> float:
+    weights, shares, total = fair_weights(problem.teams), price_shares(problem), 0.0
+    for job, _, pool, hours, start, end, is_stopped in runs:
+        value = _run_value(problem, job, hours, start, end if is_stopped else None)
+        total += value * weights.get(job.team, 1.0) * (1.0 if job.holding else 1 - shares.get(pool, 0.0))
+    return total
+
+
+def _risk(problem: Problem, risk: RiskTable, runs: Sequence[Run]) -> float:
     starts = defaultdict(list)
-    for job, entry in placed:
-        if not job.holding:
-            starts[pool_of[node_of(entry.gpus[0])]].append((job, len(entry.gpus), entry.start))
+    for run in runs:
+        if not run.job.holding:
+            starts[run.pool].append((run.job, len(run.gpus), run.start))
     return sum(
-        risk.price(pool, expected_loads(problem, starts[pool], risk.hours).sum(axis=0))
+        risk.price(
+            pool, expected_loads(problem, starts[pool], risk.hours, problem.pool(pool).speed).sum(axis=0)
+        )
         for pool in risk.cost
         if pool in starts
     )
