@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, Protocol, TypeAlias
 
 Mode: TypeAlias = Literal["fast", "full", "fifo"]
 
@@ -18,9 +18,38 @@ class PlacedJob:
 
 
 @dataclass(frozen=True, slots=True)
+class Wait:
+    """`expected_start` is a step, which may lie past the horizon. It is None if the job can never start."""
+
+    id: str
+    expected_start: int | None
+    reason: str
+
+
+class Explanation(Protocol):
+    """Both cover every job that does not start at step 0. A planner works each out when it is first read."""
+
+    @property
+    def starts(self) -> Mapping[str, int | None]: ...
+
+    @property
+    def reasons(self) -> Mapping[str, str]: ...
+
+
+@dataclass(frozen=True, slots=True)
+class StoredExplanation:
+    starts: Mapping[str, int | None] = field(default_factory=dict)
+    reasons: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
 class WaitingJob:
     id: str
-    reason: str
+    explanation: Explanation = field(default_factory=StoredExplanation, compare=False, repr=False)
+
+    @property
+    def reason(self) -> str:
+        return self.explanation.reasons[self.id]
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +79,13 @@ class Plan:
     services: tuple[ServiceHolding, ...]
     bound: float | None = None
     warnings: tuple[str, ...] = ()
+    explanation: Explanation = field(default_factory=StoredExplanation, compare=False, repr=False)
+
+    @property
+    def waits(self) -> tuple[Wait, ...]:
+        """Every job that does not start at step 0: those planned for later, then those left waiting."""
+        reasons = self.explanation.reasons
+        return tuple(Wait(job, start, reasons[job]) for job, start in self.explanation.starts.items())
 
     @property
     def gap(self) -> float | None:
@@ -64,12 +100,16 @@ class Plan:
         return starts[job_id]
 
     def to_dict(self) -> dict[str, Any]:
+        told = {w.id: {"expected_start": w.expected_start, "reason": w.reason} for w in self.waits}
         return {
             "mode": self.mode,
             "objective": self.objective,
             "bound": self.bound,
-            "jobs": [{"id": job.id, "start": job.start, "gpus": list(job.gpus)} for job in self.jobs],
-            "waiting": [{"id": job.id, "reason": job.reason} for job in self.waiting],
+            "jobs": [
+                {"id": j.id, "start": j.start, "gpus": list(j.gpus), "stop": j.stop, **told.get(j.id, {})}
+                for j in self.jobs
+            ],
+            "waiting": [{"id": job.id, **told.get(job.id, {})} for job in self.waiting],
             "services": [{"name": s.name, "gpus": [list(gpus) for gpus in s.gpus]} for s in self.services],
             "warnings": list(self.warnings),
         }

@@ -7,8 +7,8 @@ from operator import or_
 
 from gpuplan.domain.plan import PlacedJob, Plan, ServiceHolding
 from gpuplan.domain.problem import Job, Problem, Service
+from gpuplan.planning.explanation import explained
 from gpuplan.planning.layout import Layout
-from gpuplan.planning.reasons import explain
 
 
 def solve_fifo(problem: Problem) -> Plan:
@@ -21,8 +21,8 @@ def solve_fifo(problem: Problem) -> Plan:
         for service, held in zip(problem.services, services, strict=True)
         if len(held.gpus[0]) < service.min_gpus
     ]
-    waiting = explain(problem, board.layout, jobs, services, {})
-    return Plan("fifo", 0.0, tuple(jobs), tuple(waiting), tuple(services), warnings=tuple(warnings))
+    draft = Plan("fifo", 0.0, tuple(jobs), (), tuple(services), warnings=tuple(warnings))
+    return explained(problem, draft, {})
 
 
 class _Board:

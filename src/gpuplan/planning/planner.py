@@ -10,10 +10,10 @@ from gpuplan.domain.plan import Mode, Plan, Proposal
 from gpuplan.domain.problem import Problem
 from gpuplan.domain.rules import inherited_faults, violations
 from gpuplan.domain.score import score
+from gpuplan.planning.explanation import explained
 from gpuplan.planning.fast import solve_fast
 from gpuplan.planning.fifo import solve_fifo
 from gpuplan.planning.full import solve_full
-from gpuplan.planning.reasons import explain
 from gpuplan.planning.workspace import Solution, Workspace
 
 LONGEST_LIMIT_SECONDS = 86_400
@@ -57,8 +57,7 @@ def _read(space: Workspace, solution: Solution, mode: Mode) -> Plan:
     jobs, services = space.placed_jobs(solution), space.holdings(solution)
     blocker = solution.schedule.blocker.tolist()
     blockers = {space.waiting[job].id: blocker[job] for job in solution.schedule.order.tolist()}
-    waiting = explain(space.problem, space.layout, jobs, services, blockers)
-    return Plan(mode, 0.0, tuple(jobs), tuple(waiting), tuple(services))
+    return explained(space.problem, Plan(mode, 0.0, tuple(jobs), (), tuple(services)), blockers)
 
 
 def _checked(problem: Problem, draft: Plan) -> Plan:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from gpuplan.domain.plan import PlacedJob, ServiceHolding, WaitingJob
+from gpuplan.domain.plan import PlacedJob, ServiceHolding
 from gpuplan.domain.problem import Job, Problem
 from gpuplan.planning.kernels.arrays import RISK, SHORTFALL
 from gpuplan.planning.layout import Layout
@@ -17,15 +17,15 @@ def explain(
     placed: Sequence[PlacedJob],
     services: Sequence[ServiceHolding],
     blockers: Mapping[str, int],
-) -> list[WaitingJob]:
+) -> dict[str, str]:
     """`blockers` has what stopped each job that the planner tried, in the order in which it tried them."""
     started = {entry.id for entry in placed}
     waiting = {job.id: job for job in problem.jobs if job.id not in started}
     if not waiting:
-        return []
+        return {}
     explainer = _Explainer(problem, layout, placed, services)
     order = dict.fromkeys([*(job_id for job_id in blockers if job_id in waiting), *waiting])
-    return [WaitingJob(job_id, explainer.reason(waiting[job_id], blockers.get(job_id))) for job_id in order]
+    return {job_id: explainer.reason(waiting[job_id], blockers.get(job_id)) for job_id in order}
 
 
 class _Explainer:

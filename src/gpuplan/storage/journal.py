@@ -8,7 +8,7 @@ from pydantic import TypeAdapter
 from sqlalchemy import Connection, Engine, Row, Table, select
 
 from gpuplan.control.memory import Memory
-from gpuplan.domain.plan import Plan, Proposal
+from gpuplan.domain.plan import PlacedJob, Plan, Proposal, ServiceHolding, StoredExplanation, WaitingJob
 from gpuplan.domain.snapshot import Action
 from gpuplan.domain.units import Instant
 from gpuplan.storage.database import writing
@@ -17,7 +17,6 @@ from gpuplan.storage.schema import commitments, plans, proposals
 # An action is stored under its type's name: by its fields alone, a start could be read as a stop.
 _ACTIONS: dict[str, TypeAdapter[Action]] = {kind.__name__: TypeAdapter(kind) for kind in get_args(Action)}
 _MEMORY = TypeAdapter(Memory)
-_PLAN = TypeAdapter(Plan)
 _PROPOSAL = TypeAdapter(Proposal)
 
 
@@ -42,12 +41,13 @@ class Journal:
 
     def add_intent(self, time: Instant, actions: Sequence[Action], memory: Memory, plan: Plan) -> int:
         """Store a commitment that has yet to be applied, with its plan, and return its id."""
+        document = plan.to_dict()  # This explains the plan, which must not hold up other writers.
         with writing(self.engine) as connection:
             return _insert(
                 connection,
                 commitments,
                 time=time,
-                plan_id=_insert(connection, plans, time=time, plan=_PLAN.dump_python(plan, mode="json")),
+                plan_id=_insert(connection, plans, time=time, plan=document),
                 actions=[_dump_action(action) for action in actions],
                 memory=_MEMORY.dump_python(memory, mode="json"),
             )
@@ -62,7 +62,7 @@ class Journal:
 
     def last_plan(self) -> Plan | None:
         row = self._last(plans)
-        return _PLAN.validate_python(row.plan) if row else None
+        return _load_plan(row.plan) if row else None
 
     def last_commitment(self) -> Commitment | None:
         if not (row := self._last(commitments)):
@@ -73,6 +73,23 @@ class Journal:
     def _last(self, table: Table) -> Row[Any] | None:
         with self.engine.connect() as connection:
             return connection.execute(select(table).order_by(table.c.id.desc()).limit(1)).first()
+
+
+def _load_plan(stored: dict[str, Any]) -> Plan:
+    told = [job for job in stored["jobs"] + stored["waiting"] if "reason" in job]
+    explanation = StoredExplanation(
+        {job["id"]: job["expected_start"] for job in told}, {job["id"]: job["reason"] for job in told}
+    )
+    return Plan(
+        stored["mode"],
+        stored["objective"],
+        tuple(PlacedJob(job["id"], job["start"], tuple(job["gpus"]), job["stop"]) for job in stored["jobs"]),
+        tuple(WaitingJob(job["id"], explanation) for job in stored["waiting"]),
+        tuple(ServiceHolding(held["name"], tuple(map(tuple, held["gpus"]))) for held in stored["services"]),
+        stored["bound"],
+        tuple(stored["warnings"]),
+        explanation,
+    )
 
 
 def _dump_action(action: Action) -> dict[str, Any]:
