@@ -5,9 +5,10 @@ from dataclasses import replace
 from functools import cached_property
 
 from gpuplan.domain.plan import Plan, WaitingJob
-from gpuplan.domain.problem import Problem
-from gpuplan.planning.layout import Layout
-from gpuplan.planning.reasons import explain
+from gpuplan.domain.problem import Job, Problem
+from gpuplan.planning.waiting.reasons import Reasons
+from gpuplan.planning.waiting.starts import starts_past_horizon
+from gpuplan.planning.waiting.stays import Stay, stays_of
 
 
 def explained(problem: Problem, draft: Plan, blockers: Mapping[str, int]) -> Plan:
@@ -30,10 +31,22 @@ class _Explanation:
 
     @cached_property
     def starts(self) -> dict[str, int | None]:
-        return dict.fromkeys(self._left)
+        starts: dict[str, int | None] = {entry.id: entry.start for entry in self._draft.jobs if entry.start}
+        if self._left:
+            left = [self._jobs[job] for job in self._left]
+            starts |= dict.fromkeys(self._left)
+            starts |= starts_past_horizon(self._problem, self._draft, self._stays, left)
+        return starts
 
     @cached_property
     def reasons(self) -> dict[str, str]:
-        return explain(
-            self._problem, Layout(self._problem), self._draft.jobs, self._draft.services, self._blockers
-        )
+        reasons = Reasons(self._problem, self._draft, self._stays, self.starts)
+        return {job: reasons.of(self._jobs[job], self._blockers.get(job)) for job in self.starts}
+
+    @cached_property
+    def _jobs(self) -> dict[str, Job]:
+        return {job.id: job for job in self._problem.jobs}
+
+    @cached_property
+    def _stays(self) -> dict[str, Stay]:
+        return stays_of(self._problem, self._draft)

@@ -1,0 +1,21 @@
+"""Lists and amounts, in words."""
+
+from collections.abc import Iterable
+
+MOST_NAMED = 3
+
+
+def listed(names: Iterable[str], most: int = MOST_NAMED) -> str:
+    words = list(names)
+    if len(words) > most:
+        words[most:] = [f"{len(words) - most:,} more"]
+    return " and ".join([", ".join(words[:-1]), words[-1]] if len(words) > 1 else words)
+
+
+def named(noun: str, names: Iterable[str]) -> str:
+    distinct = dict.fromkeys(names)
+    return f"{noun}{'s' * (len(distinct) > 1)} {listed(distinct)}"
+
+
+def gpu_count(gpus: float) -> str:
+    return "1 GPU" if gpus == 1 else f"{gpus:,} GPUs"
