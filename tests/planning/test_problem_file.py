@@ -4,10 +4,23 @@ import re
 import pytest
 
 from gpuplan import InputError, load_problem
+from gpuplan.domain.cluster import Pool
+from gpuplan.domain.problem import Window
+from gpuplan.domain.teams import Team
+from tests.planning.builders import SCENARIOS
 
 NODE = {"name": "n", "gpus": 8}
 JOB = {"id": "j", "gpus": 2, "hours": 1}
 SERVICE = {"name": "chat", "min_gpus": 0, "max_gpus": 4, "swap_cap": 2, "demand": [1] * 48}
+WINDOW = {"name": "w", "start_step": 1, "end_step": 2, "nodes": ["n"]}
+
+
+def test_the_example_of_every_rule_loads():
+    problem = load_problem(SCENARIOS.parent / "rules.yaml")
+    assert problem.pool("h100") == Pool("h100", speed=2, gpu_memory_gb=80, price=4)
+    assert problem.teams[0] == Team("vision", quota=12, borrow=4, used=900)
+    assert problem.maintenance == (Window("firmware", 6, 8, ("h-2",)),)
+    assert [job.id for job in problem.jobs if job.checkpointable] == ["sweep"]
 
 
 def test_yaml_keeps_names_as_written_and_fills_in_defaults(tmp_path):
@@ -34,6 +47,29 @@ def test_yaml_keeps_names_as_written_and_fills_in_defaults(tmp_path):
         ({"jobs": [JOB | {"holding": ["n/8"]}]}, "jobs[0].holding: there is no GPU 'n/8'"),
         ({"services": [SERVICE | {"demand": [1]}]}, "services[0].demand: has 1 values"),
         ({"services": [SERVICE | {"min_gpus": 5}]}, "services[0]: min_gpus (5) is above max_gpus (4)"),
+        ({"services": [SERVICE | {"replica_gpus": 8}]}, "services[0]: replica_gpus (8) is above"),
+        ({"services": [SERVICE | {"pool": "a"}]}, "services[0].pool: 'a' is not in the nodes' pools"),
+        (
+            {"nodes": [NODE | {"pool": "h10"}], "pools": [{"name": "h100"}]},
+            "nodes[0].pool: 'h10' is not in pools; did you mean 'h100'?",
+        ),
+        ({"nodes": [NODE | {"state": "down"}]}, "nodes[0].state: "),
+        ({"pools": [{"name": "a", "speed": 0}]}, "pools[0].speed: "),
+        ({"pools": [{"name": str(number)} for number in range(65)]}, "pools: Tuple should have at most 64"),
+        ({"teams": [{"name": "t"}] * 2}, "teams: 't' appears 2 times"),
+        ({"teams": [{"name": "t", "borrow": 1}]}, "teams[0]: borrow counts GPUs above a quota"),
+        ({"maintenance": [WINDOW | {"nodes": ["m"]}]}, "maintenance[0].nodes: 'm' is not in nodes"),
+        ({"maintenance": [WINDOW | {"end_step": 1}]}, "maintenance[0]: end_step (1) is not after"),
+        ({"jobs": [JOB | {"pools": ["a"]}]}, "jobs[0].pools: 'a' is not in pools"),
+        ({"jobs": [JOB | {"team": "t"}]}, "jobs[0].team: 't' is not in teams"),
+        ({"jobs": [JOB | {"nodes": ["m"]}]}, "jobs[0].nodes: 'm' is not in nodes"),
+        ({"jobs": [JOB | {"gpus": 6, "gpus_per_node": 4}]}, "jobs[0]: gpus_per_node (4) must divide"),
+        ({"jobs": [JOB | {"after": ["k"]}]}, "jobs[0].after: 'k' is not in jobs"),
+        ({"jobs": [JOB | {"after": ["j"] * 200_001}]}, "over the limit of 200,000"),
+        (
+            {"jobs": [JOB | {"after": ["k"]}, JOB | {"id": "k", "after": ["j"]}]},
+            "jobs[0].after: is a cycle (j after k after j)",
+        ),
     ],
 )
 def test_a_malformed_problem_names_its_field(tmp_path, fields, message):

@@ -1,76 +1,41 @@
-"""Problem files: the certain, single-pool case of a problem, in JSON or YAML."""
+"""Problem files: the certain case of a problem, in JSON or YAML."""
 
+import difflib
 import os
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Annotated, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from gpuplan.config.documents import Section
-from gpuplan.domain.cluster import Node
-from gpuplan.domain.problem import Job, Problem, Service, doublings
-from gpuplan.domain.workloads import DEFAULT_SPEEDUP, JobKind
+from gpuplan.config.problem_entries import (
+    Duration,
+    JobEntry,
+    NodeEntry,
+    PoolEntry,
+    ServiceEntry,
+    TeamEntry,
+    Weight,
+    WindowEntry,
+)
+from gpuplan.domain.cluster import DEFAULT_POOL, Node, Pool
+from gpuplan.domain.problem import Job, Problem, Service, Window, doublings
+from gpuplan.domain.teams import Team
 
 VERSION = 1
 MOST_GPUS = 32_768
 MOST_JOBS = 50_000
 MOST_SERVICES = 256
+MOST_POOLS = 64
+MOST_TEAMS = 1_024
+MOST_WINDOWS = 1_024
+MOST_DEPENDENCIES = 200_000
 MOST_STEPS = 2_016
 MOST_CELLS = 8_000_000  # Steps × GPUs, and likewise for jobs and services.
-
-Name = Annotated[str, Field(min_length=1, max_length=256)]
-Count = Annotated[int, Field(ge=0, le=1_000_000)]
-Size = Annotated[int, Field(ge=1, le=1_000_000)]
-Weight = Annotated[float, Field(ge=0, le=1e6)]
-Duration = Annotated[float, Field(ge=1e-6, le=1e9)]
-
-
-class NodeEntry(Section):
-    name: Name
-    gpus: Size
-
-
-class ServiceEntry(Section):
-    name: Name
-    priority: Weight = 1.0
-    min_gpus: Count
-    max_gpus: Count
-    swap_cap: Count
-    holding: tuple[str, ...] = ()
-    demand: tuple[Weight, ...]
-
-    @model_validator(mode="after")
-    def _has_a_band(self) -> Self:
-        if self.min_gpus > self.max_gpus:
-            raise ValueError(f"min_gpus ({self.min_gpus}) is above max_gpus ({self.max_gpus}); lower it")
-        return self
-
-
-class JobEntry(Section):
-    id: Name
-    kind: JobKind | None = None
-    priority: Weight = 1.0
-    gpus: Size
-    hours: Duration
-    max_gpus: Size | None = None
-    speedup: Annotated[float, Field(ge=0.1, le=10)] = DEFAULT_SPEEDUP
-    release_step: Count = 0
-    holding: tuple[str, ...] = ()
-
-    @field_validator("holding", mode="before")
-    @classmethod
-    def _null_is_not_running(cls, given: object) -> object:
-        return () if given is None else given
-
-    @model_validator(mode="after")
-    def _is_consistent(self) -> Self:
-        if self.max_gpus is not None and self.max_gpus < self.gpus:
-            raise ValueError(f"max_gpus ({self.max_gpus}) is below gpus ({self.gpus}); raise or remove it")
-        if self.holding and self.release_step:
-            raise ValueError("a job with a holding is already running; remove its release_step")
-        return self
+MOST_NAMED = 8
 
 
 class ProblemFile(Section):
@@ -82,6 +47,9 @@ class ProblemFile(Section):
     nodes: Annotated[list[NodeEntry], Field(min_length=1, max_length=MOST_GPUS)]
     services: Annotated[tuple[ServiceEntry, ...], Field(max_length=MOST_SERVICES)] = ()
     jobs: Annotated[tuple[JobEntry, ...], Field(max_length=MOST_JOBS)] = ()
+    pools: Annotated[tuple[PoolEntry, ...], Field(max_length=MOST_POOLS)] = ()
+    teams: Annotated[tuple[TeamEntry, ...], Field(max_length=MOST_TEAMS)] = ()
+    maintenance: Annotated[tuple[WindowEntry, ...], Field(max_length=MOST_WINDOWS)] = ()
 
     @field_validator("version")
     @classmethod
@@ -97,9 +65,18 @@ class ProblemFile(Section):
             raise ValueError(
                 f"nodes: {gpus:,} GPUs is over the limit of {MOST_GPUS:,}; plan a part at a time"
             )
-        sizes = sum(len(doublings(job.gpus, job.max_gpus)) for job in self.jobs)
+        if (links := sum(len(job.after) for job in self.jobs)) > MOST_DEPENDENCIES:
+            raise ValueError(
+                f"jobs: {links:,} dependencies is over the limit of {MOST_DEPENDENCIES:,}; plan fewer jobs"
+            )
+        pools = len({entry.pool for entry in self.nodes} | {entry.pool for entry in self.services})
+        sizes = pools * sum(len(doublings(job.gpus, job.max_gpus)) for job in self.jobs)
         peaks = sum(min(service.max_gpus, gpus) for service in self.services)
-        for count, what in (gpus, "GPUs"), (sizes, "sizes of jobs"), (peaks, "GPUs that services may hold"):
+        for count, what in (
+            (gpus, "GPUs"),
+            (sizes, "sizes and pools of jobs"),
+            (peaks, "GPUs that services may hold"),
+        ):
             if count * self.horizon_steps > MOST_CELLS:
                 raise ValueError(
                     f"horizon_steps: {self.horizon_steps:,} steps × {count:,} {what} is over the limit of "
@@ -112,6 +89,9 @@ class ProblemFile(Section):
         _refuse_repeats("nodes", (node.name for node in self.nodes))
         _refuse_repeats("services", (service.name for service in self.services))
         _refuse_repeats("jobs", (job.id for job in self.jobs))
+        _refuse_repeats("pools", (pool.name for pool in self.pools))
+        _refuse_repeats("teams", (team.name for team in self.teams))
+        _refuse_repeats("maintenance", (window.name for window in self.maintenance))
         for index, service in enumerate(self.services):
             if len(service.demand) != self.horizon_steps:
                 raise ValueError(
@@ -121,6 +101,36 @@ class ProblemFile(Section):
         known = [gpu for node in self.nodes for gpu in Node(node.name, node.gpus).gpu_names()]
         _refuse_unknown_gpus("services", (service.holding for service in self.services), known)
         _refuse_unknown_gpus("jobs", (job.holding for job in self.jobs), known)
+        return self
+
+    @model_validator(mode="after")
+    def _names_are_known(self) -> Self:
+        pools = {DEFAULT_POOL, *(pool.name for pool in self.pools)}
+        _refuse_unknown("nodes[{}].pool", ([node.pool] for node in self.nodes), "pools", pools)
+        _refuse_unknown("jobs[{}].pools", (job.pools for job in self.jobs), "pools", pools)
+        with_nodes = {node.pool for node in self.nodes}
+        _refuse_unknown(
+            "services[{}].pool", ([s.pool] for s in self.services), "the nodes' pools", with_nodes
+        )
+        teams = {team.name for team in self.teams}
+        _refuse_unknown(
+            "jobs[{}].team", ([job.team] if job.team else [] for job in self.jobs), "teams", teams
+        )
+        nodes = {node.name for node in self.nodes}
+        _refuse_unknown("jobs[{}].nodes", (job.nodes for job in self.jobs), "nodes", nodes)
+        _refuse_unknown("maintenance[{}].nodes", (w.nodes for w in self.maintenance), "nodes", nodes)
+        _refuse_unknown("jobs[{}].after", (job.after for job in self.jobs), "jobs", {j.id for j in self.jobs})
+        return self
+
+    @model_validator(mode="after")
+    def _has_no_cycle(self) -> Self:
+        try:
+            TopologicalSorter({job.id: job.after for job in self.jobs if job.after}).prepare()
+        except CycleError as error:
+            cycle = error.args[1][::-1]
+            index = [job.id for job in self.jobs].index(cycle[0])
+            chain = " after ".join(cycle[:MOST_NAMED]) + " ..." * (len(cycle) > MOST_NAMED)
+            raise ValueError(f"jobs[{index}].after: is a cycle ({chain}); remove one link") from None
         return self
 
 
@@ -135,6 +145,9 @@ def load_problem(path: str | os.PathLike[str]) -> Problem:
         horizon_steps=file.horizon_steps,
         half_life_hours=file.half_life_hours,
         penalty=file.penalty,
+        pools=tuple(Pool(**dict(pool)) for pool in file.pools),
+        teams=tuple(Team(**dict(team)) for team in file.teams),
+        maintenance=tuple(Window(**dict(window)) for window in file.maintenance),
     )
 
 
@@ -142,6 +155,15 @@ def _refuse_repeats(field: str, names: Iterable[str]) -> None:
     for name, count in Counter(names).items():
         if count > 1:
             raise ValueError(f"{field}: {name!r} appears {count} times; give it once")
+
+
+def _refuse_unknown(field: str, entries: Iterable[Iterable[str]], where: str, known: Collection[str]) -> None:
+    for index, names in enumerate(entries):
+        for name in names:
+            if name not in known:
+                nearest = difflib.get_close_matches(name, known, n=1)
+                fix = f"did you mean {nearest[0]!r}?" if nearest else "add it there, or name one that is"
+                raise ValueError(f"{field.format(index)}: {name!r} is not in {where}; {fix}")
 
 
 def _refuse_unknown_gpus(field: str, holdings: Iterable[tuple[str, ...]], gpus: list[str]) -> None:
