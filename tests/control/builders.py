@@ -1,12 +1,14 @@
 """Small clusters, with forecasts written by hand."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from gpuplan.config.settings import Settings
 from gpuplan.control.cycle import cycle
 from gpuplan.control.memory import Memory
 from gpuplan.domain.forecasts import DemandForecast, Forecasts
-from gpuplan.domain.snapshot import ScaleService, Snapshot, StartJob
+from gpuplan.domain.snapshot import ScaleService, Snapshot, StartJob, StopJob
 from gpuplan.domain.survival import SurvivalCurve
 from gpuplan.domain.units import HOUR
 from gpuplan.domain.workloads import Attempt, Submission
@@ -30,15 +32,16 @@ class Scene:
     def __init__(self, settings):
         self.settings = settings
         self.waiting, self.running, self.holdings, self.curves, self.demand = [], [], {}, {}, {}
+        self.drained = set()
 
     def waits(self, job_id, gpus, hours, spread=0.1, waited=0.0, **more):
         self.waiting.append(Submission(job_id, NOW - waited * HOUR, gpus, **more))
         self.curves[job_id] = SurvivalCurve.log_normal(hours * HOUR, spread)
         return self
 
-    def runs(self, job_id, nodes, hours, spread=0.1, age=0.0):
+    def runs(self, job_id, nodes, hours, spread=0.1, age=0.0, **more):
         started = NOW - age * HOUR
-        self.running.append(Attempt(Submission(job_id, started, sum(nodes.values())), started, nodes))
+        self.running.append(Attempt(Submission(job_id, started, sum(nodes.values()), **more), started, nodes))
         self.curves[job_id] = SurvivalCurve.log_normal(hours * HOUR, spread)
         return self
 
@@ -50,7 +53,13 @@ class Scene:
         return self
 
     def inputs(self, time=NOW):
-        snapshot = Snapshot(time, self.settings.cluster_nodes(), self.waiting, self.running, self.holdings)
+        nodes = [
+            replace(n, state="drained") if n.name in self.drained else n
+            for n in self.settings.cluster_nodes()
+        ]
+        snapshot = Snapshot(
+            time, nodes, self.waiting, self.running, self.holdings, {}, self.settings.windows()
+        )
         return self.settings, snapshot, Forecasts(self.curves, self.demand)
 
     def decide(self, policy=cycle, memory=None, time=NOW):
@@ -59,6 +68,10 @@ class Scene:
 
 def started(decision):
     return {action.job_id: action.nodes for action in decision.actions if isinstance(action, StartJob)}
+
+
+def stopped(decision):
+    return [action.job_id for action in decision.actions if isinstance(action, StopJob)]
 
 
 def scaled(decision):

@@ -55,6 +55,8 @@ class SimulatedCluster:
         self._settings = settings
         self._nodes = self._every_node = settings.cluster_nodes()
         self._outages = outages
+        self._windows = settings.windows()
+        self._speeds = {node.name: settings.pool(node.pool).speed for node in self._nodes}
         self._down: set[str] = set()
         self._readings: tuple[Instant, dict[str, Reading]] = (-math.inf, {})
 
@@ -132,13 +134,17 @@ class SimulatedCluster:
         state = self.state
         holdings = {name: held[-1].nodes for name, held in state.holdings.items()}
         waiting, running = tuple(state.waiting.values()), tuple(state.running.values())
-        return Snapshot(state.now, self._nodes, waiting, running, holdings)
+        windows = [window for window in self._windows if window.end > state.now]
+        return Snapshot(state.now, self._nodes, waiting, running, holdings, maintenance=windows)
 
     def _start(self, job_id: str, nodes: GpusByNode, time: Instant) -> None:
         state, fate = self.state, self.state.fates[job_id]
         attempt = Attempt(state.waiting.pop(job_id), time, dict(nodes), fate.attempts)
         state.running[job_id] = attempt
-        state.ends[job_id] = time + fate.run_seconds / acceleration(fate.job.gpus, attempt.gpus)
+        state.ends[job_id] = time + fate.run_seconds / self._pace(attempt)
+
+    def _pace(self, attempt: Attempt) -> float:
+        return acceleration(attempt.job.gpus, attempt.gpus) * self._speeds[next(iter(attempt.nodes))]
 
     def _end(self, job_id: str, time: Instant, outcome: Outcome) -> None:
         del self.state.ends[job_id]
@@ -146,8 +152,11 @@ class SimulatedCluster:
 
     def _requeue(self, job_id: str, outcome: Outcome) -> None:
         state, fate = self.state, self.state.fates[job_id]
+        attempt = state.running[job_id]
+        ran = state.now - attempt.started
+        saved = (ran - self._settings.seconds_lost(fate.job, ran)) * self._pace(attempt)
         self._end(job_id, state.now, outcome)
-        state.fates[job_id] = replace(fate, attempts=fate.attempts + 1)
+        state.fates[job_id] = replace(fate, run_seconds=fate.run_seconds - saved, attempts=fate.attempts + 1)
         queue = sorted([*state.waiting.values(), fate.job], key=attrgetter("submitted"))
         state.waiting = {job.id: job for job in queue}
 

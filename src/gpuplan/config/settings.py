@@ -11,8 +11,11 @@ from gpuplan.config.documents import Section
 from gpuplan.config.hardware import NodeGroup, PoolSettings
 from gpuplan.config.operation import MlflowSettings, PrefectSettings, ScheduleSettings, SimulationSettings
 from gpuplan.config.services import Name, ServiceSettings
+from gpuplan.config.sharing import MaintenanceSettings, QueueSettings, TeamSettings
 from gpuplan.domain.cluster import Node
+from gpuplan.domain.outage import Maintenance
 from gpuplan.domain.units import HOUR, MINUTE, Instant
+from gpuplan.domain.workloads import Submission
 
 FORMAT_VERSION = 1
 
@@ -21,6 +24,8 @@ class PlanningSettings(Section):
     horizon_hours: float = Field(default=24, ge=4, le=72)
     half_life_hours: PositiveFloat = 12
     time_limit_seconds: PositiveFloat = 30
+    lost_work_minutes: float = Field(default=30, ge=0, le=24 * 60)
+    usage_half_life_days: PositiveFloat = 7
 
 
 class Settings(Section):
@@ -31,6 +36,9 @@ class Settings(Section):
     pools: tuple[PoolSettings, ...] = ()
     currency: Name = "USD"
     services: tuple[ServiceSettings, ...] = ()
+    teams: tuple[TeamSettings, ...] = ()
+    queues: tuple[QueueSettings, ...] = ()
+    maintenance: tuple[MaintenanceSettings, ...] = ()
     planning: PlanningSettings = PlanningSettings()
     schedule: ScheduleSettings = ScheduleSettings()
     prefect: PrefectSettings = PrefectSettings()
@@ -65,7 +73,22 @@ class Settings(Section):
         return time - time % self.step_seconds
 
     def cluster_nodes(self) -> tuple[Node, ...]:
-        return tuple(Node(f"{g.name}-{i}", g.gpus, g.pool) for g in self.nodes for i in range(g.count))
+        return tuple(node for group in self.nodes for node in group.nodes())
+
+    def windows(self) -> tuple[Maintenance, ...]:
+        every_node = tuple(node.name for node in self.cluster_nodes())
+        return tuple(
+            Maintenance(w.name, w.start.timestamp(), w.end.timestamp(), w.nodes or every_node)
+            for w in self.maintenance
+        )
+
+    def may_stop(self, job: Submission) -> bool:
+        return job.checkpointable or any(q.checkpointable and q.name == job.queue for q in self.queues)
+
+    def seconds_lost(self, job: Submission, run_seconds: float) -> float:
+        """What stopping it after that long throws away."""
+        since_checkpoint = self.planning.lost_work_minutes * MINUTE
+        return min(run_seconds, since_checkpoint) if self.may_stop(job) else run_seconds
 
     def cluster_pools(self) -> tuple[PoolSettings, ...]:
         """Every pool that has a node, described or not."""
@@ -87,6 +110,18 @@ class Settings(Section):
         for index, pool in enumerate(self.pools):
             if all(group.pool != pool.name for group in self.nodes):
                 raise ValueError(f"pools[{index}].name: no node is in '{pool.name}'; name a node's pool")
+        return self
+
+    @model_validator(mode="after")
+    def _sharing_names_what_exists(self) -> Self:
+        require_unique("teams", (team.name for team in self.teams))
+        require_unique("queues", (queue.name for queue in self.queues))
+        names = [node.name for node in self.cluster_nodes()] if self.maintenance else []
+        for index, window in enumerate(self.maintenance):
+            if unknown := sorted(set(window.nodes) - set(names)):
+                raise ValueError(
+                    f"maintenance[{index}].nodes: no node is called '{unknown[0]}'; write it like '{names[0]}'"
+                )
         return self
 
     @model_validator(mode="after")

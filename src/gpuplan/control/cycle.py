@@ -3,7 +3,9 @@
 from dataclasses import replace
 
 from gpuplan.config.settings import Settings
+from gpuplan.control.bookings import as_booked, book, in_booked_order, still_hold
 from gpuplan.control.dispatch import dispatch
+from gpuplan.control.fair_share import record_usage
 from gpuplan.control.ledger import Ledger
 from gpuplan.control.memory import Memory
 from gpuplan.control.outlook import Outlook
@@ -12,12 +14,13 @@ from gpuplan.control.policy import Decision
 from gpuplan.control.problem import build_problem
 from gpuplan.control.promises import promises
 from gpuplan.control.queue import Queue
+from gpuplan.control.reclaiming import reclaim_for_quotas, reclaim_for_services
 from gpuplan.control.reservations import reserve
-from gpuplan.control.scaling import hand_over_idle, restore_floors
+from gpuplan.control.scaling import hand_over_idle, leave_for_maintenance, restore_floors
 from gpuplan.domain.forecasts import Forecasts
 from gpuplan.domain.plan import Plan, Proposal, proposal_of
 from gpuplan.domain.snapshot import Snapshot
-from gpuplan.planning.planner import plan
+from gpuplan.planning.planner import build_within, plan
 
 SEARCH_MOVES = 50
 # Half of all run times are off by a factor of two, so a small gain on paper is none.
@@ -36,23 +39,28 @@ def cycle(
     replanning = proposal is not None or memory.step_start != settings.step_start(snapshot.time)
     memory = _enter_step(settings, snapshot, memory)
     outlook = Outlook(settings, snapshot, forecasts, memory)
-    ledger = Ledger(snapshot, memory.swaps_spent, memory.warming)
+    ledger = Ledger(settings, snapshot, memory.swaps_spent, memory.warming)
     if replanning:
         memory = replace(
             memory,
-            standing=_search(outlook, memory, proposal or Proposal()),
-            reservations=reserve(outlook, memory.reservations),
+            standing=memory.standing if memory.bookings else _search(outlook, memory, proposal or Proposal()),
+            reservations=reserve(outlook, ledger.admission, memory.reservations),
         )
     waiting = {job.id for job in snapshot.waiting}
     reserved = {pool: held for pool, held in memory.reservations.items() if held.job_id in waiting}
     reserved_nodes = {node for held in reserved.values() for node in held.nodes}
     restore_floors(outlook, ledger, reserved_nodes)
+    reclaim_for_services(outlook, ledger)
+    leave_for_maintenance(outlook, ledger)
     if waiting:
-        dispatch(outlook, ledger, memory.standing, reserved)
+        dispatch(outlook, ledger, _order(memory), reserved)
+        reclaim_for_quotas(outlook, ledger)
     if replanning:
         hand_over_idle(outlook, ledger, reserved_nodes)
     warming = {service.name: cold for service in settings.services if (cold := ledger.warming(service))}
     memory = replace(memory, swaps_spent=ledger.swaps_spent(), warming=warming, reservations=reserved)
+    if settings.teams:
+        memory = replace(memory, usage=record_usage(settings, memory.usage, ledger.outcome()))
     if not replanning:
         return Decision(ledger.actions(), memory)
     return _publish(Outlook(settings, ledger.outcome(), forecasts, memory), ledger, memory)
@@ -71,11 +79,17 @@ def propose(settings: Settings, snapshot: Snapshot, forecasts: Forecasts, memory
 
 
 def _enter_step(settings: Settings, snapshot: Snapshot, memory: Memory) -> Memory:
+    if memory.reservations or not still_hold(memory.bookings, snapshot, settings.step_seconds):
+        memory = replace(memory, bookings={})
     step_start = settings.step_start(snapshot.time)
     if memory.step_start == step_start:
         return memory
     records = record_step(settings, memory.records, snapshot.readings)
     return replace(memory, step_start=step_start, swaps_spent={}, records=records)
+
+
+def _order(memory: Memory) -> Proposal:
+    return in_booked_order(memory.bookings, memory.standing) if memory.bookings else memory.standing
 
 
 def _search(outlook: Outlook, memory: Memory, start_from: Proposal) -> Proposal:
@@ -93,8 +107,8 @@ def _publish(after: Outlook, ledger: Ledger, memory: Memory) -> Decision:
     """Plan the rest of the horizon around what was really committed, so that step 0 tells the truth."""
     no_swaps_left = {service.name: service.swap_cap for service in after.settings.services}
     problem = build_problem(after, no_swaps_left, first_free_step=1)
-    published = plan(problem, proposal=Queue(after).proposal(memory.standing), moves=0)
+    published = build_within(problem, as_booked(after, problem), Queue(after).proposal(_order(memory)))
     warnings = [forecast.warning for forecast in after.forecasts.demand.values() if forecast.warning]
     warnings += after.forecasts.warnings
-    memory = replace(memory, promises=promises(after, published))
+    memory = replace(memory, promises=promises(after, published), bookings=book(after, problem, published))
     return Decision(ledger.actions(), memory, problem, published, (*warnings, *published.warnings))

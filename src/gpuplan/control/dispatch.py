@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from gpuplan.control.bookings import booked_by_others
 from gpuplan.control.ledger import Ledger
 from gpuplan.control.lending import Lender
 from gpuplan.control.memory import Reservation
@@ -26,7 +27,8 @@ def dispatch(
 ) -> None:
     queue = Queue(outlook)
     in_order = [(queue.jobs[index], queue.worth[index]) for index in queue.order(standing)]
-    for pool in ledger.pools:
+    hardware = map(outlook.settings.pool, ledger.pools)
+    for pool in (best.name for best in sorted(hardware, key=lambda pool: (-pool.speed, pool.price or 0))):
         waiting = [
             (job, worth) for job, worth in in_order if job.may_use(pool) and job.id not in ledger.started
         ]
@@ -47,8 +49,10 @@ class _PoolDispatch:
     def __init__(self, outlook: Outlook, ledger: Ledger, pool: str, reservation: Reservation | None) -> None:
         self._outlook, self._ledger, self._pool, self._reservation = outlook, ledger, pool, reservation
         self._lender = Lender(ledger, pool, outlook.needs_in(pool))
-        self._spare = self._lender.spare()
-        self._no_room: set[tuple[int, int | None, tuple[str, ...]]] = set()
+        self._recallable = Lender(ledger, pool, outlook.needs_in(pool), recallable=True)
+        self._spare = self._recallable.spare()
+        self._unlent = self._spare - self._lender.spare()
+        self._no_room: set[tuple[Lender, int, int | None, frozenset[str]]] = set()
 
     def run(self, waiting: Sequence[tuple[Submission, float]], sizes: Mapping[str, int]) -> None:
         owner_id = self._reservation and self._reservation.job_id
@@ -63,14 +67,21 @@ class _PoolDispatch:
             ceiling = self._serve_owner(owner)
         # Each start only raises the price of the next, so a job that is too risky now is not asked again.
         prices = self._risk.prices([bid.gpus for bid in bids], [bid.alive for bid in bids])
+        borrowers = []
         for bid, price in zip(bids, prices, strict=True):
-            if price <= (most := min(bid.worth, ceiling)):
+            if price > (most := min(bid.worth, ceiling)):
+                continue
+            if bid.gpus > self._ledger.admission.quota_left(bid.job.team):
+                borrowers.append((bid, most))
+            else:
                 self._try_to_start(bid, most)
+        for bid, most in borrowers:
+            self._try_to_start(bid, most)
 
     def _bids(self, waiting: Sequence[tuple[Submission, float]], sizes: Mapping[str, int]) -> list[_Bid]:
         jobs = [job for job, _ in waiting]
         gpus = [self._size(job, sizes.get(job.id, job.gpus)) for job in jobs]
-        alive = self._outlook.alive_if_started(jobs, gpus)
+        alive = self._outlook.alive_if_started(jobs, gpus, self._pool)
         return [_Bid(job, gpus[row], worth, alive[row]) for row, (job, worth) in enumerate(waiting)]
 
     def _size(self, job: Submission, planned: int) -> int:
@@ -89,25 +100,36 @@ class _PoolDispatch:
             self._reservation = None
             return float("inf")
         self._lender.drain(self._reservation.nodes)
-        self._risk.add([owner.gpus], self._outlook.alive_if_started([owner.job], [owner.gpus], max(-late, 0)))
+        alive = self._outlook.alive_if_started([owner.job], [owner.gpus], self._pool, max(-late, 0))
+        self._risk.add([owner.gpus], alive)
         return float(SHARE_OF_OWNERS_RISK * worth)
 
     def _try_to_start(self, bid: _Bid, most_risk: float) -> bool:
-        if bid.gpus > self._spare:
+        may_stop = self._outlook.settings.may_stop(bid.job)
+        lender, spare = (
+            (self._recallable, self._spare) if may_stop else (self._lender, self._spare - self._unlent)
+        )
+        if bid.gpus > spare or not self._ledger.admission.allows(bid.job, bid.gpus):
             return False
-        shape = (bid.gpus, bid.job.gpus_per_node, self._barred(bid.job))
-        if shape in self._no_room or self._risk.prices([bid.gpus], [bid.alive])[0] > most_risk:
+        shape = (bid.gpus, bid.job.gpus_per_node, self._barred(bid))
+        if (lender, *shape) in self._no_room or self._risk.prices([bid.gpus], [bid.alive])[0] > most_risk:
             return False
-        if not (block := self._lender.clear_block(*shape)):
-            self._no_room.add(shape)
+        if not (block := lender.clear_block(*shape)):
+            self._no_room.add((lender, *shape))
             return False
         self._ledger.start(bid.job, block)
         self._risk.add([bid.gpus], bid.alive[None, :])
         self._spare -= bid.gpus
         return True
 
-    def _barred(self, job: Submission) -> tuple[str, ...]:
-        held = self._reservation
-        return (
-            () if not held or held.job_id == job.id or may_backfill(self._outlook, job, held) else held.nodes
+    def _barred(self, bid: _Bid) -> frozenset[str]:
+        outlook, job, held = self._outlook, bid.job, self._reservation
+        pace = outlook.pace(job, bid.gpus, self._pool)
+        barred = self._ledger.admission.barred(
+            job, outlook.safe_seconds(job, pace) if outlook.snapshot.maintenance else 0
         )
+        if outlook.bookings:
+            barred |= booked_by_others(outlook, self._ledger, job)
+        if held and held.job_id != job.id and not may_backfill(outlook, job, held):
+            return barred.union(held.nodes)
+        return barred

@@ -1,9 +1,11 @@
 """The cluster as a policy's decisions change it, one by one, and the actions that add up to them."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from dataclasses import replace
 
 from gpuplan.config.services import ServiceSettings
+from gpuplan.config.settings import Settings
+from gpuplan.control.admission import Admission
 from gpuplan.control.memory import Warming
 from gpuplan.control.placement import find_block
 from gpuplan.domain.cluster import by_pool
@@ -14,8 +16,13 @@ from gpuplan.domain.workloads import Attempt, GpusByNode, Submission
 
 class Ledger:
     def __init__(
-        self, snapshot: Snapshot, swaps_spent: Mapping[str, int], warming: Mapping[str, Warming]
+        self,
+        settings: Settings,
+        snapshot: Snapshot,
+        swaps_spent: Mapping[str, int],
+        warming: Mapping[str, Warming],
     ) -> None:
+        self.admission = Admission(settings, snapshot)
         self.free = snapshot.free_gpus()
         self.holdings = {name: dict(nodes) for name, nodes in snapshot.holdings.items()}
         self.started: dict[str, Attempt] = {}
@@ -29,7 +36,7 @@ class Ledger:
         return [pool for pool in self.pools if job.may_use(pool)]
 
     def free_in(self, pool: str) -> int:
-        return sum(self.free[node.name] for node in self.pools.get(pool, ()))
+        return sum(self.free[node.name] for node in self.pools.get(pool, ()) if node.state == "up")
 
     def held(self, service: ServiceSettings) -> int:
         return sum(self.holdings.get(service.name, {}).values())
@@ -61,10 +68,14 @@ class Ledger:
 
     def start(self, job: Submission, nodes: GpusByNode) -> None:
         self.started[job.id] = Attempt(job, self._observed.time, nodes)
+        self.admission.count(self.started[job.id])
         for node, gpus in nodes.items():
             self.free[node] -= gpus
 
     def free_block(self, job: Submission, barred: Collection[str] = (), gpus: int = 0) -> GpusByNode | None:
+        if not self.admission.allows(job, gpus or job.gpus):
+            return None
+        barred = self.admission.barred(job, job.limit_seconds or 0).union(barred)
         for pool in self.pools_for(job):
             nodes = [node for node in self.pools[pool] if node.name not in barred]
             if block := find_block(nodes, self.free, gpus or job.gpus, job.gpus_per_node):
@@ -79,12 +90,18 @@ class Ledger:
     def start_what_fits(self, jobs: Iterable[Submission]) -> None:
         no_room = set()
         for job in jobs:
-            shape = (job.gpus, job.gpus_per_node, job.pools)
-            if shape not in no_room and not self.try_to_start(job):
-                no_room.add(shape)
+            if self.admission.allows(job, job.gpus):
+                shape = self.shape_of(job)
+                if shape not in no_room and not self.try_to_start(job):
+                    no_room.add(shape)
+
+    def shape_of(self, job: Submission) -> Hashable:
+        """If one job finds no free block, no other of its shape will."""
+        return job.gpus, job.gpus_per_node, job.pools, self.admission.barred(job, job.limit_seconds or 0)
 
     def stop(self, attempt: Attempt) -> None:
         self.stopped[attempt.job.id] = attempt
+        self.admission.count(attempt, -1)
         for node, gpus in attempt.nodes.items():
             self.free[node] += gpus
 
@@ -109,8 +126,10 @@ class Ledger:
     def nodes_to_grow_on(self, service: ServiceSettings, avoid: Collection[str] = ()) -> list[str]:
         """Its own nodes first, then the fullest, so that whole nodes stay free."""
         holding = self.holdings.get(service.name, {})
+        closed, leaving = self.admission.drained | self.admission.in_maintenance(0), self.admission.leaving
         nodes = [n.name for n in reversed(self.pools.get(service.pool, ())) if n.name not in avoid]
-        return sorted(nodes, key=lambda node: (node not in holding, self.free[node]))
+        usable = (node for node in nodes if node not in closed)
+        return sorted(usable, key=lambda node: (node in leaving, node not in holding, self.free[node]))
 
     def shrink(self, service: ServiceSettings, target: int, among: Collection[str] | None = None) -> None:
         """Remove replicas down to `target` GPUs, first from the nodes that this leaves empty soonest."""
@@ -137,6 +156,7 @@ class Ledger:
         """The snapshot that the actions lead to."""
         observed = self._observed
         waiting = [job for job in observed.waiting if job.id not in self.started]
+        waiting += [attempt.job for attempt in self.stopped.values()]
         running = [attempt for attempt in observed.running if attempt.job.id not in self.stopped]
         return replace(
             observed, waiting=waiting, running=[*running, *self.started.values()], holdings=self.holdings

@@ -9,8 +9,10 @@ from gpuplan.domain.workloads import GpusByNode
 
 
 class Lender:
-    def __init__(self, ledger: Ledger, pool: str, needs: Sequence[Need]) -> None:
-        self._ledger, self._pool, self._needs = ledger, pool, needs
+    """`recallable` loans are to jobs that may be stopped, so a service's `max_lent` does not limit them."""
+
+    def __init__(self, ledger: Ledger, pool: str, needs: Sequence[Need], recallable: bool = False) -> None:
+        self._ledger, self._pool, self._needs, self._recallable = ledger, pool, needs, recallable
 
     def spare(self) -> int:
         """The GPUs that neither jobs nor the services' floors claim."""
@@ -47,7 +49,8 @@ class Lender:
                     ledger.shrink(service, held, among=nodes)
 
     def _kept(self, need: Need) -> int:
-        return max(self._ledger.must_keep(need.service, int(need.floor[0])), need.service.unlent_gpus)
+        unlent = 0 if self._recallable else need.service.unlent_gpus
+        return max(self._ledger.must_keep(need.service, int(need.floor[0])), unlent)
 
     def _vacate(self, block: GpusByNode) -> bool:
         ledger = self._ledger

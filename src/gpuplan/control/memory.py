@@ -42,7 +42,27 @@ class Warming:
 
 
 @dataclass(frozen=True, slots=True)
+class Usage:
+    """Each team's decayed GPU-hours as of `time`, and the GPUs that it has held since."""
+
+    time: Instant = 0.0
+    gpu_hours: Mapping[str, float] = field(default_factory=dict)
+    gpus: Mapping[str, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Booking:
+    """Where and when the latest plan runs a job. Its edges are those of steps."""
+
+    start: Instant
+    end: Instant
+    nodes: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
 class Memory:
+    """`bookings` has the latest plan's jobs, with None for those left waiting, until something is new."""
+
     step_start: Instant | None = None
     swaps_spent: Mapping[str, int] = field(default_factory=dict)
     warming: Mapping[str, Warming] = field(default_factory=dict)
@@ -50,3 +70,5 @@ class Memory:
     promises: Mapping[str, Promise] = field(default_factory=dict)
     reservations: Mapping[str, Reservation] = field(default_factory=dict)
     records: Mapping[str, ServiceRecord] = field(default_factory=dict)
+    usage: Usage = field(default_factory=Usage)
+    bookings: Mapping[str, Booking | None] = field(default_factory=dict)

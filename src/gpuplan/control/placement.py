@@ -16,6 +16,23 @@ def find_block(
 ) -> GpusByNode | None:
     """Part of one node, several whole nodes, or the job's own shape. By default, the tightest fit."""
     rank = preference or room.__getitem__
+    islands = dict.fromkeys(node.island for node in nodes)
+    if len(islands) <= 1:
+        return _block_in_island(nodes, room, gpus, gpus_per_node, rank)
+    blocks = (
+        _block_in_island([node for node in nodes if node.island == island], room, gpus, gpus_per_node, rank)
+        for island in islands
+    )
+    return min(filter(None, blocks), key=lambda block: (len(block), max(map(rank, block))), default=None)
+
+
+def _block_in_island(
+    nodes: Sequence[Node],
+    room: Mapping[str, int],
+    gpus: int,
+    gpus_per_node: int | None,
+    rank: Callable[[str], Any],
+) -> GpusByNode | None:
     share = gpus_per_node or gpus
     fitting = [node.name for node in nodes if room[node.name] >= share]
     if len(fitting) * share >= gpus:

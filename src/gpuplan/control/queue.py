@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gpuplan.control.outlook import Outlook
+from gpuplan.control.outlook import PLANNING_QUANTILE, Outlook
 from gpuplan.domain.plan import Proposal
 from gpuplan.domain.survival import KNOT_SECONDS
-from gpuplan.domain.units import HOUR, WEEK, Floats, Instant
+from gpuplan.domain.units import HOUR, WEEK, Floats
 from gpuplan.domain.workloads import Submission
 
 # An hour's wait costs a new one-GPU job of priority 1 this many GPU-hours, and twice that after `PATIENCE`.
@@ -17,15 +17,27 @@ PATIENCE = 48 * HOUR
 SIZE_EXPONENT = 0.25
 # Work that is put off is not lost, so a job may risk only this share of its value.
 VALUE_AT_STAKE = 0.5
+# A job goes to the front once it has less than this to spare before its deadline.
+DEADLINE_MARGIN = 12 * HOUR
 
 _KNOT_HOURS = KNOT_SECONDS / HOUR
 _HOURS_PER_KNOT = np.gradient(_KNOT_HOURS)
 
 
-def wait_cost(job: Submission, now: Instant) -> float:
+def wait_cost(outlook: Outlook, job: Submission) -> float:
     """The cost of one more hour's wait. It grows without limit, so every job outbids the rest in time."""
-    overdue = (now - job.submitted) / PATIENCE
-    return float(WAIT_COST * job.priority * job.gpus**SIZE_EXPONENT * (1 + overdue**2))
+    overdue = max(outlook.snapshot.time - job.ready, 0) / PATIENCE
+    weight = job.priority * outlook.weights.get(job.team, 1.0)
+    return float(WAIT_COST * weight * job.gpus**SIZE_EXPONENT * (1 + overdue**2))
+
+
+def is_due(outlook: Outlook, job: Submission) -> bool:
+    """Whether its deadline is near, and can still be met."""
+    if job.deadline is None:
+        return False
+    left = job.deadline - outlook.snapshot.time
+    likely = outlook.forecasts.run_times[job.id].quantile(PLANNING_QUANTILE)
+    return likely <= left <= outlook.safe_seconds(job) + DEADLINE_MARGIN
 
 
 class Queue:
@@ -39,21 +51,24 @@ class Queue:
         gpu_hours = chances.reshape(-1, len(KNOT_SECONDS)) * _HOURS_PER_KNOT * gpus[:, None]
         decay = 0.5 ** (_KNOT_HOURS / planning.half_life_hours) * (planning.horizon_hours >= _KNOT_HOURS)
         value = np.array([job.priority for job in self.jobs]) * (gpu_hours @ decay)
-        self.wait_costs: Floats = np.array([wait_cost(job, outlook.snapshot.time) for job in self.jobs])
+        self.wait_costs: Floats = np.array([wait_cost(outlook, job) for job in self.jobs])
         # What starting now gains over not starting within the horizon.
         self.worth: Floats = VALUE_AT_STAKE * value + self.wait_costs * planning.horizon_hours
         self._urgency = self.wait_costs / np.maximum(gpu_hours @ (KNOT_SECONDS <= WEEK), 1e-9)
+        self._due = sorted((job.deadline, i) for i, job in enumerate(self.jobs) if is_due(outlook, job))
 
     def order(self, standing: Proposal) -> list[int]:
         """Indexes of the jobs, by cost of waiting for each GPU-hour needed.
 
         Jobs that the standing order names keep that order, in the places that they would have had together.
+        Those with a near deadline go before all.
         """
         by_urgency: list[int] = np.argsort(-self._urgency, kind="stable").tolist()
         index_of = {job.id: index for index, job in enumerate(self.jobs)}
         named = [index_of[job_id] for job_id in standing.order if job_id in index_of]
         is_named, replacements = set(named), iter(named)
-        return [next(replacements) if index in is_named else index for index in by_urgency]
+        order = [next(replacements) if index in is_named else index for index in by_urgency]
+        return list(dict.fromkeys([*(index for _, index in self._due), *order])) if self._due else order
 
     def proposal(self, standing: Proposal) -> Proposal:
         return Proposal(tuple(self.jobs[index].id for index in self.order(standing)), standing.sizes)

@@ -3,10 +3,11 @@
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 
+from gpuplan.control.admission import Admission
 from gpuplan.control.memory import Reservation
 from gpuplan.control.outlook import Outlook
 from gpuplan.control.placement import find_block
-from gpuplan.control.queue import Queue
+from gpuplan.control.queue import Queue, is_due
 from gpuplan.domain.cluster import Node
 from gpuplan.domain.plan import Proposal
 from gpuplan.domain.units import HOUR, WEEK
@@ -21,16 +22,20 @@ WAIT_PER_DISRUPTION = 12
 PROMISE_QUANTILE = 0.8
 
 
-def reserve(outlook: Outlook, before: Mapping[str, Reservation]) -> dict[str, Reservation]:
+def reserve(
+    outlook: Outlook, admission: Admission, before: Mapping[str, Reservation]
+) -> dict[str, Reservation]:
     """A reservation for each pool that has an overdue job. A job keeps its own until it starts."""
     if not outlook.pools:
         return {}
-    waiting = {job.id: job for job in outlook.snapshot.waiting}
+    waiting = {job.id: job for job in outlook.snapshot.waiting if admission.allows(job, job.gpus)}
     owners = {pool: waiting[held.job_id] for pool, held in before.items() if held.job_id in waiting}
-    pressing = sorted(_pressing(outlook), key=lambda pair: -pair[0])
+    pressing = sorted(
+        (pair for pair in _pressing(outlook) if pair[1].id in waiting), key=lambda pair: -pair[0]
+    )
     after: dict[str, Reservation] = {}
     for pool in outlook.pools if owners or pressing else ():
-        draining = _Draining(outlook, pool)
+        draining = _Draining(outlook, admission, pool)
         if pool in owners and (renewed := draining.reservation_for(owners[pool])):
             # The promise never moves later: once it is missed, nothing more is backfilled.
             after[pool] = Reservation(renewed.job_id, renewed.nodes, min(renewed.due, before[pool].due))
@@ -62,9 +67,10 @@ def _pressing(outlook: Outlook) -> Iterator[tuple[float, Submission]]:
     large = LARGE_SHARE * min(sum(node.gpus for node in nodes) for nodes in outlook.pools.values())
     for index in queue.order(Proposal()):
         job, cost = queue.jobs[index], queue.wait_costs[index]
-        age = outlook.snapshot.time - job.submitted
+        age = outlook.snapshot.time - job.ready
         gpus = max(outlook.fewest_gpus(job, pool) for pool in outlook.pools)
-        if gpus > 1 and age >= EARLIEST and (age >= LATEST or gpus >= large or cost >= ahead):
+        is_overdue = age >= EARLIEST and (age >= LATEST or gpus >= large or cost >= ahead)
+        if gpus > 1 and not outlook.bookings.get(job.id) and (is_overdue or is_due(outlook, job)):
             yield cost, job
         ahead += cost
 
@@ -72,7 +78,8 @@ def _pressing(outlook: Outlook) -> Iterator[tuple[float, Submission]]:
 class _Draining:
     """When the nodes of one pool would empty, if nothing new started on them."""
 
-    def __init__(self, outlook: Outlook, pool: str) -> None:
+    def __init__(self, outlook: Outlook, admission: Admission, pool: str) -> None:
+        self._admission = admission
         self._outlook, self._pool, self._nodes = outlook, pool, outlook.pools[pool]
         self._sizes = {node.name: node.gpus for node in self._nodes}
         self._leaving = _departures(outlook, self._nodes)
@@ -85,7 +92,9 @@ class _Draining:
         if not job.may_use(self._pool) or gpus > sum(self._sizes.values()) - kept:
             return None
         ready = self._seconds_until(job.gpus_per_node or gpus)
-        block = find_block(self._nodes, self._sizes, gpus, job.gpus_per_node, ready.__getitem__)
+        unfit = self._admission.unfit(job) | self._admission.in_maintenance(self._outlook.safe_seconds(job))
+        nodes = [node for node in self._nodes if node.name not in unfit]
+        block = find_block(nodes, self._sizes, gpus, job.gpus_per_node, ready.__getitem__)
         if not block:
             return None
         return Reservation(
@@ -98,7 +107,8 @@ class _Draining:
             reservation.due - now + self._outlook.forecasts.run_times[job.id].quantile(PROMISE_QUANTILE)
         )
         disruption = blocking * job.gpus / sum(self._sizes.values())
-        return now - job.submitted >= min(EARLIEST + WAIT_PER_DISRUPTION * disruption, LATEST)
+        earned = min(EARLIEST + WAIT_PER_DISRUPTION * disruption, LATEST)
+        return now - job.ready >= earned or is_due(self._outlook, job)
 
     def _seconds_until_room(self, gpus: int) -> dict[str, float]:
         """When each node has `gpus` free, or is empty if it has fewer."""

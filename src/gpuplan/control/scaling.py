@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 from gpuplan.control.ledger import Ledger
+from gpuplan.control.lending import Lender
 from gpuplan.control.outlook import Outlook
 
 
@@ -23,7 +24,15 @@ def restore_floors(outlook: Outlook, ledger: Ledger, reserved_nodes: Collection[
         ledger.grow(service, floor)
 
 
+def leave_for_maintenance(outlook: Outlook, ledger: Ledger) -> None:
+    """Move replicas off nodes that are about to close, if the pool has any that stay open."""
+    leaving = ledger.admission.leaving
+    for pool, nodes in ledger.pools.items() if leaving else ():
+        if any(node.name not in leaving for node in nodes):
+            Lender(ledger, pool, outlook.needs_in(pool)).drain(leaving)
+
+
 def hand_over_idle(outlook: Outlook, ledger: Ledger, reserved_nodes: Collection[str]) -> None:
     """Once a step, GPUs that no job took go to the services, as far as they could conceivably need them."""
     for need in outlook.needs:
-        ledger.grow(need.service, need.comfort, avoid=reserved_nodes)
+        ledger.grow(need.service, need.comfort, avoid=ledger.admission.leaving.union(reserved_nodes))

@@ -1,4 +1,4 @@
-"""A node's time out of service."""
+"""Nodes' time out of service, unforeseen or announced."""
 
 from dataclasses import dataclass
 
@@ -10,3 +10,14 @@ class Outage:
     node: str
     start: Instant
     end: Instant
+
+
+@dataclass(frozen=True, slots=True)
+class Maintenance:
+    name: str
+    start: Instant
+    end: Instant
+    nodes: tuple[str, ...]
+
+    def overlaps(self, start: Instant, end: Instant) -> bool:
+        return start < self.end and self.start <= end

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from gpuplan.domain.cluster import Node
+from gpuplan.domain.outage import Maintenance
 from gpuplan.domain.units import Instant
 from gpuplan.domain.workloads import Attempt, GpusByNode, Submission
 
@@ -22,7 +23,7 @@ class Reading:
 
 @dataclass(frozen=True, slots=True)
 class Snapshot:
-    """`nodes` are those that are up, and `waiting` is in order of submission."""
+    """`nodes` are those that are up or drained, and `waiting` is in order of submission."""
 
     time: Instant
     nodes: Sequence[Node]
@@ -30,6 +31,7 @@ class Snapshot:
     running: Sequence[Attempt]
     holdings: Mapping[str, GpusByNode]
     readings: Mapping[str, Reading] = field(default_factory=dict)
+    maintenance: Sequence[Maintenance] = ()
 
     def free_gpus(self) -> dict[str, int]:
         free = {node.name: node.gpus for node in self.nodes}
@@ -55,7 +57,7 @@ class ScaleService:
 
 @dataclass(frozen=True, slots=True)
 class StopJob:
-    """The job loses its work and returns to the queue."""
+    """The job returns to the queue, and loses what it has not checkpointed."""
 
     job_id: str
 

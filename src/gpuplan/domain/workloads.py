@@ -15,7 +15,7 @@ DEFAULT_SPEEDUP = 1.8
 
 @dataclass(frozen=True, slots=True)
 class Submission:
-    """All that is known of a job before it runs."""
+    """All that is known of a job before it runs. Its needs are as for a problem's job."""
 
     id: str
     submitted: Instant
@@ -28,6 +28,19 @@ class Submission:
     gpus_per_node: int | None = None
     pools: tuple[str, ...] = ()
     description: Mapping[str, str | float | bool] = field(default_factory=dict)
+    queue: str = ""
+    nodes: tuple[str, ...] = ()
+    gpu_memory_gb: float = 0.0
+    cpus: float = 0.0
+    memory_gb: float = 0.0
+    earliest: Instant | None = None
+    deadline: Instant | None = None
+    after: tuple[str, ...] = ()
+    checkpointable: bool = False
+
+    @property
+    def ready(self) -> Instant:
+        return max(self.submitted, self.earliest or 0)
 
     def may_use(self, pool: str) -> bool:
         return not self.pools or pool in self.pools

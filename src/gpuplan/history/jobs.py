@@ -28,7 +28,16 @@ JOB_COLUMNS = {
     "max_gpus": "Int64",
     "gpus_per_node": "Int64",
     "pool": "str",
+    "queue": "str",
+    "gpu_memory_gb": "float64",
+    "cpus": "float64",
+    "memory_gb": "float64",
+    "earliest": TIME,
+    "deadline": TIME,
+    "after": "str",
+    "checkpointable": "boolean",
 }
+TIME_COLUMNS = tuple(column for column, dtype in JOB_COLUMNS.items() if dtype == TIME)
 UNFINISHED = ("waiting", "running")
 
 
@@ -62,14 +71,14 @@ def job_table(attempts: Iterable[Attempt], waiting: Iterable[Submission], now: I
     rows += [_job_row(job) | {"attempt": 0, "outcome": "waiting"} for job in waiting]
     table = pd.DataFrame(rows)
     table = table.reindex(columns=[*JOB_COLUMNS, *table.columns.difference(list(JOB_COLUMNS))])
-    times = {column: to_times(table[column]) for column in ("submitted", "started")}
+    times = {column: to_times(table[column]) for column in TIME_COLUMNS}
     return table.assign(**times).astype(JOB_COLUMNS)
 
 
 def submissions(jobs: pd.DataFrame) -> Iterator[Submission]:
     """What was known of each row's job when it was submitted."""
     described = [column for column in jobs.columns if column not in JOB_COLUMNS]
-    table = jobs.assign(submitted=to_instants(jobs["submitted"]), started=None).astype(object)
+    table = jobs.assign(**{column: to_instants(jobs[column]) for column in TIME_COLUMNS}).astype(object)
     for row in table.where(table.notna(), None).to_dict("records"):
         yield Submission(
             id=row["id"],
@@ -83,12 +92,22 @@ def submissions(jobs: pd.DataFrame) -> Iterator[Submission]:
             gpus_per_node=row["gpus_per_node"],
             pools=(row["pool"],) if row["pool"] else (),
             description={column: row[column] for column in described if row[column] is not None},
+            queue=row["queue"] or "",
+            gpu_memory_gb=row["gpu_memory_gb"] or 0.0,
+            cpus=row["cpus"] or 0.0,
+            memory_gb=row["memory_gb"] or 0.0,
+            earliest=row["earliest"],
+            deadline=row["deadline"],
+            after=tuple((row["after"] or "").split()),
+            checkpointable=bool(row["checkpointable"]),
         )
 
 
 def _job_row(job: Submission) -> dict[str, object]:
     shared = {name: getattr(job, name) for name in JOB_COLUMNS if hasattr(job, name)}
-    return {**job.description, **shared, "pool": job.pools[0] if len(job.pools) == 1 else None}
+    unsaid = {name: None for name in ("queue", "gpu_memory_gb", "cpus", "memory_gb") if not shared[name]}
+    pool = job.pools[0] if len(job.pools) == 1 else None
+    return {**job.description, **shared, **unsaid, "pool": pool, "after": " ".join(job.after) or None}
 
 
 def _attempt_row(attempt: Attempt, now: Instant) -> dict[str, object]:

@@ -79,6 +79,8 @@ def _job_column(sheet: Sheet, column: str) -> pd.Series:
         return values.keywords(sheet, column)
     if dtype == "str":
         return values.names(sheet, column)
+    if dtype == "boolean":
+        return values.truths(sheet, column)
     return values.times(sheet, column) if dtype == TIME else values.numbers(sheet, column)
 
 

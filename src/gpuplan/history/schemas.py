@@ -45,6 +45,11 @@ JOBS = DataFrameSchema(
         "limit_seconds": Column(checks=[_POSITIVE, _SECONDS], nullable=True),
         "max_gpus": Column(checks=_whole(1), nullable=True),
         "gpus_per_node": Column(checks=_whole(1), nullable=True),
+        "gpu_memory_gb": Column(checks=_NOT_NEGATIVE, nullable=True),
+        "cpus": Column(checks=_NOT_NEGATIVE, nullable=True),
+        "memory_gb": Column(checks=_NOT_NEGATIVE, nullable=True),
+        "earliest": Column(checks=_RECENT, nullable=True),
+        "deadline": Column(checks=_RECENT, nullable=True),
     }
 )
 DEMAND = DataFrameSchema(

@@ -40,6 +40,13 @@ def keywords(sheet: Sheet, column: str) -> "pd.Series[str]":
     return text.str.lower().str.replace(r"[ -]+", "_", regex=True).mask(missing(text))
 
 
+def truths(sheet: Sheet, column: str) -> "pd.Series[bool]":
+    text = sheet.text(column)
+    values = text.str.lower().map(TRUTH | {"1": True, "0": False}).astype("boolean")
+    sheet.reject(column, values.isna() & ~missing(text), "must be true or false")
+    return values
+
+
 def numbers(sheet: Sheet, column: str) -> "pd.Series[float]":
     """The column's other values settle whether `1,234` has a decimal comma or a thousands separator."""
     text = _ungrouped(sheet.text(column))
@@ -84,7 +91,7 @@ def description(sheet: Sheet, column: str) -> "pd.Series[Any]":
     if NAME_COLUMN.fullmatch(column) or given.empty or given.str.match(r"0[0-9]").any():
         return names(sheet, column)
     if given.str.lower().isin(TRUTH).all():
-        return text.str.lower().map(TRUTH).astype("boolean")
+        return truths(sheet, column)
     # Longer runs of digits are identifiers, and a float would round them.
     exact = ~given.str.fullmatch(r"[0-9]{16,}")
     if (exact & _ungrouped(given).str.fullmatch(f"(?:{WITH_POINT}|{WITH_COMMA})")).all():

@@ -43,21 +43,29 @@ def plan(
     began = time.monotonic()
     solution = solve_fast(space, proposal, moves)
     solved = time.monotonic()
-    quick = _checked(problem, _read(space, solution, mode))
+    quick = _checked(problem, _read(problem, space, solution, mode))
     if mode == "fast":
         return quick
 
     time_to_check = time.monotonic() - solved
     outcome = solve_full(space, solution, deadline=began + time_limit - 2 * time_to_check)
-    best = max(quick, _checked(problem, _read(space, outcome.solution, mode)), key=lambda p: p.objective)
+    best = max(
+        quick, _checked(problem, _read(problem, space, outcome.solution, mode)), key=lambda p: p.objective
+    )
     return replace(best, bound=_proven(outcome.bound, best), warnings=best.warnings + outcome.warnings)
 
 
-def _read(space: Workspace, solution: Solution, mode: Mode) -> Plan:
+def build_within(problem: Problem, narrowed: Problem, proposal: Proposal) -> Plan:
+    """Build, with no search, under the tighter limits of `narrowed`. Check and explain as `problem`."""
+    space = Workspace(narrowed)
+    return _checked(problem, _read(problem, space, solve_fast(space, proposal, 0), "fast"))
+
+
+def _read(problem: Problem, space: Workspace, solution: Solution, mode: Mode) -> Plan:
     jobs, services = space.placed_jobs(solution), space.holdings(solution)
     blocker = solution.schedule.blocker.tolist()
     blockers = {space.waiting[job].id: blocker[job] for job in solution.schedule.order.tolist()}
-    return explained(space.problem, Plan(mode, 0.0, tuple(jobs), (), tuple(services)), blockers)
+    return explained(problem, Plan(mode, 0.0, tuple(jobs), (), tuple(services)), blockers)
 
 
 def _checked(problem: Problem, draft: Plan) -> Plan:

@@ -1,5 +1,6 @@
 """The figures by which a replay is judged."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
@@ -56,15 +57,14 @@ def figures(trace: Trace) -> Figures:
     coverages = {service: trace.coverage(service) for service in trace.settings.services}
     wanted = sum(covered.gpu_seconds(covered.wanted) for covered in coverages.values()) / HOUR
     unmet = sum(covered.gpu_seconds(covered.unmet) for covered in coverages.values()) / HOUR
-    stopped = [attempt for attempt in trace.attempts if attempt.outcome == "preempted"]
-    kept = [attempt for attempt in trace.attempts if attempt.outcome != "preempted"]
-    work = sum(trace.gpu_seconds(attempt) for attempt in kept) / HOUR
+    useful = [(attempt, trace.useful_gpu_seconds(attempt)) for attempt in trace.attempts]
+    work = sum(seconds for _, seconds in useful) / HOUR
     return Figures(
         unmet_demand=unmet / wanted if wanted else 0.0,
         utilization=(work + wanted - unmet) / (trace.gpus * (trace.end - trace.start) / HOUR),
         batch_gpu_hours=work,
-        priority_weighted_gpu_hours=sum(trace.gpu_seconds(a) * a.job.priority for a in kept) / HOUR,
-        lost_gpu_hours=sum(trace.gpu_seconds(attempt) for attempt in stopped) / HOUR,
+        priority_weighted_gpu_hours=sum(seconds * a.job.priority for a, seconds in useful) / HOUR,
+        lost_gpu_hours=sum(trace.gpu_seconds(a) - seconds for a, seconds in useful) / HOUR,
         mean_wait_hours=float(waits.mean()),
         gpu_weighted_wait_hours=float(np.average(waits, weights=jobs["gpus"])),
         p99_wait_hours=float(np.quantile(waits, 0.99, method="inverted_cdf")),
@@ -79,12 +79,15 @@ def figures(trace: Trace) -> Figures:
 
 
 def job_outcomes(trace: Trace) -> pd.DataFrame:
-    """A row for each job. It waits until the attempt that is not stopped."""
+    """A row for each job. It waits until the attempt that is not stopped, but for work that it saved."""
+    saved = defaultdict[str, float](float)
+    for stopped in (attempt for attempt in trace.attempts if attempt.outcome == "preempted"):
+        saved[stopped.job.id] += trace.saved_seconds(stopped)
     kept = {attempt.job.id: attempt for attempt in trace.attempts if attempt.outcome != "preempted"}
     rows = []
     for job in trace.jobs:
         attempt = kept.get(job.id)
-        wait = (attempt.started if attempt else trace.end) - job.submitted
+        wait = max(0.0, (attempt.started if attempt else trace.end) - job.ready - saved[job.id])
         rows.append((job.gpus, job.team, job.priority, attempt is not None, wait / HOUR))
     return pd.DataFrame(rows, columns=["gpus", "team", "priority", "started", "wait_hours"])
 

@@ -38,6 +38,17 @@ class Trace:
         """What an attempt used within the replay."""
         return attempt.gpus * (min(attempt.ended or self.end, self.end) - max(attempt.started, self.start))
 
+    def saved_seconds(self, attempt: Attempt) -> float:
+        """How much of a stopped attempt's run a checkpoint kept."""
+        ran = (attempt.ended or self.end) - attempt.started
+        return ran - self.settings.seconds_lost(attempt.job, ran)
+
+    def useful_gpu_seconds(self, attempt: Attempt) -> float:
+        if attempt.outcome != "preempted":
+            return self.gpu_seconds(attempt)
+        checkpoint = attempt.started + self.saved_seconds(attempt)
+        return attempt.gpus * max(0.0, checkpoint - max(attempt.started, self.start))
+
     def coverage(self, service: ServiceSettings) -> Coverage:
         holdings, samples = self.holdings[service.name], self.demand.get(service.name, [])
         return coverage(holdings, samples, service.warmup_minutes * MINUTE, self.start, self.end)

@@ -10,7 +10,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 
 from gpuplan.domain.units import Instant
 from gpuplan.history.demand import DEMAND_COLUMNS
-from gpuplan.history.jobs import JOB_COLUMNS, to_instants, to_times
+from gpuplan.history.jobs import JOB_COLUMNS, TIME_COLUMNS, to_instants, to_times
 from gpuplan.storage import schema
 from gpuplan.storage.database import writing
 
@@ -53,7 +53,7 @@ class History:
         """The job table, in order of submission."""
         rows = self._read(schema.jobs, "submitted", since)
         described = pd.DataFrame([description or {} for description in rows.pop("description")])
-        times = {column: to_times(rows[column]) for column in ("submitted", "started")}
+        times = {column: to_times(rows[column]) for column in TIME_COLUMNS}
         return rows.assign(**times)[list(JOB_COLUMNS)].astype(JOB_COLUMNS).join(described)
 
     def demand(self, since: Instant | None = None) -> pd.DataFrame:
@@ -104,7 +104,7 @@ def _updating(insert: Upsert, where: ColumnElement[bool] | None = None, **kept: 
 
 
 def _job_rows(jobs: pd.DataFrame) -> pd.DataFrame:
-    times = {column: to_instants(jobs[column]) for column in ("submitted", "started")}
+    times = {column: to_instants(jobs[column]) for column in TIME_COLUMNS}
     rows = jobs[list(JOB_COLUMNS)].assign(**times, description=None)
     described = jobs.drop(columns=list(JOB_COLUMNS))
     if not described.empty:

@@ -2,7 +2,19 @@
 
 from typing import Any
 
-from sqlalchemy import JSON, BigInteger, Column, Dialect, Double, ForeignKey, Integer, MetaData, Table, Text
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    Column,
+    Dialect,
+    Double,
+    ForeignKey,
+    Integer,
+    MetaData,
+    Table,
+    Text,
+)
 from sqlalchemy.types import TypeDecorator
 
 from gpuplan.domain.errors import GpuplanError
@@ -54,6 +66,14 @@ jobs = Table(
     Column("max_gpus", BigInteger),
     Column("gpus_per_node", BigInteger),
     Column("pool", Text),
+    Column("queue", Text),
+    Column("gpu_memory_gb", Double),
+    Column("cpus", Double),
+    Column("memory_gb", Double),
+    Column("earliest", Double),
+    Column("deadline", Double),
+    Column("after", Text),
+    Column("checkpointable", Boolean),
     Column("description", Document),
 )
 

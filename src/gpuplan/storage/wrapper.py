@@ -12,7 +12,7 @@ from gpuplan.config.services import ServiceSettings
 from gpuplan.forecasting import demand, run_time
 from gpuplan.forecasting.demand.backtesting import QUANTILE_COLUMNS
 from gpuplan.history.demand import DEMAND_COLUMNS
-from gpuplan.history.jobs import JOB_COLUMNS, submissions, to_instants, to_times
+from gpuplan.history.jobs import JOB_COLUMNS, TIME_COLUMNS, submissions, to_instants, to_times
 from gpuplan.history.reading import JOB_DEFAULTS
 
 
@@ -32,7 +32,7 @@ def _run_times(model: run_time.RunTimeModel, given: pd.DataFrame) -> pd.DataFram
     """Forecast the jobs that have no `run_seconds`. Any others are the recent history."""
     jobs = given.reindex(columns=list(dict.fromkeys([*JOB_COLUMNS, *given]))).astype(object)
     jobs["outcome"] = jobs["outcome"].mask(jobs["run_seconds"].isna(), "waiting")
-    times = {column: pd.to_datetime(jobs[column], utc=True) for column in ("submitted", "started")}
+    times = {column: pd.to_datetime(jobs[column], utc=True) for column in TIME_COLUMNS}
     jobs = jobs.assign(**times).fillna(JOB_DEFAULTS).astype(JOB_COLUMNS).sort_values("submitted")
     now, asked = to_instants(jobs["submitted"]).max(), jobs[jobs["outcome"] == "waiting"].sort_index()
     curves = run_time.RunTimeForecaster(model, jobs, now).forecast(list(submissions(asked)), now)

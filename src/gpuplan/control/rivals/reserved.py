@@ -21,7 +21,7 @@ def fifo(settings: Settings, snapshot: Snapshot, forecasts: Forecasts, memory: M
     """Start jobs strictly in order of submission."""
     ledger = _beside_peaks(settings, snapshot, memory)
     for job in snapshot.waiting:
-        if not ledger.try_to_start(job):
+        if ledger.admission.allows(job, job.gpus) and not ledger.try_to_start(job):
             break
     return decide(settings, snapshot, memory, ledger)
 
@@ -51,10 +51,10 @@ def backfill(settings: Settings, snapshot: Snapshot, forecasts: Forecasts, memor
     due = math.inf
     no_room = set()
     for job in sorted(snapshot.waiting, key=lambda job: -job.priority) if idle else ():
-        if booked and job.gpus > idle:
+        if (booked and job.gpus > idle) or not ledger.admission.allows(job, job.gpus):
             continue
         in_the_way = bool(booked) and snapshot.time + _limit(forecasts, job) > due
-        if (shape := (job.gpus, job.gpus_per_node, job.pools, in_the_way)) in no_room:
+        if (shape := (ledger.shape_of(job), in_the_way)) in no_room:
             continue
         if block := ledger.free_block(job, booked if in_the_way else ()):
             ledger.start(job, block)
@@ -85,10 +85,12 @@ def _limit(forecasts: Forecasts, job: Submission, age: float = 0.0) -> float:
 def _book(ledger: Ledger, forecasts: Forecasts, job: Submission) -> tuple[GpusByNode, Instant]:
     """The first block to come free if every running job lasts to its limit, and when."""
     state, room = ledger.outcome(), dict(ledger.free)
+    unfit = ledger.admission.unfit(job)
     ends = [(a.started + _limit(forecasts, a.job, state.time - a.started), a.nodes) for a in state.running]
     for end, nodes in sorted(ends, key=lambda pair: pair[0]):
         room.update({node: room[node] + gpus for node, gpus in nodes.items()})
         for pool in ledger.pools_for(job):
-            if block := find_block(ledger.pools[pool], room, job.gpus, job.gpus_per_node):
+            usable = [node for node in ledger.pools[pool] if node.name not in unfit]
+            if block := find_block(usable, room, job.gpus, job.gpus_per_node):
                 return block, end
     return {}, math.inf

@@ -18,7 +18,7 @@ def scale_services(
     target: Callable[[ServiceSettings], int] = lambda service: service.max_gpus,
 ) -> Ledger:
     same_step = memory.step_start == settings.step_start(snapshot.time)
-    ledger = Ledger(snapshot, memory.swaps_spent if same_step else {}, warming={})
+    ledger = Ledger(settings, snapshot, memory.swaps_spent if same_step else {}, warming={})
     for scale in (ledger.shrink, ledger.grow):
         for service in settings.services:
             scale(service, target(service))

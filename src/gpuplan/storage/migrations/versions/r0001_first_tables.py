@@ -4,6 +4,7 @@ from alembic import op
 from sqlalchemy import (
     JSON,
     BigInteger,
+    Boolean,
     Column,
     Double,
     ForeignKeyConstraint,
@@ -34,6 +35,14 @@ def upgrade() -> None:
         Column("max_gpus", BigInteger),
         Column("gpus_per_node", BigInteger),
         Column("pool", Text),
+        Column("queue", Text),
+        Column("gpu_memory_gb", Double),
+        Column("cpus", Double),
+        Column("memory_gb", Double),
+        Column("earliest", Double),
+        Column("deadline", Double),
+        Column("after", Text),
+        Column("checkpointable", Boolean),
         Column("description", JSON),
         PrimaryKeyConstraint("origin", "submitted", "id", "attempt", name="pk_jobs"),
     )

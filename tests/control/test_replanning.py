@@ -1,0 +1,58 @@
+"""Replanning, step after step, on a cluster where everything goes as forecast."""
+
+import random
+
+import numpy as np
+import pytest
+
+from gpuplan.clusters.simulated import SimulatedCluster
+from gpuplan.control.cycle import cycle
+from gpuplan.control.memory import Memory
+from gpuplan.domain.forecasts import DemandForecast, Forecasts
+from gpuplan.domain.snapshot import StartJob
+from gpuplan.domain.survival import SurvivalCurve
+from gpuplan.domain.units import HOUR
+from gpuplan.domain.workloads import Submission
+from tests.control.builders import NOW, chat, cluster
+
+STEP = HOUR / 2
+
+
+def planned_starts(settings, jobs, demand):
+    """For each job, every step that any of 48 replans gave as its start, and the one in which it started."""
+    simulated, curves = SimulatedCluster(settings), {}
+    for job, steps in jobs:
+        simulated.submit(job, steps * STEP)
+        curves[job.id] = SurvivalCurve.log_normal((steps - 0.5) * STEP, 0.05)
+    forecast = DemandForecast.certain(NOW, STEP, np.resize(np.array(demand, dtype=float), 400))
+    memory, starts = Memory(), {job.id: set() for job, _ in jobs}
+    for step in range(48):
+        snapshot = simulated.observe(NOW + step * STEP)
+        decision = cycle(settings, snapshot, Forecasts(curves, {"chat": forecast}), memory)
+        simulated.apply(decision.actions)
+        memory = decision.memory
+        for entry in decision.plan.jobs:
+            if entry.start:
+                starts[entry.id].add(step + entry.start)
+        for action in decision.actions:
+            if isinstance(action, StartJob):
+                starts[action.job_id].add(step)
+    return starts
+
+
+def backlog(seed):
+    """Jobs of every size and age, whose order by urgency would change as they wait."""
+    dice = random.Random(seed)
+    ages = sorted((dice.uniform(0, 5) * HOUR for _ in range(20)), reverse=True)
+    return [
+        (Submission(f"job-{n}", NOW - age, dice.choice([1, 2, 3, 4, 6, 8, 16])), dice.randint(1, 12))
+        for n, age in enumerate(ages)
+    ]
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("services", [[], [chat(swap_cap=4)]], ids=["jobs", "lending"])
+def test_with_nothing_new_no_planned_start_moves(seed, services):
+    starts = planned_starts(cluster(*services, nodes=3), backlog(seed), demand=[2] * 16 + [8] * 32)
+    assert {job: sorted(steps) for job, steps in starts.items() if len(steps) > 1} == {}
+    assert len({step for steps in starts.values() for step in steps}) > 5
