@@ -1,5 +1,7 @@
 """Each rival does what it is named for, on cases small enough to follow by hand."""
 
+from dataclasses import replace
+
 import pandas as pd
 import pytest
 
@@ -52,6 +54,23 @@ def test_reactive_autoscaling_kills_a_job_for_the_peak_and_loses_its_work():
     case = written_case(cluster(chat()), 8, [("victim", 0, 4, 4)], demand=[(0, 1), (3, 8), (5, 1)])
     found = figures(replayed(case, "reactive"))
     assert (found.lost_gpu_hours, found.mean_wait_hours, found.unmet_demand) == (4 * 3, 5, 0)
+
+
+def test_a_checkpointable_job_is_stopped_for_the_peak_and_resumes_from_its_checkpoint():
+    # It has run three of its four hours, and loses the last half hour.
+    case = written_case(cluster(chat()), 8, [("job", 0, 4, 4)], demand=[(0, 1), (3, 8), (5, 1)])
+    trace = replayed(replace(case, jobs=case.jobs.assign(checkpointable=True)), "perfect")
+    assert [(a.started - NOW, a.ended - NOW) for a in trace.attempts] == [
+        (0, 3 * HOUR),
+        (5 * HOUR, 6.5 * HOUR),
+    ]
+    found = figures(trace)
+    assert (found.lost_gpu_hours, found.batch_gpu_hours, found.unmet_demand) == (2, 16, 0)
+
+
+def test_a_job_runs_at_its_pools_speed():
+    case = written_case(cluster(pools=[{"speed": 2}]), 8, [("job", 0, 4, 4)])
+    assert [attempt.ended - NOW for attempt in replayed(case).attempts] == [2 * HOUR]
 
 
 @pytest.mark.parametrize("policy", CONTENDERS)

@@ -5,7 +5,9 @@ from gpuplan.control.memory import Memory, Promise
 from gpuplan.domain.errors import GpuplanError
 from gpuplan.domain.plan import PlacedJob, Plan, Proposal, ServiceHolding
 from gpuplan.domain.snapshot import ScaleService, StartJob, StopJob
+from gpuplan.planning.api import plan
 from gpuplan.storage.journal import Commitment, Journal
+from tests.planning.builders import job, one_node
 
 PLAN = Plan("fast", 1.5, (PlacedJob("a", 0, ("n/0",)),), (), (ServiceHolding("chat", (("n/1",), ())),))
 
@@ -19,6 +21,17 @@ def test_a_commitment_is_an_intent_until_it_is_marked_applied(engine):
     assert journal.last_plan() == PLAN
     journal.mark_applied(number, 6)
     assert journal.last_commitment().applied == 6
+
+
+def test_a_stored_plan_keeps_its_expected_starts_and_reasons(engine):
+    made = plan(
+        one_node(job("now", 8, 2), job("later", 8, 9), job("beyond", 8, 1), job("never", 9, 1)), "fifo"
+    )
+    Journal(engine).add_intent(5, (), Memory(), made)
+    stored = Journal(engine).last_plan()
+    assert [wait.expected_start for wait in stored.waits] == [2, 11, None]
+    assert stored.to_dict() == made.to_dict()
+    assert "never fit" in stored.waiting[1].reason
 
 
 def test_the_latest_proposal_stands(engine):
