@@ -1,16 +1,16 @@
 """The cluster with its GPUs numbered, and what running jobs and maintenance leave of it."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import accumulate, groupby
+from itertools import accumulate, groupby, pairwise
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpuplan.domain.cluster import Node
 from gpuplan.domain.problem import Job, Problem
 from gpuplan.domain.rules import usable_holdings
 from gpuplan.domain.units import Ints
-
-LONGEST_REACH = 2**40
+from gpuplan.planning.kernels.arrays import NEVER
 
 
 class Layout:
@@ -49,7 +49,7 @@ class Layout:
 
         self.has_closures = bool(problem.maintenance) or any(node.state != "up" for node in self.nodes)
         last_window = max((window.start_step for window in problem.maintenance), default=0)
-        self.reach = min(max(problem.horizon_steps, last_window + 1), LONGEST_REACH)
+        self.reach = min(max(problem.horizon_steps, last_window + 1), NEVER)
         self.in_window = np.zeros((problem.horizon_steps, len(sizes)), np.bool_)
         self.open_until = np.full(self.in_window.shape, self.reach)
         if self.has_closures:
@@ -70,6 +70,13 @@ class Layout:
         is_free = (steps >= self.busy_until) & (self.open_until > steps)[:, self.node]
         counts = [is_free[:, span].sum(axis=1) for span in self.spans]
         return np.array(counts, np.int64).reshape(-1, len(steps))
+
+    def off_limits(self) -> NDArray[np.bool_]:
+        """[step, node]: closed nodes. If a whole pool is under maintenance, its services may as well stay."""
+        is_closed = self.open_until <= np.arange(self.problem.horizon_steps)[:, None]
+        for first, stop in pairwise(self.first_node.tolist()):
+            is_closed[is_closed[:, first:stop].all(axis=1), first:stop] = False
+        return is_closed | np.array([node.state != "up" for node in self.nodes], np.bool_)
 
     def _busy_until(self) -> Ints:
         busy_until = [0] * len(self.names)

@@ -1,59 +1,47 @@
 """Services as arrays. Each is split into a floor, which is fixed, and replicas that come and go above it."""
 
-from dataclasses import dataclass
-from itertools import groupby
-
 import numpy as np
 
-from gpuplan.domain.problem import Problem, Service
+from gpuplan.domain.problem import Problem
 from gpuplan.domain.units import Floats, Ints
-from gpuplan.planning.kernels.arrays import NOBODY, Services
+from gpuplan.planning.floors import Floors, lay_floors
+from gpuplan.planning.kernels.arrays import Services
 from gpuplan.planning.layout import Layout, ints
-
-
-@dataclass(frozen=True, slots=True)
-class Floors:
-    """`service[gpu]` holds a GPU from `since[gpu]` on. No job starts on one before `ready[gpu]`."""
-
-    service: Ints
-    since: Ints
-    ready: Ints
 
 
 def service_arrays(problem: Problem, layout: Layout) -> tuple[Services, Floors]:
     services, horizon, gpus = problem.services, problem.horizon_steps, len(layout.names)
     liking = _liking(layout)
     rank = np.argsort(liking)
-    floors = Floors(np.full(gpus, NOBODY), np.full(gpus, horizon), np.zeros(gpus, np.int64))
     replica = ints(service.replica_gpus for service in services)
     budget = np.empty((len(services), horizon), np.int64)
-    elastic = []
     for number, service in enumerate(services):
         budget[number] = min(service.swap_cap // service.replica_gpus, 2 * gpus)
         budget[number, 0] = min(service.swaps_allowed(0) // service.replica_gpus, 2 * gpus)
-        floor, above = _split(service, sorted(layout.holdings[number], key=rank.__getitem__), layout)
-        floors.service[floor], floors.since[floor] = number, 0
-        turns = np.arange(len(above))[::-1] // service.replica_gpus + 1
-        floors.ready[above] = budget[number].cumsum().searchsorted(turns)
-        elastic.append(above)
+    floors, elastic = lay_floors(layout, liking, rank, budget)
     by_priority = sorted(range(len(services)), key=lambda number: -services[number].priority)
-    for number in by_priority:
-        if len(layout.holdings[number]) < services[number].min_gpus:
-            _raise_to_floor(services[number], number, layout, liking, floors, budget[number])
 
-    floor_gpus = np.empty_like(budget)
+    floor_gpus, serving = np.empty_like(budget), np.empty_like(budget)
     held = np.zeros((len(services), gpus + replica.max(initial=0)), np.int64)
+    is_floor = floors.is_held(horizon)
     for number, above in enumerate(elastic):
         held[number, : len(above)] = above
-        since = floors.since[floors.service == number]
-        floor_gpus[number] = np.bincount(since, minlength=horizon).cumsum()
+        own = floors.service == number
+        floor_gpus[number] = is_floor[:, own].sum(axis=1)
+        serving[number] = (is_floor[:, own] & ~layout.in_window[:, layout.node[own]]).sum(axis=1)
     count = ints(map(len, elastic)) // replica
-    unmet = np.array([service.demand for service in services], float).reshape(-1, horizon) - floor_gpus
+    unmet = np.array([service.demand for service in services], float).reshape(-1, horizon) - serving
     most = (ints(min(service.max_gpus, gpus) for service in services)[:, None] - floor_gpus) // replica[
         :, None
     ]
     # Below its floor a service may not shrink, so it takes nothing that it might have to give back.
     most[(most < 0) | (floor_gpus < ints(service.min_gpus for service in services)[:, None])] = 0
+    # A floor that moves has both places for a step, and there may be no swap left to make room.
+    most = (
+        np.ascontiguousarray(np.minimum.accumulate(most[:, ::-1], axis=1)[:, ::-1])
+        if problem.maintenance
+        else most
+    )
     level = _level(np.ceil(unmet / replica[:, None] - 1e-9), most, count, budget)
     return Services(
         pool=ints(layout.pools.index(service.pool) for service in services),
@@ -96,43 +84,14 @@ def _liking(layout: Layout) -> Ints:
     busy = np.bincount(layout.node, weights=layout.busy_until, minlength=nodes)
     pool = np.repeat(np.arange(len(layout.pools)), np.diff(layout.first_node))
     node = layout.node
-    return np.lexsort((-np.arange(len(node)), -busy[node], -held[node], pool[node]))
-
-
-def _split(service: Service, holding: list[int], layout: Layout) -> tuple[list[int], list[int]]:
-    """The GPUs that stay (broken replicas, then whole ones up to the minimum), and the others."""
-    size = service.replica_gpus
-    broken, whole = [], holding
-    if size > 1:
-        whole = []
-        for _, group in groupby(holding, key=layout.node.__getitem__):
-            gpus = list(group)
-            whole += gpus[: len(gpus) // size * size]
-            broken += gpus[len(gpus) // size * size :]
-    needed = -(-max(0, service.min_gpus - len(broken)) // size) * size
-    return broken + whole[:needed], whole[needed:]
-
-
-def _raise_to_floor(
-    service: Service, number: int, layout: Layout, liking: Ints, floors: Floors, budget: Ints
-) -> None:
-    """Reserve the replicas that a service lacks, as early as GPUs and its swap cap allow."""
-    count, size = len(layout.holdings[number]), service.replica_gpus
-    gpus = liking[layout.spans[layout.pools.index(service.pool)]]
-    for step in range(len(budget)):
-        free_from = np.maximum(layout.busy_until[gpus], floors.ready[gpus])
-        free = gpus[(free_from <= step) & (floors.service[gpus] == NOBODY)]
-        by_node: dict[int, list[int]] = {}
-        for gpu in free[np.argsort(np.isin(free, np.concatenate(layout.holdings)), kind="stable")].tolist():
-            if count >= service.min_gpus or count + size > service.max_gpus:
-                return
-            replica = by_node.setdefault(layout.node[gpu], [])
-            replica.append(gpu)
-            if len(replica) == size and budget[step]:
-                floors.service[replica], floors.since[replica] = number, step
-                budget[step] -= 1
-                count += size
-                replica.clear()
+    keys = [-busy, -held]
+    if layout.has_closures:
+        # They cling to drained nodes, which they could not take back, and shun those with a window soon.
+        keys += [
+            -(~layout.in_window).cumprod(axis=0).sum(axis=0),
+            ints(n.state != "drained" for n in layout.nodes),
+        ]
+    return np.lexsort((-np.arange(len(node)), *(key[node] for key in keys), pool[node]))
 
 
 def _level(wanted: Floats, most: Ints, count: Ints, budget: Ints) -> Ints:

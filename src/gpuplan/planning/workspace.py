@@ -13,6 +13,7 @@ from gpuplan.planning.job_arrays import job_arrays
 from gpuplan.planning.kernels.arrays import NOBODY, WAITING, Cells, Cluster, Grid, Routes, Schedule
 from gpuplan.planning.kernels.search import search
 from gpuplan.planning.layout import Layout
+from gpuplan.planning.limit_arrays import empty_usage, limit_arrays
 from gpuplan.planning.service_arrays import service_arrays, squeeze_prices
 
 MOST_STEPS = 2**15 - 1  # Cells hold steps in 16 bits.
@@ -39,14 +40,16 @@ class Workspace:
         self.layout = Layout(problem, stops)
         self.waiting, self.jobs, self.risk = job_arrays(problem, self.layout)
         self.services, self.floors = service_arrays(problem, self.layout)
+        self.limits = limit_arrays(problem, self.layout, self.waiting)
         self.cluster = self._cluster()
+        self._usage = empty_usage(self.limits)
         self._grid, self._routes = self._empty_grid(), self._empty_routes()
         self._scratch = self._empty_schedule(), self._empty_schedule()
 
         no_jobs = self._empty_schedule()._replace(order=np.zeros(0, np.int64))
-        self._idle = Solution(no_jobs, self._routes.owner, np.nan, np.nan)
-        self._idle = self._search(no_jobs, 0, NO_DICE, 0.0)
-        np.cumsum(self._idle.owner != NOBODY, axis=0, dtype=np.int16, out=self.cluster.wanted[1:])
+        self.idle = Solution(no_jobs, self._routes.owner, np.nan, np.nan)
+        self.idle = self._search(no_jobs, 0, NO_DICE, 0.0)
+        np.cumsum(self.idle.owner != NOBODY, axis=0, dtype=np.int16, out=self.cluster.wanted[1:])
 
     def solve(self, order: Ints, option: Ints, polite: bool) -> Solution:
         """Build the jobs in this order, at these sizes."""
@@ -90,21 +93,35 @@ class Workspace:
         return np.array(counts, np.int64).reshape(-1, len(owner))
 
     def _owner(self, solution: Solution) -> Ints:
-        steps = np.arange(self.problem.horizon_steps)[:, None]
-        return np.where(steps >= self.floors.since, self.floors.service, solution.owner)
+        return np.where(self.floors.is_held(self.problem.horizon_steps), self.floors.service, solution.owner)
 
     def _search(self, schedule: Schedule, kept: int, dice: Floats, heat: float) -> Solution:
-        tables = self.cluster, self.jobs, self.risk, self.services
+        tables = self.cluster, self.jobs, self.limits, self.risk, self.services
         worth, counted = search(
-            *tables, self._grid, self._routes, schedule, *self._scratch, kept, dice, -self._idle.worth, heat
+            *tables,
+            self._grid,
+            self._usage,
+            self._routes,
+            schedule,
+            *self._scratch,
+            kept,
+            dice,
+            -self.idle.worth,
+            heat,
         )
-        owner = self._routes.owner if self._grid.in_the_way[0] else self._idle.owner
+        owner = self._routes.owner if self._grid.in_the_way[0] else self.idle.owner
         return Solution(schedule, owner.copy(), worth, counted)
 
     def _cluster(self) -> Cluster:
         layout, services, horizon = self.layout, self.services, self.problem.horizon_steps
         steps = np.arange(horizon)[:, None]
-        is_free = (steps >= layout.busy_until) & (steps < self.floors.since)
+        is_free = (steps >= layout.busy_until) & ~self.floors.is_held(horizon)
+        is_taken = ~is_free
+        if layout.has_closures:
+            is_off_limits = layout.off_limits()[:, layout.node]
+            is_free &= ~is_off_limits
+            is_taken |= is_off_limits & (steps >= self.floors.ready)
+        until = np.minimum.accumulate(np.where(is_taken, steps, horizon)[::-1])[::-1]
         free = np.array([is_free[:, span].sum(axis=1) for span in layout.spans], np.int64).reshape(
             -1, horizon
         )
@@ -112,10 +129,15 @@ class Workspace:
         np.subtract.at(spare, services.pool, services.level * services.replica[:, None])
         return Cluster(
             first_node=layout.first_node,
+            first_island=layout.first_island,
+            island_nodes=layout.island_nodes,
             first_gpu=layout.first_gpu,
+            open_until=layout.open_until,
+            reach=layout.reach,
+            in_window=layout.in_window if self.problem.maintenance else layout.in_window[:0],
             node=layout.node,
             ready=self.floors.ready,
-            until=np.where(is_free, self.floors.since, steps).astype(np.int16),
+            until=np.ascontiguousarray(until, np.int16),
             wanted=np.zeros((horizon + 1, len(layout.names)), np.int16),
             free=free,
             spare=spare,
@@ -131,6 +153,7 @@ class Workspace:
             expected=np.empty(self.risk.cost.shape[:2]),
             no_fit=np.empty((pools, self.jobs.shape.max(initial=0) + 1, horizon), np.int64),
             toll=np.empty(horizon + 1),
+            barred=np.zeros(len(self.layout.nodes), np.int64),
             block=np.empty(gpus, np.int64),
             sums=np.empty(gpus + 1, np.int64),
             scores=np.empty(len(self.layout.nodes), np.int64),

@@ -1,7 +1,7 @@
 """A problem as the kernels see it. GPUs, nodes, pools, services and waiting jobs are numbered from 0.
 
-GPUs are numbered node by node, and nodes pool by pool. An option is a waiting job at one of its sizes;
-its run time and gain depend on the pool too.
+GPUs are numbered node by node, nodes island by island, and islands pool by pool.
+An option is a waiting job at one of its sizes; its run time and gain depend on the pool too.
 A `first_*` array has a last entry that closes the last range.
 """
 
@@ -16,6 +16,7 @@ Cells: TypeAlias = NDArray[np.int16]  # [step, gpu]
 
 NOBODY = -1
 WAITING = -1
+NEVER = 2**40
 
 # Why a job was left waiting. Of those that it met, the highest is reported.
 NO_ROOM, NO_GAIN, SHORTFALL, RISK = range(4)
@@ -23,10 +24,15 @@ NO_ROOM, NO_GAIN, SHORTFALL, RISK = range(4)
 
 class Cluster(NamedTuple):
     first_node: Ints  # [pool]
+    first_island: Ints  # [pool]
+    island_nodes: Ints  # [island] its first node
     first_gpu: Ints  # [node]
+    open_until: Ints  # [step, node] a job that starts then must end by this step, unless it is `reach`
+    reach: int  # the step after which no window starts; at least the horizon
+    in_window: NDArray[np.bool_]  # [step, node] or empty, if there is no maintenance
     node: Ints  # [gpu]
     ready: Ints  # [gpu] the step by which the service that holds it now can have let go
-    until: Cells  # the step at which the GPU is next taken by a running job or a service's floor
+    until: Cells  # the step at which the GPU is next taken: by a running job, a floor or a closure
     wanted: Cells  # in how many earlier steps services would hold the GPU, if no job were started
     free: Ints  # [pool, step] GPUs that neither running jobs nor services' floors hold
     spare: Ints  # [pool, step] the same, less what services want; may be negative
@@ -45,6 +51,30 @@ class Jobs(NamedTuple):
     gain: (
         Floats  # [option, pool, start] value, plus the waiting and lateness saved; never rises with the start
     )
+
+
+class Limits(NamedTuple):
+    """What else bounds a job. Every array is empty if nothing does."""
+
+    choice: Ints  # [job] its row of `nodes`
+    nodes: Ints  # [choice, node] whether the job may use it
+    need: Floats  # [job, resource] CPUs and memory, on each of its nodes
+    room: Floats  # [step, node, resource] what running jobs leave; empty if no waiting job needs any
+    team: Ints  # [job] or NOBODY, if its team has no quota
+    quota: Ints  # [team]
+    most: Ints  # [team]
+    held: Ints  # [team, step] by running jobs
+    borrowing: Floats  # [step] the cost of a GPU above a quota
+    first_link: Ints  # [job]
+    after: Ints  # [link] a waiting job that must end first; there is no cycle
+
+
+class Usage(NamedTuple):
+    """`Limits.room` and `Limits.held` with the jobs placed so far."""
+
+    room: Floats
+    held: Ints
+    end: Ints  # [job] NOBODY before its turn, and NEVER if it is left waiting
 
 
 class Risk(NamedTuple):
@@ -84,7 +114,7 @@ class Schedule(NamedTuple):
     taken: Ints  # [job] the option that was placed
     blocker: Ints  # [job]
     gpus: Ints  # [slot]
-    net: Floats  # [job] its gain less the risk that it adds
+    net: Floats  # [job] its gain less the risk and the borrowing that it adds
 
 
 class Grid(NamedTuple):
@@ -96,6 +126,7 @@ class Grid(NamedTuple):
     expected: Floats  # [pool, period] the same in expectation
     no_fit: Ints  # [pool, shape, start] the earliest end for which no block was found
     toll: Floats  # [step] the shortfall that the job in hand would add before this step
+    barred: Ints  # [node] whether the job in hand must keep off it
     block: Ints  # the GPUs last found
     sums: Ints  # [gpus] scratch for choosing nodes
     scores: Ints  # [node] likewise

@@ -11,7 +11,8 @@ LEFT_OVER = 8
 
 
 class Request(NamedTuple):
-    pool: int
+    first_node: int
+    stop_node: int
     size: int
     per_node: int
     start: int
@@ -20,11 +21,29 @@ class Request(NamedTuple):
 
 
 @merged
-def find_block(cluster: Cluster, grid: Grid, request: Request) -> bool:
-    """Leave the best block in `grid.block`, if there is one."""
-    if request.per_node:
-        return request.size % request.per_node == 0 and _stated_shape(cluster, grid, request)
-    return _run_in_one_node(cluster, grid, request) or _whole_nodes(cluster, grid, request)
+def find_block(cluster: Cluster, grid: Grid, pool: int, request: Request) -> bool:
+    """Leave the best block in `grid.block`, if there is one. `request` spans the pool's nodes."""
+    _, _, size, per_node, start, end, polite = request
+    if per_node and size % per_node:
+        return False
+    if not per_node and _run_in_one_node(cluster, grid, request):
+        return True
+    first, stop = cluster.first_island[pool], cluster.first_island[pool + 1]
+    best, least = first, UNUSABLE
+    # Each island overwrites the block, so a last turn goes back to the best.
+    for turn in range(first, stop + 1):
+        if turn == stop and (least == UNUSABLE or best == stop - 1):
+            break
+        island = turn if turn < stop else best
+        low, high = cluster.island_nodes[island], cluster.island_nodes[island + 1]
+        inside = Request(low, high, size, per_node, start, end, polite)
+        if _stated_shape(cluster, grid, inside) if per_node else _whole_nodes(cluster, grid, inside):
+            score = 0
+            for slot in range(size):
+                score += _score(cluster, grid, request, grid.block[slot])
+            if score <= least:
+                best, least = island, score
+    return least < UNUSABLE
 
 
 @inlined
@@ -44,13 +63,16 @@ def _score(cluster: Cluster, grid: Grid, request: Request, gpu: int) -> int:
 def _run_in_one_node(cluster: Cluster, grid: Grid, request: Request) -> bool:
     size, best, best_first = request.size, UNUSABLE, -1
     free_until = grid.until[request.start]
-    gpu = cluster.first_gpu[cluster.first_node[request.pool]]
-    stop = cluster.first_gpu[cluster.first_node[request.pool + 1]]
+    gpu = cluster.first_gpu[request.first_node]
+    stop = cluster.first_gpu[request.stop_node]
     while gpu + size <= stop and best > 0:
         if free_until[gpu + size - 1] < request.end:
             gpu += size
             continue
         low, node_end = gpu, cluster.first_gpu[cluster.node[gpu] + 1]
+        if grid.barred[cluster.node[gpu]]:
+            gpu = node_end
+            continue
         while gpu < node_end:
             grid.sums[gpu - low] = _score(cluster, grid, request, gpu)
             if grid.sums[gpu - low] == UNUSABLE:
@@ -73,9 +95,9 @@ def _run_in_one_node(cluster: Cluster, grid: Grid, request: Request) -> bool:
 def _whole_nodes(cluster: Cluster, grid: Grid, request: Request) -> bool:
     """Nodes may differ in size, so this is a subset sum: `sums[n]` is the node that first made n GPUs."""
     size, sums = request.size, grid.sums
-    for node in range(cluster.first_node[request.pool], cluster.first_node[request.pool + 1]):
+    for node in range(request.first_node, request.stop_node):
         gpu, stop = cluster.first_gpu[node], cluster.first_gpu[node + 1]
-        score = 0 if stop - gpu < size else UNUSABLE
+        score = 0 if stop - gpu < size and not grid.barred[node] else UNUSABLE
         while gpu < stop and score < UNUSABLE:
             score += _score(cluster, grid, request, gpu)
             gpu += 1
@@ -83,7 +105,7 @@ def _whole_nodes(cluster: Cluster, grid: Grid, request: Request) -> bool:
     for total in range(size + 1):
         sums[total] = -1
     while sums[size] < 0:
-        node = _take_best_node(cluster, grid, request.pool)
+        node = _take_best_node(grid, request)
         if node < 0:
             return False
         gpus = cluster.first_gpu[node + 1] - cluster.first_gpu[node]
@@ -103,10 +125,10 @@ def _stated_shape(cluster: Cluster, grid: Grid, request: Request) -> bool:
     """Any `per_node` GPUs of each node will do."""
     per_node = request.per_node
     last_slot = request.size - per_node
-    for node in range(cluster.first_node[request.pool], cluster.first_node[request.pool + 1]):
+    for node in range(request.first_node, request.stop_node):
         grid.scores[node] = _best_of_node(cluster, grid, request, node, last_slot)
     for slot in range(0, request.size, per_node):
-        node = _take_best_node(cluster, grid, request.pool)
+        node = _take_best_node(grid, request)
         if node < 0:
             return False
         _best_of_node(cluster, grid, request, node, slot)
@@ -121,7 +143,7 @@ def _best_of_node(cluster: Cluster, grid: Grid, request: Request, node: int, slo
     for index in range(gpus):
         grid.sums[index] = _score(cluster, grid, request, low + index)
         usable += grid.sums[index] < UNUSABLE
-    if usable < request.per_node:
+    if usable < request.per_node or grid.barred[node]:
         return UNUSABLE
     score = LEFT_OVER * (usable - request.per_node)
     for offset in range(request.per_node):
@@ -136,9 +158,9 @@ def _best_of_node(cluster: Cluster, grid: Grid, request: Request, node: int, slo
 
 
 @inlined
-def _take_best_node(cluster: Cluster, grid: Grid, pool: int) -> int:
+def _take_best_node(grid: Grid, request: Request) -> int:
     best, best_score = -1, UNUSABLE
-    for node in range(cluster.first_node[pool], cluster.first_node[pool + 1]):
+    for node in range(request.first_node, request.stop_node):
         if grid.scores[node] < best_score:
             best, best_score = node, grid.scores[node]
     if best >= 0:

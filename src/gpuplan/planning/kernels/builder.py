@@ -1,6 +1,7 @@
 """Turning an order of jobs into starts and blocks, which are legal by construction."""
 
 from gpuplan.planning.kernels.arrays import (
+    NEVER,
     NO_GAIN,
     NO_ROOM,
     RISK,
@@ -9,26 +10,51 @@ from gpuplan.planning.kernels.arrays import (
     Cluster,
     Grid,
     Jobs,
+    Limits,
     Risk,
     Schedule,
+    Usage,
 )
 from gpuplan.planning.kernels.blocks import Request, find_block
 from gpuplan.planning.kernels.jit import inlined, kernel, merged
+from gpuplan.planning.kernels.limits import (
+    borrowing,
+    clear_usage,
+    earliest_start,
+    open_nodes,
+    pull_forward,
+    use,
+)
 from gpuplan.planning.kernels.risk import added_risk, chance_running, is_live
 
 
 @kernel
-def build(cluster: Cluster, jobs: Jobs, risk: Risk, grid: Grid, schedule: Schedule, kept: int) -> float:
+def build(
+    cluster: Cluster,
+    jobs: Jobs,
+    limits: Limits,
+    risk: Risk,
+    grid: Grid,
+    usage: Usage,
+    schedule: Schedule,
+    kept: int,
+) -> float:
     """Place the jobs after the first `kept` anew. Returns what all gain, before any shortfall."""
     _clear(cluster, grid)
-    total = 0.0
+    total, is_limited = 0.0, len(limits.team) > 0
+    if is_limited:
+        clear_usage(limits, usage)
     for position in range(len(schedule.order)):
+        if is_limited:
+            pull_forward(limits, usage, schedule, position)
         job = schedule.order[position]
         if position >= kept:
-            _place(cluster, jobs, risk, grid, schedule, job)
+            _place(cluster, jobs, limits, risk, grid, usage, schedule, job)
         if schedule.start[job] != WAITING:
             _occupy(cluster, jobs, risk, grid, schedule, job)
             total += schedule.net[job]
+            if is_limited:
+                use(cluster, jobs, limits, usage, schedule, job)
     return total
 
 
@@ -58,18 +84,29 @@ def _clear(cluster: Cluster, grid: Grid) -> None:
             grid.expected[pool, period] = 0.0
         for shape in range(grid.no_fit.shape[1]):
             for step in range(horizon):
-                grid.no_fit[pool, shape, step] = horizon + 1
+                grid.no_fit[pool, shape, step] = NEVER + 1
 
 
 @merged
-def _place(cluster: Cluster, jobs: Jobs, risk: Risk, grid: Grid, schedule: Schedule, job: int) -> None:
+def _place(
+    cluster: Cluster,
+    jobs: Jobs,
+    limits: Limits,
+    risk: Risk,
+    grid: Grid,
+    usage: Usage,
+    schedule: Schedule,
+    job: int,
+) -> None:
     """Try the job's chosen size in each of its pools, and smaller sizes only if that fails."""
     schedule.start[job], schedule.blocker[job] = WAITING, NO_ROOM
     worth = 0.0
     for option in range(schedule.option[job], jobs.first_option[job] - 1, -1):
         for pool in range(len(grid.load)):
             if jobs.eligible[job, pool]:
-                worth = _try_starts(cluster, jobs, risk, grid, schedule, job, option, pool, worth)
+                worth = _try_starts(
+                    cluster, jobs, limits, risk, grid, usage, schedule, job, option, pool, worth
+                )
         if schedule.start[job] != WAITING:
             return
 
@@ -78,8 +115,10 @@ def _place(cluster: Cluster, jobs: Jobs, risk: Risk, grid: Grid, schedule: Sched
 def _try_starts(
     cluster: Cluster,
     jobs: Jobs,
+    limits: Limits,
     risk: Risk,
     grid: Grid,
+    usage: Usage,
     schedule: Schedule,
     job: int,
     option: int,
@@ -92,11 +131,13 @@ def _try_starts(
     could do so for ever. With no risk table the horizon is all there is, so the best start wins.
     """
     horizon, size, polite = len(grid.until), jobs.size[option], schedule.polite[0]
-    shape = jobs.shape[option]
-    start = counted = jobs.release[job]
-    grid.toll[counted] = 0.0
+    shape, is_limited = jobs.shape[option], len(limits.team) > 0
+    low, high = cluster.first_node[pool], cluster.first_node[pool + 1]
+    start = counted = max(jobs.release[job], earliest_start(limits, usage, job) if is_limited else 0)
+    grid.toll[min(start, horizon)] = 0.0
     while start < horizon:
-        end = min(start + jobs.steps[option, pool], horizon)
+        true_end = min(start + jobs.steps[option, pool], cluster.reach)
+        end = min(true_end, horizon)
         while counted < end and grid.load[pool, counted] + size <= cluster.free[pool, counted]:
             grid.toll[counted + 1] = grid.toll[counted] + _squeeze(cluster, grid, pool, counted, size)
             counted += 1
@@ -110,11 +151,15 @@ def _try_starts(
             break
         if gain - toll <= worth:
             schedule.blocker[job] = max(schedule.blocker[job], SHORTFALL)
-        elif end < grid.no_fit[pool, shape, start]:
+        elif true_end < grid.no_fit[pool, shape, start]:
+            gain -= borrowing(limits, usage, job, size, start, end) if is_limited else 0.0
             added = added_risk(jobs, risk, grid, job, option, pool, start, gain - toll - worth)
+            request = Request(low, high, size, jobs.per_node[option], start, end, polite)
             if gain - toll - added <= worth:
-                schedule.blocker[job] = RISK
-            elif find_block(cluster, grid, Request(pool, size, jobs.per_node[option], start, end, polite)):
+                schedule.blocker[job] = max(schedule.blocker[job], RISK if gain - toll > worth else NO_GAIN)
+            elif (
+                not is_limited or open_nodes(cluster, limits, usage, grid.barred, job, pool, start, true_end)
+            ) and find_block(cluster, grid, pool, request):
                 worth = gain - toll - added
                 schedule.start[job], schedule.pool[job], schedule.taken[job] = start, pool, option
                 schedule.net[job] = gain - added
@@ -123,7 +168,7 @@ def _try_starts(
                 if is_live(risk):
                     break
             else:
-                grid.no_fit[pool, shape, start] = end
+                grid.no_fit[pool, shape, start] = true_end
         start += 1
     return worth
 

@@ -1,7 +1,8 @@
 """Giving services the GPUs that jobs leave, step by step and within their swap caps.
 
-Each replica has a deadline: the step at which a job takes one of its GPUs. A service takes a replica only
-if it can still let go of all that it holds in time, so the result is legal whatever the jobs do.
+Each replica has a deadline: the step at which a job or a window takes one of its GPUs.
+A service takes a replica only if it can still let go of all that it holds in time,
+so the result is legal whatever the jobs do.
 """
 
 from gpuplan.planning.kernels.arrays import NOBODY, Cluster, Grid, Routes, Services
@@ -26,9 +27,20 @@ def route(cluster: Cluster, services: Services, grid: Grid, routes: Routes) -> f
                     break
         for service in services.by_priority:
             _prepare(cluster, services, grid, routes, service, step)
-            unmet = services.unmet[service, step] - routes.replicas[service] * services.replica[service]
+            serving = routes.replicas[service] - _in_maintenance(cluster, services, routes, service, step)
+            unmet = services.unmet[service, step] - serving * services.replica[service]
             cost += services.price[service] * max(0.0, unmet)
     return cost
+
+
+@merged
+def _in_maintenance(cluster: Cluster, services: Services, routes: Routes, service: int, step: int) -> int:
+    count = 0
+    for index in range(routes.replicas[service] if len(cluster.in_window) else 0):
+        count += cluster.in_window[
+            step, cluster.node[routes.held[service, index * services.replica[service]]]
+        ]
+    return count
 
 
 @kernel
@@ -168,6 +180,7 @@ def _take(
         gpu = services.liking[place]
         until = grid.until[step, gpu]
         is_better = until > deadline and routes.owner[step, gpu] == NOBODY
+        is_better = is_better and cluster.open_until[step, cluster.node[gpu]] > step
         if is_better and _gather(cluster, services, grid, routes, service, step, gpu):
             best, deadline = gpu, until
             if deadline == len(grid.until):

@@ -3,7 +3,18 @@
 import math
 
 from gpuplan.domain.units import Floats, Ints
-from gpuplan.planning.kernels.arrays import WAITING, Cluster, Grid, Jobs, Risk, Routes, Schedule, Services
+from gpuplan.planning.kernels.arrays import (
+    WAITING,
+    Cluster,
+    Grid,
+    Jobs,
+    Limits,
+    Risk,
+    Routes,
+    Schedule,
+    Services,
+    Usage,
+)
 from gpuplan.planning.kernels.builder import build, counted_shortfall
 from gpuplan.planning.kernels.jit import entry_point, kernel
 from gpuplan.planning.kernels.risk import is_live
@@ -19,9 +30,11 @@ FLIP, RESIZE, RESIZE_AND_MOVE, MOVE = 0.03, 0.25, 0.35, 0.75
 def search(
     cluster: Cluster,
     jobs: Jobs,
+    limits: Limits,
     risk: Risk,
     services: Services,
     grid: Grid,
+    usage: Usage,
     routes: Routes,
     best: Schedule,
     current: Schedule,
@@ -37,14 +50,14 @@ def search(
     `undisturbed` is that price with no job started, or NaN if this call is to find it. A move that loses
     up to `heat` may be accepted at first, and none that loses anything at the end.
     """
-    gain = build(cluster, jobs, risk, grid, best, kept)
+    gain = build(cluster, jobs, limits, risk, grid, usage, best, kept)
     best_worth = worth = gain - _unmet(cluster, services, grid, routes, undisturbed)
     _copy(best, current)
     for move in range(len(dice)):
         _copy(current, trial)
         kept = _mutate(jobs, risk, trial, dice[move])
         least = worth - TIE - heat * (1 - move / len(dice)) * dice[move, 3]
-        trial_gain = build(cluster, jobs, risk, grid, trial, kept)
+        trial_gain = build(cluster, jobs, limits, risk, grid, usage, trial, kept)
         # Routing is the dear part, and counts alone rule out most moves.
         if trial_gain - counted_shortfall(cluster, grid) - undisturbed < least:
             continue
@@ -58,7 +71,7 @@ def search(
             best_worth = worth
             _copy(trial, best)
     if len(dice):
-        gain = build(cluster, jobs, risk, grid, best, len(best.order))
+        gain = build(cluster, jobs, limits, risk, grid, usage, best, len(best.order))
         _unmet(cluster, services, grid, routes, undisturbed)
     return best_worth, gain - counted_shortfall(cluster, grid) - undisturbed
 
