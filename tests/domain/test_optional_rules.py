@@ -32,7 +32,7 @@ def chat(*steps):
 
 def plan_of(problem, *entries):
     placed = tuple(entry for entry in entries if isinstance(entry, PlacedJob))
-    waiting = tuple(WaitingJob(j.id, "") for j in problem.jobs if j.id not in {entry.id for entry in placed})
+    waiting = tuple(WaitingJob(j.id) for j in problem.jobs if j.id not in {entry.id for entry in placed})
     return Plan("fast", 0, placed, waiting, tuple(e for e in entries if isinstance(e, ServiceHolding)))
 
 

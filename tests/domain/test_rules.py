@@ -55,7 +55,7 @@ def test_a_legal_plan_passes(change):
         ({"new": None}, "either placed or waiting"),
         ({"old": PlacedJob("old", 0, gpus(1))}, "was moved"),
         ({"old": PlacedJob("old", 1, gpus(0))}, "was moved"),
-        ({"old": WaitingJob("old", "")}, "was dropped"),
+        ({"old": WaitingJob("old")}, "was dropped"),
         ({"held": HELD[:2]}, "each of 3 steps"),
         ({"held": (gpus(7), (), gpus(7))}, "step 1: 0 GPUs is outside its band"),
         ({"held": (gpus(5, 6, 7),) * 3, "max_gpus": 2}, "step 0: 3 GPUs is outside its band"),

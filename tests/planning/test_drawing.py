@@ -8,16 +8,17 @@ from typer.testing import CliRunner
 
 from gpuplan import load_problem, plan
 from gpuplan.cli.app import app
-from gpuplan.domain.cluster import Node
+from gpuplan.domain.cluster import Node, Pool
+from gpuplan.domain.plan import PlacedJob, Plan
 from gpuplan.reporting.grid_chart import COLOURS, save_grid_chart
 from gpuplan.reporting.terminal_grid import draw_plan
-from tests.planning.builders import SCENARIOS, cluster, job, one_node, service
+from tests.planning.builders import SCENARIOS, cluster, gpus, job, one_node, service
 
 
-def drawn(problem):
+def drawn(problem, made=None):
     console = Console(width=80, color_system=None)
     with console.capture() as capture:
-        console.print(draw_plan(problem, plan(problem), plan(problem, "fifo"), 80))
+        console.print(draw_plan(problem, made or plan(problem), plan(problem, "fifo"), 80))
     return capture.get()
 
 
@@ -37,6 +38,22 @@ def test_a_large_cluster_and_a_long_horizon_fit_the_screen():
 def test_names_stay_text():
     text = drawn(one_node(job("[red]x[/red]\x1b[2J", 99, 1)))
     assert "[red]x[/red]?[2J" in text
+
+
+def test_a_waiting_job_is_shown_with_its_start_and_reason():
+    text = drawn(one_node(job("hog", 8, 6, holding=gpus(*range(8))), job("next", 8, 1)))
+    assert "next: expected in 6 h (step 6)\nThe GPUs that it needs are held by job hog." in text
+
+
+def test_a_stop_and_a_faster_pool_shorten_what_is_drawn(tmp_path):
+    jobs = job("old", 1, 4, holding=gpus(0), checkpointable=True), job("new", 1, 4)
+    problem = one_node(*jobs, size=2, pools=(Pool("default", speed=2),))
+    made = Plan("fast", 0, (PlacedJob("old", 0, gpus(0), stop=1), PlacedJob("new", 0, gpus(1))), (), ())
+    text = drawn(problem, made)
+    assert "n/0 J...\nn/1 Jj.." in text
+    assert "Stopped to give GPUs back: old at step 1" in text
+    assert [entry["stop"] for entry in made.to_dict()["jobs"]] == [1, None]
+    save_grid_chart(problem, made, tmp_path / "grid.png")
 
 
 def test_the_command_prints_only_the_plan_as_json():

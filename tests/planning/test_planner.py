@@ -49,8 +49,8 @@ def test_fifo_reserves_the_peak_and_keeps_list_order():
         (job("j", 12, 1), "never fit: no node has 12 GPUs, and no whole nodes add up"),
         (job("j", 6, 1, gpus_per_node=2), "never fit: no set of nodes gives 6 GPUs at 2 on each"),
         (job("j", 1, 1, pools=("h100",)), "never fit: no node is in pool h100"),
-        (job("j", 1, 1, release_step=9), "not released until step 9"),
-        (job("j", 16, 1), "No block of 16 GPUs is free for long enough. The most is held by job hog"),
+        (job("j", 1, 1, release_step=9), "may not start before step 9"),
+        (job("j", 16, 1), "The GPUs that it needs are held by job hog"),
     ],
 )
 def test_a_waiting_job_is_told_why(mode, waiting, reason):

@@ -19,7 +19,7 @@ def plan(
     time_limit: Annotated[float, typer.Option(metavar="SECONDS", help="For full mode.")] = 30.0,
     as_json: Annotated[bool, typer.Option("--json", help="Print only the plan, as JSON.")] = False,
 ) -> None:
-    """Plan one problem file, draw the grid, and compare it with FIFO."""
+    """Plan one problem file, draw the grid, compare it with FIFO, and say why jobs wait."""
     from gpuplan.config.problem_file import load_problem
 
     problem = load_problem(problem_file)

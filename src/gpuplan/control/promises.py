@@ -6,6 +6,8 @@ from gpuplan.domain.plan import Plan
 
 
 def promises(outlook: Outlook, published: Plan) -> dict[str, Promise]:
+    """For every waiting job that can ever start."""
     now, step = outlook.snapshot.time, outlook.settings.step_seconds
-    waits = {job.id: outlook.step_start + job.start * step - now for job in published.jobs if job.start}
+    starts = published.explanation.starts.items()
+    waits = {job_id: outlook.step_start + start * step - now for job_id, start in starts if start is not None}
     return {job_id: Promise(now + (wait - step) / 8, now + 3 * wait + step) for job_id, wait in waits.items()}

@@ -6,9 +6,9 @@ from functools import cached_property
 
 from gpuplan.domain.plan import Plan, WaitingJob
 from gpuplan.domain.problem import Job, Problem
+from gpuplan.domain.runs import Run, runs_of
 from gpuplan.planning.waiting.reasons import Reasons
 from gpuplan.planning.waiting.starts import starts_past_horizon
-from gpuplan.planning.waiting.stays import Stay, stays_of
 
 
 def explained(problem: Problem, draft: Plan, blockers: Mapping[str, int]) -> Plan:
@@ -35,12 +35,12 @@ class _Explanation:
         if self._left:
             left = [self._jobs[job] for job in self._left]
             starts |= dict.fromkeys(self._left)
-            starts |= starts_past_horizon(self._problem, self._draft, self._stays, left)
+            starts |= starts_past_horizon(self._problem, self._draft, self._runs, left)
         return starts
 
     @cached_property
     def reasons(self) -> dict[str, str]:
-        reasons = Reasons(self._problem, self._draft, self._stays, self.starts)
+        reasons = Reasons(self._problem, self._draft, self._runs, self.starts)
         return {job: reasons.of(self._jobs[job], self._blockers.get(job)) for job in self.starts}
 
     @cached_property
@@ -48,5 +48,5 @@ class _Explanation:
         return {job.id: job for job in self._problem.jobs}
 
     @cached_property
-    def _stays(self) -> dict[str, Stay]:
-        return stays_of(self._problem, self._draft)
+    def _runs(self) -> dict[str, Run]:
+        return {run.job.id: run for run in runs_of(self._problem, self._draft.jobs)}

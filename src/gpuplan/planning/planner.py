@@ -52,7 +52,10 @@ def plan(
     best = max(
         quick, _checked(problem, _read(problem, space, outcome.solution, mode)), key=lambda p: p.objective
     )
-    return replace(best, bound=_proven(outcome.bound, best), warnings=best.warnings + outcome.warnings)
+    bound, warnings = _proven(outcome.bound, best), best.warnings + outcome.warnings
+    if bound is None:
+        warnings += ("The MILP solver's bound is below this plan's objective, so it is not reported.",)
+    return replace(best, bound=bound, warnings=warnings)
 
 
 def build_within(problem: Problem, narrowed: Problem, proposal: Proposal) -> Plan:

@@ -6,6 +6,7 @@ from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.colors import ListedColormap
@@ -42,12 +43,13 @@ def save_grid_chart(problem: Problem, plan: Plan, path: Path, start: Instant | N
     _label_rows(axes, problem, grid)
     _label_time(axes, start)
 
-    keys: list[Patch] = [Patch(color=COLOURS[k], label=NAMES[KINDS[k]]) for k in np.unique(kinds)]
+    keys: list[Artist] = [Patch(color=COLOURS[k], label=NAMES[KINDS[k]]) for k in np.unique(kinds)]
+    keys += _mark_stops(axes, plan, grid, problem.step_hours)
     if start is not None:
         committed = Rectangle((0, 0), problem.step_hours, gpus, fill=False, lw=2, hatch="//", zorder=3)
         committed.set(label="committed", clip_on=False)
         keys.append(axes.add_patch(committed))
-    figure.legend(handles=keys, loc="outside lower center", ncols=len(KINDS) + 1, frameon=False)
+    figure.legend(handles=keys, loc="outside lower center", ncols=len(keys) or 1, frameon=False)
     axes.set_title(
         f"{hours:g} hours on {gpus:,} GPUs: {score(problem, plan).utilization:.0%} utilization, "
         f"{len(plan.jobs):,} jobs placed, {len(plan.waiting):,} left waiting",
@@ -75,6 +77,16 @@ def _outline_workloads(axes: Axes, grid: PlanGrid, step_hours: float) -> None:
     edges += [[(step, gpu + 1), (step + 1, gpu + 1)] for gpu, step in between_gpus]
     scaled = np.reshape(edges, (-1, 2, 2)) * (step_hours, 1)
     axes.add_collection(LineCollection(list(scaled), colors="white", linewidths=0.9))
+
+
+def _mark_stops(axes: Axes, plan: Plan, grid: PlanGrid, step_hours: float) -> list[Artist]:
+    stops = {gpu: job.stop * step_hours for job in plan.jobs if job.stop is not None for gpu in job.gpus}
+    marks = [(stops[gpu], row + 0.5) for row, gpu in enumerate(grid.gpus) if gpu in stops]
+    if not marks:
+        return []
+    return [
+        axes.scatter(*np.transpose(marks), c="black", marker="x", label="stopped", clip_on=False, zorder=4)
+    ]
 
 
 def _label_rows(axes: Axes, problem: Problem, grid: PlanGrid) -> None:

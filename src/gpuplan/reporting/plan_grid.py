@@ -6,6 +6,7 @@ import numpy as np
 
 from gpuplan.domain.plan import Plan
 from gpuplan.domain.problem import Problem
+from gpuplan.domain.runs import runs_of
 from gpuplan.domain.units import Ints
 
 IDLE, SERVICE = "idle", "service"
@@ -33,13 +34,12 @@ class PlanGrid:
 def grid_of(problem: Problem, plan: Plan) -> PlanGrid:
     gpus = [gpu for node in problem.nodes for gpu in node.gpu_names()]
     row = {gpu: number for number, gpu in enumerate(gpus)}
-    jobs = {job.id: job for job in problem.jobs}
+    runs = runs_of(problem, plan.jobs)
     workloads = [*(entry.id for entry in plan.jobs), *(entry.name for entry in plan.services), ""]
-    kinds = [*(jobs[entry.id].kind or "job" for entry in plan.jobs), *(SERVICE for _ in plan.services), IDLE]
+    kinds = [*(run.job.kind or "job" for run in runs), *(SERVICE for _ in plan.services), IDLE]
     holder = np.full((len(gpus), problem.horizon_steps), len(workloads) - 1)
-    for number, entry in enumerate(plan.jobs):
-        end = entry.start + problem.run_steps(jobs[entry.id], len(entry.gpus))
-        holder[[row[gpu] for gpu in entry.gpus if gpu in row], entry.start : end] = number
+    for number, run in enumerate(runs):
+        holder[[row[gpu] for gpu in run.gpus if gpu in row], run.start : run.end] = number
     for number, service in enumerate(plan.services, len(plan.jobs)):
         for step, held in enumerate(service.gpus):
             holder[[row[gpu] for gpu in held], step] = number

@@ -9,14 +9,14 @@ from rich.console import Group
 from rich.table import Table
 from rich.text import Text
 
-from gpuplan.domain.plan import Plan
+from gpuplan.domain.plan import Plan, Wait
 from gpuplan.domain.problem import Problem
 from gpuplan.domain.score import score
 from gpuplan.domain.units import Ints
 from gpuplan.reporting.plan_grid import KINDS, NAMES, SERVICE, PlanGrid, grid_of
 
 MOST_ROWS = 32
-MOST_REASONS = 5
+MOST_REASONS = 10
 MOST_NAMED = 5
 LONGEST_LABEL = 24
 TICK_COLUMNS = 8
@@ -28,7 +28,7 @@ def draw_plan(problem: Problem, plan: Plan, fifo: Plan, width: int) -> Group:
     parts: list[Text | Table] = [
         _grid(problem, plan, width),
         _comparison(problem, plan, fifo),
-        *_footnotes(plan),
+        *_footnotes(problem, plan),
     ]
     return Group(*(Group(Text(), part) for part in parts))
 
@@ -100,16 +100,33 @@ def _comparison(problem: Problem, plan: Plan, fifo: Plan) -> Table:
     return table
 
 
-def _footnotes(plan: Plan) -> list[Text]:
+def _footnotes(problem: Problem, plan: Plan) -> list[Text]:
     notes = []
     if plan.bound is not None:
         notes.append(f"No plan can score above {plan.bound:,.1f}. This one is within {plan.gap:.2%} of that.")
+    if stops := [f"{job.id} at step {job.stop}" for job in plan.jobs if job.stop is not None]:
+        notes.append(f"Stopped to give GPUs back: {_first_few(stops)}")
     by_reason = defaultdict(list)
-    for job in plan.waiting:
-        by_reason[job.reason].append(job.id)
-    for reason, ids in list(by_reason.items())[:MOST_REASONS]:
-        more = f" and {len(ids) - MOST_NAMED:,} more" if len(ids) > MOST_NAMED else ""
-        notes.append(f"Left waiting: {printable(', '.join(ids[:MOST_NAMED]))}{more}\n{printable(reason)}")
+    for wait in sorted(plan.waits, key=lambda wait: wait.expected_start or 0):
+        by_reason[wait.reason].append(wait)
+    for reason, waits in list(by_reason.items())[:MOST_REASONS]:
+        notes.append(
+            f"{_first_few([wait.id for wait in waits])}: {_when(problem, waits)}\n{printable(reason)}"
+        )
     if len(by_reason) > MOST_REASONS:
         notes.append("More jobs wait for other reasons. --json lists them all.")
     return [Text(note) for note in notes]
+
+
+def _first_few(names: list[str]) -> str:
+    more = f" and {len(names) - MOST_NAMED:,} more" if len(names) > MOST_NAMED else ""
+    return printable(", ".join(names[:MOST_NAMED])) + more
+
+
+def _when(problem: Problem, waits: list[Wait]) -> str:
+    starts = [wait.expected_start for wait in waits if wait.expected_start is not None]
+    if not starts:
+        return "cannot start"
+    span = sorted({min(starts), max(starts)})
+    steps, hours = (" to ".join(f"{step * unit:g}" for step in span) for unit in (1, problem.step_hours))
+    return f"{'planned' if span[-1] < problem.horizon_steps else 'expected'} in {hours} h (step {steps})"

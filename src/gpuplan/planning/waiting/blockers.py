@@ -4,10 +4,10 @@ from collections import defaultdict
 
 from gpuplan.domain.cluster import Node
 from gpuplan.domain.problem import Job, Problem, Window
+from gpuplan.domain.runs import Run
 from gpuplan.planning.waiting.fit import cheapest_block, shape_of
 from gpuplan.planning.waiting.misfits import down_nodes
 from gpuplan.planning.waiting.moment import Moment
-from gpuplan.planning.waiting.stays import Stay
 from gpuplan.planning.waiting.wording import gpu_count, listed, named
 
 MOST_FRAGMENTS = 6
@@ -24,11 +24,12 @@ class Blockers:
                 self._windows[node].append(window)
         self._told: dict[object, str] = {}
 
-    def of(self, job: Job, nodes: list[Node], stay: Stay | None) -> str:
-        """Empty if nothing does. `nodes` are those that it may use, and `stay` its place in the plan."""
-        if stay:
-            size, own = len(stay.gpus), [node for node in nodes if node.name in stay.nodes]
-            return self._quota(job, size) or self._on_block(job, size, nodes, own, list(stay.gpus))
+    def of(self, job: Job, nodes: list[Node], run: Run | None) -> str:
+        """Empty if nothing does. `nodes` are those that it may use, and `run` its place in the plan."""
+        if run:
+            size, names = len(run.gpus), set(run.nodes())
+            own = [node for node in nodes if node.name in names]
+            return self._quota(job, size) or self._on_block(job, size, nodes, own, list(run.gpus))
         key = shape_of(job), job.team, (job.hours, job.speedup) if self._windows else None
         if key not in self._told:
             self._told[key] = self._on_nearest_block(job, nodes)
@@ -51,11 +52,11 @@ class Blockers:
     def _quota(self, job: Job, size: int) -> str:
         if job.team not in self._most_gpus:
             return ""
-        most, stays = self._most_gpus[job.team], self._moment.of_team[job.team]
-        held = sum(len(stay.gpus) for stay in stays)
+        most, runs = self._most_gpus[job.team], self._moment.of_team[job.team]
+        held = sum(len(run.gpus) for run in runs)
         if held + size <= most:
             return ""
-        jobs = named("job", (stay.job.id for stay in sorted(stays, key=lambda stay: stay.end)))
+        jobs = named("job", (run.job.id for run in sorted(runs, key=lambda run: run.end)))
         return f"It needs {gpu_count(size)}, and team {job.team} has {held} of its quota of {most} in {jobs}."
 
     def _on_block(self, job: Job, size: int, nodes: list[Node], block: list[Node], gpus: list[str]) -> str:

@@ -7,46 +7,46 @@ from itertools import groupby
 from gpuplan.domain.cluster import Node
 from gpuplan.domain.plan import Plan
 from gpuplan.domain.problem import Job, Problem
+from gpuplan.domain.runs import Run
 from gpuplan.planning.waiting.fit import asks, lacks
-from gpuplan.planning.waiting.stays import Stay
 from gpuplan.planning.waiting.wording import listed, named
 
 
 class Moment:
-    def __init__(self, problem: Problem, plan: Plan, stays: Iterable[Stay], step: int) -> None:
+    def __init__(self, problem: Problem, plan: Plan, runs: Iterable[Run], step: int) -> None:
         self.step = step
-        self.on_node: dict[str, list[Stay]] = defaultdict(list)
-        self.of_team: dict[str, list[Stay]] = defaultdict(list)
-        self._stay: dict[str, Stay] = {}
+        self.on_node: dict[str, list[Run]] = defaultdict(list)
+        self.of_team: dict[str, list[Run]] = defaultdict(list)
+        self._run: dict[str, Run] = {}
         self._service = {gpu: held.name for held in plan.services for gpu in held.gpus[step]}
-        for stay in stays:
-            if stay.start <= step < stay.end:
-                self._stay.update(dict.fromkeys(stay.gpus, stay))
-                self.of_team[stay.job.team].append(stay)
-                for node in stay.nodes:
-                    self.on_node[node].append(stay)
+        for run in runs:
+            if run.start <= step < run.end:
+                self._run.update(dict.fromkeys(run.gpus, run))
+                self.of_team[run.job.team].append(run)
+                for node in run.nodes():
+                    self.on_node[node].append(run)
         self.free: dict[str, int] = {}
-        self.longest_run: dict[str, int] = {}
+        self.side_by_side: dict[str, int] = {}
         for node in problem.nodes:
-            taken = [gpu in self._stay or gpu in self._service for gpu in node.gpu_names()]
-            runs = [len(list(run)) for is_taken, run in groupby(taken) if not is_taken]
-            self.free[node.name], self.longest_run[node.name] = sum(runs), max(runs, default=0)
+            taken = [gpu in self._run or gpu in self._service for gpu in node.gpu_names()]
+            gaps = [len(list(gap)) for is_taken, gap in groupby(taken) if not is_taken]
+            self.free[node.name], self.side_by_side[node.name] = sum(gaps), max(gaps, default=0)
 
     def missing_gpus(self, node: Node, job: Job, gpus: int) -> int:
         """A job that states no shape needs its GPUs side by side."""
-        return max(0, gpus - (self.free if job.gpus_per_node else self.longest_run)[node.name])
+        return max(0, gpus - (self.free if job.gpus_per_node else self.side_by_side)[node.name])
 
     def lacks(self, node: Node, job: Job) -> str:
         if not asks(job):
             return ""
-        jobs = [job, *(stay.job for stay in self.on_node[node.name])]
+        jobs = [job, *(run.job for run in self.on_node[node.name])]
         cpus, memory_gb = sum(j.cpus for j in jobs), sum(j.memory_gb for j in jobs)
         return lacks(node, job.cpus and cpus, job.memory_gb and memory_gb)
 
     def holders(self, gpus: list[str]) -> str:
         """Such as "held by job a and service chat, and planned for job b". Empty if all are free."""
-        counts = Counter(self._stay[gpu].job.id for gpu in gpus if gpu in self._stay)
-        starts = {self._stay[gpu].job.id: self._stay[gpu].start for gpu in gpus if gpu in self._stay}
+        counts = Counter(self._run[gpu].job.id for gpu in gpus if gpu in self._run)
+        starts = {self._run[gpu].job.id: self._run[gpu].start for gpu in gpus if gpu in self._run}
         now = [job for job, _ in counts.most_common() if not starts[job]]
         later = [job for job, _ in counts.most_common() if starts[job]]
         services = [self._service[gpu] for gpu in gpus if gpu in self._service]

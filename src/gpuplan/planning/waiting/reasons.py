@@ -8,20 +8,21 @@ from collections.abc import Mapping
 from gpuplan.domain.cluster import Node
 from gpuplan.domain.plan import Plan
 from gpuplan.domain.problem import Job, Problem
+from gpuplan.domain.runs import Run
 from gpuplan.planning.kernels.arrays import RISK, SHORTFALL
 from gpuplan.planning.waiting.blockers import Blockers
 from gpuplan.planning.waiting.fit import eligible, shape_of
 from gpuplan.planning.waiting.misfits import misfit
 from gpuplan.planning.waiting.moment import Moment
-from gpuplan.planning.waiting.stays import Stay, service_floors
+from gpuplan.planning.waiting.supply import service_floors
 from gpuplan.planning.waiting.wording import named
 
 
 class Reasons:
     def __init__(
-        self, problem: Problem, plan: Plan, stays: Mapping[str, Stay], starts: Mapping[str, int | None]
+        self, problem: Problem, plan: Plan, runs: Mapping[str, Run], starts: Mapping[str, int | None]
     ) -> None:
-        self._problem, self._plan, self._stays, self._starts = problem, plan, stays, starts
+        self._problem, self._plan, self._runs, self._starts = problem, plan, runs, starts
         self._floors = service_floors(problem, plan)
         self._misfits: dict[object, str | None] = {}
         self._eligible: dict[object, list[Node]] = {}
@@ -29,26 +30,29 @@ class Reasons:
 
     def of(self, job: Job, verdict: int | None) -> str:
         """`verdict` is what stopped the planner from placing it, if the planner says."""
-        stay = self._stays.get(job.id)
+        run = self._runs.get(job.id)
         if self._starts[job.id] is None:
             return self._never(job)
-        step = (stay.start if stay else self._problem.horizon_steps) - 1
+        step = (run.start if run else self._problem.horizon_steps) - 1
         if others := [other for other in job.after if self._is_unfinished(other, step)]:
             return self._dependency(others)
-        if job.release_step > step:
-            return (
-                f"It is not released until step {job.release_step}{'' if stay else ', after this plan ends'}."
-            )
+        if job.release_step > step and not run:
+            return f"It may not start before step {job.release_step}, after this plan ends."
         if (shape := shape_of(job)) not in self._eligible:
             self._eligible[shape] = eligible(self._problem, job)
         nodes = self._eligible[shape]
-        if stay or verdict not in (RISK, SHORTFALL):
-            if step not in self._blockers:
-                moment = Moment(self._problem, self._plan, self._stays.values(), step)
-                self._blockers[step] = Blockers(self._problem, moment)
-            if reason := self._blockers[step].of(job, nodes, stay):
-                return reason
-        return self._choice(nodes, verdict)
+        if not run and verdict in (RISK, SHORTFALL):
+            return self._choice(nodes, verdict)
+        blocker = self._blockers_in(step).of(job, nodes, run)
+        if job.release_step > step:
+            return f"{blocker} It may not start before step {job.release_step}.".lstrip()
+        return blocker or self._choice(nodes, verdict)
+
+    def _blockers_in(self, step: int) -> Blockers:
+        if step not in self._blockers:
+            moment = Moment(self._problem, self._plan, self._runs.values(), step)
+            self._blockers[step] = Blockers(self._problem, moment)
+        return self._blockers[step]
 
     def _never(self, job: Job) -> str:
         if (key := (shape_of(job), job.team)) not in self._misfits:
@@ -57,12 +61,12 @@ class Reasons:
         return self._misfits[key] or f"It depends on {named('job', stuck)}, which can never start."
 
     def _is_unfinished(self, job_id: str, step: int) -> bool:
-        if stay := self._stays.get(job_id):
-            return stay.end > step or stay.is_stopped
+        if run := self._runs.get(job_id):
+            return run.end > step or run.is_stopped
         return job_id in self._starts
 
     def _dependency(self, others: list[str]) -> str:
-        stopped = [other for other in others if other in self._stays and self._stays[other].is_stopped]
+        stopped = [other for other in others if other in self._runs and self._runs[other].is_stopped]
         note = f" This plan stops {named('job', stopped)}." if stopped else ""
         return f"It depends on {named('job', others)}, which must end first.{note}"
 

@@ -1,14 +1,16 @@
 """What a plan leaves for the steps after it. Services repeat their day."""
 
+from collections import Counter
 from collections.abc import Collection
 
 import numpy as np
 
+from gpuplan.domain.cluster import node_of
 from gpuplan.domain.plan import Plan
 from gpuplan.domain.problem import Problem
+from gpuplan.domain.runs import Run
 from gpuplan.domain.units import Ints
 from gpuplan.planning.waiting.list_schedule import Supply
-from gpuplan.planning.waiting.stays import Stay
 
 DAYS_IN_DETAIL = 14
 MOST_STEPS_IN_DETAIL = 4096
@@ -16,7 +18,7 @@ FARTHEST_STEP = 2**40  # Keeps sums of steps inside 64 bits.
 
 
 def supply_after(
-    problem: Problem, plan: Plan, running_on: Collection[Stay], pools: list[str], teams: dict[str, int]
+    problem: Problem, plan: Plan, running_on: Collection[Run], pools: list[str], teams: dict[str, int]
 ) -> Supply:
     """`running_on` outlast the horizon. `teams` gives the resource of each team that has a quota."""
     horizon, day = problem.horizon_steps, max(1, round(24 / problem.step_hours))
@@ -28,13 +30,13 @@ def supply_after(
     gpus += [int(min(team.most_gpus, everything)) for team in problem.teams if team.name in teams]
 
     ends: list[list[int]] = [[] for _ in gpus]  # One for each GPU that is held.
-    for stay in running_on:
-        end = min(stay.end, FARTHEST_STEP) - horizon
-        for node, count in stay.nodes.items():
+    for run in running_on:
+        end = min(run.end, FARTHEST_STEP) - horizon
+        for node in map(node_of, run.gpus):
             if node in up:
-                ends[pool_of[node]] += [end] * count
-        if stay.job.team in teams:
-            ends[teams[stay.job.team]] += [end] * len(stay.gpus)
+                ends[pool_of[node]].append(end)
+        if run.job.team in teams:
+            ends[teams[run.job.team]] += [end] * len(run.gpus)
 
     wanted = _services_wants(problem, plan, pools, day, last)
     slots = np.array(gpus, np.int64)
@@ -50,6 +52,16 @@ def supply_after(
         if name in up:
             room[pool_of[name], closed] -= up[name].gpus
     return Supply(np.array(gpus, np.int64), room, wanted, slots, free_from)
+
+
+def service_floors(problem: Problem, plan: Plan) -> Counter[str]:
+    """By pool: the GPUs on nodes that are up that services never give back."""
+    down = {node.name for node in problem.nodes if node.state != "up"}
+    floors = Counter[str]()
+    for service, held in zip(problem.services, plan.services, strict=True):
+        elsewhere = sum(node_of(gpu) in down for gpu in held.gpus[-1]) if down else 0
+        floors[service.pool] += max(0, min(service.min_gpus, len(held.gpus[-1])) - elsewhere)
+    return floors
 
 
 def _services_wants(problem: Problem, plan: Plan, pools: list[str], day: int, last: int) -> Ints:
