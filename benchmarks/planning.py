@@ -1,7 +1,8 @@
-"""The planners' quality and speed on synthetic problems: `python -m benchmarks.planning [--full]`.
+"""The planners' quality and speed on synthetic problems: `python -m benchmarks.planning [--fast]`.
 
-Quality is the objective over the bound in bounds.json. Time is the warm median of CPU time from a loaded
-problem to a checked plan. With GPUPLAN_REFERENCE_DATA set, the referee's plain FIFO is timed in the same run.
+Quality is the objective over the bound in bounds.json. Fast mode's time is the warm median of CPU time from a
+loaded problem to a checked plan; full mode's is one run by the clock. The referee's plain FIFO, from
+GPUPLAN_REFERENCE_DATA, is timed in the same run.
 """
 
 import argparse
@@ -9,6 +10,8 @@ import json
 import os
 import runpy
 import statistics
+import subprocess
+import sys
 import time
 from collections.abc import Callable
 from functools import partial
@@ -16,19 +19,108 @@ from pathlib import Path
 
 import numpy as np
 
-from gpuplan.config.problem_file import load_problem
+import gpuplan
+from benchmarks.tables import heading, row, verdict
 from gpuplan.domain.cluster import DEFAULT_POOL, Node
-from gpuplan.domain.plan import Proposal
+from gpuplan.domain.plan import Plan, Proposal
 from gpuplan.domain.problem import Job, Problem, RiskTable, Service
 from gpuplan.domain.score import score
 from gpuplan.domain.survival import SurvivalCurve
 from gpuplan.domain.units import HOUR
-from gpuplan.planning.planner import plan
+from gpuplan.planning import planner
 
 SCENARIOS = Path(__file__).parents[1] / "configs" / "scenarios"
 BOUNDS = json.loads(Path(__file__).with_name("bounds.json").read_text())
-SMALL = [name for name in BOUNDS if not name.startswith("busy")]
-LARGE = ["busy-256", "busy-2048"]
+# Dharma AI's own figures, on its own instances: utilization under FIFO and its allocator, value, and time.
+STUDY = {
+    "mixed-control": "51.6% → 72.4%, +54.8%, 1 ms",
+    "realtime-contention": "75.0% → 80.2%, +24.6%, 1 ms",
+    "training-heavy": "53.6% → 87.0%, +105.1%, 2 ms",
+    "large-mixed": "76.8% → 82.7%, +43.8%, 2 ms",
+    "oversubscribed": "85.4% → 87.5%, +33.6%, 1 ms",
+    "scale-test": "44.9% → 44.9%, +15.9%, 15 ms",
+    "uniform-priority": "76.8% → 87.5%, +23.1%, 2 ms",
+}
+SMALL, LARGE = list(STUDY), ["busy-256", "busy-2048"]
+LIMIT_SECONDS = dict.fromkeys(SMALL, 30) | dict.fromkeys(LARGE, 60)
+BESIDE_FIFO = "Utilization, FIFO → ours", "Value, FIFO → ours"
+CAVEAT = (
+    "The seven scenarios are synthetic reconstructions of the study's shapes. They share only its numbers "
+    "of GPUs and workloads, so the gains are not like for like."
+)
+
+
+def fast_table() -> dict[str, bool]:
+    heading(
+        "Fast mode",
+        "Quality",
+        *BESIDE_FIFO,
+        "ms",
+        "Referee's FIFO, ms",
+        "The study: utilization, value, time",
+    )
+    quality, took, ratio = {}, {}, {}
+    for name in SMALL + LARGE:
+        problem = load(name)
+        made, took[name] = gpuplan.plan(problem), milliseconds(partial(gpuplan.plan, problem))
+        quality[name], referee = made.objective / BOUNDS[name], referee_milliseconds(name)
+        if referee is not None:
+            ratio[name] = took[name] / referee
+        times = f"{took[name]:.2f}", "" if referee is None else f"{referee:.2f}"
+        row(name, f"{quality[name]:.1%}", *beside_fifo(problem, made), *times, STUDY.get(name, ""))
+    print(f"\n{CAVEAT}")
+    growth, megabytes = took["busy-2048"] / took["busy-256"], peak_megabytes("busy-2048")
+    targets = quality_targets("fast", quality, mean=0.98, each=0.93) | {
+        f"fast, busy-256: quality {quality['busy-256']:.1%} ≥ 96%": quality["busy-256"] >= 0.96,
+        f"fast, busy-2048: quality {quality['busy-2048']:.1%} ≥ 98%": quality["busy-2048"] >= 0.98,
+        f"fast, busy-2048: {growth:.1f} times its time on busy-256 ≤ 15": growth <= 15,
+        f"fast, busy-2048: peak memory {megabytes:.0f} MB < 1,000": megabytes < 1000,
+    }
+    if not ratio:
+        print("\nTwo targets were not checked: timing the referee's FIFO needs GPUPLAN_REFERENCE_DATA.")
+        return targets
+    small, large = statistics.geometric_mean(ratio[name] for name in SMALL), ratio["busy-256"]
+    return targets | {
+        f"fast, the seven: {small:.2f} times the referee's FIFO's time (geometric mean) ≤ 1": small <= 1,
+        f"fast, busy-256: {large:.3f} times the referee's FIFO's time ≤ 0.05": large <= 0.05,
+    }
+
+
+def full_table() -> dict[str, bool]:
+    heading("Full mode", "Quality", *BESIDE_FIFO, "Proven gap", "Seconds", "Limit", "Warnings")
+    quality, share, targets = {}, {}, {}
+    for name, limit in LIMIT_SECONDS.items():
+        problem = load(name)
+        fast, began = gpuplan.plan(problem).objective / BOUNDS[name], time.monotonic()
+        made = gpuplan.plan(problem, "full", time_limit=limit)
+        seconds = time.monotonic() - began
+        quality[name], share[name] = made.objective / BOUNDS[name], seconds / limit
+        gap = "none" if made.gap is None else f"{made.gap:.2%}"
+        times = f"{seconds:.1f}", str(limit)
+        row(name, f"{quality[name]:.2%}", *beside_fifo(problem, made), gap, *times, " ".join(made.warnings))
+        if name in LARGE:
+            targets[f"full, {name}: quality {quality[name]:.2%} > fast's {fast:.2%}"] = quality[name] > fast
+    longest = max(share.values())
+    targets[f"full, all nine: the longest takes {longest:.0%} of its limit ≤ 110%"] = longest <= 1.1
+    return quality_targets("full", quality, mean=0.995, each=0.97) | targets
+
+
+def quality_targets(mode: str, quality: dict[str, float], mean: float, each: float) -> dict[str, bool]:
+    average, least = statistics.mean(quality[name] for name in SMALL), min(quality[name] for name in SMALL)
+    return {
+        f"{mode}, the seven: mean quality {average:.2%} ≥ {mean:.1%}": average >= mean,
+        f"{mode}, the seven: least quality {least:.2%} ≥ {each:.0%}": least >= each,
+    }
+
+
+def load(name: str) -> Problem:
+    return gpuplan.load_problem(SCENARIOS / f"{name}.json")
+
+
+def beside_fifo(problem: Problem, made: Plan) -> tuple[str, str]:
+    ours, fifo = score(problem, made), score(problem, gpuplan.plan(problem, "fifo"))
+    value = f"{fifo.value:,.0f} → {ours.value:,.0f} ({ours.value / fifo.value - 1:+.1%})"
+    return f"{fifo.utilization:.1%} → {ours.utilization:.1%}", value
 
 
 def milliseconds(work: Callable[[], object]) -> float:
@@ -42,52 +134,28 @@ def milliseconds(work: Callable[[], object]) -> float:
     return 1000 * statistics.median(times)
 
 
-def referee_milliseconds(name: str) -> float:
+def referee_milliseconds(name: str) -> float | None:
     folder = os.environ.get("GPUPLAN_REFERENCE_DATA")
     if not folder or name == "busy-2048":  # There it takes minutes.
-        return float("nan")
+        return None
     fifo = runpy.run_path(f"{folder}/referee/grid.py")["fifo"]
     return milliseconds(partial(fifo, json.loads((SCENARIOS / f"{name}.json").read_text())))
 
 
-def fast_table() -> None:
-    row("Scenario", "Quality", "Utilization, FIFO → fast", "Value", "ms", "× referee's FIFO", header=True)
-    quality, ratio = {}, {}
-    for name in SMALL + LARGE:
-        problem = load_problem(SCENARIOS / f"{name}.json")
-        fast, fifo = score(problem, plan(problem)), score(problem, plan(problem, "fifo"))
-        took = milliseconds(partial(plan, problem))
-        quality[name], ratio[name] = fast.objective / BOUNDS[name], took / referee_milliseconds(name)
-        utilization = f"{fifo.utilization:.1%} → {fast.utilization:.1%}"
-        value = f"{fast.value / fifo.value - 1:+.1%}"
-        row(name, f"{quality[name]:.1%}", utilization, value, f"{took:.1f}", f"{ratio[name]:.2f}")
-    mean_ratio = np.exp(np.mean(np.log([ratio[name] for name in SMALL])))
-    row(
-        "mean of the seven",
-        f"{np.mean([quality[name] for name in SMALL]):.1%}",
-        "",
-        "",
-        "",
-        f"{mean_ratio:.2f}",
+def peak_megabytes(name: str) -> float:
+    """The most memory that a fresh process holds while it loads and plans the problem."""
+    program = (
+        "import resource, sys, gpuplan; gpuplan.plan(gpuplan.load_problem(sys.argv[1])); "
+        "print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)"
     )
-
-
-def full_table() -> None:
-    row("Scenario", "Fast", "Full", "Proven gap", "Seconds", "Limit", "Warnings", header=True)
-    for name in SMALL + LARGE:
-        problem, limit = load_problem(SCENARIOS / f"{name}.json"), 30 if name in SMALL else 60
-        fast, began = plan(problem), time.monotonic()
-        full = plan(problem, "full", time_limit=limit)
-        seconds = f"{time.monotonic() - began:.1f}"
-        qualities = (f"{made.objective / BOUNDS[name]:.2%}" for made in (fast, full))
-        gap = "none" if full.gap is None else f"{full.gap:.2%}"
-        row(name, *qualities, gap, seconds, str(limit), " ".join(full.warnings))
+    peak = int(subprocess.check_output([sys.executable, "-c", program, SCENARIOS / f"{name}.json"]))
+    return peak * (1 if sys.platform == "darwin" else 1024) / 1e6
 
 
 def live_table() -> None:
-    row("Jobs waiting, on 704 GPUs", "ms to build", "ms with 50 moves", header=True)
+    heading("Jobs waiting, on 704 GPUs", "ms to build", "ms with 50 moves")
     for waiting in (20, 200, 1000):
-        solve = partial(plan, live_problem(waiting), proposal=Proposal())
+        solve = partial(planner.plan, live_problem(waiting), proposal=Proposal())
         row(str(waiting), *(f"{milliseconds(partial(solve, moves=moves)):.1f}" for moves in (0, 50)))
 
 
@@ -113,16 +181,12 @@ def live_problem(waiting: int) -> Problem:
     return Problem(nodes, tuple(services), tuple(jobs), risk=RiskTable(hours, {DEFAULT_POOL: cost}))
 
 
-def row(*cells: str, header: bool = False) -> None:
-    line = f"| {' | '.join(cell.replace('nan', '') for cell in cells)} |"
-    print(f"\n{line}\n{'|---' * len(cells)}|" if header else line, flush=True)
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--full", action="store_true", help="also run full mode, for up to six minutes")
-    with_full = parser.parse_args().full
-    fast_table()
+    parser.add_argument(
+        "--fast", action="store_true", help="leave out full mode, which takes up to six minutes"
+    )
+    only_fast = parser.parse_args().fast
+    held = fast_table() | ({} if only_fast else full_table())
     live_table()
-    if with_full:
-        full_table()
+    sys.exit(verdict(held))

@@ -1,22 +1,21 @@
 import itertools
-import math
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpuplan.domain.plan import PlacedJob, Plan, ServiceHolding, WaitingJob, proposal_of
+from gpuplan.domain.plan import proposal_of
 from gpuplan.domain.rules import violations
 from gpuplan.domain.score import score
 from gpuplan.planning.fast import market_of, solve_fast
 from gpuplan.planning.planner import plan
 from gpuplan.planning.relaxation import Relaxation
 from gpuplan.planning.workspace import Workspace
+from tests.planning.brute_force import TINY, best_objective, count_plans
 from tests.planning.builders import as_document, load_referee, random_live_problem, random_problem
 
 seeds = st.integers(0, 2**32)
 problems = seeds.map(random_problem) | seeds.map(random_live_problem)
-TINY = {"most_nodes": 2, "most_gpus": 2, "most_jobs": 3, "most_steps": 3}
 
 
 @settings(max_examples=400)
@@ -71,33 +70,7 @@ def test_the_bound_is_above_brute_force_which_is_above_the_plan(make):
     )
     for problem in itertools.islice(contended, 4):
         fast, full = plan(problem), plan(problem, "full")
-        best = max(
-            score(problem, one).objective for one in every_plan(problem) if not violations(problem, one)
-        )
+        best = best_objective(problem)
         assert not any("MILP" in warning for warning in full.warnings)
         assert full.bound + 1e-6 >= best >= full.objective - 1e-6
         assert full.objective >= fast.objective
-
-
-def choices(problem):
-    """Every placement of each job, and then every set of GPUs for the one service in each step."""
-    names = [gpu for node in problem.nodes for gpu in node.gpu_names()]
-    subsets = [subset for size in range(len(names) + 1) for subset in itertools.combinations(names, size)]
-    steps = range(problem.horizon_steps)
-    for job in problem.jobs:
-        placed = [
-            PlacedJob(job.id, start, gpus) for start in steps for gpus in subsets if len(gpus) in job.sizes()
-        ]
-        yield [PlacedJob(job.id, 0, job.holding)] if job.holding else [WaitingJob(job.id, ""), *placed]
-    yield list(itertools.product(subsets, repeat=problem.horizon_steps))
-
-
-def count_plans(problem):
-    return math.prod(map(len, choices(problem)))
-
-
-def every_plan(problem):
-    for *jobs, held in itertools.product(*choices(problem)):
-        placed = tuple(entry for entry in jobs if isinstance(entry, PlacedJob))
-        waiting = tuple(entry for entry in jobs if isinstance(entry, WaitingJob))
-        yield Plan("fast", 0, placed, waiting, (ServiceHolding(problem.services[0].name, held),))

@@ -2,58 +2,31 @@
 
 from collections import defaultdict
 from itertools import pairwise
-from typing import Any, TypeAlias
 
 import numpy as np
 import pulp
 
 from gpuplan.domain.score import expected_loads
-from gpuplan.domain.units import Floats, Ints
-from gpuplan.planning.relaxation import Relaxation
-
-Variable: TypeAlias = Any
-Terms: TypeAlias = list[tuple[Variable, float]]
+from gpuplan.domain.units import Floats
+from gpuplan.planning import count_rules
+from gpuplan.planning.count_variables import CountModel, Terms, negated
+from gpuplan.planning.relaxation import Counts, Relaxation
 
 RISK_SEGMENTS = 8
 
 
-class CountModel:
-    """`starts[i]` is 1 if choice i is taken. Every variable is given its value in the plan to start from."""
-
-    def __init__(self, relaxation: Relaxation, taken: Ints, held: Ints) -> None:
-        self.relaxation, self.taken, self.held = relaxation, taken, held
-        self.lp = pulp.LpProblem("counts", pulp.LpMinimize)
-        self.costs: Terms = []
-        self.values: dict[str, float] = {}
-        choices = relaxation.choices
-        gains = relaxation.jobs.gain[choices.option, choices.pool, choices.start].tolist()
-        self.starts = [self.variable(value, 0, 1, pulp.LpInteger) for value in taken.tolist()]
-        self.costs += [(start, -gain) for start, gain in zip(self.starts, gains, strict=True)]
-        self.holds = [
-            [self.variable(*bounded, pulp.LpInteger) for bounded in zip(*rows, strict=True)]
-            for rows in zip(held.tolist(), relaxation.fewest.tolist(), relaxation.most.tolist(), strict=True)
-        ]
-
-    def variable(self, value: float, low: float = 0, high: float | None = None, kind: str = "") -> Variable:
-        name = f"v{len(self.values)}"
-        self.values[name] = value
-        return self.lp.add_variable(name, low, high, kind or pulp.LpContinuous)
-
-    def require(self, terms: Terms, sense: int, limit: float) -> None:
-        self.lp.addConstraint(pulp.LpConstraint(pulp.LpAffineExpression(terms), sense, rhs=limit))
-
-    def total(self, terms: Terms) -> float:
-        return sum(self.values[variable.name] * weight for variable, weight in terms)
-
-
-def build(relaxation: Relaxation, taken: Ints, held: Ints) -> CountModel:
-    model = CountModel(relaxation, taken, held)
+def build(relaxation: Relaxation, first: Counts) -> CountModel:
+    model = CountModel(relaxation, first)
     start_each_job_at_most_once(model)
     respect_capacity(model)
     cap_service_swaps(model)
     hold_whole_replicas(model)
     price_unmet_demand(model)
     price_risk(model)
+    count_rules.stop_each_job_at_most_once(model)
+    count_rules.follow_dependencies(model)
+    count_rules.cap_teams_and_price_borrowing(model)
+    count_rules.fit_cpus_and_memory(model)
     model.lp.setObjective(pulp.LpAffineExpression(model.costs))
     return model
 
@@ -68,15 +41,17 @@ def start_each_job_at_most_once(model: CountModel) -> None:
 
 def respect_capacity(model: CountModel) -> None:
     relaxation = model.relaxation
-    choices, jobs = relaxation.choices, relaxation.jobs
-    ends, sizes = choices.start + jobs.steps[choices.option, choices.pool], jobs.size[choices.option].tolist()
     for pool, name in enumerate(relaxation.pools):
-        holds = [h for h, s in zip(model.holds, relaxation.problem.services, strict=True) if s.pool == name]
+        services = [number for number, s in enumerate(relaxation.problem.services) if s.pool == name]
+        sizes = model.sizes * (relaxation.choices.pool == pool)
         for step, capacity in enumerate(relaxation.capacity[pool].tolist()):
-            running = np.flatnonzero((choices.pool == pool) & (choices.start <= step) & (step < ends))
-            terms = [(model.starts[choice], sizes[choice]) for choice in running.tolist()]
-            if terms or holds:
-                model.require(terms + [(hold[step], 1) for hold in holds], pulp.LpConstraintLE, capacity)
+            frees = {one.job.id: int(one.frees[pool, step]) for one in relaxation.stoppables}
+            jobs = model.load(step, sizes) + negated(model.freed(step, frees))
+            serving = [term for service in services for term in model.serving(service, step)]
+            if jobs or serving:
+                model.require(jobs + serving, pulp.LpConstraintLE, capacity)
+            if jobs and (open_to_jobs := int(relaxation.open[pool, step])) < capacity:
+                model.require(jobs, pulp.LpConstraintLE, open_to_jobs)
 
 
 def cap_service_swaps(model: CountModel) -> None:
@@ -98,10 +73,13 @@ def hold_whole_replicas(model: CountModel) -> None:
 
 def price_unmet_demand(model: CountModel) -> None:
     problem = model.relaxation.problem
-    for service, holds in zip(problem.services, model.holds, strict=True):
-        for demand, hold in zip(service.demand, holds, strict=True):
-            unmet = model.variable(max(0, demand - model.values[hold.name]))
-            model.require([(unmet, 1), (hold, 1)], pulp.LpConstraintGE, demand)
+    for number, service in enumerate(problem.services):
+        for step, demand in enumerate(service.demand):
+            serving = model.serving(number, step)
+            if len(serving) > 1:
+                model.require(serving, pulp.LpConstraintGE, 0)
+            unmet = model.variable(max(0, demand - model.total(serving)))
+            model.require([(unmet, 1), *serving], pulp.LpConstraintGE, demand)
             model.costs.append((unmet, problem.penalty * service.priority * problem.step_hours))
 
 
@@ -112,14 +90,14 @@ def price_risk(model: CountModel) -> None:
         return
     choices = relaxation.choices
     jobs = [relaxation.waiting[job] for job in choices.job]
-    starts = zip(jobs, relaxation.jobs.size[choices.option].tolist(), choices.start.tolist(), strict=True)
-    loads = expected_loads(relaxation.problem, list(starts), risk.hours)
+    starts = list(zip(jobs, model.sizes.tolist(), choices.start.tolist(), strict=True))
     for pool, name in enumerate(relaxation.pools):
-        in_pool = choices.pool == pool
-        for period, row in enumerate(risk.cost.get(name, ())):
-            columns = np.flatnonzero(in_pool & (loads[:, period] > 1e-6)).tolist()
-            if columns and row[-1] > 0:
-                terms = [(model.starts[column], loads[column, period]) for column in columns]
+        columns = np.flatnonzero(choices.pool == pool).tolist()
+        speed = relaxation.problem.pool(name).speed
+        loads = expected_loads(relaxation.problem, [starts[column] for column in columns], risk.hours, speed)
+        for load, row in zip(loads.T.tolist(), risk.cost.get(name, ()), strict=False):
+            terms = [(model.starts[c], gpus) for c, gpus in zip(columns, load, strict=True) if gpus > 1e-6]
+            if terms and row[-1] > 0:
                 _price_load(model, terms, row)
 
 

@@ -1,6 +1,5 @@
 """The full planner: solve the count model from the fast plan, and place its answer with the fast builder."""
 
-import copy
 import math
 import time
 from collections.abc import Callable
@@ -8,9 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpuplan.domain.units import Floats, Ints
 from gpuplan.planning import fast
-from gpuplan.planning.kernels.arrays import WAITING
+from gpuplan.planning.narrowing import counts_of, most_promising
 from gpuplan.planning.relaxation import Choices, Relaxation
 from gpuplan.planning.solver import Question, SolverError, solving
 from gpuplan.planning.workspace import Solution, Workspace
@@ -37,14 +35,14 @@ def solve_full(space: Workspace, first: Solution, deadline: float) -> Outcome:
     rounds = int(np.clip(2e8 // max(1, len(relaxation.choices.job)), fast.PRICE_ROUNDS, PRICE_ROUNDS))
     prices = fast.market_of(space, rounds).price
     bound = min(relaxation.bound_at(prices), relaxation.bound_at(0 * prices))
-    if not space.waiting and not space.problem.services:
+    if not (len(relaxation.choices.job) or space.problem.services or relaxation.stoppables):
         return Outcome(first, bound)
 
-    asked = _most_promising(relaxation, prices, first)
+    asked = most_promising(relaxation, prices, first, MOST_CHOICES)
     now = time.monotonic()
     finish_by = time.time() + SOLVER_SHARE * (deadline - now)
     wait_until = now + WAIT_SHARE * (deadline - now)
-    question = Question(asked, _taken(asked.choices, first), space.service_counts(first), finish_by)
+    question = Question(asked, counts_of(space, asked.choices, first), finish_by)
     best = first
     try:
         with solving(question) as solver:
@@ -66,26 +64,6 @@ def solve_full(space: Workspace, first: Solution, deadline: float) -> Outcome:
         if best.worth < good_enough:
             best = _better(best, _keep_searching(space, start, deadline, lambda s: s.worth < good_enough))
     return Outcome(_better(best, placed), bound)
-
-
-def _most_promising(relaxation: Relaxation, prices: Floats, first: Solution) -> Relaxation:
-    """A model too large to solve keeps the choices that lose least at these prices, and proves no bound."""
-    choices = relaxation.choices
-    if len(choices.job) <= MOST_CHOICES:
-        return relaxation
-    profits = relaxation.profits(prices)
-    regret = (relaxation.best_profits(profits)[choices.job] - profits) / relaxation.jobs.size[choices.option]
-    regret[_taken(choices, first) == 1] = -math.inf
-    kept = max(MOST_CHOICES, np.count_nonzero(first.schedule.start != WAITING))
-    narrowed = copy.copy(relaxation)
-    narrowed.choices = choices.where(np.sort(np.argsort(regret, kind="stable")[:kept]))
-    return narrowed
-
-
-def _taken(choices: Choices, solution: Solution) -> Ints:
-    schedule, job = solution.schedule, choices.job
-    is_taken = (schedule.start[job] == choices.start) & (schedule.taken[job] == choices.option)
-    return np.asarray(is_taken & (schedule.pool[job] == choices.pool), np.int64)
 
 
 def _place(space: Workspace, chosen: Choices, known: Solution, deadline: float) -> Solution:

@@ -22,7 +22,7 @@ USABLE = (highspy.HighsModelStatus.kOptimal, highspy.HighsModelStatus.kTimeLimit
 
 
 def solve(question: Question, answer_file: Path) -> None:
-    model = build(question.relaxation, question.taken, question.held)
+    model = build(question.relaxation, question.first)
     presolve = "on" if len(model.starts) <= MOST_COLUMNS_TO_PRESOLVE else "off"
     solver = pulp.HiGHS(msg=False, threads=1, gapRel=RELATIVE_GAP, presolve=presolve)
     # PuLP's own solve ignores a warm start and misreports a time-out, so it only loads the model.
@@ -36,8 +36,15 @@ def solve(question: Question, answer_file: Path) -> None:
     columns = [variable.index for variable in model.starts]
 
     def save(values: Sequence[float], bound: float = math.inf) -> None:
+        is_taken = np.array(values) > 0.5
+        stops = {
+            one.job.id: step
+            for one in question.relaxation.stoppables
+            for step, stop in zip(one.steps.tolist(), model.stops[one.job.id], strict=True)
+            if is_taken[stop.index]
+        }
         draft = answer_file.with_suffix(".draft")
-        draft.write_bytes(pickle.dumps(Answer(np.flatnonzero(np.array(values)[columns] > 0.5), bound)))
+        draft.write_bytes(pickle.dumps(Answer(np.flatnonzero(is_taken[columns]), stops, bound)))
         draft.replace(answer_file)
 
     # HiGHS can overrun its limit and be killed, so each better solution is saved as it is found.

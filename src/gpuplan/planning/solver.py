@@ -16,7 +16,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from gpuplan.domain.units import Instant, Ints
-from gpuplan.planning.relaxation import Relaxation
+from gpuplan.planning.relaxation import Counts, Relaxation
 
 
 class SolverError(Exception):
@@ -25,17 +25,15 @@ class SolverError(Exception):
 
 @dataclass(frozen=True, slots=True)
 class Question:
-    """The plan to start from takes the choices marked in `taken`, and `held[service, step]` GPUs."""
-
     relaxation: Relaxation
-    taken: Ints
-    held: Ints
+    first: Counts
     finish_by: Instant
 
 
 @dataclass(frozen=True, slots=True)
 class Answer:
     chosen: Ints
+    stops: dict[str, int]
     bound: float
 
 
