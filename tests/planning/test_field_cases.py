@@ -79,7 +79,12 @@ def test_running_work_that_breaks_the_rules_gets_a_plan_and_a_warning_for_each(p
         )
     )
     assert {entry.id: entry.start for entry in made.jobs} == {"greedy": 0, "tardy": 0, "exposed": 0, "new": 0}
-    for words in ("red", "quota"), ("tardy", "deadline"), ("exposed", "firmware"), ("chat", "band"):
+    for words in (
+        ("Team red", "over its cap"),
+        ("tardy", "deadline"),
+        ("exposed", "firmware"),
+        ("chat", "band"),
+    ):
         assert any(all(word in warning for word in words) for warning in made.warnings), words
 
 
@@ -94,8 +99,7 @@ def test_a_solver_that_crashes_leaves_the_fast_plan_and_says_so(monkeypatch, tmp
 
 
 def test_a_solver_that_calls_an_empty_plan_optimal_is_not_believed(monkeypatch):
-    nothing = np.zeros(0, np.int64)
-    monkeypatch.setattr(Solver, "answer", lambda *_: Answer(chosen=nothing, stops=nothing, bound=0.0))
+    monkeypatch.setattr(Solver, "answer", lambda *_: Answer(np.zeros(0, np.int64), stops={}, bound=0.0))
     made = plan(CONTENDED, "full", time_limit=0.5)
     assert (made.objective, made.bound) == (plan(CONTENDED).objective, None)
     assert "bound is below this plan" in made.warnings[0]

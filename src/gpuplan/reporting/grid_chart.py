@@ -84,9 +84,8 @@ def _mark_stops(axes: Axes, plan: Plan, grid: PlanGrid, step_hours: float) -> li
     marks = [(stops[gpu], row + 0.5) for row, gpu in enumerate(grid.gpus) if gpu in stops]
     if not marks:
         return []
-    return [
-        axes.scatter(*np.transpose(marks), c="black", marker="x", label="stopped", clip_on=False, zorder=4)
-    ]
+    hours, rows = zip(*marks, strict=True)
+    return [axes.scatter(hours, rows, c="black", marker="x", label="stopped", clip_on=False, zorder=4)]
 
 
 def _label_rows(axes: Axes, problem: Problem, grid: PlanGrid) -> None:

@@ -43,8 +43,7 @@ class Blockers:
         up = [node for node in nodes if node.state == "up"]
         for size in job.sizes():
             if block := cheapest_block(up, job, size, distance):
-                each = min(job.gpus_per_node or size, size)
-                short = [n for n in block.nodes if self._moment.missing_gpus(n, job, min(each, n.gpus))]
+                short = [node for node in block.nodes if self._is_short(node, job, size)]
                 gpus = [gpu for node in short for gpu in node.gpu_names()]
                 return self._quota(job, size) or self._on_block(job, size, nodes, block.nodes, gpus)
         return ""
@@ -66,15 +65,19 @@ class Blockers:
                     f"It would overlap maintenance window {window.name} on node {node.name}, "
                     f"from step {window.start_step} to step {window.end_step}."
                 )
-        if holders := self._moment.holders(gpus):
-            return f"{self._elsewhere(job, size, nodes)}The GPUs that it needs are {holders}."
-        for node in block:
+        is_short = any(self._is_short(node, job, size) for node in block)
+        for node in () if is_short else block:
             if lack := self._moment.lacks(node, job):
                 field = "cpus" if lack == "CPUs" else "memory_gb"
                 users = (s.job.id for s in self._moment.on_node[node.name] if getattr(s.job, field))
                 need = f"{job.cpus:g} CPUs" if lack == "CPUs" else f"{job.memory_gb:g} GB of memory"
                 return f"Node {node.name} has the GPUs, but not {need} beside {named('job', users)}."
+        if holders := self._moment.holders(gpus):
+            return f"{self._elsewhere(job, size, nodes)}The GPUs that it needs are {holders}."
         return ""
+
+    def _is_short(self, node: Node, job: Job, size: int) -> bool:
+        return bool(self._moment.missing_gpus(node, job, min(job.gpus_per_node or size, size, node.gpus)))
 
     def _elsewhere(self, job: Job, size: int, nodes: list[Node]) -> str:
         """Why it cannot use the GPUs that are free, if there are enough of them."""
@@ -94,7 +97,7 @@ class Blockers:
         if sum(free) < size:
             return ""
         if len(up) == 1:
-            parts = "not side by side"
+            parts = f"all on node {up[0].name}" if job.gpus_per_node else "not side by side"
         else:
             parts = f"as {listed(map(str, free), MOST_FRAGMENTS)} on separate nodes"
         if job.gpus_per_node:

@@ -23,8 +23,8 @@ class Moment:
             if run.start <= step < run.end:
                 self._run.update(dict.fromkeys(run.gpus, run))
                 self.of_team[run.job.team].append(run)
-                for node in run.nodes():
-                    self.on_node[node].append(run)
+                for name in run.nodes():
+                    self.on_node[name].append(run)
         self.free: dict[str, int] = {}
         self.side_by_side: dict[str, int] = {}
         for node in problem.nodes:
