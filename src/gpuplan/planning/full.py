@@ -24,9 +24,12 @@ MOST_IDLE_ROUNDS = 5
 
 @dataclass(frozen=True, slots=True)
 class Outcome:
+    """`solution` stops no job. `stopping` is the MILP's answer if that stops some, in its own workspace."""
+
     solution: Solution
     bound: float
     warnings: tuple[str, ...] = ()
+    stopping: tuple[Workspace, Solution] | None = None
 
 
 def solve_full(space: Workspace, first: Solution, deadline: float) -> Outcome:
@@ -59,24 +62,39 @@ def solve_full(space: Workspace, first: Solution, deadline: float) -> Outcome:
     if asked is relaxation:
         bound = min(bound, answer.bound)
     good_enough = bound - relaxation.constant - 1e-4 * abs(bound)
-    placed = _place(space, asked.choices.where(answer.chosen), best, deadline)
+    chosen = asked.choices.where(answer.chosen)
+    stopping = _place_with_stops(space, chosen, answer.stops, deadline) if answer.stops else None
+    placed = _place(space, space, chosen, deadline) or best
     for start in sorted((placed, best), key=lambda solution: -solution.worth):
         if best.worth < good_enough:
             best = _better(best, _keep_searching(space, start, deadline, lambda s: s.worth < good_enough))
-    return Outcome(_better(best, placed), bound)
+    return Outcome(_better(best, placed), bound, stopping=stopping)
 
 
-def _place(space: Workspace, chosen: Choices, known: Solution, deadline: float) -> Solution:
-    """Build the chosen jobs by start, and then any others that still fit."""
+def _place_with_stops(
+    asked: Workspace, chosen: Choices, stops: dict[str, int], deadline: float
+) -> tuple[Workspace, Solution] | None:
+    """This takes up to half of the time left."""
+    space = Workspace(asked.problem, stops)
+    placed = _place(space, asked, chosen, deadline)
+    halfway = (time.monotonic() + deadline) / 2
+    return None if placed is None else (space, _keep_searching(space, placed, halfway, lambda _: True))
+
+
+def _place(space: Workspace, asked: Workspace, chosen: Choices, deadline: float) -> Solution | None:
+    """Build the chosen jobs by start, and then any others that still fit. `asked` numbers the choices."""
+    numbers = {job.id: number for number, job in enumerate(space.waiting)}
+    jobs = [numbers[asked.waiting[job].id] for job in chosen.job]
     start = np.full(len(space.waiting), math.inf)
     option = space.jobs.first_option[:-1].copy()
-    start[chosen.job], option[chosen.job] = chosen.start, chosen.option
+    start[jobs] = chosen.start
+    option[jobs] += chosen.option - asked.jobs.first_option[chosen.job]
     size = space.jobs.size[option]
     built = []
     for lead in (0.0, *fast.LEADS):
         if time.monotonic() < deadline:
             built.append(fast.build(space, np.lexsort((-size, start - lead * np.log2(size))), option))
-    return max(built, key=lambda solution: solution.worth, default=known)
+    return max(built, key=lambda solution: solution.worth, default=None)
 
 
 def _keep_searching(

@@ -24,7 +24,7 @@ def most_promising(relaxation: Relaxation, prices: Floats, first: Solution, most
     narrowed = copy.copy(relaxation)
     narrowed.choices = choices.where(np.sort(np.argsort(regret, kind="stable")[:kept]))
     narrowed.stoppables = [
-        one.only(gains.argmax(keepdims=True))
+        one.only(gains.argmax(axis=0, keepdims=True))
         for one in relaxation.stoppables
         if (gains := one.profits(prices)).max() > 0
     ]

@@ -8,12 +8,13 @@ from typing import get_args
 from gpuplan.domain.errors import InputError
 from gpuplan.domain.plan import Mode, Plan, Proposal
 from gpuplan.domain.problem import Problem
-from gpuplan.domain.rules import inherited_faults, violations
+from gpuplan.domain.rules import inherited_faults, missed_deadlines, violations
 from gpuplan.domain.score import score
 from gpuplan.planning.explanation import explained
 from gpuplan.planning.fast import solve_fast
 from gpuplan.planning.fifo import solve_fifo
 from gpuplan.planning.full import solve_full
+from gpuplan.planning.stops import with_stops
 from gpuplan.planning.workspace import Solution, Workspace
 
 LONGEST_LIMIT_SECONDS = 86_400
@@ -43,14 +44,15 @@ def plan(
     began = time.monotonic()
     solution = solve_fast(space, proposal, moves)
     solved = time.monotonic()
-    quick = _checked(problem, _read(problem, space, solution, mode))
+    quick = _checked(problem, _read(problem, *with_stops(space, solution), mode))
     if mode == "fast":
         return quick
 
     time_to_check = time.monotonic() - solved
     outcome = solve_full(space, solution, deadline=began + time_limit - 2 * time_to_check)
+    found = filter(None, (with_stops(space, outcome.solution), outcome.stopping))
     best = max(
-        quick, _checked(problem, _read(problem, space, outcome.solution, mode)), key=lambda p: p.objective
+        quick, *(_checked(problem, _read(problem, *one, mode)) for one in found), key=lambda p: p.objective
     )
     bound, warnings = _proven(outcome.bound, best), best.warnings + outcome.warnings
     if bound is None:
@@ -74,7 +76,7 @@ def _read(problem: Problem, space: Workspace, solution: Solution, mode: Mode) ->
 def _checked(problem: Problem, draft: Plan) -> Plan:
     if broken := violations(problem, draft):
         raise AssertionError(f"gpuplan made an illegal plan, which is a bug: {'; '.join(broken[:5])}")
-    warnings = (*inherited_faults(problem), *draft.warnings)
+    warnings = (*inherited_faults(problem), *missed_deadlines(problem, draft), *draft.warnings)
     return replace(draft, objective=score(problem, draft).objective, warnings=warnings)
 
 
