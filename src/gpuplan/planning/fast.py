@@ -12,9 +12,9 @@ from gpuplan.planning.workspace import Solution, Workspace
 
 SEED = 0
 HEAT = 0.05  # The loss that a move may make at first, as a share of the mean job's gain.
-MOVES_FOR_EACH_JOB = 40
-FEWEST_MOVES, MOST_MOVES = 30, 300
-MOST_PLACEMENTS = 20_000
+MOVES_FOR_EACH_JOB = 8
+FEWEST_MOVES, MOST_MOVES = 48, 100
+MOST_PLACEMENTS = 10_000
 PRICE_ROUNDS = 40
 
 # Big blocks are the hard ones to fit, so they go ahead of their turn by this many steps for each doubling.
@@ -53,7 +53,7 @@ def improve(space: Workspace, solution: Solution, moves: int, seed: int = SEED) 
 def default_moves(space: Workspace) -> int:
     """A move rebuilds much of the plan, so large problems get few. GPU prices start those near the best."""
     jobs = max(1, len(space.waiting))
-    return min(MOVES_FOR_EACH_JOB * jobs, MOST_MOVES, max(FEWEST_MOVES, MOST_PLACEMENTS // jobs))
+    return min(max(FEWEST_MOVES, MOVES_FOR_EACH_JOB * jobs), MOST_MOVES, MOST_PLACEMENTS // jobs)
 
 
 def market_of(space: Workspace, rounds: int) -> Market:
@@ -80,14 +80,14 @@ def _density(space: Workspace) -> Floats:
 
 def _starts(space: Workspace, proposal: Proposal | None) -> Iterator[tuple[Ints, Ints]]:
     jobs, density = space.jobs, _density(space)
-    order, smallest = np.argsort(-density, kind="stable"), jobs.first_option[:-1]
+    order, smallest = (-density).argsort(kind="stable"), jobs.first_option[:-1]
     if proposal is not None:
         yield _follow(space, proposal, order)
         return
     yield order, smallest
     if len(jobs.size) > 1:
         market = market_of(space, PRICE_ROUNDS)
-        job_of = np.repeat(np.arange(len(order)), np.diff(jobs.first_option))
+        job_of = np.arange(len(order)).repeat(jobs.first_option[1:] - smallest)
         option = np.lexsort((-market.votes, job_of))[smallest]
         for lead in LEADS[: 1 + len(order) // JOBS_FOR_EACH_LEAD]:
             yield np.lexsort((-density, market.start - lead * np.log2(jobs.size[option]))), option

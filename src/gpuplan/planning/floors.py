@@ -1,30 +1,13 @@
 """Each service's floor: the GPUs that it holds whatever the jobs do, fixed before any job is placed."""
 
-from dataclasses import dataclass
 from itertools import groupby
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gpuplan.domain.problem import Service
 from gpuplan.domain.units import Ints
-from gpuplan.planning.kernels.arrays import NOBODY
+from gpuplan.planning.kernels.arrays import NOBODY, Floors
 from gpuplan.planning.layout import Layout
-
-
-@dataclass(frozen=True, slots=True)
-class Floors:
-    """`service[gpu]` holds a GPU from `since[gpu]` up to `until[gpu]`. No job starts before `ready[gpu]`."""
-
-    service: Ints
-    since: Ints
-    until: Ints
-    ready: Ints
-
-    def is_held(self, horizon: int) -> NDArray[np.bool_]:
-        """[step, gpu]"""
-        steps = np.arange(horizon)[:, None]
-        return (steps >= self.since) & (steps < self.until)
 
 
 def lay_floors(layout: Layout, liking: Ints, rank: Ints, budget: Ints) -> tuple[Floors, list[list[int]]]:

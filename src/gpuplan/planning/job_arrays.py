@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from graphlib import CycleError, TopologicalSorter
+from operator import attrgetter
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,13 +21,17 @@ Option = tuple[Job, int]
 # A job that is worth nothing still runs where it costs nothing.
 LEAST_GAIN = 1e-12
 _CERTAIN = np.full(len(KNOT_SECONDS), -1.0)
+_needs = attrgetter(
+    "gpus", "min_gpus", "max_gpus", "gpus_per_node", "pools", "gpu_memory_gb", "nodes", "cpus", "memory_gb"
+)
 
 
 def job_arrays(problem: Problem, layout: Layout) -> tuple[list[Job], Jobs, Risk]:
     """Leaves out jobs that are running, cannot start within the horizon, or fit nowhere."""
     jobs, sizes = _startable(problem, layout)
     options = [(job, size) for job, fitting in zip(jobs, sizes, strict=True) for size in fitting]
-    speeds = np.array([problem.pool(name).speed for name in layout.pools], float)
+    pools = [problem.pool(name) for name in layout.pools]
+    speeds = np.array([pool.speed for pool in pools], float)
     faster = np.array([acceleration(job.gpus, size, job.speedup) for job, size in options])[:, None] * speeds
     hours = np.array([job.hours for job, _ in options], float)[:, None] / faster
     steps = np.maximum(np.ceil(hours / problem.step_hours - 1e-9), 1)
@@ -35,7 +40,9 @@ def job_arrays(problem: Problem, layout: Layout) -> tuple[list[Job], Jobs, Risk]
     per_node = [min(job.gpus_per_node or 0, size) for job, size in options]
     shapes: dict[object, int] = {}
     keys = ((size, job.gpus_per_node, job.nodes, job.cpus, job.memory_gb) for job, size in options)
-    eligible = ints(problem.suits(job, pool) for job in jobs for pool in layout.pools)
+    eligible = ints(
+        job.may_use(pool.name) and pool.has_memory(job.gpu_memory_gb) for job in jobs for pool in pools
+    )
     arrays = Jobs(
         first_option=firsts(map(len, sizes)),
         first_slot=firsts(fitting[-1] for fitting in sizes),
@@ -92,12 +99,14 @@ def _release(layout: Layout, job: Job) -> int:
 def _startable(problem: Problem, layout: Layout) -> tuple[list[Job], list[list[int]]]:
     """The jobs that might start, and the sizes at which each fits."""
     pools = range(len(layout.pools))
-    sizes = {}
+    sizes: dict[str, list[int]] = {}
+    known: dict[object, list[int]] = {}
     for job in problem.jobs:
         if not job.holding and _release(layout, job) < problem.horizon_steps:
-            fitting = [size for size in job.sizes() if any(layout.fits(job, size, pool) for pool in pools)]
-            if fitting:
-                sizes[job.id] = fitting
+            if (key := _needs(job)) not in known:
+                known[key] = [size for size in job.sizes() if any(layout.fits(job, size, p) for p in pools)]
+            if known[key]:
+                sizes[job.id] = known[key]
     if any(job.after for job in problem.jobs):
         sizes = {job_id: sizes[job_id] for job_id in _reachable(problem, set(sizes))}
     jobs = [job for job in problem.jobs if job.id in sizes]

@@ -60,7 +60,9 @@ class Layout:
         """Whether the job could run on that many GPUs of the pool, if the pool were empty."""
         key = pool, size, job.gpus_per_node, job.pools, job.gpu_memory_gb, job.nodes, job.cpus, job.memory_gb
         if key not in self._fits:
-            nodes = [node for node in self._by_pool[pool] if admits(node, job)]
+            nodes = self._by_pool[pool]
+            if self.has_closures or job.nodes or job.cpus or job.memory_gb:
+                nodes = [node for node in nodes if admits(node, job)]
             self._fits[key] = self.problem.suits(job, self.pools[pool]) and has_block(nodes, job, size)
         return self._fits[key]
 
@@ -73,6 +75,8 @@ class Layout:
 
     def off_limits(self) -> NDArray[np.bool_]:
         """[step, node]: closed nodes. If a whole pool is under maintenance, its services may as well stay."""
+        if not self.has_closures:
+            return self.in_window
         is_closed = self.open_until <= np.arange(self.problem.horizon_steps)[:, None]
         for first, stop in pairwise(self.first_node.tolist()):
             is_closed[is_closed[:, first:stop].all(axis=1), first:stop] = False
@@ -120,6 +124,8 @@ def admits(node: Node, job: Job) -> bool:
 def has_block(nodes: Sequence[Node], job: Job, size: int) -> bool:
     """Whether one island of these nodes, which are in the layout's order, has a block of the job's shape."""
     per_node = min(job.gpus_per_node or 0, size)
+    if nodes and size <= nodes[0].gpus and per_node in (0, size):
+        return True
     islands = ([node.gpus for node in island] for _, island in groupby(nodes, _island))
     return any(_has_block(node_sizes, size, per_node) for node_sizes in islands)
 

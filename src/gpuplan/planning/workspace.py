@@ -1,7 +1,9 @@
 """One problem in arrays, with the memory that the kernels work in."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 
@@ -12,9 +14,10 @@ from gpuplan.domain.units import Floats, Ints
 from gpuplan.planning.job_arrays import job_arrays
 from gpuplan.planning.kernels.arrays import NOBODY, WAITING, Cells, Cluster, Grid, Routes, Schedule
 from gpuplan.planning.kernels.search import search
+from gpuplan.planning.kernels.tables import fill_cluster
 from gpuplan.planning.layout import Layout
 from gpuplan.planning.limit_arrays import empty_usage, limit_arrays
-from gpuplan.planning.service_arrays import service_arrays, squeeze_prices
+from gpuplan.planning.service_arrays import service_arrays
 
 MOST_STEPS = 2**15 - 1  # Cells hold steps in 16 bits.
 NO_DICE = np.zeros((0, 4))
@@ -44,18 +47,17 @@ class Workspace:
         self.cluster = self._cluster()
         self._usage = empty_usage(self.limits)
         self._grid, self._routes = self._empty_grid(), self._empty_routes()
-        self._scratch = self._empty_schedule(), self._empty_schedule()
+        zeros = np.zeros(len(self.waiting), np.int64)
+        self._scratch = self._schedule(zeros, zeros), self._schedule(zeros, zeros)
 
-        no_jobs = self._empty_schedule()._replace(order=np.zeros(0, np.int64))
+        no_jobs = self._schedule(zeros[:0], zeros)
         self.idle = Solution(no_jobs, self._routes.owner, np.nan, np.nan)
         self.idle = self._search(no_jobs, 0, NO_DICE, 0.0)
-        np.cumsum(self.idle.owner != NOBODY, axis=0, dtype=np.int16, out=self.cluster.wanted[1:])
+        (self.idle.owner != NOBODY).cumsum(axis=0, dtype=np.int16, out=self.cluster.wanted[1:])
 
     def solve(self, order: Ints, option: Ints, polite: bool) -> Solution:
         """Build the jobs in this order, at these sizes."""
-        schedule = self._empty_schedule()._replace(order=order.copy(), option=option.copy())
-        schedule.polite[:] = polite
-        return self._search(schedule, 0, NO_DICE, 0.0)
+        return self._search(self._schedule(order, option, polite), 0, NO_DICE, 0.0)
 
     def improve(self, solution: Solution, dice: Floats, heat: float) -> Solution:
         """Try one move for each row of `dice`. The result is never worse."""
@@ -76,14 +78,13 @@ class Workspace:
 
     def holdings(self, solution: Solution) -> list[ServiceHolding]:
         owner = self._owner(solution)
-        names, holdings = np.array(self.layout.names, object), []
+        names, holdings = self.layout.names, []
         for number, service in enumerate(self.problem.services):
-            held = owner == number
-            changes = [True, *(held[1:] != held[:-1]).any(axis=1).tolist()]
-            gpus: list[tuple[str, ...]] = []
-            for step, has_changed in enumerate(changes):
-                gpus.append(tuple(names[held[step]].tolist()) if has_changed else gpus[-1])
-            holdings.append(ServiceHolding(service.name, tuple(gpus)))
+            # Most steps repeat another, so each row of flags is turned into names only once.
+            flags, width = (owner == number).tobytes(), len(names)
+            rows = [flags[step * width : (step + 1) * width] for step in range(len(owner))]
+            gpus = {row: tuple(compress(names, row)) for row in set(rows)}
+            holdings.append(ServiceHolding(service.name, tuple(map(gpus.__getitem__, rows))))
         return holdings
 
     def service_counts(self, solution: Solution) -> Ints:
@@ -93,7 +94,8 @@ class Workspace:
         return np.array(counts, np.int64).reshape(-1, len(owner))
 
     def _owner(self, solution: Solution) -> Ints:
-        return np.where(self.floors.is_held(self.problem.horizon_steps), self.floors.service, solution.owner)
+        steps, floors = np.arange(self.problem.horizon_steps)[:, None], self.floors
+        return np.where((floors.since <= steps) & (steps < floors.until), floors.service, solution.owner)
 
     def _search(self, schedule: Schedule, kept: int, dice: Floats, heat: float) -> Solution:
         tables = self.cluster, self.jobs, self.limits, self.risk, self.services
@@ -109,40 +111,32 @@ class Workspace:
             -self.idle.worth,
             heat,
         )
-        owner = self._routes.owner if self._grid.in_the_way[0] else self.idle.owner
-        return Solution(schedule, owner.copy(), worth, counted)
+        is_idle = not self._grid.in_the_way[0] and not math.isnan(self.idle.worth)
+        return Solution(schedule, self.idle.owner if is_idle else self._routes.owner.copy(), worth, counted)
 
     def _cluster(self) -> Cluster:
         layout, services, horizon = self.layout, self.services, self.problem.horizon_steps
-        steps = np.arange(horizon)[:, None]
-        is_free = (steps >= layout.busy_until) & ~self.floors.is_held(horizon)
-        is_taken = ~is_free
-        if layout.has_closures:
-            is_off_limits = layout.off_limits()[:, layout.node]
-            is_free &= ~is_off_limits
-            is_taken |= is_off_limits & (steps >= self.floors.ready)
-        until = np.minimum.accumulate(np.where(is_taken, steps, horizon)[::-1])[::-1]
-        free = np.array([is_free[:, span].sum(axis=1) for span in layout.spans], np.int64).reshape(
-            -1, horizon
-        )
-        spare = free.copy()
-        np.subtract.at(spare, services.pool, services.level * services.replica[:, None])
-        return Cluster(
+        pools, shape = len(layout.pools), (horizon, len(layout.names))
+        most_wanted = services.level.max(axis=1) @ services.replica
+        cluster = Cluster(
             first_node=layout.first_node,
             first_island=layout.first_island,
             island_nodes=layout.island_nodes,
             first_gpu=layout.first_gpu,
+            smallest_node=min((node.gpus for node in layout.nodes), default=0),
             open_until=layout.open_until,
             reach=layout.reach,
             in_window=layout.in_window if self.problem.maintenance else layout.in_window[:0],
             node=layout.node,
             ready=self.floors.ready,
-            until=np.ascontiguousarray(until, np.int16),
+            until=np.empty(shape, np.int16),
             wanted=np.zeros((horizon + 1, len(layout.names)), np.int16),
-            free=free,
-            spare=spare,
-            squeeze=squeeze_prices(services, len(layout.pools)),
+            free=np.empty((pools, horizon), np.int64),
+            spare=np.empty((pools, horizon), np.int64),
+            squeeze=np.empty((pools, horizon, 1 + most_wanted)),
         )
+        fill_cluster(cluster, services, self.floors, layout.busy_until, layout.off_limits())
+        return cluster
 
     def _empty_grid(self) -> Grid:
         (horizon, gpus), pools = self.cluster.until.shape, len(self.layout.pools)
@@ -171,9 +165,17 @@ class Workspace:
             deadline=np.empty_like(self.services.held),
         )
 
-    def _empty_schedule(self) -> Schedule:
-        polite = np.zeros(1, np.int64)
-        order, option, start, pool, taken, blocker = np.zeros((6, len(self.waiting)), np.int64)
-        start[:] = WAITING
-        gpus = np.zeros(self.jobs.first_slot[-1], np.int64)
-        return Schedule(order, option, polite, start, pool, taken, blocker, gpus, np.zeros(len(order)))
+    def _schedule(self, order: Ints, option: Ints, polite: bool = False) -> Schedule:
+        rows = np.zeros((4, len(option)), np.int64)
+        rows[0] = WAITING
+        return Schedule(
+            order=order.copy(),
+            option=option.copy(),
+            polite=np.array([polite], np.int64),
+            start=rows[0],
+            pool=rows[1],
+            taken=rows[2],
+            blocker=rows[3],
+            gpus=np.zeros(self.jobs.first_slot[-1], np.int64),
+            net=np.zeros(len(option)),
+        )

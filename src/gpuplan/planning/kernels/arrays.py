@@ -19,7 +19,7 @@ WAITING = -1
 NEVER = 2**40
 
 # Why a job was left waiting. Of those that it met, the highest is reported.
-NO_ROOM, NO_GAIN, SHORTFALL, RISK = range(4)
+NO_ROOM, SHORTFALL, RISK = range(3)
 
 
 class Cluster(NamedTuple):
@@ -27,6 +27,7 @@ class Cluster(NamedTuple):
     first_island: Ints  # [pool]
     island_nodes: Ints  # [island] its first node
     first_gpu: Ints  # [node]
+    smallest_node: int  # its GPUs
     open_until: Ints  # [step, node] a job that starts then must end by this step, unless it is `reach`
     reach: int  # the step after which no window starts; at least the horizon
     in_window: NDArray[np.bool_]  # [step, node] or empty, if there is no maintenance
@@ -101,6 +102,15 @@ class Services(NamedTuple):
     held: Ints  # [service, slot] their GPUs, replica by replica
     liking: Ints  # each pool's GPUs, in the order in which services take them
     rank: Ints  # [gpu] its place in that order
+
+
+class Floors(NamedTuple):
+    """The GPUs that services hold whatever the jobs do."""
+
+    service: Ints  # [gpu] or NOBODY
+    since: Ints  # [gpu] the horizon, if it is in no floor
+    until: Ints  # [gpu]
+    ready: Ints  # [gpu] as in `Cluster`
 
 
 class Schedule(NamedTuple):

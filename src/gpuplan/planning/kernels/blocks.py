@@ -28,6 +28,8 @@ def find_block(cluster: Cluster, grid: Grid, pool: int, request: Request) -> boo
         return False
     if not per_node and _run_in_one_node(cluster, grid, request):
         return True
+    if not per_node and size <= cluster.smallest_node:
+        return False
     first, stop = cluster.first_island[pool], cluster.first_island[pool + 1]
     best, least = first, UNUSABLE
     # Each island overwrites the block, so a last turn goes back to the best.
@@ -48,7 +50,7 @@ def find_block(cluster: Cluster, grid: Grid, pool: int, request: Request) -> boo
 
 @inlined
 def _score(cluster: Cluster, grid: Grid, request: Request, gpu: int) -> int:
-    start, end = request.start, request.end
+    start, end, gpu = max(request.start, 0), max(request.end, 0), max(gpu, 0)
     if grid.until[start, gpu] < end or cluster.ready[gpu] > start:
         return UNUSABLE
     in_the_way = cluster.wanted[end, gpu] - cluster.wanted[start, gpu]

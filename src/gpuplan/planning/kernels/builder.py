@@ -2,7 +2,6 @@
 
 from gpuplan.planning.kernels.arrays import (
     NEVER,
-    NO_GAIN,
     NO_ROOM,
     RISK,
     SHORTFALL,
@@ -47,7 +46,7 @@ def build(
     for position in range(len(schedule.order)):
         if is_limited:
             pull_forward(limits, usage, schedule, position)
-        job = schedule.order[position]
+        job = max(schedule.order[position], 0)  # Numba then leaves out its test for a negative index.
         if position >= kept:
             _place(cluster, jobs, limits, risk, grid, usage, schedule, job)
         if schedule.start[job] != WAITING:
@@ -70,21 +69,17 @@ def counted_shortfall(cluster: Cluster, grid: Grid) -> float:
     return total
 
 
-@kernel
+@inlined
 def _clear(cluster: Cluster, grid: Grid) -> None:
-    horizon = len(grid.until)
     grid.in_the_way[0] = 0
-    for step in range(horizon):
-        for gpu in range(grid.until.shape[1]):
-            grid.until[step, gpu] = cluster.until[step, gpu]
-    for pool in range(len(grid.load)):
-        for step in range(horizon):
-            grid.load[pool, step] = 0
-        for period in range(grid.expected.shape[1]):
-            grid.expected[pool, period] = 0.0
-        for shape in range(grid.no_fit.shape[1]):
-            for step in range(horizon):
-                grid.no_fit[pool, shape, step] = NEVER + 1
+    for cell in range(grid.until.size):
+        grid.until.flat[cell] = cluster.until.flat[cell]
+    for cell in range(grid.load.size):
+        grid.load.flat[cell] = 0
+    for cell in range(grid.expected.size):
+        grid.expected.flat[cell] = 0.0
+    for cell in range(grid.no_fit.size):
+        grid.no_fit.flat[cell] = NEVER + 1
 
 
 @merged
@@ -134,21 +129,20 @@ def _try_starts(
     shape, is_limited = jobs.shape[option], len(limits.team) > 0
     low, high = cluster.first_node[pool], cluster.first_node[pool + 1]
     start = counted = max(jobs.release[job], earliest_start(limits, usage, job) if is_limited else 0)
-    grid.toll[min(start, horizon)] = 0.0
-    while start < horizon:
+    # `grid.toll` is known up to `counted`, and the pool has room from `start` up to there.
+    grid.toll[min(start, horizon)] = paid = 0.0
+    while start < horizon and jobs.gain[option, pool, start] > worth:
         true_end = min(start + jobs.steps[option, pool], cluster.reach)
         end = min(true_end, horizon)
-        while counted < end and grid.load[pool, counted] + size <= cluster.free[pool, counted]:
-            grid.toll[counted + 1] = grid.toll[counted] + _squeeze(cluster, grid, pool, counted, size)
-            counted += 1
-        if counted < end:
-            start = counted = counted + 1
-            grid.toll[counted] = 0.0
+        full = _last_full_step(cluster, grid, pool, size, counted, end)
+        if full >= counted:
+            start = counted = full + 1
+            grid.toll[counted] = paid = 0.0
             continue
-        gain, toll = jobs.gain[option, pool, start], grid.toll[end] - grid.toll[start]
-        if gain <= worth:
-            schedule.blocker[job] = max(schedule.blocker[job], NO_GAIN)
-            break
+        for step in range(max(counted, 0), end):
+            grid.toll[step + 1] = paid = paid + _squeeze(cluster, grid, pool, step, size)
+        counted = end
+        gain, toll = jobs.gain[option, pool, start], paid - grid.toll[start]
         if gain - toll <= worth:
             schedule.blocker[job] = max(schedule.blocker[job], SHORTFALL)
         elif true_end < grid.no_fit[pool, shape, start]:
@@ -156,7 +150,7 @@ def _try_starts(
             added = added_risk(jobs, risk, grid, job, option, pool, start, gain - toll - worth)
             request = Request(low, high, size, jobs.per_node[option], start, end, polite)
             if gain - toll - added <= worth:
-                schedule.blocker[job] = max(schedule.blocker[job], RISK if gain - toll > worth else NO_GAIN)
+                schedule.blocker[job] = RISK if gain - toll > worth else schedule.blocker[job]
             elif (
                 not is_limited or open_nodes(cluster, limits, usage, grid.barred, job, pool, start, true_end)
             ) and find_block(cluster, grid, pool, request):
@@ -174,6 +168,15 @@ def _try_starts(
 
 
 @inlined
+def _last_full_step(cluster: Cluster, grid: Grid, pool: int, size: int, start: int, end: int) -> int:
+    """The last of these steps in which the pool lacks that many GPUs, or else one before them."""
+    step = end - 1
+    while step >= max(start, 0) and grid.load[pool, step] + size <= cluster.free[pool, step]:
+        step -= 1
+    return step
+
+
+@inlined
 def _squeeze(cluster: Cluster, grid: Grid, pool: int, step: int, size: int) -> float:
     short = grid.load[pool, step] - cluster.spare[pool, step]
     if short + size <= 0:
@@ -184,10 +187,10 @@ def _squeeze(cluster: Cluster, grid: Grid, pool: int, step: int, size: int) -> f
 
 @inlined
 def _occupy(cluster: Cluster, jobs: Jobs, risk: Risk, grid: Grid, schedule: Schedule, job: int) -> None:
-    option, pool, start = schedule.taken[job], schedule.pool[job], schedule.start[job]
+    option, pool, start = schedule.taken[job], max(schedule.pool[job], 0), max(schedule.start[job], 0)
     size, end = jobs.size[option], min(start + jobs.steps[option, pool], len(grid.until))
     for slot in range(jobs.first_slot[job], jobs.first_slot[job] + size):
-        gpu = schedule.gpus[slot]
+        gpu = max(schedule.gpus[slot], 0)
         grid.in_the_way[0] += cluster.wanted[end, gpu] - cluster.wanted[start, gpu]
         for step in range(start, end):
             grid.until[step, gpu] = step

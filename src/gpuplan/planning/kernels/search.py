@@ -16,7 +16,7 @@ from gpuplan.planning.kernels.arrays import (
     Usage,
 )
 from gpuplan.planning.kernels.builder import build, counted_shortfall
-from gpuplan.planning.kernels.jit import entry_point, kernel
+from gpuplan.planning.kernels.jit import entry_point, inlined, kernel
 from gpuplan.planning.kernels.risk import is_live
 from gpuplan.planning.kernels.router import route
 
@@ -76,7 +76,7 @@ def search(
     return best_worth, gain - counted_shortfall(cluster, grid) - undisturbed
 
 
-@kernel
+@inlined
 def _unmet(cluster: Cluster, services: Services, grid: Grid, routes: Routes, undisturbed: float) -> float:
     """Services keep the routes that they would have with no job started, unless a job is in their way."""
     if grid.in_the_way[0] or math.isnan(undisturbed):
@@ -124,7 +124,7 @@ def _equal(one: Ints, other: Ints) -> bool:
     return index == len(one)
 
 
-@kernel
+@inlined
 def _copy(source: Schedule, target: Schedule) -> None:
     for job in range(len(source.order)):
         target.order[job], target.option[job] = source.order[job], source.option[job]
