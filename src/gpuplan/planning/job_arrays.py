@@ -119,7 +119,7 @@ def _reachable(problem: Problem, startable: set[str]) -> list[str]:
     sorter = TopologicalSorter({name: waiting.keys() & job.after for name, job in waiting.items()})
     with suppress(CycleError):  # It still hands out every job that the cycle does not block.
         sorter.prepare()
-    reached = []
+    reached: list[str] = []
     while ready := startable.intersection(sorter.get_ready()):
         reached += ready
         sorter.done(*ready)

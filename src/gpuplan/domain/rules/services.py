@@ -47,7 +47,7 @@ def partial_replicas(service: Service, gpus: Iterable[str]) -> dict[str, int]:
 
 def _stays_in_band(service: Service, before: int, steps: Steps) -> Iterator[str]:
     for step, count in enumerate(map(len, steps)):
-        if not min(service.min_gpus, before) <= count <= max(service.max_gpus, before):
+        if count != before and not min(service.min_gpus, before) <= count <= max(service.max_gpus, before):
             yield f"{service.name} at step {step}: {count} GPUs is outside its band"
         before = count
 
