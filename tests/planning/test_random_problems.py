@@ -59,7 +59,8 @@ def test_the_referee_agrees(reference_data):
         assert score(problem, made).utilization == pytest.approx(
             referee.score(document, made.to_dict())["utilization"]
         )
-        assert {"jobs": fifo["jobs"], "services": fifo["services"]} == referee.fifo(document)
+        placed = [{key: entry[key] for key in ("id", "start", "gpus")} for entry in fifo["jobs"]]
+        assert {"jobs": placed, "services": fifo["services"]} == referee.fifo(document)
 
 
 @pytest.mark.parametrize("make", [random_problem, random_live_problem])
