@@ -12,8 +12,7 @@ from gpuplan.planning.workspace import Solution, Workspace
 
 SEED = 0
 HEAT = 0.05  # The loss that a move may make at first, as a share of the mean job's gain.
-MOVES_FOR_EACH_JOB = 8
-FEWEST_MOVES, MOST_MOVES = 48, 100
+MOST_MOVES = 100
 MOST_PLACEMENTS = 10_000
 PRICE_ROUNDS = 40
 
@@ -52,8 +51,7 @@ def improve(space: Workspace, solution: Solution, moves: int, seed: int = SEED) 
 
 def default_moves(space: Workspace) -> int:
     """A move rebuilds much of the plan, so large problems get few. GPU prices start those near the best."""
-    jobs = max(1, len(space.waiting))
-    return min(max(FEWEST_MOVES, MOVES_FOR_EACH_JOB * jobs), MOST_MOVES, MOST_PLACEMENTS // jobs)
+    return min(MOST_MOVES, MOST_PLACEMENTS // max(1, len(space.waiting)))
 
 
 def market_of(space: Workspace, rounds: int) -> Market:

@@ -17,8 +17,8 @@ from gpuplan.planning.fast import solve_fast
 from gpuplan.planning.layout import admits
 from gpuplan.planning.workspace import Solution, Workspace
 
-FEWEST_TRIALS, MOST_TRIALS = 8, 32
-MOST_PLACEMENTS = 16_000
+MOST_TRIALS = 32
+MOST_UNDOINGS = 16
 LEAST_RISE = 1e-6
 
 
@@ -39,15 +39,14 @@ class Trial(NamedTuple):
 def with_stops(space: Workspace, solution: Solution) -> tuple[Workspace, Solution]:
     if not any(job.checkpointable for job in space.layout.running):
         return space, solution
-    budget = min(MOST_TRIALS, max(FEWEST_TRIALS, MOST_PLACEMENTS // len(space.problem.jobs)))
     best, tried = _attempt(space, solution), set[Trial]()
-    while len(tried) < budget:
+    while len(tried) < MOST_TRIALS:
         runs = runs_of(space.problem, best.plan.jobs)
         claims = (*_for_services(best, runs), *_for_teams(best, runs))
         before = best
         for trials in claims:
             for trial in trials:
-                if trial not in tried and len(tried) < budget:
+                if trial not in tried and len(tried) < MOST_TRIALS:
                     tried.add(trial)
                     found = _replan(before, {**before.space.layout.stops, **dict(trial.stops)}, trial.first)
                     best = found if found.objective > best.objective + LEAST_RISE else best
@@ -55,7 +54,7 @@ def with_stops(space: Workspace, solution: Solution) -> tuple[Workspace, Solutio
                 break
         if best is before:
             break
-    for job_id in list(best.space.layout.stops)[: budget // 2]:
+    for job_id in list(best.space.layout.stops)[:MOST_UNDOINGS]:
         found = _replan(best, {other: at for other, at in best.space.layout.stops.items() if other != job_id})
         best = found if found.objective >= best.objective else best
     return best.space, best.solution
