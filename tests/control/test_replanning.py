@@ -50,7 +50,7 @@ def backlog(seed):
     ]
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(10))
 @pytest.mark.parametrize("services", [[], [chat(swap_cap=4)]], ids=["jobs", "lending"])
 def test_with_nothing_new_no_planned_start_moves(seed, services):
     starts = planned_starts(cluster(*services, nodes=3), backlog(seed), demand=[2] * 16 + [8] * 32)

@@ -1,5 +1,6 @@
 """Keeping to the published plan for as long as nothing new happens, so that replanning puts nothing off."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -10,9 +11,14 @@ from gpuplan.domain.cluster import node_of
 from gpuplan.domain.plan import Plan, Proposal
 from gpuplan.domain.problem import Job, Problem
 from gpuplan.domain.snapshot import Snapshot
-from gpuplan.domain.workloads import Submission
+from gpuplan.domain.workloads import GpusByNode, Submission
 
 Bookings = Mapping[str, Booking | None]
+
+# A booked job was judged worth its risk once. This keeps the planner from judging it again.
+SETTLED = 1e3
+# Dispatch never cuts into a floor, so neither may the plan that foretells it.
+INVIOLABLE = 1e7
 
 
 def book(outlook: Outlook, problem: Problem, published: Plan) -> Bookings:
@@ -23,7 +29,7 @@ def book(outlook: Outlook, problem: Problem, published: Plan) -> Bookings:
         nodes = tuple(dict.fromkeys(map(node_of, entry.gpus)))
         start = outlook.step_start + entry.start * step
         steps = problem.run_steps(jobs[entry.id], len(entry.gpus), speeds[nodes[0]])
-        bookings[entry.id] = Booking(start, start + steps * step, nodes)
+        bookings[entry.id] = Booking(start, start + steps * step, nodes, len(entry.gpus))
     return bookings | {job_id: None for job_id in jobs if job_id not in bookings}
 
 
@@ -45,33 +51,45 @@ def still_hold(bookings: Bookings, snapshot: Snapshot, step_seconds: float) -> b
     return running <= bookings.keys() and all(is_on_time(*pair) for pair in bookings.items())
 
 
-def in_booked_order(bookings: Bookings, standing: Proposal) -> Proposal:
-    booked = [(booking.start, job_id) for job_id, booking in bookings.items() if booking]
-    order = [job_id for _, job_id in sorted(booked, key=lambda pair: pair[0])]
-    return Proposal(tuple(dict.fromkeys([*order, *bookings])), standing.sizes)
+def in_booked_order(bookings: Bookings) -> Proposal:
+    booked = {job_id: booking for job_id, booking in bookings.items() if booking}
+    order = sorted(booked, key=lambda job_id: booked[job_id].start)
+    return Proposal(tuple(dict.fromkeys([*order, *bookings])), {j: booked[j].gpus for j in order})
 
 
 def as_booked(outlook: Outlook, problem: Problem) -> Problem:
-    """Each waiting job that has a booking may use only its nodes, and no earlier step."""
+    """Step 0 is committed, and a waiting job with a booking goes where and when it was booked."""
 
     def pinned(job: Job) -> Job:
-        if job.holding or not (booking := outlook.bookings.get(job.id)):
+        if job.holding:
             return job
+        if not (booking := outlook.bookings.get(job.id)):
+            return replace(job, release_step=max(job.release_step, 1))
         step = round((booking.start - outlook.step_start) / outlook.settings.step_seconds)
-        return replace(job, nodes=booking.nodes, release_step=max(job.release_step, step))
+        return replace(job, nodes=booking.nodes, release_step=max(step, 1), priority=job.priority * SETTLED)
 
-    return replace(problem, jobs=tuple(map(pinned, problem.jobs))) if outlook.bookings else problem
+    services = tuple(replace(service, priority=service.priority * INVIOLABLE) for service in problem.services)
+    return replace(problem, services=services, jobs=tuple(map(pinned, problem.jobs)))
 
 
-def booked_by_others(outlook: Outlook, ledger: Ledger, job: Submission) -> frozenset[str]:
-    """A job that is due takes its own nodes. Another may go early, but not where it would be in the way."""
-    own, now = outlook.bookings.get(job.id), outlook.snapshot.time
-    if own and own.start <= now:
-        return frozenset(ledger.free).difference(own.nodes)
-    until = now + outlook.safe_seconds(job)
-    ahead = (
-        outlook.bookings[o.id]
-        for o in outlook.snapshot.waiting
-        if o is not job and o.id not in ledger.started
-    )
-    return frozenset(node for booking in ahead if booking and booking.start < until for node in booking.nodes)
+def not_booked_for(outlook: Outlook, ledger: Ledger, job: Submission) -> frozenset[str]:
+    """The nodes that a job must leave alone. It may take its own within a step of its time, as they free."""
+    own, step = outlook.bookings.get(job.id), outlook.settings.step_seconds
+    is_due = own and own.start < outlook.snapshot.time + step
+    return frozenset(ledger.free).difference(own.nodes if own and is_due else ())
+
+
+def next_holdings(published: Plan) -> dict[str, GpusByNode]:
+    return {service.name: Counter(map(node_of, service.gpus[1])) for service in published.services}
+
+
+def make_way(outlook: Outlook, ledger: Ledger, planned: Mapping[str, GpusByNode]) -> None:
+    """Move the services as planned, or a job that needs more than one step's swaps would never start."""
+    for need in outlook.needs:
+        service, holding = need.service, planned.get(need.service.name, {})
+        for node, gpus in holding.items():
+            if (more := gpus - ledger.holdings.get(service.name, {}).get(node, 0)) > 0:
+                ledger.grow(service, ledger.held(service) + more, avoid=ledger.free.keys() - {node})
+        for node, gpus in list(ledger.holdings.get(service.name, {}).items()):
+            fewer = ledger.held(service) - gpus + holding.get(node, 0)
+            ledger.shrink(service, max(fewer, ledger.must_keep(service, int(need.firm[0]))), among=[node])

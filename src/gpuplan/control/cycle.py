@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from gpuplan.config.settings import Settings
-from gpuplan.control.bookings import as_booked, book, in_booked_order, still_hold
+from gpuplan.control.bookings import as_booked, book, in_booked_order, make_way, next_holdings, still_hold
 from gpuplan.control.dispatch import dispatch
 from gpuplan.control.fair_share import record_usage
 from gpuplan.control.ledger import Ledger
@@ -36,7 +36,8 @@ def cycle(
     proposal: Proposal | None = None,
 ) -> Decision:
     """Plan afresh in a new step or when given a proposal. Otherwise only dispatch from the standing order."""
-    replanning = proposal is not None or memory.step_start != settings.step_start(snapshot.time)
+    is_new_step = memory.step_start != settings.step_start(snapshot.time)
+    replanning = is_new_step or proposal is not None
     memory = _enter_step(settings, snapshot, memory)
     outlook = Outlook(settings, snapshot, forecasts, memory)
     ledger = Ledger(settings, snapshot, memory.swaps_spent, memory.warming)
@@ -49,13 +50,16 @@ def cycle(
     waiting = {job.id for job in snapshot.waiting}
     reserved = {pool: held for pool, held in memory.reservations.items() if held.job_id in waiting}
     reserved_nodes = {node for held in reserved.values() for node in held.nodes}
+    is_booked = any(memory.bookings.get(job_id) for job_id in waiting)
+    if is_booked and is_new_step:
+        make_way(outlook, ledger, memory.next_holdings)
     restore_floors(outlook, ledger, reserved_nodes)
     reclaim_for_services(outlook, ledger)
     leave_for_maintenance(outlook, ledger)
     if waiting:
         dispatch(outlook, ledger, _order(memory), reserved)
         reclaim_for_quotas(outlook, ledger)
-    if replanning:
+    if replanning and not is_booked:
         hand_over_idle(outlook, ledger, reserved_nodes)
     warming = {service.name: cold for service in settings.services if (cold := ledger.warming(service))}
     memory = replace(memory, swaps_spent=ledger.swaps_spent(), warming=warming, reservations=reserved)
@@ -89,7 +93,7 @@ def _enter_step(settings: Settings, snapshot: Snapshot, memory: Memory) -> Memor
 
 
 def _order(memory: Memory) -> Proposal:
-    return in_booked_order(memory.bookings, memory.standing) if memory.bookings else memory.standing
+    return in_booked_order(memory.bookings) if memory.bookings else memory.standing
 
 
 def _search(outlook: Outlook, memory: Memory, start_from: Proposal) -> Proposal:
@@ -106,9 +110,14 @@ def _search(outlook: Outlook, memory: Memory, start_from: Proposal) -> Proposal:
 def _publish(after: Outlook, ledger: Ledger, memory: Memory) -> Decision:
     """Plan the rest of the horizon around what was really committed, so that step 0 tells the truth."""
     no_swaps_left = {service.name: service.swap_cap for service in after.settings.services}
-    problem = build_problem(after, no_swaps_left, first_free_step=1)
+    problem = build_problem(after, no_swaps_left)
     published = build_within(problem, as_booked(after, problem), Queue(after).proposal(_order(memory)))
     warnings = [forecast.warning for forecast in after.forecasts.demand.values() if forecast.warning]
     warnings += after.forecasts.warnings
-    memory = replace(memory, promises=promises(after, published), bookings=book(after, problem, published))
+    memory = replace(
+        memory,
+        promises=promises(after, published),
+        bookings=book(after, problem, published),
+        next_holdings=next_holdings(published),
+    )
     return Decision(ledger.actions(), memory, problem, published, (*warnings, *published.warnings))

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from gpuplan.control.bookings import booked_by_others
+from gpuplan.control.bookings import not_booked_for
 from gpuplan.control.ledger import Ledger
 from gpuplan.control.lending import Lender
 from gpuplan.control.memory import Reservation
@@ -129,7 +129,7 @@ class _PoolDispatch:
             job, outlook.safe_seconds(job, pace) if outlook.snapshot.maintenance else 0
         )
         if outlook.bookings:
-            barred |= booked_by_others(outlook, self._ledger, job)
+            barred |= not_booked_for(outlook, self._ledger, job)
         if held and held.job_id != job.id and not may_backfill(outlook, job, held):
             return barred.union(held.nodes)
         return barred

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from gpuplan.domain.plan import Proposal
 from gpuplan.domain.units import Instant
+from gpuplan.domain.workloads import GpusByNode
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +58,7 @@ class Booking:
     start: Instant
     end: Instant
     nodes: tuple[str, ...]
+    gpus: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,3 +74,4 @@ class Memory:
     records: Mapping[str, ServiceRecord] = field(default_factory=dict)
     usage: Usage = field(default_factory=Usage)
     bookings: Mapping[str, Booking | None] = field(default_factory=dict)
+    next_holdings: Mapping[str, GpusByNode] = field(default_factory=dict)

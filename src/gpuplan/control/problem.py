@@ -15,7 +15,7 @@ from gpuplan.domain.workloads import Attempt, GpusByNode, Submission
 from gpuplan.forecasting.priors import gpu_memory_gb
 
 
-def build_problem(outlook: Outlook, swaps_spent: Mapping[str, int], first_free_step: int = 0) -> Problem:
+def build_problem(outlook: Outlook, swaps_spent: Mapping[str, int]) -> Problem:
     """GPUs are numbered afresh: jobs by latest end, free ones, then services, so what frees is adjacent."""
     settings, snapshot = outlook.settings, outlook.snapshot
     unnamed = defaultdict(list, {node.name: node.gpu_names() for node in snapshot.nodes})
@@ -40,7 +40,7 @@ def build_problem(outlook: Outlook, swaps_spent: Mapping[str, int], first_free_s
     return Problem(
         nodes=tuple(snapshot.nodes),
         services=tuple(services),
-        jobs=(*running, *(_waiting_job(outlook, job, first_free_step) for job in snapshot.waiting)),
+        jobs=(*running, *(_waiting_job(outlook, job) for job in snapshot.waiting)),
         step_minutes=settings.step_minutes,
         horizon_steps=settings.horizon_steps,
         half_life_hours=settings.planning.half_life_hours,
@@ -90,7 +90,7 @@ def _running_job(outlook: Outlook, attempt: Attempt, hours: float, holding: tupl
     )
 
 
-def _waiting_job(outlook: Outlook, job: Submission, release_step: int) -> Job:
+def _waiting_job(outlook: Outlook, job: Submission) -> Job:
     return Job(
         id=job.id,
         gpus=job.gpus,
@@ -99,9 +99,9 @@ def _waiting_job(outlook: Outlook, job: Submission, release_step: int) -> Job:
         priority=job.priority,
         min_gpus=min((outlook.fewest_gpus(job, p) for p in outlook.pools if job.may_use(p)), default=0),
         max_gpus=job.max_gpus,
-        release_step=max(release_step, math.ceil(_step_at(outlook, job.earliest)) if job.earliest else 0),
+        release_step=max(0, math.ceil(_step_at(outlook, job.earliest))) if job.earliest else 0,
         pools=job.pools,
-        gpus_per_node=job.gpus_per_node,
+        gpus_per_node=job.gpus_per_node or _booked_share(outlook, job),
         wait_cost=wait_cost(outlook, job),
         survival=outlook.forecasts.run_times[job.id],
         team=job.team,
@@ -112,6 +112,12 @@ def _waiting_job(outlook: Outlook, job: Submission, release_step: int) -> Job:
         deadline_step=_deadline_step(outlook, job),
         after=job.after,
     )
+
+
+def _booked_share(outlook: Outlook, job: Submission) -> int | None:
+    """With a stated shape its GPUs need not be adjacent, so numbering them afresh cannot displace it."""
+    booking = outlook.bookings.get(job.id)
+    return booking.gpus if booking and len(booking.nodes) == 1 else None
 
 
 def _planning_seconds(outlook: Outlook, job: Submission) -> float:

@@ -47,6 +47,13 @@ def service_arrays(problem: Problem, layout: Layout) -> tuple[Services, Floors]:
     return arrays, floors
 
 
+def _needed_whole(layout: Layout) -> set[str]:
+    """Nodes of which some waiting job, being confined to them, needs every GPU."""
+    confined = [job for job in layout.problem.jobs if job.nodes and not job.holding]
+    gpus = Counter({node.name: node.gpus for node in layout.nodes} if confined else ())
+    return {node for job in confined if job.gpus >= sum(gpus[n] for n in job.nodes) for node in job.nodes}
+
+
 def _liking(layout: Layout) -> Ints:
     """Services pack into nodes that they use already, then into busy ones, and so leave whole nodes free."""
     first_gpu, node_of = layout.first_gpu.tolist(), layout.node.tolist()
@@ -55,10 +62,13 @@ def _liking(layout: Layout) -> Ints:
     if layout.problem.maintenance:
         open_steps = (~layout.in_window).cumprod(axis=0).sum(axis=0).tolist()
 
+    needed = _needed_whole(layout)
+
     def appeal(node: int) -> tuple[int, ...]:
         # They cling to drained nodes, which they could not take back, and shun those with a window soon.
         busy = sum(busy_until[first_gpu[node] : first_gpu[node + 1]])
-        return layout.nodes[node].state == "drained", open_steps[node], held[node], busy, node
+        is_drained, is_needed = layout.nodes[node].state == "drained", layout.nodes[node].name in needed
+        return is_drained, open_steps[node], not is_needed, held[node], busy, node
 
     liking: list[int] = []
     for first, stop in pairwise(layout.first_node.tolist()):
