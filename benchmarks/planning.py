@@ -13,6 +13,7 @@ import statistics
 import subprocess
 import sys
 import time
+import timeit
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -62,11 +63,12 @@ def fast_table() -> dict[str, bool]:
     quality, took, ratio = {}, {}, {}
     for name in SMALL + LARGE:
         problem = load(name)
-        made, took[name] = gpuplan.plan(problem), milliseconds(partial(gpuplan.plan, problem))
-        quality[name], referee = made.objective / BOUNDS[name], referee_milliseconds(name)
-        if referee is not None:
-            ratio[name] = took[name] / referee
-        times = f"{took[name]:.2f}", "" if referee is None else f"{referee:.2f}"
+        made = gpuplan.plan(problem)
+        quality[name] = made.objective / BOUNDS[name]
+        took[name], *referee = milliseconds(partial(gpuplan.plan, problem), *referees_fifo(name))
+        if referee:
+            ratio[name] = took[name] / referee[0]
+        times = f"{took[name]:.2f}", f"{referee[0]:.2f}" if referee else ""
         row(name, f"{quality[name]:.1%}", *beside_fifo(problem, made), *times, STUDY.get(name, ""))
     print(f"\n{CAVEAT}")
     growth, megabytes = took["busy-2048"] / took["busy-256"], peak_megabytes("busy-2048")
@@ -123,23 +125,22 @@ def beside_fifo(problem: Problem, made: Plan) -> tuple[str, str]:
     return f"{fifo.utilization:.1%} → {ours.utilization:.1%}", value
 
 
-def milliseconds(work: Callable[[], object]) -> float:
-    """The median of at least three runs, and of as many as fit in half a second."""
-    work()
-    times: list[float] = []
-    while len(times) < 3 or sum(times) < 0.5:
-        began = time.process_time()
-        work()
-        times.append(time.process_time() - began)
-    return 1000 * statistics.median(times)
+def milliseconds(*works: Callable[[], object]) -> list[float]:
+    """Warm medians of at least three runs. The works take turns, so that a busy spell slows them alike."""
+    rounds: list[list[float]] = []
+    while len(rounds) < 4 or sum(map(sum, rounds)) < 1:
+        rounds.append(
+            [timeit.timeit(work, "gc.enable()", timer=time.process_time, number=1) for work in works]
+        )
+    return [1000 * statistics.median(times) for times in zip(*rounds[1:], strict=True)]
 
 
-def referee_milliseconds(name: str) -> float | None:
+def referees_fifo(name: str) -> list[Callable[[], object]]:
     folder = os.environ.get("GPUPLAN_REFERENCE_DATA")
     if not folder or name == "busy-2048":  # There it takes minutes.
-        return None
+        return []
     fifo = runpy.run_path(f"{folder}/referee/grid.py")["fifo"]
-    return milliseconds(partial(fifo, json.loads((SCENARIOS / f"{name}.json").read_text())))
+    return [partial(fifo, json.loads((SCENARIOS / f"{name}.json").read_text()))]
 
 
 def peak_megabytes(name: str) -> float:
@@ -156,7 +157,10 @@ def live_table() -> None:
     heading("Jobs waiting, on 704 GPUs", "ms to build", "ms with 50 moves")
     for waiting in (20, 200, 1000):
         solve = partial(planner.plan, live_problem(waiting), proposal=Proposal())
-        row(str(waiting), *(f"{milliseconds(partial(solve, moves=moves)):.1f}" for moves in (0, 50)))
+        row(
+            str(waiting),
+            *(f"{ms:.1f}" for ms in milliseconds(partial(solve, moves=0), partial(solve, moves=50))),
+        )
 
 
 def live_problem(waiting: int) -> Problem:

@@ -120,7 +120,7 @@ class Settings(Section):
         for index, window in enumerate(self.maintenance):
             if unknown := sorted(set(window.nodes) - set(names)):
                 raise ValueError(
-                    f"maintenance[{index}].nodes: no node is called '{unknown[0]}'; write it like '{names[0]}'"
+                    f"maintenance[{index}].nodes: '{unknown[0]}' is no node; write one like '{names[0]}'"
                 )
         return self
 

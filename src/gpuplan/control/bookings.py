@@ -5,16 +5,17 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from gpuplan.control.ledger import Ledger
-from gpuplan.control.memory import Booking
-from gpuplan.control.outlook import Outlook
+from gpuplan.control.memory import Booking, Route
+from gpuplan.control.outlook import SAFE_QUANTILE, Outlook
 from gpuplan.domain.cluster import node_of
 from gpuplan.domain.plan import Plan, Proposal
 from gpuplan.domain.problem import Job, Problem
-from gpuplan.domain.snapshot import Snapshot
-from gpuplan.domain.workloads import GpusByNode, Submission
+from gpuplan.domain.workloads import Submission
 
 Bookings = Mapping[str, Booking | None]
 
+# A job may be likely to overrun its booking by this share of it.
+LEEWAY = 0.25
 # A booked job was judged worth its risk once. This keeps the planner from judging it again.
 SETTLED = 1e3
 # Dispatch never cuts into a floor, so neither may the plan that foretells it.
@@ -33,22 +34,36 @@ def book(outlook: Outlook, problem: Problem, published: Plan) -> Bookings:
     return bookings | {job_id: None for job_id in jobs if job_id not in bookings}
 
 
-def still_hold(bookings: Bookings, snapshot: Snapshot, step_seconds: float) -> bool:
+def still_hold(outlook: Outlook) -> bool:
     """Not after an arrival, a cancellation, a missed start, an overrun, an early end or a lost node."""
-    now = snapshot.time
-    if any(job.id not in bookings for job in reversed(snapshot.waiting)):
+    bookings, snapshot, step = outlook.bookings, outlook.snapshot, outlook.settings.step_seconds
+    if not bookings or any(job.id not in bookings for job in reversed(snapshot.waiting)):
         return False
-    waiting, running = {job.id for job in snapshot.waiting}, {a.job.id for a in snapshot.running}
+    now, waiting = snapshot.time, {job.id for job in snapshot.waiting}
+    running = {attempt.job.id for attempt in snapshot.running}
     up = {node.name for node in snapshot.nodes if node.state == "up"}
 
     def is_on_time(job_id: str, booking: Booking | None) -> bool:
         if booking is None:
             return job_id in waiting
         if job_id in waiting:
-            return now < booking.start + step_seconds and up.issuperset(booking.nodes)
-        return now < booking.end if job_id in running else now > booking.end - step_seconds
+            return now < booking.start + step and up.issuperset(booking.nodes)
+        return now < booking.end if job_id in running else now > booking.end - step
 
-    return running <= bookings.keys() and all(is_on_time(*pair) for pair in bookings.items())
+    is_as_planned = running <= bookings.keys() and all(is_on_time(*pair) for pair in bookings.items())
+    return is_as_planned and _are_credible(outlook)
+
+
+def _are_credible(outlook: Outlook) -> bool:
+    """Behind a job whose end is in doubt, every step is news, and keeping to a booking would idle GPUs."""
+    ahead = [booking for job in outlook.snapshot.waiting if (booking := outlook.bookings[job.id])]
+    booked_nodes = {node for booking in ahead for node in booking.nodes}
+    for attempt in outlook.snapshot.running:
+        if (own := outlook.bookings[attempt.job.id]) and not booked_nodes.isdisjoint(own.nodes):
+            latest = outlook.snapshot.time + outlook.seconds_left(attempt, SAFE_QUANTILE)
+            if latest > own.end + outlook.settings.step_seconds + LEEWAY * (own.end - attempt.started):
+                return False
+    return bool(ahead)
 
 
 def in_booked_order(bookings: Bookings) -> Proposal:
@@ -79,14 +94,26 @@ def not_booked_for(outlook: Outlook, ledger: Ledger, job: Submission) -> frozens
     return frozenset(ledger.free).difference(own.nodes if own and is_due else ())
 
 
-def next_holdings(published: Plan) -> dict[str, GpusByNode]:
-    return {service.name: Counter(map(node_of, service.gpus[1])) for service in published.services}
+def routes_of(outlook: Outlook, published: Plan) -> dict[str, Route]:
+    nodes = {service.name: Counter(map(node_of, service.gpus[1])) for service in published.services}
+    ahead = slice(1, outlook.settings.horizon_steps)
+    return {
+        n.service.name: Route(nodes[n.service.name], tuple(n.firm[ahead].tolist())) for n in outlook.needs
+    }
 
 
-def make_way(outlook: Outlook, ledger: Ledger, planned: Mapping[str, GpusByNode]) -> None:
+def floors_are_as_planned(outlook: Outlook, routes: Mapping[str, Route]) -> bool:
+    """Asked at the start of a step. A changed forecast of demand is news."""
+    return all(
+        (route := routes.get(need.service.name)) and tuple(need.firm[: len(route.floors)]) == route.floors
+        for need in outlook.needs
+    )
+
+
+def make_way(outlook: Outlook, ledger: Ledger, routes: Mapping[str, Route]) -> None:
     """Move the services as planned, or a job that needs more than one step's swaps would never start."""
     for need in outlook.needs:
-        service, holding = need.service, planned.get(need.service.name, {})
+        service, holding = need.service, routes[need.service.name].nodes
         for node, gpus in holding.items():
             if (more := gpus - ledger.holdings.get(service.name, {}).get(node, 0)) > 0:
                 ledger.grow(service, ledger.held(service) + more, avoid=ledger.free.keys() - {node})

@@ -3,7 +3,15 @@
 from dataclasses import replace
 
 from gpuplan.config.settings import Settings
-from gpuplan.control.bookings import as_booked, book, in_booked_order, make_way, next_holdings, still_hold
+from gpuplan.control.bookings import (
+    as_booked,
+    book,
+    floors_are_as_planned,
+    in_booked_order,
+    make_way,
+    routes_of,
+    still_hold,
+)
 from gpuplan.control.dispatch import dispatch
 from gpuplan.control.fair_share import record_usage
 from gpuplan.control.ledger import Ledger
@@ -19,6 +27,7 @@ from gpuplan.control.reservations import reserve
 from gpuplan.control.scaling import hand_over_idle, leave_for_maintenance, restore_floors
 from gpuplan.domain.forecasts import Forecasts
 from gpuplan.domain.plan import Plan, Proposal, proposal_of
+from gpuplan.domain.problem import Problem
 from gpuplan.domain.snapshot import Snapshot
 from gpuplan.planning.planner import build_within, plan
 
@@ -38,7 +47,7 @@ def cycle(
     """Plan afresh in a new step or when given a proposal. Otherwise only dispatch from the standing order."""
     is_new_step = memory.step_start != settings.step_start(snapshot.time)
     replanning = is_new_step or proposal is not None
-    memory = _enter_step(settings, snapshot, memory)
+    memory = _enter_step(settings, snapshot, forecasts, memory)
     outlook = Outlook(settings, snapshot, forecasts, memory)
     ledger = Ledger(settings, snapshot, memory.swaps_spent, memory.warming)
     if replanning:
@@ -50,16 +59,15 @@ def cycle(
     waiting = {job.id for job in snapshot.waiting}
     reserved = {pool: held for pool, held in memory.reservations.items() if held.job_id in waiting}
     reserved_nodes = {node for held in reserved.values() for node in held.nodes}
-    is_booked = any(memory.bookings.get(job_id) for job_id in waiting)
-    if is_booked and is_new_step:
-        make_way(outlook, ledger, memory.next_holdings)
+    if memory.bookings and is_new_step:
+        make_way(outlook, ledger, memory.routes)
     restore_floors(outlook, ledger, reserved_nodes)
     reclaim_for_services(outlook, ledger)
     leave_for_maintenance(outlook, ledger)
     if waiting:
         dispatch(outlook, ledger, _order(memory), reserved)
         reclaim_for_quotas(outlook, ledger)
-    if replanning and not is_booked:
+    if replanning and not memory.bookings:
         hand_over_idle(outlook, ledger, reserved_nodes)
     warming = {service.name: cold for service in settings.services if (cold := ledger.warming(service))}
     memory = replace(memory, swaps_spent=ledger.swaps_spent(), warming=warming, reservations=reserved)
@@ -72,7 +80,7 @@ def cycle(
 
 def propose(settings: Settings, snapshot: Snapshot, forecasts: Forecasts, memory: Memory) -> Plan:
     """The full solve. It is slow, so it changes nothing: hand its proposal to a later `cycle`."""
-    memory = _enter_step(settings, snapshot, memory)
+    memory = _enter_step(settings, snapshot, forecasts, memory)
     outlook = Outlook(settings, snapshot, forecasts, memory)
     return plan(
         build_problem(outlook, memory.swaps_spent),
@@ -82,14 +90,17 @@ def propose(settings: Settings, snapshot: Snapshot, forecasts: Forecasts, memory
     )
 
 
-def _enter_step(settings: Settings, snapshot: Snapshot, memory: Memory) -> Memory:
-    if memory.reservations or not still_hold(memory.bookings, snapshot, settings.step_seconds):
-        memory = replace(memory, bookings={})
+def _enter_step(settings: Settings, snapshot: Snapshot, forecasts: Forecasts, memory: Memory) -> Memory:
+    """Renew what lasts for a step, and drop the bookings if anything is new."""
     step_start = settings.step_start(snapshot.time)
-    if memory.step_start == step_start:
+    if is_new_step := memory.step_start != step_start:
+        records = record_step(settings, memory.records, snapshot.readings)
+        memory = replace(memory, step_start=step_start, swaps_spent={}, records=records)
+    if not memory.bookings:
         return memory
-    records = record_step(settings, memory.records, snapshot.readings)
-    return replace(memory, step_start=step_start, swaps_spent={}, records=records)
+    outlook = Outlook(settings, snapshot, forecasts, memory)
+    is_news = memory.reservations or (is_new_step and not floors_are_as_planned(outlook, memory.routes))
+    return replace(memory, bookings={}) if is_news or not still_hold(outlook) else memory
 
 
 def _order(memory: Memory) -> Proposal:
@@ -100,11 +111,17 @@ def _search(outlook: Outlook, memory: Memory, start_from: Proposal) -> Proposal:
     """The order that the search finds, or none if it does not clearly beat the order of urgency."""
     if not outlook.snapshot.waiting:
         return Proposal()
-    problem, queue = build_problem(outlook, memory.swaps_spent), Queue(outlook)
+    problem, queue = _without_stops(build_problem(outlook, memory.swaps_spent)), Queue(outlook)
     plain = plan(problem, proposal=queue.proposal(Proposal()), moves=0)
     found = plan(problem, proposal=queue.proposal(start_from), moves=SEARCH_MOVES)
     is_clear = found.objective - plain.objective > CLEAR_GAIN * queue.worth.sum()
     return proposal_of(found) if is_clear else Proposal()
+
+
+def _without_stops(problem: Problem) -> Problem:
+    """Trying stops is slow, and an order of jobs could not express them."""
+    jobs = (replace(job, checkpointable=False) if job.checkpointable else job for job in problem.jobs)
+    return replace(problem, jobs=tuple(jobs))
 
 
 def _publish(after: Outlook, ledger: Ledger, memory: Memory) -> Decision:
@@ -118,6 +135,6 @@ def _publish(after: Outlook, ledger: Ledger, memory: Memory) -> Decision:
         memory,
         promises=promises(after, published),
         bookings=book(after, problem, published),
-        next_holdings=next_holdings(published),
+        routes=routes_of(after, published),
     )
     return Decision(ledger.actions(), memory, problem, published, (*warnings, *published.warnings))

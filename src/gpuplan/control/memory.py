@@ -62,6 +62,14 @@ class Booking:
 
 
 @dataclass(frozen=True, slots=True)
+class Route:
+    """What the latest plan gives a service in its next step, and the floors that it assumed from then."""
+
+    nodes: GpusByNode
+    floors: tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True)
 class Memory:
     """`bookings` has the latest plan's jobs, with None for those left waiting, until something is new."""
 
@@ -74,4 +82,4 @@ class Memory:
     records: Mapping[str, ServiceRecord] = field(default_factory=dict)
     usage: Usage = field(default_factory=Usage)
     bookings: Mapping[str, Booking | None] = field(default_factory=dict)
-    next_holdings: Mapping[str, GpusByNode] = field(default_factory=dict)
+    routes: Mapping[str, Route] = field(default_factory=dict)

@@ -63,7 +63,8 @@ def plan(
 def build_within(problem: Problem, narrowed: Problem, proposal: Proposal) -> Plan:
     """Build, with no search, under the tighter limits of `narrowed`. Check and explain as `problem`."""
     space = Workspace(narrowed)
-    return _checked(problem, _read(problem, space, solve_fast(space, proposal, 0), "fast"))
+    space, solution = with_stops(space, solve_fast(space, proposal, 0))
+    return _checked(problem, _read(problem, space, solution, "fast"))
 
 
 def _read(problem: Problem, space: Workspace, solution: Solution, mode: Mode) -> Plan:
