@@ -1,7 +1,7 @@
 """Keeping to the published plan for as long as nothing new happens, so that replanning puts nothing off."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from gpuplan.control.ledger import Ledger
@@ -55,15 +55,20 @@ def still_hold(outlook: Outlook) -> bool:
 
 
 def _are_credible(outlook: Outlook) -> bool:
-    """Behind a job whose end is in doubt, every step is news, and keeping to a booking would idle GPUs."""
-    ahead = [booking for job in outlook.snapshot.waiting if (booking := outlook.bookings[job.id])]
-    booked_nodes = {node for booking in ahead for node in booking.nodes}
-    for attempt in outlook.snapshot.running:
-        if (own := outlook.bookings[attempt.job.id]) and not booked_nodes.isdisjoint(own.nodes):
-            latest = outlook.snapshot.time + outlook.seconds_left(attempt, SAFE_QUANTILE)
-            if latest > own.end + outlook.settings.step_seconds + LEEWAY * (own.end - attempt.started):
-                return False
-    return bool(ahead)
+    """Where a run time is in doubt, every step is news, and keeping to a booking would idle GPUs."""
+    snapshot, step = outlook.snapshot, outlook.settings.step_seconds
+    ahead = [(job, booking) for job in snapshot.waiting if (booking := outlook.bookings[job.id])]
+    booked_nodes = {node for _, booking in ahead for node in booking.nodes}
+
+    def run_seconds() -> Iterator[tuple[float, float]]:
+        for job, booking in ahead:
+            yield booking.end - booking.start, outlook.safe_seconds(job)
+        for attempt in snapshot.running:
+            if (own := outlook.bookings[attempt.job.id]) and not booked_nodes.isdisjoint(own.nodes):
+                age = snapshot.time - attempt.started
+                yield own.end - attempt.started, age + outlook.seconds_left(attempt, SAFE_QUANTILE)
+
+    return bool(ahead) and all(safe <= step + (1 + LEEWAY) * booked for booked, safe in run_seconds())
 
 
 def in_booked_order(bookings: Bookings) -> Proposal:
