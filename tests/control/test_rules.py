@@ -153,10 +153,48 @@ def test_a_job_that_may_be_stopped_borrows_what_no_other_may():
 def test_a_team_gets_its_quota_back_from_a_borrower_but_takes_no_more_than_was_borrowed():
     teams = [{"name": "nlp", "quota": 4, "borrow": 4}, {"name": "vision", "quota": 8}]
     scene = Scene(cluster(teams=teams))
-    for name, age in ("old", 5), ("young", 0.1):
-        scene.runs(name, {"node-0": 4}, hours=9, age=age, team="nlp", checkpointable=True)
+    for name, priority in ("dear", 2), ("cheap", 1):
+        scene.runs(name, {"node-0": 4}, 9, age=3, priority=priority, team="nlp", checkpointable=True)
     decision = scene.waits("a", 4, hours=1, team="vision").waits("b", 4, hours=2, team="vision").decide()
-    assert (stopped(decision), list(started(decision))) == (["young"], ["a"])
+    assert (stopped(decision), list(started(decision))) == (["cheap"], ["a"])
+
+
+def borrowed(*services, age=3, gpus=8, **node):
+    teams = [{"name": "nlp", "quota": 0, "borrow": 8}, {"name": "vision", "quota": 8}]
+    scene = Scene(cluster(*services, nodes=[{"name": "node", "gpus": 8, **node}], teams=teams))
+    return scene.runs("borrower", {"node-0": gpus}, 90, age=age, team="nlp", checkpointable=True, cpus=32)
+
+
+def test_a_borrower_is_left_time_to_make_progress():
+    assert not borrowed(age=0.2).waits("owed", 1, hours=1, team="vision").decide().actions
+
+
+def test_a_borrower_gives_up_its_cpus_too():
+    assert started(borrowed(cpus=32).waits("owed", 4, hours=1, team="vision", cpus=4).decide())
+
+
+def test_no_borrower_is_stopped_for_a_job_that_a_service_could_not_afford():
+    scene = borrowed(chat(), gpus=6).serves("chat", {"node-0": 2}, [2] * 6 + [8])
+    assert not scene.waits("owed", 6, hours=100, team="vision").decide().actions
+
+
+@pytest.mark.parametrize(("waited", "starts"), [(1, ["small"]), (30, [])])
+def test_a_teams_small_jobs_leave_quota_for_its_overdue_big_one(waited, starts):
+    scene = Scene(cluster(nodes=2, teams=[{"name": "nlp", "quota": 8}]))
+    scene.runs("running", {"node-0": 1}, hours=8, team="nlp").waits("big", 8, 1, waited=waited, team="nlp")
+    assert list(started(scene.waits("small", 1, hours=8, team="nlp").decide())) == starts
+
+
+def test_an_overdue_job_of_one_gpu_reserves_a_node_for_its_cpus():
+    scene = Scene(cluster(nodes=[{"name": "node", "gpus": 8, "cpus": 32}]))
+    scene.runs("running", {"node-0": 1}, hours=8, cpus=4).waits("hungry", 1, hours=1, waited=30, cpus=32)
+    assert not started(scene.waits("small", 1, hours=8, cpus=4).decide())
+
+
+def test_a_deadline_passes_to_the_job_that_must_come_first():
+    scene = Scene(cluster()).waits("unrelated", 8, hours=2).waits("train", 8, hours=3)
+    scene.waits("quantize", 8, hours=1, after=("train",), deadline=NOW + 5 * HOUR)
+    assert list(started(scene.decide())) == ["train"]
 
 
 def test_a_state_that_breaks_the_rules_gets_a_plan_and_warnings():

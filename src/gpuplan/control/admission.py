@@ -19,6 +19,7 @@ class Admission:
     def __init__(self, settings: Settings, snapshot: Snapshot) -> None:
         self._settings, self._snapshot = settings, snapshot
         self._quotas = {team.name: team for team in settings.teams if team.quota is not None}
+        self.claims: dict[str, Submission] = {}  # By team: a job for which its others must leave quota.
         self._held = Counter[str]()
         self._cpus, self._memory = defaultdict[str, float](float), defaultdict[str, float](float)
         self._has_limits = any((node.cpus, node.memory_gb) != (None, None) for node in snapshot.nodes)
@@ -29,17 +30,27 @@ class Admission:
     def count(self, attempt: Attempt, times: int = 1) -> None:
         """Count a job in, or with -1 out."""
         self._held[attempt.job.team] += times * attempt.gpus
+        if self.claims.get(attempt.job.team) is attempt.job:
+            del self.claims[attempt.job.team]
         for node in attempt.nodes:
             self._cpus[node] += times * attempt.job.cpus
             self._memory[node] += times * attempt.job.memory_gb
 
-    def allows(self, job: Submission, gpus: int) -> bool:
+    def is_ready(self, job: Submission) -> bool:
         if job.earliest and job.earliest > self._snapshot.time:
             return False
-        if job.after and not self._unfinished.isdisjoint(job.after):
-            return False
-        team = self._quotas.get(job.team)
-        return team is None or gpus <= self.quota_left(job.team) + team.borrow
+        return not job.after or self._unfinished.isdisjoint(job.after)
+
+    def allows(self, job: Submission, gpus: int) -> bool:
+        if (team := self._quotas.get(job.team)) is None:
+            return self.is_ready(job)
+        claim = self.claims.get(job.team)
+        claimed = claim.gpus if claim and claim.id != job.id else 0
+        return gpus + claimed <= self.quota_left(job.team) + team.borrow and self.is_ready(job)
+
+    def is_crowded_out(self, job: Submission) -> bool:
+        """Whether other jobs' CPUs or memory keep it off some node."""
+        return self.barred(job, 0) > self.unfit(job) | self.in_maintenance(0)
 
     def quota_left(self, team: str) -> float:
         """Negative while it borrows."""

@@ -23,7 +23,7 @@ from gpuplan.control.problem import build_problem
 from gpuplan.control.promises import promises
 from gpuplan.control.queue import Queue
 from gpuplan.control.reclaiming import reclaim_for_quotas, reclaim_for_services
-from gpuplan.control.reservations import reserve
+from gpuplan.control.reservations import claim_quotas, reserve
 from gpuplan.control.scaling import hand_over_idle, leave_for_maintenance, restore_floors
 from gpuplan.domain.forecasts import Forecasts
 from gpuplan.domain.plan import Plan, Proposal, proposal_of
@@ -50,6 +50,7 @@ def cycle(
     memory = _enter_step(settings, snapshot, forecasts, memory)
     outlook = Outlook(settings, snapshot, forecasts, memory)
     ledger = Ledger(settings, snapshot, memory.swaps_spent, memory.warming)
+    claim_quotas(outlook, ledger.admission)
     if replanning:
         memory = replace(
             memory,
@@ -66,7 +67,7 @@ def cycle(
     leave_for_maintenance(outlook, ledger)
     if waiting:
         dispatch(outlook, ledger, _order(memory), reserved)
-        reclaim_for_quotas(outlook, ledger)
+        reclaim_for_quotas(outlook, ledger, reserved)
     if replanning and not memory.bookings:
         hand_over_idle(outlook, ledger, reserved_nodes)
     warming = {service.name: cold for service in settings.services if (cold := ledger.warming(service))}

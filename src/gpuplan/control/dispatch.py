@@ -23,10 +23,16 @@ MOST_LATE_DOUBLINGS = 30
 
 
 def dispatch(
-    outlook: Outlook, ledger: Ledger, standing: Proposal, reserved: Mapping[str, Reservation]
+    outlook: Outlook,
+    ledger: Ledger,
+    standing: Proposal,
+    reserved: Mapping[str, Reservation],
+    only: str | None = None,
 ) -> None:
     queue = Queue(outlook)
     in_order = [(queue.jobs[index], queue.worth[index]) for index in queue.order(standing)]
+    if only is not None:
+        in_order = [(job, worth) for job, worth in in_order if job.id == only]
     hardware = map(outlook.settings.pool, ledger.pools)
     for pool in (best.name for best in sorted(hardware, key=lambda pool: (-pool.speed, pool.price or 0))):
         waiting = [

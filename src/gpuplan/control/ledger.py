@@ -105,6 +105,13 @@ class Ledger:
         for node, gpus in attempt.nodes.items():
             self.free[node] += gpus
 
+    def spare(self, attempt: Attempt) -> None:
+        """Take a stop back."""
+        del self.stopped[attempt.job.id]
+        self.admission.count(attempt)
+        for node, gpus in attempt.nodes.items():
+            self.free[node] -= gpus
+
     def move(self, service: ServiceSettings, node: str, gpus: int) -> None:
         """Give the service `gpus` more of a node, or fewer if negative."""
         holding = self.holdings.setdefault(service.name, {})

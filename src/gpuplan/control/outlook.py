@@ -18,7 +18,7 @@ from gpuplan.domain.problem import acceleration
 from gpuplan.domain.snapshot import Snapshot
 from gpuplan.domain.survival import chances_at
 from gpuplan.domain.teams import fair_weights
-from gpuplan.domain.units import HOUR, Floats
+from gpuplan.domain.units import HOUR, Floats, Instant
 from gpuplan.domain.workloads import Attempt, Submission
 from gpuplan.forecasting.priors import smallest_size
 
@@ -38,6 +38,7 @@ _exposure_of = lru_cache(maxsize=16)(exposure_of)
 class Outlook:
     def __init__(self, settings: Settings, snapshot: Snapshot, forecasts: Forecasts, memory: Memory) -> None:
         self.settings, self.snapshot, self.forecasts = settings, snapshot, forecasts
+        self._memory = memory
         self.step_start = settings.step_start(snapshot.time)
         self.pools = by_pool(snapshot.nodes)
         self.teams = teams_of(settings, memory.usage)
@@ -47,6 +48,19 @@ class Outlook:
             _need_of(s, forecasts.demand[s.name], self.step_start, effective_penalty(s, memory.records))
             for s in sorted(settings.services, key=lambda service: -service.priority)
         ]
+
+    def of(self, snapshot: Snapshot) -> "Outlook":
+        return Outlook(self.settings, snapshot, self.forecasts, self._memory)
+
+    @cached_property
+    def deadlines(self) -> dict[str, Instant]:
+        """By waiting job: its own, or the time at which a job that depends on it must start."""
+        deadlines = {job.id: job.deadline for job in self.snapshot.waiting if job.deadline is not None}
+        for job in reversed(self.snapshot.waiting) if deadlines else ():
+            for earlier in job.after if job.id in deadlines else ():
+                start = deadlines[job.id] - self.forecasts.run_times[job.id].quantile(PLANNING_QUANTILE)
+                deadlines[earlier] = min(start, deadlines.get(earlier, start))
+        return deadlines
 
     @cached_property
     def period_seconds(self) -> Floats:

@@ -33,9 +33,9 @@ def wait_cost(outlook: Outlook, job: Submission) -> float:
 
 def is_due(outlook: Outlook, job: Submission) -> bool:
     """Whether its deadline is near, and can still be met."""
-    if job.deadline is None:
+    if job.id not in outlook.deadlines:
         return False
-    left = job.deadline - outlook.snapshot.time
+    left = outlook.deadlines[job.id] - outlook.snapshot.time
     likely = outlook.forecasts.run_times[job.id].quantile(PLANNING_QUANTILE)
     return likely <= left <= outlook.safe_seconds(job) + DEADLINE_MARGIN
 
@@ -55,7 +55,9 @@ class Queue:
         # What starting now gains over not starting within the horizon.
         self.worth: Floats = VALUE_AT_STAKE * value + self.wait_costs * planning.horizon_hours
         self._urgency = self.wait_costs / np.maximum(gpu_hours @ (KNOT_SECONDS <= WEEK), 1e-9)
-        self._due = sorted((job.deadline, i) for i, job in enumerate(self.jobs) if is_due(outlook, job))
+        self._due = sorted(
+            (outlook.deadlines[job.id], i) for i, job in enumerate(self.jobs) if is_due(outlook, job)
+        )
 
     def order(self, standing: Proposal) -> list[int]:
         """Indexes of the jobs, by cost of waiting for each GPU-hour needed.

@@ -15,6 +15,7 @@ from gpuplan.domain.workloads import Submission
 
 EARLIEST = 6 * HOUR
 LATEST = WEEK
+QUOTA_PATIENCE = 24 * HOUR
 LARGE_SHARE = 0.25
 # A job first waits this many times as long as emptying its nodes and running it would hold up the pool.
 WAIT_PER_DISRUPTION = 12
@@ -31,7 +32,7 @@ def reserve(
     waiting = {job.id: job for job in outlook.snapshot.waiting if admission.allows(job, job.gpus)}
     owners = {pool: waiting[held.job_id] for pool, held in before.items() if held.job_id in waiting}
     pressing = sorted(
-        (pair for pair in _pressing(outlook) if pair[1].id in waiting), key=lambda pair: -pair[0]
+        (pair for pair in _pressing(outlook, admission) if pair[1].id in waiting), key=lambda pair: -pair[0]
     )
     after: dict[str, Reservation] = {}
     for pool in outlook.pools if owners or pressing else ():
@@ -52,13 +53,30 @@ def reserve(
     return after
 
 
+def claim_quotas(outlook: Outlook, admission: Admission) -> None:
+    """Keep quota for each team's oldest overdue job, or its smaller ones would use it up for ever."""
+    most = {team.name: team.most_gpus for team in outlook.teams if team.quota is not None}
+    empty = {node.name: node.gpus for node in outlook.snapshot.nodes} if most else {}
+    for job in outlook.snapshot.waiting if most else ():
+        is_overdue = outlook.snapshot.time - job.ready >= QUOTA_PATIENCE and admission.is_ready(job)
+        if is_overdue and job.team not in admission.claims and 1 < job.gpus <= most.get(job.team, 0):
+            unfit = admission.unfit(job)
+            usable = (
+                [n for n in nodes if n.name not in unfit]
+                for pool, nodes in outlook.pools.items()
+                if job.may_use(pool)
+            )
+            if any(find_block(nodes, empty, job.gpus, job.gpus_per_node) for nodes in usable):
+                admission.claims[job.team] = job
+
+
 def may_backfill(outlook: Outlook, job: Submission, reservation: Reservation) -> bool:
     """Only a job that is as likely to end in time as those that the promise rests on."""
     ends = outlook.snapshot.time + outlook.forecasts.run_times[job.id].quantile(PROMISE_QUANTILE)
     return ends <= reservation.due
 
 
-def _pressing(outlook: Outlook) -> Iterator[tuple[float, Submission]]:
+def _pressing(outlook: Outlook, admission: Admission) -> Iterator[tuple[float, Submission]]:
     """Jobs that smaller ones could pass for ever, with the cost of their wait.
 
     A middling job is left to the order for now, unless its wait costs more than all those ahead of it do.
@@ -70,7 +88,8 @@ def _pressing(outlook: Outlook) -> Iterator[tuple[float, Submission]]:
         age = outlook.snapshot.time - job.ready
         gpus = max(outlook.fewest_gpus(job, pool) for pool in outlook.pools)
         is_overdue = age >= EARLIEST and (age >= LATEST or gpus >= large or cost >= ahead)
-        if gpus > 1 and not outlook.bookings.get(job.id) and (is_overdue or is_due(outlook, job)):
+        is_pressed = (is_overdue or is_due(outlook, job)) and not outlook.bookings.get(job.id)
+        if is_pressed and (gpus > 1 or admission.is_crowded_out(job)):
             yield cost, job
         ahead += cost
 
@@ -92,7 +111,8 @@ class _Draining:
         if not job.may_use(self._pool) or gpus > sum(self._sizes.values()) - kept:
             return None
         ready = self._seconds_until(job.gpus_per_node or gpus)
-        unfit = self._admission.unfit(job) | self._admission.in_maintenance(self._outlook.safe_seconds(job))
+        seconds = self._outlook.safe_seconds(job, self._outlook.pace(job, gpus, self._pool))
+        unfit = self._admission.unfit(job) | self._admission.in_maintenance(seconds)
         nodes = [node for node in self._nodes if node.name not in unfit]
         block = find_block(nodes, self._sizes, gpus, job.gpus_per_node, ready.__getitem__)
         if not block:
