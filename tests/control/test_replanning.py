@@ -1,6 +1,7 @@
 """Replanning, step after step, on a cluster where everything goes as forecast."""
 
 import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from gpuplan.control.memory import Memory
 from gpuplan.domain.forecasts import DemandForecast, Forecasts
 from gpuplan.domain.snapshot import StartJob
 from gpuplan.domain.survival import SurvivalCurve
-from gpuplan.domain.units import HOUR
+from gpuplan.domain.units import HOUR, iso
 from gpuplan.domain.workloads import Submission
 from tests.control.builders import NOW, chat, cluster
 
@@ -55,4 +56,17 @@ def backlog(seed):
 def test_with_nothing_new_no_planned_start_moves(seed, services):
     starts = planned_starts(cluster(*services, nodes=3), backlog(seed), demand=[2] * 16 + [8] * 32)
     assert {job: sorted(steps) for job, steps in starts.items() if len(steps) > 1} == {}
-    assert len({step for steps in starts.values() for step in steps}) > 5
+    assert sum(max(steps, default=0) > 0 for steps in starts.values()) > 5
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_nor_does_one_move_under_quotas_dependencies_and_maintenance(seed):
+    window = {"name": "w", "start": iso(NOW + 9 * HOUR), "end": iso(NOW + 11 * HOUR), "nodes": ["node-0"]}
+    settings = cluster(nodes=3, teams=[{"name": "nlp", "quota": 8}], maintenance=[window])
+    jobs = [
+        (replace(job, team="nlp" * (n % 2), after=(f"job-{n - 3}",) * (n % 4 == 3)), steps)
+        for n, (job, steps) in enumerate(backlog(seed))
+    ]
+    starts = planned_starts(settings, jobs, demand=[0])
+    assert {job: sorted(steps) for job, steps in starts.items() if len(steps) > 1} == {}
+    assert sum(max(steps, default=0) > 0 for steps in starts.values()) > 5

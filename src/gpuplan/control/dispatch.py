@@ -130,12 +130,12 @@ class _PoolDispatch:
 
     def _barred(self, bid: _Bid) -> frozenset[str]:
         outlook, job, held = self._outlook, bid.job, self._reservation
+        if outlook.bookings:
+            return self._ledger.admission.barred(job, 0) | not_booked_for(outlook, self._ledger, job)
         pace = outlook.pace(job, bid.gpus, self._pool)
         barred = self._ledger.admission.barred(
             job, outlook.safe_seconds(job, pace) if outlook.snapshot.maintenance else 0
         )
-        if outlook.bookings:
-            barred |= not_booked_for(outlook, self._ledger, job)
         if held and held.job_id != job.id and not may_backfill(outlook, job, held):
             return barred.union(held.nodes)
         return barred

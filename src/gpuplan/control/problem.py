@@ -123,7 +123,8 @@ def _booked_share(outlook: Outlook, job: Submission) -> int | None:
 def _planning_seconds(outlook: Outlook, job: Submission) -> float:
     """Dispatch wants a job safely over before maintenance, so near a window the plan must want that too."""
     likely, now = outlook.forecasts.run_times[job.id].quantile(PLANNING_QUANTILE), outlook.snapshot.time
-    if any(now < window.start < now + outlook.safe_seconds(job) for window in outlook.snapshot.maintenance):
+    windows = () if outlook.bookings else outlook.snapshot.maintenance
+    if any(now + likely < window.start < now + outlook.safe_seconds(job) for window in windows):
         return max(likely, outlook.safe_seconds(job))
     return likely
 
