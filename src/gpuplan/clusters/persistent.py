@@ -1,19 +1,20 @@
 """The simulated cluster on the wall clock: kept in a file, and fed the synthetic workload."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
 from pydantic import TypeAdapter, ValidationError
 
+from gpuplan.clusters.protocol import Records, Released
 from gpuplan.clusters.simulated import SimulatedCluster, SimulatedState
 from gpuplan.config.settings import Settings
 from gpuplan.domain.errors import GpuplanError
-from gpuplan.domain.snapshot import Action, Snapshot
+from gpuplan.domain.snapshot import Action, Refusal, Snapshot
 from gpuplan.domain.units import DAY, WEEK, Instant
-from gpuplan.domain.workloads import Attempt, DemandSample
+from gpuplan.domain.workloads import Attempt
 from gpuplan.history.demand import samples
 from gpuplan.history.jobs import submissions
 from gpuplan.history.synthetic import synthetic_demand, synthetic_jobs
@@ -50,19 +51,23 @@ class PersistentCluster:
             self._feed(fed_until, now)
         return self._cluster.observe(now)
 
-    def ended_since(self, since: Instant) -> Sequence[Attempt]:
+    def records(self, marks: Mapping[str, Instant]) -> Records:
+        since = marks.get("simulated", 0.0)
         unplanned = [attempt for attempt in self._unplanned if attempt.ended and attempt.ended >= since]
-        return [*unplanned, *self._cluster.ended_since(since)]
+        ended = [*unplanned, *self._cluster.ended_since(since)]
+        return Records(ended, self._cluster.demand_since(since), {"simulated": self._cluster.state.now})
 
-    def demand_since(self, since: Instant) -> Sequence[DemandSample]:
-        return self._cluster.demand_since(since)
+    def release(self) -> Released:
+        """Nothing is held there, and no real service is at stake."""
+        return Released()
 
-    def apply(self, actions: Sequence[Action]) -> None:
+    def apply(self, actions: Sequence[Action]) -> Sequence[Refusal]:
         self._cluster.apply(actions)
         self._cluster.forget_before(self._cluster.state.now - DAY)
         draft = self._path.with_suffix(".draft")
         draft.write_bytes(_SAVED.dump_json(Saved(state=self._cluster.state)))
         draft.replace(self._path)
+        return ()
 
     def _feed(self, start: Instant, now: Instant) -> None:
         settings, simulation = self._settings, self._settings.simulation

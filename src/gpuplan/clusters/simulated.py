@@ -9,6 +9,7 @@ from operator import attrgetter
 
 import numpy as np
 
+from gpuplan.clusters.siting import confined
 from gpuplan.config.services import ServiceSettings
 from gpuplan.config.settings import Settings
 from gpuplan.domain.outage import Outage
@@ -62,6 +63,7 @@ class SimulatedCluster:
 
     def submit(self, job: Submission, run_seconds: float, outcome: Outcome = "completed") -> None:
         """Queue a job, as of its own submission time."""
+        job = confined(job, self._settings)
         self.state.fates[job.id] = Fate(job, run_seconds, outcome)
         heapq.heappush(self.state.arrivals, (job.submitted, self.state.submissions, job.id))
         self.state.submissions += 1

@@ -1,16 +1,20 @@
 """How the cluster's nodes, and the pools that they form, are configured."""
 
-from pydantic import Field, PositiveFloat
+from typing import Any
+
+from pydantic import Field, PositiveFloat, model_validator
 
 from gpuplan.config.documents import Section
 from gpuplan.config.services import Name
 from gpuplan.domain.cluster import DEFAULT_POOL, Node
+from gpuplan.domain.workloads import ManagerName
 
 
 class NodeGroup(Section):
-    """`count` identical nodes, named `name-0`, `name-1`, ..."""
+    """`count` identical nodes, named `name-0`, `name-1`, ... unless their `names` are given."""
 
     name: Name
+    names: tuple[Name, ...] = ()
     count: int = Field(default=1, ge=1, le=10_000)
     gpus: int = Field(ge=1, le=1024)
     pool: Name = DEFAULT_POOL
@@ -18,8 +22,15 @@ class NodeGroup(Section):
     cpus: PositiveFloat | None = None
     memory_gb: PositiveFloat | None = None
 
+    @model_validator(mode="before")
+    @classmethod
+    def _counts_its_names(cls, given: Any) -> Any:
+        names = given.get("names") if isinstance(given, dict) else None
+        return {"count": len(names), **given} if isinstance(names, list | tuple) and names else given
+
     def nodes(self) -> list[Node]:
-        names = (f"{self.name}-{index}" for index in range(self.count))
+        """Any beyond its `names`, as when a larger cluster is tried, are numbered."""
+        names = [*self.names, *(f"{self.name}-{n}" for n in range(len(self.names), self.count))][: self.count]
         return [Node(name, self.gpus, self.pool, self.island, self.cpus, self.memory_gb) for name in names]
 
 
@@ -27,6 +38,7 @@ class PoolSettings(Section):
     """What is known of a pool's GPUs. `price` is for one GPU-hour."""
 
     name: Name = DEFAULT_POOL
+    manager: ManagerName | None = None
     gpu_type: Name | None = None
     gpu_memory_gb: PositiveFloat | None = None
     speed: float = Field(default=1, ge=0.01, le=100)

@@ -14,6 +14,8 @@ class ScheduleSettings(Section):
 
     replan_minutes: float | None = Field(default=None, ge=0.1, le=24 * 60)
     retrain_hours: float = Field(default=24, ge=0.01, le=365 * 24)
+    poll_seconds: float = Field(default=3, ge=0.1, le=60)
+    watchdog_minutes: float = Field(default=5, ge=0.05, le=24 * 60)
 
 
 class PrefectSettings(Section):

@@ -14,6 +14,7 @@ from pydantic import (
 )
 
 from gpuplan.config.documents import Section
+from gpuplan.config.prometheus import ServiceMetrics
 from gpuplan.domain.cluster import DEFAULT_POOL
 
 
@@ -84,6 +85,9 @@ class ServiceSettings(Section):
     time_zone: Annotated[str, AfterValidator(_check_zone)] = "UTC"
     holidays: Annotated[str, AfterValidator(_check_country)] | None = None
     events: tuple[EventSettings, ...] = ()
+    deployment: Annotated[str, Field(pattern=r"^[a-z0-9-]+/[a-z0-9.-]+$")] | None = None
+    apply: bool = False
+    metrics: ServiceMetrics = ServiceMetrics()
     replica_requests_per_second: PositiveFloat | None = None
     replica_tokens_per_second: PositiveFloat | None = None
 

@@ -3,19 +3,24 @@
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Self
+from typing import Self, get_args
 
 from pydantic import Field, PositiveFloat, field_validator, model_validator
 
+from gpuplan.config.database import DatabaseSettings
 from gpuplan.config.documents import Section
 from gpuplan.config.hardware import NodeGroup, PoolSettings
+from gpuplan.config.kubernetes import KubernetesSettings
 from gpuplan.config.operation import MlflowSettings, PrefectSettings, ScheduleSettings, SimulationSettings
+from gpuplan.config.prometheus import PrometheusSettings
 from gpuplan.config.services import Name, ServiceSettings
 from gpuplan.config.sharing import MaintenanceSettings, QueueSettings, TeamSettings
+from gpuplan.config.slurm import SlurmSettings
+from gpuplan.config.web import WebSettings
 from gpuplan.domain.cluster import Node
 from gpuplan.domain.outage import Maintenance
 from gpuplan.domain.units import HOUR, MINUTE, Instant
-from gpuplan.domain.workloads import Submission
+from gpuplan.domain.workloads import ManagerName, Submission
 
 FORMAT_VERSION = 1
 
@@ -39,6 +44,11 @@ class Settings(Section):
     teams: tuple[TeamSettings, ...] = ()
     queues: tuple[QueueSettings, ...] = ()
     maintenance: tuple[MaintenanceSettings, ...] = ()
+    slurm: SlurmSettings | None = None
+    kubernetes: KubernetesSettings | None = None
+    prometheus: PrometheusSettings | None = None
+    database: DatabaseSettings = DatabaseSettings()
+    web: WebSettings = WebSettings()
     planning: PlanningSettings = PlanningSettings()
     schedule: ScheduleSettings = ScheduleSettings()
     prefect: PrefectSettings = PrefectSettings()
@@ -47,10 +57,13 @@ class Settings(Section):
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        """A relative `state_dir` lies beside the file, wherever the command is run."""
+        """A relative path lies beside the file, wherever the command is run."""
         settings = super().load(path)
-        state_dir = (path.parent / settings.state_dir.expanduser()).resolve()
-        return settings.model_copy(update={"state_dir": state_dir})
+        found: dict[str, object] = {"state_dir": (path.parent / settings.state_dir.expanduser()).resolve()}
+        if (kubernetes := settings.kubernetes) and kubernetes.kubeconfig:
+            kubeconfig = (path.parent / kubernetes.kubeconfig.expanduser()).resolve()
+            found["kubernetes"] = kubernetes.model_copy(update={"kubeconfig": kubeconfig})
+        return settings.model_copy(update=found)
 
     @property
     def step_seconds(self) -> float:
@@ -83,7 +96,20 @@ class Settings(Section):
         )
 
     def may_stop(self, job: Submission) -> bool:
-        return job.checkpointable or any(q.checkpointable and q.name == job.queue for q in self.queues)
+        queue = self.queue(job.queue)
+        return job.managed and (job.checkpointable or (queue is not None and queue.checkpointable))
+
+    def queue(self, name: str) -> QueueSettings | None:
+        return next((queue for queue in self.queues if queue.name == name), None)
+
+    @property
+    def managers(self) -> tuple[ManagerName, ...]:
+        """With none, the cluster is the simulated one."""
+        return tuple(name for name in get_args(ManagerName) if getattr(self, name) is not None)
+
+    def pools_of(self, manager: ManagerName) -> tuple[str, ...]:
+        sole = self.managers[0] if len(self.managers) == 1 else None
+        return tuple(pool.name for pool in self.cluster_pools() if (pool.manager or sole) == manager)
 
     def seconds_lost(self, job: Submission, run_seconds: float) -> float:
         """What stopping it after that long throws away."""
@@ -112,11 +138,33 @@ class Settings(Section):
                 raise ValueError(f"pools[{index}].name: no node is in '{pool.name}'; name a node's pool")
         return self
 
+    @field_validator("slurm", "kubernetes", mode="before")
+    @classmethod
+    def _a_bare_key_means_the_defaults(cls, given: object) -> object:
+        return {} if given is None else given
+
+    @model_validator(mode="after")
+    def _each_pool_has_one_manager(self) -> Self:
+        managed = {pool for manager in self.managers for pool in self.pools_of(manager)}
+        for pool in self.cluster_pools() if self.managers else ():
+            if pool.name not in managed:
+                raise ValueError(f"pools: give '{pool.name}' a manager: {' or '.join(self.managers)}")
+        for index, service in enumerate(self.services):
+            if self.managers and not (service.deployment and service.pool in self.pools_of("kubernetes")):
+                raise ValueError(
+                    f"services[{index}]: needs a deployment, in a pool of Kubernetes. Slurm has nothing "
+                    "to scale: keep GPUs that serve there in a job or a reservation"
+                )
+        return self
+
     @model_validator(mode="after")
     def _sharing_names_what_exists(self) -> Self:
         require_unique("teams", (team.name for team in self.teams))
         require_unique("queues", (queue.name for queue in self.queues))
-        names = [node.name for node in self.cluster_nodes()] if self.maintenance else []
+        require_unique("teams[].accounts", (account for team in self.teams for account in team.accounts))
+        require_unique("teams[].namespaces", (space for team in self.teams for space in team.namespaces))
+        names = [node.name for node in self.cluster_nodes()]
+        require_unique("nodes[].names", names)
         for index, window in enumerate(self.maintenance):
             if unknown := sorted(set(window.nodes) - set(names)):
                 raise ValueError(

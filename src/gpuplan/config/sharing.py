@@ -13,6 +13,9 @@ class TeamSettings(Section):
     quota: int | None = Field(default=None, ge=0)
     borrow: int = Field(default=0, ge=0)
     share: PositiveFloat = 1
+    accounts: tuple[Name, ...] = ()
+    namespaces: tuple[Name, ...] = ()
+    max_priority: PositiveFloat = 1
 
     @model_validator(mode="after")
     def _borrows_beyond_a_quota(self) -> Self:
@@ -23,6 +26,7 @@ class TeamSettings(Section):
 
 class QueueSettings(Section):
     name: Name
+    apply: bool = False
     checkpointable: bool = False
 
 

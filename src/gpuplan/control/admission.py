@@ -37,7 +37,7 @@ class Admission:
             self._memory[node] += times * attempt.job.memory_gb
 
     def is_ready(self, job: Submission) -> bool:
-        if job.earliest and job.earliest > self._snapshot.time:
+        if not job.managed or (job.earliest and job.earliest > self._snapshot.time):
             return False
         return not job.after or self._unfinished.isdisjoint(job.after)
 

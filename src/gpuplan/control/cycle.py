@@ -43,8 +43,12 @@ def cycle(
     forecasts: Forecasts,
     memory: Memory,
     proposal: Proposal | None = None,
+    publish: bool = False,
 ) -> Decision:
-    """Plan afresh in a new step or when given a proposal. Otherwise only dispatch from the standing order."""
+    """Plan afresh in a new step or when given a proposal. Otherwise only dispatch from the standing order.
+
+    With `publish`, even a dispatch comes with a plan of what follows from it.
+    """
     is_new_step = memory.step_start != settings.step_start(snapshot.time)
     replanning = is_new_step or proposal is not None
     memory = _enter_step(settings, snapshot, forecasts, memory)
@@ -74,7 +78,7 @@ def cycle(
     memory = replace(memory, swaps_spent=ledger.swaps_spent(), warming=warming, reservations=reserved)
     if settings.teams:
         memory = replace(memory, usage=record_usage(settings, memory.usage, ledger.outcome()))
-    if not replanning:
+    if not (replanning or publish):
         return Decision(ledger.actions(), memory)
     return _publish(Outlook(settings, ledger.outcome(), forecasts, memory), ledger, memory)
 

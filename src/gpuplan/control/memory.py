@@ -70,6 +70,15 @@ class Route:
 
 
 @dataclass(frozen=True, slots=True)
+class Backoff:
+    """A job that has failed to start `failures` times is not tried again before `until`."""
+
+    until: Instant
+    failures: int
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
 class Memory:
     """`bookings` has the latest plan's jobs, with None for those left waiting, until something is new."""
 
@@ -83,3 +92,5 @@ class Memory:
     usage: Usage = field(default_factory=Usage)
     bookings: Mapping[str, Booking | None] = field(default_factory=dict)
     routes: Mapping[str, Route] = field(default_factory=dict)
+    backoffs: Mapping[str, Backoff] = field(default_factory=dict)
+    surges: Mapping[str, Instant] = field(default_factory=dict)

@@ -152,5 +152,5 @@ def _departures(outlook: Outlook, nodes: Sequence[Node]) -> dict[str, list[tuple
         cap, step = need.service.swap_cap, outlook.settings.step_seconds
         for node, count in outlook.snapshot.holdings.get(need.service.name, {}).items():
             # Moving a GPU to another node takes two swaps.
-            leaving[node].append(((1 + 2 * count / cap) * step, count))
+            leaving[node].append(((1 + 2 * count / cap) * step if cap else 52 * WEEK, count))
     return {node: sorted(departures) for node, departures in leaving.items()}

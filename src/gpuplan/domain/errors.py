@@ -7,3 +7,7 @@ class GpuplanError(Exception):
 
 class InputError(GpuplanError, ValueError):
     """A file or an argument is wrong. The message names the file, the row or field, and the fix."""
+
+
+class OutageError(GpuplanError):
+    """An outside system did not answer, or refused. Trying again later may work."""

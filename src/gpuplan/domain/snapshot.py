@@ -23,7 +23,11 @@ class Reading:
 
 @dataclass(frozen=True, slots=True)
 class Snapshot:
-    """`nodes` are those that are up or drained, and `waiting` is in order of submission."""
+    """`nodes` are those that are up or drained, and `waiting` is in order of submission.
+
+    A job that was told to start counts as running. If it has failed to for too long, `stuck` says why.
+    A service in `saturated` wants more than it holds, right now.
+    """
 
     time: Instant
     nodes: Sequence[Node]
@@ -32,6 +36,9 @@ class Snapshot:
     holdings: Mapping[str, GpusByNode]
     readings: Mapping[str, Reading] = field(default_factory=dict)
     maintenance: Sequence[Maintenance] = ()
+    stuck: Mapping[str, str] = field(default_factory=dict)
+    saturated: frozenset[str] = frozenset()
+    warnings: Sequence[str] = ()
 
     def free_gpus(self) -> dict[str, int]:
         free = {node.name: node.gpus for node in self.nodes}
@@ -62,4 +69,17 @@ class StopJob:
     job_id: str
 
 
-Action: TypeAlias = StartJob | StopJob | ScaleService
+@dataclass(frozen=True, slots=True)
+class WithdrawJob:
+    """A job that was told to start, and has not, returns to the queue as it was submitted."""
+
+    job_id: str
+
+
+Action: TypeAlias = StartJob | StopJob | WithdrawJob | ScaleService
+
+
+@dataclass(frozen=True, slots=True)
+class Refusal:
+    action: Action
+    reason: str

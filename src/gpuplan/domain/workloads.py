@@ -8,6 +8,7 @@ from gpuplan.domain.units import Instant
 
 JobKind: TypeAlias = Literal["training", "batch_inference", "quantization"]
 Outcome: TypeAlias = Literal["completed", "failed", "cancelled", "timeout", "preempted"]
+ManagerName: TypeAlias = Literal["slurm", "kubernetes"]
 GpusByNode: TypeAlias = Mapping[str, int]
 
 DEFAULT_SPEEDUP = 1.8
@@ -15,7 +16,10 @@ DEFAULT_SPEEDUP = 1.8
 
 @dataclass(frozen=True, slots=True)
 class Submission:
-    """All that is known of a job before it runs. Its needs are as for a problem's job."""
+    """All that is known of a job before it runs. Its needs are as for a problem's job.
+
+    A job that is not `managed` is forecast and planned around, but never started or stopped.
+    """
 
     id: str
     submitted: Instant
@@ -37,6 +41,8 @@ class Submission:
     deadline: Instant | None = None
     after: tuple[str, ...] = ()
     checkpointable: bool = False
+    manager: ManagerName | None = None
+    managed: bool = True
 
     @property
     def ready(self) -> Instant:

@@ -75,7 +75,7 @@ def _job_column(sheet: Sheet, column: str) -> pd.Series:
     dtype = JOB_COLUMNS.get(column, "float64" if column in DESCRIBING_NUMBERS else None)
     if dtype is None:
         return values.description(sheet, column)
-    if column in ("kind", "outcome"):
+    if column in ("kind", "outcome", "manager"):
         return values.keywords(sheet, column)
     if dtype == "str":
         return values.names(sheet, column)

@@ -7,7 +7,7 @@ from pandera.errors import SchemaErrors
 from pandera.pandas import Check, Column, DataFrameSchema
 
 from gpuplan.domain.units import DAY
-from gpuplan.domain.workloads import JobKind, Outcome
+from gpuplan.domain.workloads import JobKind, ManagerName, Outcome
 from gpuplan.history.jobs import UNFINISHED
 from gpuplan.history.sheet import Sheet
 
@@ -45,6 +45,7 @@ JOBS = DataFrameSchema(
         "limit_seconds": Column(checks=[_POSITIVE, _SECONDS], nullable=True),
         "max_gpus": Column(checks=_whole(1), nullable=True),
         "gpus_per_node": Column(checks=_whole(1), nullable=True),
+        "manager": Column(checks=_one_of(*get_args(ManagerName)), nullable=True),
         "gpu_memory_gb": Column(checks=_NOT_NEGATIVE, nullable=True),
         "cpus": Column(checks=_NOT_NEGATIVE, nullable=True),
         "memory_gb": Column(checks=_NOT_NEGATIVE, nullable=True),

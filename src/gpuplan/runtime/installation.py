@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pandas as pd
 from sqlalchemy import Engine
@@ -11,7 +11,6 @@ from sqlalchemy import Engine
 from gpuplan.clusters.persistent import PersistentCluster
 from gpuplan.clusters.protocol import Cluster
 from gpuplan.config.settings import Settings
-from gpuplan.control.memory import Memory
 from gpuplan.domain.snapshot import Snapshot
 from gpuplan.domain.units import Instant
 from gpuplan.history.demand import demand_table
@@ -39,18 +38,17 @@ class Installation:
     def history(self) -> History:
         return History(self.engine, self.origin)
 
-    def memory(self) -> Memory:
-        last = self.journal.last_commitment()
-        return last.memory if last else Memory()
-
     def observe(self) -> Snapshot:
-        """Look at the cluster, and store what is new since the last commitment. Repeating it is harmless."""
-        last = self.journal.last_commitment()
-        since = last.time if last else 0.0
-        snapshot = self.cluster.observe(self.clock())
-        self.history.add_jobs(job_table(self.cluster.ended_since(since), (), snapshot.time))
-        self.history.add_demand(demand_table(self.cluster.demand_since(since)))
-        return snapshot
+        return self.record(self.cluster.observe(self.clock()))
+
+    def record(self, snapshot: Snapshot) -> Snapshot:
+        """Store what is new up to this observation, and add any warnings to it. Repeating it is harmless."""
+        marks = self.journal.get("marks") or {}
+        records = self.cluster.records(marks)
+        self.history.add_jobs(job_table(records.ended, (), snapshot.time))
+        self.history.add_demand(demand_table(records.demand))
+        self.journal.put("marks", {**marks, **records.marks})
+        return replace(snapshot, warnings=(*snapshot.warnings, *records.warnings))
 
     def jobs(self, snapshot: Snapshot, since: Instant | None = None) -> pd.DataFrame:
         """The cluster's job table. Its unfinished jobs come from the snapshot, so none is ever stale."""

@@ -24,6 +24,7 @@ class Replan:
     committed: Committed
     warnings: tuple[str, ...]
     drift: tuple[Drift, ...] = ()
+    place: str = "on the simulated cluster"
 
     def warned(self, *warnings: str) -> "Replan":
         return replace(self, warnings=(*self.warnings, *warnings))
@@ -43,7 +44,8 @@ class Replan:
             "Solve": "no bound within the time limit" if gap is None else f"within {gap:.1%} of the optimum",
             "Models": f"run time {self.models.run_time.label}, demand {self.models.demand.label}",
         }
-        title = f"Committed a step on the simulated cluster at {iso(round(self.committed.time))}."
+        did = "Committed a step" if self.committed.mode == "apply" else "Changed nothing, in shadow mode,"
+        title = f"{did} {self.place} at {iso(round(self.committed.time))}."
         return "\n".join([title, *(f"  {name:<9} {text}" for name, text in lines.items())])
 
 
@@ -54,7 +56,7 @@ def log_replan(settings: Settings, replan: Replan) -> None:
         start_run(client, "replan", iso(round(committed.time))) as run,
     ):
         parameters = {
-            "commitment": committed.id,
+            "applied": committed.mode == "apply",
             "mode": solved.mode,
             "time_limit_seconds": settings.planning.time_limit_seconds,
             "run_time_model": replan.models.run_time.label,

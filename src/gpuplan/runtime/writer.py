@@ -1,23 +1,32 @@
 """The single writer. A slow solve only proposes; `commit` alone changes the cluster."""
 
-from dataclasses import dataclass
-
-from filelock import FileLock
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 from gpuplan.control import cycle
-from gpuplan.domain.plan import Plan, proposal_of
+from gpuplan.control.memory import Memory
+from gpuplan.control.setbacks import backed_off, heed
+from gpuplan.domain.forecasts import Forecasts
+from gpuplan.domain.plan import Plan, Proposal, proposal_of
 from gpuplan.domain.problem import Problem
-from gpuplan.domain.snapshot import Action
+from gpuplan.domain.snapshot import Action, Snapshot, StartJob, WithdrawJob
 from gpuplan.domain.units import Instant
 from gpuplan.runtime.installation import Installation
 from gpuplan.runtime.models import Models
+from gpuplan.runtime.modes import modes_of, view_of
+from gpuplan.runtime.states import state_of, vanished
+from gpuplan.storage.audit import Entry, entry_of
+from gpuplan.storage.journal import Solve
+from gpuplan.storage.lock import writer_lock
+from gpuplan.storage.state import Mode, State
+from gpuplan.storage.switch import beat
 
 
 @dataclass(frozen=True, slots=True)
 class Committed:
-    """Step 0 of `plan` is what `actions` did. The rest is a forecast of later commitments."""
+    """Step 0 of `plan` is what `actions` did, or in shadow mode would have. The rest is a forecast."""
 
-    id: int
+    mode: Mode
     time: Instant
     actions: tuple[Action, ...]
     problem: Problem
@@ -27,26 +36,102 @@ class Committed:
 
 def propose(installation: Installation, models: Models) -> Plan:
     """Solve in full mode, with no lock, and store the order and sizes that it found."""
-    snapshot = installation.observe()
-    forecasts = models.forecast(installation, snapshot)
-    plan = cycle.propose(installation.settings, snapshot, forecasts, installation.memory())
-    installation.journal.add_proposal(snapshot.time, proposal_of(plan))
+    mode, observed = modes_of(installation.settings)[0], installation.observe()
+    settings, snapshot, forecasts = view_of(
+        mode, installation.settings, observed, models.forecast(installation, observed)
+    )
+    plan = cycle.propose(
+        settings, *heed(settings, snapshot, forecasts, _memory(installation.journal.state(mode)))
+    )
+    installation.journal.put_solve(Solve(observed.time, proposal_of(plan), plan.gap))
     return plan
 
 
 def commit(installation: Installation, models: Models) -> Committed:
-    """Commit the current step, from the latest proposal and the cluster as it is now.
+    """Commit the current step, from the latest proposal and the cluster as it is now."""
+    with writer_lock(installation.engine, installation.settings.state_dir):
+        solve = installation.journal.last_solve()
+        return _commit(
+            installation, models, installation.observe(), "replan", solve.proposal if solve else Proposal()
+        )
 
-    An intent that was stored but never applied is not retried: the next commit decides from what it observes.
-    """
-    settings, journal = installation.settings, installation.journal
-    with FileLock(settings.state_dir / "writer.lock"):
-        snapshot = installation.observe()
-        forecasts = models.forecast(installation, snapshot)
-        decision = cycle.cycle(settings, snapshot, forecasts, installation.memory(), journal.last_proposal())
-        assert decision.problem and decision.plan, "a cycle that is given a proposal always plans"
-        actions = tuple(decision.actions)
-        commitment = journal.add_intent(snapshot.time, actions, decision.memory, decision.plan)
-        installation.cluster.apply(actions)
-        journal.mark_applied(commitment, installation.clock())
-    return Committed(commitment, snapshot.time, actions, decision.problem, decision.plan, decision.warnings)
+
+def react(
+    installation: Installation, models: Models, cause_of: Callable[[Snapshot], str | None]
+) -> Committed | None:
+    """Look at the cluster, and dispatch from the standing order if `cause_of` finds a cause to."""
+    with writer_lock(installation.engine, installation.settings.state_dir):
+        snapshot = installation.cluster.observe(installation.clock())
+        cause = cause_of(snapshot)
+        return _commit(installation, models, installation.record(snapshot), cause, None) if cause else None
+
+
+def _commit(
+    installation: Installation, models: Models, snapshot: Snapshot, cause: str, proposal: Proposal | None
+) -> Committed:
+    """An intent that was stored but never applied is not retried: the next decides from what it sees."""
+    forecasts = models.forecast(installation, snapshot)
+    made = [
+        _commit_in(mode, installation, snapshot, forecasts, cause, proposal)
+        for mode in modes_of(installation.settings)
+    ]
+    beat(installation.settings.state_dir, "planner")
+    return made[0]
+
+
+def _commit_in(
+    mode: Mode,
+    installation: Installation,
+    observed: Snapshot,
+    forecasts: Forecasts,
+    cause: str,
+    proposal: Proposal | None,
+) -> Committed:
+    journal, now = installation.journal, observed.time
+    before = journal.state(mode)
+    if before:
+        installation.history.add_unrecorded_jobs(vanished(before.basis.snapshot, observed))
+    settings, snapshot, forecasts = view_of(mode, installation.settings, observed, forecasts)
+    stuck = observed.stuck if mode == "apply" else {}
+    memory = backed_off(_memory(before), stuck, now)
+    if mode == "shadow":  # Its swaps were never made.
+        memory = replace(memory, swaps_spent={}, warming={})
+    snapshot, forecasts, memory = heed(settings, snapshot, forecasts, memory)
+    decision = cycle.cycle(settings, snapshot, forecasts, memory, proposal, publish=True)
+    assert decision.problem and decision.plan, "a cycle that is told to publish always plans"
+    actions = (*map(WithdrawJob, stuck), *decision.actions)
+    state = state_of(settings, snapshot, forecasts, decision)
+    entries = [entry_of(action, now, mode, cause) for action in actions]
+    if mode == "shadow":
+        journal.add_intent(mode, state, _not_yet_logged(installation, entries))
+    else:
+        state = _apply(installation, actions, state, journal.add_intent(mode, state, entries))
+    return Committed(mode, now, actions, decision.problem, decision.plan, state.basis.warnings)
+
+
+def _apply(
+    installation: Installation, actions: Sequence[Action], state: State, numbers: Sequence[int]
+) -> State:
+    refusals = installation.cluster.apply(actions)
+    now = installation.clock()
+    errors = [next((r.reason for r in refusals if r.action == action), None) for action in actions]
+    installation.journal.settle(dict(zip(numbers, errors, strict=True)), now)
+    if refusals:
+        failed = {r.action.job_id: r.reason for r in refusals if isinstance(r.action, StartJob)}
+        warnings = (*state.basis.warnings, *(refusal.reason for refusal in refusals))
+        basis = replace(state.basis, memory=backed_off(state.basis.memory, failed, now), warnings=warnings)
+        state = replace(state, basis=basis)
+        installation.journal.add_intent("apply", state, ())
+    return state
+
+
+def _not_yet_logged(installation: Installation, entries: list[Entry]) -> list[Entry]:
+    """In shadow mode nothing changes, so each cycle would decide the same again."""
+    said = {f"{entry.action} {entry.subject}": sum(entry.nodes.values()) for entry in entries}
+    earlier = installation.journal.get("shadow actions") or {}
+    installation.journal.put("shadow actions", said)
+    return [entry for entry, key in zip(entries, said, strict=True) if earlier.get(key) != said[key]]
+
+
+def _memory(state: State | None) -> Memory:
+    return state.basis.memory if state else Memory()

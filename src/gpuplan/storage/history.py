@@ -6,16 +6,15 @@ from typing import Any, Literal, TypeAlias
 
 import pandas as pd
 from sqlalchemy import ColumnElement, Engine, Table, case, exists, func, select
-from sqlalchemy.dialects import postgresql, sqlite
 
 from gpuplan.domain.units import Instant
 from gpuplan.history.demand import DEMAND_COLUMNS
-from gpuplan.history.jobs import JOB_COLUMNS, TIME_COLUMNS, to_instants, to_times
+from gpuplan.history.jobs import JOB_COLUMNS, TIME_COLUMNS, UNFINISHED, to_instants, to_times
 from gpuplan.storage import schema
 from gpuplan.storage.database import writing
+from gpuplan.storage.upserts import Upsert, insert_into
 
 Origin: TypeAlias = Literal["real", "synthetic"]
-Upsert: TypeAlias = postgresql.Insert | sqlite.Insert
 
 ROWS_AT_ONCE = 20_000
 
@@ -32,7 +31,7 @@ class History:
 
         Columns that are not `stated` hold only defaults, which never replace what is known.
         """
-        insert, stored = self._insert(schema.jobs), schema.jobs.c
+        insert, stored = insert_into(self.engine, schema.jobs), schema.jobs.c
         given = insert.excluded
         has_run_longer = func.coalesce(given.run_seconds, -1) >= func.coalesce(stored.run_seconds, -1)
         has_ended = (given.outcome != "waiting") & (given.outcome != "running")
@@ -45,9 +44,14 @@ class History:
         upsert = _updating(insert, where=has_ended | (was_unfinished & has_run_longer), **kept)
         return self._store(upsert, _job_rows(jobs))
 
+    def add_unrecorded_jobs(self, jobs: pd.DataFrame) -> int:
+        """A guess at how jobs ended, which never replaces a record."""
+        insert, stored = insert_into(self.engine, schema.jobs), schema.jobs.c
+        return self._store(_updating(insert, where=stored.outcome.in_(UNFINISHED)), _job_rows(jobs))
+
     def add_demand(self, samples: pd.DataFrame) -> int:
         rows = samples[list(DEMAND_COLUMNS)].assign(time=to_instants(samples["time"]))
-        return self._store(_updating(self._insert(schema.demand)), rows)
+        return self._store(_updating(insert_into(self.engine, schema.demand)), rows)
 
     def jobs(self, since: Instant | None = None) -> pd.DataFrame:
         """The job table, in order of submission."""
@@ -70,9 +74,6 @@ class History:
     def _has_rows(self, table: Table) -> bool:
         with self.engine.connect() as connection:
             return bool(connection.scalar(select(exists().where(table.c.origin == self.origin))))
-
-    def _insert(self, table: Table) -> Upsert:
-        return postgresql.insert(table) if self.engine.name == "postgresql" else sqlite.insert(table)
 
     def _store(self, upsert: Upsert, rows: pd.DataFrame) -> int:
         if rows.empty:

@@ -9,7 +9,6 @@ from sqlalchemy import (
     Column,
     Dialect,
     Double,
-    ForeignKey,
     Integer,
     MetaData,
     Table,
@@ -42,7 +41,6 @@ class Document(TypeDecorator[Any]):
 metadata = MetaData(
     naming_convention={
         "pk": "pk_%(table_name)s",
-        "fk": "fk_%(table_name)s_%(column_0_name)s",
         "ix": "ix_%(table_name)s_%(column_0_name)s",
     }
 )
@@ -66,6 +64,7 @@ jobs = Table(
     Column("max_gpus", BigInteger),
     Column("gpus_per_node", BigInteger),
     Column("pool", Text),
+    Column("manager", Text),
     Column("queue", Text),
     Column("gpu_memory_gb", Double),
     Column("cpus", Double),
@@ -86,30 +85,35 @@ demand = Table(
     Column("gpus", Double, nullable=False),
 )
 
-proposals = Table(
-    "proposals",
+# What each service held in each step, and the floor that its forecast asked for.
+holdings = Table(
+    "holdings",
     metadata,
-    Column("id", Integer, primary_key=True),
-    Column("time", Double, nullable=False),
-    Column("proposal", Document, nullable=False),
+    Column("time", Double, primary_key=True),
+    Column("service", Text, primary_key=True),
+    Column("gpus", Integer, nullable=False),
+    Column("floor", Integer, nullable=False),
 )
 
-plans = Table(
-    "plans",
+# Only the newest of each is kept: the proposal, the marks, and the state of each mode.
+latest = Table(
+    "latest",
     metadata,
-    Column("id", Integer, primary_key=True),
-    Column("time", Double, nullable=False),
-    Column("plan", Document, nullable=False),
+    Column("name", Text, primary_key=True),
+    Column("content", Document, nullable=False),
 )
 
-# `applied` stays empty if the writer died, or the cluster refused, after the intent was stored.
-commitments = Table(
-    "commitments",
+# `applied` stays empty in shadow mode, on an `error`, and if the writer died after storing its intent.
+audit = Table(
+    "audit",
     metadata,
     Column("id", Integer, primary_key=True),
-    Column("time", Double, nullable=False),
-    Column("plan_id", Integer, ForeignKey("plans.id", ondelete="SET NULL"), index=True),
-    Column("actions", Document, nullable=False),
-    Column("memory", Document, nullable=False),
+    Column("time", Double, nullable=False, index=True),
+    Column("mode", Text, nullable=False),
+    Column("cause", Text, nullable=False),
+    Column("action", Text, nullable=False),
+    Column("subject", Text, nullable=False, index=True),
+    Column("nodes", Document, nullable=False),
     Column("applied", Double),
+    Column("error", Text),
 )

@@ -1,4 +1,4 @@
-"""History, proposals, plans and commitments."""
+"""History, the latest state and the audit log."""
 
 from alembic import op
 from sqlalchemy import (
@@ -7,7 +7,6 @@ from sqlalchemy import (
     Boolean,
     Column,
     Double,
-    ForeignKeyConstraint,
     Integer,
     PrimaryKeyConstraint,
     Text,
@@ -35,6 +34,7 @@ def upgrade() -> None:
         Column("max_gpus", BigInteger),
         Column("gpus_per_node", BigInteger),
         Column("pool", Text),
+        Column("manager", Text),
         Column("queue", Text),
         Column("gpu_memory_gb", Double),
         Column("cpus", Double),
@@ -55,28 +55,31 @@ def upgrade() -> None:
         PrimaryKeyConstraint("origin", "time", "service", name="pk_demand"),
     )
     op.create_table(
-        "proposals",
-        Column("id", Integer),
-        Column("time", Double, nullable=False),
-        Column("proposal", JSON, nullable=False),
-        PrimaryKeyConstraint("id", name="pk_proposals"),
+        "holdings",
+        Column("time", Double),
+        Column("service", Text),
+        Column("gpus", Integer, nullable=False),
+        Column("floor", Integer, nullable=False),
+        PrimaryKeyConstraint("time", "service", name="pk_holdings"),
     )
     op.create_table(
-        "plans",
-        Column("id", Integer),
-        Column("time", Double, nullable=False),
-        Column("plan", JSON, nullable=False),
-        PrimaryKeyConstraint("id", name="pk_plans"),
+        "latest",
+        Column("name", Text),
+        Column("content", JSON, nullable=False),
+        PrimaryKeyConstraint("name", name="pk_latest"),
     )
     op.create_table(
-        "commitments",
+        "audit",
         Column("id", Integer),
         Column("time", Double, nullable=False),
-        Column("plan_id", Integer),
-        Column("actions", JSON, nullable=False),
-        Column("memory", JSON, nullable=False),
+        Column("mode", Text, nullable=False),
+        Column("cause", Text, nullable=False),
+        Column("action", Text, nullable=False),
+        Column("subject", Text, nullable=False),
+        Column("nodes", JSON, nullable=False),
         Column("applied", Double),
-        PrimaryKeyConstraint("id", name="pk_commitments"),
-        ForeignKeyConstraint(["plan_id"], ["plans.id"], name="fk_commitments_plan_id", ondelete="SET NULL"),
+        Column("error", Text),
+        PrimaryKeyConstraint("id", name="pk_audit"),
     )
-    op.create_index("ix_commitments_plan_id", "commitments", ["plan_id"])
+    op.create_index("ix_audit_time", "audit", ["time"])
+    op.create_index("ix_audit_subject", "audit", ["subject"])

@@ -1,0 +1,71 @@
+"""What a job says about itself, as JSON in its Slurm comment or Kubernetes annotation."""
+
+import json
+from dataclasses import replace
+from typing import Annotated
+
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, PositiveFloat, ValidationError
+
+from gpuplan.config.settings import Settings
+from gpuplan.config.sharing import TeamSettings
+from gpuplan.domain.workloads import JobKind, Submission
+from gpuplan.history.jobs import JOB_COLUMNS
+
+MOST_CHARACTERS = 4096
+
+
+class _Said(BaseModel):
+    """Any other key describes the work, for the forecasters."""
+
+    model_config = ConfigDict(extra="allow", allow_inf_nan=False, coerce_numbers_to_str=True)
+    __pydantic_extra__: dict[str, Annotated[bool | float | str, Field(union_mode="smart")]]
+
+    kind: JobKind | None = None
+    priority: PositiveFloat = 1
+    deadline: AwareDatetime | None = None
+    checkpointable: bool = False
+    gpu_memory_gb: float = Field(default=0, ge=0)
+    after: tuple[str, ...] = ()
+
+
+def described(job: Submission, owner: str, text: str, settings: Settings) -> tuple[Submission, str | None]:
+    """The job with its team and what it says of itself, and a warning if that had to be ignored.
+
+    `owner` is its account or namespace, which alone decides the team. Text that is not an object is a remark.
+    """
+    team = _team_of(owner, job, settings)
+    job = replace(job, team=team.name if team else owner)
+    most = team.max_priority if team else 1.0
+    if not text.lstrip().startswith("{"):
+        return replace(job, priority=min(1.0, most)), None
+    try:
+        said = _read(text)
+    except ValueError as error:
+        return replace(job, priority=min(1.0, most)), f"Job {job.id}: its description is ignored: {error}."
+    work = {key: value for key, value in (said.model_extra or {}).items() if key not in JOB_COLUMNS}
+    return replace(
+        job,
+        kind=said.kind,
+        priority=min(said.priority, most),
+        deadline=said.deadline.timestamp() if said.deadline else job.deadline,
+        checkpointable=said.checkpointable,
+        gpu_memory_gb=said.gpu_memory_gb,
+        after=(*job.after, *said.after),
+        description={**work, **job.description},
+    ), None
+
+
+def _team_of(owner: str, job: Submission, settings: Settings) -> TeamSettings | None:
+    mapped = (t for t in settings.teams if owner in (t.accounts if job.manager == "slurm" else t.namespaces))
+    return next(mapped, None) or next((team for team in settings.teams if team.name == owner), None)
+
+
+def _read(text: str) -> _Said:
+    if len(text) > MOST_CHARACTERS:
+        raise ValueError(f"it is over {MOST_CHARACTERS:,} characters long")
+    try:
+        return _Said.model_validate_json(text)
+    except ValidationError as error:
+        first = error.errors()[0]
+        where = f"{json.dumps(first['loc'][0])}: " if first["loc"] else ""
+        raise ValueError(where + first["msg"]) from None

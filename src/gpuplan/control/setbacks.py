@@ -1,0 +1,63 @@
+"""What the cycle does about a job that will not start, and about a service that is overwhelmed."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from gpuplan.config.services import ServiceSettings
+from gpuplan.config.settings import Settings
+from gpuplan.control.memory import Backoff, Memory
+from gpuplan.domain.forecasts import DemandForecast, Forecasts
+from gpuplan.domain.snapshot import Snapshot
+from gpuplan.domain.units import HOUR, MINUTE, Instant
+from gpuplan.domain.workloads import Submission
+
+FIRST_BACKOFF = MINUTE
+LONGEST_BACKOFF = 4 * HOUR
+# Forecasts learn of a surge a step late, so lending stays stopped for this many steps after it.
+STEPS_AFTER_SURGE = 2
+
+
+def backed_off(memory: Memory, reasons: Mapping[str, str], now: Instant) -> Memory:
+    """Each failure doubles a job's pause."""
+    backoffs = dict(memory.backoffs)
+    for job_id, reason in reasons.items():
+        failures = backoffs[job_id].failures + 1 if job_id in backoffs else 1
+        pause = min(FIRST_BACKOFF * 2 ** min(failures - 1, 20), LONGEST_BACKOFF)
+        backoffs[job_id] = Backoff(now + pause, failures, reason)
+    return replace(memory, backoffs=backoffs)
+
+
+def heed(
+    settings: Settings, snapshot: Snapshot, forecasts: Forecasts, memory: Memory
+) -> tuple[Snapshot, Forecasts, Memory]:
+    """The cycle's inputs, with jobs that are backed off not yet ready, and surging services at their peak."""
+    until = snapshot.time + STEPS_AFTER_SURGE * settings.step_seconds
+    surges = {name: end for name, end in memory.surges.items() if end > snapshot.time}
+    surges |= dict.fromkeys(snapshot.saturated, until)
+    peaks = {
+        service.name: at_peak(
+            service, forecasts, f"{service.name} was saturated, so it lends nothing for now."
+        )
+        for service in settings.services
+        if service.name in surges
+    }
+    present = {job.id for job in snapshot.waiting} | {attempt.job.id for attempt in snapshot.running}
+    backoffs = {job_id: backoff for job_id, backoff in memory.backoffs.items() if job_id in present}
+
+    def delayed(job: Submission) -> Submission:
+        backoff = backoffs.get(job.id)
+        return replace(job, earliest=max(job.ready, backoff.until)) if backoff else job
+
+    return (
+        replace(snapshot, waiting=[delayed(job) for job in snapshot.waiting]),
+        replace(forecasts, demand={**forecasts.demand, **peaks}),
+        replace(memory, backoffs=backoffs, surges=surges, bookings={} if peaks else memory.bookings),
+    )
+
+
+def at_peak(service: ServiceSettings, forecasts: Forecasts, warning: str | None = None) -> DemandForecast:
+    usual = forecasts.demand[service.name]
+    peak = np.full(len(usual.quantiles), float(service.max_gpus))
+    return DemandForecast.certain(usual.start, usual.step_seconds, peak, warning)

@@ -1,0 +1,55 @@
+"""The audit log: everything that gpuplan did to the cluster, tried to do, or in shadow mode would have."""
+
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field
+
+from sqlalchemy import Connection, Engine, select
+
+from gpuplan.domain.snapshot import Action, ScaleService, StartJob, StopJob, WithdrawJob
+from gpuplan.domain.units import Instant
+from gpuplan.domain.workloads import GpusByNode
+from gpuplan.storage.schema import audit
+from gpuplan.storage.state import Mode
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """`action` is start, stop, withdraw or scale, of the job or service `subject`; or one of the switch's."""
+
+    time: Instant
+    mode: Mode
+    cause: str
+    action: str
+    subject: str = ""
+    nodes: GpusByNode = field(default_factory=dict)
+    applied: Instant | None = None
+    error: str | None = None
+
+
+def entry_of(action: Action, time: Instant, mode: Mode, cause: str) -> Entry:
+    match action:
+        case StartJob(job_id, nodes):
+            return Entry(time, mode, cause, "start", job_id, dict(nodes))
+        case StopJob(job_id):
+            return Entry(time, mode, cause, "stop", job_id)
+        case WithdrawJob(job_id):
+            return Entry(time, mode, cause, "withdraw", job_id)
+        case ScaleService(service, nodes):
+            return Entry(time, mode, cause, "scale", service, dict(nodes))
+
+
+def add_entries(connection: Connection, entries: Iterable[Entry]) -> list[int]:
+    insert = audit.insert().returning(audit.c.id)
+    return [connection.execute(insert, asdict(entry)).scalar_one() for entry in entries]
+
+
+def read_audit(
+    engine: Engine, since: Instant = 0, subject: str | None = None, most: int | None = None
+) -> list[Entry]:
+    """In time order. With `most`, the newest."""
+    query = select(*(column for column in audit.c if column.name != "id")).where(audit.c.time >= since)
+    if subject is not None:
+        query = query.where(audit.c.subject == subject)
+    with engine.connect() as connection:
+        rows = connection.execute(query.order_by(audit.c.time.desc(), audit.c.id.desc()).limit(most)).all()
+    return [Entry(**row._asdict()) for row in reversed(rows)]
