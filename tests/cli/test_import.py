@@ -1,5 +1,6 @@
 import pytest
 
+from gpuplan.config.settings import Settings
 from gpuplan.storage.database import open_database
 from gpuplan.storage.history import History
 from tests.flows.harness import gpuplan, write_config
@@ -15,7 +16,7 @@ def folder(tmp_path):
 
 
 def stored_jobs(folder):
-    with open_database(folder / ".gpuplan") as engine:
+    with open_database(Settings.load(folder / "gpuplan.yaml")) as engine:
         return History(engine, "real").jobs()["id"].tolist()
 
 
@@ -58,7 +59,7 @@ def test_a_column_that_a_later_export_lacks_keeps_its_values(folder):
     )
     for name in ("rich.csv", "jobs.csv"):
         gpuplan(folder, "import", name)
-    with open_database(folder / ".gpuplan") as engine:
+    with open_database(Settings.load(folder / "gpuplan.yaml")) as engine:
         stored = History(engine, "real").jobs()[["priority", "outcome"]]
     assert stored.to_numpy().tolist() == [[5, "failed"], [3, "completed"]]
 

@@ -62,7 +62,7 @@ def test_imported_jobs_replay_with_no_folder_and_no_service(config, tmp_path):
 def test_with_nothing_imported_only_a_synthetic_history_will_do(config):
     with pytest.raises(InputError, match="no jobs have been imported"):
         read_case(None, config)
-    with open_database(Settings.load(config).state_dir) as engine:
+    with open_database(Settings.load(config)) as engine:
         History(engine, "synthetic").add_jobs(job_table([ran("a", 0, 1, 1), ran("b", 2400, 1, 1)], [], NOW))
     case = read_case(None, config)
     assert "synthetic" in case.notes[0]

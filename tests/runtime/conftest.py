@@ -24,7 +24,7 @@ def trained(tmp_path_factory):
     """An installation with a champion of each forecaster, and a copy of its state to restore it from."""
     state_dir, copy = tmp_path_factory.mktemp("state"), tmp_path_factory.mktemp("copy")
     with open_installation(small_cluster(state_dir), Clock()) as installation:
-        results = [retrain_model(state_dir, learner) for learner in read_learners(installation)]
+        results = [retrain_model(installation.settings, learner) for learner in read_learners(installation)]
     assert [(result.name, result.promoted) for result in results] == [(RUN_TIME, True), (DEMAND, True)]
     return state_dir, shutil.copytree(state_dir, copy, dirs_exist_ok=True)
 

@@ -26,7 +26,7 @@ TWO_POOLS = {
 
 
 def store(settings, jobs, origin="real"):
-    with open_database(settings.state_dir) as engine:
+    with open_database(settings) as engine:
         History(engine, origin).add_jobs(jobs)
 
 
@@ -115,7 +115,7 @@ def test_with_a_champion_more_and_faster_gpus_still_take_less_time(tmp_path):
     store(settings, jobs, "synthetic")
     inquiry = Inquiry(LORA, ["A100", "H100"])
     untrained = answer(inquiry, settings, Clock())
-    assert retrain_model(tmp_path, run_time_learner(jobs, "synthetic")).promoted
+    assert retrain_model(settings, run_time_learner(jobs, "synthetic")).promoted
     estimate = answer(inquiry, settings, Clock())
     assert estimate.experience.model == "gpuplan-run-time-synthetic/1"
     assert any("history is synthetic" in line for line in estimate.basis)

@@ -35,12 +35,12 @@ def installation(with_champions):
 
 
 def champion_of(installation):
-    with open_mlflow(installation.settings.state_dir) as client:
+    with open_mlflow(installation.settings) as client:
         return Registry(client, RUN_TIME).champion(RunTimeModel.load)
 
 
 def test_mlflow_shows_the_trial_the_plots_and_the_fingerprint(installation):
-    with open_mlflow(installation.settings.state_dir) as client:
+    with open_mlflow(installation.settings) as client:
         run = client.get_run(client.get_model_version_by_alias(RUN_TIME, "champion").run_id)
         artifacts = {artifact.path for artifact in client.list_artifacts(run.info.run_id)}
     assert run.data.metrics["loss"] < run.data.metrics["priors.loss"]
@@ -69,14 +69,14 @@ def test_a_champion_is_never_judged_on_what_it_was_trained_on(installation):
 
 
 def test_with_nothing_new_the_champion_stays(installation):
-    result = retrain_model(installation.settings.state_dir, read_learners(installation)[0])
+    result = retrain_model(installation.settings, read_learners(installation)[0])
     assert (result.version, result.promoted) == ("2", False)
     assert champion_of(installation).version == "1"
 
 
 def test_a_worse_candidate_is_registered_but_not_promoted(installation):
     untrained = replace(learner_at(installation, MONDAY_NOON + WEEK), train=lambda now: RunTimeModel())
-    result = retrain_model(installation.settings.state_dir, untrained)
+    result = retrain_model(installation.settings, untrained)
     assert (result.version, result.promoted) == ("2", False)
     assert result.reason.endswith("less likely than the champion")
     assert champion_of(installation).version == "1"
@@ -84,14 +84,14 @@ def test_a_worse_candidate_is_registered_but_not_promoted(installation):
 
 def test_a_better_candidate_is_promoted_with_all_the_history(installation):
     learner = learner_at(installation, MONDAY_NOON + 12 * WEEK)
-    assert retrain_model(installation.settings.state_dir, learner).promoted
+    assert retrain_model(installation.settings, learner).promoted
     champion = champion_of(installation)
     assert (champion.version, champion.trained_until) == ("2", learner.known_at)
     assert champion.model.parameters() == learner.train(learner.known_at).parameters()
 
 
 def test_the_summary_puts_every_rival_in_plain_words(installation):
-    result = retrain_model(installation.settings.state_dir, learner_at(installation, MONDAY_NOON + WEEK))
+    result = retrain_model(installation.settings, learner_at(installation, MONDAY_NOON + WEEK))
     verdict, window, *rivals = result.summary().splitlines()
     assert verdict.endswith("likely than the champion.")
     assert re.fullmatch(r"  Tried on the \d+ jobs since 2026-03-\S+:", window)
@@ -107,7 +107,7 @@ def test_a_tie_leaves_the_champion(installation):
 @pytest.mark.parametrize("jobs", [1, 5])
 def test_a_handful_of_jobs_makes_no_champion(installation, jobs):
     few = learner_at(installation, MONDAY_NOON).table.head(jobs)
-    result = retrain_model(installation.settings.state_dir, run_time_learner(few, "real"))
+    result = retrain_model(installation.settings, run_time_learner(few, "real"))
     assert (result.promoted, result.reason) == (False, "there is too little history to judge it")
 
 
@@ -124,7 +124,7 @@ def test_a_first_import_and_then_an_older_one_each_give_a_champion_that_has_seen
     jobs = learner_at(installation, MONDAY_NOON).table
     for version, export in enumerate([jobs.tail(len(jobs) * 2 // 3), jobs], start=1):
         History(installation.engine, "real").add_jobs(export)
-        assert retrain_model(installation.settings.state_dir, read_learners(installation)[0]).promoted
+        assert retrain_model(installation.settings, read_learners(installation)[0]).promoted
         assert load_models(installation).run_time.label == f"gpuplan-run-time/{version}"
 
 
@@ -132,7 +132,7 @@ def test_the_priors_need_a_warning_only_until_they_have_won_a_trial(installation
     learner = replace(learner_at(installation, MONDAY_NOON), origin="real", train=lambda now: RunTimeModel())
     History(installation.engine, "real").add_jobs(learner.table)
     assert "gpuplan-run-time has no champion yet" in load_models(installation).run_time.warning
-    assert not retrain_model(installation.settings.state_dir, learner).promoted
+    assert not retrain_model(installation.settings, learner).promoted
     assert load_models(installation).run_time == Choice(None, "priors", warning=None)
 
 
@@ -145,5 +145,5 @@ def test_a_broken_champion_gives_way_to_the_priors_until_it_is_replaced(installa
     assert (models.run_time.label, models.demand.label) == ("priors", f"{DEMAND}/1")
     assert commit(installation, models).actions
 
-    assert retrain_model(installation.settings.state_dir, read_learners(installation)[0]).promoted
+    assert retrain_model(installation.settings, read_learners(installation)[0]).promoted
     assert not load_models(installation).warnings

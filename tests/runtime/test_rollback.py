@@ -20,8 +20,8 @@ def in_use(installation):
 
 
 def test_each_rollback_goes_one_champion_further_back(with_champions):
-    state_dir = with_champions.settings.state_dir
-    with open_mlflow(state_dir) as client:
+    settings = with_champions.settings
+    with open_mlflow(settings) as client:
         first = client.get_model_version(RUN_TIME, "1")
         for _ in "23":
             client.create_model_version(
@@ -51,16 +51,16 @@ def test_an_unknown_or_damaged_version_is_refused(with_champions):
 
 
 def test_only_a_win_on_new_history_ends_a_rollback(with_champions):
-    state_dir = with_champions.settings.state_dir
+    settings = with_champions.settings
     roll_back(with_champions, "run-time")
-    again = retrain_model(state_dir, read_learners(with_champions)[0])
+    again = retrain_model(settings, read_learners(with_champions)[0])
     assert not again.promoted
     assert "the rollback stands" in again.reason
     assert load_models(with_champions).run_time == Choice()
 
-    assert retrain_model(state_dir, learner_at(with_champions, MONDAY_NOON + WEEK)).promoted
+    assert retrain_model(settings, learner_at(with_champions, MONDAY_NOON + WEEK)).promoted
     assert in_use(with_champions) == "3"
-    with open_mlflow(state_dir) as client:
+    with open_mlflow(settings) as client:
         assert Registry(client, RUN_TIME).rolled_back_at() is None
 
 

@@ -20,7 +20,7 @@ def import_(
     from gpuplan.storage.history import History
 
     kind, table, header = read_table(file, settings.services)
-    with open_database(settings.state_dir) as engine:
+    with open_database(settings) as engine:
         history = History(engine, "real")
         new = history.add_jobs(table, header) if kind == "jobs" else history.add_demand(table)
 

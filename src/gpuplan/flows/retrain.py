@@ -21,7 +21,7 @@ def retrain(config: str) -> list[Retrained]:
         learners = as_task("read history", read_learners, installation)
     results = []
     for learner in learners:
-        result = as_task(f"retrain {learner.forecaster}", retrain_model, settings.state_dir, learner)
+        result = as_task(f"retrain {learner.forecaster}", retrain_model, settings, learner)
         for warning in result.warnings:
             logger.warning("%s", warning)
         logger.info("%s", result.summary())

@@ -28,7 +28,7 @@ def start_all(config: Path, settings: Settings) -> Iterator[Stack]:
             raise GpuplanError(f"gpuplan up already runs for {state_dir}, at {url}. Stop that one first.")
         _check_ports(config, settings)
         prefect = started.enter_context(prefect_server(state_dir, settings.prefect.port, for_up=True))
-        mlflow = started.enter_context(mlflow_server(state_dir, settings.mlflow.port, _prepare(state_dir)))
+        mlflow = started.enter_context(mlflow_server(state_dir, settings.mlflow.port, _prepare(settings)))
         prefect.wait_until_ready()
         started.enter_context(sharing(state_dir, prefect.url))
         command = ["gpuplan.flows.schedules", str(config.absolute())]
@@ -44,10 +44,10 @@ def _check_ports(config: Path, settings: Settings) -> None:
     require_free(settings.mlflow.port, f"mlflow.port in {config}")
 
 
-def _prepare(state_dir: Path) -> str:
+def _prepare(settings: Settings) -> str:
     """Check or create both databases, and return MLflow's. The slow imports overlap Prefect's start."""
     from gpuplan.storage.database import open_database
     from gpuplan.storage.tracking import open_mlflow, tracking_uri
 
-    with open_database(state_dir), open_mlflow(state_dir):
-        return tracking_uri(state_dir)
+    with open_database(settings), open_mlflow(settings):
+        return tracking_uri(settings.state_dir)

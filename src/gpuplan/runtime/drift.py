@@ -70,7 +70,7 @@ def check_drift(installation: Installation, models: Models) -> list[Drift]:
     if installation.settings.services:
         checks.append(("demand", demand_origin(installation), models.demand, read_demand_learner))
     results = []
-    with open_mlflow(installation.settings.state_dir) as client:
+    with open_mlflow(installation.settings) as client:
         for forecaster, origin, choice, read in checks:
             registry = Registry(client, model_name(forecaster, origin))
             if not (latest := registry.tags()):

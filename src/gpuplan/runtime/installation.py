@@ -61,5 +61,5 @@ class Installation:
 
 @contextmanager
 def open_installation(settings: Settings, clock: Callable[[], Instant] = time.time) -> Iterator[Installation]:
-    with open_database(settings.state_dir) as engine:
+    with open_database(settings) as engine:
         yield Installation(settings, engine, PersistentCluster(settings), "synthetic", clock)

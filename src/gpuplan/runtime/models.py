@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Generic
 
+from gpuplan.config.settings import Settings
 from gpuplan.domain.forecasts import Forecasts
 from gpuplan.domain.snapshot import Snapshot
 from gpuplan.domain.units import WEEK
@@ -78,18 +79,16 @@ def demand_origin(installation: Installation) -> Origin:
 
 def load_models(installation: Installation) -> Models:
     settings = installation.settings
-    run_time = _choose(
-        settings.state_dir, model_name("run-time", job_origin(installation)), RunTimeModel.load
-    )
+    run_time = _choose(settings, model_name("run-time", job_origin(installation)), RunTimeModel.load)
     if not settings.services:
         return Models(run_time)
     name = model_name("demand", demand_origin(installation))
-    return Models(run_time, _choose(settings.state_dir, name, DemandModel.load))
+    return Models(run_time, _choose(settings, name, DemandModel.load))
 
 
-def _choose(state_dir: Path, name: str, load: Callable[[Path], ModelT]) -> Choice[ModelT]:
+def _choose(settings: Settings, name: str, load: Callable[[Path], ModelT]) -> Choice[ModelT]:
     try:
-        with open_mlflow(state_dir) as client:
+        with open_mlflow(settings) as client:
             registry = Registry(client, name)
             if champion := registry.champion(load):
                 return Choice(champion.model, f"{name}/{champion.version}", version=champion.version)

@@ -52,7 +52,7 @@ class Replan:
 def log_replan(settings: Settings, replan: Replan) -> None:
     committed, solved = replan.committed, replan.solved
     with (
-        open_mlflow(settings.state_dir) as client,
+        open_mlflow(settings) as client,
         start_run(client, "replan", iso(round(committed.time))) as run,
     ):
         parameters = {

@@ -3,11 +3,11 @@
 import json
 import math
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from gpuplan.config.settings import Settings
 from gpuplan.domain.units import iso
 from gpuplan.reporting.forecast_charts import save_bar_chart, save_calibration_chart
 from gpuplan.runtime.learners import Learner, Trained, TrainedT
@@ -39,10 +39,10 @@ class Retrained:
         return "\n  ".join([self.verdict(), *self.scoreboard])
 
 
-def retrain_model(state_dir: Path, learner: Learner[TrainedT]) -> Retrained:
+def retrain_model(settings: Settings, learner: Learner[TrainedT]) -> Retrained:
     if learner.table.empty:
         return Retrained(learner.name, None, False, f"the {learner.origin} history has nothing for it")
-    with open_mlflow(state_dir) as client, registry_lock(state_dir):
+    with open_mlflow(settings) as client, registry_lock(settings.state_dir):
         registry = Registry(client, learner.name)
         champion, warnings = _working_champion(registry, learner)
         fingerprint = learner.fingerprint()

@@ -20,7 +20,7 @@ def roll_back(installation: Installation, forecaster: str, to: str | None = None
     else:
         origin, load = demand_origin(installation), DemandModel.load
     state_dir, name = installation.settings.state_dir, model_name(forecaster, origin)
-    with open_mlflow(state_dir) as client, registry_lock(state_dir):
+    with open_mlflow(installation.settings) as client, registry_lock(state_dir):
         registry = Registry(client, name)
         current = registry.current()
         target = _previous(registry, current) if to is None else to

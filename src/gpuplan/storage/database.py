@@ -13,6 +13,7 @@ from filelock import FileLock
 from sqlalchemy import URL, Connection, Engine, create_engine, event
 from sqlalchemy.exc import DatabaseError
 
+from gpuplan.config.settings import Settings
 from gpuplan.domain.errors import GpuplanError
 from gpuplan.storage.folder import writable_folder
 
@@ -21,7 +22,8 @@ BUSY_SECONDS = 120
 
 
 @contextmanager
-def open_database(state_dir: Path) -> Iterator[Engine]:
+def open_database(settings: Settings) -> Iterator[Engine]:
+    state_dir = settings.state_dir
     path = writable_folder(state_dir) / "gpuplan.db"
     engine = _sqlite_engine(path)
     try:

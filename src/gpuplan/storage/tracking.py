@@ -15,6 +15,7 @@ from mlflow.entities import Metric, Param
 from mlflow.exceptions import MlflowException
 from sqlalchemy.exc import SQLAlchemyError
 
+from gpuplan.config.settings import Settings
 from gpuplan.domain.errors import GpuplanError
 from gpuplan.storage.folder import writable_folder
 
@@ -47,8 +48,8 @@ def tracking_uri(state_dir: Path) -> str:
 
 
 @contextmanager
-def open_mlflow(state_dir: Path) -> Iterator[MlflowClient]:
-    folder = writable_folder(state_dir / "mlflow")
+def open_mlflow(settings: Settings) -> Iterator[MlflowClient]:
+    folder = writable_folder(settings.state_dir / "mlflow")
     try:
         with FileLock(folder / "creation.lock"):
             if not (folder / "mlflow.db").exists():
