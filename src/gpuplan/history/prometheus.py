@@ -1,0 +1,44 @@
+"""Reading the replies of Prometheus's query API. What is not a number is a gap, never a zero."""
+
+import json
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from gpuplan.domain.errors import InputError
+from gpuplan.domain.units import Instant
+
+
+@dataclass(frozen=True, slots=True)
+class Series:
+    labels: Mapping[str, str]
+    values: Mapping[Instant, float]
+
+
+def read_reply(content: bytes | str, source: str) -> list[Series]:
+    """The series of an instant or a range query that have any value."""
+    try:
+        reply = json.loads(content)
+        if reply["status"] == "error":
+            refusal = str(reply["error"])[:300]
+        else:
+            return [series for series in map(_series, reply["data"]["result"]) if series.values]
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        raise InputError(f"{source}: is not a reply of Prometheus's query API with series in it.") from None
+    raise InputError(f"{source}: the query was refused ({refusal}).")
+
+
+def total(series: Iterable[Series]) -> dict[Instant, float]:
+    """Their sum, in order of time, wherever any of them has a value."""
+    sums: dict[Instant, float] = {}
+    for one in series:
+        for time, value in one.values.items():
+            sums[time] = sums.get(time, 0.0) + value
+    return dict(sorted(sums.items()))
+
+
+def _series(result: Mapping[str, Any]) -> Series:
+    points = result["values"] if "values" in result else [result["value"]]
+    numbers = ((float(time), float(value)) for time, value in points)
+    return Series(dict(result["metric"]), {time: value for time, value in numbers if math.isfinite(value)})
