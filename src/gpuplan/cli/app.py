@@ -8,6 +8,7 @@ import typer
 
 from gpuplan.cli.demo import demo
 from gpuplan.cli.estimate import estimate
+from gpuplan.cli.handover import pause, release, resume, watchdog
 from gpuplan.cli.import_ import import_
 from gpuplan.cli.plan import plan
 from gpuplan.cli.replan import replan
@@ -28,6 +29,10 @@ app.command()(retrain)
 app.command()(rollback)
 app.command()(replan)
 app.command()(up)
+app.command()(pause)
+app.command()(resume)
+app.command()(release)
+app.command()(watchdog)
 app.command()(replay)
 app.command()(size)
 

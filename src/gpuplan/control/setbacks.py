@@ -31,8 +31,9 @@ def backed_off(memory: Memory, reasons: Mapping[str, str], now: Instant) -> Memo
 
 def heed(
     settings: Settings, snapshot: Snapshot, forecasts: Forecasts, memory: Memory
-) -> tuple[Snapshot, Forecasts, Memory]:
+) -> tuple[Settings, Snapshot, Forecasts, Memory]:
     """The cycle's inputs, with jobs that are backed off not yet ready, and surging services at their peak."""
+    settings, forecasts = _without_new_loans(settings, snapshot, forecasts)
     until = snapshot.time + STEPS_AFTER_SURGE * settings.step_seconds
     surges = {name: end for name, end in memory.surges.items() if end > snapshot.time}
     surges |= dict.fromkeys(snapshot.saturated, until)
@@ -51,10 +52,29 @@ def heed(
         return replace(job, earliest=max(job.ready, backoff.until)) if backoff else job
 
     return (
+        settings,
         replace(snapshot, waiting=[delayed(job) for job in snapshot.waiting]),
         replace(forecasts, demand={**forecasts.demand, **peaks}),
-        replace(memory, backoffs=backoffs, surges=surges, bookings={} if peaks else memory.bookings),
+        replace(
+            memory,
+            backoffs=backoffs,
+            surges=surges,
+            bookings={} if peaks or snapshot.blind else memory.bookings,
+        ),
     )
+
+
+def _without_new_loans(
+    settings: Settings, snapshot: Snapshot, forecasts: Forecasts
+) -> tuple[Settings, Forecasts]:
+    """A service whose demand cannot be seen keeps what it has, and takes what is idle."""
+    demand, services = dict(forecasts.demand), []
+    for service in settings.services:
+        if is_blind := service.name in snapshot.blind:
+            usual, held = demand[service.name], sum(snapshot.holdings[service.name].values())
+            demand[service.name] = replace(usual, quantiles=np.maximum(usual.quantiles, held))
+        services.append(service.model_copy(update={"max_lent": 0}) if is_blind else service)
+    return settings.model_copy(update={"services": tuple(services)}), replace(forecasts, demand=demand)
 
 
 def at_peak(service: ServiceSettings, forecasts: Forecasts, warning: str | None = None) -> DemandForecast:

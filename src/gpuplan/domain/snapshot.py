@@ -26,7 +26,7 @@ class Snapshot:
     """`nodes` are those that are up or drained, and `waiting` is in order of submission.
 
     A job that was told to start counts as running. If it has failed to for too long, `stuck` says why.
-    A service in `saturated` wants more than it holds, right now.
+    A service in `saturated` wants more than it holds, right now; of one in `blind`, nothing recent is known.
     """
 
     time: Instant
@@ -38,6 +38,7 @@ class Snapshot:
     maintenance: Sequence[Maintenance] = ()
     stuck: Mapping[str, str] = field(default_factory=dict)
     saturated: frozenset[str] = frozenset()
+    blind: frozenset[str] = frozenset()
     warnings: Sequence[str] = ()
 
     def free_gpus(self) -> dict[str, int]:

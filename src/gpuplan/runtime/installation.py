@@ -10,6 +10,7 @@ from sqlalchemy import Engine
 
 from gpuplan.clusters.persistent import PersistentCluster
 from gpuplan.clusters.protocol import Cluster
+from gpuplan.clusters.real import RealCluster
 from gpuplan.config.settings import Settings
 from gpuplan.domain.snapshot import Snapshot
 from gpuplan.domain.units import Instant
@@ -62,4 +63,7 @@ class Installation:
 @contextmanager
 def open_installation(settings: Settings, clock: Callable[[], Instant] = time.time) -> Iterator[Installation]:
     with open_database(settings) as engine:
-        yield Installation(settings, engine, PersistentCluster(settings), "synthetic", clock)
+        if settings.managers:
+            yield Installation(settings, engine, RealCluster(settings), "real", clock)
+        else:
+            yield Installation(settings, engine, PersistentCluster(settings), "synthetic", clock)

@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Generic
 
 from gpuplan.config.settings import Settings
-from gpuplan.domain.forecasts import Forecasts
+from gpuplan.domain.forecasts import DemandForecast, Forecasts
 from gpuplan.domain.snapshot import Snapshot
-from gpuplan.domain.units import WEEK
+from gpuplan.domain.survival import SurvivalCurve
+from gpuplan.domain.units import WEEK, Instant
 from gpuplan.forecasting import demand
 from gpuplan.forecasting.demand import DemandModel
 from gpuplan.forecasting.run_time import RunTimeForecaster, RunTimeModel
@@ -29,16 +30,35 @@ class Choice(Generic[ModelT]):
     label: str = "priors"
     warning: str | None = None
     version: str | None = None
+    failed: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class _StepForecasts:
+    """Reading the history is slow, so it is done once in a step, and later arrivals are added."""
+
+    forecaster: RunTimeForecaster
+    curves: dict[str, SurvivalCurve]
+    demand: dict[str, DemandForecast]
 
 
 @dataclass(frozen=True, slots=True)
 class Models:
     run_time: Choice[RunTimeModel] = field(default_factory=Choice)
     demand: Choice[DemandModel] = field(default_factory=Choice)
+    _steps: dict[Instant, _StepForecasts] = field(default_factory=dict, compare=False, repr=False)
 
     @property
     def warnings(self) -> list[str]:
         return [warning for warning in (self.run_time.warning, self.demand.warning) if warning]
+
+    def afresh(self) -> "Models":
+        return Models(self.run_time, self.demand)
+
+    def or_better(self, loaded: "Models") -> "Models":
+        """What was just loaded, unless that failed or is the same."""
+        is_same = (loaded.run_time.label, loaded.demand.label) == (self.run_time.label, self.demand.label)
+        return self if is_same or loaded.run_time.failed or loaded.demand.failed else loaded
 
     def forecast(self, installation: Installation, snapshot: Snapshot) -> Forecasts:
         if self.run_time.model is None and self.demand.model is None:
@@ -50,12 +70,26 @@ class Models:
             return replace(Models().forecast(installation, snapshot), warnings=(warning,))
 
     def _forecast(self, installation: Installation, snapshot: Snapshot) -> Forecasts:
-        settings, now = installation.settings, snapshot.time
+        step_start = installation.settings.step_start(snapshot.time)
+        if is_new_step := step_start not in self._steps:
+            self._steps.clear()
+            self._steps[step_start] = self._read_history(installation, snapshot)
+        known = self._steps[step_start]
         jobs = [*snapshot.waiting, *(attempt.job for attempt in snapshot.running)]
-        forecaster = RunTimeForecaster(self.run_time.model, installation.jobs(snapshot, now - CONTEXT), now)
+        new = [job for job in jobs if job.id not in known.curves]
+        for job in () if is_new_step else new:
+            known.forecaster.submitted(job)
+        known.curves.update(
+            zip((job.id for job in new), known.forecaster.forecast(new, snapshot.time), strict=True)
+        )
+        return Forecasts(known.curves, known.demand)
+
+    def _read_history(self, installation: Installation, snapshot: Snapshot) -> _StepForecasts:
+        settings, now = installation.settings, snapshot.time
         samples = installation.history.demand(now - CONTEXT)
-        return Forecasts(
-            {job.id: curve for job, curve in zip(jobs, forecaster.forecast(jobs, now), strict=True)},
+        return _StepForecasts(
+            RunTimeForecaster(self.run_time.model, installation.jobs(snapshot, now - CONTEXT), now),
+            {},
             {
                 service.name: demand.forecast(self.demand.model, samples, service, now, settings.step_seconds)
                 for service in settings.services
@@ -95,5 +129,5 @@ def _choose(settings: Settings, name: str, load: Callable[[Path], ModelT]) -> Ch
             if registry.priors_were_chosen():
                 return Choice()
     except Exception as error:  # Whatever is wrong with MLflow or a model, planning goes on.
-        return Choice(warning=f"The priors forecast in place of {name}. {error}")
+        return Choice(warning=f"The priors forecast in place of {name}. {error}", failed=True)
     return Choice(warning=f"{name} has no champion yet, so the priors forecast. See `gpuplan retrain`.")

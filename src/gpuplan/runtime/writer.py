@@ -63,7 +63,10 @@ def react(
     with writer_lock(installation.engine, installation.settings.state_dir):
         snapshot = installation.cluster.observe(installation.clock())
         cause = cause_of(snapshot)
-        return _commit(installation, models, installation.record(snapshot), cause, None) if cause else None
+        if cause:
+            return _commit(installation, models, installation.record(snapshot), cause, None)
+        beat(installation.settings.state_dir, "planner")
+        return None
 
 
 def _commit(
@@ -96,7 +99,7 @@ def _commit_in(
     memory = backed_off(_memory(before), stuck, now)
     if mode == "shadow":  # Its swaps were never made.
         memory = replace(memory, swaps_spent={}, warming={})
-    snapshot, forecasts, memory = heed(settings, snapshot, forecasts, memory)
+    settings, snapshot, forecasts, memory = heed(settings, snapshot, forecasts, memory)
     decision = cycle.cycle(settings, snapshot, forecasts, memory, proposal, publish=True)
     assert decision.problem and decision.plan, "a cycle that is told to publish always plans"
     actions = (*map(WithdrawJob, stuck), *decision.actions)
