@@ -1,0 +1,45 @@
+"""Who may read the API."""
+
+import os
+import re
+from hmac import compare_digest
+from ipaddress import ip_address
+
+from gpuplan.config.settings import Settings
+from gpuplan.domain.errors import InputError
+
+TOKEN_VARIABLE = "GPUPLAN_API_TOKEN"
+
+
+def require_safe(settings: Settings) -> str | None:
+    """The token, if there is one. Only on loopback may there be none."""
+    token = os.environ.get(TOKEN_VARIABLE, "").strip()
+    if not token and not is_loopback(settings.web.host):
+        raise InputError(
+            f"web.host: '{settings.web.host}' can be reached from other machines, so the API needs a token. "
+            f"Set {TOKEN_VARIABLE} to one from `openssl rand -hex 32`, or listen on 127.0.0.1."
+        )
+    if token and not re.fullmatch(r"[!-~]{16,}", token):
+        raise InputError(
+            f"{TOKEN_VARIABLE}: needs at least 16 ASCII characters, with no spaces. "
+            "Make one with `openssl rand -hex 32`."
+        )
+    return token or None
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+def names_loopback(host_header: str) -> bool:
+    """A web page can point its own name at 127.0.0.1, but the browser then sends that name."""
+    match = re.fullmatch(r"(?:\[([^\]]+)\]|([^:]+))(?::\d+)?", host_header)
+    return match is not None and is_loopback(match[1] or match[2])
+
+
+def bears(token: str, authorization: str) -> bool:
+    scheme, _, given = authorization.partition(" ")
+    return scheme.lower() == "bearer" and compare_digest(given.strip().encode(), token.encode())

@@ -1,0 +1,92 @@
+"""The routes under /api/v1."""
+
+from collections.abc import Callable
+from typing import Annotated, Any
+
+from fastapi import APIRouter, HTTPException, Query
+from pydantic import AwareDatetime
+
+from gpuplan.config.settings import Settings
+from gpuplan.domain.errors import InputError
+from gpuplan.domain.units import Instant
+from gpuplan.forecasting.estimating.estimate import Inquiry
+from gpuplan.forecasting.estimating.work import Work
+from gpuplan.reporting.status import AuditEntry, JobDetail, JobState, JobView, PlanView, Status, Versioned
+from gpuplan.runtime.estimating import answer
+from gpuplan.runtime.status.detail import UnknownJobError, audit_entries, read_job
+from gpuplan.runtime.status.overview import read_status
+from gpuplan.runtime.status.source import open_source
+from gpuplan.runtime.status.steps import read_plan
+
+
+class Jobs(Versioned):
+    jobs: list[JobView]
+
+
+class Audit(Versioned):
+    entries: list[AuditEntry]
+
+
+def api_routes(settings: Callable[[], Settings], clock: Callable[[], Instant]) -> APIRouter:
+    router = APIRouter(prefix="/api/v1")
+
+    @router.get("/status")
+    def status() -> Status:
+        """The same as `gpuplan status --json`."""
+        return read_status(settings(), clock())
+
+    @router.get("/jobs")
+    def jobs(state: JobState | None = None, team: str | None = None) -> Jobs:
+        """Those that run or wait."""
+        live = read_status(settings(), clock()).jobs
+        return Jobs(jobs=[job for job in live if state in (None, job.state) and team in (None, job.team)])
+
+    @router.get("/jobs/{id:path}", responses={404: {"description": "No job has this id."}})
+    def job(id: str) -> JobDetail:
+        """The same as `gpuplan explain --json`. The id may contain slashes."""
+        with open_source(settings(), clock()) as source:
+            try:
+                return read_job(source, id)
+            except UnknownJobError as error:
+                raise HTTPException(404, str(error)) from None
+
+    @router.get("/plan")
+    def plan() -> PlanView:
+        """The last cycle's plan, over the whole horizon."""
+        with open_source(settings(), clock()) as source:
+            return read_plan(source)
+
+    @router.get("/audit")
+    def audit(
+        since: AwareDatetime | None = None,
+        subject: str | None = None,
+        limit: Annotated[int, Query(ge=1, le=10_000)] = 200,
+    ) -> Audit:
+        """The newest entries, in time order. `subject` is a job's id or a service's name."""
+        with open_source(settings(), clock()) as source:
+            return Audit(entries=audit_entries(source, since.timestamp() if since else 0, subject, limit))
+
+    @router.get("/estimate")
+    def estimate(
+        method: str,
+        params: str,
+        tokens: str | None = None,
+        tokens_in: str | None = None,
+        tokens_out: str | None = None,
+        details: Annotated[tuple[str, ...], Query(alias="set", description="Such as seq_len=4096.")] = (),
+        gpu_type: Annotated[tuple[str, ...], Query(max_length=32)] = (),
+        gpus: Annotated[tuple[int, ...], Query(max_length=32)] = (),
+        price: float | None = None,
+        team: str | None = None,
+    ) -> dict[str, Any]:
+        """The same as `gpuplan estimate --json`, with the same options."""
+        counts = {"tokens": tokens, "tokens_in": tokens_in, "tokens_out": tokens_out}
+        given = dict(detail.partition("=")[::2] for detail in details)
+        given |= {name: count for name, count in counts.items() if count is not None}
+        try:
+            inquiry = Inquiry(Work.read(method, params, given), gpu_type, gpus, price, team)
+            return answer(inquiry, settings(), clock).to_dict()
+        except InputError as error:
+            raise HTTPException(422, str(error)) from None
+
+    return router

@@ -1,0 +1,70 @@
+"""The application: its guards, its probes and the API."""
+
+import time
+from collections.abc import Awaitable, Callable
+
+from fastapi import FastAPI, Request, Response
+from fastapi.responses import JSONResponse, PlainTextResponse
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+
+from gpuplan.config.settings import Settings
+from gpuplan.domain.errors import GpuplanError
+from gpuplan.domain.units import Instant
+from gpuplan.reporting.status import Status, Versioned
+from gpuplan.runtime.status.overview import read_status, read_vitals
+from gpuplan.web.access import TOKEN_VARIABLE, bears, is_loopback, names_loopback, require_safe
+from gpuplan.web.api import api_routes
+from gpuplan.web.metrics import StatusMetrics
+
+
+class Health(Versioned):
+    planner: bool
+    database: bool
+
+
+def create_app(settings: Callable[[], Settings], clock: Callable[[], Instant] = time.time) -> FastAPI:
+    """`settings` gives the configuration in force. The database may be down, now or later."""
+    # FastAPI's own documentation pages load their scripts from another host.
+    app = FastAPI(title="gpuplan", version="1", docs_url=None, redoc_url=None)
+    _guard(app, settings())
+    app.include_router(api_routes(settings, clock))
+
+    def probe() -> tuple[Status, bool]:
+        try:
+            return read_status(settings(), clock()), True
+        except GpuplanError:
+            return read_vitals(settings(), clock()), False
+
+    @app.get("/health", responses={503: {"model": Health}})
+    def health(response: Response) -> Health:
+        """503 if the planner is silent or the database is down. It needs no token."""
+        status, database_up = probe()
+        response.status_code = 200 if status.planner.alive and database_up else 503
+        return Health(planner=status.planner.alive, database=database_up)
+
+    @app.get("/metrics", response_class=PlainTextResponse)
+    def metrics() -> Response:
+        """For Prometheus. It answers while the database is down, too."""
+        return Response(generate_latest(StatusMetrics(settings(), *probe())), media_type=CONTENT_TYPE_LATEST)
+
+    @app.exception_handler(GpuplanError)
+    def unavailable(_: Request, error: GpuplanError) -> Response:
+        return JSONResponse({"detail": str(error)}, 503)
+
+    return app
+
+
+def _guard(app: FastAPI, settings: Settings) -> None:
+    token, is_local = require_safe(settings), is_loopback(settings.web.host)
+
+    @app.middleware("http")
+    async def guard(request: Request, proceed: Callable[[Request], Awaitable[Response]]) -> Response:
+        if is_local and not names_loopback(request.headers.get("host", "")):
+            return JSONResponse({"detail": "The Host header must be localhost or a loopback address."}, 400)
+        is_probe = request.scope["path"] == "/health"
+        if token and not (is_probe or bears(token, request.headers.get("authorization", ""))):
+            detail = f"Send the header 'Authorization: Bearer TOKEN', with the server's {TOKEN_VARIABLE}."
+            return JSONResponse({"detail": detail}, 401, {"WWW-Authenticate": "Bearer"})
+        response = await proceed(request)
+        response.headers.update({"X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"})
+        return response

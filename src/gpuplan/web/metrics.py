@@ -1,0 +1,71 @@
+"""The status, as Prometheus metrics. No label holds a job's id, so the series stay few."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import get_args
+
+from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from gpuplan.config.settings import Settings
+from gpuplan.reporting.status import JobState, Standing, Status
+
+
+@dataclass(frozen=True)
+class StatusMetrics(Collector):
+    """What is not known is left out, never reported as 0."""
+
+    settings: Settings
+    status: Status
+    database_up: bool
+
+    def collect(self) -> Iterator[Metric]:
+        status = self.status
+        yield _gauge("database_up", "Whether the database can be read.", self.database_up)
+        yield _gauge("planner_up", "Whether the planner's heartbeat is fresh.", status.planner.alive)
+        yield _gauge("watchdog_up", "Whether the watchdog's heartbeat is fresh.", status.watchdog.alive)
+        yield _gauges("mode", "1 for the mode in force.", {m: m == status.mode for m in get_args(Standing)})
+        yield _gauge("replan_interval_seconds", "Time between full solves.", self.settings.replan_seconds)
+        if status.solve is not None:
+            yield _gauge("solve_age_seconds", "Time since the last full solve.", status.time - status.solve)
+        if status.gap is not None:
+            yield _gauge("solve_gap_ratio", "How far from the optimum that solve can be.", status.gap)
+        if status.cycle is not None:
+            yield _gauge("cycle_age_seconds", "Time since the last cycle.", status.time - status.cycle)
+            yield _gauge("warnings", "Warnings that `gpuplan status` shows.", len(status.warnings))
+            yield _gauge("cluster_gpus", "GPUs on nodes that are up or drained.", status.gpus)
+            yield from self._jobs()
+            yield from self._services()
+
+    def _jobs(self) -> Iterator[Metric]:
+        jobs, gpus = Counter[str](), Counter[str]()
+        for job in self.status.jobs:
+            jobs[job.state] += 1
+            gpus[job.state] += job.gpus
+        states = [state for state in get_args(JobState) if state != "ended"]
+        yield _gauges("jobs", "Jobs in each state.", {s: jobs[s] for s in states}, "state")
+        yield _gauges("job_gpus", "GPUs that they hold or ask for.", {s: gpus[s] for s in states}, "state")
+        waits = (self.status.time - job.submitted for job in self.status.jobs if job.started is None)
+        yield _gauge("longest_wait_seconds", "Age of the oldest job that waits.", max(waits, default=0))
+
+    def _services(self) -> Iterator[Metric]:
+        services = self.status.services
+        for name, meaning, values in (
+            ("gpus", "GPUs that it holds.", {s.name: s.gpus for s in services}),
+            ("floor_gpus", "Its floor in this step.", {s.name: s.now.floor for s in services}),
+            ("forecast_gpus", "Its median forecast for this step.", {s.name: s.now.p50 for s in services}),
+            ("saturated", "Whether it wants more than it holds.", {s.name: s.saturated for s in services}),
+        ):
+            yield _gauges(f"service_{name}", meaning, values, "service")
+
+
+def _gauge(name: str, meaning: str, value: float) -> Metric:
+    return GaugeMetricFamily(f"gpuplan_{name}", meaning, value)
+
+
+def _gauges(name: str, meaning: str, values: Mapping[str, float], label: str = "mode") -> Metric:
+    family = GaugeMetricFamily(f"gpuplan_{name}", meaning, labels=[label])
+    for key, value in values.items():
+        family.add_metric([key], value)
+    return family
