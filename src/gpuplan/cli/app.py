@@ -6,8 +6,10 @@ import sys
 
 import typer
 
+from gpuplan.cli.compare import compare
 from gpuplan.cli.demo import demo
 from gpuplan.cli.estimate import estimate
+from gpuplan.cli.explain import explain
 from gpuplan.cli.handover import pause, release, resume, watchdog
 from gpuplan.cli.import_ import import_
 from gpuplan.cli.plan import plan
@@ -16,6 +18,7 @@ from gpuplan.cli.replay import replay
 from gpuplan.cli.retrain import retrain
 from gpuplan.cli.rollback import rollback
 from gpuplan.cli.size import size
+from gpuplan.cli.status import status
 from gpuplan.cli.up import up
 from gpuplan.domain.errors import GpuplanError
 from gpuplan.flows.tether import GC_THRESHOLD
@@ -29,6 +32,9 @@ app.command()(retrain)
 app.command()(rollback)
 app.command()(replan)
 app.command()(up)
+app.command()(status)
+app.command()(explain)
+app.command()(compare)
 app.command()(pause)
 app.command()(resume)
 app.command()(release)
