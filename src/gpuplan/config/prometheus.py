@@ -36,3 +36,7 @@ class ServiceMetrics(Section):
     replica_concurrency: PositiveFloat | None = None
     max_waiting: float = Field(default=4, ge=0)
     max_first_token_seconds: PositiveFloat = 5
+
+    def __hash__(self) -> int:
+        """The cycle caches by service, and `labels` cannot be hashed."""
+        return hash((self.model, self.query))

@@ -40,9 +40,7 @@ def propose(installation: Installation, models: Models) -> Plan:
     settings, snapshot, forecasts = view_of(
         mode, installation.settings, observed, models.forecast(installation, observed)
     )
-    plan = cycle.propose(
-        settings, *heed(settings, snapshot, forecasts, _memory(installation.journal.state(mode)))
-    )
+    plan = cycle.propose(*heed(settings, snapshot, forecasts, _memory(installation.journal.state(mode))))
     installation.journal.put_solve(Solve(observed.time, proposal_of(plan), plan.gap))
     return plan
 
