@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/installed
 
-.PHONY: install demo test lint bench pins
+.PHONY: install demo test test-clusters lint bench pins
 
 install: $(INSTALLED)
 
@@ -13,6 +13,11 @@ demo: $(INSTALLED)
 test: $(INSTALLED)
 	$(BIN)/pytest
 
+# Needs root, on Debian: it installs Slurm, Kubernetes, Prometheus and PostgreSQL, and starts them on loopback.
+test-clusters: $(INSTALLED)
+	tests/live/install.sh
+	$(BIN)/pytest tests/live
+
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -20,7 +25,7 @@ lint: $(INSTALLED)
 	$(BIN)/lint-imports
 
 # Every benchmark runs even if an earlier one misses a target. BENCH=planning runs only that one.
-BENCH ?= run_time_priors demand run_time_scale drift replay three_services planning
+BENCH ?= run_time_priors demand run_time_scale drift replay three_services planning reaction
 bench: $(INSTALLED)
 	@missed=; for name in $(BENCH); do \
 		printf '\n## %s\n' $$name; $(BIN)/python -m benchmarks.$$name || missed="$$missed $$name"; \

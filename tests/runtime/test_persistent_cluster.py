@@ -17,10 +17,10 @@ def start_a_job(settings):
 def test_a_new_cluster_has_four_weeks_of_history_and_a_queue(tmp_path):
     cluster = PersistentCluster(small_cluster(tmp_path))
     assert cluster.observe(MONDAY_NOON).waiting
-    ended = cluster.ended_since(0)
+    ended = cluster.records({}).ended
     assert min(attempt.started for attempt in ended) < MONDAY_NOON - 3 * WEEK
     assert max(attempt.ended for attempt in ended) <= MONDAY_NOON
-    assert len(cluster.demand_since(0)) == 4 * 7 * 48 - 1  # The last sample is known only a step later.
+    assert len(cluster.records({}).demand) == 4 * 7 * 48 - 1  # The last sample is known only a step later.
 
 
 def test_observing_writes_nothing(tmp_path):
@@ -34,7 +34,7 @@ def test_a_started_job_runs_on_in_the_next_process_and_ends_in_a_later_one(tmp_p
     assert [attempt.job for attempt in PersistentCluster(settings).observe(MONDAY_NOON).running] == [job]
     later = PersistentCluster(settings)
     assert not later.observe(MONDAY_NOON + 60 * DAY).running
-    assert job in [attempt.job for attempt in later.ended_since(MONDAY_NOON)]
+    assert job in [attempt.job for attempt in later.records({"simulated": MONDAY_NOON}).ended]
 
 
 def test_the_same_jobs_arrive_however_often_the_cluster_is_saved(tmp_path_factory):

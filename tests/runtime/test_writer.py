@@ -13,6 +13,7 @@ from gpuplan.forecasting.run_time import RunTimeModel
 from gpuplan.runtime.installation import open_installation
 from gpuplan.runtime.models import Choice, Models
 from gpuplan.runtime.writer import commit, propose
+from gpuplan.storage.audit import read_audit
 
 
 def started(committed):
@@ -27,8 +28,8 @@ def test_a_full_solve_needs_no_lock_and_stores_only_a_proposal(installation):
     with FileLock(installation.settings.state_dir / "writer.lock"):
         plan = propose(installation, Models())
     assert plan.mode == "full"
-    assert installation.journal.last_proposal() == proposal_of(plan)
-    assert installation.journal.last_commitment() is None
+    assert installation.journal.last_solve().proposal == proposal_of(plan)
+    assert installation.journal.state("apply") is None
     assert not running(installation)
 
 
@@ -37,8 +38,10 @@ def test_only_the_current_step_is_committed(installation):
     now = {job.id for job in committed.plan.jobs if job.start == 0}
     assert now == set(started(committed)) == running(installation)
     assert 0 < len(now) < len(committed.plan.jobs)
-    assert installation.journal.last_plan() == committed.plan
-    assert installation.journal.last_commitment().applied is not None
+    assert installation.journal.state("apply").plan == committed.plan
+    logged = read_audit(installation.engine)
+    assert [entry.subject for entry in logged if entry.action == "start"] == started(committed)
+    assert all(entry.applied for entry in logged)
 
 
 def test_an_intent_that_was_never_applied_loses_no_job(installation, monkeypatch):
@@ -49,9 +52,9 @@ def test_an_intent_that_was_never_applied_loses_no_job(installation, monkeypatch
         patch.setattr(PersistentCluster, "apply", die)
         with pytest.raises(KeyboardInterrupt):
             commit(installation, Models())
-    intent, after = installation.journal.last_commitment(), installation.observe()
-    assert intent.applied is None
-    assert set(started(intent)) <= {job.id for job in after.waiting}
+    intents = [entry for entry in read_audit(installation.engine) if entry.action == "start"]
+    assert {entry.applied for entry in intents} == {None}
+    assert {entry.subject for entry in intents} <= {job.id for job in installation.observe().waiting}
     assert started(commit(installation, Models()))
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
 import pandas as pd
-from sqlalchemy import ColumnElement, Engine, Table, case, exists, func, select
+from sqlalchemy import ColumnElement, Engine, Table, case, exists, func, or_, select
 
 from gpuplan.domain.units import Instant
 from gpuplan.history.demand import DEMAND_COLUMNS
@@ -17,6 +17,7 @@ from gpuplan.storage.upserts import Upsert, insert_into
 Origin: TypeAlias = Literal["real", "synthetic"]
 
 ROWS_AT_ONCE = 20_000
+_WAS_UNFINISHED = or_(*(schema.jobs.c.outcome == outcome for outcome in UNFINISHED))
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,19 +36,18 @@ class History:
         given = insert.excluded
         has_run_longer = func.coalesce(given.run_seconds, -1) >= func.coalesce(stored.run_seconds, -1)
         has_ended = (given.outcome != "waiting") & (given.outcome != "running")
-        was_unfinished = (stored.outcome == "waiting") | (stored.outcome == "running")
         known = {
             "priority": stored.priority,
-            "outcome": case((was_unfinished, given.outcome), else_=stored.outcome),
+            "outcome": case((_WAS_UNFINISHED, given.outcome), else_=stored.outcome),
         }
         kept = {column: value for column, value in known.items() if column not in stated}
-        upsert = _updating(insert, where=has_ended | (was_unfinished & has_run_longer), **kept)
+        upsert = _updating(insert, where=has_ended | (_WAS_UNFINISHED & has_run_longer), **kept)
         return self._store(upsert, _job_rows(jobs))
 
     def add_unrecorded_jobs(self, jobs: pd.DataFrame) -> int:
         """A guess at how jobs ended, which never replaces a record."""
-        insert, stored = insert_into(self.engine, schema.jobs), schema.jobs.c
-        return self._store(_updating(insert, where=stored.outcome.in_(UNFINISHED)), _job_rows(jobs))
+        upsert = _updating(insert_into(self.engine, schema.jobs), where=_WAS_UNFINISHED)
+        return self._store(upsert, _job_rows(jobs))
 
     def add_demand(self, samples: pd.DataFrame) -> int:
         rows = samples[list(DEMAND_COLUMNS)].assign(time=to_instants(samples["time"]))
