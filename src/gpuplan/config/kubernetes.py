@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from pydantic import Field
+
 from gpuplan.config.documents import Section
 
 
@@ -10,3 +12,4 @@ class KubernetesSettings(Section):
 
     kubeconfig: Path | None = None
     context: str | None = None
+    start_grace_seconds: float = Field(default=300, ge=1, le=24 * 3600)

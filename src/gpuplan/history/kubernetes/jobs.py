@@ -1,0 +1,103 @@
+"""A Job, read as a submission and its attempts."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from gpuplan.domain.units import Instant
+from gpuplan.domain.workloads import Attempt, Outcome, Submission
+from gpuplan.history.kubernetes.objects import (
+    Object,
+    condition,
+    controller_of,
+    created,
+    instant,
+    key_of,
+    labels,
+    requests,
+)
+from gpuplan.history.kubernetes.runs import next_number, open_run, runs_of
+
+QUEUE = "gpuplan/queue"
+DESCRIPTION = "gpuplan/job"
+
+
+def pod_count(job: Object, succeeded: int = 0) -> int:
+    """How many pods run together, once that many have succeeded."""
+    parallelism: int = job["spec"].get("parallelism", 1)
+    completions: int | None = job["spec"].get("completions")
+    return max(
+        0, parallelism - succeeded if completions is None else min(parallelism, completions - succeeded)
+    )
+
+
+def submission_of(job: Object) -> Submission | None:
+    """None if it asks for no GPU. Its namespace stands for its user and its team."""
+    pod, pods = requests(job["spec"]["template"]["spec"]), pod_count(job)
+    if not pod.gpus * pods:
+        return None
+    namespace, owner = job["metadata"]["namespace"], controller_of(job)
+    name = owner.get("name") or job["metadata"].get("generateName", "").rstrip("-") or job["metadata"]["name"]
+    return Submission(
+        id=key_of(job),
+        submitted=created(job),
+        gpus=pod.gpus * pods,
+        gpus_per_node=pod.gpus,
+        cpus=pod.cpus,
+        memory_gb=pod.memory_gb,
+        limit_seconds=job["spec"].get("activeDeadlineSeconds") or None,
+        team=namespace,
+        queue=labels(job).get(QUEUE, ""),
+        description={"user": namespace, "name": name},
+        manager="kubernetes",
+    )
+
+
+def ending_of(job: Object) -> tuple[Instant, Outcome] | None:
+    if done := condition(job, "Complete"):
+        return instant(done["lastTransitionTime"]), "completed"
+    if failed := condition(job, "Failed"):
+        timed_out = failed.get("reason") == "DeadlineExceeded"
+        return instant(failed["lastTransitionTime"]), "timeout" if timed_out else "failed"
+    return None
+
+
+def attempts_of(job: Object, submission: Submission, pods: Sequence[Object] = ()) -> list[Attempt]:
+    """Oldest first. The last has no end if the Job is under way.
+
+    Without its `pods`, a run that gpuplan did not start has no nodes, and includes its wait for them.
+    """
+    attempts = [
+        _attempt(submission, run.started, run.nodes, run.number, (run.ended, "preempted"))
+        for run in runs_of(job)
+        if run.ended is not None
+    ]
+    ending, resumed = ending_of(job), job.get("status", {}).get("startTime")
+    if job["spec"].get("suspend") and not ending:
+        return attempts
+    if run := open_run(job):
+        return [*attempts, _attempt(submission, run.started, run.nodes, run.number, ending)]
+    placed = [pod for pod in pods if pod["spec"].get("nodeName")]
+    if not (placed or resumed):
+        return attempts
+    started = min(map(pod_start, placed)) if placed else instant(resumed)
+    nodes: Counter[str] = Counter()
+    for pod in sorted(placed, key=pod_start)[-pod_count(job) :]:
+        nodes[pod["spec"]["nodeName"]] += requests(pod["spec"]).gpus
+    return [*attempts, _attempt(submission, started, dict(nodes), next_number(job), ending)]
+
+
+def pod_start(pod: Object) -> Instant:
+    """When it took its GPUs."""
+    scheduled = condition(pod, "PodScheduled") or {}
+    time = scheduled.get("lastTransitionTime") or pod.get("status", {}).get("startTime")
+    return instant(time) if time else created(pod)
+
+
+def _attempt(
+    job: Submission, started: Instant, nodes: dict[str, int], number: int, end: tuple[Instant, Outcome] | None
+) -> Attempt:
+    """The times come from several clocks, most of which round down to the second."""
+    started = max(started, job.submitted)
+    if end is None:
+        return Attempt(job, started, nodes, number)
+    return Attempt(job, started, nodes, number, max(end[0], started), end[1])
