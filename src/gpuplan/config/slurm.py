@@ -1,5 +1,7 @@
 """How Slurm is reached."""
 
+from pydantic import PositiveFloat
+
 from gpuplan.config.documents import Section
 
 
@@ -7,3 +9,5 @@ class SlurmSettings(Section):
     """`prefix` goes before each of Slurm's commands, for one that must run as another user."""
 
     prefix: tuple[str, ...] = ()
+    timeout_seconds: PositiveFloat = 20
+    start_grace_seconds: PositiveFloat = 60

@@ -1,0 +1,74 @@
+"""Finished attempts, from Slurm's accounting."""
+
+import logging
+import math
+import time
+from collections.abc import Iterable, Iterator, Sequence
+
+from gpuplan.clusters.description import described
+from gpuplan.clusters.siting import Siting
+from gpuplan.clusters.slurm.commands import Commands
+from gpuplan.clusters.slurm.jobs import spread
+from gpuplan.clusters.slurm.marks import unmarked
+from gpuplan.clusters.slurm.needs import NO_LIMIT_SECONDS
+from gpuplan.config.settings import Settings
+from gpuplan.domain.units import MINUTE, Instant
+from gpuplan.domain.workloads import Attempt, Submission
+from gpuplan.history.slurm.accounting import Record, attempts
+from gpuplan.history.slurm.notation import hosts_in
+
+IDS_IN_A_QUERY = 2000
+# A record reaches the accounting database a little after its job ends.
+LAG = 5 * MINUTE
+
+log = logging.getLogger(__name__)
+
+
+def ended_since(commands: Commands, settings: Settings, since: Instant) -> list[Attempt]:
+    """A relative start needs no time zone."""
+    seconds = math.ceil(max(0.0, time.time() - max(since - LAG, 24 * 60 * MINUTE)))
+    recent = commands.accounting(f"--starttime=now-{seconds}", "--endtime=now")
+    for fault in recent.faults:
+        log.warning("sacct, line %d: %s.", *fault)
+    ids = [record.id for record in recent.records if record.gpus and record.started and record.ended]
+    siting = Siting(settings, "slurm")
+    return [
+        attempt
+        for record, number in attempts_of(commands, ids)
+        if (record.ended or 0) >= since - LAG and (attempt := _attempt(record, number, siting, settings))
+    ]
+
+
+def attempts_of(commands: Commands, ids: Iterable[str]) -> Iterator[tuple[Record, int]]:
+    """All the attempts of these jobs, however long ago. Parts are asked for by their whole job."""
+    wholes: Sequence[str] = sorted({job_id.replace("+", "_").partition("_")[0] for job_id in ids})
+    for first in range(0, len(wholes), IDS_IN_A_QUERY):
+        chosen = ",".join(wholes[first : first + IDS_IN_A_QUERY])
+        yield from attempts(commands.accounting(f"--jobs={chosen}").records)
+
+
+def _attempt(record: Record, number: int, siting: Siting, settings: Settings) -> Attempt | None:
+    if not (record.gpus and record.submitted and record.started and record.ended):
+        return None
+    hosts = hosts_in(record.hostlist)
+    shares = spread(record.gpus, hosts)
+    nodes = [node for host in hosts if shares[host] and (node := siting.node(host, 0, record.gpu_type))]
+    if not nodes:
+        return None
+    job = Submission(
+        id=record.id,
+        submitted=record.submitted,
+        gpus=record.gpus,
+        limit_seconds=None if record.limit_seconds == NO_LIMIT_SECONDS else record.limit_seconds,
+        gpus_per_node=record.gpus // len(hosts) if len(hosts) > 1 and not record.gpus % len(hosts) else None,
+        pools=tuple(dict.fromkeys(node.pool for node in nodes)),
+        description={"user": record.user, "name": record.name},
+        queue=record.partition,
+        cpus=record.cpus / len(hosts),
+        memory_gb=record.memory_gb / len(hosts),
+        manager="slurm",
+        managed=settings.queue(record.partition) is not None,
+    )
+    job, _ = described(job, record.account, unmarked(record.comment)[0], settings)
+    held = {node.name: shares[node.name] for node in nodes}
+    return Attempt(job, record.started, held, number, record.ended, record.outcome)

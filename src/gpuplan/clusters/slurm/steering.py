@@ -1,0 +1,99 @@
+"""Changing jobs. Each command follows from a job's state as just read, so exit 0 is never taken as proof."""
+
+import time
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import TypeAlias
+
+from gpuplan.clusters.slurm.commands import Commands, RefusedError
+from gpuplan.clusters.slurm.jobs import Job, tasks_of
+from gpuplan.clusters.slurm.marks import Mark, marked
+from gpuplan.history.slurm.notation import hosts_in
+
+# The arguments of scontrol that bring a job nearer to a goal. There are none once it is there.
+Step: TypeAlias = tuple[str, ...]
+Goal: TypeAlias = Callable[[Job], Step]
+
+MOST_STEPS = 4
+
+
+def steer(commands: Commands, jobs: Iterable[Job], goals: Mapping[str, Goal]) -> dict[str, str]:
+    """Step each job towards its goal, in order. The reason for each that did not get there."""
+    failures: dict[str, str] = {}
+    taken: dict[str, list[Step]] = {job_id: [] for job_id in goals}
+    while taken:
+        current = {task.id: task for job in jobs for task in (job, *tasks_of(job))}
+        for job_id, steps in list(taken.items()):
+            try:
+                if job_id not in current or not _advance(commands, goals[job_id](current[job_id]), steps):
+                    del taken[job_id]
+            except RefusedError as error:
+                failures[job_id] = str(error).rstrip(".")
+                del taken[job_id]
+        jobs = commands.jobs()[0] if taken else ()
+    return failures
+
+
+def _advance(commands: Commands, step: Step, taken: list[Step]) -> bool:
+    if step in taken or (step and len(taken) == MOST_STEPS):
+        raise RefusedError(f"Slurm accepted 'scontrol {step[0]}', but the job did not change")
+    if step:
+        taken.append(step)
+        commands.run("scontrol", *step)
+    return bool(step)
+
+
+def started_on(nodes: Collection[str]) -> Goal:
+    now = int(time.time())
+
+    def step(job: Job) -> Step:
+        is_pinned = job.mark is not None and set(hosts_in(job.required)) == set(nodes)
+        if job.is_running:
+            if set(job.nodes) != set(nodes):
+                raise RefusedError(f"it runs on {', '.join(job.nodes)}")
+            return ()
+        if is_pinned and job.priority != 0:
+            return ()
+        if not job.is_held or job.is_heterogeneous:
+            raise RefusedError(f"it does not wait for gpuplan ({job.reason})")
+        if is_pinned and job.reason == "BadConstraints":
+            raise RefusedError("Slurm finds that those nodes do not suit it (BadConstraints)")
+        if is_pinned:
+            return "release", job.id
+        # One update, so that no crash leaves a pin without the note of what it replaced.
+        comment = marked(job.comment, Mark(now, job.attempt, job.own_nodes))
+        return "update", f"JobId={job.id}", f"ReqNodeList={','.join(nodes)}", f"Comment={comment}"
+
+    return step
+
+
+def withdrawn(job: Job) -> Step:
+    """It is held first: on a job that has just started, a new ReqNodeList would take nodes away."""
+    if job.is_running:
+        raise RefusedError("it has started after all")
+    if job.mark is None:
+        return ()
+    if job.priority != 0 or job.reason not in ("JobHeldUser", "JobHeldAdmin"):
+        return "uhold", job.id
+    # A requeued job would otherwise wait two minutes.
+    at_once = ("StartTime=now",) if job.attempt > job.mark.attempt else ()
+    return "update", f"JobId={job.id}", f"ReqNodeList={job.own_nodes}", f"Comment={job.comment}", *at_once
+
+
+def stopped(job: Job) -> Step:
+    if not job.is_running:
+        return withdrawn(job)
+    if job.mark is None:
+        raise RefusedError("gpuplan did not start it")
+    if not job.may_requeue:
+        raise RefusedError("it cannot be requeued")
+    return "requeuehold", job.id
+
+
+def handed_back(job: Job) -> Step:
+    if job.is_running:
+        return ()
+    if job.mark:
+        return withdrawn(job)
+    if job.is_held and job.reason == "JobHeldUser":
+        return "release", str(job.number) if job.is_heterogeneous else job.id
+    return ()

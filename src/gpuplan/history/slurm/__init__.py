@@ -1,0 +1,1 @@
+"""Reading what Slurm prints. Nothing here runs a command."""
