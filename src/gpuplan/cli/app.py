@@ -8,10 +8,12 @@ import typer
 
 from gpuplan.cli.compare import compare
 from gpuplan.cli.demo import demo
+from gpuplan.cli.doctor import doctor
 from gpuplan.cli.estimate import estimate
 from gpuplan.cli.explain import explain
 from gpuplan.cli.handover import pause, release, resume, watchdog
 from gpuplan.cli.import_ import import_
+from gpuplan.cli.init import init
 from gpuplan.cli.plan import plan
 from gpuplan.cli.replan import replan
 from gpuplan.cli.replay import replay
@@ -25,6 +27,8 @@ from gpuplan.flows.tether import GC_THRESHOLD
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(demo)
+app.command()(init)
+app.command()(doctor)
 app.command()(plan)
 app.command()(estimate)
 app.command("import")(import_)

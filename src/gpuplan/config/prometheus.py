@@ -1,37 +1,32 @@
 """How Prometheus is reached, and what it is asked."""
 
-from typing import Annotated
-from urllib.parse import urlsplit
+from typing import Annotated, Self
 
-from pydantic import AfterValidator, Field, PositiveFloat
+from pydantic import Field, PositiveFloat, model_validator
 
 from gpuplan.config.documents import Section
+from gpuplan.config.operation import split_url
 
-
-def _check_url(url: str) -> str:
-    parts = urlsplit(url)
-    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or parts.query:
-        raise ValueError("must be an address such as http://prometheus.monitoring:9090")
-    return url.rstrip("/")
-
-
+EXAMPLE = "http://prometheus.example.org:9090"
 Labels = dict[Annotated[str, Field(pattern=r"^[a-zA-Z_][a-zA-Z0-9_]*$")], str]
 
 
 class PrometheusSettings(Section):
     """Rates are taken over `window_seconds`, and a sample older than that is stale."""
 
-    url: Annotated[str, AfterValidator(_check_url)]
+    url: str
     token_env: Annotated[str, Field(min_length=1)] | None = None
     window_seconds: int = Field(default=180, ge=2, le=3600)
-    dcgm_labels: Labels = Field(default_factory=dict)
+    dcgm_labels: EXAMPLE = "http://prometheus.example.org:9090"
+Labels = Field(default_factory=dict)
 
 
 class ServiceMetrics(Section):
     """`model` is the service's name in vLLM's metrics, if not its own. A `query` gives its demand in GPUs."""
 
     model: str | None = None
-    labels: Labels = Field(default_factory=dict)
+    labels: EXAMPLE = "http://prometheus.example.org:9090"
+Labels = Field(default_factory=dict)
     query: Annotated[str, Field(min_length=1)] | None = None
     replica_concurrency: PositiveFloat | None = None
     max_waiting: float = Field(default=4, ge=0)

@@ -62,7 +62,8 @@ def _how_to_find_demand(client: Client, queries: Queries, now: Instant) -> str:
     models = ", ".join(sorted(series.labels.get("model_name", "") for series in reporting)[:20])
     return (
         f"Have Prometheus scrape vllm:num_requests_running{queries.selector} at least twice in "
-        f"prometheus.window_seconds, or set metrics.model or metrics.query. Models there now: {models or 'none'}."
+        f"prometheus.window_seconds, or set metrics.model or metrics.query. "
+        f"Models there now: {models or 'none'}."
     )
 
 

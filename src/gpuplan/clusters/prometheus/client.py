@@ -20,8 +20,8 @@ MOST_STEPS = 2880
 class Client:
     def __init__(self, settings: PrometheusSettings) -> None:
         self._settings = settings
-        self._http = httpx.Client()
-        self.name = f"Prometheus at {httpx.URL(settings.url).copy_with(userinfo=b'')}"
+        self._http = httpx.Client(limits=httpx.Limits(max_keepalive_connections=0))  # Nothing to close.
+        self.name = f"Prometheus at {settings.url}"
 
     def at(self, query: str, time: Instant) -> list[Series]:
         return self._ask("query", INSTANT_SECONDS, query=query, time=f"{time:.3f}")
@@ -33,24 +33,19 @@ class Client:
             start, end = first * step, min(first + MOST_STEPS - 1, last) * step
             yield from self._ask("query_range", RANGE_SECONDS, query=query, start=start, end=end, step=step)
 
-    def close(self) -> None:
-        self._http.close()
-
     def _ask(self, route: str, seconds: float, **form: str | float) -> list[Series]:
-        url = f"{self._settings.url}/api/v1/{route}"
+        url = f"{self._settings.url.rstrip('/')}/api/v1/{route}"
         try:
             reply = self._http.post(url, data=form, headers=self._headers(), timeout=seconds)
-        except httpx.HTTPError as error:
-            raise OutageError(f"{self.name} did not answer ({error or type(error).__name__}).") from None
+        except (httpx.HTTPError, httpx.InvalidURL, UnicodeError) as error:
+            raise OutageError(f"{self.name} did not answer ({str(error) or type(error).__name__}).") from None
         try:
             return read_reply(reply.content, self.name)
         except InputError:
             if reply.status_code in (400, 422):
                 raise
-            wanted = "a valid token" if reply.status_code in (401, 403) else "the right address, or time"
-            raise OutageError(
-                f"{self.name} gave no result (HTTP {reply.status_code}); it may need {wanted}."
-            ) from None
+            fault = "wants a valid token" if reply.status_code in (401, 403) else "gave no result"
+            raise OutageError(f"{self.name} {fault} (HTTP {reply.status_code}).") from None
 
     def _headers(self) -> dict[str, str]:
         if not (variable := self._settings.token_env):

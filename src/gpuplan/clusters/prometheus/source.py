@@ -13,7 +13,7 @@ from gpuplan.clusters.prometheus.pulse import Pulse, signs_of
 from gpuplan.clusters.prometheus.queries import Queries, selector
 from gpuplan.config.services import ServiceSettings
 from gpuplan.config.settings import Settings
-from gpuplan.domain.errors import GpuplanError, InputError
+from gpuplan.domain.errors import GpuplanError, InputError, OutageError
 from gpuplan.domain.snapshot import Reading
 from gpuplan.domain.units import DAY, MINUTE, Instant
 from gpuplan.domain.workloads import DemandSample, GpusByNode
@@ -25,7 +25,7 @@ UTILIZATION_SECONDS = 5 * MINUTE
 
 
 class Prometheus:
-    """Ranges leave out `since` and take in `until`, so one that starts at the last one's end repeats nothing."""
+    """Ranges leave out `since` and take in `until`, so reading on from the last end repeats nothing."""
 
     def __init__(self, settings: Settings) -> None:
         if settings.prometheus is None:
@@ -38,7 +38,10 @@ class Prometheus:
 
     def demand(self, service: ServiceSettings, since: Instant, until: Instant) -> Sequence[DemandSample]:
         """A sample on each whole minute for which the demand is known."""
-        gpus = self._by_minute(Queries(service, self._own.window_seconds).demand(), since, until)
+        try:
+            gpus = self._by_minute(Queries(service, self._own.window_seconds).demand(), since, until)
+        except InputError as error:
+            raise OutageError(f"{service.name}: {error}") from None
         return [DemandSample(at, service.name, wanted) for at, wanted in gpus.items()]
 
     def pulse(self, now: Instant, holdings: Mapping[str, GpusByNode]) -> Pulse:
@@ -78,15 +81,12 @@ class Prometheus:
     def check(self, now: Instant | None = None) -> list[Finding]:
         return findings(self._client, self._settings, self._own, time.time() if now is None else now)
 
-    def close(self) -> None:
-        self._client.close()
-
     def _by_minute(self, query: str, since: Instant, until: Instant) -> dict[Instant, float]:
         values = total(self._client.between(query, since, until, DEMAND_SECONDS))
         return {at: value for at, value in values.items() if value >= 0}
 
     def _readings(self, now: Instant) -> Mapping[str, Reading]:
-        """Asked for once a step, even if that fails: a step with no reading only leaves a penalty as it is."""
+        """Asked for once a step, even if that fails: a step with no reading leaves a penalty as it is."""
         end = self._settings.step_start(now)
         if self._read[0] != end:
             self._read = end, {}

@@ -1,0 +1,41 @@
+"""`gpuplan init`"""
+
+import shlex
+from enum import Enum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gpuplan.cli.options import DEFAULT_CONFIG, Config, warn
+
+
+class Manager(Enum):
+    SLURM = "slurm"
+    KUBERNETES = "kubernetes"
+
+
+def init(
+    managers: Annotated[list[Manager], typer.Argument(help="The cluster's manager, or both.")],
+    kubeconfig: Annotated[
+        Path | None, typer.Option(help="In place of the pod's service account or your own kubeconfig.")
+    ] = None,
+    prometheus: Annotated[
+        str | None, typer.Option(metavar="URL", help="The Prometheus that has the services' metrics.")
+    ] = None,
+    config: Config = DEFAULT_CONFIG,
+) -> None:
+    """Look at a real cluster, and write a configuration for it in shadow mode."""
+    from gpuplan.runtime.first_config import write_first_config
+
+    settings, notes = write_first_config(config, [m.value for m in managers], kubeconfig, prometheus)
+    warn(notes)
+    nodes, option = (
+        settings.cluster_nodes(),
+        "" if config == DEFAULT_CONFIG else f" -c {shlex.quote(str(config))}",
+    )
+    print(
+        f"Wrote {config}. Nodes: {len(nodes)}, GPUs: {sum(node.gpus for node in nodes)}, "
+        f"queues: {len(settings.queues)}, services: {len(settings.services)}.\n"
+        f"It is in shadow mode, which changes nothing. Read it, then run `gpuplan doctor{option}`."
+    )

@@ -1,0 +1,135 @@
+"""Checking each part of an installation, whatever state the others are in."""
+
+import os
+import time
+from collections.abc import Callable, Iterable, Iterator
+
+from gpuplan.clusters.discovery import Finding
+from gpuplan.config.settings import Settings
+from gpuplan.domain.errors import GpuplanError
+from gpuplan.domain.units import MINUTE
+from gpuplan.storage.database import open_database
+from gpuplan.storage.folder import writable_folder
+from gpuplan.storage.switch import last_beat, position
+
+# The watchdog beats every ten seconds, unless it is waiting for a manager.
+WATCHDOG_SILENCE = 2 * MINUTE
+PREFECT_ERROR_FIX = "Check the server, prefect.url (which ends in /api), and the login in the environment."
+
+
+def examine(settings: Settings) -> Iterator[tuple[str, list[Finding]]]:
+    checks: list[tuple[str, object, Callable[[Settings], Iterable[Finding]]]] = [
+        ("Configuration", True, _configuration),
+        ("State folder", True, _state_folder),
+        ("Database", True, _database),
+        ("Slurm", settings.slurm, _slurm),
+        ("Kubernetes", settings.kubernetes, _kubernetes),
+        ("Prometheus", settings.prometheus, _prometheus),
+        ("Prefect", settings.prefect.url, _prefect),
+        ("MLflow", settings.mlflow.url, _mlflow),
+        ("Watchdog", settings.managers and _applied(settings), _watchdog),
+    ]
+    for subject, is_used, check in checks:
+        if not is_used:
+            continue
+        findings: list[Finding] = []
+        try:
+            findings.extend(check(settings))
+        except GpuplanError as error:  # Its message holds the fix.
+            findings.append(Finding("error", str(error)))
+        except Exception as error:  # Whatever a client library raises, the other checks must still run.
+            what = f"The check failed ({type(error).__name__}: {str(error)[:300]})."
+            findings.append(Finding("error", what, f"Check {subject}'s settings, and that it is running."))
+        yield subject, findings
+
+
+def _applied(settings: Settings) -> list[str]:
+    return [q.name for q in settings.queues if q.apply] + [s.name for s in settings.services if s.apply]
+
+
+def _configuration(settings: Settings) -> Iterator[Finding]:
+    if not settings.managers:
+        yield Finding(
+            "ok", "It is valid. It names neither slurm nor kubernetes, so the cluster is simulated."
+        )
+        return
+    applied = ", ".join(_applied(settings))
+    yield Finding(
+        "ok", f"It is valid, and applies to {applied}." if applied else "It is valid, and all in shadow."
+    )
+    if not settings.queues:
+        yield Finding("warning", "No queue is listed, so jobs are only observed.", "List one under queues.")
+    if settings.services and not settings.prometheus:
+        yield Finding(
+            "warning", "The services' demand is unknown, so they lend nothing.", "Set prometheus.url."
+        )
+
+
+def _state_folder(settings: Settings) -> Iterator[Finding]:
+    yield Finding("ok", f"{writable_folder(settings.state_dir)} is writable.")
+    if (switch := position(settings.state_dir)) != "running":
+        yield Finding("warning", f"gpuplan is {switch}, so it applies nothing.", "Run `gpuplan resume`.")
+
+
+def _database(settings: Settings) -> Iterator[Finding]:
+    with open_database(settings) as engine:
+        yield Finding("ok", f"It opens ({engine.dialect.name}), and its schema is current.")
+
+
+def _slurm(settings: Settings) -> list[Finding]:
+    from gpuplan.clusters.slurm import Slurm
+
+    return Slurm(settings).check()
+
+
+def _kubernetes(settings: Settings) -> list[Finding]:
+    from gpuplan.clusters.kubernetes import Kubernetes
+
+    return Kubernetes(settings).check()
+
+
+def _prometheus(settings: Settings) -> list[Finding]:
+    from gpuplan.clusters.prometheus import Prometheus
+
+    return Prometheus(settings).check()
+
+
+def _prefect(settings: Settings) -> Iterator[Finding]:
+    """Health needs no login, so this counts flows."""
+    import httpx
+
+    url = (settings.prefect.url or "").rstrip("/")
+    login, key = os.environ.get("PREFECT_API_AUTH_STRING"), os.environ.get("PREFECT_API_KEY")
+    auth = httpx.BasicAuth(*login.partition(":")[::2]) if login else None
+    headers = {"Authorization": f"Bearer {key.strip()}"} if key else {}
+    try:
+        reply = httpx.post(f"{url}/flows/count", json={}, auth=auth, headers=headers, timeout=10)
+        fault = None if reply.is_success and reply.text.strip().isdigit() else f"HTTP {reply.status_code}"
+    except httpx.HTTPError as error:
+        fault = type(error).__name__
+    if fault:
+        yield Finding("error", f"Prefect at {url} failed ({fault}).", PREFECT_ERROR_FIX)
+    else:
+        yield Finding("ok", f"Prefect at {url} answers.")
+
+
+def _mlflow(settings: Settings) -> Iterator[Finding]:
+    # Left to itself, the client retries for minutes.
+    os.environ.update(MLFLOW_HTTP_REQUEST_MAX_RETRIES="0", MLFLOW_HTTP_REQUEST_TIMEOUT="10")
+    from gpuplan.storage.tracking import open_mlflow
+
+    with open_mlflow(settings) as client:
+        client.search_registered_models(max_results=1)
+    yield Finding("ok", f"MLflow at {settings.mlflow.url} answers, and has a model registry.")
+
+
+def _watchdog(settings: Settings) -> Iterator[Finding]:
+    beat = last_beat(settings.state_dir, "watchdog")
+    if beat is not None and time.time() - beat <= WATCHDOG_SILENCE:
+        yield Finding("ok", "It is running.")
+    else:
+        yield Finding(
+            "error",
+            "None is running, so held jobs and lent GPUs would stay so if the planner died.",
+            "Run `gpuplan watchdog` as a service of its own, with the same configuration and state folder.",
+        )
