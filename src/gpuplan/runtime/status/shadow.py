@@ -19,17 +19,18 @@ def compare_shadow(source: Source, days: float) -> ShadowComparison:
     state, earliest = source.states.get("shadow"), source.now - days * DAY
     if state is None or state.basis.snapshot.time < earliest:
         raise GpuplanError(
-            f"No cycle ran in shadow mode in the last {days:g} days. Raise --days, or run `gpuplan up` with a "
-            "queue or a service that is not applied. For a cluster that is applied, see `gpuplan replay`."
+            f"No cycle ran in shadow mode in the last {days:g} days. Raise --days, or run `gpuplan up` "
+            "with a queue or a service that is not applied. For a cluster that is applied, see `gpuplan replay`."
         )
-    basis, entries = state.basis, read_audit(source.engine, earliest)
-    until, holdings = basis.snapshot.time, source.journal.holdings(earliest)
+    # A decision is logged once, so one from before the period may still stand in it.
+    basis, entries = state.basis, read_audit(source.engine)
+    until, holdings = basis.snapshot.time, source.journal.holdings(earliest - basis.step_seconds)
     decided = [entry for entry in entries if entry.mode == "shadow"]
     since = _beginning(source, decided, holdings, earliest, until)
     done = [entry for entry in entries if entry.mode == "apply" and since <= entry.time <= until]
     started = {entry.subject for entry in done if entry.action == "start"}
     scaled = {entry.subject for entry in done if entry.action == "scale"}
-    demand = source.history.demand(basis.step_start - days * DAY - basis.step_seconds)
+    demand = source.history.demand(since - basis.step_seconds)
     steps = holdings[(holdings["time"] + basis.step_seconds > since) & (holdings["time"] <= until)]
     notes = [CAVEAT]
     if started or scaled:

@@ -1,0 +1,59 @@
+# Example alerts. They expect the scrape job to be named gpuplan; see docs/monitoring.md.
+groups:
+  - name: gpuplan
+    rules:
+      - alert: GpuplanUnreachable
+        expr: up{job="gpuplan"} == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: gpuplan's API does not answer, so no other alert of this group can fire.
+
+      - alert: GpuplanPlannerSilent
+        expr: gpuplan_planner_up == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: The planner completes no cycles. See the output of `gpuplan up`.
+
+      - alert: GpuplanDatabaseDown
+        expr: gpuplan_database_up == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: The database cannot be read. `gpuplan status` says why.
+
+      - alert: GpuplanWatchdogMissing
+        expr: gpuplan_watchdog_up == 0 and ignoring (mode) gpuplan_mode{mode="apply"} == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Nothing would release held jobs if the planner died. Run `gpuplan watchdog`.
+
+      - alert: GpuplanLeftPaused
+        expr: gpuplan_mode{mode="paused"} == 1
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: Held jobs do not start while gpuplan is paused. Run `gpuplan resume` or `gpuplan release`.
+
+      - alert: GpuplanSolvesStopped
+        expr: gpuplan_solve_age_seconds > 3 * gpuplan_replan_interval_seconds
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Three full solves in a row are missing. See the replan flow in Prefect.
+
+      - alert: GpuplanJobsFailToStart
+        expr: gpuplan_jobs{state="backed_off"} > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Jobs were told to start, and did not. `gpuplan status` says why.
+
+      - alert: GpuplanServiceSaturated
+        expr: gpuplan_service_saturated == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.service }} wants more GPUs than it holds."

@@ -1,0 +1,137 @@
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import yaml
+from fastapi.testclient import TestClient
+from prometheus_client.parser import text_string_to_metric_families
+
+from gpuplan.config.web import WebSettings
+from gpuplan.domain.errors import InputError
+from gpuplan.domain.plan import Proposal
+from gpuplan.domain.units import HOUR
+from gpuplan.storage.journal import Solve
+from gpuplan.web import require_safe
+from gpuplan.web.__main__ import FollowedSettings
+from gpuplan.web.app import create_app
+from tests.web.builders import NOW, cycle_on, job
+
+ALERTS = Path(__file__).parents[2] / "deploy/prometheus/alerts.yaml"
+TOKEN = "a-token-for-this-test"
+
+
+def client_of(installation, **changes):
+    settings = installation.settings.model_copy(update=changes)
+    return TestClient(create_app(lambda: settings, installation.clock), "http://localhost:8470")
+
+
+def metrics(client):
+    families = text_string_to_metric_families(client.get("/metrics").text)
+    return {(s.name, *s.labels.values()): s.value for family in families for s in family.samples}
+
+
+@pytest.fixture
+def client(installation):
+    waiting = [job("research/train", 2), job("research/huge", 64, team="vision")]
+    cycle_on(installation, waiting=waiting, holdings={"chat": {"node-0": 2}})
+    installation.journal.put_solve(Solve(NOW - 90, Proposal(), 0.25))
+    return client_of(installation)
+
+
+def test_the_routes_tell_one_story(client):
+    status, plan = client.get("/api/v1/status").json(), client.get("/api/v1/plan").json()
+    assert (status["version"], status["cycle"], status["gap"]) == (1, "2026-03-02T12:01:00Z", 0.25)
+    assert client.get("/api/v1/jobs").json()["jobs"] == status["jobs"]
+    (huge,) = client.get("/api/v1/jobs?state=waiting&team=vision").json()["jobs"]
+    assert client.get("/api/v1/jobs/research/huge").json()["job"] == huge
+    assert huge["start"] is None
+    assert "research/huge" in plan["unplaced"]
+    assert plan["services"]["chat"][0] == status["services"][0]["now"]
+
+
+def test_the_audit_log_is_filtered(installation):
+    cycle_on(installation, waiting=[job("a/1", 1), job("a/2", 1)])
+    client = client_of(installation)
+    queries = ("", "limit=1", "subject=a/1", "since=2026-03-03T00:00:00Z")
+    assert [len(client.get(f"/api/v1/audit?{query}").json()["entries"]) for query in queries] == [2, 1, 1, 0]
+
+
+def test_an_estimate_takes_the_commands_options(client):
+    query = "method=lora&params=8B&tokens=200M&gpu_type=H100&gpus=2&gpus=4&set=seq_len=512"
+    estimate = client.get(f"/api/v1/estimate?{query}").json()
+    assert [option["gpus"] for option in estimate["options"]] == [2, 4]
+    assert estimate["given"]["seq_len"] == 512
+
+
+def test_mistakes_get_a_message(client):
+    for path, code, words in (
+        ("jobs/research/trian", 404, "research/train"),
+        ("jobs/%00", 404, "No job"),
+        ("audit?limit=0", 422, "limit"),
+        ("estimate?method=lora&params=big", 422, "Write it like 8B"),
+        ("estimate?method=awq&params=8B&price=nan", 422, "price"),
+    ):
+        response = client.get(f"/api/v1/{path}")
+        assert (response.status_code, words in response.text) == (code, True), path
+
+
+def test_it_only_reads_and_has_no_page_with_foreign_scripts(client):
+    paths = client.get("/openapi.json").json()["paths"]
+    assert {method for path in paths.values() for method in path} == {"get"}
+    assert client.get("/docs").status_code == client.get("/redoc").status_code == 404
+
+
+def test_health_fails_once_the_planner_is_silent(client, installation):
+    assert client.get("/health").status_code == 200
+    installation.clock.now += HOUR
+    assert client.get("/health").status_code == 503
+    assert metrics(client)["gpuplan_planner_up",] == 0
+
+
+def test_a_broken_database_fails_health_but_not_the_metrics(installation, tmp_path):
+    (broken := tmp_path / "broken").mkdir()
+    (broken / "gpuplan.db").write_text("Not a database.")
+    (broken / "planner.heartbeat").touch()
+    client = client_of(installation, state_dir=broken)
+    health = client.get("/health")
+    assert (health.status_code, health.json()) == (503, {"version": 1, "planner": True, "database": False})
+    assert client.get("/api/v1/status").status_code == 503
+    assert metrics(client)["gpuplan_database_up",] == 0
+
+
+def test_every_metric_that_an_alert_names_is_served(client):
+    served = metrics(client)
+    rules = yaml.safe_load(ALERTS.read_text())["groups"][0]["rules"]
+    named = {found for r in rules for found in re.findall(r'(gpuplan_\w+)(?:{\w+="(\w+)"})?', r["expr"])}
+    assert set() < named <= {(name, label) for name, *labels in served for label in ("", *labels)}
+    assert (served["gpuplan_solve_age_seconds",], served["gpuplan_service_gpus", "chat"]) == (90, 2)
+
+
+def test_on_loopback_only_loopback_names_are_answered(installation):
+    client = client_of(installation)
+    hosts = {"127.0.0.1:8470": 200, "[::1]:8470": 200, "example.org": 400, "localhost.example.org": 400}
+    assert {host: client.get("/metrics", headers={"host": host}).status_code for host in hosts} == hosts
+
+
+def test_off_loopback_it_needs_a_token(installation, monkeypatch):
+    exposed = installation.settings.model_copy(update={"web": WebSettings(host="0.0.0.0")})
+    for unfit in ("", "short"):
+        monkeypatch.setenv("GPUPLAN_API_TOKEN", unfit)
+        with pytest.raises(InputError, match="GPUPLAN_API_TOKEN"):
+            require_safe(exposed)
+    monkeypatch.setenv("GPUPLAN_API_TOKEN", TOKEN)
+    client = client_of(replace(installation, settings=exposed))
+    headers = {b"": 401, b"Bearer wrong": 401, b"Bearer \xe9": 401, f"Bearer {TOKEN}".encode(): 200}
+    assert {h: client.get("/metrics", headers={"authorization": h}).status_code for h in headers} == headers
+    assert "planner" in client.get("/health").json()
+
+
+def test_the_server_follows_the_configuration_but_not_a_half_edited_one(tmp_path):
+    config = tmp_path / "gpuplan.yaml"
+    config.write_text("nodes: [{name: node, count: 1, gpus: 8}]")
+    settings = FollowedSettings(config)
+    config.write_text("nodes: [{name: node, count: 2, gpus: 8}]")
+    assert len(settings().cluster_nodes()) == 2
+    config.write_text("nodes: [")
+    assert len(settings().cluster_nodes()) == 2
