@@ -10,7 +10,10 @@ from pathlib import Path
 import pytest
 
 from gpuplan.config.settings import Settings
-from tests.flows.harness import environment, gpuplan, write_config
+from gpuplan.storage.database import open_database
+from gpuplan.storage.journal import Journal
+from gpuplan.storage.switch import last_beat
+from tests.flows.harness import environment, eventually, gpuplan, up, write_config
 
 EXAMPLE = Path(__file__).parents[2] / "configs" / "example.yaml"
 REPLAN_WITH_A_BROKEN_SOLVE = """
@@ -40,8 +43,9 @@ def rows(database, query):
         return connection.execute(query).fetchall()
 
 
-def commitments(folder):
-    return len(rows(folder / "state" / "gpuplan.db", "SELECT id FROM commitments WHERE applied IS NOT NULL"))
+def last_commit(folder):
+    with open_database(Settings.load(folder / "gpuplan.yaml")) as engine:
+        return Journal(engine).state("apply").basis.snapshot.time
 
 
 @pytest.fixture(scope="module")
@@ -68,12 +72,27 @@ def test_the_example_configuration_states_the_defaults():
 
 
 def test_up_names_a_port_that_is_taken(tmp_path):
-    _, port = write_config(tmp_path)
+    *_, port = write_config(tmp_path)
     with socket.create_server(("127.0.0.1", port)):
         result = gpuplan(tmp_path, "up")
     assert result.returncode == 1
     assert result.stderr.startswith(f"error: Port {port} is not free")
-    assert "mlflow.port" in result.stderr
+    assert "web.port" in result.stderr
+
+
+def test_up_plans_while_neither_prefect_nor_mlflow_can_start(tmp_path):
+    prefect, mlflow, _ = write_config(tmp_path)
+    with (
+        socket.create_server(("127.0.0.1", prefect)),
+        socket.create_server(("127.0.0.1", mlflow)),
+        up(tmp_path) as process,
+    ):
+        assert eventually(lambda: last_beat(tmp_path / ".gpuplan", "planner"))
+        process.terminate()
+        _, warnings = process.communicate()
+    assert process.returncode == 0
+    assert f"Starting the Prefect server again in 1 s. Port {prefect} is not free" in warnings
+    assert f"Starting the MLflow server again in 1 s. Port {mlflow} is not free" in warnings
 
 
 def test_the_demo_leaves_a_folder_of_other_files_alone(tmp_path):
@@ -94,17 +113,17 @@ def test_the_demo_runs_the_whole_loop_without_a_warning(demo):
     kinds = rows(state / "gpuplan.db", "SELECT DISTINCT kind FROM jobs ORDER BY kind")
     assert kinds == [("batch_inference",), ("quantization",), ("training",)]
     tasks = rows(state / "prefect" / "prefect.db", "SELECT state_type FROM task_run")
-    assert tasks == [("COMPLETED",)] * 8
+    assert tasks == [("COMPLETED",)] * 9
 
 
 def test_a_replan_commits_even_when_the_solve_fails(demo):
     folder = demo[0] / "gpuplan-demo"
-    before = commitments(folder)
+    before = last_commit(folder)
     command = [sys.executable, "-c", REPLAN_WITH_A_BROKEN_SOLVE, "replan"]
     result = subprocess.run(command, cwd=folder, env=environment(), capture_output=True, text=True)
     assert result.returncode == 1
     assert result.stderr.startswith("error: The solve failed (ZeroDivisionError")
-    assert commitments(folder) == before + 1
+    assert last_commit(folder) > before
 
 
 def test_drift_is_logged_and_starts_one_retrain(demo):
@@ -129,7 +148,7 @@ def test_a_rollback_says_what_it_did_and_how_to_undo_it(demo):
 
 def test_a_replan_commits_even_when_mlflow_is_down(demo):
     folder = demo[0] / "gpuplan-demo"
-    before = commitments(folder)
+    before = last_commit(folder)
     (folder / "state" / "mlflow" / "mlflow.db").write_text("damaged " * 1000)
     result = gpuplan(folder, "replan")
     assert result.returncode == 0
@@ -137,4 +156,4 @@ def test_a_replan_commits_even_when_mlflow_is_down(demo):
     assert "committed, but not logged to MLflow" in result.stderr
     assert "committed, but drift was not checked" in result.stderr
     assert "Traceback" not in result.stderr
-    assert commitments(folder) == before + 1
+    assert last_commit(folder) > before

@@ -18,7 +18,7 @@ PATIENCE_SECONDS = 400
 
 def write_config(folder, **changes):
     with ExitStack() as stack:
-        ports = [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in "ab"]
+        ports = [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in "abc"]
     document = {
         "nodes": [{"name": "node", "count": 3, "gpus": 8}],
         "services": [{"name": "chat", "min_gpus": 1, "max_gpus": 8, "swap_cap": 2}],
@@ -26,6 +26,7 @@ def write_config(folder, **changes):
         "simulation": {"job_load": 0.6},
         "prefect": {"port": ports[0]},
         "mlflow": {"port": ports[1]},
+        "web": {"port": ports[2]},
     }
     (folder / "gpuplan.yaml").write_text(yaml.safe_dump(document | changes))
     return ports

@@ -4,8 +4,10 @@ import json
 import signal
 import time
 from contextlib import suppress
+from datetime import UTC, datetime
 from types import SimpleNamespace
 
+import httpx
 import psutil
 import pytest
 
@@ -15,9 +17,9 @@ from tests.flows.harness import PATIENCE_SECONDS, alive, call, eventually, gpupl
 @pytest.fixture(scope="module")
 def stack(tmp_path_factory):
     folder = tmp_path_factory.mktemp("up")
-    prefect, mlflow = write_config(folder, schedule={"replan_minutes": 0.25})
+    prefect, mlflow, web = write_config(folder, schedule={"replan_minutes": 0.25})
     with up(folder) as process:
-        yield SimpleNamespace(folder=folder, process=process, prefect=prefect, mlflow=mlflow)
+        yield SimpleNamespace(folder=folder, process=process, prefect=prefect, mlflow=mlflow, web=web)
 
 
 def completed_flow_runs(stack, flow):
@@ -26,12 +28,21 @@ def completed_flow_runs(stack, flow):
 
 
 def mlflow_runs(stack, experiment):
-    found = call(stack.mlflow, f"/api/2.0/mlflow/experiments/get-by-name?experiment_name={experiment}").json()
+    found = call(
+        stack.mlflow, f"/api/2.0/mlflow/experiments/get-by-name?experiment_name=gpuplan-{experiment}"
+    ).json()
     wanted = {"experiment_ids": [found["experiment"]["experiment_id"]], "filter": "status = 'FINISHED'"}
     return call(stack.mlflow, "/api/2.0/mlflow/runs/search", wanted).json().get("runs", [])
 
 
-def test_both_printed_addresses_serve_a_page_on_loopback_only(stack):
+def child(stack, word):
+    """Of `up`, with that word in its command."""
+    return next((c for c in alive(psutil.Process(stack.process.pid).children()) if word in c.cmdline()), None)
+
+
+def test_the_printed_addresses_serve_a_page_on_loopback_only(stack):
+    assert "Cluster  the simulated cluster\nMode     apply\n" in stack.process.banner
+    assert f"Status   http://127.0.0.1:{stack.web}\n" in stack.process.banner
     for port in (stack.prefect, stack.mlflow):
         assert f"http://127.0.0.1:{port}\n" in stack.process.banner
         assert "<html" in call(port, "/").text
@@ -92,22 +103,29 @@ def test_a_second_up_is_refused(stack):
     assert f"already runs for {stack.folder / '.gpuplan'}" in result.stderr
 
 
+def test_the_flows_yield_the_cpu_to_the_loop(stack):
+    assert child(stack, "gpuplan.flows.schedules").nice() > child(stack, "gpuplan.runtime.loop").nice()
+
+
+def test_the_schedules_resume_after_prefect_dies_and_the_loop_never_stops(stack):
+    loop = child(stack, "gpuplan.runtime.loop")
+    child(stack, "prefect").kill()
+    killed = datetime.now(UTC)
+    assert "The Prefect server was killed by signal 9" in stack.process.stderr.readline()
+
+    def a_later_replan():
+        with suppress(httpx.TransportError):
+            runs = completed_flow_runs(stack, "replan")
+            return any(datetime.fromisoformat(run["start_time"]) > killed for run in runs)
+
+    eventually(a_later_replan)
+    assert alive([loop])
+
+
 def test_ctrl_c_stops_everything(stack):
     family = psutil.Process(stack.process.pid).children(recursive=True)
     stack.process.send_signal(signal.SIGINT)
     assert stack.process.communicate(timeout=PATIENCE_SECONDS) == ("Stopping...\nStopped.\n", "")
     assert stack.process.returncode == 0
-    assert len(family) >= 3
-    eventually(lambda: not alive(family))
-
-
-def test_it_starts_again_on_the_same_ports_and_stops_if_a_child_dies(stack):
-    stack.process.terminate()
-    stack.process.wait()
-    with up(stack.folder) as process:
-        family = psutil.Process(process.pid).children(recursive=True)
-        next(child for child in psutil.Process(process.pid).children() if "mlflow" in child.cmdline()).kill()
-        _, error = process.communicate(timeout=PATIENCE_SECONDS)
-    assert process.returncode == 1
-    assert error.startswith("error: The MLflow server was killed by signal 9")
+    assert len(family) >= 5
     eventually(lambda: not alive(family))

@@ -1,50 +1,94 @@
+import math
+from dataclasses import replace
+
 import pytest
 from sqlalchemy import text
 
 from gpuplan.control.memory import Memory, Promise
+from gpuplan.domain.cluster import Node
 from gpuplan.domain.errors import GpuplanError
 from gpuplan.domain.plan import PlacedJob, Plan, Proposal, ServiceHolding
-from gpuplan.domain.snapshot import ScaleService, StartJob, StopJob
+from gpuplan.domain.snapshot import ScaleService, Snapshot, StartJob, StopJob
+from gpuplan.domain.units import DAY
+from gpuplan.domain.workloads import Submission
 from gpuplan.planning.api import plan
-from gpuplan.storage.journal import Commitment, Journal
+from gpuplan.storage.audit import Entry, entry_of, read_audit
+from gpuplan.storage.journal import Journal, Solve
+from gpuplan.storage.pruning import prune_audit
+from gpuplan.storage.state import Band, Basis, State
 from tests.planning.builders import job, one_node
 
 PLAN = Plan("fast", 1.5, (PlacedJob("a", 0, ("n/0",)),), (), (ServiceHolding("chat", (("n/1",), ())),))
 
 
-def test_a_commitment_is_an_intent_until_it_is_marked_applied(engine):
-    journal = Journal(engine)
-    actions = (StartJob("a", {"n": 1}), StopJob("b"), ScaleService("chat", {"n": 1}))
+def state_at(time, chat=1):
+    snapshot = Snapshot(time, [Node("n", 8)], [Submission("a", 1, gpus=1)], [], {"chat": {"n": chat}})
     memory = Memory(step_start=0, swaps_spent={"chat": 1}, promises={"c": Promise(10, 20)})
-    number = journal.add_intent(5, actions, memory, PLAN)
-    assert journal.last_commitment() == Commitment(number, 5, actions, memory, applied=None)
-    assert journal.last_plan() == PLAN
-    journal.mark_applied(number, 6)
-    assert journal.last_commitment().applied == 6
+    bands = {"chat": Band((0.5,), (1.0,), (1.5,), (2,))}
+    return State(Basis(snapshot, memory, time - time % 1800, 1800, {"a": 2}, bands), PLAN)
+
+
+def test_each_mode_keeps_only_its_latest_state(engine):
+    journal = Journal(engine)
+    journal.add_intent("apply", state_at(5), ())
+    journal.add_intent("apply", state_at(6), ())
+    assert journal.state("apply") == state_at(6)
+    assert journal.state("shadow") is None
+
+
+def test_an_action_is_an_intent_until_it_is_settled(engine):
+    actions = (StartJob("a", {"n": 1}), StopJob("b'; --"), ScaleService("chat", {"n": 1}))
+    start, stop, scale = entries = [entry_of(action, 5, "apply", "replan") for action in actions]
+    started, stopped, _ = Journal(engine).add_intent("apply", state_at(5), entries)
+    assert read_audit(engine) == entries
+    Journal(engine).settle({started: None, stopped: "refused"}, 6)
+    assert read_audit(engine) == [replace(start, applied=6), replace(stop, error="refused"), scale]
+    assert [entry.action for entry in read_audit(engine, subject="b'; --")] == ["stop"]
+    assert read_audit(engine, most=1) == [scale]
+
+
+def test_a_steps_last_observation_gives_its_holdings(engine):
+    for time, gpus in ((5, 1), (900, 3), (1805, 2)):
+        Journal(engine).add_intent("apply", state_at(time, gpus), ())
+    assert Journal(engine).holdings().to_numpy().tolist() == [[0, "chat", 3, 2], [1800, "chat", 2, 2]]
+
+
+def test_pruning_drops_old_audit_entries_and_keeps_holdings(engine, settings):
+    old, recent = (Entry(day * DAY, "apply", "replan", "stop", "a") for day in (1, 3))
+    Journal(engine).add_intent("apply", state_at(5), [old, recent])
+    assert prune_audit(settings, now=402 * DAY) == 1
+    assert read_audit(engine) == [recent]
+    assert len(Journal(engine).holdings()) == 1
 
 
 def test_a_stored_plan_keeps_its_expected_starts_and_reasons(engine):
     made = plan(
         one_node(job("now", 8, 2), job("later", 8, 9), job("beyond", 8, 1), job("never", 9, 1)), "fifo"
     )
-    Journal(engine).add_intent(5, (), Memory(), made)
-    stored = Journal(engine).last_plan()
+    Journal(engine).add_intent("shadow", replace(state_at(5), plan=made), ())
+    stored = Journal(engine).state("shadow").plan
     assert [wait.expected_start for wait in stored.waits] == [2, 11, None]
     assert stored.to_dict() == made.to_dict()
     assert "never fit" in stored.waiting[1].reason
 
 
-def test_the_latest_proposal_stands(engine):
-    journal = Journal(engine)
-    assert journal.last_proposal() == Proposal()
-    journal.add_proposal(1, Proposal(("a", "b")))
-    journal.add_proposal(2, Proposal(("b", "a"), {"b": 4}))
-    assert journal.last_proposal() == Proposal(("b", "a"), {"b": 4})
+def test_the_latest_solve_stands(engine):
+    journal, second = Journal(engine), Solve(2, Proposal(("b", "a"), {"b": 4}), gap=0.01)
+    assert journal.last_solve() is None
+    journal.put_solve(Solve(1, Proposal(("a", "b"))))
+    journal.put_solve(second)
+    assert journal.last_solve() == second
+
+
+def test_a_record_keeps_infinity_and_odd_text(engine):
+    record = {"until": math.inf, "since": -math.inf, 'say "Infinity"': "NaN \\ \0 é"}
+    Journal(engine).put("odd", record)
+    assert Journal(engine).get("odd") == record
 
 
 def test_a_record_in_a_newer_format_is_refused(engine):
-    Journal(engine).add_proposal(1, Proposal())
+    Journal(engine).put_solve(Solve(1, Proposal()))
     with engine.begin() as connection:
-        connection.execute(text("""UPDATE proposals SET proposal = '{"version": 2, "data": []}'"""))
+        connection.execute(text("""UPDATE latest SET content = '{"version": 2, "data": []}'"""))
     with pytest.raises(GpuplanError, match="newer gpuplan"):
-        Journal(engine).last_proposal()
+        Journal(engine).last_solve()

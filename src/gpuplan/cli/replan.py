@@ -9,7 +9,7 @@ def replan(config: Config = DEFAULT_CONFIG) -> None:
 
     from gpuplan.flows.connection import connect
 
-    with connect(settings.state_dir) as wait_for_server:
+    with connect(settings.state_dir, settings.prefect.url) as wait_for_server:
         from gpuplan.flows import replan as flows
 
         wait_for_server()

@@ -1,30 +1,27 @@
 """`gpuplan up`"""
 
 from contextlib import suppress
+from threading import Event
 
 from gpuplan.cli.options import DEFAULT_CONFIG, Config, load_settings
 
 
 def up(config: Config = DEFAULT_CONFIG) -> None:
-    """Run the Prefect server, the MLflow UI and both schedules, until Ctrl-C."""
+    """Run the event loop, the status API, Prefect, MLflow and both schedules, until Ctrl-C."""
     settings = load_settings(config)
 
-    from gpuplan.flows.processes import interrupt_on_termination, watch
+    from gpuplan.flows.banner import banner
+    from gpuplan.flows.processes import interrupt_on_termination
     from gpuplan.flows.supervisor import start_all
+    from gpuplan.web import require_safe
 
+    require_safe(settings)
     interrupt_on_termination()
     with suppress(KeyboardInterrupt):
-        print("Starting Prefect and MLflow...", flush=True)
-        with start_all(config, settings) as stack:
-            print(
-                f"Prefect  {stack.prefect_url}\n"
-                f"MLflow   {stack.mlflow_url}\n"
-                f"Logs     {settings.state_dir / 'logs'}\n"
-                f"Replanning the simulated cluster every {settings.replan_seconds / 60:g} min, "
-                f"and retraining every {settings.schedule.retrain_hours:g} h. Ctrl-C stops everything.",
-                flush=True,
-            )
+        print("Starting the event loop, then the servers...", flush=True)
+        with start_all(config, settings):
+            print(banner(settings), flush=True)
             with suppress(KeyboardInterrupt):
-                watch(stack.children)
+                Event().wait()
             print("Stopping...", flush=True)
     print("Stopped.")

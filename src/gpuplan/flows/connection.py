@@ -9,7 +9,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from gpuplan.flows.processes import POLL_SECONDS
-from gpuplan.flows.servers import free_port, prefect_server, use_prefect_at
+from gpuplan.flows.servers import free_port, prefect_server, require_prefect, use_own_prefect, use_prefect_at
 from gpuplan.storage.folder import writable_folder
 
 
@@ -44,14 +44,18 @@ def sharing(state_dir: Path, url: str) -> Iterator[None]:
 
 
 @contextmanager
-def connect(state_dir: Path) -> Iterator[Callable[[], None]]:
-    """Let this process run flows, on the server of a running `up` or else on one started for the purpose.
+def connect(state_dir: Path, own_url: str | None = None) -> Iterator[Callable[[], None]]:
+    """Let this process run flows, on the user's server, that of a running `up`, or else one started for it.
 
     Import the flows inside the block, do any other work while the server starts, then call what this yields
     to wait for it.
     """
     # The command reports for itself. The flow's log still goes to the server.
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
+    if own_url:
+        use_own_prefect(own_url, state_dir)
+        yield require_prefect
+        return
     with claim_server(state_dir) as shared_url:
         if shared_url:
             use_prefect_at(shared_url, state_dir)

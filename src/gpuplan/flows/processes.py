@@ -1,10 +1,10 @@
 """Child processes that never outlive the command that started them."""
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -15,6 +15,8 @@ from gpuplan.flows.tether import STOP_SECONDS
 from gpuplan.storage.folder import writable_folder
 
 POLL_SECONDS = 0.2
+NICENESS = 5
+MOST_LOG_BYTES = 10_000_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,7 +28,21 @@ class Child:
     def check(self) -> None:
         if (code := self.process.poll()) is not None:
             how = f"was killed by signal {-code}" if code < 0 else f"stopped with exit code {code}"
-            raise GpuplanError(f"The {self.name} {how}, so gpuplan stopped too. Its log is {self.log}")
+            raise GpuplanError(f"The {self.name} {how}. Its log is {self.log}")
+
+    def trim_log(self) -> None:
+        """The child keeps its log open, so a full one is copied and emptied rather than renamed."""
+        with suppress(OSError):
+            if self.log.stat().st_size > MOST_LOG_BYTES:
+                try:
+                    shutil.copyfile(self.log, self.log.with_suffix(".previous"))
+                finally:
+                    os.truncate(self.log, 0)
+
+    def lower_priority(self) -> None:
+        """What it starts from now on inherits this."""
+        with suppress(ProcessLookupError):
+            os.setpriority(os.PRIO_PROCESS, self.process.pid, os.getpriority(os.PRIO_PROCESS, 0) + NICENESS)
 
     def stop(self) -> None:
         self._signal_group(signal.SIGTERM)
@@ -52,7 +68,7 @@ def running(
     if log.exists():
         log.replace(log.with_suffix(".previous"))
     with (
-        log.open("wb") as output,
+        log.open("ab") as output,
         subprocess.Popen(
             [sys.executable, "-P", "-m", "gpuplan.flows.tether", *command],
             stdin=subprocess.PIPE,
@@ -60,7 +76,8 @@ def running(
             stderr=subprocess.STDOUT,
             cwd=log.parent,
             env={**os.environ, **(environment or {})},
-            start_new_session=True,
+            # Not a session of its own: Linux shares the CPU equally between those, whatever their niceness.
+            process_group=0,
         ) as process,
     ):
         child = Child(name, process, log)
@@ -68,14 +85,6 @@ def running(
             yield child
         finally:
             child.stop()
-
-
-def watch(children: Sequence[Child]) -> None:
-    """Wait until interrupted, or raise as soon as one of the children dies."""
-    while True:
-        for child in children:
-            child.check()
-        time.sleep(POLL_SECONDS)
 
 
 def interrupt_on_termination() -> None:

@@ -6,6 +6,7 @@ from prefect import flow, get_run_logger
 
 from gpuplan.config.settings import Settings
 from gpuplan.domain.errors import GpuplanError
+from gpuplan.flows.banner import cluster_name
 from gpuplan.flows.drift import answer_drift
 from gpuplan.flows.tasks import as_task
 from gpuplan.runtime.installation import open_installation
@@ -29,7 +30,8 @@ def replan(config: str) -> Replan:
             ) from error
         committed = as_task("commit", commit, installation, models)
         warnings = dict.fromkeys([*models.warnings, *solved.warnings, *committed.warnings])
-        done = answer_drift(config, installation, Replan(models, solved, committed, tuple(warnings)))
+        done = Replan(models, solved, committed, tuple(warnings), place=f"on {cluster_name(settings)}")
+        done = answer_drift(config, installation, done)
     try:
         as_task("log to MLflow", log_replan, settings, done)
     except Exception as error:

@@ -1,4 +1,4 @@
-"""`python -m gpuplan.flows.schedules CONFIG` puts both flows on their schedules, and runs them when due."""
+"""`python -m gpuplan.flows.schedules CONFIG START` schedules both flows, and runs them when due."""
 
 import asyncio
 import sys
@@ -14,8 +14,10 @@ from prefect.schedules import Interval
 from prefect.types.entrypoint import EntrypointType
 
 from gpuplan.config.settings import Settings
+from gpuplan.domain.errors import OutageError
 from gpuplan.flows.replan import replan
 from gpuplan.flows.retrain import retrain
+from gpuplan.flows.servers import require_prefect
 
 POLL_SECONDS = 2
 # Intervals count from here, so that replans fall on the steps of the clock.
@@ -24,21 +26,23 @@ EPOCH = datetime.fromtimestamp(0, UTC)
 ONE_AT_A_TIME = ConcurrencyLimitConfig(limit=1, collision_strategy=ConcurrencyLimitStrategy.CANCEL_NEW)
 
 
-async def serve(config: Path) -> None:
+async def serve(config: Path, start: str) -> None:
+    """`start` names this start of `up`, which may run the schedules many times."""
     settings = Settings.load(config)
     runner = Runner(name="gpuplan", query_seconds=POLL_SECONDS, prefetch_seconds=0)
     for flow, seconds in ((replan, settings.replan_seconds), (retrain, settings.retrain_seconds)):
         deployment_id = await _deploy(runner, flow, config, timedelta(seconds=seconds))
         # Each also runs at once, or a new installation would wait a day for its first model.
+        once = f"gpuplan-{start}" if flow is retrain else None
         async with get_client() as client:
-            await client.create_flow_run_from_deployment(deployment_id)
+            await client.create_flow_run_from_deployment(deployment_id, idempotency_key=once)
     await runner.start()
 
 
 async def _deploy(runner: Runner, flow: Flow[..., Any], config: Path, every: timedelta) -> UUID:
     return await runner.aadd_flow(
         flow,
-        name="scheduled",
+        name="gpuplan",
         schedule=Interval(every, anchor_date=EPOCH),
         parameters={"config": str(config)},
         concurrency_limit=ONE_AT_A_TIME,
@@ -47,4 +51,8 @@ async def _deploy(runner: Runner, flow: Flow[..., Any], config: Path, every: tim
 
 
 if __name__ == "__main__":
-    asyncio.run(serve(Path(sys.argv[1])))
+    try:
+        require_prefect()
+    except OutageError as error:
+        sys.exit(str(error))
+    asyncio.run(serve(Path(sys.argv[1]), sys.argv[2]))

@@ -7,10 +7,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from threading import Event
+from urllib.parse import urlsplit
 
 import httpx
 
-from gpuplan.domain.errors import GpuplanError
+from gpuplan.domain.errors import GpuplanError, OutageError
 from gpuplan.flows.processes import POLL_SECONDS, Child, running
 
 HOST = "127.0.0.1"
@@ -23,10 +25,10 @@ class Server:
     url: str
     health_path: str
 
-    def wait_until_ready(self) -> None:
+    def wait_until_ready(self, stopping: Event | None = None) -> None:
         deadline = time.monotonic() + START_SECONDS
         with httpx.Client(base_url=self.url, trust_env=False) as client:
-            while not _answers(client, self.health_path):
+            while not (stopping and stopping.is_set()) and not _answers(client, self.health_path):
                 self.child.check()
                 if time.monotonic() > deadline:
                     raise GpuplanError(
@@ -48,6 +50,8 @@ def prefect_server(state_dir: Path, port: int, *, for_up: bool) -> Iterator[Serv
         "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
         # By default, any web page open on this machine could call the API.
         "PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS": url,
+        # The logs of a pruned run are deleted in the background, which a stop can cut short.
+        "PREFECT_SERVER_SERVICES_DB_VACUUM_ENABLED": "events,orphans",
         # Leases kept in memory die with the server, which leaves their slots taken for good.
         "PREFECT_SERVER_CONCURRENCY_LEASE_STORAGE": "prefect.server.concurrency.lease_storage.filesystem",
     }
@@ -70,11 +74,33 @@ def use_prefect_at(url: str, state_dir: Path) -> None:
     no_proxy = ",".join(filter(None, [os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), HOST]))
     os.environ.update(
         PREFECT_HOME=str(state_dir / "prefect"),
-        PREFECT_API_URL=f"{url}/api",
+        PREFECT_API_URL=url if "api" in urlsplit(url).path.split("/") else f"{url.rstrip('/')}/api",
         PREFECT_SERVER_EPHEMERAL_ENABLED="false",
         NO_PROXY=no_proxy,
         no_proxy=no_proxy,
     )
+
+
+def use_own_prefect(url: str, state_dir: Path) -> None:
+    """By default, Prefect waits a minute for each answer, and tries six times."""
+    use_prefect_at(url, state_dir)
+    os.environ.setdefault("PREFECT_API_REQUEST_TIMEOUT", "10")
+    os.environ.setdefault("PREFECT_CLIENT_MAX_RETRIES", "1")
+
+
+def require_prefect() -> None:
+    """Asked through Prefect's own client, which knows the login and the certificates."""
+    from prefect import get_client
+
+    try:
+        with get_client(sync_client=True) as client:
+            client.read_flows(limit=1)
+    except Exception as error:  # Whatever else is at that address can answer anything.
+        reason = str(error).partition("\n")[0] or type(error).__name__
+        raise OutageError(
+            f"Prefect at {os.environ['PREFECT_API_URL']} failed ({reason}). "
+            "Check the server, prefect.url and the login."
+        ) from error
 
 
 def free_port() -> int:
@@ -82,9 +108,9 @@ def free_port() -> int:
         return int(probe.getsockname()[1])
 
 
-def require_free(port: int, setting: str) -> None:
+def require_free(port: int, setting: str, host: str = HOST) -> None:
     try:
-        socket.create_server((HOST, port)).close()
+        socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
     except OSError as error:
         reason = os.strerror(error.errno or 0)
         raise GpuplanError(

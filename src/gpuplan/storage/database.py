@@ -1,47 +1,52 @@
 """Opening the database: created on first use, backed up before it is migrated, refused if it is newer."""
 
-import sqlite3
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, closing, contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 from alembic import command
 from alembic.config import Config
 from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
-from filelock import FileLock
-from sqlalchemy import URL, Connection, Engine, create_engine, event
-from sqlalchemy.exc import DatabaseError
+from sqlalchemy import Connection, Engine
+from sqlalchemy.exc import DBAPIError
 
 from gpuplan.config.settings import Settings
 from gpuplan.domain.errors import GpuplanError
+from gpuplan.storage import postgres, sqlite
 from gpuplan.storage.folder import writable_folder
+from gpuplan.storage.lock import migration_lock
 
 MIGRATIONS = Path(__file__).with_name("migrations")
-BUSY_SECONDS = 120
 
 
 @contextmanager
 def open_database(settings: Settings) -> Iterator[Engine]:
-    state_dir = settings.state_dir
-    path = writable_folder(state_dir) / "gpuplan.db"
-    engine = _sqlite_engine(path)
+    url, path = settings.database.url, writable_folder(settings.state_dir) / "gpuplan.db"
+    engine = postgres.engine_for(url) if url else sqlite.engine_for(path)
+    place, backend = url or str(path), postgres if url else sqlite
     try:
-        with FileLock(state_dir / "migration.lock"):
-            _bring_up_to_date(engine, path)
+        with migration_lock(engine, settings.state_dir):
+            current, known = _revision(engine), _known_revisions()
+            if current is not None and current not in known:
+                raise GpuplanError(
+                    f"{place}: has schema {current}, and this gpuplan knows only up to {known[0]}. "
+                    "Upgrade gpuplan, or restore the backup that was made before the migration."
+                )
+            if current != known[0]:
+                if current is not None:
+                    backend.back_up(engine, current)
+                migrate(engine)
         yield engine
-    except DatabaseError as error:
-        raise GpuplanError(
-            f"{path}: {error.orig}. Check the disk's space and permissions; if the file is damaged, "
-            "restore a backup."
-        ) from error
+    except DBAPIError as error:
+        raise backend.explain(place, error) from error
     finally:
         engine.dispose()
 
 
 def writing(engine: Engine) -> AbstractContextManager[Connection]:
-    """A transaction that waits for other writers first. SQLite would fail one that read before it wrote."""
-    return engine.execution_options(begin="BEGIN IMMEDIATE").begin()
+    """A transaction that waits for other writers first, so that what it reads stays true until it ends."""
+    return engine.execution_options(writing=True).begin()
 
 
 def migrate(engine: Engine) -> None:
@@ -52,39 +57,11 @@ def migrate(engine: Engine) -> None:
         command.upgrade(config, "head")
 
 
-def _bring_up_to_date(engine: Engine, path: Path) -> None:
-    known = [script.revision for script in ScriptDirectory(MIGRATIONS).walk_revisions()]
+def _revision(engine: Engine) -> str | None:
     with engine.connect() as connection:
-        current = MigrationContext.configure(connection).get_current_revision()
-    if current == known[0]:
-        return
-    if current is not None:
-        if current not in known:
-            raise GpuplanError(
-                f"{path}: has schema {current}, and this gpuplan knows only up to {known[0]}. "
-                "Upgrade gpuplan, or restore the backup that was made before the migration."
-            )
-        _back_up(path, path.with_name(f"gpuplan.schema-{current}.db"))
-    migrate(engine)
+        return MigrationContext.configure(connection).get_current_revision()
 
 
-def _back_up(path: Path, backup: Path) -> None:
-    with closing(sqlite3.connect(path)) as source, closing(sqlite3.connect(backup)) as target:
-        source.backup(target)
-
-
-def _sqlite_engine(path: Path) -> Engine:
-    engine = create_engine(URL.create("sqlite", database=str(path)), connect_args={"timeout": BUSY_SECONDS})
-
-    @event.listens_for(engine, "connect")
-    def configure(connection: sqlite3.Connection, _: object) -> None:
-        # Left to begin transactions itself, the driver would keep schema changes out of them.
-        connection.isolation_level = None
-        connection.execute("PRAGMA journal_mode = WAL")
-        connection.execute("PRAGMA foreign_keys = ON")
-
-    @event.listens_for(engine, "begin")
-    def begin(connection: Connection) -> None:
-        connection.exec_driver_sql(connection.get_execution_options().get("begin", "BEGIN"))
-
-    return engine
+def _known_revisions() -> list[str]:
+    """Newest first."""
+    return [script.revision for script in ScriptDirectory(MIGRATIONS).walk_revisions()]

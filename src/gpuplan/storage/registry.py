@@ -102,6 +102,12 @@ class Registry:
         version = version or next(iter(self.versions(1)), None)
         return dict(self.client.get_model_version(self.name, version).tags) if version else {}
 
+    def needed(self) -> set[str]:
+        """The latest version, any with an alias, and the one that a rollback would take."""
+        found, current = self._registered(), self.current()
+        needed = {*self.versions(1), *map(str, found.aliases.values() if found else ())}
+        return needed if current == PRIORS else {*needed, self.tags(current).get("replaced", current)}
+
     def priors_were_chosen(self) -> bool:
         """With no champion: whether a trial or a rollback left it so."""
         return self.tags().get("winner") == PRIORS or self.rolled_back_at() is not None

@@ -1,10 +1,10 @@
-"""MLflow's runs, in a database and a folder of artifacts inside the state folder."""
+"""MLflow's runs: on the user's server, or in a database and a folder of artifacts in the state folder."""
 
 import math
 import re
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -16,10 +16,11 @@ from mlflow.exceptions import MlflowException
 from sqlalchemy.exc import SQLAlchemyError
 
 from gpuplan.config.settings import Settings
-from gpuplan.domain.errors import GpuplanError
+from gpuplan.domain.errors import GpuplanError, OutageError
 from gpuplan.storage.folder import writable_folder
 
-EXPERIMENTS = ("retrain", "replan")
+# The prefix keeps them apart from the other experiments on a shared server.
+EXPERIMENTS = {"retrain": "gpuplan-retrain", "replan": "gpuplan-replan"}
 # Without this tag, MLflow's UI opens an experiment on its empty pages for language-model traces.
 SHOW_RUNS = {"mlflow.experimentKind": "custom_model_development"}
 
@@ -47,9 +48,24 @@ def tracking_uri(state_dir: Path) -> str:
     return _uri(state_dir / "mlflow" / "mlflow.db")
 
 
+def open_mlflow(settings: Settings) -> AbstractContextManager[MlflowClient]:
+    url = settings.mlflow.url
+    return _open_server(url) if url else _open_folder(writable_folder(settings.state_dir / "mlflow"))
+
+
 @contextmanager
-def open_mlflow(settings: Settings) -> Iterator[MlflowClient]:
-    folder = writable_folder(settings.state_dir / "mlflow")
+def _open_server(url: str) -> Iterator[MlflowClient]:
+    try:
+        yield MlflowClient(url, url)
+    except MlflowException as error:
+        reason = str(error).partition("\n")[0][:300]
+        raise OutageError(
+            f"MLflow at {url} failed ({reason}). Check the server, mlflow.url and the login."
+        ) from error
+
+
+@contextmanager
+def _open_folder(folder: Path) -> Iterator[MlflowClient]:
     try:
         with FileLock(folder / "creation.lock"):
             if not (folder / "mlflow.db").exists():
@@ -64,10 +80,7 @@ def open_mlflow(settings: Settings) -> Iterator[MlflowClient]:
 
 @contextmanager
 def start_run(client: MlflowClient, experiment: str, name: str) -> Iterator[Run]:
-    found = client.get_experiment_by_name(experiment)
-    if found is None or found.lifecycle_stage != "active":
-        raise GpuplanError(f"MLflow's experiment '{experiment}' was deleted or renamed. Restore it.")
-    run_id = client.create_run(found.experiment_id, run_name=name).info.run_id
+    run_id = client.create_run(_experiment_id(client, EXPERIMENTS[experiment]), run_name=name).info.run_id
     status = "FAILED"
     try:
         with TemporaryDirectory() as folder:
@@ -78,13 +91,22 @@ def start_run(client: MlflowClient, experiment: str, name: str) -> Iterator[Run]
         client.set_terminated(run_id, status)
 
 
+def _experiment_id(client: MlflowClient, name: str) -> str:
+    found = client.get_experiment_by_name(name)
+    if found is None and not client.tracking_uri.startswith("sqlite:"):
+        return client.create_experiment(name, tags=SHOW_RUNS)
+    if found is None or found.lifecycle_stage != "active":
+        raise GpuplanError(f"MLflow's experiment '{name}' was deleted or renamed. Restore it.")
+    return str(found.experiment_id)
+
+
 def _create(folder: Path) -> None:
     """Build the database under another name, since MLflow cannot recover a half-made one."""
     with TemporaryDirectory(dir=folder) as scratch:
         draft = Path(scratch, "mlflow.db")
         client = _client(draft)
-        for experiment in EXPERIMENTS:
-            client.create_experiment(experiment, (folder / "artifacts" / experiment).as_uri(), SHOW_RUNS)
+        for experiment, name in EXPERIMENTS.items():
+            client.create_experiment(name, (folder / "artifacts" / experiment).as_uri(), SHOW_RUNS)
         draft.replace(folder / "mlflow.db")
 
 

@@ -1,0 +1,49 @@
+"""The part of a retrain that deletes old records, so that no store grows without limit."""
+
+from collections.abc import Callable
+from datetime import UTC, datetime
+from pathlib import Path
+from uuid import UUID
+
+from prefect import get_client, get_run_logger
+from prefect.client.schemas import filters
+
+from gpuplan.config.settings import Settings
+from gpuplan.domain.units import DAY, Instant
+from gpuplan.storage.pruning import prune_audit, prune_replans, prune_retrains
+
+FLOW_RUNS_KEPT = 14 * DAY
+
+
+def prune(config: Path, settings: Settings, now: Instant) -> None:
+    """A store that fails is only a warning, and the others are still pruned."""
+    stores: dict[str, Callable[[], int]] = {
+        "audit entries": lambda: prune_audit(settings, now),
+        "replans in MLflow": lambda: prune_replans(settings, now),
+        "retrains in MLflow": lambda: prune_retrains(settings, now),
+        "flow runs": lambda: prune_flow_runs(config, now),
+    }
+    for records, delete in stores.items():
+        try:
+            get_run_logger().info("Old %s deleted: %d", records, delete())
+        except Exception as error:
+            get_run_logger().warning("Old %s were not deleted: %s", records, error)
+
+
+def prune_flow_runs(config: Path, now: Instant) -> int:
+    """Only the runs that were given this configuration. Their task runs and logs go with them."""
+    flows = filters.FlowFilter(name=filters.FlowFilterName(any_=["replan", "retrain"]))
+    due = filters.FlowRunFilterExpectedStartTime(before_=datetime.fromtimestamp(now - FLOW_RUNS_KEPT, UTC))
+    old, seen = filters.FlowRunFilter(expected_start_time=due), 0
+    own: set[UUID] = set()
+    with get_client(sync_client=True) as client:
+        while page := client.read_flow_runs(flow_filter=flows, flow_run_filter=old, offset=seen):
+            own |= {run.id for run in page if _is_same_file(run.parameters.get("config"), config)}
+            seen += len(page)
+        for run_id in own:
+            client.delete_flow_run(run_id)
+    return len(own)
+
+
+def _is_same_file(given: object, config: Path) -> bool:
+    return isinstance(given, str) and Path(given).is_absolute() and Path(given).resolve() == config.resolve()

@@ -1,0 +1,45 @@
+"""The database as a SQLite file in the state folder."""
+
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+from sqlalchemy import URL, Connection, Engine, create_engine, event
+from sqlalchemy.exc import DBAPIError
+
+from gpuplan.domain.errors import GpuplanError
+
+BUSY_SECONDS = 120
+
+
+def engine_for(path: Path) -> Engine:
+    engine = create_engine(URL.create("sqlite", database=str(path)), connect_args={"timeout": BUSY_SECONDS})
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: sqlite3.Connection, _: object) -> None:
+        # Left to begin transactions itself, the driver would keep schema changes out of them.
+        connection.isolation_level = None
+        connection.execute("PRAGMA journal_mode = WAL")
+        connection.execute("PRAGMA foreign_keys = ON")
+
+    @event.listens_for(engine, "begin")
+    def begin(connection: Connection) -> None:
+        connection.exec_driver_sql(
+            "BEGIN IMMEDIATE" if connection.get_execution_options().get("writing") else "BEGIN"
+        )
+
+    return engine
+
+
+def back_up(engine: Engine, revision: str) -> None:
+    path = Path(str(engine.url.database))
+    backup = path.with_name(f"gpuplan.schema-{revision}.db")
+    with closing(sqlite3.connect(path)) as source, closing(sqlite3.connect(backup)) as target:
+        source.backup(target)
+
+
+def explain(place: str, error: DBAPIError) -> GpuplanError:
+    return GpuplanError(
+        f"{place}: {error.orig}. Check the disk's space and permissions; if the file is damaged, "
+        "restore a backup."
+    )
