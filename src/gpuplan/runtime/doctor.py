@@ -14,18 +14,20 @@ from gpuplan.storage.switch import last_beat, position
 
 # The watchdog beats every ten seconds, unless it is waiting for a manager.
 WATCHDOG_SILENCE = 2 * MINUTE
-PREFECT_ERROR_FIX = "Check the server, prefect.url (which ends in /api), and the login in the environment."
+
+Check = Callable[[Settings], Iterable[Finding]]
 
 
-def examine(settings: Settings) -> Iterator[tuple[str, list[Finding]]]:
-    checks: list[tuple[str, object, Callable[[Settings], Iterable[Finding]]]] = [
+def examine(settings: Settings, prefect: Check) -> Iterator[tuple[str, list[Finding]]]:
+    """Prefect's check is passed in, since only the flows above this layer use Prefect."""
+    checks: list[tuple[str, object, Check]] = [
         ("Configuration", True, _configuration),
         ("State folder", True, _state_folder),
         ("Database", True, _database),
         ("Slurm", settings.slurm, _slurm),
         ("Kubernetes", settings.kubernetes, _kubernetes),
         ("Prometheus", settings.prometheus, _prometheus),
-        ("Prefect", settings.prefect.url, _prefect),
+        ("Prefect", settings.prefect.url, prefect),
         ("MLflow", settings.mlflow.url, _mlflow),
         ("Watchdog", settings.managers and _applied(settings), _watchdog),
     ]
@@ -92,25 +94,6 @@ def _prometheus(settings: Settings) -> list[Finding]:
     from gpuplan.clusters.prometheus import Prometheus
 
     return Prometheus(settings).check()
-
-
-def _prefect(settings: Settings) -> Iterator[Finding]:
-    """Health needs no login, so this counts flows."""
-    import httpx
-
-    url = (settings.prefect.url or "").rstrip("/")
-    login, key = os.environ.get("PREFECT_API_AUTH_STRING"), os.environ.get("PREFECT_API_KEY")
-    auth = httpx.BasicAuth(*login.partition(":")[::2]) if login else None
-    headers = {"Authorization": f"Bearer {key.strip()}"} if key else {}
-    try:
-        reply = httpx.post(f"{url}/flows/count", json={}, auth=auth, headers=headers, timeout=10)
-        fault = None if reply.is_success and reply.text.strip().isdigit() else f"HTTP {reply.status_code}"
-    except httpx.HTTPError as error:
-        fault = type(error).__name__
-    if fault:
-        yield Finding("error", f"Prefect at {url} failed ({fault}).", PREFECT_ERROR_FIX)
-    else:
-        yield Finding("ok", f"Prefect at {url} answers.")
 
 
 def _mlflow(settings: Settings) -> Iterator[Finding]:
