@@ -42,7 +42,7 @@ class Signs:
 
 def signs_of(client: Client, services: Sequence[Queries], now: Instant) -> list[Signs]:
     """One request for all, and one more for each query of the user's own, whose faults stay its own."""
-    parts = {}
+    parts: dict[str, str] = {}
     for n, queries in enumerate(services):
         parts |= {f"waiting{n}": queries.waiting(), f"first{n}": queries.first_token()}
         if not queries.service.metrics.query:
