@@ -57,3 +57,10 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.service }} wants more GPUs than it holds."
+
+      - alert: GpuplanDemandUnknown
+        expr: gpuplan_service_demand_known == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The demand of {{ $labels.service }} cannot be read, so it lends nothing."

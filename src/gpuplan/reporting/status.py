@@ -80,6 +80,7 @@ class ServiceView(View):
     control: Control
     gpus: int
     saturated: bool
+    demand_known: bool
     now: ServiceStep
     peak: ServiceStep
 

@@ -82,7 +82,7 @@ def draw_job(detail: JobDetail) -> Group:
         "Starts": _start(job, now) if job.start else None,
         "Ended" if job.state == "ended" else "Ends about": None if job.end is None else clock(job.end, now),
         "Why": sentence(job.reason or "", now),
-        "Failed starts": backoff and f"{backoff.failures}. The last: {backoff.reason}",
+        "Failed starts": f"{backoff.failures}. The last: {backoff.reason}" if backoff else None,
         "As of": f"the last cycle, {ago(detail.cycle, now)}; times are in {local(now):%Z}",
     }
     entries = [_entry(entry, now) for entry in detail.audit]
@@ -98,7 +98,7 @@ def _pulse(pulse: Pulse, now: Instant) -> str:
 def _service(service: ServiceView, now: Instant) -> list[str]:
     step, peak = service.now, service.peak
     return [
-        service.name + " (saturated)" * service.saturated,
+        service.name + " (saturated)" * service.saturated + " (demand unknown)" * (not service.demand_known),
         service.control,
         *map(str, (service.gpus, step.gpus, step.floor)),
         f"{step.p50:.1f} ({step.p10:.1f} to {step.p90:.1f})",

@@ -16,7 +16,7 @@ def answer(inquiry: Inquiry, settings: Settings | None, clock: Callable[[], Inst
     pools = pool_offers(settings) if settings else []
     offers = choose_offers(pools, inquiry.gpu_types, inquiry.price)
     learned = None
-    if settings and (settings.state_dir / "gpuplan.db").exists():
+    if settings and (settings.database.url or (settings.state_dir / "gpuplan.db").exists()):
         learned = _learn(inquiry, settings, pools, clock)
     correction, warnings = learned or (without_history(inquiry.work), [])
     return estimate(inquiry, offers, correction, settings.currency if settings else None, warnings)

@@ -56,6 +56,7 @@ class StatusMetrics(Collector):
             ("floor_gpus", "Its floor in this step.", {s.name: s.now.floor for s in services}),
             ("forecast_gpus", "Its median forecast for this step.", {s.name: s.now.p50 for s in services}),
             ("saturated", "Whether it wants more than it holds.", {s.name: s.saturated for s in services}),
+            ("demand_known", "Whether its demand can be read.", {s.name: s.demand_known for s in services}),
         ):
             yield _gauges(f"service_{name}", meaning, values, "service")
 

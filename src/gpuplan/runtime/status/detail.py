@@ -47,8 +47,8 @@ def _ended(source: Source, job_id: str) -> JobView | None:
     row = None if _UNSTORABLE.search(job_id) else last_attempt(source.history, job_id)
     if row is None:
         return None
-    told = {"team": row.team or "", "queue": row.queue or "", "description": row.description or {}}
-    job = Submission(row.id, row.submitted, row.gpus, **told)
+    team, queue, description = row.team or "", row.queue or "", row.description or {}
+    job = Submission(row.id, row.submitted, row.gpus, team=team, queue=queue, description=description)
     if row.outcome in UNFINISHED:
         return job_view(job, "ended", started=row.started, reason="It is gone, with no record of its end.")
     end = (row.started or row.submitted) + (row.run_seconds or 0)

@@ -69,6 +69,7 @@ def _services(source: Source) -> list[ServiceView]:
             control=source.mode if name in applied else "shadow",
             gpus=sum(basis.snapshot.holdings[name].values()),
             saturated=name in basis.snapshot.saturated,
+            demand_known=name not in basis.snapshot.blind,
             now=steps[0],
             peak=max(steps, key=lambda step: step.p90),
         )

@@ -20,7 +20,7 @@ def compare_shadow(source: Source, days: float) -> ShadowComparison:
     if state is None or state.basis.snapshot.time < earliest:
         raise GpuplanError(
             f"No cycle ran in shadow mode in the last {days:g} days. Raise --days, or run `gpuplan up` "
-            "with a queue or a service that is not applied. For a cluster that is applied, see `gpuplan replay`."
+            "with a queue or a service that is not applied. See also `gpuplan replay`."
         )
     # A decision is logged once, so one from before the period may still stand in it.
     basis, entries = state.basis, read_audit(source.engine)
