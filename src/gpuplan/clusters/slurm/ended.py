@@ -12,21 +12,19 @@ from gpuplan.clusters.slurm.jobs import spread
 from gpuplan.clusters.slurm.marks import unmarked
 from gpuplan.clusters.slurm.needs import NO_LIMIT_SECONDS
 from gpuplan.config.settings import Settings
-from gpuplan.domain.units import MINUTE, Instant
+from gpuplan.domain.units import HOUR, Instant
 from gpuplan.domain.workloads import Attempt, Submission
 from gpuplan.history.slurm.accounting import Record, attempts
 from gpuplan.history.slurm.notation import hosts_in
 
 IDS_IN_A_QUERY = 2000
-# A record reaches the accounting database a little after its job ends.
-LAG = 5 * MINUTE
 
 log = logging.getLogger(__name__)
 
 
 def ended_since(commands: Commands, settings: Settings, since: Instant) -> list[Attempt]:
     """A relative start needs no time zone."""
-    seconds = math.ceil(max(0.0, time.time() - max(since - LAG, 24 * 60 * MINUTE)))
+    seconds = math.ceil(max(0.0, time.time() - max(since, 24 * HOUR)))
     recent = commands.accounting(f"--starttime=now-{seconds}", "--endtime=now")
     for fault in recent.faults:
         log.warning("sacct, line %d: %s.", *fault)
@@ -35,7 +33,7 @@ def ended_since(commands: Commands, settings: Settings, since: Instant) -> list[
     return [
         attempt
         for record, number in attempts_of(commands, ids)
-        if (record.ended or 0) >= since - LAG and (attempt := _attempt(record, number, siting, settings))
+        if (record.ended or 0) >= since and (attempt := _attempt(record, number, siting, settings))
     ]
 
 

@@ -31,7 +31,6 @@ class Slurm:
         return replace(snapshot, warnings=(*unreadable, *snapshot.warnings))
 
     def ended_since(self, since: Instant) -> Sequence[Attempt]:
-        """It includes a few minutes before, in case their records came late."""
         return ended.ended_since(self._commands, self._settings, since)
 
     def apply(self, actions: Sequence[Action]) -> Sequence[Refusal]:

@@ -123,10 +123,10 @@ def _record(cells: Mapping[str, str], zone: tzinfo | None) -> Record | None:
     gpus, gpu_type = gpus_in(tres) if gpus_in(tres)[0] else gpus_in(cell("allocgres", ""))
     has_gpu_column = "alloctres" in cells or "reqtres" in cells or "allocgres" in cells
     started, ended = instant_in(cell("start", ""), zone), instant_in(cell("end", ""), zone)
-    if started and ended and ended < started:
-        raise ValueError("ends before it starts; export it with SLURM_TIME_FORMAT=%s")
     # A job that is cancelled while it waits may be given a start, but never nodes.
     has_run = state != "PENDING" and cell("nodelist") not in UNSET
+    if has_run and started and ended and ended < started:
+        raise ValueError("ends before it starts; export it with SLURM_TIME_FORMAT=%s")
     return Record(
         job,
         cell("cluster", ""),
