@@ -43,7 +43,8 @@ def test_a_child_that_fails_is_named_and_restarted_after_a_growing_pause(tmp_pat
     with keeper.keeping("server", start):
         eventually(lambda: len(starts) == 3)
     assert capsys.readouterr().err.splitlines() == [
-        f"warning: Starting the server again in {pause} s. The server stopped with exit code 1. Its log is {log}"
+        f"warning: Starting the server again in {pause} s. "
+        f"The server stopped with exit code 1. Its log is {log}"
         for pause in (0.01, 0.02)
     ]
     assert "ZeroDivisionError" in log.with_suffix(".previous").read_text()
@@ -52,7 +53,8 @@ def test_a_child_that_fails_is_named_and_restarted_after_a_growing_pause(tmp_pat
 def test_a_full_log_is_set_aside_while_the_child_writes_on(tmp_path, monkeypatch):
     monkeypatch.setattr(processes, "MOST_LOG_BYTES", 100)
     log = tmp_path / "server.log"
-    chatty = "import os\nos.write(1, b'x' * 101)\nwhile os.fstat(1).st_size: pass\nos.write(1, b'more'); os._exit(0)"
+    chatty = "import os\nos.write(1, b'x' * 101)\nwhile os.fstat(1).st_size: pass\n"
+    chatty += "os.write(1, b'more'); os._exit(0)"
     with running("server", ["timeit", "-n1", chatty], log) as child:
         while child.process.poll() is None:
             child.trim_log()

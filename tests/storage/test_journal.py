@@ -22,7 +22,8 @@ PLAN = Plan("fast", 1.5, (PlacedJob("a", 0, ("n/0",)),), (), (ServiceHolding("ch
 
 
 def state_at(time, chat=1):
-    snapshot = Snapshot(time, [Node("n", 8)], [Submission("a", 1, gpus=1)], [], {"chat": {"n": chat}})
+    waiting = [Submission("a", 1, gpus=1)]
+    snapshot = Snapshot(time, [Node("n", 8)], waiting, [], {"chat": {"n": chat}}, maintenance=[], warnings=[])
     memory = Memory(step_start=0, swaps_spent={"chat": 1}, promises={"c": Promise(10, 20)})
     bands = {"chat": Band((0.5,), (1.0,), (1.5,), (2,))}
     return State(Basis(snapshot, memory, time - time % 1800, 1800, {"a": 2}, bands), PLAN)

@@ -1,10 +1,18 @@
 import time
 
+import pytest
+
 from gpuplan.domain.units import DAY
 from gpuplan.storage import pruning
 from gpuplan.storage.pruning import prune_replans, prune_retrains
 from gpuplan.storage.registry import Registry
 from gpuplan.storage.tracking import open_mlflow, start_run
+from tests.runtime.builders import small_cluster
+
+
+@pytest.fixture
+def settings(tmp_path):
+    return small_cluster(tmp_path)
 
 
 def logged(client, experiment, name):

@@ -66,6 +66,8 @@ def _open_server(url: str) -> Iterator[MlflowClient]:
 
 @contextmanager
 def _open_folder(folder: Path) -> Iterator[MlflowClient]:
+    if "?" in str(folder):
+        raise GpuplanError(f"{folder}: MLflow cannot use a path with a '?'. Choose another state_dir.")
     try:
         with FileLock(folder / "creation.lock"):
             if not (folder / "mlflow.db").exists():
