@@ -3,6 +3,7 @@
 import os
 import shlex
 import socket
+import time
 
 import pytest
 from typer.testing import CliRunner
@@ -11,6 +12,8 @@ from gpuplan.cli.app import app
 from gpuplan.config.settings import Settings
 from gpuplan.runtime.modes import modes_of
 from gpuplan.storage.switch import beat
+from tests.live.kubernetes_rig import cluster, control_plane, pod_spec  # noqa: F401
+from tests.live.prometheus_rig import prometheus, vllm  # noqa: F401
 from tests.live.slurm_rig import slurm_rig  # noqa: F401
 
 
@@ -59,3 +62,20 @@ def test_a_system_that_is_down_hides_no_other(slurm_on_the_path, gpuplan, config
         result = gpuplan("doctor")
     assert "Slurm answers, with 32 GPUs" in result.output and "Prometheus\n  error" in result.output
     assert result.exit_code == 1
+
+
+def test_kubernetes_is_discovered_and_a_services_metrics_are_checked(cluster, prometheus, gpuplan, config):  # noqa: F811
+    (container,) = pod_spec(2)["containers"]
+    cluster.deploy("chat", replicas=3, containers=[{**container, "args": ["--model", "org/llama"]}])
+    cluster.submit("train", gpus=4)
+    result = gpuplan("init", "kubernetes", "--kubeconfig", cluster.kubeconfig, "--prometheus", prometheus.url)
+    assert "Nodes: 3, GPUs: 24, queues: 1, services: 1" in result.output
+    settings = Settings.load(config)
+    assert [(s.deployment, s.replica_gpus, s.max_gpus) for s in settings.services] == [("default/chat", 2, 6)]
+    assert modes_of(settings) == ("shadow",)
+
+    result = gpuplan("doctor")
+    assert result.exit_code == 1 and "Kubernetes\n  ok" in result.output
+    prometheus.serve(vllm("org/llama", lambda _: 1.5, time.time() - 600, time.time() + 600))
+    result = gpuplan("doctor")
+    assert result.exit_code == 0 and "chat wants 3.0 GPUs now" in result.output, result.output
