@@ -49,8 +49,9 @@ class Loop:
             self._refresh_models(installation)
             return react(installation, self._models, self._cause)
         except Exception:
-            self.close()
-            raise
+            with self._opened.pop_all():  # The database then explains its own errors.
+                self.close()
+                raise
 
     def close(self) -> None:
         self._installation = self._seen = None
