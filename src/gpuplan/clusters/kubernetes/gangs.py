@@ -50,12 +50,14 @@ class Gang:
         """Why it should return to the queue. Once it has begun, never while any of its pods works."""
         if self.is_whole or not self.run.pinned or (self.run.begun and any(map(is_working, self.pods))):
             return None
+        if self.run.begun and not self.pods:  # It is about to end, or to replace them.
+            return None
         reasons = sorted({reason for pod in self.pods for reason in waiting_reasons(pod)})
         if hopeless := HOPELESS.intersection(reasons):
             return f"Its image cannot be used: {min(hopeless)}."
         if not has_room:
             return "A node that it was given has failed, or other pods have taken its GPUs."
-        since = max(map(created, self.pods), default=now) if self.run.begun else self.run.started
+        since = max(map(created, self.pods)) if self.run.begun else self.run.started
         if now - since <= grace:
             return None
         if len(self.pods) < self.size:

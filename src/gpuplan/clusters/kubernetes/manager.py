@@ -65,7 +65,7 @@ class Kubernetes:
 
 def _last_end(job: Object) -> Instant:
     ending = ending_of(job)
-    return max([ending[0] if ending else -1, *(run.ended or run.started for run in runs_of(job))])
+    return max([ending[0] if ending else -1, *(run.ended or -1 for run in runs_of(job))])
 
 
 def _ran_here(attempt: Attempt, view: View) -> bool:

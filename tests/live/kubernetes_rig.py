@@ -1,0 +1,240 @@
+"""A real control plane on loopback, with made-up nodes. A thread plays their kubelets.
+
+gpuplan connects as the service account of deploy/kubernetes, so it has exactly the rights that ship.
+"""
+
+import json
+import secrets
+import socket
+import subprocess
+import threading
+import time
+from collections import Counter
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import pytest
+import yaml
+
+from gpuplan.clusters.kubernetes.api import Api
+from gpuplan.config.kubernetes import KubernetesSettings
+from gpuplan.domain.errors import OutageError
+
+ROOT = Path(__file__).parents[2]
+BIN = ROOT / ".venv/kubernetes/bin"
+DEPLOY = ROOT / "deploy/kubernetes"
+NODES = ("n1", "n2", "n3")
+JOBS = "/apis/batch/v1/namespaces/default/jobs"
+PODS = "/api/v1/namespaces/default/pods"
+DEPLOYMENTS = "/apis/apps/v1/namespaces/default/deployments"
+HPAS = "/apis/autoscaling/v2/namespaces/default/horizontalpodautoscalers"
+
+
+def until(condition, seconds=30):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "it did not happen in time"
+        time.sleep(0.05)
+    return result
+
+
+def pod_spec(gpus, image="work", **more):
+    container = {"name": "main", "image": image, "resources": {"limits": {"nvidia.com/gpu": gpus}}}
+    return {"containers": [container], **more}
+
+
+class ControlPlane:
+    def __init__(self, folder):
+        self.folder, self._processes = folder, {}
+        with ExitStack() as probes:
+            sockets = [probes.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(3)]
+            self._port, self._etcd, self._peer = (probe.getsockname()[1] for probe in sockets)
+        certify = "req -x509 -newkey rsa:2048 -nodes -keyout tls.key -out tls.crt -subj /CN=test"
+        command = ["openssl", *certify.split(), "-addext", "subjectAltName=IP:127.0.0.1"]
+        subprocess.run(command, cwd=folder, check=True, capture_output=True)
+        token = secrets.token_hex()
+        (folder / "tokens.csv").write_text(f"{token},admin,admin,system:masters\n")
+        self._admin = self.write_kubeconfig("admin", token)
+        self.call = Api(KubernetesSettings(kubeconfig=self._admin)).call
+
+    def start(self):
+        peer = f"http://127.0.0.1:{self._peer}"
+        self._run(
+            "etcd",
+            f"--data-dir=etcd --unsafe-no-fsync --listen-client-urls=http://127.0.0.1:{self._etcd} "
+            f"--advertise-client-urls=http://127.0.0.1:{self._etcd} --listen-peer-urls={peer} "
+            f"--initial-advertise-peer-urls={peer} --initial-cluster=default={peer}",
+        )
+        self.start_api_server()
+
+    def start_api_server(self):
+        """Its clients start with it, as they would back off for long after an outage."""
+        self._run(
+            "kube-apiserver",
+            f"--etcd-servers=http://127.0.0.1:{self._etcd} --secure-port={self._port} "
+            "--bind-address=127.0.0.1 --advertise-address=127.0.0.1 --endpoint-reconciler-type=none "
+            "--tls-cert-file=tls.crt --tls-private-key-file=tls.key --token-auth-file=tokens.csv "
+            "--authorization-mode=RBAC --service-account-key-file=tls.key "
+            "--service-account-signing-key-file=tls.key --service-account-issuer=test "
+            "--service-cluster-ip-range=10.96.0.0/24 --watch-cache=false "
+            "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
+        )
+        until(lambda: self.kubectl("get", "--raw=/readyz", check=False).returncode == 0, 90)
+        client = f"--kubeconfig={self._admin} --leader-elect=false --secure-port=0"
+        self._run("kube-scheduler", client)
+        self._run(
+            "kube-controller-manager",
+            f"{client} --kube-api-qps=200 --kube-api-burst=400 --horizontal-pod-autoscaler-sync-period=1s "
+            "--controllers=job,deployment,replicaset,horizontalpodautoscaling",
+        )
+
+    def stop_api_server(self):
+        self.stop("kube-controller-manager", "kube-scheduler", "kube-apiserver")
+
+    def stop(self, *programs):
+        for program in programs or list(self._processes):
+            process = self._processes.pop(program)
+            process.kill()
+            process.wait()
+
+    def kubectl(self, *arguments, check=True):
+        command = [BIN / "kubectl", "--kubeconfig", self._admin, "--cache-dir", self.folder, *arguments]
+        return subprocess.run(command, check=check, capture_output=True, text=True, timeout=60)
+
+    def write_kubeconfig(self, name, token):
+        cluster = {"server": f"https://127.0.0.1:{self._port}", "certificate-authority": "tls.crt"}
+        document = {
+            "clusters": [{"name": "test", "cluster": cluster}],
+            "users": [{"name": name, "user": {"token": token}}],
+            "contexts": [{"name": "test", "context": {"cluster": "test", "user": name}}],
+            "current-context": "test",
+        }
+        (path := self.folder / f"{name}.kubeconfig").write_text(yaml.safe_dump(document))
+        return path
+
+    def _run(self, program, flags):
+        with (self.folder / f"{program}.log").open("a") as log:
+            self._processes[program] = subprocess.Popen(
+                [BIN / program, *flags.split()], cwd=self.folder, stdout=log, stderr=log
+            )
+
+
+class Cluster(ControlPlane):
+    """Three nodes of 8 GPUs. A pod of the image "slow" never starts, and one of "stubborn" never stops."""
+
+    def open(self):
+        self.start()
+        self.kubectl("apply", "-f", DEPLOY / "rbac.yaml", "-f", DEPLOY / "rbac-apply.yaml")
+        token = self.kubectl("create", "token", "gpuplan", "--namespace=gpuplan").stdout.strip()
+        self.kubeconfig = self.write_kubeconfig("gpuplan", token)
+
+    def reset(self, nodes=NODES):
+        for path in (
+            HPAS,
+            JOBS,
+            DEPLOYMENTS,
+            DEPLOYMENTS.replace("deployments", "replicasets"),
+            "/api/v1/nodes",
+        ):
+            self.call("DELETE", path, {"propagationPolicy": "Background"})
+        until(lambda: not self.call("DELETE", PODS, {"gracePeriodSeconds": 0})["items"])
+        room = {"cpu": "64", "memory": "512Gi", "pods": "110", "nvidia.com/gpu": "8"}
+        status = {"capacity": room, "allocatable": room, "conditions": [{"type": "Ready", "status": "True"}]}
+        for name in nodes:
+            labels = {"kubernetes.io/hostname": f"host-{name}", "nvidia.com/gpu.product": "H100"}
+            self.call(
+                "POST", "/api/v1/nodes", {"metadata": {"name": name, "labels": labels}, "status": status}
+            )
+
+    def configure(self, folder, **settings):
+        document = {
+            "nodes": [{"name": "gpu", "names": list(NODES), "gpus": 8}],
+            "queues": [{"name": "batch", "apply": True}],
+            **settings,
+            "kubernetes": {"kubeconfig": str(self.kubeconfig), **settings.get("kubernetes", {})},
+        }
+        (path := folder / "gpuplan.yaml").write_text(yaml.safe_dump(document))
+        return path
+
+    def submit(self, name, gpus, pods=1, queue="batch", says=None, job=None, **pod):
+        metadata = {"name": name, "labels": {"gpuplan/queue": queue} if queue else {}}
+        if says:
+            metadata["annotations"] = {"gpuplan/job": says if isinstance(says, str) else json.dumps(says)}
+        template = {"spec": pod_spec(gpus, restartPolicy="Never", **pod)}
+        spec = {
+            "suspend": True,
+            "parallelism": pods,
+            "completions": pods,
+            "template": template,
+            **(job or {}),
+        }
+        self.call("POST", JOBS, {"metadata": metadata, "spec": spec})
+
+    def deploy(self, name, replicas, gpus=2, **pod):
+        template = {"metadata": {"labels": {"app": name}}, "spec": pod_spec(gpus, **pod)}
+        spec = {"replicas": replicas, "selector": {"matchLabels": {"app": name}}, "template": template}
+        self.call("POST", DEPLOYMENTS, {"metadata": {"name": name}, "spec": spec})
+        until(lambda: sum(self.gpus_of(name).values()) == replicas * gpus)
+
+    def job(self, name):
+        return self.call("GET", f"{JOBS}/{name}")
+
+    def replicas(self, name):
+        return self.call("GET", f"{DEPLOYMENTS}/{name}")["spec"]["replicas"]
+
+    def pods(self, owner):
+        """Those that are neither over nor on their way out."""
+        return [
+            pod
+            for pod in self.call("GET", PODS)["items"]
+            if owner in map(pod["metadata"].get("labels", {}).get, ("job-name", "app"))
+            and pod["status"]["phase"] in ("Pending", "Running")
+            and "deletionTimestamp" not in pod["metadata"]
+        ]
+
+    def gpus_of(self, owner):
+        """Where its pods really run."""
+        gpus = Counter()
+        for spec in (pod["spec"] for pod in self.pods(owner) if pod["status"]["phase"] == "Running"):
+            gpus[spec["nodeName"]] += int(spec["containers"][0]["resources"]["limits"]["nvidia.com/gpu"])
+        return dict(gpus)
+
+    def finish(self, name):
+        for pod in self.pods(name):
+            self.set_status(pod, phase="Succeeded")
+        until(lambda: "completionTime" in self.job(name)["status"])
+
+    def set_status(self, pod, **status):
+        self.call("PATCH", f"{PODS}/{pod['metadata']['name']}/status", {"status": status})
+
+    def play_kubelets(self, over):
+        while not over.wait(0.1):
+            with suppress(OutageError):
+                for pod in self.call("GET", PODS, query={"fieldSelector": "spec.nodeName!="})["items"]:
+                    self._sync(pod)
+
+    def _sync(self, pod):
+        image, about = pod["spec"]["containers"][0]["image"], pod["metadata"]
+        if about.get("deletionGracePeriodSeconds") and image != "stubborn":
+            self.call("DELETE", f"{PODS}/{about['name']}", {"gracePeriodSeconds": 0})
+        elif pod["status"]["phase"] == "Pending" and image != "slow":
+            conditions = [*pod["status"].get("conditions", ()), {"type": "Ready", "status": "True"}]
+            self.set_status(pod, phase="Running", conditions=conditions)
+
+
+@pytest.fixture(scope="module")
+def control_plane(tmp_path_factory):
+    rig, over = Cluster(tmp_path_factory.mktemp("kubernetes")), threading.Event()
+    try:
+        rig.open()
+        threading.Thread(target=rig.play_kubelets, args=[over], daemon=True).start()
+        yield rig
+    finally:
+        over.set()
+        rig.stop()
+
+
+@pytest.fixture
+def cluster(control_plane):
+    control_plane.reset()
+    return control_plane
