@@ -46,7 +46,8 @@ def attempts_of(commands: Commands, ids: Iterable[str]) -> Iterator[tuple[Record
 
 
 def _attempt(record: Record, number: int, siting: Siting, settings: Settings) -> Attempt | None:
-    if not (record.gpus and record.submitted and record.started and record.ended):
+    # For a few seconds, a short job's record may lack its partition and name. A later read finds them.
+    if not (record.gpus and record.submitted and record.started and record.ended and record.partition):
         return None
     hosts = hosts_in(record.hostlist)
     shares = spread(record.gpus, hosts)

@@ -84,7 +84,7 @@ def _job(cells: Mapping[str, str]) -> Listed:
 
 def _nodes(cells: Mapping[str, str]) -> list[dict[str, object]]:
     state = _first(cells, "state").replace("*", "+NOT_RESPONDING")
-    node = {
+    node: dict[str, object] = {
         "state": re.findall(r"\w+", state),
         "gres": cells["gres"],
         "cpus": _first(cells, "cpus", "cpuefctv", "cputot").rpartition("/")[2],

@@ -13,7 +13,7 @@ from gpuplan.clusters.slurm.survey import Survey
 from gpuplan.config.settings import Settings
 from gpuplan.config.slurm import SlurmSettings
 from gpuplan.domain.errors import OutageError
-from gpuplan.domain.snapshot import Action, Refusal, ScaleService, Snapshot, StartJob, StopJob
+from gpuplan.domain.snapshot import Action, Refusal, ScaleService, Snapshot, StartJob, StopJob, WithdrawJob
 from gpuplan.domain.units import Instant
 from gpuplan.domain.workloads import Attempt
 
@@ -36,19 +36,8 @@ class Slurm:
     def apply(self, actions: Sequence[Action]) -> Sequence[Refusal]:
         refusals = [Refusal(a, "Slurm has nothing to scale.") for a in actions if isinstance(a, ScaleService)]
         # GPUs are given up before any are taken.
-        ends = [a for a in actions if not isinstance(a, ScaleService | StartJob)]
-        starts = [a for a in actions if isinstance(a, StartJob)]
-        for batch in filter(None, (ends, starts)):
-            jobs = self._commands.jobs()[0]
-            ours = {task.id for job in jobs if self._is_applied(job) for task in tasks_of(job)}
-            failures = steering.steer(
-                self._commands, jobs, {a.job_id: _goal(a) for a in batch if a.job_id in ours}
-            )
-            failures |= {a.job_id: "it is not in an applied partition" for a in batch if a.job_id not in ours}
-            refusals += [
-                Refusal(a, f"Job {a.job_id}: {failures[a.job_id]}.") for a in batch if a.job_id in failures
-            ]
-        return refusals
+        refusals += self._steer([a for a in actions if isinstance(a, StopJob | WithdrawJob)])
+        return refusals + self._steer([a for a in actions if isinstance(a, StartJob)])
 
     def release(self) -> Released:
         jobs = self._commands.jobs()[0]
@@ -64,6 +53,14 @@ class Slurm:
 
     def check(self) -> list[Finding]:
         return list(checks.check(self._commands, self._settings))
+
+    def _steer(self, actions: Sequence[StartJob | StopJob | WithdrawJob]) -> list[Refusal]:
+        jobs = self._commands.jobs()[0] if actions else []
+        ours = {task.id for job in jobs if self._is_applied(job) for task in tasks_of(job)}
+        goals = {action.job_id: _goal(action) for action in actions if action.job_id in ours}
+        failures = {a.job_id: "it is in no applied partition now" for a in actions if a.job_id not in ours}
+        failures |= steering.steer(self._commands, jobs, goals)
+        return [Refusal(a, f"Job {a.job_id}: {failures[a.job_id]}.") for a in actions if a.job_id in failures]
 
     def _is_applied(self, job: Job) -> bool:
         return not self._applied.isdisjoint(job.partitions)

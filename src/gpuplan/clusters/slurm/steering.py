@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import suppress
 from typing import TypeAlias
 
 from gpuplan.clusters.slurm.commands import Commands, RefusedError
@@ -14,6 +15,7 @@ Step: TypeAlias = tuple[str, ...]
 Goal: TypeAlias = Callable[[Job], Step]
 
 MOST_STEPS = 4
+RELEASES_AT_ONCE = 100
 
 
 def steer(commands: Commands, jobs: Iterable[Job], goals: Mapping[str, Goal]) -> dict[str, str]:
@@ -22,24 +24,40 @@ def steer(commands: Commands, jobs: Iterable[Job], goals: Mapping[str, Goal]) ->
     taken: dict[str, list[Step]] = {job_id: [] for job_id in goals}
     while taken:
         current = {task.id: task for job in jobs for task in (job, *tasks_of(job))}
-        for job_id, steps in list(taken.items()):
+        steps: dict[str, Step] = {}
+        for job_id in filter(current.__contains__, taken):
             try:
-                if job_id not in current or not _advance(commands, goals[job_id](current[job_id]), steps):
-                    del taken[job_id]
+                if step := _unless_tried(goals[job_id](current[job_id]), taken[job_id]):
+                    steps[job_id] = step
             except RefusedError as error:
-                failures[job_id] = str(error).rstrip(".")
-                del taken[job_id]
+                failures[job_id] = str(error)
+        failures |= _take(commands, steps)
+        taken = {job_id: [*taken[job_id], step] for job_id, step in steps.items() if job_id not in failures}
         jobs = commands.jobs()[0] if taken else ()
     return failures
 
 
-def _advance(commands: Commands, step: Step, taken: list[Step]) -> bool:
+def _unless_tried(step: Step, taken: list[Step]) -> Step:
     if step in taken or (step and len(taken) == MOST_STEPS):
         raise RefusedError(f"Slurm accepted 'scontrol {step[0]}', but the job did not change")
-    if step:
-        taken.append(step)
-        commands.run("scontrol", *step)
-    return bool(step)
+    return step
+
+
+def _take(commands: Commands, steps: Mapping[str, Step]) -> dict[str, str]:
+    """Releases go many to a command. If that fails, each is tried alone, to learn whose fault it was."""
+    left, failures = dict(steps), {}
+    releases = [job_id for job_id, step in steps.items() if step[0] == "release"]
+    for first in range(0, len(releases), RELEASES_AT_ONCE):
+        batch = releases[first : first + RELEASES_AT_ONCE]
+        with suppress(RefusedError):
+            commands.run("scontrol", "release", *(steps[job_id][1] for job_id in batch))
+            left = {job_id: step for job_id, step in left.items() if job_id not in batch}
+    for job_id, step in left.items():
+        try:
+            commands.run("scontrol", *step)
+        except RefusedError as error:
+            failures[job_id] = str(error).rstrip(".")
+    return failures
 
 
 def started_on(nodes: Collection[str]) -> Goal:

@@ -159,9 +159,10 @@ def _as_cells(job: Mapping[str, Any]) -> dict[str, str]:
     array, het, time = job["array"], job["het"], job["time"]
     task = f"[{array['task']}]" if array.get("task") else number_in(array["task_id"])
     tres = job["tres"]["allocated"] or job["tres"]["requested"]
+    states = words_in(job["state"]["current"])  # A requeued attempt may be PENDING and REQUEUED at once.
     cells = {
         "jobid": job_id(job["job_id"], array["job_id"], task, het["job_id"], number_in(het["job_offset"])),
-        "state": words_in(job["state"]["current"])[0],
+        "state": "REQUEUED" if "REQUEUED" in states else states[0],
         "alloctres": ",".join(f"{t['type']}/{t['name'] or ''}".rstrip("/") + f"={t['count']}" for t in tres),
         "submit": number_in(time["submission"]),
         "start": number_in(time["start"]),
