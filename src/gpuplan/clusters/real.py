@@ -24,6 +24,7 @@ class RealCluster:
         self._managers: dict[ManagerName, Manager] = {}
         self._prometheus = Prometheus(settings) if settings.prometheus else None
         self._seen: dict[ManagerName, Snapshot] = {}
+        self._blind: frozenset[str] = frozenset()
 
     def observe(self, now: Instant) -> Snapshot:
         self._seen, outages = {}, []
@@ -63,13 +64,15 @@ class RealCluster:
                 read.append(str(name))
             except OutageError as error:
                 warnings.append(f"Ended jobs will be read later. {error}")
-        try:
-            for service in self._settings.services if self._prometheus else ():
-                assert self._prometheus
+        for service in self._settings.services if self._prometheus else ():
+            assert self._prometheus
+            if service.name in self._blind:  # Waiting for a Prometheus that hangs would hold up the jobs.
+                continue
+            try:
                 demand += self._prometheus.demand(service, since(f"demand of {service.name}"), now)
                 read.append(f"demand of {service.name}")
-        except OutageError as error:
-            warnings.append(f"Demand will be read later. {error}")
+            except OutageError as error:
+                warnings.append(f"The demand of {service.name} will be read later. {error}")
         return Records(ended, demand, dict.fromkeys(read, now), warnings)
 
     def apply(self, actions: Sequence[Action]) -> Sequence[Refusal]:
@@ -102,11 +105,8 @@ class RealCluster:
     def _with_pulse(self, snapshot: Snapshot) -> Snapshot:
         if not (self._prometheus and snapshot.holdings):
             return snapshot
-        try:
-            pulse = self._prometheus.pulse(snapshot.time, snapshot.holdings)
-        except OutageError as error:
-            warnings = [*snapshot.warnings, f"Nothing new is lent. {error}"]
-            return replace(snapshot, blind=frozenset(snapshot.holdings), warnings=warnings)
+        pulse = self._prometheus.pulse(snapshot.time, snapshot.holdings)
+        self._blind = pulse.blind
         warnings = [*snapshot.warnings, *pulse.warnings]
         return replace(
             snapshot, readings=pulse.readings, saturated=pulse.saturated, blind=pulse.blind, warnings=warnings

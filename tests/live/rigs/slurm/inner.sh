@@ -77,9 +77,9 @@ E
 chmod 600 etc/slurmdbd.conf
 mungekey -c -k "$RUN/munge.key"
 munged -F --key-file="$RUN/munge.key" --log-file="$RUN/log/munged.log" --seed-file="$RUN/munge.seed" --pid-file=/run/munge/pid >log/munged.out 2>&1 &
-mariadb-install-db --no-defaults --user=root --datadir="$RUN/db" --skip-test-db --innodb-log-file-size=16M >log/db-install.log 2>&1
+mariadb-install-db --no-defaults --user=root --tmpdir="$RUN/spool" --datadir="$RUN/db" --skip-test-db --innodb-log-file-size=16M >log/db-install.log 2>&1
 echo "CREATE USER slurm@'127.0.0.1' IDENTIFIED BY 'test-only'; GRANT ALL ON slurm_acct_db.* TO slurm@'127.0.0.1';" | sed 's/; /;\n/' > init.sql
-mariadbd --no-defaults --user=root --datadir="$RUN/db" --socket="$RUN/db.sock" --bind-address=127.0.0.1 --port=13306 --skip-name-resolve \
+mariadbd --no-defaults --user=root --tmpdir="$RUN/spool" --datadir="$RUN/db" --socket="$RUN/db.sock" --bind-address=127.0.0.1 --port=13306 --skip-name-resolve \
   --innodb-log-file-size=16M --innodb-flush-log-at-trx-commit=0 --init-file="$RUN/init.sql" >log/db.log 2>&1 &
 until_ok mariadb-admin --no-defaults -S "$RUN/db.sock" ping; until_ok munge -n; echo "db up ${SECONDS}s"
 slurmdbd -D >log/slurmdbd.out 2>&1 &
