@@ -18,7 +18,7 @@ from gpuplan.runtime.installation import open_installation
 from gpuplan.runtime.learners import read_learners
 from gpuplan.runtime.loop import Loop
 from gpuplan.runtime.retraining import retrain_model
-from tests.live.kubernetes_rig import DEPLOYMENTS, HPAS, cluster, control_plane, until  # noqa: F401
+from tests.live.kubernetes_rig import DEPLOYMENTS, HPAS, PODS, cluster, control_plane, until  # noqa: F401
 from tests.live.prometheus_rig import prometheus, vllm  # noqa: F401
 
 GPUPLAN = Path(sys.executable).with_name("gpuplan")
@@ -125,7 +125,7 @@ def test_jobs_start_in_the_planned_order_on_the_planned_nodes_and_are_learned_fr
     cluster.submit("nowhere", 1, says="{broken", nodeSelector={"disk": "tape"})
     warnings = " ".join(planner.tick().warnings)
     assert "default/nowhere: its description is ignored" in warnings
-    assert "none matches its selector" in warnings
+    assert "default/nowhere cannot start: no node matches" in warnings
     assert dict(planner.starts()) == {"gang": {"n1": 8, "n2": 8}, "picky": {"n3": 8}}
     for name in ("gang", "picky", "last"):
         planner.run_until(lambda name=name: cluster.gpus_of(name) == dict(planner.starts()).get(name))
@@ -136,13 +136,14 @@ def test_jobs_start_in_the_planned_order_on_the_planned_nodes_and_are_learned_fr
 
     with open_installation(planner.loop.settings) as installation:
         jobs, learner = installation.history.jobs(), read_learners(installation)[0]
+    learned = learner.table.query("outcome == 'completed'")
     assert dict(zip(jobs["id"], jobs["gpus"], strict=True)) == {
         "default/gang": 16,
         "default/picky": 8,
         "default/last": 24,
     }
     assert (set(jobs["outcome"]), set(jobs["team"])) == ({"completed"}, {"lab"})
-    assert (learner.origin, set(learner.table["id"])) == ("real", set(jobs["id"]))
+    assert (learner.origin, sorted(learned["id"])) == ("real", sorted(jobs["id"]))
     assert retrain_model(planner.loop.settings, learner).version == "1"
 
 
@@ -158,6 +159,7 @@ def test_an_hpa_gets_only_a_floor(cluster, lend):
 
     # With no metrics server here, the test scales down in the HPA's stead.
     cluster.call("PATCH", f"{DEPLOYMENTS}/chat/scale", {"spec": {"replicas": 4}})
+    until(lambda: len(cluster.call("GET", PODS)["items"]) == 4)
     planner.now += 2 * MINUTE
     planner.run_until(lambda: cluster.gpus_of("a"))
 

@@ -128,6 +128,8 @@ class Census:
             return f"Job {key_of(thing)} names the queue '{name}', which is not in queues."
         if KUEUE in labels(thing):
             return f"Job {key_of(thing)} is also in a queue of Kueue, so gpuplan leaves it alone."
+        if job and NO_NODE in job.nodes:
+            return f"Job {job.id} cannot start: no node matches its selector, affinity and tolerations."
         if job is None and thing["spec"].get("suspend"):
             return f"Job {key_of(thing)} asks for no {GPU}, so gpuplan will not start it; unsuspend it."
         return None

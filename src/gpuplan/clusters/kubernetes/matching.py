@@ -44,7 +44,7 @@ def _meets(node: Object, term: Object) -> bool:
 
 
 def _holds(rule: Object, value: str | None) -> bool:
-    operator, values = rule["operator"], rule.get("values", ())
+    operator, values = str(rule["operator"]), list(rule.get("values", ()))
     if operator in ("In", "NotIn"):
         return (value in values) == (operator == "In")
     if operator in ("Exists", "DoesNotExist"):

@@ -49,8 +49,9 @@ def without_gate(api: Api, job: Object) -> Object:
 
 def amend(api: Api, job: Object, **fields: bool) -> None:
     def change(job: Object) -> Object | None:
-        run = open_run(job)
-        return run and {"metadata": {"annotations": noting(job, run.model_copy(update=fields))}}
+        if (run := open_run(job)) is None:
+            return None
+        return {"metadata": {"annotations": noting(job, run.model_copy(update=fields))}}
 
     update(api, job, change)
 
