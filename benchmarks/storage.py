@@ -19,7 +19,7 @@ from gpuplan.history.jobs import submissions
 from gpuplan.history.synthetic import synthetic_jobs
 from gpuplan.runtime.installation import open_installation
 
-QUEUED, REPEATS = 1000, 2
+JOBS, REPEATS = 1060, 2
 CLUSTER = {
     "nodes": [{"name": "node", "count": 25, "gpus": 8}],
     "services": [
@@ -36,7 +36,7 @@ def queue_jobs(settings: Settings) -> None:
     with open_installation(settings) as installation:
         installation.observe()
     cluster = SimulatedCluster(settings)
-    jobs = synthetic_jobs(settings, now - 4 * WEEK, now, seed=1).tail(QUEUED + 60)
+    jobs = synthetic_jobs(settings, now - 4 * WEEK, now, seed=1).tail(JOBS)
     for job in submissions(jobs):
         cluster.submit(job, WEEK, "completed")
     cluster.observe(now)

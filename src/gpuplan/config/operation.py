@@ -24,6 +24,7 @@ class ServerSettings(Section):
     """With a `url`, the server is the user's own, and `port` is not used."""
 
     url: str | None = None
+    port: Port
 
     # The error of a field's own validator would quote the address, and any password in it.
     @model_validator(mode="after")

@@ -33,8 +33,8 @@ def prune(config: Path, settings: Settings, now: Instant) -> None:
 def prune_flow_runs(config: Path, now: Instant) -> int:
     """Only the runs that were given this configuration. Their task runs and logs go with them."""
     flows = filters.FlowFilter(name=filters.FlowFilterName(any_=["replan", "retrain"]))
-    due = filters.FlowRunFilterExpectedStartTime(before_=datetime.fromtimestamp(now - FLOW_RUNS_KEPT, UTC))
-    old, seen = filters.FlowRunFilter(expected_start_time=due), 0
+    due = {"before_": datetime.fromtimestamp(now - FLOW_RUNS_KEPT, UTC)}
+    old, seen = filters.FlowRunFilter.model_validate({"expected_start_time": due}), 0
     own: set[UUID] = set()
     with get_client(sync_client=True) as client:
         while page := client.read_flow_runs(flow_filter=flows, flow_run_filter=old, offset=seen):

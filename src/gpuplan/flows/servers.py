@@ -14,6 +14,7 @@ import httpx
 
 from gpuplan.domain.errors import GpuplanError, OutageError
 from gpuplan.flows.processes import POLL_SECONDS, Child, running
+from gpuplan.storage.folder import writable_folder
 
 HOST = "127.0.0.1"
 START_SECONDS = 180
@@ -83,6 +84,7 @@ def use_prefect_at(url: str, state_dir: Path) -> None:
 
 def use_own_prefect(url: str, state_dir: Path) -> None:
     """By default, Prefect waits a minute for each answer, and tries six times."""
+    writable_folder(state_dir / "prefect")
     use_prefect_at(url, state_dir)
     os.environ.setdefault("PREFECT_API_REQUEST_TIMEOUT", "10")
     os.environ.setdefault("PREFECT_CLIENT_MAX_RETRIES", "1")

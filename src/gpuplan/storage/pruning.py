@@ -71,7 +71,8 @@ def _runs(client: MlflowClient, experiment: str) -> Iterator[RunInfo]:
 
 
 def _delete(settings: Settings, client: MlflowClient, run: RunInfo) -> None:
-    get_artifact_repository(run.artifact_uri, client.tracking_uri).delete_artifacts()
+    artifacts: Any = get_artifact_repository(run.artifact_uri, client.tracking_uri)
+    artifacts.delete_artifacts()
     if settings.mlflow.url:
         client.delete_run(run.run_id)
         return
