@@ -100,6 +100,7 @@ class SlurmRig:
     def start_controller(self):
         self.run("slurmctld")
         until(lambda: "UP" in self.run("scontrol", "ping", check=False))
+        until(lambda: "unk" not in self.run("sinfo", "-h", "-o", "%t"))
 
     def stop_accounting(self):
         self._stop("slurmdbd")

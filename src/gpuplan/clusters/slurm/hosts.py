@@ -9,9 +9,10 @@ from gpuplan.domain.cluster import NodeState
 from gpuplan.domain.outage import Maintenance
 from gpuplan.history.slurm.notation import gpus_in, hosts_in, instant_in, number_in, words_in
 
-_FAILED = {"DOWN", "FUTURE", "UNKNOWN", "ERROR"}
+_FAILED = {"DOWN", "FUTURE", "ERROR"}
 _DRAINED = {"DRAIN", "DRAINED", "DRAINING", "FAIL", "FAILING", "NOT_RESPONDING", "INVALID_REG", "INVAL"}
-_REBOOTING = {"REBOOT_ISSUED", "POWERING_DOWN"}
+# A node is unknown for some seconds after the controller restarts.
+_IN_TRANSIT = {"UNKNOWN", "REBOOT_ISSUED", "POWERING_DOWN"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,7 +70,7 @@ def _host(entry: Mapping[str, Any]) -> Host:
         *gpus_in(entry["gres"] or ""),
         cpus=float(number_in(entry.get("effective_cpus") or entry["cpus"]) or 0),
         memory_gb=memory / 1024,
-        state="failed" if states & _FAILED else "drained" if states & (_DRAINED | _REBOOTING) else "up",
+        state="failed" if states & _FAILED else "drained" if states & (_DRAINED | _IN_TRANSIT) else "up",
         features=frozenset(words_in(entry["features"])),
         partitions=frozenset(words_in(entry["partitions"])),
     )
