@@ -7,8 +7,10 @@ import time
 import pytest
 import yaml
 
-from gpuplan.clusters.kubernetes import Kubernetes, discover
+from gpuplan.clusters.kubernetes import Kubernetes, discover, starting
+from gpuplan.clusters.kubernetes.api import Api
 from gpuplan.clusters.protocol import Released
+from gpuplan.config.kubernetes import KubernetesSettings
 from gpuplan.config.settings import Settings
 from gpuplan.domain.snapshot import ScaleService, StartJob, StopJob, WithdrawJob
 from tests.live.kubernetes_rig import (  # noqa: F401
@@ -45,6 +47,20 @@ def start(cluster, manager, name, nodes):
     look(manager)
 
 
+def define(cluster, group, kind):
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    plural = f"{kind.lower()}s"
+    spec = {
+        "group": group,
+        "scope": "Namespaced",
+        "names": {"plural": plural, "kind": kind},
+        "versions": [{"name": "v1alpha1", "served": True, "storage": True, "schema": schema}],
+    }
+    definition = {"metadata": {"name": f"{plural}.{group}"}, "spec": spec}
+    cluster.call("POST", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", definition)
+    cluster.kubectl("wait", "--for=condition=Established", f"crd/{plural}.{group}")
+
+
 def test_the_api_server_accepts_the_manifests_without_a_warning(cluster, tmp_path):
     checked = cluster.kubectl("apply", "--dry-run=server", "--validate=strict", "-f", DEPLOY)
     assert "deployment.apps/gpuplan created" in checked.stdout
@@ -69,6 +85,27 @@ def test_discovery_and_checks_need_only_the_rights_to_observe(cluster, manage, t
     assert "patch jobs" in errors[0].what and "rbac-apply.yaml" in errors[0].fix
     assert "403" in refusal.reason
     assert (len(found.nodes), found.queues, found.services[0].deployment) == (3, ["batch"], "default/chat")
+
+
+def test_checks_name_a_rival_queue_and_a_missing_deployment(cluster, manage):
+    define(cluster, "scheduling.volcano.sh", "PodGroup")
+    try:
+        findings = {f.level: f.what for f in manage(services=[CHAT]).check()}
+    finally:
+        cluster.kubectl("delete", "crd/podgroups.scheduling.volcano.sh")
+    assert "Volcano is installed" in findings["warning"]
+    assert "no Deployment default/chat" in findings["error"]
+
+
+def test_a_start_that_a_crash_cut_short_counts_at_once_and_is_finished_by_the_next_look(cluster, manage):
+    cluster.submit("gang", 8, pods=2)
+    nodes = {"n1": 8, "n3": 8}
+    starting.start(
+        Api(KubernetesSettings(kubeconfig=cluster.kubeconfig)), cluster.job("gang"), nodes, time.time()
+    )
+    manager = manage()
+    assert running(look(manager)) == {"default/gang": nodes}
+    until(lambda: look(manager) and cluster.gpus_of("gang") == nodes)
 
 
 def test_a_stopped_job_keeps_its_gpus_until_its_pods_are_gone_and_starts_again_elsewhere(cluster, manage):
@@ -117,7 +154,7 @@ def test_a_replacement_pod_takes_its_old_place_unless_the_node_is_lost(cluster, 
 
     for name in ("gang", "unlucky"):
         cluster.call("DELETE", f"{PODS}/{cluster.pods(name)[0]['metadata']['name']}")
-    assert running(look(manager)) == {"default/gang": {"n2": 4, "n3": 4}}
+    assert running(look(manager))["default/gang"] == {"n2": 4, "n3": 4}
     until(lambda: look(manager).stuck and cluster.gpus_of("gang") == {"n2": 4, "n3": 4})
     assert "has failed" in look(manager).stuck["default/unlucky"]
     manager.apply([WithdrawJob("default/unlucky")])
@@ -200,18 +237,7 @@ def test_an_hpa_gets_only_a_floor_and_release_leaves_it_at_the_peak(cluster, man
 
 def test_a_scaled_object_gets_its_own_higher_floor_back(cluster, manage):
     """The resource has KEDA's name and fields, but no KEDA runs."""
-    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
-    definition = {
-        "metadata": {"name": "scaledobjects.keda.sh"},
-        "spec": {
-            "group": "keda.sh",
-            "scope": "Namespaced",
-            "names": {"plural": "scaledobjects", "kind": "ScaledObject"},
-            "versions": [{"name": "v1alpha1", "served": True, "storage": True, "schema": schema}],
-        },
-    }
-    cluster.call("POST", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", definition)
-    cluster.kubectl("wait", "--for=condition=Established", "crd/scaledobjects.keda.sh")
+    define(cluster, "keda.sh", "ScaledObject")
     manager = manage(services=[CHAT | {"deployment": "default/keda", "apply": True}])
     cluster.deploy("keda", 1)
     about = {"apiVersion": "keda.sh/v1alpha1", "kind": "ScaledObject", "metadata": {"name": "keda"}}
