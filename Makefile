@@ -2,6 +2,8 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/installed
+# A file's tests share their servers, and threads in several processes at once only fight.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 .PHONY: install demo test test-clusters lint bench pins
 
@@ -11,12 +13,12 @@ demo: $(INSTALLED)
 	$(BIN)/gpuplan demo
 
 test: $(INSTALLED)
-	$(BIN)/pytest
+	$(PYTEST)
 
 # Needs root, on Debian: it installs Slurm, Kubernetes, Prometheus and PostgreSQL, and starts them on loopback.
 test-clusters: $(INSTALLED)
 	tests/live/install.sh
-	$(BIN)/pytest tests/live
+	$(PYTEST) --numprocesses 3 tests/live
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -25,7 +27,7 @@ lint: $(INSTALLED)
 	$(BIN)/lint-imports
 
 # Every benchmark runs even if an earlier one misses a target. BENCH=planning runs only that one.
-BENCH ?= run_time_priors demand run_time_scale drift replay three_services planning reaction
+BENCH ?= run_time_priors demand run_time_scale drift replay three_services planning reaction storage
 bench: $(INSTALLED)
 	@missed=; for name in $(BENCH); do \
 		printf '\n## %s\n' $$name; $(BIN)/python -m benchmarks.$$name || missed="$$missed $$name"; \

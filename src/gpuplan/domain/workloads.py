@@ -54,7 +54,10 @@ class Submission:
 
 @dataclass(frozen=True, slots=True)
 class Attempt:
-    """One run of a job. A requeued job has several, numbered from 0."""
+    """One run of a job. A requeued job has several, numbered from 0.
+
+    A `remnant` is work that is over, but has yet to give up its GPUs. It is no part of the history.
+    """
 
     job: Submission
     started: Instant
@@ -62,6 +65,7 @@ class Attempt:
     number: int = 0
     ended: Instant | None = None
     outcome: Outcome | None = None
+    remnant: bool = False
 
     @property
     def gpus(self) -> int:

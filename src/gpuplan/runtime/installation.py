@@ -53,7 +53,9 @@ class Installation:
 
     def jobs(self, snapshot: Snapshot, since: Instant | None = None) -> pd.DataFrame:
         """The cluster's job table. Its unfinished jobs come from the snapshot, so none is ever stale."""
-        unfinished = job_table(snapshot.running, snapshot.waiting, snapshot.time)
+        unfinished = job_table(
+            (a for a in snapshot.running if not a.remnant), snapshot.waiting, snapshot.time
+        )
         jobs = pd.concat([unfinished, self.history.jobs(since)]).drop_duplicates(
             ["id", "submitted", "attempt"]
         )

@@ -44,7 +44,7 @@ def state_of(settings: Settings, snapshot: Snapshot, forecasts: Forecasts, decis
 
 def vanished(before: Snapshot, now: Snapshot) -> pd.DataFrame:
     """Jobs that are gone from nodes which are still there. Kubernetes keeps no record of a deleted one."""
-    present = {job.id for job in now.waiting} | {attempt.job.id for attempt in now.running}
+    present = {job.id for job in now.waiting} | {a.job.id for a in now.running if not a.remnant}
     nodes = {node.name for node in now.nodes}
-    gone = (a for a in before.running if a.job.id not in present and not nodes.isdisjoint(a.nodes))
+    gone = (a for a in before.running if not (a.remnant or a.job.id in present or nodes.isdisjoint(a.nodes)))
     return job_table((replace(a, ended=now.time, outcome="cancelled") for a in gone), (), now.time)

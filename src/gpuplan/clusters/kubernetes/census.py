@@ -55,7 +55,7 @@ class Census:
         for service in services:
             self._add_pending(service)
         for pod in filter(node_of, leaving.values()):
-            self._add_pod(pod)
+            self._add_pod(pod, remnant=True)
 
     def snapshot(self) -> Snapshot:
         return Snapshot(
@@ -79,12 +79,12 @@ class Census:
     def _seat(self, pods: list[Object]) -> Counter[str]:
         return sum((self._take(node_of(pod), requests(pod["spec"]).gpus) for pod in pods), Counter())
 
-    def _add_pod(self, pod: Object) -> None:
+    def _add_pod(self, pod: Object, remnant: bool = False) -> None:
         job, started = pod_submission(pod, self._view), pod_start(pod)
         if is_leaving(pod):
             job = replace(job, limit_seconds=max(instant(pod["metadata"]["deletionTimestamp"]) - started, 1))
         if nodes := self._seat([pod]):
-            self._running.append(Attempt(job, max(started, job.submitted), dict(nodes)))
+            self._running.append(Attempt(job, max(started, job.submitted), dict(nodes), remnant=remnant))
         elif not node_of(pod) and NO_NODE not in job.nodes:
             self._waiting.append(job)
 
