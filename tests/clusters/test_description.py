@@ -37,6 +37,7 @@ def test_a_job_that_says_nothing_still_works(text):
     [
         ('{"priority": 2', "Invalid JSON"),
         ('{"priority": 2, "kind": "mining"}', '"kind"'),
+        ('{"priority": 2, "deadline": "9999-12-31T23:59:59-23:00"}', '"deadline"'),
         ('{"priority": NaN}', '"priority"'),
         ('{"priority": 2, "model": {"a": 1}}', '"model"'),
         ("{" + " " * 5000 + "}", "4,096"),

@@ -14,6 +14,7 @@ from gpuplan.config.settings import Settings
 from gpuplan.domain.errors import OutageError
 from gpuplan.domain.snapshot import StartJob, StopJob
 from gpuplan.domain.units import DAY, HOUR, MINUTE
+from gpuplan.runtime.handover import hand_back
 from gpuplan.runtime.installation import open_installation
 from gpuplan.runtime.learners import read_learners
 from gpuplan.runtime.loop import Loop
@@ -242,3 +243,24 @@ def test_an_outage_of_the_api_server_loses_nothing(cluster, plan):
         assert installation.history.jobs()[["id", "outcome"]].values.tolist() == [
             ["default/first", "completed"]
         ]
+
+
+def test_release_also_frees_a_queue_that_has_been_switched_off_since(cluster, plan):
+    planner = plan()
+    planner.tick()
+    cluster.submit("stranded", 8)
+    switched_off = cluster.configure(planner.config.parent, queues=[{"name": "batch"}])
+    assert hand_back(Settings.load(switched_off), "operator").done
+    until(lambda: cluster.gpus_of("stranded"))
+
+
+def test_nothing_is_lent_while_prometheus_is_down_and_lending_then_resumes(cluster, lend, prometheus):
+    planner = lend("daily")
+    cluster.submit("borrower", 8, job=TWO_HOURS)
+    prometheus.stop()
+    try:
+        assert not planner.tick().actions
+    finally:
+        prometheus.start()
+    planner.now += 30 * MINUTE
+    planner.run_until(lambda: cluster.gpus_of("borrower"))

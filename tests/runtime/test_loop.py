@@ -122,3 +122,13 @@ def test_a_job_that_vanishes_from_a_live_node_enters_the_history(loop, clock, mo
         monkeypatch.setattr(PersistentCluster, "apply", lambda cluster, actions: ())
         loop.tick()
         assert installation.history.jobs().set_index("id").loc[gone, "outcome"] == "cancelled"
+
+
+def test_a_refused_scaling_costs_no_swaps(loop, clock, monkeypatch):
+    with open_installation(loop.settings, clock) as installation:
+        installation.observe()
+        installation.cluster.apply([ScaleService("chat", {"node-2": 1})])
+    monkeypatch.setattr(PersistentCluster, "apply", lambda _, actions: [Refusal(a, "No.") for a in actions])
+    for _ in range(2):
+        assert any(isinstance(action, ScaleService) for action in loop.tick().actions)
+        clock.now += MINUTE

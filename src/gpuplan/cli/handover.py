@@ -36,7 +36,6 @@ def release(config: Config = DEFAULT_CONFIG) -> None:
     """Let every held job go, return services to their peak, and stay out until `gpuplan resume`."""
     settings = load_settings(config)
 
-    from gpuplan.clusters.real import RealCluster
     from gpuplan.runtime.handover import hand_back, switch_to
 
     try:
@@ -46,7 +45,7 @@ def release(config: Config = DEFAULT_CONFIG) -> None:
         unrecorded = [
             f"The release was not recorded, so stop `gpuplan up` or it will take over again: {error}"
         ]
-    released = hand_back(RealCluster(settings), settings.state_dir, "operator")
+    released = hand_back(settings, "operator")
     _report(released)
     for problem in unrecorded:
         print(problem, file=sys.stderr)

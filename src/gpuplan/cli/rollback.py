@@ -27,5 +27,5 @@ def rollback(
     from gpuplan.runtime.installation import open_installation
     from gpuplan.runtime.rollback import roll_back
 
-    with open_installation(settings) as installation:
+    with open_installation(settings, read_only=True) as installation:
         print(roll_back(installation, forecaster.value, to))

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from datetime import UTC, datetime
 from typing import Annotated
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, PositiveFloat, ValidationError
@@ -12,6 +13,7 @@ from gpuplan.domain.workloads import JobKind, Submission
 from gpuplan.history.jobs import JOB_COLUMNS
 
 MOST_CHARACTERS = 4096
+_EPOCH = datetime.fromtimestamp(0, UTC)
 
 
 class _Said(BaseModel):
@@ -22,7 +24,7 @@ class _Said(BaseModel):
 
     kind: JobKind | None = None
     priority: PositiveFloat = 1
-    deadline: AwareDatetime | None = None
+    deadline: Annotated[AwareDatetime, Field(ge=_EPOCH, lt=_EPOCH.replace(year=2200))] | None = None
     checkpointable: bool = False
     gpu_memory_gb: float = Field(default=0, ge=0)
     after: tuple[str, ...] = ()

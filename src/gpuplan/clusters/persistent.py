@@ -8,7 +8,7 @@ from typing import Literal
 
 from pydantic import TypeAdapter, ValidationError
 
-from gpuplan.clusters.protocol import Records, Released
+from gpuplan.clusters.protocol import Records
 from gpuplan.clusters.simulated import SimulatedCluster, SimulatedState
 from gpuplan.config.settings import Settings
 from gpuplan.domain.errors import GpuplanError
@@ -56,10 +56,6 @@ class PersistentCluster:
         unplanned = [attempt for attempt in self._unplanned if attempt.ended and attempt.ended >= since]
         ended = [*unplanned, *self._cluster.ended_since(since)]
         return Records(ended, self._cluster.demand_since(since), {"simulated": self._cluster.state.now})
-
-    def release(self) -> Released:
-        """Nothing is held there, and no real service is at stake."""
-        return Released()
 
     def apply(self, actions: Sequence[Action]) -> Sequence[Refusal]:
         self._cluster.apply(actions)

@@ -39,9 +39,6 @@ class Cluster(Protocol):
     def apply(self, actions: Sequence[Action]) -> Sequence[Refusal]:
         """Carry out the actions in order. One that has already taken effect is skipped."""
 
-    def release(self) -> Released:
-        """Let every held job go, and return every service to its peak."""
-
 
 class Manager(Protocol):
     """Slurm or Kubernetes. It keeps no state of its own: what it must remember, it writes on the cluster."""
@@ -54,4 +51,5 @@ class Manager(Protocol):
     def apply(self, actions: Sequence[Action]) -> Sequence[Refusal]:
         """It refuses to touch a queue or a service for which applying is not switched on."""
 
-    def release(self) -> Released: ...
+    def release(self) -> Released:
+        """Let every held job go, and return every service to its peak."""

@@ -19,8 +19,8 @@ OVERLAP = 10 * MINUTE
 
 
 class RealCluster:
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+    def __init__(self, settings: Settings, read_only: bool = False) -> None:
+        self._settings, self._read_only = settings, read_only
         self._managers: dict[ManagerName, Manager] = {}
         self._prometheus = Prometheus(settings) if settings.prometheus else None
         self._seen: dict[ManagerName, Snapshot] = {}
@@ -96,7 +96,7 @@ class RealCluster:
         for name in self._settings.managers:
             try:
                 released = self._manager(name).release()
-            except OutageError as error:
+            except Exception as error:  # Whatever fails here, the other manager must still be released.
                 released = Released(failed=[f"Everything on {name.title()}: {error}"])
             done += released.done
             failed += released.failed
@@ -122,5 +122,5 @@ class RealCluster:
             else:
                 from gpuplan.clusters.kubernetes import Kubernetes
 
-                self._managers[name] = Kubernetes(self._settings)
+                self._managers[name] = Kubernetes(self._settings, self._read_only)
         return self._managers[name]

@@ -64,7 +64,7 @@ class Ledger:
         return min(target - self.held(service), self.swaps_left(service)) >= service.replica_gpus
 
     def swaps_spent(self) -> dict[str, int]:
-        return {name: self._swaps(name) for name in self.holdings}
+        return {name: self._swaps(name) for name in (*self._spent_before, *self.holdings)}
 
     def start(self, job: Submission, nodes: GpusByNode) -> None:
         self.started[job.id] = Attempt(job, self._observed.time, nodes)

@@ -45,7 +45,8 @@ def heed(
         if service.name in surges
     }
     present = {job.id for job in snapshot.waiting} | {attempt.job.id for attempt in snapshot.running}
-    backoffs = {job_id: backoff for job_id, backoff in memory.backoffs.items() if job_id in present}
+    # An absent job's is kept for a while, since its manager may only be out of reach.
+    backoffs = {j: b for j, b in memory.backoffs.items() if j in present or b.until + HOUR > snapshot.time}
 
     def delayed(job: Submission) -> Submission:
         backoff = backoffs.get(job.id)

@@ -10,25 +10,25 @@ from gpuplan.flows.banner import cluster_name
 from gpuplan.flows.drift import answer_drift
 from gpuplan.flows.tasks import as_task
 from gpuplan.runtime.installation import open_installation
-from gpuplan.runtime.models import load_models
+from gpuplan.runtime.models import Models, load_models
 from gpuplan.runtime.plan_log import Replan, log_replan
-from gpuplan.runtime.writer import commit, propose
+from gpuplan.runtime.writer import Committed, commit, propose
 
 
 @flow(name="replan", persist_result=False)
 def replan(config: str) -> Replan:
     """Forecast, solve in full mode, commit the current step, check for drift, and log to MLflow."""
     settings, logger = Settings.load(Path(config)), get_run_logger()
-    with open_installation(settings) as installation:
+    with open_installation(settings, read_only=True) as installation:
         models = as_task("load models", load_models, installation)
         try:
             solved = as_task("solve", propose, installation, models)
         except Exception as error:
-            as_task("commit", commit, installation, models)
+            as_task("commit", _commit, Path(config), models)
             raise GpuplanError(
                 f"The solve failed ({error!r}), so the step was committed from the last proposal."
             ) from error
-        committed = as_task("commit", commit, installation, models)
+        committed = as_task("commit", _commit, Path(config), models)
         warnings = dict.fromkeys([*models.warnings, *solved.warnings, *committed.warnings])
         done = Replan(models, solved, committed, tuple(warnings), place=f"on {cluster_name(settings)}")
         done = answer_drift(config, installation, done)
@@ -40,3 +40,9 @@ def replan(config: str) -> Replan:
         logger.warning("%s", warning)
     logger.info("%s", done.summary())
     return done
+
+
+def _commit(config: Path, models: Models) -> Committed:
+    """The configuration is read again, since applying may have been switched off during the solve."""
+    with open_installation(Settings.load(config)) as installation:
+        return commit(installation, models.afresh())

@@ -26,7 +26,7 @@ def retrain(config: str) -> list[Retrained]:
 
 def _retrain(settings: Settings) -> list[Retrained]:
     logger = get_run_logger()
-    with open_installation(settings) as installation:
+    with open_installation(settings, read_only=True) as installation:
         note_retrain(settings.state_dir, installation.clock())
         learners = as_task("read history", read_learners, installation)
     results = []

@@ -32,7 +32,7 @@ def _learn(
     from gpuplan.storage.history import History
 
     work, now = inquiry.work, clock()
-    with open_installation(settings, clock) as installation:
+    with open_installation(settings, clock, read_only=True) as installation:
         history = History(installation.engine, job_origin(installation))
         jobs = history.jobs(now - CONTEXT)
         peers = find_peers(work, history.jobs() if jobs.empty else jobs, inquiry.team, pools, now)

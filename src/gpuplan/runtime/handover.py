@@ -10,10 +10,14 @@ from pathlib import Path
 from filelock import FileLock
 from sqlalchemy import Engine
 
-from gpuplan.clusters.protocol import Cluster, Released
+from gpuplan.clusters.protocol import Released
+from gpuplan.clusters.real import RealCluster
+from gpuplan.config.settings import Settings
+from gpuplan.storage import switch
+from gpuplan.storage.applied import as_ever_applied, forget_applied
 from gpuplan.storage.audit import Entry, add_entries
 from gpuplan.storage.database import writing
-from gpuplan.storage.switch import Position, set_position
+from gpuplan.storage.switch import Position
 
 SPOOL = "audit.jsonl"
 SPOOL_VERSION = 1
@@ -21,17 +25,20 @@ _VERBS: dict[Position, str] = {"running": "resume", "paused": "pause", "released
 
 
 def switch_to(state_dir: Path, position: Position) -> None:
-    set_position(state_dir, position)
+    if position == "running" and switch.position(state_dir) == "released":
+        forget_applied(state_dir)
+    switch.set_position(state_dir, position)
     now = time.time()
     _spool(state_dir, [Entry(now, "apply", "operator", _VERBS[position], applied=now)])
 
 
-def hand_back(cluster: Cluster, state_dir: Path, cause: str) -> Released:
+def hand_back(settings: Settings, cause: str) -> Released:
     """Failures are left out of the log, since this is repeated for as long as they last."""
-    released, now = cluster.release(), time.time()
+    released, now = RealCluster(as_ever_applied(settings)).release(), time.time()
     with suppress(OSError):  # A full disk must not hide what was done.
         _spool(
-            state_dir, (Entry(now, "apply", cause, "release", what, applied=now) for what in released.done)
+            settings.state_dir,
+            (Entry(now, "apply", cause, "release", what, applied=now) for what in released.done),
         )
     return released
 
@@ -40,7 +47,7 @@ def store_spooled(engine: Engine, state_dir: Path) -> None:
     """Move what was logged without the database into it."""
     spool = state_dir / SPOOL
     if spool.exists():
-        with FileLock(state_dir / "audit.lock"):
+        with _spool_lock(state_dir):
             with writing(engine) as connection:
                 add_entries(connection, filter(None, map(_entry, spool.read_text().splitlines())))
             spool.unlink()
@@ -48,13 +55,18 @@ def store_spooled(engine: Engine, state_dir: Path) -> None:
 
 def _spool(state_dir: Path, entries: Iterable[Entry]) -> None:
     if lines := [json.dumps({"version": SPOOL_VERSION, "entry": asdict(entry)}) for entry in entries]:
-        with FileLock(state_dir / "audit.lock"), (state_dir / SPOOL).open("a") as spool:
+        with _spool_lock(state_dir), (state_dir / SPOOL).open("a") as spool:
             spool.write("".join(f"\n{line}" for line in lines))
+
+
+def _spool_lock(state_dir: Path) -> FileLock:
+    """Open to all who can reach the folder, since an operator may be root while the planner is not."""
+    return FileLock(state_dir / "audit.lock", mode=0o666)
 
 
 def _entry(line: str) -> Entry | None:
     """None for a line that a crash cut short."""
     try:
         return Entry(**json.loads(line)["entry"])
-    except json.JSONDecodeError:
+    except (ValueError, KeyError, TypeError):
         return None

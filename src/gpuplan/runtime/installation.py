@@ -63,9 +63,12 @@ class Installation:
 
 
 @contextmanager
-def open_installation(settings: Settings, clock: Callable[[], Instant] = time.time) -> Iterator[Installation]:
+def open_installation(
+    settings: Settings, clock: Callable[[], Instant] = time.time, read_only: bool = False
+) -> Iterator[Installation]:
+    """Whoever observes without the writer's lock must open it `read_only`, as to the cluster."""
     with open_database(settings) as engine:
         if settings.managers:
-            yield Installation(settings, engine, RealCluster(settings), "real", clock)
+            yield Installation(settings, engine, RealCluster(settings, read_only), "real", clock)
         else:
             yield Installation(settings, engine, PersistentCluster(settings), "synthetic", clock)

@@ -42,10 +42,13 @@ class Loop:
         """Poll once, and commit if anything happened. After an error, the next tick starts afresh."""
         self._follow_operator()
         try:
-            installation = self._installation or self._open()
             if self._position == "released":
-                hand_back(installation.cluster, self.settings.state_dir, "released")
-            store_spooled(installation.engine, self.settings.state_dir)
+                hand_back(self.settings, "released")
+            installation = self._installation or self._open()
+            try:
+                store_spooled(installation.engine, self.settings.state_dir)
+            except OSError as error:
+                _warn_sparingly(f"The operator's actions could not be moved into the audit log: {error}")
             self._refresh_models(installation)
             return react(installation, self._models, self._cause)
         except Exception:

@@ -55,10 +55,16 @@ class Models:
     def afresh(self) -> "Models":
         return Models(self.run_time, self.demand)
 
+    @property
+    def failures(self) -> list[str]:
+        return [choice.warning for choice in (self.run_time, self.demand) if choice.failed and choice.warning]
+
     def or_better(self, loaded: "Models") -> "Models":
-        """What was just loaded, unless that failed or is the same."""
-        is_same = (loaded.run_time.label, loaded.demand.label) == (self.run_time.label, self.demand.label)
-        return self if is_same or loaded.run_time.failed or loaded.demand.failed else loaded
+        """What was just loaded, but a champion in hand outlasts a failure to load it again."""
+        run_time = self.run_time if loaded.run_time.failed and self.run_time.model else loaded.run_time
+        demand = self.demand if loaded.demand.failed and self.demand.model else loaded.demand
+        is_same = (run_time.label, demand.label) == (self.run_time.label, self.demand.label)
+        return Models(run_time, demand, self._steps if is_same else {})
 
     def forecast(self, installation: Installation, snapshot: Snapshot) -> Forecasts:
         if self.run_time.model is None and self.demand.model is None:

@@ -1,16 +1,19 @@
 """From a cycle's decision to the state that is stored, and what two states in a row reveal."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import pandas as pd
 
 from gpuplan.config.settings import Settings
+from gpuplan.control.memory import Memory
 from gpuplan.control.outlook import Outlook
 from gpuplan.control.policy import Decision
+from gpuplan.control.setbacks import backed_off
 from gpuplan.domain.forecasts import Forecasts
 from gpuplan.domain.runs import runs_of
-from gpuplan.domain.snapshot import Snapshot
-from gpuplan.domain.units import iso
+from gpuplan.domain.snapshot import Refusal, ScaleService, Snapshot, StartJob
+from gpuplan.domain.units import Instant, iso
 from gpuplan.history.jobs import job_table
 from gpuplan.storage.state import Band, Basis, State
 
@@ -28,7 +31,7 @@ def state_of(settings: Settings, snapshot: Snapshot, forecasts: Forecasts, decis
     backoffs = (
         f"Job {job_id} did not start, and is tried again at {iso(round(backoff.until))}. {backoff.reason}"
         for job_id, backoff in decision.memory.backoffs.items()
-        if backoff.until > snapshot.time
+        if backoff.until > snapshot.time and any(job.id == job_id for job in snapshot.waiting)
     )
     basis = Basis(
         snapshot,
@@ -40,6 +43,21 @@ def state_of(settings: Settings, snapshot: Snapshot, forecasts: Forecasts, decis
         tuple(dict.fromkeys([*snapshot.warnings, *backoffs, *decision.warnings])),
     )
     return State(basis, decision.plan)
+
+
+def after_refusals(state: State, earlier: Memory, refusals: Sequence[Refusal], now: Instant) -> State:
+    """Jobs that were refused are backed off, and a service gets back the swaps that it could not make."""
+    memory = state.basis.memory
+    spent = earlier.swaps_spent if earlier.step_start == memory.step_start else {}
+    refunds = {
+        r.action.service: spent.get(r.action.service, 0)
+        for r in refusals
+        if isinstance(r.action, ScaleService)
+    }
+    failed = {r.action.job_id: r.reason for r in refusals if isinstance(r.action, StartJob)}
+    memory = backed_off(replace(memory, swaps_spent={**memory.swaps_spent, **refunds}), failed, now)
+    warnings = tuple(dict.fromkeys([*state.basis.warnings, *(refusal.reason for refusal in refusals)]))
+    return replace(state, basis=replace(state.basis, memory=memory, warnings=warnings))
 
 
 def vanished(before: Snapshot, now: Snapshot) -> pd.DataFrame:

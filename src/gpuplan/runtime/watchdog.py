@@ -6,7 +6,6 @@ from contextlib import suppress
 from pathlib import Path
 
 from gpuplan.clusters.protocol import Released
-from gpuplan.clusters.real import RealCluster
 from gpuplan.config.settings import Settings
 from gpuplan.domain.errors import GpuplanError, InputError
 from gpuplan.domain.units import MINUTE
@@ -25,8 +24,8 @@ def watch(config: Path) -> Iterator[Released]:
             settings = Settings.load(config)
         state_dir, patience = settings.state_dir, settings.schedule.watchdog_minutes * MINUTE
         is_silent = time.time() - max(last_beat(state_dir, "planner") or 0, began) > patience
-        if is_silent or position(state_dir) == "released":
-            yield hand_back(RealCluster(settings), state_dir, "watchdog")
+        if (switch := position(state_dir)) == "released" or (is_silent and switch == "running"):
+            yield hand_back(settings, "watchdog")
         with suppress(GpuplanError, OSError):  # A full disk is just when it is needed.
             beat(writable_folder(state_dir), "watchdog")
         time.sleep(min(LONGEST_NAP, patience / 3))

@@ -9,17 +9,18 @@ from gpuplan.control.setbacks import backed_off, heed
 from gpuplan.domain.forecasts import Forecasts
 from gpuplan.domain.plan import Plan, Proposal, proposal_of
 from gpuplan.domain.problem import Problem
-from gpuplan.domain.snapshot import Action, Snapshot, StartJob, WithdrawJob
+from gpuplan.domain.snapshot import Action, Refusal, Snapshot, WithdrawJob
 from gpuplan.domain.units import Instant
 from gpuplan.runtime.installation import Installation
 from gpuplan.runtime.models import Models
 from gpuplan.runtime.modes import modes_of, view_of
-from gpuplan.runtime.states import state_of, vanished
+from gpuplan.runtime.states import after_refusals, state_of, vanished
+from gpuplan.storage.applied import note_applied
 from gpuplan.storage.audit import Entry, entry_of
 from gpuplan.storage.journal import Solve
 from gpuplan.storage.lock import writer_lock
 from gpuplan.storage.state import Mode, State
-from gpuplan.storage.switch import beat
+from gpuplan.storage.switch import beat, position
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,6 +73,7 @@ def _commit(
 ) -> Committed:
     """An intent that was stored but never applied is not retried: the next decides from what it sees."""
     forecasts = models.forecast(installation, snapshot)
+    snapshot = replace(snapshot, warnings=(*snapshot.warnings, *models.failures))
     made = [
         _commit_in(mode, installation, snapshot, forecasts, cause, proposal)
         for mode in modes_of(installation.settings)
@@ -106,24 +108,24 @@ def _commit_in(
     if mode == "shadow":
         journal.add_intent(mode, state, _not_yet_logged(installation, entries))
     else:
-        state = _apply(installation, actions, state, journal.add_intent(mode, state, entries))
+        note_applied(installation.settings)
+        numbers = journal.add_intent(mode, state, entries)
+        if refusals := _apply(installation, actions, numbers):
+            state = after_refusals(state, _memory(before), refusals, installation.clock())
+            journal.add_intent(mode, state, ())
     return Committed(mode, now, actions, decision.problem, decision.plan, state.basis.warnings)
 
 
 def _apply(
-    installation: Installation, actions: Sequence[Action], state: State, numbers: Sequence[int]
-) -> State:
-    refusals = installation.cluster.apply(actions)
-    now = installation.clock()
+    installation: Installation, actions: Sequence[Action], numbers: Sequence[int]
+) -> Sequence[Refusal]:
+    if (switch := position(installation.settings.state_dir)) == "running":
+        refusals = installation.cluster.apply(actions)
+    else:
+        refusals = [Refusal(action, f"gpuplan was {switch} while it decided.") for action in actions]
     errors = [next((r.reason for r in refusals if r.action == action), None) for action in actions]
-    installation.journal.settle(dict(zip(numbers, errors, strict=True)), now)
-    if refusals:
-        failed = {r.action.job_id: r.reason for r in refusals if isinstance(r.action, StartJob)}
-        warnings = (*state.basis.warnings, *(refusal.reason for refusal in refusals))
-        basis = replace(state.basis, memory=backed_off(state.basis.memory, failed, now), warnings=warnings)
-        state = replace(state, basis=basis)
-        installation.journal.add_intent("apply", state, ())
-    return state
+    installation.journal.settle(dict(zip(numbers, errors, strict=True)), installation.clock())
+    return refusals
 
 
 def _not_yet_logged(installation: Installation, entries: list[Entry]) -> list[Entry]:

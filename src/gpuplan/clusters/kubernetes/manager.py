@@ -25,15 +25,16 @@ from gpuplan.history.kubernetes.runs import runs_of
 
 
 class Kubernetes:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, read_only: bool = False) -> None:
         own = settings.kubernetes or KubernetesSettings()
         self._settings, self._api, self._grace = settings, Api(own), own.start_grace_seconds
-        self._observed_at = 0.0
+        self._observed_at, self._read_only = 0.0, read_only
 
     def observe(self, now: Instant) -> Snapshot:
-        """It also places new pods of the Jobs that gpuplan has started, which would wait at their gates."""
+        """A writer also places new pods of the Jobs that it has started, which wait at their gates."""
         view, self._observed_at = read_view(self._api, self._settings), now
-        view.warnings += tend(self._api, view, now, self._grace)
+        if not self._read_only:
+            view.warnings += tend(self._api, view, now, self._grace)
         return Census(view, now, self._grace).snapshot()
 
     def ended_since(self, since: Instant) -> Sequence[Attempt]:

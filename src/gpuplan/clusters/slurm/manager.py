@@ -40,7 +40,7 @@ class Slurm:
         return refusals + self._steer([a for a in actions if isinstance(a, StartJob)])
 
     def release(self) -> Released:
-        jobs = self._commands.jobs()[0]
+        jobs, unreadable = self._commands.jobs()
         ours = [job for job in jobs if (job.mark or self._is_applied(job)) and steering.handed_back(job)]
         goals = {
             job.id: steering.handed_back for job in sorted(ours, key=lambda job: (job.submitted, job.number))
@@ -48,7 +48,10 @@ class Slurm:
         failures = steering.steer(self._commands, jobs, goals)
         return Released(
             [f"Job {job_id} is back in Slurm's hands." for job_id in goals if job_id not in failures],
-            [f"Job {job_id} could not be released: {reason}." for job_id, reason in failures.items()],
+            [
+                *(f"Job {job_id} could not be released: {why}." for job_id, why in failures.items()),
+                *unreadable,
+            ],
         )
 
     def check(self) -> list[Finding]:
