@@ -52,7 +52,7 @@ def test_a_malformed_description_is_reported_and_ignored(text, fault):
 def test_a_replayed_job_stays_with_its_manager():
     nodes = [{"name": "a", "gpus": 8, "pool": "batch"}, {"name": "b", "gpus": 8, "pool": "serving"}]
     pools = [{"name": "batch", "manager": "slurm"}, {"name": "serving", "manager": "kubernetes"}]
-    simulated = SimulatedCluster(cluster(nodes=nodes, pools=pools, slurm=None, kubernetes=None))
+    simulated = SimulatedCluster(cluster(nodes=nodes, pools=pools, slurm={}, kubernetes={}))
     for manager in ("slurm", "kubernetes", None):
         simulated.submit(Submission(str(manager), 0, 1, manager=manager), 60)
     assert [job.pools for job in simulated.observe(0).waiting] == [("batch",), ("serving",), ("batch",)]

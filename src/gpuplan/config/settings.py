@@ -8,7 +8,7 @@ from typing import Self, get_args
 from pydantic import Field, PositiveFloat, field_validator, model_validator
 
 from gpuplan.config.database import DatabaseSettings
-from gpuplan.config.documents import Section
+from gpuplan.config.documents import Section, read_document, validate
 from gpuplan.config.hardware import NodeGroup, PoolSettings
 from gpuplan.config.kubernetes import KubernetesSettings
 from gpuplan.config.operation import MlflowSettings, PrefectSettings, ScheduleSettings, SimulationSettings
@@ -58,7 +58,10 @@ class Settings(Section):
     @classmethod
     def load(cls, path: Path) -> Self:
         """A relative path lies beside the file, wherever the command is run."""
-        settings = super().load(path)
+        document = read_document(path)
+        # A bare `slurm:` must not quietly mean the simulated cluster.
+        document |= {name: {} for name in get_args(ManagerName) if document.get(name, {}) is None}
+        settings = validate(cls, document, source=str(path))
         found: dict[str, object] = {"state_dir": (path.parent / settings.state_dir.expanduser()).resolve()}
         if (kubernetes := settings.kubernetes) and kubernetes.kubeconfig:
             kubeconfig = (path.parent / kubernetes.kubeconfig.expanduser()).resolve()
@@ -137,11 +140,6 @@ class Settings(Section):
             if all(group.pool != pool.name for group in self.nodes):
                 raise ValueError(f"pools[{index}].name: no node is in '{pool.name}'; name a node's pool")
         return self
-
-    @field_validator("slurm", "kubernetes", mode="before")
-    @classmethod
-    def _a_bare_key_means_the_defaults(cls, given: object) -> object:
-        return {} if given is None else given
 
     @model_validator(mode="after")
     def _each_pool_has_one_manager(self) -> Self:
