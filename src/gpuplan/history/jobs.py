@@ -12,6 +12,7 @@ TIME: Final = "datetime64[us, UTC]"
 
 # `started` is empty where a trace has none; such a job counts as having started when submitted.
 # `outcome` is how the attempt ended, or "waiting" or "running"; a running job's `run_seconds` is its age.
+# `ran_on` is its GPUs by node, as in "n1=8 n2=8". A node with no count has an equal share.
 # Every further column describes the job.
 JOB_COLUMNS = {
     "id": "str",
@@ -28,6 +29,7 @@ JOB_COLUMNS = {
     "max_gpus": "Int64",
     "gpus_per_node": "Int64",
     "pool": "str",
+    "ran_on": "str",
     "manager": "str",
     "queue": "str",
     "gpu_memory_gb": "float64",
@@ -117,6 +119,7 @@ def _attempt_row(attempt: Attempt, now: Instant) -> dict[str, object]:
         "attempt": attempt.number,
         "started": attempt.started,
         "gpus": attempt.gpus,
+        "ran_on": " ".join(f"{node}={gpus}" for node, gpus in attempt.nodes.items()) or None,
         "run_seconds": (now if attempt.ended is None else attempt.ended) - attempt.started,
         "outcome": attempt.outcome or "running",
     }

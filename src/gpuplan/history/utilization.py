@@ -9,7 +9,7 @@ from gpuplan.history.jobs import TIME, to_times
 from gpuplan.history.prometheus import Series
 
 # `mig` is a slice's instance id. Labels that do not apply are "", and measures that are unknown are NaN.
-# `busy` and `tensor` are shares of the time, from 0 to 1.
+# `busy` and `tensor` are shares of the time, from 0 to 1, and `cpu` is the share of its job's CPUs in use.
 UTILIZATION_COLUMNS = {
     "time": TIME,
     "node": "str",
@@ -21,6 +21,8 @@ UTILIZATION_COLUMNS = {
     "busy": "float64",
     "tensor": "float64",
     "memory_gb": "float64",
+    "cpu": "float64",
+    "step_seconds": "float64",
 }
 KEY = list(UTILIZATION_COLUMNS)[:7]
 

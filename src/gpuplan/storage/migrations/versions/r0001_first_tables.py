@@ -34,6 +34,7 @@ def upgrade() -> None:
         Column("max_gpus", BigInteger),
         Column("gpus_per_node", BigInteger),
         Column("pool", Text),
+        Column("ran_on", Text),
         Column("manager", Text),
         Column("queue", Text),
         Column("gpu_memory_gb", Double),

@@ -1,0 +1,1 @@
+"""The usage report: where GPU-hours and money went, and what was wasted."""
