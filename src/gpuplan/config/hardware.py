@@ -1,8 +1,8 @@
 """How the cluster's nodes, and the pools that they form, are configured."""
 
-from typing import Any
+from typing import Any, Self
 
-from pydantic import Field, PositiveFloat, model_validator
+from pydantic import AwareDatetime, Field, PositiveFloat, model_validator
 
 from gpuplan.config.documents import Section
 from gpuplan.config.services import Name
@@ -34,8 +34,13 @@ class NodeGroup(Section):
         return [Node(name, self.gpus, self.pool, self.island, self.cpus, self.memory_gb) for name in names]
 
 
+class EarlierPrice(Section):
+    until: AwareDatetime
+    price: float = Field(ge=0, le=1e6)
+
+
 class PoolSettings(Section):
-    """What is known of a pool's GPUs. `price` is for one GPU-hour."""
+    """What is known of a pool's GPUs. `price` is for one GPU-hour, since the last of `earlier_prices`."""
 
     name: Name = DEFAULT_POOL
     manager: ManagerName | None = None
@@ -43,3 +48,12 @@ class PoolSettings(Section):
     gpu_memory_gb: PositiveFloat | None = None
     speed: float = Field(default=1, ge=0.01, le=100)
     price: float | None = Field(default=None, ge=0, le=1e6)
+    earlier_prices: tuple[EarlierPrice, ...] = ()
+
+    @model_validator(mode="after")
+    def _one_price_at_a_time(self) -> Self:
+        if self.earlier_prices and self.price is None:
+            raise ValueError("earlier_prices needs a price to follow them; give the current one as price")
+        if len({earlier.until for earlier in self.earlier_prices}) < len(self.earlier_prices):
+            raise ValueError("two earlier_prices have the same until; remove one")
+        return self

@@ -50,6 +50,7 @@ def _check_country(code: str) -> str:
 
 
 Name = Annotated[str, Field(min_length=1)]
+Zone = Annotated[str, AfterValidator(_check_zone)]
 Share = Annotated[float, BeforeValidator(_from_percent), AfterValidator(_check_share)]
 
 
@@ -73,6 +74,7 @@ class EventSettings(Section):
 
 class ServiceSettings(Section):
     name: Name
+    team: Name | None = None
     priority: PositiveFloat = 1
     min_gpus: int = Field(default=0, ge=0)
     max_gpus: PositiveInt
@@ -82,7 +84,7 @@ class ServiceSettings(Section):
     warmup_minutes: float = Field(default=0, ge=0, le=240)
     served: Share = 0.995
     max_lent: Share = 1
-    time_zone: Annotated[str, AfterValidator(_check_zone)] = "UTC"
+    time_zone: Zone = "UTC"
     holidays: Annotated[str, AfterValidator(_check_country)] | None = None
     events: tuple[EventSettings, ...] = ()
     deployment: Annotated[str, Field(pattern=r"^[a-z0-9-]+/[a-z0-9.-]+$")] | None = None

@@ -7,6 +7,7 @@ from typing import Self, get_args
 
 from pydantic import Field, PositiveFloat, field_validator, model_validator
 
+from gpuplan.config.billing import BillingSettings
 from gpuplan.config.database import DatabaseSettings
 from gpuplan.config.documents import Section, read_document, validate
 from gpuplan.config.hardware import NodeGroup, PoolSettings
@@ -40,6 +41,7 @@ class Settings(Section):
     nodes: tuple[NodeGroup, ...] = Field(min_length=1)
     pools: tuple[PoolSettings, ...] = ()
     currency: Name = "USD"
+    billing: BillingSettings = BillingSettings()
     services: tuple[ServiceSettings, ...] = ()
     teams: tuple[TeamSettings, ...] = ()
     queues: tuple[QueueSettings, ...] = ()
