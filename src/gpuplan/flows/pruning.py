@@ -10,7 +10,7 @@ from prefect.client.schemas import filters
 
 from gpuplan.config.settings import Settings
 from gpuplan.domain.units import DAY, Instant
-from gpuplan.storage.pruning import prune_audit, prune_replans, prune_retrains
+from gpuplan.storage.pruning import prune_audit, prune_replans, prune_retrains, prune_samples
 
 FLOW_RUNS_KEPT = 14 * DAY
 
@@ -19,6 +19,7 @@ def prune(config: Path, settings: Settings, now: Instant) -> None:
     """A store that fails is only a warning, and the others are still pruned."""
     stores: dict[str, Callable[[], int]] = {
         "audit entries": lambda: prune_audit(settings, now),
+        "utilization samples": lambda: prune_samples(settings, now),
         "replans in MLflow": lambda: prune_replans(settings, now),
         "retrains in MLflow": lambda: prune_retrains(settings, now),
         "flow runs": lambda: prune_flow_runs(config, now),

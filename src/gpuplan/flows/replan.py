@@ -12,6 +12,7 @@ from gpuplan.flows.tasks import as_task
 from gpuplan.runtime.installation import open_installation
 from gpuplan.runtime.models import Models, load_models
 from gpuplan.runtime.plan_log import Replan, log_replan
+from gpuplan.runtime.sampling import keep_samples
 from gpuplan.runtime.writer import Committed, commit, propose
 
 
@@ -32,6 +33,10 @@ def replan(config: str) -> Replan:
         warnings = dict.fromkeys([*models.warnings, *solved.warnings, *committed.warnings])
         done = Replan(models, solved, committed, tuple(warnings), place=f"on {cluster_name(settings)}")
         done = answer_drift(config, installation, done)
+        try:
+            as_task("keep samples", keep_samples, installation)
+        except Exception as error:
+            done = done.warned(f"Utilization samples will be read later. {error}")
     try:
         as_task("log to MLflow", log_replan, settings, done)
     except Exception as error:

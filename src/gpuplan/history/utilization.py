@@ -1,6 +1,7 @@
 """The utilization table, from DCGM's metrics: one row for each GPU or MIG slice, owner and time."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import pandas as pd
@@ -25,6 +26,7 @@ UTILIZATION_COLUMNS = {
     "step_seconds": "float64",
 }
 KEY = list(UTILIZATION_COLUMNS)[:7]
+MEASURES = list(UTILIZATION_COLUMNS)[7:]
 
 
 class Measure(NamedTuple):
@@ -53,10 +55,32 @@ def utilization_table(metrics: Mapping[str, Sequence[Series]]) -> pd.DataFrame:
             for time, value in series.values.items():
                 if 0 <= value <= measure.most:
                     rows.setdefault((time, *identity), {}).setdefault(measure.column, value * measure.scale)
-    measures = list(UTILIZATION_COLUMNS)[len(KEY) :]
-    records = [(*key, *map(rows[key].get, measures)) for key in sorted(rows)]
+    records = [(*key, *map(rows[key].get, MEASURES)) for key in sorted(rows)]
     table = pd.DataFrame(records, columns=list(UTILIZATION_COLUMNS))
     return table.assign(time=to_times(table["time"])).astype(UTILIZATION_COLUMNS)
+
+
+def completed(samples: pd.DataFrame) -> pd.DataFrame:
+    """The table, from some of its columns."""
+    table = samples.reindex(columns=list(UTILIZATION_COLUMNS))
+    labels = {label: table[label].astype("str").fillna("") for label in KEY[1:]}
+    return table.assign(**labels).astype(UTILIZATION_COLUMNS).reset_index(drop=True)
+
+
+def with_owners(samples: pd.DataFrame, job_ids: Iterable[str]) -> pd.DataFrame:
+    """Fill in `job` for pods. A Job's pod has its name, perhaps an index, and five random characters."""
+    unowned = samples.loc[(samples["job"] == "") & (samples["pod"] != ""), ["namespace", "pod"]]
+    if unowned.empty:
+        return samples
+    known, pods = set(job_ids), unowned["namespace"] + "/" + unowned["pod"]
+
+    def owner(pod: str) -> str:
+        stem = re.sub(r"-[a-z0-9]{5}$", "", pod)
+        candidates = pod.replace("/", "/pod/", 1), stem, re.sub(r"-[0-9]+$", "", stem)
+        return next((job for job in candidates if job in known), "")
+
+    owners = pods.map({pod: owner(pod) for pod in pods.unique()})
+    return samples.assign(job=owners.reindex(samples.index).fillna(samples["job"]).astype("str"))
 
 
 def node_of(labels: Mapping[str, str]) -> str:

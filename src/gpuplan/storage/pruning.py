@@ -13,6 +13,7 @@ from gpuplan.storage.database import open_database, writing
 from gpuplan.storage.registry import Registry, registry_lock
 from gpuplan.storage.schema import audit
 from gpuplan.storage.tracking import EXPERIMENTS, open_mlflow
+from gpuplan.storage.utilization import Utilization
 
 AUDIT_KEPT = 400 * DAY
 REPLANS_KEPT = 14 * DAY
@@ -24,6 +25,12 @@ RETRAINS_KEPT = 30 * DAY
 def prune_audit(settings: Settings, now: Instant) -> int:
     with open_database(settings) as engine, writing(engine) as connection:
         return connection.execute(audit.delete().where(audit.c.time < now - AUDIT_KEPT)).rowcount
+
+
+def prune_samples(settings: Settings, now: Instant) -> int:
+    """Their means are kept. Synthetic samples are few, and stay as they are."""
+    with open_database(settings) as engine:
+        return Utilization(engine, "real").fold(now)
 
 
 def prune_replans(settings: Settings, now: Instant) -> int:

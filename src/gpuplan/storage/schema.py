@@ -86,6 +86,19 @@ demand = Table(
     Column("gpus", Double, nullable=False),
 )
 
+# A row is the mean of `samples` readings. `grain` is the seconds that it was folded to, or 0.
+utilization = Table(
+    "utilization",
+    metadata,
+    Column("origin", Text, primary_key=True),
+    Column("time", Double, primary_key=True),
+    *(Column(name, Text, primary_key=True) for name in ("node", "gpu", "mig", "namespace", "pod", "job")),
+    *(Column(name, Double) for name in ("busy", "tensor", "memory_gb", "cpu", "step_seconds")),
+    Column("samples", Integer, nullable=False),
+    Column("grain", Integer, nullable=False),
+    sqlite_with_rowid=False,
+)
+
 # What each service held in each step, and the floor that its forecast asked for.
 holdings = Table(
     "holdings",

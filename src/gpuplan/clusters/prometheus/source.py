@@ -21,7 +21,6 @@ from gpuplan.history.prometheus import total
 from gpuplan.history.utilization import DCGM_METRICS, utilization_table
 
 DEMAND_SECONDS = MINUTE
-UTILIZATION_SECONDS = 5 * MINUTE
 
 
 class Prometheus:
@@ -65,14 +64,14 @@ class Prometheus:
                 warnings.append(f"{service.name}'s demand is missing or stale, so it lends no more. {cause}")
         return Pulse(frozenset(saturated), self._readings(now), warnings, frozenset(blind))
 
-    def utilization(self, since: Instant, until: Instant) -> pd.DataFrame:
-        """Means over the five minutes up to each row's time. See `history.utilization` for the columns."""
-        over = f"{selector(self._own.dcgm_labels)}[{UTILIZATION_SECONDS:.0f}s]"
+    def utilization(self, since: Instant, until: Instant, step: float = MINUTE) -> pd.DataFrame:
+        """The last reading of each step, since a mean would hide pulses. See `history.utilization`."""
+        over = f"{selector(self._own.dcgm_labels)}[{step:.0f}s]"
         tables: list[pd.DataFrame] = []
         while not tables or since < until:  # A day at a time, as a reply holds every GPU's series.
-            span = since, min(since + DAY, until), UTILIZATION_SECONDS
+            span = since, min(since + DAY, until), step
             metrics = {
-                m: list(self._client.between(f"avg_over_time({m}{over})", *span)) for m in DCGM_METRICS
+                m: list(self._client.between(f"last_over_time({m}{over})", *span)) for m in DCGM_METRICS
             }
             tables.append(utilization_table(metrics))
             since += DAY

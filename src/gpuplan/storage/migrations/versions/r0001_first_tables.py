@@ -55,6 +55,18 @@ def upgrade() -> None:
         Column("gpus", Double, nullable=False),
         PrimaryKeyConstraint("origin", "time", "service", name="pk_demand"),
     )
+    labels = ("node", "gpu", "mig", "namespace", "pod", "job")
+    op.create_table(
+        "utilization",
+        Column("origin", Text),
+        Column("time", Double),
+        *(Column(name, Text) for name in labels),
+        *(Column(name, Double) for name in ("busy", "tensor", "memory_gb", "cpu", "step_seconds")),
+        Column("samples", Integer, nullable=False),
+        Column("grain", Integer, nullable=False),
+        PrimaryKeyConstraint("origin", "time", *labels, name="pk_utilization"),
+        sqlite_with_rowid=False,
+    )
     op.create_table(
         "holdings",
         Column("time", Double),

@@ -1,0 +1,69 @@
+"""Keeping the utilization samples up to date. It is slow work, so a replan does it, never the event loop."""
+
+import pandas as pd
+
+from gpuplan.clusters.prometheus import Prometheus
+from gpuplan.clusters.real import OVERLAP, PAST
+from gpuplan.domain.units import DAY, HOUR, WEEK, Instant
+from gpuplan.history.jobs import UNFINISHED, start_instants
+from gpuplan.history.synthetic import synthetic_demand
+from gpuplan.history.synthetic.habits import habitual_jobs, seated, with_projects
+from gpuplan.history.synthetic.utilization import gpu_places, job_samples, replica_samples
+from gpuplan.history.utilization import with_owners
+from gpuplan.runtime.installation import Installation
+from gpuplan.storage.utilization import Utilization
+
+READ_AT_ONCE = HOUR
+# A new installation reads this far back, and one that was stopped catches up by this much in each replan.
+MOST_READ = DAY
+# A larger simulated cluster starts with a shorter past of samples.
+MOST_SYNTHETIC_GPU_SECONDS = 64 * PAST
+
+
+def keep_samples(installation: Installation) -> None:
+    """An `OutageError` leaves the mark where reading stopped."""
+    now = installation.clock()
+    if installation.origin == "synthetic":
+        _simulate(installation, now)
+    elif installation.settings.prometheus:
+        _read(installation, now)
+
+
+def _read(installation: Installation, now: Instant) -> None:
+    source, journal = Prometheus(installation.settings), installation.journal
+    mark = journal.get("sampled") or now - MOST_READ
+    since, last = mark - OVERLAP, min(mark + MOST_READ, now)
+    job_ids = set(installation.jobs(installation.observe(), since - PAST)["id"])
+    while since < last:
+        until = min(since + READ_AT_ONCE, last)
+        samples = with_owners(source.utilization(since, until), job_ids)
+        Utilization(installation.engine, "real").add(samples)
+        journal.put("sampled", since := until)
+
+
+def _simulate(installation: Installation, now: Instant) -> None:
+    """A simulated job gets its samples, its project and any missing nodes once it has ended."""
+    settings, journal, seed = (
+        installation.settings,
+        installation.journal,
+        installation.settings.simulation.seed,
+    )
+    places = gpu_places(settings)
+    past = min(PAST, MOST_SYNTHETIC_GPU_SECONDS / sum(map(len, places.values())))
+    mark = journal.get("sampled synthetic") or {"until": 0, "worse_from": now - 4 * DAY}
+    since, until = max(mark["until"], now - past), (journal.get("marks") or {}).get("simulated", 0)
+    if until <= since:
+        return
+    for service in settings.services:
+        del places[service.pool][-service.max_gpus :]
+    jobs = installation.history.jobs(since - 2 * WEEK)
+    ends = start_instants(jobs) + jobs["run_seconds"]
+    jobs = jobs[(ends > since) & ~jobs["outcome"].isin(UNFINISHED)]
+    jobs = pd.concat([jobs, habitual_jobs(since, until)], ignore_index=True)
+    tables = [replica_samples(settings, synthetic_demand(settings, since, until, seed))]
+    if not jobs.empty:
+        jobs = with_projects(seated(jobs.drop_duplicates(["id", "attempt"]), places))
+        installation.history.add_jobs(jobs)
+        tables.append(job_samples(jobs, seed, mark["worse_from"]))
+    Utilization(installation.engine, "synthetic").add(pd.concat(tables, ignore_index=True))
+    journal.put("sampled synthetic", mark | {"until": until})

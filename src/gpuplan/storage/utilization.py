@@ -1,0 +1,109 @@
+"""The stored utilization samples, which are folded into coarser means as they age."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from sqlalchemy import ColumnElement, Connection, Engine, func, select
+
+from gpuplan.domain.units import DAY, HOUR, MINUTE, Instant
+from gpuplan.history.jobs import to_instants, to_times
+from gpuplan.history.utilization import KEY, MEASURES, UTILIZATION_COLUMNS
+from gpuplan.storage.database import writing
+from gpuplan.storage.history import ROWS_AT_ONCE, Origin
+from gpuplan.storage.schema import utilization
+from gpuplan.storage.upserts import insert_into
+
+# Beyond each age, one mean is kept for each of so many seconds.
+GRAINS = {35 * DAY: HOUR, 7 * DAY: 5 * MINUTE}
+# Each transaction is short, so that the planner never waits long to write.
+FOLDED_AT_ONCE = HOUR
+_STORED = utilization.c
+
+
+@dataclass(frozen=True, slots=True)
+class Utilization:
+    engine: Engine
+    origin: Origin
+
+    def add(self, table: pd.DataFrame) -> int:
+        """Store all of it or none, and return how many rows were new. A stored row gains any new measure."""
+        if table.empty:
+            return 0
+        rows = table[list(UTILIZATION_COLUMNS)].assign(time=to_instants(table["time"]), samples=1, grain=0)
+        rows = rows.drop_duplicates(KEY).sort_values("time", kind="stable")
+        count = select(func.count()).where(self._between(rows["time"].min(), rows["time"].max()))
+        with writing(self.engine) as connection:
+            before = connection.execute(count).scalar_one()
+            self._write(connection, rows)
+            return connection.execute(count).scalar_one() - before
+
+    def read(self, since: Instant | None = None, until: Instant | None = None) -> pd.DataFrame:
+        """The utilization table in time order, both ends included."""
+        with self.engine.connect() as connection:
+            rows = _frame(connection, list(UTILIZATION_COLUMNS), self._between(since, until))
+        return rows.assign(time=to_times(rows["time"])).astype(UTILIZATION_COLUMNS)
+
+    def job_means(self, since: Instant) -> pd.DataFrame:
+        """Each `job`'s mean `busy` and `step_seconds`, without reading its samples out."""
+        means = (func.avg(_STORED[name]) for name in ("busy", "step_seconds"))
+        query = select(_STORED.job, *means).where(self._between(since, None), _STORED.job != "")
+        with self.engine.connect() as connection:
+            rows = connection.execute(query.group_by(_STORED.job)).all()
+        types = {"job": "str", "busy": "float64", "step_seconds": "float64"}
+        return pd.DataFrame(rows, columns=list(types)).astype(types)
+
+    def fold(self, now: Instant) -> int:
+        """Returns how many rows fewer there are."""
+        saved = 0
+        for age, grain in GRAINS.items():
+            since, until = None, (now - age) // FOLDED_AT_ONCE * FOLDED_AT_ONCE
+            while (first := self._first_finer(grain, since, until)) is not None:
+                since = math.ceil(first / FOLDED_AT_ONCE) * FOLDED_AT_ONCE
+                saved += self._fold_until(since, grain)
+        return saved
+
+    def _first_finer(self, grain: float, since: Instant | None, until: Instant) -> Instant | None:
+        query = select(_STORED.time).where(self._between(since, until), _STORED.grain < grain)
+        with self.engine.connect() as connection:
+            return connection.scalar(query.order_by(_STORED.time).limit(1))
+
+    def _fold_until(self, end: Instant, grain: float) -> int:
+        span = self._between(None, end) & (_STORED.time > end - FOLDED_AT_ONCE)
+        with writing(self.engine) as connection:
+            rows = _frame(connection, [*UTILIZATION_COLUMNS, "samples"], span)
+            means = _means(rows, grain)
+            connection.execute(utilization.delete().where(span))
+            self._write(connection, means)
+        return len(rows) - len(means)
+
+    def _between(self, since: Instant | None, until: Instant | None) -> ColumnElement[bool]:
+        first, last = -math.inf if since is None else since, math.inf if until is None else until
+        return (_STORED.origin == self.origin) & _STORED.time.between(float(first), float(last))
+
+    def _write(self, connection: Connection, rows: pd.DataFrame) -> None:
+        insert = insert_into(connection, utilization)
+        merged = {name: func.coalesce(insert.excluded[name], _STORED[name]) for name in MEASURES}
+        upsert = insert.on_conflict_do_update(
+            index_elements=list(utilization.primary_key), set_=merged, where=_STORED.grain == 0
+        )
+        for first in range(0, len(rows), ROWS_AT_ONCE):
+            batch = rows.iloc[first : first + ROWS_AT_ONCE].assign(origin=self.origin).astype(object)
+            values, names = batch.where(batch.notna(), None).to_numpy().tolist(), list(batch)
+            connection.execute(upsert, [dict(zip(names, row, strict=True)) for row in values])
+
+
+def _frame(connection: Connection, columns: list[str], where: ColumnElement[bool]) -> pd.DataFrame:
+    query = select(*(_STORED[name] for name in columns)).where(where).order_by(*utilization.primary_key)
+    rows = pd.DataFrame(connection.execute(query).all(), columns=columns)
+    return rows.astype(dict.fromkeys(MEASURES, "float64"))
+
+
+def _means(rows: pd.DataFrame, grain: float) -> pd.DataFrame:
+    """A mean takes the time of its last sample, so that it stays within its job's run."""
+    groups = rows.assign(bucket=np.ceil(rows["time"] / grain)).groupby(["bucket", *KEY[1:]]).ngroup()
+    sums = rows[MEASURES].mul(rows["samples"], axis=0).groupby(groups).sum(min_count=1)
+    counts = rows[MEASURES].notna().mul(rows["samples"], axis=0).groupby(groups).sum()
+    last = rows[KEY].groupby(groups).last()
+    return last.join(sums / counts).assign(samples=rows["samples"].groupby(groups).sum(), grain=int(grain))
