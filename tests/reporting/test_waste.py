@@ -77,6 +77,13 @@ def test_a_reservation_is_waste_only_above_its_floor():
     assert list(rows(section, "waste-headroom")["gpu_hours"]) == [6]
 
 
+def test_gpus_that_a_job_ran_on_were_not_reserved():
+    # A job on 12 of the 16 GPUs leaves the service 4 in the first hour. It has all 8 in the second.
+    section = report([job("a", 1, 12)], service=CHAT, demand=[2, 2])
+
+    assert amount(section, "reservation") == (2 + 6, 16)
+
+
 def test_min_gpus_are_headroom_and_not_waste():
     section = report(service=CHAT | {"min_gpus": 8}, demand=[1] * 24)
 
@@ -193,7 +200,10 @@ def test_cold_starts_without_a_warm_up_time_are_of_unknown_length():
 
 
 def test_a_long_job_is_eligible_for_spot_at_its_whole_spend():
-    assert amount(report([job("a", 10, 2)]), "spot") == (20, 40)
+    section = report([job("a", 10, 2)])
+
+    assert amount(section, "spot") == (20, 40)
+    assert not section.findings[0].is_waste
 
 
 def test_short_urgent_interactive_and_checkpointed_jobs_are_not_listed_for_spot():

@@ -51,6 +51,7 @@ class Finding:
     gpu_hours: float
     money: float | None
     table: str
+    is_waste: bool = True
 
 
 @dataclass(frozen=True, slots=True)

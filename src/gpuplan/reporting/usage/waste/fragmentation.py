@@ -69,7 +69,9 @@ def _pieces(attempts: pd.DataFrame) -> pd.DataFrame:
 
 def _nodes(pieces: pd.DataFrame, size: int, others: Floats, moments: Floats) -> tuple[Floats, Floats]:
     """Those that had jobs at each moment, and how many of them were not needed."""
-    used = sum((_held(own, moments) > 1e-6 for _, own in pieces.groupby("node")), np.zeros(len(moments)))
+    used = np.zeros(len(moments))
+    for _, own in pieces.groupby("node"):
+        used += _held(own, moments) > 1e-6
     by_count = np.ceil((_held(pieces, moments) + others) / size - 1e-6)
     # No two pieces of over half a node can share one.
     large = _held(pieces[pieces["gpus"] > size / 2].assign(gpus=1), moments)

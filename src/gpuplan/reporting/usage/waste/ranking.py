@@ -32,8 +32,8 @@ class Kind(NamedTuple):
 
 
 def section(evidence: Evidence) -> Section:
-    settings, attempts, spans = evidence.settings, hours.attempts(evidence), serving.spans(evidence)
-    sampled = owners.sampled(evidence, attempts)
+    settings, attempts = evidence.settings, hours.attempts(evidence)
+    spans, sampled = serving.spans(evidence, attempts), owners.sampled(evidence, attempts)
     kinds = [
         Kind("Reservation above demand", reservation.find(spans), "Includes over-provisioned replicas"),
         Kind("Over-provisioned replicas", replicas.find(spans), "Part of reservation above demand"),

@@ -12,7 +12,7 @@ UNITS: dict[str, Unit] = dict.fromkeys(["held_gpu_hours", "wanted_gpu_hours", "h
 NOTE = (
     "Headroom is held on purpose, and is not waste: GPUs up to the forecast's floor or `min_gpus`, and the "
     "rest of a replica that is partly needed. Only times with recorded demand count. Where gpuplan was not "
-    "watching, a service is taken to have held its `max_gpus`."
+    "watching, a service is taken to have held its `max_gpus`, less any that jobs ran on."
 )
 
 

@@ -7,15 +7,25 @@ from gpuplan.config.services import ServiceSettings
 from gpuplan.domain.units import HOUR, Floats
 from gpuplan.forecasting.demand.series import SHORTEST_GAP
 from gpuplan.history.jobs import to_instants
+from gpuplan.reporting.usage.load import pool_loads, step_edges
 from gpuplan.reporting.usage.parts import Evidence
 from gpuplan.reporting.usage.prices import price_of
 
 Spans = list[tuple[ServiceSettings, pd.DataFrame]]
 
 
-def spans(evidence: Evidence) -> Spans:
+def spans(evidence: Evidence, attempts: pd.DataFrame) -> Spans:
     """`wanted` is NaN where demand was not recorded. `floor` is what the service held on purpose."""
-    return [(service, _spans(evidence, service)) for service in evidence.settings.services]
+    edges, found = step_edges(evidence), []
+    for pool in pool_loads(evidence, attempts):
+        # A GPU that a job ran on was no service's, so only this many can have been held.
+        rooms = (pool.serving + pool.headroom + pool.idle) / np.diff(edges) * HOUR
+        for service, room in zip(pool.services, rooms.round(6), strict=True):
+            own = _spans(evidence, service)
+            most = room[np.searchsorted(edges, own["start"], side="right") - 1]
+            held = own["held"].where(own["watched"], np.minimum(own["held"], most))
+            found.append((service, own.assign(held=held)))
+    return found
 
 
 def whole_replicas(gpus: Floats, service: ServiceSettings) -> Floats:
@@ -32,7 +42,7 @@ def amounts(rows: pd.DataFrame, gpus: "pd.Series[float]") -> dict[str, float]:
 def _spans(evidence: Evidence, service: ServiceSettings) -> pd.DataFrame:
     settings = evidence.settings
     demand = evidence.demand[evidence.demand["service"] == service.name].sort_values("time")
-    times = to_instants(demand["time"]).to_numpy(float)
+    times = to_instants(demand["time"]).to_numpy(np.float64)
     ends = _ends(times, settings.step_seconds)
     steps = np.arange(settings.step_start(evidence.start), evidence.end, settings.step_seconds)
     edges = np.unique(np.concatenate([steps, times, ends, [evidence.end]]).clip(evidence.start, evidence.end))

@@ -1,5 +1,7 @@
 """Long jobs that could run on spot capacity, which can be taken away at any time, if they checkpointed."""
 
+from dataclasses import replace
+
 import pandas as pd
 
 from gpuplan.config.settings import Settings
@@ -23,9 +25,10 @@ def find(attempts: pd.DataFrame, settings: Settings) -> Result:
         f"Runs of {LONG_HOURS} hours or more that are not marked `checkpointable`, have no deadline and are "
         "not notebooks. The cost is what they spent: the saving depends on your provider's discount."
     )
-    return measured(
+    found = measured(
         Table("waste-spot", "Long jobs that could run on spot capacity", rows, {"runs": "count"}, note),
         f"{counted(len(eligible), 'long job run')} could have used spot capacity, with checkpoints. "
         "This is the spend that is eligible, not a saving.",
         "Have them save checkpoints and mark them `checkpointable`, then compare your provider's spot price.",
     )
+    return replace(found, finding=found.finding and replace(found.finding, is_waste=False))
