@@ -17,6 +17,7 @@ from gpuplan.cli.init import init
 from gpuplan.cli.plan import plan
 from gpuplan.cli.replan import replan
 from gpuplan.cli.replay import replay
+from gpuplan.cli.report import report
 from gpuplan.cli.retrain import retrain
 from gpuplan.cli.rollback import rollback
 from gpuplan.cli.size import size
@@ -43,6 +44,7 @@ app.command()(pause)
 app.command()(resume)
 app.command()(release)
 app.command()(watchdog)
+app.command()(report)
 app.command()(replay)
 app.command()(size)
 

@@ -47,7 +47,7 @@ def usage_chart(trace: Trace) -> Any:
         ]
     )
     figure.add_hline(trace.gpus, line={"dash": "dot", "width": 1}, annotation_text=f"{trace.gpus} GPUs")
-    return _styled(figure, "GPUs")
+    return styled(figure, "GPUs")
 
 
 def queue_chart(traces: Mapping[str, Trace]) -> Any:
@@ -57,7 +57,7 @@ def queue_chart(traces: Mapping[str, Trace]) -> Any:
         times = _times(trace)
         waiting = _total(times, [(job.submitted, starts.get(job.id, trace.end), 1) for job in trace.jobs])
         figure.add_scatter(x=_dates(times), y=waiting, name=title, line={"width": 1.5})
-    return _styled(figure, "Jobs waiting")
+    return styled(figure, "Jobs waiting")
 
 
 def _gpus_down(trace: Trace, times: Floats) -> Floats:
@@ -86,7 +86,7 @@ def _total(times: Floats, spans: Sequence[tuple[Instant, Instant, int]]) -> Floa
     return np.cumsum(change)[:-1]
 
 
-def _styled(figure: Any, unit: str) -> Any:
+def styled(figure: Any, unit: str) -> Any:
     return figure.update_layout(
         template="simple_white",
         height=320,

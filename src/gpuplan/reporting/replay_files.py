@@ -22,12 +22,12 @@ def write_allocations(trace: Trace, path: Path) -> None:
         stretches += [(service, *stretch) for stretch in _constant_stretches(holdings, trace.end)]
     stretches.sort(key=lambda stretch: stretch[3])
     rows = ((name, node, gpus, iso(start), iso(end)) for name, node, gpus, start, end in stretches)
-    _write(path, ("workload", "node", "gpus", "start", "end"), rows)
+    write_csv(path, ("workload", "node", "gpus", "start", "end"), rows)
 
 
 def write_forecasts(trace: Trace, path: Path) -> None:
     rows = ((job_id, round(p50, 1), round(p90, 1)) for job_id, (p50, p90) in trace.forecasts.items())
-    _write(path, ("id", "p50_seconds", "p90_seconds"), rows)
+    write_csv(path, ("id", "p50_seconds", "p90_seconds"), rows)
 
 
 def _constant_stretches(
@@ -43,7 +43,7 @@ def _constant_stretches(
             current.setdefault(node, (gpus, holding.since))
 
 
-def _write(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     with path.open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file)
         writer.writerow(header)

@@ -4,34 +4,26 @@ import json
 from dataclasses import asdict
 from pathlib import Path
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup
-from plotly.offline import get_plotlyjs
-
 from gpuplan.domain.units import iso
+from gpuplan.reporting.html_page import write_page
 from gpuplan.reporting.size_charts import SHORTEST_WAIT_HOURS, size_charts
 from gpuplan.reporting.size_findings import findings, tables
 from gpuplan.reporting.size_results import TITLES, Sizing
 
 SIZE_VERSION = 1
-_PAGES = Environment(loader=PackageLoader("gpuplan.reporting"), autoescape=True, undefined=StrictUndefined)
 
 
 def write_size_page(sizing: Sizing, path: Path) -> None:
-    drawing = {"full_html": False, "include_plotlyjs": False, "config": {"displayModeBar": False}}
     charts = size_charts(sizing) if any(trial.measured for trial in sizing.trials) else {}
-    page = _PAGES.get_template("size.html").render(
+    write_page(
+        "size.html",
+        path,
+        charts,
         period=f"{iso(sizing.start)} to {iso(sizing.end)}",
         findings=findings(sizing),
         tables=tables(sizing),
         shortest_wait=SHORTEST_WAIT_HOURS,
-        plotly=Markup(get_plotlyjs()),
-        charts={
-            name: Markup(chart.to_html(div_id=f"chart-{index}", **drawing))
-            for index, (name, chart) in enumerate(charts.items())
-        },
     )
-    path.write_text(page, encoding="utf-8")
 
 
 def write_size_json(sizing: Sizing, path: Path) -> None:

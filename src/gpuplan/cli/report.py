@@ -1,0 +1,52 @@
+"""`gpuplan report`"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from gpuplan.cli.options import DEFAULT_CONFIG, Config, load_settings
+
+if TYPE_CHECKING:
+    from gpuplan.config.settings import Settings
+
+
+def report(
+    out: Annotated[Path, typer.Option(help="The folder for the page, and each table's CSV and JSON.")],
+    config: Config = DEFAULT_CONFIG,
+    start: Annotated[
+        str | None, typer.Option("--from", metavar="TIME", help="Begin here, such as 2026-03-01.")
+    ] = None,
+    until: Annotated[str | None, typer.Option(metavar="TIME", help="Stop just before this.")] = None,
+    month: Annotated[
+        str | None, typer.Option(metavar="YYYY-MM", help="A past month's first report fixes its bill.")
+    ] = None,
+    time_zone: Annotated[
+        str | None, typer.Option(metavar="ZONE", help="Such as Europe/Berlin, in place of billing.time_zone.")
+    ] = None,
+) -> None:
+    """Show where the GPU-hours and the money went, and what was wasted."""
+    show_report(load_settings(config), out, start, until, month, time_zone)
+
+
+def show_report(
+    settings: "Settings",
+    out: Path,
+    start: str | None = None,
+    until: str | None = None,
+    month: str | None = None,
+    zone: str | None = None,
+) -> None:
+    from gpuplan.cli.terminal import print_points
+    from gpuplan.reporting.usage.page import period_text, totals, worth
+    from gpuplan.runtime.report import PAGE, write_report
+
+    written = write_report(settings, out, start, until, month, zone)
+    evidence = written.evidence
+    print(period_text(evidence) + (". The history is synthetic." if evidence.synthetic else ""))
+    for name, figure, remark in totals(written):
+        print(f"{name:<9} {figure:>10}  {remark}")
+    print_points([f"{worth(f, evidence)}: {f.what} {f.remedy}" for f in written.top_findings])
+    if "bill_differences" in written.tables:
+        print("The month is closed, so its bill stands. bill_differences.csv has what has changed since.")
+    print(f"\nReport: {out / PAGE}")

@@ -1,0 +1,80 @@
+"""The report's section on who pays."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+
+from gpuplan.domain.errors import GpuplanError
+from gpuplan.reporting.usage.bill import BILL_VERSION, IDLE, LINE, decimals_of, differences
+from gpuplan.reporting.usage.hours import UNATTRIBUTED
+from gpuplan.reporting.usage.ledger import CLUSTER
+from gpuplan.reporting.usage.parts import Evidence, Finding, Section, Table, Unit
+from gpuplan.reporting.usage.prices import is_priced
+
+TITLE = "Who pays"
+TOTAL = "(total)"
+_UNITS: dict[str, Unit] = {"gpu_hours": "hours", "cost": "money", "cost_per_busy_gpu_hour": "money"}
+
+
+def section(evidence: Evidence, today: pd.DataFrame, closed: Mapping[str, Any] | None = None) -> Section:
+    """A month that was `closed` shows the bill that it had then, whatever today's would be."""
+    settings = evidence.settings
+    if not closed and not is_priced(settings):
+        return Section(TITLE, notes=["There is no bill, as no pool has a `price` in the configuration."])
+    if closed and closed["version"] > BILL_VERSION:
+        raise GpuplanError("This month was closed by a newer gpuplan. Upgrade gpuplan.")
+    bill = pd.DataFrame(closed["lines"]) if closed else today
+    unit = 10 ** decimals_of(settings.currency)
+    by_team = pd.concat(
+        [_charges(bill, ["payer"], unit), _charges(bill.assign(payer=TOTAL), ["payer"], unit)]
+    )
+    per_busy = "Cost per busy GPU-hour is the cost of the hours that have samples, over their busy part."
+    tables = [
+        Table("cost_by_team", "Cost by team", by_team.reset_index(drop=True), _UNITS, per_busy),
+        Table("cost_by_project", "Cost by project", _charges(bill, ["payer", "project"], unit), _UNITS),
+        Table("bill", "The bill, line by line", _charges(bill, LINE, unit).iloc[:, :-1], _UNITS),
+    ]
+    if not closed:
+        return Section(TITLE, tables, _findings(by_team), rules(evidence))
+    notes = [f"This month was closed on {closed['closed']}, and its bill no longer changes."]
+    if len(changed := differences(bill, today)):
+        title, units = (
+            "Differences since the month was closed",
+            dict.fromkeys(changed.columns, _UNITS["cost"]),
+        )
+        note = "The history or the configuration has changed since. Settle these on a later bill."
+        tables.insert(1, Table("bill_differences", title, (changed / unit).reset_index(), units, note))
+    return Section(TITLE, tables, _findings(by_team), [*notes, *closed["rules"]])
+
+
+def rules(evidence: Evidence) -> list[str]:
+    billing = evidence.settings.billing
+    payers = {"team": "its team", "cluster": f"the cluster's own budget, {CLUSTER}"}
+    notes = [
+        f"Teams pay for the GPUs that they hold, busy or not. GPUs that nobody holds are {IDLE}. "
+        "The charges and idle add up to the total exactly.",
+        f"A service's headroom, held above its demand, is charged to {payers[billing.headroom]}. "
+        f"Work that a preempted job loses is charged to {payers[billing.lost_work]}. "
+        "An hour that a service lends is charged once, to the job that ran in it.",
+    ]
+    if unpriced := [pool.name for pool in evidence.settings.cluster_pools() if pool.price is None]:
+        notes.append(f"These pools have no price, so their hours cost nothing here: {', '.join(unpriced)}.")
+    return notes
+
+
+def _charges(bill: pd.DataFrame, keys: list[str], unit: int) -> pd.DataFrame:
+    sums = bill.groupby(keys)[["gpu_hours", "minor_units", "sampled_cost", "busy"]].sum()
+    rows = sums[["gpu_hours"]].assign(
+        cost=sums["minor_units"] / unit,
+        cost_per_busy_gpu_hour=sums["sampled_cost"] / sums["busy"].where(sums["busy"] > 0),
+    )
+    rows = rows.sort_values("cost", ascending=False, kind="stable").reset_index()
+    return rows.sort_values("payer", key=lambda payers: payers == IDLE, kind="stable", ignore_index=True)
+
+
+def _findings(by_team: pd.DataFrame) -> list[Finding]:
+    what = "Some GPU-hours belong to no team, so nobody is charged for them."
+    remedy = "List each team's `accounts` and `namespaces` under `teams`, and give each service a `team`."
+    unowned = by_team[by_team["payer"] == UNATTRIBUTED].to_dict("records")
+    return [Finding(what, remedy, row["gpu_hours"], row["cost"], "cost_by_team") for row in unowned]

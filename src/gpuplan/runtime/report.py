@@ -1,0 +1,111 @@
+"""The usage report of an installation, from its stored history."""
+
+import time
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from sqlalchemy import Engine
+
+from gpuplan.config.settings import Settings
+from gpuplan.domain.errors import InputError
+from gpuplan.domain.units import DAY, WEEK, Instant, iso
+from gpuplan.history.jobs import UNFINISHED, job_table, start_instants, to_instants
+from gpuplan.reporting.usage.bill import BILL_VERSION, bill_of
+from gpuplan.reporting.usage.chargeback import rules
+from gpuplan.reporting.usage.files import write_tables
+from gpuplan.reporting.usage.ledger import ledger_of
+from gpuplan.reporting.usage.page import write_report_page
+from gpuplan.reporting.usage.parts import Evidence
+from gpuplan.reporting.usage.period import month_of, read_period
+from gpuplan.reporting.usage.report import Report, report_of
+from gpuplan.storage.database import open_database
+from gpuplan.storage.history import History, Origin
+from gpuplan.storage.journal import Journal
+from gpuplan.storage.utilization import Utilization
+
+PAGE = "report.html"
+PAST = 4 * WEEK
+
+
+def write_report(
+    settings: Settings,
+    out: Path,
+    start: str | None = None,
+    until: str | None = None,
+    month: str | None = None,
+    zone: str | None = None,
+    now: Instant | None = None,
+) -> Report:
+    """Write `out/report.html` and the tables. With no period, it covers the whole history."""
+    zone, now = zone or settings.billing.time_zone, time.time() if now is None else now
+    first, last = read_period(start, until, month, zone)
+    with open_database(settings) as engine:
+        evidence = _evidence(settings, engine, first, last, zone, now)
+        ledger = ledger_of(evidence)
+        bill = bill_of(settings, ledger)
+        try:
+            out.mkdir(parents=True, exist_ok=True)
+            report = report_of(evidence, ledger, bill, _closed_bill(Journal(engine), evidence, bill, now))
+            write_tables(report, out)
+            write_report_page(report, out / PAGE)
+        except OSError as error:
+            raise InputError(f"--out: cannot write to {out} ({error.strerror}). Choose another.") from None
+    return report
+
+
+def _evidence(
+    settings: Settings, engine: Engine, first: Instant | None, last: Instant | None, zone: str, now: Instant
+) -> Evidence:
+    origin, journal = _origin(settings, engine), Journal(engine)
+    history, holdings = History(engine, origin), journal.holdings()
+    jobs, demand = history.jobs(), history.demand()
+    # The journal is of the configured cluster, which is the simulated one beside an imported history.
+    if (origin == "real") == bool(settings.managers):
+        jobs = _with_running(jobs, journal)
+    else:
+        holdings = holdings.iloc[:0]
+    began = start_instants(jobs)
+    times = pd.concat([began, began + jobs["run_seconds"], to_instants(demand["time"])]).dropna()
+    if last is None:
+        last = times.max() if len(times) and times.max() > (first or times.min()) else now
+    end = float(min(last, now))
+    start = first if first is not None else float(times.min() if times.min() < end else end - DAY)
+    if start >= end:
+        raise InputError(f"The period starts at {iso(start)}, not before {iso(end)}. Give an earlier start.")
+    samples = Utilization(engine, origin).read(start - PAST, end)
+    return Evidence(settings, start, end, zone, jobs, demand, holdings, samples, origin == "synthetic")
+
+
+def _origin(settings: Settings, engine: Engine) -> Origin:
+    real, simulated = History(engine, "real"), History(engine, "synthetic")
+    is_real = settings.managers or real.has_jobs() or real.has_demand()
+    return "synthetic" if not is_real and (simulated.has_jobs() or simulated.has_demand()) else "real"
+
+
+def _with_running(jobs: pd.DataFrame, journal: Journal) -> pd.DataFrame:
+    """They count up to the last observation, unless the history knows more of them."""
+    snapshots = [state.basis.snapshot for state in (journal.state("apply"), journal.state("shadow")) if state]
+    if not snapshots:
+        return jobs
+    latest = max(snapshots, key=lambda snapshot: snapshot.time)
+    running = job_table((a for a in latest.running if not a.remnant), latest.waiting, latest.time)
+    is_open = jobs["outcome"].isin(UNFINISHED)
+    unfinished = pd.concat([running, jobs[is_open]]).sort_values("run_seconds", ascending=False)
+    known = pd.concat([jobs[~is_open], unfinished]).drop_duplicates(["id", "submitted", "attempt"])
+    return known.sort_values(["submitted", "id", "attempt"], ignore_index=True)
+
+
+def _closed_bill(journal: Journal, evidence: Evidence, bill: pd.DataFrame, now: Instant) -> Any:
+    """The first report of a whole month that charges anybody closes it."""
+    month = month_of(evidence.start, evidence.end, evidence.zone)
+    if month is None:
+        return None
+    name = f"bill {'synthetic' if evidence.synthetic else 'real'} {month} {evidence.zone}"
+    if journal.get(name) is None and bill["minor_units"].iloc[:-1].any():
+        about = {"version": BILL_VERSION, "closed": iso(now)[:10], "currency": evidence.settings.currency}
+        journal.put(name, about | {"rules": rules(evidence), "lines": bill.to_dict("records")})
+    closed = journal.get(name)
+    if closed and closed["currency"] != evidence.settings.currency:
+        raise InputError(f"currency: {month} was billed in {closed['currency']}. Set that to report on it.")
+    return closed
