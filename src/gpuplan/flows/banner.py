@@ -14,7 +14,7 @@ def banner(settings: Settings) -> str:
     lines = {
         "Cluster": cluster_name(settings),
         "Mode": _mode(settings),
-        "Status": f"http://{host}:{settings.web.port}",
+        "Dashboard": f"http://{host}:{settings.web.port}",
         "Prefect": settings.prefect.url or f"http://{HOST}:{settings.prefect.port}",
         "MLflow": settings.mlflow.url or f"http://{HOST}:{settings.mlflow.port}",
         "Logs": settings.state_dir / "logs",
@@ -23,7 +23,7 @@ def banner(settings: Settings) -> str:
         f"Replanning every {settings.replan_seconds / 60:g} min, "
         f"and retraining every {settings.schedule.retrain_hours:g} h. Ctrl-C stops everything."
     )
-    return "\n".join([*(f"{name:<8} {text}" for name, text in lines.items()), schedules])
+    return "\n".join([*(f"{name:<10} {text}" for name, text in lines.items()), schedules])
 
 
 def _mode(settings: Settings) -> str:

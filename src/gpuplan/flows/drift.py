@@ -12,12 +12,14 @@ from gpuplan.flows.tasks import as_task
 from gpuplan.runtime.drift import COOL_DOWN, check_drift, cooling_down, note_retrain
 from gpuplan.runtime.installation import Installation
 from gpuplan.runtime.plan_log import Replan
+from gpuplan.runtime.status.accuracy import store_accuracy
 
 
 def answer_drift(config: str, installation: Installation, done: Replan) -> Replan:
     """Add what was found and done to a replan. Its step is committed, so a failure is only a warning."""
     try:
         done = replace(done, drift=tuple(as_task("check drift", check_drift, installation, done.models)))
+        store_accuracy(installation.journal, done.drift, installation.clock())
     except Exception as error:
         return done.warned(f"The plan is committed, but drift was not checked: {error}")
     if not (found := [drift for drift in done.drift if drift.found]):

@@ -20,8 +20,8 @@ from gpuplan.domain.score import score
 from gpuplan.domain.units import HOUR, Instant, Ints
 from gpuplan.reporting.plan_grid import KINDS, NAMES, PlanGrid, grid_of
 
-# From Okabe and Ito's palette, which colour-blind readers can tell apart.
-COLOURS = ("#0072B2", "#009E73", "#CC79A7", "#56B4E9", "#E69F00", "#F0F0F0")
+# From Okabe and Ito's palette, which colour-blind readers can tell apart. What is closed is grey.
+COLOURS = ("#0072B2", "#009E73", "#CC79A7", "#56B4E9", "#E69F00", "#F0F0F0", "#B0B0B0", "#606060", "#000000")
 MOST_LABELS = 32
 MOST_GPUS_IN_DETAIL = 128
 LONGEST_LABEL = 28

@@ -142,3 +142,14 @@ class PlanView(Versioned):
     jobs: list[PlannedRun]
     unplaced: list[str]
     services: dict[str, list[ServiceStep]]
+
+
+class Accuracy(View):
+    """A forecaster's typical miss in words, lately and in its trial. `drifted` needs enough outcomes."""
+
+    time: Time
+    forecaster: str
+    miss: str | None
+    trial_miss: str | None
+    p90_coverage: float | None
+    drifted: bool | None

@@ -13,15 +13,16 @@ from gpuplan.domain.plan import Plan, Wait
 from gpuplan.domain.problem import Problem
 from gpuplan.domain.score import score
 from gpuplan.domain.units import Ints
-from gpuplan.reporting.plan_grid import KINDS, NAMES, SERVICE, PlanGrid, grid_of
+from gpuplan.reporting.plan_grid import JOB_KINDS, KINDS, NAMES, PlanGrid, grid_of
 
 MOST_ROWS = 32
 MOST_REASONS = 10
 MOST_NAMED = 5
 LONGEST_LABEL = 24
 TICK_COLUMNS = 8
-LETTERS = dict(zip(KINDS, "tbqjs.", strict=True))
-COLOURS = dict(zip(KINDS, ("blue", "green", "magenta", "cyan", "yellow", "bright_black"), strict=True))
+LETTERS = dict(zip(KINDS, "tbqjs.-#x", strict=True))
+_STYLES = ("blue", "green", "magenta", "cyan", "yellow", "bright_black", "bright_black", "red", "red")
+COLOURS = dict(zip(KINDS, _STYLES, strict=True))
 
 
 def draw_plan(problem: Problem, plan: Plan, fifo: Plan, width: int) -> Group:
@@ -53,7 +54,7 @@ def _grid(problem: Problem, plan: Plan, width: int) -> Text:
         for step in steps:
             kind = _commonest(grid.kind[gpus, step : step + stride])
             holders = grid.holder[gpus.start]
-            begins = is_exact and kind != SERVICE and (step == 0 or holders[step] != holders[step - 1])
+            begins = is_exact and kind in JOB_KINDS and (step == 0 or holders[step] != holders[step - 1])
             text.append(LETTERS[kind].upper() if begins else LETTERS[kind], COLOURS[kind])
             shown.add(kind)
         text.append("\n")

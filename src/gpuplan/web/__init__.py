@@ -1,4 +1,4 @@
-"""The read-only API. Importing this loads no web framework."""
+"""The dashboard and the read-only API. Importing this loads no web framework."""
 
 from gpuplan.web.access import require_safe
 

@@ -1,4 +1,4 @@
-"""`python -m gpuplan.web CONFIG` serves the API until it is stopped."""
+"""`python -m gpuplan.web CONFIG` serves the dashboard and the API until it is stopped."""
 
 import sys
 from contextlib import suppress

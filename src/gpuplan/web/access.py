@@ -1,7 +1,8 @@
-"""Who may read the API."""
+"""Who may read the dashboard and the API."""
 
 import os
 import re
+from base64 import b64decode
 from hmac import compare_digest
 from ipaddress import ip_address
 
@@ -41,5 +42,11 @@ def names_loopback(host_header: str) -> bool:
 
 
 def bears(token: str, authorization: str) -> bool:
+    """As a bearer token, or as the password of any user, which is all that a browser can send."""
     scheme, _, given = authorization.partition(" ")
+    if scheme.lower() == "basic":
+        try:
+            return compare_digest(b64decode(given.strip(), validate=True).partition(b":")[2], token.encode())
+        except ValueError:
+            return False
     return scheme.lower() == "bearer" and compare_digest(given.strip().encode(), token.encode())

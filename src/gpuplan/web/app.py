@@ -1,10 +1,11 @@
-"""The application: its guards, its probes and the API."""
+"""The application: its guards, its probes, the API and the dashboard."""
 
 import time
 from collections.abc import Awaitable, Callable
 
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import JSONResponse, PlainTextResponse
+from fastapi.staticfiles import StaticFiles
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from gpuplan.config.settings import Settings
@@ -14,7 +15,18 @@ from gpuplan.reporting.status import Status, Versioned
 from gpuplan.runtime.status.overview import read_status, read_vitals
 from gpuplan.web.access import TOKEN_VARIABLE, bears, is_loopback, names_loopback, require_safe
 from gpuplan.web.api import api_routes
+from gpuplan.web.dashboard.pages import STATIC, page_routes
 from gpuplan.web.metrics import StatusMetrics
+
+POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; "
+    "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+)
+HEADERS = {
+    "Content-Security-Policy": POLICY,
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-store",
+}
 
 
 class Health(Versioned):
@@ -28,6 +40,8 @@ def create_app(settings: Callable[[], Settings], clock: Callable[[], Instant] = 
     app = FastAPI(title="gpuplan", version="1", docs_url=None, redoc_url=None)
     _guard(app, settings())
     app.include_router(api_routes(settings, clock))
+    app.include_router(page_routes(settings, clock))
+    app.mount("/static", StaticFiles(directory=STATIC))
 
     def probe() -> tuple[Status, bool]:
         try:
@@ -63,8 +77,11 @@ def _guard(app: FastAPI, settings: Settings) -> None:
             return JSONResponse({"detail": "The Host header must be localhost or a loopback address."}, 400)
         is_probe = request.scope["path"] == "/health"
         if token and not (is_probe or bears(token, request.headers.get("authorization", ""))):
-            detail = f"Send the header 'Authorization: Bearer TOKEN', with the server's {TOKEN_VARIABLE}."
-            return JSONResponse({"detail": detail}, 401, {"WWW-Authenticate": "Bearer"})
+            detail = (
+                f"Send the header 'Authorization: Bearer TOKEN', with the server's {TOKEN_VARIABLE}. "
+                "In a browser, give it as the password, with any user name."
+            )
+            return JSONResponse({"detail": detail}, 401, {"WWW-Authenticate": 'Basic realm="gpuplan"'})
         response = await proceed(request)
-        response.headers.update({"X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"})
+        response.headers.update(HEADERS)
         return response

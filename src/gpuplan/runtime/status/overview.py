@@ -11,12 +11,20 @@ from gpuplan.storage import switch
 
 
 def read_status(settings: Settings, now: Instant) -> Status:
-    status = read_vitals(settings, now)
     try:
         with open_source(settings, now) as source:
-            return _with_plan(status, source)
-    except NotStartedError as error:
-        return status.model_copy(update={"warnings": [str(error)]})
+            return status_of(source)
+    except NotStartedError:
+        return _not_started(read_vitals(settings, now))
+
+
+def status_of(source: Source) -> Status:
+    status = read_vitals(source.settings, source.now)
+    return _with_plan(status, source) if source.states else _not_started(status)
+
+
+def _not_started(status: Status) -> Status:
+    return status.model_copy(update={"warnings": [str(NotStartedError())]})
 
 
 def read_vitals(settings: Settings, now: Instant) -> Status:

@@ -1,0 +1,179 @@
+import math
+import re
+from dataclasses import replace
+
+import httpx
+import pytest
+from playwright.sync_api import expect
+
+from gpuplan.domain.cluster import Node
+from gpuplan.domain.outage import Maintenance
+from gpuplan.domain.plan import Proposal
+from gpuplan.domain.units import DAY, HOUR, WEEK
+from gpuplan.history.synthetic import synthetic_demand
+from gpuplan.runtime import wording
+from gpuplan.runtime.drift import Drift
+from gpuplan.runtime.installation import open_installation
+from gpuplan.runtime.models import Models
+from gpuplan.runtime.readings import Reading
+from gpuplan.runtime.status.accuracy import store_accuracy
+from gpuplan.runtime.writer import commit
+from gpuplan.storage.history import History
+from gpuplan.storage.journal import Solve
+from tests.browser.chromium import visit
+from tests.browser.server import serve
+from tests.runtime.builders import Clock, small_cluster
+from tests.web.builders import NOW, Scene, cycle_on, job
+
+SCRIPT = '"><script>alert(1)</script>'
+TOKEN = "a-token-for-this-test"
+
+
+@pytest.fixture(autouse=True)
+def no_token(monkeypatch):
+    monkeypatch.delenv("GPUPLAN_API_TOKEN", raising=False)
+
+
+@pytest.fixture
+def installation(tmp_path):
+    with open_installation(small_cluster(tmp_path), Clock()) as installation:
+        yield installation
+
+
+@pytest.fixture
+def url(installation):
+    with serve(installation.settings, installation.clock) as url:
+        yield url
+
+
+def tile(page, name):
+    return page.locator(".tiles div", has=page.get_by_text(name, exact=True))
+
+
+def titles(page, kind):
+    return page.locator(f"#plan rect.{kind} title").all_text_contents()
+
+
+def test_the_overview_shows_the_plan_the_service_and_their_health(browser, installation, url):
+    installation.history.add_demand(synthetic_demand(installation.settings, NOW - DAY, NOW))
+    cycle_on(installation, waiting=[job("train", kind="training")], holdings={"chat": {"node-0": 2}})
+    installation.journal.put_solve(Solve(NOW - 600, Proposal(), 0.025))
+    drifts = [
+        Drift("demand", wording.DEMAND, Reading(0.1, 0.9, 99), Reading(0.4, 0.5, 99)),
+        Drift("run-time", wording.RUN_TIME, Reading(0.5, 0.9, 99), Reading(math.nan, math.nan, 0)),
+    ]
+    store_accuracy(installation.journal, drifts, NOW)
+    with visit(browser, url) as page:
+        assert "synthetic" in page.inner_text("header")
+        assert page.get_by_role("link", name="MLflow").get_attribute("href") == "http://127.0.0.1:5050"
+        told = {
+            "Mode": "Apply",
+            "Last replan": "10 min ago",
+            "Solver gap": "2.5%",
+            "Data": "Fresh",
+            "Demand forecasts": "Drifted Typical miss: 40.0% of demand (trial: 10.0% of demand)",
+            "Run-time forecasts": "Too early to tell",
+        }
+        for name, text in told.items():
+            expect(tile(page, name)).to_contain_text(text)
+        step, now, train = (
+            page.locator(f"#plan {part}").bounding_box()
+            for part in (".committed rect", ".now path", "rect.training")
+        )
+        assert step["x"] < now["x"] + now["width"] / 2 < step["x"] + step["width"]
+        assert train["x"] == pytest.approx(step["x"], abs=5)
+        for line in ("band", "demand", "held", "planned"):
+            assert page.locator(f".course .{line}").bounding_box()["width"] > 0
+        page.locator("#plan rect.training").click()
+        expect(page.locator("tbody tr")).to_contain_text(["starting"])
+
+
+def test_closed_nodes_are_marked_and_a_large_cluster_is_drawn_by_pool(browser, tmp_path):
+    settings = small_cluster(tmp_path, nodes=[{"name": "node", "count": 256, "gpus": 8}], services=[])
+    _failed, *up, last = settings.cluster_nodes()
+
+    class Troubled(Scene):
+        def observe(self, now):
+            window = Maintenance("firmware", now + HOUR, now + 3 * HOUR, ("node-1", "node-2"))
+            return replace(super().observe(now), maintenance=[window])
+
+    with open_installation(settings, Clock()) as installation:
+        commit(replace(installation, cluster=Troubled([*up, Node(last.name, 8, state="drained")])), Models())
+    with serve(settings, Clock()) as url, visit(browser, url) as page:
+        assert "2,048 GPUs" in page.text_content("#plan .row")
+        assert [title.split(",")[0] for title in titles(page, "maintenance")] == [
+            "maintenance: 16 GPUs of default"
+        ]
+        page.get_by_role("link", name="By node").click()
+        expect(page.locator("#plan .row")).to_have_count(256)
+        for kind, nodes in {"failed": [0], "maintenance": [1, 2], "drained": [255]}.items():
+            marked = [title.split(",")[0] for title in titles(page, kind)]
+            assert marked == [f"{kind}: 8 GPUs of node-{node}" for node in nodes]
+
+
+def test_the_queue_is_searched_and_names_stay_text(browser, installation, url):
+    waiting = [job(SCRIPT, team=SCRIPT), job("huge", 64, team="Vision"), job("late", earliest=NOW + 5 * HOUR)]
+    cycle_on(installation, waiting=waiting)
+    with visit(browser, url) as page:
+        assert any(title.startswith(SCRIPT) for title in titles(page, "job"))
+        assert page.locator("body script").count() == 0
+        page.get_by_role("link", name="Queue", exact=True).click()
+        expect(page.locator("tbody tr")).to_have_count(3)
+        for query, shown in {
+            "vision waiting": ["huge.*none expected.*GPUs"],
+            "late": [r"late.*expected .*\d\d:\d\d"],
+            "nobody": [],
+            SCRIPT: [f"{re.escape(SCRIPT)}.*{re.escape(SCRIPT)}"],
+        }.items():
+            with page.expect_navigation():
+                page.get_by_role("searchbox").fill(query)
+                page.keyboard.press("Enter")
+            expect(page.locator("tbody tr")).to_have_text([re.compile(row, re.DOTALL) for row in shown])
+        assert page.get_by_role("searchbox").input_value() == SCRIPT
+        assert page.locator("body script").count() == 0
+
+
+def test_a_long_queue_comes_in_pages(browser, installation, url):
+    cycle_on(installation, waiting=[job(f"huge-{number}", 64) for number in range(103)])
+    with visit(browser, url + "queue?q=huge") as page:
+        expect(page.locator("tbody tr")).to_have_count(100)
+        page.get_by_role("link", name="Next").click()
+        expect(page.locator("tbody tr")).to_have_count(3)
+
+
+def test_imported_demand_is_shown_until_the_page_finds_a_plan_by_itself(browser, installation, url):
+    old_export = synthetic_demand(installation.settings, NOW - 9 * WEEK, NOW - 7 * WEEK)
+    History(installation.engine, "real").add_demand(old_export)
+    with visit(browser, url + "queue") as page:
+        assert "There is no plan yet" in page.inner_text("main")
+        page.clock.install()
+        page.goto(url)
+        assert "gpuplan up starts planning" in page.inner_text("ol")
+        assert page.locator("#imported .course .demand").bounding_box()["width"] > 1000
+        cycle_on(installation, waiting=[job("train")])
+        installation.clock.now += 3 * HOUR
+        page.clock.fast_forward(15_000)
+        expect(page.locator("#plan")).to_be_visible()
+        expect(tile(page, "Data")).to_contain_text("Stale")
+        expect(tile(page, "Planner")).to_contain_text("Silent")
+
+
+def test_a_broken_database_is_explained(browser, tmp_path):
+    (tmp_path / "gpuplan.db").write_text("not a database" * 100)
+    with serve(small_cluster(tmp_path), Clock()) as url:
+        for path in ("", "queue"):
+            with visit(browser, url + path, statuses=[503]) as page:
+                assert "gpuplan.db" in page.inner_text("section .alert")
+                expect(tile(page, "Planner")).to_contain_text("Not started")
+
+
+def test_a_browser_logs_in_with_the_token_as_its_password(browser, tmp_path, monkeypatch):
+    monkeypatch.setenv("GPUPLAN_API_TOKEN", TOKEN)
+    with serve(small_cluster(tmp_path), Clock()) as url:
+        with visit(browser, url, http_credentials={"username": "anyone", "password": TOKEN}) as page:
+            assert "There is no plan yet" in page.inner_text("main")
+            policy = page.reload().headers["content-security-policy"]
+        assert policy.startswith("default-src 'none'")
+        assert "unsafe" not in policy
+        assert httpx.get(url, auth=("anyone", "wrong"), trust_env=False).status_code == 401
+        assert httpx.get(url, headers={"Authorization": "Basic ?"}, trust_env=False).status_code == 401

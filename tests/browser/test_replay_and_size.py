@@ -1,0 +1,31 @@
+from playwright.sync_api import expect
+
+from gpuplan.replay.run import run_replay
+from gpuplan.reporting.size_page import write_size_page
+from gpuplan.reporting.size_results import TITLES, Measured, Sizing, Targets, Trial
+from tests.browser.chromium import visit
+from tests.control.builders import cluster
+from tests.replay.builders import written_case
+
+SCRIPT = "<script>alert(1)</script>"
+
+
+def test_the_replay_page_draws_its_charts_from_itself_alone(browser, tmp_path):
+    case = written_case(cluster(), 2, [(SCRIPT, 0, 1, 1), ("other", 0, 1, 1)])
+    case.jobs["team"] = [SCRIPT, "b"]
+    run_replay(case, tmp_path, ["fifo"])
+    with visit(browser, (tmp_path / "report.html").as_uri()) as page:
+        expect(page.locator(".js-plotly-plot .cartesianlayer")).to_have_count(2)
+        assert SCRIPT in page.text_content("body")
+
+
+def test_the_size_page_draws_its_charts_from_itself_alone(browser, tmp_path):
+    trials = [
+        Trial(policy, {SCRIPT: n}, None, 8 * n, 8 * n, Measured(1 / n, 2 / n, {}, 0.9 / n, 0, 0))
+        for policy in TITLES
+        for n in (1, 2)
+    ]
+    write_size_page(Sizing(0, 3600, "GPU-hours", Targets(1, None, {}), trials), tmp_path / "size.html")
+    with visit(browser, (tmp_path / "size.html").as_uri()) as page:
+        expect(page.locator(".js-plotly-plot .point").first).to_be_visible()
+        assert f"1 × {SCRIPT}" in page.inner_text("body")
