@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from gpuplan.reporting.usage import capacity, chargeback, waste
+from gpuplan.reporting.usage import capacity, chargeback, triage, waste
 from gpuplan.reporting.usage.ledger import Ledger
 from gpuplan.reporting.usage.parts import Evidence, Finding, Section, Table
 
@@ -42,4 +42,4 @@ def report_of(
     evidence: Evidence, ledger: Ledger, bill: pd.DataFrame, closed: Mapping[str, Any] | None = None
 ) -> Report:
     sections = [capacity.section(evidence, ledger), chargeback.section(evidence, bill, closed)]
-    return Report(evidence, ledger, [*sections, waste.section(evidence)])
+    return Report(evidence, ledger, [*sections, waste.section(evidence), triage.section(evidence)])
