@@ -65,7 +65,7 @@ def print_growth(name: str, run: Callable[[], object], state_dir: Path) -> None:
 def print_rows(state_dir: Path) -> None:
     pages = "SELECT sum(pgsize) FROM dbstat JOIN sqlite_master USING (name) WHERE tbl_name = ?"
     with closing(sqlite3.connect(state_dir / "gpuplan.db")) as database:
-        for table in ("jobs", "demand", "audit", "latest"):
+        for table in ("jobs", "demand", "utilization", "audit", "latest"):
             [rows] = database.execute(f"SELECT count(*) FROM {table}").fetchone()
             [size] = database.execute(pages, [table]).fetchone()
             print(f"{table}: {rows:,} rows of {size / rows:,.0f} bytes, with indexes and unused space")

@@ -64,3 +64,9 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The demand of {{ $labels.service }} cannot be read, so it lends nothing."
+
+      - alert: GpuplanRecurringJobWorsened
+        expr: gpuplan_recurring_jobs_worsened > 0
+        labels: {severity: info}
+        annotations:
+          summary: A recurring job's utilization or step time has worsened. `gpuplan report` names it.

@@ -17,6 +17,7 @@ from tests.storage.test_database import *  # noqa: F403
 from tests.storage.test_history import *  # noqa: F403
 from tests.storage.test_job_rules import *  # noqa: F403
 from tests.storage.test_journal import *  # noqa: F403
+from tests.storage.test_utilization import *  # noqa: F403
 
 # ruff: noqa: F811
 

@@ -1,6 +1,7 @@
 """Synthetic vLLM and DCGM metrics, read from a real Prometheus."""
 
 import math
+from dataclasses import replace
 
 import pytest
 
@@ -8,6 +9,11 @@ from gpuplan.clusters.prometheus import Prometheus
 from gpuplan.config.settings import Settings
 from gpuplan.domain.errors import OutageError
 from gpuplan.domain.units import DAY, HOUR, MINUTE
+from gpuplan.domain.workloads import Attempt, Submission
+from gpuplan.history.jobs import job_table
+from gpuplan.runtime.installation import open_installation
+from gpuplan.runtime.sampling import keep_samples
+from gpuplan.storage.utilization import Utilization
 from tests.live.prometheus_rig import REQUESTS_PER_SECOND, TOKENS_PER_REQUEST, prometheus, series, vllm  # noqa: F401
 
 NOW = 1_772_409_600
@@ -150,15 +156,33 @@ def test_an_outage_blinds_every_service_until_it_ends(server):
 
 def test_utilization_names_each_gpu_or_slice_and_its_owner(server):
     (source,) = connect(server)
-    table = source.utilization(NOW - 2 * DAY, NOW)
+    table = source.utilization(NOW - 2 * DAY, NOW, 5 * MINUTE)
     assert len(table) == 4 * 13
-    assert table.tail(4).drop(columns="time").replace(math.nan, None).to_numpy().tolist() == [
+    assert table.tail(4).drop(columns=["time", "cpu", "step_seconds"]).replace(
+        math.nan, None
+    ).to_numpy().tolist() == [
         ["n-0", "0", "", "vision", "train-1", "", 0.8, 0.25, 40],
         ["n-0", "1", "", "", "", "", 0, None, None],
         ["n-1", "0", "1", "", "", "17", 0.5, None, None],
         ["n-1", "0", "2", "", "", "17", 0.125, None, None],
     ]
     assert source.utilization(NOW, NOW).dtypes.equals(table.dtypes)
+
+
+def test_samples_are_stored_from_a_mark_with_their_jobs(server, tmp_path):
+    nodes = [{"name": "n", "count": 2, "gpus": 16}]
+    settings = Settings(nodes=nodes, prometheus={"url": server.url}, state_dir=tmp_path)
+    train = Attempt(Submission("vision/pod/train-1", NOW - DAY, 1), NOW - DAY, ended=NOW, outcome="completed")
+    with open_installation(settings) as simulated:
+        store, counts = Utilization(simulated.engine, "real"), []
+        for now in (NOW - HOUR / 2, NOW, NOW):
+            real = replace(simulated, origin="real", clock=lambda now=now: now)
+            real.history.add_jobs(job_table([train], (), now))
+            keep_samples(real)
+            counts.append(len(store.read()))
+        whole = Prometheus(settings).utilization(NOW - DAY, NOW)
+        assert 0 < counts[0] < counts[1] == counts[2] == len(whole)
+        assert set(store.read()["job"]) == {"", "17", train.job.id}
 
 
 def test_the_check_passes_a_sound_service_and_lists_the_models_for_a_misnamed_one(server):

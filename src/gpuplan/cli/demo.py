@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gpuplan.cli.options import warn
+from gpuplan.cli.report import show_report
 from gpuplan.domain.errors import InputError
 
 if TYPE_CHECKING:
@@ -23,7 +24,7 @@ def demo(
         Path, typer.Option("--dir", help="Where the demo keeps everything that it makes.")
     ] = Path("gpuplan-demo"),
 ) -> None:
-    """Replay, retrain and replan a simulated cluster with a synthetic history."""
+    """Replay, retrain, replan and report on a simulated cluster with a synthetic history."""
     config = _prepare(folder)
 
     from gpuplan.config.settings import Settings
@@ -39,10 +40,12 @@ def demo(
         _replay(settings, folder / "replay")
         wait_for_server()
         _run_flows(settings, config, folder / "grid.png")
+    print("\n4. The report: hours, bill, waste and triage", flush=True)
+    show_report(settings, folder / "report")
     print(
-        f"\nChart of the plan  {folder / 'grid.png'}"
+        f"Chart of the plan  {folder / 'grid.png'}"
         f"\nMLflow runs        {settings.state_dir / 'mlflow'}"
-        f"\n\nTo browse the runs and keep planning:  gpuplan up --config {shlex.quote(str(config))}"
+        f"\n\nTo open the dashboard and keep planning:  gpuplan up --config {shlex.quote(str(config))}"
     )
 
 

@@ -32,9 +32,11 @@ MARKED_ENCODINGS = {
 }
 
 
-def read_delimited(path: Path, known_columns: Collection[str]) -> Sheet:
+def read_delimited(path: Path, known_columns: Collection[str], content: bytes | None = None) -> Sheet:
     """The header is the early line that names the most of `known_columns`."""
-    lines = io.StringIO(_decode(path, _content(path)), newline=None).readlines()
+    lines = io.StringIO(
+        _decode(path, content_of(path) if content is None else content), newline=None
+    ).readlines()
     title_lines, separator = _find_header(path, lines, known_columns)
     records = _records(path, lines, title_lines, separator)
     header = [column_name(heading) for heading in next(records, (0, list[str]()))[1]]
@@ -52,7 +54,7 @@ def read_delimited(path: Path, known_columns: Collection[str]) -> Sheet:
     return Sheet(path, cells, dot_may_group_thousands=separator == ";", faults=faults)
 
 
-def _content(path: Path) -> bytes:
+def content_of(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
             zipped = file.peek(2).startswith(b"\x1f\x8b")

@@ -10,9 +10,10 @@ import pandas as pd
 from gpuplan.config.services import ServiceSettings
 from gpuplan.domain.errors import InputError
 from gpuplan.history import values
-from gpuplan.history.delimited import read_delimited
+from gpuplan.history.delimited import content_of, read_delimited
 from gpuplan.history.demand import DEMAND_COLUMNS
 from gpuplan.history.jobs import JOB_COLUMNS, TIME
+from gpuplan.history.sample_files import is_samples, reply_samples, sheet_samples
 from gpuplan.history.schemas import check_demand, check_jobs
 from gpuplan.history.sheet import Sheet
 
@@ -27,7 +28,7 @@ DESCRIBING_NUMBERS = (
 class Export(NamedTuple):
     """`header` is the file's own columns. The table's others hold defaults."""
 
-    kind: Literal["jobs", "demand"]
+    kind: Literal["jobs", "demand", "utilization"]
     table: pd.DataFrame
     header: tuple[str, ...]
 
@@ -42,22 +43,29 @@ def read_demand(path: Path, services: Sequence[ServiceSettings] = ()) -> pd.Data
     return _demand(_open(path), services)
 
 
-def read_table(path: Path, services: Sequence[ServiceSettings] = ()) -> Export:
-    sheet = _open(path)
+def read_table(path: Path, services: Sequence[ServiceSettings] = (), zone: str | None = None) -> Export:
+    """`zone` is that of nvidia-smi's times."""
+    content = content_of(Path(path))
+    if content.lstrip().startswith(b"{"):
+        return Export("utilization", reply_samples(path, content), ())
+    sheet = _open(path, content)
+    if is_samples(sheet):
+        return Export("utilization", sheet_samples(sheet, zone), tuple(sheet.cells.columns))
     like_jobs = sum(column in sheet.cells for column in ("id", "submitted", "run_seconds")) / 3
     like_demand = sum(column in sheet.cells for column in ("time", "service")) / 2
     if not like_jobs and not like_demand:
         raise InputError(
             f"{path}: is neither a job table, whose header has {', '.join(REQUIRED_OF_JOBS)}, nor a demand "
-            f"table, whose header has {', '.join(DEMAND_COLUMNS)}. {_found(sheet)} Rename its columns."
+            f"table, whose header has {', '.join(DEMAND_COLUMNS)}. {_found(sheet)} Rename its columns. "
+            "Utilization samples need time and busy, or nvidia-smi's own header."
         )
     if like_jobs >= like_demand:
         return Export("jobs", _jobs(sheet), tuple(sheet.cells.columns))
     return Export("demand", _demand(sheet, services), tuple(sheet.cells.columns))
 
 
-def _open(path: Path) -> Sheet:
-    return read_delimited(Path(path), known_columns={*REQUIRED_OF_JOBS, *DEMAND_COLUMNS})
+def _open(path: Path, content: bytes | None = None) -> Sheet:
+    return read_delimited(Path(path), {*REQUIRED_OF_JOBS, *DEMAND_COLUMNS, "timestamp"}, content)
 
 
 def _jobs(sheet: Sheet) -> pd.DataFrame:

@@ -4,16 +4,21 @@ import pandas as pd
 
 from gpuplan.clusters.prometheus import Prometheus
 from gpuplan.clusters.real import OVERLAP, PAST
+from gpuplan.config.settings import Settings
 from gpuplan.domain.units import DAY, HOUR, WEEK, Instant
 from gpuplan.history.jobs import UNFINISHED, start_instants
 from gpuplan.history.synthetic import synthetic_demand
 from gpuplan.history.synthetic.habits import habitual_jobs, seated, with_projects
 from gpuplan.history.synthetic.utilization import gpu_places, job_samples, replica_samples
 from gpuplan.history.utilization import with_owners
+from gpuplan.reporting.usage.triage.recurring import worsened
 from gpuplan.runtime.installation import Installation
+from gpuplan.storage.database import open_database
+from gpuplan.storage.journal import Journal
 from gpuplan.storage.utilization import Utilization
 
 READ_AT_ONCE = HOUR
+RECOUNTED_AFTER = 3 * HOUR
 # A new installation reads this far back, and one that was stopped catches up by this much in each replan.
 MOST_READ = DAY
 # A larger simulated cluster starts with a shorter past of samples.
@@ -27,6 +32,24 @@ def keep_samples(installation: Installation) -> None:
         _simulate(installation, now)
     elif installation.settings.prometheus:
         _read(installation, now)
+    _count_worsened(installation, now)
+
+
+def worsened_count(settings: Settings) -> int | None:
+    """How many recurring jobs had worsened when they were last counted, if they have been."""
+    with open_database(settings) as engine:
+        counted = Journal(engine).get("worsened")
+    return int(counted["count"]) if counted else None
+
+
+def _count_worsened(installation: Installation, now: Instant) -> None:
+    counted = installation.journal.get("worsened")
+    if counted and now - counted["time"] < RECOUNTED_AFTER:
+        return
+    means = Utilization(installation.engine, installation.origin).job_means(now - PAST)
+    if counted or not means.empty:
+        count = len(worsened(installation.history.jobs(now - PAST), means))
+        installation.journal.put("worsened", {"time": now, "count": count})
 
 
 def _read(installation: Installation, now: Instant) -> None:
@@ -42,7 +65,7 @@ def _read(installation: Installation, now: Instant) -> None:
 
 
 def _simulate(installation: Installation, now: Instant) -> None:
-    """A simulated job gets its samples, its project and any missing nodes once it has ended."""
+    """A simulated job gets its samples and its project once it has ended."""
     settings, journal, seed = (
         installation.settings,
         installation.journal,
@@ -62,7 +85,9 @@ def _simulate(installation: Installation, now: Instant) -> None:
     jobs = pd.concat([jobs, habitual_jobs(since, until)], ignore_index=True)
     tables = [replica_samples(settings, synthetic_demand(settings, since, until, seed))]
     if not jobs.empty:
-        jobs = with_projects(seated(jobs.drop_duplicates(["id", "attempt"]), places))
+        jobs = with_projects(jobs.drop_duplicates(["id", "attempt"]))
+        if not mark["until"]:  # Later, the nodes are the planner's to give.
+            jobs = seated(jobs, places)
         installation.history.add_jobs(jobs)
         tables.append(job_samples(jobs, seed, mark["worse_from"]))
     Utilization(installation.engine, "synthetic").add(pd.concat(tables, ignore_index=True))

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import get_args
 
@@ -9,7 +10,9 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from gpuplan.config.settings import Settings
+from gpuplan.domain.errors import GpuplanError
 from gpuplan.reporting.status import JobState, Standing, Status
+from gpuplan.runtime.sampling import worsened_count
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,13 @@ class StatusMetrics(Collector):
             yield _gauge("cluster_gpus", "GPUs on nodes that are up or drained.", status.gpus)
             yield from self._jobs()
             yield from self._services()
+        if self.database_up:
+            yield from self._worsened()
+
+    def _worsened(self) -> Iterator[Metric]:
+        with suppress(GpuplanError):
+            if (count := worsened_count(self.settings)) is not None:
+                yield _gauge("recurring_jobs_worsened", "Recurring jobs that are worse than before.", count)
 
     def _jobs(self) -> Iterator[Metric]:
         jobs, gpus = Counter[str](), Counter[str]()
