@@ -100,7 +100,9 @@ def test_a_broken_database_fails_health_but_not_the_metrics(installation, tmp_pa
     assert metrics(client)["gpuplan_database_up",] == 0
 
 
-def test_every_metric_that_an_alert_names_is_served(client):
+def test_every_metric_that_an_alert_names_is_served(client, installation):
+    assert ("gpuplan_recurring_jobs_worsened",) not in metrics(client)
+    installation.journal.put("worsened", {"time": 0, "count": 1})
     served = metrics(client)
     rules = yaml.safe_load(ALERTS.read_text())["groups"][0]["rules"]
     named = {found for r in rules for found in re.findall(r'(gpuplan_\w+)(?:{\w+="(\w+)"})?', r["expr"])}

@@ -52,7 +52,7 @@ def _times(sheet: Sheet, zone: str, identity: str) -> "pd.Series[Any]":
     local = pd.to_datetime(sheet.text("timestamp"), format="%Y/%m/%d %H:%M:%S.%f", errors="coerce")
     sheet.reject("timestamp", local.isna(), "is not a time like 2026/03/04 09:30:00.000")
     gpu = sheet.text(identity)
-    stepped_back = local.groupby(gpu).diff() <= pd.Timedelta(0)
+    stepped_back = local <= local.groupby(gpu).shift()
     is_summer = ~stepped_back.groupby([gpu, local.dt.date], dropna=False).cummax()
     times = local.dt.tz_localize(zone, ambiguous=is_summer.to_numpy(bool), nonexistent="NaT")
     sheet.reject("timestamp", times.isna(), f"is not a time in {zone}; check --time-zone")

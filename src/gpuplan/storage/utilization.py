@@ -67,7 +67,8 @@ class Utilization:
     def _first_finer(self, grain: float, since: Instant | None, until: Instant) -> Instant | None:
         query = select(_STORED.time).where(self._between(since, until), _STORED.grain < grain)
         with self.engine.connect() as connection:
-            return connection.scalar(query.order_by(_STORED.time).limit(1))
+            first: Instant | None = connection.scalar(query.order_by(_STORED.time).limit(1))
+        return first
 
     def _fold_until(self, end: Instant, grain: float) -> int:
         span = self._between(None, end) & (_STORED.time > end - FOLDED_AT_ONCE)
@@ -90,7 +91,7 @@ class Utilization:
         )
         for first in range(0, len(rows), ROWS_AT_ONCE):
             batch = rows.iloc[first : first + ROWS_AT_ONCE].assign(origin=self.origin).astype(object)
-            values, names = batch.where(batch.notna(), None).to_numpy().tolist(), list(batch)
+            values, names = batch.where(batch.notna(), None).to_numpy().tolist(), list(batch.columns)
             connection.execute(upsert, [dict(zip(names, row, strict=True)) for row in values])
 
 

@@ -81,11 +81,9 @@ def _rows(jobs: pd.DataFrame, seed: int) -> pd.DataFrame:
     if "name" in jobs:
         shape = shape.mask(jobs["name"].isin((NOTEBOOK, NIGHTLY)), jobs["name"])
     counts = np.ceil(jobs["run_seconds"] / np.where(shape.isin(FAULTS), FINE, COARSE)).astype("int64")
+    nodes = [_nodes(ran_on, size) for ran_on, size in zip(jobs["ran_on"], jobs["gpus"], strict=True)]
     gpus = jobs[["id", "start", "run_seconds"]].assign(
-        key=keys,
-        shape=shape,
-        count=counts,
-        node=[_nodes(ran_on, size) for ran_on, size in zip(jobs["ran_on"], jobs["gpus"], strict=True)],
+        key=keys, shape=shape, count=counts, node=pd.Series(nodes, jobs.index)
     )
     gpus = gpus.reset_index(drop=True).explode("node")
     gpus = gpus.assign(rank=gpus.groupby(level=0).cumcount()).reset_index(drop=True)

@@ -14,7 +14,7 @@ from gpuplan.reporting.usage.triage.signs import RUN, signs_of
 from gpuplan.reporting.usage.waste.owners import is_notebook
 
 TITLE = "Triage"
-AMOUNTS: dict[str, Unit] = {"idle_gpu_hours": "hours", "cost": "money"}
+UNITS: dict[str, Unit] = {"busy": "share", "idle_gpu_hours": "hours", "cost": "money"}
 # A job that is over sooner is mostly its own start.
 SHORTEST = 10 * MINUTE
 
@@ -33,7 +33,7 @@ def section(evidence: Evidence) -> Section:
         f"{len(poor):,} of the {len(signs):,} attempts that were judged used their GPUs poorly. A cause is "
         "likely, not proven. Their idle hours may also be counted under waste."
     )
-    table = Table("triage", "Poorly used jobs", poor, {"busy": "share"} | AMOUNTS)
+    table = Table("triage", "Poorly used jobs", poor, UNITS)
     findings = [*_causes(poor), *_regressions(evidence, worse.rows, signs)]
     return Section(TITLE, [t for t in (table, worse) if len(t.rows)], findings, [note])
 
