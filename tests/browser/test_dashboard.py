@@ -56,6 +56,7 @@ def titles(page, kind):
 
 def test_the_overview_shows_the_plan_the_service_and_their_health(browser, installation, url):
     installation.history.add_demand(synthetic_demand(installation.settings, NOW - DAY, NOW))
+    cycle_on(replace(installation, clock=Clock(NOW - HOUR / 2)), holdings={"chat": {"node-0": 2}})
     cycle_on(installation, waiting=[job("train", kind="training")], holdings={"chat": {"node-0": 2}})
     installation.journal.put_solve(Solve(NOW - 600, Proposal(), 0.025))
     drifts = [
@@ -82,8 +83,14 @@ def test_the_overview_shows_the_plan_the_service_and_their_health(browser, insta
         )
         assert step["x"] < now["x"] + now["width"] / 2 < step["x"] + step["width"]
         assert train["x"] == pytest.approx(step["x"], abs=5)
-        for line in ("band", "demand", "held", "planned"):
-            assert page.locator(f".course .{line}").bounding_box()["width"] > 0
+        lengths = {
+            line: page.locator(f".course .{line}").evaluate("path => path.getBBox().width")
+            for line in ("band", "planned", "demand")
+        }
+        day = lengths["planned"]
+        assert lengths == pytest.approx(dict.fromkeys(lengths, day), rel=0.05)
+        held = page.locator(".course .held").evaluate("path => path.getTotalLength()")
+        assert held == pytest.approx(day / 24, rel=0.02)
         page.locator("#plan rect.training").click()
         expect(page.locator("tbody tr")).to_contain_text(["starting"])
 

@@ -19,4 +19,4 @@ def last_demand(history: History) -> dict[str, Instant]:
     columns = schema.demand.c
     query = select(columns.service, func.max(columns.time)).where(columns.origin == history.origin)
     with history.engine.connect() as connection:
-        return dict(connection.execute(query.group_by(columns.service)).tuples().all())
+        return dict(connection.execute(query.group_by(columns.service)).all())

@@ -61,7 +61,9 @@ def _replan(settings: Settings, status: Status) -> Tile:
 def _gap(status: Status) -> Tile:
     if status.gap is None:
         return Tile("Solver gap", "Unknown", "No full solve has given a bound.")
-    return Tile("Solver gap", f"{status.gap:.1%}", "The most by which any plan could beat the last solve.")
+    return Tile(
+        "Solver gap", f"at most {status.gap:.1%}", "From a bound that no plan can beat. It may be loose."
+    )
 
 
 def _data(settings: Settings, status: Status, board: Board) -> Tile:

@@ -15,9 +15,9 @@ from gpuplan.runtime.status.board import Layout
 from gpuplan.web.dashboard.axis import Axis
 
 LEFT, RIGHT, TOP, GAP = 130, 1190, 44, 5
-USUAL_HEIGHT = 340
+USUAL_HEIGHT = 384
 MOST_GPUS, MOST_NODES, MOST_GPUS_ON_REQUEST = 64, 32, 512
-LETTER_WIDTH, LINE_HEIGHT = 6.6, 10
+LETTER_WIDTH, LINE_HEIGHT = 6.2, 11
 
 
 class Block(NamedTuple):
@@ -25,6 +25,7 @@ class Block(NamedTuple):
     kind: str
     job: str | None
     label: str
+    label_x: float
     title: str
 
 
@@ -80,7 +81,7 @@ def _blocks(
 ) -> Iterator[Block]:
     kinds = layout.grid.kind[rows]
     cells = kinds + len(KINDS) * layout.grid.holder[rows] if by_gpu else np.sort(kinds, axis=0)
-    unit = band.height / max(1, len(kinds))
+    unit, labelled = band.height / max(1, len(kinds)), set[str]()
     for (low, high, cell), first, last in _rectangles(cells):
         kind = KINDS[cell % len(KINDS)]
         if kind == IDLE:
@@ -90,12 +91,16 @@ def _blocks(
         x, width, height = axis.x(start), axis.x(end) - axis.x(start), (high - low) * unit
         what = f"{name} ({NAMES[kind]})" if name else NAMES[kind]
         when = f"{clock(start, now)} to {clock(end, now)}{' or later' * (end == axis.end)}"
-        fits = height >= LINE_HEIGHT and len(name) * LETTER_WIDTH + 8 <= width
+        label_x = max(x, axis.x(layout.start + layout.step_seconds)) + 5  # Clear of the committed step.
+        fits = height >= LINE_HEIGHT and label_x + len(name) * LETTER_WIDTH <= x + width
+        label = name if fits and name not in labelled else ""
+        labelled.add(label)
         yield Block(
             (x, round(band.y + low * unit, 2), round(width, 1), round(height, 2)),
             kind,
             name if by_gpu and kind in JOB_KINDS else None,
-            name * fits,
+            label,
+            label_x,
             f"{what}: {high - low:,} GPU{'s' * (high - low > 1)} of {band.name}, {when}",
         )
 

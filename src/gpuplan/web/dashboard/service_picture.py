@@ -40,7 +40,7 @@ def draw_service(course: Course, step_seconds: float) -> ServicePicture:
     held = [] if course.held is None else zip(course.held["time"], course.held["gpus"], strict=True)
     lines = {
         "band": [ahead["p90"] + ahead["p10"][::-1]],
-        "held": _unbroken(_stairs(held, step_seconds), step_seconds / 2),
+        "held": [_stairs(part, step_seconds) for part in _unbroken(held, 1.5 * step_seconds)],
         "planned": [ahead["gpus"]],
         "median": [ahead["p50"]],
         "demand": _demand(course.demand[times <= axis.end], axis, step_seconds),
