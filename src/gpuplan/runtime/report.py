@@ -66,20 +66,21 @@ def _evidence(
     else:
         holdings = holdings.iloc[:0]
     began = start_instants(jobs)
-    times = pd.concat([began, began + jobs["run_seconds"], to_instants(demand["time"])]).dropna()
+    samples = Utilization(engine, origin).read(None if first is None else first - PAST, last)
+    sampled = (to_instants(table["time"]) for table in (demand, samples))
+    times = pd.concat([began, began + jobs["run_seconds"], *sampled]).dropna()
     if last is None:
         last = times.max() if len(times) and times.max() > (first or times.min()) else now
     end = float(min(last, now))
     start = first if first is not None else float(times.min() if times.min() < end else end - DAY)
     if start >= end:
         raise InputError(f"The period starts at {iso(start)}, not before {iso(end)}. Give an earlier start.")
-    samples = Utilization(engine, origin).read(start - PAST, end)
     return Evidence(settings, start, end, zone, jobs, demand, holdings, samples, origin == "synthetic")
 
 
 def _origin(settings: Settings, engine: Engine) -> Origin:
     real, simulated = History(engine, "real"), History(engine, "synthetic")
-    is_real = settings.managers or real.has_jobs() or real.has_demand()
+    is_real = settings.managers or real.has_jobs() or real.has_demand() or real.has_utilization()
     return "synthetic" if not is_real and (simulated.has_jobs() or simulated.has_demand()) else "real"
 
 

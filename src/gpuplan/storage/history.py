@@ -71,6 +71,9 @@ class History:
     def has_demand(self) -> bool:
         return self._has_rows(schema.demand)
 
+    def has_utilization(self) -> bool:
+        return self._has_rows(schema.utilization)
+
     def _has_rows(self, table: Table) -> bool:
         with self.engine.connect() as connection:
             return bool(connection.scalar(select(exists().where(table.c.origin == self.origin))))

@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from gpuplan.history.jobs import to_instants
 from gpuplan.reporting.html_page import write_page
 from gpuplan.reporting.usage.bill import decimals_of
 from gpuplan.reporting.usage.chargeback import TOTAL
@@ -30,6 +31,7 @@ def write_report_page(report: Report, path: Path) -> None:
         path,
         charts,
         report=report,
+        has_history=bool(charts) or to_instants(evidence.utilization["time"]).gt(evidence.start).any(),
         period=period_text(evidence),
         gpus=sum(node.gpus for node in evidence.settings.cluster_nodes()),
         totals=totals(report),
@@ -53,7 +55,9 @@ def totals(report: Report) -> list[tuple[str, str, str]]:
         ("Busy", "unknown", "no utilization samples"),
     ]
     if sampled:
-        remark = f"GPU-hours, {busy / sampled:.0%} of those sampled ({sampled / held:.0%} of allocated)"
+        remark = (
+            f"of the {sampled:,.0f} GPU-hours with samples, which are {_share(sampled / held)} of allocated"
+        )
         figures[2] = ("Busy", f"{busy:,.0f}", remark)
     if charges := report.tables.get("cost_by_team"):
         total = charges.rows.loc[charges.rows["payer"] == TOTAL, "cost"].iloc[-1]
@@ -88,10 +92,16 @@ def _heading(name: str, unit: str | None, currency: str) -> str:
 
 def _cells(column: "pd.Series[Any]", unit: str | None, evidence: Evidence) -> list[str]:
     money = f",.{decimals_of(evidence.settings.currency)}f"
-    forms = {"hours": ",.1f", "money": money, "share": ".0%", "count": ",.0f", "number": ",.6g"}
+    forms = {"hours": ",.1f", "money": money, "count": ",.0f", "number": ",.6g"}
     form = (forms | {"time": "%Y-%m-%d %H:%M"}).get(unit or "", "")
     values = local_times(column, evidence.zone) if unit == "time" else column
     if unit == "number":
         values = values.astype(float).round(2)
     missing = "unknown" if unit else ""
+    if unit == "share":
+        return [missing if pd.isna(value) else _share(value) for value in values]
     return [missing if pd.isna(value) else format(value, form)[:LONGEST_CELL] for value in values]
+
+
+def _share(share: float) -> str:
+    return "<1%" if 0 < share < 0.005 else f"{share:.0%}"
