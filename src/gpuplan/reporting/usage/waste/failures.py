@@ -20,6 +20,6 @@ def find(attempts: pd.DataFrame) -> Result:
     worst = max(REMEDIES, key=lambda outcome: rows["gpu_hours"][rows["outcome"] == outcome].sum())
     return measured(
         Table("waste-failures", "Failed jobs", rows, {"runs": "count"}, note),
-        f"{len(lost):,} of {counted(len(attempts), 'job run')} failed or ran out of time.",
+        f"Of {counted(len(attempts), 'job run')}, {len(lost):,} failed or hit the time limit.",
         REMEDIES[worst],
     )

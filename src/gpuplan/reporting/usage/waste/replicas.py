@@ -21,7 +21,7 @@ def find(spans: Spans) -> Result:
     note = "The right size covers the period's highest demand, and the service's highest floor."
     return measured(
         Table("waste-replicas", "Over-provisioned replicas", rows, UNITS, note),
-        f"{worst['service']} held up to {counted(worst['most_replicas'], 'replica')}, "
+        f"The service {worst['service']} held up to {counted(worst['most_replicas'], 'replica')}, "
         f"where {worst['right_replicas']:,} would have covered its busiest moment.",
         "Lower the replicas and `max_gpus` to the right size, unless a higher peak is expected.",
     )

@@ -20,10 +20,13 @@ def find(spans: Spans) -> Result:
     rows = pd.DataFrame(_split(service, own) for service, own in _with_demand(spans))
     if rows.empty:
         return Unknown(IMPORT_DEMAND)
-    worst = rows["service"].iloc[int(rows["gpu_hours"].argmax())]
+    share = rows["gpu_hours"].sum() / (rows["held_gpu_hours"].sum() or 1)
+    what = f"Inference services did not need {share:.0%} of the GPU-hours that they held, even as headroom."
+    if not all(own["watched"].all() for _, own in _with_demand(spans)):
+        what += " This assumes that they held their `max_gpus` wherever there is no record."
     return measured(
         Table("waste-reservation", "Reservation above demand", rows, UNITS, NOTE),
-        f"Services held more GPUs than their demand and headroom called for, most of all {worst}.",
+        what,
         "Scale them with demand, and lend the rest to jobs. `gpuplan replay` shows the gain and the risk.",
     )
 

@@ -27,8 +27,8 @@ def find(attempts: pd.DataFrame, settings: Settings) -> Result:
     )
     found = measured(
         Table("waste-spot", "Long jobs that could run on spot capacity", rows, {"runs": "count"}, note),
-        f"{counted(len(eligible), 'long job run')} could have used spot capacity, with checkpoints. "
-        "This is the spend that is eligible, not a saving.",
+        f"{counted(len(eligible), 'long job run')} could have used spot (interruptible) GPUs, with "
+        "checkpoints. The figure is what they spent, not a saving.",
         "Have them save checkpoints and mark them `checkpointable`, then compare your provider's spot price.",
     )
     return replace(found, finding=found.finding and replace(found.finding, is_waste=False))
