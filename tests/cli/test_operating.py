@@ -111,9 +111,18 @@ def test_the_demo_runs_the_whole_loop_without_a_warning(demo):
     assert (folder / "gpuplan-demo" / "grid.png").read_bytes().startswith(b"\x89PNG")
     state = folder / "gpuplan-demo" / "state"
     kinds = rows(state / "gpuplan.db", "SELECT DISTINCT kind FROM jobs ORDER BY kind")
-    assert kinds == [("batch_inference",), ("quantization",), ("training",)]
+    assert kinds == [(None,), ("batch_inference",), ("quantization",), ("training",)]
     tasks = rows(state / "prefect" / "prefect.db", "SELECT state_type FROM task_run")
-    assert tasks == [("COMPLETED",)] * 9
+    assert tasks == [("COMPLETED",)] * 10
+    shown = {path.stem for path in (folder / "gpuplan-demo" / "report").iterdir()}
+    assert {
+        "report",
+        "triage",
+        "triage-worsened",
+        "waste-notebooks",
+        "waste-startup",
+        "waste-memory",
+    } <= shown
 
 
 def test_a_replan_commits_even_when_the_solve_fails(demo):

@@ -16,7 +16,7 @@ from gpuplan.history.synthetic.habits import NIGHTLY, NOTEBOOK
 from gpuplan.history.utilization import completed
 
 FAULTS = ("pulses", "cpus", "low", "spikes", "straggler", "late", "tensor")
-SHAPES = {"healthy": 70, "small": 9} | dict.fromkeys(FAULTS, 3)
+SHAPES = {"healthy": 75, "small": 4} | dict.fromkeys(FAULTS, 3)
 # Only jobs with a fault are sampled finely, and only short ones have one, which keeps the samples few.
 FAULTY_SECONDS = (45 * MINUTE, 4 * HOUR)
 FINE, COARSE = MINUTE, 30 * MINUTE
@@ -105,6 +105,7 @@ def _busy(rows: pd.DataFrame, job: Dice, moment: Dice) -> Floats:
         "pulses": np.where(age % (4 * MINUTE) < 2 * MINUTE, level, 0.04),
         "cpus": 0.2 + 0.25 * moment.uniform("fed"),
         "low": 0.2 + 0.2 * job.uniform("low"),
+        "small": 0.12 + 0.2 * job.uniform("low"),
         "spikes": np.where(age % (8 * MINUTE) < MINUTE, level, 0.02),
         "straggler": np.where(rows["rank"] == 0, level, 0.4),
         "late": np.where(age < 0.4 * rows["run_seconds"], 0, level),
