@@ -9,9 +9,9 @@ def test_names_stay_text_in_the_tables_and_the_charts(browser, tmp_path):
     report(cluster(tmp_path))
 
     with visit(browser, (tmp_path / "out/report.html").as_uri()) as page:
-        page.wait_for_selector("#chart-1 .ytick")
+        page.wait_for_selector("#chart-1 .ytick text")
         assert set(NAMES) <= set(page.locator("#cost_by_team td").all_inner_texts())
-        assert set(page.locator("#chart-1 .ytick").all_text_contents()) == {name[:30] for name in NAMES}
+        assert set(page.locator("#chart-1 .ytick text").all_text_contents()) == {name[:30] for name in NAMES}
         assert "12 USD" in page.locator(".finding").first.inner_text()
 
 

@@ -35,8 +35,8 @@ def bill_of(settings: Settings, ledger: Ledger) -> pd.DataFrame:
 
 def differences(closed: pd.DataFrame, today: pd.DataFrame) -> pd.DataFrame:
     """In minor units, for each payer and project whose charge would now be another."""
-    sums = (bill.groupby(["payer", "project"])["minor_units"].sum() for bill in (closed, today))
-    both = pd.concat(dict(zip(("billed", "today"), sums, strict=True)), axis=1).fillna(0).astype("int64")
+    billed, now = (bill.groupby(["payer", "project"])["minor_units"].sum() for bill in (closed, today))
+    both = pd.DataFrame({"billed": billed, "today": now}).fillna(0).astype("int64")
     return both.assign(difference=both["today"] - both["billed"]).query("difference != 0")
 
 

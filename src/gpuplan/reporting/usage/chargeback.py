@@ -54,7 +54,7 @@ def rules(evidence: Evidence) -> list[str]:
     notes = [
         f"Teams pay for the GPUs that they hold, busy or not. GPUs that nobody holds are {IDLE}. "
         "The charges and idle add up to the total exactly.",
-        f"A service's headroom, here all that it holds above its demand, is charged to {payers[billing.headroom]}. "
+        f"Headroom, all that a service holds above demand, is charged to {payers[billing.headroom]}. "
         f"Work that a preempted job loses is charged to {payers[billing.lost_work]}. "
         "An hour that a service lends is charged once, to the job that ran in it.",
     ]

@@ -44,7 +44,7 @@ def write_tables(report: Report, folder: Path) -> None:
 
 def local_times(column: "pd.Series[Any]", zone: str) -> "pd.Series[Any]":
     times = column if isinstance(column.dtype, pd.DatetimeTZDtype) else to_times(column)
-    return times.dt.floor("s").dt.tz_convert(zone)
+    return pd.Series(pd.DatetimeIndex(times).floor("s").tz_convert(zone), column.index)
 
 
 def _plain(table: Table, zone: str) -> list[list[Any]]:

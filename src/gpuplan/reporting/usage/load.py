@@ -71,7 +71,7 @@ def _service_hours(evidence: Evidence, service: ServiceSettings, edges: Floats) 
     """Those that its demand needed, and the rest of those that it held."""
     step, hours = evidence.settings.step_seconds, np.diff(edges) / HOUR
     demand = evidence.demand[evidence.demand["service"] == service.name].sort_values("time")
-    starts = to_instants(demand["time"]).to_numpy(float)
+    starts = np.asarray(to_instants(demand["time"]), np.float64)
     ends = np.minimum(np.append(starts[1:], starts[-1:] + step), starts + LONGEST_SAMPLE)
     wanted = _hours(edges, starts, ends, demand["gpus"].clip(upper=service.max_gpus).to_numpy(float))
     known = _hours(edges, starts, ends, np.ones_like(starts))
