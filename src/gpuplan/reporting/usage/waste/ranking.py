@@ -23,6 +23,10 @@ from gpuplan.reporting.usage.waste.result import AMOUNTS, Measured, Result, Unkn
 
 SPOT = "Eligible for spot capacity (not waste)"
 NOTE = "Do not add these up: one GPU-hour can count under several kinds, as the last column says."
+LIMITS = (
+    "Idle notebooks, memory and start-up gaps cover only the work that has samples. Fragmentation takes "
+    "services to fill the gaps between jobs, since their nodes are not recorded, and so may be understated."
+)
 
 
 class Kind(NamedTuple):
@@ -51,7 +55,7 @@ def section(evidence: Evidence) -> Section:
     tables = [Table("waste", "Waste, ranked", summary.reset_index(drop=True), AMOUNTS, NOTE)]
     tables += [table for table, _ in found]
     tables += filter(None, [notebooks.timeouts(sampled), reservation.headroom(spans)])
-    return Section("Waste", tables, [finding for _, finding in found])
+    return Section("Waste", tables, [finding for _, finding in found], [LIMITS])
 
 
 def _summary(kinds: list[Kind]) -> pd.DataFrame:

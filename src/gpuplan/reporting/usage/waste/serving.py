@@ -42,7 +42,7 @@ def amounts(rows: pd.DataFrame, gpus: "pd.Series[float]") -> dict[str, float]:
 def _spans(evidence: Evidence, service: ServiceSettings) -> pd.DataFrame:
     settings = evidence.settings
     demand = evidence.demand[evidence.demand["service"] == service.name].sort_values("time")
-    times = to_instants(demand["time"]).to_numpy(np.float64)
+    times = np.asarray(to_instants(demand["time"]), np.float64)
     ends = _ends(times, settings.step_seconds)
     steps = np.arange(settings.step_start(evidence.start), evidence.end, settings.step_seconds)
     edges = np.unique(np.concatenate([steps, times, ends, [evidence.end]]).clip(evidence.start, evidence.end))
