@@ -10,6 +10,7 @@ from gpuplan.reporting.usage.waste.serving import Spans, amounts, whole_replicas
 
 UNITS: dict[str, Unit] = dict.fromkeys(["held_gpu_hours", "wanted_gpu_hours", "headroom_gpu_hours"], "hours")
 NOTE = (
+    "The last two columns are the waste: what was held, less what was wanted and the headroom. "
     "Headroom is held on purpose, and is not waste: GPUs up to the forecast's floor or `min_gpus`, and the "
     "rest of a replica that is partly needed. Only times with recorded demand count. Where gpuplan was not "
     "watching, a service is taken to have held its `max_gpus`, less any that jobs ran on."
@@ -23,7 +24,7 @@ def find(spans: Spans) -> Result:
     share = rows["gpu_hours"].sum() / (rows["held_gpu_hours"].sum() or 1)
     what = f"Inference services did not need {share:.0%} of the GPU-hours that they held, even as headroom."
     if not all(own["watched"].all() for _, own in _with_demand(spans)):
-        what += " This assumes that they held their `max_gpus` wherever there is no record."
+        what += " This assumes that they held their maximum wherever there is no record."
     return measured(
         Table("waste-reservation", "Reservation above demand", rows, UNITS, NOTE),
         what,
