@@ -234,3 +234,16 @@ def test_imported_samples_alone_set_the_period_and_outrank_a_synthetic_history(t
     evidence = report(cluster(tmp_path), zone="UTC").evidence
 
     assert (evidence.start, evidence.end, evidence.synthetic) == (MARCH, MARCH + HOUR, False)
+
+
+def test_a_service_is_as_busy_as_its_pods(tmp_path):
+    settings = cluster(tmp_path, services=[CHAT])
+    times = to_times(pd.Series([MARCH + n * 600 for n in range(7)]))
+    samples = pd.DataFrame({"time": times, "node": "n-0", "gpu": "0", "pod": "chat-7c9d5-x2", "busy": 0.4})
+    demand = [DemandSample(MARCH + step * 1800, "chat", 1) for step in range(2)]
+    store(settings, demand=demand, samples=completed(samples))
+
+    row = report(settings).tables["hours_by_kind"].rows.iloc[0]
+    assert row[["allocated_gpu_hours", "share_sampled", "busy_gpu_hours"]].tolist() == pytest.approx(
+        [4, 0.25, 0.4]
+    )
