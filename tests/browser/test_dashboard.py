@@ -20,6 +20,7 @@ from gpuplan.runtime.status.accuracy import store_accuracy
 from gpuplan.runtime.writer import commit
 from gpuplan.storage.history import History
 from gpuplan.storage.journal import Solve
+from gpuplan.storage.switch import set_position
 from tests.browser.chromium import visit
 from tests.browser.server import serve
 from tests.runtime.builders import Clock, small_cluster
@@ -184,3 +185,22 @@ def test_a_browser_logs_in_with_the_token_as_its_password(browser, tmp_path, mon
         assert "unsafe" not in policy
         assert httpx.get(url, auth=("anyone", "wrong"), trust_env=False).status_code == 401
         assert httpx.get(url, headers={"Authorization": "Basic ?"}, trust_env=False).status_code == 401
+
+
+def test_in_shadow_no_step_is_called_committed(browser, installation, url):
+    set_position(installation.settings.state_dir, "paused")
+    cycle_on(installation, waiting=[job("train")])
+    with visit(browser, url) as page:
+        expect(tile(page, "Mode")).to_contain_text("Paused")
+        expect(page.locator("#plan .step")).to_contain_text("shadow step")
+        assert "committed" not in page.inner_text("main")
+
+
+def test_a_page_says_that_it_is_out_of_date_while_the_server_fails(browser, url):
+    with visit(browser, url, statuses=[502]) as page:
+        page.clock.install()
+        page.reload()
+        expect(page.get_by_role("alert")).to_be_hidden()
+        page.route(url, lambda route: route.fulfill(status=502, body="Bad gateway"))
+        page.clock.fast_forward(15_000)
+        expect(page.get_by_role("alert")).to_contain_text("out of date")
