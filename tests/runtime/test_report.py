@@ -19,6 +19,7 @@ from gpuplan.history.jobs import job_table, to_times
 from gpuplan.history.utilization import UTILIZATION_COLUMNS, completed
 from gpuplan.reporting.usage.bill import bill_of
 from gpuplan.reporting.usage.ledger import ledger_of
+from gpuplan.reporting.usage.page import totals
 from gpuplan.reporting.usage.parts import Evidence
 from gpuplan.runtime.report import write_report
 from gpuplan.storage.database import open_database
@@ -216,6 +217,8 @@ def test_an_empty_month_is_all_idle_and_stays_open(tmp_path):
     [
         ({"month": "March"}, "is not a month"),
         ({"month": "2026-03", "start": "2026-03-02"}, "whole period"),
+        ({"start": "2026-03-02", "reissue": True}, "whole month"),
+        ({"month": "2026-03", "reissue": True}, "charge nobody"),
         ({"month": "2030-01"}, "earlier start"),
         ({"zone": "Mars"}, "no time zone"),
         ({"start": "2026-03-29T02:30", "zone": "Europe/Berlin"}, "clocks"),
@@ -231,8 +234,10 @@ def test_imported_samples_alone_set_the_period_and_outrank_a_synthetic_history(t
     times = to_times(pd.Series([MARCH + n * 60 for n in range(61)]))
     samples = pd.DataFrame({"time": times, "node": "n-0", "gpu": "0", "job": "1", "busy": 0.2})
     store(cluster(tmp_path), samples=completed(samples))
-    evidence = report(cluster(tmp_path), zone="UTC").evidence
+    written = report(cluster(tmp_path), zone="UTC")
+    evidence = written.evidence
 
+    assert "import the jobs" in totals(written)[2][2]
     assert (evidence.start, evidence.end, evidence.synthetic) == (MARCH, MARCH + HOUR, False)
 
 
@@ -247,3 +252,24 @@ def test_a_service_is_as_busy_as_its_pods(tmp_path):
     assert row[["allocated_gpu_hours", "share_sampled", "busy_gpu_hours"]].tolist() == pytest.approx(
         [4, 0.25, 0.4]
     )
+
+
+def test_a_reissued_bill_corrects_the_month_and_closes_it_again(tmp_path):
+    store(cluster(tmp_path), ran("1", MARCH, 10))
+    report(cluster(tmp_path), month="2026-03")
+    mended = cluster(tmp_path, pools=[{"price": 3}])
+    for _ in range(2):  # A repeat must not hide the correction.
+        tables = report(mended, month="2026-03", reissue=True).tables
+        assert tables["bill_corrections"].rows.set_index("payer").loc["a", "difference"] == 10
+        assert "bill_differences" not in tables
+
+    assert costs(report(cluster(tmp_path), month="2026-03"))["a"] == 30
+
+
+def test_spare_replicas_do_not_open_the_report_beside_the_reservation_that_includes_them(tmp_path):
+    settings = cluster(tmp_path, services=[CHAT])
+    store(settings, demand=[DemandSample(MARCH + n * 1800, "chat", 1 + n % 2) for n in range(48)])
+    written = report(settings)
+
+    assert "waste-replicas" in [finding.table for finding in written.findings]
+    assert [finding.table for finding in written.top_findings] == ["waste-reservation"]

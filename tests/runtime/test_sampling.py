@@ -1,8 +1,10 @@
 from dataclasses import replace
+from importlib.resources import files
 
 from gpuplan.config.settings import Settings
 from gpuplan.domain.units import HOUR
 from gpuplan.runtime.installation import open_installation
+from gpuplan.runtime.report import write_report
 from gpuplan.runtime.sampling import keep_samples, worsened_count
 from gpuplan.storage.utilization import Utilization
 
@@ -26,3 +28,15 @@ def test_a_simulated_history_gains_samples_and_keeps_what_its_jobs_said(tmp_path
     assert after["project"].nunique() > 1
     assert after["ran_on"].notna().any()
     assert worsened_count(settings) == 1
+
+
+def test_the_demos_history_has_every_kind_of_waste(tmp_path):
+    config = tmp_path / "gpuplan.yaml"
+    config.write_bytes((files("gpuplan.cli") / "demo.yaml").read_bytes())
+    settings = Settings.load(config)
+    with open_installation(settings, lambda: NOW) as installation:
+        installation.observe()
+        keep_samples(installation)
+    waste = write_report(settings, tmp_path / "out", now=NOW).tables["waste"].rows
+
+    assert list(waste.loc[~(waste["gpu_hours"] > 0), "kind"]) == []

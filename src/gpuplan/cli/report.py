@@ -24,9 +24,12 @@ def report(
     time_zone: Annotated[
         str | None, typer.Option(metavar="ZONE", help="Such as Europe/Berlin, in place of billing.time_zone.")
     ] = None,
+    reissue: Annotated[
+        bool, typer.Option("--reissue", help="Replace the closed month's bill with a corrected one.")
+    ] = False,
 ) -> None:
     """Show where the GPU-hours and the money went, and what was wasted."""
-    show_report(load_settings(config), out, start, until, month, time_zone)
+    show_report(load_settings(config), out, start, until, month, time_zone, reissue)
 
 
 def show_report(
@@ -36,12 +39,13 @@ def show_report(
     until: str | None = None,
     month: str | None = None,
     zone: str | None = None,
+    reissue: bool = False,
 ) -> None:
     from gpuplan.cli.terminal import print_points
     from gpuplan.reporting.usage.page import period_text, totals, worth
     from gpuplan.runtime.report import PAGE, write_report
 
-    written = write_report(settings, out, start, until, month, zone)
+    written = write_report(settings, out, start, until, month, zone, reissue=reissue)
     evidence = written.evidence
     print(period_text(evidence) + (". The history is synthetic." if evidence.synthetic else ""))
     for name, figure, remark in totals(written):
@@ -49,4 +53,7 @@ def show_report(
     print_points([f"{worth(f, evidence)}: {f.what} {f.remedy}" for f in written.top_findings])
     if "bill_differences" in written.tables:
         print("The month is closed, so its bill stands. bill_differences.csv has what has changed since.")
+        print("To correct the bill itself, add --reissue.")
+    if "bill_corrections" in written.tables:
+        print("This bill replaces an earlier one. bill_corrections.csv has what was corrected.")
     print(f"\nReport: {out / PAGE}")

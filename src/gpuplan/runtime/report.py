@@ -2,7 +2,6 @@
 
 import time
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 from sqlalchemy import Engine
@@ -11,14 +10,15 @@ from gpuplan.config.settings import Settings
 from gpuplan.domain.errors import InputError
 from gpuplan.domain.units import DAY, WEEK, Instant, iso
 from gpuplan.history.jobs import UNFINISHED, job_table, start_instants, to_instants
-from gpuplan.reporting.usage.bill import BILL_VERSION, bill_of
-from gpuplan.reporting.usage.chargeback import rules
+from gpuplan.history.synthetic.holdings import synthetic_holdings
+from gpuplan.reporting.usage.bill import bill_of
 from gpuplan.reporting.usage.files import write_tables
 from gpuplan.reporting.usage.ledger import ledger_of
 from gpuplan.reporting.usage.page import write_report_page
 from gpuplan.reporting.usage.parts import Evidence
-from gpuplan.reporting.usage.period import month_of, read_period
+from gpuplan.reporting.usage.period import read_period
 from gpuplan.reporting.usage.report import Report, report_of
+from gpuplan.runtime.report_bills import closed_bill
 from gpuplan.storage.database import open_database
 from gpuplan.storage.history import History, Origin
 from gpuplan.storage.journal import Journal
@@ -36,6 +36,7 @@ def write_report(
     month: str | None = None,
     zone: str | None = None,
     now: Instant | None = None,
+    reissue: bool = False,
 ) -> Report:
     """Write `out/report.html` and the tables. With no period, it covers the whole history."""
     zone, now = zone or settings.billing.time_zone, time.time() if now is None else now
@@ -46,7 +47,8 @@ def write_report(
         bill = bill_of(settings, ledger)
         try:
             out.mkdir(parents=True, exist_ok=True)
-            report = report_of(evidence, ledger, bill, _closed_bill(Journal(engine), evidence, bill, now))
+            closed = closed_bill(Journal(engine), evidence, bill, now, reissue)
+            report = report_of(evidence, ledger, bill, closed)
             write_tables(report, out)
             write_report_page(report, out / PAGE)
         except OSError as error:
@@ -65,6 +67,8 @@ def _evidence(
         jobs = _with_running(jobs, journal)
     else:
         holdings = holdings.iloc[:0]
+    if origin == "synthetic":
+        holdings = _with_synthetic_past(settings, demand, holdings)
     began = start_instants(jobs)
     samples = Utilization(engine, origin).read(None if first is None else first - PAST, last)
     sampled = (to_instants(table["time"]) for table in (demand, samples))
@@ -97,16 +101,9 @@ def _with_running(jobs: pd.DataFrame, journal: Journal) -> pd.DataFrame:
     return known.sort_values(["submitted", "id", "attempt"], ignore_index=True)
 
 
-def _closed_bill(journal: Journal, evidence: Evidence, bill: pd.DataFrame, now: Instant) -> Any:
-    """The first report of a whole month that charges anybody closes it."""
-    month = month_of(evidence.start, evidence.end, evidence.zone)
-    if month is None:
-        return None
-    name = f"bill {'synthetic' if evidence.synthetic else 'real'} {month} {evidence.zone}"
-    if journal.get(name) is None and bill["minor_units"].iloc[:-1].any():
-        about = {"version": BILL_VERSION, "closed": iso(now)[:10], "currency": evidence.settings.currency}
-        journal.put(name, about | {"rules": rules(evidence), "lines": bill.to_dict("records")})
-    closed = journal.get(name)
-    if closed and closed["currency"] != evidence.settings.currency:
-        raise InputError(f"currency: {month} was billed in {closed['currency']}. Set that to report on it.")
-    return closed
+def _with_synthetic_past(settings: Settings, demand: pd.DataFrame, holdings: pd.DataFrame) -> pd.DataFrame:
+    """Up to the first step that gpuplan watched."""
+    past = synthetic_holdings(settings, demand)
+    if holdings.empty or past.empty:
+        return past if holdings.empty else holdings
+    return pd.concat([past[past["time"] < holdings["time"].min()], holdings], ignore_index=True)

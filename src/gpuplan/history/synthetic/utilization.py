@@ -13,6 +13,7 @@ from gpuplan.domain.units import HOUR, MINUTE, Floats, Instant
 from gpuplan.history.jobs import start_instants, to_instants, to_times
 from gpuplan.history.synthetic.dice import Dice
 from gpuplan.history.synthetic.habits import NIGHTLY, NOTEBOOK
+from gpuplan.history.synthetic.holdings import timetabled_gpus
 from gpuplan.history.utilization import completed
 
 FAULTS = ("pulses", "cpus", "low", "spikes", "straggler", "late", "tensor")
@@ -48,18 +49,21 @@ def job_samples(jobs: pd.DataFrame, seed: int, worse_from: Instant) -> pd.DataFr
 
 
 def replica_samples(settings: Settings, demand: pd.DataFrame) -> pd.DataFrame:
-    """Each service at its peak, on its pool's last GPUs, with its demand spread over them."""
+    """Each service by its timetable, on its pool's last GPUs, with its demand spread over them."""
     tables = [completed(pd.DataFrame({"time": to_times(pd.Series([]))}))]
     free = gpu_places(settings)
     for service in settings.services:
         wanted = demand[(demand["service"] == service.name) & (to_instants(demand["time"]) % COARSE == 0)]
         namespace, _, name = (service.deployment or f"serving/{service.name}").partition("/")
-        busy = (0.9 * wanted["gpus"] / service.max_gpus).round(3)
+        held = timetabled_gpus(service, wanted["time"])
+        busy = (0.9 * wanted["gpus"] / held).clip(upper=1).round(3)
         for rank in range(min(service.max_gpus, len(free[service.pool]))):
             node, gpu = free[service.pool].pop()
             pod = f"{name}-7c9d5b6f4-{rank // service.replica_gpus:05d}"
             labels = {"node": node, "gpu": str(gpu), "namespace": namespace, "pod": pod}
-            tables.append(completed(wanted[["time"]].assign(busy=busy, memory_gb=30.0, **labels)))
+            tables.append(
+                completed(wanted[["time"]].assign(busy=busy, memory_gb=30.0, **labels)[rank < held])
+            )
     return pd.concat(tables, ignore_index=True)
 
 

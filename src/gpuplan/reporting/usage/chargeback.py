@@ -5,8 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from gpuplan.domain.errors import GpuplanError
-from gpuplan.reporting.usage.bill import BILL_VERSION, IDLE, LINE, decimals_of, differences
+from gpuplan.reporting.usage.bill import IDLE, LINE, decimals_of, differences
 from gpuplan.reporting.usage.hours import UNATTRIBUTED
 from gpuplan.reporting.usage.ledger import CLUSTER
 from gpuplan.reporting.usage.parts import Evidence, Finding, Section, Table, Unit
@@ -22,8 +21,6 @@ def section(evidence: Evidence, today: pd.DataFrame, closed: Mapping[str, Any] |
     settings = evidence.settings
     if not closed and not is_priced(settings):
         return Section(TITLE, notes=["There is no bill, as no pool has a `price` in the configuration."])
-    if closed and closed["version"] > BILL_VERSION:
-        raise GpuplanError("This month was closed by a newer gpuplan. Upgrade gpuplan.")
     bill = pd.DataFrame(closed["lines"]) if closed else today
     unit = 10 ** decimals_of(settings.currency)
     by_team = pd.concat(
@@ -37,14 +34,15 @@ def section(evidence: Evidence, today: pd.DataFrame, closed: Mapping[str, Any] |
     ]
     if not closed:
         return Section(TITLE, tables, _findings(by_team), rules(evidence))
-    notes = [f"This month was closed on {closed['closed']}, and its bill no longer changes."]
-    if len(changed := differences(bill, today)):
-        title, units = (
-            "Differences since the month was closed",
-            dict.fromkeys(changed.columns, _UNITS["cost"]),
-        )
-        note = "The history or the configuration has changed since. Settle these on a later bill."
-        tables.insert(1, Table("bill_differences", title, (changed / unit).reset_index(), units, note))
+    notes = [f"This month was closed on {closed['closed']}, and its bill changes only if it is reissued."]
+    if earlier := closed.get("replaces"):
+        notes.append(f"It was issued again, and replaces the bill of {earlier['closed']}.")
+        if earlier["currency"] == closed["currency"]:
+            changed = differences(pd.DataFrame(earlier["lines"]), bill).rename(columns={"today": "reissued"})
+            tables[1:1] = _changes("bill_corrections", "Corrections to the earlier bill", changed / unit)
+    note = "The history or the configuration has changed. Settle these on a later bill, or use `--reissue`."
+    title = "Differences since the month was closed"
+    tables[1:1] = _changes("bill_differences", title, differences(bill, today) / unit, note)
     return Section(TITLE, tables, _findings(by_team), [*notes, *closed["rules"]])
 
 
@@ -54,7 +52,8 @@ def rules(evidence: Evidence) -> list[str]:
     notes = [
         f"Teams pay for the GPUs that they hold, busy or not. GPUs that nobody holds are {IDLE}. "
         "The charges and idle add up to the total exactly.",
-        f"Headroom, all that a service holds above demand, is charged to {payers[billing.headroom]}. "
+        "All that a service holds above demand, headroom and waste alike, is charged to "
+        f"{payers[billing.headroom]}. "
         f"Work that a preempted job loses is charged to {payers[billing.lost_work]}. "
         "An hour that a service lends is charged once, to the job that ran in it.",
     ]
@@ -71,6 +70,11 @@ def _charges(bill: pd.DataFrame, keys: list[str], unit: int) -> pd.DataFrame:
     )
     rows = rows.sort_values("cost", ascending=False, kind="stable").reset_index()
     return rows.sort_values("payer", key=lambda payers: payers == IDLE, kind="stable", ignore_index=True)
+
+
+def _changes(name: str, title: str, changed: pd.DataFrame, note: str = "") -> list[Table]:
+    units = dict.fromkeys(changed.columns, _UNITS["cost"])
+    return [Table(name, title, changed.reset_index(), units, note)] if len(changed) else []
 
 
 def _findings(by_team: pd.DataFrame) -> list[Finding]:

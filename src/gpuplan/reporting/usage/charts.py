@@ -25,7 +25,7 @@ def allocation_chart(evidence: Evidence, ledger: Ledger) -> Any:
     layers = [
         ("Jobs", [pool.jobs for pool in pools], JOBS),
         ("Serving", [pool.serving.sum(axis=0) for pool in pools], SERVING),
-        ("Held by services above demand", [pool.headroom.sum(axis=0) for pool in pools], HEADROOM),
+        ("Held by services above demand", [pool.above_demand.sum(axis=0) for pool in pools], HEADROOM),
         ("Idle", [pool.idle for pool in pools], "#e6e9ee"),
     ]
     figure = go.Figure()

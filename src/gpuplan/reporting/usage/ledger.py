@@ -37,7 +37,7 @@ def ledger_of(evidence: Evidence) -> Ledger:
     lines = pd.concat(parts, ignore_index=True).query("gpu_hours > 1e-9")
     lines = lines.assign(sampled_cost=lines["cost"] * lines["sampled"] / lines["gpu_hours"])
     lines = lines.groupby(KEYS, as_index=False)[AMOUNTS].sum()
-    payers = {"headroom": billing.headroom, "lost work": billing.lost_work}
+    payers = {"above demand": billing.headroom, "lost work": billing.lost_work}
     shared = lines["use"].isin([use for use, payer in payers.items() if payer == "cluster"])
     return Ledger(ran, samples, pools, lines.assign(payer=lines["team"].mask(shared, CLUSTER)))
 
@@ -66,14 +66,14 @@ def _lost_from(evidence: Evidence, ran: pd.DataFrame) -> "pd.Series[float]":
 
 def _services(evidence: Evidence, pool: PoolLoad) -> list[pd.DataFrame]:
     lines = []
-    for service, *by_step in zip(pool.services, pool.serving, pool.headroom, strict=True):
+    for service, *by_step in zip(pool.services, pool.serving, pool.above_demand, strict=True):
         hours = np.sum(by_step, axis=1)
         sampled, busy = service_hours(evidence, service)
         share = hours / max(hours.sum(), sampled, 1e-9)
         owner = {"team": _team_of(evidence.settings, service), "project": service.name, "kind": "service"}
         amounts = {"gpu_hours": hours, "cost": np.array(by_step) @ np.nan_to_num(pool.prices)}
         measured = {"sampled": sampled * share, "busy": busy * share}
-        lines.append(pd.DataFrame({**owner, "use": ["serving", "headroom"], **amounts, **measured}))
+        lines.append(pd.DataFrame({**owner, "use": ["serving", "above demand"], **amounts, **measured}))
     return lines
 
 

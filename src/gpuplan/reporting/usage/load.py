@@ -16,7 +16,7 @@ LONGEST_SAMPLE = DAY
 
 @dataclass(frozen=True, slots=True, eq=False)
 class PoolLoad:
-    """GPU-hours by step, and for `serving` and `headroom` by service and step."""
+    """GPU-hours by step, and for `serving` and `above_demand` by service and step."""
 
     name: str
     services: list[ServiceSettings]
@@ -24,11 +24,11 @@ class PoolLoad:
     configured: Floats
     jobs: Floats
     serving: Floats
-    headroom: Floats
+    above_demand: Floats
 
     @property
     def allocated(self) -> Floats:
-        return np.asarray(self.jobs + self.serving.sum(axis=0) + self.headroom.sum(axis=0))
+        return np.asarray(self.jobs + self.serving.sum(axis=0) + self.above_demand.sum(axis=0))
 
     @property
     def capacity(self) -> Floats:
@@ -59,11 +59,11 @@ def pool_loads(evidence: Evidence, attempts: pd.DataFrame) -> list[PoolLoad]:
         services = [service for service in settings.services if service.pool == pool]
         held = np.array([_service_hours(evidence, service, edges) for service in services])
         serving, spare = held.reshape(-1, 2, len(configured)).transpose(1, 0, 2)
-        # An hour that a job ran in was lent, so it is no service's headroom too.
+        # An hour that a job ran in was lent, so no service held it too.
         room, claimed = np.maximum(configured - jobs - serving.sum(axis=0), 0), spare.sum(axis=0)
-        headroom = spare * np.divide(room, claimed, out=np.ones_like(room), where=claimed > room)
+        above_demand = spare * np.divide(room, claimed, out=np.ones_like(room), where=claimed > room)
         prices = pool_prices(settings, pool, edges[:-1])
-        loads.append(PoolLoad(pool, services, prices, configured, jobs, serving, headroom))
+        loads.append(PoolLoad(pool, services, prices, configured, jobs, serving, above_demand))
     return loads
 
 

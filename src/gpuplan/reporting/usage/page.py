@@ -31,7 +31,7 @@ def write_report_page(report: Report, path: Path) -> None:
         path,
         charts,
         report=report,
-        has_history=bool(charts) or to_instants(evidence.utilization["time"]).gt(evidence.start).any(),
+        has_history=bool(charts) or _has_samples(evidence),
         period=period_text(evidence),
         gpus=sum(node.gpus for node in evidence.settings.cluster_nodes()),
         totals=totals(report),
@@ -52,7 +52,7 @@ def totals(report: Report) -> list[tuple[str, str, str]]:
     figures = [
         ("Capacity", f"{capacity:,.0f}", "GPU-hours"),
         ("Allocated", f"{held:,.0f}", f"GPU-hours, {held / capacity:.0%} of capacity"),
-        ("Busy", "unknown", "no utilization samples"),
+        ("Busy", "unknown", _why_unknown(report.evidence)),
     ]
     if sampled:
         remark = (
@@ -63,6 +63,17 @@ def totals(report: Report) -> list[tuple[str, str, str]]:
         total = charges.rows.loc[charges.rows["payer"] == TOTAL, "cost"].iloc[-1]
         figures.append(("Cost", f"{total:,.0f}", f"{report.evidence.settings.currency}, with idle"))
     return figures
+
+
+def _has_samples(evidence: Evidence) -> bool:
+    times = to_instants(evidence.utilization["time"])
+    return bool(times.between(evidence.start, evidence.end, inclusive="right").any())
+
+
+def _why_unknown(evidence: Evidence) -> str:
+    if _has_samples(evidence):
+        return "the samples match no job or service on record; import the jobs too"
+    return "no utilization samples"
 
 
 def worth(finding: Finding, evidence: Evidence) -> str:

@@ -11,6 +11,7 @@ from gpuplan.reporting.usage.ledger import Ledger
 from gpuplan.reporting.usage.parts import Evidence, Finding, Section, Table
 
 MOST_FINDINGS = 5
+_PART_OF = {"waste-replicas": "waste-reservation"}
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -31,10 +32,10 @@ class Report:
 
     @property
     def top_findings(self) -> list[Finding]:
-        """The dearest of each table, so that one kind does not crowd out the rest."""
+        """The dearest of each kind, so that none crowds out the rest. A part is of its whole's kind."""
         firsts: dict[str, Finding] = {}
         for finding in self.findings:
-            firsts.setdefault(finding.table, finding)
+            firsts.setdefault(_PART_OF.get(finding.table, finding.table), finding)
         return list(firsts.values())[:MOST_FINDINGS]
 
 

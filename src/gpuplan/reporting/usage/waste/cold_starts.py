@@ -37,7 +37,7 @@ def find(spans: Spans) -> Result:
 
 
 def _starts(service: ServiceSettings, own: pd.DataFrame) -> dict[str, object]:
-    held = own["held"].where(own["watched"])
+    held = own["noted"]
     added = held.diff().clip(lower=0).fillna(0)
     warming = amounts(own.assign(hours=service.warmup_minutes * MINUTE / HOUR), added)
     return {

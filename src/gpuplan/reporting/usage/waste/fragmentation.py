@@ -6,7 +6,7 @@ import pandas as pd
 from gpuplan.domain.units import HOUR, MINUTE, Floats
 from gpuplan.reporting.usage.parts import Evidence, Table, Unit
 from gpuplan.reporting.usage.prices import pool_prices
-from gpuplan.reporting.usage.waste.result import Result, Unknown, measured
+from gpuplan.reporting.usage.waste.result import Result, Unknown, counted, measured
 from gpuplan.reporting.usage.waste.serving import Spans
 
 MOST_MOMENTS = 2000
@@ -42,7 +42,7 @@ def find(evidence: Evidence, attempts: pd.DataFrame, spans: Spans) -> Result:
     return measured(
         Table("waste-fragmentation", "Fragmentation, and nodes that could be emptied", rows, UNITS, NOTE),
         "Jobs were spread over more nodes than they needed. Packed together, they would have left "
-        f"{rows['mean_nodes_to_empty'].sum():.2g} more nodes empty on average.",
+        f"up to {counted(rows['most_nodes_to_empty'].max(), 'more node')} of a pool empty at a time.",
         "Place small jobs on the fullest node that fits, so that whole nodes stay free for large ones.",
     )
 

@@ -23,7 +23,7 @@ def find(spans: Spans) -> Result:
         Table("waste-replicas", "Over-provisioned replicas", rows, UNITS, note),
         f"The service {worst['service']} held up to {counted(worst['most_replicas'], 'replica')}, "
         f"where {worst['right_replicas']:,} would have covered its busiest moment.",
-        "Lower the replicas and `max_gpus` to the right size, unless a higher peak is expected.",
+        "Keep the replicas and `max_gpus` to the right size, unless a higher peak is expected.",
     )
 
 

@@ -15,16 +15,19 @@ Spans = list[tuple[ServiceSettings, pd.DataFrame]]
 
 
 def spans(evidence: Evidence, attempts: pd.DataFrame) -> Spans:
-    """`wanted` is NaN where demand was not recorded. `floor` is what the service held on purpose."""
+    """`wanted` is NaN where demand was not recorded. `floor` is what the service held on purpose.
+
+    `noted` is the holding on record, if any. `held` leaves out what jobs ran on, as the bill does.
+    """
     edges, found = step_edges(evidence), []
     for pool in pool_loads(evidence, attempts):
         # A GPU that a job ran on was no service's, so only this many can have been held.
-        rooms = (pool.serving + pool.headroom + pool.idle) / np.diff(edges) * HOUR
+        rooms = (pool.serving + pool.above_demand + pool.idle) / np.diff(edges) * HOUR
         for service, room in zip(pool.services, rooms.round(6), strict=True):
             own = _spans(evidence, service)
             most = room[np.searchsorted(edges, own["start"], side="right") - 1]
-            held = own["held"].where(own["watched"], np.minimum(own["held"], most))
-            found.append((service, own.assign(held=held)))
+            noted = own["held"].where(own["watched"])
+            found.append((service, own.assign(noted=noted, held=np.minimum(own["held"], most))))
     return found
 
 
