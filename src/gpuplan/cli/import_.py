@@ -5,46 +5,44 @@ from typing import Annotated
 
 import typer
 
+from gpuplan.cli import hints
 from gpuplan.cli.options import DEFAULT_CONFIG, Config, load_settings, warn
-from gpuplan.domain.errors import InputError
 
 
 def import_(
-    file: Annotated[Path, typer.Argument(help="Jobs, the services' demand, or utilization samples.")],
+    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Jobs, demand or utilization.")],
     config: Config = DEFAULT_CONFIG,
-    node: Annotated[str | None, typer.Option(help="The node of samples that name none.")] = None,
-    job: Annotated[str | None, typer.Option(help="The job id of samples that name none.")] = None,
-    zone: Annotated[
-        str | None, typer.Option("--time-zone", help="The time zone of nvidia-smi's times, such as UTC.")
-    ] = None,
+    strict: Annotated[bool, typer.Option("--strict", help="Store nothing if any row is bad.")] = False,
+    columns: hints.Columns = None,
+    time_zone: hints.TimeZone = None,
+    dates: hints.Dates = None,
+    origin: hints.Origin = None,
+    duration_unit: hints.DurationUnit = None,
+    service: hints.Service = None,
+    node: hints.Node = None,
+    job: hints.Job = None,
 ) -> None:
     """Store jobs or demand for the forecasters to learn from, or utilization samples for the report."""
     settings = load_settings(config)
+    given = hints.hints_from(columns, time_zone, dates, origin, duration_unit, service, node, job)
 
-    from gpuplan.history.reading import read_table
-    from gpuplan.history.sample_files import labelled
+    from gpuplan.history.reading import read_file
     from gpuplan.storage.database import open_database
     from gpuplan.storage.history import History
     from gpuplan.storage.utilization import Utilization
 
-    kind, table, header = read_table(file, settings.services, zone)
-    if kind == "utilization":
-        table = labelled(file, table, node, job)
-    elif node or job or zone:
-        raise InputError(f"{file}: holds {kind}. --node, --job and --time-zone are only for samples.")
-    with open_database(settings) as engine:
-        history = History(engine, "real")
-        if kind == "utilization":
-            new = Utilization(engine, "real").add(table)
-        else:
-            new = history.add_jobs(table, header) if kind == "jobs" else history.add_demand(table)
-
-    what, times = ("jobs", table["submitted"]) if kind == "jobs" else (f"{kind} samples", table["time"])
-    period = f", from {times.min():%Y-%m-%d %H:%M} to {times.max():%Y-%m-%d %H:%M} UTC" if len(table) else ""
-    print(f"{file}: {len(table):,} {what}{period}. {new:,} new, {len(table) - new:,} already stored.")
-    if kind == "demand":
-        unknown = sorted(set(table["service"]) - {service.name for service in settings.services})
-        warn(
-            f"{config} has no service {name!r}. Its samples are kept, unused until it has."
-            for name in unknown
-        )
+    for file in files:
+        export = read_file(file, settings, given)
+        if strict or len(export.bad_rows) > len(export.table):
+            export.refuse_bad_rows(file)
+        with open_database(settings) as engine:
+            history = History(engine, "real")
+            if export.kind == "utilization":
+                new = Utilization(engine, "real").add(export.table)
+            elif export.kind == "jobs":
+                new = history.add_jobs(export.table, export.stated)
+            else:
+                new = history.add_demand(export.table)
+        print(f"{file}: {export.format}. {len(export.table):,} rows, {new:,} new.", export.left_out)
+        print(*export.understood, sep="\n")
+        warn(export.list_bad_rows(file))

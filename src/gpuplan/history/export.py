@@ -3,10 +3,15 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Literal, NamedTuple
+from pathlib import Path
+from typing import Literal, NamedTuple, TypeAlias
 from zoneinfo import ZoneInfo
 
 import pandas as pd
+
+from gpuplan.domain.errors import InputError
+
+Kind: TypeAlias = Literal["jobs", "demand", "utilization"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,10 +39,18 @@ class BadRow(NamedTuple):
 class Export:
     """Every row of the file is in `table`, counted in `left_out` under its reason, or in `bad_rows`."""
 
-    kind: Literal["jobs", "demand", "utilization"]
+    kind: Kind
     format: str
     table: pd.DataFrame
     stated: tuple[str, ...] = ()  # The table's other columns hold only defaults.
     understood: tuple[str, ...] = ()  # Sentences for the user: columns, units, zone, coverage.
     left_out: Mapping[str, int] = field(default_factory=dict)
     bad_rows: tuple[BadRow, ...] = ()
+
+    def list_bad_rows(self, path: Path) -> list[str]:
+        return [f"{path}, {place}: {fault.removesuffix('.')}." for place, fault in self.bad_rows]
+
+    def refuse_bad_rows(self, path: Path, outcome: str = "so nothing was read") -> None:
+        if count := len(self.bad_rows):
+            summary = f"{path}: {count:,} bad {'row' if count == 1 else 'rows'}, {outcome}."
+            raise InputError("\n".join([*self.list_bad_rows(path), summary]))

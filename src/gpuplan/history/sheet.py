@@ -1,15 +1,16 @@
-"""A user's table as text, whatever its format, with the faults found in it so far."""
+"""A user's table as text, whatever its format, with what has been found in it so far."""
 
 import re
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from gpuplan.domain.errors import InputError
-
-MOST_FAULTS_SHOWN = 10
+from gpuplan.history.export import BadRow, Export, Hints, Kind
 
 
 def column_name(heading: str) -> str:
@@ -23,8 +24,14 @@ class Sheet:
 
     path: Path
     cells: pd.DataFrame
+    hints: Hints = field(default_factory=Hints)
+    format: str = "CSV"
+    place: str = "line"  # What the index counts.
     dot_may_group_thousands: bool = False
+    headings: dict[str, str] = field(default_factory=dict)  # From a column's name to the file's spelling.
     faults: dict[tuple[int, str], str] = field(default_factory=dict)
+    understood: list[str] = field(default_factory=list)
+    left_out: Counter[str] = field(default_factory=Counter)
 
     def text(self, column: str) -> "pd.Series[str]":
         """A column that is absent reads as empty."""
@@ -32,25 +39,70 @@ class Sheet:
             return self.cells[column]
         return pd.Series("", index=self.cells.index, name=column, dtype="str")
 
+    def heading(self, column: str) -> str:
+        return self.headings.get(column, column)
+
+    def rename(self, column: str, ours: str) -> None:
+        """Faults are still told under the file's own heading."""
+        self.headings[ours] = self.headings.pop(column, column)
+        self.cells = self.cells.rename(columns={column: ours})
+
+    def adopt(self, usual_names: Mapping[str, Sequence[str]]) -> None:
+        """Each of our columns that is absent takes over the first of its usual names that is present."""
+        for ours, names in usual_names.items():
+            theirs = next((name for name in (ours, *names) if name in self.cells), ours)
+            if theirs != ours:
+                self.rename(theirs, ours)
+
+    def note(self, sentence: str) -> None:
+        if sentence not in self.understood:
+            self.understood.append(sentence)
+
     def reject(self, column: str, where: "pd.Series[Any]", fix: str) -> None:
         """Only a cell's first fault is kept: the later ones follow from it."""
         for line in where.index[where]:
             self.faults.setdefault((line, column), fix)
 
+    def leave_out(self, table: pd.DataFrame, where: "pd.Series[bool]", reason: str) -> pd.DataFrame:
+        """The rest of `table`. Rows that are left out on purpose are counted, and their faults forgotten."""
+        if lines := set(where.index[where]):
+            self.left_out[reason] += len(lines)
+            self.faults = {cell: fix for cell, fix in self.faults.items() if cell[0] not in lines}
+        return table[~where]
+
+    def good(self, table: pd.DataFrame) -> pd.DataFrame:
+        """The rows of `table`, which is indexed by line, that have no fault."""
+        return table[~table.index.isin({line for line, _ in self.faults})]
+
+    def bad_rows(self) -> tuple[BadRow, ...]:
+        return tuple(
+            BadRow(f"{self.place} {line}", "; ".join(self._describe(*cell) for cell in cells))
+            for line, cells in groupby(sorted(self.faults), key=lambda cell: cell[0])
+        )
+
+    def export(self, kind: Kind, what: str, table: pd.DataFrame, stated: Iterable[str] = ()) -> Export:
+        """`what` is the sort of table, such as "a job table". `table` holds only good rows."""
+        renamed = [
+            f"{ours} from {theirs!r}" for ours, theirs in self.headings.items() if ours != column_name(theirs)
+        ]
+        understood = ([f"Columns: {', '.join(renamed)}."] if renamed else []) + self.understood
+        return Export(
+            kind,
+            f"{what} in {self.format}",
+            table,
+            tuple(stated),
+            tuple(understood),
+            dict(self.left_out),
+            self.bad_rows(),
+        )
+
     def raise_faults(self) -> None:
-        if not self.faults:
-            return
-        shown = [self._describe(*cell) for cell in sorted(self.faults)[:MOST_FAULTS_SHOWN]]
-        rows = len({line for line, _ in self.faults})
-        hidden = len(self.faults) - len(shown)
-        more = f"; {hidden} more faults are not shown" if hidden else ""
-        summary = f"{self.path}: {rows} bad {'row' if rows == 1 else 'rows'}, so nothing was read{more}."
-        raise InputError("\n".join([*shown, summary]))
+        self.export("jobs", "", self.cells).refuse_bad_rows(self.path)
 
     def _describe(self, line: int, column: str) -> str:
         fix = self.faults[line, column]
         if not column:
-            return f"{self.path}, line {line}: {fix}."
-        value = self.text(column)[line]
-        found = repr(value[:60]) if value else "the empty cell"
-        return f"{self.path}, line {line}, column {column}: {found} {fix}."
+            return fix
+        value = self.cells.at[line, column] if column in self.cells else ""
+        found = repr(str(value)[:60]) if value else "the empty cell"
+        return f"column {self.heading(column)}: {found} {fix}"

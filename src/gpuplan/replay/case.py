@@ -13,8 +13,9 @@ from gpuplan.domain.errors import InputError
 from gpuplan.domain.outage import Outage
 from gpuplan.domain.units import Instant, iso
 from gpuplan.history.demand import demand_table
+from gpuplan.history.export import Hints, Kind
 from gpuplan.history.jobs import to_instants
-from gpuplan.history.reading import read_demand, read_jobs
+from gpuplan.history.reading import read_file
 
 
 class CaseFile(Settings):
@@ -96,11 +97,18 @@ class Case:
         )
 
 
-def load_case(folder: Path) -> Case:
+def load_case(folder: Path, hints: Hints | None = None) -> Case:
     if not folder.is_dir():
         raise InputError(f"{folder}: is not a folder. Give one with case.json, jobs.csv and demand.csv.")
     settings = CaseFile.load(folder / "case.json")
-    demand = read_demand(folder / "demand.csv", settings.services) if settings.services else demand_table([])
-    return Case(
-        settings, settings.start.timestamp(), settings.end.timestamp(), read_jobs(folder / "jobs.csv"), demand
-    )
+    hints = hints or Hints()
+    jobs = _table(folder, "jobs", settings, hints)
+    demand = _table(folder, "demand", settings, hints) if settings.services else demand_table([])
+    return Case(settings, settings.start.timestamp(), settings.end.timestamp(), jobs, demand)
+
+
+def _table(folder: Path, kind: Kind, settings: Settings, hints: Hints) -> pd.DataFrame:
+    path = folder / f"{kind}.csv"
+    export = read_file(path, settings, hints)
+    export.refuse_bad_rows(path)
+    return export.table

@@ -13,7 +13,7 @@ from gpuplan.forecasting import demand, run_time
 from gpuplan.forecasting.demand.backtesting import QUANTILE_COLUMNS
 from gpuplan.history.demand import DEMAND_COLUMNS
 from gpuplan.history.jobs import JOB_COLUMNS, TIME_COLUMNS, submissions, to_instants, to_times
-from gpuplan.history.reading import JOB_DEFAULTS
+from gpuplan.history.tables.job_table import JOB_DEFAULTS
 
 
 class Forecaster(PythonModel):

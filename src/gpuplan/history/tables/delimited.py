@@ -32,11 +32,9 @@ MARKED_ENCODINGS = {
 }
 
 
-def read_delimited(path: Path, known_columns: Collection[str], content: bytes | None = None) -> Sheet:
+def read_delimited(path: Path, text: str, known_columns: Collection[str]) -> Sheet:
     """The header is the early line that names the most of `known_columns`."""
-    lines = io.StringIO(
-        _decode(path, content_of(path) if content is None else content), newline=None
-    ).readlines()
+    lines = io.StringIO(text, newline=None).readlines()
     title_lines, separator = _find_header(path, lines, known_columns)
     records = _records(path, lines, title_lines, separator)
     header = [column_name(heading) for heading in next(records, (0, list[str]()))[1]]
@@ -71,7 +69,7 @@ def content_of(path: Path) -> bytes:
     return content
 
 
-def _decode(path: Path, content: bytes) -> str:
+def decode(path: Path, content: bytes) -> str:
     try:
         text = content.decode(_encoding(content))
     except UnicodeError as error:
