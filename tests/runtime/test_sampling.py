@@ -15,7 +15,7 @@ def test_a_simulated_history_gains_samples_and_keeps_what_its_jobs_said(tmp_path
     settings = Settings(nodes=[{"name": "n", "count": 1, "gpus": 4}], state_dir=tmp_path)
     with open_installation(settings, lambda: NOW) as installation:
         installation.observe()
-        before = installation.history.jobs().drop(columns="ran_on").set_index("id")
+        before = installation.history.jobs().drop(columns=["ran_on", "started"]).set_index("id")
         assert worsened_count(settings) is None
         keep_samples(installation)
         later = replace(installation, clock=lambda: NOW + HOUR)

@@ -8,8 +8,9 @@ from gpuplan.config.settings import Settings
 from gpuplan.domain.units import DAY, HOUR, WEEK, Instant
 from gpuplan.history.jobs import UNFINISHED, start_instants
 from gpuplan.history.synthetic import synthetic_demand
-from gpuplan.history.synthetic.habits import habitual_jobs, seated, with_projects
-from gpuplan.history.synthetic.utilization import gpu_places, job_samples, replica_samples
+from gpuplan.history.synthetic.habits import habitual_jobs, with_projects
+from gpuplan.history.synthetic.seating import seated
+from gpuplan.history.synthetic.utilization import job_samples, replica_samples
 from gpuplan.history.utilization import with_owners
 from gpuplan.reporting.usage.triage.recurring import worsened
 from gpuplan.runtime.installation import Installation
@@ -71,14 +72,11 @@ def _simulate(installation: Installation, now: Instant) -> None:
         installation.journal,
         installation.settings.simulation.seed,
     )
-    places = gpu_places(settings)
-    past = min(PAST, MOST_SYNTHETIC_GPU_SECONDS / sum(map(len, places.values())))
+    past = min(PAST, MOST_SYNTHETIC_GPU_SECONDS / sum(node.gpus for node in settings.cluster_nodes()))
     mark = journal.get("sampled synthetic") or {"until": 0, "worse_from": now - 4 * DAY}
     since, until = max(mark["until"], now - past), (journal.get("marks") or {}).get("simulated", 0)
     if until <= since:
         return
-    for service in settings.services:
-        del places[service.pool][-service.max_gpus :]
     jobs = installation.history.jobs(since - 2 * WEEK)
     ends = start_instants(jobs) + jobs["run_seconds"]
     jobs = jobs[(ends > since) & ~jobs["outcome"].isin(UNFINISHED)]
@@ -87,7 +85,7 @@ def _simulate(installation: Installation, now: Instant) -> None:
     if not jobs.empty:
         jobs = with_projects(jobs.drop_duplicates(["id", "attempt"]))
         if not mark["until"]:  # Later, the nodes are the planner's to give.
-            jobs = seated(jobs, places)
+            jobs = seated(jobs, settings, until)
         installation.history.add_jobs(jobs)
         tables.append(job_samples(jobs, seed, mark["worse_from"]))
     Utilization(installation.engine, "synthetic").add(pd.concat(tables, ignore_index=True))

@@ -1,14 +1,12 @@
-"""What a report needs of a synthetic history, and planning does not: projects, seats and daily habits."""
+"""What a report needs of a synthetic history, and planning does not: projects and daily habits."""
 
 import zlib
-from collections import Counter
-from collections.abc import Mapping, Sequence
 
 import pandas as pd
 
 from gpuplan.domain.units import DAY, HOUR, Instant
 from gpuplan.domain.workloads import Attempt, Submission
-from gpuplan.history.jobs import job_table, start_instants
+from gpuplan.history.jobs import job_table
 
 NOTEBOOK, NIGHTLY = "jupyter-notebook", "nightly-finetune"
 PROJECTS = ("assistant", "search", "speech")
@@ -33,18 +31,3 @@ def with_projects(jobs: pd.DataFrame) -> pd.DataFrame:
     """Each user works on one."""
     users = jobs.get("user", jobs["team"]).fillna("")
     return jobs.assign(project=[PROJECTS[zlib.crc32(user.encode()) % len(PROJECTS)] for user in users])
-
-
-def seated(jobs: pd.DataFrame, places: Mapping[str, Sequence[tuple[str, int]]]) -> pd.DataFrame:
-    """Fill in `ran_on` from each pool's `places`. Jobs that ran at once may find no room, and get none."""
-    jobs = jobs.assign(start=start_instants(jobs)).sort_values("start", ignore_index=True)
-    free_at = {pool: dict.fromkeys(own, 0.0) for pool, own in places.items()}
-    seats = jobs["ran_on"].astype(object)
-    unseated = jobs.loc[seats.isna(), ["start", "run_seconds", "gpus"]]
-    for row, start, seconds, gpus in unseated.itertuples():
-        for pool in free_at.values():
-            if len(taken := [place for place, time in pool.items() if time <= start][:gpus]) == gpus:
-                pool.update(dict.fromkeys(taken, start + seconds))
-                seats[row] = " ".join(f"{node}={n}" for node, n in Counter(n for n, _ in taken).items())
-                break
-    return jobs.drop(columns="start").assign(ran_on=seats.astype("str"))

@@ -14,6 +14,7 @@ from gpuplan.history.jobs import start_instants, to_instants, to_times
 from gpuplan.history.synthetic.dice import Dice
 from gpuplan.history.synthetic.habits import NIGHTLY, NOTEBOOK
 from gpuplan.history.synthetic.holdings import timetabled_gpus
+from gpuplan.history.synthetic.seating import gpu_places
 from gpuplan.history.utilization import completed
 
 FAULTS = ("pulses", "cpus", "low", "spikes", "straggler", "late", "tensor")
@@ -65,13 +66,6 @@ def replica_samples(settings: Settings, demand: pd.DataFrame) -> pd.DataFrame:
                 completed(wanted[["time"]].assign(busy=busy, memory_gb=30.0, **labels)[rank < held])
             )
     return pd.concat(tables, ignore_index=True)
-
-
-def gpu_places(settings: Settings) -> dict[str, list[tuple[str, int]]]:
-    places: dict[str, list[tuple[str, int]]] = {}
-    for node in settings.cluster_nodes():
-        places.setdefault(node.pool, []).extend((node.name, gpu) for gpu in range(node.gpus))
-    return places
 
 
 def _rows(jobs: pd.DataFrame, seed: int) -> pd.DataFrame:
