@@ -1,17 +1,20 @@
 """Reading a YAML or JSON file into a pydantic model, with errors that name the field and the fix."""
 
 import difflib
-import json
+import re
+from functools import cache
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, get_args
 
-import yaml
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 
+from gpuplan.config.parsing import read_document
 from gpuplan.domain.errors import InputError
 
 MOST_ERRORS_SHOWN = 10
+# 1,500 is left out: its comma may separate thousands.
+_DECIMAL_COMMA = re.compile(r"(?![1-9]\d{0,2},\d{3}$)\d+,\d+ ?%?")
 
 
 class Section(BaseModel):
@@ -19,19 +22,48 @@ class Section(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
 
-    @model_validator(mode="before")
-    @classmethod
-    def _known_keys(cls, given: Any) -> Any:
-        for key in given if isinstance(given, dict) else ():
-            if key not in cls.model_fields:
-                nearest = difflib.get_close_matches(str(key).lower(), cls.model_fields, n=1)
-                fix = f"did you mean '{nearest[0]}'?" if nearest else f"use {', '.join(cls.model_fields)}"
-                raise ValueError(f"unknown key '{key}'; {fix}")
-        return given
-
     @classmethod
     def load(cls, path: Path) -> Self:
         return validate(cls, read_document(path), source=str(path))
+
+    @classmethod
+    def _with_implied(cls, given: dict[str, Any]) -> dict[str, Any]:
+        """For a section in which one key's default depends on another."""
+        return given
+
+    @model_validator(mode="before")
+    @classmethod
+    def _as_people_type_it(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        fields, known = cls.model_fields, {}
+        for key, value in given.items():
+            if (name := str(key).lower()) not in fields:
+                raise ValueError(f"unknown key {str(key)[:60]!r}; {cls._advice(name[:60])}")
+            if name in known:
+                raise ValueError(f"'{name}' is given twice, in different letter case; remove one")
+            known[name] = _respelt(value, _kinds(cls, name)) if isinstance(value, str) else value
+        for name, value in list(known.items()):
+            # A heading whose entries are all commented out.
+            if value is None and isinstance(fields[name].default, tuple | Section):
+                del known[name]
+        return cls._with_implied(known)
+
+    @classmethod
+    def _advice(cls, key: str) -> str:
+        if key.rstrip("% ").isdecimal():
+            return "inside braces a comma ends a value, so write decimals with a point, as in 1.5"
+        if nearest := difflib.get_close_matches(key, cls.model_fields, n=1, cutoff=0.8):
+            return f"did you mean '{nearest[0]}'?"
+        parents = [
+            f"'{name}'"
+            for name in cls.model_fields
+            if any(key in getattr(kind, "model_fields", ()) for kind in _kinds(cls, name))
+        ]
+        if parents:
+            return f"indent it under {' or '.join(parents)}"
+        nearest = difflib.get_close_matches(key, cls.model_fields, n=1)
+        return f"did you mean '{nearest[0]}'?" if nearest else f"use {', '.join(cls.model_fields)}"
 
 
 SectionT = TypeVar("SectionT", bound=Section)
@@ -41,74 +73,32 @@ def validate(model: type[SectionT], document: object, source: str) -> SectionT:
     try:
         return model.model_validate(document)
     except ValidationError as error:
-        lines = [f"{source}: {_describe(detail)}" for detail in error.errors()[:MOST_ERRORS_SHOWN]]
-        raise InputError("\n".join(lines)) from None
+        details = error.errors()
+    # A list whose only entry is wrong is also reported as too short, which would mislead.
+    causes = [detail for detail in details if detail["type"] != "too_short" or not detail["input"]]
+    raise InputError("\n".join(f"{source}: {_describe(d)}" for d in (causes or details)[:MOST_ERRORS_SHOWN]))
 
 
-def read_document(path: Path) -> dict[str, Any]:
-    try:
-        content = path.read_bytes()
-        document = _parse(content, is_json=path.suffix.lower() == ".json")
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read ({error.strerror}). Check the path.") from None
-    except json.JSONDecodeError as error:
-        raise InputError(
-            f"{path}, line {error.lineno}: not valid JSON ({error.msg}).{_unseen(content)}"
-        ) from None
-    except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InputError(f"{path}{line}: not valid YAML ({error.problem}).{_unseen(content)}") from None
-    except (yaml.YAMLError, UnicodeError):
-        raise InputError(f"{path}: is not UTF-8 or UTF-16 text. Save it as UTF-8.") from None
-    except ValueError as error:
-        raise InputError(f"{path}: {str(error).partition(';')[0]}.") from None
-    except RecursionError:
-        raise InputError(f"{path}: is nested too deeply to be a gpuplan file.") from None
-    if not isinstance(document, dict):
-        raise InputError(f"{path}: must hold keys and values, such as 'nodes'.")
-    return document
+@cache
+def _kinds(model: type[Section], name: str) -> tuple[Any, ...]:
+    """All that a field's annotation mentions: `float` in `float | None`, and each choice of a `Literal`."""
+    kinds = [model.model_fields[name].annotation]
+    for kind in kinds:
+        kinds += get_args(kind)
+    return tuple(kinds)
 
 
-class _TextLoader(yaml.SafeLoader):
-    """Leaves scalars as text for the model to convert, so that a name like `007` or `no` stays itself."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen = set()
-        for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode):
-                if key.value in seen:
-                    raise yaml.MarkedYAMLError(None, None, f"'{key.value}' is given twice", key.start_mark)
-                seen.add(key.value)
-        return super().construct_mapping(node, deep)
-
-
-for _tag in ("bool", "int", "float", "timestamp"):
-    _TextLoader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda _, node: node.value)
-
-
-def _parse(content: bytes, is_json: bool) -> object:
-    return json.loads(content, object_pairs_hook=_once_each) if is_json else yaml.load(content, _TextLoader)
-
-
-def _once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    mapping: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in mapping:
-            raise ValueError(f"{key!r} is given twice in one object")
-        mapping[key] = value
-    return mapping
-
-
-def _unseen(content: bytes) -> str:
-    """Text pasted from a web page looks right, so the parser's complaint makes no sense by itself."""
-    before, found, _ = content.partition("\N{NO-BREAK SPACE}".encode())
-    line = before.count(b"\n") + 1
-    return f" Line {line} has a no-break space; type a plain one." if found else ""
+def _respelt(text: str, kinds: tuple[Any, ...]) -> str:
+    if text.lower() in kinds:
+        return text.lower()
+    if float in kinds and _DECIMAL_COMMA.fullmatch(text):
+        return text.replace(",", ".")
+    return text
 
 
 def _describe(detail: ErrorDetails) -> str:
     field = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in detail["loc"])
-    message = detail["msg"].removeprefix("Value error, ")
+    message = _plainly(detail)
     if detail["type"] == "missing":
         message = "is missing; add it"
     elif detail["input"] is None:
@@ -116,3 +106,16 @@ def _describe(detail: ErrorDetails) -> str:
     elif isinstance(detail["input"], str | int | float):
         message += f" (found {str(detail['input'])[:60]!r})"
     return f"{field.lstrip('.')}: {message}" if field else message
+
+
+def _plainly(detail: ErrorDetails) -> str:
+    match detail["type"]:
+        case "float_parsing" | "int_parsing" if "," in detail["input"]:
+            return "a comma may mark decimals or thousands; write the number like 1.5 or 1500"
+        case "tuple_type" | "list_type":
+            return "must be a list; write it like [a, b], or begin each entry's line with '- '"
+        case "model_type":
+            return "must hold keys and values, each written like 'key: value'"
+        case "timezone_aware":
+            return "has no time zone; end it with Z for UTC, or with an offset such as +01:00"
+    return detail["msg"].removeprefix("Value error, ")

@@ -22,10 +22,9 @@ class NodeGroup(Section):
     cpus: PositiveFloat | None = None
     memory_gb: PositiveFloat | None = None
 
-    @model_validator(mode="before")
     @classmethod
-    def _counts_its_names(cls, given: Any) -> Any:
-        names = given.get("names") if isinstance(given, dict) else None
+    def _with_implied(cls, given: dict[str, Any]) -> dict[str, Any]:
+        names = given.get("names")
         return {"count": len(names), **given} if isinstance(names, list | tuple) and names else given
 
     def nodes(self) -> list[Node]:

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, model_validator
 
 from gpuplan.config.documents import Section
 from gpuplan.domain.cluster import DEFAULT_POOL, NodeState
@@ -106,11 +106,6 @@ class JobEntry(Section):
     after: tuple[Name, ...] = ()
     checkpointable: bool = False
     lost_hours: Weight = 0.5
-
-    @field_validator("holding", mode="before")
-    @classmethod
-    def _null_is_not_running(cls, given: object) -> object:
-        return () if given is None else given
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:

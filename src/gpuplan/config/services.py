@@ -31,9 +31,12 @@ def _check_share(share: float) -> float:
 
 
 def _check_zone(name: str) -> str:
-    if name != "UTC" and name not in available_timezones():
+    if name.upper() == "UTC":
+        return "UTC"
+    zones = {zone.lower(): zone for zone in available_timezones()}
+    if name.lower() not in zones:
         raise ValueError("must be an IANA time zone, such as Europe/Berlin")
-    return name
+    return zones[name.lower()]
 
 
 def _check_country(code: str) -> str:

@@ -9,21 +9,24 @@ from pydantic import Field, PositiveFloat, field_validator, model_validator
 
 from gpuplan.config.billing import BillingSettings
 from gpuplan.config.database import DatabaseSettings
-from gpuplan.config.documents import Section, read_document, validate
+from gpuplan.config.documents import Section, validate
 from gpuplan.config.hardware import NodeGroup, PoolSettings
 from gpuplan.config.kubernetes import KubernetesSettings
 from gpuplan.config.operation import MlflowSettings, PrefectSettings, ScheduleSettings, SimulationSettings
+from gpuplan.config.parsing import read_document
 from gpuplan.config.prometheus import PrometheusSettings
 from gpuplan.config.services import Name, ServiceSettings
 from gpuplan.config.sharing import MaintenanceSettings, QueueSettings, TeamSettings
 from gpuplan.config.slurm import SlurmSettings
 from gpuplan.config.web import WebSettings
 from gpuplan.domain.cluster import Node
+from gpuplan.domain.errors import InputError
 from gpuplan.domain.outage import Maintenance
 from gpuplan.domain.units import HOUR, MINUTE, Instant
 from gpuplan.domain.workloads import ManagerName, Submission
 
 FORMAT_VERSION = 1
+MOST_NODES = 100_000
 
 
 class PlanningSettings(Section):
@@ -62,11 +65,13 @@ class Settings(Section):
         """A relative path lies beside the file, wherever the command is run."""
         document = read_document(path)
         # A bare `slurm:` must not quietly mean the simulated cluster.
-        document |= {name: {} for name in get_args(ManagerName) if document.get(name, {}) is None}
+        document |= {
+            k: {} for k, v in document.items() if v is None and str(k).lower() in get_args(ManagerName)
+        }
         settings = validate(cls, document, source=str(path))
-        found: dict[str, object] = {"state_dir": (path.parent / settings.state_dir.expanduser()).resolve()}
+        found: dict[str, object] = {"state_dir": _beside(path, "state_dir", settings.state_dir)}
         if (kubernetes := settings.kubernetes) and kubernetes.kubeconfig:
-            kubeconfig = (path.parent / kubernetes.kubeconfig.expanduser()).resolve()
+            kubeconfig = _beside(path, "kubernetes.kubeconfig", kubernetes.kubeconfig)
             found["kubernetes"] = kubernetes.model_copy(update={"kubeconfig": kubeconfig})
         return settings.model_copy(update=found)
 
@@ -135,6 +140,13 @@ class Settings(Section):
             raise ValueError(f"this gpuplan reads version {FORMAT_VERSION}; upgrade it to read a newer file")
         return version
 
+    @field_validator("nodes")
+    @classmethod
+    def _within_the_limit(cls, groups: tuple[NodeGroup, ...]) -> tuple[NodeGroup, ...]:
+        if (count := sum(group.count for group in groups)) > MOST_NODES:
+            raise ValueError(f"{count:,} nodes is over the limit of {MOST_NODES:,}; check each count")
+        return groups
+
     @model_validator(mode="after")
     def _pools_have_nodes(self) -> Self:
         require_unique("pools", (pool.name for pool in self.pools))
@@ -190,6 +202,13 @@ class Settings(Section):
                     f"{room} for its replicas; lower min_gpus or max_gpus, or add nodes"
                 )
         return self
+
+
+def _beside(file: Path, key: str, given: Path) -> Path:
+    try:
+        return (file.parent / given.expanduser()).resolve()
+    except (OSError, RuntimeError, ValueError):
+        raise InputError(f"{file}: {key}: {str(given)!r} is not a usable path; write it in full") from None
 
 
 def require_unique(field: str, names: Iterable[str]) -> None:

@@ -11,7 +11,8 @@ from typing import Literal, TypeAlias
 import numpy as np
 from pydantic import Field
 
-from gpuplan.config.documents import Section, read_document, validate
+from gpuplan.config.documents import Section, validate
+from gpuplan.config.parsing import read_document
 from gpuplan.domain.errors import GpuplanError
 from gpuplan.domain.units import Floats
 from gpuplan.forecasting.boosting import lightgbm
@@ -92,7 +93,7 @@ class RunTimeModel:
     @classmethod
     def load(cls, folder: Path) -> "RunTimeModel":
         path = folder / MANIFEST_FILE
-        document = read_document(path)
+        document = read_document(path, parse_float=float)
         if document.get("format") != FORMAT:
             raise GpuplanError(
                 f"{path}: has format {document.get('format')!r}, and this gpuplan reads format {FORMAT}. "
