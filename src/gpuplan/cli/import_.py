@@ -26,6 +26,7 @@ def import_(
     settings = load_settings(config)
     given = hints.hints_from(columns, time_zone, dates, origin, duration_unit, service, node, job)
 
+    from gpuplan.history.capacity import capacity_advice
     from gpuplan.history.reading import read_file
     from gpuplan.storage.database import open_database
     from gpuplan.storage.history import History
@@ -33,7 +34,7 @@ def import_(
 
     for file in files:
         export = read_file(file, settings, given)
-        if strict or len(export.bad_rows) > len(export.table):
+        if strict or export.is_mostly_bad:
             export.refuse_bad_rows(file)
         with open_database(settings) as engine:
             history = History(engine, "real")
@@ -46,3 +47,8 @@ def import_(
         print(f"{file}: {export.format}. {len(export.table):,} rows, {new:,} new.", export.left_out)
         print(*export.understood, sep="\n")
         warn(export.list_bad_rows(file))
+        if export.kind == "demand":
+            with open_database(settings) as engine:
+                stored = History(engine, "real").demand_as_stored()
+            own = stored[stored["service"].isin(export.table["service"])]
+            warn("\n".join(advice) for advice in capacity_advice(own, settings.services))

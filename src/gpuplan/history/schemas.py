@@ -1,4 +1,4 @@
-"""What makes a job table or a demand table valid. Each check's error is the fix that the user reads."""
+"""What makes a job table valid. Each check's error is the fix that the user reads."""
 
 from typing import Any, get_args
 
@@ -53,9 +53,6 @@ JOBS = DataFrameSchema(
         "deadline": Column(checks=_RECENT, nullable=True),
     }
 )
-DEMAND = DataFrameSchema(
-    {"time": Column(checks=_RECENT), "service": Column(), "gpus": Column(checks=_NOT_NEGATIVE)}
-)
 
 
 def check_jobs(sheet: Sheet, jobs: pd.DataFrame) -> None:
@@ -69,15 +66,6 @@ def check_jobs(sheet: Sheet, jobs: pd.DataFrame) -> None:
     sheet.reject("started", jobs["started"] < jobs["submitted"], "must not be before submitted")
     sheet.reject("max_gpus", jobs["max_gpus"] < jobs["gpus"], "must be at least gpus")
     _check_repeats(sheet, jobs, ["id", "attempt"], "remove one, or number the runs in a column named attempt")
-
-
-def check_demand(sheet: Sheet, demand: pd.DataFrame, unit: str) -> None:
-    """`unit` is the column that holds the demand."""
-    _check_columns(sheet, demand, DEMAND if unit == "gpus" else DEMAND.rename_columns({"gpus": unit}))
-    service = demand["service"]
-    spelling = service.groupby(service.str.casefold()).transform("first")
-    sheet.reject("service", service != spelling, "is also written in another letter case; use one spelling")
-    _check_repeats(sheet, demand, ["time", "service"], "keep one sample for each service and time")
 
 
 def _check_columns(sheet: Sheet, table: pd.DataFrame, schema: DataFrameSchema) -> None:

@@ -12,7 +12,8 @@ from gpuplan.config.settings import Settings
 from gpuplan.domain.errors import InputError
 from gpuplan.domain.outage import Outage
 from gpuplan.domain.units import Instant, iso
-from gpuplan.history.demand import demand_table
+from gpuplan.history.capacity import capacity_advice
+from gpuplan.history.demand import demand_table, usable
 from gpuplan.history.export import Hints, Kind
 from gpuplan.history.jobs import to_instants
 from gpuplan.history.reading import read_file
@@ -111,4 +112,10 @@ def _table(folder: Path, kind: Kind, settings: Settings, hints: Hints) -> pd.Dat
     path = folder / f"{kind}.csv"
     export = read_file(path, settings, hints)
     export.refuse_bad_rows(path)
-    return export.table
+    if export.kind != "demand":
+        return export.table
+    demand = usable(export.table, settings.services)
+    if len(demand) < len(export.table):
+        advice = capacity_advice(export.table, settings.services)
+        raise InputError("\n".join([f"{path}: is not all known in GPUs.", *map(" ".join, advice)]))
+    return demand

@@ -32,7 +32,7 @@ def read_case(folder: Path | None, config: Path, start: str | None = None, until
 def _stored_case(config: Path, start: Instant | None, end: Instant | None) -> Case:
     settings = Settings.load(config)
     with open_database(settings) as engine:
-        real, synthetic = History(engine, "real"), History(engine, "synthetic")
+        real, synthetic = History(engine, "real", settings.services), History(engine, "synthetic")
         if real.has_jobs():
             return case_of_history(settings, real.jobs(), real.demand(), start, end)
         if real.has_demand() or not synthetic.has_jobs():

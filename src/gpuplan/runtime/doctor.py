@@ -8,8 +8,10 @@ from gpuplan.clusters.discovery import Finding
 from gpuplan.config.settings import Settings
 from gpuplan.domain.errors import GpuplanError
 from gpuplan.domain.units import MINUTE
+from gpuplan.history.capacity import capacity_advice
 from gpuplan.storage.database import open_database
 from gpuplan.storage.folder import writable_folder
+from gpuplan.storage.history import History
 from gpuplan.storage.switch import last_beat, position
 
 # The watchdog beats every ten seconds, unless it is waiting for a manager.
@@ -76,6 +78,8 @@ def _state_folder(settings: Settings) -> Iterator[Finding]:
 def _database(settings: Settings) -> Iterator[Finding]:
     with open_database(settings) as engine:
         yield Finding("ok", f"It opens ({engine.dialect.name}), and its schema is current.")
+        for advice in capacity_advice(History(engine, "real").demand_as_stored(), settings.services):
+            yield Finding("warning", advice.what, advice.fix)
 
 
 def _slurm(settings: Settings) -> list[Finding]:

@@ -37,7 +37,7 @@ class Installation:
 
     @property
     def history(self) -> History:
-        return History(self.engine, self.origin)
+        return History(self.engine, self.origin, self.settings.services)
 
     def observe(self) -> Snapshot:
         return self.record(self.cluster.observe(self.clock()))

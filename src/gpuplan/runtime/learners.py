@@ -86,7 +86,8 @@ def read_demand_learner(
     installation: Installation, since: Instant | None = None
 ) -> Learner[demand.DemandModel]:
     origin = demand_origin(installation)
-    return demand_learner(History(installation.engine, origin).demand(since), origin, installation.settings)
+    history = History(installation.engine, origin, installation.settings.services)
+    return demand_learner(history.demand(since), origin, installation.settings)
 
 
 def run_time_learner(jobs: pd.DataFrame, origin: Origin) -> Learner[run_time.RunTimeModel]:

@@ -114,7 +114,8 @@ def job_origin(installation: Installation) -> Origin:
 
 
 def demand_origin(installation: Installation) -> Origin:
-    return "real" if History(installation.engine, "real").has_demand() else installation.origin
+    real = History(installation.engine, "real", installation.settings.services)
+    return "real" if real.has_demand() else installation.origin
 
 
 def load_models(installation: Installation) -> Models:

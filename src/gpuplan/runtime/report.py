@@ -60,7 +60,7 @@ def _evidence(
     settings: Settings, engine: Engine, first: Instant | None, last: Instant | None, zone: str, now: Instant
 ) -> Evidence:
     origin, journal = _origin(settings, engine), Journal(engine)
-    history, holdings = History(engine, origin), journal.holdings()
+    history, holdings = History(engine, origin, settings.services), journal.holdings()
     jobs, demand = history.jobs(), history.demand()
     # The journal is of the configured cluster, which is the simulated one beside an imported history.
     if (origin == "real") == bool(settings.managers):
@@ -83,7 +83,7 @@ def _evidence(
 
 
 def _origin(settings: Settings, engine: Engine) -> Origin:
-    real, simulated = History(engine, "real"), History(engine, "synthetic")
+    real, simulated = History(engine, "real", settings.services), History(engine, "synthetic")
     is_real = settings.managers or real.has_jobs() or real.has_demand() or real.has_utilization()
     return "synthetic" if not is_real and (simulated.has_jobs() or simulated.has_demand()) else "real"
 

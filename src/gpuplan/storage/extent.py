@@ -18,5 +18,6 @@ def last_demand(history: History) -> dict[str, Instant]:
     """The time of each service's newest sample."""
     columns = schema.demand.c
     query = select(columns.service, func.max(columns.time)).where(columns.origin == history.origin)
+    query = query.where(history.is_usable_demand()).group_by(columns.service)
     with history.engine.connect() as connection:
-        return dict(connection.execute(query.group_by(columns.service)).all())
+        return dict(connection.execute(query).all())

@@ -1,14 +1,15 @@
 """The stored history of jobs and demand. Real and synthetic rows are never read together."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
 import pandas as pd
-from sqlalchemy import ColumnElement, Engine, Table, case, exists, func, or_, select
+from sqlalchemy import ColumnElement, Engine, Table, and_, case, exists, func, or_, select
 
+from gpuplan.config.services import ServiceSettings
 from gpuplan.domain.units import Instant
-from gpuplan.history.demand import DEMAND_COLUMNS
+from gpuplan.history.demand import MEASURES, RATES, gpus_for_each, ordered, usable
 from gpuplan.history.jobs import JOB_COLUMNS, TIME_COLUMNS, UNFINISHED, to_instants, to_times
 from gpuplan.storage import schema
 from gpuplan.storage.database import writing
@@ -22,10 +23,14 @@ _WAS_UNFINISHED = or_(*(schema.jobs.c.outcome == outcome for outcome in UNFINISH
 
 @dataclass(frozen=True, slots=True)
 class History:
-    """Each `add` stores the whole table or none of it, and returns how many of its rows were new."""
+    """Each `add` stores the whole table or none of it, and returns how many of its rows were new.
+
+    Demand that was imported as rates or replicas counts only if `services` turn it into GPUs.
+    """
 
     engine: Engine
     origin: Origin
+    services: Sequence[ServiceSettings] = ()
 
     def add_jobs(self, jobs: pd.DataFrame, stated: Collection[str] = JOB_COLUMNS) -> int:
         """A job that is stored already is updated, unless the table knows less of its run.
@@ -50,7 +55,7 @@ class History:
         return self._store(upsert, _job_rows(jobs))
 
     def add_demand(self, samples: pd.DataFrame) -> int:
-        rows = samples[list(DEMAND_COLUMNS)].assign(time=to_instants(samples["time"]))
+        rows = samples.reindex(columns=["service", *MEASURES]).assign(time=to_instants(samples["time"]))
         return self._store(_updating(insert_into(self.engine, schema.demand)), rows)
 
     def jobs(self, since: Instant | None = None) -> pd.DataFrame:
@@ -62,21 +67,34 @@ class History:
 
     def demand(self, since: Instant | None = None) -> pd.DataFrame:
         """The demand table, in time order."""
+        return usable(self.demand_as_stored(since), self.services)
+
+    def demand_as_stored(self, since: Instant | None = None) -> pd.DataFrame:
         rows = self._read(schema.demand, "time", since)
-        return rows.assign(time=to_times(rows["time"])).astype(DEMAND_COLUMNS)
+        return ordered(rows.assign(time=to_times(rows["time"])))
+
+    def is_usable_demand(self) -> ColumnElement[bool]:
+        """Of a stored sample: whether `demand` returns it."""
+        stored = schema.demand.c
+        converts = {
+            measure: stored[measure].is_not(None) & stored.service.in_(gpus_for_each(measure, self.services))
+            for measure in MEASURES[1:]
+        }
+        converts["replicas"] &= and_(*(stored[rate].is_(None) for rate in RATES))
+        return or_(stored.gpus.is_not(None), *converts.values())
 
     def has_jobs(self) -> bool:
         return self._has_rows(schema.jobs)
 
     def has_demand(self) -> bool:
-        return self._has_rows(schema.demand)
+        return self._has_rows(schema.demand, self.is_usable_demand())
 
     def has_utilization(self) -> bool:
         return self._has_rows(schema.utilization)
 
-    def _has_rows(self, table: Table) -> bool:
+    def _has_rows(self, table: Table, *conditions: ColumnElement[bool]) -> bool:
         with self.engine.connect() as connection:
-            return bool(connection.scalar(select(exists().where(table.c.origin == self.origin))))
+            return bool(connection.scalar(select(exists().where(table.c.origin == self.origin, *conditions))))
 
     def _store(self, upsert: Upsert, rows: pd.DataFrame) -> int:
         if rows.empty:

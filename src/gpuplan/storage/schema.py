@@ -77,13 +77,14 @@ jobs = Table(
     Column("description", Document),
 )
 
+# A row has one measure or more. Rates and replicas become GPUs when they are read.
 demand = Table(
     "demand",
     metadata,
     Column("origin", Text, primary_key=True),
     Column("time", Double, primary_key=True),
     Column("service", Text, primary_key=True),
-    Column("gpus", Double, nullable=False),
+    *(Column(name, Double) for name in ("gpus", "requests_per_second", "tokens_per_second", "replicas")),
 )
 
 # A row is the mean of `samples` readings. `grain` is the seconds that it was folded to, or 0.

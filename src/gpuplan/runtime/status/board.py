@@ -56,7 +56,7 @@ def read_board(source: Source) -> Board:
         board = replace(board, layout=_layout(source), courses=_courses(source))
     if source.states and source.settings.managers:
         return board
-    real = History(source.engine, "real")
+    real = History(source.engine, "real", source.settings.services)
     return replace(board, imported_jobs=job_count(real), imported_demand=_last_weeks(real))
 
 

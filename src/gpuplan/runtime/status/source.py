@@ -35,7 +35,7 @@ class Source:
 
     @property
     def history(self) -> History:
-        return History(self.engine, "real" if self.settings.managers else "synthetic")
+        return History(self.engine, "real" if self.settings.managers else "synthetic", self.settings.services)
 
     @cached_property
     def states(self) -> dict[Mode, State]:

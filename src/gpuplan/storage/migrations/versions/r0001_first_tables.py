@@ -52,7 +52,7 @@ def upgrade() -> None:
         Column("origin", Text),
         Column("time", Double),
         Column("service", Text),
-        Column("gpus", Double, nullable=False),
+        *(Column(name, Double) for name in ("gpus", "requests_per_second", "tokens_per_second", "replicas")),
         PrimaryKeyConstraint("origin", "time", "service", name="pk_demand"),
     )
     labels = ("node", "gpu", "mig", "namespace", "pod", "job")

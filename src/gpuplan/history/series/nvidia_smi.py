@@ -1,0 +1,114 @@
+"""The output of `nvidia-smi --query-gpu=... --format=csv`, with or without units."""
+
+import io
+import re
+from typing import Any
+
+import pandas as pd
+
+from gpuplan.domain.errors import InputError
+from gpuplan.history import values
+from gpuplan.history.jobs import TIME, to_times
+from gpuplan.history.series.clock import row_times
+from gpuplan.history.sheet import Sheet
+
+QUERY = "nvidia-smi --query-gpu=timestamp,index,utilization.gpu,memory.used --format=csv -l 1"
+IDENTITIES = ("index", "uuid", "pci.bus_id")
+HEADING = re.compile(r"\s*[\w.]+(?: \[[^\]]*\])?\s*")
+
+
+def is_nvidia_smi(sheet: Sheet) -> bool:
+    return any(heading.startswith(("utilization.gpu", "memory.used")) for heading in sheet.cells.columns)
+
+
+def gpu_sections(text: str) -> str:
+    """Of a capture of several commands, each under a `#` comment, only the GPU tables, on their own lines.
+
+    Any other text comes back as it is.
+    """
+    if "utilization.gpu" not in text or not re.search(r"(?m)^#", text):
+        return text
+    kept, inside = [], False
+    for line in io.StringIO(text, newline=None):
+        if line.startswith("#"):
+            kept.append("\n")
+            inside = inside and not re.search("###|nvidia-smi", line)  # A mere remark ends no table.
+        else:
+            inside = inside or _is_header(line)
+            kept.append(line if inside else "\n")
+    tables = "".join(kept)
+    return tables if tables.strip() else text
+
+
+def nvidia_smi_samples(sheet: Sheet) -> pd.DataFrame:
+    """Its times are the node's local ones, and it names neither the node nor the job."""
+    for column in sheet.cells.columns:
+        name = column.partition("_[")[0]
+        if name in ("utilization.gpu", "memory.used") and name not in sheet.cells:
+            sheet.cells = sheet.cells.rename(columns={column: name})
+    identity = next((column for column in IDENTITIES if column in sheet.cells), None)
+    if identity is None or "utilization.gpu" not in sheet.cells:
+        raise InputError(f"{sheet.path}: needs timestamp, index and utilization.gpu. Record it with: {QUERY}")
+    sheet.adopt({"node": ("hostname", "host")})
+    gpu = sheet.text("node") + "/" + sheet.text(identity)
+    samples = pd.DataFrame(
+        {
+            "time": _times(sheet, gpu) if {"timestamp", "time"} & set(sheet.cells) else _snapshot(sheet, gpu),
+            "node": sheet.text("node"),
+            "gpu": sheet.text(identity),
+            "busy": _amounts(sheet, "utilization.gpu", "%", 100) / 100,
+            "memory_gb": _amounts(sheet, "memory.used", "MiB", 1e7) / 1024,
+        }
+    )
+    if unknown := sheet.good(samples)["busy"].isna().sum():
+        sheet.note(f"Samples with no utilization: {unknown:,}. Under MIG, only DCGM reports it.")
+    return samples
+
+
+def _is_header(line: str) -> bool:
+    headings = line.split(",")
+    return "utilization.gpu" in line and len(headings) > 1 and all(map(HEADING.fullmatch, headings))
+
+
+def _amounts(sheet: Sheet, column: str, unit: str, most: float) -> "pd.Series[float]":
+    """What a GPU cannot report is a remark in brackets, such as [N/A]."""
+    text = (
+        sheet.text(column)
+        .str.replace(f"(?i) *{unit}$", "", regex=True)
+        .str.replace(r",(?=[0-9]{3}$)", "", regex=True)
+    )
+    amounts = text.where(text.str.fullmatch(values.NUMBER)).astype("float64")
+    unknown = text.str.fullmatch(r"\[.*\]") | values.missing(text)
+    sheet.reject(column, ~unknown & ~amounts.between(0, most), f"must be from 0 to {most:,.0f} {unit}")
+    return amounts
+
+
+def _snapshot(sheet: Sheet, gpu: "pd.Series[str]") -> "pd.Series[Any]":
+    if gpu.duplicated().any():
+        raise InputError(
+            f"{sheet.path}: has several readings of a GPU, but no times. Record it with: {QUERY}"
+        )
+    if sheet.hints.origin is None:
+        raise InputError(
+            f"{sheet.path}: has no timestamp. Say when it was taken, like --origin 2026-03-02T09:30Z."
+        )
+    return to_times(pd.Series(sheet.hints.origin.timestamp(), index=gpu.index))
+
+
+def _times(sheet: Sheet, gpu: "pd.Series[str]") -> "pd.Series[Any]":
+    """An hour that the clocks repeat is summer time until the GPU's times step back."""
+    text, zone = sheet.text("timestamp"), sheet.hints.time_zone
+    local = pd.to_datetime(text, format="%Y/%m/%d %H:%M:%S.%f", errors="coerce")
+    if local.notna().mean() < 0.5:  # A spreadsheet has rewritten them.
+        return row_times(sheet)
+    if zone is None:
+        raise InputError(f"{sheet.path}: nvidia-smi writes local times. Give the node's --time-zone.")
+    sheet.cells = sheet.cells.assign(time=text)
+    local = local.where(local.dt.year.between(1970, 2200))
+    sheet.reject("timestamp", local.isna(), "is not a time like 2026/03/04 09:30:00.000")
+    stepped_back = local < local.groupby(gpu).shift()
+    is_summer = ~stepped_back.groupby([gpu, local.dt.date], dropna=False).cummax()
+    times = local.dt.tz_localize(zone, ambiguous=is_summer.to_numpy(bool), nonexistent="NaT")
+    sheet.reject("timestamp", times.isna(), f"is not a time in {zone}; check --time-zone")
+    sheet.note(f"Times are in {zone}.")
+    return times.dt.tz_convert("UTC").astype(TIME)

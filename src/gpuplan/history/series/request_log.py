@@ -1,0 +1,88 @@
+"""A log with one row for each request, as rates in each whole minute of the clock."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gpuplan.domain.errors import InputError
+from gpuplan.domain.units import HOUR, MINUTE
+from gpuplan.history import values
+from gpuplan.history.demand import REQUESTS, TOKENS, ordered
+from gpuplan.history.export import Export
+from gpuplan.history.jobs import to_instants, to_times
+from gpuplan.history.series.clock import steps
+from gpuplan.history.series.units import Unit
+from gpuplan.history.sheet import Sheet
+
+REQUEST_IDS = {"request_id", "requestid", "req_id", "trace_id"}
+OF_A_REQUEST = {
+    "status", "status_code", "method", "path", "route", "endpoint", "url", "latency", "latency_ms",
+    "latency_s", "duration_ms", "response_time", "ttft", "ttft_ms", "user", "user_id",
+}  # fmt: skip
+LONGEST_SILENCE = 6 * HOUR
+MOST_SAMPLES = 20_000_000
+MOST_TOKENS = 1e9
+
+
+def is_request_log(sheet: Sheet, units: dict[str, Unit], times: "pd.Series[Any]") -> bool:
+    """It counts nothing but tokens, and its rows do not come at a steady interval."""
+    columns = set(sheet.cells)
+    if any(unit.measure != TOKENS or not isinstance(unit.per, str) for unit in units.values()):
+        return False
+    if columns & REQUEST_IDS:
+        return True
+    if not (units or columns & OF_A_REQUEST or columns <= {"time", "service"}):
+        return False
+    apart = steps(times, sheet.text("service"))
+    return not (apart.median() >= MINUTE and (apart == apart.median()).mean() > 0.5)
+
+
+def log_export(sheet: Sheet, units: dict[str, Unit], requests: pd.DataFrame) -> Export:
+    """`requests` has the time and the service of each."""
+    requests = requests.assign(time=to_instants(requests["time"]), **{REQUESTS: 1.0})
+    if units:
+        requests[TOKENS] = sum(_tokens(sheet, column) for column in units)
+        sheet.note(f"Tokens: {' + '.join(sheet.heading(column) for column in units)}.")
+    requests = sheet.good(requests)
+    read = len(requests)
+    # Times that were rounded to the hour would put an hour's requests in its first minute.
+    width, period = (MINUTE, "minute") if (requests["time"] % HOUR).any() else (HOUR, "hour")
+    starts = _whole_periods(sheet, np.sort(requests["time"]), width, requests["service"].nunique())
+    if read and not len(starts):
+        raise InputError(
+            f"{sheet.path}: is a request log that covers no whole {period}. Export a longer one."
+        )
+    requests["time"] = requests["time"] // width * width
+    grid = pd.MultiIndex.from_product([starts, requests["service"].unique()], names=["time", "service"])
+    partial = f"requests in a first or last {period}, which the log covers only in part"
+    requests = sheet.leave_out(requests, ~requests["time"].isin(starts), partial)
+    rates = (requests.groupby(["time", "service"]).sum().reindex(grid, fill_value=0) / width).reset_index()
+    sheet.note(f"{read:,} requests, of which {len(requests):,} give the rates of {len(starts):,} {period}s.")
+    export = sheet.export("demand", "a request log", ordered(rates.assign(time=to_times(rates["time"]))))
+    return replace(export, good_rows=read)
+
+
+def _tokens(sheet: Sheet, column: str) -> "pd.Series[float]":
+    """A request that failed may have none."""
+    tokens = values.numbers(sheet, column).fillna(0)
+    sheet.reject(column, ~tokens.between(0, MOST_TOKENS), f"must be from 0 to {MOST_TOKENS:,.0f}")
+    return tokens
+
+
+def _whole_periods(sheet: Sheet, instants: np.ndarray, width: float, services: int) -> np.ndarray:
+    """Their starts. A long silence parts two recordings, each with its own partial ends."""
+    if not len(instants):
+        return instants
+    stretches = np.split(instants, np.flatnonzero(np.diff(instants) > LONGEST_SILENCE) + 1)
+    if len(stretches) > 1:
+        hours = LONGEST_SILENCE / HOUR
+        sheet.note(f"Silences of over {hours:.0f} hours, taken as gaps in the log: {len(stretches) - 1:,}.")
+    bounds = [(np.ceil(stretch[0] / width), stretch[-1] // width) for stretch in stretches]
+    if services * sum(last - first for first, last in bounds) > MOST_SAMPLES:
+        raise InputError(
+            f"{sheet.path}: its {services:,} services would give over {MOST_SAMPLES:,} samples. "
+            "Choose one with --service, or split the log."
+        )
+    return np.concatenate([np.arange(first, last) for first, last in bounds]) * width
