@@ -1,14 +1,12 @@
 """Real output of Slurm 21.08 to 25.11."""
 
 import json
-import math
 from datetime import UTC
 
 import pytest
 
 from gpuplan.clusters.slurm.hosts import read_hosts, read_reservations
 from gpuplan.clusters.slurm.jobs import read_jobs, tasks_of
-from gpuplan.clusters.slurm.listings import listed_hosts, listed_jobs, listed_outages
 from gpuplan.clusters.slurm.survey import Survey
 from gpuplan.config.settings import Settings
 from gpuplan.history.slurm.accounting import attempts, read_json, read_text
@@ -54,8 +52,7 @@ def test_steps_arrays_and_requeues_are_counted_once(formats, version):
     assert {key: found[key].gpus for key in expected} == expected
     assert found["17", 0].submitted == found["17", 1].submitted
     assert (found["24", 0].name, found["21", 0].started) == ("pipe|name", None)
-    [rest_of_a_comment] = read.faults
-    assert "has 2 fields, not 23" in rest_of_a_comment.reason
+    assert (found["24", 0].comment, read.faults) == ("a|b\nline two", [])
 
 
 @pytest.mark.parametrize(
@@ -110,29 +107,6 @@ def test_both_json_shapes_give_the_same_snapshot(formats, version):
 
 
 @each_version
-def test_text_listings_of_jobs_agree_with_json(formats, version):
-    folder = formats / version
-    whole = folder / "scontrol_show_job.json"
-    jobs = jobs_in(whole if whole.exists() else folder / "squeue.json")
-    gpus = {str(job.number): job.gpus for job in jobs}
-    for name in ("scontrol_show_job.txt", "scontrol_show_job_oneline.txt"):
-        listed, faults = listed_jobs((folder / name).read_text())
-        assert ({job.id: job.gpus for job in listed}, faults) == (gpus, [])
-    listed, faults = listed_jobs((folder / "squeue_format.psv").read_text())
-    assert ([job.gpus for job in listed], faults) == ([8, 1, 16, 1, 2, 4, 8, 4], [])
-    listed, faults = listed_jobs((folder / "squeue_array_expanded.txt").read_text())
-    assert (len(listed), {job.gpus for job in listed}, faults) == (14, {None}, [])
-    assert all(job.gpus == gpus[str(job.number)] for job in jobs_in(folder / "squeue_filtered_user_bob.json"))
-
-
-def test_a_listing_with_no_header_is_read_with_the_one_given(formats):
-    columns = ["other"] * 35
-    columns[2], columns[9], columns[28] = "JOBID", "STATE", "TRES_ALLOC"
-    listed, faults = listed_jobs((formats / "gcm/sample-squeue-output.txt").read_text(), "|#".join(columns))
-    assert ([job.gpus for job in listed], faults) == ([2, 1, 256, 0, 160], [])
-
-
-@each_version
 def test_every_listing_of_nodes_agrees(formats, version):
     folder = formats / version
     hosts = set(read_hosts(json.loads((folder / "sinfo.json").read_text())))
@@ -142,15 +116,12 @@ def test_every_listing_of_nodes_agrees(formats, version):
         ("n3", 8, "h100", "up"),
         ("n4", 8, "h100", "up"),
     }
-    for path in (folder / "sinfo_format.psv", *folder.glob("scontrol_show_node.*")):
-        text = path.read_text()
-        assert set(read_hosts(json.loads(text)) if path.suffix == ".json" else listed_hosts(text)[0]) == hosts
+    for path in folder.glob("scontrol_show_node.json"):
+        assert set(read_hosts(json.loads(path.read_text()))) == hosts
 
 
 @each_version
-def test_reservations_and_outages(formats, version):
+def test_reservations(formats, version):
     whole, *others = read_reservations((formats / version / "scontrol_show_reservation.txt").read_text())
     assert (whole.window.nodes, whole.window.end - whole.window.start) == (("n1",), 3600)
     assert [other.window.nodes for other in others] == ([("n4",)] if "24" in version else [])
-    outages, faults = listed_outages((formats / version / "sacctmgr_events.psv").read_text())
-    assert ([(o.node, o.end - o.start) for o in outages], faults) == ([("n1", 2), ("n1", math.inf)], [])

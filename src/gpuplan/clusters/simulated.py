@@ -9,7 +9,6 @@ from operator import attrgetter
 
 import numpy as np
 
-from gpuplan.clusters.siting import confined
 from gpuplan.config.services import ServiceSettings
 from gpuplan.config.settings import Settings
 from gpuplan.domain.outage import Outage
@@ -18,6 +17,7 @@ from gpuplan.domain.serving import Holding, coverage
 from gpuplan.domain.snapshot import Action, Reading, ScaleService, Snapshot, StartJob, StopJob
 from gpuplan.domain.units import MINUTE, Instant
 from gpuplan.domain.workloads import Attempt, DemandSample, GpusByNode, Outcome, Submission
+from gpuplan.history.siting import confined
 
 _time = attrgetter("time")
 

@@ -5,7 +5,7 @@ from typing import Any, Final
 
 import pandas as pd
 
-from gpuplan.domain.units import Instant
+from gpuplan.domain.units import DAY, Instant
 from gpuplan.domain.workloads import Attempt, Submission
 
 TIME: Final = "datetime64[us, UTC]"
@@ -42,6 +42,9 @@ JOB_COLUMNS = {
 }
 TIME_COLUMNS = tuple(column for column, dtype in JOB_COLUMNS.items() if dtype == TIME)
 UNFINISHED = ("waiting", "running")
+MOST_GPUS = 1_000_000
+LONGEST_SECONDS = 3650 * DAY
+YEAR_2200: Instant = 7_258_118_400
 
 
 def to_instants(times: "pd.Series[Any]") -> "pd.Series[float]":

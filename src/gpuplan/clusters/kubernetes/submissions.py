@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from gpuplan.clusters.description import described
 from gpuplan.clusters.kubernetes.pods import is_leaving
 from gpuplan.clusters.kubernetes.view import View
 from gpuplan.config.settings import Settings
 from gpuplan.domain.cluster import Node
 from gpuplan.domain.workloads import Submission
-from gpuplan.history.kubernetes.jobs import DESCRIPTION, QUEUE, submission_of
+from gpuplan.history.description import described
+from gpuplan.history.kubernetes.jobs import DESCRIPTION, QUEUE, as_described, submission_of
 from gpuplan.history.kubernetes.objects import Object, annotations, controller_of, created, labels, requests
 from gpuplan.history.kubernetes.runs import open_run
 
@@ -38,10 +38,7 @@ def job_submission(job: Object, view: View) -> tuple[Submission | None, str | No
     sited = _sited(
         replace(plain, managed=is_managed(job, view.settings)), job["spec"]["template"]["spec"], view
     )
-    namespace = job["metadata"]["namespace"]
-    said, warning = described(sited, namespace, annotations(job).get(DESCRIPTION, ""), view.settings)
-    after = tuple(name if "/" in name else f"{namespace}/{name}" for name in said.after)
-    return replace(said, after=after) if after else said, warning
+    return as_described(job, sited, view.settings)
 
 
 def pod_submission(pod: Object, view: View) -> Submission:

@@ -16,11 +16,11 @@ from gpuplan.clusters.kubernetes.pods import (
     is_leaving,
     node_of,
 )
-from gpuplan.clusters.siting import Siting
 from gpuplan.config.settings import Settings
 from gpuplan.domain.cluster import Node
 from gpuplan.history.kubernetes.objects import (
     GPU,
+    GPU_TYPE,
     Object,
     allocatable,
     condition,
@@ -29,8 +29,7 @@ from gpuplan.history.kubernetes.objects import (
     labels,
     requests,
 )
-
-GPU_TYPE = "nvidia.com/gpu.product"
+from gpuplan.history.siting import Siting
 
 
 class View:

@@ -15,9 +15,9 @@ from gpuplan.clusters.slurm.hosts import Host, Reservation, read_hosts, read_res
 from gpuplan.clusters.slurm.jobs import Job, read_jobs
 from gpuplan.config.slurm import SlurmSettings
 from gpuplan.domain.errors import OutageError
-from gpuplan.history.slurm.accounting import Accounting, read_text
+from gpuplan.history.slurm.accounting import COLUMNS, Accounting, read_text
+from gpuplan.history.slurm.notation import local_zone
 
-COLUMNS = "JobID,JobName,User,Account,Partition,Submit,Start,End,Timelimit,NodeList,AllocTRES,Comment,State"
 _FORMATS = {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"}
 _PERSONAL_DEFAULTS = ("SQUEUE_", "SINFO_", "SACCT_", "SCONTROL_", "SLURM_JSON")
 
@@ -86,7 +86,8 @@ class Commands:
         """No job's text can hold a delimiter that is drawn afresh."""
         delimiter = "\x1f" + "".join(secrets.choice("!#%+-./:=@^~") for _ in range(12))
         options = ("--allusers", "--allocations", "--duplicates", "--parsable2", f"--delimiter={delimiter}")
-        return read_text(readable(self.run("sacct", *options, f"--format={COLUMNS}", *selection)).split("\n"))
+        text = readable(self.run("sacct", *options, f"--format={COLUMNS}", *selection))
+        return read_text(text.split("\n"), local_zone())
 
     def names(self, *query: str) -> Sequence[str]:
         return self.run("sacctmgr", "--noheader", "--parsable2", "show", *query).split()

@@ -5,17 +5,14 @@ import math
 import time
 from collections.abc import Iterable, Iterator, Sequence
 
-from gpuplan.clusters.description import described
-from gpuplan.clusters.siting import Siting
 from gpuplan.clusters.slurm.commands import Commands
-from gpuplan.clusters.slurm.jobs import spread
-from gpuplan.clusters.slurm.marks import unmarked
-from gpuplan.clusters.slurm.needs import NO_LIMIT_SECONDS
 from gpuplan.config.settings import Settings
 from gpuplan.domain.units import HOUR, Instant
-from gpuplan.domain.workloads import Attempt, Submission
-from gpuplan.history.slurm.accounting import Record, attempts
-from gpuplan.history.slurm.notation import hosts_in
+from gpuplan.domain.workloads import Attempt
+from gpuplan.history.siting import Siting
+from gpuplan.history.slurm.accounting import attempts
+from gpuplan.history.slurm.records import Record
+from gpuplan.history.slurm.submissions import attempt_of
 
 IDS_IN_A_QUERY = 2000
 
@@ -49,25 +46,5 @@ def _attempt(record: Record, number: int, siting: Siting, settings: Settings) ->
     # For a few seconds, a short job's record may lack its partition and name. A later read finds them.
     if not (record.gpus and record.submitted and record.started and record.ended and record.partition):
         return None
-    hosts = hosts_in(record.hostlist)
-    shares = spread(record.gpus, hosts)
-    nodes = [node for host in hosts if shares[host] and (node := siting.node(host, 0, record.gpu_type))]
-    if not nodes:
-        return None
-    job = Submission(
-        id=record.id,
-        submitted=record.submitted,
-        gpus=record.gpus,
-        limit_seconds=None if record.limit_seconds == NO_LIMIT_SECONDS else record.limit_seconds,
-        gpus_per_node=record.gpus // len(hosts) if len(hosts) > 1 and not record.gpus % len(hosts) else None,
-        pools=tuple(dict.fromkeys(node.pool for node in nodes)),
-        description={"user": record.user, "name": record.name},
-        queue=record.partition,
-        cpus=record.cpus / len(hosts),
-        memory_gb=record.memory_gb / len(hosts),
-        manager="slurm",
-        managed=settings.queue(record.partition) is not None,
-    )
-    job, _ = described(job, record.account, unmarked(record.comment)[0], settings)
-    held = {node.name: shares[node.name] for node in nodes}
-    return Attempt(job, record.started, held, number, record.ended, record.outcome)
+    attempt = attempt_of(record, number, siting, settings)
+    return attempt if attempt.job.pools else None

@@ -7,7 +7,7 @@ from typing import Any
 
 from gpuplan.domain.cluster import NodeState
 from gpuplan.domain.outage import Maintenance
-from gpuplan.history.slurm.notation import gpus_in, hosts_in, instant_in, number_in, words_in
+from gpuplan.history.slurm.notation import gpus_in, hosts_in, instant_in, local_zone, number_in, words_in
 
 _FAILED = {"DOWN", "FUTURE", "ERROR"}
 _DRAINED = {"DRAIN", "DRAINED", "DRAINING", "FAIL", "FAILING", "NOT_RESPONDING", "INVALID_REG", "INVAL"}
@@ -45,11 +45,8 @@ def read_reservations(text: str) -> list[Reservation]:
     """Those that take GPUs. One of licences, or of some of a node's cores, leaves them to other jobs."""
     found = []
     for entry in entries_in(text, "ReservationName"):
-        start, end, nodes = (
-            instant_in(entry["StartTime"]),
-            instant_in(entry["EndTime"]),
-            hosts_in(entry["Nodes"]),
-        )
+        start, end = (instant_in(entry[key], local_zone()) for key in ("StartTime", "EndTime"))
+        nodes = hosts_in(entry["Nodes"])
         if start and end and nodes and ("CoreIDs" not in entry or gpus_in(entry.get("TRES", ""))[0]):
             window = Maintenance(entry["ReservationName"], start, end, nodes)
             found.append(Reservation(window, "MAINT" in entry.get("Flags", "").split(",")))

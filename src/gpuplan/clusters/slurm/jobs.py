@@ -2,22 +2,21 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from itertools import islice
 from typing import Any
 
-from gpuplan.clusters.slurm.marks import Mark, unmarked
 from gpuplan.domain.units import MINUTE, Instant
+from gpuplan.history.slurm.marks import Mark, unmarked
 from gpuplan.history.slurm.notation import (
     cpus_and_memory_gb,
     gpus_in,
     hosts_in,
-    indices_in,
     job_id,
     number_in,
+    spread,
+    tasks_in,
     words_in,
 )
 
-MOST_TASKS_OF_AN_ARRAY = 1000
 _HOLDING = {"RUNNING", "SUSPENDED", "CONFIGURING", "STOPPED", "SIGNALING", "RESIZING"}
 _WAITING = {"PENDING", "REQUEUED", "REQUEUE_HOLD", "SPECIAL_EXIT"}
 
@@ -97,11 +96,7 @@ def read_jobs(entries: Iterable[Any]) -> tuple[list[Job], list[str]]:
 
 def tasks_of(job: Job) -> list[Job]:
     """An array's next tasks, or else the job itself."""
-    array, _, ranges = job.id.partition("_[")
-    if not ranges:
-        return [job]
-    indices = islice(indices_in(ranges.rstrip("]")), MOST_TASKS_OF_AN_ARRAY)
-    return [replace(job, id=f"{array}_{index}") for index in indices]
+    return [job if task == job.id else replace(job, id=task) for task in tasks_in(job.id)]
 
 
 def _job(entry: Mapping[str, Any]) -> Job:
@@ -163,8 +158,3 @@ def _job(entry: Mapping[str, Any]) -> Job:
         is_exclusive="none" in words_in(entry.get("shared")),
         may_requeue=bool(entry.get("requeue") and entry.get("batch_flag")),
     )
-
-
-def spread(gpus: int, hosts: tuple[str, ...]) -> dict[str, int]:
-    """As evenly as can be, where Slurm gives only a total."""
-    return {host: (gpus + len(hosts) - 1 - index) // len(hosts) for index, host in enumerate(hosts)}

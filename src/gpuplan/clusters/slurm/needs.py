@@ -8,11 +8,8 @@ from collections.abc import Collection, Iterable, Sequence
 from gpuplan.clusters.slurm.hosts import Host
 from gpuplan.clusters.slurm.jobs import Job
 from gpuplan.domain.outage import Maintenance
-from gpuplan.domain.units import HOUR, Instant
-from gpuplan.history.slurm.notation import hosts_in
-
-# Slurm takes a job with no time limit to run for a year.
-NO_LIMIT_SECONDS = 365 * 24 * HOUR
+from gpuplan.domain.units import Instant
+from gpuplan.history.slurm.notation import NO_LIMIT_SECONDS, hosts_in
 
 
 def suitable(job: Job, hosts: Iterable[Host]) -> list[Host]:

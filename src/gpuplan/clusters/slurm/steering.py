@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from gpuplan.clusters.slurm.commands import Commands, RefusedError
 from gpuplan.clusters.slurm.jobs import Job, tasks_of
-from gpuplan.clusters.slurm.marks import Mark, marked
+from gpuplan.history.slurm.marks import Mark, marked
 from gpuplan.history.slurm.notation import hosts_in
 
 # The arguments of scontrol that bring a job nearer to a goal. There are none once it is there.

@@ -3,11 +3,9 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from gpuplan.clusters.description import described
-from gpuplan.clusters.siting import Siting
 from gpuplan.clusters.slurm.commands import readable
 from gpuplan.clusters.slurm.hosts import Host, Reservation
-from gpuplan.clusters.slurm.jobs import Job, spread
+from gpuplan.clusters.slurm.jobs import Job
 from gpuplan.clusters.slurm.needs import Dependencies, around_reservations, share_of, suitable
 from gpuplan.config.settings import Settings
 from gpuplan.config.slurm import SlurmSettings
@@ -15,7 +13,9 @@ from gpuplan.domain.cluster import Node
 from gpuplan.domain.snapshot import Snapshot
 from gpuplan.domain.units import Instant
 from gpuplan.domain.workloads import Attempt, Submission
-from gpuplan.history.slurm.notation import hosts_in
+from gpuplan.history.description import described
+from gpuplan.history.siting import Siting
+from gpuplan.history.slurm.notation import hosts_in, spread
 
 HOPELESS = ("BadConstraints", "DependencyNeverSatisfied", "PartitionTimeLimit", "JobHeldAdmin")
 

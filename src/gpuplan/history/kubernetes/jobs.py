@@ -2,11 +2,16 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
+from gpuplan.config.settings import Settings
 from gpuplan.domain.units import Instant
 from gpuplan.domain.workloads import Attempt, Outcome, Submission
+from gpuplan.history.description import described
+from gpuplan.history.jobs import MOST_GPUS, YEAR_2200
 from gpuplan.history.kubernetes.objects import (
     Object,
+    annotations,
     condition,
     controller_of,
     created,
@@ -50,6 +55,14 @@ def submission_of(job: Object) -> Submission | None:
         description={"user": namespace, "name": name},
         manager="kubernetes",
     )
+
+
+def as_described(job: Object, plain: Submission, settings: Settings | None) -> tuple[Submission, str | None]:
+    """With its team and what its annotation says, and a warning if that had to be ignored."""
+    namespace = job["metadata"]["namespace"]
+    said, warning = described(plain, namespace, annotations(job).get(DESCRIPTION, ""), settings)
+    after = tuple(name if "/" in name else f"{namespace}/{name}" for name in said.after)
+    return replace(said, after=after) if after else said, warning
 
 
 def ending_of(job: Object) -> tuple[Instant, Outcome] | None:
@@ -101,3 +114,16 @@ def _attempt(
     if end is None:
         return Attempt(job, started, nodes, number)
     return Attempt(job, started, nodes, number, max(end[0], started), end[1])
+
+
+def check_range(job: Submission, attempts: Sequence[Attempt]) -> None:
+    """The API server vouches for what it sends, but a file may hold anything."""
+    times = [job.submitted, *(attempt.ended or attempt.started for attempt in attempts)]
+    if not all(0 <= time < YEAR_2200 for time in times):
+        raise ValueError("a time is not between 1970 and 2200")
+    if not all(isinstance(run.gpus, int) and 1 <= run.gpus <= MOST_GPUS for run in (job, *attempts)):
+        raise ValueError(f"its GPUs are not a whole number from 1 to {MOST_GPUS:,}")
+    if not 0 <= (job.limit_seconds or 0) < YEAR_2200:
+        raise ValueError("its activeDeadlineSeconds is out of range")
+    if not all(isinstance(text, str) for text in (job.team, job.queue, job.description["name"])):
+        raise ValueError("a name is not text")

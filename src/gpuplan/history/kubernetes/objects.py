@@ -13,6 +13,7 @@ from gpuplan.domain.units import Instant
 Object: TypeAlias = dict[str, Any]
 
 GPU = "nvidia.com/gpu"
+GPU_TYPE = "nvidia.com/gpu.product"
 GIB = 2**30
 
 

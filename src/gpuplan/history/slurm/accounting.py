@@ -1,55 +1,21 @@
 """sacct's text and JSON, as one record for each attempt."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import tzinfo
-from typing import Any, NamedTuple
+from typing import Any
 
-from gpuplan.domain.units import MINUTE, Instant
-from gpuplan.domain.workloads import Outcome
-from gpuplan.history.slurm.notation import (
-    UNSET,
-    cpus_and_memory_gb,
-    gpus_in,
-    instant_in,
-    job_id,
-    number_in,
-    seconds_in,
-    words_in,
+from gpuplan.domain.units import MINUTE
+from gpuplan.history.slurm.notation import job_id, number_in, words_in
+from gpuplan.history.slurm.records import Record, record_of
+from gpuplan.history.slurm.rows import Fault, Row, rows_in
+
+COLUMNS = (
+    "JobID,JobName,User,Account,Partition,Submit,Start,End,Timelimit,NodeList,AllocTRES,ReqTRES,Comment,State"
 )
-from gpuplan.history.slurm.rows import Fault, rows_in
-
-OUTCOMES: dict[str, Outcome | None] = {
-    "COMPLETED": "completed",
-    "CANCELLED": "cancelled",
-    "REVOKED": "cancelled",
-    **dict.fromkeys(("TIMEOUT", "DEADLINE"), "timeout"),
-    **dict.fromkeys(("FAILED", "OUT_OF_MEMORY", "BOOT_FAIL"), "failed"),
-    **dict.fromkeys(("PREEMPTED", "REQUEUED", "NODE_FAIL", "RESIZING"), "preempted"),
-    **dict.fromkeys(("PENDING", "RUNNING", "SUSPENDED")),
-}
-
-
-class Record(NamedTuple):
-    """`gpus`, `cpus` and `memory_gb` are totals. `gpus` is None if the export has no column for them."""
-
-    id: str
-    cluster: str
-    submitted: Instant | None
-    started: Instant | None
-    ended: Instant | None
-    outcome: Outcome | None
-    gpus: int | None
-    gpu_type: str | None
-    cpus: float
-    memory_gb: float
-    limit_seconds: float | None
-    hostlist: str
-    partition: str
-    account: str
-    user: str
-    name: str
-    comment: str
+# A requeue resets a job's submit time. Ids are reused too, but not so soon after the last job's end.
+REQUEUE_SECONDS = 10 * MINUTE
 
 
 @dataclass(slots=True)
@@ -64,7 +30,11 @@ class Accounting:
 
 def read_text(lines: Iterable[str], zone: tzinfo | None = None) -> Accounting:
     """From `sacct --parsable2`, with any delimiter and any columns that include JobID and State."""
-    return _collected(row if isinstance(row, Fault) else _tried(*row, zone) for row in rows_in(lines))
+    return read_rows(rows_in(lines), zone)
+
+
+def read_rows(rows: Iterable[Row | Fault], zone: tzinfo | None) -> Accounting:
+    return _collected(row if isinstance(row, Fault) else _tried(*row, zone) for row in rows)
 
 
 def read_json(document: Mapping[str, Any]) -> Accounting:
@@ -72,86 +42,47 @@ def read_json(document: Mapping[str, Any]) -> Accounting:
 
 
 def attempts(records: Iterable[Record]) -> Iterator[tuple[Record, int]]:
-    """Each record with its attempt's number, and its job's first submission, which a requeue resets."""
+    """Each record with its attempt's number, and its job's first submission."""
     latest: dict[tuple[str, str], tuple[Record, int]] = {}
-    for record in sorted(records, key=lambda r: (r.submitted or r.started or 0, r.ended or float("inf"))):
+    for record in sorted(records, key=lambda r: (r.submitted or r.started or 0, r.started or math.inf)):
         before, number = latest.get((record.cluster, record.id), (None, 0))
-        # Ids are reused, but not within a moment of the last job's end.
-        if before and before.ended and (record.submitted or 0) <= before.ended + 10 * MINUTE:
-            latest[record.cluster, record.id] = record._replace(submitted=before.submitted), number + 1
-        else:
-            latest[record.cluster, record.id] = record, 0
-        yield latest[record.cluster, record.id]
+        if before and before.submitted != record.submitted:
+            is_requeued = before.ended and (record.submitted or 0) <= before.ended + REQUEUE_SECONDS
+            before = before if is_requeued else None
+        attempt = (record._replace(submitted=before.submitted), number + 1) if before else (record, 0)
+        latest[record.cluster, record.id] = attempt
+        yield attempt
 
 
 def _collected(read: Iterable[Record | Fault | None]) -> Accounting:
-    accounting, seen = Accounting(), dict[tuple[object, ...], int]()
+    """Of a record's repeats, the one that knows most is kept."""
+    accounting, records = Accounting(), dict[tuple[object, ...], Record]()
     for item in read:
         if item is None:
             accounting.steps += 1
         elif isinstance(item, Fault):
             accounting.faults.append(item)
-        elif (index := seen.get(key := item[:4])) is None:
-            seen[key] = len(accounting.records)
-            accounting.records.append(item)
-        else:
+        elif (seen := records.setdefault(item[:4], item)) is not item:
             accounting.repeats += 1
-            if item.outcome:
-                accounting.records[index] = item
+            records[item[:4]] = max(item, seen, key=lambda r: (r.outcome is not None, r.elapsed or 0))
+    accounting.records = list(records.values())
     return accounting
 
 
 def _tried(row: int, cells: Mapping[str, str], zone: tzinfo | None) -> Record | Fault | None:
     try:
-        return _record(cells, zone)
+        return record_of(row, cells, zone)
     except KeyError as error:
         return Fault(row, f"has no {error.args[0]}; add that column to sacct's --format")
-    except ValueError as error:
+    except (ValueError, OverflowError) as error:
         return Fault(row, str(error))
-
-
-def _record(cells: Mapping[str, str], zone: tzinfo | None) -> Record | None:
-    cell = cells.get
-    job = cell("jobidraw") if "jobid" not in cells and "jobidraw" in cells else cells["jobid"]
-    if not job or not job[0].isdecimal():
-        raise ValueError(f"{str(job)[:60]!r} is not a job id")
-    if "." in job:
-        return None
-    if (state := cells["state"].partition(" ")[0].rstrip("+")) not in OUTCOMES:
-        raise ValueError(f"{state[:60]!r} is not a job's state")
-    tres = cell("alloctres") or cell("reqtres", "")
-    gpus, gpu_type = gpus_in(tres) if gpus_in(tres)[0] else gpus_in(cell("allocgres", ""))
-    has_gpu_column = "alloctres" in cells or "reqtres" in cells or "allocgres" in cells
-    started, ended = instant_in(cell("start", ""), zone), instant_in(cell("end", ""), zone)
-    # A job that is cancelled while it waits may be given a start, but never nodes.
-    has_run = state != "PENDING" and cell("nodelist") not in UNSET
-    if has_run and started and ended and ended < started:
-        raise ValueError("ends before it starts; export it with SLURM_TIME_FORMAT=%s")
-    return Record(
-        job,
-        cell("cluster", ""),
-        instant_in(cell("submit", ""), zone),
-        started if has_run else None,
-        ended if OUTCOMES[state] else None,
-        OUTCOMES[state],
-        gpus if has_gpu_column else None,
-        gpu_type,
-        *cpus_and_memory_gb(tres),
-        seconds_in(cell("timelimit") or cell("timelimitraw", "")),
-        cell("nodelist", ""),
-        cell("partition", ""),
-        cell("account", ""),
-        cell("user", ""),
-        cell("jobname", ""),
-        cell("comment", ""),
-    )
 
 
 def _json_records(jobs: Iterable[Any]) -> Iterator[Record | Fault | None]:
     for row, job in enumerate(jobs, start=1):
         try:
             yield _tried(row, _as_cells(job), None)
-        except (KeyError, TypeError, ValueError, IndexError) as error:
+        except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
             yield Fault(row, f"is not a job as sacct writes one ({error!r})")
 
 
@@ -167,6 +98,7 @@ def _as_cells(job: Mapping[str, Any]) -> dict[str, str]:
         "submit": number_in(time["submission"]),
         "start": number_in(time["start"]),
         "end": number_in(time["end"]),
+        "elapsedraw": number_in(time.get("elapsed")),
         "timelimit": number_in(time["limit"]),
         "nodelist": job["nodes"],
         "jobname": job["name"],

@@ -8,11 +8,15 @@ from functools import lru_cache
 from itertools import islice, product
 from typing import Any
 
-from gpuplan.domain.units import Instant
+from gpuplan.domain.units import DAY, Instant
+from gpuplan.history.jobs import YEAR_2200
 
 UNSET = frozenset({"", "(null)", "N/A", "None", "None assigned", "Unknown", "NONE"})
 NO_LIMIT = UNSET | {"UNLIMITED", "INFINITE", "Partition_Limit", "NOT_SET", "INVALID"}
 MOST_HOSTS = 100_000
+MOST_TASKS_OF_AN_ARRAY = 1000
+# Slurm takes a job with no time limit to run for a year.
+NO_LIMIT_SECONDS = 365 * DAY
 
 _GPU = re.compile(r"(?:gres[:/])?gpu(?::(?!\d+$)([^:=]+))?(?::no_consume)?(?:[:=](\d+))?")
 _DURATION = re.compile(r"(?:(\d+)-)?(\d+)(?::(\d+))?(?::(\d+))?(?:\.\d+)?")
@@ -55,14 +59,32 @@ def seconds_in(duration: str) -> float | None:
     return float(first * 60 + second)
 
 
-def instant_in(text: str, zone: tzinfo | None = None) -> Instant | None:
-    """Slurm names no zone. Without `zone`, it is this machine's."""
+def local_zone() -> tzinfo | None:
+    """For a live Slurm behind a prefix such as sudo, which may drop the request for epoch times."""
+    return datetime.now().astimezone().tzinfo
+
+
+class NoZoneError(Exception):
+    """A local time was met, and no zone was given."""
+
+
+def instant_in(text: str, zone: tzinfo | None = None, fold: int = 0) -> Instant | None:
+    """Slurm names no zone. In the hour that clocks repeat, a `fold` of 1 is the second time round."""
     if text in UNSET:
         return None
     if text.isdecimal():
-        return float(text) or None
-    time = datetime.fromisoformat(text)
-    return (time if time.tzinfo else time.replace(tzinfo=zone)).timestamp()
+        instant = float(text)
+    else:
+        try:
+            time = datetime.fromisoformat(text)
+        except ValueError:
+            raise ValueError(f"{text[:60]!r} is not a time") from None
+        if not (time.tzinfo or zone):
+            raise NoZoneError(text)
+        instant = (time if time.tzinfo else time.replace(tzinfo=zone, fold=fold)).timestamp()
+    if not 0 <= instant < YEAR_2200:
+        raise ValueError(f"{text[:60]!r} is not a time between 1970 and 2200")
+    return instant or None
 
 
 @lru_cache(maxsize=4096)
@@ -87,6 +109,19 @@ def indices_in(ranges: str) -> Iterator[str]:
         low, _, high = span.partition("-")
         for index in range(int(low), int(high or low) + 1, int(stride or 1)):
             yield str(index).zfill(len(low))
+
+
+def tasks_in(job: str) -> list[str]:
+    """The first tasks of a waiting array such as `14_[1-8]`, or else the job itself."""
+    array, _, ranges = job.partition("_[")
+    if not ranges:
+        return [job]
+    return [f"{array}_{index}" for index in islice(indices_in(ranges.rstrip("]")), MOST_TASKS_OF_AN_ARRAY)]
+
+
+def spread(gpus: int, hosts: tuple[str, ...]) -> dict[str, int]:
+    """As evenly as can be, where Slurm gives only a total."""
+    return {host: (gpus + len(hosts) - 1 - index) // len(hosts) for index, host in enumerate(hosts)}
 
 
 def number_in(value: Any) -> int | None:

@@ -30,20 +30,22 @@ class _Said(BaseModel):
     after: tuple[str, ...] = ()
 
 
-def described(job: Submission, owner: str, text: str, settings: Settings) -> tuple[Submission, str | None]:
+def described(
+    job: Submission, owner: str, text: str, settings: Settings | None
+) -> tuple[Submission, str | None]:
     """The job with its team and what it says of itself, and a warning if that had to be ignored.
 
     `owner` is its account or namespace, which alone decides the team. Text that is not an object is a remark.
     """
-    team = _team_of(owner, job, settings)
-    job = replace(job, team=team.name if team else owner)
+    team = _team_of(owner, job, settings) if settings else None
     most = team.max_priority if team else 1.0
+    job = replace(job, team=team.name if team else owner, priority=min(1.0, most))
     if not text.lstrip().startswith("{"):
-        return replace(job, priority=min(1.0, most)), None
+        return job, None
     try:
         said = _read(text)
     except ValueError as error:
-        return replace(job, priority=min(1.0, most)), f"Job {job.id}: its description is ignored: {error}."
+        return job, f"Job {job.id}: its description is ignored: {error}."
     work = {key: value for key, value in (said.model_extra or {}).items() if key not in JOB_COLUMNS}
     return replace(
         job,

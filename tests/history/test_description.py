@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from gpuplan.clusters.description import described
 from gpuplan.clusters.simulated import SimulatedCluster
 from gpuplan.domain.workloads import Submission
+from gpuplan.history.description import described
 from tests.control.builders import cluster
 
 SETTINGS = cluster(teams=[{"name": "nlp", "accounts": ["007"], "namespaces": ["text"], "max_priority": 3}])

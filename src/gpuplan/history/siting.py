@@ -1,5 +1,6 @@
 """Which pool a real node is in, and which pools a job of each manager may use."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from gpuplan.config.settings import Settings
@@ -10,8 +11,15 @@ from gpuplan.domain.workloads import ManagerName, Submission
 class Siting:
     """A node that is not configured, such as an autoscaler's, joins the pool of its GPU type."""
 
-    def __init__(self, settings: Settings, manager: ManagerName) -> None:
-        self.pools = settings.pools_of(manager)
+    def __init__(self, settings: Settings | None, manager: ManagerName) -> None:
+        """Until a manager is configured, any pool may be that of an imported job."""
+        self.pools: tuple[str, ...] = ()
+        self._named: dict[str, Node] = {}
+        self._by_type: dict[str, str] = {}
+        if settings is None:
+            return
+        every_pool = tuple(pool.name for pool in settings.cluster_pools())
+        self.pools = settings.pools_of(manager) if settings.managers else every_pool
         self._named = {node.name: node for node in settings.cluster_nodes() if node.pool in self.pools}
         described = map(settings.pool, reversed(self.pools))
         self._by_type = {pool.gpu_type.casefold(): pool.name for pool in described if pool.gpu_type}
@@ -22,6 +30,9 @@ class Siting:
             return Node(name, gpus, known.pool, known.island)
         pool = self._by_type.get((gpu_type or "").casefold())
         return Node(name, gpus, pool) if pool else None
+
+    def pools_of(self, nodes: Iterable[str], gpu_type: str | None = None) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(node.pool for name in nodes if (node := self.node(name, 0, gpu_type))))
 
 
 def confined(job: Submission, settings: Settings) -> Submission:

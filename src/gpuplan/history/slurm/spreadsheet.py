@@ -1,0 +1,48 @@
+"""An export of sacct that a spreadsheet has saved, with times in its own spelling."""
+
+import re
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+from pathlib import Path
+
+import pandas as pd
+
+from gpuplan.history import values
+from gpuplan.history.export import Hints
+from gpuplan.history.jobs import to_instants
+from gpuplan.history.sheet import Sheet
+from gpuplan.history.slurm.notation import UNSET
+from gpuplan.history.slurm.records import TIME_COLUMNS
+from gpuplan.history.slurm.rows import Fault, Row, column_name
+
+ROWS_TO_JUDGE_BY = 20
+_SACCTS_TIME = re.compile(r"\d{1,10}|\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d")
+
+
+def sheet_rows(sheet: Sheet) -> Iterator[Row]:
+    columns = list(map(column_name, sheet.cells.columns))
+    return (Row(line, dict(zip(columns, cells, strict=True))) for line, *cells in sheet.cells.itertuples())
+
+
+def respelled(
+    path: Path, rows: Iterable[Row | Fault], hints: Hints, notes: list[str]
+) -> Iterable[Row | Fault]:
+    """With times that sacct might have written. What had to be assumed is added to `notes`."""
+    rows = iter(rows)
+    first = list(islice(rows, ROWS_TO_JUDGE_BY))
+    times = [row.cells.get(name, "") for row in first if isinstance(row, Row) for name in TIME_COLUMNS]
+    is_sacct_spelling = [bool(_SACCTS_TIME.fullmatch(time)) for time in times if time not in UNSET]
+    if sum(is_sacct_spelling) >= 0.9 * len(is_sacct_spelling):
+        return chain(first, rows)
+    every = [*first, *rows]
+    whole = {row.line: row.cells for row in every if isinstance(row, Row)}
+    cells = pd.DataFrame(whole.values(), index=list(whole), dtype="str").filter(TIME_COLUMNS)
+    sheet = Sheet(path, cells.mask(cells.isin(UNSET), ""), hints)
+    for column in cells.columns:
+        instants = to_instants(values.times(sheet, column)).fillna(0)
+        for line, instant in zip(whole, instants, strict=True):
+            whole[line] = {**whole[line], column: f"{instant:.0f}"}
+    notes += sheet.understood
+    faults = {line: Fault(line, f"its {column} {fix}") for (line, column), fix in sheet.faults.items()}
+    good = (Row(line, cells) for line, cells in whole.items() if line not in faults)
+    return [*good, *faults.values(), *(row for row in every if isinstance(row, Fault))]
