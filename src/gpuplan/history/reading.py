@@ -14,9 +14,11 @@ from gpuplan.history.series.replies import is_reply, reply_export
 from gpuplan.history.series.samples import SAMPLE_HEADINGS, is_samples, samples_export
 from gpuplan.history.sheet import Sheet
 from gpuplan.history.tables.containers import read_binary, read_records, read_text
-from gpuplan.history.tables.content import content_of, decode, json_in
+from gpuplan.history.tables.content import content_of, decode
+from gpuplan.history.tables.documents import json_in
 from gpuplan.history.tables.job_columns import JOB_HEADINGS, is_jobs
 from gpuplan.history.tables.job_table import jobs_export
+from gpuplan.history.tables.traces import is_philly_log, read_philly_log
 
 # The header is the early row that has the most of these.
 HEADINGS = {*JOB_HEADINGS, *DEMAND_HEADINGS, *SAMPLE_HEADINGS}
@@ -45,6 +47,8 @@ def _document_export(path: Path, document: Any, settings: Settings, hints: Hints
     """JSON Lines come as a list of their values."""
     if is_reply(document):
         return reply_export(path, document, settings, hints)
+    if is_philly_log(document):
+        return jobs_export(read_philly_log(path, document, hints), "Philly's job log")
     return _sheet_export(read_records(path, document, hints), settings)
 
 
@@ -59,8 +63,8 @@ def _sheet_export(sheet: Sheet, settings: Settings) -> Export:
         return samples_export(sheet)
     if is_demand(sheet):
         return demand_export(sheet, settings.services)
-    found = ", ".join(repr(sheet.heading(column)[:30]) for column in sheet.cells.columns[:12])
     raise InputError(
-        f"{sheet.path}: is not a table of jobs (submitted, gpus, run_seconds), of demand (time, service, gpus) "
-        f"or of utilization (time, busy). It has {found}. Say which is which, like --column submitted=THEIRS."
+        f"{sheet.path}: is not a table of jobs (submitted, gpus, run_seconds), of demand (time, service, "
+        f"gpus) or of utilization (time, busy). {sheet.list_headings()} If that is its header, say which "
+        "column is which, like --column submitted=THEIRS."
     )

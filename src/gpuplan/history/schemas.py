@@ -27,7 +27,7 @@ def _one_of(*words: str) -> Check:
 
 
 _RECENT = Check(lambda times: times.dt.year.between(1970, 2200), error="must lie between 1970 and 2200")
-_SECONDS = Check.in_range(0, LONGEST_SECONDS, error="must be in seconds, from 0 to ten years")
+_SECONDS = Check.in_range(0, LONGEST_SECONDS, error="must be from 0 to ten years")
 _POSITIVE = Check.gt(0, error="must be above 0")
 _NOT_NEGATIVE = Check.ge(0, error="must be 0 or more")
 

@@ -12,10 +12,17 @@ import pandas as pd
 
 from gpuplan.history.export import BadRow, Export, Hints, Kind
 
+MOST_HEADINGS_SHOWN = 20
+
 
 def column_name(heading: str) -> str:
     """`Run Seconds`, `run-seconds` and ` RUN_SECONDS ` are all `run_seconds`."""
     return re.sub(r"[\s-]+", "_", heading.strip().strip("\ufeff").lower())
+
+
+def letters_of(heading: str) -> str:
+    """`submit_time`, `SubmitTime` and `Submit time:` are all `submittime`."""
+    return re.sub(r"[\W_]+", "", heading.lower())
 
 
 @dataclass(slots=True)
@@ -41,6 +48,14 @@ class Sheet:
 
     def heading(self, column: str) -> str:
         return self.headings.get(column, column)
+
+    def list_headings(self) -> str:
+        shown = [repr(self.heading(column)[:30]) for column in self.cells.columns[:MOST_HEADINGS_SHOWN]]
+        return f"It has {', '.join(shown)}{' and more' if len(shown) < self.cells.shape[1] else ''}."
+
+    def cite(self, column: str, line: Any) -> str:
+        """The beginning of a message about one cell."""
+        return f"{self.path}, {self.place} {line}, {self._describe_cell(line, column)}"
 
     def rename(self, column: str, ours: str) -> None:
         """Faults are still told under the file's own heading."""
@@ -83,7 +98,9 @@ class Sheet:
     def export(self, kind: Kind, what: str, table: pd.DataFrame, stated: Iterable[str] = ()) -> Export:
         """`what` is the sort of table, such as "a job table". `table` holds only good rows."""
         renamed = [
-            f"{ours} from {theirs!r}" for ours, theirs in self.headings.items() if ours != column_name(theirs)
+            f"{ours} from {theirs!r}"
+            for ours, theirs in self.headings.items()
+            if ours != column_name(theirs) and ours in self.cells
         ]
         understood = ([f"Columns: {', '.join(renamed)}."] if renamed else []) + self.understood
         return Export(
@@ -96,13 +113,11 @@ class Sheet:
             self.bad_rows(),
         )
 
-    def raise_faults(self) -> None:
-        self.export("jobs", "", self.cells).refuse_bad_rows(self.path)
-
     def _describe(self, line: int, column: str) -> str:
         fix = self.faults[line, column]
-        if not column:
-            return fix
+        return f"{self._describe_cell(line, column)} {fix}" if column else fix
+
+    def _describe_cell(self, line: int, column: str) -> str:
         value = self.cells.at[line, column] if column in self.cells else ""
         found = repr(str(value)[:60]) if value else "the empty cell"
-        return f"column {self.heading(column)}: {found} {fix}"
+        return f"column {self.heading(column)}: {found}"

@@ -1,14 +1,82 @@
-"""A file's bytes, its text and its JSON, each within limits."""
+"""A file's bytes and its text."""
 
-import json
+import codecs
+import gzip
+import io
+import unicodedata
+import zlib
 from pathlib import Path
-from typing import Any
 
-from gpuplan.history.tables.delimited import content_of, decode
+from gpuplan.domain.errors import InputError
+from gpuplan.history.tables.limits import check_bytes
 
-__all__ = ["content_of", "decode", "json_in"]
+CHUNK = 2**22
+OTHER_FORMATS = {
+    b"\xd0\xcf\x11\xe0": "an old or encrypted Excel file. Save it as xlsx with no password, or as CSV",
+    b"%PDF-": "a PDF. Export the table as CSV",
+    b"\xfd7zXZ": "packed with xz. Unpack it, or use gzip",
+    b"\x28\xb5\x2f\xfd": "packed with zstd. Unpack it, or use gzip",
+    b"BZh91AY": "packed with bzip2. Unpack it, or use gzip",
+}
+MARKED_ENCODINGS = {
+    codecs.BOM_UTF8: "utf-8-sig",
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
 
 
-def json_in(path: Path, text: str) -> Any:
-    """None if the text is not JSON."""
-    return json.loads(text) if text.lstrip().startswith(("{", "[")) else None
+def content_of(path: Path) -> bytes:
+    """Unpacked, if it is gzipped. A pipe will do."""
+    try:
+        check_bytes(path, path.stat().st_size)
+        with path.open("rb") as file:
+            content = _read(path, file)
+        if content.startswith(b"\x1f\x8b"):
+            packed = io.BytesIO(content)
+            content = _read(path, gzip.GzipFile(fileobj=packed), packed)
+    except (gzip.BadGzipFile, EOFError, zlib.error):
+        raise InputError(f"{path}: is a damaged gzip file. Copy or export it again.") from None
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read ({error.strerror}). Check the path.") from None
+    for magic, fault in OTHER_FORMATS.items():
+        if content.startswith(magic):
+            raise InputError(f"{path}: is {fault}.")
+    return content
+
+
+def decode(path: Path, content: bytes) -> str:
+    try:
+        text = content.decode(_encoding(content))
+    except UnicodeError as error:
+        text = _windows_text(path, content, getattr(error, "start", 0))
+    if "\0" in text:
+        raise InputError(f"{path}: is not a text file. Save the table as CSV, JSON, Parquet or xlsx.")
+    # macOS stores an accent apart from its letter, which would make one name into two.
+    return unicodedata.normalize("NFC", text)
+
+
+def _read(path: Path, source: io.BufferedIOBase, packed: io.BytesIO | None = None) -> bytes:
+    content = io.BytesIO()
+    while chunk := source.read(CHUNK):
+        content.write(chunk)
+        check_bytes(path, content.tell(), None if packed is None else packed.tell())
+    return content.getvalue()
+
+
+def _encoding(content: bytes) -> str:
+    for mark, encoding in MARKED_ENCODINGS.items():
+        if content.startswith(mark):
+            return encoding
+    if b"\0" in content[:2]:
+        return "utf-16-le" if content[0] else "utf-16-be"
+    return "utf-8"
+
+
+def _windows_text(path: Path, content: bytes, fault: int) -> str:
+    """What Excel saves as plain CSV. Damaged UTF-8 is not mistaken for it, which would garble every name."""
+    if _encoding(content) == "utf-8" and content[:fault].isascii():
+        return content.decode("cp1252", errors="replace")
+    line = content.count(b"\n", 0, fault) + 1
+    raise InputError(f"{path}, line {line}: is damaged, or mixes encodings. Save it as CSV UTF-8.")

@@ -1,9 +1,110 @@
-"""The usual names of a job table's columns."""
+"""The usual names of a job table's columns, and the usual words for how a job ended."""
 
-from gpuplan.history.sheet import Sheet
+import re
+from difflib import get_close_matches
 
-JOB_HEADINGS = {"id", "submitted", "gpus", "run_seconds"}
+from gpuplan.domain.errors import InputError
+from gpuplan.history.sheet import Sheet, letters_of
+from gpuplan.history.tables.durations import SPELLINGS
+
+# Best first, as letters alone: `submit_time`, `SubmitTime` and `Submit time (UTC)` are all `submittime`.
+USUAL_NAMES = {
+    "id": "id jobid jobnumber jobno job jobuuid runid taskid workloadid uuid",
+    "submitted": "submitted submit submittime submittedtime submissiontime submittedat submittedon submitdate "
+    "submission submissiondate submitts submittimestamp timesubmit queuedat queued arrival arrivaltime",
+    "started": "started start starttime startedat startdate startts starttimestamp timestart begin begintime",
+    "ended": "ended end endtime endedat enddate endts endtimestamp timeend finish finished finishtime "
+    "finishedat completedat completiontime stoptime",
+    "gpus": "gpus numgpus numgpu gpunum gpucount ngpus ngpu numberofgpus noofgpus totalgpus allocgpus "
+    "gpusallocated allocatedgpus gpusrequested requestedgpus reqgpus gpurequest gpu",
+    "run_seconds": "runseconds run runtime duration elapsed elapsedtime runningtime runduration jobduration "
+    "executiontime exectime wallclock walltime",
+    "limit_seconds": "limitseconds limit timelimit walltimelimit requestedtime maxruntime",
+    "outcome": "outcome state status jobstate jobstatus finalstatus",
+    "team": "team teamname vc virtualcluster account group tenant department",
+    "user": "user username userid owner submitter",
+    "queue": "queue queuename partition",
+}
+# Any log has these, so they count only in what is a job table on other grounds.
+ANY_TIME = [
+    "createdat",
+    "created",
+    "creationtime",
+    "creationtimestamp",
+    "timestamp",
+    "datetime",
+    "time",
+    "date",
+]
+UNITS = "|".join(word for words in SPELLINGS.values() for word in words)
+TIMED = ("submitted", "started", "ended", "run_seconds", "limit_seconds")
+JOB_HEADINGS = {name for names in USUAL_NAMES.values() for name in names.split()}
+
+OUTCOME_WORDS = {
+    "completed": "complete pass passed succeeded success successful finished done ok cd",
+    "failed": "fail failure error errored crashed node_fail boot_fail out_of_memory oom oomkilled f nf",
+    "cancelled": "canceled killed aborted stopped deleted ca",
+    "timeout": "timed_out timedout time_out deadline deadline_exceeded deadlineexceeded to",
+    "preempted": "evicted requeued pr",
+    "running": "active in_progress completing r cg",
+    "waiting": "pending queued submitted held pd",
+}
+OUTCOMES = {word: outcome for outcome, words in OUTCOME_WORDS.items() for word in words.split()}
 
 
 def is_jobs(sheet: Sheet) -> bool:
-    return "submitted" in sheet.cells
+    found = _matches(sheet)
+    timed = "run_seconds" in found or "ended" in found
+    if "submitted" in found:
+        return timed or "id" in found or "gpus" in found
+    named = letters_of(found.get("id", "")).startswith("job")
+    return timed and (named or ("gpus" in found and ("id" in found or "service" not in sheet.cells)))
+
+
+def name_columns(sheet: Sheet) -> None:
+    for ours, theirs in _matches(sheet).items():
+        if ours != theirs:
+            sheet.rename(theirs, ours)
+    if "submitted" not in sheet.cells and (column := _first(sheet, ANY_TIME, timed=True)):
+        sheet.rename(column, "submitted")
+    present = set(sheet.cells)
+    needs = {
+        "submitted": bool({"submitted", "started"} & present),
+        "gpus": "gpus" in present,
+        "run_seconds": "run_seconds" in present or {"started", "ended"} <= present,
+    }
+    if absent := [column for column, met in needs.items() if not met]:
+        options = " ".join(f"--column {column}={_likeliest(sheet, column)}" for column in absent)
+        raise InputError(
+            f"{sheet.path}: the header lacks {', '.join(absent)}. A job table needs submitted, gpus, and "
+            f"run_seconds or both started and ended. {sheet.list_headings()} Say which is which, like {options}."
+        )
+
+
+def _matches(sheet: Sheet) -> dict[str, str]:
+    """A column that the user has named keeps that name."""
+    found = {
+        ours: ours if ours in sheet.cells else _first(sheet, names.split(), ours in TIMED)
+        for ours, names in USUAL_NAMES.items()
+    }
+    return {ours: theirs for ours, theirs in found.items() if theirs}
+
+
+def _first(sheet: Sheet, names: list[str], timed: bool) -> str | None:
+    suffix = f"(?:in)?(?:{UNITS}|utc|gmt|local|epoch|unix|hh?mmss)?" if timed else ""
+    columns = {letters_of(column): column for column in reversed(sheet.cells.columns)}
+    matching = (
+        column
+        for name in names
+        for letters, column in columns.items()
+        # `runs` counts runs; `run_s` is seconds.
+        if letters == name or (re.fullmatch(name + suffix, letters) and not column.isalpha())
+        or (len(name) > 5 and re.fullmatch(name + suffix, letters))
+    )  # fmt: skip
+    return next(matching, None)
+
+
+def _likeliest(sheet: Sheet, ours: str) -> str:
+    spare = {letters_of(column): column for column in sheet.cells.columns if column not in USUAL_NAMES}
+    near = (match for name in USUAL_NAMES[ours].split() for match in get_close_matches(name, spare, 1, 0.7))
+    return spare.get(next(near, "?"), "THEIRS")

@@ -1,62 +1,82 @@
 """From a sheet to the job table."""
 
-import difflib
-from collections.abc import Collection
+from typing import Any
 
 import pandas as pd
 
-from gpuplan.domain.errors import InputError
 from gpuplan.history import values
 from gpuplan.history.export import Export
-from gpuplan.history.jobs import JOB_COLUMNS, TIME
+from gpuplan.history.jobs import JOB_COLUMNS, TIME, UNFINISHED
 from gpuplan.history.schemas import check_jobs
 from gpuplan.history.sheet import Sheet
+from gpuplan.history.tables.job_columns import OUTCOMES, name_columns
+from gpuplan.history.tables.job_ids import derived_ids
+from gpuplan.history.tables.traces import recognise_trace
 
-REQUIRED_OF_JOBS = ("id", "submitted", "gpus", "run_seconds")
 JOB_DEFAULTS = {"attempt": 0, "outcome": "completed", "priority": 1.0, "team": ""}
 DESCRIBING_NUMBERS = (
     "params_b", "tokens", "seq_len", "batch_per_gpu", "lora_rank", "bits", "tokens_in", "tokens_out",
 )  # fmt: skip
 
 
-def jobs_export(sheet: Sheet) -> Export:
-    _require(sheet, REQUIRED_OF_JOBS, "job")
-    columns = dict.fromkeys([*JOB_COLUMNS, *sheet.cells])
-    jobs = pd.DataFrame({column: _job_column(sheet, column) for column in columns}).fillna(JOB_DEFAULTS)
+def jobs_export(sheet: Sheet, what: str = "a job table") -> Export:
+    """In order of submission. Jobs submitted together keep the file's order."""
+    what = recognise_trace(sheet) or what
+    name_columns(sheet)
+    runs = _runs(sheet)
+    columns = dict.fromkeys(column for column in (*JOB_COLUMNS, *sheet.cells.columns) if column != "ended")
+    jobs = pd.DataFrame({name: runs[name] if name in runs else _column(sheet, name) for name in columns})
+    jobs = jobs.fillna(JOB_DEFAULTS)
+    jobs = sheet.leave_out(jobs, jobs["gpus"] == 0, "jobs without GPUs")
+    unstarted = jobs["run_seconds"].isna() & jobs["started"].isna() & jobs["submitted"].notna()
+    unstarted &= (jobs["outcome"] == "cancelled") & ~jobs.index.isin({line for line, _ in sheet.faults})
+    jobs = sheet.leave_out(jobs, unstarted, "jobs cancelled before they started")
+    if "id" not in sheet.cells:
+        jobs["id"] = derived_ids(sheet, jobs)
     check_jobs(sheet, jobs)
     jobs = sheet.good(jobs)
+    jobs = sheet.leave_out(jobs, jobs.duplicated(["id", "attempt"]), "repeated rows")
     jobs["run_seconds"] = jobs["run_seconds"].mask(jobs["outcome"] == "waiting")
-    jobs = jobs.drop_duplicates(["id", "attempt"]).astype(JOB_COLUMNS)
-    return sheet.export(
-        "jobs", "a job table", jobs.sort_values("submitted", kind="stable", ignore_index=True), sheet.cells
-    )
+    table = jobs.astype(JOB_COLUMNS).sort_values("submitted", kind="stable", ignore_index=True)
+    return sheet.export("jobs", what, table, [column for column in columns if column in sheet.cells])
 
 
-def _job_column(sheet: Sheet, column: str) -> pd.Series:
+def _runs(sheet: Sheet) -> dict[str, "pd.Series[Any]"]:
+    """The columns that tell when a job ran, each filled in from the others."""
+    if "submitted" in sheet.cells:
+        submitted = values.times(sheet, "submitted")
+        started = values.times(sheet, "started", not_before=submitted)
+    else:
+        submitted = started = values.times(sheet, "started")
+        sheet.note("It has no times of submission, so each job counts as submitted when it started.")
+    ended = values.times(sheet, "ended", not_before=started.fillna(submitted))
+    sheet.reject("ended", ended < started, "must not be before started")
+    spans = (ended - started).dt.total_seconds()
+    seconds = values.durations(sheet, "run_seconds", spans).fillna(spans.mask(spans < 0))
+    outcome = values.keywords(sheet, "outcome").str.replace(r"_by_.*|\+$", "", regex=True).replace(OUTCOMES)
+    if {"started", "ended"} <= set(sheet.cells):
+        unended = outcome.isna() & ended.isna()
+        outcome = outcome.mask(unended & started.notna(), "running")
+        outcome = outcome.mask(unended & started.isna() & ~(seconds > 0), "waiting")
+    if (ageless := (outcome == "running") & seconds.isna() & started.notna()).any():
+        latest = pd.concat([submitted, started, ended[~outcome.isin(UNFINISHED)]]).max()
+        seconds = seconds.mask(ageless, (latest - started).dt.total_seconds())
+        sheet.note("A job that is still running has run until the file's last time.")
+    return {"submitted": submitted, "started": started, "run_seconds": seconds, "outcome": outcome}
+
+
+def _column(sheet: Sheet, column: str) -> "pd.Series[Any]":
     dtype = JOB_COLUMNS.get(column, "float64" if column in DESCRIBING_NUMBERS else None)
     if dtype is None:
         return values.description(sheet, column)
-    if column in ("kind", "outcome", "manager"):
+    if column not in sheet.cells:
+        return pd.Series(index=sheet.cells.index, dtype="float64" if dtype.lower() == "int64" else dtype)
+    if column in ("kind", "manager"):
         return values.keywords(sheet, column)
+    if column == "limit_seconds":
+        return values.durations(sheet, column)
     if dtype == "str":
         return values.names(sheet, column)
     if dtype == "boolean":
         return values.truths(sheet, column)
     return values.times(sheet, column) if dtype == TIME else values.numbers(sheet, column)
-
-
-def _require(sheet: Sheet, required: Collection[str], table: str) -> None:
-    absent = [column for column in required if column not in sheet.cells]
-    if not absent:
-        return
-    spare = [column for column in sheet.cells.columns if column not in required]
-    nearest = difflib.get_close_matches(absent[0], spare, n=1)
-    fix = f"Is '{nearest[0]}' meant as '{absent[0]}'? Rename it." if nearest else "Add or rename columns."
-    raise InputError(
-        f"{sheet.path}: the header lacks {', '.join(absent)}; a {table} table needs {', '.join(required)}. "
-        f"{_found(sheet)} {fix}"
-    )
-
-
-def _found(sheet: Sheet) -> str:
-    return f"It has {', '.join(repr(column[:30]) for column in sheet.cells.columns[:12])}."
