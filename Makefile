@@ -5,7 +5,7 @@ INSTALLED := $(VENV)/installed
 # A file's tests share their servers, and threads in several processes at once only fight.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
-.PHONY: install demo test test-clusters lint bench pins
+.PHONY: install demo test test-clusters test-install lint bench pins
 
 install: $(INSTALLED)
 
@@ -20,6 +20,10 @@ test-clusters: $(INSTALLED)
 	tests/live/install.sh
 	$(PYTEST) --numprocesses 3 tests/live
 
+# Installs the last commit four times over, with the newest dependencies, and runs the demo in each.
+test-install: $(INSTALLED)
+	$(PYTEST) --numprocesses 0 --verbose tests/install/fresh_installs.py
+
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -27,7 +31,7 @@ lint: $(INSTALLED)
 	$(BIN)/lint-imports
 
 # Every benchmark runs even if an earlier one misses a target. BENCH=planning runs only that one.
-BENCH ?= run_time_priors demand run_time_scale drift replay three_services planning reaction storage report
+BENCH ?= run_time_priors demand run_time_scale drift replay three_services planning reaction storage report importing
 bench: $(INSTALLED)
 	@missed=; for name in $(BENCH); do \
 		printf '\n## %s\n' $$name; $(BIN)/python -m benchmarks.$$name || missed="$$missed $$name"; \

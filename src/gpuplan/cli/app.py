@@ -3,6 +3,8 @@
 import gc
 import io
 import sys
+from collections.abc import Callable
+from typing import Annotated
 
 import typer
 
@@ -26,31 +28,40 @@ from gpuplan.cli.up import up
 from gpuplan.domain.errors import GpuplanError
 from gpuplan.flows.tether import GC_THRESHOLD
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-app.command()(demo)
-app.command()(init)
-app.command()(doctor)
-app.command()(plan)
-app.command()(estimate)
-app.command("import")(import_)
-app.command()(retrain)
-app.command()(rollback)
-app.command()(replan)
-app.command()(up)
-app.command()(status)
-app.command()(explain)
-app.command()(compare)
-app.command()(pause)
-app.command()(resume)
-app.command()(release)
-app.command()(watchdog)
-app.command()(report)
-app.command()(replay)
-app.command()(size)
+COMMANDS: dict[str, list[Callable[..., None]]] = {
+    "Try it, with no cluster": [demo, estimate, plan],
+    "Study your history": [import_, report, replay, size],
+    "Connect a cluster and watch it": [init, doctor, up, status, explain, compare],
+    "Stay in control": [pause, resume, release, watchdog],
+    "Run by hand what `up` schedules, or undo it": [replan, retrain, rollback],
+}
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["--help", "-h"]},
+    epilog="Begin with `gpuplan demo`. Each command has its own --help.",
+)
+for _purpose, _commands in COMMANDS.items():
+    for _command in _commands:
+        app.command(_command.__name__.rstrip("_"), rich_help_panel=_purpose)(_command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"gpuplan {version('gpuplan')}")
+        raise typer.Exit
 
 
 @app.callback()
-def _about() -> None:
+def _about(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
     """Plan a shared GPU cluster, so that jobs fill inference's valleys without hurting it."""
 
 

@@ -24,7 +24,7 @@ def demo(
         Path, typer.Option("--dir", help="Where the demo keeps everything that it makes.")
     ] = Path("gpuplan-demo"),
 ) -> None:
-    """Replay, retrain, replan and report on a simulated cluster with a synthetic history."""
+    """See it all work, on a simulated cluster with a synthetic history. It needs no setup."""
     config = _prepare(folder)
 
     from gpuplan.config.settings import Settings

@@ -4,7 +4,7 @@ from gpuplan.cli.options import DEFAULT_CONFIG, Config, load_settings, warn
 
 
 def retrain(config: Config = DEFAULT_CONFIG) -> None:
-    """Train the forecasters now, and promote each one that beats its champion."""
+    """Train the forecasters now, and use each one that beats the model in use."""
     settings = load_settings(config)
 
     from gpuplan.flows.connection import connect

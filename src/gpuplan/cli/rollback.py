@@ -17,11 +17,13 @@ def rollback(
     forecaster: Annotated[Forecaster, typer.Argument(help="The forecaster to roll back.")],
     to: Annotated[
         str | None,
-        typer.Option(metavar="VERSION", help="A version number or 'priors', in place of the last champion."),
+        typer.Option(
+            metavar="VERSION", help="A version number or 'priors' (no trained model), not the last one."
+        ),
     ] = None,
     config: Config = DEFAULT_CONFIG,
 ) -> None:
-    """Put a forecaster's previous champion back in use."""
+    """Put a forecaster's previous model back in use."""
     settings = load_settings(config)
 
     from gpuplan.runtime.installation import open_installation

@@ -7,7 +7,7 @@ from gpuplan.cli.options import DEFAULT_CONFIG, Config, load_settings
 
 
 def up(config: Config = DEFAULT_CONFIG) -> None:
-    """Run the event loop, the status API, Prefect, MLflow and both schedules, until Ctrl-C."""
+    """Keep planning and retraining, and serve the dashboard, until Ctrl-C."""
     settings = load_settings(config)
 
     from gpuplan.flows.banner import banner
