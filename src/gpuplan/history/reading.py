@@ -8,11 +8,14 @@ import pandas as pd
 from gpuplan.config.settings import Settings
 from gpuplan.domain.errors import InputError
 from gpuplan.history.export import Export, Hints
+from gpuplan.history.kubernetes import export as kubernetes
+from gpuplan.history.kubernetes import state_metrics
 from gpuplan.history.series.demand_tables import DEMAND_HEADINGS, demand_export, is_demand
 from gpuplan.history.series.nvidia_smi import gpu_sections
 from gpuplan.history.series.replies import is_reply, reply_export
 from gpuplan.history.series.samples import SAMPLE_HEADINGS, is_samples, samples_export
 from gpuplan.history.sheet import Sheet
+from gpuplan.history.slurm import export as slurm
 from gpuplan.history.tables.containers import read_binary, read_records, read_text
 from gpuplan.history.tables.content import content_of, decode
 from gpuplan.history.tables.documents import json_in
@@ -45,6 +48,12 @@ def read_jobs(path: Path) -> pd.DataFrame:
 
 def _document_export(path: Path, document: Any, settings: Settings, hints: Hints) -> Export:
     """JSON Lines come as a list of their values."""
+    if slurm.is_slurm_json(document):
+        return slurm.json_export(path, document, settings)
+    if kubernetes.is_kubernetes(document):
+        return kubernetes.jobs_export(path, document, settings)
+    if state_metrics.is_state_metrics(document):
+        return state_metrics.reply_export(path, document, settings)
     if is_reply(document):
         return reply_export(path, document, settings, hints)
     if is_philly_log(document):
@@ -53,10 +62,14 @@ def _document_export(path: Path, document: Any, settings: Settings, hints: Hints
 
 
 def _text_export(path: Path, text: str, settings: Settings, hints: Hints) -> Export:
+    if slurm.is_sacct_text(text):
+        return slurm.text_export(path, text, settings, hints)
     return _sheet_export(read_text(path, gpu_sections(text), HEADINGS, hints), settings)
 
 
 def _sheet_export(sheet: Sheet, settings: Settings) -> Export:
+    if slurm.is_sacct_sheet(sheet):
+        return slurm.sheet_export(sheet, settings)
     if is_jobs(sheet):
         return jobs_export(sheet)
     if is_samples(sheet):

@@ -55,4 +55,5 @@ def _facts() -> Iterator[str]:
 
 def _last(selector: str, seconds: float) -> str:
     """It sees a pod that lived for a single scrape, and unlike other functions it keeps the metric's name."""
-    return f"last_over_time({selector}[{seconds:.0f}s])"
+    # Before version 3, a window takes in both its ends.
+    return f"last_over_time({selector}[{seconds * 1000 - 1:.0f}ms])"

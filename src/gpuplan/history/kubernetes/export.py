@@ -11,7 +11,7 @@ from gpuplan.config.settings import Settings
 from gpuplan.domain.errors import InputError
 from gpuplan.domain.units import Instant
 from gpuplan.domain.workloads import Attempt, Submission
-from gpuplan.history.export import BadRow, Export, Hints
+from gpuplan.history.export import BadRow, Export
 from gpuplan.history.jobs import JOB_COLUMNS, job_table
 from gpuplan.history.kubernetes.jobs import as_described, attempts_of, check_range, ending_of, submission_of
 from gpuplan.history.kubernetes.objects import GPU_TYPE, Object, controller_of
@@ -25,7 +25,7 @@ def is_kubernetes(document: Any) -> bool:
     return isinstance(document, dict) and "apiVersion" in document and isinstance(document.get("kind"), str)
 
 
-def jobs_export(path: Path, document: Object, settings: Settings | None, hints: Hints) -> Export:
+def jobs_export(path: Path, document: Object, settings: Settings | None) -> Export:
     items = document.get("items") or [] if document["kind"].endswith("List") else [document]
     if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
         raise InputError(f"{path}: its items are not Kubernetes objects. Export them with `{COMMAND}`.")

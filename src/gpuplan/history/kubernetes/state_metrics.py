@@ -15,7 +15,7 @@ from gpuplan.history.jobs import YEAR_2200, job_table
 from gpuplan.history.kubernetes.jobs import check_range
 from gpuplan.history.kubernetes.rebuilding import attempts_of, end_of, submission_of
 from gpuplan.history.kubernetes.sightings import CREATED, OWNER, REQUESTS, STARTED, Pod, Sightings
-from gpuplan.history.prometheus import Series
+from gpuplan.history.prometheus import series_in
 from gpuplan.history.siting import Siting
 
 SERVING = ("ReplicaSet", "StatefulSet", "DaemonSet", "ReplicationController")
@@ -36,13 +36,15 @@ class Period(NamedTuple):
 def is_state_metrics(document: Any) -> bool:
     try:
         return any(
-            one["metric"].get("__name__", "").startswith("kube_") for one in document["data"]["result"]
+            one["metric"].get("__name__", "").startswith(("kube_pod_", "kube_job_"))
+            for one in document["data"]["result"]
         )
     except (LookupError, TypeError, AttributeError):
         return False
 
 
-def reply_export(path: Path, series: Sequence[Series], settings: Settings | None) -> Export:
+def reply_export(path: Path, document: Any, settings: Settings | None) -> Export:
+    series = series_in(document, str(path))
     names = {one.labels.get("__name__") for one in series}
     if lacking := [name for name in (REQUESTS, CREATED, STARTED, OWNER) if name not in names]:
         raise InputError(
@@ -50,9 +52,8 @@ def reply_export(path: Path, series: Sequence[Series], settings: Settings | None
             f"the range query {QUERY}, or use `gpuplan import --prometheus DAYS`."
         )
     times = sorted({time for one in series for time in one.values})
-    are_labels_text = all(isinstance(label, str) for one in series for label in one.labels.values())
-    if not (are_labels_text and times[0] >= 0 and times[-1] < YEAR_2200):
-        raise InputError(f"{path}: has labels that are not text, or times that are not seconds since 1970.")
+    if times[0] < 0 or times[-1] >= YEAR_2200:
+        raise InputError(f"{path}: has times that are not seconds since 1970.")
     step = max(min((later - earlier for earlier, later in pairwise(times)), default=MINUTE), 0.001)
     sightings = Sightings()
     sightings.add(series)

@@ -57,7 +57,7 @@ def sheet_export(sheet: Sheet, settings: Settings | None) -> Export:
     return _rows_export(sheet.path, columns, sheet_rows(sheet), settings, sheet.hints)
 
 
-def json_export(path: Path, document: Any, settings: Settings | None, hints: Hints) -> Export:
+def json_export(path: Path, document: Any, settings: Settings | None) -> Export:
     jobs = document.get("jobs")
     if not isinstance(jobs, list):
         raise _no_history(path, "sinfo or scontrol")

@@ -1,4 +1,4 @@
-"""sacct's delimited text, which escapes neither its delimiter nor line breaks, unless a spreadsheet saved it."""
+"""sacct's delimited text, which escapes neither its delimiter nor line breaks, but spreadsheets do."""
 
 import csv
 import re

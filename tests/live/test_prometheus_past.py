@@ -1,0 +1,43 @@
+"""A period's history, from synthetic series in a real Prometheus."""
+
+import httpx
+import pytest
+
+from gpuplan.clusters.prometheus.past import past_exports
+from gpuplan.config.settings import Settings
+from gpuplan.history.export import Hints
+from gpuplan.history.kubernetes.state_metrics import QUERY
+from gpuplan.history.reading import read_file
+from tests.history.state_metrics import COVERAGE, END, JOBS, START, cluster, points, summary
+from tests.live.prometheus_rig import prometheus, series, vllm  # noqa: F401
+
+
+@pytest.fixture(scope="module")
+def settings(prometheus):  # noqa: F811
+    busy = series("DCGM_FI_DEV_GPU_UTIL", {"Hostname": "node-0", "gpu": "0"}, points(80, END - 3000, END))
+    prometheus.serve(*(series(*one) for one in cluster()), vllm("chat", lambda _: 2, END - 3600, END), busy)
+    return Settings(
+        nodes=[{"name": "node", "count": 2, "gpus": 8}],
+        services=[{"name": "chat", "min_gpus": 1, "max_gpus": 8, "swap_cap": 2}],
+        prometheus={"url": prometheus.url},
+    )
+
+
+def test_jobs_demand_and_utilization_are_read_for_a_period(settings):
+    jobs, demand, utilization = past_exports(settings, START, END)
+    assert summary(jobs.table) == JOBS
+    assert all(part in " ".join(jobs.understood) for part in COVERAGE)
+    assert demand.table["gpus"].tolist() == [2] * 61
+    assert utilization.table["busy"].tolist() == [0.8] * 11
+    assert not list(past_exports(settings, START - 9000, START - 5000))
+
+
+def test_the_query_that_users_are_given_saves_the_same_jobs(settings, tmp_path):
+    form = {"query": QUERY, "start": START, "end": END, "step": 300}
+    reply = httpx.post(f"{settings.prometheus.url}/api/v1/query_range", data=form)
+    (tmp_path / "pods.json").write_bytes(reply.content)
+    for found, job in zip(
+        summary(read_file(tmp_path / "pods.json", settings, Hints()).table), JOBS, strict=True
+    ):
+        # A backfill has no staleness markers, so a deleted pod lingers for five minutes.
+        assert found == pytest.approx(job, abs=0.1)
