@@ -6,15 +6,17 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gpuplan.cli.options import load_settings
+from gpuplan.domain.errors import InputError
 
 if TYPE_CHECKING:
+    from gpuplan.history.export import Hints
     from gpuplan.replay.case import Case
 
 CaseFolder = Annotated[
     Path | None,
     typer.Argument(
         metavar="CASE",
-        help="A folder with case.json, jobs.csv and demand.csv. With none, your imported history is used.",
+        help="A folder with case.json, jobs.* and demand.*. With none, your imported history is used.",
         show_default=False,
     ),
 ]
@@ -26,10 +28,18 @@ Until = Annotated[
 ]
 
 
-def open_case(folder: Path | None, config: Path, start: str | None, until: str | None) -> "Case":
+def open_case(
+    folder: Path | None, config: Path, start: str | None, until: str | None, hints: "Hints"
+) -> "Case":
+    from gpuplan.history.export import Hints
+
     if folder is None:
         load_settings(config)  # For its advice when the file is missing, before the slow imports.
+        if hints != Hints():
+            raise InputError(
+                "options that say how to read a file need a CASE. Give them to `gpuplan import`."
+            )
 
     from gpuplan.replay.opening import read_case
 
-    return read_case(folder, config, start, until)
+    return read_case(folder, config, start, until, hints)

@@ -1,12 +1,16 @@
 """`gpuplan import`"""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from gpuplan.cli import hints
 from gpuplan.cli.options import DEFAULT_CONFIG, Config, load_settings, warn
+
+if TYPE_CHECKING:
+    from gpuplan.config.settings import Settings
+    from gpuplan.history.export import Export, Hints
 
 
 def import_(
@@ -26,29 +30,35 @@ def import_(
     settings = load_settings(config)
     given = hints.hints_from(columns, time_zone, dates, origin, duration_unit, service, node, job)
 
+    from gpuplan.cli.receipt import receipt
+    from gpuplan.cli.terminal import printable
     from gpuplan.history.capacity import capacity_advice
-    from gpuplan.history.reading import read_file
     from gpuplan.storage.database import open_database
     from gpuplan.storage.history import History
-    from gpuplan.storage.utilization import Utilization
+    from gpuplan.storage.importing import store_exports
 
-    for file in files:
-        export = read_file(file, settings, given)
-        if strict or export.is_mostly_bad:
-            export.refuse_bad_rows(file)
-        with open_database(settings) as engine:
-            history = History(engine, "real")
-            if export.kind == "utilization":
-                new = Utilization(engine, "real").add(export.table)
-            elif export.kind == "jobs":
-                new = history.add_jobs(export.table, export.stated)
-            else:
-                new = history.add_demand(export.table)
-        print(f"{file}: {export.format}. {len(export.table):,} rows, {new:,} new.", export.left_out)
-        print(*export.understood, sep="\n")
-        warn(export.list_bad_rows(file))
-        if export.kind == "demand":
-            with open_database(settings) as engine:
-                stored = History(engine, "real").demand_as_stored()
-            own = stored[stored["service"].isin(export.table["service"])]
-            warn("\n".join(advice) for advice in capacity_advice(own, settings.services))
+    exports = [_read(file, settings, given, strict) for file in files]
+    services = {
+        name for export in exports if export.kind == "demand" for name in export.table["service"].unique()
+    }
+    with open_database(settings) as engine:
+        for file, export, changes in zip(files, exports, store_exports(engine, exports), strict=True):
+            warn(map(printable, export.list_bad_rows(file)))
+            print(*map(printable, receipt(file, export, changes)), sep="\n  ", flush=True)
+        if services:
+            stored = History(engine, "real").demand_as_stored()
+            advice = capacity_advice(stored[stored["service"].isin(services)], settings.services)
+            warn(map("\n".join, advice))
+
+
+def _read(file: Path, settings: "Settings", given: "Hints", strict: bool) -> "Export":
+    from gpuplan.history.reading import read_file
+
+    export = read_file(file, settings, given)
+    if strict:
+        export.refuse_bad_rows(file, "so nothing was stored")
+    if export.is_mostly_bad:
+        export.refuse_bad_rows(
+            file, f"which is most of them, so nothing was stored. It was read as {export.format}"
+        )
+    return export

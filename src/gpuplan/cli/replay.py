@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from gpuplan.cli import hints
 from gpuplan.cli.cases import CaseFolder, From, Until, open_case
 from gpuplan.cli.options import DEFAULT_CONFIG, Config
 
@@ -32,9 +33,16 @@ def replay(
             metavar="SPIKE", help="SERVICE,TIME,DURATION,FACTOR, such as chat,2026-03-02T09:00Z,30m,2."
         ),
     ] = None,
+    columns: hints.Columns = None,
+    time_zone: hints.TimeZone = None,
+    dates: hints.Dates = None,
+    origin: hints.Origin = None,
+    duration_unit: hints.DurationUnit = None,
+    service: hints.Service = None,
 ) -> None:
     """Run the forecasters and the planner over a recorded workload, beside FIFO and first fit."""
-    opened = open_case(case, config, start, until)
+    given = hints.hints_from(columns, time_zone, dates, origin, duration_unit, service)
+    opened = open_case(case, config, start, until, given)
 
     from gpuplan.replay.incidents import inject
 

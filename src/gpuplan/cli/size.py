@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from gpuplan.cli import hints
 from gpuplan.cli.cases import CaseFolder, From, Until, open_case
 from gpuplan.cli.options import DEFAULT_CONFIG, Config
 from gpuplan.domain.errors import InputError
@@ -45,6 +46,12 @@ def size(
     dask: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Replay on this Dask scheduler's workers.")
     ] = None,
+    columns: hints.Columns = None,
+    time_zone: hints.TimeZone = None,
+    dates: hints.Dates = None,
+    origin: hints.Origin = None,
+    duration_unit: hints.DurationUnit = None,
+    service: hints.Service = None,
 ) -> None:
     """Find the smallest cluster that meets your targets, with the planner and with the peak reserved."""
     for flag, hours in {"--mean-wait": mean_wait, "--p99-wait": p99_wait}.items():
@@ -52,7 +59,8 @@ def size(
             raise InputError(f"{flag}: must be a number of hours, 0 or more.")
     if mean_wait is None and p99_wait is None:
         mean_wait = DEFAULT_MEAN_WAIT_HOURS
-    opened = open_case(case, config, start, until)
+    given = hints.hints_from(columns, time_zone, dates, origin, duration_unit, service)
+    opened = open_case(case, config, start, until, given)
     opened.require_jobs()
 
     from gpuplan.replay.sizing import summarize

@@ -22,7 +22,7 @@ def print_points(points: Iterable[str]) -> None:
     width = max(shutil.get_terminal_size().columns, 40)
     for point in points:
         lines = textwrap.wrap(
-            _printable(point), width, initial_indent="- ", subsequent_indent="  ", break_on_hyphens=False
+            printable(point), width, initial_indent="- ", subsequent_indent="  ", break_on_hyphens=False
         )
         print(*lines, sep="\n")
 
@@ -30,13 +30,13 @@ def print_points(points: Iterable[str]) -> None:
 def print_table(table: Table) -> None:
     """A table that is too wide for the terminal goes on below, with its first column repeated."""
     console = Console(highlight=False)
-    header, *rows = ([_printable(cell) for cell in row] for row in (table.header, *table.rows))
+    header, *rows = ([printable(cell) for cell in row] for row in (table.header, *table.rows))
     # Headings wrap, so that figures need not.
     widths = [
         max(*(min(cell_len(word), WIDEST_HEADING) for word in heading.split()), *map(cell_len, cells), 1)
         for heading, *cells in zip(header, *rows, strict=True)
     ]
-    console.print(Text(f"\n{_printable(table.title)}", style="bold"))
+    console.print(Text(f"\n{printable(table.title)}", style="bold"))
     for part, columns in enumerate(_columns_that_fit(widths, console.width)):
         shown = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
         for index in columns:
@@ -79,6 +79,6 @@ def _columns_that_fit(widths: Sequence[int], room: int) -> Iterator[list[int]]:
     yield columns
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     """A name from a user's file must not drive the terminal."""
     return "".join(character if character.isprintable() else "?" for character in text)

@@ -47,12 +47,12 @@ class Export:
     left_out: Mapping[str, int] = field(default_factory=dict)
     bad_rows: tuple[BadRow, ...] = ()
     good_rows: int | None = None  # Where `table` does not have one row for each, as with a request log.
+    withdrawn: Sequence[tuple[str, float]] = ()  # The id and submission of each job that ended unstarted.
+    is_estimate: bool = False  # Its jobs never replace those that are known to have ended.
 
     @property
     def is_mostly_bad(self) -> bool:
         return len(self.bad_rows) > (len(self.table) if self.good_rows is None else self.good_rows)
-    withdrawn: Sequence[tuple[str, float]] = ()  # The id and submission of each job that ended unstarted.
-    is_estimate: bool = False  # Its jobs never replace those that are known to have ended.
 
     def list_bad_rows(self, path: Path) -> list[str]:
         return [f"{path}, {place}: {fault.removesuffix('.')}." for place, fault in self.bad_rows]

@@ -13,10 +13,12 @@ from gpuplan.domain.errors import InputError
 from gpuplan.domain.outage import Outage
 from gpuplan.domain.units import Instant, iso
 from gpuplan.history.capacity import capacity_advice
-from gpuplan.history.demand import demand_table, usable
+from gpuplan.history.demand import MEASURES, demand_table, usable
 from gpuplan.history.export import Hints, Kind
 from gpuplan.history.jobs import to_instants
 from gpuplan.history.reading import read_file
+
+DEMAND_NAMES = {"time", "service", "requests", "tokens", *MEASURES}
 
 
 class CaseFile(Settings):
@@ -109,9 +111,21 @@ def load_case(folder: Path, hints: Hints | None = None) -> Case:
 
 
 def _table(folder: Path, kind: Kind, settings: Settings, hints: Hints) -> pd.DataFrame:
-    path = folder / f"{kind}.csv"
-    export = read_file(path, settings, hints)
-    export.refuse_bad_rows(path)
+    paths = sorted(folder.glob(f"{kind}.*"))
+    if len(paths) != 1:
+        found = " and ".join(path.name for path in paths) or "none"
+        raise InputError(f"{folder}: needs one file named like {kind}.csv or {kind}.xlsx, and has {found}.")
+    (path,) = paths
+    # One set of options serves both files, so each takes the names that can be its own.
+    columns = {
+        ours: theirs
+        for ours, theirs in hints.columns.items()
+        if ours == "gpus" or (ours in DEMAND_NAMES) == (kind == "demand")
+    }
+    export = read_file(path, settings, replace(hints, columns=columns))
+    if export.kind != kind:
+        raise InputError(f"{path}: holds {export.kind}, not {kind}. Check the folder's files.")
+    export.refuse_bad_rows(path, "so nothing was replayed")
     if export.kind != "demand":
         return export.table
     demand = usable(export.table, settings.services)

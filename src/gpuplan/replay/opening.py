@@ -6,6 +6,7 @@ from pathlib import Path
 from gpuplan.config.settings import Settings
 from gpuplan.domain.errors import InputError
 from gpuplan.domain.units import Instant
+from gpuplan.history.export import Hints
 from gpuplan.replay.case import Case, load_case
 from gpuplan.replay.own_history import case_of_history, without_starts
 from gpuplan.replay.tidying import counted, never_fitting
@@ -14,13 +15,19 @@ from gpuplan.storage.database import open_database
 from gpuplan.storage.history import History
 
 
-def read_case(folder: Path | None, config: Path, start: str | None = None, until: str | None = None) -> Case:
+def read_case(
+    folder: Path | None,
+    config: Path,
+    start: str | None = None,
+    until: str | None = None,
+    hints: Hints | None = None,
+) -> Case:
     """The case in `folder` or, with none, the history of the installation that `config` describes."""
     first = None if start is None else parse_time("--from", start)
     last = None if until is None else parse_time("--until", until)
     if folder is None:
         return _stored_case(config, first, last)
-    case = load_case(folder)
+    case = load_case(folder, hints)
     case = case if first is None else case.since(first)
     case = case if last is None else case.until(last)
     if misfits := len(never_fitting(case, case.arrivals)):

@@ -11,7 +11,8 @@ from gpuplan.domain.units import DAY, HOUR, MINUTE, Instant
 from gpuplan.history.jobs import to_instants, to_times
 from gpuplan.history.utilization import KEY, MEASURES, UTILIZATION_COLUMNS
 from gpuplan.storage.database import writing
-from gpuplan.storage.history import ROWS_AT_ONCE, Origin
+from gpuplan.storage.history import Origin
+from gpuplan.storage.merging import ROWS_AT_ONCE
 from gpuplan.storage.schema import utilization
 from gpuplan.storage.upserts import insert_into
 
@@ -31,13 +32,18 @@ class Utilization:
         """Store all of it or none, and return how many rows were new. A stored row gains any new measure."""
         if table.empty:
             return 0
+        with writing(self.engine) as connection:
+            return self.add_within(connection, table)
+
+    def add_within(self, connection: Connection, table: pd.DataFrame) -> int:
+        if table.empty:
+            return 0
         rows = table[list(UTILIZATION_COLUMNS)].assign(time=to_instants(table["time"]), samples=1, grain=0)
         rows = rows.drop_duplicates(KEY).sort_values("time", kind="stable")
         count = select(func.count()).where(self._between(rows["time"].min(), rows["time"].max()))
-        with writing(self.engine) as connection:
-            before = connection.execute(count).scalar_one()
-            self._write(connection, rows)
-            return connection.execute(count).scalar_one() - before
+        before = connection.execute(count).scalar_one()
+        self._write(connection, rows)
+        return connection.execute(count).scalar_one() - before
 
     def read(self, since: Instant | None = None, until: Instant | None = None) -> pd.DataFrame:
         """The utilization table in time order, both ends included."""

@@ -22,8 +22,8 @@ def dates(sheet: Sheet, column: str, text: "pd.Series[str]") -> "pd.Series[Any]"
     """Midnights with no zone. `text` is in capitals. A column has few dates, so each is read once."""
     distinct = text.drop_duplicates()
     day_first = _is_day_first(sheet, column, distinct)
-    days = {spelling: _date(spelling, day_first) for spelling in distinct}
-    return text.map(pd.Series(days, dtype="datetime64[us]")).astype("datetime64[us]")
+    days = pd.Series([_date(spelling, day_first) for spelling in distinct], distinct, dtype="datetime64[us]")
+    return days.reindex(text).set_axis(text.index)
 
 
 def _date(text: str, day_first: bool) -> date | None:

@@ -20,7 +20,8 @@ MOST_FOOTERS_SHOWN = 5
 ROWS_AT_ONCE = 20_000
 RULE = re.compile(r"[-=+:| ]*")
 FOOTER = re.compile(
-    r"(grand |sub)?(totals?|sum|summe|gesamt|average|mean)\b(?![-_.]).*|\(?[0-9,]+ (rows?|records?|jobs?)\b.*",
+    r"(grand |sub)?(totals?|sum|summe|gesamt|average|mean)\b(?![-_.]).*"
+    r"|\(?[0-9,]+ (rows?|records?|jobs?)\b.*",
     re.IGNORECASE,
 )
 DATED = re.compile(r"[0-9][-/.][0-9]+[-/.][0-9]|[0-9]{10}")

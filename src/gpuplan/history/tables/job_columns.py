@@ -10,8 +10,9 @@ from gpuplan.history.tables.durations import SPELLINGS
 # Best first, as letters alone: `submit_time`, `SubmitTime` and `Submit time (UTC)` are all `submittime`.
 USUAL_NAMES = {
     "id": "id jobid jobnumber jobno job jobuuid runid taskid workloadid uuid",
-    "submitted": "submitted submit submittime submittedtime submissiontime submittedat submittedon submitdate "
-    "submission submissiondate submitts submittimestamp timesubmit queuedat queued arrival arrivaltime",
+    "submitted": "submitted submit submittime submittedtime submissiontime submittedat submittedon "
+    "submitdate submission submissiondate submitts submittimestamp timesubmit queuedat queued "
+    "arrival arrivaltime",
     "started": "started start starttime startedat startdate startts starttimestamp timestart begin begintime",
     "ended": "ended end endtime endedat enddate endts endtimestamp timeend finish finished finishtime "
     "finishedat completedat completiontime stoptime",
@@ -77,7 +78,8 @@ def name_columns(sheet: Sheet) -> None:
         options = " ".join(f"--column {column}={_likeliest(sheet, column)}" for column in absent)
         raise InputError(
             f"{sheet.path}: the header lacks {', '.join(absent)}. A job table needs submitted, gpus, and "
-            f"run_seconds or both started and ended. {sheet.list_headings()} Say which is which, like {options}."
+            f"run_seconds or both started and ended. {sheet.list_headings()} "
+            f"Say which is which, like {options}."
         )
 
 

@@ -1,12 +1,13 @@
 """From a sheet to the job table."""
 
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
 
 from gpuplan.history import values
 from gpuplan.history.export import Export
-from gpuplan.history.jobs import JOB_COLUMNS, TIME, UNFINISHED
+from gpuplan.history.jobs import JOB_COLUMNS, TIME, UNFINISHED, to_instants
 from gpuplan.history.schemas import check_jobs
 from gpuplan.history.sheet import Sheet
 from gpuplan.history.tables.job_columns import OUTCOMES, name_columns
@@ -28,17 +29,21 @@ def jobs_export(sheet: Sheet, what: str = "a job table") -> Export:
     jobs = pd.DataFrame({name: runs[name] if name in runs else _column(sheet, name) for name in columns})
     jobs = jobs.fillna(JOB_DEFAULTS)
     jobs = sheet.leave_out(jobs, jobs["gpus"] == 0, "jobs without GPUs")
-    unstarted = jobs["run_seconds"].isna() & jobs["started"].isna() & jobs["submitted"].notna()
-    unstarted &= (jobs["outcome"] == "cancelled") & ~jobs.index.isin({line for line, _ in sheet.faults})
-    jobs = sheet.leave_out(jobs, unstarted, "jobs cancelled before they started")
     if "id" not in sheet.cells:
         jobs["id"] = derived_ids(sheet, jobs)
+    unstarted = jobs["run_seconds"].isna() & jobs["started"].isna() & jobs["submitted"].notna()
+    unstarted &= (jobs["outcome"] == "cancelled") & ~jobs.index.isin({line for line, _ in sheet.faults})
+    withdrawn = jobs[unstarted].dropna(subset="id")
+    jobs = sheet.leave_out(jobs, unstarted, "jobs cancelled before they started")
     check_jobs(sheet, jobs)
     jobs = sheet.good(jobs)
     jobs = sheet.leave_out(jobs, jobs.duplicated(["id", "attempt"]), "repeated rows")
     jobs["run_seconds"] = jobs["run_seconds"].mask(jobs["outcome"] == "waiting")
     table = jobs.astype(JOB_COLUMNS).sort_values("submitted", kind="stable", ignore_index=True)
-    return sheet.export("jobs", what, table, [column for column in columns if column in sheet.cells])
+    export = sheet.export("jobs", what, table, [column for column in columns if column in sheet.cells])
+    return replace(
+        export, withdrawn=list(zip(withdrawn["id"], to_instants(withdrawn["submitted"]), strict=True))
+    )
 
 
 def _runs(sheet: Sheet) -> dict[str, "pd.Series[Any]"]:

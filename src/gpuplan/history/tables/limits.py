@@ -1,4 +1,4 @@
-"""How much a file may hold. Each limit is far above real use, and is checked before the work that it guards."""
+"""How much a file may hold. Each limit is far above real use, and is checked early."""
 
 from pathlib import Path
 
@@ -18,7 +18,7 @@ def check_bytes(path: Path, size: int, packed: int | None = None) -> None:
         raise InputError(f"{path}: holds over {MOST_BYTES >> 30} GB. Split it into several files.")
     if packed is not None and size > max(ALWAYS_UNPACKED, MOST_PACKING * packed):
         raise InputError(
-            f"{path}: unpacks to over {MOST_PACKING} times its size. If it really is a table, give it unpacked."
+            f"{path}: unpacks to over {MOST_PACKING} times its size. If it is a table, give it unpacked."
         )
 
 
