@@ -1,6 +1,9 @@
 """Synthetic series of kube-state-metrics over two days, with an hour in which nothing was scraped."""
 
-START = 1_772_409_600
+import time
+
+# Recent, since the command reads back from the present.
+START = (int(time.time()) // 86_400 - 3) * 86_400
 END = START + 48 * 3600
 GAP = START + 40 * 3600, START + 41 * 3600
 

@@ -61,8 +61,8 @@ def test_a_job_is_read_with_its_team_and_description_and_its_pods_place_it():
         "training",
     )
     assert (alone.gpus, alone.run_seconds, alone.after) == (4, 3600, "vision/prepare")
-    [placed] = jobs_export(PATH, LIST, None).table.itertuples()
-    assert (placed.team, placed.run_seconds, placed.ran_on) == ("vision", 2400, "node-1=4")
+    [placed] = jobs_export(PATH, LIST, SETTINGS).table.itertuples()
+    assert (placed.team, placed.run_seconds, placed.ran_on) == ("research", 2400, "node-1=4")
 
 
 def test_a_broken_job_spoils_no_other():
@@ -77,7 +77,7 @@ def test_a_real_list_of_jobs_is_read_and_other_kinds_are_refused(reference_data)
     documents = {
         path.stem: json.loads(path.read_text()) for path in reference_data.glob("data/formats/k8s-*/*.json")
     }
-    jobs = jobs_export(PATH, documents.pop("jobs"), None).table
+    jobs = jobs_export(PATH, documents.pop("jobs"), SETTINGS).table
     assert jobs["outcome"].value_counts().to_dict() == {
         "completed": 6,
         "failed": 1,
@@ -88,7 +88,7 @@ def test_a_real_list_of_jobs_is_read_and_other_kinds_are_refused(reference_data)
     assert len(documents) == 4
     for document in documents.values():
         with pytest.raises(InputError, match="kubectl get jobs"):
-            jobs_export(PATH, document, None)
+            jobs_export(PATH, document, SETTINGS)
 
 
 def test_jobs_are_rebuilt_from_their_pods():
@@ -101,9 +101,9 @@ def test_jobs_are_rebuilt_from_their_pods():
 
 def test_two_exporters_count_once_and_a_missing_metric_is_named():
     twice = [(n, labels | {"instance": i}, v) for n, labels, v in state_metrics.cluster() for i in "ab"]
-    assert state_metrics.summary(reply_export(PATH, reply(twice), None).table) == state_metrics.JOBS
+    assert state_metrics.summary(reply_export(PATH, reply(twice), SETTINGS).table) == state_metrics.JOBS
     with pytest.raises(InputError, match="not kube_pod_owner"):
-        reply_export(PATH, reply(one for one in twice if one[0] != "kube_pod_owner"), None)
+        reply_export(PATH, reply(one for one in twice if one[0] != "kube_pod_owner"), SETTINGS)
 
 
 @given(st.data())

@@ -137,7 +137,8 @@ def test_a_plain_table_with_sacct_like_names_is_not_sacct():
 def test_the_hour_that_clocks_repeat_is_settled_by_the_row():
     text = "JobID|State|AllocTRES|Submit|Start|End|ElapsedRaw\n"
     for job, (start, end, seconds) in enumerate([("02:50", "02:10", 1200), ("02:30", "03:30", 3600)]):
-        text += f"{job}|FAILED|gres/gpu=1|2026-10-25T01:00:00|2026-10-25T{start}:00|2026-10-25T{end}:00|{seconds}\n"
+        times = "|".join(f"2026-10-25T{clock}:00" for clock in ("01:00", start, end))
+        text += f"{job}|FAILED|gres/gpu=1|{times}|{seconds}\n"
     jobs = read(text).table
     assert [(f"{job.started:%H:%M}", job.run_seconds) for job in jobs.itertuples()] == [
         ("00:50", 1200),

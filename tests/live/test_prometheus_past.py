@@ -8,6 +8,7 @@ from gpuplan.config.settings import Settings
 from gpuplan.history.export import Hints
 from gpuplan.history.kubernetes.state_metrics import QUERY
 from gpuplan.history.reading import read_file
+from tests.flows.harness import gpuplan, write_config
 from tests.history.state_metrics import COVERAGE, END, JOBS, START, cluster, points, summary
 from tests.live.prometheus_rig import prometheus, series, vllm  # noqa: F401
 
@@ -41,3 +42,10 @@ def test_the_query_that_users_are_given_saves_the_same_jobs(settings, tmp_path):
     ):
         # A backfill has no staleness markers, so a deleted pod lingers for five minutes.
         assert found == pytest.approx(job, abs=0.1)
+
+
+def test_the_command_stores_a_period_once(settings, tmp_path):
+    write_config(tmp_path, prometheus={"url": settings.prometheus.url})
+    assert "Prometheus: 6 jobs in 7 attempts" in gpuplan(tmp_path, "import", "--prometheus", 5).stdout
+    again = gpuplan(tmp_path, "import", "--prometheus", 5)
+    assert (again.returncode, again.stdout.count("Stored: 0 new, 0 updated")) == (0, 3)

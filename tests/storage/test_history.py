@@ -5,7 +5,7 @@ from sqlalchemy import event
 from gpuplan.domain.workloads import Attempt, DemandSample, Submission
 from gpuplan.history.demand import demand_table
 from gpuplan.history.jobs import job_table
-from gpuplan.storage import history as history_module
+from gpuplan.storage import merging
 from gpuplan.storage.history import History
 
 T0 = 1_767_225_600.123456
@@ -75,7 +75,7 @@ def test_an_export_with_fewer_columns_erases_nothing(history):
 
 def test_an_interrupted_import_stores_nothing(history, engine, monkeypatch):
     history.add_jobs(table(ended("kept")))
-    monkeypatch.setattr(history_module, "ROWS_AT_ONCE", 2)
+    monkeypatch.setattr(merging, "ROWS_AT_ONCE", 2)
 
     @event.listens_for(engine, "after_cursor_execute")
     def press_ctrl_c(connection, cursor, statement, parameters, context, many):

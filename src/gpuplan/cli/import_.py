@@ -1,5 +1,6 @@
 """`gpuplan import`"""
 
+import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -7,6 +8,7 @@ import typer
 
 from gpuplan.cli import hints
 from gpuplan.cli.options import DEFAULT_CONFIG, Config, load_settings, warn
+from gpuplan.domain.errors import InputError
 
 if TYPE_CHECKING:
     from gpuplan.config.settings import Settings
@@ -14,8 +16,16 @@ if TYPE_CHECKING:
 
 
 def import_(
-    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Jobs, demand or utilization.")],
+    files: Annotated[
+        list[Path] | None, typer.Argument(metavar="FILE...", help="Jobs, demand or utilization.")
+    ] = None,
     config: Config = DEFAULT_CONFIG,
+    prometheus: Annotated[
+        int | None,
+        typer.Option(
+            metavar="DAYS", min=1, max=3650, help="Read the last days from the configured Prometheus."
+        ),
+    ] = None,
     strict: Annotated[bool, typer.Option("--strict", help="Store nothing if any row is bad.")] = False,
     columns: hints.Columns = None,
     time_zone: hints.TimeZone = None,
@@ -27,7 +37,9 @@ def import_(
     job: hints.Job = None,
 ) -> None:
     """Store jobs or demand for the forecasters to learn from, or utilization samples for the report."""
-    settings = load_settings(config)
+    if not (files or prometheus):
+        raise InputError("Name a file to import, or give --prometheus DAYS.")
+    settings = _settings(config)
     given = hints.hints_from(columns, time_zone, dates, origin, duration_unit, service, node, job)
 
     from gpuplan.cli.receipt import receipt
@@ -37,18 +49,50 @@ def import_(
     from gpuplan.storage.history import History
     from gpuplan.storage.importing import store_exports
 
-    exports = [_read(file, settings, given, strict) for file in files]
+    sources = list(files or ())
+    exports = [_read(file, settings, given, strict) for file in sources]
+    for export in _remembered(settings, prometheus, strict) if prometheus else ():
+        sources.append(Path("Prometheus"))
+        exports.append(export)
     services = {
         name for export in exports if export.kind == "demand" for name in export.table["service"].unique()
     }
     with open_database(settings) as engine:
-        for file, export, changes in zip(files, exports, store_exports(engine, exports), strict=True):
+        for file, export, changes in zip(sources, exports, store_exports(engine, exports), strict=True):
             warn(map(printable, export.list_bad_rows(file)))
             print(*map(printable, receipt(file, export, changes)), sep="\n  ", flush=True)
         if services:
             stored = History(engine, "real").demand_as_stored()
             advice = capacity_advice(stored[stored["service"].isin(services)], settings.services)
             warn(map("\n".join, advice))
+
+
+def _settings(config: Path) -> "Settings":
+    """An import needs no cluster, so it may come before the configuration is written."""
+    from gpuplan.config.settings import Settings
+
+    if config.exists() or config != DEFAULT_CONFIG:
+        return load_settings(config)
+    settings = Settings.model_construct(nodes=())
+    warn([f"There is no {config}, so the history goes to {settings.state_dir}, where one would find it."])
+    return settings.model_copy(update={"state_dir": settings.state_dir.resolve()})
+
+
+def _remembered(settings: "Settings", days: int, strict: bool) -> "list[Export]":
+    from gpuplan.clusters.prometheus.past import past_exports
+    from gpuplan.domain.units import DAY
+
+    now = time.time()
+    if not (exports := list(past_exports(settings, now - days * DAY, now))):
+        raise InputError(
+            "Prometheus has no series of kube-state-metrics, the services or DCGM in that period. "
+            "`gpuplan doctor` says what to check."
+        )
+    if all(export.kind != "jobs" for export in exports):
+        warn(["Prometheus has no series of kube-state-metrics in that period, so no jobs were rebuilt."])
+    for export in exports if strict else ():
+        export.refuse_bad_rows(Path("Prometheus"), "so nothing was stored")
+    return exports
 
 
 def _read(file: Path, settings: "Settings", given: "Hints", strict: bool) -> "Export":

@@ -30,14 +30,12 @@ class _Said(BaseModel):
     after: tuple[str, ...] = ()
 
 
-def described(
-    job: Submission, owner: str, text: str, settings: Settings | None
-) -> tuple[Submission, str | None]:
+def described(job: Submission, owner: str, text: str, settings: Settings) -> tuple[Submission, str | None]:
     """The job with its team and what it says of itself, and a warning if that had to be ignored.
 
     `owner` is its account or namespace, which alone decides the team. Text that is not an object is a remark.
     """
-    team = _team_of(owner, job, settings) if settings else None
+    team = _team_of(owner, job, settings)
     most = team.max_priority if team else 1.0
     job = replace(job, team=team.name if team else owner, priority=min(1.0, most))
     if not text.lstrip().startswith("{"):

@@ -11,13 +11,8 @@ from gpuplan.domain.workloads import ManagerName, Submission
 class Siting:
     """A node that is not configured, such as an autoscaler's, joins the pool of its GPU type."""
 
-    def __init__(self, settings: Settings | None, manager: ManagerName) -> None:
+    def __init__(self, settings: Settings, manager: ManagerName) -> None:
         """Until a manager is configured, any pool may be that of an imported job."""
-        self.pools: tuple[str, ...] = ()
-        self._named: dict[str, Node] = {}
-        self._by_type: dict[str, str] = {}
-        if settings is None:
-            return
         every_pool = tuple(pool.name for pool in settings.cluster_pools())
         self.pools = settings.pools_of(manager) if settings.managers else every_pool
         self._named = {node.name: node for node in settings.cluster_nodes() if node.pool in self.pools}

@@ -25,7 +25,7 @@ def is_kubernetes(document: Any) -> bool:
     return isinstance(document, dict) and "apiVersion" in document and isinstance(document.get("kind"), str)
 
 
-def jobs_export(path: Path, document: Object, settings: Settings | None) -> Export:
+def jobs_export(path: Path, document: Object, settings: Settings) -> Export:
     items = document.get("items") or [] if document["kind"].endswith("List") else [document]
     if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
         raise InputError(f"{path}: its items are not Kubernetes objects. Export them with `{COMMAND}`.")
@@ -59,7 +59,7 @@ def jobs_export(path: Path, document: Object, settings: Settings | None) -> Expo
 class _Reading:
     """Pods must be added before their Jobs."""
 
-    def __init__(self, settings: Settings | None) -> None:
+    def __init__(self, settings: Settings) -> None:
         self._settings, self._siting = settings, Siting(settings, "kubernetes")
         self._pods = defaultdict[str | None, list[Object]](list)
         self._seen: set[tuple[str, Instant]] = set()

@@ -57,7 +57,7 @@ def submission_of(job: Object) -> Submission | None:
     )
 
 
-def as_described(job: Object, plain: Submission, settings: Settings | None) -> tuple[Submission, str | None]:
+def as_described(job: Object, plain: Submission, settings: Settings) -> tuple[Submission, str | None]:
     """With its team and what its annotation says, and a warning if that had to be ignored."""
     namespace = job["metadata"]["namespace"]
     said, warning = described(plain, namespace, annotations(job).get(DESCRIPTION, ""), settings)

@@ -13,7 +13,7 @@ from gpuplan.history.kubernetes.sightings import Pod
 from gpuplan.history.siting import Siting
 
 
-def submission_of(pods: Sequence[Pod], created: Instant | None, settings: Settings | None) -> Submission:
+def submission_of(pods: Sequence[Pod], created: Instant | None, settings: Settings) -> Submission:
     """`pods` are those of one Job, which was `created` then if that is known, or else one lone pod."""
     first = min(pods, key=lambda pod: pod.created)
     name = first.owner if first.owner_kind == "Job" else f"pod/{first.name}"

@@ -43,7 +43,7 @@ def is_state_metrics(document: Any) -> bool:
         return False
 
 
-def reply_export(path: Path, document: Any, settings: Settings | None) -> Export:
+def reply_export(path: Path, document: Any, settings: Settings) -> Export:
     series = series_in(document, str(path))
     names = {one.labels.get("__name__") for one in series}
     if lacking := [name for name in (REQUESTS, CREATED, STARTED, OWNER) if name not in names]:
@@ -60,7 +60,7 @@ def reply_export(path: Path, document: Any, settings: Settings | None) -> Export
     return rebuilt_export(sightings, Period(times, round((times[-1] - times[0]) / step) + 1, step), settings)
 
 
-def rebuilt_export(sightings: Sightings, period: Period, settings: Settings | None) -> Export:
+def rebuilt_export(sightings: Sightings, period: Period, settings: Settings) -> Export:
     until, siting = max(period.scraped), Siting(settings, "kubernetes")
     left_out, bad_rows = Counter[str](), list[BadRow]()
     ran, waiting, used = list[Attempt](), list[Submission](), list[Pod]()

@@ -38,9 +38,8 @@ def demand_export(sheet: Sheet, services: Sequence[ServiceSettings]) -> Export:
     if not units and len(others) > 1 and "service" not in sheet.cells:
         return _wide_export(sheet, times.to_frame("time"), others, services)
     if not units and len(others) != 1:
-        found = ", ".join(repr(sheet.heading(column)[:30]) for column in sheet.cells.columns[:12])
         raise InputError(
-            f"{sheet.path}: has times, but no column that is clearly demand. It has {found}. "
+            f"{sheet.path}: has times, but no column that is clearly demand. {sheet.list_headings()} "
             f"Name one with {how_to_name_units('THEIRS')}."
         )
     units = units or {others[0]: wide.unit_in(sheet, others[0], others)}

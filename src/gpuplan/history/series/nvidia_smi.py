@@ -49,7 +49,6 @@ def nvidia_smi_samples(sheet: Sheet) -> pd.DataFrame:
     identity = next((column for column in IDENTITIES if column in sheet.cells), None)
     if identity is None or "utilization.gpu" not in sheet.cells:
         raise InputError(f"{sheet.path}: needs timestamp, index and utilization.gpu. Record it with: {QUERY}")
-    sheet.adopt({"node": ("hostname", "host")})
     gpu = sheet.text("node") + "/" + sheet.text(identity)
     samples = pd.DataFrame(
         {

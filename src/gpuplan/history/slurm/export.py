@@ -40,7 +40,7 @@ def is_slurm_json(document: Any) -> bool:
     return isinstance(jobs, list) and any(isinstance(job, dict) and "tres" in job for job in jobs[:1])
 
 
-def text_export(path: Path, text: str, settings: Settings | None, hints: Hints) -> Export:
+def text_export(path: Path, text: str, settings: Settings, hints: Hints) -> Export:
     if (header := header_of(text)) is None:
         raise _no_history(path, other_command(text) or "another command")
     lines = islice(lines_of(text), header.line - 1, None)
@@ -52,12 +52,12 @@ def is_sacct_sheet(sheet: Sheet) -> bool:
     return are_sacct_columns(list(map(column_name, sheet.cells.columns)))
 
 
-def sheet_export(sheet: Sheet, settings: Settings | None) -> Export:
+def sheet_export(sheet: Sheet, settings: Settings) -> Export:
     columns = list(map(column_name, sheet.cells.columns))
     return _rows_export(sheet.path, columns, sheet_rows(sheet), settings, sheet.hints)
 
 
-def json_export(path: Path, document: Any, settings: Settings | None) -> Export:
+def json_export(path: Path, document: Any, settings: Settings) -> Export:
     jobs = document.get("jobs")
     if not isinstance(jobs, list):
         raise _no_history(path, "sinfo or scontrol")
@@ -67,7 +67,7 @@ def json_export(path: Path, document: Any, settings: Settings | None) -> Export:
 
 
 def _rows_export(
-    path: Path, columns: Collection[str], rows: Iterable[Row | Fault], settings: Settings | None, hints: Hints
+    path: Path, columns: Collection[str], rows: Iterable[Row | Fault], settings: Settings, hints: Hints
 ) -> Export:
     if lacking := _lacking(columns):
         raise InputError(f"{path}: is sacct's output, but lacks {', '.join(lacking)}. {ADVICE}")
@@ -104,7 +104,7 @@ def _lacking(columns: Collection[str]) -> list[str]:
 
 
 def _export(
-    form: str, place: str, accounting: Accounting, settings: Settings | None, has_comments: bool, *notes: str
+    form: str, place: str, accounting: Accounting, settings: Settings, has_comments: bool, *notes: str
 ) -> Export:
     made = Tabulation(accounting, settings)
     accounting.records.clear()

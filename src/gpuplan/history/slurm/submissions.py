@@ -9,7 +9,7 @@ from gpuplan.history.slurm.notation import NO_LIMIT_SECONDS, hosts_in, spread
 from gpuplan.history.slurm.records import Record
 
 
-def submission_of(record: Record, siting: Siting, settings: Settings | None) -> Submission:
+def submission_of(record: Record, siting: Siting, settings: Settings) -> Submission:
     assert record.submitted
     hosts = hosts_in(record.hostlist)
     count = len(hosts) or 1
@@ -25,12 +25,12 @@ def submission_of(record: Record, siting: Siting, settings: Settings | None) -> 
         cpus=record.cpus / count,
         memory_gb=record.memory_gb / count,
         manager="slurm",
-        managed=bool(settings and settings.queue(record.partition)),
+        managed=settings.queue(record.partition) is not None,
     )
     return described(job, record.account, unmarked(record.comment)[0], settings)[0]
 
 
-def attempt_of(record: Record, number: int, siting: Siting, settings: Settings | None) -> Attempt:
+def attempt_of(record: Record, number: int, siting: Siting, settings: Settings) -> Attempt:
     """Of a job that ran partly in the pools, only that part counts."""
     assert record.started
     job = submission_of(record, siting, settings)

@@ -23,7 +23,7 @@ JOBS_AT_ONCE = 20_000
 class Tabulation:
     """`withdrawn` has the id and the submission of each job that ended before it ran."""
 
-    def __init__(self, accounting: Accounting, settings: Settings | None) -> None:
+    def __init__(self, accounting: Accounting, settings: Settings) -> None:
         self._settings, self._siting = settings, Siting(settings, "slurm")
         self.exported = max(map(_last_moment, accounting.records), default=0.0)
         self.clusters = sorted({record.cluster for record in accounting.records if record.gpus})

@@ -8,12 +8,13 @@ from typing import Any
 from gpuplan.domain.errors import InputError
 from gpuplan.history.export import Hints
 from gpuplan.history.jobs import JOB_COLUMNS
+from gpuplan.history.series.units import UNIT_NAMES
 from gpuplan.history.sheet import Sheet, column_name, letters_of
 from gpuplan.history.tables import records
 from gpuplan.history.tables.delimited import read_delimited
 from gpuplan.history.tables.workbook import read_workbook
 
-OUR_COLUMNS = (*JOB_COLUMNS, "ended", "time", "service", "requests", "tokens", "busy")
+OUR_COLUMNS = (*JOB_COLUMNS, "ended", "time", "service", "requests", "tokens", "busy", *UNIT_NAMES)
 
 
 def read_binary(path: Path, content: bytes, known: Collection[str], hints: Hints) -> Sheet | None:
@@ -51,6 +52,8 @@ def _hinted(sheet: Sheet, hints: Hints) -> Sheet:
 def _find(sheet: Sheet, ours: str, theirs: str) -> str | None:
     """None if the file needs no mapping, as one of several may not."""
     option = f"--column {ours}={theirs}"
+    if theirs == "*" and ours in UNIT_NAMES:  # The unit of every series in a wide table.
+        return None
     if column_name(theirs) in sheet.cells:
         if ours not in OUR_COLUMNS and (near := get_close_matches(ours, OUR_COLUMNS, n=1, cutoff=0.88)):
             raise InputError(f"{option}: gpuplan has no column {ours}. Is it {near[0]}?")

@@ -66,8 +66,9 @@ def _written(
     wall = dates(sheet, column, parts["date"]) + _spans(clock)
     plausible = wall.dt.year.between(1970, 2200)
     sheet.reject(column, wall.notna() & ~plausible, "must lie between 1970 and 2200")
-    offset = (amount(parts["hours"]) + amount(parts["minutes"]) / 60) * parts["sign"].map({"+": 1, "-": -1})
-    ahead = offset.astype("float64").fillna(parts["zone"].map(HOURS_AHEAD).astype("float64"))
+    sign = parts["sign"].map({"+": 1, "-": -1}).astype("float64")
+    offset = sign * (amount(parts["hours"]) + amount(parts["minutes"]) / 60)
+    ahead = offset.fillna(parts["zone"].map(HOURS_AHEAD).astype("float64"))
     zoned = (wall - _spans(ahead * HOUR))[plausible & ahead.notna()].dt.tz_localize("UTC").astype(TIME)
     return pd.concat([zoned, from_local(sheet, column, wall[plausible & ahead.isna()], not_before)])
 

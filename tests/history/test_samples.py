@@ -1,19 +1,29 @@
+from pathlib import Path
+from zoneinfo import ZoneInfo
+
 import pandas as pd
 import pytest
 
 from gpuplan.domain.errors import InputError
-from gpuplan.history.reading import read_table
-from gpuplan.history.sample_files import labelled
 from gpuplan.history.utilization import completed, with_owners
+from tests.history.series_files import START, read_text
 
 HEADER = "timestamp, index, utilization.gpu [%], memory.used [MiB]\n"
 
 
 @pytest.fixture
-def read(tmp_path):
-    def samples(text, zone="Europe/Berlin", node="n"):
-        (path := tmp_path / "samples").write_text(text)
-        return labelled(path, read_table(path, zone=zone).table, node, None)
+def export(tmp_path):
+    def exported(text, zone="Europe/Berlin", node="n", **hints):
+        return read_text(tmp_path, text, time_zone=zone and ZoneInfo(zone), node=node, **hints)
+
+    return exported
+
+
+@pytest.fixture
+def read(export):
+    def samples(text, **options):
+        (found := export(text, **options)).refuse_bad_rows(Path("samples"))
+        return found.table
 
     return samples
 
@@ -36,9 +46,8 @@ def test_captured_output_and_replies_are_read(read, reference_data):
     captures = sorted((formats / "nvidia-smi").glob("*.txt"))
     assert captures
     for capture in captures:
-        lines = capture.read_text().splitlines()
-        at = max(number for number, line in enumerate(lines) if line.startswith("timestamp, driver_version"))
-        assert read("\n".join(lines[at : at + 2]))["memory_gb"].count() == 1
+        table = read(capture.read_text())
+        assert (len(table), table["memory_gb"].count(), set(table["node"])) == (2, 2, {"n"})
     table = read((formats / "prometheus-2.42/gpu_util.json").read_text())
     assert table.loc[0, ["node", "busy"]].tolist() == ["n1", 0.37]
 
@@ -52,11 +61,11 @@ def test_a_plain_table_may_give_cpu_and_step_time(read):
     ("text", "options", "fix"),
     [
         (HEADER + "2026/07/03 08:00:00.000, 0, 1, 1", {"zone": None}, "--time-zone"),
-        (HEADER + "2026/07/03 08:00:00.000, 0, 1, 1", {"zone": "Berlin"}, "not a time zone"),
         (HEADER + "2026/07/03 08:00:00.000, 0, 1, 1", {"node": None}, "--node"),
-        (HEADER + "2026/07/03 08:00:00.000, 0, 140 %, 1", {}, "line 2, column utilization.gpu"),
-        (HEADER + "noon, 0, 1, 1", {}, "line 2, column timestamp"),
-        ("index, utilization.gpu [%]\n0, 1 %", {}, "Record it with"),
+        (HEADER + "2026/07/03 08:00:00.000, 0, 140 %, 1", {}, "line 2: column utilization.gpu"),
+        (HEADER + "2026/07/03 08:00:00.000, 0, 1, 1\nnoon, 0, 1, 1", {}, "line 3: column timestamp"),
+        ("index, utilization.gpu [%]\n0, 1 %", {}, "--origin"),
+        ("index, utilization.gpu [%]\n0, 1 %\n0, 2 %", {}, "Record it with"),
         ("time,busy\n2026-03-04T09:30:00Z,55", {}, "divide a percentage"),
         ('{"status": "success", "data": {"result": []}}', {}, "has no values"),
     ],
@@ -70,3 +79,32 @@ def test_pods_are_matched_to_their_jobs():
     pods = {"sft-x7k2p": "ml/sft", "sft-3-x7k2p": "ml/sft", "sft-2-b4n9q": "ml/sft-2", "lab": "ml/pod/lab"}
     table = pd.DataFrame({"time": pd.Timestamp(0, tz="UTC"), "namespace": "ml", "pod": [*pods, "chat-b4n9q"]})
     assert with_owners(completed(table), pods.values())["job"].tolist() == [*pods.values(), ""]
+
+
+def test_only_the_gpu_tables_of_a_capture_are_read_and_bad_rows_keep_their_lines(export):
+    found = export(
+        f'# $ nvidia-smi --help-query-gpu\n"utilization.gpu"\n# $ nvidia-smi --query-gpu\n{HEADER}'
+        "2026/07/03 08:00:00.000, 0, 5 %, 1 MiB\n# $ nvidia-smi --query-compute-apps\ntimestamp, pid\n"
+        f"2026/07/03 08:00:00.000, 7\n# $ nvidia-smi --query-gpu\n{HEADER}"
+        "2026/07/03 08:00:09.000, 0, 90 %, 1 MiB\n# a remark\n2026/07/03 08:00:10.000, 0, x, 1 MiB\n"
+    )
+    assert found.table["busy"].tolist() == [0.05, 0.9]
+    assert [row.place for row in found.bad_rows] == ["line 13"]
+
+
+def test_one_reading_with_no_timestamp_is_taken_at_the_origin(read):
+    table = read("index, utilization.gpu [%]\n0, 1 %\n1, 2 %", origin=START)
+    assert table["time"].tolist() == [START, START]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "time,Hostname,gpu,job,DCGM_FI_DEV_GPU_UTIL,DCGM_FI_DEV_FB_USED\n2026-03-02T00:00Z,n1,3,dcgm,40,2048",
+        'Time,"DCGM_FI_DEV_GPU_UTIL{Hostname=""n1"",gpu=""3""}","DCGM_FI_DEV_FB_USED{Hostname=""n1"",gpu=""3""}"'
+        "\n2026-03-02T00:00Z,40,2048",
+    ],
+)
+def test_dcgm_s_names_may_head_a_table(read, text):
+    row = read(text).loc[0, ["time", "node", "gpu", "job", "busy", "memory_gb"]]
+    assert row.tolist() == [START, "n1", "3", "", 0.4, 2]
