@@ -28,12 +28,12 @@ from gpuplan.cli.up import up
 from gpuplan.domain.errors import GpuplanError
 from gpuplan.flows.tether import GC_THRESHOLD
 
-COMMANDS: dict[str, list[Callable[..., None]]] = {
-    "Try it, with no cluster": [demo, estimate, plan],
-    "Study your history": [import_, report, replay, size],
-    "Connect a cluster and watch it": [init, doctor, up, status, explain, compare],
-    "Stay in control": [pause, resume, release, watchdog],
-    "Run by hand what `up` schedules, or undo it": [replan, retrain, rollback],
+COMMANDS: dict[str, tuple[Callable[..., None], ...]] = {
+    "Try it, with no cluster": (demo, estimate, plan),
+    "Study your history": (import_, report, replay, size),
+    "Connect a cluster and watch it": (init, doctor, up, status, explain, compare),
+    "Stay in control": (pause, resume, release, watchdog),
+    "Run by hand what `up` schedules, or undo it": (replan, retrain, rollback),
 }
 
 app = typer.Typer(
