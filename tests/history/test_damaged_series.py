@@ -17,6 +17,8 @@ FILES = {
     "counter": reply(({"__name__": "requests_total", "model": "m"}, [1, 5, 9])),
     "dcgm reply": reply(({"__name__": "DCGM_FI_DEV_GPU_UTIL", "gpu": "0"}, [1, 5])),
     "dcgm table": timed("time,Hostname,gpu,pod,DCGM_FI_DEV_GPU_UTIL", "n1,0,p,40", "n1,1,,50"),
+    "dcgm series": timed('Time,"DCGM_FI_DEV_GPU_UTIL{gpu=""0""}"', 40, 50),
+    "plain samples": timed("time,job,gpu,busy,cpu", "7,0,0.5,0.9", "7,1,0.4,"),
     "nvidia-smi": "# nvidia-smi\ntimestamp, index, utilization.gpu [%], memory.used [MiB]\n"
     "2026/07/03 08:00:00.000, 0, 37 %, 9 MiB\n2026/07/03 08:00:01.000, 0, [N/A], 9 MiB",
 }

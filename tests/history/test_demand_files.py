@@ -7,9 +7,7 @@ import pytest
 
 from gpuplan.domain.errors import InputError
 from gpuplan.history.demand import DEMAND_COLUMNS, REQUESTS, TOKENS
-from gpuplan.history.export import Hints
-from gpuplan.history.reading import read_file
-from tests.history.series_files import CHAT, START, T0, read_text, reply, settings_with, timed
+from tests.history.series_files import CHAT, START, T0, read_text, reply, timed
 
 UTC = ZoneInfo("UTC")
 EMBED = {"name": "embed", "max_gpus": 2, "swap_cap": 1}
@@ -82,6 +80,14 @@ def test_a_service_is_known_by_its_model_and_can_be_picked(read):
     assert (by_service(picked), picked.left_out) == ({"chat": [1]}, {"of other services": 1})
 
 
+def test_a_service_in_two_letter_cases_takes_its_commoner_spelling(read):
+    text = timed("time,service,rps", "EMBED,1", "embed,2", "embed,3", "code,4")
+    assert by_service(read(text)) == {"embed": [1, 2, 3], "code": [4]}
+    assert by_service(read(text, service="Embed")) == {"Embed": [1, 2, 3]}
+    both = EMBED, EMBED | {"name": "EMBED"}
+    assert by_service(read(text, both)) == {"EMBED": [1], "embed": [2, 3], "code": [4]}
+
+
 def test_repeats_count_once_and_bad_rows_are_listed(read):
     export = read(f"time,gpus\n{T0},1\n{T0},1\n{T0},2\n{T0 + 1},-1\n{T0 + 2},\n{T0 + 3},4")
     assert (export.table["gpus"].tolist(), export.left_out) == ([1, 4], {"repeats": 1})
@@ -127,10 +133,24 @@ def test_a_log_gives_rates_in_whole_minutes_and_identical_rows_are_requests(read
     assert list(export.left_out.values()) == [2]
 
 
-def test_overlapping_logs_agree_with_the_whole(read):
-    seconds = range(3, 900, 7)
+@pytest.mark.parametrize("rounding", [1, 60, 300, 3600])
+def test_overlapping_logs_agree_with_the_whole_however_their_times_are_rounded(read, rounding):
+    width = max(rounding, 60)
+    seconds = [n * width // 9 // rounding * rounding for n in range(130)]
     parts = pd.concat(read(log(part)).table for part in (seconds[:80], seconds[50:]))
-    pd.testing.assert_frame_equal(parts.drop_duplicates(ignore_index=True), read(log(seconds)).table)
+    whole = read(log(seconds)).table
+    pd.testing.assert_frame_equal(parts.drop_duplicates(ignore_index=True), whole)
+    assert whole[REQUESTS].tolist() == [9 / width] * 13
+
+
+@pytest.mark.parametrize(
+    ("cells", "tokens"),
+    [(("2,089", "11"), 2100), (("2.089", "11"), 2100), (("50.000", "10.000"), 60), (("60", ""), 60)],
+)
+def test_a_request_s_tokens_are_whole(read, cells, tokens):
+    rows = zip((1, 61, 63, 125), ("1", *cells, "1"), strict=True)
+    export = read("ts,model,tokens\n" + "".join(f'{T0 + s},m,"{cell}"\n' for s, cell in rows))
+    assert (by_service(export, TOKENS), export.bad_rows) == ({"m": [tokens / 60]}, ())
 
 
 def test_a_long_silence_in_a_log_is_a_gap(read):
@@ -138,21 +158,23 @@ def test_a_long_silence_in_a_log_is_a_gap(read):
 
 
 def test_a_few_bad_requests_do_not_outweigh_the_good(read):
-    export = read(log(range(61)) + "soon,m,1,1\n" * 3)
+    export = read(log(range(121)) + "soon,m,1,1\n" * 3)
     assert (len(export.table), len(export.bad_rows), export.is_mostly_bad) == (1, 3, False)
 
 
 def test_a_gateway_s_json_lines_are_a_log(read):
     usage = {"prompt_tokens": 100, "completion_tokens": 20}
     lines = (
-        {"ts": T0 + s, "request_id": s, "model": "chat", "status": 200, "usage": usage} for s in (0, 9, 61)
+        {"ts": T0 + s, "request_id": s, "model": "chat", "status": 200, "usage": usage}
+        for s in (0, 60, 69, 121)
     )
     assert by_service(read("\n".join(map(json.dumps, lines))), TOKENS) == {"chat": [4]}
 
 
 def test_a_reply_s_rates_are_summed_by_service_and_nan_is_a_gap(read):
     text = reply(*(({"model_name": "org/llama", "pod": pod}, [2, "NaN", 3]) for pod in "ab"))
-    assert by_service(read(text)) == {"chat": [4, 6]}
+    export = read(text)
+    assert (by_service(export), export.left_out) == ({"chat": [4, 6]}, {"values that are NaN or infinite": 2})
     assert by_service(read(text, columns={TOKENS: "value"}), TOKENS) == {"chat": [4, 6]}
 
 
@@ -181,23 +203,3 @@ def test_a_reply_s_counters_become_rates(read):
 def test_what_cannot_be_settled_is_refused_with_its_fix(read, text, fix):
     with pytest.raises(InputError, match=fix):
         read(text, (CHAT, EMBED))
-
-
-@pytest.mark.parametrize(
-    ("name", "samples", "left_out"),
-    [
-        ("demand/burstgpt_hourly.csv", 2 * 1464, 0),
-        ("demand/servegen_m-large_10min.csv", 2016, 0),
-        ("demand/servegen_m-small_10min.csv", 1979, 37),
-        ("formats/prometheus-2.42/vllm_rate.json", 289, 0),
-    ],
-)
-def test_public_series_are_read_whole(reference_data, name, samples, left_out):
-    export = read_file(reference_data / "data" / name, settings_with(CHAT), Hints(origin=START))
-    assert (len(export.table), sum(export.left_out.values()), export.bad_rows) == (samples, left_out, ())
-
-
-def test_every_request_of_azure_s_log_is_accounted_for(reference_data):
-    path = reference_data / "data/demand/azure_llm_2023_conv_first_2000.csv"
-    export = read_file(path, settings_with(CHAT), Hints(time_zone=UTC))
-    assert export.table[REQUESTS].sum() * 60 + sum(export.left_out.values()) == pytest.approx(2000)

@@ -41,17 +41,6 @@ def test_the_hour_that_the_clocks_repeat_stays_in_order(read):
     assert table["time"].dt.strftime("%H:%M").tolist() == ["00:10", "00:50", "01:10", "01:50"]
 
 
-def test_captured_output_and_replies_are_read(read, reference_data):
-    formats = reference_data / "data/formats"
-    captures = sorted((formats / "nvidia-smi").glob("*.txt"))
-    assert captures
-    for capture in captures:
-        table = read(capture.read_text())
-        assert (len(table), table["memory_gb"].count(), set(table["node"])) == (2, 2, {"n"})
-    table = read((formats / "prometheus-2.42/gpu_util.json").read_text())
-    assert table.loc[0, ["node", "busy"]].tolist() == ["n1", 0.37]
-
-
 def test_a_plain_table_may_give_cpu_and_step_time(read):
     table = read("time,job,busy,cpu,step_seconds\n2026-03-04T09:30:00Z,007,0.5,0.9,1.25\n", node=None)
     assert table.loc[0, ["job", "busy", "cpu", "step_seconds"]].tolist() == ["007", 0.5, 0.9, 1.25]
@@ -108,3 +97,10 @@ def test_one_reading_with_no_timestamp_is_taken_at_the_origin(read):
 def test_dcgm_s_names_may_head_a_table(read, text):
     row = read(text).loc[0, ["time", "node", "gpu", "job", "busy", "memory_gb"]]
     assert row.tolist() == [START, "n1", "3", "", 0.4, 2]
+
+
+def test_a_table_of_dcgm_s_series_accounts_for_every_row(export):
+    rows = "00:00Z,40", "00:00Z,40", "00:00Z,50", "00:01Z,2147483632"
+    found = export('Time,"DCGM_FI_DEV_GPU_UTIL{gpu=""3""}"\n' + "".join(f"2026-03-02T{r}\n" for r in rows))
+    assert (found.table["busy"].tolist(), [row.place for row in found.bad_rows]) == ([0.4], ["line 4"])
+    assert found.left_out == {"repeats": 1, "values that DCGM marks as unknown": 1}

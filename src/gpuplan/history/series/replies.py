@@ -1,6 +1,7 @@
 """A saved reply of Prometheus's query API: a service's demand, or DCGM's samples."""
 
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +39,19 @@ def reply_export(path: Path, document: Any, settings: Settings, hints: Hints) ->
     if any(
         _name(one).startswith("DCGM_") or (not _name(one) and OF_A_GPU & set(one.labels)) for one in series
     ):
-        return dcgm_export(path, series, hints, "a Prometheus reply")
+        export = dcgm_export(path, series, hints, "a Prometheus reply")
+    else:
+        export = _demand_export(path, series, settings, hints)
+    points = sum(len(one["values"]) if "values" in one else 1 for one in document["data"]["result"])
+    gaps = points - sum(len(one.values) for one in series)
+    return (
+        replace(export, left_out={**export.left_out, "values that are NaN or infinite": gaps})
+        if gaps
+        else export
+    )
+
+
+def _demand_export(path: Path, series: list[Series], settings: Settings, hints: Hints) -> Export:
     owners, understood = _owners(path, series, settings, hints)
     left_out = {"series of other services": owners.count(None)}
     parts: dict[tuple[str, str], list[pd.Series[float]]] = defaultdict(list)

@@ -21,6 +21,8 @@ OF_A_REQUEST = {
     "status", "status_code", "method", "path", "route", "endpoint", "url", "latency", "latency_ms",
     "latency_s", "duration_ms", "response_time", "ttft", "ttft_ms", "user", "user_id",
 }  # fmt: skip
+ROUNDINGS = (HOUR, 30 * MINUTE, 15 * MINUTE, 10 * MINUTE, 5 * MINUTE)
+GROUPED = r"[1-9][0-9]{0,2}(?:[.,][0-9]{3})+"
 LONGEST_SILENCE = 6 * HOUR
 MOST_SAMPLES = 20_000_000
 MOST_TOKENS = 1e9
@@ -48,7 +50,8 @@ def log_export(sheet: Sheet, units: dict[str, Unit], requests: pd.DataFrame) -> 
     requests = sheet.good(requests)
     read = len(requests)
     # Times that were rounded to the hour would put an hour's requests in its first minute.
-    width, period = (MINUTE, "minute") if (requests["time"] % HOUR).any() else (HOUR, "hour")
+    width = next((width for width in ROUNDINGS if not (requests["time"] % width).any()), MINUTE)
+    period = {MINUTE: "minute", HOUR: "hour"}.get(width, f"{width / MINUTE:.0f}-minute period")
     starts = _whole_periods(sheet, np.sort(requests["time"]), width, requests["service"].nunique())
     if read and not len(starts):
         raise InputError(
@@ -65,24 +68,34 @@ def log_export(sheet: Sheet, units: dict[str, Unit], requests: pd.DataFrame) -> 
 
 
 def _tokens(sheet: Sheet, column: str) -> "pd.Series[float]":
-    """A request that failed may have none."""
-    tokens = values.numbers(sheet, column).fillna(0)
+    """A request that failed may have none. Tokens are whole, so `2,089` is no decimal, but `2.000` may be."""
+    text = sheet.text(column)
+    grouped = text.str.fullmatch(GROUPED)
+    has_decimals = (text.str.fullmatch(r"[0-9]+[.,][0-9]+") & ~grouped).any()
+    if not has_decimals and not text[grouped].str.endswith("000").all():
+        text = text.mask(grouped, text.str.replace("[.,]", "", regex=True))
+    if absent := int(values.missing(text).sum()):
+        sheet.note(f"Requests with no {sheet.heading(column)}, which counts as 0: {absent:,}.")
+    tokens = values.numbers(sheet, column, text).fillna(0)
     sheet.reject(column, ~tokens.between(0, MOST_TOKENS), f"must be from 0 to {MOST_TOKENS:,.0f}")
     return tokens
 
 
 def _whole_periods(sheet: Sheet, instants: np.ndarray, width: float, services: int) -> np.ndarray:
-    """Their starts. A long silence parts two recordings, each with its own partial ends."""
+    """Their starts. A long silence parts two recordings, each with its own partial ends.
+
+    Since times are rounded, even a request on a period's start does not show that the log covers it all.
+    """
     if not len(instants):
         return instants
     stretches = np.split(instants, np.flatnonzero(np.diff(instants) > LONGEST_SILENCE) + 1)
     if len(stretches) > 1:
         hours = LONGEST_SILENCE / HOUR
         sheet.note(f"Silences of over {hours:.0f} hours, taken as gaps in the log: {len(stretches) - 1:,}.")
-    bounds = [(np.ceil(stretch[0] / width), stretch[-1] // width) for stretch in stretches]
-    if services * sum(last - first for first, last in bounds) > MOST_SAMPLES:
+    bounds = [(stretch[0] // width + 1, stretch[-1] // width) for stretch in stretches]
+    if services * sum(max(last - first, 0) for first, last in bounds) > MOST_SAMPLES:
         raise InputError(
             f"{sheet.path}: its {services:,} services would give over {MOST_SAMPLES:,} samples. "
             "Choose one with --service, or split the log."
         )
-    return np.concatenate([np.arange(first, last) for first, last in bounds]) * width
+    return np.concatenate([np.arange(first, last) * width for first, last in bounds])

@@ -43,8 +43,10 @@ def samples_export(sheet: Sheet) -> Export:
     elif any(metric.lower() in sheet.cells for metric in DCGM_METRICS):
         what, samples = "DCGM's samples", _dcgm_columns(sheet)
     else:
-        table = dcgm_export(sheet.path, _dcgm_legends(sheet), sheet.hints, sheet.format).table
-        return sheet.export("utilization", "DCGM's series", table)
+        series = dcgm_export(sheet.path, _dcgm_legends(sheet), sheet.hints, sheet.format)
+        sheet.understood.extend(series.understood)
+        sheet.left_out.update(series.left_out)
+        return sheet.export("utilization", "DCGM's series", series.table)
     samples = completed(samples).set_axis(samples.index)
     samples = without_repeats(sheet, samples, KEY, "tell the GPUs apart in a column named gpu")
     return sheet.export("utilization", what, _labelled(sheet.path, samples, sheet.hints))
@@ -118,10 +120,8 @@ def _dcgm_columns(sheet: Sheet) -> pd.DataFrame:
 def _dcgm_legends(sheet: Sheet) -> list[Series]:
     """A column for each series, headed like `DCGM_FI_DEV_GPU_UTIL{gpu="0"}`."""
     legends = {column: labels_in(sheet.heading(column)) for column in sheet.cells.columns}
-    instants = to_instants(row_times(sheet))
-    numbers = pd.DataFrame({c: values.numbers(sheet, c) for c, labels in legends.items() if labels})
-    numbers = sheet.good(numbers)
-    return [
-        Series(legends[column], dict(zip(instants[own.dropna().index], own.dropna(), strict=True)))
-        for column, own in ((column, numbers[column]) for column in numbers.columns)
-    ]
+    table = to_instants(row_times(sheet)).to_frame("time")
+    table = table.assign(**{c: values.numbers(sheet, c) for c, labels in legends.items() if labels})
+    table = without_repeats(sheet, table, ["time"], "keep one row for each time").set_index("time")
+    known = {column: table[column].dropna() for column in table.columns}
+    return [Series(legends[c], dict(zip(own.index, own, strict=True))) for c, own in known.items()]

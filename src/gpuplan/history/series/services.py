@@ -41,8 +41,14 @@ def whose(
     """The service for each name that counts, and sentences on it.
 
     `given` picks its own out of the names. If it is not among them, all are its own.
+    Names that differ only in letter case are one service, spelt like the first, unless both are configured.
     """
-    found = {name: configured_name(name, services) for name in names}
+    first = {name.casefold(): name for name in reversed([given, *names]) if name}
+    configured = {service.name for service in services}
+    found = {
+        name: name if name in configured else configured_name(first[name.casefold()], services)
+        for name in names
+    }
     if given:
         own = [name for name in names if given in (name, found[name])]
         found = dict.fromkeys(own or names, given)
@@ -59,12 +65,9 @@ def row_services(sheet: Sheet, services: Sequence[ServiceSettings]) -> "pd.Serie
         )
         return pd.Series(name, index=sheet.cells.index, dtype="str")
     names = values.names(sheet, "service")
-    found, sentences = whose(list(names.dropna().unique()), sheet.hints.service, services)
+    found, sentences = whose(list(names.value_counts().index), sheet.hints.service, services)
     sheet.understood.extend(sentences)
     owners = names.map(found).astype("str")
     sheet.reject("service", names.isna(), "needs a value")
-    spelling = owners.groupby(owners.str.casefold()).transform("first")
-    fix = "is also written in another letter case; use one spelling"
-    sheet.reject("service", owners.notna() & (owners != spelling), fix)
     others = names.notna() & owners.isna()
     return sheet.leave_out(owners.to_frame("service"), others, "of other services")["service"]

@@ -48,14 +48,14 @@ def service_columns(sheet: Sheet, columns: list[str], services: Sequence[Service
     owners = {column: service_of(sheet, column, services) for column in columns}
     total, given = _total(sheet, columns), sheet.hints.service
     if given:
-        own = [column for column in columns if owners[column] == given] or [total]
-        if own[0] is None:
+        own = next((column for column in columns if owners[column] == given), total)
+        if own is None:
             raise InputError(
                 f"{sheet.path}: has several series, and none is named {given}. "
                 f"Choose one with {how_to_name_units(sheet.heading(columns[0]))}."
             )
-        sheet.note(f"Service: {given}, from {sheet.heading(own[0])!r}. The other series are not read.")
-        return {own[0]: given}
+        sheet.note(f"Service: {given}, from {sheet.heading(own)!r}. The other series are not read.")
+        return {own: given}
     if total:
         sheet.note(f"{sheet.heading(total)!r} is the sum of the other series, and is not read.")
         del owners[total]
