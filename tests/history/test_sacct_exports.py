@@ -78,6 +78,10 @@ FORMS = {
     "prompt": f"$ sacct -P -o JobID,AllocTRES,State\n\n{TEXT}",
     "twice": TEXT + TEXT,
     "quoted": saved(quoting=csv.QUOTE_ALL),
+    "bars, quoted where needed": saved(delimiter="|"),
+    "stray spaces": TEXT.replace("|gpu|", "| gpu |").replace("|RUNNING", "| RUNNING "),
+    "ids as whole numbers": TEXT.replace("1.0|", "1|"),
+    "ids as decimals": TEXT.replace("\n1|", "\n1.0|"),
     "semicolons": "My jobs;;\n" + saved(delimiter=";") + ";;;\n",
     "aligned": aligned(20),
     "no end": without("End"),
@@ -91,6 +95,13 @@ def test_every_form_gives_the_same_jobs(form):
     export = read(FORMS[form])
     assert not export.bad_rows
     pd.testing.assert_frame_equal(export.table, read(TEXT).table)
+
+
+@pytest.mark.parametrize(
+    ("cell", "name"), [('"a"', '"a"'), ('"a" or "b"', '"a" or "b"'), ('"a|b"', "a|b"), ('"5"" x"', '5" x')]
+)
+def test_quotes_stay_in_a_name_unless_they_escape_it(cell, name):
+    assert read(TEXT.replace("6214e9", cell)).table["name"][0] == name
 
 
 def test_files_from_windows_and_spreadsheets_give_the_same_jobs(tmp_path):

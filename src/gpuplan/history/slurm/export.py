@@ -17,7 +17,7 @@ from gpuplan.history.slurm.header import are_sacct_columns, header_of, lines_of,
 from gpuplan.history.slurm.notation import NoZoneError
 from gpuplan.history.slurm.records import GPU_COLUMNS
 from gpuplan.history.slurm.rows import Fault, Row, column_name, rows_in
-from gpuplan.history.slurm.spreadsheet import respelled, sheet_rows
+from gpuplan.history.slurm.spreadsheet import respelled, sheet_rows, tidied
 from gpuplan.history.slurm.tabulating import Tabulation
 
 ADVICE = (
@@ -73,7 +73,7 @@ def _rows_export(
         raise InputError(f"{path}: is sacct's output, but lacks {', '.join(lacking)}. {ADVICE}")
     notes: list[str] = []
     try:
-        accounting = read_rows(respelled(path, rows, hints, notes), hints.time_zone)
+        accounting = read_rows(respelled(path, tidied(rows), hints, notes), hints.time_zone)
     except NoZoneError as error:
         raise InputError(
             f"{path}: its times, such as {error}, name no zone. Give the zone in which sacct ran, as in "

@@ -30,6 +30,10 @@ OUTCOMES: dict[str, Outcome | None] = {
 }
 GPU_COLUMNS = ("alloctres", "reqtres", "allocgres", "reqgres")
 TIME_COLUMNS = ("submit", "start", "end")
+COLUMNS_READ = (
+    *("jobid", "jobidraw", "cluster", "state", "elapsed", "elapsedraw", "timelimit", "timelimitraw"),
+    *("nodelist", "partition", "account", "user", "jobname", "comment", *GPU_COLUMNS, *TIME_COLUMNS),
+)
 
 Times = tuple[Instant | None, ...]
 

@@ -53,7 +53,9 @@ def rows_in(lines: Iterable[str], first_line: int = 1) -> Iterator[Row | Fault]:
         list(map(column_name, headings)),
         f"{delimiter} " in header or f" {delimiter}" in header,
     )
-    if len(delimiter) == 1 and (delimiter in ",;\t" or '"' in header):
+    is_csv = len(delimiter) == 1 and (delimiter in ",;\t" or '"' in header)
+    free = [] if is_csv else [index for index, name in enumerate(columns) if name in FREE_TEXT]
+    if is_csv:
         split = _unquoted(lines, delimiter, first_line + 1)
     else:
         split = enumerate((line.split(delimiter) for line in lines), start=first_line + 1)
@@ -67,6 +69,9 @@ def rows_in(lines: Iterable[str], first_line: int = 1) -> Iterator[Row | Fault]:
         may_refit = len(cells) > len(columns) and delimiter != ","
         fitted = _refitted(cells, columns, delimiter) if may_refit else cells
         if len(fitted) == len(columns):
+            for index in free:
+                if fitted[index].startswith('"'):
+                    fitted[index] = _as_typed(fitted[index], delimiter)
             yield Row(line, dict(zip(columns, fitted, strict=True)))
         else:
             fix = "export it again with a --delimiter that no job's text holds"
@@ -83,6 +88,14 @@ def _unquoted(lines: Iterable[str], delimiter: str, first_line: int) -> Lines:
             yield line, [str(error)]
         except StopIteration:
             return
+
+
+def _as_typed(cell: str, delimiter: str) -> str:
+    """Quotes are the user's own, unless a writer of CSV would have needed just those."""
+    inside = cell[1:-1]
+    is_escaped = cell.endswith('"') and '"' not in inside.replace('""', "")
+    is_needed = any(mark in inside for mark in ('"', delimiter, "\n"))
+    return inside.replace('""', '"') if is_escaped and is_needed else cell
 
 
 def _with_lists(cells: list[str]) -> list[str]:

@@ -1,4 +1,4 @@
-"""An export of sacct that a spreadsheet has saved, with times in its own spelling."""
+"""An export of sacct that a spreadsheet has saved, with ids and times in its own spelling."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -12,8 +12,8 @@ from gpuplan.history.export import Hints
 from gpuplan.history.jobs import to_instants
 from gpuplan.history.sheet import Sheet
 from gpuplan.history.slurm.notation import UNSET
-from gpuplan.history.slurm.records import TIME_COLUMNS
-from gpuplan.history.slurm.rows import Fault, Row, column_name
+from gpuplan.history.slurm.records import COLUMNS_READ, TIME_COLUMNS
+from gpuplan.history.slurm.rows import FREE_TEXT, Fault, Row, column_name
 
 ROWS_TO_JUDGE_BY = 20
 _SACCTS_TIME = re.compile(r"\d{1,10}|\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d")
@@ -22,6 +22,31 @@ _SACCTS_TIME = re.compile(r"\d{1,10}|\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d")
 def sheet_rows(sheet: Sheet) -> Iterator[Row]:
     columns = list(map(column_name, sheet.cells.columns))
     return (Row(line, dict(zip(columns, cells, strict=True))) for line, *cells in sheet.cells.itertuples())
+
+
+def tidied(rows: Iterable[Row | Fault]) -> Iterator[Row | Fault]:
+    """Only the cells that are read. As numbers, job `7` and its step `7.0` are spelled alike.
+
+    A step follows its job, and has neither a partition nor a user.
+    """
+    job = None
+    for row in rows:
+        if isinstance(row, Fault):
+            yield row
+            continue
+        cells = {
+            name: cell if name in FREE_TEXT else cell.strip()
+            for name in COLUMNS_READ
+            if (cell := row.cells.get(name)) is not None
+        }
+        column = "jobid" if "jobid" in cells else "jobidraw"
+        written = cells.get(column, "")
+        number = written.removesuffix(".0")
+        if not (cells.get("partition") or cells.get("user")):
+            cells[column] = f"{job}.0" if number == job else written
+        elif number.isdecimal():
+            cells[column] = job = number
+        yield Row(row.line, cells)
 
 
 def respelled(
