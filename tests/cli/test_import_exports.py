@@ -16,6 +16,7 @@ from gpuplan.storage.history import History
 
 EXAMPLE = Path(__file__).parents[2] / "data" / "sacct.txt"
 HEADER = "JobID|AllocTRES|Submit|Start|End|State\n"
+WAITING_TASKS = {"14_[1-2,4-8%2]": 7}
 REFUSED = {
     "sample-sacct-output-midnight-edge-case.txt": "lacks Submit, AllocTRES",
     "sample-sacct-output-with-invalid-lines.txt": "line 2: has .* fields",
@@ -48,7 +49,7 @@ def gpus_in_text(text):
     for row in (dict(zip(names, cells, strict=True)) for cells in rows):
         gpus = re.search(r"gres/gpu=(\d+)", row["AllocTRES"] or row["ReqTRES"])
         if gpus and "." not in row["JobID"] and (row["AllocTRES"] or row["State"] == "PENDING"):
-            yield int(gpus[1])
+            yield from [int(gpus[1])] * (WAITING_TASKS[row["JobID"]] if "[" in row["JobID"] else 1)
 
 
 def gpus_in_json(text):
