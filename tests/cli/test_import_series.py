@@ -94,4 +94,4 @@ def test_replies_of_prometheus(run, reference_data):
     replies = reference_data / "data/formats/prometheus-2.42"
     receipt = run(replies / "vllm_rate.json", replies / "gpu_util.json").stdout
     assert "vllm_rate.json: 289 demand samples" in receipt
-    assert "gpu_util.json: 289 utilization samples" in receipt
+    assert f"gpu_util.json: {16 * 13} utilization samples" in receipt  # GPUs and times.
