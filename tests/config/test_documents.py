@@ -50,6 +50,7 @@ RESAVED = {
     "UTF-16 with no mark": lambda text: text.encode("utf-16-le"),
     "tabs to indent": lambda text: with_tabs(text).encode(),
     "tabs after keys": lambda text: text.replace(": ", ":\t").encode(),
+    "spaces inside quotes": lambda text: re.sub(r'"(.*?)"', r'" \1 "', text).encode(),
     "capital keys": lambda text: re.sub(r'\w+"?:', lambda key: key[0].upper(), text).encode(),
     "capital choices": lambda text: re.sub("training|drained", lambda word: word[0].title(), text).encode(),
 }

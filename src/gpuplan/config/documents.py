@@ -38,11 +38,11 @@ class Section(BaseModel):
             return given
         fields, known = cls.model_fields, {}
         for key, value in given.items():
-            if (name := str(key).lower()) not in fields:
+            if (name := str(key).strip().lower()) not in fields:
                 raise ValueError(f"unknown key {str(key)[:60]!r}; {cls._advice(name[:60])}")
             if name in known:
                 raise ValueError(f"'{name}' is given twice, in different letter case; remove one")
-            known[name] = _respelt(value, _kinds(cls, name)) if isinstance(value, str) else value
+            known[name] = _respelt(value, _kinds(cls, name))
         for name, value in list(known.items()):
             # A heading whose entries are all commented out.
             if value is None and isinstance(fields[name].default, tuple | Section):
@@ -88,7 +88,12 @@ def _kinds(model: type[Section], name: str) -> tuple[Any, ...]:
     return tuple(kinds)
 
 
-def _respelt(text: str, kinds: tuple[Any, ...]) -> str:
+def _respelt(value: object, kinds: tuple[Any, ...]) -> object:
+    if isinstance(value, list):
+        return [entry.strip() if isinstance(entry, str) else entry for entry in value]
+    if not isinstance(value, str):
+        return value
+    text = value.strip()
     if text.lower() in kinds:
         return text.lower()
     if float in kinds and _DECIMAL_COMMA.fullmatch(text):
