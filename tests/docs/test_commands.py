@@ -1,10 +1,11 @@
-"""The `gpuplan` commands in the manual's code blocks. All must parse, and all that can are really run."""
+"""The `gpuplan` commands in the manual's code blocks. All must parse, and those not excused below are run."""
 
 import re
 import shlex
 
 import pytest
 from typer.main import get_command
+from typer.testing import CliRunner
 
 from gpuplan.cli.app import app
 from tests.docs.pages import PAGES, ROOT, blocks, table
@@ -19,7 +20,9 @@ ONLY_PARSED = {
     r"--dask\b": "it needs a Dask scheduler; tests/flows/test_size.py starts one",
     r"^import (?!data/)": "it reads a file of the user's own",
     r"^replay cases/": "it reads public traces, which are not in the repository",
-    r"^rollback demand --to \d": "it needs the versions of several days' retraining",
+    r"^(compare|explain)\b": "it reads what `up` recorded; tests/web checks what it finds",
+    r"^size .*--nodes": "each sweep starts a Prefect server; tests/flows/test_size.py runs one with --nodes",
+    r"^(retrain|rollback)\b": "training is slow; tests/cli/test_operating.py retrains and rolls back",
 }
 SHORT_PERIOD = ["--from", "2026-03-10T06:00Z", "--until", "2026-03-11T03:00Z"]
 
@@ -54,12 +57,23 @@ def test_each_reason_not_to_run_a_command_still_applies(pattern):
     assert any(re.search(pattern, line) for line in SHOWN)
 
 
-def test_the_shown_commands_run_in_order(clone):
+def printed_by(arguments, folder):
+    # Sharing this process's imports saves seconds a command, but Prefect reads its settings only once.
+    if arguments[0] == "size":
+        done = gpuplan(folder, *arguments)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+    result = CliRunner().invoke(app, arguments, env={"GPUPLAN_CONFIG": None}, catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result.stdout
+
+
+def test_the_shown_commands_run_in_order(clone, monkeypatch):
+    monkeypatch.chdir(clone)
     for line in RUN:
         arguments = shlex.split(line)
-        done = gpuplan(clone, *arguments, *(SHORT_PERIOD if arguments[0] in ("replay", "size") else ()))
-        assert done.returncode == 0, f"gpuplan {line}\n{done.stdout}{done.stderr}"
-        assert done.stdout, line
+        period = SHORT_PERIOD if arguments[0] in ("replay", "size") else []
+        assert printed_by(arguments + period, clone), line
         if "--out" in arguments:
             assert list((clone / arguments[arguments.index("--out") + 1]).glob("*.html")), line
 
@@ -67,6 +81,8 @@ def test_the_shown_commands_run_in_order(clone):
 def test_the_reference_has_every_command_and_option():
     rows = table("docs/commands.md", "Command", "What it does", "Options")
     listed = {usage.split()[0]: set(options) for (usage,), _, options in rows}
+    for name in ("import", "replay", "size"):
+        listed[name] |= {option for (option,), _ in table("docs/commands.md", "Option", "Says")}
     flags = {name: {flag for p in command.params for flag in p.opts} for name, command in COMMANDS.items()}
     assert listed == {name: {f for f in own if f[:2] == "--"} - {"--config"} for name, own in flags.items()}
     assert {name for name in flags if "--config" not in flags[name]} == {"demo", "plan"}
