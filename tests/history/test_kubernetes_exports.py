@@ -65,6 +65,12 @@ def test_a_job_is_read_with_its_team_and_description_and_its_pods_place_it():
     assert (placed.team, placed.run_seconds, placed.ran_on) == ("research", 2400, "node-1=4")
 
 
+def test_an_unreadable_description_is_reported():
+    job = copy.deepcopy(JOB)
+    job["metadata"]["annotations"]["gpuplan/job"] = "{kind"
+    assert "Job vision/train: its description is ignored" in jobs_export(PATH, job, SETTINGS).understood[0]
+
+
 def test_a_broken_job_spoils_no_other():
     broken = copy.deepcopy(JOB)
     del broken["metadata"]["creationTimestamp"]

@@ -141,6 +141,17 @@ def test_what_cannot_be_read_gets_one_message(text, hints, advice):
         read(text, hints)
 
 
+def test_an_unreadable_description_is_reported_and_its_job_is_kept():
+    export = read(TEXT.replace('"training"', '"cooking"'))
+    assert len(export.table) == 2
+    assert 'be read: 1. Job 1: its description is ignored: "kind"' in " ".join(export.understood)
+
+
+@pytest.mark.parametrize("amount", ["cpu=nan", "cpu=-2", "mem=infG"])
+def test_an_amount_that_is_no_number_makes_a_bad_row(amount):
+    assert [bad.place for bad in read(TEXT.replace("cpu=2", amount, 1)).bad_rows] == ["line 2"]
+
+
 def test_a_plain_table_with_sacct_like_names_is_not_sacct():
     assert not is_sacct_text("JobID,Submit,Start,End,State,GPUs\n")
 

@@ -1,6 +1,7 @@
 """What a job says about itself, as JSON in its Slurm comment or Kubernetes annotation."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Annotated
@@ -38,12 +39,8 @@ def described(job: Submission, owner: str, text: str, settings: Settings) -> tup
     team = _team_of(owner, job, settings)
     most = team.max_priority if team else 1.0
     job = replace(job, team=team.name if team else owner, priority=min(1.0, most))
-    if not text.lstrip().startswith("{"):
-        return job, None
-    try:
-        said = _read(text)
-    except ValueError as error:
-        return job, f"Job {job.id}: its description is ignored: {error}."
+    if not isinstance(said := _read(text), _Said):
+        return job, warning_about(job.id, text)
     work = {key: value for key, value in (said.model_extra or {}).items() if key not in JOB_COLUMNS}
     return replace(
         job,
@@ -57,17 +54,30 @@ def described(job: Submission, owner: str, text: str, settings: Settings) -> tup
     ), None
 
 
+def warning_about(job_id: str, text: str) -> str | None:
+    fault = _read(text)
+    return f"Job {job_id}: its description is ignored: {fault}." if isinstance(fault, str) else None
+
+
+def summary_of(warnings: Sequence[str]) -> list[str]:
+    """For an import, which may have thousands."""
+    return [f"Descriptions that cannot be read: {len(warnings):,}. {warnings[0]}"] if warnings else []
+
+
 def _team_of(owner: str, job: Submission, settings: Settings) -> TeamSettings | None:
     mapped = (t for t in settings.teams if owner in (t.accounts if job.manager == "slurm" else t.namespaces))
     return next(mapped, None) or next((team for team in settings.teams if team.name == owner), None)
 
 
-def _read(text: str) -> _Said:
+def _read(text: str) -> _Said | str | None:
+    """What it says, or what is wrong with it. None for a remark."""
+    if not text.lstrip().startswith("{"):
+        return None
     if len(text) > MOST_CHARACTERS:
-        raise ValueError(f"it is over {MOST_CHARACTERS:,} characters long")
+        return f"it is over {MOST_CHARACTERS:,} characters long"
     try:
         return _Said.model_validate_json(text)
     except ValidationError as error:
         first = error.errors()[0]
         where = f"{json.dumps(first['loc'][0])}: " if first["loc"] else ""
-        raise ValueError(where + first["msg"]) from None
+        return where + first["msg"]

@@ -11,6 +11,7 @@ from gpuplan.config.settings import Settings
 from gpuplan.domain.errors import InputError
 from gpuplan.domain.units import Instant
 from gpuplan.domain.workloads import Attempt, Submission
+from gpuplan.history.description import summary_of
 from gpuplan.history.export import BadRow, Export
 from gpuplan.history.jobs import JOB_COLUMNS, job_table
 from gpuplan.history.kubernetes.jobs import as_described, attempts_of, check_range, ending_of, submission_of
@@ -63,6 +64,7 @@ class _Reading:
         self._settings, self._siting = settings, Siting(settings, "kubernetes")
         self._pods = defaultdict[str | None, list[Object]](list)
         self._seen: set[tuple[str, Instant]] = set()
+        self._warnings: list[str] = []
         self.ran: list[Attempt] = []
         self.waiting: list[Submission] = []
         self.withdrawn: list[tuple[str, Instant]] = []
@@ -78,7 +80,9 @@ class _Reading:
         elif (plain.id, plain.submitted) in self._seen:
             self.left_out["repeats"] += 1
         else:
-            self._add_job(thing, as_described(thing, plain, self._settings)[0])
+            job, warning = as_described(thing, plain, self._settings)
+            self._add_job(thing, job)
+            self._warnings += [warning] if warning else []
             self._seen.add((plain.id, plain.submitted))
 
     def latest(self) -> Instant:
@@ -87,7 +91,7 @@ class _Reading:
         return max(moments, default=0.0)
 
     def notes(self) -> list[str]:
-        notes = []
+        notes = summary_of(self._warnings)
         if any(attempt.ended is None for attempt in self.ran):
             latest = datetime.fromtimestamp(self.latest(), UTC)
             notes.append(f"Running jobs are as of {latest:%Y-%m-%d %H:%M} UTC, the file's latest time.")

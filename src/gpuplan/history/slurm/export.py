@@ -8,13 +8,14 @@ from typing import Any
 
 from gpuplan.config.settings import Settings
 from gpuplan.domain.errors import InputError
+from gpuplan.history.description import summary_of
 from gpuplan.history.export import BadRow, Export, Hints
 from gpuplan.history.jobs import JOB_COLUMNS
 from gpuplan.history.sheet import Sheet
 from gpuplan.history.slurm.accounting import COLUMNS, Accounting, read_json, read_rows
 from gpuplan.history.slurm.aligned import CUT_SHORT, aligned_rows
 from gpuplan.history.slurm.header import are_sacct_columns, header_of, lines_of, other_command
-from gpuplan.history.slurm.notation import NoZoneError
+from gpuplan.history.slurm.notation import MOST_TASKS_OF_AN_ARRAY, NoZoneError
 from gpuplan.history.slurm.records import GPU_COLUMNS
 from gpuplan.history.slurm.rows import Fault, Row, column_name, rows_in
 from gpuplan.history.slurm.spreadsheet import respelled, sheet_rows, tidied
@@ -108,12 +109,13 @@ def _export(
 ) -> Export:
     made = Tabulation(accounting, settings)
     accounting.records.clear()
-    table, understood = made.table(), list(notes)
+    table, understood = made.table(), [*notes, *summary_of(made.warnings)]
     if (table["outcome"] == "running").any():
         exported = datetime.fromtimestamp(made.exported, UTC)
         understood.append(f"Running jobs are as of {exported:%Y-%m-%d %H:%M} UTC, the file's latest time.")
     if made.arrays:
-        understood.append(f"Waiting arrays, with a job for each task: {made.arrays:,}.")
+        tasks = f"each of their first {MOST_TASKS_OF_AN_ARRAY:,} tasks"
+        understood.append(f"Waiting arrays, with a job for {tasks}: {made.arrays:,}.")
     if made.unpooled:
         understood.append(f"Jobs that ran on nodes in no pool, and are kept with none: {made.unpooled:,}.")
     if len(made.clusters) > 1:

@@ -20,6 +20,7 @@ NO_LIMIT_SECONDS = 365 * DAY
 
 _GPU = re.compile(r"(?:gres[:/])?gpu(?::(?!\d+$)([^:=]+))?(?::no_consume)?(?:[:=](\d+))?")
 _DURATION = re.compile(r"(?:(\d+)-)?(\d+)(?::(\d+))?(?::(\d+))?(?:\.\d+)?")
+_AMOUNT = re.compile(r"\d{1,20}(?:\.\d+)?")
 _GB = {"K": 1024**-2, "M": 1 / 1024, "G": 1, "T": 1024, "P": 1024**2}
 
 
@@ -42,8 +43,10 @@ def gpus_in(resources: str) -> tuple[int, str | None]:
 def cpus_and_memory_gb(tres: str) -> tuple[float, float]:
     amounts = dict(entry.partition("=")[::2] for entry in tres.split(","))
     memory = amounts.get("mem") or "0"
-    gb = float(memory[:-1]) * _GB[memory[-1]] if memory[-1] in _GB else float(memory) / 1024
-    return float(amounts.get("cpu") or 0), gb
+    cpus = amounts.get("cpu") or "0"
+    if not (_AMOUNT.fullmatch(cpus) and _AMOUNT.fullmatch(memory[:-1] if memory[-1] in _GB else memory)):
+        raise ValueError(f"{tres[:60]!r} does not give CPUs and memory as numbers")
+    return float(cpus), float(memory[:-1]) * _GB[memory[-1]] if memory[-1] in _GB else float(memory) / 1024
 
 
 @lru_cache(maxsize=4096)

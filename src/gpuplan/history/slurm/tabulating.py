@@ -8,9 +8,11 @@ import pandas as pd
 from gpuplan.config.settings import Settings
 from gpuplan.domain.units import Instant
 from gpuplan.domain.workloads import Attempt, Submission
+from gpuplan.history.description import warning_about
 from gpuplan.history.jobs import job_table
 from gpuplan.history.siting import Siting
 from gpuplan.history.slurm.accounting import Accounting, attempts
+from gpuplan.history.slurm.marks import unmarked
 from gpuplan.history.slurm.notation import tasks_in
 from gpuplan.history.slurm.records import Record
 from gpuplan.history.slurm.rows import Fault
@@ -30,6 +32,7 @@ class Tabulation:
         self.left_out = Counter({"job steps": accounting.steps, "repeats": accounting.repeats})
         self.faults = list(accounting.faults)
         self.withdrawn: list[tuple[str, Instant]] = []
+        self.warnings: list[str] = []
         self.unpooled = self.arrays = 0
         self._tables: list[pd.DataFrame] = []
         self._ran: list[Attempt] = []
@@ -48,6 +51,8 @@ class Tabulation:
         return pd.concat(self._tables).sort_values("submitted", kind="stable", ignore_index=True)
 
     def _add(self, record: Record, number: int) -> None:
+        if record.gpus and (warning := warning_about(record.id, unmarked(record.comment)[0])):
+            self.warnings.append(warning)
         if not record.gpus:
             self.left_out["jobs without GPUs"] += 1
         elif not record.submitted:
