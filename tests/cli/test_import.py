@@ -1,9 +1,14 @@
+import gzip
+import signal
+import subprocess
+import time
+
 import pytest
 
 from gpuplan.config.settings import Settings
 from gpuplan.storage.database import open_database
 from gpuplan.storage.history import History
-from tests.flows.harness import gpuplan, write_config
+from tests.flows.harness import GPUPLAN, environment, gpuplan, write_config
 
 JOBS = "id,submitted,gpus,run_seconds\na,2026-01-05T09:00:00Z,2,600\nb,2026-01-06T10:30:00Z,1,90\n"
 
@@ -21,20 +26,53 @@ def stored_jobs(folder):
 
 
 def test_importing_twice_duplicates_nothing(folder):
-    assert gpuplan(folder, "import", "jobs.csv").stdout == (
-        "jobs.csv: 2 jobs, from 2026-01-05 09:00 to 2026-01-06 10:30 UTC. 2 new, 0 already stored.\n"
-    )
-    assert "0 new, 2 already stored" in gpuplan(folder, "import", "jobs.csv").stdout
+    assert gpuplan(folder, "import", "jobs.csv").stdout.splitlines() == [
+        "jobs.csv: 2 jobs, submitted from 2026-01-05 09:00 to 2026-01-06 10:30 UTC.",
+        "  Read as a job table in CSV.",
+        "  Stored: 2 new, 0 updated, 0 unchanged.",
+    ]
+    assert "0 new, 0 updated, 2 unchanged" in gpuplan(folder, "import", "jobs.csv").stdout
     assert stored_jobs(folder) == ["a", "b"]
 
 
-def test_a_bad_row_is_named_and_nothing_is_stored_or_lost(folder):
+@pytest.mark.parametrize(("options", "status", "ids"), [([], 0, ["a", "b"]), (["--strict"], 1, [])])
+def test_a_bad_row_is_named_and_the_rest_stored_unless_strict(folder, options, status, ids):
+    (folder / "more.csv").write_text(JOBS + "d,2026-01-07T00:00:00Z,many,5\n")
+    result = gpuplan(folder, "import", "more.csv", *options)
+    assert (result.returncode, stored_jobs(folder)) == (status, ids)
+    assert "more.csv, line 4, column gpus: 'many'" in result.stderr
+
+
+def test_a_file_of_mostly_bad_rows_is_refused_briefly(folder):
+    (folder / "more.csv").write_text(JOBS + "".join(f"{n},yesterday,1,5\n" for n in range(25)))
+    lines = gpuplan(folder, "import", "more.csv").stderr.splitlines()
+    assert (len(lines), stored_jobs(folder)) == (11, [])
+    assert "25 bad rows" in lines[-1]
+
+
+def test_an_import_that_is_killed_while_it_stores_leaves_nothing(folder):
     gpuplan(folder, "import", "jobs.csv")
-    (folder / "more.csv").write_text(JOBS + "c,2026-01-07T00:00:00Z,1,5\nd,2026-01-07T00:00:00Z,many,5\n")
-    result = gpuplan(folder, "import", "more.csv")
-    assert result.returncode == 1
-    assert all(part in result.stderr for part in ("more.csv", "line 5", "gpus", "many"))
+    rows = "".join(f"job-{n},{1_770_000_000 + n},1,60\n" for n in range(100_000))
+    (folder / "large.csv").write_text(JOBS + rows)
+    log = folder / ".gpuplan/gpuplan.db-wal"
+    with subprocess.Popen([GPUPLAN, "import", "large.csv"], cwd=folder, env=environment()) as process:
+        while process.poll() is None and not (log.exists() and log.stat().st_size > 2**20):
+            time.sleep(0.005)
+        process.kill()
+    assert process.returncode == -signal.SIGKILL
     assert stored_jobs(folder) == ["a", "b"]
+
+
+def test_every_public_trace_imports_whole_and_only_once(folder, reference_data):
+    total = 0
+    for path in sorted((reference_data / "data/jobs").iterdir()):
+        content = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+        rows = sum(map(bool, content.splitlines())) - 1
+        command = ("import", path, "--strict", "--time-zone", "UTC", "--origin", "2021-03-04")
+        assert f"Stored: {rows:,} new, 0 updated" in gpuplan(folder, *command).stdout
+        assert f"Stored: 0 new, 0 updated, {rows:,} unchanged" in gpuplan(folder, *command).stdout
+        total += rows
+    assert len(stored_jobs(folder)) == total > 0
 
 
 def test_demand_of_an_unknown_service_is_kept_with_a_warning(folder):

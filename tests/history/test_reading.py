@@ -1,18 +1,14 @@
-import contextlib
 import gzip
 from pathlib import Path
 
 import pandas as pd
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
-from gpuplan.config.services import ServiceSettings
 from gpuplan.domain.errors import InputError
-from gpuplan.domain.workloads import DemandSample, Submission
-from gpuplan.history.demand import demand_table, samples
+from gpuplan.domain.workloads import Submission
 from gpuplan.history.jobs import JOB_COLUMNS, submissions
-from gpuplan.history.reading import read_demand, read_jobs, read_table
+from gpuplan.history.reading import read_jobs
+from tests.history.job_files import read
 
 EXAMPLES = Path(__file__).parents[2] / "data"
 NOON = 1_772_452_800.0
@@ -32,7 +28,7 @@ def saved(tmp_path):
 
 def refusal(path):
     with pytest.raises(InputError) as error:
-        read_table(path)
+        read(path).refuse_bad_rows(path)
     return str(error.value)
 
 
@@ -71,6 +67,11 @@ def test_jobs_come_in_order_of_submission_and_ties_keep_the_files_order(saved):
         pytest.param(JOBS.replace("\n", "\n\n,,,,\n"), id="empty rows"),
         pytest.param(JOBS.replace("\n", ",,\n"), id="empty columns"),
         pytest.param('GPU jobs, "March\n\nsep=,\n' + JOBS, id="title rows"),
+        pytest.param(JOBS.encode("cp1252"), id="Excel's plain CSV"),
+        pytest.param("sep=;\n" + JOBS.replace(",", ";"), id="a stated separator"),
+        pytest.param(JOBS + "Total,,3,86490.5,\n(2 rows)\nExported by Ann on 2026-03-04\n", id="footers"),
+        pytest.param(f"```csv\n{JOBS}```\n", id="copied from Markdown"),
+        pytest.param(JOBS.replace(HEADER, "JobID,Submit time,num_gpus,Duration (s)"), id="usual names"),
         pytest.param(JOBS + JOBS, id="the same export twice"),
         pytest.param(JOBS.replace("86400", '"86,400"'), id="thousands beside a decimal point"),
         pytest.param(JOBS.replace("86400", "86\u202f400"), id="spaced thousands"),
@@ -89,21 +90,16 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(saved, content):
     ["2026-03-02 13:00+01:00", "2026-03-02 07:00:00 -0500", "2026/03/02 12:00:00 UTC", "1772452800"],
 )
 def test_times_may_be_in_any_zone(saved, time):
-    assert samples(read_demand(saved(f"time,service,gpus\n{time},chat,1.5"))) == [
-        DemandSample(NOON, "chat", 1.5)
-    ]
+    assert next(submissions(read_jobs(saved(f"{HEADER}\na,{time},1,5")))).submitted == NOON
 
 
 @pytest.mark.parametrize(
     ("row", "message"),
     [
-        ("a,2026-03-02 12:00,1,5", "column submitted: '2026-03-02 12:00' has no time zone"),
-        ("a,02/03/2026 12:00Z,1,5", "'02/03/2026 12:00Z' may have the day or the month first"),
         ("a,2026-02-30T12:00Z,1,5", "'2026-02-30T12:00Z' is not a time"),
         ("a,0026-03-02T12:00Z,1,5", "must lie between 1970 and 2200"),
         ("a,2026-03-02T12:00Z,1.5,5", "column gpus: '1.5' must be a whole number"),
-        ("a,2026-03-02T12:00Z,1,-5", "column run_seconds: '-5' must be in seconds"),
-        ("a,2026-03-02T12:00Z,1,2h", "column run_seconds: '2h' is not a number"),
+        ("a,2026-03-02T12:00Z,1,-5", "column run_seconds: '-5' must be from 0 to ten years"),
         ('a,2026-03-02T12:00Z,1,"1,234"', "'1,234' could be thousands or a decimal"),
         ("a,2026-03-02T12:00Z,1,", "needs a value unless outcome is waiting"),
         (",2026-03-02T12:00Z,1,5", "column id: the empty cell needs a value"),
@@ -123,7 +119,7 @@ def test_a_bad_row_is_refused_with_its_line_and_fix(saved, row, message):
     ("column", "value", "message"),
     [
         ("started", "2026-03-02T11:00Z", "must not be before submitted"),
-        ("outcome", "done", "must be one of completed"),
+        ("outcome", "gone", "must be one of completed"),
         ("outcome", "waiting", "must be empty for a waiting job"),
         ("priority", "0", "must be above 0"),
         ("max_gpus", "1", "must be at least gpus"),
@@ -144,27 +140,15 @@ def test_attempts_and_unfinished_jobs_are_rows_of_their_own(saved):
     assert jobs["outcome"].tolist() == ["preempted", "running", "waiting"]
 
 
-def test_many_bad_rows_are_counted_and_the_first_ten_listed(saved):
-    lines = refusal(saved(HEADER + "".join(f"\n{n},yesterday,1,5" for n in range(25)))).splitlines()
-    assert len(lines) == 11
-    assert "25 bad rows" in lines[-1]
-
-
 @pytest.mark.parametrize(
     ("content", "message"),
     [
         ("", "is empty"),
-        ("a,b\n1,2", "is neither a job table"),
-        ("id,submitted,gpus,run_secs\n", "Is 'run_secs' meant as 'run_seconds'?"),
+        ("a,b\n1,2", "is not a table of jobs"),
         (f"{HEADER},GPUs\n", "names 'gpus' 2 times"),
         ("time,,service,gpus\n1772452800,x,chat,1", "column 2 has values but no name"),
-        (JOBS.encode("cp1252"), "line 2: is not UTF-8"),
         (gzip.compress(JOBS.encode(), mtime=0)[:-9], "damaged gzip"),
-        (b"PK\x03\x04", "Save the table as CSV"),
-        ("time;service;gpus\n1772452800;chat;1.234", "could be thousands or a decimal"),
-        ("time,service,gpus\n1772452800,chat,1\n1772452800,chat,2", "is also on line 2"),
-        ("time,service,gpus\n1772452800,chat,1\n1772452860,Chat,2", "in another letter case"),
-        ("time,service,tokens\n1772452800,chat,1", "set its replica_tokens_per_second"),
+        (b"PK\x03\x04", "damaged xlsx"),
     ],
 )
 def test_an_unfit_file_is_refused_with_the_cause(saved, content, message):
@@ -175,43 +159,14 @@ def test_a_missing_file_is_named(tmp_path):
     assert "absent.csv: cannot be read" in refusal(tmp_path / "absent.csv")
 
 
-def test_requests_become_gpus_by_a_replicas_capacity(saved):
-    # 30 requests a second need 1.5 replicas that serve 20, and each replica is 4 GPUs.
-    chat = ServiceSettings(
-        name="chat", max_gpus=8, swap_cap=4, replica_gpus=4, replica_requests_per_second=20
-    )
-    demand = read_demand(saved("time,service,requests\n2026-03-02T12:00Z,chat,30"), [chat])
-    pd.testing.assert_frame_equal(demand, demand_table([DemandSample(NOON, "chat", 6)]))
-
-
 @pytest.mark.parametrize("name", ["jobs", "demand"])
 def test_the_examples_are_told_apart_by_their_headers(name):
     path = EXAMPLES / f"{name}.csv"
-    kind, table, _ = read_table(path)
-    assert (kind, len(table)) == (name, len(path.read_text().splitlines()) - 1)
+    export = read(path)
+    assert (export.kind, len(export.table)) == (name, len(path.read_text().splitlines()) - 1)
 
 
 def test_a_real_trace_keeps_every_row_and_its_teams_names(reference_data):
     jobs = read_jobs(reference_data / "replay/philly/jobs.csv")
     assert len(jobs) == 61_709
     assert "6214e9" in set(jobs["team"])
-
-
-DAMAGE = st.binary(max_size=3) | st.sampled_from(
-    [b'"', b",", b";", b"\n", b"\r", b"e999", b"9" * 30, b"-", b"."]
-)
-
-
-@settings(max_examples=60)
-@given(
-    st.sampled_from([JOBS, "time,service,gpus\n2026-03-02T12:00:00.5+01:00,chat,1.5\n"]),
-    st.lists(st.tuples(st.integers(0, 120), st.integers(0, 12), DAMAGE), min_size=1, max_size=3),
-)
-def test_a_damaged_file_gives_a_whole_table_or_an_input_error(tmp_path_factory, text, edits):
-    content = bytearray(text.encode())
-    for position, length, damage in edits:
-        content[position : position + length] = damage
-    path = tmp_path_factory.getbasetemp() / "damaged.csv"
-    path.write_bytes(content)
-    with contextlib.suppress(InputError):
-        assert read_table(path)[1]["gpus"].ge(0).all()

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from gpuplan.config.settings import Settings
     from gpuplan.history.export import Export, Hints
 
+FAULTS_OF_A_MISREAD_FILE = 10
+
 
 def import_(
     files: Annotated[
@@ -74,7 +76,7 @@ def _settings(config: Path) -> "Settings":
     if config.exists() or config != DEFAULT_CONFIG:
         return load_settings(config)
     settings = Settings.model_construct(nodes=())
-    warn([f"There is no {config}, so the history goes to {settings.state_dir}, where one would find it."])
+    warn([f"There is no {config} yet. History is kept in {settings.state_dir}, the default state_dir."])
     return settings.model_copy(update={"state_dir": settings.state_dir.resolve()})
 
 
@@ -102,7 +104,9 @@ def _read(file: Path, settings: "Settings", given: "Hints", strict: bool) -> "Ex
     if strict:
         export.refuse_bad_rows(file, "so nothing was stored")
     if export.is_mostly_bad:
-        export.refuse_bad_rows(
-            file, f"which is most of them, so nothing was stored. It was read as {export.format}"
+        outcome = (
+            f"which is most of them, so nothing was stored. It was read as {export.format}. "
+            "If a column means something else, rename it, like --column site_priority=priority"
         )
+        export.refuse_bad_rows(file, outcome, most=FAULTS_OF_A_MISREAD_FILE)
     return export

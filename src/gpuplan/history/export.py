@@ -57,7 +57,9 @@ class Export:
     def list_bad_rows(self, path: Path) -> list[str]:
         return [f"{path}, {place}: {fault.removesuffix('.')}." for place, fault in self.bad_rows]
 
-    def refuse_bad_rows(self, path: Path, outcome: str = "so nothing was read") -> None:
+    def refuse_bad_rows(
+        self, path: Path, outcome: str = "so nothing was read", most: int | None = None
+    ) -> None:
         if count := len(self.bad_rows):
             summary = f"{path}: {count:,} bad {'row' if count == 1 else 'rows'}, {outcome}."
-            raise InputError("\n".join([*self.list_bad_rows(path), summary]))
+            raise InputError("\n".join([*self.list_bad_rows(path)[:most], summary]))

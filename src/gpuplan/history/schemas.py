@@ -6,13 +6,9 @@ import pandas as pd
 from pandera.errors import SchemaErrors
 from pandera.pandas import Check, Column, DataFrameSchema
 
-from gpuplan.domain.units import DAY
 from gpuplan.domain.workloads import JobKind, ManagerName, Outcome
-from gpuplan.history.jobs import UNFINISHED
+from gpuplan.history.jobs import LONGEST_SECONDS, MOST_GPUS, UNFINISHED
 from gpuplan.history.sheet import Sheet
-
-MOST_GPUS = 1_000_000
-LONGEST_SECONDS = 3650 * DAY
 
 
 def _whole(least: int) -> Check:

@@ -48,8 +48,8 @@ def description(sheet: Sheet, column: str) -> "pd.Series[Any]":
         return names(sheet, column)
     if given.str.lower().isin(TRUTH).all():
         return truths(sheet, column)
-    # Longer runs of digits are identifiers, and a float would round them.
-    exact = ~given.str.fullmatch(r"[0-9]{16,}")
+    # A float would round a long identifier, and no program writes a number as 6214e9.
+    exact = ~given.str.fullmatch(r"[0-9]{16,}|[0-9]{3,}[eE][0-9]+")
     if (exact & is_number(given)).all():
         return numbers(sheet, column)
     return names(sheet, column)

@@ -63,6 +63,6 @@ def _find(sheet: Sheet, ours: str, theirs: str) -> str | None:
         return None
     if ours in sheet.cells:
         raise InputError(f"{option}: gpuplan's name comes first. Write --column {theirs}={ours}.")
-    near = get_close_matches(column_name(theirs), list(sheet.cells), n=1)
+    near = get_close_matches(column_name(theirs), list(sheet.cells.columns), n=1)
     fix = f"Is it {sheet.heading(near[0])!r}?" if near else sheet.list_headings()
     raise InputError(f"{sheet.path}: has no column {theirs!r} for {option}. {fix}")

@@ -9,7 +9,7 @@ from pathlib import Path
 from gpuplan.domain.errors import InputError
 from gpuplan.history.sheet import Sheet
 from gpuplan.history.tables.grid import MOST_TITLE_ROWS, Row, names_known, sheet_of
-from gpuplan.history.tables.limits import LONGEST_CELL, MOST_COLUMNS
+from gpuplan.history.tables.limits import LONGEST_CELL, MOST_COLUMNS, check_shape
 
 SEPARATORS = ",;\t|"
 LINE = re.compile(r"(?=[\s\S])[^\r\n]*(?:\r{0,2}\n|\r|\Z)")
@@ -22,6 +22,7 @@ def lines_in(text: str) -> Iterator[str]:
 
 def read_delimited(path: Path, text: str, known: Collection[str]) -> Sheet:
     """The header is the early line that has the most of the `known` headings."""
+    check_shape(path, text.count("\n") - 1, 0)
     title_lines, separator = _find_header(path, text, known)
     sheet = sheet_of(path, _rows(path, text, title_lines, separator))
     sheet.format = "TSV" if separator == "\t" else "CSV"

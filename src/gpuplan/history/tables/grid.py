@@ -18,7 +18,8 @@ Row: TypeAlias = tuple[int, list[str]]
 MOST_TITLE_ROWS = 50
 MOST_FOOTERS_SHOWN = 5
 ROWS_AT_ONCE = 20_000
-RULE = re.compile(r"[-=+:| ]*")
+RULE = re.compile(r"[-=+:| ]*|```[a-z]*")
+SENTENCE = re.compile(r"[^\W\d_]+:? [^\W\d_]+:? [^,;|\t]*")
 FOOTER = re.compile(
     r"(grand |sub)?(totals?|sum|summe|gesamt|average|mean)\b(?![-_.]).*"
     r"|\(?[0-9,]+ (rows?|records?|jobs?)\b.*",
@@ -101,6 +102,8 @@ def _is_footer(row: list[str], joined: str, width: int) -> bool:
     """A job may be named `total` or `#7`, but then it has a time and fills its row."""
     if joined.startswith("#"):
         return len(row) < width and joined[1:2] in ("", " ", "#")
+    if width > 2 and row[0].strip() == joined and SENTENCE.fullmatch(joined):
+        return True
     if not FOOTER.match(next(cell for cell in row if cell.strip()).strip()):
         return False
     return sum(bool(cell.strip()) for cell in row) < width and not any(map(DATED.search, row))

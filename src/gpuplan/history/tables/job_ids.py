@@ -17,7 +17,10 @@ def derived_ids(sheet: Sheet, jobs: pd.DataFrame) -> "pd.Series[str]":
     rows = zip(*(fact.tolist() for fact in facts), strict=True)
     digests = [blake2b("\n".join(map(str, row)).encode(), digest_size=8).hexdigest() for row in rows]
     ids = pd.Series(digests, index=jobs.index, dtype="str")
-    twin = ids.groupby(ids).cumcount()
+    # Numbered as they started and ended, so that neither time nor the order of rows swaps two of them.
+    stage = jobs["outcome"].map({"running": 1, "waiting": 2}).fillna(3 * jobs["run_seconds"].isna())
+    order = jobs.assign(stage=stage).sort_values(["started", "stage", "run_seconds"], kind="stable").index
+    twin = ids[order].groupby(ids[order]).cumcount()[ids.index]
     sheet.note("It has no ids, so each job is named after its time, size and owner.")
     if alike := int(sheet.cells.loc[jobs.index].duplicated().sum()):
         sheet.note(f"Rows that repeat another ({alike:,}) are kept as jobs of their own, submitted together.")

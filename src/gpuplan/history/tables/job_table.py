@@ -31,7 +31,8 @@ def jobs_export(sheet: Sheet, what: str = "a job table") -> Export:
     jobs = sheet.leave_out(jobs, jobs["gpus"] == 0, "jobs without GPUs")
     if "id" not in sheet.cells:
         jobs["id"] = derived_ids(sheet, jobs)
-    unstarted = jobs["run_seconds"].isna() & jobs["started"].isna() & jobs["submitted"].notna()
+    never_ran = ~(jobs["run_seconds"] > 0) if "started" in sheet.cells else jobs["run_seconds"].isna()
+    unstarted = never_ran & jobs["started"].isna() & jobs["submitted"].notna()
     unstarted &= (jobs["outcome"] == "cancelled") & ~jobs.index.isin({line for line, _ in sheet.faults})
     withdrawn = jobs[unstarted].dropna(subset="id")
     jobs = sheet.leave_out(jobs, unstarted, "jobs cancelled before they started")
@@ -63,9 +64,9 @@ def _runs(sheet: Sheet) -> dict[str, "pd.Series[Any]"]:
         unended = outcome.isna() & ended.isna()
         outcome = outcome.mask(unended & started.notna(), "running")
         outcome = outcome.mask(unended & started.isna() & ~(seconds > 0), "waiting")
-    if (ageless := (outcome == "running") & seconds.isna() & started.notna()).any():
+    if (ageless := (outcome == "running") & seconds.isna()).any():
         latest = pd.concat([submitted, started, ended[~outcome.isin(UNFINISHED)]]).max()
-        seconds = seconds.mask(ageless, (latest - started).dt.total_seconds())
+        seconds = seconds.mask(ageless, (latest - started.fillna(submitted)).dt.total_seconds())
         sheet.note("A job that is still running has run until the file's last time.")
     return {"submitted": submitted, "started": started, "run_seconds": seconds, "outcome": outcome}
 

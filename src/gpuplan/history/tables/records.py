@@ -47,7 +47,7 @@ def read_records(path: Path, document: Any) -> Sheet:
         parts.append(pd.DataFrame(list(rows.values()), list(rows), dtype="str"))
     cells = pd.concat(parts).astype("str")
     spellings = {name: key for key, name in reversed(names.items())}
-    return with_cells(sheet, cells, [spellings[name] for name in cells])
+    return with_cells(sheet, cells, [spellings[name] for name in cells.columns])
 
 
 def _records(document: list[Any] | dict[str, Any]) -> list[Any]:

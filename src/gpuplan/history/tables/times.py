@@ -12,7 +12,7 @@ from gpuplan.history.tables.dates import dates
 from gpuplan.history.tables.durations import SECONDS_IN, unit_in
 from gpuplan.history.tables.numbers import is_number, missing, numbers
 from gpuplan.history.tables.patterns import amount, parts_of
-from gpuplan.history.tables.zones import HOURS_AHEAD, from_local
+from gpuplan.history.tables.zones import HOURS_AHEAD, from_local, in_utc
 
 EXAMPLE_TIME = "2026-03-04T09:30:00Z or 2026-03-04 10:30:00+01:00"
 FIRST_EPOCH, LAST_EPOCH = 1e8, 7.3e9  # From 1973 to 2201: under a factor of 1,000, so size shows the unit.
@@ -51,7 +51,7 @@ def times(sheet: Sheet, column: str, not_before: "pd.Series[Any] | None" = None)
         sheet.reject(column, rounded, "has lost its last digits; export it in full")
         read.append(_counted(sheet, column, counts, mostly=2 * len(counts) > len(text)))
         text = text.drop(counts.index[counts == 0])  # Beside real times, 0 is how a program says never.
-    values = pd.concat(read).astype(TIME).reindex(sheet.cells.index)
+    values: pd.Series[Any] = pd.concat(read).astype(TIME).reindex(sheet.cells.index)
     sheet.reject(column, values[text.index].isna(), f"is not a time; write it like {EXAMPLE_TIME}")
     return values
 
@@ -69,7 +69,7 @@ def _written(
     sign = parts["sign"].map({"+": 1, "-": -1}).astype("float64")
     offset = sign * (amount(parts["hours"]) + amount(parts["minutes"]) / 60)
     ahead = offset.fillna(parts["zone"].map(HOURS_AHEAD).astype("float64"))
-    zoned = (wall - _spans(ahead * HOUR))[plausible & ahead.notna()].dt.tz_localize("UTC").astype(TIME)
+    zoned = in_utc((wall - _spans(ahead * HOUR))[plausible & ahead.notna()])
     return pd.concat([zoned, from_local(sheet, column, wall[plausible & ahead.isna()], not_before)])
 
 

@@ -18,13 +18,18 @@ HOURS_AHEAD = {
 }  # fmt: skip
 
 
+def in_utc(wall: "pd.Series[Any]") -> "pd.Series[Any]":
+    moments: pd.Series[Any] = wall.dt.tz_localize("UTC").astype(TIME)
+    return moments
+
+
 def from_local(
     sheet: Sheet, column: str, wall: "pd.Series[Any]", not_before: "pd.Series[Any] | None" = None
 ) -> "pd.Series[Any]":
     """`wall` holds the column's times that state no zone."""
     zone, heading = sheet.hints.time_zone, sheet.heading(column)
     if wall.empty or re.search(r"(?i)(?<![a-z])(utc|gmt)(?![a-z+-])", heading):
-        return wall.dt.tz_localize("UTC").astype(TIME)
+        return in_utc(wall)
     if zone is None:
         if 2 * len(wall) > sheet.text(column).str.contains("[0-9]").sum():
             raise InputError(
@@ -32,7 +37,7 @@ def from_local(
                 "Give one with --time-zone, like UTC or Europe/Berlin."
             )
         sheet.reject(column, wall.notna(), "has no time zone; add one, or give --time-zone")
-        return wall.iloc[:0].dt.tz_localize("UTC").astype(TIME)
+        return in_utc(wall.iloc[:0])
     sheet.note(f"Local times are in {zone.key}.")
     one, other = (
         wall.dt.tz_localize(zone, ambiguous=np.full(len(wall), summer), nonexistent="NaT").astype(TIME)
@@ -41,7 +46,8 @@ def from_local(
     sheet.reject(
         column, one.isna(), f"was skipped when the clocks of {zone.key} went forward; check --time-zone"
     )
-    first, second = one.where(one <= other, other), other.where(one <= other, one)
+    first: pd.Series[Any] = one.where(one <= other, other)
+    second = other.where(one <= other, one)
     if not (repeated := first < second).any():
         return first
     later = _after_the_step_back(sheet, wall, repeated)
@@ -64,4 +70,5 @@ def _after_the_step_back(
         return pd.Series(False, index=wall.index)
     # Many jobs may share a time, but a service has one sample for each.
     back = (step <= 0) if "service" in sheet.cells and step[~repeated].ne(0).all() else (step < 0)
-    return (back & repeated).groupby([service, wall.dt.normalize()]).cummax().astype(bool) & repeated
+    since: pd.Series[Any] = (back & repeated).groupby([service, wall.dt.normalize()]).cummax()
+    return since.astype(bool) & repeated
