@@ -1,7 +1,9 @@
+import re
 import time
 from contextlib import closing
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from typer.testing import CliRunner
 
@@ -12,13 +14,18 @@ from gpuplan.config.settings import Settings
 from gpuplan.config.slurm import SlurmSettings
 from gpuplan.domain.errors import OutageError
 from gpuplan.domain.snapshot import StartJob, StopJob, WithdrawJob
+from gpuplan.history.jobs import JOB_COLUMNS, job_table
 from gpuplan.runtime.installation import open_installation
 from gpuplan.runtime.learners import read_learners
 from gpuplan.runtime.loop import Loop
 from gpuplan.runtime.retraining import retrain_model
+from gpuplan.storage.database import open_database
+from gpuplan.storage.history import History
 from tests.live.slurm_rig import slurm, slurm_rig, until  # noqa: F401
 
 # ruff: noqa: F811
+
+EXPORTS = Path(__file__).parents[2] / "docs" / "exports.md"
 
 
 @pytest.fixture
@@ -243,6 +250,32 @@ def test_ended_jobs_enter_the_history_and_a_retrain_uses_them(slurm, tmp_path):
     assert set(jobs) <= set(learner.table["id"])
     retrained = retrain_model(loop.settings, learner)
     assert (retrained.name, retrained.version) == ("gpuplan-run-time", "1")
+
+
+def test_the_documented_export_gives_the_rows_that_a_connected_cluster_records(slurm, manager, tmp_path):
+    name, began = "a|b", time.time()
+    done = slurm.submit(
+        f"--job-name={name}", "--nodes=2", gpus=2, seconds=1, partition="gpu", kind="training"
+    )
+    slurm.wait_for("COMPLETED", done)
+    running = slurm.submit("--nodelist=n1", gpus=8, partition="gpu")
+    slurm.wait_for("RUNNING", running)
+    array = slurm.submit("--nodelist=n1", "--array=1-2", partition="gpu")
+    [command] = re.findall(r"^(SLURM_TIME_FORMAT=.*?) > sacct.txt", EXPORTS.read_text(), re.M | re.S)
+    outcomes = {done: "completed", running: "running", f"{array}_1": "waiting", f"{array}_2": "waiting"}
+
+    def imported():
+        (tmp_path / "sacct.txt").write_text(slurm.run("bash", "-c", command, user="planner"))
+        arguments = ["import", "--strict", f"--config={tmp_path}/gpuplan.yaml", f"{tmp_path}/sacct.txt"]
+        assert CliRunner().invoke(app, arguments, catch_exceptions=False).exit_code == 0
+        with open_database(manager._settings) as engine:
+            jobs = History(engine, "real").jobs().set_index("id", drop=False)
+        return jobs["outcome"].filter(outcomes).to_dict() == outcomes and [jobs.loc[[done]]]
+
+    [job] = until(imported)
+    assert job[["name", "gpus", "team", "kind"]].to_numpy().tolist() == [[name, 4, "vision", "training"]]
+    recorded = job_table([a for a in manager.ended_since(began - 1) if a.job.id == done], (), 0)
+    pd.testing.assert_frame_equal(job[list(JOB_COLUMNS)].reset_index(drop=True), recorded[list(JOB_COLUMNS)])
 
 
 def test_release_frees_everything_with_the_database_unreadable(slurm, manager, tmp_path):
