@@ -40,7 +40,7 @@ def test_a_bad_row_is_named_and_the_rest_stored_unless_strict(folder, options, s
     (folder / "more.csv").write_text(JOBS + "d,2026-01-07T00:00:00Z,many,5\n")
     result = gpuplan(folder, "import", "more.csv", *options)
     assert (result.returncode, stored_jobs(folder)) == (status, ids)
-    assert "more.csv, line 4, column gpus: 'many'" in result.stderr
+    assert "more.csv, line 4: column gpus: 'many'" in result.stderr
 
 
 def test_a_file_of_mostly_bad_rows_is_refused_briefly(folder):

@@ -69,7 +69,7 @@ def test_jobs_come_in_order_of_submission_and_ties_keep_the_files_order(saved):
         pytest.param('GPU jobs, "March\n\nsep=,\n' + JOBS, id="title rows"),
         pytest.param(JOBS.encode("cp1252"), id="Excel's plain CSV"),
         pytest.param("sep=;\n" + JOBS.replace(",", ";"), id="a stated separator"),
-        pytest.param(JOBS + "Total,,3,86490.5,\n(2 rows)\nExported by Ann on 2026-03-04\n", id="footers"),
+        pytest.param(JOBS + "Total,,3,27861750000,\n(2 rows)\nExported by Ann on 2026-03-04\n", id="footers"),
         pytest.param(f"```csv\n{JOBS}```\n", id="copied from Markdown"),
         pytest.param(JOBS.replace(HEADER, "JobID,Submit time,num_gpus,Duration (s)"), id="usual names"),
         pytest.param(JOBS + JOBS, id="the same export twice"),

@@ -25,7 +25,7 @@ FOOTER = re.compile(
     r"|\(?[0-9,]+ (rows?|records?|jobs?)\b.*",
     re.IGNORECASE,
 )
-DATED = re.compile(r"[0-9][-/.][0-9]+[-/.][0-9]|[0-9]{10}")
+DATED = re.compile(r"[0-9][-/.][0-9]+[-/.][0-9]|^1[0-9]{9}(?:[0-9]{3})*\b")
 
 
 def names_known(headings: Iterable[str], known: Collection[str]) -> int:
