@@ -9,7 +9,6 @@ from typer.testing import CliRunner
 
 from gpuplan.cli.app import app
 from tests.docs.pages import PAGES, ROOT, blocks, table
-from tests.flows.harness import gpuplan
 
 COMMANDS = get_command(app).commands
 WALKTHROUGH = "docs/try-it.md"
@@ -17,11 +16,10 @@ ONLY_PARSED = {
     r"^demo$": "tests/cli/test_operating.py runs this very command",
     r"^(up|watchdog)\b": "it runs until it is stopped; tests/flows and tests/live run it",
     r"^init\b": "it needs a real cluster; tests/live runs it",
-    r"--dask\b": "it needs a Dask scheduler; tests/flows/test_size.py starts one",
     r"^import (?!data/)": "it reads a file of the user's own",
     r"^replay cases/": "it reads public traces, which are not in the repository",
     r"^(compare|explain)\b": "it reads what `up` recorded; tests/web checks what it finds",
-    r"^size .*--nodes": "each sweep starts a Prefect server; tests/flows/test_size.py runs one with --nodes",
+    r"^size\b": "each sweep starts a Prefect server; tests/flows/test_size.py runs one",
     r"^(retrain|rollback)\b": "training is slow; tests/cli/test_operating.py retrains and rolls back",
 }
 SHORT_PERIOD = ["--from", "2026-03-10T06:00Z", "--until", "2026-03-11T03:00Z"]
@@ -57,23 +55,15 @@ def test_each_reason_not_to_run_a_command_still_applies(pattern):
     assert any(re.search(pattern, line) for line in SHOWN)
 
 
-def printed_by(arguments, folder):
-    # Sharing this process's imports saves seconds a command, but Prefect reads its settings only once.
-    if arguments[0] == "size":
-        done = gpuplan(folder, *arguments)
-        assert done.returncode == 0, done.stdout + done.stderr
-        return done.stdout
-    result = CliRunner().invoke(app, arguments, env={"GPUPLAN_CONFIG": None}, catch_exceptions=False)
-    assert result.exit_code == 0, result.output
-    return result.stdout
-
-
 def test_the_shown_commands_run_in_order(clone, monkeypatch):
     monkeypatch.chdir(clone)
+    monkeypatch.delenv("GPUPLAN_CONFIG", raising=False)
     for line in RUN:
         arguments = shlex.split(line)
-        period = SHORT_PERIOD if arguments[0] in ("replay", "size") else []
-        assert printed_by(arguments + period, clone), line
+        period = SHORT_PERIOD if arguments[0] == "replay" else []
+        result = CliRunner().invoke(app, arguments + period, catch_exceptions=False)
+        assert result.exit_code == 0, f"gpuplan {line}\n{result.output}"
+        assert result.stdout, line
         if "--out" in arguments:
             assert list((clone / arguments[arguments.index("--out") + 1]).glob("*.html")), line
 
