@@ -15,6 +15,7 @@ from gpuplan.domain.errors import InputError
 from gpuplan.history.export import Hints
 from gpuplan.history.jobs import job_table
 from gpuplan.history.reading import read_file
+from gpuplan.history.slurm import streaming
 from gpuplan.history.slurm.accounting import read_text
 from gpuplan.history.slurm.export import is_sacct_text, json_export, text_export
 from tests.history.mutations import mutated
@@ -102,6 +103,15 @@ def test_every_form_gives_the_same_jobs(form):
 )
 def test_quotes_stay_in_a_name_unless_they_escape_it(cell, name):
     assert read(TEXT.replace("6214e9", cell)).table["name"][0] == name
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_large_file_is_streamed_to_the_same_jobs(form, tmp_path, monkeypatch):
+    monkeypatch.setattr(streaming, "LEAST_BYTES", 0)
+    (path := tmp_path / "sacct.txt").write_text(FORMS[form], encoding="utf-8-sig")
+    pd.testing.assert_frame_equal(streaming.streamed_export(path, SETTINGS, BERLIN).table, read(TEXT).table)
+    path.write_text(FORMS[form], encoding="utf-16")
+    assert streaming.streamed_export(path, SETTINGS, BERLIN) is None
 
 
 def test_files_from_windows_and_spreadsheets_give_the_same_jobs(tmp_path):

@@ -14,7 +14,7 @@ from gpuplan.history.jobs import JOB_COLUMNS
 from gpuplan.history.sheet import Sheet
 from gpuplan.history.slurm.accounting import COLUMNS, Accounting, read_json, read_rows
 from gpuplan.history.slurm.aligned import CUT_SHORT, aligned_rows
-from gpuplan.history.slurm.header import are_sacct_columns, header_of, lines_of, other_command
+from gpuplan.history.slurm.header import Header, are_sacct_columns, header_of, lines_of, other_command
 from gpuplan.history.slurm.notation import MOST_TASKS_OF_AN_ARRAY, NoZoneError
 from gpuplan.history.slurm.records import GPU_COLUMNS
 from gpuplan.history.slurm.rows import Fault, Row, column_name, rows_in
@@ -44,7 +44,13 @@ def is_slurm_json(document: Any) -> bool:
 def text_export(path: Path, text: str, settings: Settings, hints: Hints) -> Export:
     if (header := header_of(text)) is None:
         raise _no_history(path, other_command(text) or "another command")
-    lines = islice(lines_of(text), header.line - 1, None)
+    return lines_export(path, header, lines_of(text), settings, hints)
+
+
+def lines_export(
+    path: Path, header: Header, lines: Iterable[str], settings: Settings, hints: Hints
+) -> Export:
+    lines = islice(lines, header.line - 1, None)
     rows = (aligned_rows if header.is_aligned else rows_in)(lines, header.line)
     return _rows_export(path, header.columns, rows, settings, hints)
 
