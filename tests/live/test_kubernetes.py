@@ -4,6 +4,7 @@
 
 import time
 
+import pandas as pd
 import pytest
 import yaml
 
@@ -13,6 +14,10 @@ from gpuplan.clusters.protocol import Released
 from gpuplan.config.kubernetes import KubernetesSettings
 from gpuplan.config.settings import Settings
 from gpuplan.domain.snapshot import ScaleService, StartJob, StopJob, WithdrawJob
+from gpuplan.history.export import Hints
+from gpuplan.history.jobs import job_table
+from gpuplan.history.kubernetes.export import COMMAND
+from gpuplan.history.reading import read_file
 from tests.live.kubernetes_rig import (  # noqa: F401
     DEPLOY,
     HPAS,
@@ -124,6 +129,20 @@ def test_a_stopped_job_keeps_its_gpus_until_its_pods_are_gone_and_starts_again_e
     cluster.finish("a")
     ended = [(a.number, a.nodes, a.outcome) for a in manager.ended_since(0)]
     assert ended == [(0, {"n2": 8}, "preempted"), (1, {"n3": 8}, "completed")]
+
+
+def test_an_export_gives_the_rows_that_a_connected_cluster_records(cluster, manage, tmp_path):
+    manager = manage()
+    cluster.submit("planned", 4, pods=2, says={"kind": "training", "params_b": 7})
+    start(cluster, manager, "planned", {"n1": 4, "n2": 4})
+    cluster.submit("unplanned", 2, queue=None, job={"suspend": False})
+    until(lambda: cluster.gpus_of("unplanned"))
+    cluster.finish("planned")
+    cluster.finish("unplanned")
+    (tmp_path / "jobs.json").write_text(cluster.kubectl(*COMMAND.split()[1:]).stdout)
+    imported = read_file(tmp_path / "jobs.json", manager._settings, Hints()).table
+    assert imported["gpus"].tolist() == [8, 2]
+    pd.testing.assert_frame_equal(imported, job_table(manager.ended_since(0), (), 0))
 
 
 def test_a_job_that_does_not_start_is_stuck_and_is_withdrawn_without_a_trace(cluster, manage):

@@ -121,7 +121,8 @@ def check_range(job: Submission, attempts: Sequence[Attempt]) -> None:
     times = [job.submitted, *(attempt.ended or attempt.started for attempt in attempts)]
     if not all(0 <= time < YEAR_2200 for time in times):
         raise ValueError("a time is not between 1970 and 2200")
-    if not all(isinstance(run.gpus, int) and 1 <= run.gpus <= MOST_GPUS for run in (job, *attempts)):
+    sizes = [job.gpus, *(attempt.gpus for attempt in attempts)]
+    if not all(isinstance(gpus, int) and 1 <= gpus <= MOST_GPUS for gpus in sizes):
         raise ValueError(f"its GPUs are not a whole number from 1 to {MOST_GPUS:,}")
     if not 0 <= (job.limit_seconds or 0) < YEAR_2200:
         raise ValueError("its activeDeadlineSeconds is out of range")
