@@ -70,7 +70,9 @@ def _written(
     offset = sign * (amount(parts["hours"]) + amount(parts["minutes"]) / 60)
     ahead = offset.fillna(parts["zone"].map(HOURS_AHEAD).astype("float64"))
     zoned = in_utc((wall - _spans(ahead * HOUR))[plausible & ahead.notna()])
-    return pd.concat([zoned, from_local(sheet, column, wall[plausible & ahead.isna()], not_before)])
+    local = from_local(sheet, column, wall[plausible & ahead.isna()], not_before)
+    moments: pd.Series[Any] = pd.concat([zoned, local])
+    return moments
 
 
 def _counted(sheet: Sheet, column: str, counts: "pd.Series[float]", mostly: bool) -> "pd.Series[Any]":
