@@ -6,10 +6,9 @@ from itertools import pairwise
 from gpuplan.clusters.discovery import Discovery, FoundNode, FoundService
 from gpuplan.clusters.kubernetes.api import Api
 from gpuplan.clusters.kubernetes.pods import UNFINISHED, deployment_of, is_leaving, node_of
-from gpuplan.clusters.kubernetes.view import GPU_TYPE
 from gpuplan.config.kubernetes import KubernetesSettings
 from gpuplan.history.kubernetes.jobs import submission_of
-from gpuplan.history.kubernetes.objects import Object, allocatable, key_of, labels, requests
+from gpuplan.history.kubernetes.objects import GPU_TYPE, Object, allocatable, key_of, labels, requests
 
 
 def discover(settings: KubernetesSettings) -> Discovery:

@@ -61,7 +61,7 @@ def respelled(
         return chain(first, rows)
     every = [*first, *rows]
     whole = {row.line: row.cells for row in every if isinstance(row, Row)}
-    cells = pd.DataFrame(whole.values(), index=list(whole), dtype="str").filter(TIME_COLUMNS)
+    cells = pd.DataFrame(list(whole.values()), index=list(whole), dtype="str").filter(TIME_COLUMNS)
     sheet = Sheet(path, cells.mask(cells.isin(UNSET), ""), hints)
     for column in cells.columns:
         instants = to_instants(values.times(sheet, column)).fillna(0)
