@@ -79,7 +79,7 @@ def test_demand_of_an_unknown_service_is_kept_with_a_warning(folder):
     (folder / "demand.csv").write_text("time,service,gpus\n2026-01-05T09:00:00Z,[b]chta,3\n")
     result = gpuplan(folder, "import", "demand.csv")
     assert "1 new" in result.stdout
-    assert "has no service '[b]chta'" in result.stderr
+    assert "have no service '[b]chta'" in result.stderr
 
 
 def test_the_state_lies_beside_the_configuration_that_the_environment_names(folder, tmp_path_factory):
