@@ -64,8 +64,8 @@ def test_the_shown_commands_run_in_order(clone, monkeypatch):
         result = CliRunner().invoke(app, arguments + period, catch_exceptions=False)
         assert result.exit_code == 0, f"gpuplan {line}\n{result.output}"
         assert result.stdout, line
-        if "--out" in arguments:
-            assert list((clone / arguments[arguments.index("--out") + 1]).glob("*.html")), line
+        if arguments[0] in ("report", "replay"):
+            assert (clone / re.search(r"Report: (.*)", result.stdout)[1]).exists(), line
 
 
 def test_the_reference_has_every_command_and_option():

@@ -13,11 +13,15 @@ from gpuplan.cli.options import DEFAULT_CONFIG, Config
 if TYPE_CHECKING:
     from gpuplan.replay.case import Case
 
+DEFAULT_OUT = Path("gpuplan-replay")
+
 
 def replay(
-    out: Annotated[Path, typer.Option(help="The folder for allocations, forecasts and the report.")],
     case: CaseFolder = None,
     config: Config = DEFAULT_CONFIG,
+    out: Annotated[
+        Path, typer.Option(help="The folder for allocations, forecasts and the report.")
+    ] = DEFAULT_OUT,
     policy: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="fast (the default), full, a rival, or all.")
     ] = None,

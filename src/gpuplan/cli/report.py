@@ -10,10 +10,14 @@ from gpuplan.cli.options import DEFAULT_CONFIG, Config, load_settings
 if TYPE_CHECKING:
     from gpuplan.config.settings import Settings
 
+DEFAULT_OUT = Path("gpuplan-report")
+
 
 def report(
-    out: Annotated[Path, typer.Option(help="The folder for the page, and each table's CSV and JSON.")],
     config: Config = DEFAULT_CONFIG,
+    out: Annotated[
+        Path, typer.Option(help="The folder for the page, and each table's CSV and JSON.")
+    ] = DEFAULT_OUT,
     start: Annotated[
         str | None, typer.Option("--from", metavar="TIME", help="Begin here, such as 2026-03-01.")
     ] = None,

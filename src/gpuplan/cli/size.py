@@ -22,11 +22,13 @@ DEFAULT_MEAN_WAIT_HOURS = 1.0
 _target = partial(typer.Option, rich_help_panel="Targets")
 _swept = partial(typer.Option, rich_help_panel="What to try")
 
+DEFAULT_OUT = Path("gpuplan-size")
+
 
 def size(
-    out: Annotated[Path, typer.Option(help="The folder for size.html and size.json.")],
     case: CaseFolder = None,
     config: Config = DEFAULT_CONFIG,
+    out: Annotated[Path, typer.Option(help="The folder for size.html and size.json.")] = DEFAULT_OUT,
     start: From = None,
     until: Until = None,
     mean_wait: Annotated[

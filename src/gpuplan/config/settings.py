@@ -1,13 +1,12 @@
 """The one file that configures an installation."""
 
-from collections import Counter
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Self, get_args
 
 from pydantic import Field, PositiveFloat, field_validator, model_validator
 
 from gpuplan.config.billing import BillingSettings
+from gpuplan.config.consistency import check_consistency
 from gpuplan.config.database import DatabaseSettings
 from gpuplan.config.documents import Section, validate
 from gpuplan.config.hardware import NodeGroup, PoolSettings
@@ -148,59 +147,8 @@ class Settings(Section):
         return groups
 
     @model_validator(mode="after")
-    def _pools_have_nodes(self) -> Self:
-        require_unique("pools", (pool.name for pool in self.pools))
-        for index, pool in enumerate(self.pools):
-            if all(group.pool != pool.name for group in self.nodes):
-                raise ValueError(f"pools[{index}].name: no node is in '{pool.name}'; name a node's pool")
-        return self
-
-    @model_validator(mode="after")
-    def _each_pool_has_one_manager(self) -> Self:
-        managed = {pool for manager in self.managers for pool in self.pools_of(manager)}
-        for pool in self.cluster_pools() if self.managers else ():
-            if pool.name not in managed:
-                raise ValueError(f"pools: give '{pool.name}' a manager: {' or '.join(self.managers)}")
-        for index, service in enumerate(self.services):
-            if self.managers and not (service.deployment and service.pool in self.pools_of("kubernetes")):
-                raise ValueError(
-                    f"services[{index}]: needs a deployment, in a pool of Kubernetes. Slurm has nothing "
-                    "to scale: keep GPUs that serve there in a job or a reservation"
-                )
-        return self
-
-    @model_validator(mode="after")
-    def _sharing_names_what_exists(self) -> Self:
-        require_unique("teams", (team.name for team in self.teams))
-        require_unique("queues", (queue.name for queue in self.queues))
-        require_unique("teams[].accounts", (account for team in self.teams for account in team.accounts))
-        require_unique("teams[].namespaces", (space for team in self.teams for space in team.namespaces))
-        names = [node.name for node in self.cluster_nodes()]
-        require_unique("nodes[].names", names)
-        for index, window in enumerate(self.maintenance):
-            if unknown := sorted(set(window.nodes) - set(names)):
-                raise ValueError(
-                    f"maintenance[{index}].nodes: '{unknown[0]}' is no node; write one like '{names[0]}'"
-                )
-        return self
-
-    @model_validator(mode="after")
-    def _services_fit(self) -> Self:
-        require_unique("nodes", (group.name for group in self.nodes))
-        require_unique("services", (service.name for service in self.services))
-        for index, service in enumerate(self.services):
-            groups = [group for group in self.nodes if group.pool == service.pool]
-            if not groups:
-                raise ValueError(
-                    f"services[{index}].pool: no node is in '{service.pool}'; name a node's pool"
-                )
-            room = sum(g.count * (g.gpus - g.gpus % service.replica_gpus) for g in groups)
-            floor = sum(other.min_gpus for other in self.services if other.pool == service.pool)
-            if (wanted := max(floor, service.max_gpus)) > room:
-                raise ValueError(
-                    f"services[{index}]: needs room for {wanted} GPUs in pool '{service.pool}', which has "
-                    f"{room} for its replicas; lower min_gpus or max_gpus, or add nodes"
-                )
+    def _consistent(self) -> Self:
+        check_consistency(self)
         return self
 
 
@@ -209,9 +157,3 @@ def _beside(file: Path, key: str, given: Path) -> Path:
         return (file.parent / given.expanduser()).resolve()
     except (OSError, RuntimeError, ValueError):
         raise InputError(f"{file}: {key}: {str(given)!r} is not a usable path; write it in full") from None
-
-
-def require_unique(field: str, names: Iterable[str]) -> None:
-    for name, count in Counter(names).items():
-        if count > 1:
-            raise ValueError(f"{field}: '{name}' appears {count} times; give each a name of its own")

@@ -16,6 +16,7 @@ from gpuplan.history.series.replies import is_reply, reply_export
 from gpuplan.history.series.samples import SAMPLE_HEADINGS, is_samples, samples_export
 from gpuplan.history.sheet import Sheet
 from gpuplan.history.slurm import export as slurm
+from gpuplan.history.slurm.streaming import streamed_export
 from gpuplan.history.tables.containers import read_binary, read_records, read_text
 from gpuplan.history.tables.content import content_of, decode
 from gpuplan.history.tables.documents import json_in
@@ -28,6 +29,8 @@ HEADINGS = {*JOB_HEADINGS, *DEMAND_HEADINGS, *SAMPLE_HEADINGS}
 
 
 def read_file(path: Path, settings: Settings, hints: Hints) -> Export:
+    if export := streamed_export(path, settings, hints):
+        return export
     content = content_of(path)
     if sheet := read_binary(path, content, HEADINGS, hints):
         return _sheet_export(sheet, settings)

@@ -49,7 +49,7 @@ def engine_for(url: str) -> Engine:
             json_serializer=_strict_json,
         )
     except ImportError:
-        raise GpuplanError("database.url needs a driver. Run: pip install 'gpuplan[postgres]'") from None
+        raise GpuplanError("database.url needs a driver. Run: pip install 'psycopg[binary]'") from None
 
     @event.listens_for(engine, "begin")
     def begin(connection: Connection) -> None:

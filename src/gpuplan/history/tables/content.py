@@ -1,8 +1,8 @@
 """A file's bytes and its text."""
 
-import codecs
 import gzip
 import io
+import json
 import unicodedata
 import zlib
 from pathlib import Path
@@ -17,13 +17,6 @@ OTHER_FORMATS = {
     b"\xfd7zXZ": "packed with xz. Unpack it, or use gzip",
     b"\x28\xb5\x2f\xfd": "packed with zstd. Unpack it, or use gzip",
     b"BZh91AY": "packed with bzip2. Unpack it, or use gzip",
-}
-MARKED_ENCODINGS = {
-    codecs.BOM_UTF8: "utf-8-sig",
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
 }
 
 
@@ -48,7 +41,7 @@ def content_of(path: Path) -> bytes:
 
 def decode(path: Path, content: bytes) -> str:
     try:
-        text = content.decode(_encoding(content))
+        text = content.decode(json.detect_encoding(content))
     except UnicodeError as error:
         text = _windows_text(path, content, getattr(error, "start", 0))
     if "\0" in text:
@@ -65,18 +58,9 @@ def _read(path: Path, source: io.BufferedIOBase, packed: io.BytesIO | None = Non
     return content.getvalue()
 
 
-def _encoding(content: bytes) -> str:
-    for mark, encoding in MARKED_ENCODINGS.items():
-        if content.startswith(mark):
-            return encoding
-    if b"\0" in content[:2]:
-        return "utf-16-le" if content[0] else "utf-16-be"
-    return "utf-8"
-
-
 def _windows_text(path: Path, content: bytes, fault: int) -> str:
     """What Excel saves as plain CSV. Damaged UTF-8 is not mistaken for it, which would garble every name."""
-    if _encoding(content) == "utf-8" and content[:fault].isascii():
+    if json.detect_encoding(content) == "utf-8" and content[:fault].isascii():
         return content.decode("cp1252", errors="replace")
     line = content.count(b"\n", 0, fault) + 1
     raise InputError(f"{path}, line {line}: is damaged, or mixes encodings. Save it as CSV UTF-8.")
