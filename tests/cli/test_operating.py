@@ -1,5 +1,6 @@
 """The commands that run an installation. Those that need a running `up` are tested with the flows."""
 
+import json
 import socket
 import sqlite3
 import subprocess
@@ -125,6 +126,15 @@ def test_the_demo_runs_the_whole_loop_without_a_warning(demo):
     } <= shown
 
 
+def test_explain_describes_a_running_job(demo):
+    folder = demo[0] / "gpuplan-demo"
+    jobs = json.loads(gpuplan(folder, "status", "--json").stdout)["jobs"]
+    job = next(job["id"] for job in jobs if job["state"] == "running")
+    result = gpuplan(folder, "explain", job)
+    assert (result.returncode, result.stderr) == (0, "")
+    assert job in result.stdout
+
+
 def test_a_replan_commits_even_when_the_solve_fails(demo):
     folder = demo[0] / "gpuplan-demo"
     before = last_commit(folder)
@@ -153,6 +163,12 @@ def test_a_rollback_says_what_it_did_and_how_to_undo_it(demo):
     assert (result.returncode, result.stderr) == (0, "")
     assert "gpuplan-demand-synthetic went from version 1 to the priors" in result.stdout
     assert result.stdout.endswith("gpuplan rollback demand --to 1\n")
+
+
+def test_a_retrain_says_what_became_of_each_forecaster(demo):
+    result = gpuplan(demo[0] / "gpuplan-demo", "retrain")
+    assert result.returncode == 0, result.stderr
+    assert all(name in result.stdout for name in ("gpuplan-run-time-synthetic", "gpuplan-demand-synthetic"))
 
 
 def test_a_replan_commits_even_when_mlflow_is_down(demo):

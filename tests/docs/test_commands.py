@@ -18,7 +18,8 @@ ONLY_PARSED = {
     r"^init\b": "it needs a real cluster; tests/live runs it",
     r"^import (?!data/)": "it reads a file of the user's own",
     r"^replay cases/": "it reads public traces, which are not in the repository",
-    r"^(compare|explain)\b": "it reads what `up` recorded; tests/web checks what it finds",
+    r"^compare\b": "it reads what `up` recorded; tests/web checks what it finds",
+    r"^explain\b": "it names a job of the user's own; tests/cli/test_operating.py runs it",
     r"^size\b": "each sweep starts a Prefect server; tests/flows/test_size.py runs one",
     r"^(retrain|rollback)\b": "training is slow; tests/cli/test_operating.py retrains and rolls back",
 }

@@ -103,10 +103,12 @@ class _TextLoader(yaml.CSafeLoader):
     """Leaves scalars as text for the model to convert: `no` and `12:30` may be names."""
 
 
+def _as_typed(loader: _TextLoader, node: yaml.ScalarNode) -> object:
+    return loader.construct_scalar(node)
+
+
 for _tag in ("bool", "int", "float", "timestamp", "value"):
-    _TextLoader.add_constructor(
-        f"tag:yaml.org,2002:{_tag}", lambda loader, node: loader.construct_scalar(node)
-    )
+    _TextLoader.add_constructor(f"tag:yaml.org,2002:{_tag}", _as_typed)
 
 
 def _parse_yaml(text: str) -> object:
