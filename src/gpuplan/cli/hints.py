@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 _hint = partial(typer.Option, rich_help_panel="Only if a file does not say", show_default=False)
 
 DateOrder = Literal["day-first", "month-first"]
-Unit = Literal["seconds", "minutes", "hours", "days"]
+Unit = Literal["milliseconds", "seconds", "minutes", "hours", "days"]
 
 Columns = Annotated[
     list[str] | None,

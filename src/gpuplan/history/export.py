@@ -22,10 +22,18 @@ class Hints:
     time_zone: ZoneInfo | None = None
     dates: Literal["day-first", "month-first"] | None = None
     origin: datetime | None = None
-    duration_unit: Literal["seconds", "minutes", "hours", "days"] | None = None
+    duration_unit: Literal["milliseconds", "seconds", "minutes", "hours", "days"] | None = None
     service: str | None = None
     node: str | None = None
     job: str | None = None
+
+
+class UnsettledError(InputError):
+    """The file needs the option that sets `hint`, a field of `Hints`."""
+
+    def __init__(self, message: str, hint: str = "") -> None:
+        super().__init__(message)
+        self.hint = hint
 
 
 class BadRow(NamedTuple):

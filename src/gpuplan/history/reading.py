@@ -1,17 +1,20 @@
 """The one way in for a user's file. Its format is recognised by its content, never by its name."""
 
+from dataclasses import replace
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import pandas as pd
 
 from gpuplan.config.settings import Settings
 from gpuplan.domain.errors import InputError
-from gpuplan.history.export import Export, Hints
+from gpuplan.history.export import Export, Hints, UnsettledError
 from gpuplan.history.kubernetes import export as kubernetes
 from gpuplan.history.kubernetes import state_metrics
 from gpuplan.history.series.demand_tables import DEMAND_HEADINGS, demand_export, is_demand
-from gpuplan.history.series.nvidia_smi import gpu_sections
+from gpuplan.history.series.nvidia_smi import gpu_sections, refuse_headless
 from gpuplan.history.series.replies import is_reply, reply_export
 from gpuplan.history.series.samples import SAMPLE_HEADINGS, is_samples, samples_export
 from gpuplan.history.sheet import Sheet
@@ -26,6 +29,11 @@ from gpuplan.history.tables.traces import is_philly_log, read_philly_log
 
 # The header is the early row that has the most of these.
 HEADINGS = {*JOB_HEADINGS, *DEMAND_HEADINGS, *SAMPLE_HEADINGS}
+# Only to read on, and find what else a refused file needs.
+STAND_INS: dict[str, Any] = {
+    "time_zone": ZoneInfo("UTC"), "dates": "day-first", "origin": datetime(2000, 1, 1, tzinfo=UTC),
+    "duration_unit": "seconds", "service": "?", "node": "?",
+}  # fmt: skip
 
 
 def read_file(path: Path, settings: Settings, hints: Hints) -> Export:
@@ -67,10 +75,29 @@ def _document_export(path: Path, document: Any, settings: Settings, hints: Hints
 def _text_export(path: Path, text: str, settings: Settings, hints: Hints) -> Export:
     if slurm.is_sacct_text(text):
         return slurm.text_export(path, text, settings, hints)
+    refuse_headless(path, text)
     return _sheet_export(read_text(path, gpu_sections(text), HEADINGS, hints), settings)
 
 
 def _sheet_export(sheet: Sheet, settings: Settings) -> Export:
+    """A refusal names all the options that the file needs."""
+    needs: dict[str, str] = {}
+    while True:
+        hints = replace(sheet.hints, **{hint: STAND_INS[hint] for hint in needs})
+        try:
+            export = _recognised(sheet.copy(hints), settings)
+            if not needs:
+                return export
+        except InputError as error:
+            if isinstance(error, UnsettledError) and error.hint not in needs:
+                needs[error.hint] = str(error)
+                continue
+            if not needs:
+                raise
+        raise InputError("\n".join(needs.values()))
+
+
+def _recognised(sheet: Sheet, settings: Settings) -> Export:
     if slurm.is_sacct_sheet(sheet):
         return slurm.sheet_export(sheet, settings)
     if is_jobs(sheet):

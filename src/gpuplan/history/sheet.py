@@ -3,7 +3,8 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from copy import copy
+from dataclasses import dataclass, field, fields
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -39,6 +40,11 @@ class Sheet:
     faults: dict[tuple[int, str], str] = field(default_factory=dict)
     understood: list[str] = field(default_factory=list)
     left_out: Counter[str] = field(default_factory=Counter)
+
+    def copy(self, hints: Hints) -> "Sheet":
+        """Reading changes a sheet, so each try takes its own."""
+        parts = {part.name: copy(getattr(self, part.name)) for part in fields(self)}
+        return Sheet(**parts | {"hints": hints})
 
     def text(self, column: str) -> "pd.Series[str]":
         """A column that is absent reads as empty."""

@@ -16,6 +16,7 @@ from gpuplan.history.tables.times import times
 __all__ = ["NUMBER", "description", "durations", "keywords", "missing", "names", "numbers", "times", "truths"]
 
 TRUTH = {"true": True, "false": False, "yes": True, "no": False}
+TRUTH |= {"wahr": True, "falsch": False, "vrai": True, "faux": False}  # As Excel translates them.
 SHORT_TRUTH = {"1": True, "0": False, "1.0": True, "0.0": False, "y": True, "n": False, "t": True, "f": False}
 NAME_COLUMN = re.compile(
     r"(.*_)?(user|team|account|project|group|owner|cluster|queue|partition|model|version|commit|hash|uid|id)"

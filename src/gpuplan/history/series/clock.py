@@ -4,9 +4,9 @@ from typing import Any
 
 import pandas as pd
 
-from gpuplan.domain.errors import InputError
 from gpuplan.domain.units import DAY, HOUR, MINUTE
 from gpuplan.history import values
+from gpuplan.history.export import UnsettledError
 from gpuplan.history.jobs import to_instants, to_times
 from gpuplan.history.sheet import Sheet
 
@@ -30,8 +30,8 @@ def row_times(sheet: Sheet) -> "pd.Series[Any]":
     parts = [part for part in PARTS if part in sheet.cells]
     if any(column in sheet.cells for column in MOMENTS) or not parts:
         sheet.adopt({"time": MOMENTS})
-        if parts and _mostly(sheet, "time", TIME_OF_DAY):
-            sheet.cells["time"] = sheet.text(parts[0]) + " " + sheet.text("time")
+        if parts:
+            join_date(sheet, "time", parts[0])
         times = values.times(sheet, "time")
     elif _mostly(sheet, parts[0], SMALL_NUMBER):
         times = _counted(sheet, parts)
@@ -48,17 +48,32 @@ def steps(times: "pd.Series[Any]", series: "pd.Series[Any]") -> "pd.Series[float
     return instants.groupby(series).diff().dropna()
 
 
+def join_date(sheet: Sheet, column: str, dates: str) -> bool:
+    """Whether `column` held only times of day. It then has the `dates` too."""
+    if is_clock := _mostly(sheet, column, TIME_OF_DAY):
+        sheet.cells[column] = _joined(sheet.text(dates), sheet.text(column))
+    return is_clock
+
+
+def _joined(dates: "pd.Series[str]", clock: "pd.Series[str]") -> "pd.Series[str]":
+    """A workbook's dates are midnights."""
+    days = dates.str.replace(r"[T ]00:00(?::00(?:\.0+)?)?$", "", regex=True)
+    return (days + " " + clock).where(~values.missing(clock), "")
+
+
 def _mostly(sheet: Sheet, column: str, form: str) -> bool:
-    return bool(sheet.text(column).head(1000).str.fullmatch(form).mean() > 0.5)
+    text = sheet.text(column).head(1000)
+    return bool(text[~values.missing(text)].str.fullmatch(form).mean() > 0.5)
 
 
 def _counted(sheet: Sheet, parts: list[str]) -> "pd.Series[Any]":
     """Numbered days, hours or minutes."""
     named, origin = " and ".join(parts), sheet.hints.origin
     if origin is None:
-        raise InputError(
+        raise UnsettledError(
             f"{sheet.path}: its times are numbers in {named}, with no date. "
-            f"Say when {parts[0]} 0 began, like --origin 2026-03-02T00:00Z."
+            f"Say when {parts[0]} 0 began, like --origin 2026-03-02T00:00Z.",
+            "origin",
         )
     seconds = sum(_whole(sheet, part, 100_000 * HOUR / PARTS[part]) * PARTS[part] for part in parts)
     sheet.note(f"Times: {named}, counted from {origin:%Y-%m-%d %H:%M %Z}.")
@@ -75,8 +90,7 @@ def _dated(sheet: Sheet, parts: list[str]) -> "pd.Series[Any]":
             minutes = _whole(sheet, "minute", 59) if "minute" in parts else 0
             seconds = _whole(sheet, "hour", 23) * HOUR + minutes * MINUTE
             clock = to_times(seconds).dt.strftime("%H:%M").fillna("")
-        days = sheet.text("time").str.replace(r"[T ]00:00(?::00)?$", "", regex=True)
-        sheet.cells["time"] = (days + " " + clock).where(clock != "", "")
+        sheet.cells["time"] = _joined(sheet.text("time"), clock)
     return values.times(sheet, "time")
 
 

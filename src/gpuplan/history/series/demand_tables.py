@@ -31,9 +31,13 @@ def is_demand(sheet: Sheet) -> bool:
 def demand_export(sheet: Sheet, services: Sequence[ServiceSettings]) -> Export:
     sheet.adopt({"service": SERVICE_HEADINGS})
     times = row_times(sheet)
-    units = unit_columns(sheet.cells.columns, sheet.hints.columns)
+    # A log's `request` is its URL, and its `gpu` may be a model's name.
+    worded = [
+        c for c in sheet.cells.columns if c in ("request", "req", "gpu") and not wide.holds_numbers(sheet, c)
+    ]
+    units = unit_columns(sheet.cells.columns.drop(worded), sheet.hints.columns)
     if not sheet.cells.empty and is_request_log(sheet, units, times):
-        return log_export(sheet, units, row_services(sheet, services).to_frame("service").assign(time=times))
+        return log_export(sheet, row_services(sheet, services).to_frame("service").assign(time=times))
     others = [column for column in wide.number_columns(sheet) if column not in units]
     if not units and len(others) > 1 and "service" not in sheet.cells:
         return _wide_export(sheet, times.to_frame("time"), others, services)

@@ -2,12 +2,14 @@
 
 import io
 import re
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from gpuplan.domain.errors import InputError
 from gpuplan.history import values
+from gpuplan.history.export import UnsettledError
 from gpuplan.history.jobs import TIME, to_times
 from gpuplan.history.series.clock import row_times
 from gpuplan.history.sheet import Sheet
@@ -15,6 +17,16 @@ from gpuplan.history.sheet import Sheet
 QUERY = "nvidia-smi --query-gpu=timestamp,index,utilization.gpu,memory.used --format=csv -l 1"
 IDENTITIES = ("index", "uuid", "pci.bus_id")
 HEADING = re.compile(r"\s*[\w.]+(?: \[[^\]]*\])?\s*")
+READING = re.compile(r"(?:[^\n]*, )?(?:\d{4}/\d\d/\d\d \d\d:\d\d:\d\d\.\d{3}|\d+ (?:%|MiB))(?:, |\r?\n)")
+
+
+def refuse_headless(path: Path, text: str) -> None:
+    """Its columns are in the order of a query that the file does not state."""
+    if READING.match(text[:1000]) and "utilization.gpu" not in text:
+        raise InputError(
+            f"{path}: looks like nvidia-smi's output with no header. Put the fields of its --query-gpu "
+            f"on the first line, or record it with: {QUERY}"
+        )
 
 
 def is_nvidia_smi(sheet: Sheet) -> bool:
@@ -88,8 +100,9 @@ def _snapshot(sheet: Sheet, gpu: "pd.Series[str]") -> "pd.Series[Any]":
             f"{sheet.path}: has several readings of a GPU, but no times. Record it with: {QUERY}"
         )
     if sheet.hints.origin is None:
-        raise InputError(
-            f"{sheet.path}: has no timestamp. Say when it was taken, like --origin 2026-03-02T09:30Z."
+        raise UnsettledError(
+            f"{sheet.path}: has no timestamp. Say when it was taken, like --origin 2026-03-02T09:30Z.",
+            "origin",
         )
     return to_times(pd.Series(sheet.hints.origin.timestamp(), index=gpu.index))
 
@@ -101,7 +114,9 @@ def _times(sheet: Sheet, gpu: "pd.Series[str]") -> "pd.Series[Any]":
     if local.notna().mean() < 0.5:  # A spreadsheet has rewritten them.
         return row_times(sheet)
     if zone is None:
-        raise InputError(f"{sheet.path}: nvidia-smi writes local times. Give the node's --time-zone.")
+        raise UnsettledError(
+            f"{sheet.path}: nvidia-smi writes local times. Give the node's --time-zone.", "time_zone"
+        )
     sheet.cells = sheet.cells.assign(time=text)
     local = local.where(local.dt.year.between(1970, 2200))
     sheet.reject("timestamp", local.isna(), "is not a time like 2026/03/04 09:30:00.000")

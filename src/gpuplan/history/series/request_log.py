@@ -13,10 +13,10 @@ from gpuplan.history.demand import REQUESTS, TOKENS, ordered
 from gpuplan.history.export import Export
 from gpuplan.history.jobs import to_instants, to_times
 from gpuplan.history.series.clock import steps
-from gpuplan.history.series.units import Unit
-from gpuplan.history.sheet import Sheet
+from gpuplan.history.series.units import Unit, unit_columns, unit_of
+from gpuplan.history.sheet import Sheet, letters_of
 
-REQUEST_IDS = {"request_id", "requestid", "req_id", "trace_id"}
+REQUEST_IDS = {"requestid", "reqid", "traceid", "xrequestid"}
 OF_A_REQUEST = {
     "status", "status_code", "method", "path", "route", "endpoint", "url", "latency", "latency_ms",
     "latency_s", "duration_ms", "response_time", "ttft", "ttft_ms", "user", "user_id",
@@ -29,20 +29,23 @@ MOST_TOKENS = 1e9
 
 
 def is_request_log(sheet: Sheet, units: dict[str, Unit], times: "pd.Series[Any]") -> bool:
-    """It counts nothing but tokens, and its rows do not come at a steady interval."""
+    """It names its requests. Or it counts nothing but tokens, and its rows come at no steady interval."""
     columns = set(sheet.cells)
-    if any(unit.measure != TOKENS or not isinstance(unit.per, str) for unit in units.values()):
+    others = {column for column, unit in units.items() if not _counts_tokens(unit)}
+    if REQUEST_IDS.intersection(map(letters_of, columns)):
+        return others.isdisjoint(sheet.hints.columns)
+    if others:
         return False
-    if columns & REQUEST_IDS:
-        return True
     if not (units or columns & OF_A_REQUEST or columns <= {"time", "service"}):
         return False
     apart = steps(times, sheet.text("service"))
     return not (apart.median() >= MINUTE and (apart == apart.median()).mean() > 0.5)
 
 
-def log_export(sheet: Sheet, units: dict[str, Unit], requests: pd.DataFrame) -> Export:
+def log_export(sheet: Sheet, requests: pd.DataFrame) -> Export:
     """`requests` has the time and the service of each."""
+    counts = (column for column in sheet.cells.columns if (unit := unit_of(column)) and _counts_tokens(unit))
+    units = unit_columns(counts, sheet.hints.columns)
     requests = requests.assign(time=to_instants(requests["time"]), **{REQUESTS: 1.0})
     if units:
         requests[TOKENS] = sum(_tokens(sheet, column) for column in units)
@@ -65,6 +68,10 @@ def log_export(sheet: Sheet, units: dict[str, Unit], requests: pd.DataFrame) -> 
     sheet.note(f"{read:,} requests, of which {len(requests):,} give the rates of {len(starts):,} {period}s.")
     export = sheet.export("demand", "a request log", ordered(rates.assign(time=to_times(rates["time"]))))
     return replace(export, good_rows=read)
+
+
+def _counts_tokens(unit: Unit) -> bool:
+    return unit.measure == TOKENS and isinstance(unit.per, str)
 
 
 def _tokens(sheet: Sheet, column: str) -> "pd.Series[float]":

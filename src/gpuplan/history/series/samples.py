@@ -7,7 +7,7 @@ import pandas as pd
 
 from gpuplan.domain.errors import InputError
 from gpuplan.history import values
-from gpuplan.history.export import Export, Hints
+from gpuplan.history.export import Export, Hints, UnsettledError
 from gpuplan.history.jobs import to_instants
 from gpuplan.history.prometheus import Series, labels_in
 from gpuplan.history.series.clock import has_times, row_times
@@ -83,7 +83,9 @@ def _labelled(path: Path, samples: pd.DataFrame, hints: Hints) -> pd.DataFrame:
     given = {"node": hints.node or "", "job": hints.job or ""}
     samples = samples.assign(**{name: samples[name].replace("", label) for name, label in given.items()})
     if ((samples["node"] == "") & (samples["job"] == "")).any():
-        raise InputError(f"{path}: has samples that name no node and no job. Give --node, --job or both.")
+        raise UnsettledError(
+            f"{path}: has samples that name no node and no job. Give --node, --job or both.", "node"
+        )
     return samples.drop_duplicates(KEY).sort_values("time", kind="stable", ignore_index=True)
 
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import pandas as pd
 
 from gpuplan.config.services import ServiceSettings
-from gpuplan.domain.errors import InputError
 from gpuplan.history import values
+from gpuplan.history.export import UnsettledError
 from gpuplan.history.sheet import Sheet
 
 SERVICE_HEADINGS = ("service", "service_name", "model_name", "model", "model_id", "deployment", "app")
@@ -20,7 +20,9 @@ def sole_service(path: Path, given: str | None, services: Sequence[ServiceSettin
     if len(services) == 1:
         return services[0].name
     example = services[0].name if services else "chat"
-    raise InputError(f"{path}: does not say whose demand it is. Name the service, like --service {example}.")
+    raise UnsettledError(
+        f"{path}: does not say whose demand it is. Name the service, like --service {example}.", "service"
+    )
 
 
 def configured_name(name: str, services: Sequence[ServiceSettings]) -> str:

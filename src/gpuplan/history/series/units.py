@@ -29,6 +29,12 @@ COUNTING = {"count", "num", "n", "number", "total"}
 READ = {"prompt", "input", "context", "in", "request"}
 WRITTEN = {"completion", "output", "generated", "generation", "response", "out"}
 FILLERS = {"per", "of", "avg", "mean", "wanted", "needed", "desired", "demand", "ready", "used", "usage"}
+# These are of requests or GPUs, but are not how many.
+OTHER_QUANTITIES = {"latency", "duration", "ttft", "util", "utilization", "temperature"}
+# As in `requests_per_5_min` and `Requests / 5m`.
+LONGER_PERIOD = re.compile(
+    r"(?:per|/)[ _]*([1-9][0-9]{0,3})[ _]*([smh])(?:ec|econd|in|inute|our|r)?s?(?![a-z])"
+)
 
 
 class Unit(NamedTuple):
@@ -42,10 +48,12 @@ class Unit(NamedTuple):
 
 def unit_of(heading: str) -> Unit | None:
     spaced = re.sub(r"(?<=[a-z])(tokens|requests)", r" \1", heading.lower())
+    if longer := LONGER_PERIOD.search(spaced):
+        spaced = spaced.replace(longer[0], {"s": " second ", "m": " minute ", "h": " hour "}[longer[2]])
     words = [part for word in re.findall(r"[^\W_]+", spaced) for part in SHORT_FORMS.get(word, word).split()]
     said = set(words)
     measure = next((measure for measure, names in MEASURES.items() if said & names), None)
-    if measure is None and not said & {"rate", "count"}:
+    if said & OTHER_QUANTITIES or (measure is None and not said & {"rate", "count"}):
         return None
     known = {*PERIODS, *COUNTING, *FILLERS}.union(*MEASURES.values())
     if measure == TOKENS:
@@ -56,7 +64,7 @@ def unit_of(heading: str) -> Unit | None:
     if measure == TOKENS:
         unit = unit._replace(side="read" if said & READ else "written" if said & WRITTEN else "both")
     if periods := [PERIODS[word] for word in words if word in PERIODS]:
-        return unit._replace(per=max(periods))
+        return unit._replace(per=max(periods) * (int(longer[1]) if longer else 1))
     return unit._replace(per="interval" if said & COUNTING else "unsaid")
 
 

@@ -19,16 +19,19 @@ from gpuplan.history.sheet import Sheet
 
 # Whole numbers that reach this are not one service's GPUs.
 TOO_MANY_FOR_GPUS = 5000
-WITH_UNIT = r"^([0-9][0-9.,]*) ?([A-Za-z][A-Za-z/]*)$"
+WITH_UNIT = r"^([0-9][0-9.,]*(?:e3)?) ?([A-Za-z][A-Za-z/]*)$"
+
+
+def holds_numbers(sheet: Sheet, column: str) -> bool:
+    text = sheet.text(column)
+    given = text[~values.missing(text)].head(1000)
+    return bool(given.str.fullmatch(r"[+-]?[0-9][0-9.,' eE+-]*(?:K? ?[A-Za-z/]+)?").mean() > 0.5)
 
 
 def number_columns(sheet: Sheet) -> list[str]:
-    def holds_numbers(column: str) -> bool:
-        text = sheet.text(column)
-        given = text[~values.missing(text)].head(1000)
-        return bool(given.str.fullmatch(r"[+-]?[0-9][0-9.,' eE+-]*(?: ?[A-Za-z/]+)?").mean() > 0.5)
-
-    return [c for c in sheet.cells.columns if c not in (*TIME_HEADINGS, "service") and holds_numbers(c)]
+    return [
+        c for c in sheet.cells.columns if c not in (*TIME_HEADINGS, "service") and holds_numbers(sheet, c)
+    ]
 
 
 def service_of(sheet: Sheet, column: str, services: Sequence[ServiceSettings]) -> str:
@@ -86,8 +89,8 @@ def unit_in(sheet: Sheet, column: str, columns: list[str]) -> Unit:
 
 
 def _strip_unit(sheet: Sheet, column: str) -> Unit | None:
-    """Grafana's formatted data has cells like `5.2 req/s`."""
-    text = sheet.text(column)
+    """Grafana's formatted data has cells like `5.2 req/s` and `1.20K req/s`."""
+    text = sheet.text(column).str.replace(r"^([0-9.]+) ?K ", r"\1e3 ", regex=True)
     suffixes = text.str.extract(WITH_UNIT)[1].dropna().unique()
     unit = unit_of(suffixes[0]) if len(suffixes) == 1 else None
     if unit is None or unit.subject:

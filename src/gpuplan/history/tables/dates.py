@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from gpuplan.domain.errors import InputError
+from gpuplan.history.export import UnsettledError
 from gpuplan.history.sheet import Sheet
 
 MONTHS = (
@@ -60,9 +60,10 @@ def _is_day_first(sheet: Sheet, column: str, distinct: "pd.Series[str]") -> bool
     elif not shown and doubtful.str.contains(".", regex=False).all():
         order, reason = "day-first", ", as is usual with dots"
     else:
-        raise InputError(
+        raise UnsettledError(
             f"{sheet.cite(column, doubtful.index[0])} may have the day or the month first. "
-            "Say which with --dates day-first or --dates month-first."
+            "Say which with --dates day-first or --dates month-first.",
+            "dates",
         )
     sheet.note(f"Dates have the {order.replace('-', ' ')}{reason}.")
     return order == "day-first"

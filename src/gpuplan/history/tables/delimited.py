@@ -8,7 +8,7 @@ from pathlib import Path
 
 from gpuplan.domain.errors import InputError
 from gpuplan.history.sheet import Sheet
-from gpuplan.history.tables.grid import MOST_TITLE_ROWS, Row, names_known, sheet_of
+from gpuplan.history.tables.grid import MOST_TITLE_ROWS, Row, breadth, names_known, sheet_of
 from gpuplan.history.tables.limits import LONGEST_CELL, MOST_COLUMNS, check_shape
 
 SEPARATORS = ",;\t|"
@@ -42,7 +42,7 @@ def _find_header(path: Path, text: str, known: Collection[str]) -> tuple[int, st
     best = max(candidates, key=lambda candidate: names_known(candidates[candidate], known))
     if names_known(candidates[best], known) > 1:
         return best
-    return max(candidates, key=lambda candidate: sum(bool(cell.strip()) for cell in candidates[candidate]))
+    return max(candidates, key=lambda candidate: breadth(candidates[candidate]))
 
 
 def _rows(path: Path, text: str, skipped: int, separator: str) -> Iterator[Row]:

@@ -26,7 +26,7 @@ class JsonLines(list[Any]):
 
 def json_in(path: Path, text: str) -> Any:
     """None if the text is not meant as JSON."""
-    if not OPENING.match(text):
+    if not OPENING.match(text) and not _is_log(text):
         return None
     if "\\ud" in text or "\\uD" in text:
         # Half a character is valid JSON, but no text that can be stored.
@@ -39,6 +39,12 @@ def json_in(path: Path, text: str) -> Any:
     if _is_too_deep(document):
         raise too_deep
     return document
+
+
+def _is_log(text: str) -> bool:
+    """JSON Lines below a server's greeting, or below a line that rotation cut."""
+    first = [line for _, line in islice(_filled_lines(text), LINES_TRIED)]
+    return 2 * sum(line.startswith('{"') for line in first) > len(first)
 
 
 def _parsed(path: Path, text: str) -> Any:

@@ -4,8 +4,8 @@ import re
 
 import pandas as pd
 
-from gpuplan.domain.errors import InputError
 from gpuplan.domain.units import DAY, HOUR, MINUTE
+from gpuplan.history.export import UnsettledError
 from gpuplan.history.sheet import Sheet
 from gpuplan.history.tables.numbers import is_number, missing, numbers
 from gpuplan.history.tables.patterns import amount, parts_of
@@ -54,7 +54,7 @@ def durations(sheet: Sheet, column: str, spans: "pd.Series[float] | None" = None
     if bare.any():
         amounts = numbers(sheet, column, text[bare])
         unit = (
-            _unit(sheet, column, amounts, spans, "seconds, minutes, hours or days")
+            _unit(sheet, column, amounts, spans, "milliseconds, seconds, minutes, hours or days")
             if amounts.any()
             else "days"
         )
@@ -88,8 +88,9 @@ def _unit(
                 return unit
     if sheet.hints.duration_unit is None:
         line = amounts.fillna(0).idxmax()
-        raise InputError(
-            f"{sheet.cite(column, line)} has no unit. Say which with --duration-unit: {choices}."
+        raise UnsettledError(
+            f"{sheet.cite(column, line)} has no unit. Say which with --duration-unit: {choices}.",
+            "duration_unit",
         )
     sheet.note(f"{heading!r} is in {sheet.hints.duration_unit}.")
     return sheet.hints.duration_unit

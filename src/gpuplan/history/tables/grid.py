@@ -26,6 +26,13 @@ FOOTER = re.compile(
     re.IGNORECASE,
 )
 DATED = re.compile(r"[0-9][-/.][0-9]+[-/.][0-9]|^1[0-9]{9}(?:[0-9]{3})*\b")
+# What pandas calls an index that has no name, once it has been through a file.
+PANDAS_INDEX = re.compile(r"unnamed:_0(\.[0-9]+)?|__index_level_[0-9]+__")
+
+
+def breadth(cells: Sequence[str]) -> int:
+    """How many columns a row would head. The first may have no name."""
+    return 1 + sum(bool(cell.strip()) for cell in cells[1:])
 
 
 def names_known(headings: Iterable[str], known: Collection[str]) -> int:
@@ -54,7 +61,7 @@ def with_cells(sheet: Sheet, cells: pd.DataFrame, header: Sequence[str]) -> Shee
     for name, count in Counter(filter(None, names)).items():
         if count > 1:
             raise InputError(f"{sheet.path}: the header names '{name}' {count} times. Rename or remove one.")
-    columns = {}
+    columns, indexes = {}, []
     for position, name in enumerate(names):
         text = _trimmed(cells.iloc[:, position])
         if (too_long := text.str.len() > LONGEST_CELL).any():
@@ -62,14 +69,23 @@ def with_cells(sheet: Sheet, cells: pd.DataFrame, header: Sequence[str]) -> Shee
             raise InputError(
                 f"{sheet.path}, {place}: has a cell of over {LONGEST_CELL:,} characters. Shorten it."
             )
-        if name:
+        if PANDAS_INDEX.fullmatch(name) or not (name or position):
+            indexes.append(text)
+        elif name:
             columns[name], sheet.headings[name] = text, header[position].strip()
-        elif position and text.ne("").any():  # pandas and R number the rows in a first column with no name.
+        elif text.ne("").any():
             raise InputError(
                 f"{sheet.path}: column {position + 1} has values but no name. Name it in the header."
             )
+    # pandas and R give their index no name. It only numbers the rows, unless it alone has their times.
+    if (dated := [*filter(_is_dated, indexes)]) and not any(map(_is_dated, columns.values())):
+        columns.setdefault("time", dated[0])
     sheet.cells = pd.DataFrame(columns, index=cells.index)
     return sheet
+
+
+def _is_dated(text: "pd.Series[str]") -> bool:
+    return bool(text.head(100).str.contains(DATED.pattern).mean() > 0.5)
 
 
 def _trimmed(text: "pd.Series[str]") -> "pd.Series[str]":

@@ -5,11 +5,13 @@ from typing import Any
 
 import pandas as pd
 
+from gpuplan.domain.units import MINUTE
 from gpuplan.history import values
 from gpuplan.history.export import Export
 from gpuplan.history.jobs import JOB_COLUMNS, TIME, UNFINISHED, to_instants
 from gpuplan.history.schemas import check_jobs
-from gpuplan.history.sheet import Sheet
+from gpuplan.history.series.clock import join_date
+from gpuplan.history.sheet import Sheet, letters_of
 from gpuplan.history.tables.job_columns import OUTCOMES, name_columns
 from gpuplan.history.tables.job_ids import derived_ids
 from gpuplan.history.tables.traces import recognise_trace
@@ -24,6 +26,7 @@ def jobs_export(sheet: Sheet, what: str = "a job table") -> Export:
     """In order of submission. Jobs submitted together keep the file's order."""
     what = recognise_trace(sheet) or what
     name_columns(sheet)
+    _join_dates(sheet)
     runs = _runs(sheet)
     columns = dict.fromkeys(column for column in (*JOB_COLUMNS, *sheet.cells.columns) if column != "ended")
     jobs = pd.DataFrame({name: runs[name] if name in runs else _column(sheet, name) for name in columns})
@@ -47,6 +50,34 @@ def jobs_export(sheet: Sheet, what: str = "a job table") -> Export:
     )
 
 
+def _join_dates(sheet: Sheet) -> None:
+    """`Start Time` may hold only the time of day, beside `Start Date` or `Date`."""
+    columns = {letters_of(column): column for column in sheet.cells.columns}
+    joined = set()
+    for column in {"submitted", "started", "ended"} & set(sheet.cells):
+        own = letters_of(sheet.heading(column)).replace("time", "date")
+        dates = columns.get(own, columns.get("date"))
+        if dates and dates != column and join_date(sheet, column, dates):
+            joined.add(dates)
+    sheet.cells = sheet.cells.drop(columns=list(joined))
+
+
+def _settle_run_time(
+    sheet: Sheet, seconds: "pd.Series[float]", spans: "pd.Series[float]"
+) -> "pd.Series[float]":
+    """To PBS and LSF, a job's walltime is what it asked for."""
+    heading, excess = sheet.heading("run_seconds"), (seconds - spans).dropna()
+    if not (excess > MINUTE + 0.1 * spans[excess.index]).mean() > 0.5:
+        return seconds
+    if "run_seconds" in sheet.hints.columns or not letters_of(heading).startswith("wall"):
+        sheet.note(f"{heading!r} is mostly longer than from start to end. Check that it is the run time.")
+        return seconds
+    sheet.note(f"{heading!r} is mostly longer than from start to end, so it is a limit and no run time.")
+    if "limit_seconds" not in sheet.cells:
+        sheet.rename("run_seconds", "limit_seconds")
+    return spans
+
+
 def _runs(sheet: Sheet) -> dict[str, "pd.Series[Any]"]:
     """The columns that tell when a job ran, each filled in from the others."""
     if "submitted" in sheet.cells:
@@ -58,7 +89,8 @@ def _runs(sheet: Sheet) -> dict[str, "pd.Series[Any]"]:
     ended = values.times(sheet, "ended", not_before=started.fillna(submitted))
     sheet.reject("ended", ended < started, "must not be before started")
     spans = (ended - started).dt.total_seconds()
-    seconds = values.durations(sheet, "run_seconds", spans).fillna(spans.mask(spans < 0))
+    spans = spans.mask(spans < 0)
+    seconds = _settle_run_time(sheet, values.durations(sheet, "run_seconds", spans), spans).fillna(spans)
     outcome = values.keywords(sheet, "outcome").str.replace(r"_by_.*|\+$", "", regex=True).replace(OUTCOMES)
     if {"started", "ended"} <= set(sheet.cells):
         unended = outcome.isna() & ended.isna()

@@ -7,6 +7,7 @@ from gpuplan.domain.errors import InputError
 MOST_BYTES = 4 * 2**30
 MOST_ROWS = 20_000_000
 MOST_COLUMNS = 1_000
+MOST_CELLS = 200_000_000
 LONGEST_CELL = 131_072  # The csv module's own limit.
 DEEPEST_JSON = 100
 # Real tables pack 5 to 50 times. Small ones may pack as well as they like.
@@ -27,3 +28,5 @@ def check_shape(path: Path, rows: int, columns: int) -> None:
         raise InputError(f"{path}: has over {MOST_ROWS:,} rows. Split it into several files.")
     if columns > MOST_COLUMNS:
         raise InputError(f"{path}: has over {MOST_COLUMNS:,} columns. Export fewer.")
+    if rows * columns > MOST_CELLS:
+        raise InputError(f"{path}: has over {MOST_CELLS:,} cells. Export fewer columns, or split it.")

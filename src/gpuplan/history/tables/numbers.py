@@ -4,7 +4,10 @@ import pandas as pd
 
 from gpuplan.history.sheet import Sheet
 
-MISSING = ("", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "<na>", "\\n", "-", "--", "–", "\u2014")
+MISSING = (
+    "", "na", "n/a", "#n/a", "#nv", "nan", "nat", "null", "none", "undefined", "<na>", "\\n",
+    "-", "--", "–", "\u2014",
+)  # fmt: skip
 
 NUMBER = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
 EITHER_WAY = r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}"

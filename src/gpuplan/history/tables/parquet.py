@@ -21,6 +21,8 @@ def read_parquet(path: Path, content: bytes) -> Sheet:
     try:
         table = _as_text(path, pq.ParquetFile(pa.BufferReader(content)), len(content))
         cells = table.rename_columns([str(n) for n in range(table.num_columns)]).to_pandas().astype("str")
+    except InputError:  # A limit, though it is a ValueError too.
+        raise
     except (pa.ArrowException, OSError, ValueError, OverflowError, KeyError):
         raise InputError(f"{path}: is a damaged Parquet file. Copy or export it again.") from None
     cells.index += 1
@@ -33,9 +35,9 @@ def _as_text(path: Path, file: Any, packed: int) -> Any:
     check_bytes(
         path, sum(metadata.row_group(n).total_byte_size for n in range(metadata.num_row_groups)), packed
     )
-    names = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
+    names = file.schema_arrow.names
     batches, size = [], 0
-    for batch in file.iter_batches(ROWS_AT_ONCE, columns=names):
+    for batch in file.iter_batches(ROWS_AT_ONCE):
         batch.validate(full=True)
         batches.append(pa.record_batch([_text(column) for column in batch.columns], batch.schema.names))
         size += batches[-1].nbytes

@@ -4,8 +4,8 @@ from typing import Any
 
 import pandas as pd
 
-from gpuplan.domain.errors import InputError
 from gpuplan.domain.units import DAY, HOUR, MINUTE
+from gpuplan.history.export import UnsettledError
 from gpuplan.history.jobs import TIME, to_times
 from gpuplan.history.sheet import Sheet
 from gpuplan.history.tables.dates import dates
@@ -19,6 +19,7 @@ FIRST_EPOCH, LAST_EPOCH = 1e8, 7.3e9  # From 1973 to 2201: under a factor of 1,0
 SPREADSHEET_DAYS, SPREADSHEET_EPOCH = (40_000, 60_000), 25_569  # From 2009 to 2064, and 1970.
 
 RESPELLINGS = {
+    r"^/DATE\((\d+)(?:[+-]\d{4})?\)/$": r"\1",  # PowerShell's JSON.
     r"^(?:MON|TUE|WED|THU|FRI|SAT|SUN)[A-Z]*\.?,? ": "",
     r"^([A-Z]{3} \d\d?) (\d+:[\d:.]+(?: [AP]M)?(?: [A-Z]{3,4}| [+-]\d+)?) (\d{4})$": r"\1 \3 \2",
     r"^(20\d\d)([01]\d)([0-3]\d)[T _-]?(\d\d):?(\d\d):?(\d\d)($|\D)": r"\1-\2-\3 \4:\5:\6\7",
@@ -97,9 +98,10 @@ def _counted(sheet: Sheet, column: str, counts: "pd.Series[float]", mostly: bool
         return from_local(
             sheet, column, to_times(((given - SPREADSHEET_EPOCH) * DAY).round()).dt.tz_localize(None)
         )
-    raise InputError(
+    raise UnsettledError(
         f"{sheet.cite(column, given.index[0])} counts from a moment that the file does not state. "
-        "Give it with --origin, like 2026-03-02T00:00Z."
+        "Give it with --origin, like 2026-03-02T00:00Z.",
+        "origin",
     )
 
 

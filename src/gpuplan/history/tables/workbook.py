@@ -4,6 +4,7 @@ import io
 import warnings
 import zipfile
 from collections.abc import Collection, Iterator
+from datetime import datetime
 from itertools import dropwhile, islice
 from pathlib import Path
 from typing import Any
@@ -11,10 +12,11 @@ from typing import Any
 from gpuplan.domain.errors import InputError
 from gpuplan.history.sheet import Sheet
 from gpuplan.history.tables.cells import cell_text
-from gpuplan.history.tables.grid import MOST_TITLE_ROWS, Row, names_known, sheet_of
+from gpuplan.history.tables.grid import MOST_TITLE_ROWS, Row, breadth, names_known, sheet_of
 from gpuplan.history.tables.limits import check_bytes
 
 EXCEL_ROWS = 2**20
+DAY_ZERO = datetime(1899, 12, 31)  # noqa: DTZ001
 
 
 def read_workbook(path: Path, content: bytes, known: Collection[str]) -> Sheet:
@@ -42,7 +44,7 @@ def _check_archive(path: Path, content: bytes) -> None:
 def _table(path: Path, pages: list[Any], known: Collection[str]) -> Sheet:
     def fitness(row: Row) -> tuple[int, int]:
         matched = names_known(row[1], known)
-        return (matched, 0) if matched > 1 else (0, sum(map(bool, row[1])))
+        return (matched, 0) if matched > 1 else (0, breadth(row[1]))
 
     early = {page: list(islice(_rows(page), MOST_TITLE_ROWS)) for page in pages}
     headers = {page: max(rows, key=fitness) for page, rows in early.items() if rows}
@@ -51,6 +53,8 @@ def _table(path: Path, pages: list[Any], known: Collection[str]) -> Sheet:
     page = max(headers, key=lambda page: (page.sheet_state == "visible", fitness(headers[page])))
     first, headings = headers[page]
     margin = next(position for position, heading in enumerate(headings) if heading)
+    if margin and all(cells[margin - 1 : margin] != [""] for n, cells in early[page] if n > first):
+        margin -= 1  # An index, which has no heading.
     rows = ((n, cells[margin:]) for n, cells in dropwhile(lambda row: row[0] < first, _rows(page)))
     sheet = sheet_of(path, rows, place="row", ragged=True)
     sheet.format = "xlsx"
@@ -70,4 +74,7 @@ def _text(cell: Any) -> str:
     """The number 7 in the format 000 is shown, and meant, as 007."""
     if type(cell.value) is int and set(cell.number_format) == {"0"}:
         return str(cell.value).zfill(len(cell.number_format))
+    # In the format h:mm, 30 hours are a time on the first day of 1900. Excel's calendar slips in March.
+    if isinstance(cell.value, datetime) and (cell.value.year, cell.value.month) in ((1900, 1), (1900, 2)):
+        return cell_text(cell.value - DAY_ZERO)
     return cell_text(cell.value)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gpuplan.domain.errors import InputError
+from gpuplan.history.export import UnsettledError
 from gpuplan.history.jobs import TIME
 from gpuplan.history.sheet import Sheet
 
@@ -32,9 +32,10 @@ def from_local(
         return in_utc(wall)
     if zone is None:
         if 2 * len(wall) > sheet.text(column).str.contains("[0-9]").sum():
-            raise InputError(
+            raise UnsettledError(
                 f"{sheet.cite(column, wall.index[0])} has no time zone. "
-                "Give one with --time-zone, like UTC or Europe/Berlin."
+                "Give one with --time-zone, like UTC or Europe/Berlin.",
+                "time_zone",
             )
         sheet.reject(column, wall.notna(), "has no time zone; add one, or give --time-zone")
         return in_utc(wall.iloc[:0])
