@@ -115,16 +115,23 @@ def test_another_duration_beyond_the_end_is_kept_with_a_warning(tmp_path):
 
 @pytest.mark.parametrize(
     ("heading", "cell", "rate"),
-    [("requests_per_5_min", "1500", 5), ("Requests / 10s", "15.5", 1.55), ("chat", "1.20K req/s", 1200)],
+    [
+        ("rate(request_duration_seconds_count[5m])", "2.5", 2.5),
+        ("low-latency rps", "2", 2),
+        ("requests_per_5_min", "1500", 5),
+        ("Requests / 10s", "15.5", 1.55),
+        ("chat", "1.20K req/s", 1200),
+    ],
 )
 def test_a_rates_period_and_multiple(tmp_path, heading, cell, rate):
     table = read_text(tmp_path, timed(f"Time,{heading}", cell, cell)).table
     assert table["requests_per_second"].tolist() == [rate, rate]
 
 
-def test_a_latency_is_not_demand(tmp_path):
+@pytest.mark.parametrize("heading", ["p95 request latency", "gpu_hours", "requests (thousands)"])
+def test_another_quantity_is_not_demand(tmp_path, heading):
     with pytest.raises(InputError, match="does not say whether"):
-        read_text(tmp_path, timed("Time,p95 request latency", 1.5, 1.6))
+        read_text(tmp_path, timed(f"Time,{heading}", 1.5, 1.6))
 
 
 @pytest.mark.parametrize(
@@ -167,3 +174,32 @@ def test_rows_times_columns_are_limited(path, monkeypatch, save):
     save(path)
     with pytest.raises(InputError, match="over 5 cells"):
         read(path)
+
+
+@pytest.mark.parametrize(
+    ("header", "cells"),
+    [
+        ("Submit Date,Time,Runtime (hh:mm)", "2026-03-02,10:30:00,01:30"),
+        ("Date,Time,Runtime (mm:ss)", "2026-03-02,10:30,90:00"),
+        ("At (UTC +01:00),Runtime (h),submitted", "2026-03-02 10:30,1.5,"),
+    ],
+)
+def test_headings_say_how_to_read_a_clock(tmp_path, header, cells):
+    columns = {"submitted": "At (UTC +01:00)"} if "UTC" in header else {}
+    text = f"Job,GPUs,{header}\n1,8,{cells}\n"
+    table = read_text(tmp_path, text, time_zone=ZoneInfo("Europe/Berlin"), columns=columns).table
+    assert table.loc[0, ["submitted", "run_seconds"]].tolist() == [MORNING, 5400]
+
+
+@pytest.mark.parametrize(
+    "header", ["ts,status,gpu", "ts,status,tokens_per_second", "arrival_time,id,prompt_tokens"]
+)
+def test_a_log_with_no_request_ids_is_known_by_its_uneven_times(tmp_path, header):
+    rows = "".join(f"{T0 + 10 * n + offset},200,3\n" for n in range(18) for offset in (0.5, 1, 3.5))
+    assert read_text(tmp_path, f"{header}\n{rows}").table["requests_per_second"].tolist() == [0.3]
+
+
+def test_a_series_with_a_jitter_and_a_status_is_no_log(tmp_path):
+    rows = "".join(f"{T0 + 15 * n + n % 3 / 10},up,3\n" for n in range(18))
+    table = read_text(tmp_path, f"ts,status,tokens_per_second\n{rows}").table
+    assert table["tokens_per_second"].tolist() == [3] * 18

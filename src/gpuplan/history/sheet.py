@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -44,7 +44,7 @@ class Sheet:
     def copy(self, hints: Hints) -> "Sheet":
         """Reading changes a sheet, so each try takes its own."""
         parts = {part.name: copy(getattr(self, part.name)) for part in fields(self)}
-        return Sheet(**parts | {"hints": hints})
+        return replace(Sheet(**parts), hints=hints)
 
     def text(self, column: str) -> "pd.Series[str]":
         """A column that is absent reads as empty."""

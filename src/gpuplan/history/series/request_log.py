@@ -30,15 +30,23 @@ MOST_TOKENS = 1e9
 
 def is_request_log(sheet: Sheet, units: dict[str, Unit], times: "pd.Series[Any]") -> bool:
     """It names its requests. Or it counts nothing but tokens, and its rows come at no steady interval."""
-    columns = set(sheet.cells)
+    columns = set(sheet.cells.columns)
     others = {column for column, unit in units.items() if not _counts_tokens(unit)}
     if REQUEST_IDS.intersection(map(letters_of, columns)):
         return others.isdisjoint(sheet.hints.columns)
+    apart = steps(times, sheet.text("service"))
     if others:
-        return False
+        # One request has a `gpu` and a speed too, but a series keeps its beat even if its clock jitters.
+        are_own = all(column == "gpu" or units[column].measure == TOKENS for column in others)
+        has_beat = apart.empty or apart.between(0.8 * apart.median(), 1.2 * apart.median()).mean() > 0.5
+        return (
+            are_own
+            and not has_beat
+            and bool(columns & OF_A_REQUEST)
+            and others.isdisjoint(sheet.hints.columns)
+        )
     if not (units or columns & OF_A_REQUEST or columns <= {"time", "service"}):
         return False
-    apart = steps(times, sheet.text("service"))
     return not (apart.median() >= MINUTE and (apart == apart.median()).mean() > 0.5)
 
 

@@ -30,7 +30,8 @@ READ = {"prompt", "input", "context", "in", "request"}
 WRITTEN = {"completion", "output", "generated", "generation", "response", "out"}
 FILLERS = {"per", "of", "avg", "mean", "wanted", "needed", "desired", "demand", "ready", "used", "usage"}
 # These are of requests or GPUs, but are not how many.
-OTHER_QUANTITIES = {"latency", "duration", "ttft", "util", "utilization", "temperature"}
+OTHER_QUANTITIES = {"latency", "duration", "ttft", "thousands", "millions"}
+OF_GPUS = {"hours", "minutes", "seconds", "util", "utilization", "memory", "power", "temperature"}
 # As in `requests_per_5_min` and `Requests / 5m`.
 LONGER_PERIOD = re.compile(
     r"(?:per|/)[ _]*([1-9][0-9]{0,3})[ _]*([smh])(?:ec|econd|in|inute|our|r)?s?(?![a-z])"
@@ -53,14 +54,17 @@ def unit_of(heading: str) -> Unit | None:
     words = [part for word in re.findall(r"[^\W_]+", spaced) for part in SHORT_FORMS.get(word, word).split()]
     said = set(words)
     measure = next((measure for measure, names in MEASURES.items() if said & names), None)
-    if said & OTHER_QUANTITIES or (measure is None and not said & {"rate", "count"}):
+    if measure is None and not said & {"rate", "count"}:
+        return None
+    # A latency histogram's `count` does count requests.
+    if said & OTHER_QUANTITIES and "count" not in said and not re.search(r"[rqt]p[sm]$", spaced):
         return None
     known = {*PERIODS, *COUNTING, *FILLERS}.union(*MEASURES.values())
     if measure == TOKENS:
         known |= READ | WRITTEN
     unit = Unit(measure or REQUESTS, subject="-".join(word for word in words if word not in known))
     if measure in ("gpus", "replicas"):
-        return None if said & set(PERIODS) else unit
+        return None if said & {*PERIODS, *OF_GPUS} else unit
     if measure == TOKENS:
         unit = unit._replace(side="read" if said & READ else "written" if said & WRITTEN else "both")
     if periods := [PERIODS[word] for word in words if word in PERIODS]:

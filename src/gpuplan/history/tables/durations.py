@@ -49,7 +49,8 @@ def durations(sheet: Sheet, column: str, spans: "pd.Series[float] | None" = None
     if len(pairs := parts_of(spelled, TWO_PARTS)):
         minutes = amount(pairs["larger"]) + amount(pairs["smaller"]) / 60
         # Beside 1:02:03, as squeue writes them, 02:03 has minutes and seconds.
-        unit = "minutes" if len(read[0]) else _unit(sheet, column, minutes, spans, "hours or minutes")
+        unit = "minutes" if len(read[0]) else _clock_unit(sheet.heading(column))
+        unit = unit or _unit(sheet, column, minutes, spans, "hours or minutes")
         read.append(minutes * (HOUR if unit == "hours" else MINUTE))
     if bare.any():
         amounts = numbers(sheet, column, text[bare])
@@ -64,6 +65,11 @@ def durations(sheet: Sheet, column: str, spans: "pd.Series[float] | None" = None
         column, seconds[text.index].isna(), "is not a duration; write it like 90s, 1h30m or 01:30:00"
     )
     return seconds
+
+
+def _clock_unit(heading: str) -> str:
+    """Of the first part, under a heading like `Runtime (hh:mm)`."""
+    return "hours" if "h:mm" in heading.lower() else "minutes" if "m:ss" in heading.lower() else ""
 
 
 def _sum(parts: pd.DataFrame) -> "pd.Series[float]":

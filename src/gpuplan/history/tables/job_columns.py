@@ -37,6 +37,7 @@ ANY_TIME = [
     "time",
     "date",
 ]
+OF_A_LOG = ("requestid", "prompttokens")  # Requests have ids, arrivals and durations too.
 UNITS = "|".join(word for words in SPELLINGS.values() for word in words)
 TIMED = ("submitted", "started", "ended", "run_seconds", "limit_seconds")
 JOB_HEADINGS = {name for names in USUAL_NAMES.values() for name in names.split()}
@@ -56,9 +57,11 @@ OUTCOMES = {word: outcome for outcome, words in OUTCOME_WORDS.items() for word i
 def is_jobs(sheet: Sheet) -> bool:
     found = _matches(sheet)
     timed = "run_seconds" in found or "ended" in found
+    named = letters_of(found.get("id", "")).startswith("job")
+    if not named and "gpus" not in found and any(letters_of(c) in OF_A_LOG for c in sheet.cells.columns):
+        return False
     if "submitted" in found:
         return timed or "id" in found or "gpus" in found
-    named = letters_of(found.get("id", "")).startswith("job")
     return timed and (named or ("gpus" in found and ("id" in found or "service" not in sheet.cells)))
 
 
@@ -93,7 +96,7 @@ def _matches(sheet: Sheet) -> dict[str, str]:
 
 
 def _first(sheet: Sheet, names: list[str], timed: bool) -> str | None:
-    suffix = f"(?:in)?(?:{UNITS}|utc|gmt|local|epoch|unix|hh?mmss)?" if timed else ""
+    suffix = f"(?:in)?(?:{UNITS}|utc|gmt|local|epoch|unix|hh?mm|h{{0,2}}mmss)?" if timed else ""
     columns = {letters_of(column): column for column in reversed(sheet.cells.columns)}
     matching = (
         column

@@ -51,7 +51,7 @@ def jobs_export(sheet: Sheet, what: str = "a job table") -> Export:
 
 
 def _join_dates(sheet: Sheet) -> None:
-    """`Start Time` may hold only the time of day, beside `Start Date` or `Date`."""
+    """`Start Time` may hold only the time of day, beside `Start Date` or `Date`. So may `Time`."""
     columns = {letters_of(column): column for column in sheet.cells.columns}
     joined = set()
     for column in {"submitted", "started", "ended"} & set(sheet.cells):
@@ -59,6 +59,10 @@ def _join_dates(sheet: Sheet) -> None:
         dates = columns.get(own, columns.get("date"))
         if dates and dates != column and join_date(sheet, column, dates):
             joined.add(dates)
+    first = "submitted" if "submitted" in sheet.cells else "started"
+    is_date = letters_of(sheet.heading(first)).endswith("date")
+    if is_date and "time" in sheet.cells and join_date(sheet, "time", first):
+        sheet.cells[first] = sheet.cells.pop("time")
     sheet.cells = sheet.cells.drop(columns=list(joined))
 
 

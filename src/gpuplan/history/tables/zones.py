@@ -28,7 +28,7 @@ def from_local(
 ) -> "pd.Series[Any]":
     """`wall` holds the column's times that state no zone."""
     zone, heading = sheet.hints.time_zone, sheet.heading(column)
-    if wall.empty or re.search(r"(?i)(?<![a-z])(utc|gmt)(?![a-z+-])", heading):
+    if wall.empty or re.search(r"(?i)(?<![a-z])(utc|gmt)(?![a-z]| ?[+-])", heading):
         return in_utc(wall)
     if zone is None:
         if 2 * len(wall) > sheet.text(column).str.contains("[0-9]").sum():
