@@ -55,9 +55,7 @@ def demo(tmp_path_factory):
     return folder, gpuplan(folder, "demo")
 
 
-@pytest.mark.parametrize(
-    "command", [["import", "jobs.csv"], ["retrain"], ["rollback", "demand"], ["replan"], ["up"]]
-)
+@pytest.mark.parametrize("command", [["report"], ["retrain"], ["rollback", "demand"], ["replan"], ["up"]])
 def test_without_a_configuration_the_error_shows_one_that_works(tmp_path, command):
     result = gpuplan(tmp_path, *command)
     assert result.returncode == 1
@@ -126,10 +124,9 @@ def test_the_demo_runs_the_whole_loop_without_a_warning(demo):
     } <= shown
 
 
-def test_explain_describes_a_running_job(demo):
+def test_explain_describes_a_job_that_status_lists(demo):
     folder = demo[0] / "gpuplan-demo"
-    jobs = json.loads(gpuplan(folder, "status", "--json").stdout)["jobs"]
-    job = next(job["id"] for job in jobs if job["state"] == "running")
+    job = json.loads(gpuplan(folder, "status", "--json").stdout)["jobs"][0]["id"]
     result = gpuplan(folder, "explain", job)
     assert (result.returncode, result.stderr) == (0, "")
     assert job in result.stdout

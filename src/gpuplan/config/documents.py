@@ -13,6 +13,7 @@ from gpuplan.config.parsing import read_document
 from gpuplan.domain.errors import InputError
 
 MOST_ERRORS_SHOWN = 10
+_PADDING = " \t\r\n\N{NO-BREAK SPACE}"
 # 1,500 is left out: its comma may separate thousands.
 _DECIMAL_COMMA = re.compile(r"(?![1-9]\d{0,2},\d{3}$)\d+,\d+ ?%?")
 
@@ -90,10 +91,10 @@ def _kinds(model: type[Section], name: str) -> tuple[Any, ...]:
 
 def _respelt(value: object, kinds: tuple[Any, ...]) -> object:
     if isinstance(value, list):
-        return [entry.strip() if isinstance(entry, str) else entry for entry in value]
+        return [entry.strip(_PADDING) if isinstance(entry, str) else entry for entry in value]
     if not isinstance(value, str):
         return value
-    text = value.strip()
+    text = value.strip(_PADDING)
     if text.lower() in kinds:
         return text.lower()
     if float in kinds and _DECIMAL_COMMA.fullmatch(text):
