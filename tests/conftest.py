@@ -1,9 +1,13 @@
+import gc
 import os
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+from gpuplan.flows.tether import GC_THRESHOLD
+
+gc.set_threshold(GC_THRESHOLD)  # As the command does.
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
 )

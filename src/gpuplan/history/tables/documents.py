@@ -13,7 +13,7 @@ from gpuplan.history.tables.limits import DEEPEST_JSON
 
 OPENING = re.compile(r'\s*(\{\s*["}]|\[\s*[\[\]{])')
 SURROGATES = re.compile(r"(\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w)|\\ud[89a-f]\w\w", re.IGNORECASE)
-LINES_TRIED = 20
+LINES_TRIED, CHARACTERS_TRIED = 20, 2**18
 
 
 class JsonLines(list[Any]):
@@ -43,7 +43,7 @@ def json_in(path: Path, text: str) -> Any:
 
 def _is_log(text: str) -> bool:
     """JSON Lines below a server's greeting, or below a line that rotation cut."""
-    first = [line for _, line in islice(_filled_lines(text), LINES_TRIED)]
+    first = [line for _, line in islice(_filled_lines(text[:CHARACTERS_TRIED]), LINES_TRIED)]
     return 2 * sum(line.startswith('{"') for line in first) > len(first)
 
 
