@@ -52,6 +52,7 @@ def test_imported_jobs_replay_with_no_folder_and_no_service(config, tmp_path):
     assert printed.startswith("- Jobs ask for")
     assert "FIFO is good enough" in printed
     assert f"Replayed from {iso(NOW + 11.5 * HOUR)} to {iso(NOW + 23.5 * HOUR)}" in printed
+    assert "too little to judge" in printed
     assert "Mean wait by job size" in printed
     assert "Mean wait by team" in printed
     assert printed.count("0.00 h") >= 3 * (3 + 7)

@@ -29,6 +29,8 @@ def case_of_history(
     start, end = _period(settings, jobs, demand, start, end)
     learned = max(start - to_instants(jobs["submitted"]).min(), 0) / DAY
     period = f"Replayed from {iso(start)} to {iso(end)}, with {learned:.1f} days before it to learn from."
+    if end - start < DAY:
+        period += " Under a day is too little to judge a cluster by."
     case = _carry_over(tidy(Case(settings, start, end, jobs, demand, (period,))))
     return _keep_unknown_peaks(replace(case, notes=(*case.notes, *_demand_gaps(case))))
 
