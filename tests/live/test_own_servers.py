@@ -69,7 +69,7 @@ def test_up_starts_neither_server_and_prunes_only_its_own_flow_runs(own, tmp_pat
         eventually(lambda: len(flow_runs(own, state={"type": {"any_": ["COMPLETED", "FAILED"]}})) >= 2)
         modules = {child.cmdline()[4] for child in psutil.Process(process.pid).children()}
     assert modules == {"gpuplan.runtime.loop", "gpuplan.web", "gpuplan.flows.schedules"}
-    assert f"Prefect  {own.url}\n" in process.banner
+    assert f"Prefect    {own.url}\n" in process.banner
     assert not flow_runs(own, state={"type": {"any_": ["FAILED"]}})
     assert [run["id"] for run in flow_runs(own, id={"any_": [ours, theirs]})] == [theirs]
     assert not (tmp_path / ".gpuplan" / "mlflow").exists()

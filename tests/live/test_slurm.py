@@ -270,7 +270,8 @@ def test_the_documented_export_gives_the_rows_that_a_connected_cluster_records(s
         assert CliRunner().invoke(app, arguments, catch_exceptions=False).exit_code == 0
         with open_database(manager._settings) as engine:
             jobs = History(engine, "real").jobs().set_index("id", drop=False)
-        return jobs["outcome"].filter(outcomes).to_dict() == outcomes and [jobs.loc[[done]]]
+        ours = jobs[jobs["id"].isin(outcomes)]  # Earlier tests' jobs are in the export too.
+        return ours["outcome"].to_dict() == outcomes and [ours.loc[[done]]]
 
     [job] = until(imported)
     assert job[["name", "gpus", "team", "kind"]].to_numpy().tolist() == [[name, 4, "vision", "training"]]
