@@ -28,10 +28,11 @@ def state_of(settings: Settings, snapshot: Snapshot, forecasts: Forecasts, decis
             tuple(forecast.quantile(level)[steps].round(2).tolist()) for level in (0.1, 0.5, 0.9)
         )
         bands[need.service.name] = Band(p10, p50, p90, tuple(need.floor[steps].tolist()))
+    unstarted = {job.id for job in snapshot.waiting} | set(snapshot.stuck)
     backoffs = (
         f"Job {job_id} did not start, and is tried again at {iso(round(backoff.until))}. {backoff.reason}"
         for job_id, backoff in decision.memory.backoffs.items()
-        if backoff.until > snapshot.time and any(job.id == job_id for job in snapshot.waiting)
+        if backoff.until > snapshot.time and job_id in unstarted
     )
     basis = Basis(
         snapshot,
