@@ -18,8 +18,9 @@ from gpuplan.config.settings import Settings
 from gpuplan.domain.survival import chances_at
 from gpuplan.domain.units import DAY, HOUR, WEEK
 from gpuplan.forecasting.run_time import RunTimeForecaster, backtest, metrics, train
+from gpuplan.history.export import Hints
 from gpuplan.history.jobs import as_of, start_instants, submissions, to_times
-from gpuplan.history.reading import read_jobs
+from gpuplan.history.reading import read_file
 from gpuplan.history.synthetic import synthetic_jobs
 
 CASES = ("itp02", "itp04", "itp06", "philly")
@@ -27,7 +28,9 @@ HOURS_AHEAD = np.array([6, 24, 72, 168])
 
 
 def queued(referee, folder):
-    case, jobs = referee["Case"](folder), read_jobs(folder / "jobs.csv")
+    export = read_file(folder / "jobs.csv", Settings.model_construct(nodes=()), Hints())
+    export.refuse_bad_rows(folder / "jobs.csv")
+    case, jobs = referee["Case"](folder), export.table
     starts = dict.fromkeys(case.jobs, case.end + 1)
     starts |= {part.workload: part.start for part in referee["baseline"](case, strict=False)}
     return jobs.assign(started=to_times(jobs["id"].map(starts))), np.arange(case.start, case.end, DAY)

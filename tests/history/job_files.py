@@ -30,3 +30,10 @@ def content_in(container, records):
 
 def read(path, **hints):
     return read_file(path, Settings.model_construct(nodes=()), Hints(**hints))
+
+
+def read_jobs(path):
+    """A plain job table that needs no hints and has no bad row."""
+    export = read(path)
+    export.refuse_bad_rows(path)
+    return export.table

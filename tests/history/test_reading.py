@@ -7,8 +7,7 @@ import pytest
 from gpuplan.domain.errors import InputError
 from gpuplan.domain.workloads import Submission
 from gpuplan.history.jobs import JOB_COLUMNS, submissions
-from gpuplan.history.reading import read_jobs
-from tests.history.job_files import read
+from tests.history.job_files import read, read_jobs
 
 EXAMPLES = Path(__file__).parents[2] / "data"
 NOON = 1_772_452_800.0

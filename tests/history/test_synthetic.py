@@ -6,8 +6,8 @@ import pytest
 
 from gpuplan.config.settings import Settings
 from gpuplan.domain.units import DAY, HOUR, WEEK
-from gpuplan.history.reading import read_jobs
 from gpuplan.history.synthetic import synthetic_demand, synthetic_jobs
+from tests.history.job_files import read_jobs
 
 MONDAY = pd.Timestamp("2026-03-02T00:00Z").timestamp()
 

@@ -1,6 +1,6 @@
 from gpuplan.history.jobs import job_table, submissions
-from gpuplan.history.reading import read_jobs
 from gpuplan.storage.history import History
+from tests.history.job_files import read_jobs
 
 TABLE = """\
 id,submitted,gpus,run_seconds,queue,cpus,memory_gb,gpu_memory_gb,earliest,deadline,after,checkpointable

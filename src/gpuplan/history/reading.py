@@ -6,8 +6,6 @@ from pathlib import Path
 from typing import Any
 from zoneinfo import ZoneInfo
 
-import pandas as pd
-
 from gpuplan.config.settings import Settings
 from gpuplan.domain.errors import InputError
 from gpuplan.history.export import Export, Hints, UnsettledError
@@ -48,13 +46,6 @@ def read_file(path: Path, settings: Settings, hints: Hints) -> Export:
         del text
         return _document_export(path, document, settings, hints)
     return _text_export(path, text, settings, hints)
-
-
-def read_jobs(path: Path) -> pd.DataFrame:
-    """A plain job table that needs no hints and has no bad row."""
-    export = jobs_export(read_text(path, decode(path, content_of(path)), HEADINGS, Hints()))
-    export.refuse_bad_rows(path)
-    return export.table
 
 
 def _document_export(path: Path, document: Any, settings: Settings, hints: Hints) -> Export:

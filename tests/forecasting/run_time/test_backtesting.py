@@ -8,8 +8,8 @@ from gpuplan.domain.units import DAY, HOUR, WEEK
 from gpuplan.domain.workloads import Attempt
 from gpuplan.forecasting.run_time import backtest, calibration, metrics, train
 from gpuplan.history.jobs import to_times
-from gpuplan.history.reading import read_jobs
 from tests.forecasting.run_time.builders import NOW, job, runs, table
+from tests.history.job_files import read_jobs
 
 
 def log_normal_jobs(limit=math.inf):
