@@ -55,7 +55,8 @@ def save_case(case, folder):
     (folder / "case.json").write_text(
         json.dumps({"start": iso(case.start), "end": iso(case.end), **settings})
     )
-    case.jobs[["id", "submitted", "gpus", "run_seconds", "team"]].to_csv(folder / "jobs.csv", index=False)
+    columns = ["id", "submitted", "gpus", "run_seconds", "team", "priority"]
+    case.jobs[columns].to_csv(folder / "jobs.csv", index=False)
     case.demand.to_csv(folder / "demand.csv", index=False)
     return folder
 

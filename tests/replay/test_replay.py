@@ -7,10 +7,12 @@ from typer.testing import CliRunner
 
 from gpuplan.cli.app import app
 from gpuplan.domain.errors import InputError
+from gpuplan.domain.outage import Outage
 from gpuplan.domain.units import HOUR, MINUTE, iso
 from gpuplan.history.jobs import to_instants
 from gpuplan.replay.case import load_case
 from gpuplan.replay.run import run_replay
+from gpuplan.reporting.figures import figures
 from tests.control.builders import NOW, cluster
 from tests.replay.builders import referee, replayed, save_case, start_hours, synthetic_case, written_case
 
@@ -37,7 +39,7 @@ def summary(out):
 
 
 def test_the_planner_waits_less_than_both_baselines(out):
-    waits = {name: figures["mean_wait_hours"] for name, figures in summary(out)["policies"].items()}
+    waits = {name: found["mean_wait_hours"] for name, found in summary(out)["policies"].items()}
     assert waits["fast"] < waits["first-fit"] < waits["fifo"]
 
 
@@ -49,7 +51,26 @@ def test_two_runs_give_the_same_allocations(folder, out, tmp_path):
 def test_the_referee_agrees_with_every_figure(folder, out, reference_data):
     verdict, ours = referee(reference_data, folder, out), summary(out)["policies"]
     for theirs, name in [("replay", "fast"), ("fifo", "fifo"), ("first_fit", "first-fit")]:
+        assert "weighted_completion_hours" in verdict[theirs]
         assert {key: ours[name][key] for key in verdict[theirs]} == pytest.approx(verdict[theirs], abs=1e-6)
+
+
+def test_completion_is_weighted_by_priority_and_counts_the_work_left_at_the_end():
+    # Two nodes, for 6 hours. node-1 fails at hour 3, and stays down.
+    #   done     runs from 0 to 2.                                            It takes  2 h, at priority 4.
+    #   stopped  runs from 0 to 3 and keeps 2.5 of its 5 hours: 6 + 2.5.      It takes 8.5 h, at priority 2.
+    #   long     comes at 1, and runs from 2 to 12, past the end.             It takes 11 h, at priority 1.
+    #   never    comes at 4, and has all its 3 hours ahead at the end: 6 + 3. It takes  5 h, at priority 3.
+    jobs = [("done", 0, 8, 2), ("stopped", 0, 8, 5), ("long", 1, 8, 10), ("never", 4, 8, 3)]
+    case = written_case(cluster(nodes=2), 6, jobs)
+    priorities = case.jobs["id"].map({"done": 4.0, "stopped": 2.0, "long": 1.0, "never": 3.0})
+    case = replace(
+        case,
+        jobs=case.jobs.assign(priority=priorities, checkpointable=True),
+        outages=(Outage("node-1", NOW + 3 * HOUR, NOW + 9 * HOUR),),
+    )
+    found = figures(replayed(case, "fifo"))
+    assert found.weighted_completion_hours == pytest.approx((4 * 2 + 2 * 8.5 + 1 * 11 + 3 * 5) / 10)
 
 
 def test_a_case_that_starts_off_the_half_hour_keeps_its_own_steps(tmp_path, reference_data):

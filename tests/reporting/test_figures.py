@@ -16,7 +16,8 @@ def judged(held=((0, 4),), wanted=(), jobs=(JOB,), attempts=(), **service):
     settings = cluster(chat(max_gpus=8, **service), nodes=2)
     holdings = {"chat": [Holding(NOW + at * MINUTE, {"node-1": gpus}) for at, gpus in held]}
     demand = {"chat": [DemandSample(NOW + at * MINUTE, "chat", gpus) for at, gpus in wanted]}
-    return figures(Trace(settings, NOW, NOW + 2 * HOUR, jobs, attempts, holdings, demand, {}, {}))
+    queued = {job.id: HOUR for job in jobs}
+    return figures(Trace(settings, NOW, NOW + 2 * HOUR, jobs, attempts, holdings, demand, {}, {}, queued))
 
 
 def test_the_worst_five_minutes_and_the_longest_shortfall_may_be_different_spells():

@@ -64,6 +64,7 @@ def simulate(
         state.demand,
         first_forecasts,
         promises,
+        {job_id: fate.run_seconds for job_id, fate in state.fates.items() if job_id not in state.running},
         case.outages,
     )
 

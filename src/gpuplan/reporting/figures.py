@@ -32,7 +32,7 @@ class Waits:
 
 @dataclass(frozen=True, slots=True)
 class Figures:
-    """A job that never started counts as having waited until the end."""
+    """How one policy did in a replay. A job still queued at the end counts as starting then."""
 
     unmet_demand: float
     utilization: float
@@ -43,6 +43,7 @@ class Figures:
     gpu_weighted_wait_hours: float
     p99_wait_hours: float
     max_wait_hours: float
+    weighted_completion_hours: float
     never_started: int
     promises_kept: float | None
     services: dict[str, ServiceFigures]
@@ -69,6 +70,7 @@ def figures(trace: Trace) -> Figures:
         gpu_weighted_wait_hours=float(np.average(waits, weights=jobs["gpus"])),
         p99_wait_hours=float(np.quantile(waits, 0.99, method="inverted_cdf")),
         max_wait_hours=float(waits.max()),
+        weighted_completion_hours=float(np.average(jobs["completion_hours"], weights=jobs["priority"])),
         never_started=int((~jobs["started"]).sum()),
         promises_kept=_promises_kept(trace),
         services={s.name: _service_figures(covered, s.max_gpus) for s, covered in coverages.items()},
@@ -88,8 +90,12 @@ def job_outcomes(trace: Trace) -> pd.DataFrame:
     for job in trace.jobs:
         attempt = kept.get(job.id)
         wait = max(0.0, (attempt.started if attempt else trace.end) - job.ready - saved[job.id])
-        rows.append((job.gpus, job.team, job.priority, attempt is not None, wait / HOUR))
-    return pd.DataFrame(rows, columns=["gpus", "team", "priority", "started", "wait_hours"])
+        ended = (attempt.ended or trace.end) if attempt else trace.end + trace.queued_seconds[job.id]
+        completion = ended - job.submitted
+        rows.append((job.gpus, job.team, job.priority, attempt is not None, wait / HOUR, completion / HOUR))
+    return pd.DataFrame(
+        rows, columns=["gpus", "team", "priority", "started", "wait_hours", "completion_hours"]
+    )
 
 
 def _waits_by(jobs: pd.DataFrame, column: str) -> dict[str, Waits]:

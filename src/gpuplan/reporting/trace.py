@@ -17,6 +17,7 @@ class Trace:
     """Every attempt has its true end, even past `end`. `forecasts` and `promises` are each job's first.
 
     `jobs` are those submitted from `start` on. `attempts` also has those of jobs that were carried over.
+    `queued_seconds` is the run time still ahead of each job that is in the queue at `end`.
     """
 
     settings: Settings
@@ -28,6 +29,7 @@ class Trace:
     demand: Mapping[str, Sequence[DemandSample]]
     forecasts: Mapping[str, tuple[float, float]]
     promises: Mapping[str, Promise]
+    queued_seconds: Mapping[str, float]
     outages: Sequence[Outage] = ()
 
     @property
