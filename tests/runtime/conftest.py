@@ -5,6 +5,7 @@ import pytest
 from gpuplan.runtime.installation import open_installation
 from gpuplan.runtime.learners import read_learners
 from gpuplan.runtime.retraining import retrain_model
+from tests.mlflow_folders import relocate_mlflow
 from tests.runtime.builders import DEMAND, RUN_TIME, Clock, small_cluster
 
 
@@ -21,17 +22,17 @@ def installation(tmp_path, clock):
 
 @pytest.fixture(scope="session")
 def trained(tmp_path_factory):
-    """An installation with a champion of each forecaster, and a copy of its state to restore it from."""
-    state_dir, copy = tmp_path_factory.mktemp("state"), tmp_path_factory.mktemp("copy")
+    """A state folder with a champion of each forecaster. Tests work on copies of it."""
+    state_dir = tmp_path_factory.mktemp("trained")
     with open_installation(small_cluster(state_dir), Clock()) as installation:
         results = [retrain_model(installation.settings, learner) for learner in read_learners(installation)]
     assert [(result.name, result.promoted) for result in results] == [(RUN_TIME, True), (DEMAND, True)]
-    return state_dir, shutil.copytree(state_dir, copy, dirs_exist_ok=True)
+    return state_dir
 
 
 @pytest.fixture
-def with_champions(trained, clock):
-    state_dir, copy = trained
-    shutil.copytree(copy, state_dir, dirs_exist_ok=True)
+def with_champions(trained, tmp_path_factory, clock):
+    state_dir = shutil.copytree(trained, tmp_path_factory.mktemp("state"), dirs_exist_ok=True)
+    relocate_mlflow(state_dir, trained)
     with open_installation(small_cluster(state_dir), clock) as installation:
         yield installation

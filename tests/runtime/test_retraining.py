@@ -1,5 +1,6 @@
 import json
 import re
+import shutil
 import subprocess
 import sys
 from dataclasses import replace
@@ -11,6 +12,7 @@ from gpuplan.forecasting.run_time import RunTimeModel
 from gpuplan.runtime.learners import read_learners, run_time_learner
 from gpuplan.runtime.models import Choice, load_models
 from gpuplan.runtime.retraining import retrain_model
+from gpuplan.runtime.rollback import roll_back
 from gpuplan.runtime.trial import hold_trial
 from gpuplan.runtime.writer import commit
 from gpuplan.storage.history import History
@@ -134,6 +136,16 @@ def test_the_priors_need_a_warning_only_until_they_have_won_a_trial(installation
     assert "gpuplan-run-time has no champion yet" in load_models(installation).run_time.warning
     assert not retrain_model(installation.settings, learner).promoted
     assert load_models(installation).run_time == Choice(None, "priors", warning=None)
+
+
+def test_a_running_process_sees_an_mlflow_folder_that_was_restored(installation, tmp_path):
+    folder = installation.settings.state_dir / "mlflow"
+    backup = shutil.copytree(folder, tmp_path / "backup")
+    roll_back(installation, "run-time")
+    assert load_models(installation).run_time.label == "priors"
+    folder.rename(tmp_path / "moved away")
+    shutil.copytree(backup, folder)
+    assert load_models(installation).run_time.label == f"{RUN_TIME}/1"
 
 
 def test_a_broken_champion_gives_way_to_the_priors_until_it_is_replaced(installation):
