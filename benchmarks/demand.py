@@ -13,10 +13,11 @@ import numpy as np
 import pandas as pd
 
 from gpuplan.config.services import ServiceSettings
-from gpuplan.domain.units import DAY, HOUR
-from gpuplan.forecasting.demand import forecast, metrics, train
-from gpuplan.forecasting.demand.backtesting import QUANTILE_COLUMNS
-from gpuplan.history.jobs import to_times
+from gpuplan.forecast.demand.backtesting import QUANTILE_COLUMNS, metrics
+from gpuplan.forecast.demand.model import forecast
+from gpuplan.forecast.demand.training import train
+from gpuplan.ingest.jobs import to_times
+from gpuplan.model.units import DAY, HOUR
 
 # The traces have no dates. BurstGPT's first day behaves as a Wednesday; ServeGen's weekdays are unknown.
 WEDNESDAY = pd.Timestamp("2025-01-01T00:00Z").timestamp()

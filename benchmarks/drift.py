@@ -7,12 +7,13 @@ from typing import Any
 import pandas as pd
 
 from gpuplan.config.settings import Settings
-from gpuplan.domain.units import DAY, HOUR, WEEK, Instant
-from gpuplan.history.jobs import as_of, to_instants
-from gpuplan.history.synthetic import synthetic_demand, synthetic_jobs
-from gpuplan.runtime.drift import Drift, recent_reading
-from gpuplan.runtime.learners import Learner, demand_learner, run_time_learner
-from gpuplan.runtime.trial import hold_trial
+from gpuplan.ingest.jobs import as_of, to_instants
+from gpuplan.model.units import DAY, HOUR, WEEK, Instant
+from gpuplan.simulation.synthetic.demand import synthetic_demand
+from gpuplan.simulation.synthetic.jobs import synthetic_jobs
+from gpuplan.training.drift import Drift, recent_score
+from gpuplan.training.learners import Learner, demand_learner, run_time_learner
+from gpuplan.training.retraining import hold_trial
 
 SEEDS = range(10)
 FIRST_TRAINING = pd.Timestamp("2026-03-02T12:01Z").timestamp()
@@ -47,7 +48,7 @@ def checks(
     promised, model = hold_trial(learner, None).readings["candidate"], learner.train(learner.known_at)
     for factor in (1, *shifts):
         for days in STEADY_DAYS if factor == 1 else SHIFTED_DAYS:
-            observed = recent_reading(until(trained + days * DAY, factor), model, learner.known_at)
+            observed = recent_score(until(trained + days * DAY, factor), model, learner.known_at)
             drift = Drift(learner.forecaster, learner.wording, promised, observed)
             yield {
                 "forecaster": drift.forecaster,

@@ -9,9 +9,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from benchmarks.tables import heading, row
-from gpuplan.domain.units import DAY
-from gpuplan.replay.case import load_case
-from gpuplan.replay.run import run_replay
+from gpuplan.model.units import DAY
+from gpuplan.reports.replay import run_replay
+from gpuplan.simulation.case import load_case
 
 
 def main() -> None:

@@ -22,13 +22,13 @@ import numpy as np
 
 import gpuplan
 from benchmarks.tables import heading, row, verdict
-from gpuplan.domain.cluster import DEFAULT_POOL, Node
-from gpuplan.domain.plan import Plan, Proposal
-from gpuplan.domain.problem import Job, Problem, RiskTable, Service
-from gpuplan.domain.score import score
-from gpuplan.domain.survival import SurvivalCurve
-from gpuplan.domain.units import HOUR
-from gpuplan.planning import planner
+from gpuplan.model.cluster import DEFAULT_POOL, Node
+from gpuplan.model.forecasts import SurvivalCurve
+from gpuplan.model.plan import Plan, Proposal
+from gpuplan.model.problem import Job, Problem, RiskTable, Service
+from gpuplan.model.score import score
+from gpuplan.model.units import HOUR
+from gpuplan.optimizer import planner
 
 SCENARIOS = Path(__file__).parents[1] / "configs" / "scenarios"
 BOUNDS = json.loads(Path(__file__).with_name("bounds.json").read_text())
@@ -156,7 +156,7 @@ def peak_megabytes(name: str) -> float:
 def live_table() -> None:
     heading("Jobs waiting, on 704 GPUs", "ms to build", "ms with 50 moves")
     for waiting in (20, 200, 1000):
-        solve = partial(planner.plan, live_problem(waiting), proposal=Proposal())
+        solve = partial(planner.solve, live_problem(waiting), proposal=Proposal())
         row(
             str(waiting),
             *(f"{ms:.1f}" for ms in milliseconds(partial(solve, moves=0), partial(solve, moves=50))),
@@ -165,15 +165,15 @@ def live_table() -> None:
 
 def live_problem(waiting: int) -> Problem:
     """Shaped like the control cycle's: 300 running jobs, two services, survival curves and a week of risk."""
-    dice = np.random.default_rng(0)
+    rng = np.random.default_rng(0)
     nodes = tuple(Node(f"node-{index}", 8) for index in range(88))
     free = [gpu for node in nodes for gpu in node.gpu_names()]
     jobs = []
-    for index, size in enumerate(dice.choice([1, 1, 1, 2, 4], 300).tolist()):
+    for index, size in enumerate(rng.choice([1, 1, 1, 2, 4], 300).tolist()):
         holding = tuple(free.pop(0) for _ in range(size))
-        jobs.append(Job(f"running-{index}", size, dice.lognormal(2, 1.5), holding=holding))
-    for index, size in enumerate(dice.choice([1, 1, 1, 2, 4, 8, 16], waiting).tolist()):
-        curve = SurvivalCurve.log_normal(dice.lognormal(0, 1.5) * HOUR, 1.5)
+        jobs.append(Job(f"running-{index}", size, rng.lognormal(2, 1.5), holding=holding))
+    for index, size in enumerate(rng.choice([1, 1, 1, 2, 4, 8, 16], waiting).tolist()):
+        curve = SurvivalCurve.log_normal(rng.lognormal(0, 1.5) * HOUR, 1.5)
         jobs.append(Job(f"job-{index}", size, curve.quantile(0.7) / HOUR, wait_cost=1, survival=curve))
     day = 0.65 - 0.35 * np.cos(np.arange(48) / 48 * 2 * np.pi)
     services = []

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from benchmarks.tables import heading, row, verdict
 from gpuplan.config.settings import Settings
-from gpuplan.runtime.installation import Installation, open_installation
+from gpuplan.installation import Installation, open_installation
 from gpuplan.storage.audit import read_audit
 from tests.live.kubernetes_rig import BIN, Cluster, until
 
@@ -25,9 +25,9 @@ SOLVE_FOR_EVER = """
 import os, sys
 from pathlib import Path
 from gpuplan.config.settings import Settings
-from gpuplan.runtime.installation import open_installation
-from gpuplan.runtime.models import Models
-from gpuplan.runtime.writer import propose
+from gpuplan.installation import open_installation
+from gpuplan.training.champions import Models
+from gpuplan.controller.writer import propose
 os.nice(10)  # As `up` runs its flows.
 with open_installation(Settings.load(Path(sys.argv[1]))) as installation:
     while True:
@@ -35,11 +35,11 @@ with open_installation(Settings.load(Path(sys.argv[1]))) as installation:
 """
 
 
-def fill(rig: Cluster, dice: random.Random) -> None:
+def fill(rig: Cluster, rng: random.Random) -> None:
     rig.reset(NODES)
     for number in range(QUEUED + 200):
-        says = {"kind": "training", "params_b": dice.choice([1, 7]), "tokens": 10 ** dice.uniform(7, 9)}
-        rig.submit(f"job-{number}", dice.choice([1, 1, 2, 4, 8]), says=says)
+        says = {"kind": "training", "params_b": rng.choice([1, 7]), "tokens": 10 ** rng.uniform(7, 9)}
+        rig.submit(f"job-{number}", rng.choice([1, 1, 2, 4, 8]), says=says)
 
 
 def starts_since(installation: Installation, since: float) -> list[tuple[str, float]]:
@@ -47,12 +47,12 @@ def starts_since(installation: Installation, since: float) -> list[tuple[str, fl
     return [(e.subject, e.applied) for e in entries if e.action == "start" and (e.applied or 0) > since]
 
 
-def reaction_seconds(rig: Cluster, installation: Installation, dice: random.Random) -> list[float]:
+def reaction_seconds(rig: Cluster, installation: Installation, rng: random.Random) -> list[float]:
     running = [job.partition("/")[2] for job, _ in until(lambda: starts_since(installation, 0), 300)]
     until(lambda: all(rig.gpus_of(job) for job in running), 300)
     seconds = []
-    for job in dice.sample(running, EVENTS):
-        time.sleep(dice.uniform(2, 5))  # So that events fall anywhere between two polls.
+    for job in rng.sample(running, EVENTS):
+        time.sleep(rng.uniform(2, 5))  # So that events fall anywhere between two polls.
         ended = time.time()
         rig.finish(job)
         seconds.append(until(lambda since=ended: starts_since(installation, since), 120)[0][1] - ended)
@@ -63,21 +63,21 @@ def main() -> int:
     if not (BIN / "kube-apiserver").exists():
         print("Skipped: `make test-clusters` installs the Kubernetes programs that this needs.")
         return 0
-    dice, over = random.Random(0), threading.Event()
+    rng, over = random.Random(0), threading.Event()
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
         rig = Cluster(Path(folder))
         stack.callback(rig.stop)
         stack.callback(over.set)
         rig.open()
-        fill(rig, dice)
+        fill(rig, rng)
         threading.Thread(target=rig.play_kubelets, args=[over], daemon=True).start()
         config = rig.configure(Path(folder), nodes=[{"name": "node", "count": len(NODES), "gpus": 8}])
         installation = stack.enter_context(open_installation(Settings.load(config)))
         children = []
-        for program in (["-m", "gpuplan.runtime.loop"], ["-c", SOLVE_FOR_EVER]):
+        for program in (["-m", "gpuplan.controller.loop"], ["-c", SOLVE_FOR_EVER]):
             children.append(stack.enter_context(subprocess.Popen([sys.executable, *program, config])))
             stack.callback(children[-1].kill)
-        seconds = reaction_seconds(rig, installation, dice)
+        seconds = reaction_seconds(rig, installation, rng)
         was_solving = children[1].poll() is None and installation.journal.last_solve() is not None
         queued = len(installation.journal.state("apply").basis.snapshot.waiting)
     p95 = statistics.quantiles(seconds, n=20, method="inclusive")[-1]

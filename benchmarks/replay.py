@@ -17,7 +17,7 @@ from pathlib import Path
 from statistics import fmean, geometric_mean
 
 from benchmarks.tables import heading, row, verdict
-from gpuplan.replay.policies import CONTENDERS
+from gpuplan.simulation.replay import POLICIES
 
 CASES = ("philly", "itp04", "itp06", "itp02")
 REFERENCE = os.environ.get("GPUPLAN_REFERENCE_DATA")
@@ -59,7 +59,7 @@ def policy_table(results: dict[str, dict]) -> None:
         )
         for policy, figures in result["policies"].items():
             row(
-                CONTENDERS[policy].title,
+                POLICIES[policy].title,
                 f"{figures['unmet_demand']:.2%}",
                 f"{max(service['worst_five_minutes'] for service in figures['services'].values()):.0%}",
                 f"{figures[WAITS[0]]:.2f}",

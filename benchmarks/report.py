@@ -8,11 +8,12 @@ from tempfile import TemporaryDirectory
 from tables import heading, row, verdict
 
 from gpuplan.config.settings import Settings
-from gpuplan.domain.units import WEEK
-from gpuplan.history.jobs import to_instants
-from gpuplan.history.synthetic import synthetic_demand, synthetic_jobs
-from gpuplan.history.synthetic.utilization import job_samples
-from gpuplan.runtime.report import PAGE, write_report
+from gpuplan.ingest.jobs import to_instants
+from gpuplan.model.units import WEEK
+from gpuplan.reports.usage.write import PAGE, write_report
+from gpuplan.simulation.synthetic.demand import synthetic_demand
+from gpuplan.simulation.synthetic.jobs import synthetic_jobs
+from gpuplan.simulation.synthetic.usage import job_samples
 from gpuplan.storage.database import open_database
 from gpuplan.storage.history import History
 from gpuplan.storage.utilization import Utilization

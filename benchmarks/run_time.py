@@ -15,20 +15,22 @@ import numpy as np
 import pandas as pd
 
 from gpuplan.config.settings import Settings
-from gpuplan.domain.survival import chances_at
-from gpuplan.domain.units import DAY, HOUR, WEEK
-from gpuplan.forecasting.run_time import RunTimeForecaster, backtest, metrics, train
-from gpuplan.history.export import Hints
-from gpuplan.history.jobs import as_of, start_instants, submissions, to_times
-from gpuplan.history.reading import read_file
-from gpuplan.history.synthetic import synthetic_jobs
+from gpuplan.forecast.run_time.backtesting import backtest, metrics
+from gpuplan.forecast.run_time.model import RunTimeForecaster
+from gpuplan.forecast.run_time.training import train
+from gpuplan.ingest.export import ReadOptions
+from gpuplan.ingest.jobs import as_of, job_specs, start_instants, to_times
+from gpuplan.integrations.exports import read_file
+from gpuplan.model.forecasts import chances_at
+from gpuplan.model.units import DAY, HOUR, WEEK
+from gpuplan.simulation.synthetic.jobs import synthetic_jobs
 
 CASES = ("itp02", "itp04", "itp06", "philly")
 HOURS_AHEAD = np.array([6, 24, 72, 168])
 
 
 def queued(referee, folder):
-    export = read_file(folder / "jobs.csv", Settings.model_construct(nodes=()), Hints())
+    export = read_file(folder / "jobs.csv", Settings.model_construct(nodes=()), ReadOptions())
     export.refuse_bad_rows(folder / "jobs.csv")
     case, jobs = referee["Case"](folder), export.table
     starts = dict.fromkeys(case.jobs, case.end + 1)
@@ -39,7 +41,7 @@ def queued(referee, folder):
 def outlasting(model, jobs, now):
     """Of the GPUs held now: how many, then how many are forecast to be held later, and how many are."""
     running = jobs.loc[as_of(jobs, now).query("outcome == 'running'").index]
-    curves = RunTimeForecaster(model, jobs, now).forecast(list(submissions(running)), now)
+    curves = RunTimeForecaster(model, jobs, now).forecast(list(job_specs(running)), now)
     times = (now - start_instants(running)).to_numpy()[:, None] + np.append(0, HOURS_AHEAD) * HOUR
     chances, still = chances_at(curves, times), running[["run_seconds"]].to_numpy() > times
     return running["gpus"].to_numpy() @ np.array([chances / chances[:, :1], still])

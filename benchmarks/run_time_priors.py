@@ -12,10 +12,15 @@ import pandas as pd
 from scipy.optimize import least_squares
 from sklearn.model_selection import LeaveOneGroupOut
 
-from gpuplan.forecasting.estimating.correction import MEASURED_FACTOR
-from gpuplan.forecasting.priors import Description, needed_memory_gb
-from gpuplan.forecasting.priors.quantization import SECONDS_PER_BILLION, quantization_seconds
-from gpuplan.forecasting.priors.training import Constants, training_seconds
+from gpuplan.forecast.estimates.estimate import MEASURED_FACTOR
+from gpuplan.forecast.priors.description import Description
+from gpuplan.forecast.priors.memory import needed_memory_gb
+from gpuplan.forecast.priors.run_time import (
+    SECONDS_PER_BILLION,
+    TrainingConstants,
+    quantization_seconds,
+    training_seconds,
+)
 
 ALGORITHMS = {
     "GPTQ": "gptq",
@@ -32,7 +37,7 @@ OPTIONAL_GROUPS = {
     "sharding": ["sharding"],
 }
 # Round numbers, so that a fit which leaves a family out does not start from one that saw it.
-FIRST_GUESS = Constants(150, 1, 1, 0.1, 0.1, 1)
+FIRST_GUESS = TrainingConstants(150, 1, 1, 0.1, 0.1, 1)
 
 
 def described(table):
@@ -46,9 +51,11 @@ def training_log_errors(runs, constants):
 
 def fit_training(runs):
     def errors(logs):
-        return training_log_errors(runs, Constants(*np.exp(logs)))
+        return training_log_errors(runs, TrainingConstants(*np.exp(logs)))
 
-    return Constants(*np.exp(least_squares(errors, np.log(FIRST_GUESS), loss="soft_l1", f_scale=0.1).x))
+    return TrainingConstants(
+        *np.exp(least_squares(errors, np.log(FIRST_GUESS), loss="soft_l1", f_scale=0.1).x)
+    )
 
 
 def errors_on_unseen_families(runs):

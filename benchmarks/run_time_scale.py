@@ -5,10 +5,10 @@ import sys
 import time
 
 from gpuplan.config.settings import Settings
-from gpuplan.domain.units import WEEK
-from gpuplan.forecasting.run_time import train
-from gpuplan.history.jobs import to_instants
-from gpuplan.history.synthetic import synthetic_jobs
+from gpuplan.forecast.run_time.training import train
+from gpuplan.ingest.jobs import to_instants
+from gpuplan.model.units import WEEK
+from gpuplan.simulation.synthetic.jobs import synthetic_jobs
 
 SETTINGS = Settings.model_validate({"nodes": [{"name": "node", "count": 512, "gpus": 8}]})
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from itertools import count
 
-from gpuplan.history.slurm.accounting import COLUMNS
+from gpuplan.integrations.slurm.sacct_records import COLUMNS
 
 START = 1_700_000_000
 STATES = ("COMPLETED", "COMPLETED", "FAILED", "TIMEOUT", "CANCELLED by 1000")
@@ -38,15 +38,15 @@ def wide() -> Iterator[str]:
 
 def _jobs() -> Iterator[dict]:
     """Each has a name of its own, and a tenth have a comment."""
-    dice = random.Random(0)
+    rng = random.Random(0)
     for job in count(1):
-        submitted, user, node = START + 30 * job, dice.randrange(300), dice.randrange(99)
-        started = submitted + int(dice.expovariate(1 / 600))
-        ended = started + int(dice.lognormvariate(7, 1.5))
-        gpus = dice.choice((1, 1, 2, 4, 8, 16))
+        submitted, user, node = START + 30 * job, rng.randrange(300), rng.randrange(99)
+        started = submitted + int(rng.expovariate(1 / 600))
+        ended = started + int(rng.lognormvariate(7, 1.5))
+        gpus = rng.choice((1, 1, 2, 4, 8, 16))
         nodes = f"node-[{node}-{node + 1}]" if gpus > 8 else f"node-{node}"
         tres = f"billing={8 * gpus},cpu={8 * gpus},gres/gpu={gpus},mem={64 * gpus}G,node={1 + (gpus > 8)}"
-        comment = f'{{"kind": "training", "params_b": {dice.choice((1, 7, 70))}}}' if job % 10 == 0 else ""
+        comment = f'{{"kind": "training", "params_b": {rng.choice((1, 7, 70))}}}' if job % 10 == 0 else ""
         who = job, f"run-{job}", f"user{user}", f"team{user % 20}", "gpu"
-        cells = *who, submitted, started, ended, "1-00:00:00", nodes, tres, tres, comment, dice.choice(STATES)
+        cells = *who, submitted, started, ended, "1-00:00:00", nodes, tres, tres, comment, rng.choice(STATES)
         yield dict(zip(COLUMNS.split(","), cells, strict=True))

@@ -10,14 +10,14 @@ from tempfile import TemporaryDirectory
 
 import yaml
 
-from gpuplan.clusters.persistent import _SAVED, Saved
-from gpuplan.clusters.simulated import SimulatedCluster
 from gpuplan.config.settings import Settings
-from gpuplan.domain.units import WEEK
-from gpuplan.flows.connection import connect
-from gpuplan.history.jobs import submissions
-from gpuplan.history.synthetic import synthetic_jobs
-from gpuplan.runtime.installation import open_installation
+from gpuplan.controller.supervision.servers import connect
+from gpuplan.ingest.jobs import job_specs
+from gpuplan.installation import open_installation
+from gpuplan.model.units import WEEK
+from gpuplan.simulation.cluster import SimulatedCluster
+from gpuplan.simulation.persistent_cluster import _SAVED, SavedCluster
+from gpuplan.simulation.synthetic.jobs import synthetic_jobs
 
 JOBS, REPEATS = 1060, 2
 CLUSTER = {
@@ -37,10 +37,12 @@ def queue_jobs(settings: Settings) -> None:
         installation.observe()
     cluster = SimulatedCluster(settings)
     jobs = synthetic_jobs(settings, now - 4 * WEEK, now, seed=1).tail(JOBS)
-    for job in submissions(jobs):
+    for job in job_specs(jobs):
         cluster.submit(job, WEEK, "completed")
     cluster.observe(now)
-    (settings.state_dir / "simulated-cluster.json").write_bytes(_SAVED.dump_json(Saved(state=cluster.state)))
+    (settings.state_dir / "simulated-cluster.json").write_bytes(
+        _SAVED.dump_json(SavedCluster(state=cluster.state))
+    )
 
 
 def sizes(state_dir: Path) -> Counter[str]:

@@ -11,10 +11,11 @@ from pathlib import Path
 
 from benchmarks.tables import heading, row, verdict
 from gpuplan.config.settings import Settings
-from gpuplan.domain.units import MINUTE, WEEK
-from gpuplan.history.synthetic import synthetic_demand, synthetic_jobs
-from gpuplan.replay.case import Case
-from gpuplan.replay.run import run_replay
+from gpuplan.model.units import MINUTE, WEEK
+from gpuplan.reports.replay import run_replay
+from gpuplan.simulation.case import Case
+from gpuplan.simulation.synthetic.demand import synthetic_demand
+from gpuplan.simulation.synthetic.jobs import synthetic_jobs
 
 CONFIG = Path(__file__).parents[1] / "configs" / "three-services.yaml"
 START = datetime(2026, 3, 2, tzinfo=UTC).timestamp()

@@ -3,24 +3,28 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from gpuplan import compat
+
 if TYPE_CHECKING:
     from gpuplan.config.problem_file import load_problem
-    from gpuplan.domain.errors import GpuplanError, InputError
-    from gpuplan.domain.plan import Plan
-    from gpuplan.domain.problem import Problem
-    from gpuplan.planning.api import plan
+    from gpuplan.model.errors import GpuplanError, InputError
+    from gpuplan.model.plan import Plan
+    from gpuplan.model.problem import Problem
+    from gpuplan.optimizer.planner import plan
 
 __all__ = ["GpuplanError", "InputError", "Plan", "Problem", "load_problem", "plan"]
 
 # Imported on first use, so that the command line starts without NumPy.
 _HOMES = {
-    "GpuplanError": "domain.errors",
-    "InputError": "domain.errors",
-    "Plan": "domain.plan",
-    "Problem": "domain.problem",
+    "GpuplanError": "model.errors",
+    "InputError": "model.errors",
+    "Plan": "model.plan",
+    "Problem": "model.problem",
     "load_problem": "config.problem_file",
-    "plan": "planning.api",
+    "plan": "optimizer.planner",
 }
+
+compat.install()
 
 
 def __getattr__(name: str) -> object:

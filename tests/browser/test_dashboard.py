@@ -6,24 +6,23 @@ import httpx
 import pytest
 from playwright.sync_api import expect
 
-from gpuplan.domain.cluster import Node
-from gpuplan.domain.outage import Maintenance
-from gpuplan.domain.plan import Proposal
-from gpuplan.domain.units import DAY, HOUR, WEEK
-from gpuplan.history.synthetic import synthetic_demand
-from gpuplan.runtime import wording
-from gpuplan.runtime.drift import Drift
-from gpuplan.runtime.installation import open_installation
-from gpuplan.runtime.models import Models
-from gpuplan.runtime.readings import Reading
-from gpuplan.runtime.status.accuracy import store_accuracy
-from gpuplan.runtime.writer import commit
+from gpuplan.controller.status.dashboard import store_accuracy
+from gpuplan.controller.writer import commit
+from gpuplan.installation import open_installation
+from gpuplan.model.cluster import Maintenance, Node
+from gpuplan.model.plan import Proposal
+from gpuplan.model.units import DAY, HOUR, WEEK
+from gpuplan.simulation.synthetic.demand import synthetic_demand
 from gpuplan.storage.history import History
-from gpuplan.storage.journal import Solve
-from gpuplan.storage.switch import set_position
+from gpuplan.storage.journal import StoredProposal
+from gpuplan.storage.state_folder import set_position
+from gpuplan.training import learners
+from gpuplan.training.champions import Models
+from gpuplan.training.drift import Drift
+from gpuplan.training.learners import BacktestScore
 from tests.browser.chromium import visit
 from tests.browser.server import serve
-from tests.runtime.builders import Clock, small_cluster
+from tests.installations import Clock, small_cluster
 from tests.web.builders import NOW, Scene, cycle_on, job
 
 SCRIPT = '"><script>alert(1)</script>'
@@ -59,10 +58,15 @@ def test_the_overview_shows_the_plan_the_service_and_their_health(browser, insta
     installation.history.add_demand(synthetic_demand(installation.settings, NOW - DAY, NOW))
     cycle_on(replace(installation, clock=Clock(NOW - HOUR / 2)), holdings={"chat": {"node-0": 2}})
     cycle_on(installation, waiting=[job("train", kind="training")], holdings={"chat": {"node-0": 2}})
-    installation.journal.put_solve(Solve(NOW - 600, Proposal(), 0.025))
+    installation.journal.put_solve(StoredProposal(NOW - 600, Proposal(), 0.025))
     drifts = [
-        Drift("demand", wording.DEMAND, Reading(0.1, 0.9, 99), Reading(0.4, 0.5, 99)),
-        Drift("run-time", wording.RUN_TIME, Reading(0.5, 0.9, 99), Reading(math.nan, math.nan, 0)),
+        Drift("demand", learners.DEMAND_WORDING, BacktestScore(0.1, 0.9, 99), BacktestScore(0.4, 0.5, 99)),
+        Drift(
+            "run-time",
+            learners.RUN_TIME_WORDING,
+            BacktestScore(0.5, 0.9, 99),
+            BacktestScore(math.nan, math.nan, 0),
+        ),
     ]
     store_accuracy(installation.journal, drifts, NOW)
     with visit(browser, url) as page:

@@ -1,11 +1,11 @@
 from playwright.sync_api import expect
 
-from gpuplan.replay.run import run_replay
-from gpuplan.reporting.size_page import write_size_page
-from gpuplan.reporting.size_results import TITLES, Measured, Sizing, Targets, Trial
+from gpuplan.reports.replay import run_replay
+from gpuplan.reports.sizing import write_size_page
+from gpuplan.simulation.sizing_options import TITLES, SizingResult, SizingTargets, SizingTrial, TrialMetrics
 from tests.browser.chromium import visit
-from tests.control.builders import cluster
-from tests.replay.builders import written_case
+from tests.scheduler.builders import cluster
+from tests.simulation.builders import written_case
 
 SCRIPT = "<script>alert(1)</script>"
 
@@ -21,11 +21,13 @@ def test_the_replay_page_draws_its_charts_from_itself_alone(browser, tmp_path):
 
 def test_the_size_page_draws_its_charts_from_itself_alone(browser, tmp_path):
     trials = [
-        Trial(policy, {SCRIPT: n}, None, 8 * n, 8 * n, Measured(1 / n, 2 / n, {}, 0.9 / n, 0, 0))
+        SizingTrial(policy, {SCRIPT: n}, None, 8 * n, 8 * n, TrialMetrics(1 / n, 2 / n, {}, 0.9 / n, 0, 0))
         for policy in TITLES
         for n in (1, 2)
     ]
-    write_size_page(Sizing(0, 3600, "GPU-hours", Targets(1, None, {}), trials), tmp_path / "size.html")
+    write_size_page(
+        SizingResult(0, 3600, "GPU-hours", SizingTargets(1, None, {}), trials), tmp_path / "size.html"
+    )
     with visit(browser, (tmp_path / "size.html").as_uri()) as page:
         expect(page.locator(".js-plotly-plot .point").first).to_be_visible()
         assert f"1 × {SCRIPT}" in page.inner_text("body")

@@ -1,5 +1,5 @@
 from tests.browser.chromium import visit
-from tests.runtime.test_report import MARCH, cluster, ran, report, store
+from tests.reports.usage.test_report import MARCH, cluster, ran, report, store
 
 NAMES = ["</script><script>alert(1)</script>", "=cmd()", '<a href="#x">x</a>']
 

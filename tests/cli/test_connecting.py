@@ -4,12 +4,12 @@ import socket
 
 import pytest
 
-from gpuplan.clusters.discovery import Discovery, FoundNode, FoundService
 from gpuplan.config.settings import Settings
-from gpuplan.domain.errors import GpuplanError
-from gpuplan.runtime.first_config import first_config, write_first_config
-from gpuplan.runtime.modes import modes_of
-from tests.flows.harness import gpuplan, write_config
+from gpuplan.controller.writer import modes_of
+from gpuplan.integrations.first_config import first_config, write_first_config
+from gpuplan.integrations.interface import Discovery, FoundNode, FoundService
+from gpuplan.model.errors import GpuplanError
+from tests.harness import gpuplan, write_config
 
 
 def loaded(folder, text):

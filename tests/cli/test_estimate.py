@@ -1,6 +1,6 @@
 import json
 
-from tests.flows.harness import gpuplan, write_config
+from tests.harness import gpuplan, write_config
 
 LORA = ("estimate", "lora", "--params", "8B", "--tokens", "200M")
 

@@ -8,7 +8,7 @@ import pytest
 from gpuplan.config.settings import Settings
 from gpuplan.storage.database import open_database
 from gpuplan.storage.history import History
-from tests.flows.harness import GPUPLAN, environment, gpuplan, write_config
+from tests.harness import GPUPLAN, environment, gpuplan, write_config
 
 JOBS = "id,submitted,gpus,run_seconds\na,2026-01-05T09:00:00Z,2,600\nb,2026-01-06T10:30:00Z,1,90\n"
 

@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 from gpuplan.cli.app import app
 from gpuplan.config.settings import Settings
-from gpuplan.domain.errors import InputError
+from gpuplan.model.errors import InputError
 from gpuplan.storage.database import open_database
 from gpuplan.storage.history import History
 

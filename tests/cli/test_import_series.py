@@ -7,11 +7,11 @@ import pytest
 import yaml
 
 from gpuplan.config.settings import Settings
-from gpuplan.history.demand import REQUESTS, TOKENS
+from gpuplan.ingest.demand import REQUESTS, TOKENS
 from gpuplan.storage.database import open_database
 from gpuplan.storage.history import History
-from tests.flows.harness import gpuplan, write_config
-from tests.history.series_files import T0
+from tests.harness import gpuplan, write_config
+from tests.ingest.series_files import T0
 
 ORIGIN = "--origin", "2026-03-04T00:00Z"
 

@@ -13,24 +13,24 @@ import pytest
 from gpuplan.config.settings import Settings
 from gpuplan.storage.database import open_database
 from gpuplan.storage.journal import Journal
-from gpuplan.storage.switch import last_beat
-from tests.flows.harness import environment, eventually, gpuplan, up, write_config
+from gpuplan.storage.state_folder import last_beat
+from tests.harness import environment, eventually, gpuplan, up, write_config
 
 EXAMPLE = Path(__file__).parents[2] / "configs" / "example.yaml"
 REPLAN_WITH_A_BROKEN_SOLVE = """
 from gpuplan.cli.app import main
-from gpuplan.control import cycle
+from gpuplan.scheduler import cycle
 cycle.propose = lambda *_: 1 / 0
 main()
 """
 REPLANS_UNDER_LASTING_DRIFT = """
 from pathlib import Path
 from gpuplan.cli.options import load_settings, warn
-from gpuplan.flows.connection import connect
+from gpuplan.controller.supervision.servers import connect
 with connect(load_settings(Path("gpuplan.yaml")).state_dir) as wait_for_server:
-    from gpuplan.runtime import drift, readings, wording
-    promised, observed = readings.Reading(0.3, 0.9, 200), readings.Reading(1.4, 0.2, 100)
-    drift.check_drift = lambda *_: [drift.Drift("run-time", wording.RUN_TIME, promised, observed)]
+    from gpuplan.training import drift, learners
+    promised, observed = learners.BacktestScore(0.3, 0.9, 200), learners.BacktestScore(1.4, 0.2, 100)
+    drift.check_drift = lambda *_: [drift.Drift("run-time", learners.RUN_TIME_WORDING, promised, observed)]
     from gpuplan.flows.replan import replan
     wait_for_server()
     for done in (replan("gpuplan.yaml"), replan("gpuplan.yaml")):

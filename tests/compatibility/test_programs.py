@@ -11,11 +11,10 @@ import yaml
 import gpuplan
 from gpuplan.cli.app import app
 from gpuplan.config.settings import Settings
-from gpuplan.replay.case import load_case
-from gpuplan.replay.sizing import run_trial, summarize
-from gpuplan.replay.sizing_options import options, unmet_limits
-from gpuplan.reporting.size_page import write_size_json
-from gpuplan.reporting.size_results import Targets
+from gpuplan.reports.sizing import write_size_json
+from gpuplan.simulation.case import load_case
+from gpuplan.simulation.sizing import run_trial, summarize
+from gpuplan.simulation.sizing_options import SizingTargets, sweep_options, unmet_limits
 from gpuplan.storage.database import open_database
 from gpuplan.storage.history import History
 from tests.compatibility import probes
@@ -116,8 +115,8 @@ def test_a_replay_keeps_its_files_and_their_fields(tmp_path):
 def test_a_sweep_keeps_its_fields(tmp_path):
     # The command does the same under a Prefect server, which takes far longer to start than this to run.
     case = load_case(RELEASE / "case")
-    targets = Targets(None, 8.0, unmet_limits(case.settings))
-    trials = [run_trial(case, targets, option) for option in options(case.settings, ["1"], "99%")]
+    targets = SizingTargets(None, 8.0, unmet_limits(case.settings))
+    trials = [run_trial(case, targets, option) for option in sweep_options(case.settings, ["1"], "99%")]
     write_size_json(summarize(case, targets, trials), tmp_path / "size.json")
     assert_keeps_files(tmp_path, {"size.json": RECORDED["files"]["size"]["size.json"]})
 

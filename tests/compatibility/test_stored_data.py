@@ -9,22 +9,22 @@ import yaml
 from sqlalchemy import select
 
 import gpuplan
-from gpuplan.clusters.persistent import PersistentCluster
 from gpuplan.config.settings import Settings
-from gpuplan.replay.case import load_case
-from gpuplan.runtime.drift import check_drift, cooling_down
-from gpuplan.runtime.handover import store_spooled
-from gpuplan.runtime.installation import open_installation
-from gpuplan.runtime.models import load_models, model_name
-from gpuplan.runtime.sampling import keep_samples
-from gpuplan.runtime.status.accuracy import read_accuracy
-from gpuplan.storage.applied import as_ever_applied
+from gpuplan.controller.handover import store_spooled
+from gpuplan.controller.sampling import keep_samples
+from gpuplan.controller.status.dashboard import read_accuracy
+from gpuplan.installation import open_installation
+from gpuplan.simulation.case import load_case
+from gpuplan.simulation.persistent_cluster import PersistentCluster
 from gpuplan.storage.audit import read_audit
 from gpuplan.storage.database import open_database
 from gpuplan.storage.history import History
 from gpuplan.storage.journal import Journal
 from gpuplan.storage.schema import utilization
+from gpuplan.storage.state_folder import as_ever_applied
 from gpuplan.storage.utilization import Utilization
+from gpuplan.training.champions import load_models, model_name
+from gpuplan.training.drift import check_drift, cooling_down
 from tests.compatibility import probes
 from tests.compatibility.probes import MODELS, NOW, RELEASE, output
 from tests.compatibility.recorded import RECORDED, assert_holds, stored_document

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from gpuplan.config.problem_file import load_problem
 from gpuplan.config.settings import Settings
-from gpuplan.domain.errors import InputError
+from gpuplan.model.errors import InputError
 
 CONFIGS = Path(__file__).parents[2] / "configs"
 EXAMPLES = {

@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from gpuplan import load_problem
-from gpuplan.config.documents import Section
+from gpuplan.config.documents import Schema
 from gpuplan.config.problem_file import ProblemFile
 from gpuplan.config.settings import Settings
 from tests.docs.pages import PAGES, ROOT, blocks, spans, table, tokens
@@ -57,7 +57,7 @@ def test_a_yaml_example_is_valid(tmp_path, example):
 
 
 def keys_of(kind):
-    if isinstance(kind, type) and issubclass(kind, Section):
+    if isinstance(kind, type) and issubclass(kind, Schema):
         for name, field in kind.model_fields.items():
             yield name
             yield from keys_of(field.annotation)

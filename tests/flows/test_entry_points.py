@@ -4,7 +4,7 @@ from pathlib import Path
 
 import yaml
 
-from tests.flows.harness import environment
+from tests.harness import environment
 
 FLOWS = Path(__file__).parents[2] / "flows"
 LOAD = """

@@ -7,15 +7,14 @@ from contextlib import closing
 import pytest
 from distributed import Client, LocalCluster
 
-from gpuplan.domain.errors import GpuplanError
-from gpuplan.flows import size_workers
-from gpuplan.flows.size_workers import DaskWorkers, LocalWorkers
-from gpuplan.replay.sizing import run_trial
-from gpuplan.replay.sizing_options import Option
-from gpuplan.reporting.size_results import BASELINE, Targets
-from tests.control.builders import chat, cluster
-from tests.flows.harness import gpuplan
-from tests.replay.builders import save_case, written_case
+from gpuplan.controller.supervision import sweep_workers
+from gpuplan.controller.supervision.sweep_workers import DaskWorkers, LocalWorkers
+from gpuplan.model.errors import GpuplanError
+from gpuplan.simulation.sizing import run_trial
+from gpuplan.simulation.sizing_options import BASELINE, SizingOption, SizingTargets
+from tests.harness import gpuplan
+from tests.scheduler.builders import chat, cluster
+from tests.simulation.builders import save_case, written_case
 
 
 @pytest.fixture
@@ -43,7 +42,7 @@ def test_a_sweep_runs_as_prefect_tasks_on_two_dask_workers(case, tmp_path):
         # The workers have another working folder, so these relative paths would mean nothing to them.
         done = gpuplan(tmp_path, "size", "case", "--out", "out", *flags)
         assert (done.returncode, done.stderr) == (0, "")
-        replayed = client.run(lambda: "gpuplan.replay.sizing" in sys.modules)
+        replayed = client.run(lambda: "gpuplan.simulation.sizing" in sys.modules)
         assert list(replayed.values()) == [True, True]
         assert not any(client.run(lambda: "prefect" in sys.modules).values())
 
@@ -55,7 +54,7 @@ def test_a_sweep_runs_as_prefect_tasks_on_two_dask_workers(case, tmp_path):
 
 
 def test_a_local_process_gives_the_same_trial(case):
-    trial = Targets(1, None, {}), Option(BASELINE, {"node": 3})
+    trial = SizingTargets(1, None, {}), SizingOption(BASELINE, {"node": 3})
     with closing(LocalWorkers(case)) as workers:
         assert workers.run(*trial) == run_trial(case, *trial)
 
@@ -66,7 +65,7 @@ def test_a_scheduler_with_no_workers_is_refused(case):
 
 
 def test_an_address_that_does_not_answer_is_named(case, monkeypatch):
-    monkeypatch.setattr(size_workers, "CONNECT_SECONDS", 1)
+    monkeypatch.setattr(sweep_workers, "CONNECT_SECONDS", 1)
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{deaf.getsockname()[1]}"

@@ -5,7 +5,7 @@ import tomllib
 import zipfile
 from pathlib import Path
 
-from tests.flows.harness import gpuplan
+from tests.harness import gpuplan
 
 ROOT = Path(__file__).parents[2]
 COMPILED = (".pyc", ".nbi", ".nbc")

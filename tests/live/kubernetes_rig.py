@@ -16,9 +16,9 @@ from pathlib import Path
 import pytest
 import yaml
 
-from gpuplan.clusters.kubernetes.api import Api
-from gpuplan.config.kubernetes import KubernetesSettings
-from gpuplan.domain.errors import OutageError
+from gpuplan.config.connections import KubernetesSettings
+from gpuplan.integrations.kubernetes.api import KubernetesApi
+from gpuplan.model.errors import OutageError
 
 ROOT = Path(__file__).parents[2]
 BIN = ROOT / ".venv/kubernetes/bin"
@@ -55,7 +55,7 @@ class ControlPlane:
         token = secrets.token_hex()
         (folder / "tokens.csv").write_text(f"{token},admin,admin,system:masters\n")
         self._admin = self.write_kubeconfig("admin", token)
-        self.call = Api(KubernetesSettings(kubeconfig=self._admin)).call
+        self.call = KubernetesApi(KubernetesSettings(kubeconfig=self._admin)).call
 
     def start(self):
         peer = f"http://127.0.0.1:{self._peer}"

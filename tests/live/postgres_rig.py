@@ -10,7 +10,7 @@ from pathlib import Path
 import psycopg
 import pytest
 
-from gpuplan.flows.servers import free_port
+from gpuplan.controller.supervision.servers import free_port
 
 # PostgreSQL refuses to run as root.
 USER = "postgres" if os.geteuid() == 0 else None

@@ -10,17 +10,17 @@ from contextlib import closing
 
 import pytest
 
-from gpuplan.clusters.kubernetes.api import Api
-from gpuplan.clusters.slurm.commands import Commands
 from gpuplan.config.settings import Settings
-from gpuplan.control import setbacks
-from gpuplan.domain.errors import GpuplanError, OutageError
-from gpuplan.runtime import loop as loop_module
-from gpuplan.runtime.installation import Installation, open_installation
-from gpuplan.runtime.loop import Loop
-from gpuplan.runtime.models import Models
+from gpuplan.controller import loop as loop_module
+from gpuplan.controller.loop import Loop
+from gpuplan.installation import Installation, open_installation
+from gpuplan.integrations.kubernetes.api import KubernetesApi
+from gpuplan.integrations.slurm.commands import SlurmCommands
+from gpuplan.model.errors import GpuplanError, OutageError
+from gpuplan.scheduler import safeguards
 from gpuplan.storage.audit import read_audit
 from gpuplan.storage.journal import Journal
+from gpuplan.training.champions import Models
 from tests.live.kubernetes_rig import cluster, control_plane  # noqa: F401
 from tests.live.slurm_rig import slurm, slurm_rig, until  # noqa: F401
 
@@ -29,7 +29,7 @@ POOLS = {"slurm": "n1", "kubernetes": "n3"}
 
 
 class OnSlurm:
-    client = Commands, "run"
+    client = SlurmCommands, "run"
 
     def __init__(self, rig, folder):
         self.rig, self.config = rig, rig.config(folder, grace=3)
@@ -53,7 +53,7 @@ class OnSlurm:
 
 
 class OnKubernetes:
-    client = Api, "call"
+    client = KubernetesApi, "call"
 
     def __init__(self, rig, folder):
         self.rig, self.config, self._names = (
@@ -98,7 +98,7 @@ def on_slurm(slurm, tmp_path):  # noqa: F811
 
 @pytest.fixture(autouse=True)
 def impatient(monkeypatch):
-    monkeypatch.setattr(setbacks, "FIRST_BACKOFF", 0)
+    monkeypatch.setattr(safeguards, "FIRST_BACKOFF", 0)
     monkeypatch.setattr(loop_module, "load_models", lambda _: Models())
 
 

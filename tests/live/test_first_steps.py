@@ -10,8 +10,8 @@ from typer.testing import CliRunner
 
 from gpuplan.cli.app import app
 from gpuplan.config.settings import Settings
-from gpuplan.runtime.modes import modes_of
-from gpuplan.storage.switch import beat
+from gpuplan.controller.writer import modes_of
+from gpuplan.storage.state_folder import beat
 from tests.live.kubernetes_rig import cluster, control_plane, pod_spec  # noqa: F401
 from tests.live.prometheus_rig import prometheus, vllm  # noqa: F401
 from tests.live.slurm_rig import slurm_rig  # noqa: F401

@@ -8,16 +8,17 @@ import pandas as pd
 import pytest
 import yaml
 
-from gpuplan.clusters.kubernetes import Kubernetes, discover, starting
-from gpuplan.clusters.kubernetes.api import Api
-from gpuplan.clusters.protocol import Released
-from gpuplan.config.kubernetes import KubernetesSettings
+from gpuplan.config.connections import KubernetesSettings
 from gpuplan.config.settings import Settings
-from gpuplan.domain.snapshot import ScaleService, StartJob, StopJob, WithdrawJob
-from gpuplan.history.export import Hints
-from gpuplan.history.jobs import job_table
-from gpuplan.history.kubernetes.export import COMMAND
-from gpuplan.history.reading import read_file
+from gpuplan.ingest.export import ReadOptions
+from gpuplan.ingest.jobs import job_table
+from gpuplan.integrations.exports import read_file
+from gpuplan.integrations.interface import ReleaseResult
+from gpuplan.integrations.kubernetes import gangs
+from gpuplan.integrations.kubernetes.api import KubernetesApi
+from gpuplan.integrations.kubernetes.kubectl_export import COMMAND
+from gpuplan.integrations.kubernetes.manager import Kubernetes, discover_kubernetes
+from gpuplan.model.snapshot import ScaleService, StartJob, StopJob, WithdrawJob
 from tests.live.kubernetes_rig import (  # noqa: F401
     DEPLOY,
     HPAS,
@@ -83,7 +84,7 @@ def test_discovery_and_checks_need_only_the_rights_to_observe(cluster, manage, t
     cluster.kubectl("delete", "-f", DEPLOY / "rbac-apply.yaml")
     try:
         errors = until(lambda: [finding for finding in manager.check() if finding.level == "error"])
-        found = discover(Settings.load(tmp_path / "gpuplan.yaml").kubernetes)
+        found = discover_kubernetes(Settings.load(tmp_path / "gpuplan.yaml").kubernetes)
         [refusal] = manager.apply([StartJob("default/a", {"n1": 4})])
     finally:
         cluster.kubectl("apply", "-f", DEPLOY / "rbac-apply.yaml")
@@ -105,8 +106,11 @@ def test_checks_name_a_rival_queue_and_a_missing_deployment(cluster, manage):
 def test_a_start_that_a_crash_cut_short_counts_at_once_and_is_finished_by_the_next_look(cluster, manage):
     cluster.submit("gang", 8, pods=2)
     nodes = {"n1": 8, "n3": 8}
-    starting.start(
-        Api(KubernetesSettings(kubeconfig=cluster.kubeconfig)), cluster.job("gang"), nodes, time.time()
+    gangs.start(
+        KubernetesApi(KubernetesSettings(kubeconfig=cluster.kubeconfig)),
+        cluster.job("gang"),
+        nodes,
+        time.time(),
     )
     manager = manage()
     assert running(look(manager)) == {"default/gang": nodes}
@@ -140,7 +144,7 @@ def test_an_export_gives_the_rows_that_a_connected_cluster_records(cluster, mana
     cluster.finish("planned")
     cluster.finish("unplanned")
     (tmp_path / "jobs.json").write_text(cluster.kubectl(*COMMAND.split()[1:]).stdout)
-    imported = read_file(tmp_path / "jobs.json", manager._settings, Hints()).table
+    imported = read_file(tmp_path / "jobs.json", manager._settings, ReadOptions()).table
     assert imported["gpus"].tolist() == [8, 2]
     pd.testing.assert_frame_equal(imported, job_table(manager.ended_since(0), (), 0))
 
@@ -251,7 +255,7 @@ def test_an_hpa_gets_only_a_floor_and_release_leaves_it_at_the_peak(cluster, man
     manager.apply([ScaleService("chat", {"n1": 2})])
     assert (floor(), cluster.replicas("chat")) == (1, 4)
     assert "whose own was 2" in manager.release().done[0]
-    assert (floor(), manager.release()) == (6, Released([], []))
+    assert (floor(), manager.release()) == (6, ReleaseResult([], []))
 
 
 def test_a_scaled_object_gets_its_own_higher_floor_back(cluster, manage):
@@ -288,4 +292,4 @@ def test_release_frees_waiting_jobs_undoes_pins_and_returns_the_service_to_its_p
     until(lambda: cluster.gpus_of("waiting") and cluster.gpus_of("pinned"))
     assert (cluster.replicas("chat"), cluster.gpus_of("running")) == (6, {"n1": 2})
     assert cluster.job("parked")["spec"]["suspend"]
-    assert manager.release() == Released([], [])
+    assert manager.release() == ReleaseResult([], [])

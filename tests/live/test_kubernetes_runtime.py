@@ -11,14 +11,14 @@ from pathlib import Path
 import pytest
 
 from gpuplan.config.settings import Settings
-from gpuplan.domain.errors import OutageError
-from gpuplan.domain.snapshot import StartJob, StopJob
-from gpuplan.domain.units import DAY, HOUR, MINUTE
-from gpuplan.runtime.handover import hand_back
-from gpuplan.runtime.installation import open_installation
-from gpuplan.runtime.learners import read_learners
-from gpuplan.runtime.loop import Loop
-from gpuplan.runtime.retraining import retrain_model
+from gpuplan.controller.handover import hand_back
+from gpuplan.controller.loop import Loop
+from gpuplan.installation import open_installation
+from gpuplan.model.errors import OutageError
+from gpuplan.model.snapshot import StartJob, StopJob
+from gpuplan.model.units import DAY, HOUR, MINUTE
+from gpuplan.training.learners import read_learners
+from gpuplan.training.retraining import retrain_model
 from tests.live.kubernetes_rig import DEPLOYMENTS, HPAS, PODS, cluster, control_plane, until  # noqa: F401
 from tests.live.prometheus_rig import prometheus, vllm  # noqa: F401
 

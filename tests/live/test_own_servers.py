@@ -12,12 +12,11 @@ import psutil
 import pytest
 
 from gpuplan.config.settings import Settings
-from gpuplan.flows.servers import free_port, mlflow_server, prefect_server
-from gpuplan.storage.pruning import prune_retrains
-from gpuplan.storage.registry import Registry
-from gpuplan.storage.tracking import open_mlflow
-from tests.flows.harness import call, environment, eventually, gpuplan, up, write_config
-from tests.storage.test_pruning import logged
+from gpuplan.controller.supervision.servers import free_port, mlflow_server, prefect_server
+from gpuplan.training.registry import Registry, prune_retrains
+from gpuplan.training.tracking import open_mlflow
+from tests.harness import call, environment, eventually, gpuplan, up, write_config
+from tests.training.test_pruning import logged
 
 FLOWS = Path(__file__).parents[2] / "flows"
 
@@ -68,7 +67,7 @@ def test_up_starts_neither_server_and_prunes_only_its_own_flow_runs(own, tmp_pat
     with up(tmp_path) as process:
         eventually(lambda: len(flow_runs(own, state={"type": {"any_": ["COMPLETED", "FAILED"]}})) >= 2)
         modules = {child.cmdline()[4] for child in psutil.Process(process.pid).children()}
-    assert modules == {"gpuplan.runtime.loop", "gpuplan.web", "gpuplan.flows.schedules"}
+    assert modules == {"gpuplan.controller.loop", "gpuplan.web", "gpuplan.flows.schedules"}
     assert f"Prefect    {own.url}\n" in process.banner
     assert not flow_runs(own, state={"type": {"any_": ["FAILED"]}})
     assert [run["id"] for run in flow_runs(own, id={"any_": [ours, theirs]})] == [theirs]

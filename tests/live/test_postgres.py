@@ -6,12 +6,11 @@ from contextlib import contextmanager
 
 import pytest
 
-from gpuplan.domain.errors import GpuplanError, OutageError
-from gpuplan.storage.database import open_database
+from gpuplan.model.errors import GpuplanError, OutageError
+from gpuplan.storage.database import open_database, writer_lock
 from gpuplan.storage.journal import Journal
-from gpuplan.storage.lock import writer_lock
+from tests.installations import small_cluster
 from tests.live.postgres_rig import database_url, postgres  # noqa: F401
-from tests.runtime.builders import small_cluster
 from tests.storage.conftest import engine, settings  # noqa: F401
 from tests.storage.test_database import *  # noqa: F403
 from tests.storage.test_history import *  # noqa: F403

@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import pytest
 
-from gpuplan.clusters.prometheus import Prometheus
 from gpuplan.config.settings import Settings
-from gpuplan.domain.errors import OutageError
-from gpuplan.domain.units import DAY, HOUR, MINUTE
-from gpuplan.domain.workloads import Attempt, Submission
-from gpuplan.history.jobs import job_table
-from gpuplan.runtime.installation import open_installation
-from gpuplan.runtime.sampling import keep_samples
+from gpuplan.controller.sampling import keep_samples
+from gpuplan.ingest.jobs import job_table
+from gpuplan.installation import open_installation
+from gpuplan.integrations.prometheus.source import Prometheus
+from gpuplan.model.errors import OutageError
+from gpuplan.model.jobs import Attempt, JobSpec
+from gpuplan.model.units import DAY, HOUR, MINUTE
 from gpuplan.storage.utilization import Utilization
 from tests.live.prometheus_rig import REQUESTS_PER_SECOND, TOKENS_PER_REQUEST, prometheus, series, vllm  # noqa: F401
 
@@ -114,7 +114,7 @@ def test_a_queue_slow_first_tokens_or_too_few_gpus_saturate_a_service(server):
     own = service("own", metrics={"query": "gateway_gpus # from the gateway"})
     source, *_ = connect(server, service("calm"), service("overloaded"), service("slow"), own)
     pulse = source.pulse(NOW, {name: {"n-0": 8} for name in ("calm", "overloaded", "slow", "own")})
-    assert (pulse.saturated, pulse.blind) == ({"overloaded", "slow"}, set())
+    assert (pulse.saturated, pulse.metrics_stale) == ({"overloaded", "slow"}, set())
     assert source.pulse(NOW, {"calm": {"n-0": 1}, "own": {"n-0": 2}}).saturated >= {"calm", "own"}
 
 
@@ -122,7 +122,7 @@ def test_missing_or_stale_demand_is_reported_and_blinds_only_its_service(server)
     broken = service("broken", metrics={"query": "rate("})
     source, *_ = connect(server, service("calm"), service("silent"), service("unknown"), broken)
     pulse = source.pulse(NOW, {})
-    assert (pulse.blind, pulse.saturated) == ({"silent", "unknown", "broken"}, set())
+    assert (pulse.metrics_stale, pulse.saturated) == ({"silent", "unknown", "broken"}, set())
     assert "silent's demand is missing or stale" in pulse.warnings[0]
     assert "parse error" in pulse.warnings[2]
     assert pulse.readings["calm"].wanted == 1.5
@@ -141,17 +141,17 @@ def test_a_reading_is_what_the_replicas_left_unmet_up_to_the_peak(server):
 
 def test_an_outage_blinds_every_service_until_it_ends(server):
     source, calm = connect(server, service("calm"))
-    assert not source.pulse(NOW, {}).blind
+    assert not source.pulse(NOW, {}).metrics_stale
     server.stop()
     try:
         pulse = source.pulse(NOW, {})
-        assert pulse.blind == {"calm"} and "did not answer" in pulse.warnings[0]
+        assert pulse.metrics_stale == {"calm"} and "did not answer" in pulse.warnings[0]
         assert [finding.level for finding in source.check(NOW)] == ["error"]
         with pytest.raises(OutageError):
             source.demand(calm, *RECENT)
     finally:
         server.start()
-    assert not source.pulse(NOW, {}).blind
+    assert not source.pulse(NOW, {}).metrics_stale
 
 
 def test_utilization_names_each_gpu_or_slice_and_its_owner(server):
@@ -172,7 +172,7 @@ def test_utilization_names_each_gpu_or_slice_and_its_owner(server):
 def test_samples_are_stored_from_a_mark_with_their_jobs(server, tmp_path):
     nodes = [{"name": "n", "count": 2, "gpus": 16}]
     settings = Settings(nodes=nodes, prometheus={"url": server.url}, state_dir=tmp_path)
-    train = Attempt(Submission("vision/pod/train-1", NOW - DAY, 1), NOW - DAY, ended=NOW, outcome="completed")
+    train = Attempt(JobSpec("vision/pod/train-1", NOW - DAY, 1), NOW - DAY, ended=NOW, outcome="completed")
     with open_installation(settings) as simulated:
         store, counts = Utilization(simulated.engine, "real"), []
         for now in (NOW - HOUR / 2, NOW, NOW):

@@ -3,13 +3,13 @@
 import httpx
 import pytest
 
-from gpuplan.clusters.prometheus.past import past_exports
 from gpuplan.config.settings import Settings
-from gpuplan.history.export import Hints
-from gpuplan.history.kubernetes.state_metrics import QUERY
-from gpuplan.history.reading import read_file
-from tests.flows.harness import gpuplan, write_config
-from tests.history.state_metrics import COVERAGE, END, JOBS, START, cluster, points, summary
+from gpuplan.ingest.export import ReadOptions
+from gpuplan.integrations.exports import read_file
+from gpuplan.integrations.prometheus.export import past_exports
+from gpuplan.integrations.prometheus.pod_metrics import QUERY
+from tests.harness import gpuplan, write_config
+from tests.integrations.prometheus.state_metrics import COVERAGE, END, JOBS, START, cluster, points, summary
 from tests.live.prometheus_rig import prometheus, series, vllm  # noqa: F401
 
 
@@ -38,7 +38,7 @@ def test_the_query_that_users_are_given_saves_the_same_jobs(settings, tmp_path):
     reply = httpx.post(f"{settings.prometheus.url}/api/v1/query_range", data=form)
     (tmp_path / "pods.json").write_bytes(reply.content)
     for found, job in zip(
-        summary(read_file(tmp_path / "pods.json", settings, Hints()).table), JOBS, strict=True
+        summary(read_file(tmp_path / "pods.json", settings, ReadOptions()).table), JOBS, strict=True
     ):
         # A backfill has no staleness markers, so a deleted pod lingers for five minutes.
         assert found == pytest.approx(job, abs=0.1)

@@ -8,19 +8,19 @@ import pytest
 from typer.testing import CliRunner
 
 from gpuplan.cli.app import app
-from gpuplan.clusters.protocol import Released
-from gpuplan.clusters.slurm import Slurm, discover
+from gpuplan.config.connections import SlurmSettings
 from gpuplan.config.settings import Settings
-from gpuplan.config.slurm import SlurmSettings
-from gpuplan.domain.errors import OutageError
-from gpuplan.domain.snapshot import StartJob, StopJob, WithdrawJob
-from gpuplan.history.jobs import JOB_COLUMNS, job_table
-from gpuplan.runtime.installation import open_installation
-from gpuplan.runtime.learners import read_learners
-from gpuplan.runtime.loop import Loop
-from gpuplan.runtime.retraining import retrain_model
+from gpuplan.controller.loop import Loop
+from gpuplan.ingest.jobs import JOB_COLUMNS, job_table
+from gpuplan.installation import open_installation
+from gpuplan.integrations.interface import ReleaseResult
+from gpuplan.integrations.slurm.manager import Slurm, discover_slurm
+from gpuplan.model.errors import OutageError
+from gpuplan.model.snapshot import StartJob, StopJob, WithdrawJob
 from gpuplan.storage.database import open_database
 from gpuplan.storage.history import History
+from gpuplan.training.learners import read_learners
+from gpuplan.training.retraining import retrain_model
 from tests.live.slurm_rig import slurm, slurm_rig, until  # noqa: F401
 
 # ruff: noqa: F811
@@ -43,7 +43,7 @@ def reserve(slurm, name, nodes, *options):
 
 
 def test_discovery_and_checks_describe_the_cluster(slurm, manager, tmp_path):
-    found = discover(SlurmSettings(prefix=slurm.prefix()))
+    found = discover_slurm(SlurmSettings(prefix=slurm.prefix()))
     assert [(node.name, node.gpus, node.gpu_type) for node in found.nodes][1:3] == [
         ("n2", 8, "a100"),
         ("n3", 8, "h100"),
@@ -292,7 +292,7 @@ def test_release_frees_everything_with_the_database_unreadable(slurm, manager, t
     assert result.exit_code == 0, result.output
     slurm.wait_for("RUNNING", plain, f"{array}_1", f"{array}_2", f"{array}_3")
     assert (slurm.states()[outsider], slurm.states()[by_an_administrator]) == ("HELD", "HELD")
-    assert manager.release() == Released([], [])
+    assert manager.release() == ReleaseResult([], [])
 
 
 def test_the_plugin_keeps_users_from_starting_their_own_jobs(slurm):

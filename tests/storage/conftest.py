@@ -1,7 +1,7 @@
 import pytest
 
 from gpuplan.storage.database import open_database
-from tests.runtime.builders import small_cluster
+from tests.installations import small_cluster
 
 
 @pytest.fixture

@@ -6,11 +6,10 @@ from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 from sqlalchemy import inspect, text
 
-from gpuplan.domain.errors import GpuplanError
+from gpuplan.model.errors import GpuplanError
 from gpuplan.storage import database, schema, sqlite
-from gpuplan.storage.database import open_database
+from gpuplan.storage.database import open_database, writer_lock
 from gpuplan.storage.journal import Journal
-from gpuplan.storage.lock import writer_lock
 
 NEXT_MIGRATION = """
 from alembic import op

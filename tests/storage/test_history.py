@@ -2,10 +2,10 @@ import pandas as pd
 import pytest
 from sqlalchemy import event
 
-from gpuplan.domain.workloads import Attempt, DemandSample, Submission
-from gpuplan.history.demand import demand_table
-from gpuplan.history.jobs import job_table
-from gpuplan.storage import merging
+from gpuplan.ingest.demand import demand_table
+from gpuplan.ingest.jobs import job_table
+from gpuplan.model.jobs import Attempt, JobSpec
+from gpuplan.model.services import DemandSample
 from gpuplan.storage.history import History
 
 T0 = 1_767_225_600.123456
@@ -17,7 +17,7 @@ def history(engine):
 
 
 def ended(job_id, submitted=T0, seconds=60, **fields):
-    job = Submission(job_id, submitted, gpus=2, **fields)
+    job = JobSpec(job_id, submitted, gpus=2, **fields)
     return Attempt(job, started=submitted, ended=submitted + seconds, outcome="completed")
 
 
@@ -26,12 +26,12 @@ def table(*attempts, now=T0):
 
 
 def running(job_id, age):
-    return table(Attempt(Submission(job_id, T0, gpus=2), started=T0), now=T0 + age)
+    return table(Attempt(JobSpec(job_id, T0, gpus=2), started=T0), now=T0 + age)
 
 
 def test_jobs_come_back_as_they_were_stored(history):
     described = ended("007", team="x'; DROP TABLE jobs", max_gpus=8, description={"bits": 4.0, "model": "NA"})
-    jobs = job_table([described, ended("é", T0 + 1, kind="training")], [Submission("w", T0 + 2, 1)], T0 + 99)
+    jobs = job_table([described, ended("é", T0 + 1, kind="training")], [JobSpec("w", T0 + 2, 1)], T0 + 99)
     assert history.add_jobs(jobs) == 3
     pd.testing.assert_frame_equal(history.jobs(), jobs)
 
@@ -75,7 +75,7 @@ def test_an_export_with_fewer_columns_erases_nothing(history):
 
 def test_an_interrupted_import_stores_nothing(history, engine, monkeypatch):
     history.add_jobs(table(ended("kept")))
-    monkeypatch.setattr(merging, "ROWS_AT_ONCE", 2)
+    monkeypatch.setattr("gpuplan.storage.history.ROWS_AT_ONCE", 2)
 
     @event.listens_for(engine, "after_cursor_execute")
     def press_ctrl_c(connection, cursor, statement, parameters, context, many):

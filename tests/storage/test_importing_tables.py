@@ -1,8 +1,8 @@
 import pytest
 
 from gpuplan.storage.history import History
-from gpuplan.storage.importing import store_exports
-from tests.history.job_files import read
+from gpuplan.storage.imports import store_exports
+from tests.ingest.job_files import read
 
 # One sweep, whose jobs were submitted together. The later export lists them in another order.
 EARLIER = ["a,60,completed", "b,90,running", "c,,pending"]

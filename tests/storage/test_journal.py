@@ -4,29 +4,29 @@ from dataclasses import replace
 import pytest
 from sqlalchemy import text
 
-from gpuplan.control.memory import Memory, Promise
-from gpuplan.domain.cluster import Node
-from gpuplan.domain.errors import GpuplanError
-from gpuplan.domain.plan import PlacedJob, Plan, Proposal, ServiceHolding
-from gpuplan.domain.snapshot import ScaleService, Snapshot, StartJob, StopJob
-from gpuplan.domain.units import DAY
-from gpuplan.domain.workloads import Submission
-from gpuplan.planning.api import plan
-from gpuplan.storage.audit import Entry, entry_of, read_audit
-from gpuplan.storage.journal import Journal, Solve
-from gpuplan.storage.pruning import prune_audit
-from gpuplan.storage.state import Band, Basis, State
-from tests.planning.builders import job, one_node
+from gpuplan.model.cluster import Node
+from gpuplan.model.errors import GpuplanError
+from gpuplan.model.jobs import JobSpec
+from gpuplan.model.plan import PlacedJob, Plan, Proposal, ServiceHolding
+from gpuplan.model.snapshot import ScaleService, Snapshot, StartJob, StopJob
+from gpuplan.model.units import DAY
+from gpuplan.optimizer.planner import plan
+from gpuplan.scheduler.state import SchedulerState, StartEstimate
+from gpuplan.storage.audit import AuditRecord, entry_of, prune_audit, read_audit
+from gpuplan.storage.journal import CycleContext, ForecastBand, Journal, StoredCycle, StoredProposal
+from tests.optimizer.builders import job, one_node
 
 PLAN = Plan("fast", 1.5, (PlacedJob("a", 0, ("n/0",)),), (), (ServiceHolding("chat", (("n/1",), ())),))
 
 
 def state_at(time, chat=1):
-    waiting = [Submission("a", 1, gpus=1)]
+    waiting = [JobSpec("a", 1, gpus=1)]
     snapshot = Snapshot(time, [Node("n", 8)], waiting, [], {"chat": {"n": chat}}, maintenance=[], warnings=[])
-    memory = Memory(step_start=0, swaps_spent={"chat": 1}, promises={"c": Promise(10, 20)})
-    bands = {"chat": Band((0.5,), (1.0,), (1.5,), (2,))}
-    return State(Basis(snapshot, memory, time - time % 1800, 1800, {"a": 2}, bands), PLAN)
+    memory = SchedulerState(
+        step_start=0, swaps_spent={"chat": 1}, start_estimates={"c": StartEstimate(10, 20)}
+    )
+    bands = {"chat": ForecastBand((0.5,), (1.0,), (1.5,), (2,))}
+    return StoredCycle(CycleContext(snapshot, memory, time - time % 1800, 1800, {"a": 2}, bands), PLAN)
 
 
 def test_each_mode_keeps_only_its_latest_state(engine):
@@ -55,7 +55,7 @@ def test_a_steps_last_observation_gives_its_holdings(engine):
 
 
 def test_pruning_drops_old_audit_entries_and_keeps_holdings(engine, settings):
-    old, recent = (Entry(day * DAY, "apply", "replan", "stop", "a") for day in (1, 3))
+    old, recent = (AuditRecord(day * DAY, "apply", "replan", "stop", "a") for day in (1, 3))
     Journal(engine).add_intent("apply", state_at(5), [old, recent])
     assert prune_audit(settings, now=402 * DAY) == 1
     assert read_audit(engine) == [recent]
@@ -74,9 +74,9 @@ def test_a_stored_plan_keeps_its_expected_starts_and_reasons(engine):
 
 
 def test_the_latest_solve_stands(engine):
-    journal, second = Journal(engine), Solve(2, Proposal(("b", "a"), {"b": 4}), gap=0.01)
+    journal, second = Journal(engine), StoredProposal(2, Proposal(("b", "a"), {"b": 4}), gap=0.01)
     assert journal.last_solve() is None
-    journal.put_solve(Solve(1, Proposal(("a", "b"))))
+    journal.put_solve(StoredProposal(1, Proposal(("a", "b"))))
     journal.put_solve(second)
     assert journal.last_solve() == second
 
@@ -88,7 +88,7 @@ def test_a_record_keeps_infinity_and_odd_text(engine):
 
 
 def test_a_record_in_a_newer_format_is_refused(engine):
-    Journal(engine).put_solve(Solve(1, Proposal()))
+    Journal(engine).put_solve(StoredProposal(1, Proposal()))
     with engine.begin() as connection:
         connection.execute(text("""UPDATE latest SET content = '{"version": 2, "data": []}'"""))
     with pytest.raises(GpuplanError, match="newer gpuplan"):

@@ -2,13 +2,12 @@
 
 import pytest
 
-from gpuplan.config.database import DatabaseSettings
+from gpuplan.config.connections import DatabaseSettings, MlflowSettings
 from gpuplan.config.documents import validate
-from gpuplan.config.operation import MlflowSettings
-from gpuplan.domain.errors import GpuplanError, InputError
+from gpuplan.model.errors import GpuplanError, InputError
 from gpuplan.storage.database import open_database
-from gpuplan.storage.switch import beat, last_beat, position, set_position
-from tests.runtime.builders import small_cluster
+from gpuplan.storage.state_folder import beat, last_beat, position, set_position
+from tests.installations import small_cluster
 
 
 def test_a_damaged_file_is_named_and_left_alone(tmp_path):

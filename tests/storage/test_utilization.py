@@ -2,9 +2,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from gpuplan.domain.units import DAY, HOUR, MINUTE
-from gpuplan.history.jobs import to_times
-from gpuplan.history.utilization import completed
+from gpuplan.ingest.jobs import to_times
+from gpuplan.ingest.utilization import completed
+from gpuplan.model.units import DAY, HOUR, MINUTE
 from gpuplan.storage.utilization import Utilization
 
 START = 1_772_409_600

@@ -1,19 +1,19 @@
 import os
 from dataclasses import dataclass, field, replace
 
-from gpuplan.clusters.protocol import Records
-from gpuplan.domain.snapshot import Refusal, Snapshot, StartJob
-from gpuplan.domain.units import HOUR
-from gpuplan.domain.workloads import Submission
-from gpuplan.runtime.models import Models
-from gpuplan.runtime.writer import commit
-from tests.runtime.builders import MONDAY_NOON
+from gpuplan.controller.writer import commit
+from gpuplan.integrations.interface import ClusterRecords
+from gpuplan.model.jobs import JobSpec
+from gpuplan.model.snapshot import Refusal, Snapshot, StartJob
+from gpuplan.model.units import HOUR
+from gpuplan.training.champions import Models
+from tests.installations import MONDAY_NOON
 
 NOW = MONDAY_NOON
 
 
 def job(id, gpus=8, **known):
-    return Submission(id, **{"submitted": NOW - 60, "gpus": gpus, "limit_seconds": 2 * HOUR} | known)
+    return JobSpec(id, **{"submitted": NOW - 60, "gpus": gpus, "limit_seconds": 2 * HOUR} | known)
 
 
 @dataclass
@@ -33,7 +33,7 @@ class Scene:
         return Snapshot(now, self.nodes, self.waiting, self.running, self.holdings, stuck=self.stuck)
 
     def records(self, marks):
-        return Records(self.ended, self.demand)
+        return ClusterRecords(self.ended, self.demand)
 
     def apply(self, actions):
         return [Refusal(a, self.refusal) for a in actions if self.refusal and isinstance(a, StartJob)]

@@ -1,7 +1,7 @@
 import pytest
 
-from gpuplan.runtime.installation import open_installation
-from tests.runtime.builders import Clock, small_cluster
+from gpuplan.installation import open_installation
+from tests.installations import Clock, small_cluster
 
 
 @pytest.fixture

@@ -7,13 +7,13 @@ import yaml
 from fastapi.testclient import TestClient
 from prometheus_client.parser import text_string_to_metric_families
 
-from gpuplan.config.web import WebSettings
-from gpuplan.domain.errors import InputError
-from gpuplan.domain.plan import Proposal
-from gpuplan.domain.units import HOUR
-from gpuplan.storage.journal import Solve
-from gpuplan.web import require_safe
+from gpuplan.config.connections import WebSettings
+from gpuplan.model.errors import InputError
+from gpuplan.model.plan import Proposal
+from gpuplan.model.units import HOUR
+from gpuplan.storage.journal import StoredProposal
 from gpuplan.web.__main__ import FollowedSettings
+from gpuplan.web.access import require_safe
 from gpuplan.web.app import create_app
 from tests.web.builders import NOW, cycle_on, job
 
@@ -35,7 +35,7 @@ def metrics(client):
 def client(installation):
     waiting = [job("research/train", 2), job("research/huge", 64, team="vision")]
     cycle_on(installation, waiting=waiting, holdings={"chat": {"node-0": 2}})
-    installation.journal.put_solve(Solve(NOW - 90, Proposal(), 0.25))
+    installation.journal.put_solve(StoredProposal(NOW - 90, Proposal(), 0.25))
     return client_of(installation)
 
 

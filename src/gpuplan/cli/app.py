@@ -8,25 +8,17 @@ from typing import Annotated
 
 import typer
 
-from gpuplan.cli.compare import compare
 from gpuplan.cli.demo import demo
-from gpuplan.cli.doctor import doctor
 from gpuplan.cli.estimate import estimate
-from gpuplan.cli.explain import explain
-from gpuplan.cli.handover import pause, release, resume, watchdog
 from gpuplan.cli.import_ import import_
-from gpuplan.cli.init import init
+from gpuplan.cli.operate import pause, release, replan, resume, retrain, rollback, up, watchdog
 from gpuplan.cli.plan import plan
-from gpuplan.cli.replan import replan
-from gpuplan.cli.replay import replay
+from gpuplan.cli.replay import replay, size
 from gpuplan.cli.report import report
-from gpuplan.cli.retrain import retrain
-from gpuplan.cli.rollback import rollback
-from gpuplan.cli.size import size
-from gpuplan.cli.status import status
-from gpuplan.cli.up import up
-from gpuplan.domain.errors import GpuplanError
-from gpuplan.flows.tether import GC_THRESHOLD
+from gpuplan.cli.setup import doctor, init
+from gpuplan.cli.status import compare, explain, status
+from gpuplan.controller.supervision.parent_watch import GC_THRESHOLD
+from gpuplan.model.errors import GpuplanError
 
 COMMANDS: dict[str, tuple[Callable[..., None], ...]] = {
     "Try it, with no cluster": (demo, estimate, plan),

@@ -9,7 +9,7 @@ import typer
 
 from gpuplan.cli.options import warn
 from gpuplan.cli.report import show_report
-from gpuplan.domain.errors import InputError
+from gpuplan.model.errors import InputError
 
 if TYPE_CHECKING:
     from gpuplan.config.settings import Settings
@@ -28,7 +28,7 @@ def demo(
     config = _prepare(folder)
 
     from gpuplan.config.settings import Settings
-    from gpuplan.flows.connection import connect
+    from gpuplan.controller.supervision.servers import connect
 
     settings = Settings.load(config)
     gpus = sum(node.gpus for node in settings.cluster_nodes())
@@ -51,7 +51,7 @@ def demo(
 
 def _prepare(folder: Path) -> Path:
     """Take an empty folder, or an earlier demo's with any edits to its configuration."""
-    from gpuplan.storage.folder import writable_folder
+    from gpuplan.storage.state_folder import writable_folder
 
     if any(writable_folder(folder).iterdir()) and not (folder / MARKER).exists():
         raise InputError(f"{folder}: holds files that are not the demo's. Name a new folder with --dir.")
@@ -64,11 +64,12 @@ def _prepare(folder: Path) -> Path:
 
 def _replay(settings: "Settings", out: Path) -> None:
     from gpuplan.cli.replay import show_replay
-    from gpuplan.clusters.persistent import PAST
-    from gpuplan.domain.units import DAY
-    from gpuplan.history.synthetic import synthetic_demand, synthetic_jobs
-    from gpuplan.replay.case import Case
-    from gpuplan.replay.own_history import without_starts
+    from gpuplan.model.units import DAY
+    from gpuplan.simulation.case import Case
+    from gpuplan.simulation.loading import without_starts
+    from gpuplan.simulation.persistent_cluster import PAST
+    from gpuplan.simulation.synthetic.demand import synthetic_demand
+    from gpuplan.simulation.synthetic.jobs import synthetic_jobs
 
     # Fixed days, so that every demo shows the same comparison.
     start = REPLAY_START.timestamp()
@@ -79,9 +80,9 @@ def _replay(settings: "Settings", out: Path) -> None:
 
 
 def _run_flows(settings: "Settings", config: Path, chart: Path) -> None:
+    from gpuplan.controller.replan_log import save_chart
     from gpuplan.flows.replan import replan
     from gpuplan.flows.retrain import retrain
-    from gpuplan.runtime.plan_log import save_chart
 
     print("\n2. The retrain flow: backtest, log to MLflow, register", flush=True)
     for retrained in retrain(str(config.absolute())):

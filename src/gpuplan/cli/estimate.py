@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from gpuplan.cli.options import DEFAULT_CONFIG, load_settings, warn
-from gpuplan.domain.errors import InputError
+from gpuplan.model.errors import InputError
 
 METHOD_HELP = (
     "Training: full, continued_pretraining, lora, qlora, dora, dpo, dpo_lora, ppo, grpo or distillation. "
@@ -55,20 +55,20 @@ def estimate(
 
     For example: gpuplan estimate lora --params 8B --tokens 200M --gpu-type H100 --price 2.5
     """
-    from gpuplan.forecasting.estimating.estimate import Inquiry
-    from gpuplan.forecasting.estimating.work import Work
-    from gpuplan.runtime.estimating import answer
+    from gpuplan.controller.estimates import answer
+    from gpuplan.forecast.estimates.estimate import EstimateRequest
+    from gpuplan.forecast.estimates.request import Work
 
     counts = {"tokens": tokens, "tokens_in": tokens_in, "tokens_out": tokens_out}
     given = dict(map(_detail, details or ())) | {name: x for name, x in counts.items() if x is not None}
-    inquiry = Inquiry(Work.read(method, params, given), gpu_type or (), gpus or (), price, team)
+    inquiry = EstimateRequest(Work.read(method, params, given), gpu_type or (), gpus or (), price, team)
     settings = load_settings(config or DEFAULT_CONFIG) if config or DEFAULT_CONFIG.exists() else None
     estimated = answer(inquiry, settings)
 
     from rich.console import Console
 
-    from gpuplan.reporting.estimate import draw_estimate
-    from gpuplan.reporting.terminal_grid import printable
+    from gpuplan.reports.estimate import draw_estimate
+    from gpuplan.reports.plan_grid import printable
 
     if as_json:
         print(json.dumps(estimated.to_dict()))

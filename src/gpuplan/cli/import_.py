@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gpuplan.cli import hints
+from gpuplan.cli import options
 from gpuplan.cli.options import DEFAULT_CONFIG, Config, load_settings, warn
-from gpuplan.domain.errors import InputError
+from gpuplan.model.errors import InputError
 
 if TYPE_CHECKING:
     from gpuplan.config.settings import Settings
-    from gpuplan.history.export import Export, Hints
+    from gpuplan.ingest.export import Export, ReadOptions
 
 FAULTS_OF_A_MISREAD_FILE = 10
 
@@ -29,27 +29,27 @@ def import_(
         ),
     ] = None,
     strict: Annotated[bool, typer.Option("--strict", help="Store nothing if any row is bad.")] = False,
-    columns: hints.Columns = None,
-    time_zone: hints.TimeZone = None,
-    dates: hints.Dates = None,
-    origin: hints.Origin = None,
-    duration_unit: hints.DurationUnit = None,
-    service: hints.Service = None,
-    node: hints.Node = None,
-    job: hints.Job = None,
+    columns: options.Columns = None,
+    time_zone: options.TimeZone = None,
+    dates: options.Dates = None,
+    origin: options.Origin = None,
+    duration_unit: options.DurationUnit = None,
+    service: options.Service = None,
+    node: options.Node = None,
+    job: options.Job = None,
 ) -> None:
     """Store jobs or demand for the forecasters to learn from, or utilization samples for the report."""
     if not (files or prometheus):
         raise InputError("Name a file to import, or give --prometheus DAYS.")
     settings = _settings(config)
-    given = hints.hints_from(columns, time_zone, dates, origin, duration_unit, service, node, job)
+    given = options.read_options(columns, time_zone, dates, origin, duration_unit, service, node, job)
 
-    from gpuplan.cli.receipt import receipt
+    from gpuplan.cli.import_receipt import receipt
     from gpuplan.cli.terminal import printable
-    from gpuplan.history.capacity import capacity_advice
+    from gpuplan.ingest.demand import capacity_advice
     from gpuplan.storage.database import open_database
     from gpuplan.storage.history import History
-    from gpuplan.storage.importing import store_exports
+    from gpuplan.storage.imports import store_exports
 
     sources = list(files or ())
     exports = [_read(file, settings, given, strict) for file in sources]
@@ -81,8 +81,8 @@ def _settings(config: Path) -> "Settings":
 
 
 def _remembered(settings: "Settings", days: int, strict: bool) -> "list[Export]":
-    from gpuplan.clusters.prometheus.past import past_exports
-    from gpuplan.domain.units import DAY
+    from gpuplan.integrations.prometheus.export import past_exports
+    from gpuplan.model.units import DAY
 
     now = time.time()
     if not (exports := list(past_exports(settings, now - days * DAY, now))):
@@ -97,8 +97,8 @@ def _remembered(settings: "Settings", days: int, strict: bool) -> "list[Export]"
     return exports
 
 
-def _read(file: Path, settings: "Settings", given: "Hints", strict: bool) -> "Export":
-    from gpuplan.history.reading import read_file
+def _read(file: Path, settings: "Settings", given: "ReadOptions", strict: bool) -> "Export":
+    from gpuplan.integrations.exports import read_file
 
     export = read_file(file, settings, given)
     if strict:

@@ -1,14 +1,23 @@
-"""What the commands that work on an installation share."""
+"""What the commands that work on an installation share.
+
+The options that settle what a file cannot say for itself. Every command that reads tables has them.
+"""
 
 import sys
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
+from zoneinfo import ZoneInfo
 
 import typer
 
-from gpuplan.domain.errors import InputError
+from gpuplan.model.errors import InputError
 
+if TYPE_CHECKING:
+    from datetime import datetime
+
+    from gpuplan.ingest.export import ReadOptions
 if TYPE_CHECKING:
     from gpuplan.config.settings import Settings
 
@@ -22,6 +31,28 @@ SMALLEST_CONFIG = """\
 Config = Annotated[
     Path, typer.Option("--config", "-c", envvar="GPUPLAN_CONFIG", help="The installation's YAML file.")
 ]
+
+_hint = partial(typer.Option, rich_help_panel="Only if a file does not say", show_default=False)
+
+DateOrder = Literal["day-first", "month-first"]
+Unit = Literal["milliseconds", "seconds", "minutes", "hours", "days"]
+
+Columns = Annotated[
+    list[str] | None,
+    _hint("--column", metavar="OURS=THEIRS", help="Which column is which, like submitted=queued_on."),
+]
+TimeZone = Annotated[
+    str | None, _hint("--time-zone", metavar="ZONE", help="The zone of local times, like Europe/Berlin.")
+]
+Dates = Annotated[DateOrder | None, _hint("--dates", help="The order in dates like 02/03/2026.")]
+Origin = Annotated[
+    str | None,
+    _hint("--origin", metavar="TIME", help="When relative times count from, like 2026-03-02T00:00Z."),
+]
+DurationUnit = Annotated[Unit | None, _hint("--duration-unit", help="The unit of bare durations.")]
+Service = Annotated[str | None, _hint("--service", metavar="NAME", help="The service whose demand it is.")]
+Node = Annotated[str | None, _hint("--node", metavar="NAME", help="The node of samples that name none.")]
+Job = Annotated[str | None, _hint("--job", metavar="ID", help="The job of samples that name none.")]
 
 
 def load_settings(config: Path) -> "Settings":
@@ -38,3 +69,59 @@ def load_settings(config: Path) -> "Settings":
 def warn(warnings: Iterable[str]) -> None:
     for warning in warnings:
         print(f"warning: {warning}", file=sys.stderr)
+
+
+def read_options(
+    columns: list[str] | None,
+    time_zone: str | None,
+    dates: DateOrder | None,
+    origin: str | None,
+    duration_unit: Unit | None,
+    service: str | None,
+    node: str | None = None,
+    job: str | None = None,
+) -> "ReadOptions":
+    zone = None if time_zone is None else _zone(time_zone)
+    moment = None if origin is None else _origin(origin, zone)
+
+    from gpuplan.ingest.export import ReadOptions
+
+    return ReadOptions(_mapping(columns or []), zone, dates, moment, duration_unit, service, node, job)
+
+
+def _mapping(pairs: list[str]) -> dict[str, str]:
+    from gpuplan.ingest.sheets.sheet import column_name
+
+    mapping: dict[str, str] = {}
+    for pair in pairs:
+        name, _, theirs = pair.partition("=")
+        if not (ours := column_name(name)) or not theirs.strip():
+            raise InputError(f"--column: {pair!r} must read OURS=THEIRS, like submitted=queued_on.")
+        if mapping.setdefault(ours, theirs.strip()) != theirs.strip():
+            raise InputError(f"--column: {ours} is given twice. Keep one.")
+    return mapping
+
+
+def _zone(name: str) -> ZoneInfo:
+    from difflib import get_close_matches
+    from zoneinfo import available_timezones
+
+    zones = {zone.lower(): zone for zone in sorted(available_timezones())}
+    if name.lower() in zones:
+        return ZoneInfo(zones[name.lower()])
+    cities = {zone.rpartition("/")[2]: zone for zone in zones}
+    near = get_close_matches(name.lower().rpartition("/")[2], cities, n=1, cutoff=0.8)
+    fix = f"Is it {zones[cities[near[0]]]}?" if near else "Write it like Europe/Berlin or UTC."
+    raise InputError(f"--time-zone: {name!r} is not a time zone. {fix}")
+
+
+def _origin(text: str, zone: ZoneInfo | None) -> "datetime":
+    from datetime import UTC, datetime
+
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        raise InputError(f"--origin: {text!r} is not a time. Write it like 2026-03-02T00:00Z.") from None
+    if not 1970 <= moment.year <= 2200:
+        raise InputError("--origin: must lie between 1970 and 2200.")
+    return moment if moment.tzinfo else moment.replace(tzinfo=zone or UTC)

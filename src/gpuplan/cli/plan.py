@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from gpuplan.cli.options import warn
-from gpuplan.domain.plan import Mode
+from gpuplan.model.plan import Mode
 
 
 def plan(
@@ -26,15 +26,15 @@ def plan(
 
     from rich.console import Console
 
-    from gpuplan.planning import planner
-    from gpuplan.reporting.terminal_grid import draw_plan, printable
+    from gpuplan.optimizer import planner
+    from gpuplan.reports.plan_grid import draw_plan, printable
 
     with Console(stderr=True).status("Planning. The first run also compiles the planner."):
-        planned = planner.plan(problem, mode, time_limit=time_limit)
+        planned = planner.solve(problem, mode, time_limit=time_limit)
     if as_json:
         print(json.dumps(planned.to_dict()))
     else:
         console = Console()
-        fifo = planned if mode == "fifo" else planner.plan(problem, "fifo")
+        fifo = planned if mode == "fifo" else planner.solve(problem, "fifo")
         console.print(draw_plan(problem, planned, fifo, console.width))
     warn([printable(warning) for warning in planned.warnings])

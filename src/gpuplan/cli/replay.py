@@ -1,19 +1,54 @@
-"""`gpuplan replay`."""
+"""`gpuplan replay`.
 
+`gpuplan size`.
+
+What the commands that replay a workload share.
+"""
+
+import math
 from collections.abc import Sequence
+from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gpuplan.cli import hints
-from gpuplan.cli.cases import CaseFolder, From, Until, open_case
-from gpuplan.cli.options import DEFAULT_CONFIG, Config
+from gpuplan.cli import options
+from gpuplan.cli.options import DEFAULT_CONFIG, Config, load_settings
+from gpuplan.model.errors import InputError
 
 if TYPE_CHECKING:
-    from gpuplan.replay.case import Case
+    from gpuplan.ingest.export import ReadOptions
+    from gpuplan.simulation.case import Case
+if TYPE_CHECKING:
+    from gpuplan.simulation.case import Case
+    from gpuplan.simulation.sizing_options import SizingOption, SizingResult, SizingTargets, SizingTrial
+if TYPE_CHECKING:
+    from gpuplan.simulation.case import Case
 
-DEFAULT_OUT = Path("gpuplan-replay")
+REPLAY_OUT = Path("gpuplan-replay")
+
+DEFAULT_MEAN_WAIT_HOURS = 1.0
+_target = partial(typer.Option, rich_help_panel="Targets")
+_swept = partial(typer.Option, rich_help_panel="What to try")
+
+SIZE_OUT = Path("gpuplan-size")
+
+CaseFolder = Annotated[
+    Path | None,
+    typer.Argument(
+        metavar="CASE",
+        help="A folder with case.json, jobs.* and demand.*. With none, your imported history is used.",
+        show_default=False,
+    ),
+]
+From = Annotated[
+    str | None, typer.Option("--from", metavar="TIME", help="Begin at this time, such as 2026-02-01T00:00Z.")
+]
+Until = Annotated[
+    str | None, typer.Option("--until", metavar="TIME", help="Stop at this time, such as 2026-03-01T00:00Z.")
+]
 
 
 def replay(
@@ -21,7 +56,7 @@ def replay(
     config: Config = DEFAULT_CONFIG,
     out: Annotated[
         Path, typer.Option(help="The folder for allocations, forecasts and the report.")
-    ] = DEFAULT_OUT,
+    ] = REPLAY_OUT,
     policy: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="fast (the default), full, a rival, or all.")
     ] = None,
@@ -37,26 +72,26 @@ def replay(
             metavar="SPIKE", help="SERVICE,TIME,DURATION,FACTOR, such as chat,2026-03-02T09:00Z,30m,2."
         ),
     ] = None,
-    columns: hints.Columns = None,
-    time_zone: hints.TimeZone = None,
-    dates: hints.Dates = None,
-    origin: hints.Origin = None,
-    duration_unit: hints.DurationUnit = None,
-    service: hints.Service = None,
+    columns: options.Columns = None,
+    time_zone: options.TimeZone = None,
+    dates: options.Dates = None,
+    origin: options.Origin = None,
+    duration_unit: options.DurationUnit = None,
+    service: options.Service = None,
 ) -> None:
     """Run the forecasters and the planner over a recorded workload, beside FIFO and first fit."""
-    given = hints.hints_from(columns, time_zone, dates, origin, duration_unit, service)
-    opened = open_case(case, config, start, until, given)
+    given = options.read_options(columns, time_zone, dates, origin, duration_unit, service)
+    opened = _open_case(case, config, start, until, given)
 
-    from gpuplan.replay.incidents import inject
+    from gpuplan.simulation.incidents import inject
 
     show_replay(inject(opened, fail or (), spike or ()), out, policy or ())
 
 
 def show_replay(case: "Case", out: Path, policies: Sequence[str] = (), in_detail: bool = True) -> None:
     from gpuplan.cli.terminal import print_points, print_table, progress_bars
-    from gpuplan.replay.run import run_replay
-    from gpuplan.reporting.comparison import details, headline
+    from gpuplan.reports.replay import run_replay
+    from gpuplan.reports.replay_findings import details, headline
 
     with progress_bars() as on_progress:
         comparison = run_replay(case, out, policies, on_progress)
@@ -64,3 +99,101 @@ def show_replay(case: "Case", out: Path, policies: Sequence[str] = (), in_detail
     for table in [headline(comparison.figures), *(details(comparison.figures) if in_detail else ())]:
         print_table(table)
     typer.echo(f"\nReport: {out / 'report.html'}")
+
+
+def size(
+    case: CaseFolder = None,
+    config: Config = DEFAULT_CONFIG,
+    out: Annotated[Path, typer.Option(help="The folder for size.html and size.json.")] = SIZE_OUT,
+    start: From = None,
+    until: Until = None,
+    mean_wait: Annotated[
+        float | None, _target(metavar="HOURS", help="The most allowed. 1, if no wait target is given.")
+    ] = None,
+    p99_wait: Annotated[float | None, _target(metavar="HOURS", help="The most allowed.")] = None,
+    unmet: Annotated[
+        str | None, _target(metavar="PERCENT", help="For each service. By default, what its `served` leaves.")
+    ] = None,
+    nodes: Annotated[
+        list[str] | None,
+        _swept(metavar="GROUP=COUNTS", help="Like node=4,6,8 or 4-8. By default, half to twice today's."),
+    ] = None,
+    served: Annotated[
+        str | None, _swept(metavar="PERCENTS", help="Values for the services' `served`, like 99%,99.9%.")
+    ] = None,
+    dask: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Replay on this Dask scheduler's workers.")
+    ] = None,
+    columns: options.Columns = None,
+    time_zone: options.TimeZone = None,
+    dates: options.Dates = None,
+    origin: options.Origin = None,
+    duration_unit: options.DurationUnit = None,
+    service: options.Service = None,
+) -> None:
+    """Find the smallest cluster that meets your targets, with the planner and with the peak reserved."""
+    for flag, hours in {"--mean-wait": mean_wait, "--p99-wait": p99_wait}.items():
+        if hours is not None and not 0 <= hours < math.inf:
+            raise InputError(f"{flag}: must be a number of hours, 0 or more.")
+    if mean_wait is None and p99_wait is None:
+        mean_wait = DEFAULT_MEAN_WAIT_HOURS
+    given = options.read_options(columns, time_zone, dates, origin, duration_unit, service)
+    opened = _open_case(case, config, start, until, given)
+    opened.require_jobs()
+
+    from gpuplan.simulation.sizing import summarize
+    from gpuplan.simulation.sizing_options import SizingTargets, sweep_options, unmet_limits
+
+    targets = SizingTargets(mean_wait, p99_wait, unmet_limits(opened.settings, unmet))
+    trials = _sweep(opened, targets, sweep_options(opened.settings, nodes or (), served), out, dask)
+    _show(summarize(opened, targets, trials), out)
+
+
+def _sweep(
+    case: "Case", targets: "SizingTargets", options: "list[SizingOption]", out: Path, dask: str | None
+) -> "list[SizingTrial]":
+    from gpuplan.cli.terminal import progress_bars
+    from gpuplan.controller.supervision.processes import interrupt_on_termination
+    from gpuplan.controller.supervision.servers import connect
+    from gpuplan.controller.supervision.sweep_workers import DaskWorkers, LocalWorkers, Workers
+    from gpuplan.reports.replay import make_folder
+
+    make_folder(out)
+    interrupt_on_termination()
+    workers: Workers = LocalWorkers(case) if dask is None else DaskWorkers(case, dask)
+    # Holding the installation's own Prefect server for a whole sweep would make its replans wait.
+    with closing(workers), progress_bars() as on_progress, connect(out.resolve() / ".gpuplan") as wait:
+        advance = partial(on_progress, f"{len(options)} replays")
+        advance(0)
+        from gpuplan.flows.size import sweep
+
+        wait()
+        return sweep(workers, targets, options, advance)
+
+
+def _show(sizing: "SizingResult", out: Path) -> None:
+    from gpuplan.cli.terminal import print_table
+    from gpuplan.reports.sizing import findings, tables, write_size_json, write_size_page
+
+    write_size_json(sizing, out / "size.json")
+    write_size_page(sizing, out / "size.html")
+    for table in tables(sizing):
+        print_table(table)
+    typer.echo("\n".join(["", *findings(sizing), f"Report: {out / 'size.html'}"]))
+
+
+def _open_case(
+    folder: Path | None, config: Path, start: str | None, until: str | None, hints: "ReadOptions"
+) -> "Case":
+    from gpuplan.ingest.export import ReadOptions
+
+    if folder is None:
+        load_settings(config)  # For its advice when the file is missing, before the slow imports.
+        if hints != ReadOptions():
+            raise InputError(
+                "options that say how to read a file need a CASE. Give them to `gpuplan import`."
+            )
+
+    from gpuplan.simulation.loading import read_case
+
+    return read_case(folder, config, start, until, hints)

@@ -46,8 +46,8 @@ def show_report(
     reissue: bool = False,
 ) -> None:
     from gpuplan.cli.terminal import print_points
-    from gpuplan.reporting.usage.page import period_text, totals, worth
-    from gpuplan.runtime.report import PAGE, write_report
+    from gpuplan.reports.usage.page import period_text, totals, worth
+    from gpuplan.reports.usage.write import PAGE, write_report
 
     written = write_report(settings, out, start, until, month, zone, reissue=reissue)
     evidence = written.evidence

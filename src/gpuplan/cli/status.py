@@ -1,4 +1,9 @@
-"""`gpuplan status`"""
+"""`gpuplan status`
+
+`gpuplan explain`
+
+`gpuplan compare`
+"""
 
 import json
 import time
@@ -17,9 +22,8 @@ def status(config: Config = DEFAULT_CONFIG, as_json: AsJson = False) -> None:
 
     from rich.console import Console
 
-    from gpuplan.reporting.status_text import draw_status
-    from gpuplan.reporting.status_words import sentence
-    from gpuplan.runtime.status.overview import read_status
+    from gpuplan.controller.status.overview import read_status
+    from gpuplan.controller.status.text import draw_status, sentence
 
     found = read_status(settings, time.time())
     if as_json:
@@ -27,3 +31,49 @@ def status(config: Config = DEFAULT_CONFIG, as_json: AsJson = False) -> None:
     else:
         Console(highlight=False).print(draw_status(found))
         warn(sentence(warning, found.time) for warning in found.warnings)
+
+
+def explain(
+    job: Annotated[str, typer.Argument(metavar="JOB", help="Its id, as `gpuplan status` shows it.")],
+    config: Config = DEFAULT_CONFIG,
+    as_json: AsJson = False,
+) -> None:
+    """Say when a job starts or ends, why it waits, and what gpuplan has done about it."""
+    settings = load_settings(config)
+
+    from rich.console import Console
+
+    from gpuplan.controller.status.overview import read_job
+    from gpuplan.controller.status.source import open_source
+    from gpuplan.controller.status.text import draw_job
+
+    with open_source(settings, time.time()) as source:
+        detail = read_job(source, job)
+    if as_json:
+        print(json.dumps(detail.model_dump(mode="json")))
+    else:
+        Console(highlight=False).print(draw_job(detail))
+
+
+def compare(
+    days: Annotated[int, typer.Option(metavar="N", min=1, max=3650, help="How far to look back.")] = 7,
+    config: Config = DEFAULT_CONFIG,
+    as_json: AsJson = False,
+) -> None:
+    """Set what gpuplan would have done in shadow mode beside what really happened."""
+    settings = load_settings(config)
+
+    from gpuplan.cli.terminal import print_points, print_table
+    from gpuplan.controller.status.shadow import compare_shadow, period, tables
+    from gpuplan.controller.status.source import open_source
+
+    with open_source(settings, time.time()) as source:
+        compared = compare_shadow(source, days)
+    if as_json:
+        print(json.dumps(compared.model_dump(mode="json")))
+        return
+    print(period(compared))
+    for table in tables(compared):
+        print_table(table)
+    print()
+    print_points(compared.notes)

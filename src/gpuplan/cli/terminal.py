@@ -12,7 +12,7 @@ from rich.progress import Progress, TaskID
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from gpuplan.reporting.comparison import Table
+from gpuplan.reports.pages import TextTable
 
 WIDEST_HEADING = 16
 GAP = 2
@@ -27,7 +27,7 @@ def print_points(points: Iterable[str]) -> None:
         print(*lines, sep="\n")
 
 
-def print_table(table: Table) -> None:
+def print_table(table: TextTable) -> None:
     """A table that is too wide for the terminal goes on below, with its first column repeated."""
     console = Console(highlight=False)
     header, *rows = ([printable(cell) for cell in row] for row in (table.header, *table.rows))

@@ -1,1 +1,1 @@
-"""Settings and problem files, validated."""
+"""The configuration file and problem files, read into validated settings and problems."""

@@ -13,9 +13,26 @@ from pydantic import (
     model_validator,
 )
 
-from gpuplan.config.documents import Section
-from gpuplan.config.prometheus import ServiceMetrics
-from gpuplan.domain.cluster import DEFAULT_POOL
+from gpuplan.config.connections import Labels
+from gpuplan.config.documents import Schema
+from gpuplan.model.cluster import DEFAULT_POOL
+
+Name = Annotated[str, Field(min_length=1)]
+
+
+class ServiceMetrics(Schema):
+    """`model` is the service's name in vLLM's metrics, if not its own. A `query` gives its demand in GPUs."""
+
+    model: str | None = None
+    labels: Labels = Field(default_factory=dict)
+    query: Annotated[str, Field(min_length=1)] | None = None
+    replica_concurrency: PositiveFloat | None = None
+    max_waiting: float = Field(default=4, ge=0)
+    max_first_token_seconds: PositiveFloat = 5
+
+    def __hash__(self) -> int:
+        """The cycle caches by service, and `labels` cannot be hashed."""
+        return hash((self.model, self.query))
 
 
 def _from_percent(given: Any) -> Any:
@@ -52,12 +69,11 @@ def _check_country(code: str) -> str:
     return code.upper()
 
 
-Name = Annotated[str, Field(min_length=1)]
 Zone = Annotated[str, AfterValidator(_check_zone)]
 Share = Annotated[float, BeforeValidator(_from_percent), AfterValidator(_check_share)]
 
 
-class EventSettings(Section):
+class EventSettings(Schema):
     """An announced change in demand: the usual demand times `factor`, plus `gpus`."""
 
     name: str = ""
@@ -75,7 +91,7 @@ class EventSettings(Section):
         return self
 
 
-class ServiceSettings(Section):
+class ServiceSettings(Schema):
     name: Name
     team: Name | None = None
     priority: PositiveFloat = 1

@@ -1,34 +1,61 @@
-"""The one file that configures an installation."""
+"""The one file that configures an installation.
 
+Checks between the sections of a configuration. Each message begins with the key to change.
+"""
+
+from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Self, get_args
+from typing import TYPE_CHECKING, Self, get_args
 
 from pydantic import Field, PositiveFloat, field_validator, model_validator
 
-from gpuplan.config.billing import BillingSettings
-from gpuplan.config.consistency import check_consistency
-from gpuplan.config.database import DatabaseSettings
-from gpuplan.config.documents import Section, validate
-from gpuplan.config.hardware import NodeGroup, PoolSettings
-from gpuplan.config.kubernetes import KubernetesSettings
-from gpuplan.config.operation import MlflowSettings, PrefectSettings, ScheduleSettings, SimulationSettings
-from gpuplan.config.parsing import read_document
-from gpuplan.config.prometheus import PrometheusSettings
+from gpuplan.config.cluster import (
+    BillingSettings,
+    MaintenanceSettings,
+    NodeGroup,
+    PoolSettings,
+    QueueSettings,
+    TeamSettings,
+)
+from gpuplan.config.connections import (
+    DatabaseSettings,
+    KubernetesSettings,
+    MlflowSettings,
+    PrefectSettings,
+    PrometheusSettings,
+    SlurmSettings,
+    WebSettings,
+)
+from gpuplan.config.documents import Schema, read_document, validate
 from gpuplan.config.services import Name, ServiceSettings
-from gpuplan.config.sharing import MaintenanceSettings, QueueSettings, TeamSettings
-from gpuplan.config.slurm import SlurmSettings
-from gpuplan.config.web import WebSettings
-from gpuplan.domain.cluster import Node
-from gpuplan.domain.errors import InputError
-from gpuplan.domain.outage import Maintenance
-from gpuplan.domain.units import HOUR, MINUTE, Instant
-from gpuplan.domain.workloads import ManagerName, Submission
+from gpuplan.model.cluster import Maintenance, Node
+from gpuplan.model.errors import InputError
+from gpuplan.model.jobs import JobSpec, ManagerName
+from gpuplan.model.units import HOUR, MINUTE, Instant
+
+if TYPE_CHECKING:
+    pass
 
 FORMAT_VERSION = 1
 MOST_NODES = 100_000
 
 
-class PlanningSettings(Section):
+class ScheduleSettings(Schema):
+    """Without `replan_minutes`, there is one replan in each step."""
+
+    replan_minutes: float | None = Field(default=None, ge=0.1, le=24 * 60)
+    retrain_hours: float = Field(default=24, ge=0.01, le=365 * 24)
+    poll_seconds: float = Field(default=3, ge=0.1, le=60)
+    watchdog_minutes: float = Field(default=5, ge=0.05, le=24 * 60)
+
+
+class SimulationSettings(Schema):
+    seed: int = Field(default=0, ge=0, lt=2**32)
+    job_load: float = Field(default=0.95, gt=0, le=3)
+
+
+class PlanningSettings(Schema):
     horizon_hours: float = Field(default=24, ge=4, le=72)
     half_life_hours: PositiveFloat = 12
     time_limit_seconds: PositiveFloat = 30
@@ -36,7 +63,7 @@ class PlanningSettings(Section):
     usage_half_life_days: PositiveFloat = 7
 
 
-class Settings(Section):
+class Settings(Schema):
     version: int = FORMAT_VERSION
     state_dir: Path = Path(".gpuplan")
     step_minutes: int = Field(default=30, ge=5, le=240)
@@ -104,7 +131,7 @@ class Settings(Section):
             for w in self.maintenance
         )
 
-    def may_stop(self, job: Submission) -> bool:
+    def may_stop(self, job: JobSpec) -> bool:
         queue = self.queue(job.queue)
         return job.managed and (job.checkpointable or (queue is not None and queue.checkpointable))
 
@@ -120,7 +147,7 @@ class Settings(Section):
         sole = self.managers[0] if len(self.managers) == 1 else None
         return tuple(pool.name for pool in self.cluster_pools() if (pool.manager or sole) == manager)
 
-    def seconds_lost(self, job: Submission, run_seconds: float) -> float:
+    def seconds_lost(self, job: JobSpec, run_seconds: float) -> float:
         """What stopping it after that long throws away."""
         since_checkpoint = self.planning.lost_work_minutes * MINUTE
         return min(run_seconds, since_checkpoint) if self.may_stop(job) else run_seconds
@@ -148,7 +175,7 @@ class Settings(Section):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        check_consistency(self)
+        _check_consistency(self)
         return self
 
 
@@ -157,3 +184,66 @@ def _beside(file: Path, key: str, given: Path) -> Path:
         return (file.parent / given.expanduser()).resolve()
     except (OSError, RuntimeError, ValueError):
         raise InputError(f"{file}: {key}: {str(given)!r} is not a usable path; write it in full") from None
+
+
+def _check_consistency(settings: "Settings") -> None:
+    _pools_have_nodes(settings)
+    _each_pool_has_one_manager(settings)
+    _sharing_names_what_exists(settings)
+    _services_fit(settings)
+
+
+def _pools_have_nodes(settings: "Settings") -> None:
+    _require_unique("pools", (pool.name for pool in settings.pools))
+    for index, pool in enumerate(settings.pools):
+        if all(group.pool != pool.name for group in settings.nodes):
+            raise ValueError(f"pools[{index}].name: no node is in '{pool.name}'; name a node's pool")
+
+
+def _each_pool_has_one_manager(settings: "Settings") -> None:
+    managed = {pool for manager in settings.managers for pool in settings.pools_of(manager)}
+    for pool in settings.cluster_pools() if settings.managers else ():
+        if pool.name not in managed:
+            raise ValueError(f"pools: give '{pool.name}' a manager: {' or '.join(settings.managers)}")
+    for index, service in enumerate(settings.services):
+        if settings.managers and not (service.deployment and service.pool in settings.pools_of("kubernetes")):
+            raise ValueError(
+                f"services[{index}]: needs a deployment, in a pool of Kubernetes. Slurm has nothing "
+                "to scale: keep GPUs that serve there in a job or a reservation"
+            )
+
+
+def _sharing_names_what_exists(settings: "Settings") -> None:
+    _require_unique("teams", (team.name for team in settings.teams))
+    _require_unique("queues", (queue.name for queue in settings.queues))
+    _require_unique("teams[].accounts", (account for team in settings.teams for account in team.accounts))
+    _require_unique("teams[].namespaces", (space for team in settings.teams for space in team.namespaces))
+    names = [node.name for node in settings.cluster_nodes()]
+    _require_unique("nodes[].names", names)
+    for index, window in enumerate(settings.maintenance):
+        if unknown := sorted(set(window.nodes) - set(names)):
+            raise ValueError(
+                f"maintenance[{index}].nodes: '{unknown[0]}' is no node; write one like '{names[0]}'"
+            )
+
+
+def _services_fit(settings: "Settings") -> None:
+    _require_unique("nodes", (group.name for group in settings.nodes))
+    _require_unique("services", (service.name for service in settings.services))
+    for index, service in enumerate(settings.services):
+        groups = [group for group in settings.nodes if group.pool == service.pool]
+        if not groups:
+            raise ValueError(f"services[{index}].pool: no node is in '{service.pool}'; name a node's pool")
+        room = sum(g.count * (g.gpus - g.gpus % service.replica_gpus) for g in groups)
+        floor = sum(other.min_gpus for other in settings.services if other.pool == service.pool)
+        if (wanted := max(floor, service.max_gpus)) > room:
+            raise ValueError(
+                f"services[{index}]: needs room for {wanted} GPUs in pool '{service.pool}', which has "
+                f"{room} for its replicas; lower min_gpus or max_gpus, or add nodes"
+            )
+
+
+def _require_unique(field: str, names: Iterable[str]) -> None:
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise ValueError(f"{field}: '{name}' appears {count} times; give each a name of its own")

@@ -1,19 +1,28 @@
-"""The `replan` flow. It plans from the wall clock, never from the time that it was scheduled for."""
+"""The `replan` flow. It plans from the wall clock, never from the time that it was scheduled for.
 
+The part of a replan that looks for drift, and starts a retrain when there is some.
+"""
+
+from dataclasses import replace
 from pathlib import Path
 
-from prefect import flow, get_run_logger
+from prefect import flow, get_client, get_run_logger
+from prefect.client.schemas.filters import FlowFilter, FlowFilterName
+from prefect.runtime import deployment
 
 from gpuplan.config.settings import Settings
-from gpuplan.domain.errors import GpuplanError
-from gpuplan.flows.banner import cluster_name
-from gpuplan.flows.drift import answer_drift
+from gpuplan.controller.replan_log import Replan, log_replan
+from gpuplan.controller.sampling import keep_samples
+from gpuplan.controller.status.dashboard import store_accuracy
+from gpuplan.controller.supervision.supervisor import cluster_name
+from gpuplan.controller.writer import Committed, commit, propose
+from gpuplan.flows.retrain import retrain
 from gpuplan.flows.tasks import as_task
-from gpuplan.runtime.installation import open_installation
-from gpuplan.runtime.models import Models, load_models
-from gpuplan.runtime.plan_log import Replan, log_replan
-from gpuplan.runtime.sampling import keep_samples
-from gpuplan.runtime.writer import Committed, commit, propose
+from gpuplan.installation import Installation, open_installation
+from gpuplan.model.errors import GpuplanError
+from gpuplan.model.units import HOUR
+from gpuplan.training.champions import Models, load_models
+from gpuplan.training.drift import COOL_DOWN, check_drift, cooling_down, note_retrain
 
 
 @flow(name="replan", persist_result=False)
@@ -32,7 +41,7 @@ def replan(config: str) -> Replan:
         committed = as_task("commit", _commit, Path(config), models)
         warnings = dict.fromkeys([*models.warnings, *solved.warnings, *committed.warnings])
         done = Replan(models, solved, committed, tuple(warnings), place=f"on {cluster_name(settings)}")
-        done = answer_drift(config, installation, done)
+        done = _answer_drift(config, installation, done)
         try:
             as_task("keep samples", keep_samples, installation)
         except Exception as error:
@@ -51,3 +60,44 @@ def _commit(config: Path, models: Models) -> Committed:
     """The configuration is read again, since applying may have been switched off during the solve."""
     with open_installation(Settings.load(config)) as installation:
         return commit(installation, models.afresh())
+
+
+def _answer_drift(config: str, installation: Installation, done: Replan) -> Replan:
+    """Add what was found and done to a replan. Its step is committed, so a failure is only a warning."""
+    try:
+        done = replace(done, drift=tuple(as_task("check drift", check_drift, installation, done.models)))
+        store_accuracy(installation.journal, done.drift, installation.clock())
+    except Exception as error:
+        return done.warned(f"The plan is committed, but drift was not checked: {error}")
+    if not (found := [drift for drift in done.drift if drift.found]):
+        return done
+    done = done.warned(*(drift.warning() for drift in found))
+    state_dir, now = installation.settings.state_dir, installation.clock()
+    if not any(drift.unlearned for drift in found):
+        return done.warned("No retrain was started: the last one saw all of this history.")
+    try:
+        if cooling_down(state_dir, now):
+            return done.warned(f"No retrain was started: the last began under {COOL_DOWN / HOUR:g} h ago.")
+        note_retrain(state_dir, now)
+        return done.warned(_start_retrain(config))
+    except Exception as error:
+        return done.warned(f"The plan is committed, but the retrain for the drift failed: {error}")
+
+
+def _start_retrain(config: str) -> str:
+    # A scheduled replan must not wait for a retrain: while it runs, the next ones are cancelled.
+    if deployment.id and _hand_over(config):
+        return "A retrain was started because of the drift."
+    return " ".join(["Retrained because of the drift.", *(result.verdict() for result in retrain(config))])
+
+
+def _hand_over(config: str) -> bool:
+    """Start a run of this installation's retrain deployment, if it has one."""
+    with get_client(sync_client=True) as client:
+        for found in client.read_deployments(
+            flow_filter=FlowFilter(name=FlowFilterName(any_=[retrain.name]))
+        ):
+            if found.parameters.get("config") == config:
+                client.create_flow_run_from_deployment(found.id, tags=["drift"])
+                return True
+    return False

@@ -1,17 +1,29 @@
-"""The `retrain` flow."""
+"""The `retrain` flow.
+
+The part of a retrain that deletes old records, so that no store grows without limit.
+"""
 
 import time
+from collections.abc import Callable
+from datetime import UTC, datetime
 from pathlib import Path
+from uuid import UUID
 
-from prefect import flow, get_run_logger
+from prefect import flow, get_client, get_run_logger
+from prefect.client.schemas import filters
 
 from gpuplan.config.settings import Settings
-from gpuplan.flows.pruning import prune
 from gpuplan.flows.tasks import as_task
-from gpuplan.runtime.drift import note_retrain
-from gpuplan.runtime.installation import open_installation
-from gpuplan.runtime.learners import read_learners
-from gpuplan.runtime.retraining import Retrained, retrain_model
+from gpuplan.installation import open_installation
+from gpuplan.model.units import DAY, Instant
+from gpuplan.storage.audit import prune_audit
+from gpuplan.storage.utilization import prune_samples
+from gpuplan.training.drift import note_retrain
+from gpuplan.training.learners import read_learners
+from gpuplan.training.registry import prune_replans, prune_retrains
+from gpuplan.training.retraining import Retrained, retrain_model
+
+FLOW_RUNS_KEPT = 14 * DAY
 
 
 @flow(name="retrain", persist_result=False)
@@ -21,7 +33,7 @@ def retrain(config: str) -> list[Retrained]:
     try:
         return _retrain(settings)
     finally:
-        as_task("prune", prune, Path(config), settings, time.time())
+        as_task("prune", _prune, Path(config), settings, time.time())
 
 
 def _retrain(settings: Settings) -> list[Retrained]:
@@ -37,3 +49,38 @@ def _retrain(settings: Settings) -> list[Retrained]:
         logger.info("%s", result.summary())
         results.append(result)
     return results
+
+
+def _prune(config: Path, settings: Settings, now: Instant) -> None:
+    """A store that fails is only a warning, and the others are still pruned."""
+    stores: dict[str, Callable[[], int]] = {
+        "audit entries": lambda: prune_audit(settings, now),
+        "utilization samples": lambda: prune_samples(settings, now),
+        "replans in MLflow": lambda: prune_replans(settings, now),
+        "retrains in MLflow": lambda: prune_retrains(settings, now),
+        "flow runs": lambda: prune_flow_runs(config, now),
+    }
+    for records, delete in stores.items():
+        try:
+            get_run_logger().info("Old %s deleted: %d", records, delete())
+        except Exception as error:
+            get_run_logger().warning("Old %s were not deleted: %s", records, error)
+
+
+def prune_flow_runs(config: Path, now: Instant) -> int:
+    """Only the runs that were given this configuration. Their task runs and logs go with them."""
+    flows = filters.FlowFilter(name=filters.FlowFilterName(any_=["replan", "retrain"]))
+    due = {"before_": datetime.fromtimestamp(now - FLOW_RUNS_KEPT, UTC)}
+    old, seen = filters.FlowRunFilter.model_validate({"expected_start_time": due}), 0
+    own: set[UUID] = set()
+    with get_client(sync_client=True) as client:
+        while page := client.read_flow_runs(flow_filter=flows, flow_run_filter=old, offset=seen):
+            own |= {run.id for run in page if _is_same_file(run.parameters.get("config"), config)}
+            seen += len(page)
+        for run_id in own:
+            client.delete_flow_run(run_id)
+    return len(own)
+
+
+def _is_same_file(given: object, config: Path) -> bool:
+    return isinstance(given, str) and Path(given).is_absolute() and Path(given).resolve() == config.resolve()

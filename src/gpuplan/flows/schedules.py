@@ -14,10 +14,10 @@ from prefect.schedules import Interval
 from prefect.types.entrypoint import EntrypointType
 
 from gpuplan.config.settings import Settings
-from gpuplan.domain.errors import OutageError
+from gpuplan.controller.supervision.servers import require_prefect
 from gpuplan.flows.replan import replan
 from gpuplan.flows.retrain import retrain
-from gpuplan.flows.servers import require_prefect
+from gpuplan.model.errors import OutageError
 
 POLL_SECONDS = 2
 # Intervals count from here, so that replans fall on the steps of the clock.

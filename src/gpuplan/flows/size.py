@@ -9,27 +9,29 @@ from prefect.cache_policies import NO_CACHE
 from prefect.futures import as_completed
 from prefect.task_runners import ThreadPoolTaskRunner
 
-from gpuplan.flows.size_workers import Workers
-from gpuplan.replay.sizing_options import Option
-from gpuplan.reporting.size_results import Targets, Trial
+from gpuplan.controller.supervision.sweep_workers import Workers
+from gpuplan.simulation.sizing_options import SizingOption, SizingTargets, SizingTrial
 
 
 def sweep(
-    workers: Workers, targets: Targets, options: Sequence[Option], on_progress: Callable[[float], None]
-) -> list[Trial]:
+    workers: Workers,
+    targets: SizingTargets,
+    options: Sequence[SizingOption],
+    on_progress: Callable[[float], None],
+) -> list[SizingTrial]:
     """Each task stays in this process and waits for a worker.
 
     Prefect's own Dask runner would have the workers report to the Prefect server, which is on loopback.
     """
 
     @task(name="replay", cache_policy=NO_CACHE, persist_result=False)
-    def replay(index: int) -> Trial:
+    def replay(index: int) -> SizingTrial:
         return workers.run(targets, options[index])
 
     threads: Any = ThreadPoolTaskRunner(max_workers=workers.slots)
 
     @flow(name="size", task_runner=threads, persist_result=False)
-    def size() -> list[Trial]:
+    def size() -> list[SizingTrial]:
         # After a failure or Ctrl-C, the runner would otherwise wait for the replays that are under way.
         with closing(workers):
             futures = [
@@ -44,6 +46,6 @@ def sweep(
     return size()
 
 
-def _name(option: Option) -> str:
+def _name(option: SizingOption) -> str:
     aim = "" if option.served is None else f", served {option.served:g}"
     return f"{option.policy} on {'+'.join(map(str, option.nodes.values()))} nodes{aim}"

@@ -2,22 +2,28 @@
 
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
+from typing import Literal, TypeAlias
 
 from sqlalchemy import Connection, Engine, select
 
-from gpuplan.domain.snapshot import Action, ScaleService, StartJob, StopJob, WithdrawJob
-from gpuplan.domain.units import Instant
-from gpuplan.domain.workloads import GpusByNode
+from gpuplan.config.settings import Settings
+from gpuplan.model.jobs import GpusByNode
+from gpuplan.model.snapshot import Action, ScaleService, StartJob, StopJob, WithdrawJob
+from gpuplan.model.units import DAY, Instant
+from gpuplan.storage.database import open_database, writing
 from gpuplan.storage.schema import audit
-from gpuplan.storage.state import Mode
+
+OperatingMode: TypeAlias = Literal["apply", "shadow"]
+
+AUDIT_KEPT = 400 * DAY
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class AuditRecord:
     """`action` is start, stop, withdraw or scale, of the job or service `subject`; or one of the switch's."""
 
     time: Instant
-    mode: Mode
+    mode: OperatingMode
     cause: str
     action: str
     subject: str = ""
@@ -26,30 +32,35 @@ class Entry:
     error: str | None = None
 
 
-def entry_of(action: Action, time: Instant, mode: Mode, cause: str) -> Entry:
+def entry_of(action: Action, time: Instant, mode: OperatingMode, cause: str) -> AuditRecord:
     match action:
         case StartJob(job_id, nodes):
-            return Entry(time, mode, cause, "start", job_id, dict(nodes))
+            return AuditRecord(time, mode, cause, "start", job_id, dict(nodes))
         case StopJob(job_id):
-            return Entry(time, mode, cause, "stop", job_id)
+            return AuditRecord(time, mode, cause, "stop", job_id)
         case WithdrawJob(job_id):
-            return Entry(time, mode, cause, "withdraw", job_id)
+            return AuditRecord(time, mode, cause, "withdraw", job_id)
         case ScaleService(service, nodes):
-            return Entry(time, mode, cause, "scale", service, dict(nodes))
+            return AuditRecord(time, mode, cause, "scale", service, dict(nodes))
 
 
-def add_entries(connection: Connection, entries: Iterable[Entry]) -> list[int]:
+def add_entries(connection: Connection, entries: Iterable[AuditRecord]) -> list[int]:
     insert = audit.insert().returning(audit.c.id)
     return [connection.execute(insert, asdict(entry)).scalar_one() for entry in entries]
 
 
 def read_audit(
     engine: Engine, since: Instant = 0, subject: str | None = None, most: int | None = None
-) -> list[Entry]:
+) -> list[AuditRecord]:
     """In time order. With `most`, the newest."""
     query = select(*(column for column in audit.c if column.name != "id")).where(audit.c.time >= since)
     if subject is not None:
         query = query.where(audit.c.subject == subject)
     with engine.connect() as connection:
         rows = connection.execute(query.order_by(audit.c.time.desc(), audit.c.id.desc()).limit(most)).all()
-    return [Entry(**row._asdict()) for row in reversed(rows)]
+    return [AuditRecord(**row._asdict()) for row in reversed(rows)]
+
+
+def prune_audit(settings: Settings, now: Instant) -> int:
+    with open_database(settings) as engine, writing(engine) as connection:
+        return connection.execute(audit.delete().where(audit.c.time < now - AUDIT_KEPT)).rowcount

@@ -1,21 +1,25 @@
-"""Opening the database: created on first use, backed up before it is migrated, refused if it is newer."""
+"""Opening the database: created on first use, backed up before it is migrated, refused if it is newer.
+
+The locks that let one process at a time change the cluster, or the schema.
+"""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 
 from alembic import command
 from alembic.config import Config
 from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
+from filelock import FileLock
 from sqlalchemy import Connection, Engine
 from sqlalchemy.exc import DBAPIError
 
 from gpuplan.config.settings import Settings
-from gpuplan.domain.errors import GpuplanError
+from gpuplan.model.errors import GpuplanError
 from gpuplan.storage import postgres, sqlite
-from gpuplan.storage.folder import writable_folder
-from gpuplan.storage.lock import migration_lock
+from gpuplan.storage.postgres import Lock, advisory_lock
+from gpuplan.storage.state_folder import writable_folder
 
 MIGRATIONS = Path(__file__).with_name("migrations")
 
@@ -26,7 +30,7 @@ def open_database(settings: Settings) -> Iterator[Engine]:
     engine = postgres.engine_for(url) if url else sqlite.engine_for(path)
     place, backend = url or str(path), postgres if url else sqlite
     try:
-        with migration_lock(engine, settings.state_dir):
+        with _migration_lock(engine, settings.state_dir):
             current, known = _revision(engine), _known_revisions()
             if current is not None and current not in known:
                 raise GpuplanError(
@@ -65,3 +69,21 @@ def _revision(engine: Engine) -> str | None:
 def _known_revisions() -> list[str]:
     """Newest first."""
     return [script.revision for script in ScriptDirectory(MIGRATIONS).walk_revisions()]
+
+
+def writer_lock(engine: Engine, state_dir: Path) -> AbstractContextManager[object]:
+    return _locked(engine, state_dir / "writer.lock", Lock.WRITER)
+
+
+def _migration_lock(engine: Engine, state_dir: Path) -> AbstractContextManager[object]:
+    return _locked(engine, state_dir / "migration.lock", Lock.MIGRATION)
+
+
+@contextmanager
+def _locked(engine: Engine, file: Path, lock: Lock) -> Iterator[None]:
+    """PostgreSQL's lock reaches other machines. The file's also holds while the database restarts."""
+    with (
+        FileLock(file),
+        advisory_lock(engine, lock) if engine.dialect.name == "postgresql" else nullcontext(),
+    ):
+        yield

@@ -1,24 +1,98 @@
-"""What the writer keeps between cycles: the latest proposal and state, and its intents."""
+"""What the writer last saw and planned, and its stored form.
+
+What the writer keeps between cycles: the latest proposal and state, and its intents.
+"""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import pandas as pd
-from pydantic import TypeAdapter
+from pydantic import ConfigDict, TypeAdapter, with_config
 from sqlalchemy import Connection, Engine, select
 
-from gpuplan.domain.plan import Proposal
-from gpuplan.domain.units import Instant
-from gpuplan.storage.audit import Entry, add_entries
+from gpuplan.model.plan import PlacedJob, Plan, Proposal, ServiceHolding, StoredExplanation, WaitingJob
+from gpuplan.model.snapshot import Snapshot
+from gpuplan.model.units import Instant
+from gpuplan.scheduler.state import SchedulerState
+from gpuplan.storage.audit import AuditRecord, OperatingMode, add_entries
 from gpuplan.storage.database import writing
-from gpuplan.storage.schema import audit, holdings, latest
-from gpuplan.storage.state import Mode, State
-from gpuplan.storage.upserts import upsert
+from gpuplan.storage.schema import audit, holdings, latest, upsert
+
+# Version 1 of the stored state spells these fields differently from the code.
+_STORED_KEYS = {
+    "scheduler_state": "memory",
+    "start_estimates": "promises",
+    "metrics_stale": "blind",
+    "terminating": "remnant",
+}
+STORED_NAMES = ConfigDict(alias_generator=lambda name: _STORED_KEYS.get(name, name))
 
 
 @dataclass(frozen=True, slots=True)
-class Solve:
+class ForecastBand:
+    """A service's forecast in GPUs, for each step of the plan."""
+
+    p10: tuple[float, ...]
+    p50: tuple[float, ...]
+    p90: tuple[float, ...]
+    floor: tuple[int, ...]
+
+
+@with_config(STORED_NAMES)
+@dataclass(frozen=True, slots=True)
+class CycleContext:
+    """`snapshot` is as observed, before any action. `run_steps` is how long the plan runs each placed job."""
+
+    snapshot: Snapshot
+    scheduler_state: SchedulerState
+    step_start: Instant
+    step_seconds: float
+    run_steps: Mapping[str, int] = field(default_factory=dict)
+    bands: Mapping[str, ForecastBand] = field(default_factory=dict)
+    warnings: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class StoredCycle:
+    """Step 0 of `plan` is the cluster as the actions leave it, or in shadow mode would have."""
+
+    basis: CycleContext
+    plan: Plan
+
+    def dump(self) -> dict[str, Any]:
+        return {
+            "basis": _BASIS.dump_python(self.basis, mode="json", by_alias=True),
+            "plan": self.plan.to_dict(),
+        }
+
+    @classmethod
+    def load(cls, stored: dict[str, Any]) -> "StoredCycle":
+        return cls(_BASIS.validate_python(stored["basis"]), _load_plan(stored["plan"]))
+
+
+_BASIS = TypeAdapter(CycleContext)
+
+
+def _load_plan(stored: dict[str, Any]) -> Plan:
+    told = [job for job in stored["jobs"] + stored["waiting"] if "reason" in job]
+    explanation = StoredExplanation(
+        {job["id"]: job["expected_start"] for job in told}, {job["id"]: job["reason"] for job in told}
+    )
+    return Plan(
+        stored["mode"],
+        stored["objective"],
+        tuple(PlacedJob(job["id"], job["start"], tuple(job["gpus"]), job["stop"]) for job in stored["jobs"]),
+        tuple(WaitingJob(job["id"], explanation) for job in stored["waiting"]),
+        tuple(ServiceHolding(held["name"], tuple(map(tuple, held["gpus"]))) for held in stored["services"]),
+        stored["bound"],
+        tuple(stored["warnings"]),
+        explanation,
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class StoredProposal:
     """A full solve's proposal, and how far from the optimum it can be."""
 
     time: Instant
@@ -26,25 +100,27 @@ class Solve:
     gap: float | None = None
 
 
-_SOLVE = TypeAdapter(Solve)
+_SOLVE = TypeAdapter(StoredProposal)
 
 
 @dataclass(frozen=True, slots=True)
 class Journal:
     engine: Engine
 
-    def put_solve(self, solve: Solve) -> None:
-        self.put("solve", _SOLVE.dump_python(solve, mode="json"))
+    def put_solve(self, solve: StoredProposal) -> None:
+        self.put("solve", _SOLVE.dump_python(solve, mode="json", by_alias=True))
 
-    def last_solve(self) -> Solve | None:
+    def last_solve(self) -> StoredProposal | None:
         stored = self.get("solve")
         return _SOLVE.validate_python(stored) if stored else None
 
-    def state(self, mode: Mode) -> State | None:
+    def state(self, mode: OperatingMode) -> StoredCycle | None:
         stored = self.get(mode)
-        return State.load(stored) if stored else None
+        return StoredCycle.load(stored) if stored else None
 
-    def add_intent(self, mode: Mode, state: State, entries: Sequence[Entry]) -> list[int]:
+    def add_intent(
+        self, mode: OperatingMode, state: StoredCycle, entries: Sequence[AuditRecord]
+    ) -> list[int]:
         """Store a state together with the actions that have yet to be applied, and return their ids."""
         document = state.dump()  # This explains the plan, which must not hold up other writers.
         with writing(self.engine) as connection:
@@ -78,7 +154,7 @@ def _put(connection: Connection, name: str, content: Any) -> None:
     connection.execute(upsert(connection, latest), {"name": name, "content": content})
 
 
-def _note_holdings(connection: Connection, state: State) -> None:
+def _note_holdings(connection: Connection, state: StoredCycle) -> None:
     """A step's last observation stands for it."""
     basis = state.basis
     for service, band in basis.bands.items():

@@ -10,7 +10,7 @@ from enum import IntEnum
 from sqlalchemy import Connection, Engine, create_engine, event, func, inspect, make_url, select
 from sqlalchemy.exc import DBAPIError, OperationalError
 
-from gpuplan.domain.errors import GpuplanError, OutageError
+from gpuplan.model.errors import GpuplanError, OutageError
 
 # A server that vanishes without closing its connections is noticed in about half a minute.
 CONNECTION = {

@@ -1,80 +1,36 @@
-"""The tables. A change here needs a migration, and must work on SQLite and PostgreSQL alike."""
+"""The tables. A change here needs a migration, and must work on SQLite and PostgreSQL alike.
 
-from typing import Any
+Inserting a row or replacing it, on SQLite and PostgreSQL alike.
+"""
+
+from typing import Any, TypeAlias
 
 from sqlalchemy import (
     JSON,
     BigInteger,
     Boolean,
     Column,
+    Connection,
     Dialect,
     Double,
+    Engine,
     Integer,
     MetaData,
     Table,
     Text,
 )
+from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.types import TypeDecorator
 
-from gpuplan.domain.errors import GpuplanError
+from gpuplan.model.errors import GpuplanError
 
 DOCUMENT_VERSION = 1
-
-
-class Document(TypeDecorator[Any]):
-    """JSON, stored with the version of its format."""
-
-    impl = JSON(none_as_null=True)
-    cache_ok = True
-
-    def process_bind_param(self, value: Any, dialect: Dialect) -> Any:
-        return None if value is None else {"version": DOCUMENT_VERSION, "data": value}
-
-    def process_result_value(self, value: Any, dialect: Dialect) -> Any:
-        if value is None:
-            return None
-        if value["version"] > DOCUMENT_VERSION:
-            raise GpuplanError("The database holds a record from a newer gpuplan. Upgrade gpuplan.")
-        return value["data"]
-
 
 metadata = MetaData(
     naming_convention={
         "pk": "pk_%(table_name)s",
         "ix": "ix_%(table_name)s_%(column_0_name)s",
     }
-)
-
-# Times are seconds since the Unix epoch. Cluster managers reuse ids, so `submitted` is part of a job's key.
-jobs = Table(
-    "jobs",
-    metadata,
-    Column("origin", Text, primary_key=True),
-    Column("submitted", Double, primary_key=True),
-    Column("id", Text, primary_key=True),
-    Column("attempt", Integer, primary_key=True),
-    Column("started", Double),
-    Column("gpus", BigInteger, nullable=False),
-    Column("run_seconds", Double),
-    Column("outcome", Text, nullable=False),
-    Column("kind", Text),
-    Column("priority", Double, nullable=False),
-    Column("team", Text),
-    Column("limit_seconds", Double),
-    Column("max_gpus", BigInteger),
-    Column("gpus_per_node", BigInteger),
-    Column("pool", Text),
-    Column("ran_on", Text),
-    Column("manager", Text),
-    Column("queue", Text),
-    Column("gpu_memory_gb", Double),
-    Column("cpus", Double),
-    Column("memory_gb", Double),
-    Column("earliest", Double),
-    Column("deadline", Double),
-    Column("after", Text),
-    Column("checkpointable", Boolean),
-    Column("description", Document),
 )
 
 # A row has one measure or more. Rates and replicas become GPUs when they are read.
@@ -110,6 +66,58 @@ holdings = Table(
     Column("floor", Integer, nullable=False),
 )
 
+Upsert: TypeAlias = postgresql.Insert | sqlite.Insert
+
+
+class Document(TypeDecorator[Any]):
+    """JSON, stored with the version of its format."""
+
+    impl = JSON(none_as_null=True)
+    cache_ok = True
+
+    def process_bind_param(self, value: Any, dialect: Dialect) -> Any:
+        return None if value is None else {"version": DOCUMENT_VERSION, "data": value}
+
+    def process_result_value(self, value: Any, dialect: Dialect) -> Any:
+        if value is None:
+            return None
+        if value["version"] > DOCUMENT_VERSION:
+            raise GpuplanError("The database holds a record from a newer gpuplan. Upgrade gpuplan.")
+        return value["data"]
+
+
+# Times are seconds since the Unix epoch. Cluster managers reuse ids, so `submitted` is part of a job's key.
+jobs = Table(
+    "jobs",
+    metadata,
+    Column("origin", Text, primary_key=True),
+    Column("submitted", Double, primary_key=True),
+    Column("id", Text, primary_key=True),
+    Column("attempt", Integer, primary_key=True),
+    Column("started", Double),
+    Column("gpus", BigInteger, nullable=False),
+    Column("run_seconds", Double),
+    Column("outcome", Text, nullable=False),
+    Column("kind", Text),
+    Column("priority", Double, nullable=False),
+    Column("team", Text),
+    Column("limit_seconds", Double),
+    Column("max_gpus", BigInteger),
+    Column("gpus_per_node", BigInteger),
+    Column("pool", Text),
+    Column("ran_on", Text),
+    Column("manager", Text),
+    Column("queue", Text),
+    Column("gpu_memory_gb", Double),
+    Column("cpus", Double),
+    Column("memory_gb", Double),
+    Column("earliest", Double),
+    Column("deadline", Double),
+    Column("after", Text),
+    Column("checkpointable", Boolean),
+    Column("description", Document),
+)
+
 # Only the newest of each is kept: the proposal, the marks, and the state of each mode.
 latest = Table(
     "latest",
@@ -132,3 +140,13 @@ audit = Table(
     Column("applied", Double),
     Column("error", Text),
 )
+
+
+def insert_into(database: Engine | Connection, table: Table) -> Upsert:
+    return postgresql.insert(table) if database.dialect.name == "postgresql" else sqlite.insert(table)
+
+
+def upsert(database: Engine | Connection, table: Table) -> Upsert:
+    insert = insert_into(database, table)
+    given = {column.name: insert.excluded[column.name] for column in table.c if not column.primary_key}
+    return insert.on_conflict_do_update(index_elements=list(table.primary_key), set_=given)

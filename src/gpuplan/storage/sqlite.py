@@ -7,7 +7,7 @@ from pathlib import Path
 from sqlalchemy import URL, Connection, Engine, create_engine, event
 from sqlalchemy.exc import DBAPIError
 
-from gpuplan.domain.errors import GpuplanError
+from gpuplan.model.errors import GpuplanError
 
 BUSY_SECONDS = 120
 

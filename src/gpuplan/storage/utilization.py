@@ -7,14 +7,13 @@ import numpy as np
 import pandas as pd
 from sqlalchemy import ColumnElement, Connection, Engine, func, select
 
-from gpuplan.domain.units import DAY, HOUR, MINUTE, Instant
-from gpuplan.history.jobs import to_instants, to_times
-from gpuplan.history.utilization import KEY, MEASURES, UTILIZATION_COLUMNS
-from gpuplan.storage.database import writing
-from gpuplan.storage.history import Origin
-from gpuplan.storage.merging import ROWS_AT_ONCE
-from gpuplan.storage.schema import utilization
-from gpuplan.storage.upserts import insert_into
+from gpuplan.config.settings import Settings
+from gpuplan.ingest.jobs import to_instants, to_times
+from gpuplan.ingest.utilization import KEY, MEASURES, UTILIZATION_COLUMNS
+from gpuplan.model.units import DAY, HOUR, MINUTE, Instant
+from gpuplan.storage.database import open_database, writing
+from gpuplan.storage.history import ROWS_AT_ONCE, Origin
+from gpuplan.storage.schema import insert_into, utilization
 
 # Beyond each age, one mean is kept for each of so many seconds.
 GRAINS = {35 * DAY: HOUR, 7 * DAY: 5 * MINUTE}
@@ -114,3 +113,9 @@ def _means(rows: pd.DataFrame, grain: float) -> pd.DataFrame:
     counts = rows[MEASURES].notna().mul(rows["samples"], axis=0).groupby(groups).sum()
     last = rows[KEY].groupby(groups).last()
     return last.join(sums / counts).assign(samples=rows["samples"].groupby(groups).sum(), grain=int(grain))
+
+
+def prune_samples(settings: Settings, now: Instant) -> int:
+    """Their means are kept. Synthetic samples are few, and stay as they are."""
+    with open_database(settings) as engine:
+        return Utilization(engine, "real").fold(now)

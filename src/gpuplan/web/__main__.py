@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from gpuplan.config.settings import Settings
-from gpuplan.domain.errors import GpuplanError
+from gpuplan.model.errors import GpuplanError
 from gpuplan.web.access import require_safe
 
 

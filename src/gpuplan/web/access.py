@@ -7,7 +7,7 @@ from hmac import compare_digest
 from ipaddress import ip_address
 
 from gpuplan.config.settings import Settings
-from gpuplan.domain.errors import InputError
+from gpuplan.model.errors import InputError
 
 TOKEN_VARIABLE = "GPUPLAN_API_TOKEN"
 

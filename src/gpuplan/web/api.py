@@ -7,23 +7,30 @@ from fastapi import APIRouter, HTTPException, Query
 from pydantic import AwareDatetime
 
 from gpuplan.config.settings import Settings
-from gpuplan.domain.errors import InputError
-from gpuplan.domain.units import Instant
-from gpuplan.forecasting.estimating.estimate import Inquiry
-from gpuplan.forecasting.estimating.work import Work
-from gpuplan.reporting.status import AuditEntry, JobDetail, JobState, JobView, PlanView, Status, Versioned
-from gpuplan.runtime.estimating import answer
-from gpuplan.runtime.status.detail import UnknownJobError, audit_entries, read_job
-from gpuplan.runtime.status.overview import read_status
-from gpuplan.runtime.status.source import open_source
-from gpuplan.runtime.status.steps import read_plan
+from gpuplan.controller.estimates import answer
+from gpuplan.controller.status.overview import UnknownJobError, audit_entries, read_job, read_status
+from gpuplan.controller.status.source import open_source
+from gpuplan.controller.status.timeline import read_plan
+from gpuplan.controller.status.views import (
+    AuditEntry,
+    JobDetail,
+    JobState,
+    JobView,
+    PlanView,
+    Status,
+    Versioned,
+)
+from gpuplan.forecast.estimates.estimate import EstimateRequest
+from gpuplan.forecast.estimates.request import Work
+from gpuplan.model.errors import InputError
+from gpuplan.model.units import Instant
 
 
-class Jobs(Versioned):
+class JobList(Versioned):
     jobs: list[JobView]
 
 
-class Audit(Versioned):
+class AuditLog(Versioned):
     entries: list[AuditEntry]
 
 
@@ -36,10 +43,10 @@ def api_routes(settings: Callable[[], Settings], clock: Callable[[], Instant]) -
         return read_status(settings(), clock())
 
     @router.get("/jobs")
-    def jobs(state: JobState | None = None, team: str | None = None) -> Jobs:
+    def jobs(state: JobState | None = None, team: str | None = None) -> JobList:
         """Those that run or wait."""
         live = read_status(settings(), clock()).jobs
-        return Jobs(jobs=[job for job in live if state in (None, job.state) and team in (None, job.team)])
+        return JobList(jobs=[job for job in live if state in (None, job.state) and team in (None, job.team)])
 
     @router.get("/jobs/{id:path}", responses={404: {"description": "No job has this id."}})
     def job(id: str) -> JobDetail:
@@ -61,10 +68,10 @@ def api_routes(settings: Callable[[], Settings], clock: Callable[[], Instant]) -
         since: AwareDatetime | None = None,
         subject: str | None = None,
         limit: Annotated[int, Query(ge=1, le=10_000)] = 200,
-    ) -> Audit:
+    ) -> AuditLog:
         """The newest entries, in time order. `subject` is a job's id or a service's name."""
         with open_source(settings(), clock()) as source:
-            return Audit(entries=audit_entries(source, since.timestamp() if since else 0, subject, limit))
+            return AuditLog(entries=audit_entries(source, since.timestamp() if since else 0, subject, limit))
 
     @router.get("/estimate")
     def estimate(
@@ -84,7 +91,7 @@ def api_routes(settings: Callable[[], Settings], clock: Callable[[], Instant]) -
         given = dict(detail.partition("=")[::2] for detail in details)
         given |= {name: count for name, count in counts.items() if count is not None}
         try:
-            inquiry = Inquiry(Work.read(method, params, given), gpu_type, gpus, price, team)
+            inquiry = EstimateRequest(Work.read(method, params, given), gpu_type, gpus, price, team)
             return answer(inquiry, settings(), clock).to_dict()
         except InputError as error:
             raise HTTPException(422, str(error)) from None

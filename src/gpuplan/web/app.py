@@ -9,10 +9,10 @@ from fastapi.staticfiles import StaticFiles
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from gpuplan.config.settings import Settings
-from gpuplan.domain.errors import GpuplanError
-from gpuplan.domain.units import Instant
-from gpuplan.reporting.status import Status, Versioned
-from gpuplan.runtime.status.overview import read_status, read_vitals
+from gpuplan.controller.status.overview import read_status, read_vitals
+from gpuplan.controller.status.views import Status, Versioned
+from gpuplan.model.errors import GpuplanError
+from gpuplan.model.units import Instant
 from gpuplan.web.access import TOKEN_VARIABLE, bears, is_loopback, names_loopback, require_safe
 from gpuplan.web.api import api_routes
 from gpuplan.web.dashboard.pages import STATIC, page_routes

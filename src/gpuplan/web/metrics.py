@@ -10,9 +10,9 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from gpuplan.config.settings import Settings
-from gpuplan.domain.errors import GpuplanError
-from gpuplan.reporting.status import JobState, Standing, Status
-from gpuplan.runtime.sampling import worsened_count
+from gpuplan.controller.sampling import worsened_count
+from gpuplan.controller.status.views import JobState, Standing, Status
+from gpuplan.model.errors import GpuplanError
 
 
 @dataclass(frozen=True)

@@ -1,25 +1,27 @@
-"""The dashboard's routes. Each page says what it can while the database is down."""
+"""The dashboard's routes. Each page says what it can while the database is down.
+
+The row of tiles that says whether the plan can be trusted.
+"""
 
 import math
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from fastapi import APIRouter
 from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from gpuplan.config.settings import Settings
-from gpuplan.domain.errors import GpuplanError
-from gpuplan.domain.units import Instant
-from gpuplan.reporting import status_words as words
-from gpuplan.reporting.status import JobView, Status
-from gpuplan.runtime.status.board import Board, read_board
-from gpuplan.runtime.status.overview import read_status, read_vitals, status_of
-from gpuplan.runtime.status.source import NotStartedError, open_source
-from gpuplan.web.dashboard.health import tiles
-from gpuplan.web.dashboard.plan_picture import draw_plan
-from gpuplan.web.dashboard.service_picture import draw_service
+from gpuplan.controller.status import text as words
+from gpuplan.controller.status.dashboard import DashboardData, read_dashboard
+from gpuplan.controller.status.overview import read_status, read_vitals, status_of
+from gpuplan.controller.status.source import NotStartedError, open_source
+from gpuplan.controller.status.text import MODES, ago, span
+from gpuplan.controller.status.views import Accuracy, JobView, Status
+from gpuplan.model.errors import GpuplanError
+from gpuplan.model.units import Instant
+from gpuplan.web.dashboard.charts import draw_plan, draw_service
 
 STATIC = Path(__file__).with_name("static")
 JOBS_ON_A_PAGE = 100
@@ -29,8 +31,10 @@ _PAGES = Environment(
     undefined=StrictUndefined,
     trim_blocks=True,
 )
-_PAGES.filters |= {name: getattr(words, name) for name in ("ago", "clock", "local", "sentence", "span")}
+
+MISSED_ROUNDS = 2
 _PAGES.filters["commas"] = "{:,}".format
+_PAGES.filters |= {name: getattr(words, name) for name in ("ago", "clock", "local", "sentence", "span")}
 
 
 def page_routes(settings: Callable[[], Settings], clock: Callable[[], Instant]) -> APIRouter:
@@ -50,9 +54,9 @@ def page_routes(settings: Callable[[], Settings], clock: Callable[[], Instant]) 
 def _overview(settings: Settings, now: Instant, by: str) -> HTMLResponse:
     try:
         with open_source(settings, now) as source:
-            status, board = status_of(source), read_board(source)
+            status, board = status_of(source), read_dashboard(source)
     except NotStartedError:
-        status, board = read_vitals(settings, now), Board()
+        status, board = read_vitals(settings, now), DashboardData()
     except GpuplanError as error:
         return _unavailable(settings, now, error)
     layout = board.layout
@@ -62,7 +66,7 @@ def _overview(settings: Settings, now: Instant, by: str) -> HTMLResponse:
         settings,
         status,
         board=board,
-        tiles=tiles(settings, status, board),
+        tiles=_tiles(settings, status, board),
         plan=layout and draw_plan(layout, by, now),
         services={name: draw_service(course, seconds) for name, course in board.courses.items()},
         imported={name: draw_service(course, seconds) for name, course in board.imported_demand.items()},
@@ -91,7 +95,7 @@ def _text_of(job: JobView) -> str:
 
 def _unavailable(settings: Settings, now: Instant, error: GpuplanError) -> HTMLResponse:
     status = read_vitals(settings, now)
-    page = _render("unavailable.html", settings, status, error=error, tiles=tiles(settings, status, None))
+    page = _render("unavailable.html", settings, status, error=error, tiles=_tiles(settings, status, None))
     page.status_code = 503
     return page
 
@@ -105,3 +109,82 @@ def _render(template: str, settings: Settings, status: Status, **shown: Any) -> 
     }
     page = _PAGES.get_template(template).render(status=status, now=status.time, links=links, **shown)
     return HTMLResponse(page.encode(errors="replace"))
+
+
+class Tile(NamedTuple):
+    name: str
+    value: str
+    note: str
+    tone: Literal["good", "bad", "plain"] = "plain"
+
+
+def _tiles(settings: Settings, status: Status, board: DashboardData | None) -> list[Tile]:
+    """There is no board while the database is down."""
+    vitals = [Tile("Mode", status.mode.capitalize(), MODES[status.mode]), _planner(status), _watchdog(status)]
+    if board is None or board.layout is None:
+        return vitals
+    accuracy = [_accuracy(measured, status.time) for measured in board.accuracy]
+    unmeasured = Tile("Forecast accuracy", "Not measured", "Each replan checks it, after a first retrain.")
+    return [*vitals, _replan(settings, status), _gap(status), _data(settings, status, board)] + (
+        accuracy or [unmeasured]
+    )
+
+
+def _planner(status: Status) -> Tile:
+    pulse = status.planner
+    if pulse.last_beat is None:
+        return Tile("Planner", "Not started", "It has never run.")
+    note = f"Last heard {ago(pulse.last_beat, status.time)}."
+    return Tile("Planner", "Running", note, "good") if pulse.alive else Tile("Planner", "Silent", note, "bad")
+
+
+def _watchdog(status: Status) -> Tile:
+    pulse = status.watchdog
+    if pulse.alive:
+        return Tile("Watchdog", "Watching", f"Last heard {ago(pulse.last_beat, status.time)}.", "good")
+    if status.synthetic or status.mode not in ("apply", "paused"):
+        return Tile("Watchdog", "Not needed", "gpuplan holds no real jobs.")
+    return Tile("Watchdog", "Silent", "Nothing would release held jobs. Run `gpuplan watchdog`.", "bad")
+
+
+def _replan(settings: Settings, status: Status) -> Tile:
+    every = f"every {span(settings.replan_seconds)}"
+    if status.solve is None:
+        return Tile("Last replan", "None yet", f"A full solve is due {every}.")
+    when = ago(status.solve, status.time)
+    if status.time - status.solve > MISSED_ROUNDS * settings.replan_seconds:
+        return Tile("Last replan", when, f"Overdue: it should run {every}.", "bad")
+    return Tile("Last replan", when, f"A full solve runs {every}.", "good")
+
+
+def _gap(status: Status) -> Tile:
+    if status.gap is None:
+        return Tile("Solver gap", "Unknown", "No full solve has given a bound.")
+    return Tile(
+        "Solver gap", f"at most {status.gap:.1%}", "From a bound that no plan can beat. It may be loose."
+    )
+
+
+def _data(settings: Settings, status: Status, board: DashboardData) -> Tile:
+    now, patience = status.time, MISSED_ROUNDS * max(settings.step_seconds, settings.replan_seconds)
+    seen = f"The cluster was seen {ago(status.cycle, now)}."
+    if status.cycle is None or now - status.cycle > patience:
+        return Tile("Data", "Stale", seen, "bad")
+    for service in status.services:
+        newest = board.last_demand.get(service.name)
+        if newest is None:
+            return Tile("Data", "Stale", f"{service.name} has no demand samples.", "bad")
+        if not service.demand_known or now - newest > patience:
+            return Tile("Data", "Stale", f"{service.name}'s demand was seen {ago(newest, now)}.", "bad")
+    return Tile("Data", "Fresh", seen, "good")
+
+
+def _accuracy(measured: Accuracy, now: Instant) -> Tile:
+    name, checked = f"{measured.forecaster.capitalize()} forecasts", f"Checked {ago(measured.time, now)}."
+    if measured.miss is None or measured.p90_coverage is None:
+        return Tile(name, "Too early to tell", f"No outcomes since their trial. {checked}")
+    trial = f" (trial: {measured.trial_miss})" if measured.trial_miss else ""
+    note = f"Typical miss: {measured.miss}{trial}. {measured.p90_coverage:.0%} within P90. {checked}"
+    if measured.drifted is None:
+        return Tile(name, "Too early to tell", note)
+    return Tile(name, "Drifted", note, "bad") if measured.drifted else Tile(name, "No drift", note, "good")

@@ -1,0 +1,79 @@
+"""`gpuplan init`
+
+`gpuplan doctor`
+"""
+
+import shlex
+from collections import Counter
+from enum import Enum
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from gpuplan.cli.options import DEFAULT_CONFIG, Config, load_settings, warn
+from gpuplan.integrations.interface import CheckResult
+
+if TYPE_CHECKING:
+    from gpuplan.config.settings import Settings
+
+
+class ManagerChoice(Enum):
+    SLURM = "slurm"
+    KUBERNETES = "kubernetes"
+
+
+def init(
+    managers: Annotated[list[ManagerChoice], typer.Argument(help="The cluster's manager, or both.")],
+    kubeconfig: Annotated[
+        Path | None, typer.Option(help="In place of the pod's service account or your own kubeconfig.")
+    ] = None,
+    prometheus: Annotated[
+        str | None, typer.Option(metavar="URL", help="The Prometheus that has the services' metrics.")
+    ] = None,
+    config: Config = DEFAULT_CONFIG,
+) -> None:
+    """Look at a real cluster, and write a configuration for it in shadow mode."""
+    from gpuplan.integrations.first_config import write_first_config
+
+    settings, notes = write_first_config(config, [m.value for m in managers], kubeconfig, prometheus)
+    warn(notes)
+    nodes, option = (
+        settings.cluster_nodes(),
+        "" if config == DEFAULT_CONFIG else f" -c {shlex.quote(str(config))}",
+    )
+    print(
+        f"Wrote {config}. Nodes: {len(nodes)}, GPUs: {sum(node.gpus for node in nodes)}, "
+        f"queues: {len(settings.queues)}, services: {len(settings.services)}.\n"
+        f"It is in shadow mode, which changes nothing. Read it, then run `gpuplan doctor{option}`."
+    )
+
+
+def doctor(config: Config = DEFAULT_CONFIG) -> None:
+    """Check the configuration, and each connection and permission, and say how to fix what is wrong."""
+    settings = load_settings(config)
+
+    from gpuplan.controller.doctor import examine
+
+    levels: Counter[str] = Counter()
+    for subject, findings in examine(settings, _prefect):
+        print(subject)
+        for finding in findings:
+            levels[finding.level] += 1
+            print(f"  {finding.level:<8}{finding.what}", flush=True)
+            if finding.fix:
+                print(f"  {'':<8}Fix: {finding.fix}")
+    print(f"\nErrors: {levels['error']}, warnings: {levels['warning']}.")
+    if levels["error"]:
+        raise typer.Exit(1)
+
+
+def _prefect(settings: "Settings") -> list[CheckResult]:
+    from gpuplan.controller.supervision.servers import require_prefect, use_own_prefect
+
+    assert settings.prefect.url
+    with TemporaryDirectory() as home:  # A fault of the state folder is not Prefect's.
+        use_own_prefect(settings.prefect.url, Path(home))
+        require_prefect()
+    return [CheckResult("ok", f"Prefect at {settings.prefect.url} answers.")]

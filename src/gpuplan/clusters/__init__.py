@@ -1,1 +1,0 @@
-"""Observing a cluster and applying actions to it."""

@@ -1,5 +1,0 @@
-"""Slurm, through its own commands."""
-
-from gpuplan.clusters.slurm.manager import Slurm, discover
-
-__all__ = ["Slurm", "discover"]

@@ -1,0 +1,108 @@
+"""How the cluster's nodes, and the pools that they form, are configured.
+
+How the cluster is shared: its teams, its queues and its maintenance.
+
+Who pays for what, in the usage report.
+"""
+
+from typing import Any, Literal, Self
+
+from pydantic import AwareDatetime, Field, PositiveFloat, model_validator
+
+from gpuplan.config.documents import Schema
+from gpuplan.config.services import Name, Zone
+from gpuplan.model.cluster import DEFAULT_POOL, Node
+from gpuplan.model.jobs import ManagerName
+
+
+class NodeGroup(Schema):
+    """`count` identical nodes, named `name-0`, `name-1`, ... unless their `names` are given."""
+
+    name: Name
+    names: tuple[Name, ...] = ()
+    count: int = Field(default=1, ge=1, le=10_000)
+    gpus: int = Field(ge=1, le=1024)
+    pool: Name = DEFAULT_POOL
+    island: str = ""
+    cpus: PositiveFloat | None = None
+    memory_gb: PositiveFloat | None = None
+
+    @classmethod
+    def _with_implied(cls, given: dict[str, Any]) -> dict[str, Any]:
+        names = given.get("names")
+        return {"count": len(names), **given} if isinstance(names, list | tuple) and names else given
+
+    def nodes(self) -> list[Node]:
+        """Any beyond its `names`, as when a larger cluster is tried, are numbered."""
+        names = [*self.names, *(f"{self.name}-{n}" for n in range(len(self.names), self.count))][: self.count]
+        return [Node(name, self.gpus, self.pool, self.island, self.cpus, self.memory_gb) for name in names]
+
+
+class EarlierPrice(Schema):
+    until: AwareDatetime
+    price: float = Field(ge=0, le=1e6)
+
+
+class PoolSettings(Schema):
+    """What is known of a pool's GPUs. `price` is for one GPU-hour, since the last of `earlier_prices`."""
+
+    name: Name = DEFAULT_POOL
+    manager: ManagerName | None = None
+    gpu_type: Name | None = None
+    gpu_memory_gb: PositiveFloat | None = None
+    speed: float = Field(default=1, ge=0.01, le=100)
+    price: float | None = Field(default=None, ge=0, le=1e6)
+    earlier_prices: tuple[EarlierPrice, ...] = ()
+
+    @model_validator(mode="after")
+    def _one_price_at_a_time(self) -> Self:
+        if self.earlier_prices and self.price is None:
+            raise ValueError("earlier_prices needs a price to follow them; give the current one as price")
+        if len({earlier.until for earlier in self.earlier_prices}) < len(self.earlier_prices):
+            raise ValueError("two earlier_prices have the same until; remove one")
+        return self
+
+
+class TeamSettings(Schema):
+    name: Name
+    quota: int | None = Field(default=None, ge=0)
+    borrow: int = Field(default=0, ge=0)
+    share: PositiveFloat = 1
+    accounts: tuple[Name, ...] = ()
+    namespaces: tuple[Name, ...] = ()
+    max_priority: PositiveFloat = 1
+
+    @model_validator(mode="after")
+    def _borrows_beyond_a_quota(self) -> Self:
+        if self.borrow and self.quota is None:
+            raise ValueError("borrow counts GPUs above a quota; give a quota, or remove it")
+        return self
+
+
+class QueueSettings(Schema):
+    name: Name
+    apply: bool = False
+    checkpointable: bool = False
+
+
+class MaintenanceSettings(Schema):
+    """With no `nodes`, it covers them all."""
+
+    name: Name
+    start: AwareDatetime
+    end: AwareDatetime
+    nodes: tuple[Name, ...] = ()
+
+    @model_validator(mode="after")
+    def _takes_time(self) -> Self:
+        if self.end <= self.start:
+            raise ValueError("end must be after start")
+        return self
+
+
+class BillingSettings(Schema):
+    """`headroom` and `lost_work` name who pays: the `team` that held the GPUs, or the `cluster`."""
+
+    time_zone: Zone = "UTC"
+    headroom: Literal["team", "cluster"] = "team"
+    lost_work: Literal["team", "cluster"] = "cluster"

@@ -1,1 +1,0 @@
-"""The cycle, and the rival policies that share its signature."""

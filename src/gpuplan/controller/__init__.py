@@ -1,0 +1,1 @@
+"""Live operation: the event loop, the single writer that changes the cluster, and handing it back."""

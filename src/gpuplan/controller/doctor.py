@@ -1,0 +1,125 @@
+"""Checking each part of an installation, whatever state the others are in."""
+
+import os
+import time
+from collections.abc import Callable, Iterable, Iterator
+
+from gpuplan.config.settings import Settings
+from gpuplan.ingest.demand import capacity_advice
+from gpuplan.integrations.interface import CheckResult
+from gpuplan.model.errors import GpuplanError
+from gpuplan.model.units import MINUTE
+from gpuplan.storage.database import open_database
+from gpuplan.storage.history import History
+from gpuplan.storage.state_folder import last_beat, position, writable_folder
+
+# The watchdog beats every ten seconds, unless it is waiting for a manager.
+WATCHDOG_SILENCE = 2 * MINUTE
+
+Check = Callable[[Settings], Iterable[CheckResult]]
+
+
+def examine(settings: Settings, prefect: Check) -> Iterator[tuple[str, list[CheckResult]]]:
+    """Prefect's check is passed in, since only the flows above this layer use Prefect."""
+    checks: list[tuple[str, object, Check]] = [
+        ("Configuration", True, _configuration),
+        ("State folder", True, _state_folder),
+        ("Database", True, _database),
+        ("Slurm", settings.slurm, _slurm),
+        ("Kubernetes", settings.kubernetes, _kubernetes),
+        ("Prometheus", settings.prometheus, _prometheus),
+        ("Prefect", settings.prefect.url, prefect),
+        ("MLflow", settings.mlflow.url, _mlflow),
+        ("Watchdog", settings.managers and _applied(settings), _watchdog),
+    ]
+    for subject, is_used, check in checks:
+        if not is_used:
+            continue
+        findings: list[CheckResult] = []
+        try:
+            findings.extend(check(settings))
+        except GpuplanError as error:  # Its message holds the fix.
+            findings.append(CheckResult("error", str(error)))
+        except Exception as error:  # Whatever a client library raises, the other checks must still run.
+            what = f"The check failed ({type(error).__name__}: {str(error)[:300]})."
+            findings.append(
+                CheckResult("error", what, f"Check {subject}'s settings, and that it is running.")
+            )
+        yield subject, findings
+
+
+def _applied(settings: Settings) -> list[str]:
+    return [q.name for q in settings.queues if q.apply] + [s.name for s in settings.services if s.apply]
+
+
+def _configuration(settings: Settings) -> Iterator[CheckResult]:
+    if not settings.managers:
+        yield CheckResult(
+            "ok", "It is valid. It names neither slurm nor kubernetes, so the cluster is simulated."
+        )
+        return
+    applied = ", ".join(_applied(settings))
+    yield CheckResult(
+        "ok", f"It is valid, and applies to {applied}." if applied else "It is valid, and all in shadow."
+    )
+    if not settings.queues:
+        yield CheckResult(
+            "warning", "No queue is listed, so jobs are only observed.", "List one under queues."
+        )
+    if settings.services and not settings.prometheus:
+        yield CheckResult(
+            "warning", "The services' demand is unknown, so they lend nothing.", "Set prometheus.url."
+        )
+
+
+def _state_folder(settings: Settings) -> Iterator[CheckResult]:
+    yield CheckResult("ok", f"{writable_folder(settings.state_dir)} is writable.")
+    if (switch := position(settings.state_dir)) != "running":
+        yield CheckResult("warning", f"gpuplan is {switch}, so it applies nothing.", "Run `gpuplan resume`.")
+
+
+def _database(settings: Settings) -> Iterator[CheckResult]:
+    with open_database(settings) as engine:
+        yield CheckResult("ok", f"It opens ({engine.dialect.name}), and its schema is current.")
+        for advice in capacity_advice(History(engine, "real").demand_as_stored(), settings.services):
+            yield CheckResult("warning", advice.what, advice.fix)
+
+
+def _slurm(settings: Settings) -> list[CheckResult]:
+    from gpuplan.integrations.slurm.manager import Slurm
+
+    return Slurm(settings).check()
+
+
+def _kubernetes(settings: Settings) -> list[CheckResult]:
+    from gpuplan.integrations.kubernetes.manager import Kubernetes
+
+    return Kubernetes(settings).check()
+
+
+def _prometheus(settings: Settings) -> list[CheckResult]:
+    from gpuplan.integrations.prometheus.source import Prometheus
+
+    return Prometheus(settings).check()
+
+
+def _mlflow(settings: Settings) -> Iterator[CheckResult]:
+    # Left to itself, the client retries for minutes.
+    os.environ.update(MLFLOW_HTTP_REQUEST_MAX_RETRIES="0", MLFLOW_HTTP_REQUEST_TIMEOUT="10")
+    from gpuplan.training.tracking import open_mlflow
+
+    with open_mlflow(settings) as client:
+        client.search_registered_models(max_results=1)
+    yield CheckResult("ok", f"MLflow at {settings.mlflow.url} answers, and has a model registry.")
+
+
+def _watchdog(settings: Settings) -> Iterator[CheckResult]:
+    beat = last_beat(settings.state_dir, "watchdog")
+    if beat is not None and time.time() - beat <= WATCHDOG_SILENCE:
+        yield CheckResult("ok", "It is running.")
+    else:
+        yield CheckResult(
+            "error",
+            "None is running, so held jobs and lent GPUs would stay so if the planner died.",
+            "Run `gpuplan watchdog` as a service of its own, with the same configuration and state folder.",
+        )

@@ -1,0 +1,54 @@
+"""Estimates from all that there is: arithmetic, and an installation's pools, history and champion."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from gpuplan.config.settings import Settings
+from gpuplan.forecast.estimates.estimate import (
+    Correction,
+    Estimate,
+    EstimateRequest,
+    Experience,
+    estimate,
+    without_history,
+)
+from gpuplan.forecast.estimates.request import GpuOffer, choose_offers, pool_offers
+from gpuplan.model.units import Instant
+
+
+def answer(
+    inquiry: EstimateRequest, settings: Settings | None, clock: Callable[[], Instant] = time.time
+) -> Estimate:
+    """It creates no state, and never looks at the cluster."""
+    pools = pool_offers(settings) if settings else []
+    offers = choose_offers(pools, inquiry.gpu_types, inquiry.price)
+    learned = None
+    if settings and (settings.database.url or (settings.state_dir / "gpuplan.db").exists()):
+        learned = _learn(inquiry, settings, pools, clock)
+    correction, warnings = learned or (without_history(inquiry.work), [])
+    return estimate(inquiry, offers, correction, settings.currency if settings else None, warnings)
+
+
+def _learn(
+    inquiry: EstimateRequest, settings: Settings, pools: Sequence[GpuOffer], clock: Callable[[], Instant]
+) -> tuple[Correction, list[str]] | None:
+    # These take seconds to import, and arithmetic needs none of them.
+    from gpuplan.forecast.estimates.peers import find_peers
+    from gpuplan.installation import open_installation
+    from gpuplan.storage.history import History
+    from gpuplan.training.champions import CONTEXT, Models, job_origin, load_models
+
+    work, now = inquiry.work, clock()
+    with open_installation(settings, clock, read_only=True) as installation:
+        history = History(installation.engine, job_origin(installation))
+        jobs = history.jobs(now - CONTEXT)
+        peers = find_peers(work, history.jobs() if jobs.empty else jobs, inquiry.team, pools, now)
+        if not peers:
+            return None
+        jobs_only = replace(installation, settings=settings.model_copy(update={"services": ()}))
+        models = load_models(jobs_only) if (settings.state_dir / "mlflow").exists() else Models()
+    champion = models.run_time
+    label = champion.label if champion.model else None
+    experience = Experience(history.origin, peers.completed, peers.team, label)
+    return Correction(peers.factors(work, champion.model, now), experience), models.warnings

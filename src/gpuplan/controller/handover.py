@@ -1,0 +1,101 @@
+"""Pausing, resuming and handing the cluster back. None of it needs the database.
+
+Handing the cluster back while the planner is silent. It shares only the state folder with it.
+"""
+
+import json
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+
+from filelock import FileLock
+from sqlalchemy import Engine
+
+from gpuplan.config.settings import Settings
+from gpuplan.integrations.interface import ReleaseResult
+from gpuplan.integrations.real_cluster import RealCluster
+from gpuplan.model.errors import GpuplanError, InputError
+from gpuplan.model.units import MINUTE
+from gpuplan.storage import state_folder
+from gpuplan.storage.audit import AuditRecord, add_entries
+from gpuplan.storage.database import writing
+from gpuplan.storage.state_folder import (
+    Position,
+    as_ever_applied,
+    beat,
+    forget_applied,
+    last_beat,
+    position,
+    writable_folder,
+)
+
+SPOOL = "audit.jsonl"
+SPOOL_VERSION = 1
+_VERBS: dict[Position, str] = {"running": "resume", "paused": "pause", "released": "release"}
+
+LONGEST_NAP = 10.0
+
+
+def switch_to(state_dir: Path, position: Position) -> None:
+    if position == "running" and state_folder.position(state_dir) == "released":
+        forget_applied(state_dir)
+    state_folder.set_position(state_dir, position)
+    now = time.time()
+    _spool(state_dir, [AuditRecord(now, "apply", "operator", _VERBS[position], applied=now)])
+
+
+def hand_back(settings: Settings, cause: str) -> ReleaseResult:
+    """Failures are left out of the log, since this is repeated for as long as they last."""
+    released, now = RealCluster(as_ever_applied(settings)).release(), time.time()
+    with suppress(OSError):  # A full disk must not hide what was done.
+        _spool(
+            settings.state_dir,
+            (AuditRecord(now, "apply", cause, "release", what, applied=now) for what in released.done),
+        )
+    return released
+
+
+def store_spooled(engine: Engine, state_dir: Path) -> None:
+    """Move what was logged without the database into it."""
+    spool = state_dir / SPOOL
+    if spool.exists():
+        with _spool_lock(state_dir):
+            with writing(engine) as connection:
+                add_entries(connection, filter(None, map(_entry, spool.read_text().splitlines())))
+            spool.unlink()
+
+
+def _spool(state_dir: Path, entries: Iterable[AuditRecord]) -> None:
+    if lines := [json.dumps({"version": SPOOL_VERSION, "entry": asdict(entry)}) for entry in entries]:
+        with _spool_lock(state_dir), (state_dir / SPOOL).open("a") as spool:
+            spool.write("".join(f"\n{line}" for line in lines))
+
+
+def _spool_lock(state_dir: Path) -> FileLock:
+    """Open to all who can reach the folder, since an operator may be root while the planner is not."""
+    return FileLock(state_dir / "audit.lock", mode=0o666)
+
+
+def _entry(line: str) -> AuditRecord | None:
+    """None for a line that a crash cut short."""
+    try:
+        return AuditRecord(**json.loads(line)["entry"])
+    except (ValueError, KeyError, TypeError):
+        return None
+
+
+def watch(config: Path) -> Iterator[ReleaseResult]:
+    """For ever. It goes on releasing, since jobs go on arriving, and stops as soon as the planner is back."""
+    settings, began = Settings.load(config), time.time()
+    while True:
+        with suppress(InputError):  # It may be half edited.
+            settings = Settings.load(config)
+        state_dir, patience = settings.state_dir, settings.schedule.watchdog_minutes * MINUTE
+        is_silent = time.time() - max(last_beat(state_dir, "planner") or 0, began) > patience
+        if (switch := position(state_dir)) == "released" or (is_silent and switch == "running"):
+            yield hand_back(settings, "watchdog")
+        with suppress(GpuplanError, OSError):  # A full disk is just when it is needed.
+            beat(writable_folder(state_dir), "watchdog")
+        time.sleep(min(LONGEST_NAP, patience / 3))

@@ -1,0 +1,150 @@
+"""The event loop: `python -m gpuplan.controller.loop CONFIG`. It needs neither Prefect nor MLflow.
+
+Telling from two observations whether anything happened that the cycle should answer.
+"""
+
+import logging
+import sys
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import lru_cache
+from pathlib import Path
+from threading import Thread
+
+from gpuplan.config.settings import Settings
+from gpuplan.controller.handover import hand_back, store_spooled
+from gpuplan.controller.writer import Committed, react
+from gpuplan.installation import Installation, open_installation
+from gpuplan.model.errors import GpuplanError, InputError
+from gpuplan.model.snapshot import Snapshot
+from gpuplan.model.units import MINUTE, Instant
+from gpuplan.storage.state_folder import Position, position
+from gpuplan.training.champions import Models, load_models
+
+MODELS_LAST = WARNINGS_LAST = 10 * MINUTE
+# At the start, champions are waited for this long before the priors forecast.
+FIRST_WAIT = 10.0
+
+log = logging.getLogger("gpuplan")
+
+# Some things change by the clock alone, such as the end of a back-off or of a warm-up.
+LONGEST_QUIET = MINUTE
+
+
+class Loop:
+    def __init__(self, config: Path, clock: Callable[[], Instant] = time.time) -> None:
+        self.settings = Settings.load(config)
+        self._config, self._clock = config, clock
+        self._opened = ExitStack()
+        self._installation: Installation | None = None
+        self._models, self._models_due = Models(), 0.0
+        self._loading: Thread | None = None
+        self._seen: Snapshot | None = None
+        self._position: Position | None = None
+
+    def tick(self) -> Committed | None:
+        """Poll once, and commit if anything happened. After an error, the next tick starts afresh."""
+        self._follow_operator()
+        try:
+            if self._position == "released":
+                hand_back(self.settings, "released")
+            installation = self._installation or self._open()
+            try:
+                store_spooled(installation.engine, self.settings.state_dir)
+            except OSError as error:
+                _warn_sparingly(f"The operator's actions could not be moved into the audit log: {error}")
+            self._refresh_models(installation)
+            return react(installation, self._models, self._cause)
+        except Exception:
+            with self._opened.pop_all():  # The database then explains its own errors.
+                self.close()
+                raise
+
+    def close(self) -> None:
+        self._installation = self._seen = None
+        self._opened.close()
+
+    def _open(self) -> Installation:
+        self._installation = self._opened.enter_context(open_installation(self.settings, self._clock))
+        return self._installation
+
+    def _follow_operator(self) -> None:
+        try:
+            settings = Settings.load(self._config)
+        except InputError as error:  # It may be half edited.
+            settings = self.settings
+            _warn_sparingly(f"The last good configuration stays in use. {error}")
+        if (settings, now := position(settings.state_dir)) != (self.settings, self._position):
+            self.close()
+            self.settings, self._position, self._models = settings, now, self._models.afresh()
+
+    def _cause(self, snapshot: Snapshot) -> str | None:
+        if cause := _cause_between(self.settings, self._seen, snapshot):
+            self._seen = snapshot
+        return cause
+
+    def _refresh_models(self, installation: Installation) -> None:
+        """In a thread, since MLflow may hang."""
+
+        def load() -> None:
+            self._models = self._models.or_better(load_models(installation))
+
+        if self._clock() >= self._models_due and not (self._loading and self._loading.is_alive()):
+            is_first, self._models_due = self._loading is None, self._clock() + MODELS_LAST
+            self._loading = Thread(target=load, daemon=True)
+            self._loading.start()
+            self._loading.join(FIRST_WAIT if is_first else 0)
+
+
+def run(config: Path) -> None:
+    loop = Loop(config)
+    while True:
+        try:
+            if (committed := loop.tick()) and committed.actions and committed.mode == "apply":
+                log.info("%s", "; ".join(map(repr, committed.actions)))
+        except GpuplanError as error:
+            _warn_sparingly(str(error))
+        except Exception:  # Whatever went wrong, the cluster must not be left unattended for it.
+            log.exception("The cycle failed, and will be tried again.")
+            time.sleep(10 * loop.settings.schedule.poll_seconds)
+        time.sleep(loop.settings.schedule.poll_seconds)
+
+
+def _warn_sparingly(message: str) -> None:
+    _warn(message, int(time.time() // WARNINGS_LAST))
+
+
+@lru_cache(maxsize=16)
+def _warn(message: str, spell: int) -> None:
+    log.warning("%s", message)
+
+
+def _cause_between(settings: Settings, before: Snapshot | None, now: Snapshot) -> str | None:
+    """The gravest cause, or None. `before` is what the last cycle saw."""
+    if before is None:
+        return "start"
+    running, were_running = ({attempt.job.id for attempt in seen.running} for seen in (now, before))
+    waiting, were_waiting = ({(job.id, job.managed) for job in seen.waiting} for seen in (now, before))
+    causes = {
+        "surge": now.saturated - before.saturated,
+        "node": list(now.nodes) != list(before.nodes),
+        "stuck": now.stuck,
+        "step": settings.step_start(now.time) != settings.step_start(before.time),
+        "ending": were_running - running,
+        "arrival": waiting - were_waiting,
+        "change": (running, waiting, now.holdings, now.metrics_stale)
+        != (were_running, were_waiting, before.holdings, before.metrics_stale),
+        "clock": now.time - before.time >= LONGEST_QUIET,
+    }
+    return next((cause for cause, happened in causes.items() if happened), None)
+
+
+def main() -> None:
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    log.setLevel(logging.INFO)
+    run(Path(sys.argv[1]))
+
+
+if __name__ == "__main__":
+    main()

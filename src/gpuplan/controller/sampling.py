@@ -1,0 +1,96 @@
+"""Keeping the utilization samples up to date. It is slow work, so a replan does it, never the event loop."""
+
+import pandas as pd
+
+from gpuplan.config.settings import Settings
+from gpuplan.ingest.jobs import UNFINISHED, start_instants
+from gpuplan.ingest.utilization import with_owners
+from gpuplan.installation import Installation
+from gpuplan.integrations.prometheus.source import Prometheus
+from gpuplan.integrations.real_cluster import OVERLAP, PAST
+from gpuplan.model.units import DAY, HOUR, WEEK, Instant
+from gpuplan.reports.usage.sections.triage import worsened
+from gpuplan.simulation.synthetic.demand import synthetic_demand
+from gpuplan.simulation.synthetic.usage import (
+    habitual_jobs,
+    job_samples,
+    placed,
+    replica_samples,
+    with_projects,
+)
+from gpuplan.storage.database import open_database
+from gpuplan.storage.journal import Journal
+from gpuplan.storage.utilization import Utilization
+
+READ_AT_ONCE = HOUR
+RECOUNTED_AFTER = 3 * HOUR
+# A new installation reads this far back, and one that was stopped catches up by this much in each replan.
+MOST_READ = DAY
+# A larger simulated cluster starts with a shorter past of samples.
+MOST_SYNTHETIC_GPU_SECONDS = 64 * PAST
+
+
+def keep_samples(installation: Installation) -> None:
+    """An `OutageError` leaves the mark where reading stopped."""
+    now = installation.clock()
+    if installation.origin == "synthetic":
+        _simulate(installation, now)
+    elif installation.settings.prometheus:
+        _read(installation, now)
+    _count_worsened(installation, now)
+
+
+def worsened_count(settings: Settings) -> int | None:
+    """How many recurring jobs had worsened when they were last counted, if they have been."""
+    with open_database(settings) as engine:
+        counted = Journal(engine).get("worsened")
+    return int(counted["count"]) if counted else None
+
+
+def _count_worsened(installation: Installation, now: Instant) -> None:
+    counted = installation.journal.get("worsened")
+    if counted and now - counted["time"] < RECOUNTED_AFTER:
+        return
+    means = Utilization(installation.engine, installation.origin).job_means(now - PAST)
+    if counted or not means.empty:
+        count = len(worsened(installation.history.jobs(now - PAST), means))
+        installation.journal.put("worsened", {"time": now, "count": count})
+
+
+def _read(installation: Installation, now: Instant) -> None:
+    source, journal = Prometheus(installation.settings), installation.journal
+    mark = journal.get("sampled") or now - MOST_READ
+    since, last = mark - OVERLAP, min(mark + MOST_READ, now)
+    job_ids = set(installation.jobs(installation.observe(), since - PAST)["id"])
+    while since < last:
+        until = min(since + READ_AT_ONCE, last)
+        samples = with_owners(source.utilization(since, until), job_ids)
+        Utilization(installation.engine, "real").add(samples)
+        journal.put("sampled", since := until)
+
+
+def _simulate(installation: Installation, now: Instant) -> None:
+    """A simulated job gets its samples and its project once it has ended."""
+    settings, journal, seed = (
+        installation.settings,
+        installation.journal,
+        installation.settings.simulation.seed,
+    )
+    past = min(PAST, MOST_SYNTHETIC_GPU_SECONDS / sum(node.gpus for node in settings.cluster_nodes()))
+    mark = journal.get("sampled synthetic") or {"until": 0, "worse_from": now - 4 * DAY}
+    since, until = max(mark["until"], now - past), (journal.get("marks") or {}).get("simulated", 0)
+    if until <= since:
+        return
+    jobs = installation.history.jobs(since - 2 * WEEK)
+    ends = start_instants(jobs) + jobs["run_seconds"]
+    jobs = jobs[(ends > since) & ~jobs["outcome"].isin(UNFINISHED)]
+    jobs = pd.concat([jobs, habitual_jobs(since, until)], ignore_index=True)
+    tables = [replica_samples(settings, synthetic_demand(settings, since, until, seed))]
+    if not jobs.empty:
+        jobs = with_projects(jobs.drop_duplicates(["id", "attempt"]))
+        if not mark["until"]:  # Later, the nodes are the planner's to give.
+            jobs = placed(jobs, settings, until)
+        installation.history.add_jobs(jobs)
+        tables.append(job_samples(jobs, seed, mark["worse_from"]))
+    Utilization(installation.engine, "synthetic").add(pd.concat(tables, ignore_index=True))
+    journal.put("sampled synthetic", mark | {"until": until})

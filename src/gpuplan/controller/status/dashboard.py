@@ -1,0 +1,134 @@
+"""All that the dashboard's first page shows, read from the database at one go.
+
+What the last drift check measured, kept for those who only read the database.
+"""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from gpuplan.controller.status.source import StatusSource
+from gpuplan.controller.status.timeline import service_steps
+from gpuplan.controller.status.views import Accuracy, ServiceStep
+from gpuplan.ingest.jobs import to_instants
+from gpuplan.model.cluster import Node
+from gpuplan.model.problem import MaintenanceSteps
+from gpuplan.model.units import DAY, HOUR, WEEK, Instant
+from gpuplan.reports.plan_grid import GridSpan, PlanGrid, fill_grid
+from gpuplan.storage.history import History, job_count, last_demand
+from gpuplan.storage.journal import Journal
+
+if TYPE_CHECKING:  # It loads MLflow, which a reader does not need.
+    from gpuplan.training.drift import Drift
+
+
+@dataclass(frozen=True, slots=True)
+class PlanLayout:
+    """The rows of `grid` are the GPUs of `nodes`. Only if `applied` is its first step committed."""
+
+    nodes: list[Node]
+    grid: PlanGrid
+    start: Instant
+    step_seconds: float
+    applied: bool
+
+
+@dataclass(frozen=True, slots=True)
+class ServiceTimeline:
+    """A service over time. `demand` and `held` have the columns `time`, in seconds, and `gpus`."""
+
+    demand: pd.DataFrame
+    held: pd.DataFrame | None = None
+    steps: list[ServiceStep] = field(default_factory=list)
+
+
+@dataclass(frozen=True, slots=True)
+class DashboardData:
+    """What was imported is given only where the plan does not show it: with no plan, or a simulated one."""
+
+    layout: PlanLayout | None = None
+    courses: dict[str, ServiceTimeline] = field(default_factory=dict)
+    last_demand: dict[str, Instant] = field(default_factory=dict)
+    accuracy: list[Accuracy] = field(default_factory=list)
+    imported_jobs: int = 0
+    imported_demand: dict[str, ServiceTimeline] = field(default_factory=dict)
+
+
+def read_dashboard(source: StatusSource) -> DashboardData:
+    board = DashboardData(last_demand=last_demand(source.history), accuracy=read_accuracy(source.journal))
+    if source.states:
+        board = replace(board, layout=_layout(source), courses=_courses(source))
+    if source.states and source.settings.managers:
+        return board
+    real = History(source.engine, "real", source.settings.services)
+    return replace(board, imported_jobs=job_count(real), imported_demand=_last_weeks(real))
+
+
+def _layout(source: StatusSource) -> PlanLayout:
+    basis, plan = source.state.basis, source.state.plan
+    snapshot, start, length = basis.snapshot, basis.step_start, basis.step_seconds
+    # A snapshot leaves out the nodes that are down.
+    known = {node.name: replace(node, state="failed") for node in source.settings.cluster_nodes()}
+    known |= {node.name: node for node in snapshot.nodes}
+    nodes = sorted(known.values(), key=lambda node: node.pool)
+    kinds = {job.id: job.kind for job in (*snapshot.waiting, *(run.job for run in snapshot.running))}
+    stays = [
+        GridSpan(j.id, kinds.get(j.id), j.gpus, j.start, j.start + basis.run_steps[j.id]) for j in plan.jobs
+    ]
+    windows = [
+        MaintenanceSteps(
+            w.name, math.floor((w.start - start) / length), math.ceil((w.end - start) / length), w.nodes
+        )
+        for w in snapshot.maintenance
+    ]
+    steps = round(source.settings.planning.horizon_hours * HOUR / length)
+    grid = fill_grid(nodes, steps, stays, plan.services, windows)
+    return PlanLayout(nodes, grid, start, length, source.mode == "apply")
+
+
+def _courses(source: StatusSource) -> dict[str, ServiceTimeline]:
+    since = source.state.basis.step_start - DAY
+    demand, held = source.history.demand(since), source.journal.holdings(since)
+    return {
+        name: ServiceTimeline(_samples(demand, name), held[held["service"] == name], steps)
+        for name, steps in service_steps(source).items()
+    }
+
+
+def _last_weeks(history: History) -> dict[str, ServiceTimeline]:
+    """An export may be old, so each service's week ends at its newest sample."""
+    newest = last_demand(history)
+    return {
+        name: ServiceTimeline(_samples(history.demand(newest[name] - WEEK), name)) for name in sorted(newest)
+    }
+
+
+def _samples(demand: pd.DataFrame, service: str) -> pd.DataFrame:
+    own = demand[demand["service"] == service]
+    return pd.DataFrame({"time": to_instants(own["time"]), "gpus": own["gpus"]})
+
+
+def store_accuracy(journal: Journal, drifts: Iterable["Drift"], now: Instant) -> None:
+    journal.put("accuracy", [_accuracy(drift, now).model_dump() for drift in drifts])
+
+
+def read_accuracy(journal: Journal) -> list[Accuracy]:
+    return [Accuracy.model_validate(stored) for stored in journal.get("accuracy") or ()]
+
+
+def _accuracy(drift: "Drift", now: Instant) -> Accuracy:
+    def worded(error: float) -> str | None:
+        return drift.wording.miss(error) if math.isfinite(error) else None
+
+    coverage = drift.observed.p90_coverage
+    return Accuracy(
+        time=now,
+        forecaster=drift.forecaster,
+        miss=worded(drift.observed.error),
+        trial_miss=worded(drift.promised.error),
+        p90_coverage=coverage if math.isfinite(coverage) else None,
+        drifted=drift.found if drift.judged else None,
+    )

@@ -1,0 +1,237 @@
+"""The whole installation at a glance.
+
+Each job that runs or waits, as the last cycle left it.
+
+One job, live or ended, with what gpuplan did about it.
+"""
+
+import re
+from dataclasses import asdict
+from difflib import get_close_matches
+
+from gpuplan.config.settings import Settings
+from gpuplan.controller.status.source import NotStartedError, StatusSource, open_source
+from gpuplan.controller.status.timeline import planned_runs, service_steps, steps_as_times, time_of
+from gpuplan.controller.status.views import (
+    AuditEntry,
+    BackoffView,
+    Heartbeat,
+    JobDetail,
+    JobState,
+    JobView,
+    ServiceView,
+    StartRange,
+    Status,
+)
+from gpuplan.controller.writer import modes_of
+from gpuplan.ingest.jobs import UNFINISHED
+from gpuplan.model.errors import InputError
+from gpuplan.model.jobs import Attempt, JobSpec
+from gpuplan.model.units import MINUTE, Instant, iso
+from gpuplan.storage import state_folder
+from gpuplan.storage.audit import OperatingMode, read_audit
+from gpuplan.storage.history import last_attempt, latest_ids
+from gpuplan.storage.journal import StoredCycle
+
+OBSERVED = "gpuplan only observes it: its cluster manager decides when it starts."
+WOULD_START = "gpuplan would start it now, but in shadow mode it changes nothing."
+
+MOST_ENTRIES = 200
+IDS_SEARCHED = 2000
+_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+
+
+def read_status(settings: Settings, now: Instant) -> Status:
+    try:
+        with open_source(settings, now) as source:
+            return status_of(source)
+    except NotStartedError:
+        return _not_started(read_vitals(settings, now))
+
+
+def status_of(source: StatusSource) -> Status:
+    status = read_vitals(source.settings, source.now)
+    return _with_plan(status, source) if source.states else _not_started(status)
+
+
+def _not_started(status: Status) -> Status:
+    return status.model_copy(update={"warnings": [str(NotStartedError())]})
+
+
+def read_vitals(settings: Settings, now: Instant) -> Status:
+    """The part that needs no database."""
+    position = state_folder.position(settings.state_dir)
+    return Status(
+        time=now,
+        mode=modes_of(settings)[0] if position == "running" else position,
+        synthetic=not settings.managers,
+        planner=_pulse(settings, "planner", now),
+        watchdog=_pulse(settings, "watchdog", now),
+    )
+
+
+def _pulse(settings: Settings, name: state_folder.Pulse, now: Instant) -> Heartbeat:
+    beat = state_folder.last_beat(settings.state_dir, name)
+    patience = settings.schedule.watchdog_minutes * MINUTE
+    return Heartbeat(last_beat=beat, alive=beat is not None and now - beat <= patience)
+
+
+def _with_plan(status: Status, source: StatusSource) -> Status:
+    basis, solve = source.state.basis, source.journal.last_solve()
+    known = {
+        "cycle": basis.snapshot.time,
+        "solve": solve and solve.time,
+        "gap": solve and solve.gap,
+        "gpus": sum(node.gpus for node in basis.snapshot.nodes),
+        "services": _services(source),
+        "jobs": LiveJobs(source.state, source.mode).all(),
+        "warnings": [*_alarms(status), *map(steps_as_times(basis), basis.warnings)],
+    }
+    return status.model_copy(update=known)
+
+
+def _alarms(status: Status) -> list[str]:
+    alarms = []
+    if not status.planner.alive:
+        alarms.append("The planner is silent, so this may be out of date. Start it with `gpuplan up`.")
+    if status.mode in ("apply", "paused") and not (status.watchdog.alive or status.synthetic):
+        alarms.append("No watchdog would release held jobs if the planner died. Run `gpuplan watchdog`.")
+    return alarms
+
+
+def _services(source: StatusSource) -> list[ServiceView]:
+    settings, basis = source.settings, source.state.basis
+    applied = {service.name for service in settings.services if service.apply or not settings.managers}
+    return [
+        ServiceView(
+            name=name,
+            control=source.mode if name in applied else "shadow",
+            gpus=sum(basis.snapshot.holdings[name].values()),
+            saturated=name in basis.snapshot.saturated,
+            demand_known=name not in basis.snapshot.metrics_stale,
+            now=steps[0],
+            peak=max(steps, key=lambda step: step.p90),
+        )
+        for name, steps in service_steps(source).items()
+    ]
+
+
+def _job_view(job: JobSpec, state: JobState, **known: object) -> JobView:
+    said = {key: str(job.description[key]) for key in ("name", "user") if key in job.description}
+    given = {key: getattr(job, key) for key in ("id", "team", "queue", "gpus", "submitted")}
+    return JobView.model_validate({**given, **said, "state": state, **known})
+
+
+class LiveJobs:
+    """The snapshot is from before the cycle's actions, which only in apply mode have happened since."""
+
+    def __init__(self, state: StoredCycle, mode: OperatingMode) -> None:
+        self._basis, self._mode = state.basis, mode
+        self._runs = {run.id: run for run in planned_runs(state)}
+        self._explanation = state.plan.explanation
+        self._in_times = steps_as_times(state.basis)
+
+    def all(self) -> list[JobView]:
+        """Those that run, soonest end first; then those that wait, soonest start first."""
+        snapshot = self._basis.snapshot
+        jobs = [*map(self._running, snapshot.running), *map(self._waiting, snapshot.waiting)]
+        return sorted(jobs, key=_place)
+
+    def _running(self, attempt: Attempt) -> JobView:
+        job, is_applied = attempt.job, self._mode == "apply"
+        run = self._runs.get(job.id)
+        was_stopped = run is None or run.start > self._basis.step_start
+        if is_applied and (was_stopped or job.id in self._basis.snapshot.stuck):
+            return self._waiting(job)
+        reason = self._basis.snapshot.stuck.get(job.id)
+        if was_stopped:
+            run, reason = None, "gpuplan would stop it now, but in shadow mode it changes nothing."
+        elif run and run.stopped:
+            reason = f"The plan stops it at {iso(run.end)}."
+        where = {"gpus": attempt.gpus, "nodes": attempt.nodes, "started": attempt.started}
+        return self._view(job, "running", **where, end=run and run.end, reason=reason)
+
+    def _waiting(self, job: JobSpec) -> JobView:
+        now, run = self._basis.snapshot.time, self._runs.get(job.id)
+        backoff = self._basis.scheduler_state.backoffs.get(job.id)
+        if backoff and backoff.until > now:
+            reason = f"It did not start, and is tried again from {iso(round(backoff.until))}."
+            return self._view(job, "backed_off", start=self._start(job), reason=f"{reason} {backoff.reason}")
+        end = run and run.end
+        if not job.managed:
+            return self._view(job, "waiting", start=self._start(job), end=end, reason=OBSERVED)
+        if run is None or run.start > self._basis.step_start:
+            reason = self._in_times(self._explanation.reasons.get(job.id, ""))
+            return self._view(job, "waiting", start=self._start(job), end=end, reason=reason or None)
+        if self._mode == "shadow":
+            start = StartRange(earliest=now, expected=now, latest=now)
+            return self._view(job, "waiting", start=start, end=end, reason=WOULD_START)
+        gpus = sum(run.nodes.values())
+        return self._view(job, "starting", gpus=gpus, nodes=run.nodes, started=now, end=end)
+
+    def _start(self, job: JobSpec) -> StartRange | None:
+        promise, step = (
+            self._basis.scheduler_state.start_estimates.get(job.id),
+            self._explanation.starts.get(job.id),
+        )
+        if promise is None or step is None:
+            return None
+        earliest = max(promise.earliest, job.ready, self._basis.snapshot.time)
+        expected = max(time_of(self._basis, step), earliest)
+        return StartRange(earliest=earliest, expected=expected, latest=max(promise.latest, expected))
+
+    def _view(self, job: JobSpec, state: JobState, **known: object) -> JobView:
+        backoff = self._basis.scheduler_state.backoffs.get(job.id)
+        control = self._mode if job.managed else "observed"
+        told = BackoffView(**asdict(backoff)) if backoff else None
+        return _job_view(job, state, control=control, backoff=told, **known)
+
+
+def _place(job: JobView) -> tuple[bool, bool, float]:
+    waits = job.started is None
+    time = (job.start.expected if job.start else None) if waits else job.end
+    return waits, time is None, time or job.submitted
+
+
+class UnknownJobError(InputError):
+    """The message names the nearest ids."""
+
+
+def read_job(source: StatusSource, job_id: str) -> JobDetail:
+    live = LiveJobs(source.state, source.mode).all() if source.states else []
+    job = next((job for job in live if job.id == job_id), None) or _ended(source, job_id)
+    if job is None:
+        nearest = ", ".join(map(repr, _nearest(source, job_id, live)))
+        hint = f"The nearest: {nearest}." if nearest else "`gpuplan status` lists those that run or wait."
+        raise UnknownJobError(f"No job has the id {job_id!r}. {hint}")
+    # Ids are reused, so entries from before its submission are another job's.
+    entries = audit_entries(source, job.submitted, job_id, MOST_ENTRIES)
+    cycle = source.state.basis.snapshot.time if source.states else None
+    own = [entry for entry in entries if entry.action != "scale"]
+    return JobDetail(time=source.now, cycle=cycle, job=job, audit=own)
+
+
+def audit_entries(source: StatusSource, since: Instant, subject: str | None, most: int) -> list[AuditEntry]:
+    if subject and _UNSTORABLE.search(subject):
+        return []
+    return [AuditEntry(**asdict(entry)) for entry in read_audit(source.engine, since, subject, most)]
+
+
+def _ended(source: StatusSource, job_id: str) -> JobView | None:
+    row = None if _UNSTORABLE.search(job_id) else last_attempt(source.history, job_id)
+    if row is None:
+        return None
+    team, queue, description = row.team or "", row.queue or "", row.description or {}
+    job = JobSpec(row.id, row.submitted, row.gpus, team=team, queue=queue, description=description)
+    if row.outcome in UNFINISHED:
+        return _job_view(job, "ended", started=row.started, reason="It is gone, with no record of its end.")
+    end = (row.started or row.submitted) + (row.run_seconds or 0)
+    return _job_view(job, "ended", started=row.started, end=end, outcome=row.outcome)
+
+
+def _nearest(source: StatusSource, wanted: str, live: list[JobView]) -> list[str]:
+    """People type a job's name, or its id without the prefix."""
+    ids = list(dict.fromkeys([*(job.id for job in live), *latest_ids(source.history, IDS_SEARCHED)]))
+    named = [job.id for job in live if job.name == wanted]
+    ending = sorted((known for known in ids if wanted and known.endswith(wanted)), key=len)
+    return (list(dict.fromkeys([*named, *ending])) or get_close_matches(wanted, ids))[:3]

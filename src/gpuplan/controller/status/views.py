@@ -1,0 +1,155 @@
+"""What the terminal, the API and a dashboard show of an installation. In JSON, times are ISO 8601 in UTC."""
+
+from typing import Annotated, Literal, TypeAlias
+
+from pydantic import BaseModel, ConfigDict, PlainSerializer, WithJsonSchema
+
+from gpuplan.model.units import Instant, iso
+
+Time: TypeAlias = Annotated[
+    Instant,
+    PlainSerializer(lambda time: iso(round(time)), when_used="json"),
+    WithJsonSchema({"type": "string", "format": "date-time"}),
+]
+Standing: TypeAlias = Literal["shadow", "apply", "paused", "released"]
+JobState: TypeAlias = Literal["running", "starting", "waiting", "backed_off", "ended"]
+Control: TypeAlias = Literal["apply", "shadow", "observed"]
+
+
+class View(BaseModel):
+    model_config = ConfigDict(frozen=True, json_schema_serialization_defaults_required=True)
+
+
+class Versioned(View):
+    version: Literal[1] = 1
+
+
+class Heartbeat(View):
+    last_beat: Time | None
+    alive: bool
+
+
+class BackoffView(View):
+    until: Time
+    failures: int
+    reason: str
+
+
+class StartRange(View):
+    earliest: Time
+    expected: Time
+    latest: Time
+
+
+class JobView(View):
+    """`nodes` are those that it has now. `end` is the plan's forecast, unless it has ended."""
+
+    id: str
+    state: JobState
+    control: Control | None = None
+    name: str | None = None
+    user: str | None = None
+    team: str
+    queue: str
+    gpus: int
+    nodes: dict[str, int] = {}
+    submitted: Time
+    started: Time | None = None
+    start: StartRange | None = None
+    end: Time | None = None
+    outcome: str | None = None
+    reason: str | None = None
+    backoff: BackoffView | None = None
+
+
+class ServiceStep(View):
+    """The GPUs that the plan gives a service from `time`, their floor, and the forecast of its demand."""
+
+    time: Time
+    gpus: int
+    floor: int
+    p10: float
+    p50: float
+    p90: float
+
+
+class ServiceView(View):
+    """`gpus` is what it held when the last cycle began, and `now` is what that cycle decided."""
+
+    name: str
+    control: Control
+    gpus: int
+    saturated: bool
+    demand_known: bool
+    now: ServiceStep
+    peak: ServiceStep
+
+
+class Status(Versioned):
+    """`cycle` and `solve` are when the last of each began. `synthetic` means the simulated cluster."""
+
+    time: Time
+    mode: Standing
+    synthetic: bool
+    planner: Heartbeat
+    watchdog: Heartbeat
+    cycle: Time | None = None
+    solve: Time | None = None
+    gap: float | None = None
+    gpus: int = 0
+    services: list[ServiceView] = []
+    jobs: list[JobView] = []
+    warnings: list[str] = []
+
+
+class AuditEntry(View):
+    """`applied` is empty in shadow mode, on an `error`, and if the planner died before it could tell."""
+
+    time: Time
+    mode: Literal["apply", "shadow"]
+    cause: str
+    action: str
+    subject: str
+    nodes: dict[str, int]
+    applied: Time | None
+    error: str | None
+
+
+class JobDetail(Versioned):
+    time: Time
+    cycle: Time | None
+    job: JobView
+    audit: list[AuditEntry]
+
+
+class PlannedRunView(View):
+    """If `stopped`, the plan stops the job at `end`."""
+
+    id: str
+    start: Time
+    end: Time
+    nodes: dict[str, int]
+    stopped: bool
+
+
+class PlanView(Versioned):
+    """Only the first step is ever committed, and in shadow mode not even that. The rest is a forecast."""
+
+    cycle: Time
+    mode: Literal["apply", "shadow"]
+    step_seconds: float
+    nodes: dict[str, int]
+    jobs: list[PlannedRunView]
+    unplaced: list[str]
+    services: dict[str, list[ServiceStep]]
+
+
+class Accuracy(View):
+    """A forecaster's typical miss in words, lately and in its trial. `drifted` needs enough outcomes."""
+
+    time: Time
+    forecaster: str
+    miss: str | None
+    trial_miss: str | None
+    p90_coverage: float | None
+    drifted: bool | None

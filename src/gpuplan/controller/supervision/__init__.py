@@ -1,0 +1,1 @@
+"""The child processes and servers that gpuplan starts, restarts and stops."""

@@ -1,0 +1,162 @@
+"""Everything that `gpuplan up` runs: the event loop first, then the API, both servers and the schedules.
+
+What `gpuplan up` says about the installation that it runs.
+"""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from threading import Event
+from uuid import uuid4
+
+from filelock import FileLock, Timeout
+
+from gpuplan.config.settings import Settings
+from gpuplan.controller.supervision import servers
+from gpuplan.controller.supervision.processes import POLL_SECONDS, ChildProcess, running, supervised, warn
+from gpuplan.controller.supervision.servers import HOST, claim_server, sharing
+from gpuplan.model.errors import GpuplanError, InputError, OutageError
+from gpuplan.storage.database import open_database
+from gpuplan.storage.state_folder import position, writable_folder
+
+
+@contextmanager
+def start_all(config: Path, settings: Settings) -> Iterator[None]:
+    """Enter once each bundled server answers or has failed. The schedules stop before their servers do."""
+    parts = _Parts(config.absolute(), settings)
+    with ExitStack() as started:
+        started.enter_context(_sole_up(settings.state_dir))
+        _check_ports(config, settings)
+        _check_database(settings)
+        if settings.prefect.url:
+            servers.use_own_prefect(settings.prefect.url, settings.state_dir)
+            parts.prefect_answers.set()
+        else:
+            servers.use_prefect_at(f"http://{servers.HOST}:{settings.prefect.port}", settings.state_dir)
+        started.enter_context(supervised("event loop", parts.loop)).wait()
+        tried = [started.enter_context(supervised("API", parts.api))]
+        if not settings.prefect.url:
+            tried.append(started.enter_context(supervised("Prefect server", parts.prefect)))
+        if not settings.mlflow.url:
+            tried.append(started.enter_context(supervised("MLflow server", parts.mlflow)))
+        started.enter_context(supervised("flow runner", parts.schedules))
+        for event in tried:
+            event.wait()
+        yield
+
+
+@dataclass(frozen=True, slots=True)
+class _Parts:
+    """How each child is started."""
+
+    config: Path
+    settings: Settings
+    prefect_answers: Event = field(default_factory=Event)
+    start: str = field(default_factory=lambda: uuid4().hex)
+
+    def loop(self, stopping: Event) -> AbstractContextManager[ChildProcess]:
+        return running("event loop", ["gpuplan.controller.loop", str(self.config)], self._log("loop"))
+
+    def api(self, stopping: Event) -> AbstractContextManager[ChildProcess]:
+        return running("API", ["gpuplan.web", str(self.config)], self._log("api"))
+
+    @contextmanager
+    def prefect(self, stopping: Event) -> Iterator[ChildProcess]:
+        state_dir, port = self.settings.state_dir, self.settings.prefect.port
+        servers.require_free(port, f"prefect.port in {self.config}")
+        with claim_server(state_dir), servers.prefect_server(state_dir, port, for_up=True) as server:
+            server.wait_until_ready(stopping)
+            with sharing(state_dir, server.url):
+                self.prefect_answers.set()
+                try:
+                    yield server.child
+                finally:
+                    self.prefect_answers.clear()
+
+    @contextmanager
+    def mlflow(self, stopping: Event) -> Iterator[ChildProcess]:
+        from gpuplan.training.tracking import (
+            open_mlflow,
+            tracking_uri,  # Slow, so not before the loop starts.
+        )
+
+        state_dir, port = self.settings.state_dir, self.settings.mlflow.port
+        servers.require_free(port, f"mlflow.port in {self.config}")
+        with open_mlflow(self.settings):
+            store = tracking_uri(state_dir)
+        with servers.mlflow_server(state_dir, port, store) as server:
+            server.wait_until_ready(stopping)
+            yield server.child
+
+    @contextmanager
+    def schedules(self, stopping: Event) -> Iterator[ChildProcess]:
+        while not self.prefect_answers.wait(POLL_SECONDS):
+            if stopping.is_set():
+                raise OutageError("Prefect never answered.")
+        command = ["gpuplan.flows.schedules", str(self.config), self.start]
+        with running("flow runner", command, self._log("flows")) as child:
+            child.lower_priority()
+            yield child
+
+    def _log(self, name: str) -> Path:
+        return self.settings.state_dir / "logs" / f"{name}.log"
+
+
+def _sole_up(state_dir: Path) -> AbstractContextManager[object]:
+    try:
+        return FileLock(writable_folder(state_dir) / "up.lock").acquire(blocking=False)
+    except Timeout:
+        raise GpuplanError(f"gpuplan up already runs for {state_dir}. Stop that one first.") from None
+
+
+def _check_ports(config: Path, settings: Settings) -> None:
+    """Only the API's must be free now: the loop can do without the servers."""
+    bundled = {"prefect": settings.prefect, "mlflow": settings.mlflow}
+    keys = {settings.web.port: "web"}
+    for name, server in bundled.items():
+        if not server.url and (other := keys.setdefault(server.port, name)) != name:
+            raise InputError(f"{config}: {other}.port and {name}.port are the same. Give each its own.")
+    servers.require_free(settings.web.port, f"web.port or web.host in {config}", settings.web.host)
+
+
+def _check_database(settings: Settings) -> None:
+    """A newer schema or a wrong password ends the start. An outage will pass."""
+    try:
+        with open_database(settings):
+            pass
+    except OutageError as error:
+        warn(f"{error} Planning begins when it answers.")
+
+
+def cluster_name(settings: Settings) -> str:
+    return " and ".join(name.capitalize() for name in settings.managers) or "the simulated cluster"
+
+
+def banner(settings: Settings) -> str:
+    host = f"[{settings.web.host}]" if ":" in settings.web.host else settings.web.host
+    lines = {
+        "Cluster": cluster_name(settings),
+        "Mode": _mode(settings),
+        "Dashboard": f"http://{host}:{settings.web.port}",
+        "Prefect": settings.prefect.url or f"http://{HOST}:{settings.prefect.port}",
+        "MLflow": settings.mlflow.url or f"http://{HOST}:{settings.mlflow.port}",
+        "Logs": settings.state_dir / "logs",
+    }
+    schedules = (
+        f"Replanning every {settings.replan_seconds / 60:g} min, "
+        f"and retraining every {settings.schedule.retrain_hours:g} h. Ctrl-C stops everything."
+    )
+    return "\n".join([*(f"{name:<10} {text}" for name, text in lines.items()), schedules])
+
+
+def _mode(settings: Settings) -> str:
+    if (switch := position(settings.state_dir)) != "running":
+        return f"shadow: {switch} until `gpuplan resume`"
+    if not settings.managers:
+        return "apply"
+    parts = {f"queue {queue.name}": queue.apply for queue in settings.queues}
+    parts |= {f"service {service.name}": service.apply for service in settings.services}
+    if not (applied := [name for name, applies in parts.items() if applies]):
+        return "shadow: nothing on the cluster is changed"
+    return f"apply to {', '.join(applied)}" + ("" if all(parts.values()) else "; shadow for the rest")

@@ -1,0 +1,117 @@
+"""Where a sweep's replays run. A worker is sent the case, and needs neither its files nor Prefect."""
+
+import multiprocessing
+import os
+import pickle
+import signal
+import threading
+import warnings
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+from contextlib import suppress
+from importlib.metadata import version
+from multiprocessing.connection import Connection
+from typing import Any, Protocol
+
+from gpuplan.model.errors import GpuplanError, InputError
+from gpuplan.simulation.case import Case
+from gpuplan.simulation.sizing import run_trial
+from gpuplan.simulation.sizing_options import SizingOption, SizingTargets, SizingTrial
+
+CONNECT_SECONDS = 10
+
+
+class Workers(Protocol):
+    slots: int
+
+    def run(self, targets: SizingTargets, option: SizingOption) -> SizingTrial:
+        """Blocks until the replay is done. Several threads call it at once."""
+
+    def close(self) -> None:
+        """Abandon the replays that are left. Closing twice is harmless."""
+
+
+class LocalWorkers:
+    def __init__(self, case: Case) -> None:
+        self.slots = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        self._case = case
+        os.environ.setdefault("OMP_NUM_THREADS", "1")  # There is already a process for each core.
+        context = multiprocessing.get_context("spawn")
+        their_end, self._tether = context.Pipe(duplex=False)
+        self._pool = ProcessPoolExecutor(self.slots, context, _stop_with_parent, (their_end,))
+
+    def run(self, targets: SizingTargets, option: SizingOption) -> SizingTrial:
+        try:
+            return self._pool.submit(run_trial, self._case, targets, option).result()
+        except BrokenExecutor:
+            raise GpuplanError(
+                "A replay's process died, perhaps for lack of memory. Replay a shorter period, or use --dask."
+            ) from None
+
+    def close(self) -> None:
+        self._tether.close()
+        self._pool.shutdown(cancel_futures=True)
+
+
+class DaskWorkers:
+    def __init__(self, case: Case, address: str) -> None:
+        self._address, self._client = address, _connect(address)
+        try:
+            self.slots = _check_workers(self._client, address)
+        except BaseException:
+            self.close()
+            raise
+        # Unlike scattered data, this outlives the loss of a worker. Dask warns of its size.
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            self._case = self._client.submit(pickle.loads, pickle.dumps(case), pure=False)
+
+    def run(self, targets: SizingTargets, option: SizingOption) -> SizingTrial:
+        try:
+            trial: SizingTrial = self._client.submit(
+                run_trial, self._case, targets, option, pure=False
+            ).result()
+        except Exception as error:
+            raise GpuplanError(
+                f"A replay failed on the Dask cluster at {self._address}: {error!r}"
+            ) from error
+        return trial
+
+    def close(self) -> None:
+        self._client.close()
+
+
+def _connect(address: str) -> Any:
+    try:
+        import distributed
+    except ImportError:
+        raise GpuplanError("--dask needs Dask. Install gpuplan with its extra: gpuplan[dask].") from None
+    client: Any = distributed.Client
+    try:
+        return client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError, TypeError, RuntimeError) as error:
+        raise InputError(
+            f"--dask: no Dask scheduler answers at '{address}' ({error}). Give a running one's address, "
+            "like tcp://HOST:8786."
+        ) from None
+
+
+def _check_workers(client: Any, address: str) -> int:
+    """How many replays the cluster can run at once."""
+    if not (threads := client.nthreads()):
+        raise GpuplanError(f"--dask: the scheduler at {address} has no workers. Start some first.")
+    ours = version("gpuplan")
+    for worker, theirs in client.run(version, "gpuplan", on_error="return").items():
+        if theirs != ours:
+            raise GpuplanError(f"--dask: the worker at {worker} lacks gpuplan {ours}. Install it there.")
+    return int(sum(threads.values()))
+
+
+def _stop_with_parent(tether: Connection) -> None:
+    """The parent's end closes when it is done, interrupted or killed."""
+
+    def wait() -> None:
+        with suppress(EOFError):
+            tether.recv()
+        os._exit(0)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=wait, daemon=True).start()

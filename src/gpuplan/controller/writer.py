@@ -1,0 +1,242 @@
+"""The single writer. A slow solve only proposes; `commit` alone changes the cluster.
+
+From a cycle's decision to the state that is stored, and what two states in a row reveal.
+
+Applying and shadowing: which of them an installation does, and what each may decide on.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import pandas as pd
+
+from gpuplan.config.settings import Settings
+from gpuplan.ingest.jobs import job_table
+from gpuplan.installation import Installation
+from gpuplan.model.forecasts import Forecasts
+from gpuplan.model.jobs import JobSpec
+from gpuplan.model.plan import Plan, Proposal, proposal_of, runs_of
+from gpuplan.model.problem import Problem
+from gpuplan.model.snapshot import Action, Refusal, ScaleService, Snapshot, StartJob, WithdrawJob
+from gpuplan.model.units import Instant, iso
+from gpuplan.scheduler import cycle
+from gpuplan.scheduler.context import SchedulingContext
+from gpuplan.scheduler.safeguards import apply_safeguards, at_peak, backed_off
+from gpuplan.scheduler.state import Decision, SchedulerState
+from gpuplan.storage.audit import AuditRecord, OperatingMode, entry_of
+from gpuplan.storage.database import writer_lock
+from gpuplan.storage.journal import CycleContext, ForecastBand, StoredCycle, StoredProposal
+from gpuplan.storage.state_folder import beat, note_applied, position
+from gpuplan.training.champions import Models
+
+
+@dataclass(frozen=True, slots=True)
+class Committed:
+    """Step 0 of `plan` is what `actions` did, or in shadow mode would have. The rest is a forecast."""
+
+    mode: OperatingMode
+    time: Instant
+    actions: tuple[Action, ...]
+    problem: Problem
+    plan: Plan
+    warnings: tuple[str, ...]
+
+
+def propose(installation: Installation, models: Models) -> Plan:
+    """Solve in full mode, with no lock, and store the order and sizes that it found."""
+    mode, observed = modes_of(installation.settings)[0], installation.observe()
+    settings, snapshot, forecasts = view_of(
+        mode, installation.settings, observed, models.forecast(installation, observed)
+    )
+    plan = cycle.propose(
+        *apply_safeguards(settings, snapshot, forecasts, _scheduler_state(installation.journal.state(mode)))
+    )
+    installation.journal.put_solve(StoredProposal(observed.time, proposal_of(plan), plan.gap))
+    return plan
+
+
+def commit(installation: Installation, models: Models) -> Committed:
+    """Commit the current step, from the latest proposal and the cluster as it is now."""
+    with writer_lock(installation.engine, installation.settings.state_dir):
+        solve = installation.journal.last_solve()
+        return _commit(
+            installation, models, installation.observe(), "replan", solve.proposal if solve else Proposal()
+        )
+
+
+def react(
+    installation: Installation, models: Models, cause_of: Callable[[Snapshot], str | None]
+) -> Committed | None:
+    """Look at the cluster, and dispatch from the standing order if `cause_of` finds a cause to."""
+    with writer_lock(installation.engine, installation.settings.state_dir):
+        snapshot = installation.cluster.observe(installation.clock())
+        cause = cause_of(snapshot)
+        if cause:
+            return _commit(installation, models, installation.record(snapshot), cause, None)
+        beat(installation.settings.state_dir, "planner")
+        return None
+
+
+def _commit(
+    installation: Installation, models: Models, snapshot: Snapshot, cause: str, proposal: Proposal | None
+) -> Committed:
+    """An intent that was stored but never applied is not retried: the next decides from what it sees."""
+    forecasts = models.forecast(installation, snapshot)
+    snapshot = replace(snapshot, warnings=(*snapshot.warnings, *models.failures))
+    made = [
+        _commit_in(mode, installation, snapshot, forecasts, cause, proposal)
+        for mode in modes_of(installation.settings)
+    ]
+    beat(installation.settings.state_dir, "planner")
+    return made[0]
+
+
+def _commit_in(
+    mode: OperatingMode,
+    installation: Installation,
+    observed: Snapshot,
+    forecasts: Forecasts,
+    cause: str,
+    proposal: Proposal | None,
+) -> Committed:
+    journal, now = installation.journal, observed.time
+    before = journal.state(mode)
+    if before:
+        installation.history.add_unrecorded_jobs(_vanished(before.basis.snapshot, observed))
+    settings, snapshot, forecasts = view_of(mode, installation.settings, observed, forecasts)
+    stuck = observed.stuck if mode == "apply" else {}
+    state = backed_off(_scheduler_state(before), stuck, now)
+    if mode == "shadow":  # Its swaps were never made.
+        state = replace(state, swaps_spent={}, warming={})
+    settings, snapshot, forecasts, state = apply_safeguards(settings, snapshot, forecasts, state)
+    decision = cycle.cycle(settings, snapshot, forecasts, state, proposal, publish=True)
+    assert decision.problem and decision.plan, "a cycle that is told to publish always plans"
+    actions = (*map(WithdrawJob, stuck), *decision.actions)
+    stored = _stored_cycle(settings, snapshot, forecasts, decision)
+    entries = [entry_of(action, now, mode, cause) for action in actions]
+    if mode == "shadow":
+        journal.add_intent(mode, stored, _not_yet_logged(installation, entries))
+    else:
+        note_applied(installation.settings)
+        numbers = journal.add_intent(mode, stored, entries)
+        if refusals := _apply(installation, actions, numbers):
+            stored = _after_refusals(stored, _scheduler_state(before), refusals, installation.clock())
+            journal.add_intent(mode, stored, ())
+    return Committed(mode, now, actions, decision.problem, decision.plan, stored.basis.warnings)
+
+
+def _apply(
+    installation: Installation, actions: Sequence[Action], numbers: Sequence[int]
+) -> Sequence[Refusal]:
+    if (switch := position(installation.settings.state_dir)) == "running":
+        refusals = installation.cluster.apply(actions)
+    else:
+        refusals = [Refusal(action, f"gpuplan was {switch} while it decided.") for action in actions]
+    errors = [next((r.reason for r in refusals if r.action == action), None) for action in actions]
+    installation.journal.settle(dict(zip(numbers, errors, strict=True)), installation.clock())
+    return refusals
+
+
+def _not_yet_logged(installation: Installation, entries: list[AuditRecord]) -> list[AuditRecord]:
+    """In shadow mode nothing changes, so each cycle would decide the same again."""
+    said = {f"{entry.action} {entry.subject}": sum(entry.nodes.values()) for entry in entries}
+    earlier = installation.journal.get("shadow actions") or {}
+    installation.journal.put("shadow actions", said)
+    return [entry for entry, key in zip(entries, said, strict=True) if earlier.get(key) != said[key]]
+
+
+def _scheduler_state(stored: StoredCycle | None) -> SchedulerState:
+    return stored.basis.scheduler_state if stored else SchedulerState()
+
+
+def _stored_cycle(
+    settings: Settings, snapshot: Snapshot, forecasts: Forecasts, decision: Decision
+) -> StoredCycle:
+    assert decision.problem and decision.plan
+    context, steps = (
+        SchedulingContext(settings, snapshot, forecasts, decision.state),
+        slice(settings.horizon_steps),
+    )
+    bands = {}
+    for target in context.targets:
+        forecast = forecasts.demand[target.service.name]
+        p10, p50, p90 = (
+            tuple(forecast.quantile(level)[steps].round(2).tolist()) for level in (0.1, 0.5, 0.9)
+        )
+        bands[target.service.name] = ForecastBand(p10, p50, p90, tuple(target.floor[steps].tolist()))
+    unstarted = {job.id for job in snapshot.waiting} | set(snapshot.stuck)
+    backoffs = (
+        f"Job {job_id} did not start, and is tried again at {iso(round(backoff.until))}. {backoff.reason}"
+        for job_id, backoff in decision.state.backoffs.items()
+        if backoff.until > snapshot.time and job_id in unstarted
+    )
+    basis = CycleContext(
+        snapshot,
+        decision.state,
+        context.step_start,
+        settings.step_seconds,
+        {run.job.id: run.end - run.start for run in runs_of(decision.problem, decision.plan.jobs)},
+        bands,
+        tuple(dict.fromkeys([*snapshot.warnings, *backoffs, *decision.warnings])),
+    )
+    return StoredCycle(basis, decision.plan)
+
+
+def _after_refusals(
+    stored: StoredCycle, earlier: SchedulerState, refusals: Sequence[Refusal], now: Instant
+) -> StoredCycle:
+    """Jobs that were refused are backed off, and a service gets back the swaps that it could not make."""
+    state = stored.basis.scheduler_state
+    spent = earlier.swaps_spent if earlier.step_start == state.step_start else {}
+    refunds = {
+        r.action.service: spent.get(r.action.service, 0)
+        for r in refusals
+        if isinstance(r.action, ScaleService)
+    }
+    failed = {r.action.job_id: r.reason for r in refusals if isinstance(r.action, StartJob)}
+    state = backed_off(replace(state, swaps_spent={**state.swaps_spent, **refunds}), failed, now)
+    warnings = tuple(dict.fromkeys([*stored.basis.warnings, *(refusal.reason for refusal in refusals)]))
+    return replace(stored, basis=replace(stored.basis, scheduler_state=state, warnings=warnings))
+
+
+def _vanished(before: Snapshot, now: Snapshot) -> pd.DataFrame:
+    """Jobs that are gone from nodes which are still there. Kubernetes keeps no record of a deleted one."""
+    present = {job.id for job in now.waiting} | {a.job.id for a in now.running if not a.terminating}
+    nodes = {node.name for node in now.nodes}
+    gone = (
+        a for a in before.running if not (a.terminating or a.job.id in present or nodes.isdisjoint(a.nodes))
+    )
+    return job_table((replace(a, ended=now.time, outcome="cancelled") for a in gone), (), now.time)
+
+
+def modes_of(settings: Settings) -> tuple[OperatingMode, ...]:
+    """The first is the one that operators are shown. A paused or released installation only shadows."""
+    switches = [queue.apply for queue in settings.queues] + [service.apply for service in settings.services]
+    if position(settings.state_dir) != "running" or (settings.managers and not any(switches)):
+        return ("shadow",)
+    return ("apply", "shadow") if settings.managers and not all(switches) else ("apply",)
+
+
+def view_of(
+    mode: OperatingMode, settings: Settings, snapshot: Snapshot, forecasts: Forecasts
+) -> tuple[Settings, Snapshot, Forecasts]:
+    """When applying, what is still in shadow is only observed: such a service neither lends nor moves."""
+    services = tuple(service for service in settings.services if service.name in snapshot.holdings)
+    if mode == "shadow" or not settings.managers:
+        return settings.model_copy(update={"services": services}), snapshot, forecasts
+    applied = {queue.name for queue in settings.queues if queue.apply}
+    peaks = {service.name: at_peak(service, forecasts) for service in services if not service.apply}
+    services = tuple(s if s.apply else s.model_copy(update={"swap_cap": 0}) for s in services)
+    return (
+        settings.model_copy(update={"services": services}),
+        _managing(snapshot, lambda job: job.queue in applied),
+        replace(forecasts, demand={**forecasts.demand, **peaks}),
+    )
+
+
+def _managing(snapshot: Snapshot, is_managed: Callable[[JobSpec], bool]) -> Snapshot:
+    def marked(job: JobSpec) -> JobSpec:
+        return job if is_managed(job) else replace(job, managed=False)
+
+    running = [replace(attempt, job=marked(attempt.job)) for attempt in snapshot.running]
+    return replace(snapshot, waiting=list(map(marked, snapshot.waiting)), running=running)

@@ -1,0 +1,207 @@
+"""What training leaves behind, and how it is stored.
+
+A week of demand for one service, made afresh from the latest samples.
+
+From three quantiles to all: each level lies so many half-widths from the median, by lead.
+"""
+
+import hashlib
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import stdtrit
+
+from gpuplan.config.services import ServiceSettings
+from gpuplan.forecast.boosting import lightgbm
+from gpuplan.forecast.demand.baseline import FEATURES, BaselineForecast, DemandHistory, announced
+from gpuplan.forecast.demand.series import DemandSeries, known_series
+from gpuplan.model.errors import GpuplanError
+from gpuplan.model.forecasts import QUANTILE_LEVELS, DemandForecast
+from gpuplan.model.units import DAY, HOUR, WEEK, Floats, Instant, Ints, iso
+
+# The boosters weigh as much as the prior once they have seen this many days of a service.
+PRIOR_DAYS = 14
+
+FORMAT_VERSION = 1
+MANIFEST = "demand.json"
+
+LEAST_DAYS_SEEN = 5
+
+ANCHORS = (0.1, 0.5, 0.9)
+LEAD_EDGES = np.array([1, 3, 12, 48]) * HOUR
+NARROWEST = 0.3
+LARGEST_MULTIPLE = 5
+# A level's own evidence weighs as much as the prior once this many periods should have passed it.
+PRIOR_EXCEEDANCES = 5
+
+_LEVELS = np.array(QUANTILE_LEVELS)
+# Student's t with four degrees of freedom: surges are far commoner than a normal curve allows.
+PRIOR: Floats = np.tile(stdtrit(4, _LEVELS) / stdtrit(4, ANCHORS[-1]), (len(LEAD_EDGES) + 1, 1))
+PRIOR_ANCHORS = np.array([-1.4, 0, 1.4])
+BOOSTER_FILES = tuple(f"demand-p{level * 100:.0f}.txt" for level in ANCHORS)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class ServiceFit:
+    """What was learned of one service, and from how many days."""
+
+    tails: Floats
+    days: int
+
+    def __post_init__(self) -> None:
+        if self.tails.shape != PRIOR.shape or not np.all(np.diff(self.tails) >= 0) or self.days < 0:
+            raise ValueError("its tails are not quantiles")
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class DemandModel:
+    """A booster for each of `ANCHORS`, shared by all services, and the tails of each service that it saw.
+
+    For any other service it answers from the profile alone, with wide tails.
+    """
+
+    boosters: tuple[lightgbm.Booster, ...] = ()
+    services: Mapping[str, ServiceFit] = field(default_factory=dict)
+    trained_with: Mapping[str, float | str] = field(default_factory=dict)
+
+    def quantiles(self, service: str, baseline: BaselineForecast) -> Floats:
+        """GPUs wanted: a row for each of the outlook's periods, and a column for each level."""
+        errors = _all_levels(np.tile(PRIOR_ANCHORS, (len(baseline.lead), 1)), baseline.lead, PRIOR)
+        if learned := self.services.get(service):
+            predictions = [booster.predict(baseline.features, num_threads=1) for booster in self.boosters]
+            boosted = _all_levels(np.column_stack(predictions), baseline.lead, learned.tails)
+            errors += learned.days / (learned.days + PRIOR_DAYS) * (boosted - errors)
+        return np.maximum(baseline.centre[:, None] + errors * baseline.spread[:, None], 0) ** 2
+
+    def parameters(self) -> dict[str, float | str]:
+        trees = sum(booster.num_trees() for booster in self.boosters)
+        return {**self.trained_with, "services": len(self.services), "trees": trees}
+
+    def importance(self) -> dict[str, float]:
+        """Each feature's share of the gain."""
+        gains = sum(
+            (booster.feature_importance("gain") for booster in self.boosters), np.zeros(len(FEATURES))
+        )
+        return dict(zip(FEATURES, (gains / (gains.sum() or 1)).tolist(), strict=True))
+
+    def save(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        texts = [booster.model_to_string().encode() for booster in self.boosters]
+        for name, text in zip(BOOSTER_FILES, texts, strict=False):
+            (folder / name).write_bytes(text)
+        manifest = {
+            "version": FORMAT_VERSION,
+            "booster_sha256": [hashlib.sha256(text).hexdigest() for text in texts],
+            "services": {
+                name: {"tails": learned.tails.tolist(), "days": learned.days}
+                for name, learned in self.services.items()
+            },
+            "trained_with": dict(self.trained_with),
+        }
+        (folder / MANIFEST).write_text(json.dumps(manifest, indent=1), encoding="utf-8")
+
+    @classmethod
+    def load(cls, folder: Path) -> "DemandModel":
+        try:
+            manifest = json.loads((folder / MANIFEST).read_bytes())
+            if manifest["version"] != FORMAT_VERSION:
+                raise GpuplanError(
+                    f"{folder}: the demand model has format {manifest['version']}, and this gpuplan reads "
+                    f"{FORMAT_VERSION}. Upgrade gpuplan, or run `gpuplan retrain`."
+                )
+            return cls._from_manifest(folder, manifest)
+        except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+            raise GpuplanError(
+                f"{folder}: the demand model is missing or damaged ({error}). Run `gpuplan retrain`."
+            ) from None
+
+    @classmethod
+    def _from_manifest(cls, folder: Path, manifest: dict[str, Any]) -> "DemandModel":
+        services = {
+            name: ServiceFit(np.array(stored["tails"], np.float64), int(stored["days"]))
+            for name, stored in manifest["services"].items()
+        }
+        files = zip(BOOSTER_FILES, manifest["booster_sha256"], strict=True) if services else ()
+        boosters = tuple(_booster(folder / name, digest) for name, digest in files)
+        return cls(boosters, services, dict(manifest["trained_with"]))
+
+
+def _booster(path: Path, digest: str) -> lightgbm.Booster:
+    text = path.read_bytes()
+    # LightGBM can abort the whole process on a truncated file, so it must never see one.
+    if hashlib.sha256(text).hexdigest() != digest:
+        raise ValueError(f"{path.name} has changed since it was saved")
+    return lightgbm.Booster(model_str=text.decode())
+
+
+def forecast(
+    model: DemandModel | None,
+    samples: pd.DataFrame,
+    service: ServiceSettings,
+    now: Instant,
+    step_seconds: float,
+) -> DemandForecast:
+    """Without a model the profile answers alone. Without fit samples the service keeps its peak."""
+    steps = now - now % step_seconds + np.arange(math.ceil(WEEK / step_seconds)) * step_seconds
+    series = known_series(samples, service.name, now, step_seconds)
+    if series is None or not _covers_a_week(series):
+        return _peak(service, steps, step_seconds, "has less than a week of demand history")
+    if series.stale:
+        return _peak(
+            service, steps, step_seconds, f"has had no demand sample since {iso(series.last_sample)}"
+        )
+    baseline = DemandHistory(series, service, now).baseline(len(series.gpus))
+    by_period = (model or DemandModel()).quantiles(service.name, baseline)
+    ahead = series.position(steps).astype(np.int64) - len(series.gpus)
+    factor, added = announced(service.events, steps, step_seconds)
+    quantiles = by_period[np.maximum(ahead, 0)] * factor[:, None] + added[:, None]
+    # A sample that is taken less often than every step may already tell the first steps.
+    quantiles[ahead < 0] = series.at(steps[ahead < 0])[:, None]
+    unseen = np.isnan(quantiles)
+    warning = f"{service.name} has no demand history at some times of day, and keeps its peak then."
+    quantiles = np.where(unseen, service.max_gpus, quantiles.round(6))
+    return DemandForecast(float(steps[0]), step_seconds, quantiles, warning if unseen.any() else None)
+
+
+def _covers_a_week(series: DemandSeries) -> bool:
+    """Until a week has passed, the busiest day may be one that was never seen."""
+    seen = int(np.count_nonzero(~np.isnan(series.gpus))) * series.period
+    return len(series.gpus) * series.period >= WEEK and seen >= LEAST_DAYS_SEEN * DAY
+
+
+def _peak(service: ServiceSettings, steps: Floats, step_seconds: float, reason: str) -> DemandForecast:
+    gpus = np.full(len(steps), float(service.max_gpus))
+    warning = f"{service.name} {reason}, so it keeps its peak of {service.max_gpus} GPUs."
+    return DemandForecast.certain(float(steps[0]), step_seconds, gpus, warning)
+
+
+def _all_levels(anchors: Floats, lead: Floats, tails: Floats) -> Floats:
+    median, below, above = _half_widths(anchors)
+    multiples = tails[np.searchsorted(LEAD_EDGES, lead)]
+    return median[:, None] + multiples * np.where(multiples < 0, below[:, None], above[:, None])
+
+
+def fit_tails(anchors: Floats, lead: Floats, outcomes: Floats, periods: Ints) -> Floats:
+    """`anchors` must come from models that never saw these outcomes. `periods` tells repeated ones apart."""
+    median, below, above = _half_widths(anchors)
+    multiples = (outcomes - median) / np.where(outcomes < median, below, above)
+    # One change of regime would otherwise stretch the tails for weeks, on top of the spread that it raised.
+    multiples = np.clip(multiples, -LARGEST_MULTIPLE, LARGEST_MULTIPLE)
+    band = np.searchsorted(LEAD_EDGES, lead)
+    tails = PRIOR.copy()
+    for row in np.unique(band):
+        exceedances = len(np.unique(periods[band == row])) * np.minimum(_LEVELS, 1 - _LEVELS)
+        trust = exceedances / (exceedances + PRIOR_EXCEEDANCES)
+        tails[row] += trust * (np.quantile(multiples[band == row], _LEVELS) - PRIOR[row])
+    return np.sort(tails, axis=1)
+
+
+def _half_widths(anchors: Floats) -> tuple[Floats, Floats, Floats]:
+    low, median, high = anchors.T
+    return median, np.maximum(median - low, NARROWEST), np.maximum(high - median, NARROWEST)

@@ -1,0 +1,80 @@
+"""The one door to a service's samples: it shows what was known at an instant, on a regular grid."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from gpuplan.model.units import HOUR, WEEK, Floats, Instant
+
+MEMORY = 8 * WEEK
+LONGEST_PERIOD = 4 * HOUR
+SHORTEST_GAP = 1.5 * HOUR
+RECENT_SAMPLES = 24
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class DemandSeries:
+    """The most GPUs wanted in each whole period from `start`; NaN in a gap.
+
+    A period is a step, or the samples' own interval where that is several steps.
+    """
+
+    start: Instant
+    period: float
+    gpus: Floats
+    last_sample: Instant
+    stale: bool
+
+    def position(self, times: Floats) -> Floats:
+        return np.floor((times - self.start) / self.period)
+
+    def at(self, times: Floats) -> Floats:
+        positions = np.clip(self.position(times), -1, len(self.gpus)).astype(np.int64)
+        return np.append(self.gpus, np.nan)[positions]
+
+
+def known_series(
+    samples: pd.DataFrame, service: str, now: Instant, step_seconds: float
+) -> DemandSeries | None:
+    """A sample is known from one step after its time. None if there are not yet two."""
+    times, gpus = _samples_between(samples, service, now - MEMORY, now - step_seconds)
+    if len(times) < 2:
+        return None
+    intervals = np.diff(times)
+    usual = float(np.median(intervals[-RECENT_SAMPLES:]))
+    # A sample holds until the next, unless the silence is far longer than this service's usual ones.
+    longest = max(SHORTEST_GAP, 3 * float(np.quantile(intervals, 0.9, method="lower")))
+    ends = times + np.append(np.where(intervals > longest, np.minimum(usual, intervals), intervals), usual)
+    period = _period(times[-RECENT_SAMPLES:], usual, step_seconds)
+    start = times[0] - times[0] % period
+    whole_periods = (times[-1] + min(usual, period) - start) // period
+    edges = start + np.arange(whole_periods + 1) * period
+    stale = now - step_seconds - times[-1] > longest
+    return DemandSeries(start, period, _maxima(times, ends, gpus, edges), times[-1], stale)
+
+
+def _samples_between(
+    samples: pd.DataFrame, service: str, first: Instant, last: Instant
+) -> tuple[Floats, Floats]:
+    if samples.empty:
+        return np.empty(0), np.empty(0)
+    times = samples["time"].to_numpy("datetime64[us]").astype(np.int64) / 1e6
+    gpus = samples["gpus"].to_numpy(np.float64)
+    wanted = (samples["service"] == service).to_numpy() & (times >= first) & (times <= last) & (gpus >= 0)
+    times, gpus = times[wanted], gpus[wanted]
+    order = np.argsort(times, kind="stable")
+    latest = order[np.diff(times[order], append=np.inf) > 0]
+    return times[latest], gpus[latest]
+
+
+def _period(recent: Floats, usual: float, step_seconds: float) -> float:
+    on_the_clock = usual % step_seconds == 0 and not np.any(recent % usual)
+    return usual if on_the_clock and usual <= LONGEST_PERIOD else step_seconds
+
+
+def _maxima(times: Floats, ends: Floats, gpus: Floats, edges: Floats) -> Floats:
+    before = np.searchsorted(times, edges, side="right") - 1
+    maxima = np.where((before >= 0) & (ends[before] > edges), gpus[before], np.nan)
+    np.fmax.at(maxima, np.searchsorted(edges, times, side="right") - 1, gpus)
+    return maxima[:-1]

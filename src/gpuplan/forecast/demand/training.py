@@ -1,0 +1,103 @@
+"""Learning how the outlook misses, from outlooks made at earlier moments of the history."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gpuplan.config.services import ServiceSettings
+from gpuplan.forecast.boosting import REPEATABLE, lightgbm
+from gpuplan.forecast.demand.baseline import FEATURES, DemandHistory
+from gpuplan.forecast.demand.model import ANCHORS, DemandModel, ServiceFit, fit_tails
+from gpuplan.forecast.demand.series import known_series
+from gpuplan.model.units import DAY, WEEK, Floats, Instant, Ints, iso
+
+BOOSTING = {"learning_rate": 0.15, "num_leaves": 6, "min_data_in_leaf": 100, "max_bin": 31}
+MOST_ROUNDS = 60
+WARM_UP = 3 * DAY
+ORIGINS_IN_ALL = 800
+FEWEST_ORIGINS_EACH = 200
+NEAR_LEADS, FAR_LEADS = 3, 9
+FEWEST_EXAMPLES = 200
+LARGEST_ERROR = 8
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Examples:
+    """Past forecasts of one service. `errors` are in spreads, and `periods` are those that were forecast."""
+
+    features: Floats
+    lead: Floats
+    errors: Floats
+    periods: Ints
+    days: Ints
+
+
+def train(
+    samples: pd.DataFrame, services: Sequence[ServiceSettings], now: Instant, step_seconds: float
+) -> DemandModel:
+    origins = max(ORIGINS_IN_ALL // max(len(services), 1), FEWEST_ORIGINS_EACH)
+    examples = {}
+    for service in services:
+        series = known_series(samples, service.name, now, step_seconds)
+        if series and len(series.gpus) * series.period > WARM_UP + DAY:
+            found = _examples(DemandHistory(series, service, now), origins)
+            if np.bincount(found.days % 2, minlength=2).min() >= FEWEST_EXAMPLES / 2:
+                examples[service.name] = found
+    sizes = [len(found.errors) for found in examples.values()]
+    trained_with: dict[str, float | str] = {
+        **BOOSTING,
+        "until": iso(now),
+        "step_seconds": step_seconds,
+        "examples": sum(sizes),
+    }
+    if not examples:
+        return DemandModel(trained_with=trained_with)
+    boosters, unseen = zip(*(_boost(list(examples.values()), level) for level in ANCHORS), strict=True)
+    anchors = np.split(np.column_stack(unseen), np.cumsum(sizes)[:-1])
+    learned = {
+        name: ServiceFit(fit_tails(own, found.lead, found.errors, found.periods), len(np.unique(found.days)))
+        for (name, found), own in zip(examples.items(), anchors, strict=True)
+    }
+    return DemandModel(boosters, learned, trained_with)
+
+
+def _examples(past: DemandHistory, origins: int) -> Examples:
+    """From each origin, the next few periods and some far ones, spread evenly over the lead's logarithm."""
+    random = np.random.default_rng(0)
+    candidates = np.arange(round(WARM_UP / past.period), len(past.roots))
+    rows = []
+    for known in random.permutation(candidates)[:origins]:
+        far = np.exp(random.uniform(np.log(NEAR_LEADS), np.log(WEEK / past.period), FAR_LEADS))
+        ahead = np.union1d(np.arange(NEAR_LEADS), far.astype(np.int64))
+        ahead = ahead[known + ahead < len(past.roots)]
+        baseline = past.baseline(known)
+        errors = (past.roots[known + ahead] - baseline.centre[ahead]) / baseline.spread[ahead]
+        rows.append(np.column_stack([known + ahead, baseline.lead[ahead], errors, baseline.features[ahead]]))
+    table = np.concatenate(rows)
+    table = table[~np.isnan(table[:, 2])]
+    periods = table[:, 0].astype(np.int64)
+    errors = np.clip(table[:, 2], -LARGEST_ERROR, LARGEST_ERROR)
+    return Examples(table[:, 3:], table[:, 1], errors, periods, past.calendar.day[periods])
+
+
+def _boost(examples: Sequence[Examples], level: float) -> tuple[lightgbm.Booster, Floats]:
+    """The booster, with as many trees as help on unseen days, and its forecasts of each day when unseen."""
+    features = np.concatenate([found.features for found in examples])
+    # Examples of one day share its surprises, so a day goes into one fold whole.
+    folds = np.concatenate([found.days % 2 for found in examples])
+    parameters = {**BOOSTING, **REPEATABLE, "objective": "quantile", "alpha": level}
+    errors = np.concatenate([found.errors for found in examples])
+    data = lightgbm.Dataset(features, errors, feature_name=list(FEATURES), params=parameters)
+    splits = [(np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)) for fold in (0, 1)]
+    stop = lightgbm.early_stopping(8, verbose=False)
+    trial: dict[str, Any] = lightgbm.cv(
+        parameters, data, MOST_ROUNDS, splits, callbacks=[stop], return_cvbooster=True
+    )
+    rounds = int(np.argmin(trial["valid quantile-mean"])) + 1
+    unseen = np.empty(len(errors))
+    for booster, (_, held_out) in zip(trial["cvbooster"].boosters, splits, strict=True):
+        unseen[held_out] = booster.predict(features[held_out], num_iteration=rounds, num_threads=1)
+    return lightgbm.train(parameters, data, rounds), unseen

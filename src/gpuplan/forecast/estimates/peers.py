@@ -1,0 +1,68 @@
+"""What a cluster's own jobs, and the model trained on them, say of the arithmetic."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+
+import pandas as pd
+
+from gpuplan.forecast.estimates.estimate import LEVELS, Range
+from gpuplan.forecast.estimates.request import TOKENS, GpuOffer, Work
+from gpuplan.forecast.priors.description import Description
+from gpuplan.forecast.run_time.history_index import profiles, recent
+from gpuplan.forecast.run_time.model import RunTimeForecaster, RunTimeModel
+from gpuplan.ingest.jobs import as_of
+from gpuplan.model.jobs import JobSpec
+from gpuplan.model.units import WEEK, Instant
+
+# Curves end at 194 days, so a longer job is judged by a part of its tokens.
+LONGEST_ASKED = WEEK
+
+
+@dataclass(frozen=True, slots=True)
+class SimilarJobs:
+    """Jobs with the same kind of arithmetic, and the size and GPUs that most of them ran on."""
+
+    jobs: pd.DataFrame
+    team: str | None
+    completed: int
+    gpus: int
+    stated_type: str | None
+    actual_type: str | None
+
+    def factors(self, work: Work, model: RunTimeModel | None, now: Instant) -> Range:
+        """Ask as the peers did. If they did not state their GPUs, their speed is in the answer already."""
+        share = min(1.0, LONGEST_ASKED / work.seconds(self.stated_type, self.gpus))
+        said = {name: value for name, value in asdict(work.description).items() if value is not None}
+        said |= {name: share * said[name] for name in TOKENS[work.kind] if name in said}
+        part = replace(work, description=Description.read(said))
+        said |= {"gpu_type": self.stated_type or ""}
+        job = JobSpec("", now, self.gpus, work.kind, team=self.team or "", description=said)
+        [curve] = RunTimeForecaster(model, self.jobs, now).forecast([job], now)
+        return Range(*map(curve.quantile, LEVELS)).times(1 / part.seconds(self.actual_type, self.gpus))
+
+
+def find_peers(
+    work: Work, jobs: pd.DataFrame, team: str | None, pools: Sequence[GpuOffer], now: Instant
+) -> SimilarJobs | None:
+    """The team's, or every team's if it has completed none. None if nobody has."""
+    jobs = recent(as_of(jobs, now))
+    read = profiles(jobs)
+    jobs = jobs.assign(gpu_type=[profile.description.gpu_type or "" for profile in read])
+    jobs = jobs.loc[[profile.prior.arithmetic == work.kind for profile in read]]
+    if not team or not (jobs["team"].eq(team) & jobs["outcome"].eq("completed")).any():
+        team = None
+    jobs = jobs[jobs["team"].eq(team).fillna(False)] if team else jobs.assign(team="")
+    completed = jobs[jobs["outcome"] == "completed"].astype(object).fillna({"pool": ""})
+    if completed.empty:
+        return None
+    types = {offer.pool: offer.gpu_type for offer in pools}
+    only_type = pools[0].gpu_type if len(set(types.values())) == 1 else None
+    places = Counter(zip(completed["gpus"], completed["gpu_type"], completed["pool"], strict=True))
+    [((gpus, stated, pool), _)] = places.most_common(1)
+    # The question is how long the work takes, and a job that gave up shows only that it takes longer.
+    outcomes = jobs["outcome"].mask(jobs["outcome"].isin(("failed", "cancelled")), "preempted")
+    jobs = jobs.assign(kind=work.kind, outcome=outcomes)
+    return SimilarJobs(
+        jobs, team, len(completed), int(gpus), stated or None, stated or types.get(pool, only_type)
+    )

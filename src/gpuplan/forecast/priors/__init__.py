@@ -1,0 +1,1 @@
+"""Run times and memory from arithmetic, for jobs that describe themselves."""

@@ -1,0 +1,156 @@
+"""The trained part of a forecast: a booster that scales the baseline's hazard in each bin.
+
+Forecasts for a cluster as it runs.
+"""
+
+import hashlib
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, TypeAlias
+
+import numpy as np
+import pandas as pd
+from pydantic import Field
+
+from gpuplan.config.documents import Schema, read_document, validate
+from gpuplan.forecast.boosting import lightgbm
+from gpuplan.forecast.priors.run_time import Prior
+from gpuplan.forecast.run_time.baseline import BIN_OF_CELL, BINS, baseline_hazards, bounded, chances
+from gpuplan.forecast.run_time.features import COLUMNS, features
+from gpuplan.forecast.run_time.history_index import (
+    JobHistoryIndex,
+    JobProfile,
+    PeerEvidence,
+    PeerQuery,
+    recent,
+)
+from gpuplan.ingest.jobs import as_of
+from gpuplan.model.errors import GpuplanError
+from gpuplan.model.forecasts import SurvivalCurve
+from gpuplan.model.jobs import Attempt, JobSpec
+from gpuplan.model.units import Floats, Instant
+
+# Raise this whenever a column or the baseline changes its meaning: an older booster would misread them.
+FORMAT = 1
+MANIFEST_FILE, BOOSTER_FILE = "run-time.json", "run-time.booster.txt"
+
+Parameters: TypeAlias = dict[str, int | float | str]
+
+
+class Manifest(Schema):
+    format: Literal[1] = 1
+    parameters: Parameters = Field(default_factory=dict)
+    codes: dict[str, dict[str, int]] = Field(default_factory=dict)
+    # For each kind of arithmetic, the least and the most seconds that it gave a job in the training data.
+    familiar: dict[str, tuple[float, float]] = Field(default_factory=dict)
+    # For each bin, the log of a factor on the hazard of every job. It is 0 but for the longest bins.
+    tail: tuple[float, ...] = Field(default=(0.0,) * BINS, min_length=BINS, max_length=BINS)
+    # How much of the booster's correction is applied: 0 leaves the baseline as it is.
+    blend: float = Field(default=0.0, ge=0, le=1)
+    booster_sha256: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class RunTimeModel:
+    """Without a booster, as with too little history, the baseline answers alone."""
+
+    booster: lightgbm.Booster | None = None
+    manifest: Manifest = field(default_factory=Manifest)
+
+    def hazards(self, profiles: Sequence[JobProfile], evidence: PeerEvidence) -> Floats:
+        base = baseline_hazards([profile.prior for profile in profiles], evidence)
+        hazards = base.hazards
+        if self.booster:
+            rows = features(profiles, evidence, base, self.manifest.codes).reshape(-1, len(COLUMNS))
+            scores = np.asarray(self.booster.predict(rows, raw_score=True, num_threads=1)).reshape(-1, BINS)
+            scores = self.manifest.blend * scores + self.manifest.tail
+            trust = np.array([self._trust(profile.prior) for profile in profiles])
+            hazards = hazards * np.exp(scores * trust[:, None])[:, BIN_OF_CELL]
+        return bounded(hazards)
+
+    def _trust(self, prior: Prior) -> float:
+        """Trees cannot extrapolate and arithmetic can, so the booster fades beyond the jobs that it saw."""
+        if not prior.arithmetic:
+            return 1.0
+        least, most = self.manifest.familiar.get(prior.arithmetic, (math.inf, 0.0))
+        return min(1.0, prior.median_seconds / least, most / prior.median_seconds)
+
+    def parameters(self) -> Parameters:
+        return self.manifest.parameters | {"blend": self.manifest.blend}
+
+    def importance(self) -> dict[str, float]:
+        """Each feature's share of the booster's gain, largest first."""
+        gains: Counter[str] = Counter()
+        if self.booster:
+            for column, gain in zip(COLUMNS, self.booster.feature_importance("gain").tolist(), strict=True):
+                gains[column.partition("__")[0]] += gain
+        return {name: gain / (gains.total() or 1) for name, gain in gains.most_common()}
+
+    def save(self, folder: Path) -> None:
+        text = self.booster.model_to_string().encode() if self.booster else None
+        manifest = self.manifest.model_copy(update={"booster_sha256": _digest(text) if text else None})
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            if text:
+                (folder / BOOSTER_FILE).write_bytes(text)
+            (folder / MANIFEST_FILE).write_text(manifest.model_dump_json(indent=1), encoding="utf-8")
+        except OSError as error:
+            raise GpuplanError(f"{folder}: cannot save the model ({error.strerror}).") from None
+
+    @classmethod
+    def load(cls, folder: Path) -> "RunTimeModel":
+        path = folder / MANIFEST_FILE
+        document = read_document(path, parse_float=float)
+        if document.get("format") != FORMAT:
+            raise GpuplanError(
+                f"{path}: has format {document.get('format')!r}, and this gpuplan reads format {FORMAT}. "
+                "Upgrade gpuplan, or run `gpuplan retrain`."
+            )
+        manifest = validate(Manifest, document, source=str(path))
+        digest = manifest.booster_sha256
+        return cls(_read_booster(folder / BOOSTER_FILE, digest) if digest else None, manifest)
+
+
+def _read_booster(path: Path, digest: str) -> lightgbm.Booster:
+    try:
+        text = path.read_bytes()
+    except OSError as error:
+        raise GpuplanError(f"{path}: cannot be read ({error.strerror}). Run `gpuplan retrain`.") from None
+    # LightGBM can crash the process on a damaged file, so it never sees one.
+    if _digest(text) != digest:
+        raise GpuplanError(f"{path}: has changed since it was saved. Run `gpuplan retrain`.")
+    return lightgbm.Booster(model_str=text.decode())
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+class RunTimeForecaster:
+    """Starts from the job table as of `now`, and is told what happens next. `model` may be replaced."""
+
+    def __init__(self, model: RunTimeModel | None, jobs: pd.DataFrame, now: Instant) -> None:
+        self.model = model
+        self._index = JobHistoryIndex(recent(as_of(jobs, now)))
+
+    def submitted(self, job: JobSpec) -> None:
+        self._index.submit(job)
+
+    def started(self, attempt: Attempt) -> None:
+        self._index.record(attempt)
+
+    def ended(self, attempt: Attempt) -> None:
+        self._index.record(attempt)
+
+    def forecast(self, jobs: Sequence[JobSpec], now: Instant) -> list[SurvivalCurve]:
+        """Each job's whole curve, from its start on `job.gpus` GPUs. Its own age is left to the caller."""
+        if not jobs:
+            return []
+        profiles = [JobProfile.of(job) for job in jobs]
+        questions = [PeerQuery(job.id, job.submitted, p, now) for job, p in zip(jobs, profiles, strict=True)]
+        hazards = (self.model or RunTimeModel()).hazards(profiles, self._index.evidence(questions))
+        limits = np.array([profile.limit_seconds or math.inf for profile in profiles])
+        return [SurvivalCurve(row) for row in chances(hazards, limits)]

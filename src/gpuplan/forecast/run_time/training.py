@@ -1,0 +1,206 @@
+"""Training: a Poisson model of endings, with the baseline's hazard as the exposure.
+
+That is the likelihood of a piecewise proportional hazard, so a lower bound counts for just the time it ran.
+
+Choosing what to learn from: which jobs, as of when, and with what weight.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from sklearn.model_selection import train_test_split
+from sklearn.preprocessing import OrdinalEncoder
+
+from gpuplan.forecast.boosting import REPEATABLE, lightgbm
+from gpuplan.forecast.run_time import baseline
+from gpuplan.forecast.run_time.baseline import baseline_hazards
+from gpuplan.forecast.run_time.features import CATEGORICAL, COLUMNS, Codes, features, stated
+from gpuplan.forecast.run_time.history_index import (
+    RAN_ITS_COURSE,
+    JobHistoryIndex,
+    JobProfile,
+    PeerQuery,
+    recent,
+)
+from gpuplan.forecast.run_time.model import Manifest, Parameters, RunTimeModel
+from gpuplan.ingest.jobs import as_of, start_instants, to_instants
+from gpuplan.model.forecasts import KNOT_SECONDS
+from gpuplan.model.units import DAY, MINUTE, WEEK, Floats, Instant, Ints, iso
+
+FEWEST_ENDINGS = 50
+TAIL_FROM = 3 * DAY
+EARLIER_BIN_WORTH = 10.0  # endings
+HELD_OUT = 0.25
+BLENDS = np.arange(11) / 10
+# In units of log likelihood, so that a few unlucky jobs do not switch the booster off.
+BENEFIT_OF_DOUBT = 3.0
+BOOSTING: Parameters = {
+    "objective": "poisson",
+    "num_iterations": 60,
+    "learning_rate": 0.15,
+    "num_leaves": 16,
+    "min_data_in_leaf": 100,
+    "lambda_l2": 150.0,
+    "feature_fraction": 0.4,
+    "max_bin": 63,
+    "poisson_max_delta_step": 0.1,
+    "max_delta_step": 2.0,
+}
+
+# These caps hold the cost of a fit steady, however long the history is.
+MOST_AT_SUBMISSION = 6000
+MOST_LATER = 3000
+SHORTEST_DELAY, LONGEST_DELAY = 2 * MINUTE, 4 * DAY
+HALF_WEIGHT_AGE = 2 * WEEK
+BURST_SECONDS = 30 * MINUTE
+BURST_DISCOUNT = 0.75
+
+
+class SurvivalRows(NamedTuple):
+    """A row for each example and each bin that it was seen to run in, in order of submission."""
+
+    bin: Ints
+    features: NDArray[np.float32]
+    ended: NDArray[np.bool_]
+    exposure: Floats
+    weight: Floats
+
+
+def train(jobs: pd.DataFrame, now: Instant) -> RunTimeModel:
+    """Learn from the job table as it stood at `now`. Any amount of history will do, even none."""
+    known = recent(as_of(jobs, now))
+    endings = int(known["outcome"].isin(RAN_ITS_COURSE).sum())
+    facts: Parameters = {"as_of": iso(now), "jobs": len(known), "endings": endings}
+    if endings < FEWEST_ENDINGS:
+        return RunTimeModel(manifest=Manifest(parameters=facts))
+    index, chosen = JobHistoryIndex(known), _examples(known)
+    profiles = [index.profiles[row] for row in chosen.index]
+    codes = _codes(profiles)
+    lives = _lives(index, chosen, profiles, codes)
+    tail = _tail(lives)
+    lives = lives._replace(exposure=lives.exposure * np.exp(tail[lives.bin]))
+    manifest = Manifest(
+        parameters=facts | {"examples": len(chosen)} | BOOSTING,
+        codes=codes,
+        familiar=_familiar(profiles),
+        tail=tuple(tail.tolist()),
+        blend=_blend(lives),
+    )
+    return RunTimeModel(_boost(lives), manifest)
+
+
+def _lives(
+    index: JobHistoryIndex, chosen: pd.DataFrame, profiles: Sequence[JobProfile], codes: Codes
+) -> SurvivalRows:
+    asked = zip(chosen["id"], chosen["submitted"], profiles, chosen["asked"], strict=True)
+    evidence = index.evidence([PeerQuery(*question) for question in asked])
+    base = baseline_hazards([profile.prior for profile in profiles], evidence)
+    seconds, age = chosen["seconds"].to_numpy(), (chosen["asked"] - chosen["started"]).to_numpy()
+    watched = baseline.share_lived(seconds) - baseline.share_lived(age)
+    exposure = baseline.by_bin(baseline.bounded(base.hazards) * watched)
+    last_bin = baseline.BIN_OF_CELL[baseline.cell(seconds)]
+    ended = (np.arange(baseline.BINS) == last_bin[:, None]) & chosen["exact"].to_numpy()[:, None]
+    lived = exposure > 0
+    (example, bins), table = lived.nonzero(), features(profiles, evidence, base, codes)
+    return SurvivalRows(
+        bins, table[lived], ended[lived], exposure[lived], chosen["weight"].to_numpy()[example]
+    )
+
+
+def _tail(lives: SurvivalRows) -> Floats:
+    """Calibrate the last bins on the whole cluster, since too few jobs reach them for trees to split on.
+
+    A bin with little evidence keeps the ratio of the one before.
+    """
+    ended = np.bincount(lives.bin, lives.weight * lives.ended, baseline.BINS)
+    expected = np.bincount(lives.bin, lives.weight * lives.exposure, baseline.BINS)
+    ratios = np.ones(baseline.BINS)
+    for late in np.flatnonzero(KNOT_SECONDS[baseline.BIN_STARTS] > TAIL_FROM):
+        ratios[late] = (ended[late] + EARLIER_BIN_WORTH * ratios[late - 1]) / (
+            expected[late] + EARLIER_BIN_WORTH
+        )
+    return np.log(ratios)
+
+
+def _boost(lives: SurvivalRows) -> lightgbm.Booster:
+    data = lightgbm.Dataset(
+        lives.features,
+        label=lives.ended,
+        weight=lives.weight,
+        init_score=np.log(lives.exposure),
+        feature_name=list(COLUMNS),
+        categorical_feature=list(CATEGORICAL),
+    )
+    return lightgbm.train(BOOSTING | REPEATABLE, data)
+
+
+def _blend(lives: SurvivalRows) -> float:
+    """How much of its correction helps on the latest jobs, for a booster that saw only the earlier ones."""
+    parts = train_test_split(*lives, test_size=HELD_OUT, shuffle=False)
+    earlier, latest = SurvivalRows(*parts[::2]), SurvivalRows(*parts[1::2])
+    if not earlier.ended.any():
+        return 0.0
+    scores = np.outer(BLENDS, _boost(earlier).predict(latest.features, raw_score=True, num_threads=1))
+    losses = (latest.exposure * np.exp(scores) - latest.ended * scores) @ latest.weight
+    return float(BLENDS[np.argmin(losses + BENEFIT_OF_DOUBT * (1 - BLENDS) ** 2)])
+
+
+def _codes(profiles: Sequence[JobProfile]) -> dict[str, dict[str, int]]:
+    """The encoder's result as plain data: it is stored as JSON, and read for one job at a time."""
+    values = np.array([[stated(profile, name) or "" for name in CATEGORICAL] for profile in profiles], object)
+    return {
+        name: {value: code for code, value in enumerate(categories) if value}
+        for name, categories in zip(CATEGORICAL, OrdinalEncoder().fit(values).categories_, strict=True)
+    }
+
+
+def _familiar(profiles: Sequence[JobProfile]) -> dict[str, tuple[float, float]]:
+    medians: dict[str, list[float]] = defaultdict(list)
+    for profile in profiles:
+        if profile.prior.arithmetic:
+            medians[profile.prior.arithmetic].append(profile.prior.median_seconds)
+    return {kind: (min(seconds), max(seconds)) for kind, seconds in medians.items()}
+
+
+def _examples(jobs: pd.DataFrame) -> pd.DataFrame:
+    """Jobs as of their submission, and some again as of a later time, which is `asked`.
+
+    The rows are in order of submission, and indexed by their place in `jobs`.
+    """
+    random = np.random.default_rng(0)
+    table = _weighted(jobs.reset_index(drop=True)).dropna(subset="seconds")
+    first = table.assign(asked=table["submitted"])
+    # The delay owes nothing to the outcome, so learning only from the time after it biases nothing.
+    delay = SHORTEST_DELAY * (LONGEST_DELAY / SHORTEST_DELAY) ** random.random(len(table))
+    later = table.assign(asked=table["submitted"] + delay)
+    later = later[later["asked"] < later["started"] + later["seconds"]]
+    chosen = pd.concat([_sample(first, MOST_AT_SUBMISSION, random), _sample(later, MOST_LATER, random)])
+    return chosen.sort_values("submitted", kind="stable")
+
+
+def _weighted(jobs: pd.DataFrame) -> pd.DataFrame:
+    """Recent jobs weigh more. A burst of a hundred is far less evidence than a hundred separate jobs."""
+    submitted = to_instants(jobs["submitted"])
+    burst = submitted.groupby([jobs["team"], jobs["gpus"], submitted // BURST_SECONDS], dropna=False)
+    recency = 1 / (1 + (submitted.max() - submitted) / HALF_WEIGHT_AGE)
+    return jobs[["id"]].assign(
+        submitted=submitted,
+        started=start_instants(jobs),
+        seconds=jobs["run_seconds"].clip(lower=1.0),
+        exact=jobs["outcome"].isin(RAN_ITS_COURSE),
+        weight=recency / burst.transform("size") ** BURST_DISCOUNT,
+    )
+
+
+def _sample(table: pd.DataFrame, most: int, random: np.random.Generator) -> pd.DataFrame:
+    """Priority sampling: the heavier are likelier to stay, and the weights still add up to those of all."""
+    if len(table) <= most:
+        return table
+    priority = table["weight"] / (1 - random.random(len(table)))
+    threshold = priority.nlargest(most + 1).iloc[-1]
+    kept: pd.DataFrame = table[priority > threshold]
+    return kept.assign(weight=kept["weight"].clip(lower=threshold))

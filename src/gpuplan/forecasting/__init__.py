@@ -1,1 +1,0 @@
-"""Forecasts of run time and of demand."""

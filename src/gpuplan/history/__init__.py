@@ -1,1 +1,0 @@
-"""Users' job and demand files, read into validated tables."""

@@ -1,1 +1,0 @@
-"""Reading what Slurm prints. Nothing here runs a command."""

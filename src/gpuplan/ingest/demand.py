@@ -1,0 +1,162 @@
+"""The demand table: one row for each sample of a service, which holds until that service's next.
+
+As it is imported and stored, a sample may be in replicas or rates. The settings turn those into GPUs when it
+is read, so a corrected capacity also corrects the past.
+
+What one replica seems to serve. It is only ever suggested: the user confirms it in the settings.
+"""
+
+import json
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from gpuplan.config.services import ServiceSettings
+from gpuplan.ingest.jobs import TIME, to_instants, to_times
+from gpuplan.model.services import DemandSample
+
+DEMAND_COLUMNS = {"time": TIME, "service": "str", "gpus": "float64"}
+REQUESTS, TOKENS = RATES = ("requests_per_second", "tokens_per_second")
+MEASURES = ("gpus", *RATES, "replicas")
+
+BUSY_QUANTILE = 0.95
+FEWEST_PAIRS = 3
+NEAR = pd.Timedelta(minutes=30)
+# A peak outside these multiples of `max_gpus` suggests a count read as a rate, or the reverse.
+PLAUSIBLE = (0.02, 10)
+
+
+def demand_table(samples: Iterable[DemandSample]) -> pd.DataFrame:
+    rows = [(sample.time, sample.service, sample.gpus) for sample in samples]
+    table = pd.DataFrame(rows, columns=list(DEMAND_COLUMNS))
+    return table.assign(time=to_times(table["time"])).astype(DEMAND_COLUMNS)
+
+
+def samples(table: pd.DataFrame) -> list[DemandSample]:
+    columns = to_instants(table["time"]), table["service"], table["gpus"]
+    return [DemandSample(*row) for row in zip(*(column.tolist() for column in columns), strict=True)]
+
+
+def ordered(imported: pd.DataFrame) -> pd.DataFrame:
+    """The demand table in order of time, with those other `MEASURES` that `imported` has."""
+    columns = DEMAND_COLUMNS | {measure: "float64" for measure in MEASURES if measure in imported}
+    table = imported.reindex(columns=list(columns)).astype(columns)
+    return table.sort_values("time", kind="stable", ignore_index=True)
+
+
+def gpus_for_each(measure: str, services: Sequence[ServiceSettings]) -> dict[str, float]:
+    """The GPUs that one of `measure` takes, for the services whose settings say."""
+    capacities = [(s, 1 if measure == "replicas" else getattr(s, f"replica_{measure}")) for s in services]
+    return {s.name: s.replica_gpus / capacity for s, capacity in capacities if capacity}
+
+
+def _in_gpus(imported: pd.DataFrame, services: Sequence[ServiceSettings]) -> "pd.Series[float]":
+    """From the first of `MEASURES` that can tell, or NaN.
+
+    Replicas beside a rate are what the service held, not what it wanted.
+    """
+    table = imported.reindex(columns=["service", *MEASURES])
+    table["replicas"] = table["replicas"].where(table[list(RATES)].isna().all(axis="columns"))
+    gpus = table["gpus"].astype("float64")
+    for measure in MEASURES[1:]:
+        if table[measure].notna().any():
+            gpus = gpus.fillna(table[measure] * table["service"].map(gpus_for_each(measure, services)))
+    return gpus.astype("float64")
+
+
+def usable(imported: pd.DataFrame, services: Sequence[ServiceSettings]) -> pd.DataFrame:
+    """The demand table of the samples that are known in GPUs."""
+    table = imported[["time", "service"]].assign(gpus=_in_gpus(imported, services))
+    return table.dropna().astype(DEMAND_COLUMNS).reset_index(drop=True)
+
+
+class Advice(NamedTuple):
+    what: str
+    fix: str
+
+
+def capacity_advice(stored: pd.DataFrame, services: Sequence[ServiceSettings]) -> Iterator[Advice]:
+    """For each service whose samples cannot be used as they are. `stored` is in order of time."""
+    stored = stored.reindex(columns=["time", "service", *MEASURES])
+    configured = {service.name: service for service in services}
+    for name, own in stored.groupby("service"):
+        service = configured.get(str(name))
+        rate = next((rate for rate in RATES if own[rate].gt(0).any()), None)
+        gpus = _in_gpus(own, services)
+        if service is None:
+            yield _unconfigured(str(name), own, rate)
+        elif rate and gpus.isna().any():
+            yield _uncalibrated(service, own, rate, int(gpus.isna().sum()))
+        elif rate and (peak := gpus[own["gpus"].isna()].max()) > 0 and not _is_plausible(peak, service):
+            yield Advice(
+                f"{name}'s rates peak at {_figure(peak)} GPUs, and its max_gpus is {service.max_gpus}.",
+                "Check its replica's capacity, and whether the file held counts or rates.",
+            )
+
+
+def _is_plausible(peak: float, service: ServiceSettings) -> bool:
+    return PLAUSIBLE[0] <= peak / service.max_gpus <= PLAUSIBLE[1]
+
+
+def _uncalibrated(service: ServiceSettings, own: pd.DataFrame, rate: str, unused: int) -> Advice:
+    if seen := _seen(own, rate, service.replica_gpus):
+        capacity, evidence = seen
+    else:
+        peak, replicas = own[rate].max(), service.max_gpus // service.replica_gpus
+        capacity = peak / replicas
+        evidence = (
+            f"Its peak was {_figure(peak)} {_words(rate)}. If the {replicas} replicas of its max_gpus "
+            f"served that, one serves at least {_figure(capacity)}. A load test may raise this lower bound."
+        )
+    return Advice(
+        f"{service.name} has {unused:,} samples of {_words(rate)}, but no replica_{rate} to turn them "
+        "into GPUs. They are stored but unused, and with no other demand it keeps its peak.",
+        f"{evidence} To confirm it, add to the service {service.name}:\n\n"
+        f"    replica_{rate}: {_figure(capacity)}\n",
+    )
+
+
+def _unconfigured(name: str, own: pd.DataFrame, rate: str | None) -> Advice:
+    peak = own["gpus"].fillna(own["replicas"]).max()
+    lines = [
+        f"- name: {json.dumps(name, ensure_ascii=False)}",
+        "  replica_gpus: 1  # The GPUs of one replica.",
+        f"  max_gpus: {math.ceil(peak) if peak > 0 else 'FILL_IN'}  # Its GPUs at its peak.",
+        "  swap_cap: 1  # The most GPUs that it may gain or give up in a step.",
+    ]
+    if rate and (seen := _seen(own, rate, 1)):
+        lines.append(f"  replica_{rate}: {_figure(seen[0])}  # {seen[1]}")
+    elif rate:
+        hint = f"At least its peak, {_figure(own[rate].max())}, over the replicas that served it."
+        lines.append(f"  replica_{rate}: FILL_IN  # {hint}")
+    return Advice(
+        f"The settings have no service {name!r}. Its samples are kept, unused until they have.",
+        "Add it under services:\n\n" + "".join(f"    {line}\n" for line in lines),
+    )
+
+
+def _seen(own: pd.DataFrame, rate: str, replica_gpus: int) -> tuple[float, str] | None:
+    """The rate for each replica at busy times, where replicas or GPUs are known at about the same time."""
+    held = own[["time"]].assign(held=own["replicas"].fillna(own["gpus"] / replica_gpus)).dropna()
+    rates = own[["time", rate]].dropna()
+    pairs = pd.merge_asof(rates, held, on="time", tolerance=NEAR, direction="nearest")
+    each = (pairs[rate] / pairs["held"])[(pairs["held"] > 0) & (pairs[rate] > 0)]
+    if len(each) < FEWEST_PAIRS:
+        return None
+    busy = float(each.quantile(BUSY_QUANTILE))
+    return busy, (
+        f"In {len(each):,} samples with its size known, one replica served {_figure(each.median())} "
+        f"{_words(rate)} at the median, and {_figure(busy)} at the {BUSY_QUANTILE * 100:.0f}th percentile."
+    )
+
+
+def _words(rate: str) -> str:
+    return rate.replace("_per_", " a ")
+
+
+def _figure(number: float) -> str:
+    """Three digits, and no exponent, which YAML would read as text."""
+    return np.format_float_positional(number, precision=3, fractional=False, trim="-")

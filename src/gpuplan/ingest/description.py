@@ -1,0 +1,83 @@
+"""What a job says about itself, as JSON in its Slurm comment or Kubernetes annotation."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import Annotated
+
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, PositiveFloat, ValidationError
+
+from gpuplan.config.cluster import TeamSettings
+from gpuplan.config.settings import Settings
+from gpuplan.ingest.jobs import JOB_COLUMNS
+from gpuplan.model.jobs import JobKind, JobSpec
+
+MOST_CHARACTERS = 4096
+_EPOCH = datetime.fromtimestamp(0, UTC)
+
+
+class _Said(BaseModel):
+    """Any other key describes the work, for the forecasters."""
+
+    model_config = ConfigDict(extra="allow", allow_inf_nan=False, coerce_numbers_to_str=True)
+    __pydantic_extra__: dict[str, Annotated[bool | float | str, Field(union_mode="smart")]]
+
+    kind: JobKind | None = None
+    priority: PositiveFloat = 1
+    deadline: Annotated[AwareDatetime, Field(ge=_EPOCH, lt=_EPOCH.replace(year=2200))] | None = None
+    checkpointable: bool = False
+    gpu_memory_gb: float = Field(default=0, ge=0)
+    after: tuple[str, ...] = ()
+
+
+def described(job: JobSpec, owner: str, text: str, settings: Settings) -> tuple[JobSpec, str | None]:
+    """The job with its team and what it says of itself, and a warning if that had to be ignored.
+
+    `owner` is its account or namespace, which alone decides the team. Text that is not an object is a remark.
+    """
+    team = _team_of(owner, job, settings)
+    most = team.max_priority if team else 1.0
+    job = replace(job, team=team.name if team else owner, priority=min(1.0, most))
+    if not isinstance(said := _read(text), _Said):
+        return job, warning_about(job.id, text)
+    work = {key: value for key, value in (said.model_extra or {}).items() if key not in JOB_COLUMNS}
+    return replace(
+        job,
+        kind=said.kind,
+        priority=min(said.priority, most),
+        deadline=said.deadline.timestamp() if said.deadline else job.deadline,
+        checkpointable=said.checkpointable,
+        gpu_memory_gb=said.gpu_memory_gb,
+        after=(*job.after, *said.after),
+        description={**work, **job.description},
+    ), None
+
+
+def warning_about(job_id: str, text: str) -> str | None:
+    fault = _read(text)
+    return f"Job {job_id}: its description is ignored: {fault}." if isinstance(fault, str) else None
+
+
+def summary_of(warnings: Sequence[str]) -> list[str]:
+    """For an import, which may have thousands."""
+    return [f"Descriptions that cannot be read: {len(warnings):,}. {warnings[0]}"] if warnings else []
+
+
+def _team_of(owner: str, job: JobSpec, settings: Settings) -> TeamSettings | None:
+    mapped = (t for t in settings.teams if owner in (t.accounts if job.manager == "slurm" else t.namespaces))
+    return next(mapped, None) or next((team for team in settings.teams if team.name == owner), None)
+
+
+def _read(text: str) -> _Said | str | None:
+    """What it says, or what is wrong with it. None for a remark."""
+    if not text.lstrip().startswith("{"):
+        return None
+    if len(text) > MOST_CHARACTERS:
+        return f"it is over {MOST_CHARACTERS:,} characters long"
+    try:
+        return _Said.model_validate_json(text)
+    except ValidationError as error:
+        first = error.errors()[0]
+        where = f"{json.dumps(first['loc'][0])}: " if first["loc"] else ""
+        return where + first["msg"]

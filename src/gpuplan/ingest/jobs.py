@@ -1,0 +1,128 @@
+"""The job table: one row for each attempt, or for each job that has not started."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, Final
+
+import pandas as pd
+
+from gpuplan.model.jobs import Attempt, JobSpec
+from gpuplan.model.units import DAY, Instant
+
+TIME: Final = "datetime64[us, UTC]"
+
+# `started` is empty where a trace has none; such a job counts as having started when submitted.
+# `outcome` is how the attempt ended, or "waiting" or "running"; a running job's `run_seconds` is its age.
+# `ran_on` is its GPUs by node, as in "n1=8 n2=8". A node with no count has an equal share.
+# Every further column describes the job.
+JOB_COLUMNS = {
+    "id": "str",
+    "attempt": "int64",
+    "submitted": TIME,
+    "started": TIME,
+    "gpus": "int64",
+    "run_seconds": "float64",
+    "outcome": "str",
+    "kind": "str",
+    "priority": "float64",
+    "team": "str",
+    "limit_seconds": "float64",
+    "max_gpus": "Int64",
+    "gpus_per_node": "Int64",
+    "pool": "str",
+    "ran_on": "str",
+    "manager": "str",
+    "queue": "str",
+    "gpu_memory_gb": "float64",
+    "cpus": "float64",
+    "memory_gb": "float64",
+    "earliest": TIME,
+    "deadline": TIME,
+    "after": "str",
+    "checkpointable": "boolean",
+}
+TIME_COLUMNS = tuple(column for column, dtype in JOB_COLUMNS.items() if dtype == TIME)
+UNFINISHED = ("waiting", "running")
+MOST_GPUS = 1_000_000
+LONGEST_SECONDS = 3650 * DAY
+YEAR_2200: Instant = 7_258_118_400
+
+
+def to_instants(times: "pd.Series[Any]") -> "pd.Series[float]":
+    return (times - pd.Timestamp(0, tz="UTC")).dt.total_seconds()
+
+
+def to_times(instants: "pd.Series[Any]") -> "pd.Series[Any]":
+    microseconds = (instants.astype("float64") * 1e6).round()
+    return pd.to_datetime(microseconds, unit="us", utc=True).dt.as_unit("us")
+
+
+def start_instants(jobs: pd.DataFrame) -> "pd.Series[float]":
+    return to_instants(jobs["started"].fillna(jobs["submitted"])).mask(jobs["outcome"] == "waiting")
+
+
+def as_of(jobs: pd.DataFrame, now: Instant) -> pd.DataFrame:
+    """The table as it stood at `now`: later jobs are absent, and later starts and ends have not happened."""
+    known = jobs[to_instants(jobs["submitted"]) <= now].copy()
+    age = now - start_instants(known)
+    running, waiting = known["run_seconds"] > age, age < 0
+    known.loc[running, "outcome"] = "running"
+    known["run_seconds"] = known["run_seconds"].mask(running, age).mask(waiting)
+    known.loc[waiting, "outcome"] = "waiting"
+    known["started"] = known["started"].mask(waiting)
+    return known[~(waiting & (known["attempt"] > 0))]
+
+
+def job_table(attempts: Iterable[Attempt], waiting: Iterable[JobSpec], now: Instant) -> pd.DataFrame:
+    rows = [_attempt_row(attempt, now) for attempt in attempts]
+    rows += [_job_row(job) | {"attempt": 0, "outcome": "waiting"} for job in waiting]
+    table = pd.DataFrame(rows)
+    table = table.reindex(columns=[*JOB_COLUMNS, *table.columns.difference(list(JOB_COLUMNS))])
+    times = {column: to_times(table[column]) for column in TIME_COLUMNS}
+    return table.assign(**times).astype(JOB_COLUMNS)
+
+
+def job_specs(jobs: pd.DataFrame) -> Iterator[JobSpec]:
+    """What was known of each row's job when it was submitted."""
+    described = [column for column in jobs.columns if column not in JOB_COLUMNS]
+    table = jobs.assign(**{column: to_instants(jobs[column]) for column in TIME_COLUMNS}).astype(object)
+    for row in table.where(table.notna(), None).to_dict("records"):
+        yield JobSpec(
+            id=row["id"],
+            submitted=row["submitted"],
+            gpus=row["gpus"],
+            kind=row["kind"],
+            priority=row["priority"],
+            team=row["team"] or "",
+            limit_seconds=row["limit_seconds"],
+            max_gpus=row["max_gpus"],
+            gpus_per_node=row["gpus_per_node"],
+            pools=(row["pool"],) if row["pool"] else (),
+            description={column: row[column] for column in described if row[column] is not None},
+            manager=row["manager"],
+            queue=row["queue"] or "",
+            gpu_memory_gb=row["gpu_memory_gb"] or 0.0,
+            cpus=row["cpus"] or 0.0,
+            memory_gb=row["memory_gb"] or 0.0,
+            earliest=row["earliest"],
+            deadline=row["deadline"],
+            after=tuple((row["after"] or "").split()),
+            checkpointable=bool(row["checkpointable"]),
+        )
+
+
+def _job_row(job: JobSpec) -> dict[str, object]:
+    shared = {name: getattr(job, name) for name in JOB_COLUMNS if hasattr(job, name)}
+    unsaid = {name: None for name in ("queue", "gpu_memory_gb", "cpus", "memory_gb") if not shared[name]}
+    pool = job.pools[0] if len(job.pools) == 1 else None
+    return {**job.description, **shared, **unsaid, "pool": pool, "after": " ".join(job.after) or None}
+
+
+def _attempt_row(attempt: Attempt, now: Instant) -> dict[str, object]:
+    return _job_row(attempt.job) | {
+        "attempt": attempt.number,
+        "started": attempt.started,
+        "gpus": attempt.gpus,
+        "ran_on": " ".join(f"{node}={gpus}" for node, gpus in attempt.nodes.items()) or None,
+        "run_seconds": (now if attempt.ended is None else attempt.ended) - attempt.started,
+        "outcome": attempt.outcome or "running",
+    }

@@ -1,0 +1,220 @@
+"""From a sheet to the job table.
+
+Ids for a table that has none. They are stored, so the recipe can never change.
+
+What makes a job table valid. Each check's error is the fix that the user reads.
+"""
+
+from dataclasses import replace
+from hashlib import blake2b
+from typing import Any, get_args
+
+import pandas as pd
+from pandera.errors import SchemaErrors
+from pandera.pandas import Check, Column, DataFrameSchema
+
+from gpuplan.ingest.export import Export
+from gpuplan.ingest.jobs import JOB_COLUMNS, LONGEST_SECONDS, MOST_GPUS, TIME, UNFINISHED, to_instants
+from gpuplan.ingest.readers.job_columns import OUTCOMES, name_columns, recognise_trace
+from gpuplan.ingest.sheets import values
+from gpuplan.ingest.sheets.sheet import Sheet, letters_of
+from gpuplan.ingest.sheets.times import join_date, parse_times
+from gpuplan.model.jobs import JobKind, ManagerName, Outcome
+from gpuplan.model.units import MINUTE
+
+JOB_DEFAULTS = {"attempt": 0, "outcome": "completed", "priority": 1.0, "team": ""}
+DESCRIBING_NUMBERS = (
+    "params_b", "tokens", "seq_len", "batch_per_gpu", "lora_rank", "bits", "tokens_in", "tokens_out",
+)  # fmt: skip
+
+_RECENT = Check(lambda times: times.dt.year.between(1970, 2200), error="must lie between 1970 and 2200")
+_SECONDS = Check.in_range(0, LONGEST_SECONDS, error="must be from 0 to ten years")
+_POSITIVE = Check.gt(0, error="must be above 0")
+_NOT_NEGATIVE = Check.ge(0, error="must be 0 or more")
+
+
+def jobs_export(sheet: Sheet, what: str = "a job table") -> Export:
+    """In order of submission. Jobs submitted together keep the file's order."""
+    what = recognise_trace(sheet) or what
+    name_columns(sheet)
+    _join_dates(sheet)
+    runs = _runs(sheet)
+    columns = dict.fromkeys(column for column in (*JOB_COLUMNS, *sheet.cells.columns) if column != "ended")
+    jobs = pd.DataFrame({name: runs[name] if name in runs else _column(sheet, name) for name in columns})
+    jobs = jobs.fillna(JOB_DEFAULTS)
+    jobs = sheet.leave_out(jobs, jobs["gpus"] == 0, "jobs without GPUs")
+    if "id" not in sheet.cells:
+        jobs["id"] = _derived_ids(sheet, jobs)
+    never_ran = ~(jobs["run_seconds"] > 0) if "started" in sheet.cells else jobs["run_seconds"].isna()
+    unstarted = never_ran & jobs["started"].isna() & jobs["submitted"].notna()
+    unstarted &= (jobs["outcome"] == "cancelled") & ~jobs.index.isin({line for line, _ in sheet.faults})
+    withdrawn = jobs[unstarted].dropna(subset="id")
+    jobs = sheet.leave_out(jobs, unstarted, "jobs cancelled before they started")
+    _check_jobs(sheet, jobs)
+    jobs = sheet.good(jobs)
+    jobs = sheet.leave_out(jobs, jobs.duplicated(["id", "attempt"]), "repeated rows")
+    jobs["run_seconds"] = jobs["run_seconds"].mask(jobs["outcome"] == "waiting")
+    table = jobs.astype(JOB_COLUMNS).sort_values("submitted", kind="stable", ignore_index=True)
+    export = sheet.export("jobs", what, table, [column for column in columns if column in sheet.cells])
+    return replace(
+        export, withdrawn=list(zip(withdrawn["id"], to_instants(withdrawn["submitted"]), strict=True))
+    )
+
+
+def _join_dates(sheet: Sheet) -> None:
+    """`Start Time` may hold only the time of day, beside `Start Date` or `Date`. So may `Time`."""
+    columns = {letters_of(column): column for column in sheet.cells.columns}
+    joined = set()
+    for column in {"submitted", "started", "ended"} & set(sheet.cells):
+        own = letters_of(sheet.heading(column)).replace("time", "date")
+        dates = columns.get(own, columns.get("date"))
+        if dates and dates != column and join_date(sheet, column, dates):
+            joined.add(dates)
+    first = "submitted" if "submitted" in sheet.cells else "started"
+    is_date = letters_of(sheet.heading(first)).endswith("date")
+    if is_date and "time" in sheet.cells and join_date(sheet, "time", first):
+        sheet.cells[first] = sheet.cells.pop("time")
+    sheet.cells = sheet.cells.drop(columns=list(joined))
+
+
+def _settle_run_time(
+    sheet: Sheet, seconds: "pd.Series[float]", spans: "pd.Series[float]"
+) -> "pd.Series[float]":
+    """To PBS and LSF, a job's walltime is what it asked for."""
+    heading, excess = sheet.heading("run_seconds"), (seconds - spans).dropna()
+    if not (excess > MINUTE + 0.1 * spans[excess.index]).mean() > 0.5:
+        return seconds
+    if "run_seconds" in sheet.hints.columns or not letters_of(heading).startswith("wall"):
+        sheet.note(f"{heading!r} is mostly longer than from start to end. Check that it is the run time.")
+        return seconds
+    sheet.note(f"{heading!r} is mostly longer than from start to end, so it is a limit and no run time.")
+    if "limit_seconds" not in sheet.cells:
+        sheet.rename("run_seconds", "limit_seconds")
+    return spans
+
+
+def _runs(sheet: Sheet) -> dict[str, "pd.Series[Any]"]:
+    """The columns that tell when a job ran, each filled in from the others."""
+    if "submitted" in sheet.cells:
+        submitted = parse_times(sheet, "submitted")
+        started = parse_times(sheet, "started", not_before=submitted)
+    else:
+        submitted = started = parse_times(sheet, "started")
+        sheet.note("It has no times of submission, so each job counts as submitted when it started.")
+    ended = parse_times(sheet, "ended", not_before=started.fillna(submitted))
+    sheet.reject("ended", ended < started, "must not be before started")
+    spans = (ended - started).dt.total_seconds()
+    spans = spans.mask(spans < 0)
+    seconds = _settle_run_time(sheet, values.durations(sheet, "run_seconds", spans), spans).fillna(spans)
+    outcome = values.keywords(sheet, "outcome").str.replace(r"_by_.*|\+$", "", regex=True).replace(OUTCOMES)
+    if {"started", "ended"} <= set(sheet.cells):
+        unended = outcome.isna() & ended.isna()
+        outcome = outcome.mask(unended & started.notna(), "running")
+        outcome = outcome.mask(unended & started.isna() & ~(seconds > 0), "waiting")
+    if (ageless := (outcome == "running") & seconds.isna()).any():
+        latest = pd.concat([submitted, started, ended[~outcome.isin(UNFINISHED)]]).max()
+        seconds = seconds.mask(ageless, (latest - started.fillna(submitted)).dt.total_seconds())
+        sheet.note("A job that is still running has run until the file's last time.")
+    return {"submitted": submitted, "started": started, "run_seconds": seconds, "outcome": outcome}
+
+
+def _column(sheet: Sheet, column: str) -> "pd.Series[Any]":
+    dtype = JOB_COLUMNS.get(column, "float64" if column in DESCRIBING_NUMBERS else None)
+    if dtype is None:
+        return values.description(sheet, column)
+    if column not in sheet.cells:
+        return pd.Series(index=sheet.cells.index, dtype="float64" if dtype.lower() == "int64" else dtype)
+    if column in ("kind", "manager"):
+        return values.keywords(sheet, column)
+    if column == "limit_seconds":
+        return values.durations(sheet, column)
+    if dtype == "str":
+        return values.names(sheet, column)
+    if dtype == "boolean":
+        return values.truths(sheet, column)
+    return parse_times(sheet, column) if dtype == TIME else values.numbers(sheet, column)
+
+
+def _derived_ids(sheet: Sheet, jobs: pd.DataFrame) -> "pd.Series[str]":
+    """The same job gets the same id in every export. Rows that look alike are numbered, as a sweep's jobs."""
+    facts = [to_instants(jobs["submitted"]), jobs["gpus"], jobs["team"], sheet.text("user")[jobs.index]]
+    # Where a table can show a job that has not ended, its run time will differ in the next export.
+    if not {"outcome", "ended"} & set(sheet.cells):
+        facts.append(jobs["run_seconds"])
+    rows = zip(*(fact.tolist() for fact in facts), strict=True)
+    digests = [blake2b("\n".join(map(str, row)).encode(), digest_size=8).hexdigest() for row in rows]
+    ids = pd.Series(digests, index=jobs.index, dtype="str")
+    # Numbered as they started and ended, so that neither time nor the order of rows swaps two of them.
+    stage = jobs["outcome"].map({"running": 1, "waiting": 2}).fillna(3 * jobs["run_seconds"].isna())
+    order = jobs.assign(stage=stage).sort_values(["started", "stage", "run_seconds"], kind="stable").index
+    twin = ids[order].groupby(ids[order]).cumcount()[ids.index]
+    sheet.note("It has no ids, so each job is named after its time, size and owner.")
+    if alike := int(sheet.cells.loc[jobs.index].duplicated().sum()):
+        sheet.note(f"Rows that repeat another ({alike:,}) are kept as jobs of their own, submitted together.")
+    return ids.mask(twin > 0, ids + "-" + twin.astype("str"))
+
+
+def _whole(least: int) -> Check:
+    def is_whole(values: "pd.Series[float]") -> "pd.Series[bool]":
+        return values.between(least, MOST_GPUS) & (values % 1 == 0)
+
+    return Check(is_whole, error=f"must be a whole number from {least} to {MOST_GPUS:,}")
+
+
+def _one_of(*words: str) -> Check:
+    return Check.isin(words, error=f"must be one of {', '.join(words)}")
+
+
+JOBS = DataFrameSchema(
+    {
+        "id": Column(),
+        "attempt": Column(checks=_whole(0)),
+        "submitted": Column(checks=_RECENT),
+        "started": Column(checks=_RECENT, nullable=True),
+        "gpus": Column(checks=_whole(1)),
+        "run_seconds": Column(checks=_SECONDS, nullable=True),
+        "outcome": Column(checks=_one_of(*get_args(Outcome), *UNFINISHED)),
+        "kind": Column(checks=_one_of(*get_args(JobKind)), nullable=True),
+        "priority": Column(checks=_POSITIVE),
+        "limit_seconds": Column(checks=[_POSITIVE, _SECONDS], nullable=True),
+        "max_gpus": Column(checks=_whole(1), nullable=True),
+        "gpus_per_node": Column(checks=_whole(1), nullable=True),
+        "manager": Column(checks=_one_of(*get_args(ManagerName)), nullable=True),
+        "gpu_memory_gb": Column(checks=_NOT_NEGATIVE, nullable=True),
+        "cpus": Column(checks=_NOT_NEGATIVE, nullable=True),
+        "memory_gb": Column(checks=_NOT_NEGATIVE, nullable=True),
+        "earliest": Column(checks=_RECENT, nullable=True),
+        "deadline": Column(checks=_RECENT, nullable=True),
+    }
+)
+
+
+def _check_jobs(sheet: Sheet, jobs: pd.DataFrame) -> None:
+    _check_columns(sheet, jobs, JOBS)
+    waiting = jobs["outcome"] == "waiting"
+    sheet.reject(
+        "run_seconds", jobs["run_seconds"].isna() & ~waiting, "needs a value unless outcome is waiting"
+    )
+    sheet.reject("run_seconds", (jobs["run_seconds"] > 0) & waiting, "must be empty for a waiting job")
+    sheet.reject("started", jobs["started"].notna() & waiting, "must be empty for a waiting job")
+    sheet.reject("started", jobs["started"] < jobs["submitted"], "must not be before submitted")
+    sheet.reject("max_gpus", jobs["max_gpus"] < jobs["gpus"], "must be at least gpus")
+    _check_repeats(sheet, jobs, ["id", "attempt"], "remove one, or number the runs in a column named attempt")
+
+
+def _check_columns(sheet: Sheet, table: pd.DataFrame, schema: DataFrameSchema) -> None:
+    try:
+        schema.validate(table, lazy=True)
+    except SchemaErrors as errors:
+        for (column, check), cases in errors.failure_cases.groupby(["column", "check"]):
+            fix = "needs a value" if check == "not_nullable" else str(check)
+            sheet.reject(str(column), pd.Series(True, index=cases["index"].astype("int64")), fix)
+
+
+def _check_repeats(sheet: Sheet, table: pd.DataFrame, key: list[str], fix: str) -> None:
+    """Rows that agree in everything are one fact, told twice. Rows that share only the key are a fault."""
+    rivals = table[table.duplicated(key, keep=False)].dropna(subset=key).drop_duplicates()
+    first_lines: dict[Any, int] = {}
+    for line, *identity in rivals[key].itertuples():
+        if (first := first_lines.setdefault(tuple(identity), line)) != line:
+            sheet.faults.setdefault((line, key[0]), f"is also on line {first}, with other values; {fix}")

@@ -1,0 +1,246 @@
+"""Utilization samples from nvidia-smi's CSV, DCGM's series or a plain table.
+
+The output of `nvidia-smi --query-gpu=... --format=csv`, with or without units.
+"""
+
+import io
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from gpuplan.ingest.export import Export, MissingOptionError, ReadOptions
+from gpuplan.ingest.jobs import TIME, to_instants, to_times
+from gpuplan.ingest.metrics import DCGM_METRICS, MetricSeries, labels_in, utilization_table
+from gpuplan.ingest.sheets import values
+from gpuplan.ingest.sheets.sheet import Sheet, without_repeats
+from gpuplan.ingest.sheets.times import has_times, row_times
+from gpuplan.ingest.utilization import KEY, MEASURES, completed
+from gpuplan.model.errors import InputError
+
+SHARES = ("busy", "tensor", "cpu")
+SAMPLE_HEADINGS = {"busy", "index", "utilization.gpu", "utilization.gpu_[%]", *map(str.lower, DCGM_METRICS)}
+DCGM_LABELS = {
+    "node": ("hostname", "host", "kubernetes_node", "instance"),
+    "gpu": ("uuid",),
+    "mig": ("gpu_i_id",),
+    "job": ("hpc_job",),
+}
+
+QUERY = "nvidia-smi --query-gpu=timestamp,index,utilization.gpu,memory.used --format=csv -l 1"
+IDENTITIES = ("index", "uuid", "pci.bus_id")
+HEADING = re.compile(r"\s*[\w.]+(?: \[[^\]]*\])?\s*")
+READING = re.compile(r"(?:[^\n]*, )?(?:\d{4}/\d\d/\d\d \d\d:\d\d:\d\d\.\d{3}|\d+ (?:%|MiB))(?:, |\r?\n)")
+
+
+def is_samples(sheet: Sheet) -> bool:
+    is_plain = "busy" in sheet.cells and not {"submitted", "service"} & set(sheet.cells)
+    return _is_nvidia_smi(sheet) or is_plain or any(c.startswith("dcgm_fi_") for c in sheet.cells.columns)
+
+
+def samples_export(sheet: Sheet) -> Export:
+    if _is_nvidia_smi(sheet):
+        what, samples = "nvidia-smi's samples", _nvidia_smi_samples(sheet)
+    elif not has_times(sheet):
+        raise InputError(
+            f"{sheet.path}: the header lacks time, which samples need. Give --column time=THEIRS."
+        )
+    elif "busy" in sheet.cells:
+        what, samples = "utilization samples", _plain(sheet)
+    elif any(metric.lower() in sheet.cells for metric in DCGM_METRICS):
+        what, samples = "DCGM's samples", _dcgm_columns(sheet)
+    else:
+        series = dcgm_export(sheet.path, _dcgm_legends(sheet), sheet.hints, sheet.format)
+        sheet.understood.extend(series.understood)
+        sheet.left_out.update(series.left_out)
+        return sheet.export("utilization", "DCGM's series", series.table)
+    samples = completed(samples).set_axis(samples.index)
+    samples = without_repeats(sheet, samples, KEY, "tell the GPUs apart in a column named gpu")
+    return sheet.export("utilization", what, _labelled(sheet.path, samples, sheet.hints))
+
+
+def dcgm_export(path: Path, series: Sequence[MetricSeries], hints: ReadOptions, source: str) -> Export:
+    metrics = {name: [one for one in series if one.labels.get("__name__") == name] for name in DCGM_METRICS}
+    table = utilization_table(metrics)
+    if table.empty:
+        raise InputError(
+            f"{path}: has no values of {', '.join(DCGM_METRICS)}. "
+            "Query them with no function around them, since that drops their names."
+        )
+    read = {name: own for name, own in metrics.items() if own}
+    left_out = {
+        "series of other metrics": len(series) - sum(map(len, read.values())),
+        "values that DCGM marks as unknown": sum(
+            not 0 <= value <= DCGM_METRICS[name].most
+            for name, own in read.items()
+            for one in own
+            for value in one.values.values()
+        ),
+    }
+    return Export(
+        "utilization",
+        f"DCGM's series in {source}",
+        _labelled(path, table, hints),
+        understood=tuple(f"{name}: {len(own):,} series." for name, own in read.items()),
+        left_out={reason: count for reason, count in left_out.items() if count},
+    )
+
+
+def _labelled(path: Path, samples: pd.DataFrame, hints: ReadOptions) -> pd.DataFrame:
+    given = {"node": hints.node or "", "job": hints.job or ""}
+    samples = samples.assign(**{name: samples[name].replace("", label) for name, label in given.items()})
+    if ((samples["node"] == "") & (samples["job"] == "")).any():
+        raise MissingOptionError(
+            f"{path}: has samples that name no node and no job. Give --node, --job or both.", "node"
+        )
+    return samples.drop_duplicates(KEY).sort_values("time", kind="stable", ignore_index=True)
+
+
+def _identities(sheet: Sheet) -> pd.DataFrame:
+    return pd.DataFrame({"time": row_times(sheet)} | {label: sheet.text(label) for label in KEY[1:]})
+
+
+def _plain(sheet: Sheet) -> pd.DataFrame:
+    samples = _identities(sheet).assign(**{measure: values.numbers(sheet, measure) for measure in MEASURES})
+    for measure in MEASURES:
+        sheet.reject(measure, samples[measure] < 0, "must not be negative")
+    for share in SHARES:
+        sheet.reject(share, samples[share] > 1, "must be a share from 0 to 1; divide a percentage by 100")
+    return samples
+
+
+def _dcgm_columns(sheet: Sheet) -> pd.DataFrame:
+    """A column for each metric and label. As in a scrape, `job` is Prometheus's and not the GPU's."""
+    if "job" not in sheet.hints.columns:
+        sheet.cells = sheet.cells.drop(columns="job", errors="ignore")
+    sheet.adopt(DCGM_LABELS)
+    samples = _identities(sheet).reindex(columns=[*KEY, *MEASURES])
+    for label in ("pod", "namespace"):
+        exported = sheet.text(f"exported_{label}")
+        samples[label] = exported.where(exported != "", samples[label])
+    samples.loc[samples["pod"].str.contains("^$|dcgm-exporter"), ["pod", "namespace"]] = ""
+    for metric, (column, scale, most) in DCGM_METRICS.items():
+        numbers = values.numbers(sheet, metric.lower())
+        samples[column] = samples[column].fillna(numbers.where(numbers.between(0, most)) * scale)
+    unknown = samples[MEASURES].isna().all(axis="columns") & samples.index.isin(sheet.good(samples).index)
+    return sheet.leave_out(samples, unknown, "rows in which DCGM has no value")
+
+
+def _dcgm_legends(sheet: Sheet) -> list[MetricSeries]:
+    """A column for each series, headed like `DCGM_FI_DEV_GPU_UTIL{gpu="0"}`."""
+    legends = {column: labels_in(sheet.heading(column)) for column in sheet.cells.columns}
+    table = to_instants(row_times(sheet)).to_frame("time")
+    table = table.assign(**{c: values.numbers(sheet, c) for c, labels in legends.items() if labels})
+    table = without_repeats(sheet, table, ["time"], "keep one row for each time").set_index("time")
+    known = {column: table[column].dropna() for column in table.columns}
+    return [MetricSeries(legends[c], dict(zip(own.index, own, strict=True))) for c, own in known.items()]
+
+
+def refuse_headless(path: Path, text: str) -> None:
+    """Its columns are in the order of a query that the file does not state."""
+    if READING.match(text[:1000]) and "utilization.gpu" not in text:
+        raise InputError(
+            f"{path}: looks like nvidia-smi's output with no header. Put the fields of its --query-gpu "
+            f"on the first line, or record it with: {QUERY}"
+        )
+
+
+def _is_nvidia_smi(sheet: Sheet) -> bool:
+    return any(heading.startswith(("utilization.gpu", "memory.used")) for heading in sheet.cells.columns)
+
+
+def gpu_sections(text: str) -> str:
+    """Of a capture of several commands, each under a `#` comment, only the GPU tables, on their own lines.
+
+    Any other text comes back as it is.
+    """
+    if "utilization.gpu" not in text or not re.search(r"(?m)^#", text):
+        return text
+    kept, inside = [], False
+    for line in io.StringIO(text, newline=None):
+        if line.startswith("#"):
+            kept.append("\n")
+            inside = inside and not re.search("###|nvidia-smi", line)  # A mere remark ends no table.
+        else:
+            inside = inside or _is_header(line)
+            kept.append(line if inside else "\n")
+    tables = "".join(kept)
+    return tables if tables.strip() else text
+
+
+def _nvidia_smi_samples(sheet: Sheet) -> pd.DataFrame:
+    """Its times are the node's local ones, and it names neither the node nor the job."""
+    for column in sheet.cells.columns:
+        name = column.partition("_[")[0]
+        if name in ("utilization.gpu", "memory.used") and name not in sheet.cells:
+            sheet.cells = sheet.cells.rename(columns={column: name})
+    identity = next((column for column in IDENTITIES if column in sheet.cells), None)
+    if identity is None or "utilization.gpu" not in sheet.cells:
+        raise InputError(f"{sheet.path}: needs timestamp, index and utilization.gpu. Record it with: {QUERY}")
+    gpu = sheet.text("node") + "/" + sheet.text(identity)
+    samples = pd.DataFrame(
+        {
+            "time": _times(sheet, gpu) if {"timestamp", "time"} & set(sheet.cells) else _snapshot(sheet, gpu),
+            "node": sheet.text("node"),
+            "gpu": sheet.text(identity),
+            "busy": _amounts(sheet, "utilization.gpu", "%", 100) / 100,
+            "memory_gb": _amounts(sheet, "memory.used", "MiB", 1e7) / 1024,
+        }
+    )
+    if unknown := sheet.good(samples)["busy"].isna().sum():
+        sheet.note(f"Samples with no utilization: {unknown:,}. Under MIG, only DCGM reports it.")
+    return samples
+
+
+def _is_header(line: str) -> bool:
+    headings = line.split(",")
+    return "utilization.gpu" in line and len(headings) > 1 and all(map(HEADING.fullmatch, headings))
+
+
+def _amounts(sheet: Sheet, column: str, unit: str, most: float) -> "pd.Series[float]":
+    """What a GPU cannot report is a remark in brackets, such as [N/A]."""
+    text = (
+        sheet.text(column)
+        .str.replace(f"(?i) *{unit}$", "", regex=True)
+        .str.replace(r",(?=[0-9]{3}$)", "", regex=True)
+    )
+    amounts = text.where(text.str.fullmatch(values.NUMBER)).astype("float64")
+    unknown = text.str.fullmatch(r"\[.*\]") | values.missing(text)
+    sheet.reject(column, ~unknown & ~amounts.between(0, most), f"must be from 0 to {most:,.0f} {unit}")
+    return amounts
+
+
+def _snapshot(sheet: Sheet, gpu: "pd.Series[str]") -> "pd.Series[Any]":
+    if gpu.duplicated().any():
+        raise InputError(
+            f"{sheet.path}: has several readings of a GPU, but no times. Record it with: {QUERY}"
+        )
+    if sheet.hints.origin is None:
+        raise MissingOptionError(
+            f"{sheet.path}: has no timestamp. Say when it was taken, like --origin 2026-03-02T09:30Z.",
+            "origin",
+        )
+    return to_times(pd.Series(sheet.hints.origin.timestamp(), index=gpu.index))
+
+
+def _times(sheet: Sheet, gpu: "pd.Series[str]") -> "pd.Series[Any]":
+    """An hour that the clocks repeat is summer time until the GPU's times step back."""
+    text, zone = sheet.text("timestamp"), sheet.hints.time_zone
+    local = pd.to_datetime(text, format="%Y/%m/%d %H:%M:%S.%f", errors="coerce")
+    if local.notna().mean() < 0.5:  # A spreadsheet has rewritten them.
+        return row_times(sheet)
+    if zone is None:
+        raise MissingOptionError(
+            f"{sheet.path}: nvidia-smi writes local times. Give the node's --time-zone.", "time_zone"
+        )
+    sheet.cells = sheet.cells.assign(time=text)
+    local = local.where(local.dt.year.between(1970, 2200))
+    sheet.reject("timestamp", local.isna(), "is not a time like 2026/03/04 09:30:00.000")
+    stepped_back = local < local.groupby(gpu).shift()
+    is_summer = ~stepped_back.groupby([gpu, local.dt.date], dropna=False).cummax()
+    times = local.dt.tz_localize(zone, ambiguous=is_summer.to_numpy(bool), nonexistent="NaT")
+    sheet.reject("timestamp", times.isna(), f"is not a time in {zone}; check --time-zone")
+    sheet.note(f"Times are in {zone}.")
+    return times.dt.tz_convert("UTC").astype(TIME)

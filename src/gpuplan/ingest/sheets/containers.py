@@ -1,0 +1,201 @@
+"""A sheet from any container, with the columns that the user has named.
+
+A sheet from an Excel workbook.
+
+A sheet from a Parquet file.
+"""
+
+import io
+import warnings
+import zipfile
+from collections.abc import Collection, Iterator
+from datetime import datetime
+from difflib import get_close_matches
+from itertools import dropwhile, islice
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from gpuplan.ingest.export import ReadOptions
+from gpuplan.ingest.jobs import JOB_COLUMNS
+from gpuplan.ingest.readers.demand_columns import UNIT_NAMES
+from gpuplan.ingest.sheets import text_formats
+from gpuplan.ingest.sheets.content import check_bytes, check_shape
+from gpuplan.ingest.sheets.sheet import (
+    MOST_TITLE_ROWS,
+    Row,
+    Sheet,
+    breadth,
+    cell_text,
+    column_name,
+    letters_of,
+    names_known,
+    sheet_of,
+    with_cells,
+)
+from gpuplan.ingest.sheets.text_formats import read_delimited
+from gpuplan.model.errors import InputError
+
+OUR_COLUMNS = (*JOB_COLUMNS, "ended", "time", "service", "requests", "tokens", "busy", *UNIT_NAMES)
+
+EXCEL_ROWS = 2**20
+DAY_ZERO = datetime(1899, 12, 31)  # noqa: DTZ001
+
+# A long text that is stored once may stand in every row, so a batch's size is unknown until it is read.
+ROWS_AT_ONCE = 4096
+
+
+def read_binary(path: Path, content: bytes, known: Collection[str], hints: ReadOptions) -> Sheet | None:
+    """None if the content is neither Parquet nor a workbook."""
+    if content.startswith(b"PAR1"):
+        pass
+
+        return _hinted(_read_parquet(path, content), hints)
+    if content.startswith(b"PK\x03\x04"):
+        return _hinted(_read_workbook(path, content, _headings(known, hints)), hints)
+    return None
+
+
+def read_records(path: Path, document: Any, hints: ReadOptions) -> Sheet:
+    return _hinted(text_formats.read_records(path, document), hints)
+
+
+def read_text(path: Path, text: str, known: Collection[str], hints: ReadOptions) -> Sheet:
+    return _hinted(read_delimited(path, text, _headings(known, hints)), hints)
+
+
+def _headings(known: Collection[str], hints: ReadOptions) -> set[str]:
+    return {letters_of(heading) for heading in (*known, *hints.columns.values())} - {""}
+
+
+def _hinted(sheet: Sheet, hints: ReadOptions) -> Sheet:
+    sheet.hints = hints
+    found = {ours: name for ours, theirs in hints.columns.items() if (name := _find(sheet, ours, theirs))}
+    named = {ours: sheet.cells[name] for ours, name in found.items()}
+    sheet.headings |= {ours: sheet.heading(name) for ours, name in found.items()}
+    sheet.cells = sheet.cells.drop(columns=list(found.values())).assign(**named)
+    return sheet
+
+
+def _find(sheet: Sheet, ours: str, theirs: str) -> str | None:
+    """None if the file needs no mapping, as one of several may not."""
+    option = f"--column {ours}={theirs}"
+    if theirs == "*" and ours in UNIT_NAMES:  # The unit of every series in a wide table.
+        return None
+    if column_name(theirs) in sheet.cells:
+        if ours not in OUR_COLUMNS and (near := get_close_matches(ours, OUR_COLUMNS, n=1, cutoff=0.88)):
+            raise InputError(f"{option}: gpuplan has no column {ours}. Is it {near[0]}?")
+        return column_name(theirs)
+    if ours in sheet.cells and ours in OUR_COLUMNS:
+        sheet.note(f"It has no {theirs!r}, so {ours} is its own column of that name.")
+        return None
+    if ours in sheet.cells:
+        raise InputError(f"{option}: gpuplan's name comes first. Write --column {theirs}={ours}.")
+    near = get_close_matches(column_name(theirs), list(sheet.cells.columns), n=1)
+    fix = f"Is it {sheet.heading(near[0])!r}?" if near else sheet.list_headings()
+    raise InputError(f"{sheet.path}: has no column {theirs!r} for {option}. {fix}")
+
+
+def _read_workbook(path: Path, content: bytes, known: Collection[str]) -> Sheet:
+    """The table is on the sheet whose header has the most of the `known` headings."""
+    import openpyxl
+
+    try:
+        _check_archive(path, content)
+        with warnings.catch_warnings(action="ignore"):  # Of styles and extensions, which are not read.
+            book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
+            return _table(path, book.worksheets, known)
+    except (InputError, MemoryError):
+        raise
+    except Exception:  # openpyxl has no error of its own: damage raises whatever it happens to cause.
+        raise InputError(f"{path}: is a damaged xlsx file. Save it again, or as CSV.") from None
+
+
+def _check_archive(path: Path, content: bytes) -> None:
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        check_bytes(path, sum(member.file_size for member in archive.infolist()), len(content))
+        if "[Content_Types].xml" not in archive.namelist():
+            raise InputError(f"{path}: is a zip file, but not xlsx. Unpack it, or save it as xlsx or CSV.")
+
+
+def _table(path: Path, pages: list[Any], known: Collection[str]) -> Sheet:
+    def fitness(row: Row) -> tuple[int, int]:
+        matched = names_known(row[1], known)
+        return (matched, 0) if matched > 1 else (0, breadth(row[1]))
+
+    early = {page: list(islice(_rows(page), MOST_TITLE_ROWS)) for page in pages}
+    headers = {page: max(rows, key=fitness) for page, rows in early.items() if rows}
+    if not headers:
+        raise InputError(f"{path}: is empty. Export the table again, with its header.")
+    page = max(headers, key=lambda page: (page.sheet_state == "visible", fitness(headers[page])))
+    first, headings = headers[page]
+    margin = next(position for position, heading in enumerate(headings) if heading)
+    if margin and all(cells[margin - 1 : margin] != [""] for n, cells in early[page] if n > first):
+        margin -= 1  # An index, which has no heading.
+    rows = ((n, cells[margin:]) for n, cells in dropwhile(lambda row: row[0] < first, _rows(page)))
+    sheet = sheet_of(path, rows, place="row", ragged=True)
+    sheet.format = "xlsx"
+    if others := [repr(other.title) for other in headers if other is not page]:
+        sheet.note(f"The table is the sheet {page.title!r}. Not read: {', '.join(others)}.")
+    return sheet
+
+
+def _rows(page: Any) -> Iterator[Row]:
+    page.reset_dimensions()  # Some programs state them wrongly.
+    for number, cells in enumerate(islice(page.iter_rows(), EXCEL_ROWS), 1):
+        if any(texts := [_workbook_text(cell).strip() for cell in cells]):
+            yield number, texts
+
+
+def _workbook_text(cell: Any) -> str:
+    """The number 7 in the format 000 is shown, and meant, as 007."""
+    if type(cell.value) is int and set(cell.number_format) == {"0"}:
+        return str(cell.value).zfill(len(cell.number_format))
+    # In the format h:mm, 30 hours are a time on the first day of 1900. Excel's calendar slips in March.
+    if isinstance(cell.value, datetime) and (cell.value.year, cell.value.month) in ((1900, 1), (1900, 2)):
+        return cell_text(cell.value - DAY_ZERO)
+    return cell_text(cell.value)
+
+
+def _read_parquet(path: Path, content: bytes) -> Sheet:
+    try:
+        table = _as_text(path, pq.ParquetFile(pa.BufferReader(content)), len(content))
+        cells = table.rename_columns([str(n) for n in range(table.num_columns)]).to_pandas().astype("str")
+    except InputError:  # A limit, though it is a ValueError too.
+        raise
+    except (pa.ArrowException, OSError, ValueError, OverflowError, KeyError):
+        raise InputError(f"{path}: is a damaged Parquet file. Copy or export it again.") from None
+    cells.index += 1
+    return with_cells(Sheet(path, pd.DataFrame(), format="Parquet", place="row"), cells, table.column_names)
+
+
+def _as_text(path: Path, file: Any, packed: int) -> Any:
+    metadata = file.metadata
+    check_shape(path, metadata.num_rows, metadata.num_columns)
+    check_bytes(
+        path, sum(metadata.row_group(n).total_byte_size for n in range(metadata.num_row_groups)), packed
+    )
+    names = file.schema_arrow.names
+    batches, size = [], 0
+    for batch in file.iter_batches(ROWS_AT_ONCE):
+        batch.validate(full=True)
+        batches.append(
+            pa.record_batch([_parquet_text(column) for column in batch.columns], batch.schema.names)
+        )
+        size += batches[-1].nbytes
+        check_bytes(path, size)
+    return pa.Table.from_batches(batches, pa.schema([(name, pa.large_string()) for name in names]))
+
+
+def _parquet_text(column: Any) -> Any:
+    kind = column.type
+    if pa.types.is_timestamp(kind):
+        column = column.cast(pa.timestamp("us", "UTC" if kind.tz else None), safe=False)
+    elif pa.types.is_float32(kind):  # By way of text, 0.1 stays 0.1.
+        return _parquet_text(column.cast(pa.string()).cast(pa.float64()))
+    elif not pa.types.is_integer(kind):
+        return pa.array(map(cell_text, column.to_pylist()), pa.large_string())
+    return column.cast(pa.large_string())

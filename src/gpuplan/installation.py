@@ -1,0 +1,74 @@
+"""An installation's parts, opened together, and the observation that keeps its history up to date."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+import pandas as pd
+from sqlalchemy import Engine
+
+from gpuplan.config.settings import Settings
+from gpuplan.ingest.demand import demand_table
+from gpuplan.ingest.jobs import job_table
+from gpuplan.integrations.interface import Cluster
+from gpuplan.integrations.real_cluster import RealCluster
+from gpuplan.model.snapshot import Snapshot
+from gpuplan.model.units import Instant
+from gpuplan.simulation.persistent_cluster import PersistentCluster
+from gpuplan.storage.database import open_database
+from gpuplan.storage.history import History, Origin
+from gpuplan.storage.journal import Journal
+
+
+@dataclass(frozen=True, slots=True)
+class Installation:
+    """What is observed on `cluster` enters the history of `origin`."""
+
+    settings: Settings
+    engine: Engine
+    cluster: Cluster
+    origin: Origin
+    clock: Callable[[], Instant] = time.time
+
+    @property
+    def journal(self) -> Journal:
+        return Journal(self.engine)
+
+    @property
+    def history(self) -> History:
+        return History(self.engine, self.origin, self.settings.services)
+
+    def observe(self) -> Snapshot:
+        return self.record(self.cluster.observe(self.clock()))
+
+    def record(self, snapshot: Snapshot) -> Snapshot:
+        """Store what is new up to this observation, and add any warnings to it. Repeating it is harmless."""
+        marks = self.journal.get("marks") or {}
+        records = self.cluster.records(marks)
+        self.history.add_jobs(job_table(records.ended, (), snapshot.time))
+        self.history.add_demand(demand_table(records.demand))
+        self.journal.put("marks", {**marks, **records.marks})
+        return replace(snapshot, warnings=(*snapshot.warnings, *records.warnings))
+
+    def jobs(self, snapshot: Snapshot, since: Instant | None = None) -> pd.DataFrame:
+        """The cluster's job table. Its unfinished jobs come from the snapshot, so none is ever stale."""
+        unfinished = job_table(
+            (a for a in snapshot.running if not a.terminating), snapshot.waiting, snapshot.time
+        )
+        jobs = pd.concat([unfinished, self.history.jobs(since)]).drop_duplicates(
+            ["id", "submitted", "attempt"]
+        )
+        return jobs.sort_values(["submitted", "id", "attempt"], ignore_index=True)
+
+
+@contextmanager
+def open_installation(
+    settings: Settings, clock: Callable[[], Instant] = time.time, read_only: bool = False
+) -> Iterator[Installation]:
+    """Whoever observes without the writer's lock must open it `read_only`, as to the cluster."""
+    with open_database(settings) as engine:
+        if settings.managers:
+            yield Installation(settings, engine, RealCluster(settings, read_only), "real", clock)
+        else:
+            yield Installation(settings, engine, PersistentCluster(settings), "synthetic", clock)

@@ -1,0 +1,97 @@
+"""What gpuplan needs from a cluster, and from each system that a real one is made of.
+
+Any call to an outside system has a time limit, and raises `OutageError` if it fails as a whole.
+
+What a look at an outside system finds, before gpuplan plans anything.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, Protocol
+
+from gpuplan.model.jobs import Attempt
+from gpuplan.model.services import DemandSample
+from gpuplan.model.snapshot import Action, Refusal, Snapshot
+from gpuplan.model.units import Instant
+
+
+@dataclass(frozen=True, slots=True)
+class ClusterRecords:
+    """What is new for the history. `marks` says up to when each source has now been read."""
+
+    ended: Sequence[Attempt] = ()
+    demand: Sequence[DemandSample] = ()
+    marks: Mapping[str, Instant] = field(default_factory=dict)
+    warnings: Sequence[str] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class ReleaseResult:
+    """A sentence for each job or service that was handed back, and for each that could not be."""
+
+    done: Sequence[str] = ()
+    failed: Sequence[str] = ()
+
+
+class Cluster(Protocol):
+    def observe(self, now: Instant) -> Snapshot: ...
+
+    def records(self, marks: Mapping[str, Instant]) -> ClusterRecords:
+        """From each source's mark up to the last observation."""
+
+    def apply(self, actions: Sequence[Action]) -> Sequence[Refusal]:
+        """Carry out the actions in order. One that has already taken effect is skipped."""
+
+
+class ClusterManager(Protocol):
+    """Slurm or Kubernetes. It keeps no state of its own: what it must remember, it writes on the cluster."""
+
+    def observe(self, now: Instant) -> Snapshot:
+        """Its own pools' nodes and work. No GPU is counted twice, and no node holds more than it has."""
+
+    def ended_since(self, since: Instant) -> Sequence[Attempt]: ...
+
+    def apply(self, actions: Sequence[Action]) -> Sequence[Refusal]:
+        """It refuses to touch a queue or a service for which applying is not switched on."""
+
+    def release(self) -> ReleaseResult:
+        """Let every held job go, and return every service to its peak."""
+
+
+@dataclass(frozen=True, slots=True)
+class FoundNode:
+    name: str
+    gpus: int
+    gpu_type: str | None = None
+    cpus: float | None = None
+    memory_gb: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class FoundService:
+    """A Deployment with GPUs, as `namespace/name`, and the nodes that its replicas are on."""
+
+    deployment: str
+    replica_gpus: int
+    replicas: int
+    nodes: Sequence[str] = ()
+    model: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Discovery:
+    """`owners` are accounts or namespaces."""
+
+    nodes: Sequence[FoundNode]
+    queues: Sequence[str] = ()
+    owners: Sequence[str] = ()
+    services: Sequence[FoundService] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class CheckResult:
+    """The outcome of one check. Any but "ok" says how to fix it."""
+
+    level: Literal["ok", "warning", "error"]
+    what: str
+    fix: str = ""

@@ -1,0 +1,1 @@
+"""Kubernetes: suspended Jobs, the Deployments that serve, and every other pod with a GPU."""

@@ -1,0 +1,173 @@
+"""One reading of the cluster, indexed.
+
+Which nodes a pod may use: taints and tolerations, its node selector, and required node affinity.
+"""
+
+import json
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from gpuplan.config.node_pools import NodePools
+from gpuplan.config.settings import Settings
+from gpuplan.integrations.kubernetes.api import KubernetesApi
+from gpuplan.integrations.kubernetes.autoscalers import Autoscaler, autoscalers_of
+from gpuplan.integrations.kubernetes.objects import (
+    GPU,
+    GPU_TYPE,
+    HOSTNAME,
+    UNFINISHED,
+    Object,
+    allocatable,
+    condition,
+    controller_of,
+    deployment_of,
+    is_finished,
+    is_leaving,
+    key_of,
+    labels,
+    node_of,
+    requests,
+)
+from gpuplan.model.cluster import Node
+
+# A cordon makes the node drained, for every job alike.
+_CORDON = "node.kubernetes.io/unschedulable"
+
+
+class Inventory:
+    """`nodes` are the pools' working nodes, and `pods` the unfinished ones with GPUs, wherever they are."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        nodes: Sequence[Object],
+        jobs: Sequence[Object],
+        pods: Sequence[Object],
+        deployments: Sequence[Object] = (),
+        autoscalers: Mapping[str, Autoscaler] | None = None,
+    ) -> None:
+        self.settings, self.siting = settings, NodePools(settings, "kubernetes")
+        self.jobs = {key_of(job): job for job in jobs}
+        self.deployments = {key_of(deployment): deployment for deployment in deployments}
+        self.autoscalers = autoscalers or {}
+        self.warnings: list[str] = []
+        self.nodes: dict[str, Node] = {}
+        self.sited: dict[str, Node] = {}
+        self._objects = {node["metadata"]["name"]: node for node in nodes}
+        self._eligible: dict[str, list[Node]] = {}
+        self._site_nodes()
+        self.pods: list[Object] = []
+        self._staying: dict[str | None, list[Object]] = defaultdict(list)
+        for pod in pods:
+            if not is_finished(pod):
+                self._add(pod)
+
+    def pods_of(self, job: Object) -> list[Object]:
+        return self._staying[job["metadata"]["uid"]]
+
+    def replicas_of(self, deployment: Object) -> list[Object]:
+        return self._staying[key_of(deployment)]
+
+    def hostname(self, node: str) -> str:
+        return labels(self._objects[node]).get(HOSTNAME, node)
+
+    def may_be_ours(self, node: str) -> bool:
+        return node in self.sited or node not in self._objects
+
+    def eligible(self, pod_spec: Object) -> list[Node]:
+        """Nodes that are down for now are among them."""
+        constraints = constraints_of(pod_spec)
+        if (key := json.dumps(constraints)) not in self._eligible:
+            self._eligible[key] = [
+                n for n in self.sited.values() if admits(self._objects[n.name], constraints)
+            ]
+        return self._eligible[key]
+
+    def _site_nodes(self) -> None:
+        for name, thing in self._objects.items():
+            offered = allocatable(thing)
+            if node := self.siting.node(name, offered.gpus, labels(thing).get(GPU_TYPE)):
+                state = "drained" if thing["spec"].get("unschedulable") else node.state
+                self.sited[name] = replace(node, cpus=offered.cpus, memory_gb=offered.memory_gb, state=state)
+                if offered.gpus and condition(thing, "Ready"):
+                    self.nodes[name] = self.sited[name]
+            elif offered.gpus:
+                self.warnings.append(
+                    f"Kubernetes node {name} is in no pool, so it is ignored; add it to nodes."
+                )
+        for node in self.settings.cluster_nodes():
+            if node.pool in self.siting.pools and node.name not in self.nodes:
+                why = f"is not ready, or offers no {GPU}" if node.name in self._objects else "does not exist"
+                self.warnings.append(f"Kubernetes node {node.name} {why}.")
+
+    def _add(self, pod: Object) -> None:
+        asked, deployment = requests(pod["spec"]), deployment_of(pod)
+        if asked.gpus:
+            self.pods.append(pod)
+            if not is_leaving(pod):
+                self._staying[deployment or controller_of(pod).get("uid")].append(pod)
+        if (not asked.gpus or deployment in self.deployments) and (node := self.nodes.get(node_of(pod))):
+            cpus, memory = (node.cpus or 0) - asked.cpus, (node.memory_gb or 0) - asked.memory_gb
+            self.nodes[node.name] = replace(node, cpus=max(cpus, 0), memory_gb=max(memory, 0))
+
+
+def read_inventory(api: KubernetesApi, settings: Settings) -> Inventory:
+    """Pods are read last, so that none is older than what its owner is seen to want."""
+    keys = [service.deployment for service in settings.services if service.deployment]
+    deployments = [found for key in keys if (found := api.get("deployments", key))]
+    autoscalers = autoscalers_of(api, keys)
+    nodes, jobs = api.items("nodes"), api.items("jobs")
+    return Inventory(
+        settings, nodes, jobs, api.items("pods", fieldSelector=UNFINISHED), deployments, autoscalers
+    )
+
+
+def constraints_of(pod_spec: Object) -> Object:
+    affinity = pod_spec.get("affinity", {}).get("nodeAffinity", {})
+    return {
+        "name": pod_spec.get("nodeName"),
+        "selector": pod_spec.get("nodeSelector", {}),
+        "tolerations": pod_spec.get("tolerations", []),
+        "terms": affinity.get("requiredDuringSchedulingIgnoredDuringExecution", {}).get("nodeSelectorTerms"),
+    }
+
+
+def admits(node: Object, constraints: Object) -> bool:
+    taints = (t for t in node["spec"].get("taints", ()) if t["effect"] != "PreferNoSchedule")
+    return (
+        constraints["name"] in (None, node["metadata"]["name"])
+        and constraints["selector"].items() <= labels(node).items()
+        and all(
+            t["key"] == _CORDON or any(_tolerates(o, t) for o in constraints["tolerations"]) for t in taints
+        )
+        and (constraints["terms"] is None or any(_meets(node, term) for term in constraints["terms"]))
+    )
+
+
+def _tolerates(toleration: Object, taint: Object) -> bool:
+    return (
+        toleration.get("effect", "") in ("", taint["effect"])
+        and toleration.get("key", "") in ("", taint["key"])
+        and (toleration.get("operator") == "Exists" or toleration.get("value", "") == taint.get("value", ""))
+    )
+
+
+def _meets(node: Object, term: Object) -> bool:
+    """An empty term matches no node."""
+    tests = [(rule, labels(node).get(rule["key"])) for rule in term.get("matchExpressions", ())]
+    tests += [(rule, node["metadata"]["name"]) for rule in term.get("matchFields", ())]
+    return bool(tests) and all(_holds(rule, value) for rule, value in tests)
+
+
+def _holds(rule: Object, value: str | None) -> bool:
+    operator, values = str(rule["operator"]), list(rule.get("values", ()))
+    if operator in ("In", "NotIn"):
+        return (value in values) == (operator == "In")
+    if operator in ("Exists", "DoesNotExist"):
+        return (value is not None) == (operator == "Exists")
+    try:
+        above = int(value or "") - int(values[0])
+    except ValueError:
+        return False
+    return above > 0 if operator == "Gt" else above < 0

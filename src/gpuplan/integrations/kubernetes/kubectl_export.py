@@ -1,0 +1,123 @@
+"""A user's export of `kubectl get jobs -o json`. Pods in the same list say when and where each Job ran."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from gpuplan.config.node_pools import NodePools
+from gpuplan.config.settings import Settings
+from gpuplan.ingest.description import summary_of
+from gpuplan.ingest.export import BadRow, Export
+from gpuplan.ingest.jobs import JOB_COLUMNS, job_table
+from gpuplan.integrations.kubernetes.jobs import (
+    as_described,
+    attempts_of,
+    check_range,
+    ending_of,
+    job_spec_of,
+)
+from gpuplan.integrations.kubernetes.objects import GPU_TYPE, Object, controller_of
+from gpuplan.model.errors import InputError
+from gpuplan.model.jobs import Attempt, JobSpec
+from gpuplan.model.units import Instant
+
+COMMAND = "kubectl get jobs,pods --all-namespaces -o json"
+_MALFORMED = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError)
+
+
+def is_kubernetes(document: Any) -> bool:
+    return isinstance(document, dict) and "apiVersion" in document and isinstance(document.get("kind"), str)
+
+
+def jobs_export(path: Path, document: Object, settings: Settings) -> Export:
+    items = document.get("items") or [] if document["kind"].endswith("List") else [document]
+    if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
+        raise InputError(f"{path}: its items are not Kubernetes objects. Export them with `{COMMAND}`.")
+    # The API server names the kind once, in the list's own.
+    kinds = [str(item.get("kind") or document["kind"].removesuffix("List")) for item in items]
+    if items and "Job" not in kinds:
+        raise InputError(
+            f"{path}: holds Kubernetes objects of the kind {kinds[0][:40]}, and no Job. Export Jobs with "
+            f"`{COMMAND}`, or rebuild past jobs with `gpuplan import --prometheus DAYS`."
+        )
+    reading, bad_rows = _Reading(settings), []
+    for index in sorted(range(len(items)), key=lambda index: kinds[index] != "Pod"):
+        try:
+            reading.add(kinds[index], items[index])
+        except _MALFORMED as error:
+            fault = f"is not a {kinds[index]} as Kubernetes writes one ({repr(error)[:100]})"
+            bad_rows.append(BadRow(f"item {index + 1}", fault))
+    table = job_table(reading.ran, reading.waiting, reading.latest())
+    return Export(
+        "jobs",
+        "Kubernetes Jobs",
+        table.sort_values("submitted", kind="stable", ignore_index=True),
+        stated=tuple(JOB_COLUMNS),
+        understood=tuple(reading.notes()),
+        left_out=reading.left_out,
+        bad_rows=tuple(bad_rows),
+        withdrawn=reading.withdrawn,
+    )
+
+
+class _Reading:
+    """Pods must be added before their Jobs."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings, self._siting = settings, NodePools(settings, "kubernetes")
+        self._pods = defaultdict[str | None, list[Object]](list)
+        self._seen: set[tuple[str, Instant]] = set()
+        self._warnings: list[str] = []
+        self.ran: list[Attempt] = []
+        self.waiting: list[JobSpec] = []
+        self.withdrawn: list[tuple[str, Instant]] = []
+        self.left_out = Counter[str]()
+
+    def add(self, kind: str, thing: Object) -> None:
+        if kind == "Pod":
+            self._pods[controller_of(thing).get("uid")].append(thing)
+        if kind != "Job":
+            self.left_out["objects that are not Jobs"] += 1
+        elif (plain := job_spec_of(thing)) is None:
+            self.left_out["jobs without GPUs"] += 1
+        elif (plain.id, plain.submitted) in self._seen:
+            self.left_out["repeats"] += 1
+        else:
+            job, warning = as_described(thing, plain, self._settings)
+            self._add_job(thing, job)
+            self._warnings += [warning] if warning else []
+            self._seen.add((plain.id, plain.submitted))
+
+    def latest(self) -> Instant:
+        """The export was made no earlier than this."""
+        moments = [*(a.ended or a.started for a in self.ran), *(job.submitted for job in self.waiting)]
+        return max(moments, default=0.0)
+
+    def notes(self) -> list[str]:
+        notes = summary_of(self._warnings)
+        if any(attempt.ended is None for attempt in self.ran):
+            latest = datetime.fromtimestamp(self.latest(), UTC)
+            notes.append(f"Running jobs are as of {latest:%Y-%m-%d %H:%M} UTC, the file's latest time.")
+        if unplaced := sum(not attempt.nodes for attempt in self.ran):
+            notes.append(f"Runs with no pods in the file, which include any wait for nodes: {unplaced:,}.")
+        return notes
+
+    def _add_job(self, thing: Object, job: JobSpec) -> None:
+        pods: Sequence[Object] = self._pods[thing["metadata"].get("uid", "")]
+        selector = thing["spec"]["template"]["spec"].get("nodeSelector", {})
+        typed = self._siting.pools_of([""], selector.get(GPU_TYPE))
+        job = replace(job, pools=typed or self._siting.pools)
+        # A Job has a start time as soon as it has pods, even if no node takes them.
+        is_pending = pods and not ending_of(thing) and not any(pod["spec"].get("nodeName") for pod in pods)
+        attempts = [a for a in attempts_of(thing, job, pods) if a.ended is not None or not is_pending]
+        check_range(job, attempts)
+        if attempts:
+            self.ran += attempts
+        elif ending_of(thing):
+            self.left_out["jobs cancelled before they ran"] += 1
+            self.withdrawn.append((job.id, job.submitted))
+        else:
+            self.waiting.append(job)

@@ -1,0 +1,129 @@
+"""Kubernetes as a cluster manager.
+
+What a first look at Kubernetes finds.
+"""
+
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import pairwise
+
+from gpuplan.config.connections import KubernetesSettings
+from gpuplan.config.settings import Settings
+from gpuplan.integrations.interface import CheckResult, Discovery, FoundNode, FoundService, ReleaseResult
+from gpuplan.integrations.kubernetes.actions import ActionRunner, release
+from gpuplan.integrations.kubernetes.api import KubernetesApi
+from gpuplan.integrations.kubernetes.checks import check
+from gpuplan.integrations.kubernetes.gangs import tend
+from gpuplan.integrations.kubernetes.inventory import Inventory, read_inventory
+from gpuplan.integrations.kubernetes.jobs import attempts_of, ending_of, job_spec_of, recorded_attempts
+from gpuplan.integrations.kubernetes.objects import (
+    GPU_TYPE,
+    UNFINISHED,
+    Object,
+    allocatable,
+    controller_of,
+    deployment_of,
+    is_leaving,
+    key_of,
+    labels,
+    node_of,
+    requests,
+)
+from gpuplan.integrations.kubernetes.snapshot import NO_NODE, SnapshotBuilder, spec_of_job
+from gpuplan.model.jobs import Attempt
+from gpuplan.model.snapshot import Action, Refusal, Snapshot
+from gpuplan.model.units import Instant
+
+
+class Kubernetes:
+    def __init__(self, settings: Settings, read_only: bool = False) -> None:
+        own = settings.kubernetes or KubernetesSettings()
+        self._settings, self._api, self._grace = settings, KubernetesApi(own), own.start_grace_seconds
+        self._observed_at, self._read_only = 0.0, read_only
+
+    def observe(self, now: Instant) -> Snapshot:
+        """A writer also places new pods of the Jobs that it has started, which wait at their gates."""
+        view, self._observed_at = read_inventory(self._api, self._settings), now
+        if not self._read_only:
+            view.warnings += tend(self._api, view, now, self._grace)
+        return SnapshotBuilder(view, now, self._grace).snapshot()
+
+    def ended_since(self, since: Instant) -> Sequence[Attempt]:
+        jobs = [job for job in self._api.items("jobs") if _last_end(job) >= int(since)]
+        if not jobs:
+            return []
+        view, pods = Inventory(self._settings, self._api.items("nodes"), jobs, ()), defaultdict(list)
+        for pod in self._api.items("pods", labelSelector="job-name"):
+            pods[controller_of(pod).get("uid")].append(pod)
+        ended = []
+        for job in jobs:
+            if submission := spec_of_job(job, view)[0]:
+                ended += attempts_of(job, submission, pods[job["metadata"]["uid"]])
+        return [a for a in ended if a.ended is not None and a.ended >= int(since) and _ran_here(a, view)]
+
+    def apply(self, actions: Sequence[Action]) -> Sequence[Refusal]:
+        return (
+            ActionRunner(self._api, self._settings, self._now(), self._grace).run(actions) if actions else []
+        )
+
+    def release(self) -> ReleaseResult:
+        return release(self._api, read_inventory(self._api, self._settings), self._now())
+
+    def check(self) -> list[CheckResult]:
+        return check(self._api, self._settings)
+
+    def _now(self) -> Instant:
+        """Nothing is noted as done before the observation that it was decided on."""
+        return max(time.time(), self._observed_at)
+
+
+def _last_end(job: Object) -> Instant:
+    ending = ending_of(job)
+    return max([ending[0] if ending else -1, *(run.ended or -1 for run in recorded_attempts(job))])
+
+
+def _ran_here(attempt: Attempt, view: Inventory) -> bool:
+    """A node that no longer exists gets the benefit of the doubt."""
+    return any(map(view.may_be_ours, attempt.nodes)) if attempt.nodes else NO_NODE not in attempt.job.nodes
+
+
+def discover_kubernetes(settings: KubernetesSettings) -> Discovery:
+    api = KubernetesApi(settings)
+    pods = api.items("pods", fieldSelector=UNFINISHED)
+    return discovery_of(api.items("nodes"), api.items("jobs"), pods, api.items("deployments"))
+
+
+def discovery_of(
+    nodes: Sequence[Object], jobs: Sequence[Object], pods: Sequence[Object], deployments: Sequence[Object]
+) -> Discovery:
+    submissions = list(filter(None, map(job_spec_of, jobs)))
+    pods = [pod for pod in pods if requests(pod["spec"]).gpus and not is_leaving(pod)]
+    owners = {job.team for job in submissions} | {pod["metadata"]["namespace"] for pod in pods}
+    return Discovery(
+        [node for node in map(_node, nodes) if node.gpus],
+        sorted({job.queue for job in submissions} - {""}),
+        sorted(owners),
+        [service for thing in deployments if (service := _service(thing, pods)).replica_gpus],
+    )
+
+
+def _node(node: Object) -> FoundNode:
+    offered, gpu_type = allocatable(node), labels(node).get(GPU_TYPE)
+    return FoundNode(
+        node["metadata"]["name"], offered.gpus, gpu_type, offered.cpus or None, offered.memory_gb or None
+    )
+
+
+def _service(deployment: Object, pods: Sequence[Object]) -> FoundService:
+    key, spec = key_of(deployment), deployment["spec"]["template"]["spec"]
+    nodes = sorted({node_of(pod) for pod in pods if deployment_of(pod) == key} - {""})
+    return FoundService(key, requests(spec).gpus, deployment["spec"]["replicas"], nodes, _model(spec))
+
+
+def _model(pod_spec: Object) -> str | None:
+    """The name under which vLLM reports its metrics, from its command line."""
+    lines = (line for c in pod_spec["containers"] for line in (*c.get("command", ()), *c.get("args", ())))
+    following = dict(pairwise(" ".join(lines).replace("=", " ").split()))
+    names = (following.get(word, "-") for word in ("--served-model-name", "--model", "serve"))
+    return next((name.strip("'\"") for name in names if not name.startswith(("-", "$"))), None)

@@ -1,0 +1,140 @@
+"""What any object says of itself, and what a pod asks of its node.
+
+Where a pod is in its life.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime
+from functools import lru_cache
+from typing import Any, TypeAlias
+
+from kubernetes.utils import parse_quantity
+
+from gpuplan.model.units import Instant
+
+Object: TypeAlias = dict[str, Any]
+
+GPU = "nvidia.com/gpu"
+GPU_TYPE = "nvidia.com/gpu.product"
+GIB = 2**30
+
+GATE = "gpuplan/placement"
+HOSTNAME = "kubernetes.io/hostname"
+UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
+
+
+@dataclass(frozen=True, slots=True)
+class Resources:
+    gpus: int
+    cpus: float
+    memory_gb: float
+
+
+def key_of(thing: Object) -> str:
+    return f"{thing['metadata']['namespace']}/{thing['metadata']['name']}"
+
+
+def labels(thing: Object) -> dict[str, str]:
+    return thing["metadata"].get("labels") or {}
+
+
+def annotations(thing: Object) -> dict[str, str]:
+    return thing["metadata"].get("annotations") or {}
+
+
+def controller_of(thing: Object) -> Object:
+    """Empty if nothing controls it."""
+    return next((o for o in thing["metadata"].get("ownerReferences", ()) if o.get("controller")), {})
+
+
+def condition(thing: Object, kind: str) -> Object | None:
+    """None unless it holds."""
+    conditions = thing.get("status", {}).get("conditions", ())
+    return next((c for c in conditions if c["type"] == kind and c["status"] == "True"), None)
+
+
+def instant(text: str) -> Instant:
+    return datetime.fromisoformat(text).timestamp()
+
+
+def created(thing: Object) -> Instant:
+    return instant(thing["metadata"]["creationTimestamp"])
+
+
+def allocatable(node: Object) -> Resources:
+    offered = node.get("status", {}).get("allocatable", {})
+    gpus, cpus, memory = (_quantity(offered.get(name, "0")) for name in (GPU, "cpu", "memory"))
+    return Resources(int(gpus), cpus, memory / GIB)
+
+
+def requests(pod_spec: Object) -> Resources:
+    gpus, cpus, memory = (_requested(pod_spec, name) for name in (GPU, "cpu", "memory"))
+    return Resources(int(gpus), cpus, memory / GIB)
+
+
+def _requested(spec: Object, resource: str) -> float:
+    """As the scheduler counts: sidecars run throughout, and the other init containers one at a time."""
+    sidecars = peak = 0.0
+    for container in spec.get("initContainers", ()):
+        asked = _asked([container], resource)
+        peak = max(peak, sidecars + asked)
+        sidecars += asked if container.get("restartPolicy") == "Always" else 0
+    for_the_whole_pod = _asked([spec], resource)
+    total = max(peak, sidecars + _asked(spec["containers"], resource), for_the_whole_pod)
+    return total + _quantity(spec.get("overhead", {}).get(resource, "0"))
+
+
+def _asked(containers: Iterable[Object], resource: str) -> float:
+    """A limit with no request is the request."""
+    stated = (container.get("resources", {}) for container in containers)
+    return sum(_quantity((r.get("limits", {}) | r.get("requests", {})).get(resource, "0")) for r in stated)
+
+
+@lru_cache(maxsize=4096)
+def _quantity(text: str) -> float:
+    return float(parse_quantity(text))
+
+
+def node_of(pod: Object) -> str:
+    """Empty until it is scheduled."""
+    return str(pod["spec"].get("nodeName", ""))
+
+
+def is_leaving(thing: Object) -> bool:
+    return "deletionTimestamp" in thing["metadata"]
+
+
+def is_finished(pod: Object) -> bool:
+    return pod["status"].get("phase") in ("Succeeded", "Failed")
+
+
+def is_working(pod: Object) -> bool:
+    """An init container counts: it may fetch data for a long time."""
+    states = (container.get("state", {}) for container in pod["status"].get("initContainerStatuses", ()))
+    return pod["status"].get("phase") == "Running" or any("running" in state for state in states)
+
+
+def is_gated(pod_spec: Object) -> bool:
+    return any(gate["name"] == GATE for gate in pod_spec.get("schedulingGates", ()))
+
+
+def gates(pod_spec: Object, gated: bool) -> Object:
+    """The change that adds or removes gpuplan's gate, and keeps any other."""
+    others = [gate for gate in pod_spec.get("schedulingGates", ()) if gate["name"] != GATE]
+    return {"schedulingGates": [*others, {"name": GATE}] if gated else others or None}
+
+
+def deployment_of(pod: Object) -> str | None:
+    owner, suffix = controller_of(pod), f"-{labels(pod).get('pod-template-hash')}"
+    if owner.get("kind") != "ReplicaSet" or not owner["name"].endswith(suffix):
+        return None
+    return f"{pod['metadata']['namespace']}/{owner['name'].removesuffix(suffix)}"
+
+
+def waiting_reasons(pod: Object) -> list[str]:
+    status = pod["status"]
+    containers = [*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())]
+    reasons = [container.get("state", {}).get("waiting", {}).get("reason") for container in containers]
+    reasons += [c.get("message") for c in status.get("conditions", ()) if c.get("reason") == "Unschedulable"]
+    return list(filter(None, reasons))

@@ -1,0 +1,213 @@
+"""A saved reply of Prometheus's query API: a service's demand, or DCGM's samples.
+
+What Prometheus remembers of a period: jobs, the services' demand, and utilization.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from gpuplan.config.settings import Settings
+from gpuplan.ingest.demand import RATES, REQUESTS, TOKENS, demand_table, ordered
+from gpuplan.ingest.export import BadRow, Export, ReadOptions
+from gpuplan.ingest.jobs import to_times
+from gpuplan.ingest.metrics import MetricSeries
+from gpuplan.ingest.readers.demand_columns import (
+    GAP_REASON,
+    LARGEST,
+    Unit,
+    are_gaps,
+    counter_rates,
+    how_to_name_units,
+    sole_service,
+    unit_of,
+    whose,
+)
+from gpuplan.ingest.readers.utilization import dcgm_export
+from gpuplan.integrations.prometheus import pod_metrics as metrics
+from gpuplan.integrations.prometheus.client import PrometheusClient, series_in, total
+from gpuplan.integrations.prometheus.pod_metrics import ScrapedPeriod, rebuilt_export
+from gpuplan.integrations.prometheus.source import Prometheus
+from gpuplan.model.errors import InputError
+from gpuplan.model.units import DAY, HOUR, MINUTE, Instant
+
+# A scrape adds its own `service`, so the model's name comes first.
+SERVICE_LABELS = ("model_name", "model", "deployment", "service", "app")
+OF_A_GPU = {"UUID", "gpu", "modelName"}
+NOT_TRAFFIC = ("_bucket", "_sum", "_created", "_running", "_waiting", "_swapped")
+YEAR_2200 = 7_258_118_400
+
+SIGHTING_SECONDS = 5 * MINUTE
+_GPU_REQUESTS = f'{metrics.REQUESTS}{{resource="{metrics.GPU_RESOURCE}"}}'
+_FINAL_PHASE = f'{metrics.PHASE}{{phase=~"{"|".join(metrics.FINAL_PHASES)}"}}'
+
+
+def is_reply(document: Any) -> bool:
+    return (
+        isinstance(document, dict)
+        and document.get("status") in ("success", "error")
+        and ("data" in document or "errorType" in document)
+    )
+
+
+def reply_export(path: Path, document: Any, settings: Settings, hints: ReadOptions) -> Export:
+    series = _with_values(path, document)
+    if any(
+        _name(one).startswith("DCGM_") or (not _name(one) and OF_A_GPU & set(one.labels)) for one in series
+    ):
+        export = dcgm_export(path, series, hints, "a Prometheus reply")
+    else:
+        export = _demand_export(path, series, settings, hints)
+    points = sum(len(one["values"]) if "values" in one else 1 for one in document["data"]["result"])
+    gaps = points - sum(len(one.values) for one in series)
+    return (
+        replace(export, left_out={**export.left_out, "values that are NaN or infinite": gaps})
+        if gaps
+        else export
+    )
+
+
+def _demand_export(path: Path, series: list[MetricSeries], settings: Settings, hints: ReadOptions) -> Export:
+    owners, understood = _owners(path, series, settings, hints)
+    left_out = {"series of other services": owners.count(None)}
+    parts: dict[tuple[str, str], list[pd.Series[float]]] = defaultdict(list)
+    metrics: dict[tuple[str, str], str] = {}
+    bad_rows = []
+    for number, (one, owner) in enumerate(zip(series, owners, strict=True), 1):
+        points = pd.Series(one.values, dtype="float64")
+        if owner is None:
+            continue
+        if not points.between(0, LARGEST).all():
+            bad_rows.append(BadRow(f"series {number}", "has values below 0 or too large; correct the query"))
+            continue
+        unit, is_counter, sentence = _meaning(path, _name(one), hints)
+        if (other := metrics.setdefault((unit.measure, unit.side), _name(one))) != _name(one):
+            raise InputError(
+                f"{path}: {other} and {_name(one)} would count the same demand twice. Query one."
+            )
+        understood.append(sentence)
+        parts[unit.measure, owner].append(counter_rates(points) if is_counter else points / float(unit.per))
+    samples = _summed(parts)
+    if samples.empty and not bad_rows:
+        raise InputError(f"{path}: has one value of each counter, which gives no rate. Use query_range.")
+    left_out[GAP_REASON] = int((gaps := are_gaps(samples)).sum())
+    counted = {reason: count for reason, count in left_out.items() if count}
+    sentences = tuple(dict.fromkeys(understood))
+    return Export(
+        "demand", "a Prometheus reply", ordered(samples[~gaps]), (), sentences, counted, tuple(bad_rows)
+    )
+
+
+def _with_values(path: Path, document: Any) -> list[MetricSeries]:
+    series = series_in(document, str(path))
+    if not series and document["data"]["result"]:
+        raise InputError(
+            f"{path}: has no values but NaN. Check the query for a division by 0, and its range."
+        )
+    if not series:
+        raise InputError(
+            f"{path}: has no values: the query matched nothing. Check its names and its range, and that "
+            "the window of a rate() spans at least two scrapes."
+        )
+    if not all(0 <= time < YEAR_2200 for one in series for time in one.values):
+        raise InputError(f"{path}: has times outside 1970 to 2200. Save the reply again.")
+    return series
+
+
+def _name(series: MetricSeries) -> str:
+    return series.labels.get("__name__", "")
+
+
+def _owners(
+    path: Path, series: list[MetricSeries], settings: Settings, hints: ReadOptions
+) -> tuple[list[str | None], list[str]]:
+    labels = [hints.columns["service"]] if "service" in hints.columns else SERVICE_LABELS
+    label = next((label for label in labels if all(one.labels.get(label) for one in series)), None)
+    if label is None and "service" in hints.columns:
+        raise InputError(f"{path}: not every series has the label {labels[0]!r}. Correct --column service.")
+    if label is None:
+        name = sole_service(path, hints.service, settings.services)
+        return [name] * len(series), [f"Service: {name}, the sum of {len(series):,} series."]
+    names = [one.labels[label] for one in series]
+    found, sentences = whose(list(dict.fromkeys(names)), hints.service, settings.services)
+    return [found.get(name) for name in names], [f"Series are summed by their label {label}.", *sentences]
+
+
+def _meaning(path: Path, name: str, hints: ReadOptions) -> tuple[Unit, bool, str]:
+    """The unit, whether the values are a running total, and a sentence on both."""
+    told = next(filter(None, map(unit_of, hints.columns)), None)
+    unit = told or (unit_of(name.removeprefix("vllm:")) if name else Unit(REQUESTS))
+    is_counter = name.endswith(("_total", "_count")) and unit is not None and unit.measure in RATES
+    if (
+        unit is None
+        or (not told and name.endswith(NOT_TRAFFIC))
+        or (isinstance(unit.per, str) and not is_counter)
+    ):
+        raise InputError(
+            f"{path}: {name or 'the series'} is not a rate, a counter, GPUs or replicas. Query a rate, like "
+            f"rate(vllm:request_success_total[5m]), or give {how_to_name_units('value')}."
+        )
+    words = unit.measure.replace("_", " ")
+    if is_counter:
+        return unit, True, f"{name} is a counter. Its rises give {words}, and restarts are skipped."
+    if name or told:
+        return unit, False, f"{name or 'The value'} is read as {words}."
+    fix = f"If not, give --column {TOKENS}=value, gpus=value or replicas=value."
+    return unit, False, f"The series have no metric name, so they are assumed to be {words}. {fix}"
+
+
+def _summed(parts: "dict[tuple[str, str], list[pd.Series[float]]]") -> pd.DataFrame:
+    rows = [
+        pd.DataFrame({"time": part.index, "service": service, measure: part.to_numpy()})
+        for (measure, service), own in parts.items()
+        for part in own
+    ]
+    table = pd.concat(rows) if rows else pd.DataFrame({"time": [], "service": []})
+    table = table.groupby(["time", "service"], as_index=False).sum(min_count=1)
+    return table.assign(time=to_times(table["time"]))
+
+
+def past_exports(settings: Settings, since: Instant, until: Instant) -> Iterator[Export]:
+    """Only the kinds of which it has something."""
+    source = Prometheus(settings)
+    assert settings.prometheus
+    if jobs := _jobs(PrometheusClient(settings.prometheus), settings, since, until):
+        yield jobs
+    if samples := [one for service in settings.services for one in source.demand(service, since, until)]:
+        yield Export("demand", "the services' metrics", demand_table(samples))
+    if len(table := source.utilization(since, until, SIGHTING_SECONDS)):
+        yield Export("utilization", "DCGM's metrics", table)
+
+
+def _jobs(client: PrometheusClient, settings: Settings, since: Instant, until: Instant) -> Export | None:
+    sightings, scraped, step = metrics.PodMetrics(), set[Instant](), SIGHTING_SECONDS
+    # A day at a time, as a reply holds every pod's series.
+    for start in range(math.floor(since), math.floor(until), int(DAY)):
+        end = min(start + DAY, until)
+        scraped.update(total(client.between(f"count({_last(metrics.CREATED, step)})", start, end, step)))
+        sightings.add(client.between(_last(_GPU_REQUESTS, step), start, end, step))
+        for query in _facts():
+            sightings.add(client.between(query, start, end + HOUR, HOUR))
+    if not scraped:
+        return None
+    steps = math.floor(until / step) - math.floor(since / step)
+    return rebuilt_export(sightings, ScrapedPeriod(scraped, steps, step), settings)
+
+
+def _facts() -> Iterator[str]:
+    """These stay as they are once set, so each hour's last sample is enough."""
+    of_gpu_pods = f"and on (namespace, pod, uid) {_last(_GPU_REQUESTS, HOUR)}"
+    for metric in (metrics.CREATED, metrics.STARTED, metrics.COMPLETED, metrics.OWNER, _FINAL_PHASE):
+        yield f"{_last(metric, HOUR)} > 0 {of_gpu_pods}"
+    yield _last(metrics.JOB_CREATED, HOUR)
+
+
+def _last(selector: str, seconds: float) -> str:
+    """It sees a pod that lived for a single scrape, and unlike other functions it keeps the metric's name."""
+    # Before version 3, a window takes in both its ends.
+    return f"last_over_time({selector}[{seconds * 1000 - 1:.0f}ms])"

@@ -1,0 +1,284 @@
+"""What the series of kube-state-metrics say about each pod that asked for GPUs.
+
+Jobs rebuilt from their pods, under the ids that a live cluster gives them.
+
+The job table from the series of kube-state-metrics, and how much of the past it covers.
+"""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from gpuplan.config.node_pools import NodePools
+from gpuplan.config.settings import Settings
+from gpuplan.ingest.description import described
+from gpuplan.ingest.export import BadRow, Export
+from gpuplan.ingest.jobs import YEAR_2200, job_table
+from gpuplan.ingest.metrics import MetricSeries
+from gpuplan.integrations.kubernetes.jobs import check_range
+from gpuplan.integrations.prometheus.client import series_in
+from gpuplan.model.errors import InputError
+from gpuplan.model.jobs import Attempt, JobSpec, Outcome
+from gpuplan.model.units import HOUR, MINUTE, Instant, iso
+
+REQUESTS = "kube_pod_container_resource_requests"
+CREATED = "kube_pod_created"
+STARTED = "kube_pod_start_time"
+COMPLETED = "kube_pod_completion_time"
+OWNER = "kube_pod_owner"
+PHASE = "kube_pod_status_phase"
+JOB_CREATED = "kube_job_created"
+GPU_RESOURCE = "nvidia_com_gpu"
+FINAL_PHASES = ("Succeeded", "Failed")
+
+SERVING = ("ReplicaSet", "StatefulSet", "DaemonSet", "ReplicationController")
+QUERY = (
+    '{__name__=~"kube_job_created|kube_pod_(created|start_time|completion_time|owner|status_phase|'
+    'container_resource_requests)"}'
+)
+
+
+@dataclass(slots=True)
+class Pod:
+    """`phase` is set once it is final. Until then, a time of completion may be a crashed container's."""
+
+    namespace: str
+    name: str
+    requests: dict[str, float] = field(default_factory=dict)
+    times: dict[str, Instant] = field(default_factory=dict)
+    node: str = ""
+    owner_kind: str = ""
+    owner: str = ""
+    phase: str = ""
+    last_seen: Instant = 0.0
+
+    @property
+    def gpus(self) -> int:
+        return round(sum(self.requests.values()))
+
+    @property
+    def created(self) -> Instant:
+        return self.times[CREATED]
+
+    @property
+    def started(self) -> Instant | None:
+        return self.times.get(STARTED)
+
+    @property
+    def completed(self) -> Instant | None:
+        return self.times.get(COMPLETED) if self.phase else None
+
+
+class PodMetrics:
+    """Series may come in any order, in pieces, and from several copies of the exporter."""
+
+    def __init__(self) -> None:
+        self._pods: dict[tuple[str, ...], Pod] = {}
+        self._jobs = defaultdict[tuple[str, str], set[Instant]](set)
+
+    def add(self, many: Iterable[MetricSeries]) -> None:
+        for series in many:
+            # Where the scrape has labels of the same names, those are the exporter's own.
+            namespace, pod = (
+                series.labels.get(f"exported_{label}") or series.labels.get(label, "")
+                for label in ("namespace", "pod")
+            )
+            if series.labels.get("__name__") == JOB_CREATED:
+                self._jobs[namespace, series.labels.get("job_name", "")].update(series.values.values())
+            elif pod:
+                key = namespace, pod, series.labels.get("uid", "")
+                _note(self._pods.setdefault(key, Pod(namespace, pod)), series)
+
+    def gpu_pods(self) -> list[Pod]:
+        return [pod for pod in self._pods.values() if pod.gpus > 0]
+
+    def job_created(self, pod: Pod) -> Instant | None:
+        """A Job's name may be used again, so the pod's is the last one before it."""
+        return max((at for at in self._jobs[pod.namespace, pod.owner] if at <= pod.created), default=None)
+
+
+def _note(pod: Pod, series: MetricSeries) -> None:
+    label, latest = series.labels.get, max(series.values)
+    metric, value = label("__name__", ""), series.values[latest]
+    if metric == REQUESTS and label("resource") == GPU_RESOURCE:
+        pod.requests[label("container", "")] = value
+        pod.node = label("node") or pod.node
+        pod.last_seen = max(pod.last_seen, latest)
+    elif metric in (CREATED, STARTED, COMPLETED):
+        pod.times[metric] = max(value, pod.times.get(metric, 0))
+    elif metric == OWNER and label("owner_is_controller") == "true":
+        pod.owner_kind, pod.owner = label("owner_kind", ""), label("owner_name", "")
+    elif metric == PHASE and label("phase") in FINAL_PHASES and value == 1:
+        pod.phase = label("phase", "")
+
+
+def _job_spec_of(pods: Sequence[Pod], created: Instant | None, settings: Settings) -> JobSpec:
+    """`pods` are those of one Job, which was `created` then if that is known, or else one lone pod."""
+    first = min(pods, key=lambda pod: pod.created)
+    name = first.owner if first.owner_kind == "Job" else f"pod/{first.name}"
+    plain = JobSpec(
+        id=f"{first.namespace}/{name}",
+        submitted=created or first.created,
+        gpus=sum(pod.gpus for pod in pods),
+        gpus_per_node=first.gpus,
+        description={"user": first.namespace, "name": first.owner or first.name},
+        manager="kubernetes",
+    )
+    return described(plain, first.namespace, "", settings)[0]
+
+
+def _end_of(pod: Pod, until: Instant) -> Instant:
+    """Infinite if it was still running at `until`. A pod that vanished ended when it was last seen."""
+    if pod.completed:
+        return max(pod.completed, pod.started or 0)
+    return math.inf if pod.last_seen >= until and not pod.phase else max(pod.last_seen, pod.started or 0)
+
+
+def _attempts_of(job: JobSpec, pods: Sequence[Pod], siting: NodePools, until: Instant) -> list[Attempt]:
+    runs = list(_runs(pods, until))
+    attempts = []
+    for number, run in enumerate(runs):
+        together, last = _most_together(run, until), max(run, key=lambda pod: _end_of(pod, until))
+        nodes = Counter[str]()
+        for pod in together:
+            nodes[pod.node] += pod.gpus
+        sized = replace(job, gpus=nodes.total(), pools=siting.pools_of(nodes))
+        started = max(run[0].started or 0, job.submitted)
+        attempt = Attempt(sized, started, {} if "" in nodes else dict(nodes), number)
+        if (ended := _end_of(last, until)) < math.inf:
+            outcome = _outcome(last, is_resumed=run is not runs[-1])
+            attempt = replace(attempt, ended=max(ended, started), outcome=outcome)
+        attempts.append(attempt)
+    return attempts
+
+
+def _runs(pods: Sequence[Pod], until: Instant) -> Iterator[list[Pod]]:
+    """A retry, or the next of a Job's completions, goes on with the run. Losing every pod ends it."""
+    run, last = list[Pod](), None
+    for pod in sorted((pod for pod in pods if pod.started), key=lambda pod: pod.started or 0):
+        if last and not last.phase and _end_of(last, until) < (pod.started or 0):
+            yield run
+            run, last = [], None
+        run.append(pod)
+        last = max(pod, last or pod, key=lambda pod: _end_of(pod, until))
+    if run:
+        yield run
+
+
+def _most_together(run: Sequence[Pod], until: Instant) -> list[Pod]:
+    most, running = list[Pod](), list[Pod]()
+    for pod in run:
+        running = [p for p in running if p.started == pod.started or _end_of(p, until) > (pod.started or 0)]
+        running.append(pod)
+        most = max(running, most, key=lambda pods: sum(pod.gpus for pod in pods))
+    return most
+
+
+def _outcome(last: Pod, is_resumed: bool) -> Outcome:
+    if last.phase:
+        return "completed" if last.phase == "Succeeded" else "failed"
+    return "preempted" if is_resumed else "cancelled"
+
+
+class ScrapedPeriod(NamedTuple):
+    """`scraped` are those of its `steps` at which kube-state-metrics reported."""
+
+    scraped: Collection[Instant]
+    steps: int
+    step: float
+
+
+def is_state_metrics(document: Any) -> bool:
+    try:
+        return any(
+            one["metric"].get("__name__", "").startswith(("kube_pod_", "kube_job_"))
+            for one in document["data"]["result"]
+        )
+    except (LookupError, TypeError, AttributeError):
+        return False
+
+
+def reply_export(path: Path, document: Any, settings: Settings) -> Export:
+    series = series_in(document, str(path))
+    names = {one.labels.get("__name__") for one in series}
+    if lacking := [name for name in (REQUESTS, CREATED, STARTED, OWNER) if name not in names]:
+        raise InputError(
+            f"{path}: has series of kube-state-metrics, but not {', '.join(lacking)}. Save the reply to "
+            f"the range query {QUERY}, or use `gpuplan import --prometheus DAYS`."
+        )
+    times = sorted({time for one in series for time in one.values})
+    if times[0] < 0 or times[-1] >= YEAR_2200:
+        raise InputError(f"{path}: has times that are not seconds since 1970.")
+    step = max(min((later - earlier for earlier, later in pairwise(times)), default=MINUTE), 0.001)
+    sightings = PodMetrics()
+    sightings.add(series)
+    return rebuilt_export(
+        sightings, ScrapedPeriod(times, round((times[-1] - times[0]) / step) + 1, step), settings
+    )
+
+
+def rebuilt_export(sightings: PodMetrics, period: ScrapedPeriod, settings: Settings) -> Export:
+    until, siting = max(period.scraped), NodePools(settings, "kubernetes")
+    left_out, bad_rows = Counter[str](), list[BadRow]()
+    ran, waiting, used = list[Attempt](), list[JobSpec](), list[Pod]()
+    for (*_, created), pods in _by_job(sightings, left_out).items():
+        job = _job_spec_of(pods, created, settings)
+        attempts = _attempts_of(job, pods, siting, until)
+        try:
+            check_range(job, attempts)
+        except ValueError as error:
+            bad_rows.append(BadRow(f"job {job.id}", str(error)))
+            continue
+        if not attempts and all(_end_of(pod, until) <= until for pod in pods):
+            left_out["pods deleted before they ran"] += len(pods)
+            continue
+        ran += attempts
+        waiting += [] if attempts else [job]
+        used += pods
+    return Export(
+        "jobs",
+        "jobs rebuilt from kube-state-metrics",
+        job_table(ran, waiting, until).sort_values("submitted", kind="stable", ignore_index=True),
+        understood=_coverage(sightings.gpu_pods(), used, period),
+        left_out=left_out,
+        bad_rows=tuple(bad_rows),
+        is_estimate=True,
+    )
+
+
+def _by_job(
+    sightings: PodMetrics, left_out: Counter[str]
+) -> dict[tuple[str, str, Instant | None], list[Pod]]:
+    jobs = defaultdict[tuple[str, str, Instant | None], list[Pod]](list)
+    for pod in sightings.gpu_pods():
+        if pod.owner_kind in SERVING:
+            left_out["pods that serve"] += 1
+        elif CREATED not in pod.times:
+            left_out[f"pods with no {CREATED}"] += 1
+        elif pod.owner_kind == "Job":
+            jobs[pod.namespace, pod.owner, sightings.job_created(pod)].append(pod)
+        else:
+            jobs[pod.namespace, f"pod/{pod.name}", pod.created].append(pod)
+    return jobs
+
+
+def _coverage(pods: Sequence[Pod], used: Sequence[Pod], period: ScrapedPeriod) -> tuple[str, ...]:
+    since, until = min(period.scraped), max(period.scraped)
+
+    def gpu_hours(pods: Sequence[Pod]) -> float:
+        spans = ((pod.gpus, max(pod.started, since), _end_of(pod, until)) for pod in pods if pod.started)
+        return sum(gpus * max(min(end, until) - start, 0) for gpus, start, end in spans) / HOUR
+
+    ended = [pod for pod in used if pod.started and _end_of(pod, until) <= until]
+    return (
+        f"{len(period.scraped) / period.steps:.0%} of the period has data, "
+        f"the first at {iso(since)} and the last at {iso(until)}.",
+        f"{len(used):,} of {len(pods):,} pods with GPUs became jobs, "
+        f"with {gpu_hours(used):,.1f} of their {gpu_hours(pods):,.1f} GPU-hours in the period.",
+        f"{sum(not pod.completed for pod in ended):,} of those pods' {len(ended):,} ends are estimated, "
+        f"from when the pod was last seen, in steps of {period.step:g} s.",
+    )

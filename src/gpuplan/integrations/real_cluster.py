@@ -1,0 +1,131 @@
+"""A real cluster: one or both managers, and Prometheus. While one is out, the rest carry on."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from operator import attrgetter
+
+from gpuplan.config.settings import Settings
+from gpuplan.integrations.interface import ClusterManager, ClusterRecords, ReleaseResult
+from gpuplan.integrations.prometheus.source import Prometheus
+from gpuplan.model.errors import OutageError
+from gpuplan.model.jobs import Attempt, ManagerName
+from gpuplan.model.services import DemandSample
+from gpuplan.model.snapshot import Action, Refusal, ScaleService, Snapshot
+from gpuplan.model.units import MINUTE, WEEK, Instant
+
+# A new installation reads this far back.
+PAST = 4 * WEEK
+# Accounting and metrics arrive late, so each read overlaps the last.
+OVERLAP = 10 * MINUTE
+
+
+class RealCluster:
+    def __init__(self, settings: Settings, read_only: bool = False) -> None:
+        self._settings, self._read_only = settings, read_only
+        self._managers: dict[ManagerName, ClusterManager] = {}
+        self._prometheus = Prometheus(settings) if settings.prometheus else None
+        self._seen: dict[ManagerName, Snapshot] = {}
+        self._blind: frozenset[str] = frozenset()
+
+    def observe(self, now: Instant) -> Snapshot:
+        self._seen, outages = {}, []
+        for name in self._settings.managers:
+            try:
+                self._seen[name] = self._manager(name).observe(now)
+            except OutageError as error:
+                outages.append(str(error))
+        if not self._seen:
+            raise OutageError(" ".join(outages))
+        parts = self._seen.values()
+        announced = [window for window in self._settings.windows() if window.end > now]
+        merged = Snapshot(
+            now,
+            nodes=[node for part in parts for node in part.nodes],
+            waiting=sorted((job for part in parts for job in part.waiting), key=attrgetter("submitted")),
+            running=[attempt for part in parts for attempt in part.running],
+            holdings={service: held for part in parts for service, held in part.holdings.items()},
+            maintenance=[*announced, *(window for part in parts for window in part.maintenance)],
+            stuck={job_id: reason for part in parts for job_id, reason in part.stuck.items()},
+            warnings=[*outages, *(warning for part in parts for warning in part.warnings)],
+        )
+        return self._with_pulse(merged)
+
+    def records(self, marks: Mapping[str, Instant]) -> ClusterRecords:
+        now = next(iter(self._seen.values())).time
+        ended: list[Attempt] = []
+        demand: list[DemandSample] = []
+        read, warnings = [], []
+
+        def since(source: str) -> Instant:
+            return marks.get(source, now - PAST) - OVERLAP
+
+        for name in self._seen:
+            try:
+                ended += self._manager(name).ended_since(since(name))
+                read.append(str(name))
+            except OutageError as error:
+                warnings.append(f"Ended jobs will be read later. {error}")
+        for service in self._settings.services if self._prometheus else ():
+            assert self._prometheus
+            if service.name in self._blind:  # Waiting for a Prometheus that hangs would hold up the jobs.
+                continue
+            try:
+                demand += self._prometheus.demand(service, since(f"demand of {service.name}"), now)
+                read.append(f"demand of {service.name}")
+            except OutageError as error:
+                warnings.append(f"The demand of {service.name} will be read later. {error}")
+        return ClusterRecords(ended, demand, dict.fromkeys(read, now), warnings)
+
+    def apply(self, actions: Sequence[Action]) -> Sequence[Refusal]:
+        refusals: list[Refusal] = []
+        for name, seen in self._seen.items():
+            jobs = {job.id for job in seen.waiting} | {attempt.job.id for attempt in seen.running}
+            own = [
+                a
+                for a in actions
+                if (a.service in seen.holdings if isinstance(a, ScaleService) else a.job_id in jobs)
+            ]
+            try:
+                refusals += self._manager(name).apply(own) if own else ()
+            except OutageError as error:
+                refusals += (Refusal(action, str(error)) for action in own)
+        return refusals
+
+    def release(self) -> ReleaseResult:
+        done: list[str] = []
+        failed: list[str] = []
+        for name in self._settings.managers:
+            try:
+                released = self._manager(name).release()
+            except Exception as error:  # Whatever fails here, the other manager must still be released.
+                released = ReleaseResult(failed=[f"Everything on {name.title()}: {error}"])
+            done += released.done
+            failed += released.failed
+        return ReleaseResult(done, failed)
+
+    def _with_pulse(self, snapshot: Snapshot) -> Snapshot:
+        if not (self._prometheus and snapshot.holdings):
+            return snapshot
+        pulse = self._prometheus.pulse(snapshot.time, snapshot.holdings)
+        self._blind = pulse.metrics_stale
+        warnings = [*snapshot.warnings, *pulse.warnings]
+        return replace(
+            snapshot,
+            readings=pulse.readings,
+            saturated=pulse.saturated,
+            metrics_stale=pulse.metrics_stale,
+            warnings=warnings,
+        )
+
+    def _manager(self, name: ManagerName) -> ClusterManager:
+        """Each is imported only if it is used, since the Kubernetes client takes a second to load."""
+        if name not in self._managers:
+            if name == "slurm":
+                from gpuplan.integrations.slurm.manager import Slurm
+
+                self._managers[name] = Slurm(self._settings)
+            else:
+                from gpuplan.integrations.kubernetes.manager import Kubernetes
+
+                self._managers[name] = Kubernetes(self._settings, self._read_only)
+        return self._managers[name]

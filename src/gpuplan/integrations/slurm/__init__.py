@@ -1,0 +1,1 @@
+"""Slurm, observed and steered through its own commands, and the exports of `sacct`."""

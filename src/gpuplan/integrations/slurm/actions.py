@@ -1,0 +1,116 @@
+"""Changing jobs. Each command follows from a job's state as just read, so exit 0 is never taken as proof."""
+
+import time
+from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import suppress
+from typing import TypeAlias
+
+from gpuplan.integrations.slurm.commands import CommandRefusedError, SlurmCommands
+from gpuplan.integrations.slurm.notation import PinNote, hosts_in, marked
+from gpuplan.integrations.slurm.replies import SlurmJob, tasks_of
+
+# The arguments of scontrol that bring a job nearer to a goal. There are none once it is there.
+Step: TypeAlias = tuple[str, ...]
+Goal: TypeAlias = Callable[[SlurmJob], Step]
+
+MOST_STEPS = 4
+RELEASES_AT_ONCE = 100
+
+
+def steer(commands: SlurmCommands, jobs: Iterable[SlurmJob], goals: Mapping[str, Goal]) -> dict[str, str]:
+    """Step each job towards its goal, in order. The reason for each that did not get there."""
+    failures: dict[str, str] = {}
+    taken: dict[str, list[Step]] = {job_id: [] for job_id in goals}
+    while taken:
+        current = {task.id: task for job in jobs for task in (job, *tasks_of(job))}
+        steps: dict[str, Step] = {}
+        for job_id in filter(current.__contains__, taken):
+            try:
+                if step := _unless_tried(goals[job_id](current[job_id]), taken[job_id]):
+                    steps[job_id] = step
+            except CommandRefusedError as error:
+                failures[job_id] = str(error)
+        failures |= _take(commands, steps)
+        taken = {job_id: [*taken[job_id], step] for job_id, step in steps.items() if job_id not in failures}
+        jobs = commands.jobs()[0] if taken else ()
+    return failures
+
+
+def _unless_tried(step: Step, taken: list[Step]) -> Step:
+    if step in taken or (step and len(taken) == MOST_STEPS):
+        raise CommandRefusedError(f"Slurm accepted 'scontrol {step[0]}', but the job did not change")
+    return step
+
+
+def _take(commands: SlurmCommands, steps: Mapping[str, Step]) -> dict[str, str]:
+    """Releases go many to a command. If that fails, each is tried alone, to learn whose fault it was."""
+    left, failures = dict(steps), {}
+    releases = [job_id for job_id, step in steps.items() if step[0] == "release"]
+    for first in range(0, len(releases), RELEASES_AT_ONCE):
+        batch = releases[first : first + RELEASES_AT_ONCE]
+        with suppress(CommandRefusedError):
+            commands.run("scontrol", "release", *(steps[job_id][1] for job_id in batch))
+            left = {job_id: step for job_id, step in left.items() if job_id not in batch}
+    for job_id, step in left.items():
+        try:
+            commands.run("scontrol", *step)
+        except CommandRefusedError as error:
+            failures[job_id] = str(error).rstrip(".")
+    return failures
+
+
+def started_on(nodes: Collection[str]) -> Goal:
+    now = int(time.time())
+
+    def step(job: SlurmJob) -> Step:
+        is_pinned = job.mark is not None and set(hosts_in(job.required)) == set(nodes)
+        if job.is_running:
+            if set(job.nodes) != set(nodes):
+                raise CommandRefusedError(f"it runs on {', '.join(job.nodes)}")
+            return ()
+        if is_pinned and job.priority != 0:
+            return ()
+        if not job.is_held or job.is_heterogeneous:
+            raise CommandRefusedError(f"it does not wait for gpuplan ({job.reason})")
+        if is_pinned and job.reason == "BadConstraints":
+            raise CommandRefusedError("Slurm finds that those nodes do not suit it (BadConstraints)")
+        if is_pinned:
+            return "release", job.id
+        # One update, so that no crash leaves a pin without the note of what it replaced.
+        comment = marked(job.comment, PinNote(now, job.attempt, job.own_nodes))
+        return "update", f"JobId={job.id}", f"ReqNodeList={','.join(nodes)}", f"Comment={comment}"
+
+    return step
+
+
+def withdrawn(job: SlurmJob) -> Step:
+    """It is held first: on a job that has just started, a new ReqNodeList would take nodes away."""
+    if job.is_running:
+        raise CommandRefusedError("it has started after all")
+    if job.mark is None:
+        return ()
+    if job.priority != 0 or job.reason not in ("JobHeldUser", "JobHeldAdmin"):
+        return "uhold", job.id
+    # A requeued job would otherwise wait two minutes.
+    at_once = ("StartTime=now",) if job.attempt > job.mark.attempt else ()
+    return "update", f"JobId={job.id}", f"ReqNodeList={job.own_nodes}", f"Comment={job.comment}", *at_once
+
+
+def stopped(job: SlurmJob) -> Step:
+    if not job.is_running:
+        return withdrawn(job)
+    if job.mark is None:
+        raise CommandRefusedError("gpuplan did not start it")
+    if not job.may_requeue:
+        raise CommandRefusedError("it cannot be requeued")
+    return "requeuehold", job.id
+
+
+def handed_back(job: SlurmJob) -> Step:
+    if job.is_running:
+        return ()
+    if job.mark:
+        return withdrawn(job)
+    if job.is_held and job.reason == "JobHeldUser":
+        return "release", str(job.number) if job.is_heterogeneous else job.id
+    return ()

@@ -1,0 +1,145 @@
+"""Slurm as a manager of pools.
+
+Finished attempts, from Slurm's accounting.
+"""
+
+import contextlib
+import logging
+import math
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+from gpuplan.config.connections import SlurmSettings
+from gpuplan.config.node_pools import NodePools
+from gpuplan.config.settings import Settings
+from gpuplan.integrations.interface import CheckResult, Discovery, FoundNode, ReleaseResult
+from gpuplan.integrations.slurm import checks
+from gpuplan.integrations.slurm.actions import Goal, handed_back, started_on, steer, stopped, withdrawn
+from gpuplan.integrations.slurm.commands import SlurmCommands
+from gpuplan.integrations.slurm.replies import SlurmJob, tasks_of
+from gpuplan.integrations.slurm.sacct_records import SacctRecord, attempt_of, attempts
+from gpuplan.integrations.slurm.snapshot import _SnapshotBuilder
+from gpuplan.model.errors import OutageError
+from gpuplan.model.jobs import Attempt
+from gpuplan.model.snapshot import Action, Refusal, ScaleService, Snapshot, StartJob, StopJob, WithdrawJob
+from gpuplan.model.units import HOUR, Instant
+
+IDS_IN_A_QUERY = 2000
+
+log = logging.getLogger(__name__)
+
+
+class Slurm:
+    def __init__(self, settings: Settings) -> None:
+        self._settings, self._commands = settings, SlurmCommands(settings.slurm or SlurmSettings())
+        self._applied = {queue.name for queue in settings.queues if queue.apply}
+        self._submitted: dict[str, Instant] = {}  # Only saves asking the accounting again.
+
+    def observe(self, now: Instant) -> Snapshot:
+        hosts, (jobs, unreadable) = self._commands.hosts(), self._commands.jobs()
+        tasks = self._as_first_submitted([task for job in jobs for task in tasks_of(job)])
+        snapshot = _SnapshotBuilder(
+            self._settings, now, hosts, tasks, self._commands.reservations()
+        ).snapshot()
+        return replace(snapshot, warnings=(*unreadable, *snapshot.warnings))
+
+    def ended_since(self, since: Instant) -> Sequence[Attempt]:
+        return ended_since(self._commands, self._settings, since)
+
+    def apply(self, actions: Sequence[Action]) -> Sequence[Refusal]:
+        refusals = [Refusal(a, "Slurm has nothing to scale.") for a in actions if isinstance(a, ScaleService)]
+        # GPUs are given up before any are taken.
+        refusals += self._steer([a for a in actions if isinstance(a, StopJob | WithdrawJob)])
+        return refusals + self._steer([a for a in actions if isinstance(a, StartJob)])
+
+    def release(self) -> ReleaseResult:
+        jobs, unreadable = self._commands.jobs()
+        ours = [job for job in jobs if (job.mark or self._is_applied(job)) and handed_back(job)]
+        goals = {job.id: handed_back for job in sorted(ours, key=lambda job: (job.submitted, job.number))}
+        failures = steer(self._commands, jobs, goals)
+        return ReleaseResult(
+            [f"Job {job_id} is back in Slurm's hands." for job_id in goals if job_id not in failures],
+            [
+                *(f"Job {job_id} could not be released: {why}." for job_id, why in failures.items()),
+                *unreadable,
+            ],
+        )
+
+    def check(self) -> list[CheckResult]:
+        return list(checks.check(self._commands, self._settings))
+
+    def _steer(self, actions: Sequence[StartJob | StopJob | WithdrawJob]) -> list[Refusal]:
+        jobs = self._commands.jobs()[0] if actions else []
+        ours = {task.id for job in jobs if self._is_applied(job) for task in tasks_of(job)}
+        goals = {action.job_id: _goal(action) for action in actions if action.job_id in ours}
+        failures = {a.job_id: "it is in no applied partition now" for a in actions if a.job_id not in ours}
+        failures |= steer(self._commands, jobs, goals)
+        return [Refusal(a, f"Job {a.job_id}: {failures[a.job_id]}.") for a in actions if a.job_id in failures]
+
+    def _is_applied(self, job: SlurmJob) -> bool:
+        return not self._applied.isdisjoint(job.partitions)
+
+    def _as_first_submitted(self, jobs: list[SlurmJob]) -> list[SlurmJob]:
+        """A requeue resets a job's submit time, by which the history knows it."""
+        known = self._submitted
+        unknown = {job.id for job in jobs if job.attempt and job.id not in known}
+        with contextlib.suppress(OutageError):
+            earlier = _attempts_of(self._commands, unknown)
+            known |= {record.id: record.submitted for record, _ in earlier if record.submitted}
+        jobs = [
+            replace(job, submitted=known.get(job.id, job.submitted)) if job.attempt else job for job in jobs
+        ]
+        self._submitted = {job.id: job.submitted for job in jobs}
+        return jobs
+
+
+def _goal(action: Action) -> Goal:
+    if isinstance(action, StartJob):
+        return started_on(action.nodes)
+    return stopped if isinstance(action, StopJob) else withdrawn
+
+
+def discover_slurm(settings: SlurmSettings) -> Discovery:
+    commands = SlurmCommands(settings)
+    hosts = [host for host in commands.hosts() if host.gpus]
+    try:
+        accounts = set(commands.names("account", "format=Account"))
+    except OutageError:
+        accounts = {job.account for job in commands.jobs()[0]}
+    return Discovery(
+        [FoundNode(host.name, host.gpus, host.gpu_type, host.cpus, host.memory_gb) for host in hosts],
+        queues=sorted({partition for host in hosts for partition in host.partitions}),
+        owners=sorted(accounts - {"", "root"}),
+    )
+
+
+def ended_since(commands: SlurmCommands, settings: Settings, since: Instant) -> list[Attempt]:
+    """A relative start needs no time zone."""
+    seconds = math.ceil(max(0.0, time.time() - max(since, 24 * HOUR)))
+    recent = commands.accounting(f"--starttime=now-{seconds}", "--endtime=now")
+    for fault in recent.faults:
+        log.warning("sacct, line %d: %s.", *fault)
+    ids = [record.id for record in recent.records if record.gpus and record.started and record.ended]
+    siting = NodePools(settings, "slurm")
+    return [
+        attempt
+        for record, number in _attempts_of(commands, ids)
+        if (record.ended or 0) >= since and (attempt := _attempt(record, number, siting, settings))
+    ]
+
+
+def _attempts_of(commands: SlurmCommands, ids: Iterable[str]) -> Iterator[tuple[SacctRecord, int]]:
+    """All the attempts of these jobs, however long ago. Parts are asked for by their whole job."""
+    wholes: Sequence[str] = sorted({job_id.replace("+", "_").partition("_")[0] for job_id in ids})
+    for first in range(0, len(wholes), IDS_IN_A_QUERY):
+        chosen = ",".join(wholes[first : first + IDS_IN_A_QUERY])
+        yield from attempts(commands.accounting(f"--jobs={chosen}").records)
+
+
+def _attempt(record: SacctRecord, number: int, siting: NodePools, settings: Settings) -> Attempt | None:
+    # For a few seconds, a short job's record may lack its partition and name. A later read finds them.
+    if not (record.gpus and record.submitted and record.started and record.ended and record.partition):
+        return None
+    attempt = attempt_of(record, number, siting, settings)
+    return attempt if attempt.job.pools else None

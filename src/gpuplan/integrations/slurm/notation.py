@@ -1,0 +1,169 @@
+"""Slurm's ways to write resources, times, hosts and numbers. What is unreadable raises `ValueError`.
+
+What gpuplan notes at the end of a pinned job's comment. An Operator may not write AdminComment.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from datetime import datetime, tzinfo
+from functools import lru_cache
+from itertools import islice, product
+from typing import Any, NamedTuple
+
+from gpuplan.ingest.jobs import YEAR_2200
+from gpuplan.model.units import DAY, Instant
+
+UNSET = frozenset({"", "(null)", "N/A", "None", "None assigned", "Unknown", "NONE"})
+NO_LIMIT = UNSET | {"UNLIMITED", "INFINITE", "Partition_Limit", "NOT_SET", "INVALID"}
+MOST_HOSTS = 100_000
+MOST_TASKS_OF_AN_ARRAY = 1000
+# Slurm takes a job with no time limit to run for a year.
+NO_LIMIT_SECONDS = 365 * DAY
+
+_GPU = re.compile(r"(?:gres[:/])?gpu(?::(?!\d+$)([^:=]+))?(?::no_consume)?(?:[:=](\d+))?")
+_DURATION = re.compile(r"(?:(\d+)-)?(\d+)(?::(\d+))?(?::(\d+))?(?:\.\d+)?")
+_AMOUNT = re.compile(r"\d{1,20}(?:\.\d+)?")
+_GB = {"K": 1024**-2, "M": 1 / 1024, "G": 1, "T": 1024, "P": 1024**2}
+
+_MARK = re.compile(r" ?#gpuplan:1:(\d{1,12}):(\d{1,6}):([\w.,\[\]-]*)\Z")
+
+
+@lru_cache(maxsize=4096)
+def gpus_in(resources: str) -> tuple[int, str | None]:
+    """The GPUs in a TRES or GRES list, and their type if they have just one."""
+    counts = Counter[str | None]()
+    for entry in re.sub(r"\([^)]*\)", "", resources).split(","):
+        if found := _GPU.fullmatch(entry):
+            counts[found[1]] += int(found[2] or 1)
+        elif entry.startswith(("gres/gpu=", "gres/gpu:")):
+            raise ValueError(f"{entry[:60]!r} is not a count of GPUs")
+    untyped = counts.pop(None, 0)
+    # A TRES list gives the total beside each type's part of it.
+    total = max(untyped, counts.total()) if "=" in resources else untyped + counts.total()
+    return total, next(iter(counts)) if len(counts) == 1 else None
+
+
+@lru_cache(maxsize=4096)
+def cpus_and_memory_gb(tres: str) -> tuple[float, float]:
+    amounts = dict(entry.partition("=")[::2] for entry in tres.split(","))
+    memory = amounts.get("mem") or "0"
+    cpus = amounts.get("cpu") or "0"
+    if not (_AMOUNT.fullmatch(cpus) and _AMOUNT.fullmatch(memory[:-1] if memory[-1] in _GB else memory)):
+        raise ValueError(f"{tres[:60]!r} does not give CPUs and memory as numbers")
+    return float(cpus), float(memory[:-1]) * _GB[memory[-1]] if memory[-1] in _GB else float(memory) / 1024
+
+
+@lru_cache(maxsize=4096)
+def seconds_in(duration: str) -> float | None:
+    """None for no limit. A bare number is minutes, and after days it is hours."""
+    if duration in NO_LIMIT:
+        return None
+    if not (found := _DURATION.fullmatch(duration)):
+        raise ValueError(f"{duration[:60]!r} is not a duration")
+    days, first, second, third = (int(part or 0) for part in found.groups())
+    if found[1] or found[4]:
+        return float(((days * 24 + first) * 60 + second) * 60 + third)
+    return float(first * 60 + second)
+
+
+def local_zone() -> tzinfo | None:
+    """For a live Slurm behind a prefix such as sudo, which may drop the request for epoch times."""
+    return datetime.now().astimezone().tzinfo
+
+
+class NoZoneError(Exception):
+    """A local time was met, and no zone was given."""
+
+
+def instant_in(text: str, zone: tzinfo | None = None, fold: int = 0) -> Instant | None:
+    """Slurm names no zone. In the hour that clocks repeat, a `fold` of 1 is the second time round."""
+    if text in UNSET:
+        return None
+    if text.isdecimal():
+        instant = float(text)
+    else:
+        try:
+            time = datetime.fromisoformat(text)
+        except ValueError:
+            raise ValueError(f"{text[:60]!r} is not a time") from None
+        if not (time.tzinfo or zone):
+            raise NoZoneError(text)
+        instant = (time if time.tzinfo else time.replace(tzinfo=zone, fold=fold)).timestamp()
+    if not 0 <= instant < YEAR_2200:
+        raise ValueError(f"{text[:60]!r} is not a time between 1970 and 2200")
+    return instant or None
+
+
+@lru_cache(maxsize=4096)
+def hosts_in(hostlist: str) -> tuple[str, ...]:
+    """`n[08-10],login` is n08, n09, n10 and login."""
+    hosts: list[str] = []
+    for pattern in re.findall(r"(?:[^,\[]|\[[^\]]*\])+", "" if hostlist in UNSET else hostlist):
+        parts = re.split(r"\[([^\]]*)\]", pattern)
+        choices = [list(islice(indices_in(p), MOST_HOSTS + 1)) if i % 2 else [p] for i, p in enumerate(parts)]
+        hosts += map("".join, islice(product(*choices), MOST_HOSTS + 1))
+        if len(hosts) > MOST_HOSTS:
+            raise ValueError(f"{hostlist[:60]!r} names over {MOST_HOSTS:,} hosts")
+    return tuple(hosts)
+
+
+def indices_in(ranges: str) -> Iterator[str]:
+    """`1-2,4-8:2%3` is 1, 2, 4, 6 and 8. A list that Slurm cut short ends at its last whole range."""
+    for part in ranges.partition("%")[0].split(","):
+        if part.endswith("..."):
+            return
+        span, _, stride = part.partition(":")
+        low, _, high = span.partition("-")
+        for index in range(int(low), int(high or low) + 1, int(stride or 1)):
+            yield str(index).zfill(len(low))
+
+
+def tasks_in(job: str) -> list[str]:
+    """The first tasks of a waiting array such as `14_[1-8]`, or else the job itself."""
+    array, _, ranges = job.partition("_[")
+    if not ranges:
+        return [job]
+    return [f"{array}_{index}" for index in islice(indices_in(ranges.rstrip("]")), MOST_TASKS_OF_AN_ARRAY)]
+
+
+def spread(gpus: int, hosts: tuple[str, ...]) -> dict[str, int]:
+    """As evenly as can be, where Slurm gives only a total."""
+    return {host: (gpus + len(hosts) - 1 - index) // len(hosts) for index, host in enumerate(hosts)}
+
+
+def number_in(value: Any) -> int | None:
+    """JSON has plain numbers up to 22.05, and then `{set, infinite, number}`."""
+    if isinstance(value, dict):
+        value = value["number"] if value["set"] and not value["infinite"] else None
+    return None if value is None else int(value)
+
+
+def words_in(value: Any) -> tuple[str, ...]:
+    """JSON has text up to 22.05 where it later has lists."""
+    return tuple(filter(None, value.split(",") if isinstance(value, str) else value or ()))
+
+
+def job_id(raw: object, array: object, task: object, leader: object, offset: object) -> str:
+    """The id that users see, which an array's task keeps when it gets a record of its own."""
+    if array and task is not None:
+        return f"{array}_{task}"
+    return f"{leader}+{offset or 0}" if leader else str(raw)
+
+
+class PinNote(NamedTuple):
+    """When the job was pinned, for which attempt, and the ReqNodeList that it had until then."""
+
+    time: int
+    attempt: int
+    own_nodes: str
+
+
+def marked(comment: str, mark: PinNote) -> str:
+    return f"{comment} #gpuplan:1:{mark.time}:{mark.attempt}:{mark.own_nodes}"
+
+
+def unmarked(comment: str) -> tuple[str, PinNote | None]:
+    if found := _MARK.search(comment):
+        return comment[: found.start()], PinNote(int(found[1]), int(found[2]), found[3])
+    return comment, None

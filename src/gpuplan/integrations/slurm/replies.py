@@ -1,0 +1,245 @@
+"""The jobs in `squeue --json`, whose shape differs by version.
+
+Slurm's nodes and reservations.
+"""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from gpuplan.integrations.slurm.notation import (
+    PinNote,
+    cpus_and_memory_gb,
+    gpus_in,
+    hosts_in,
+    instant_in,
+    job_id,
+    local_zone,
+    number_in,
+    spread,
+    tasks_in,
+    unmarked,
+    words_in,
+)
+from gpuplan.model.cluster import Maintenance, NodeState
+from gpuplan.model.units import MINUTE, Instant
+
+_HOLDING = {"RUNNING", "SUSPENDED", "CONFIGURING", "STOPPED", "SIGNALING", "RESIZING"}
+_WAITING = {"PENDING", "REQUEUED", "REQUEUE_HOLD", "SPECIAL_EXIT"}
+
+_FAILED = {"DOWN", "FUTURE", "ERROR"}
+_DRAINED = {"DRAIN", "DRAINED", "DRAINING", "FAIL", "FAILING", "NOT_RESPONDING", "INVALID_REG", "INVAL"}
+# A node is unknown for some seconds after the controller restarts.
+_IN_TRANSIT = {"UNKNOWN", "REBOOT_ISSUED", "POWERING_DOWN"}
+
+
+@dataclass(frozen=True, slots=True)
+class SlurmJob:
+    """`gpus`, `cpus` and `memory_gb` are totals. `nodes` has the GPUs on each node that it runs on."""
+
+    id: str
+    number: int
+    state: str
+    reason: str
+    priority: int | None
+    partitions: tuple[str, ...]
+    account: str
+    user: str
+    name: str
+    comment: str
+    mark: PinNote | None
+    submitted: Instant
+    eligible: Instant
+    started: Instant
+    limit_seconds: float | None
+    attempt: int
+    gpus: int
+    gpu_type: str | None
+    gpus_per_node: int
+    node_count: int
+    cpus: float
+    memory_gb: float
+    nodes: Mapping[str, int]
+    required: str
+    excluded: str
+    features: str
+    dependency: str
+    reservation: str
+    most_tasks: int
+    is_exclusive: bool
+    may_requeue: bool
+
+    @property
+    def is_running(self) -> bool:
+        return self.state in _HOLDING
+
+    @property
+    def is_waiting(self) -> bool:
+        # 22.05 shows a requeued job as completing until its processes have gone.
+        is_back = (
+            self.state == "COMPLETING" and self.attempt > 0 and self.reason in ("JobHeldUser", "BeginTime")
+        )
+        return self.state in _WAITING or is_back
+
+    @property
+    def is_held(self) -> bool:
+        """By the submit plugin, its owner or gpuplan. An administrator's hold is not gpuplan's to lift."""
+        return self.is_waiting and self.priority == 0 and self.reason != "JobHeldAdmin"
+
+    @property
+    def is_heterogeneous(self) -> bool:
+        return "+" in self.id
+
+    @property
+    def own_nodes(self) -> str:
+        return self.mark.own_nodes if self.mark else self.required
+
+
+def read_jobs(entries: Iterable[Any]) -> tuple[list[SlurmJob], list[str]]:
+    """The jobs, and a warning for each that is unreadable. An array's waiting tasks are still one job."""
+    jobs, warnings = [], []
+    for entry in entries:
+        try:
+            jobs.append(_job(entry))
+        except (KeyError, TypeError, ValueError, IndexError) as error:
+            warnings.append(f"Slurm's job {entry.get('job_id')} is unreadable, and left out: {error!r}.")
+    return jobs, warnings
+
+
+def tasks_of(job: SlurmJob) -> list[SlurmJob]:
+    """An array's next tasks, or else the job itself."""
+    return [job if task == job.id else replace(job, id=task) for task in tasks_in(job.id)]
+
+
+def _job(entry: Mapping[str, Any]) -> SlurmJob:
+    def number(key: str) -> int:
+        return number_in(entry.get(key)) or 0
+
+    def text(key: str) -> str:
+        return str(entry.get(key) or "")
+
+    ranges = text("array_task_string").partition("%")[0]
+    task = f"[{ranges}]" if ranges else number_in(entry.get("array_task_id"))
+    state = words_in(entry["job_state"])[0]
+    tres = (text("tres_alloc_str") if state in _HOLDING else "") or text("tres_req_str")
+    hosts = hosts_in(text("nodes")) if state in _HOLDING else ()
+    node_count = len(hosts) or number("node_count") or 1
+    times = {
+        "tres_per_job": 1,
+        "tres_per_node": node_count,
+        "tres_per_task": number("tasks") or node_count,
+        "tres_per_socket": node_count * (number("sockets_per_node") or 1),
+    }
+    asked = [(gpus_in(text(key)), count) for key, count in times.items()]
+    given = [gpus_in(detail)[0] for detail in entry.get("gres_detail") or ()]
+    gpus = sum(given) or max(gpus_in(tres)[0], *(each * count for (each, _), count in asked))
+    comment, mark = unmarked(text("comment"))
+    cpus, memory_gb = cpus_and_memory_gb(tres)
+    return SlurmJob(
+        id=job_id(
+            entry["job_id"], number("array_job_id"), task, number("het_job_id"), number("het_job_offset")
+        ),
+        number=number("job_id"),
+        state=state,
+        reason=text("state_reason"),
+        priority=number_in(entry.get("priority")),
+        partitions=words_in(entry["partition"]),
+        account=text("account"),
+        user=text("user_name") or text("user_id"),
+        name=text("name"),
+        comment=comment,
+        mark=mark,
+        submitted=float(number("submit_time")),
+        eligible=float(number("eligible_time")),
+        started=float(number("start_time")),
+        limit_seconds=number("time_limit") * MINUTE or None,
+        attempt=number("restart_cnt"),
+        gpus=gpus,
+        gpu_type=next((kind for (_, kind), _ in asked if kind), None),
+        gpus_per_node=gpus_in(text("tres_per_node"))[0],
+        node_count=node_count,
+        cpus=cpus,
+        memory_gb=memory_gb,
+        nodes=dict(zip(hosts, given, strict=True)) if len(given) == len(hosts) else spread(gpus, hosts),
+        required=text("required_nodes"),
+        excluded=text("excluded_nodes"),
+        features=text("features"),
+        dependency=text("dependency"),
+        reservation=text("resv_name"),
+        most_tasks=number("array_max_tasks"),
+        is_exclusive="none" in words_in(entry.get("shared")),
+        may_requeue=bool(entry.get("requeue") and entry.get("batch_flag")),
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class SlurmNode:
+    name: str
+    gpus: int
+    gpu_type: str | None
+    cpus: float
+    memory_gb: float
+    state: NodeState
+    features: frozenset[str]
+    partitions: frozenset[str]
+
+
+@dataclass(frozen=True, slots=True)
+class SlurmReservation:
+    window: Maintenance
+    is_for_maintenance: bool
+
+
+def read_nodes(document: Mapping[str, Any]) -> list[SlurmNode]:
+    """From `scontrol --json show node` or `sinfo --json`, which may list a node once for each partition."""
+    hosts: dict[str, SlurmNode] = {}
+    for host in map(_host, document["nodes"] if "nodes" in document else _ungrouped(document["sinfo"])):
+        hosts[host.name] = replace(host, partitions=host.partitions | hosts.get(host.name, host).partitions)
+    return list(hosts.values())
+
+
+def read_reservations(text: str) -> list[SlurmReservation]:
+    """Those that take GPUs. One of licences, or of some of a node's cores, leaves them to other jobs."""
+    found = []
+    for entry in entries_in(text, "ReservationName"):
+        start, end = (instant_in(entry[key], local_zone()) for key in ("StartTime", "EndTime"))
+        nodes = hosts_in(entry["Nodes"])
+        if start and end and nodes and ("CoreIDs" not in entry or gpus_in(entry.get("TRES", ""))[0]):
+            window = Maintenance(entry["ReservationName"], start, end, nodes)
+            found.append(SlurmReservation(window, "MAINT" in entry.get("Flags", "").split(",")))
+    return found
+
+
+def entries_in(text: str, first_key: str) -> Iterator[dict[str, str]]:
+    """The `Key=value` entries of `scontrol show`. A value ends at its first space."""
+    for entry in re.split(f"(?m)^(?={first_key}=)", text)[1:]:
+        yield dict(reversed(re.findall(r"(?<!\S)([\w:/]+)=(\S*)", entry)))
+
+
+def _host(entry: Mapping[str, Any]) -> SlurmNode:
+    states = {word.upper() for word in (*words_in(entry["state"]), *words_in(entry.get("state_flags")))}
+    memory = (number_in(entry["real_memory"]) or 0) - (number_in(entry.get("specialized_memory")) or 0)
+    return SlurmNode(
+        entry["name"],
+        *gpus_in(entry["gres"] or ""),
+        cpus=float(number_in(entry.get("effective_cpus") or entry["cpus"]) or 0),
+        memory_gb=memory / 1024,
+        state="failed" if states & _FAILED else "drained" if states & (_DRAINED | _IN_TRANSIT) else "up",
+        features=frozenset(words_in(entry["features"])),
+        partitions=frozenset(words_in(entry["partitions"])),
+    )
+
+
+def _ungrouped(groups: list[Any]) -> Iterator[dict[str, Any]]:
+    for group in groups:
+        for name in group["nodes"]["nodes"]:
+            yield {
+                "name": name,
+                "state": group["node"]["state"],
+                "gres": group["gres"]["total"],
+                "cpus": group["cpus"]["minimum"],
+                "real_memory": group["memory"]["minimum"],
+                "features": group["features"]["total"],
+                "partitions": group["partition"]["name"],
+            }

@@ -1,0 +1,301 @@
+"""One row of sacct, read as a record. What is unreadable raises `ValueError`.
+
+sacct's text and JSON, as one record for each attempt.
+
+A record of the accounting as a job and its attempt, whether it is imported or read from a live cluster.
+"""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from datetime import tzinfo
+from itertools import product
+from sys import intern
+from typing import Any, NamedTuple
+
+from gpuplan.config.node_pools import NodePools
+from gpuplan.config.settings import Settings
+from gpuplan.ingest.description import described
+from gpuplan.ingest.jobs import LONGEST_SECONDS, MOST_GPUS
+from gpuplan.integrations.slurm.notation import (
+    NO_LIMIT_SECONDS,
+    UNSET,
+    cpus_and_memory_gb,
+    gpus_in,
+    hosts_in,
+    instant_in,
+    job_id,
+    number_in,
+    seconds_in,
+    spread,
+    unmarked,
+    words_in,
+)
+from gpuplan.integrations.slurm.sacct_text import (
+    GPU_COLUMNS,
+    JOB_ID,
+    TIME_COLUMNS,
+    SacctFault,
+    SacctRow,
+    rows_in,
+)
+from gpuplan.model.jobs import Attempt, JobSpec, Outcome
+from gpuplan.model.units import MINUTE, Instant
+
+OUTCOMES: dict[str, Outcome | None] = {
+    "COMPLETED": "completed",
+    "CANCELLED": "cancelled",
+    "REVOKED": "cancelled",
+    **dict.fromkeys(("TIMEOUT", "DEADLINE"), "timeout"),
+    **dict.fromkeys(("FAILED", "OUT_OF_MEMORY", "BOOT_FAIL", "LAUNCH_FAILED"), "failed"),
+    **dict.fromkeys(("PREEMPTED", "REQUEUED", "NODE_FAIL", "RESIZING"), "preempted"),
+    **dict.fromkeys(("PENDING", "RUNNING", "SUSPENDED", "COMPLETING", "CONFIGURING")),
+}
+
+Times = tuple[Instant | None, ...]
+
+COLUMNS = (
+    "JobID,JobName,User,Account,Partition,Submit,Start,End,Timelimit,NodeList,AllocTRES,ReqTRES,Comment,State"
+)
+# A requeue resets a job's submit time. Ids are reused too, but not so soon after the last job's end.
+REQUEUE_SECONDS = 10 * MINUTE
+
+
+class SacctRecord(NamedTuple):
+    """`gpus`, `cpus` and `memory_gb` are totals."""
+
+    id: str
+    cluster: str
+    submitted: Instant | None
+    started: Instant | None
+    ended: Instant | None
+    elapsed: float | None
+    outcome: Outcome | None
+    gpus: int
+    gpu_type: str | None
+    cpus: float
+    memory_gb: float
+    limit_seconds: float | None
+    hostlist: str
+    partition: str
+    account: str
+    user: str
+    name: str
+    comment: str
+    row: int
+
+
+def record_of(row: int, cells: Mapping[str, str], zone: tzinfo | None) -> SacctRecord | None:
+    """None for a step of a job."""
+    cell = cells.get
+    job = cells["jobidraw"] if "jobid" not in cells and "jobidraw" in cells else cells["jobid"]
+    if not JOB_ID.fullmatch(job):
+        raise ValueError(f"{job[:60]!r} is not a job id")
+    if "." in job.partition("[")[0]:
+        return None
+    state = _state(cells["state"])
+    gpus, gpu_type = next(filter(any, (gpus_in(cell(name, "")) for name in GPU_COLUMNS)), (0, None))
+    if gpus > MOST_GPUS:
+        raise ValueError(f"has over {MOST_GPUS:,} GPUs")
+    elapsed = _elapsed(cells)
+    submitted, started, ended = _times(cells, elapsed, zone)
+    if not _has_run(cells, state, started == ended):
+        started = None
+    elif started and ended and ended < started:
+        raise ValueError("ends before it starts; export it with SLURM_TIME_FORMAT=%s")
+    hosts_in(cell("nodelist", ""))
+    limit = seconds_in(cell("timelimit") or cell("timelimitraw", ""))
+    return SacctRecord(
+        job,
+        intern(cell("cluster", "")),
+        submitted,
+        started,
+        ended if OUTCOMES[state] else None,
+        elapsed,
+        OUTCOMES[state],
+        gpus,
+        gpu_type,
+        *cpus_and_memory_gb(cell("alloctres") or cell("reqtres", "")),
+        limit if limit and limit <= LONGEST_SECONDS else None,
+        # A million records repeat a few of these.
+        intern(cell("nodelist", "")),
+        intern(cell("partition", "")),
+        intern(cell("account", "")),
+        intern(cell("user", "")),
+        intern(cell("jobname", "")),
+        cell("comment", ""),
+        row,
+    )
+
+
+def _state(text: str) -> str:
+    """`CANCELLED by 0` is a state, and so is `OUT_OF_ME+`, which was cut to fit its column."""
+    word = text.partition(" ")[0].upper()
+    if word in OUTCOMES:
+        return word
+    meant = [state for state in OUTCOMES if word.endswith("+") and state.startswith(word[:-1])]
+    if len(meant) != 1:
+        raise ValueError(f"{text[:60]!r} is not a job's state")
+    return meant[0]
+
+
+def _has_run(cells: Mapping[str, str], state: str, took_no_time: bool) -> bool:
+    """A job that is cancelled while it waits may be given a start, but never nodes."""
+    if state == "PENDING" or cells.get("nodelist") in ("None assigned", "None"):
+        return False
+    if not took_no_time:
+        return True
+    given = cells.get("nodelist") or cells.get("alloctres")
+    return state != "CANCELLED" if given is None else given not in UNSET
+
+
+def _elapsed(cells: Mapping[str, str]) -> float | None:
+    raw = cells.get("elapsedraw", "")
+    seconds = float(raw) if raw.isdecimal() else seconds_in(cells.get("elapsed", ""))
+    if seconds and seconds > LONGEST_SECONDS:
+        raise ValueError("has run for over ten years")
+    return seconds
+
+
+def _times(cells: Mapping[str, str], elapsed: float | None, zone: tzinfo | None) -> Times:
+    """Where clocks went back, a local time has two readings. The row's other times tell which is meant."""
+    texts = [cells.get(column, "") for column in TIME_COLUMNS]
+    times: Times = tuple([instant_in(text, zone) for text in texts])
+    if zone and _misfit(times, elapsed):
+        readings = product(*((instant_in(text, zone), instant_in(text, zone, fold=1)) for text in texts))
+        times = min(readings, key=lambda reading: _misfit(reading, elapsed))
+    submitted, started, ended = times
+    if elapsed is not None and started and "end" not in cells:
+        ended = started + elapsed
+    if elapsed is not None and ended and "start" not in cells:
+        started = ended - elapsed
+    return submitted, started, ended
+
+
+def _misfit(times: Times, elapsed: float | None) -> int:
+    submitted, started, ended = times
+    if not started:
+        return 0
+    is_disordered = started < (submitted or 0) or (ended or started) < started
+    return 2 * is_disordered + bool(ended and elapsed is not None and abs(ended - started - elapsed) > MINUTE)
+
+
+@dataclass(slots=True)
+class Accounting:
+    """Every row is a record, a fault, a step of a job, or a repeat of a record."""
+
+    records: list[SacctRecord] = field(default_factory=list)
+    faults: list[SacctFault] = field(default_factory=list)
+    steps: int = 0
+    repeats: int = 0
+
+
+def read_text(lines: Iterable[str], zone: tzinfo | None = None) -> Accounting:
+    """From `sacct --parsable2`, with any delimiter and any columns that include JobID and State."""
+    return read_rows(rows_in(lines), zone)
+
+
+def read_rows(rows: Iterable[SacctRow | SacctFault], zone: tzinfo | None) -> Accounting:
+    return _collected(row if isinstance(row, SacctFault) else _tried(*row, zone) for row in rows)
+
+
+def read_json(document: Mapping[str, Any]) -> Accounting:
+    return _collected(_json_records(document["jobs"]))
+
+
+def attempts(records: Iterable[SacctRecord]) -> Iterator[tuple[SacctRecord, int]]:
+    """Each record with its attempt's number, and its job's first submission."""
+    latest: dict[tuple[str, str], tuple[SacctRecord, int]] = {}
+    for record in sorted(records, key=lambda r: (r.submitted or r.started or 0, r.started or math.inf)):
+        before, number = latest.get((record.cluster, record.id), (None, 0))
+        if before and before.submitted != record.submitted:
+            is_requeued = before.ended and (record.submitted or 0) <= before.ended + REQUEUE_SECONDS
+            before = before if is_requeued else None
+        attempt = (record._replace(submitted=before.submitted), number + 1) if before else (record, 0)
+        latest[record.cluster, record.id] = attempt
+        yield attempt
+
+
+def _collected(read: Iterable[SacctRecord | SacctFault | None]) -> Accounting:
+    """Of a record's repeats, the one that knows most is kept."""
+    accounting, records = Accounting(), dict[tuple[object, ...], SacctRecord]()
+    for item in read:
+        if item is None:
+            accounting.steps += 1
+        elif isinstance(item, SacctFault):
+            accounting.faults.append(item)
+        elif (seen := records.setdefault(item[:4], item)) is not item:
+            accounting.repeats += 1
+            records[item[:4]] = max(item, seen, key=lambda r: (r.outcome is not None, r.elapsed or 0))
+    accounting.records = list(records.values())
+    return accounting
+
+
+def _tried(row: int, cells: Mapping[str, str], zone: tzinfo | None) -> SacctRecord | SacctFault | None:
+    try:
+        return record_of(row, cells, zone)
+    except KeyError as error:
+        return SacctFault(row, f"has no {error.args[0]}; add that column to sacct's --format")
+    except (ValueError, OverflowError) as error:
+        return SacctFault(row, str(error))
+
+
+def _json_records(jobs: Iterable[Any]) -> Iterator[SacctRecord | SacctFault | None]:
+    for row, job in enumerate(jobs, start=1):
+        try:
+            yield _tried(row, _as_cells(job), None)
+        except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
+            yield SacctFault(row, f"is not a job as sacct writes one ({error!r})")
+
+
+def _as_cells(job: Mapping[str, Any]) -> dict[str, str]:
+    array, het, time = job["array"], job["het"], job["time"]
+    task = f"[{array['task']}]" if array.get("task") else number_in(array["task_id"])
+    tres = job["tres"]["allocated"] or job["tres"]["requested"]
+    states = words_in(job["state"]["current"])  # A requeued attempt may be PENDING and REQUEUED at once.
+    cells = {
+        "jobid": job_id(job["job_id"], array["job_id"], task, het["job_id"], number_in(het["job_offset"])),
+        "state": "REQUEUED" if "REQUEUED" in states else states[0],
+        "alloctres": ",".join(f"{t['type']}/{t['name'] or ''}".rstrip("/") + f"={t['count']}" for t in tres),
+        "submit": number_in(time["submission"]),
+        "start": number_in(time["start"]),
+        "end": number_in(time["end"]),
+        "elapsedraw": number_in(time.get("elapsed")),
+        "timelimit": number_in(time["limit"]),
+        "nodelist": job["nodes"],
+        "jobname": job["name"],
+        "comment": job["comment"]["job"],
+    } | {key: job[key] for key in ("cluster", "partition", "account", "user")}
+    return {key: str(value or "") for key, value in cells.items()}
+
+
+def job_spec_of(record: SacctRecord, siting: NodePools, settings: Settings) -> JobSpec:
+    assert record.submitted
+    hosts = hosts_in(record.hostlist)
+    count = len(hosts) or 1
+    job = JobSpec(
+        id=record.id,
+        submitted=record.submitted,
+        gpus=record.gpus,
+        limit_seconds=None if record.limit_seconds == NO_LIMIT_SECONDS else record.limit_seconds,
+        gpus_per_node=record.gpus // count if count > 1 and not record.gpus % count else None,
+        pools=siting.pools_of(hosts[: record.gpus], record.gpu_type),
+        description={key: text for key, text in (("user", record.user), ("name", record.name)) if text},
+        queue=record.partition,
+        cpus=record.cpus / count,
+        memory_gb=record.memory_gb / count,
+        manager="slurm",
+        managed=settings.queue(record.partition) is not None,
+    )
+    return described(job, record.account, unmarked(record.comment)[0], settings)[0]
+
+
+def attempt_of(record: SacctRecord, number: int, siting: NodePools, settings: Settings) -> Attempt:
+    """Of a job that ran partly in the pools, only that part counts."""
+    assert record.started
+    job = job_spec_of(record, siting, settings)
+    held = {host: gpus for host, gpus in spread(record.gpus, hosts_in(record.hostlist)).items() if gpus}
+    if job.pools and len(held) > 1:
+        held = {host: gpus for host, gpus in held.items() if siting.node(host, 0, record.gpu_type)}
+    started = max(record.started, job.submitted)
+    return Attempt(job, started, held, number, record.ended and max(record.ended, started), record.outcome)

@@ -1,0 +1,270 @@
+"""From Slurm's nodes, jobs and reservations to a snapshot.
+
+Where and when Slurm would let a waiting job start.
+"""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
+
+from gpuplan.config.connections import SlurmSettings
+from gpuplan.config.node_pools import NodePools
+from gpuplan.config.settings import Settings
+from gpuplan.ingest.description import described
+from gpuplan.integrations.slurm.commands import readable
+from gpuplan.integrations.slurm.notation import NO_LIMIT_SECONDS, hosts_in, spread
+from gpuplan.integrations.slurm.replies import SlurmJob, SlurmNode, SlurmReservation
+from gpuplan.model.cluster import Maintenance, Node
+from gpuplan.model.jobs import Attempt, JobSpec
+from gpuplan.model.snapshot import Snapshot
+from gpuplan.model.units import Instant
+
+HOPELESS = ("BadConstraints", "DependencyNeverSatisfied", "PartitionTimeLimit", "JobHeldAdmin")
+
+
+class _SnapshotBuilder:
+    """One look at the cluster. `jobs` has each task of an array by itself."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        now: Instant,
+        hosts: Sequence[SlurmNode],
+        jobs: Sequence[SlurmJob],
+        reservations: Sequence[SlurmReservation],
+    ) -> None:
+        self._settings, self._now, self._jobs, self._reservations = settings, now, jobs, reservations
+        self._warnings: list[str] = []
+        self._stuck: dict[str, str] = {}
+        self._applied = {queue.name for queue in settings.queues if queue.apply}
+        self._sited = dict(self._site(hosts))
+        self._hosts = [host for host in hosts if host.name in self._sited]
+        self._nodes = {name: node for name, node in self._sited.items() if node.state != "failed"}
+        self._free = {name: node.gpus for name, node in self._nodes.items()}
+        self._dependencies = Dependencies(jobs)
+
+    def snapshot(self) -> Snapshot:
+        running = [attempt for job in self._jobs if job.is_running and (attempt := self._running(job))]
+        waiting = []
+        for job in sorted((job for job in self._jobs if job.is_waiting), key=lambda job: job.submitted):
+            if submission := self._waiting(job):
+                if starting := self._starting(job, submission):
+                    running.append(starting)
+                else:
+                    waiting.append(submission)
+        seen = {job.id for job in waiting} | {attempt.job.id for attempt in running}
+        unseen = {job.id for job in self._jobs} - seen
+        # A plan cannot tell when a job that it does not see will end.
+        waiting = [job if unseen.isdisjoint(job.after) else replace(job, managed=False) for job in waiting]
+        in_use = {job.reservation for job in self._jobs}
+        windows = [
+            replace(r.window, nodes=nodes)
+            for r in self._reservations
+            if (r.is_for_maintenance or r.window.name not in in_use) and r.window.end > self._now
+            if (nodes := tuple(node for node in r.window.nodes if node in self._nodes))
+        ]
+        nodes_now, warnings = list(self._nodes.values()), tuple(dict.fromkeys(self._warnings))
+        return Snapshot(
+            self._now, nodes_now, waiting, running, {}, {}, windows, self._stuck, warnings=warnings
+        )
+
+    def _site(self, hosts: Iterable[SlurmNode]) -> Iterable[tuple[str, Node]]:
+        siting = NodePools(self._settings, "slurm")
+        for host in (host for host in hosts if host.gpus):
+            if node := siting.node(host.name, host.gpus, host.gpu_type):
+                yield host.name, replace(node, cpus=host.cpus, memory_gb=host.memory_gb, state=host.state)
+            else:
+                self._warnings.append(f"Slurm's node {host.name} is in no pool; add it to nodes.")
+
+    def _running(self, job: SlurmJob) -> Attempt | None:
+        """A job that suspends another shares its GPUs, which are counted once."""
+        held = {name: min(gpus, self._free.get(name, 0)) for name, gpus in job.nodes.items()}
+        for name in (name for name, gpus in held.items() if not gpus and name in self._nodes):
+            node = self._nodes[name]
+            cpus = max(0.0, (node.cpus or 0) - job.cpus / job.node_count)
+            memory_gb = max(0.0, (node.memory_gb or 0) - job.memory_gb / job.node_count)
+            self._nodes[name] = replace(node, cpus=cpus, memory_gb=memory_gb)
+        if not (held := {name: gpus for name, gpus in held.items() if gpus}):
+            return None
+        shares = set(job.nodes.values())
+        share = min(shares) if len(shares) == 1 and job.node_count > 1 else None
+        return self._take(job, self._submission(job, held, share), held, job.started)
+
+    def _waiting(self, job: SlurmJob) -> JobSpec | None:
+        hosts = _suitable(job, self._hosts) if job.gpus else []
+        windows = [reservation.window for reservation in self._reservations]
+        hosts, obstacle = _around_reservations(job, hosts, windows, self._now)
+        if job.is_held and self._is_applied(job) and (not hosts or job.is_heterogeneous):
+            why = "is heterogeneous" if hosts else "asks for no GPUs that a pool has"
+            self._warn(job, f"is held, but {why}, so gpuplan will not start it; use scontrol release")
+        if not hosts:
+            return None
+        submission = self._submission(job, [host.name for host in hosts], _share_of(job, hosts))
+        if obstacle and submission.managed:
+            self._warn(job, f"waits for the reservation {obstacle.name}, which its time limit would overlap")
+        if is_doomed := "(failed)" in job.dependency and "?" not in job.dependency:
+            self._warn(job, "depends on a job that did not end as it requires; cancel it")
+        own = [window.start for window in windows if window.name == job.reservation]
+        earliest = max(job.eligible, obstacle.end if obstacle else 0, *own)
+        in_pools = sum(node.pool in submission.pools for node in self._sited.values())
+        return replace(
+            submission,
+            nodes=tuple(host.name for host in hosts) if len(hosts) < in_pools else (),
+            cpus=min(host.cpus for host in hosts) if job.is_exclusive else submission.cpus,
+            earliest=earliest if earliest > self._now else None,
+            after=(*self._dependencies.of(job), *submission.after),
+            managed=submission.managed and not is_doomed,
+        )
+
+    def _starting(self, job: SlurmJob, submission: JobSpec) -> Attempt | None:
+        """A pinned job holds its nodes, unless they are no longer there to be held."""
+        if job.mark is None or not self._is_applied(job):
+            return None
+        pinned = hosts_in(job.required)
+        whole = {name: self._sited[name].gpus for name in pinned if name in self._sited}
+        held = whole if sum(whole.values()) == job.gpus else spread(job.gpus, pinned)
+        if job.attempt != job.mark.attempt:
+            self._stuck[job.id] = "Slurm requeued it"
+        elif not held or any(gpus > self._free.get(name, -1) for name, gpus in held.items()):
+            self._stuck[job.id] = f"its GPUs on {job.required} are no longer free"
+        else:
+            grace = (self._settings.slurm or SlurmSettings()).start_grace_seconds
+            if job.reason in HOPELESS or abs(self._now - job.mark.time) > grace:
+                self._stuck[job.id] = f"Slurm did not start it on {job.required} ({job.reason})"
+            return self._take(job, submission, held, job.mark.time)
+        return None
+
+    def _take(self, job: SlurmJob, submission: JobSpec, held: Mapping[str, int], started: Instant) -> Attempt:
+        for name, gpus in held.items():
+            self._free[name] -= gpus
+        return Attempt(submission, min(started, self._now), held, job.attempt)
+
+    def _submission(self, job: SlurmJob, nodes: Iterable[str], share: int | None) -> JobSpec:
+        listed = [name for name in job.partitions if self._settings.queue(name)]
+        queue = next((name for name in listed if name in self._applied), (*listed, *job.partitions, "")[0])
+        is_ours = queue not in self._applied or job.is_held or job.mark is not None
+        node_count = job.gpus // share if share else job.node_count
+        plain = JobSpec(
+            id=job.id,
+            submitted=job.submitted,
+            gpus=job.gpus,
+            limit_seconds=job.limit_seconds,
+            gpus_per_node=share,
+            pools=tuple(dict.fromkeys(self._sited[name].pool for name in nodes)),
+            description={"user": readable(job.user), "name": readable(job.name)},
+            queue=queue,
+            cpus=job.cpus / node_count,
+            memory_gb=job.memory_gb / node_count,
+            manager="slurm",
+            managed=bool(listed) and is_ours and not job.is_heterogeneous,
+        )
+        submission, warning = described(plain, job.account, readable(job.comment), self._settings)
+        self._warnings += [warning] if warning else []
+        return submission if job.may_requeue else replace(submission, checkpointable=False)
+
+    def _is_applied(self, job: SlurmJob) -> bool:
+        return not self._applied.isdisjoint(job.partitions)
+
+    def _warn(self, job: SlurmJob, what: str) -> None:
+        self._warnings.append(f"Job {job.id.partition('_')[0]} {what}.")
+
+
+def _suitable(job: SlurmJob, hosts: Iterable[SlurmNode]) -> list[SlurmNode]:
+    excluded, own = set(hosts_in(job.excluded)), set(hosts_in(job.own_nodes))
+    fitting = [
+        host
+        for host in hosts
+        if host.name not in excluded
+        and not host.partitions.isdisjoint(job.partitions)
+        and (job.gpu_type is None or host.gpu_type in (None, job.gpu_type))
+        and has_features(job.features, host.features)
+    ]
+    if not own:
+        return fitting
+    # A plan can keep a job to some nodes, but cannot insist on one. So it gets just enough others.
+    others = [host for host in fitting if host.name not in own and host.state == "up"]
+    return [host for host in fitting if host.name in own] + others[: max(0, job.node_count - len(own))]
+
+
+def has_features(constraint: str, features: Collection[str]) -> bool:
+    """Slurm reads `&` and `|` from left to right. A count, as in `a100*2`, binds no single node."""
+    if not constraint or "*" in constraint:
+        return True
+    stack, value, operator = list[tuple[bool, str]](), True, "&"
+    for token in re.findall(r"[^&|,()\[\]]+|.", constraint):
+        if token in ("&", ",", "|"):
+            operator = token
+        elif token in ("(", "["):
+            stack.append((value, operator))
+            value, operator = True, "&"
+        else:
+            operand = token in features
+            if token in (")", "]") and stack:
+                operand, (value, operator) = value, stack.pop()
+            value = (value or operand) if operator == "|" else (value and operand)
+    return value
+
+
+def _share_of(job: SlurmJob, hosts: Sequence[SlurmNode]) -> int | None:
+    """Its GPUs on each node, if it needs several."""
+    if job.gpus_per_node and job.gpus % job.gpus_per_node == 0:
+        return job.gpus_per_node if job.gpus > job.gpus_per_node else None
+    largest = max((host.gpus for host in hosts), default=job.gpus)
+    fewest = max(job.node_count, len(hosts_in(job.own_nodes)), math.ceil(job.gpus / largest))
+    return job.gpus // fewest if fewest > 1 and job.gpus % fewest == 0 else None
+
+
+def _around_reservations(
+    job: SlurmJob, hosts: list[SlurmNode], windows: Sequence[Maintenance], now: Instant
+) -> tuple[list[SlurmNode], Maintenance | None]:
+    """The nodes that its whole time limit leaves clear. If too few, all, and the window that it waits for."""
+    if own := next((window for window in windows if window.name == job.reservation), None):
+        return [host for host in hosts if host.name in own.nodes], None
+    end, names = now + (job.limit_seconds or NO_LIMIT_SECONDS), {host.name for host in hosts}
+    in_the_way = [w for w in windows if w.overlaps(now, end) and not names.isdisjoint(w.nodes)]
+    taken = {node for window in in_the_way for node in window.nodes}
+    clear = [host for host in hosts if host.name not in taken]
+    if not in_the_way or (len(clear) >= job.node_count and sum(host.gpus for host in clear) >= job.gpus):
+        return clear, None
+    return hosts, min(in_the_way, key=lambda window: window.end)
+
+
+class Dependencies:
+    """Which unfinished jobs each job waits for. Slurm does not keep this up to date for a held one."""
+
+    def __init__(self, jobs: Sequence[SlurmJob]) -> None:
+        self._by_id, self._by_name = (
+            defaultdict[str, list[SlurmJob]](list),
+            defaultdict[object, list[SlurmJob]](list),
+        )
+        self._throttled: dict[str, SlurmJob] = {}
+        for job in sorted(jobs, key=lambda job: (job.is_waiting, not job.mark, _place(job))):
+            whole = str(_place(job)[0])
+            family = self._by_id[whole]
+            if job.most_tasks and len(family) >= job.most_tasks:
+                self._throttled[job.id] = family[-job.most_tasks]
+            for key in {job.id, whole, str(job.number) if "_" not in job.id else whole}:
+                self._by_id[key].append(job)
+            self._by_name[job.user, job.name].append(job)
+
+    def of(self, job: SlurmJob) -> tuple[str, ...]:
+        """Of alternatives (`?`), the one with the least left to wait for."""
+        text = re.sub(r"\(\w+\)|\+\d+|_\*", "", job.dependency)
+        ways = ([j for term in way.split(",") for j in self._awaited(job, term)] for way in text.split("?"))
+        turn = [self._throttled[job.id]] if job.id in self._throttled else []
+        return tuple(dict.fromkeys(other.id for other in (*min(ways, key=len), *turn)))
+
+    def _awaited(self, job: SlurmJob, term: str) -> list[SlurmJob]:
+        kind, *ids = term.split(":")
+        if kind == "singleton":
+            return [other for other in self._by_name[job.user, job.name] if _place(other) < _place(job)]
+        if kind == "aftercorr" and "_" in job.id:
+            ids = [f"{array}_{_place(job)[1]}" for array in ids]
+        others = [other for job_id in ids for other in self._by_id.get(job_id, ())]
+        return [other for other in others if other.is_waiting or kind != "after"]
+
+
+def _place(job: SlurmJob) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", job.id)))

@@ -1,0 +1,86 @@
+"""A run-time forecast: the chance that a job still runs, by time since its start.
+
+What the cycle is told about the future.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import ndtr
+
+from gpuplan.model.units import Floats, Instant
+
+# Every curve is sampled here: four knots to each doubling, from a second to 194 days.
+KNOTS_PER_DOUBLING = 4
+KNOT_SECONDS: Floats = 2.0 ** (np.arange(24 * KNOTS_PER_DOUBLING + 1) / KNOTS_PER_DOUBLING)
+_LOG_KNOTS = np.log(KNOT_SECONDS)
+# Interpolating between chances that are near the smallest float overflows.
+_NO_CHANCE = 1e-100
+
+QUANTILE_LEVELS = (0.02, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.98, 0.995)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class SurvivalCurve:
+    """`chances[i]` is the chance of outlasting `KNOT_SECONDS[i]`. Between knots it is linear in log time."""
+
+    chances: Floats
+
+    @classmethod
+    def log_normal(cls, median_seconds: float, spread: float) -> "SurvivalCurve":
+        """`spread` is the standard deviation of the natural log of the run time."""
+        return cls(ndtr((np.log(median_seconds) - _LOG_KNOTS) / spread))
+
+    def at(self, seconds: Floats) -> Floats:
+        return np.interp(np.log(np.maximum(seconds, 1.0)), _LOG_KNOTS, self.chances)
+
+    def quantile(self, level: float, age: float = 0.0) -> float:
+        """Seconds from its start by which `level` of the jobs that reached `age` have ended."""
+        alive = float(self.at(np.array(age))) if age else 1.0
+        if alive < _NO_CHANCE:
+            return age
+        log_seconds = np.interp(-(1 - level) * alive, -self.chances, _LOG_KNOTS)
+        return max(age, float(np.exp(log_seconds)))
+
+
+def chances_at(curves: Sequence[SurvivalCurve], seconds: Floats) -> Floats:
+    """Read many curves at once. `seconds` has one row for each curve, or one row for all."""
+    chances = np.array([curve.chances for curve in curves]).reshape(len(curves), len(KNOT_SECONDS))
+    position = np.log2(np.clip(seconds, 1.0, KNOT_SECONDS[-1])) * KNOTS_PER_DOUBLING
+    below = np.minimum(position.astype(np.int64), len(KNOT_SECONDS) - 2)
+    rows = np.arange(len(curves))[:, None]
+    low, high = chances[rows, below], chances[rows, below + 1]
+    return np.asarray(low + (high - low) * (position - below))
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class DemandForecast:
+    """GPUs wanted by one service: a row for each step from `start`, a column for each of `QUANTILE_LEVELS`.
+
+    A step's demand is the most that is wanted at any moment in it.
+    """
+
+    start: Instant
+    step_seconds: float
+    quantiles: Floats
+    warning: str | None = None
+
+    @classmethod
+    def certain(
+        cls, start: Instant, step_seconds: float, gpus: Floats, warning: str | None = None
+    ) -> "DemandForecast":
+        return cls(start, step_seconds, np.repeat(gpus[:, None], len(QUANTILE_LEVELS), axis=1), warning)
+
+    def quantile(self, level: float) -> Floats:
+        weights = [np.interp(level, QUANTILE_LEVELS, column) for column in np.eye(len(QUANTILE_LEVELS))]
+        return self.quantiles @ np.array(weights)
+
+
+@dataclass(frozen=True, slots=True)
+class Forecasts:
+    """A curve for every waiting and running job, by id, and a week of demand for every service, by name."""
+
+    run_times: Mapping[str, SurvivalCurve]
+    demand: Mapping[str, DemandForecast]
+    warnings: tuple[str, ...] = ()

@@ -1,0 +1,86 @@
+"""A cluster at one instant, and what can be done to it. Both count GPUs by node; neither names them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from gpuplan.model.cluster import Maintenance, Node
+from gpuplan.model.jobs import Attempt, GpusByNode, JobSpec
+from gpuplan.model.units import Instant
+
+
+@dataclass(frozen=True, slots=True)
+class ServiceUsage:
+    """How a service fared in the latest step whose demand is known, in GPUs.
+
+    `wanted` and `unmet` are means, and leave out demand above its `max_gpus`, which no plan could serve.
+    """
+
+    wanted: float
+    unmet: float
+
+
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    """`nodes` are those that are up or drained, and `waiting` is in order of submission.
+
+    A job that was told to start counts as running. If it has failed to for too long, `stuck` says why.
+    A service in `saturated` wants more than it holds, right now. Nothing recent is known of one in
+    `metrics_stale`.
+    """
+
+    time: Instant
+    nodes: Sequence[Node]
+    waiting: Sequence[JobSpec]
+    running: Sequence[Attempt]
+    holdings: Mapping[str, GpusByNode]
+    readings: Mapping[str, ServiceUsage] = field(default_factory=dict)
+    maintenance: Sequence[Maintenance] = ()
+    stuck: Mapping[str, str] = field(default_factory=dict)
+    saturated: frozenset[str] = frozenset()
+    metrics_stale: frozenset[str] = frozenset()
+    warnings: Sequence[str] = ()
+
+    def free_gpus(self) -> dict[str, int]:
+        free = {node.name: node.gpus for node in self.nodes}
+        for held in (*(attempt.nodes for attempt in self.running), *self.holdings.values()):
+            for node, gpus in held.items():
+                free[node] -= gpus
+        return free
+
+
+@dataclass(frozen=True, slots=True)
+class StartJob:
+    job_id: str
+    nodes: GpusByNode
+
+
+@dataclass(frozen=True, slots=True)
+class ScaleService:
+    """`nodes` is the whole new holding, so applying it twice does no harm."""
+
+    service: str
+    nodes: GpusByNode
+
+
+@dataclass(frozen=True, slots=True)
+class StopJob:
+    """The job returns to the queue, and loses what it has not checkpointed."""
+
+    job_id: str
+
+
+@dataclass(frozen=True, slots=True)
+class WithdrawJob:
+    """A job that was told to start, and has not, returns to the queue as it was submitted."""
+
+    job_id: str
+
+
+Action: TypeAlias = StartJob | StopJob | WithdrawJob | ScaleService
+
+
+@dataclass(frozen=True, slots=True)
+class Refusal:
+    action: Action
+    reason: str

@@ -1,0 +1,128 @@
+"""A plan's expected starts and reasons, which cost nothing until they are read.
+
+Why a job does not start sooner, in plain words.
+
+It is judged in the last step in which it waits: the one before its start, or the plan's last.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
+
+from gpuplan.model.cluster import Node
+from gpuplan.model.placement import eligible, shape_of
+from gpuplan.model.plan import Plan, PlannedRun, WaitingJob, runs_of
+from gpuplan.model.problem import Job, Problem
+from gpuplan.model.wording import named
+from gpuplan.optimizer.explanations.blockers import Blockers, StepOccupancy, misfit
+from gpuplan.optimizer.explanations.expected_starts import service_floors, starts_past_horizon
+from gpuplan.optimizer.heuristic.kernels.arrays import RISK, SHORTFALL
+
+
+def explained(problem: Problem, draft: Plan, blockers: Mapping[str, int]) -> Plan:
+    """The draft, with every job that it does not place listed as waiting.
+
+    `blockers` has what stopped each job that the planner tried, in the order in which it tried them.
+    """
+    placed = {entry.id for entry in draft.jobs}
+    left = [job for job in blockers if job not in placed]
+    if len(placed) + len(left) < len(problem.jobs):
+        left += [job.id for job in problem.jobs if job.id not in placed and job.id not in blockers]
+    explanation = _Explanation(problem, draft, left, blockers)
+    waiting = tuple([WaitingJob(job, explanation) for job in left])
+    return replace(draft, waiting=waiting, explanation=explanation)
+
+
+class _Explanation:
+    def __init__(self, problem: Problem, draft: Plan, left: list[str], blockers: Mapping[str, int]) -> None:
+        self._problem, self._draft, self._left, self._blockers = problem, draft, left, blockers
+
+    @cached_property
+    def starts(self) -> dict[str, int | None]:
+        starts: dict[str, int | None] = {entry.id: entry.start for entry in self._draft.jobs if entry.start}
+        if self._left:
+            left = [self._jobs[job] for job in self._left]
+            starts |= dict.fromkeys(self._left)
+            starts |= starts_past_horizon(self._problem, self._draft, self._runs, left)
+        return starts
+
+    @cached_property
+    def reasons(self) -> dict[str, str]:
+        reasons = Reasons(self._problem, self._draft, self._runs, self.starts)
+        return {job: reasons.of(self._jobs[job], self._blockers.get(job)) for job in self.starts}
+
+    @cached_property
+    def _jobs(self) -> dict[str, Job]:
+        return {job.id: job for job in self._problem.jobs}
+
+    @cached_property
+    def _runs(self) -> dict[str, PlannedRun]:
+        return {run.job.id: run for run in runs_of(self._problem, self._draft.jobs)}
+
+
+class Reasons:
+    def __init__(
+        self, problem: Problem, plan: Plan, runs: Mapping[str, PlannedRun], starts: Mapping[str, int | None]
+    ) -> None:
+        self._problem, self._plan, self._runs, self._starts = problem, plan, runs, starts
+        self._floors = service_floors(problem, plan)
+        self._misfits: dict[object, str | None] = {}
+        self._eligible: dict[object, list[Node]] = {}
+        self._blockers: dict[int, Blockers] = {}
+
+    def of(self, job: Job, verdict: int | None) -> str:
+        """`verdict` is what stopped the planner from placing it, if the planner says."""
+        run = self._runs.get(job.id)
+        if self._starts[job.id] is None:
+            return self._never(job)
+        step = (run.start if run else self._problem.horizon_steps) - 1
+        if others := [other for other in job.after if self._is_unfinished(other, step)]:
+            return self._dependency(others)
+        if job.release_step > step and not run:
+            return f"It may not start before step {job.release_step}, after this plan ends."
+        if (shape := shape_of(job)) not in self._eligible:
+            self._eligible[shape] = eligible(self._problem, job)
+        nodes = self._eligible[shape]
+        if not run and verdict in (RISK, SHORTFALL):
+            return self._choice(nodes, verdict)
+        blocker = self._blockers_in(step).of(job, nodes, run)
+        if job.release_step > step:
+            return f"{blocker} It may not start before step {job.release_step}.".lstrip()
+        return blocker or self._choice(nodes, verdict)
+
+    def _blockers_in(self, step: int) -> Blockers:
+        if step not in self._blockers:
+            moment = StepOccupancy(self._problem, self._plan, self._runs.values(), step)
+            self._blockers[step] = Blockers(self._problem, moment)
+        return self._blockers[step]
+
+    def _never(self, job: Job) -> str:
+        if (key := (shape_of(job), job.team)) not in self._misfits:
+            self._misfits[key] = misfit(self._problem, job, self._floors)
+        stuck = (other for other in job.after if self._starts.get(other, 0) is None)
+        return self._misfits[key] or f"It depends on {named('job', stuck)}, which can never start."
+
+    def _is_unfinished(self, job_id: str, step: int) -> bool:
+        if run := self._runs.get(job_id):
+            return run.end > step or run.is_stopped
+        return job_id in self._starts
+
+    def _dependency(self, others: list[str]) -> str:
+        stopped = [other for other in others if other in self._runs and self._runs[other].is_stopped]
+        note = f" This plan stops {named('job', stopped)}." if stopped else ""
+        return f"It depends on {named('job', others)}, which must end first.{note}"
+
+    def _choice(self, nodes: list[Node], verdict: int | None) -> str:
+        """No rule keeps it waiting: the planner chose to."""
+        pools = {node.pool for node in nodes}
+        names = [service.name for service in self._problem.services if service.pool in pools]
+        services = named("service", names) if names else "other work"
+        if verdict == RISK:
+            return (
+                f"It may still be running when its GPUs are needed by {services}, and is not worth that risk."
+            )
+        if verdict == SHORTFALL:
+            return f"The only room for it is on GPUs needed by {services}, and it is not worth the shortfall."
+        if names:
+            return f"GPUs are free, but the planner found no gain in starting it sooner beside {services}."
+        return "GPUs are free, but the planner found no gain in starting it sooner."

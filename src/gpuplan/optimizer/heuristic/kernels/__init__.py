@@ -1,0 +1,1 @@
+"""The compiled inner loops of the heuristic. They allocate nothing and see only arrays."""

@@ -1,0 +1,250 @@
+"""A problem as the kernels see it. GPUs, nodes, pools, services and waiting jobs are numbered from 0.
+
+GPUs are numbered node by node, nodes island by island, and islands pool by pool.
+An option is a waiting job at one of its sizes; its run time and gain depend on the pool too.
+A `first_*` array has a last entry that closes the last range.
+
+Filling in the tables that the search reads. On a small problem NumPy's calls would cost more than it.
+"""
+
+import math
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuplan.model.units import Floats, Ints
+from gpuplan.optimizer.heuristic.kernels.jit import entry_point, inlined, merged
+
+Cells: TypeAlias = NDArray[np.int16]  # [step, gpu]
+
+NOBODY = -1
+WAITING = -1
+NEVER = 2**40
+
+# Why a job was left waiting. Of those that it met, the highest is reported.
+NO_ROOM, SHORTFALL, RISK = range(3)
+
+
+class ClusterArrays(NamedTuple):
+    first_node: Ints  # [pool]
+    first_island: Ints  # [pool]
+    island_nodes: Ints  # [island] its first node
+    first_gpu: Ints  # [node]
+    smallest_node: int  # its GPUs
+    open_until: Ints  # [step, node] a job that starts then must end by this step, unless it is `reach`
+    reach: int  # the step after which no window starts; at least the horizon
+    in_window: NDArray[np.bool_]  # [step, node] or empty, if there is no maintenance
+    node: Ints  # [gpu]
+    ready: Ints  # [gpu] the step by which the service that holds it now can have let go
+    until: Cells  # the step at which the GPU is next taken: by a running job, a floor or a closure
+    wanted: Cells  # in how many earlier steps services would hold the GPU, if no job were started
+    free: Ints  # [pool, step] GPUs that neither running jobs nor services' floors hold
+    spare: Ints  # [pool, step] the same, less what services want; may be negative
+    squeeze: Floats  # [pool, step, gpus] the price of leaving services that many GPUs short
+
+
+class JobArrays(NamedTuple):
+    first_option: Ints  # [job]
+    first_slot: Ints  # [job] its place in `Schedule.gpus`
+    release: Ints  # [job] also waits for the running jobs that it comes after
+    eligible: Ints  # [job, pool]
+    size: Ints  # [option]
+    per_node: Ints  # [option] 0 unless the job states its shape
+    steps: Ints  # [option, pool] not cut by the horizon if a window lies past it
+    shape: Ints  # [option] equal for options that fit in the same places
+    gain: (
+        Floats  # [option, pool, start] value, plus the waiting and lateness saved; never rises with the start
+    )
+
+
+class LimitArrays(NamedTuple):
+    """What else bounds a job. Every array is empty if nothing does."""
+
+    choice: Ints  # [job] its row of `nodes`
+    nodes: Ints  # [choice, node] whether the job may use it
+    need: Floats  # [job, resource] CPUs and memory, on each of its nodes
+    room: Floats  # [step, node, resource] what running jobs leave; empty if no waiting job needs any
+    team: Ints  # [job] or NOBODY, if its team has no quota
+    quota: Ints  # [team]
+    most: Ints  # [team]
+    held: Ints  # [team, step] by running jobs
+    borrowing: Floats  # [step] the cost of a GPU above a quota
+    first_link: Ints  # [job]
+    after: Ints  # [link] a waiting job that must end first; there is no cycle
+
+
+class UsageArrays(NamedTuple):
+    """`Limits.room` and `Limits.held` with the jobs placed so far."""
+
+    room: Floats
+    held: Ints
+    end: Ints  # [job] NOBODY before its turn, and NEVER if it is left waiting
+
+
+class RiskArrays(NamedTuple):
+    cost: Floats  # [pool, period, gpus]
+    elapsed: Floats  # [start, period] hours from the start to the period
+    knot: Floats  # [start, period] the same, as a position on a survival curve
+    curve: Floats  # [job, knot] negative for a job whose run time is certain
+    hours: Floats  # [option, pool]
+    shift: Floats  # [option, pool] how many knots further along its curve the speed-up puts it
+
+
+class ServiceArrays(NamedTuple):
+    """The elastic part of each service, above its floor, counted in replicas."""
+
+    pool: Ints  # [service]
+    replica: Ints  # [service] GPUs in each
+    by_priority: Ints  # services, the most important first
+    most: Ints  # [service, step]
+    level: Ints  # [service, step] the least that meets demand within the swap cap
+    budget: Ints  # [service, step] swaps
+    unmet: Floats  # [service, step] GPUs of demand above the floor
+    price: Floats  # [service] of one unmet GPU for one step
+    inherited: Ints  # [service] replicas held now
+    held: Ints  # [service, slot] their GPUs, replica by replica
+    liking: Ints  # each pool's GPUs, in the order in which services take them
+    rank: Ints  # [gpu] its place in that order
+
+
+class Floors(NamedTuple):
+    """The GPUs that services hold whatever the jobs do."""
+
+    service: Ints  # [gpu] or NOBODY
+    since: Ints  # [gpu] the horizon, if it is in no floor
+    until: Ints  # [gpu]
+    ready: Ints  # [gpu] as in `Cluster`
+
+
+class Schedule(NamedTuple):
+    """What the search varies (`order`, `option`, `avoid_services`), and what the builder makes of it."""
+
+    order: Ints
+    option: Ints  # [job]
+    avoid_services: Ints  # [1] whether jobs keep off every GPU that a service would hold
+    start: Ints  # [job] or WAITING
+    pool: Ints  # [job]
+    taken: Ints  # [job] the option that was placed
+    blocker: Ints  # [job]
+    gpus: Ints  # [slot]
+    net: Floats  # [job] its gain less the risk and the borrowing that it adds
+
+
+class Grid(NamedTuple):
+    """The builder's working state."""
+
+    until: Cells  # the step at which the GPU is next taken; the step itself if it is taken now
+    load: Ints  # [pool, step] GPUs held by the jobs placed
+    in_the_way: Ints  # [1] the cells that jobs take of those that services would hold
+    expected: Floats  # [pool, period] the same in expectation
+    no_fit: Ints  # [pool, shape, start] the earliest end for which no block was found
+    toll: Floats  # [step] the shortfall that the job in hand would add before this step
+    barred: Ints  # [node] whether the job in hand must keep off it
+    block: Ints  # the GPUs last found
+    sums: Ints  # [gpus] scratch for choosing nodes
+    scores: Ints  # [node] likewise
+
+
+class Routes(NamedTuple):
+    """The router's working state, and its answer in `owner`."""
+
+    owner: Cells  # the service that holds the GPU above its floor, or NOBODY
+    target: Ints  # [service, step]
+    due: Ints  # [service, step] replicas that must be gone by exactly this step
+    replicas: Ints  # [service] held in this step
+    left: Ints  # [service] swaps left in this step
+    held: Ints  # [service, slot]
+    deadline: Ints  # [service, replica]
+
+
+@entry_point
+def fill_services(
+    services: ServiceArrays, floors: Floors, bands: Ints, node: Ints, in_window: NDArray[np.bool_]
+) -> None:
+    """Set `most` and `level`, and take the floors off `unmet`. `bands` has the fewest and most GPUs."""
+    for service in range(len(bands)):
+        for step in range(len(in_window)):
+            held = serving = 0
+            for gpu in range(len(node)):
+                if floors.service[gpu] == service and floors.since[gpu] <= step < floors.until[gpu]:
+                    held += 1
+                    serving += not in_window[step, node[gpu]]
+            services.unmet[service, step] -= serving
+            # Below its floor a service may not shrink, so it takes nothing that it might have to give back.
+            room = max(0, bands[service, 1] - held) if held >= bands[service, 0] else 0
+            services.most[service, step] = room // services.replica[service]
+        _set_level(services, service)
+
+
+@merged
+def _set_level(services: ServiceArrays, service: int) -> None:
+    """The least that covers demand and moves no faster than the budget, as far as it can be reached."""
+    level, most, budget = services.level[service], services.most[service], services.budget[service]
+    ahead, room = 0, most[-1]
+    for step in range(len(level) - 1, -1, -1):
+        # A floor that moves has both places for a step, and there may be no swap left to make room.
+        room = most[step] = min(room, most[step])
+        wanted = math.ceil(min(services.unmet[service, step] / services.replica[service] - 1e-9, room))
+        level[step] = max(0, wanted, ahead)
+        ahead = level[step] - budget[step]
+    behind = swaps = 0
+    for step in range(len(level)):
+        behind = max(level[step], behind - budget[step])
+        swaps += budget[step]
+        count = services.inherited[service]
+        level[step] = min(max(min(behind, most[step]), count - swaps), count + swaps)
+
+
+@entry_point
+def fill_cluster(
+    cluster: ClusterArrays,
+    services: ServiceArrays,
+    floors: Floors,
+    busy_until: Ints,
+    off_limits: NDArray[np.bool_],
+) -> None:
+    """Set `until`, `free`, `spare` and `squeeze`."""
+    pools, horizon = cluster.free.shape
+    for step in range(horizon - 1, -1, -1):
+        for pool in range(pools):
+            free = 0
+            first, stop = cluster.first_node[pool], cluster.first_node[pool + 1]
+            for gpu in range(cluster.first_gpu[first], cluster.first_gpu[stop]):
+                is_held = step < busy_until[gpu] or floors.since[gpu] <= step < floors.until[gpu]
+                is_closed = off_limits[step, cluster.node[gpu]]
+                free += not (is_held or is_closed)
+                # A service that cannot leave in time stays until it can.
+                is_taken = is_held or (is_closed and step >= floors.ready[gpu])
+                later = cluster.until[step + 1, gpu] if step + 1 < horizon else horizon
+                cluster.until[step, gpu] = step if is_taken else later
+            cluster.free[pool, step] = free
+            cluster.spare[pool, step] = free - _set_squeeze(cluster, services, pool, step)
+
+
+@merged
+def _set_squeeze(cluster: ClusterArrays, services: ServiceArrays, pool: int, step: int) -> int:
+    """Sum the prices of the GPUs that the pool's services want, cheapest first, and return how many."""
+    prices, count = cluster.squeeze[pool, step], 0
+    prices[0], price = 0.0, -math.inf
+    while price < math.inf:
+        following = math.inf
+        for service in range(len(services.pool)):
+            for index in range(services.level[service, step] if services.pool[service] == pool else 0):
+                its_price = _replica_price(services, service, step, index)
+                if its_price > price:
+                    following = min(following, its_price)
+                for _ in range(services.replica[service] if its_price == price else 0):
+                    prices[count + 1] = prices[count] + price
+                    count += 1
+        price = following
+    return count
+
+
+@inlined
+def _replica_price(services: ServiceArrays, service: int, step: int, index: int) -> float:
+    """For each of its GPUs. One that serves nothing yet is on a ramp: losing it is a shortfall elsewhere."""
+    replica = services.replica[service]
+    used = (services.unmet[service, step] - index * replica) / replica
+    price: float = services.price[service] * (used if 0 < used < 1 else 1.0)
+    return price

@@ -1,0 +1,102 @@
+"""The fast planner: build from a promising order, then search a bounded number of moves."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from gpuplan.model.plan import Proposal
+from gpuplan.model.units import Floats, Ints
+from gpuplan.optimizer.gpu_index import ints
+from gpuplan.optimizer.heuristic.kernels.pricing import Market, find_prices
+from gpuplan.optimizer.heuristic.workspace import Solution, Workspace
+
+SEED = 0
+HEAT = 0.05  # The loss that a move may make at first, as a share of the mean job's gain.
+MOST_MOVES = 100
+MOST_PLACEMENTS = 10_000
+PRICE_ROUNDS = 40
+
+# Big blocks are the hard ones to fit, so they go ahead of their turn by this many steps for each doubling.
+LEADS = (1.0, 2.0, 0.5, 3.0, 1.5, 5.0)
+JOBS_FOR_EACH_LEAD = 16
+
+
+def solve_fast(space: Workspace, proposal: Proposal | None, moves: int | None) -> Solution:
+    best = max((build(space, *start) for start in _starts(space, proposal)), key=lambda s: s.worth)
+    return improve(space, best, default_moves(space) if moves is None else moves)
+
+
+def build(space: Workspace, order: Ints, option: Ints) -> Solution:
+    """Build with jobs displacing services and without, and keep the better.
+
+    In a live problem jobs hold back only if services cannot move in time: holding back may never end.
+    """
+    bold = space.solve(order, option, avoid_services=False)
+    if space.problem.risk is not None and bold.worth >= bold.counted - 1e-6:
+        return bold
+    return max(bold, space.solve(order, option, avoid_services=True), key=lambda solution: solution.worth)
+
+
+def improve(space: Workspace, solution: Solution, moves: int, seed: int = SEED) -> Solution:
+    if moves <= 0 or not space.waiting:
+        return solution
+    temperature = HEAT * float(solution.schedule.net.mean())
+    found = space.improve(solution, np.random.default_rng(seed).random((moves, 4)), temperature)
+    if space.problem.risk is None or not found.schedule.avoid_services[0]:
+        return found
+    # The new order may no longer have a reason to hold back, and its proposal must rebuild it.
+    rebuilt = build(space, found.schedule.order, found.schedule.option)
+    return max(solution, rebuilt, key=lambda candidate: candidate.worth)
+
+
+def default_moves(space: Workspace) -> int:
+    """A move rebuilds much of the plan, so large problems get few. GPU prices start those near the best."""
+    return min(MOST_MOVES, MOST_PLACEMENTS // max(1, len(space.waiting)))
+
+
+def market_of(space: Workspace, rounds: int) -> Market:
+    jobs, (pools, horizon) = space.jobs, space.cluster.spare.shape
+    guess = float(_density(space).mean()) if space.waiting else 0.0
+    market = Market(
+        price=np.full((pools, horizon), guess),
+        rent=np.zeros((pools, horizon + 1)),
+        change=np.zeros((pools, horizon + 1)),
+        start=np.zeros(len(space.waiting)),
+        votes=np.zeros(len(jobs.size)),
+    )
+    find_prices(jobs, np.maximum(space.cluster.spare, 0), market, rounds)
+    return market
+
+
+def _density(space: Workspace) -> Floats:
+    """What each job gains for each GPU and step that it takes, at its smallest and earliest."""
+    jobs, smallest = space.jobs, space.jobs.first_option[:-1]
+    steps = np.minimum(jobs.steps[smallest], space.problem.horizon_steps - jobs.release[:, None])
+    by_pool = jobs.gain[smallest, :, jobs.release] / (jobs.size[smallest, None] * steps)
+    return np.asarray((by_pool * jobs.eligible).max(axis=1, initial=0))
+
+
+def _starts(space: Workspace, proposal: Proposal | None) -> Iterator[tuple[Ints, Ints]]:
+    jobs, density = space.jobs, _density(space)
+    order, smallest = (-density).argsort(kind="stable"), jobs.first_option[:-1]
+    if proposal is not None:
+        yield _follow(space, proposal, order)
+        return
+    yield order, smallest
+    if len(jobs.size) > 1:
+        market = market_of(space, PRICE_ROUNDS)
+        job_of = np.arange(len(order)).repeat(jobs.first_option[1:] - smallest)
+        option = np.lexsort((-market.votes, job_of))[smallest]
+        for lead in LEADS[: 1 + len(order) // JOBS_FOR_EACH_LEAD]:
+            yield np.lexsort((-density, market.start - lead * np.log2(jobs.size[option]))), option
+
+
+def _follow(space: Workspace, proposal: Proposal, default_order: Ints) -> tuple[Ints, Ints]:
+    numbers = {job.id: number for number, job in enumerate(space.waiting)}
+    named = [numbers[job_id] for job_id in proposal.order if job_id in numbers]
+    option, sizes = space.jobs.first_option.tolist(), space.jobs.size.tolist()
+    for number, job in enumerate(space.waiting):
+        allowed = sizes[option[number] : option[number + 1]]
+        if (size := proposal.sizes.get(job.id)) in allowed:
+            option[number] += allowed.index(size)
+    return ints(dict.fromkeys(named + default_order.tolist())), ints(option[:-1])

@@ -1,0 +1,100 @@
+"""The public face of the planners.
+
+The one door to the planners. Every plan is checked and scored here.
+"""
+
+import math
+import time
+from dataclasses import replace
+from typing import get_args
+
+from gpuplan.model.checker import inherited_faults, missed_deadlines, violations
+from gpuplan.model.errors import InputError
+from gpuplan.model.plan import Mode, Plan, Proposal
+from gpuplan.model.problem import Problem
+from gpuplan.model.score import score
+from gpuplan.optimizer.explanations.reasons import explained
+from gpuplan.optimizer.fifo import solve_fifo
+from gpuplan.optimizer.heuristic.preemption import with_preemption
+from gpuplan.optimizer.heuristic.solve import solve_fast
+from gpuplan.optimizer.heuristic.workspace import Solution, Workspace
+from gpuplan.optimizer.milp.solve import solve_full
+
+LONGEST_LIMIT_SECONDS = 86_400
+
+
+def plan(problem: Problem, mode: Mode = "fast", *, time_limit: float = 30.0) -> Plan:
+    """Plan a problem, and check the plan against the rules.
+
+    `fast` searches a fixed number of moves, and always gives the same plan. `full` improves on that for up to
+    `time_limit` seconds, and reports a bound on what any plan can score. `fifo` is the baseline.
+    """
+    return solve(problem, mode, time_limit=time_limit)
+
+
+def solve(
+    problem: Problem,
+    mode: Mode = "fast",
+    *,
+    time_limit: float = 30.0,
+    proposal: Proposal | None = None,
+    moves: int | None = None,
+) -> Plan:
+    """Plan a problem.
+
+    The search starts from `proposal`: jobs that it does not name follow, and unknown ids are ignored.
+    It makes `moves` moves, or a number that suits the problem's size; 0 only builds. `time_limit` binds
+    full mode, which always finishes its fast plan, and leaves out the time to load or compile the kernels.
+    """
+    if mode not in get_args(Mode):
+        raise InputError(f"mode: {mode!r} is unknown; use {', '.join(get_args(Mode))}.")
+    if not 0 < time_limit <= LONGEST_LIMIT_SECONDS:
+        raise InputError(f"time limit: must be above 0 and at most {LONGEST_LIMIT_SECONDS:,} seconds.")
+    if mode == "fifo":
+        return _checked(problem, solve_fifo(problem))
+    space = Workspace(problem)
+    began = time.monotonic()
+    solution = solve_fast(space, proposal, moves)
+    solved = time.monotonic()
+    quick = _checked(problem, _read(problem, *with_preemption(space, solution), mode))
+    if mode == "fast":
+        return quick
+
+    time_to_check = time.monotonic() - solved
+    outcome = solve_full(space, solution, deadline=began + time_limit - 2 * time_to_check)
+    found = filter(None, (with_preemption(space, outcome.solution), outcome.stopping))
+    best = max(
+        quick, *(_checked(problem, _read(problem, *one, mode)) for one in found), key=lambda p: p.objective
+    )
+    bound, warnings = _proven(outcome.bound, best), best.warnings + outcome.warnings
+    if bound is None:
+        warnings += ("The MILP solver's bound is below this plan's objective, so it is not reported.",)
+    return replace(best, bound=bound, warnings=warnings)
+
+
+def build_within(problem: Problem, narrowed: Problem, proposal: Proposal) -> Plan:
+    """Build, with no search, under the tighter limits of `narrowed`. Check and explain as `problem`."""
+    space = Workspace(narrowed)
+    space, solution = with_preemption(space, solve_fast(space, proposal, 0))
+    return _checked(problem, _read(problem, space, solution, "fast"))
+
+
+def _read(problem: Problem, space: Workspace, solution: Solution, mode: Mode) -> Plan:
+    jobs, services = space.placed_jobs(solution), space.holdings(solution)
+    blocker = solution.schedule.blocker.tolist()
+    blockers = {space.waiting[job].id: blocker[job] for job in solution.schedule.order.tolist()}
+    return explained(problem, Plan(mode, 0.0, tuple(jobs), (), tuple(services)), blockers)
+
+
+def _checked(problem: Problem, draft: Plan) -> Plan:
+    if broken := violations(problem, draft):
+        raise AssertionError(f"gpuplan made an illegal plan, which is a bug: {'; '.join(broken[:5])}")
+    warnings = (*inherited_faults(problem), *missed_deadlines(problem, draft), *draft.warnings)
+    return replace(draft, objective=score(problem, draft).objective, warnings=warnings)
+
+
+def _proven(bound: float, best: Plan) -> float | None:
+    """Rounding may leave a bound just below the plan. One that is clearly below it proves nothing."""
+    if bound >= best.objective:
+        return bound
+    return best.objective if math.isclose(bound, best.objective, rel_tol=1e-6, abs_tol=1e-5) else None

@@ -1,1 +1,0 @@
-"""The planners: a problem in, a checked plan out."""

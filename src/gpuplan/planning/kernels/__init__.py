@@ -1,1 +1,0 @@
-"""The compiled inner loops of the fast planner. They allocate nothing and see only arrays."""

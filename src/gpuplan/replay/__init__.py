@@ -1,1 +1,0 @@
-"""A recorded workload, run on a simulated clock."""

@@ -1,0 +1,61 @@
+"""An estimate, as people read it."""
+
+from itertools import groupby
+
+from rich import box
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from gpuplan.forecast.estimates.estimate import Estimate, SizeEstimate, assumptions
+from gpuplan.forecast.estimates.request import GpuOffer
+from gpuplan.model.units import DAY, HOUR, MINUTE
+from gpuplan.reports.plan_grid import printable
+
+
+def draw_estimate(estimate: Estimate) -> Group:
+    parts: list[RenderableType] = []
+    for offer, options in groupby(estimate.options, lambda option: option.offer):
+        parts += [Text(printable(_title(offer, estimate.currency)), "bold"), _table(offer, list(options))]
+    notes = ["Ranges run from the 10th to the 90th percentile, and leave out the wait in the queue."]
+    notes += estimate.basis
+    if assumed := assumptions(estimate.work):
+        said = (f"{name}={str(value).lower().removesuffix('.0')}" for name, value in assumed.items())
+        notes.append(f"Assumed: {', '.join(said)}. Change any with --set NAME=VALUE.")
+    bullets = Table.grid(padding=(0, 1))
+    for note in notes:
+        bullets.add_row("-", Text(printable(note)))
+    return Group(*parts, Text("What this rests on", "bold"), bullets)
+
+
+def _title(offer: GpuOffer, currency: str | None) -> str:
+    title = f"{(offer.gpu_type or 'a100').upper()}{'' if offer.gpu_type else ' (assumed)'}"
+    title += f", {offer.memory_gb:g} GB"
+    if offer.price is not None:
+        title += f", at {offer.price:g}{f' {currency}' if currency else ''} for a GPU-hour"
+    return f"Pool {offer.pool}: {title}" if offer.pool else title
+
+
+def _table(offer: GpuOffer, options: list[SizeEstimate]) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    costs = () if offer.price is None else ("Cost", "Cost range")
+    for heading in ("GPUs", "Memory each", "Time", "Time range", *costs):
+        table.add_column(heading, justify="right", overflow="fold")
+    for option in options:
+        cells = [str(option.gpus), f"{option.memory_gb:,.0f} GB"]
+        for values, shown in ((option.seconds, _duration), (option.cost, _figure)):
+            if values:
+                cells += [shown(values.p50), f"{shown(values.p10)} to {shown(values.p90)}"]
+        table.add_row(*cells, *(() if option.seconds else ("", "does not fit")))
+    return table
+
+
+def _duration(seconds: float) -> str:
+    for name, unit, least in (("days", DAY, 2), ("h", HOUR, 1.5), ("min", MINUTE, 1.5)):
+        if seconds >= least * unit:
+            return f"{seconds / unit:,.{int(seconds < 10 * unit)}f} {name}"
+    return f"{seconds:.0f} s"
+
+
+def _figure(amount: float) -> str:
+    return f"{amount:,.{2 if amount < 10 else 0}f}"

@@ -1,0 +1,59 @@
+"""Writing a page that holds its own charts and scripts."""
+
+import csv
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+from plotly.offline import get_plotlyjs
+
+_PAGES = Environment(loader=PackageLoader("gpuplan.reports"), autoescape=True, undefined=StrictUndefined)
+
+_FORMULA = re.compile(r"[=+\-@\t\r](?![\d.]*$)")
+
+
+@dataclass(frozen=True, slots=True)
+class TextTable:
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    note: str = ""
+
+
+def write_page(template: str, path: Path, charts: Mapping[str, Any], **values: Any) -> None:
+    drawing = {"full_html": False, "include_plotlyjs": False, "config": {"displayModeBar": False}}
+    drawn = {
+        name: Markup(chart.to_html(div_id=f"chart-{index}", **drawing))
+        for index, (name, chart) in enumerate(charts.items())
+    }
+    page = _PAGES.get_template(template).render(plotly=Markup(get_plotlyjs()), charts=drawn, **values)
+    path.write_text(page, encoding="utf-8")
+
+
+def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    with path.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.writer(file)
+        writer.writerow(header)
+        writer.writerows([_as_text(cell) for cell in row] for row in rows)
+
+
+def _as_text(cell: object) -> object:
+    """A spreadsheet would run a name such as `=cmd()`; after an apostrophe it shows it."""
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+
+
+def styled(figure: Any, unit: str) -> Any:
+    return figure.update_layout(
+        template="simple_white",
+        height=320,
+        margin={"l": 60, "r": 20, "t": 10, "b": 40},
+        xaxis_title="UTC",
+        yaxis_title=unit,
+        hovermode="x unified",
+        showlegend=True,
+        legend={"orientation": "h", "y": 1.02, "yanchor": "bottom", "traceorder": "normal"},
+    )

@@ -1,0 +1,214 @@
+"""A plan as a grid of cells, for drawing.
+
+A plan in the terminal. Every cell is a letter, so it reads without colour.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import NamedTuple
+
+import numpy as np
+from rich.console import Group
+from rich.table import Table
+from rich.text import Text
+
+from gpuplan.model.cluster import Node
+from gpuplan.model.plan import Plan, ServiceHolding, Wait, runs_of
+from gpuplan.model.problem import MaintenanceSteps, Problem
+from gpuplan.model.score import score
+from gpuplan.model.units import Ints
+
+IDLE, SERVICE = "idle", "service"
+JOB_KINDS = ("training", "batch_inference", "quantization", "job")
+CLOSED = ("drained", "maintenance", "failed")
+KINDS = (*JOB_KINDS, SERVICE, IDLE, *CLOSED)
+NAMES = {
+    "training": "training",
+    "batch_inference": "batch inference",
+    "quantization": "quantization",
+    "job": "job of unknown kind",
+    SERVICE: "real-time inference",
+    IDLE: "idle",
+    **{kind: kind for kind in CLOSED},
+}
+
+MOST_ROWS = 32
+MOST_REASONS = 10
+MOST_NAMED = 5
+LONGEST_LABEL = 24
+TICK_COLUMNS = 8
+LETTERS = dict(zip(KINDS, "tbqjs.-#x", strict=True))
+_STYLES = ("blue", "green", "magenta", "cyan", "yellow", "bright_black", "bright_black", "red", "red")
+COLOURS = dict(zip(KINDS, _STYLES, strict=True))
+
+
+@dataclass(frozen=True, slots=True)
+class PlanGrid:
+    """`holder[gpu, step]` indexes `workloads`, whose last entry is nobody. `kind` likewise indexes KINDS.
+
+    A cell that nobody holds is idle if work could be put there, and otherwise says what closes it.
+    """
+
+    gpus: list[str]
+    workloads: list[str]
+    holder: Ints
+    kind: Ints
+
+
+class GridSpan(NamedTuple):
+    """A job on its GPUs, from step `start` up to `end`."""
+
+    id: str
+    kind: str | None
+    gpus: Sequence[str]
+    start: int
+    end: int
+
+
+def grid_of(problem: Problem, plan: Plan) -> PlanGrid:
+    stays = [GridSpan(r.job.id, r.job.kind, r.gpus, r.start, r.end) for r in runs_of(problem, plan.jobs)]
+    return fill_grid(problem.nodes, problem.horizon_steps, stays, plan.services, problem.maintenance)
+
+
+def fill_grid(
+    nodes: Sequence[Node],
+    steps: int,
+    stays: Sequence[GridSpan],
+    services: Sequence[ServiceHolding],
+    maintenance: Iterable[MaintenanceSteps],
+) -> PlanGrid:
+    gpus = [gpu for node in nodes for gpu in node.gpu_names()]
+    row = {gpu: number for number, gpu in enumerate(gpus)}
+    workloads = [*(stay.id for stay in stays), *(service.name for service in services), ""]
+    kinds = [*(stay.kind or "job" for stay in stays), *(SERVICE for _ in services), IDLE]
+    nobody = len(workloads) - 1
+    holder = np.full((len(gpus), steps), nobody)
+    for number, stay in enumerate(stays):
+        holder[[row[gpu] for gpu in stay.gpus if gpu in row], stay.start : stay.end] = number
+    for number, service in enumerate(services, len(stays)):
+        for step, held in enumerate(service.gpus[:steps]):
+            holder[[row[gpu] for gpu in held], step] = number
+    used = np.array([KINDS.index(kind) for kind in kinds])[holder]
+    kind = np.where(holder == nobody, _when_empty(nodes, steps, maintenance), used)
+    return PlanGrid(gpus, workloads, holder, kind)
+
+
+def _when_empty(nodes: Sequence[Node], steps: int, maintenance: Iterable[MaintenanceSteps]) -> Ints:
+    states = [KINDS.index(IDLE if node.state == "up" else node.state) for node in nodes]
+    kind = np.repeat(np.array(states, dtype=np.int64)[:, None], steps, axis=1)
+    for window in maintenance:
+        named = set(window.nodes)
+        rows = [row for row, node in enumerate(nodes) if node.name in named and node.state != "failed"]
+        kind[rows, max(0, window.start_step) : max(0, window.end_step)] = KINDS.index("maintenance")
+    return np.repeat(kind, [node.gpus for node in nodes], axis=0)
+
+
+def draw_plan(problem: Problem, plan: Plan, fifo: Plan, width: int) -> Group:
+    parts: list[Text | Table] = [
+        _grid(problem, plan, width),
+        _comparison(problem, plan, fifo),
+        *_footnotes(problem, plan),
+    ]
+    return Group(*(Group(Text(), part) for part in parts))
+
+
+def printable(text: str) -> str:
+    """Names come from users' files, and must not move the cursor."""
+    return "".join(character if character.isprintable() else "?" for character in text)
+
+
+def _grid(problem: Problem, plan: Plan, width: int) -> Text:
+    grid = grid_of(problem, plan)
+    rows = _rows(problem, grid)
+    margin = min(LONGEST_LABEL, max((len(label) for label, _ in rows), default=0)) + 1
+    stride = math.ceil(problem.horizon_steps / max(TICK_COLUMNS, width - margin))
+    steps = range(0, problem.horizon_steps, stride)
+    ticks = (f"{step * problem.step_hours:.4g}h".ljust(TICK_COLUMNS) for step in steps[::TICK_COLUMNS])
+    text = Text(" " * margin + "".join(ticks)[: width - margin].rstrip() + "\n")
+    is_exact = len(rows) == len(grid.gpus) and stride == 1
+    shown = set()
+    for label, gpus in rows:
+        text.append(printable(label)[1 - margin :].ljust(margin))
+        for step in steps:
+            kind = _commonest(grid.kind[gpus, step : step + stride])
+            holders = grid.holder[gpus.start]
+            begins = is_exact and kind in JOB_KINDS and (step == 0 or holders[step] != holders[step - 1])
+            text.append(LETTERS[kind].upper() if begins else LETTERS[kind], COLOURS[kind])
+            shown.add(kind)
+        text.append("\n")
+    text.append("\n")
+    text.append(Text("  ").join(Text(f"{LETTERS[k]} {NAMES[k]}", COLOURS[k]) for k in KINDS if k in shown))
+    return text.append("\nA capital begins a job." if is_exact else "\nEach cell shows its commonest use.")
+
+
+def _rows(problem: Problem, grid: PlanGrid) -> list[tuple[str, slice]]:
+    """A row for each GPU, or else for each node, or else for each run of nodes."""
+    if len(grid.gpus) <= MOST_ROWS:
+        return [(gpu, slice(row, row + 1)) for row, gpu in enumerate(grid.gpus)]
+    nodes, rows = problem.nodes, []
+    first = list(accumulate((node.gpus for node in nodes), initial=0))
+    stride = math.ceil(len(nodes) / MOST_ROWS)
+    for low in range(0, len(nodes), stride):
+        high = min(low + stride, len(nodes))
+        label = nodes[low].name + (f" +{high - low - 1}" if high - low > 1 else "")
+        rows.append((label, slice(first[low], first[high])))
+    return rows
+
+
+def _commonest(kinds: Ints) -> str:
+    return KINDS[np.bincount(kinds.ravel()).argmax()]
+
+
+def _comparison(problem: Problem, plan: Plan, fifo: Plan) -> Table:
+    ours, theirs = score(problem, plan), score(problem, fifo)
+    points = 100 * (ours.utilization - theirs.utilization)
+    gain = f"{ours.value / theirs.value - 1:+.1%}" if theirs.value else ""
+    rows = [
+        ("Utilization", f"{ours.utilization:.1%}", f"{theirs.utilization:.1%}", f"{points:+.1f} points"),
+        ("Priority-weighted value", f"{ours.value:,.1f}", f"{theirs.value:,.1f}", gain),
+        ("Unmet demand, GPU-hours", f"{ours.shortfall:,.1f}", f"{theirs.shortfall:,.1f}", ""),
+        ("Objective", f"{ours.objective:,.1f}", f"{theirs.objective:,.1f}", ""),
+        ("Jobs placed", f"{len(plan.jobs):,}", f"{len(fifo.jobs):,}", ""),
+    ]
+    headers = ["FIFO"] if plan.mode == "fifo" else [plan.mode, "FIFO", "Change"]
+    table = Table("", box=None, pad_edge=False)
+    for header in headers:
+        table.add_column(header, justify="right")
+    for row in rows:
+        table.add_row(*row[: 1 + len(headers)])
+    return table
+
+
+def _footnotes(problem: Problem, plan: Plan) -> list[Text]:
+    notes = []
+    if plan.bound is not None:
+        notes.append(f"No plan can score above {plan.bound:,.1f}. This one is within {plan.gap:.2%} of that.")
+    if stops := [f"{job.id} at step {job.stop}" for job in plan.jobs if job.stop is not None]:
+        notes.append(f"Stopped to give GPUs back: {_first_few(stops)}")
+    by_reason = defaultdict(list)
+    for wait in sorted(plan.waits, key=lambda wait: wait.expected_start or 0):
+        by_reason[wait.reason].append(wait)
+    for reason, waits in list(by_reason.items())[:MOST_REASONS]:
+        notes.append(
+            f"{_first_few([wait.id for wait in waits])}: {_when(problem, waits)}\n{printable(reason)}"
+        )
+    if len(by_reason) > MOST_REASONS:
+        notes.append("More jobs wait for other reasons. --json lists them all.")
+    return [Text(note) for note in notes]
+
+
+def _first_few(names: list[str]) -> str:
+    more = f" and {len(names) - MOST_NAMED:,} more" if len(names) > MOST_NAMED else ""
+    return printable(", ".join(names[:MOST_NAMED])) + more
+
+
+def _when(problem: Problem, waits: list[Wait]) -> str:
+    starts = [wait.expected_start for wait in waits if wait.expected_start is not None]
+    if not starts:
+        return "cannot start"
+    span = sorted({min(starts), max(starts)})
+    steps, hours = (" to ".join(f"{step * unit:g}" for step in span) for unit in (1, problem.step_hours))
+    return f"{'planned' if span[-1] < problem.horizon_steps else 'expected'} in {hours} h (step {steps})"

@@ -1,0 +1,189 @@
+"""What a replay shows, in plain words: whether planning can help here, and how far to trust the figures.
+
+Policies side by side, as tables of text that the terminal and the report both show.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from itertools import groupby
+
+from gpuplan.ingest.jobs import to_instants
+from gpuplan.model.units import HOUR
+from gpuplan.reports.pages import TextTable
+from gpuplan.simulation.case import Case
+from gpuplan.simulation.metrics import ReplayMetrics, Waits
+
+GOOD_ENOUGH_MEAN_HOURS = 0.25
+GOOD_ENOUGH_P99_HOURS = 2.0
+MATERIAL_SHARE = 0.05
+
+MOST_GROUPS_SHOWN = 12
+
+
+@dataclass(frozen=True, slots=True)
+class Contention:
+    """`offered_load` is the work submitted, over what the GPUs outside the services' peaks could do."""
+
+    offered_load: float | None
+    fifo_is_good_enough: bool
+    left_to_lending: float
+
+
+@dataclass(frozen=True, slots=True)
+class Fidelity:
+    """The mean wait that really happened, and how far the nearer simulated baseline is from it."""
+
+    real_mean_wait_hours: float
+    baseline: str
+    error_hours: float
+
+
+def contention(case: Case, fifo: ReplayMetrics) -> Contention:
+    settings, jobs = case.settings, case.judged
+    gpus = sum(node.gpus for node in settings.cluster_nodes()) - sum(s.max_gpus for s in settings.services)
+    offered = jobs["gpus"] @ jobs["run_seconds"].clip(upper=case.end - to_instants(jobs["submitted"]))
+    waits_are_short = (
+        fifo.mean_wait_hours <= GOOD_ENOUGH_MEAN_HOURS and fifo.p99_wait_hours <= GOOD_ENOUGH_P99_HOURS
+    )
+    return Contention(
+        float(offered) / gpus / (case.end - case.start) if gpus > 0 else None,
+        waits_are_short and case.left_to_lending < MATERIAL_SHARE,
+        case.left_to_lending,
+    )
+
+
+def fidelity(case: Case, baselines: Mapping[str, ReplayMetrics]) -> Fidelity | None:
+    """None unless nearly every job has its real start, or if nodes fail that really did not."""
+    started = to_instants(case.judged["started"])
+    if case.outages or started.notna().mean() < 0.9:
+        return None
+    real = float((started.clip(upper=case.end) - to_instants(case.judged["submitted"])).mean()) / HOUR
+    error, baseline = min((abs(f.mean_wait_hours - real), name) for name, f in baselines.items())
+    return Fidelity(real, baseline, error)
+
+
+def describe_contention(found: Contention, fifo: ReplayMetrics) -> str:
+    load = (
+        "The services' peaks reserve every GPU"
+        if found.offered_load is None
+        else f"Jobs ask for {found.offered_load:.0%} of the GPU time that no service reserves"
+    )
+    if found.left_to_lending >= MATERIAL_SHARE:
+        verdict = (
+            f"That leaves out {found.left_to_lending:.0%} of the GPU-hours submitted: jobs with no room "
+            "beside the services' peaks, which only lending could run. No policy's figures include them."
+        )
+    elif found.fifo_is_good_enough:
+        verdict = "FIFO is good enough here: planning has little to gain, unless the cluster shrinks."
+    else:
+        verdict = "The cluster is contended, so order and lending matter."
+    return f"{load}, and under FIFO jobs wait {hours(fifo.mean_wait_hours)} on average. {verdict}"
+
+
+def describe_fidelity(found: Fidelity, baseline_title: str, gain_hours: float | None) -> str:
+    text = (
+        f"Jobs really waited {hours(found.real_mean_wait_hours)} on average. The nearer simulated baseline, "
+        f"{baseline_title}, is {hours(found.error_hours)} from that."
+    )
+    if gain_hours is not None and 0 < gain_hours < found.error_hours:
+        text += f" The gain over it, {hours(gain_hours)}, is smaller than this error: do not rely on it."
+    return text
+
+
+def headline(policies: Mapping[str, ReplayMetrics]) -> TextTable:
+    header = ("Policy", "Unmet demand", "Mean wait", "P99 wait", "Longest wait", "GPUs busy", "Job GPU-h")
+    rows = [
+        (
+            title,
+            f"{f.unmet_demand:.2%}" if f.services else "-",
+            hours(f.mean_wait_hours),
+            hours(f.p99_wait_hours),
+            hours(f.max_wait_hours),
+            f"{f.utilization:.1%}",
+            f"{f.batch_gpu_hours:,.0f}",
+        )
+        for title, f in policies.items()
+    ]
+    return TextTable("Policies", header, rows)
+
+
+def details(policies: Mapping[str, ReplayMetrics]) -> list[TextTable]:
+    """The tables behind the headline, less those that would have one group or none."""
+    first = next(iter(policies.values()))
+    groupings: dict[str, Callable[[ReplayMetrics], Mapping[str, Waits]]] = {
+        "job size, in GPUs": _size_bands,
+        "team": lambda f: f.waits_by_team,
+        "priority": lambda f: f.waits_by_priority,
+    }
+    return [
+        *(_service(policies, name) for name in first.services),
+        *(_waits(policies, name, groups) for name, groups in groupings.items() if len(groups(first)) > 1),
+        _work(policies),
+    ]
+
+
+def hours(value: float) -> str:
+    return f"{value:.2f} h" if value < 1 else f"{value:.1f} h"
+
+
+def _service(policies: Mapping[str, ReplayMetrics], name: str) -> TextTable:
+    header = ("Policy", "Unmet demand", "Worst 5 minutes", "Longest shortfall", "Warm-up GPU-h")
+    services = {title: figures.services[name] for title, figures in policies.items()}
+    rows = [
+        (
+            title,
+            f"{service.unmet_demand:.2%}",
+            f"{service.worst_five_minutes:.0%}",
+            f"{service.longest_shortfall_minutes:.0f} min",
+            f"{service.warmup_gpu_hours:,.0f}",
+        )
+        for title, service in services.items()
+    ]
+    note = "Worst 5 minutes: the GPUs missing then, as a share of the service's peak."
+    return TextTable(f"Service {name}", header, rows, note)
+
+
+def _size_bands(figures: ReplayMetrics) -> dict[str, Waits]:
+    """Sizes up to each power of two share a band, so that the few large jobs are never crowded out."""
+    bands = {}
+    for _, band in groupby(figures.waits_by_gpus, lambda size: (int(size) - 1).bit_length()):
+        sizes = list(band)
+        waits = [figures.waits_by_gpus[size] for size in sizes]
+        jobs = sum(w.jobs for w in waits)
+        mean = sum(w.jobs * w.mean_hours for w in waits) / jobs
+        name = sizes[0] if len(sizes) == 1 else f"{sizes[0]}-{sizes[-1]}"
+        bands[name] = Waits(jobs, mean, max(w.max_hours for w in waits))
+    return bands
+
+
+def _waits(
+    policies: Mapping[str, ReplayMetrics], name: str, groups: Callable[[ReplayMetrics], Mapping[str, Waits]]
+) -> TextTable:
+    every = groups(next(iter(policies.values())))
+    largest = sorted(every, key=lambda group: -every[group].jobs)[:MOST_GROUPS_SHOWN]
+    shown = [group for group in every if group in largest]
+    rows = [
+        (title, *(hours(groups(f)[group].mean_hours) for group in shown)) for title, f in policies.items()
+    ]
+    note = (
+        f"The {len(shown)} with most jobs; summary.json has all {len(every)}." if shown != list(every) else ""
+    )
+    return TextTable(f"Mean wait by {name}", ("Policy", *(group or "(none)" for group in shown)), rows, note)
+
+
+def _work(policies: Mapping[str, ReplayMetrics]) -> TextTable:
+    header = ("Policy", "GPU-h × priority", "Lost GPU-h", "GPU-weighted wait", "Not started", "Promises kept")
+    rows = [
+        (
+            title,
+            f"{f.priority_weighted_gpu_hours:,.0f}",
+            f"{f.lost_gpu_hours:,.0f}",
+            hours(f.gpu_weighted_wait_hours),
+            f"{f.never_started:,}",
+            "-" if f.promises_kept is None else f"{f.promises_kept:.0%}",
+        )
+        for title, f in policies.items()
+    ]
+    return TextTable(
+        "Work", header, rows, "Promises kept: jobs that started within the first range they were given."
+    )

@@ -1,0 +1,230 @@
+"""The usage report as one self-contained HTML page.
+
+The usage report's charts.
+
+Each of the report's tables in full, as CSV and as JSON.
+"""
+
+import html
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import plotly.graph_objects as go
+
+from gpuplan.ingest.jobs import to_instants, to_times
+from gpuplan.model.units import HOUR
+from gpuplan.reports.pages import styled, write_csv, write_page
+from gpuplan.reports.replay import DOWN, HEADROOM, JOBS, SERVING
+from gpuplan.reports.usage.data import Finding, ReportData, ReportTable, local
+from gpuplan.reports.usage.report import Report
+from gpuplan.reports.usage.sections.chargeback import TOTAL, decimals_of
+from gpuplan.reports.usage.usage_table import UsageTable, step_edges
+
+MOST_ROWS, LONGEST_CELL = 25, 400
+FOLDED = ("hours_by_project", "hours_by_node", "cost_by_project", "bill")
+_WORDS = {"gpu": "GPU", "gpus": "GPUs", "gb": "GB", "mig": "MIG", "cpu": "CPU"}
+
+MOST_POINTS, MOST_BARS, LONGEST_LABEL = 400, 12, 30
+BUSY, NOT_BUSY = "#2e7d5b", "#e4a6a1"
+
+REPORT_VERSION = 1
+INDEX = "report.json"
+
+
+def write_report_page(report: Report, path: Path) -> None:
+    evidence, usage = report.evidence, report.usage
+    charts = {}
+    if len(usage.lines):
+        charts["Who held the GPUs, over time"] = _allocation_chart(evidence, usage)
+        charts["How busy the largest teams kept them"] = _team_chart(usage)
+    write_page(
+        "report.html",
+        path,
+        charts,
+        report=report,
+        has_history=bool(charts) or _has_samples(evidence),
+        period=period_text(evidence),
+        gpus=sum(node.gpus for node in evidence.settings.cluster_nodes()),
+        totals=totals(report),
+        findings=[(worth(finding, evidence), finding) for finding in report.top_findings],
+        shown={name: _shown(table, evidence) for name, table in report.tables.items()},
+    )
+
+
+def period_text(evidence: ReportData) -> str:
+    start, end = (local(time, evidence.zone) for time in (evidence.start, evidence.end))
+    return f"{start:%Y-%m-%d %H:%M} to {end:%Y-%m-%d %H:%M}, {evidence.zone}"
+
+
+def totals(report: Report) -> list[tuple[str, str, str]]:
+    """Each is a name, a figure and a remark."""
+    capacity = sum(pool.capacity.sum() for pool in report.usage.pools)
+    held, sampled, busy = report.usage.lines[["gpu_hours", "sampled", "busy"]].sum()
+    figures = [
+        ("Capacity", f"{capacity:,.0f}", "GPU-hours"),
+        ("Allocated", f"{held:,.0f}", f"GPU-hours, {held / capacity:.0%} of capacity"),
+        ("Busy", "unknown", _why_unknown(report.evidence)),
+    ]
+    if sampled:
+        remark = (
+            f"of the {sampled:,.0f} GPU-hours with samples, which are {_share(sampled / held)} of allocated"
+        )
+        figures[2] = ("Busy", f"{busy:,.0f}", remark)
+    if charges := report.tables.get("cost_by_team"):
+        total = charges.rows.loc[charges.rows["payer"] == TOTAL, "cost"].iloc[-1]
+        figures.append(("Cost", f"{total:,.0f}", f"{report.evidence.settings.currency}, with idle"))
+    return figures
+
+
+def _has_samples(evidence: ReportData) -> bool:
+    times = to_instants(evidence.utilization["time"])
+    return bool(times.between(evidence.start, evidence.end, inclusive="right").any())
+
+
+def _why_unknown(evidence: ReportData) -> str:
+    if _has_samples(evidence):
+        return "the samples match no job or service on record; import the jobs too"
+    return "no utilization samples"
+
+
+def worth(finding: Finding, evidence: ReportData) -> str:
+    if finding.money is None:
+        return f"{finding.gpu_hours:,.0f} GPU-hours"
+    return f"{finding.money:,.0f} {evidence.settings.currency}"
+
+
+def _shown(table: ReportTable, evidence: ReportData) -> dict[str, Any]:
+    rows, currency = table.rows.head(MOST_ROWS), evidence.settings.currency
+    if table.name == "cost_by_team" and len(table.rows) > MOST_ROWS:
+        rows = pd.concat([rows.head(MOST_ROWS - 2), table.rows.tail(2)])  # Idle and the total.
+    units = [table.units.get(name) for name in rows.columns]
+    columns = [_cells(rows[name], unit, evidence) for name, unit in zip(rows.columns, units, strict=True)]
+    return {
+        "header": [_heading(name, unit, currency) for name, unit in zip(rows.columns, units, strict=True)],
+        "rows": list(zip(*columns, strict=True)),
+        "is_text": [unit is None for unit in units],
+        "folded": table.name in FOLDED,
+    }
+
+
+def _heading(name: str, unit: str | None, currency: str) -> str:
+    words = " ".join(_WORDS.get(word, word) for word in name.split("_")).replace("GPU hour", "GPU-hour")
+    return words[:1].upper() + words[1:] + (f" ({currency})" if unit == "money" else "")
+
+
+def _cells(column: "pd.Series[Any]", unit: str | None, evidence: ReportData) -> list[str]:
+    money = f",.{decimals_of(evidence.settings.currency)}f"
+    forms = {"hours": ",.1f", "money": money, "count": ",.0f", "number": ",.6g"}
+    form = (forms | {"time": "%Y-%m-%d %H:%M"}).get(unit or "", "")
+    values = _local_times(column, evidence.zone) if unit == "time" else column
+    if unit == "number":
+        values = values.astype(float).round(2)
+    missing = "unknown" if unit else ""
+    if unit == "share":
+        return [missing if pd.isna(value) else _share(value) for value in values]
+    return [missing if pd.isna(value) else format(value, form)[:LONGEST_CELL] for value in values]
+
+
+def _share(share: float) -> str:
+    return "<1%" if 0 < share < 0.005 else f"{share:.0%}"
+
+
+def _allocation_chart(evidence: ReportData, usage: UsageTable) -> Any:
+    edges, pools = step_edges(evidence), usage.pools
+    firsts = np.arange(0, len(edges) - 1, -(-len(edges) // MOST_POINTS))
+    bounds = np.append(edges[firsts], edges[-1])
+    times = pd.to_datetime(bounds.round(), unit="s", utc=True).tz_convert(evidence.zone).tz_localize(None)
+    layers = [
+        ("Jobs", [pool.jobs for pool in pools], JOBS),
+        ("Serving", [pool.serving.sum(axis=0) for pool in pools], SERVING),
+        ("Held by services above demand", [pool.above_demand.sum(axis=0) for pool in pools], HEADROOM),
+        ("Idle", [pool.idle for pool in pools], "#e6e9ee"),
+    ]
+    figure = go.Figure()
+    for name, hours, colour in layers:
+        gpus = (np.add.reduceat(np.sum(hours, axis=0), firsts) * HOUR / np.diff(bounds)).round(1)
+        if gpus.any():
+            look = {"fillcolor": colour, "line": {"width": 0, "color": colour, "shape": "hv"}}
+            figure.add_scatter(x=times, y=np.append(gpus, gpus[-1]), name=name, stackgroup="gpus", **look)
+    return styled(figure, "GPUs").update_layout(xaxis_title=evidence.zone)
+
+
+def _team_chart(usage: UsageTable) -> Any:
+    sums = (
+        usage.lines.groupby("team")[["gpu_hours", "sampled", "busy"]].sum().nlargest(MOST_BARS, "gpu_hours")
+    )
+    layers = [
+        ("Busy", sums["busy"], BUSY),
+        ("Allocated, not busy", sums["sampled"] - sums["busy"], NOT_BUSY),
+        ("Allocated, no samples", sums["gpu_hours"] - sums["sampled"], DOWN),
+    ]
+    places = list(range(len(sums)))
+    bars = [
+        go.Bar(x=hours.round(1), y=places, name=name, marker_color=colour, orientation="h")
+        for name, hours, colour in layers
+        if hours.sum() > 1e-6
+    ]
+    # Plotly reads some tags in a label.
+    labels = [html.escape(team[:LONGEST_LABEL], quote=False) for team in sums.index]
+    return styled(go.Figure(bars), "").update_layout(
+        barmode="stack",
+        height=120 + 28 * len(sums),
+        hovermode="y unified",
+        xaxis_title="GPU-hours",
+        yaxis={"tickvals": places, "ticktext": labels, "autorange": "reversed"},
+    )
+
+
+def write_tables(report: Report, folder: Path) -> None:
+    evidence = report.evidence
+    about = {
+        "version": REPORT_VERSION,
+        "start": local(evidence.start, evidence.zone).isoformat(),
+        "end": local(evidence.end, evidence.zone).isoformat(),
+        "time_zone": evidence.zone,
+        "currency": evidence.settings.currency,
+        "synthetic": evidence.synthetic,
+    }
+    found = pd.DataFrame(map(asdict, report.findings), columns=list(Finding.__dataclass_fields__))
+    tables = [ReportTable("findings", "Findings", found, {"gpu_hours": "hours", "money": "money"})]
+    tables += report.tables.values()
+    _remove_earlier_tables(folder)
+    for table in tables:
+        header, rows = list(table.rows.columns), _plain(table, evidence.zone)
+        write_csv(folder / f"{table.name}.csv", header, rows)
+        records = [dict(zip(header, row, strict=True)) for row in rows]
+        described = {"title": table.title, "note": table.note, "units": dict(table.units), "rows": records}
+        (folder / f"{table.name}.json").write_text(json.dumps(about | described), encoding="utf-8")
+    notes = {section.title: list(section.notes) for section in report.sections}
+    index = about | {"tables": [table.name for table in tables], "notes": notes}
+    (folder / INDEX).write_text(json.dumps(index, indent=2), encoding="utf-8")
+
+
+def _local_times(column: "pd.Series[Any]", zone: str) -> "pd.Series[Any]":
+    times = column if isinstance(column.dtype, pd.DatetimeTZDtype) else to_times(column)
+    return pd.Series(pd.DatetimeIndex(times).floor("s").tz_convert(zone), column.index)
+
+
+def _plain(table: ReportTable, zone: str) -> list[list[Any]]:
+    rows = table.rows.copy()
+    for name in rows:
+        if table.units.get(str(name)) == "time" or isinstance(rows[name].dtype, pd.DatetimeTZDtype):
+            rows[name] = _local_times(rows[name], zone).map(pd.Timestamp.isoformat, na_action="ignore")
+        elif rows[name].dtype == float:
+            rows[name] = rows[name].round(4).where(rows[name].abs() < float("inf"))
+    return list(rows.astype(object).where(rows.notna(), None).to_numpy().tolist())
+
+
+def _remove_earlier_tables(folder: Path) -> None:
+    """Another period's table, left beside this one's, would pass for part of it."""
+    try:
+        earlier = set(json.loads((folder / INDEX).read_bytes())["tables"])
+    except (OSError, ValueError, KeyError, TypeError):
+        return
+    for path in folder.iterdir():
+        if path.stem in earlier and path.suffix in (".csv", ".json"):
+            path.unlink()

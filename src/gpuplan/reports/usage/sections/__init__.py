@@ -1,0 +1,1 @@
+"""The sections of the usage report. `gpuplan.reports.usage.report` lists them in order."""

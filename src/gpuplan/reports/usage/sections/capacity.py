@@ -1,0 +1,85 @@
+"""The report's section on capacity, allocated and busy GPU-hours."""
+
+import numpy as np
+import pandas as pd
+
+from gpuplan.model.units import HOUR
+from gpuplan.reports.usage.data import ReportData, ReportTable, Section, Unit
+from gpuplan.reports.usage.usage_table import UsageTable
+
+NO_NODE = "(node not recorded)"
+MEASURES = ["gpu_hours", "sampled", "busy"]
+_UNITS: dict[str, Unit] = {
+    **dict.fromkeys(
+        ("capacity_gpu_hours", "allocated_gpu_hours", "idle_gpu_hours", "busy_gpu_hours"), "hours"
+    ),
+    **dict.fromkeys(("share_of_capacity", "share_sampled", "busy_when_sampled"), "share"),
+}
+
+
+def section(evidence: ReportData, usage: UsageTable) -> Section:
+    pools = pd.DataFrame(
+        [(p.name, p.capacity.sum(), p.allocated.sum(), p.idle.sum()) for p in usage.pools],
+        columns=["pool", "capacity_gpu_hours", "allocated_gpu_hours", "idle_gpu_hours"],
+    )
+    capacity = pools["capacity_gpu_hours"].sum()
+    tables = [ReportTable("hours_by_pool", "By pool", pools, _UNITS)]
+    for key, title in (("team", "By team"), ("project", "By project"), ("kind", "By workload kind")):
+        rows = _rows(usage.lines.groupby(key)[MEASURES].sum(), capacity)
+        tables.append(ReportTable(f"hours_by_{key}", title, rows, _UNITS))
+    note = f"Services, and jobs whose history names no node, are under {NO_NODE}."
+    tables.append(ReportTable("hours_by_node", "By node", _by_node(evidence, usage), _UNITS, note))
+    return Section("Where the GPU-hours went", tables, notes=_notes(usage))
+
+
+def _rows(sums: pd.DataFrame, capacity: "float | pd.Series[float]") -> pd.DataFrame:
+    busy = sums["busy"].where(sums["sampled"] > 0)
+    rows = {
+        "allocated_gpu_hours": sums["gpu_hours"],
+        "share_of_capacity": sums["gpu_hours"] / capacity,
+        "share_sampled": (sums["sampled"] / sums["gpu_hours"]).clip(upper=1),
+        "busy_gpu_hours": busy,
+        "busy_when_sampled": busy / sums["sampled"],
+    }
+    return pd.DataFrame(rows).sort_values("allocated_gpu_hours", ascending=False, kind="stable").reset_index()
+
+
+def _by_node(evidence: ReportData, usage: UsageTable) -> pd.DataFrame:
+    hours = (evidence.end - evidence.start) / HOUR
+    capacity = pd.Series({node.name: node.gpus * hours for node in evidence.settings.cluster_nodes()})
+    held = _node_hours(usage.attempts)
+    placed = usage.samples["row"].isin(usage.attempts["ran_on"].dropna().index)
+    measured = usage.samples[placed].groupby("node")[["sampled", "busy"]].sum()
+    sums = held.reindex(capacity.index.union(held.index)).to_frame("gpu_hours").join(measured).fillna(0.0)
+    rest = usage.lines[MEASURES].sum() - sums.sum()
+    if rest["gpu_hours"] > 1e-3:
+        sums.loc[NO_NODE] = rest.where(rest > 1e-6, 0.0)
+    rows = _rows(sums.rename_axis("node"), capacity.reindex(sums.index).rename_axis("node"))
+    rows.insert(1, "capacity_gpu_hours", rows["node"].map(capacity))
+    return rows
+
+
+def _node_hours(attempts: pd.DataFrame) -> "pd.Series[float]":
+    layouts = attempts.groupby("ran_on", as_index=False)["gpu_hours"].sum()
+    entries = layouts["ran_on"].str.split().explode().dropna().astype("str")
+    parts = entries.str.extract(r"^(?P<node>.*?)(?:=(?P<gpus>[1-9][0-9]*))?$")
+    gpus = parts["gpus"].astype(float).fillna(1)
+    share = gpus / gpus.groupby(level=0).transform("sum")
+    hours = share.to_numpy() * layouts["gpu_hours"].to_numpy()[entries.index]
+    return pd.Series(hours).groupby(parts["node"].to_numpy()).sum()
+
+
+def _notes(usage: UsageTable) -> list[str]:
+    notes = [
+        "Capacity is every GPU, all of the time. Allocated is held by a job or a service. Busy is computing, "
+        "and is counted only in the allocated hours that have utilization samples: elsewhere it is unknown."
+    ]
+    for pool in usage.pools:
+        if (beyond := float(np.sum(pool.capacity - pool.configured))) >= 0.05:
+            notes.append(
+                f"At times the history holds more GPUs than pool {pool.name} has. Its capacity "
+                f"is raised to match in those steps, by {beyond:,.1f} GPU-hours in all. Check `nodes`."
+            )
+    if unplaced := usage.attempts.loc[usage.attempts["pool"] == "", "gpu_hours"].sum():
+        notes.append(f"{unplaced:,.1f} GPU-hours name no known pool, and are spread over the pools by size.")
+    return notes

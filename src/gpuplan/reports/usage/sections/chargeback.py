@@ -1,0 +1,129 @@
+"""The report's section on who pays.
+
+The bill, in whole minor units: its lines, idle among them, add up to the cluster's cost exactly.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gpuplan.config.settings import Settings
+from gpuplan.model.units import Floats, Ints
+from gpuplan.reports.usage.attempts import UNATTRIBUTED
+from gpuplan.reports.usage.data import Finding, ReportData, ReportTable, Section, Unit, is_priced
+from gpuplan.reports.usage.usage_table import CLUSTER, KEYS, UsageTable
+
+TITLE = "Who pays"
+TOTAL = "(total)"
+_UNITS: dict[str, Unit] = {"gpu_hours": "hours", "cost": "money", "cost_per_busy_gpu_hour": "money"}
+
+IDLE = "(idle)"
+LINE = ["payer", *KEYS]
+BILL_VERSION = 1
+
+# ISO 4217. Every other currency is billed in hundredths.
+_WHOLE = "BIF CLP DJF GNF ISK JPY KMF KRW PYG RWF UGX VND VUV XAF XOF XPF"
+_THOUSANDTHS = "BHD IQD JOD KWD LYD OMR TND"
+_DECIMALS = dict.fromkeys(_WHOLE.split(), 0) | dict.fromkeys(_THOUSANDTHS.split(), 3)
+
+
+def section(evidence: ReportData, today: pd.DataFrame, closed: Mapping[str, Any] | None = None) -> Section:
+    """A month that was `closed` shows the bill that it had then, whatever today's would be."""
+    settings = evidence.settings
+    if not closed and not is_priced(settings):
+        return Section(TITLE, notes=["There is no bill, as no pool has a `price` in the configuration."])
+    bill = pd.DataFrame(closed["lines"]) if closed else today
+    unit = 10 ** decimals_of(settings.currency)
+    by_team = pd.concat(
+        [_charges(bill, ["payer"], unit), _charges(bill.assign(payer=TOTAL), ["payer"], unit)]
+    )
+    per_busy = "Cost per busy GPU-hour is the cost of the hours that have samples, over their busy part."
+    tables = [
+        ReportTable("cost_by_team", "Cost by team", by_team.reset_index(drop=True), _UNITS, per_busy),
+        ReportTable("cost_by_project", "Cost by project", _charges(bill, ["payer", "project"], unit), _UNITS),
+        ReportTable("bill", "The bill, line by line", _charges(bill, LINE, unit).iloc[:, :-1], _UNITS),
+    ]
+    if not closed:
+        return Section(TITLE, tables, _findings(by_team), rules(evidence))
+    notes = [f"This month was closed on {closed['closed']}, and its bill changes only if it is reissued."]
+    if earlier := closed.get("replaces"):
+        notes.append(f"It was issued again, and replaces the bill of {earlier['closed']}.")
+        if earlier["currency"] == closed["currency"]:
+            changed = _differences(pd.DataFrame(earlier["lines"]), bill).rename(columns={"today": "reissued"})
+            tables[1:1] = _changes("bill_corrections", "Corrections to the earlier bill", changed / unit)
+    note = "The history or the configuration has changed. Settle these on a later bill, or use `--reissue`."
+    title = "Differences since the month was closed"
+    tables[1:1] = _changes("bill_differences", title, _differences(bill, today) / unit, note)
+    return Section(TITLE, tables, _findings(by_team), [*notes, *closed["rules"]])
+
+
+def rules(evidence: ReportData) -> list[str]:
+    billing = evidence.settings.billing
+    payers = {"team": "its team", "cluster": f"the cluster's own budget, {CLUSTER}"}
+    notes = [
+        f"Teams pay for the GPUs that they hold, busy or not. GPUs that nobody holds are {IDLE}. "
+        "The charges and idle add up to the total exactly.",
+        "All that a service holds above demand, headroom and waste alike, is charged to "
+        f"{payers[billing.headroom]}. "
+        f"Work that a preempted job loses is charged to {payers[billing.lost_work]}. "
+        "An hour that a service lends is charged once, to the job that ran in it.",
+    ]
+    if unpriced := [pool.name for pool in evidence.settings.cluster_pools() if pool.price is None]:
+        notes.append(f"These pools have no price, so their hours cost nothing here: {', '.join(unpriced)}.")
+    return notes
+
+
+def _charges(bill: pd.DataFrame, keys: list[str], unit: int) -> pd.DataFrame:
+    sums = bill.groupby(keys)[["gpu_hours", "minor_units", "sampled_cost", "busy"]].sum()
+    rows = sums[["gpu_hours"]].assign(
+        cost=sums["minor_units"] / unit,
+        cost_per_busy_gpu_hour=sums["sampled_cost"] / sums["busy"].where(sums["busy"] > 0),
+    )
+    rows = rows.sort_values("cost", ascending=False, kind="stable").reset_index()
+    return rows.sort_values("payer", key=lambda payers: payers == IDLE, kind="stable", ignore_index=True)
+
+
+def _changes(name: str, title: str, changed: pd.DataFrame, note: str = "") -> list[ReportTable]:
+    units = dict.fromkeys(changed.columns, _UNITS["cost"])
+    return [ReportTable(name, title, changed.reset_index(), units, note)] if len(changed) else []
+
+
+def _findings(by_team: pd.DataFrame) -> list[Finding]:
+    what = "Some GPU-hours belong to no team, so nobody is charged for them."
+    remedy = "List each team's `accounts` and `namespaces` under `teams`, and give each service a `team`."
+    unowned = by_team[by_team["payer"] == UNATTRIBUTED].to_dict("records")
+    return [Finding(what, remedy, row["gpu_hours"], row["cost"], "cost_by_team") for row in unowned]
+
+
+def decimals_of(currency: str) -> int:
+    return _DECIMALS.get(currency.upper(), 2)
+
+
+def bill_of(settings: Settings, usage: UsageTable) -> pd.DataFrame:
+    """The ledger's lines and one for idle, with `minor_units` in place of `cost`."""
+    idle = {
+        **dict.fromkeys(LINE, IDLE),
+        "gpu_hours": sum(pool.idle.sum() for pool in usage.pools),
+        "cost": sum(pool.idle @ np.nan_to_num(pool.prices) for pool in usage.pools),
+    }
+    lines = pd.concat([usage.lines, pd.DataFrame([idle])], ignore_index=True).fillna(0.0)
+    exact = lines.pop("cost").to_numpy(float) * 10 ** decimals_of(settings.currency)
+    return lines.assign(minor_units=_apportioned(exact))
+
+
+def _differences(closed: pd.DataFrame, today: pd.DataFrame) -> pd.DataFrame:
+    """In minor units, for each payer and project whose charge would now be another."""
+    billed, now = (bill.groupby(["payer", "project"])["minor_units"].sum() for bill in (closed, today))
+    both = pd.DataFrame({"billed": billed, "today": now}).fillna(0).astype("int64")
+    return both.assign(difference=both["today"] - both["billed"]).query("difference != 0")
+
+
+def _apportioned(exact: Floats) -> Ints:
+    """Each is rounded down, and the units that the total still lacks go to the largest remainders."""
+    exact = exact.round(4)  # So that the order in which hours were summed cannot move a unit.
+    whole = np.floor(exact).astype(np.int64)
+    remainders = (exact - whole).round(4)
+    whole[np.argsort(-remainders, kind="stable")[: round(remainders.sum())]] += 1
+    return whole

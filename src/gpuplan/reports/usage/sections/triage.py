@@ -1,0 +1,325 @@
+"""Triage, as a section of the report.
+
+Recurring jobs whose latest runs are worse than their own past.
+
+The numbers that describe each attempt's samples. All but `busy` leave out its idle start.
+
+The seven patterns. Their thresholds are rules of thumb, and the first that fits counts.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from gpuplan.model.units import HOUR, MINUTE
+from gpuplan.reports.usage.attempts import by_job
+from gpuplan.reports.usage.data import Finding, ReportData, ReportTable, Section, Unit, price_of
+from gpuplan.reports.usage.sections.waste_measures import is_notebook
+
+TITLE = "Triage"
+UNITS: dict[str, Unit] = {"busy": "share", "idle_gpu_hours": "hours", "cost": "money"}
+# A job that is over sooner is mostly its own start.
+SHORTEST = 10 * MINUTE
+
+LATEST_RUNS, FEWEST_EARLIER_RUNS = 3, 4
+LEAST_CHANGE = 0.15
+# In median absolute deviations of the earlier runs. That is three standard deviations of a normal spread.
+LEAST_DEVIATIONS = 4.5
+FAMILY = ["team", "user", "name"]
+# Which way is worse.
+MEASURES = {"busy": -1, "step_seconds": 1}
+
+RUN = ["job", "attempt"]
+IDLE = 0.05
+WAITING = 0.6
+
+POOR = 0.6
+FEWEST_SAMPLES = 15
+# Samples further apart may be means, in which pulses look steady.
+FINE = 2.5 * MINUTE
+
+_LAGGING = "Stragglers or communication"
+
+
+def section(evidence: ReportData) -> Section:
+    samples = by_job(evidence).dropna(subset="busy")
+    during = samples[(samples["instant"] > evidence.start) & (samples["instant"] <= evidence.end)]
+    if during.empty:
+        return Section(TITLE, notes=["No job has utilization samples. `gpuplan import` takes them."])
+    jobs = evidence.jobs[evidence.jobs["id"].isin(samples["job"].unique())]
+    signs = _with_jobs(_sample_statistics(during), jobs)
+    poor = _poorly_used(evidence, signs)
+    means = samples[samples["instant"] <= evidence.end].groupby("job")[["busy", "step_seconds"]].mean()
+    worse = _worsened(worsened(jobs, means.reset_index()))
+    note = (
+        f"{len(poor):,} of the {len(signs):,} attempts that were judged used their GPUs poorly. A cause is "
+        "likely, not proven. Their idle hours may also be counted under waste."
+    )
+    table = ReportTable("triage", "Poorly used jobs", poor, UNITS)
+    findings = [*_causes(poor), *_regressions(evidence, worse.rows, signs)]
+    return Section(TITLE, [t for t in (table, worse) if len(t.rows)], findings, [note])
+
+
+def _with_jobs(signs: pd.DataFrame, jobs: pd.DataFrame) -> pd.DataFrame:
+    """Notebooks are left to the waste section. `on_fewer` is how busy a family is at its smallest size."""
+    jobs = jobs.drop_duplicates(["id", "attempt"], keep="last")
+    about = jobs[["attempt", "team", "gpus", "pool"]].assign(
+        job=jobs["id"], family=_families(jobs).groupby(FAMILY).ngroup(), notebook=is_notebook(jobs)
+    )
+    signs = signs.merge(about, on=RUN, how="left")
+    is_brief = signs["started"].notna() & (signs["last"] - signs["started"] < SHORTEST)
+    signs = signs[signs["notebook"].ne(True) & ~is_brief]
+    fewest = signs.groupby("family")["gpus"].transform("min")
+    on_fewest = signs["working"].where(signs["gpus"] == fewest).groupby(signs["family"]).transform("median")
+    return signs.assign(on_fewer=on_fewest.where(signs["gpus"] > fewest))
+
+
+def _poorly_used(evidence: ReportData, signs: pd.DataFrame) -> pd.DataFrame:
+    poor = _diagnose(signs)
+    verdicts = [VERDICTS[position] for position in poor["verdict"]]
+    idle = poor["gpu_hours"] * (1 - poor["busy"])
+    rows = poor[["job", "team", "busy"]].assign(
+        idle_gpu_hours=idle,
+        cost=idle * price_of(evidence.settings, poor["pool"], poor["first"]),
+        pattern=[verdict.name for verdict in verdicts],
+        evidence=[v.evidence.format_map(s) for v, s in zip(verdicts, poor.to_dict("records"), strict=True)],
+        likely_cause=[verdict.cause for verdict in verdicts],
+        try_first=[verdict.remedy for verdict in verdicts],
+    )
+    return rows.sort_values("idle_gpu_hours", ascending=False, kind="stable", ignore_index=True)
+
+
+def _causes(poor: pd.DataFrame) -> Iterator[Finding]:
+    for verdict in VERDICTS:
+        rows = poor[poor["pattern"] == verdict.name]
+        if verdict is not UNKNOWN and len(rows):
+            count = rows["job"].nunique()
+            what = (
+                f"{verdict.name}, in {count:,} job{'s' * (count > 1)}. Likely cause: {verdict.cause.lower()}."
+            )
+            yield Finding(what, verdict.remedy, rows["idle_gpu_hours"].sum(), _money(rows["cost"]), "triage")
+
+
+def _worsened(rows: pd.DataFrame) -> ReportTable:
+    units: dict[str, Unit] = {"gpus": "count", "busy_before": "share", "busy_now": "share"}
+    units |= {"step_seconds_before": "number", "step_seconds_now": "number"}
+    note = f"The median of the last {LATEST_RUNS} completed runs, against that of the earlier ones."
+    return ReportTable("triage-worsened", "Recurring jobs that have worsened", rows, units, note)
+
+
+def _regressions(evidence: ReportData, worse: pd.DataFrame, signs: pd.DataFrame) -> Iterator[Finding]:
+    """The amount is what the latest run would have saved at its earlier pace."""
+    for row in worse.to_dict("records"):
+        paces = pd.Series([row["busy_now"], row["step_seconds_before"]], dtype="float64")
+        paces /= [row["busy_before"], row["step_seconds_now"]]
+        latest = signs[signs["job"] == row["latest_job"]]
+        lost = latest["gpu_hours"] * (1 - paces.min())
+        yield Finding(
+            f"The recurring job {row['name']} now runs at {paces.min():.0%} of its earlier pace.",
+            "Compare its code, data and image with those of an earlier run.",
+            lost.sum(),
+            _money(lost * price_of(evidence.settings, latest["pool"], latest["first"])),
+            "triage-worsened",
+        )
+
+
+def _money(costs: "pd.Series[float]") -> float | None:
+    return float(costs.sum()) if costs.notna().any() else None
+
+
+def _families(jobs: pd.DataFrame) -> pd.DataFrame:
+    """The named jobs. Runs of one family share a team, a user, and a name but for a number at its end."""
+    named = jobs.reindex(columns=["id", "attempt", "submitted", "gpus", "outcome", *FAMILY])
+    named = named.dropna(subset="name")
+    labels = named[FAMILY].astype("str").fillna("")
+    labels["name"] = labels["name"].str.replace(r"[-_. 0-9]+$", "", regex=True)
+    return named.assign(**{column: labels[column] for column in FAMILY})
+
+
+def worsened(jobs: pd.DataFrame, means: pd.DataFrame) -> pd.DataFrame:
+    """`means` has each `job`'s `busy` and `step_seconds`. A row for each family and size that is worse."""
+    runs = _families(jobs[jobs["id"].isin(means["job"]) & (jobs["outcome"] == "completed")])
+    runs = runs.sort_values("submitted").drop_duplicates("id", keep="last")
+    runs = runs.join(means.set_index("job")[list(MEASURES)], on="id")
+    key = [*FAMILY, "gpus"]
+    is_latest = runs.groupby(key).cumcount(ascending=False) < LATEST_RUNS
+    latest, earlier = runs[is_latest], runs[~is_latest]
+    found = latest.groupby(key).agg(latest_job=("id", "last")).assign(worse=False)
+    for measure, direction in MEASURES.items():
+        past, recent = earlier.groupby(key)[measure], latest.groupby(key)[measure]
+        deviations = earlier.assign(off=(earlier[measure] - past.transform("median")).abs())
+        usual = past.median().where(past.count() >= FEWEST_EARLIER_RUNS).reindex(found.index)
+        spread = deviations.groupby(key)["off"].median().reindex(found.index)
+        now = recent.median().where(recent.count() == LATEST_RUNS)
+        change = direction * (now - usual)
+        found["worse"] |= (change > LEAST_CHANGE * usual) & (change > LEAST_DEVIATIONS * spread)
+        found[f"{measure}_before"], found[f"{measure}_now"] = usual, now
+    return found[found.pop("worse")].reset_index()
+
+
+def _sample_statistics(samples: pd.DataFrame) -> pd.DataFrame:
+    """A row for each attempt, from `samples.by_job`'s rows that have `busy`."""
+    run = samples.groupby(RUN).ngroup()
+    samples = samples.assign(
+        run=run,
+        device=samples.assign(run=run).groupby(["run", "node", "gpu", "mig"]).ngroup(),
+        busy_seconds=samples["busy"] * samples["seconds"],
+        since=samples["instant"] - samples["seconds"],
+    )
+    signs = samples.groupby("run").agg(
+        job=("job", "first"),
+        attempt=("attempt", "first"),
+        started=("started", "first"),
+        first=("since", "min"),
+        last=("instant", "max"),
+        seconds=("seconds", "sum"),
+        interval=("seconds", "median"),
+        busy_seconds=("busy_seconds", "sum"),
+        busy=("busy", "mean"),
+        step_seconds=("step_seconds", "mean"),
+    )
+    began = samples[samples["busy"] > 2 * IDLE].groupby("run")["since"].min().reindex(signs.index)
+    working = samples[samples["instant"] > samples["run"].map(began.fillna(-np.inf))]
+    seen_from_start = ~(signs["first"] - signs["started"] > 5 * MINUTE)
+    signs = signs.assign(
+        busy=(signs["busy_seconds"] / signs["seconds"]).fillna(signs["busy"]),
+        gpu_hours=signs["seconds"] / HOUR,
+        lead=(began - signs["first"]).where(seen_from_start),
+        span=signs["last"] - signs["first"],
+    )
+    return signs.join(_levels(working)).join(_rhythm(working))
+
+
+def _levels(working: pd.DataFrame) -> pd.DataFrame:
+    runs = working.groupby("run")
+    gpus = working.groupby(["run", "device"])["busy"].agg(["mean", "std", "size"]).groupby("run")
+    measured = working[working["tensor"].notna()].groupby("run")
+    return pd.DataFrame(
+        {
+            "working": runs["busy"].mean(),
+            "samples": gpus["size"].median(),
+            "wobble": gpus["std"].mean(),
+            "most": gpus["mean"].max(),
+            "least": gpus["mean"].min(),
+            "tensor": measured["tensor"].mean(),
+            "cpu": working[working["busy"] < WAITING].groupby("run")["cpu"].mean(),
+        }
+    )
+
+
+def _rhythm(working: pd.DataFrame) -> pd.DataFrame:
+    """Of each attempt's first GPU. A burst begins when it climbs past half of its peak."""
+    one = working[working["device"] == working.groupby("run")["device"].transform("min")]
+    busy = one.groupby("run")["busy"]
+    peak = busy.quantile(0.98)
+    on = one["busy"] > one["run"].map(peak) / 2
+    bursts = one[on & ~on.groupby(one["run"]).shift(fill_value=True)]
+    cycles = bursts.groupby("run")["instant"].diff().groupby(bursts["run"])
+    return pd.DataFrame(
+        {
+            "peak": peak,
+            "trough": busy.quantile(0.1),
+            "duty": on.groupby(one["run"]).mean(),
+            "bursts": cycles.size(),
+            "cycle": cycles.mean(),
+            "irregularity": cycles.std() / cycles.mean(),
+        }
+    )
+
+
+class Pattern(NamedTuple):
+    """`evidence` is filled in from an attempt's signs."""
+
+    name: str
+    cause: str
+    remedy: str
+    evidence: str
+    fits: Callable[[pd.DataFrame], "pd.Series[bool]"]
+
+
+def _poor(signs: pd.DataFrame) -> "pd.Series[bool]":
+    return signs["working"] < POOR
+
+
+def _on_and_off(signs: pd.DataFrame) -> "pd.Series[bool]":
+    swings = (signs["peak"] - signs["trough"] >= 0.4) & (signs["trough"] < 0.25)
+    return swings & (signs["duty"] < 0.7) & (signs["bursts"] >= 4) & (signs["interval"] <= 2 * FINE)
+
+
+PATTERNS = (
+    Pattern(
+        "CPUs saturated while GPUs wait",
+        "Preprocessing",
+        "Preprocess the data once, ahead of the job, or ask for more CPUs.",
+        "Its CPUs were {cpu:.0%} in use while its GPUs waited. They were {working:.0%} busy.",
+        lambda s: _poor(s) & (s["cpu"] >= 0.9),
+    ),
+    Pattern(
+        "One GPU lags",
+        _LAGGING,
+        "Compare the ranks' step times and shard sizes, and check the odd GPU's clock and link.",
+        "Its busiest GPU averaged {most:.0%}, and its least busy {least:.0%}.",
+        lambda s: s["most"] - s["least"] >= 0.3,
+    ),
+    Pattern(
+        "More GPUs barely help",
+        _LAGGING,
+        "Run it on fewer GPUs, or accumulate gradients so that they communicate less often.",
+        "It was {working:.0%} busy on {gpus:.0f} GPUs, and {on_fewer:.0%} in its runs on fewer.",
+        lambda s: _poor(s) & (s["on_fewer"] - s["working"] >= 0.25),
+    ),
+    Pattern(
+        "Spikes, then long gaps",
+        "Synchronization or logging",
+        "Log, evaluate and copy results to the CPU less often, then profile one gap.",
+        "{bursts:.0f} spikes to {peak:.0%} took {duty:.0%} of the time, with gaps at {trough:.0%}.",
+        lambda s: _on_and_off(s) & (s["duty"] < 0.25),
+    ),
+    Pattern(
+        "Regular pulses",
+        "Data loading",
+        "Add data loader workers and prefetching, or copy the data to a local disk.",
+        "It swung {bursts:.0f} times between {trough:.0%} and {peak:.0%}, every {cycle:.0f} s "
+        "as seen in samples {interval:.0f} s apart.",
+        lambda s: _on_and_off(s) & (s["irregularity"] < 0.8),
+    ),
+    Pattern(
+        "Steady but low",
+        "Small batches or kernels",
+        "Raise the batch size, or fuse small kernels by compiling the model.",
+        "It stayed at {working:.0%}, give or take {wobble:.0%}, in samples {interval:.0f} s apart.",
+        lambda s: _poor(s) & (s["working"] > 0.05) & (s["wobble"] < 0.12) & (s["interval"] <= FINE),
+    ),
+    Pattern(
+        "Idle before work begins",
+        "Image pulls or downloads",
+        "Keep the image, the weights and the data on the node, or fetch them in a job without GPUs.",
+        "It was idle for its first {lead_minutes:.0f} minutes, and then {working:.0%} busy.",
+        lambda s: (s["lead"] >= 10 * MINUTE) & (s["lead"] >= 0.15 * s["span"]),
+    ),
+    Pattern(
+        "High utilization, little tensor activity",
+        "Precision or inefficient kernels",
+        "Use bf16 or TF32, and a fused attention kernel.",
+        "It was {working:.0%} busy, but its tensor cores were active {tensor:.0%} of the time.",
+        lambda s: (s["working"] >= POOR) & (s["tensor"] < 0.1 * s["working"]),
+    ),
+)
+UNKNOWN = Pattern(
+    "Not enough evidence",
+    "Unknown",
+    "Sample a run each second with nvidia-smi, and import the file.",
+    "It was {busy:.0%} busy. Its {samples:.0f} samples a GPU, {interval:.0f} s apart, show no one pattern.",
+    lambda s: s["busy"] < POOR,
+)
+VERDICTS = (*PATTERNS, UNKNOWN)
+
+
+def _diagnose(signs: pd.DataFrame) -> pd.DataFrame:
+    """The poorly used attempts, each with its `verdict`: a position in `VERDICTS`."""
+    enough = signs["samples"] >= FEWEST_SAMPLES
+    fits = [*(pattern.fits(signs) & enough for pattern in PATTERNS), UNKNOWN.fits(signs)]
+    verdict = np.select(fits, list(range(len(VERDICTS))), -1)
+    return signs.assign(verdict=verdict, lead_minutes=signs["lead"] / MINUTE)[verdict >= 0]

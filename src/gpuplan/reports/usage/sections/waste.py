@@ -1,0 +1,87 @@
+"""Every kind of waste, side by side, the dearest first."""
+
+from typing import NamedTuple
+
+import pandas as pd
+
+from gpuplan.reports.usage.attempts import attempts_in_period
+from gpuplan.reports.usage.data import ReportData, ReportTable, Section
+from gpuplan.reports.usage.sections.waste_by_jobs import (
+    failed_jobs,
+    idle_notebooks,
+    idle_startup,
+    spot_candidates,
+    timeouts,
+)
+from gpuplan.reports.usage.sections.waste_by_placement import fragmentation, underused_gpus
+from gpuplan.reports.usage.sections.waste_by_services import (
+    cold_starts,
+    headroom,
+    over_reservation,
+    service_spans,
+    surplus_replicas,
+)
+from gpuplan.reports.usage.sections.waste_measures import (
+    AMOUNTS,
+    MeasuredWaste,
+    Result,
+    UnknownWaste,
+    sampled_workloads,
+)
+
+SPOT = "Eligible for spot capacity (not waste)"
+NOTE = "Do not add these up: one GPU-hour can count under several kinds, as the last column says."
+LIMITS = (
+    "Idle notebooks, memory and start-up gaps cover only the work that has samples. Fragmentation takes "
+    "services to fill the gaps between jobs, since their nodes are not recorded, and so may be understated."
+)
+
+
+class WasteKind(NamedTuple):
+    name: str
+    result: Result
+    overlaps: str
+
+
+def section(evidence: ReportData) -> Section:
+    settings, attempts = evidence.settings, attempts_in_period(evidence)
+    spans, sampled = service_spans(evidence, attempts), sampled_workloads(evidence, attempts)
+    kinds = [
+        WasteKind("Reservation above demand", over_reservation(spans), "Includes over-provisioned replicas"),
+        WasteKind("Over-provisioned replicas", surplus_replicas(spans), "Part of reservation above demand"),
+        WasteKind("Idle notebooks", idle_notebooks(sampled), "Memory, failed jobs"),
+        WasteKind("Over-provisioned memory", underused_gpus(sampled, settings), "Any kind but fragmentation"),
+        WasteKind("Fragmentation", fragmentation(evidence, attempts, spans), "None: nothing held these GPUs"),
+        WasteKind("Failed jobs", failed_jobs(attempts), "Start-up gaps, idle notebooks, memory, spot"),
+        WasteKind("Start-up gaps", idle_startup(sampled), "Failed jobs, memory, spot"),
+        WasteKind("Cold starts", cold_starts(spans), "Reservation, replicas, memory, headroom"),
+        WasteKind(SPOT, spot_candidates(attempts, settings), "Failed jobs, start-up gaps, memory"),
+    ]
+    summary = _summary(kinds)
+    ranked = [kinds[index].result for index in summary.index]
+    found = [(r.table, r.finding) for r in ranked if isinstance(r, MeasuredWaste) and r.finding]
+    tables = [ReportTable("waste", "Waste, ranked", summary.reset_index(drop=True), AMOUNTS, NOTE)]
+    tables += [table for table, _ in found]
+    tables += filter(None, [timeouts(sampled), headroom(spans)])
+    return Section("Waste", tables, [finding for _, finding in found], [LIMITS])
+
+
+def _summary(kinds: list[WasteKind]) -> pd.DataFrame:
+    """By money if every kind that was found has a price. Spot is no waste, so it comes last."""
+    columns = ["kind", "gpu_hours", "cost", "found", "what_to_do", "overlaps_with"]
+    rows = pd.DataFrame([(k.name, *_cells(k.result), k.overlaps) for k in kinds], columns=columns)
+    rows = rows.astype(dict.fromkeys(AMOUNTS, float))
+    priced = rows["cost"][rows["gpu_hours"] > 0].notna().all()
+    waste = rows[rows["kind"] != SPOT]
+    waste = waste.sort_values(
+        ["cost", "gpu_hours"] if priced else "gpu_hours", ascending=False, kind="stable"
+    )
+    return pd.concat([waste, rows[rows["kind"] == SPOT]])
+
+
+def _cells(result: Result) -> tuple[float | None, float | None, str, str]:
+    if isinstance(result, UnknownWaste):
+        return None, None, "Unknown.", result.why
+    if (finding := result.finding) is None:
+        return 0.0, 0.0, "None found.", "Nothing."
+    return finding.gpu_hours, finding.money, finding.what, finding.remedy

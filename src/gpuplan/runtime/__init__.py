@@ -1,1 +1,0 @@
-"""Committing, retraining and the servers around them."""

@@ -1,0 +1,179 @@
+"""The cluster as a policy's decisions change it, one by one, and the actions that add up to them."""
+
+from collections.abc import Collection, Hashable, Iterable, Mapping
+from dataclasses import replace
+
+from gpuplan.config.services import ServiceSettings
+from gpuplan.config.settings import Settings
+from gpuplan.model.cluster import by_pool
+from gpuplan.model.jobs import Attempt, GpusByNode, JobSpec
+from gpuplan.model.placement import find_block
+from gpuplan.model.snapshot import Action, ScaleService, Snapshot, StartJob, StopJob
+from gpuplan.model.units import MINUTE
+from gpuplan.scheduler.admission import Admission
+from gpuplan.scheduler.state import Warming
+
+
+class ClusterState:
+    def __init__(
+        self,
+        settings: Settings,
+        snapshot: Snapshot,
+        swaps_spent: Mapping[str, int],
+        warming: Mapping[str, Warming],
+    ) -> None:
+        self.admission = Admission(settings, snapshot)
+        self.free = snapshot.free_gpus()
+        self.holdings = {name: dict(nodes) for name, nodes in snapshot.holdings.items()}
+        self.started: dict[str, Attempt] = {}
+        self.stopped: dict[str, Attempt] = {}
+        self.pools = by_pool(snapshot.nodes)
+        self._observed = snapshot
+        self._spent_before = swaps_spent
+        self._warming = {name: cold for name, cold in warming.items() if cold.until > snapshot.time}
+
+    def pools_for(self, job: JobSpec) -> list[str]:
+        return [pool for pool in self.pools if job.may_use(pool)]
+
+    def free_in(self, pool: str) -> int:
+        return sum(self.free[node.name] for node in self.pools.get(pool, ()) if node.state == "up")
+
+    def held(self, service: ServiceSettings) -> int:
+        return sum(self.holdings.get(service.name, {}).values())
+
+    def must_keep(self, service: ServiceSettings, floor: int) -> int:
+        """Replicas that are warming up serve nothing yet, so they are no reason to give up others."""
+        cold = self.warming(service)
+        return min(max(self.held(service), floor), floor + cold.gpus) if cold else floor
+
+    def warming(self, service: ServiceSettings) -> Warming | None:
+        earlier = self._warming.get(service.name)
+        if not service.warmup_minutes:
+            return None
+        before, after = self._observed.holdings.get(service.name, {}), self.holdings.get(service.name, {})
+        if not (gained := sum(max(0, gpus - before.get(node, 0)) for node, gpus in after.items())):
+            return earlier
+        until = self._observed.time + service.warmup_minutes * MINUTE
+        return Warming(gained + (earlier.gpus if earlier else 0), until)
+
+    def swaps_left(self, service: ServiceSettings) -> int:
+        return max(0, service.swap_cap - self._swaps(service.name))
+
+    def can_grow(self, service: ServiceSettings, target: int) -> bool:
+        """Whether it is a replica or more below `target`, and has the swaps to gain one."""
+        return min(target - self.held(service), self.swaps_left(service)) >= service.replica_gpus
+
+    def swaps_spent(self) -> dict[str, int]:
+        return {name: self._swaps(name) for name in (*self._spent_before, *self.holdings)}
+
+    def start(self, job: JobSpec, nodes: GpusByNode) -> None:
+        self.started[job.id] = Attempt(job, self._observed.time, nodes)
+        self.admission.count(self.started[job.id])
+        for node, gpus in nodes.items():
+            self.free[node] -= gpus
+
+    def free_block(self, job: JobSpec, barred: Collection[str] = (), gpus: int = 0) -> GpusByNode | None:
+        if not self.admission.allows(job, gpus or job.gpus):
+            return None
+        barred = self.admission.barred(job, job.limit_seconds or 0).union(barred)
+        for pool in self.pools_for(job):
+            nodes = [node for node in self.pools[pool] if node.name not in barred]
+            if block := find_block(nodes, self.free, gpus or job.gpus, job.gpus_per_node):
+                return block
+        return None
+
+    def try_to_start(self, job: JobSpec) -> bool:
+        if block := self.free_block(job):
+            self.start(job, block)
+        return block is not None
+
+    def start_what_fits(self, jobs: Iterable[JobSpec]) -> None:
+        no_room = set()
+        for job in jobs:
+            if self.admission.allows(job, job.gpus):
+                shape = self.shape_of(job)
+                if shape not in no_room and not self.try_to_start(job):
+                    no_room.add(shape)
+
+    def shape_of(self, job: JobSpec) -> Hashable:
+        """If one job finds no free block, no other of its shape will."""
+        return job.gpus, job.gpus_per_node, job.pools, self.admission.barred(job, job.limit_seconds or 0)
+
+    def stop(self, attempt: Attempt) -> None:
+        self.stopped[attempt.job.id] = attempt
+        self.admission.count(attempt, -1)
+        for node, gpus in attempt.nodes.items():
+            self.free[node] += gpus
+
+    def spare(self, attempt: Attempt) -> None:
+        """Take a stop back."""
+        del self.stopped[attempt.job.id]
+        self.admission.count(attempt)
+        for node, gpus in attempt.nodes.items():
+            self.free[node] -= gpus
+
+    def move(self, service: ServiceSettings, node: str, gpus: int) -> None:
+        """Give the service `gpus` more of a node, or fewer if negative."""
+        holding = self.holdings.setdefault(service.name, {})
+        holding[node] = holding.get(node, 0) + gpus
+        self.free[node] -= gpus
+        if not holding[node]:
+            del holding[node]
+
+    def grow(self, service: ServiceSettings, target: int, avoid: Collection[str] = ()) -> None:
+        """Add replicas up to `target` GPUs."""
+        if not self.can_grow(service, target):
+            return
+        wanted = min(target - self.held(service), self.swaps_left(service))
+        for node in self.nodes_to_grow_on(service, avoid):
+            if (gpus := whole_replicas(service, min(wanted, self.free[node]))) > 0:
+                self.move(service, node, gpus)
+                wanted -= gpus
+
+    def nodes_to_grow_on(self, service: ServiceSettings, avoid: Collection[str] = ()) -> list[str]:
+        """Its own nodes first, then the fullest, so that whole nodes stay free."""
+        holding = self.holdings.get(service.name, {})
+        closed, leaving = self.admission.drained | self.admission.in_maintenance(0), self.admission.leaving
+        nodes = [n.name for n in reversed(self.pools.get(service.pool, ())) if n.name not in avoid]
+        usable = (node for node in nodes if node not in closed)
+        return sorted(usable, key=lambda node: (node in leaving, node not in holding, self.free[node]))
+
+    def shrink(self, service: ServiceSettings, target: int, among: Collection[str] | None = None) -> None:
+        """Remove replicas down to `target` GPUs, first from the nodes that this leaves empty soonest."""
+        surplus = min(self.held(service) - max(target, service.min_gpus), self.swaps_left(service))
+        if surplus < service.replica_gpus:
+            return
+        holding = self.holdings[service.name]
+        in_use = {node.name: node.gpus - self.free[node.name] for node in self.pools[service.pool]}
+        nodes = [node for node in in_use if node in holding and (among is None or node in among)]
+        for node in sorted(nodes, key=lambda node: (in_use[node] > holding[node], holding[node])):
+            if gpus := whole_replicas(service, min(surplus, holding[node])):
+                self.move(service, node, -gpus)
+                surplus -= gpus
+
+    def actions(self) -> tuple[Action, ...]:
+        changed = {n: h for n, h in self.holdings.items() if h != self._observed.holdings.get(n, {})}
+        return (
+            *(StopJob(job_id) for job_id in self.stopped),
+            *(ScaleService(name, holding) for name, holding in changed.items()),
+            *(StartJob(job_id, attempt.nodes) for job_id, attempt in self.started.items()),
+        )
+
+    def outcome(self) -> Snapshot:
+        """The snapshot that the actions lead to."""
+        observed = self._observed
+        waiting = [job for job in observed.waiting if job.id not in self.started]
+        waiting += [attempt.job for attempt in self.stopped.values()]
+        running = [attempt for attempt in observed.running if attempt.job.id not in self.stopped]
+        return replace(
+            observed, waiting=waiting, running=[*running, *self.started.values()], holdings=self.holdings
+        )
+
+    def _swaps(self, name: str) -> int:
+        before, after = self._observed.holdings.get(name, {}), self.holdings.get(name, {})
+        moved = sum(abs(after.get(node, 0) - before.get(node, 0)) for node in before.keys() | after.keys())
+        return self._spent_before.get(name, 0) + moved
+
+
+def whole_replicas(service: ServiceSettings, gpus: int) -> int:
+    return gpus - gpus % service.replica_gpus

@@ -1,0 +1,156 @@
+"""Keeping big jobs from starving: the most overdue job of each pool has nodes emptied for it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
+
+from gpuplan.model.cluster import Node
+from gpuplan.model.jobs import JobSpec
+from gpuplan.model.placement import find_block
+from gpuplan.model.plan import Proposal
+from gpuplan.model.units import HOUR, WEEK
+from gpuplan.scheduler.admission import Admission
+from gpuplan.scheduler.context import SchedulingContext
+from gpuplan.scheduler.queue import Queue, is_due
+from gpuplan.scheduler.state import Reservation
+
+EARLIEST = 6 * HOUR
+LATEST = WEEK
+QUOTA_PATIENCE = 24 * HOUR
+LARGE_SHARE = 0.25
+# A job first waits this many times as long as emptying its nodes and running it would hold up the pool.
+WAIT_PER_DISRUPTION = 12
+# The promise is the time by which each job on the reserved nodes has ended with this chance.
+PROMISE_QUANTILE = 0.8
+
+
+def reserve(
+    context: SchedulingContext, admission: Admission, before: Mapping[str, Reservation]
+) -> dict[str, Reservation]:
+    """A reservation for each pool that has an overdue job. A job keeps its own until it starts."""
+    if not context.pools:
+        return {}
+    waiting = {job.id: job for job in context.snapshot.waiting if admission.allows(job, job.gpus)}
+    owners = {pool: waiting[held.job_id] for pool, held in before.items() if held.job_id in waiting}
+    pressing = sorted(
+        (pair for pair in _pressing(context, admission) if pair[1].id in waiting), key=lambda pair: -pair[0]
+    )
+    after: dict[str, Reservation] = {}
+    for pool in context.pools if owners or pressing else ():
+        draining = _Draining(context, admission, pool)
+        if pool in owners and (renewed := draining.reservation_for(owners[pool])):
+            # The promise never moves later: once it is missed, nothing more is backfilled.
+            after[pool] = Reservation(renewed.job_id, renewed.nodes, min(renewed.due, before[pool].due))
+            continue
+        taken = {held.job_id for held in (*before.values(), *after.values())}
+        for _, job in pressing:
+            if (
+                job.id not in taken
+                and (new := draining.reservation_for(job))
+                and draining.is_earned(job, new)
+            ):
+                after[pool] = new
+                break
+    return after
+
+
+def claim_quotas(context: SchedulingContext, admission: Admission) -> None:
+    """Keep quota for each team's oldest overdue job, or its smaller ones would use it up for ever."""
+    most = {team.name: team.most_gpus for team in context.teams if team.quota is not None}
+    empty = {node.name: node.gpus for node in context.snapshot.nodes} if most else {}
+    for job in context.snapshot.waiting if most else ():
+        is_overdue = context.snapshot.time - job.ready >= QUOTA_PATIENCE and admission.is_ready(job)
+        if is_overdue and job.team not in admission.claims and 1 < job.gpus <= most.get(job.team, 0):
+            unfit = admission.unfit(job)
+            usable = (
+                [n for n in nodes if n.name not in unfit]
+                for pool, nodes in context.pools.items()
+                if job.may_use(pool)
+            )
+            if any(find_block(nodes, empty, job.gpus, job.gpus_per_node) for nodes in usable):
+                admission.claims[job.team] = job
+
+
+def may_backfill(context: SchedulingContext, job: JobSpec, reservation: Reservation) -> bool:
+    """Only a job that is as likely to end in time as those that the promise rests on."""
+    ends = context.snapshot.time + context.forecasts.run_times[job.id].quantile(PROMISE_QUANTILE)
+    return ends <= reservation.due
+
+
+def _pressing(context: SchedulingContext, admission: Admission) -> Iterator[tuple[float, JobSpec]]:
+    """Jobs that smaller ones could pass for ever, with the cost of their wait.
+
+    A middling job is left to the order for now, unless its wait costs more than all those ahead of it do.
+    """
+    queue, ahead = Queue(context), 0.0
+    large = LARGE_SHARE * min(sum(node.gpus for node in nodes) for nodes in context.pools.values())
+    for index in queue.order(Proposal()):
+        job, cost = queue.jobs[index], queue.wait_costs[index]
+        age = context.snapshot.time - job.ready
+        gpus = max(context.fewest_gpus(job, pool) for pool in context.pools)
+        is_overdue = age >= EARLIEST and (age >= LATEST or gpus >= large or cost >= ahead)
+        is_pressed = (is_overdue or is_due(context, job)) and not context.bookings.get(job.id)
+        if is_pressed and (gpus > 1 or admission.is_crowded_out(job)):
+            yield cost, job
+        ahead += cost
+
+
+class _Draining:
+    """When the nodes of one pool would empty, if nothing new started on them."""
+
+    def __init__(self, context: SchedulingContext, admission: Admission, pool: str) -> None:
+        self._admission = admission
+        self._context, self._pool, self._nodes = context, pool, context.pools[pool]
+        self._sizes = {node.name: node.gpus for node in self._nodes}
+        self._leaving = _departures(context, self._nodes)
+        self._seconds_until = cache(self._seconds_until_room)
+
+    def reservation_for(self, job: JobSpec) -> Reservation | None:
+        """None for a job that the empty pool could not hold, even in the services' quietest step."""
+        kept = sum(int(target.firm.min()) for target in self._context.targets_in(self._pool))
+        gpus = self._context.fewest_gpus(job, self._pool)
+        if not job.may_use(self._pool) or gpus > sum(self._sizes.values()) - kept:
+            return None
+        ready = self._seconds_until(job.gpus_per_node or gpus)
+        seconds = self._context.safe_seconds(job, self._context.pace(job, gpus, self._pool))
+        unfit = self._admission.unfit(job) | self._admission.in_maintenance(seconds)
+        nodes = [node for node in self._nodes if node.name not in unfit]
+        block = find_block(nodes, self._sizes, gpus, job.gpus_per_node, ready.__getitem__)
+        if not block:
+            return None
+        return Reservation(
+            job.id, tuple(block), self._context.snapshot.time + max(map(ready.__getitem__, block))
+        )
+
+    def is_earned(self, job: JobSpec, reservation: Reservation) -> bool:
+        now = self._context.snapshot.time
+        blocking = (
+            reservation.due - now + self._context.forecasts.run_times[job.id].quantile(PROMISE_QUANTILE)
+        )
+        disruption = blocking * job.gpus / sum(self._sizes.values())
+        earned = min(EARLIEST + WAIT_PER_DISRUPTION * disruption, LATEST)
+        return now - job.ready >= earned or is_due(self._context, job)
+
+    def _seconds_until_room(self, gpus: int) -> dict[str, float]:
+        """When each node has `gpus` free, or is empty if it has fewer."""
+        ready = dict.fromkeys(self._sizes, 0.0)
+        for node, leaving in self._leaving.items():
+            free = self._sizes[node] - sum(count for _, count in leaving)
+            for seconds, count in leaving:
+                if free < gpus:
+                    free, ready[node] = free + count, seconds
+        return ready
+
+
+def _departures(context: SchedulingContext, nodes: Sequence[Node]) -> dict[str, list[tuple[float, int]]]:
+    """For each node, in time order: the seconds until some GPUs come free, and how many."""
+    leaving: dict[str, list[tuple[float, int]]] = {node.name: [] for node in nodes}
+    for attempt in context.running_in(nodes[0].pool):
+        seconds = context.seconds_left(attempt, PROMISE_QUANTILE)
+        for node, count in attempt.nodes.items():
+            leaving[node].append((seconds, count))
+    for target in context.targets_in(nodes[0].pool):
+        cap, step = target.service.swap_cap, context.settings.step_seconds
+        for node, count in context.snapshot.holdings.get(target.service.name, {}).items():
+            # Moving a GPU to another node takes two swaps.
+            leaving[node].append(((1 + 2 * count / cap) * step if cap else 52 * WEEK, count))
+    return {node: sorted(departures) for node, departures in leaving.items()}

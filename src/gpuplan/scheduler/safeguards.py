@@ -1,0 +1,84 @@
+"""What the cycle does about a job that will not start, and about a service that is overwhelmed."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from gpuplan.config.services import ServiceSettings
+from gpuplan.config.settings import Settings
+from gpuplan.model.forecasts import DemandForecast, Forecasts
+from gpuplan.model.jobs import JobSpec
+from gpuplan.model.snapshot import Snapshot
+from gpuplan.model.units import HOUR, MINUTE, Instant
+from gpuplan.scheduler.state import Backoff, SchedulerState
+
+FIRST_BACKOFF = MINUTE
+LONGEST_BACKOFF = 4 * HOUR
+# Forecasts learn of a surge a step late, so lending stays stopped for this many steps after it.
+STEPS_AFTER_SURGE = 2
+
+
+def backed_off(state: SchedulerState, reasons: Mapping[str, str], now: Instant) -> SchedulerState:
+    """Each failure doubles a job's pause."""
+    backoffs = dict(state.backoffs)
+    for job_id, reason in reasons.items():
+        failures = backoffs[job_id].failures + 1 if job_id in backoffs else 1
+        pause = min(FIRST_BACKOFF * 2 ** min(failures - 1, 20), LONGEST_BACKOFF)
+        backoffs[job_id] = Backoff(now + pause, failures, reason)
+    return replace(state, backoffs=backoffs)
+
+
+def apply_safeguards(
+    settings: Settings, snapshot: Snapshot, forecasts: Forecasts, state: SchedulerState
+) -> tuple[Settings, Snapshot, Forecasts, SchedulerState]:
+    """The cycle's inputs, with jobs that are backed off not yet ready, and surging services at their peak."""
+    settings, forecasts = _without_new_loans(settings, snapshot, forecasts)
+    until = snapshot.time + STEPS_AFTER_SURGE * settings.step_seconds
+    surges = {name: end for name, end in state.surges.items() if end > snapshot.time}
+    surges |= dict.fromkeys(snapshot.saturated, until)
+    peaks = {
+        service.name: at_peak(
+            service, forecasts, f"{service.name} was saturated, so it lends nothing for now."
+        )
+        for service in settings.services
+        if service.name in surges
+    }
+    present = {job.id for job in snapshot.waiting} | {attempt.job.id for attempt in snapshot.running}
+    # An absent job's is kept for a while, since its manager may only be out of reach.
+    backoffs = {j: b for j, b in state.backoffs.items() if j in present or b.until + HOUR > snapshot.time}
+
+    def delayed(job: JobSpec) -> JobSpec:
+        backoff = backoffs.get(job.id)
+        return replace(job, earliest=max(job.ready, backoff.until)) if backoff else job
+
+    return (
+        settings,
+        replace(snapshot, waiting=[delayed(job) for job in snapshot.waiting]),
+        replace(forecasts, demand={**forecasts.demand, **peaks}),
+        replace(
+            state,
+            backoffs=backoffs,
+            surges=surges,
+            bookings={} if peaks or snapshot.metrics_stale else state.bookings,
+        ),
+    )
+
+
+def _without_new_loans(
+    settings: Settings, snapshot: Snapshot, forecasts: Forecasts
+) -> tuple[Settings, Forecasts]:
+    """A service whose demand cannot be seen keeps what it has, and takes what is idle."""
+    demand, services = dict(forecasts.demand), []
+    for service in settings.services:
+        if is_stale := service.name in snapshot.metrics_stale:
+            usual, held = demand[service.name], sum(snapshot.holdings[service.name].values())
+            demand[service.name] = replace(usual, quantiles=np.maximum(usual.quantiles, held))
+        services.append(service.model_copy(update={"max_lent": 0}) if is_stale else service)
+    return settings.model_copy(update={"services": tuple(services)}), replace(forecasts, demand=demand)
+
+
+def at_peak(service: ServiceSettings, forecasts: Forecasts, warning: str | None = None) -> DemandForecast:
+    usual = forecasts.demand[service.name]
+    peak = np.full(len(usual.quantiles), float(service.max_gpus))
+    return DemandForecast.certain(usual.start, usual.step_seconds, peak, warning)

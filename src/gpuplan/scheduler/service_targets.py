@@ -1,0 +1,105 @@
+"""What each service must hold: an upper quantile of its demand, early enough to ramp and warm up.
+
+From a service's stated target to the price of its shortfall, so that nobody tunes weights.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpuplan.config.services import ServiceSettings
+from gpuplan.config.settings import Settings
+from gpuplan.model.forecasts import QUANTILE_LEVELS, DemandForecast
+from gpuplan.model.services import smooth
+from gpuplan.model.snapshot import ServiceUsage
+from gpuplan.model.units import DAY, MINUTE, WEEK, Floats, Instant, Ints
+from gpuplan.scheduler.state import ServiceRecord
+
+# An unmet GPU-hour first costs this many GPU-hours of batch work, over the share that may go unserved.
+PENALTY_PER_ALLOWANCE = 0.2
+# Steering at the target itself would miss it half of the time.
+AIM = 0.7
+DAYS_OF_DEBT_PER_DOUBLING = 3.0
+LEAST_DOUBLINGS, MOST_DOUBLINGS = -1.0, 4.0
+LEAST_ALLOWANCE = 1e-5
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class ServiceTarget:
+    """`quantiles` and `floor` have a row for each step from the current one. No job may cut into `floor`."""
+
+    service: ServiceSettings
+    penalty: float
+    quantiles: Floats
+    floor: Ints
+    comfort: int
+
+    @property
+    def firm(self) -> Ints:
+        """What a job that cannot be stopped may not cut into."""
+        return np.maximum(self.floor, self.service.unlent_gpus)
+
+
+def service_target(
+    service: ServiceSettings, forecast: DemandForecast, step_start: Instant, penalty: float
+) -> ServiceTarget:
+    step = forecast.step_seconds
+    first = min(max(int((step_start + step / 2 - forecast.start) // step), 0), len(forecast.quantiles) - 1)
+    warmup_steps = service.warmup_minutes * MINUTE / step
+
+    def holding(level: float) -> Ints:
+        return smooth(
+            _ahead(forecast.quantile(level)[first:], math.ceil(warmup_steps)),
+            min_gpus=service.min_gpus,
+            max_gpus=service.max_gpus,
+            swap_cap=service.swap_cap,
+            replica_gpus=service.replica_gpus,
+            swap_cost_steps=warmup_steps,
+        )
+
+    # One more GPU is worth holding while the chance of needing it, times the penalty, beats lending it.
+    floor = holding(max(0.5, 1 - 1 / penalty))
+    quantiles = np.minimum(forecast.quantiles[first:], service.max_gpus)
+    if service.replica_gpus > 1:  # A job that takes one GPU of a replica's takes the use of them all.
+        quantiles = np.ceil(quantiles / service.replica_gpus) * service.replica_gpus
+    comfort = max(int(holding(QUANTILE_LEVELS[-1])[0]), service.unlent_gpus)
+    return ServiceTarget(service, penalty, quantiles, floor, comfort)
+
+
+def _ahead(demand: Floats, steps: int) -> Floats:
+    padded = np.pad(demand, (0, steps), mode="edge")
+    return np.asarray(np.lib.stride_tricks.sliding_window_view(padded, steps + 1).max(axis=1))
+
+
+def effective_penalty(service: ServiceSettings, records: Mapping[str, ServiceRecord]) -> float:
+    """What an unmet GPU-hour of this service costs now, in GPU-hours of work at priority 1."""
+    debt = records.get(service.name, ServiceRecord()).debt
+    return float(PENALTY_PER_ALLOWANCE / allowance(service) * 2 ** (debt / DAYS_OF_DEBT_PER_DOUBLING))
+
+
+def record_step(
+    settings: Settings, records: Mapping[str, ServiceRecord], readings: Mapping[str, ServiceUsage]
+) -> dict[str, ServiceRecord]:
+    updated = {service.name: records.get(service.name, ServiceRecord()) for service in settings.services}
+    for service in settings.services:
+        if reading := readings.get(service.name):
+            updated[service.name] = _record(service, updated[service.name], reading, settings.step_seconds)
+    return updated
+
+
+def _record(
+    service: ServiceSettings, record: ServiceRecord, reading: ServiceUsage, step: float
+) -> ServiceRecord:
+    weight = max(1 / (record.steps_seen + 1), step / WEEK)
+    mean_demand = record.mean_demand + weight * (reading.wanted - record.mean_demand)
+    # A first night's demand is no measure of a day's, and would make a small miss look huge.
+    allowed = allowance(service) * max(mean_demand, service.max_gpus / 10)
+    debt = record.debt + (reading.unmet - AIM * allowance(service) * reading.wanted) / allowed * step / DAY
+    doublings = min(max(debt / DAYS_OF_DEBT_PER_DOUBLING, LEAST_DOUBLINGS), MOST_DOUBLINGS)
+    return ServiceRecord(mean_demand, record.steps_seen + 1, doublings * DAYS_OF_DEBT_PER_DOUBLING)
+
+
+def allowance(service: ServiceSettings) -> float:
+    return max(1 - service.served, LEAST_ALLOWANCE)

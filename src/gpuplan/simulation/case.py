@@ -1,0 +1,134 @@
+"""A recorded workload and the cluster to replay it on."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+import pandas as pd
+from pydantic import AwareDatetime, model_validator
+
+from gpuplan.config.settings import Settings
+from gpuplan.ingest.demand import MEASURES, capacity_advice, demand_table, usable
+from gpuplan.ingest.export import Kind, ReadOptions
+from gpuplan.ingest.jobs import to_instants
+from gpuplan.integrations.exports import read_file
+from gpuplan.model.cluster import Outage
+from gpuplan.model.errors import InputError
+from gpuplan.model.units import Instant, iso
+
+DEMAND_NAMES = {"time", "service", "requests", "tokens", *MEASURES}
+
+
+class CaseFile(Settings):
+    """`case.json`: the ordinary settings, and the period to replay."""
+
+    start: AwareDatetime
+    end: AwareDatetime
+
+    def step_start(self, time: Instant) -> Instant:
+        """A case's clock begins with the case."""
+        return time - (time - self.start.timestamp()) % self.step_seconds
+
+    @model_validator(mode="after")
+    def _ends_after_it_starts(self) -> Self:
+        if self.end <= self.start:
+            raise ValueError("end: must be after start")
+        return self
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    """`carried` names the earlier jobs that were really running or waiting at the start."""
+
+    settings: Settings
+    start: Instant
+    end: Instant
+    jobs: pd.DataFrame
+    demand: pd.DataFrame
+    notes: tuple[str, ...] = ()
+    carried: frozenset[str] = frozenset()
+    outages: tuple[Outage, ...] = ()
+    left_to_lending: float = 0.0  # The share of the period's GPU-hours left out as it fits only in lent GPUs.
+
+    @cached_property
+    def history(self) -> pd.DataFrame:
+        """Jobs submitted before the start. They hold no GPUs, and ran as soon as they were submitted."""
+        earlier = self.runs[(to_instants(self.runs["submitted"]) < self.start) & ~self._is_carried]
+        return earlier.assign(started=earlier["submitted"])
+
+    @cached_property
+    def arrivals(self) -> pd.DataFrame:
+        """The jobs to replay, in order of submission: those carried over, then the period's own."""
+        in_period = to_instants(self.runs["submitted"]).between(self.start, self.end, "left")
+        return self.runs[in_period | self._is_carried]
+
+    @cached_property
+    def judged(self) -> pd.DataFrame:
+        """The jobs submitted in the period. Only their waits count."""
+        return self.arrivals[~self.arrivals["id"].isin(self.carried)]
+
+    def since(self, start: Instant) -> "Case":
+        if not self.start <= start < self.end:
+            raise InputError(f"--from must be no earlier than {iso(self.start)} and before {iso(self.end)}.")
+        return replace(self, start=start)
+
+    def until(self, end: Instant) -> "Case":
+        if not self.start < end <= self.end:
+            raise InputError(f"--until must be after {iso(self.start)} and no later than {iso(self.end)}.")
+        return replace(self, end=end)
+
+    def require_jobs(self) -> None:
+        if self.judged.empty:
+            raise InputError(
+                f"no job that ran was submitted from {iso(self.start)} to {iso(self.end)}. "
+                "Replay another period."
+            )
+
+    @property
+    def _is_carried(self) -> "pd.Series[bool]":
+        return self.runs["id"].isin(self.carried)
+
+    @cached_property
+    def runs(self) -> pd.DataFrame:
+        """Each job that has run, as its last attempt. One that was cut short counts as having timed out."""
+        ran = self.jobs[self.jobs["outcome"] != "waiting"]
+        last = ran[ran["attempt"] == ran.groupby("id")["attempt"].transform("max")]
+        return last.replace({"outcome": {"running": "timeout", "preempted": "timeout"}}).sort_values(
+            "submitted", kind="stable"
+        )
+
+
+def load_case(folder: Path, hints: ReadOptions | None = None) -> Case:
+    if not folder.is_dir():
+        raise InputError(f"{folder}: is not a folder. Give one with case.json, jobs.csv and demand.csv.")
+    settings = CaseFile.load(folder / "case.json")
+    hints = hints or ReadOptions()
+    jobs = _table(folder, "jobs", settings, hints)
+    demand = _table(folder, "demand", settings, hints) if settings.services else demand_table([])
+    return Case(settings, settings.start.timestamp(), settings.end.timestamp(), jobs, demand)
+
+
+def _table(folder: Path, kind: Kind, settings: Settings, hints: ReadOptions) -> pd.DataFrame:
+    paths = sorted(folder.glob(f"{kind}.*"))
+    if len(paths) != 1:
+        found = " and ".join(path.name for path in paths) or "none"
+        raise InputError(f"{folder}: needs one file named like {kind}.csv or {kind}.xlsx, and has {found}.")
+    (path,) = paths
+    # One set of options serves both files, so each takes the names that can be its own.
+    columns = {
+        ours: theirs
+        for ours, theirs in hints.columns.items()
+        if ours == "gpus" or (ours in DEMAND_NAMES) == (kind == "demand")
+    }
+    export = read_file(path, settings, replace(hints, columns=columns))
+    if export.kind != kind:
+        raise InputError(f"{path}: holds {export.kind}, not {kind}. Check the folder's files.")
+    export.refuse_bad_rows(path, "so nothing was replayed")
+    if export.kind != "demand":
+        return export.table
+    demand = usable(export.table, settings.services)
+    if len(demand) < len(export.table):
+        advice = capacity_advice(export.table, settings.services)
+        raise InputError("\n".join([f"{path}: is not all known in GPUs.", *map(" ".join, advice)]))
+    return demand

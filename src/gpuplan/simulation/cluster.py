@@ -1,0 +1,215 @@
+"""A cluster in memory. It knows each job's true run time and tells nobody until the job ends."""
+
+import heapq
+import math
+from bisect import bisect_left, bisect_right, insort
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from operator import attrgetter
+
+import numpy as np
+
+from gpuplan.config.node_pools import with_manager_pools
+from gpuplan.config.services import ServiceSettings
+from gpuplan.config.settings import Settings
+from gpuplan.model.cluster import Outage
+from gpuplan.model.jobs import Attempt, GpusByNode, JobSpec, Outcome
+from gpuplan.model.problem import acceleration
+from gpuplan.model.services import DemandSample, Holding, coverage
+from gpuplan.model.snapshot import Action, ScaleService, ServiceUsage, Snapshot, StartJob, StopJob
+from gpuplan.model.units import MINUTE, Instant
+
+_time = attrgetter("time")
+
+
+@dataclass(frozen=True, slots=True)
+class SimulatedJob:
+    """How a job will end, once it is started on the GPUs that it asked for."""
+
+    job: JobSpec
+    run_seconds: float
+    outcome: Outcome = "completed"
+    attempts: int = 0
+
+
+@dataclass(slots=True)
+class SimulatedState:
+    now: Instant = 0.0
+    fates: dict[str, SimulatedJob] = field(default_factory=dict)
+    arrivals: list[tuple[Instant, int, str]] = field(default_factory=list)
+    submissions: int = 0
+    waiting: dict[str, JobSpec] = field(default_factory=dict)
+    running: dict[str, Attempt] = field(default_factory=dict)
+    ends: dict[str, Instant] = field(default_factory=dict)
+    ended: list[Attempt] = field(default_factory=list)
+    holdings: dict[str, list[Holding]] = field(default_factory=dict)
+    demand: dict[str, list[DemandSample]] = field(default_factory=dict)
+
+
+class SimulatedCluster:
+    """Services begin at their peak, as they would on a cluster that gpuplan has just been given."""
+
+    def __init__(
+        self, settings: Settings, state: SimulatedState | None = None, outages: Sequence[Outage] = ()
+    ) -> None:
+        self.state = state or SimulatedState()
+        self._settings = settings
+        self._nodes = self._every_node = settings.cluster_nodes()
+        self._outages = outages
+        self._windows = settings.windows()
+        self._speeds = {node.name: settings.pool(node.pool).speed for node in self._nodes}
+        self._down: set[str] = set()
+        self._readings: tuple[Instant, dict[str, ServiceUsage]] = (-math.inf, {})
+
+    def submit(self, job: JobSpec, run_seconds: float, outcome: Outcome = "completed") -> None:
+        """Queue a job, as of its own submission time."""
+        job = with_manager_pools(job, self._settings)
+        self.state.fates[job.id] = SimulatedJob(job, run_seconds, outcome)
+        heapq.heappush(self.state.arrivals, (job.submitted, self.state.submissions, job.id))
+        self.state.submissions += 1
+
+    def resume(self, job_id: str, nodes: GpusByNode, started: Instant) -> None:
+        """Seat a waiting job that has really been running since `started`."""
+        self._start(job_id, nodes, started)
+
+    def report_demand(self, samples: Iterable[DemandSample]) -> None:
+        for sample in samples:
+            insort(self.state.demand.setdefault(sample.service, []), sample, key=_time)
+
+    def next_event(self) -> Instant:
+        """When a job next arrives or ends, or a node fails or returns."""
+        arrival = self.state.arrivals[0][0] if self.state.arrivals else math.inf
+        edges = [time for o in self._outages for time in (o.start, o.end) if time > self.state.now]
+        return min(arrival, min(self.state.ends.values(), default=math.inf), min(edges, default=math.inf))
+
+    def observe(self, now: Instant) -> Snapshot:
+        state = self.state
+        state.now = max(now, state.now)
+        for end, job_id in sorted((end, job_id) for job_id, end in state.ends.items() if end <= now):
+            self._end(job_id, end, state.fates.pop(job_id).outcome)
+        while state.arrivals and state.arrivals[0][0] <= now:
+            job_id = heapq.heappop(state.arrivals)[2]
+            state.waiting[job_id] = state.fates[job_id].job
+        if self._outages:
+            self._lose_nodes({o.node for o in self._outages if o.start <= state.now < o.end})
+        self._seat_new_services()
+        return replace(self._snapshot(), readings=self._latest_readings())
+
+    def ended_since(self, since: Instant) -> Sequence[Attempt]:
+        return self.state.ended[bisect_left(self.state.ended, since, key=attrgetter("ended")) :]
+
+    def demand_since(self, since: Instant) -> Sequence[DemandSample]:
+        lag = self._settings.step_seconds
+        return [
+            sample
+            for samples in self.state.demand.values()
+            for sample in samples[
+                bisect_left(samples, since - lag, key=_time) : bisect_right(
+                    samples, self.state.now - lag, key=_time
+                )
+            ]
+        ]
+
+    def apply(self, actions: Sequence[Action]) -> None:
+        for action in actions:
+            match action:
+                case StartJob(_, nodes) | ScaleService(_, nodes) if not self._down.isdisjoint(nodes):
+                    raise RuntimeError(f"{action} books a node that is down")
+                case StartJob(job_id, nodes) if job_id in self.state.waiting:
+                    self._start(job_id, nodes, self.state.now)
+                case StopJob(job_id) if job_id in self.state.running:
+                    self._requeue(job_id, "preempted")
+                case ScaleService(service, nodes):
+                    self._hold(service, nodes)
+        if actions and (overbooked := [n for n, free in self._snapshot().free_gpus().items() if free < 0]):
+            raise RuntimeError(f"the actions book GPUs twice on {', '.join(overbooked)}")
+
+    def forget_before(self, time: Instant) -> None:
+        """Drop the record of what was over by `time`, so that a long-lived state stays small."""
+        self.state.ended = list(self.ended_since(time))
+        for samples in self.state.demand.values():
+            del samples[: _in_force(samples, time, "time")]
+        for holdings in self.state.holdings.values():
+            del holdings[: _in_force(holdings, time, "since")]
+
+    def _snapshot(self) -> Snapshot:
+        state = self.state
+        holdings = {name: held[-1].nodes for name, held in state.holdings.items()}
+        waiting, running = tuple(state.waiting.values()), tuple(state.running.values())
+        windows = [window for window in self._windows if window.end > state.now]
+        return Snapshot(state.now, self._nodes, waiting, running, holdings, maintenance=windows)
+
+    def _start(self, job_id: str, nodes: GpusByNode, time: Instant) -> None:
+        state, fate = self.state, self.state.fates[job_id]
+        attempt = Attempt(state.waiting.pop(job_id), time, dict(nodes), fate.attempts)
+        state.running[job_id] = attempt
+        state.ends[job_id] = time + fate.run_seconds / self._pace(attempt)
+
+    def _pace(self, attempt: Attempt) -> float:
+        return acceleration(attempt.job.gpus, attempt.gpus) * self._speeds[next(iter(attempt.nodes))]
+
+    def _end(self, job_id: str, time: Instant, outcome: Outcome) -> None:
+        del self.state.ends[job_id]
+        self.state.ended.append(replace(self.state.running.pop(job_id), ended=time, outcome=outcome))
+
+    def _requeue(self, job_id: str, outcome: Outcome) -> None:
+        state, fate = self.state, self.state.fates[job_id]
+        attempt = state.running[job_id]
+        ran = state.now - attempt.started
+        saved = (ran - self._settings.seconds_lost(fate.job, ran)) * self._pace(attempt)
+        self._end(job_id, state.now, outcome)
+        state.fates[job_id] = replace(fate, run_seconds=fate.run_seconds - saved, attempts=fate.attempts + 1)
+        queue = sorted([*state.waiting.values(), fate.job], key=attrgetter("submitted"))
+        state.waiting = {job.id: job for job in queue}
+
+    def _lose_nodes(self, down: set[str]) -> None:
+        """A job with any GPU there loses its work and is requeued. Replicas there vanish."""
+        self._down, self._nodes = down, tuple(node for node in self._every_node if node.name not in down)
+        for job_id in [job_id for job_id, a in self.state.running.items() if not down.isdisjoint(a.nodes)]:
+            self._requeue(job_id, "preempted")
+        for service, held in self.state.holdings.items():
+            if not down.isdisjoint(held[-1].nodes):
+                self._hold(service, {node: gpus for node, gpus in held[-1].nodes.items() if node not in down})
+
+    def _hold(self, service: str, nodes: GpusByNode) -> None:
+        holdings = self.state.holdings.setdefault(service, [])
+        if holdings and holdings[-1].since == self.state.now:
+            holdings.pop()
+        if not holdings or holdings[-1].nodes != nodes:
+            holdings.append(Holding(self.state.now, dict(nodes)))
+
+    def _seat_new_services(self) -> None:
+        new = [service for service in self._settings.services if service.name not in self.state.holdings]
+        for index, service in enumerate(new):
+            free = self._snapshot().free_gpus()
+            pool = [node.name for node in reversed(self._nodes) if node.pool == service.pool]
+            owed = sum(later.min_gpus for later in new[index + 1 :] if later.pool == service.pool)
+            left, nodes = min(service.max_gpus, sum(free[node] for node in pool) - owed), {}
+            for node in pool:
+                if (gpus := min(left, free[node]) // service.replica_gpus * service.replica_gpus) > 0:
+                    nodes[node], left = gpus, left - gpus
+            self._hold(service.name, nodes)
+
+    def _latest_readings(self) -> dict[str, ServiceUsage]:
+        known_until = self._settings.step_start(self.state.now) - self._settings.step_seconds
+        if self._readings[0] != known_until:
+            readings = {s.name: self._reading(s, known_until) for s in self._settings.services}
+            self._readings = known_until, {name: r for name, r in readings.items() if r is not None}
+        return self._readings[1]
+
+    def _reading(self, service: ServiceSettings, until: Instant) -> ServiceUsage | None:
+        step, warmup = self._settings.step_seconds, service.warmup_minutes * MINUTE
+        samples, holdings = self.state.demand.get(service.name, []), self.state.holdings[service.name]
+        samples = samples[_in_force(samples, until - step, "time") : bisect_right(samples, until, key=_time)]
+        if not samples:
+            return None
+        holdings = holdings[_in_force(holdings, until - step - warmup, "since") :]
+        covered = coverage(holdings, samples, warmup, until - step, until)
+        servable = replace(covered, wanted=np.minimum(covered.wanted, service.max_gpus))
+        wanted, unmet = (servable.gpu_seconds(gpus) / step for gpus in (servable.wanted, servable.unmet))
+        return ServiceUsage(wanted, unmet)
+
+
+def _in_force(records: Sequence[object], time: Instant, key: str) -> int:
+    """The index of the record that holds at `time`."""
+    return max(bisect_right(records, time, key=attrgetter(key)) - 1, 0)

@@ -1,0 +1,185 @@
+"""Where a replay's forecasts come from.
+
+Forecasts that show what uncertainty costs: the truth, and the median taken for the truth.
+"""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Protocol
+
+import numpy as np
+import pandas as pd
+
+from gpuplan.forecast import demand, run_time
+from gpuplan.ingest.jobs import job_specs, job_table, to_instants
+from gpuplan.model.forecasts import DemandForecast, Forecasts, SurvivalCurve
+from gpuplan.model.jobs import Attempt, JobSpec
+from gpuplan.model.snapshot import Snapshot
+from gpuplan.model.units import DAY, WEEK, Floats, Instant
+from gpuplan.simulation.case import Case
+
+RETRAIN_EVERY = DAY
+
+# As sharp as a curve's knots can hold.
+CERTAIN_SPREAD = 0.05
+
+
+class ReplayForecaster(Protocol):
+    def forecasts(self, snapshot: Snapshot, ended: Sequence[Attempt]) -> Forecasts:
+        """Called at each event, in time order, with the attempts that have ended since the last."""
+
+    def started(self, attempt: Attempt) -> None: ...
+
+
+class NoForecasts:
+    """For a policy that reads no forecast, when none is to be written either."""
+
+    def forecasts(self, snapshot: Snapshot, ended: Sequence[Attempt]) -> Forecasts:
+        return Forecasts({}, {})
+
+    def started(self, attempt: Attempt) -> None:
+        pass
+
+
+class LearnedRunTimes:
+    """The product's run-time forecaster, told only what has happened so far, and retrained daily."""
+
+    def __init__(self, case: Case) -> None:
+        self._case = case
+        self._forecaster = run_time.RunTimeForecaster(None, case.history, case.start)
+        self._curves: dict[str, SurvivalCurve] = {}
+        self._refresh_at: dict[str, Instant] = {}
+        self._finished = [case.history]
+        self._newly_finished: list[Attempt] = []
+        self._history_to_end = _ending_later(case)
+        self._retrain_at = case.start
+        self._step_start: Instant | None = None
+
+    def forecasts(self, snapshot: Snapshot, ended: Sequence[Attempt]) -> Forecasts:
+        now = snapshot.time
+        self._learn_of(ended, now)
+        due = [job for job in snapshot.waiting if job.id not in self._curves]
+        for job in due:
+            self._forecaster.submitted(job)
+        if now >= self._retrain_at:
+            self._retrain(snapshot)
+        if (step_start := self._case.settings.step_start(now)) != self._step_start:
+            self._step_start = step_start
+            present = [*snapshot.waiting, *(attempt.job for attempt in snapshot.running)]
+            due += [job for job in present if self._refresh_at.get(job.id, now + 1) <= now]
+        self._forecast_run_times(due, now)
+        return Forecasts(self._curves, {})
+
+    def started(self, attempt: Attempt) -> None:
+        self._forecaster.started(attempt)
+
+    def _learn_of(self, ended: Sequence[Attempt], now: Instant) -> None:
+        while self._history_to_end and self._history_to_end[-1][0] <= now:
+            self._forecaster.ended(self._history_to_end.pop()[1])
+        for attempt in ended:
+            self._forecaster.ended(attempt)
+            del self._curves[attempt.job.id], self._refresh_at[attempt.job.id]
+        self._newly_finished += ended
+
+    def _forecast_run_times(self, jobs: Sequence[JobSpec], now: Instant) -> None:
+        """Each is forecast again when its age has doubled, as its siblings will have shown more by then."""
+        for job, curve in zip(jobs, self._forecaster.forecast(jobs, now) if jobs else (), strict=True):
+            self._curves[job.id] = curve
+            self._refresh_at[job.id] = now + (now - job.submitted)
+
+    def _retrain(self, snapshot: Snapshot) -> None:
+        now = snapshot.time
+        self._finished.append(job_table(self._newly_finished, [], now))
+        self._newly_finished = []
+        jobs = pd.concat(
+            [*self._finished, job_table(snapshot.running, snapshot.waiting, now)], ignore_index=True
+        )
+        self._forecaster.model = run_time.train(jobs, now)
+        self._retrain_at = now + RETRAIN_EVERY
+
+
+class LearnedForecasts(LearnedRunTimes):
+    """The same, with the demand forecaster too."""
+
+    def __init__(self, case: Case) -> None:
+        super().__init__(case)
+        self._demand_model: demand.DemandModel | None = None
+        self._demand: dict[str, DemandForecast] = {}
+
+    def forecasts(self, snapshot: Snapshot, ended: Sequence[Attempt]) -> Forecasts:
+        settings, samples, now = self._case.settings, self._case.demand, snapshot.time
+        if now >= self._retrain_at:
+            self._demand_model = demand.train(samples, settings.services, now, settings.step_seconds)
+        if settings.step_start(now) != self._step_start:
+            self._demand = {
+                service.name: demand.forecast(
+                    self._demand_model, samples, service, now, settings.step_seconds
+                )
+                for service in settings.services
+            }
+        return Forecasts(super().forecasts(snapshot, ended).run_times, self._demand)
+
+
+def _ending_later(case: Case) -> list[tuple[Instant, Attempt]]:
+    """The history's jobs that end during the replay, latest first."""
+    ends = to_instants(case.history["submitted"]) + case.history["run_seconds"]
+    late = case.history[ends > case.start]
+    rows = zip(job_specs(late), ends[ends > case.start], late["attempt"], late["outcome"], strict=True)
+    ending = [
+        (end, Attempt(job, job.submitted, {}, number, end, outcome)) for job, end, number, outcome in rows
+    ]
+    return sorted(ending, key=lambda pair: -pair[0])
+
+
+class Oracle:
+    def __init__(self, case: Case) -> None:
+        self._case = case
+        run_seconds = zip(case.arrivals["id"], case.arrivals["run_seconds"], strict=True)
+        self._curves = {job_id: _certain(seconds) for job_id, seconds in run_seconds}
+        self._peaks = {service.name: _step_peaks(case, service.name) for service in case.settings.services}
+        self._demand_from = lru_cache(maxsize=1)(self._demand)
+
+    def forecasts(self, snapshot: Snapshot, ended: Sequence[Attempt]) -> Forecasts:
+        return Forecasts(self._curves, self._demand_from(self._case.settings.step_start(snapshot.time)))
+
+    def started(self, attempt: Attempt) -> None:
+        pass
+
+    def _demand(self, start: float) -> dict[str, DemandForecast]:
+        step = self._case.settings.step_seconds
+        first = round((start - self._case.settings.step_start(self._case.start)) / step)
+        week = slice(first, first + int(WEEK // step))
+        return {name: DemandForecast.certain(start, step, peaks[week]) for name, peaks in self._peaks.items()}
+
+
+class PointForecasts(LearnedForecasts):
+    def __init__(self, case: Case) -> None:
+        super().__init__(case)
+        self._median_curve = lru_cache(maxsize=1 << 14)(lambda curve: _certain(curve.quantile(0.5)))
+        self._median_demand = lru_cache(maxsize=64)(
+            lambda forecast: DemandForecast.certain(
+                forecast.start, forecast.step_seconds, forecast.quantile(0.5)
+            )
+        )
+
+    def forecasts(self, snapshot: Snapshot, ended: Sequence[Attempt]) -> Forecasts:
+        learned = super().forecasts(snapshot, ended)
+        return Forecasts(
+            {job_id: self._median_curve(curve) for job_id, curve in learned.run_times.items()},
+            {name: self._median_demand(forecast) for name, forecast in learned.demand.items()},
+        )
+
+
+def _certain(seconds: float) -> SurvivalCurve:
+    return SurvivalCurve.log_normal(max(seconds, 1.0), CERTAIN_SPREAD)
+
+
+def _step_peaks(case: Case, service: str) -> Floats:
+    """The most that is wanted in each step of the case and of the week after it."""
+    step, own = case.settings.step_seconds, case.demand[case.demand["service"] == service].sort_values("time")
+    starts = np.arange(case.settings.step_start(case.start), case.end + WEEK, step)
+    times, gpus = to_instants(own["time"]).to_numpy(), own["gpus"].to_numpy()
+    peaks = np.append(0.0, gpus)[np.searchsorted(times, starts, side="right")]
+    inside = (starts[0] <= times) & (times < starts[-1])
+    np.maximum.at(peaks, ((times[inside] - starts[0]) // step).astype(int), gpus[inside])
+    return peaks

@@ -1,0 +1,108 @@
+"""Node failures and demand spikes, added to a case. No policy is told of one before it happens.
+
+Times and durations, as a replay's options take them.
+"""
+
+import math
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+from datetime import datetime
+
+import pandas as pd
+
+from gpuplan.ingest.demand import demand_table
+from gpuplan.ingest.jobs import to_instants
+from gpuplan.model.cluster import Outage
+from gpuplan.model.errors import InputError
+from gpuplan.model.services import DemandSample
+from gpuplan.model.units import DAY, HOUR, MINUTE, Instant, iso
+from gpuplan.simulation.case import Case
+
+FAILURE = "NODE,TIME,DURATION"
+SPIKE = "SERVICE,TIME,DURATION,FACTOR"
+LARGEST_FACTOR = 1000
+
+
+def inject(case: Case, failures: Iterable[str] = (), spikes: Iterable[str] = ()) -> Case:
+    """Each incident is written as `--fail` or `--spike` takes it."""
+    for text in failures:
+        node, time, duration = _fields("--fail", text, FAILURE, f"node-0,{iso(case.start)},2h")
+        case = with_failure(case, node, *_span("--fail", case, time, duration))
+    for text in spikes:
+        service, time, duration, factor = _fields("--spike", text, SPIKE, f"chat,{iso(case.start)},30m,2")
+        case = with_spike(case, service, *_span("--spike", case, time, duration), _factor(factor))
+    return case
+
+
+def with_failure(case: Case, node: str, start: Instant, end: Instant) -> Case:
+    if all(known.name != node for known in case.settings.cluster_nodes()):
+        groups = (f"{g.name}-0" + f" to {g.name}-{g.count - 1}" * (g.count > 1) for g in case.settings.nodes)
+        raise InputError(f"--fail: there is no node '{node}'. The nodes are {', '.join(groups)}.")
+    note = f"Injected: {node} is down from {iso(start)} to {iso(end)}."
+    return replace(case, outages=(*case.outages, Outage(node, start, end)), notes=(*case.notes, note))
+
+
+def with_spike(case: Case, service: str, start: Instant, end: Instant, factor: float) -> Case:
+    if service not in (names := [known.name for known in case.settings.services]):
+        known = f"Choose from {', '.join(names)}." if names else "None is configured."
+        raise InputError(f"--spike: there is no service '{service}'. {known}")
+    is_own = case.demand["service"] == service
+    own = case.demand[is_own]
+    gpus = pd.Series(own["gpus"].to_numpy(), to_instants(own["time"])).sort_index()
+    # A sample holds until the next, so the spike needs one at each of its edges.
+    gpus = gpus.reindex(gpus.index.union([start, end])).ffill().dropna()
+    during = (start <= gpus.index) & (gpus.index < end)
+    if not gpus[during].any():
+        raise InputError(
+            f"--spike: {service} has no demand at {iso(start)} to multiply. Choose another time."
+        )
+    gpus[during] *= factor
+    spiked = demand_table(DemandSample(time, service, n) for time, n in zip(gpus.index, gpus, strict=True))
+    demand = pd.concat([case.demand[~is_own], spiked]).sort_values("time", kind="stable", ignore_index=True)
+    note = f"Injected: {factor:g} times the demand for {service}, from {iso(start)} to {iso(end)}."
+    return replace(case, demand=demand, notes=(*case.notes, note))
+
+
+def _fields(option: str, text: str, form: str, example: str) -> list[str]:
+    fields = [field.strip() for field in text.rsplit(",", form.count(","))]
+    if len(fields) <= form.count(","):
+        raise InputError(f"{option}: '{text}' is not {form}. Write it like {example}.")
+    return fields
+
+
+def _span(option: str, case: Case, time: str, duration: str) -> tuple[Instant, Instant]:
+    start, seconds = parse_time(option, time), _parse_duration(option, duration)
+    if not case.start <= start < case.end:
+        raise InputError(f"{option}: {time} is outside the replay, {iso(case.start)} to {iso(case.end)}.")
+    return start, min(start + seconds, case.end)
+
+
+def _factor(text: str) -> float:
+    try:
+        factor = float(text)
+    except ValueError:
+        factor = math.nan
+    if not 0 < factor <= LARGEST_FACTOR:
+        raise InputError(f"--spike: the factor '{text}' must be a number above 0, up to {LARGEST_FACTOR}.")
+    return factor
+
+
+def parse_time(option: str, text: str) -> Instant:
+    try:
+        time = datetime.fromisoformat(text)
+    except ValueError:
+        raise InputError(f"{option}: '{text}' is not a time. Write it like 2026-03-01T00:00Z.") from None
+    if time.tzinfo is None:
+        raise InputError(
+            f"{option}: '{text}' has no time zone. Write it like {time:%Y-%m-%dT%H:%M}Z for UTC."
+        )
+    return time.timestamp()
+
+
+def _parse_duration(option: str, text: str) -> float:
+    """In seconds."""
+    found = re.fullmatch(r"(\d+(?:\.\d+)?)([mhd])", text)
+    if not found or not float(found[1]):
+        raise InputError(f"{option}: '{text}' is not a duration. Write one above zero, like 30m, 2h or 1.5d.")
+    return float(found[1]) * {"m": MINUTE, "h": HOUR, "d": DAY}[found[2]]

@@ -1,0 +1,185 @@
+"""Everything that happened in one replay.
+
+The figures by which a replay is judged.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from gpuplan.config.services import ServiceSettings
+from gpuplan.config.settings import Settings
+from gpuplan.model.cluster import Outage
+from gpuplan.model.jobs import Attempt, JobSpec
+from gpuplan.model.services import Coverage, DemandSample, Holding, coverage
+from gpuplan.model.units import HOUR, MINUTE, Instant
+from gpuplan.scheduler.state import StartEstimate
+
+OUTAGE_WINDOW = 5 * MINUTE
+
+
+@dataclass(frozen=True, slots=True)
+class Trace:
+    """Every attempt has its true end, even past `end`. `forecasts` and `start_estimates` are the first.
+
+    `jobs` are those submitted from `start` on. `attempts` also has those of jobs that were carried over.
+    `queued_seconds` is the run time still ahead of each job that is in the queue at `end`.
+    """
+
+    settings: Settings
+    start: Instant
+    end: Instant
+    jobs: Sequence[JobSpec]
+    attempts: Sequence[Attempt]
+    holdings: Mapping[str, Sequence[Holding]]
+    demand: Mapping[str, Sequence[DemandSample]]
+    forecasts: Mapping[str, tuple[float, float]]
+    start_estimates: Mapping[str, StartEstimate]
+    queued_seconds: Mapping[str, float]
+    outages: Sequence[Outage] = ()
+
+    @property
+    def gpus(self) -> int:
+        return sum(node.gpus for node in self.settings.cluster_nodes())
+
+    def gpu_seconds(self, attempt: Attempt) -> float:
+        """What an attempt used within the replay."""
+        return attempt.gpus * (min(attempt.ended or self.end, self.end) - max(attempt.started, self.start))
+
+    def saved_seconds(self, attempt: Attempt) -> float:
+        """How much of a stopped attempt's run a checkpoint kept."""
+        ran = (attempt.ended or self.end) - attempt.started
+        return ran - self.settings.seconds_lost(attempt.job, ran)
+
+    def useful_gpu_seconds(self, attempt: Attempt) -> float:
+        if attempt.outcome != "preempted":
+            return self.gpu_seconds(attempt)
+        checkpoint = attempt.started + self.saved_seconds(attempt)
+        return attempt.gpus * max(0.0, checkpoint - max(attempt.started, self.start))
+
+    def coverage(self, service: ServiceSettings) -> Coverage:
+        holdings, samples = self.holdings[service.name], self.demand.get(service.name, [])
+        return coverage(holdings, samples, service.warmup_minutes * MINUTE, self.start, self.end)
+
+
+@dataclass(frozen=True, slots=True)
+class ServiceOutcome:
+    """`worst_five_minutes` is the most GPUs missing, averaged over five minutes, as a share of `max_gpus`."""
+
+    unmet_demand: float
+    worst_five_minutes: float
+    longest_shortfall_minutes: float
+    warmup_gpu_hours: float
+
+
+@dataclass(frozen=True, slots=True)
+class Waits:
+    jobs: int
+    mean_hours: float
+    max_hours: float
+
+
+@dataclass(frozen=True, slots=True)
+class ReplayMetrics:
+    """How one policy did in a replay. A job still queued at the end counts as starting then."""
+
+    unmet_demand: float
+    utilization: float
+    batch_gpu_hours: float
+    priority_weighted_gpu_hours: float
+    lost_gpu_hours: float
+    mean_wait_hours: float
+    gpu_weighted_wait_hours: float
+    p99_wait_hours: float
+    max_wait_hours: float
+    weighted_completion_hours: float
+    never_started: int
+    promises_kept: float | None
+    services: dict[str, ServiceOutcome]
+    waits_by_gpus: dict[str, Waits]
+    waits_by_team: dict[str, Waits]
+    waits_by_priority: dict[str, Waits]
+
+
+def replay_metrics(trace: Trace) -> ReplayMetrics:
+    jobs = job_outcomes(trace)
+    waits = jobs["wait_hours"].to_numpy()
+    coverages = {service: trace.coverage(service) for service in trace.settings.services}
+    wanted = sum(covered.gpu_seconds(covered.wanted) for covered in coverages.values()) / HOUR
+    unmet = sum(covered.gpu_seconds(covered.unmet) for covered in coverages.values()) / HOUR
+    useful = [(attempt, trace.useful_gpu_seconds(attempt)) for attempt in trace.attempts]
+    work = sum(seconds for _, seconds in useful) / HOUR
+    return ReplayMetrics(
+        unmet_demand=unmet / wanted if wanted else 0.0,
+        utilization=(work + wanted - unmet) / (trace.gpus * (trace.end - trace.start) / HOUR),
+        batch_gpu_hours=work,
+        priority_weighted_gpu_hours=sum(seconds * a.job.priority for a, seconds in useful) / HOUR,
+        lost_gpu_hours=sum(trace.gpu_seconds(a) - seconds for a, seconds in useful) / HOUR,
+        mean_wait_hours=float(waits.mean()),
+        gpu_weighted_wait_hours=float(np.average(waits, weights=jobs["gpus"])),
+        p99_wait_hours=float(np.quantile(waits, 0.99, method="inverted_cdf")),
+        max_wait_hours=float(waits.max()),
+        weighted_completion_hours=float(np.average(jobs["completion_hours"], weights=jobs["priority"])),
+        never_started=int((~jobs["started"]).sum()),
+        promises_kept=_promises_kept(trace),
+        services={s.name: _service_figures(covered, s.max_gpus) for s, covered in coverages.items()},
+        waits_by_gpus=_waits_by(jobs, "gpus"),
+        waits_by_team=_waits_by(jobs, "team"),
+        waits_by_priority=_waits_by(jobs, "priority"),
+    )
+
+
+def job_outcomes(trace: Trace) -> pd.DataFrame:
+    """A row for each job. It waits until the attempt that is not stopped, but for work that it saved."""
+    saved = defaultdict[str, float](float)
+    for stopped in (attempt for attempt in trace.attempts if attempt.outcome == "preempted"):
+        saved[stopped.job.id] += trace.saved_seconds(stopped)
+    kept = {attempt.job.id: attempt for attempt in trace.attempts if attempt.outcome != "preempted"}
+    rows = []
+    for job in trace.jobs:
+        attempt = kept.get(job.id)
+        wait = max(0.0, (attempt.started if attempt else trace.end) - job.ready - saved[job.id])
+        ended = (attempt.ended or trace.end) if attempt else trace.end + trace.queued_seconds[job.id]
+        completion = ended - job.submitted
+        rows.append((job.gpus, job.team, job.priority, attempt is not None, wait / HOUR, completion / HOUR))
+    return pd.DataFrame(
+        rows, columns=["gpus", "team", "priority", "started", "wait_hours", "completion_hours"]
+    )
+
+
+def _waits_by(jobs: pd.DataFrame, column: str) -> dict[str, Waits]:
+    return {
+        f"{key:g}" if isinstance(key, float) else str(key): Waits(len(waits), waits.mean(), waits.max())
+        for key, waits in jobs.groupby(column)["wait_hours"]
+    }
+
+
+def _promises_kept(trace: Trace) -> float | None:
+    """Of the first start ranges whose outcome is known, the share that held."""
+    starts = {attempt.job.id: attempt.started for attempt in trace.attempts if attempt.number == 0}
+    kept = [
+        job_id in starts and promise.earliest <= starts[job_id] <= promise.latest
+        for job_id, promise in trace.start_estimates.items()
+        if job_id in starts or promise.latest < trace.end
+    ]
+    return float(np.mean(kept)) if kept else None
+
+
+def _service_figures(covered: Coverage, max_gpus: int) -> ServiceOutcome:
+    edges, unmet, seconds = covered.edges, covered.unmet, np.diff(covered.edges)
+    wanted = covered.gpu_seconds(covered.wanted)
+    so_far = np.append(0, np.cumsum(unmet * seconds))
+    # The worst window begins or ends at an edge.
+    opens = np.concatenate([edges, edges - OUTAGE_WINDOW])
+    missed = np.interp(opens + OUTAGE_WINDOW, edges, so_far) - np.interp(opens, edges, so_far)
+    short = unmet > 0
+    spells = np.bincount(np.cumsum(~short), weights=seconds * short)
+    return ServiceOutcome(
+        unmet_demand=covered.gpu_seconds(unmet) / wanted if wanted else 0.0,
+        worst_five_minutes=float(missed.max()) / OUTAGE_WINDOW / max_gpus,
+        longest_shortfall_minutes=float(spells.max()) / MINUTE,
+        warmup_gpu_hours=covered.gpu_seconds(covered.held - covered.serving) / HOUR,
+    )

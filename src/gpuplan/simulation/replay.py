@@ -1,0 +1,161 @@
+"""Driving a policy over a case: it is called at every arrival, ending and step.
+
+The policies that a replay can run, by name.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from gpuplan.config.settings import Settings
+from gpuplan.ingest.demand import samples
+from gpuplan.ingest.jobs import job_specs, to_instants
+from gpuplan.model.errors import InputError
+from gpuplan.model.forecasts import Forecasts
+from gpuplan.model.plan import proposal_of
+from gpuplan.model.snapshot import Snapshot, StartJob
+from gpuplan.scheduler.baselines import (
+    NightWindow,
+    backfill,
+    best_window,
+    fifo,
+    first_fit,
+    reactive,
+    shortest_first,
+)
+from gpuplan.scheduler.cycle import cycle, propose
+from gpuplan.scheduler.state import Decision, Policy, SchedulerState, StartEstimate
+from gpuplan.simulation.case import Case
+from gpuplan.simulation.cluster import SimulatedCluster
+from gpuplan.simulation.forecasters import (
+    LearnedForecasts,
+    LearnedRunTimes,
+    NoForecasts,
+    Oracle,
+    PointForecasts,
+    ReplayForecaster,
+)
+from gpuplan.simulation.loading import room_for
+from gpuplan.simulation.metrics import Trace
+
+BASELINES = ("fifo", "first-fit")
+
+
+def simulate(
+    case: Case,
+    policy: Policy,
+    forecaster: ReplayForecaster,
+    on_progress: Callable[[float], None] = lambda _: None,
+) -> Trace:
+    """`on_progress` is told the share of the case that is done."""
+    settings, jobs = case.settings, list(job_specs(case.arrivals))
+    cluster = SimulatedCluster(settings, outages=case.outages)
+    cluster.report_demand(samples(case.demand))
+    for job, run_seconds, outcome in zip(
+        jobs, case.arrivals["run_seconds"], case.arrivals["outcome"], strict=True
+    ):
+        cluster.submit(job, run_seconds, outcome)
+
+    if case.carried:
+        _resume_running(case, cluster, forecaster)
+
+    state, now, ended_seen = SchedulerState(), case.start, 0
+    first_forecasts: dict[str, tuple[float, float]] = {}
+    start_estimates: dict[str, StartEstimate] = {}
+    while now < case.end:
+        snapshot = cluster.observe(now)
+        forecasts = forecaster.forecasts(snapshot, cluster.state.ended[ended_seen:])
+        ended_seen = len(cluster.state.ended)
+        for job in snapshot.waiting if forecasts.run_times else ():
+            if job.id not in first_forecasts:
+                curve = forecasts.run_times[job.id]
+                first_forecasts[job.id] = curve.quantile(0.5), curve.quantile(0.9)
+        decision = policy(settings, snapshot, forecasts, state)
+        cluster.apply(decision.actions)
+        for action in decision.actions:
+            if isinstance(action, StartJob):
+                forecaster.started(cluster.state.running[action.job_id])
+        state = decision.state
+        if decision.plan:
+            start_estimates = {**state.start_estimates, **start_estimates}
+        now = min(cluster.next_event(), settings.step_start(now) + settings.step_seconds)
+        on_progress(min((now - case.start) / (case.end - case.start), 1))
+
+    unfinished = [
+        replace(attempt, ended=cluster.state.ends[job_id])
+        for job_id, attempt in cluster.state.running.items()
+    ]
+    attempts = [*cluster.state.ended, *unfinished]
+    return Trace(
+        settings,
+        case.start,
+        case.end,
+        [job for job in jobs if job.id not in case.carried],
+        attempts,
+        cluster.state.holdings,
+        cluster.state.demand,
+        first_forecasts,
+        start_estimates,
+        {
+            job_id: fate.run_seconds
+            for job_id, fate in state.fates.items()
+            if job_id not in cluster.state.running
+        },
+        case.outages,
+    )
+
+
+def _resume_running(case: Case, cluster: SimulatedCluster, forecaster: ReplayForecaster) -> None:
+    """A history names no nodes, so the largest jobs are seated first. Any that finds no room queues again."""
+    snapshot = cluster.observe(case.start)
+    forecaster.forecasts(snapshot, ())
+    started = dict(zip(case.arrivals["id"], to_instants(case.arrivals["started"]), strict=True))
+    running = [job for job in snapshot.waiting if job.id in case.carried and started[job.id] <= case.start]
+    for job in sorted(running, key=lambda job: -job.gpus):
+        if block := room_for(job, cluster.observe(case.start)):
+            cluster.resume(job.id, block, started[job.id])
+            forecaster.started(cluster.state.running[job.id])
+
+
+@dataclass(frozen=True, slots=True)
+class NamedPolicy:
+    title: str
+    policy: Callable[[Case], Policy]
+    forecaster: Callable[[Case], ReplayForecaster]
+
+
+def _solve_each_step(
+    settings: Settings, snapshot: Snapshot, forecasts: Forecasts, state: SchedulerState
+) -> Decision:
+    """The cycle as it runs live, with a full solve at the start of each step."""
+    due = snapshot.waiting and state.step_start != settings.step_start(snapshot.time)
+    proposal = proposal_of(propose(settings, snapshot, forecasts, state)) if due else None
+    return cycle(settings, snapshot, forecasts, state, proposal)
+
+
+def _night_window(case: Case) -> Policy:
+    earlier = case.demand[to_instants(case.demand["time"]) <= case.start - case.settings.step_seconds]
+    return NightWindow({service.name: best_window(service, earlier) for service in case.settings.services})
+
+
+POLICIES = {
+    "fast": NamedPolicy("gpuplan", lambda _: cycle, LearnedForecasts),
+    "full": NamedPolicy("gpuplan, with the MILP", lambda _: _solve_each_step, LearnedForecasts),
+    "point": NamedPolicy("gpuplan, point forecasts", lambda _: cycle, PointForecasts),
+    "perfect": NamedPolicy("gpuplan, perfect knowledge", lambda _: cycle, Oracle),
+    "fifo": NamedPolicy("FIFO", lambda _: fifo, lambda _: NoForecasts()),
+    "first-fit": NamedPolicy("First fit", lambda _: first_fit, lambda _: NoForecasts()),
+    "backfill": NamedPolicy("Backfill", lambda _: backfill, LearnedRunTimes),
+    "shortest-first": NamedPolicy("Shortest first", lambda _: shortest_first, LearnedRunTimes),
+    "night-window": NamedPolicy("Night window", _night_window, LearnedRunTimes),
+    "reactive": NamedPolicy("Reactive autoscaling", lambda _: reactive, Oracle),
+}
+
+
+def choose(names: Sequence[str]) -> list[str]:
+    """The named policies, then the baselines. `all` is every one but `full`, which takes hours."""
+    chosen: list[str] = []
+    for name in names or ["fast"]:
+        if name != "all" and name not in POLICIES:
+            raise InputError(f"--policy: there is no '{name}'. Choose from {', '.join(POLICIES)} or all.")
+        chosen += [other for other in POLICIES if other != "full"] if name == "all" else [name]
+    return list(dict.fromkeys([*chosen, *BASELINES]))

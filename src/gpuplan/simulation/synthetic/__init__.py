@@ -1,0 +1,1 @@
+"""Synthetic history. Each row depends only on its own time, so overlapping windows agree."""

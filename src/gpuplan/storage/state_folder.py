@@ -1,0 +1,104 @@
+"""The folders that hold an installation's state.
+
+The operator's switch and the heartbeats. They are files, so that they work while the database is down.
+
+The queues and services that gpuplan has acted on. It is a file, so that `release` needs no database.
+"""
+
+import os
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import Literal, TypeAlias
+
+from pydantic import BaseModel, ValidationError
+
+from gpuplan.config.cluster import QueueSettings
+from gpuplan.config.settings import Settings
+from gpuplan.model.errors import GpuplanError
+from gpuplan.model.units import Instant
+
+Position: TypeAlias = Literal["running", "paused", "released"]
+Pulse: TypeAlias = Literal["planner", "watchdog"]
+
+APPLIED = "applied.json"
+
+
+def writable_folder(folder: Path) -> Path:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise GpuplanError(
+            f"{folder}: cannot hold gpuplan's state ({error.strerror}). Choose a writable folder."
+        ) from None
+    return folder
+
+
+class _Switch(BaseModel):
+    version: Literal[1] = 1
+    position: Position
+
+
+def position(state_dir: Path) -> Position:
+    """A switch that cannot be read counts as paused: it was set for some reason."""
+    try:
+        return _Switch.model_validate_json((state_dir / "switch.json").read_bytes()).position
+    except FileNotFoundError:
+        return "running"
+    except (OSError, ValidationError):
+        return "paused"
+
+
+def set_position(state_dir: Path, position: Position) -> None:
+    draft = writable_folder(state_dir) / f"switch.{os.getpid()}.draft"
+    draft.write_text(_Switch(position=position).model_dump_json())
+    draft.replace(state_dir / "switch.json")
+
+
+def beat(state_dir: Path, pulse: Pulse) -> None:
+    (state_dir / f"{pulse}.heartbeat").touch()
+
+
+def last_beat(state_dir: Path, pulse: Pulse) -> Instant | None:
+    try:
+        return (state_dir / f"{pulse}.heartbeat").stat().st_mtime
+    except OSError:
+        return None
+
+
+class _Applied(BaseModel):
+    version: Literal[1] = 1
+    queues: set[str] = set()
+    services: set[str] = set()
+
+
+def note_applied(settings: Settings) -> None:
+    """Remember it, so that `release` still frees a queue or service that has since been switched off."""
+    known = _applied(settings.state_dir)
+    queues = known.queues | {queue.name for queue in settings.queues if queue.apply}
+    services = known.services | {service.name for service in settings.services if service.apply}
+    if (queues, services) != (known.queues, known.services):
+        draft = settings.state_dir / "applied.draft"
+        draft.write_text(_Applied(queues=queues, services=services).model_dump_json())
+        draft.replace(settings.state_dir / APPLIED)
+
+
+def forget_applied(state_dir: Path) -> None:
+    (state_dir / APPLIED).unlink(missing_ok=True)
+
+
+def as_ever_applied(settings: Settings) -> Settings:
+    known = _applied(settings.state_dir)
+    names = known.queues | {queue.name for queue in settings.queues if queue.apply}
+    services = (
+        s.model_copy(update={"apply": s.apply or s.name in known.services}) for s in settings.services
+    )
+    queues = (QueueSettings(name=name, apply=True) for name in sorted(names))
+    return settings.model_copy(update={"queues": tuple(queues), "services": tuple(services)})
+
+
+def _applied(state_dir: Path) -> _Applied:
+    try:
+        return _Applied.model_validate_json((state_dir / APPLIED).read_bytes())
+    except (OSError, ValueError):
+        return _Applied()

@@ -1,0 +1,195 @@
+"""The champions that planning uses, and their forecasts for a snapshot.
+
+Moving a forecaster's champion alias back, by an operator's decision.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Generic
+
+from gpuplan.config.settings import Settings
+from gpuplan.forecast import demand
+from gpuplan.forecast.demand.model import DemandModel
+from gpuplan.forecast.run_time.model import RunTimeForecaster, RunTimeModel
+from gpuplan.installation import Installation
+from gpuplan.model.errors import InputError
+from gpuplan.model.forecasts import DemandForecast, Forecasts, SurvivalCurve
+from gpuplan.model.snapshot import Snapshot
+from gpuplan.model.units import WEEK, Instant
+from gpuplan.storage.history import History, Origin
+from gpuplan.training.registry import PRIORS, BrokenModelError, ModelT, Registry, registry_lock
+from gpuplan.training.tracking import open_mlflow
+
+# How much of the cluster's own past a forecast is shown.
+CONTEXT = 12 * WEEK
+
+
+@dataclass(frozen=True, slots=True)
+class ChosenModel(Generic[ModelT]):
+    """A champion and its name and version, or None for the priors. They need no warning if they won."""
+
+    model: ModelT | None = None
+    label: str = "priors"
+    warning: str | None = None
+    version: str | None = None
+    failed: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class _StepForecasts:
+    """Reading the history is slow, so it is done once in a step, and later arrivals are added."""
+
+    forecaster: RunTimeForecaster
+    curves: dict[str, SurvivalCurve]
+    demand: dict[str, DemandForecast]
+
+
+@dataclass(frozen=True, slots=True)
+class Models:
+    run_time: ChosenModel[RunTimeModel] = field(default_factory=ChosenModel)
+    demand: ChosenModel[DemandModel] = field(default_factory=ChosenModel)
+    _steps: dict[Instant, _StepForecasts] = field(default_factory=dict, compare=False, repr=False)
+
+    @property
+    def warnings(self) -> list[str]:
+        return [warning for warning in (self.run_time.warning, self.demand.warning) if warning]
+
+    def afresh(self) -> "Models":
+        return Models(self.run_time, self.demand)
+
+    @property
+    def failures(self) -> list[str]:
+        return [choice.warning for choice in (self.run_time, self.demand) if choice.failed and choice.warning]
+
+    def or_better(self, loaded: "Models") -> "Models":
+        """What was just loaded, but a champion in hand outlasts a failure to load it again."""
+        run_time = self.run_time if loaded.run_time.failed and self.run_time.model else loaded.run_time
+        demand = self.demand if loaded.demand.failed and self.demand.model else loaded.demand
+        is_same = (run_time.label, demand.label) == (self.run_time.label, self.demand.label)
+        return Models(run_time, demand, self._steps if is_same else {})
+
+    def forecast(self, installation: Installation, snapshot: Snapshot) -> Forecasts:
+        if self.run_time.model is None and self.demand.model is None:
+            return self._forecast(installation, snapshot)
+        try:
+            return self._forecast(installation, snapshot)
+        except Exception as error:  # A model may load and still fail. Planning goes on.
+            warning = f"A champion failed to forecast ({error}), so the priors did. Run `gpuplan rollback`."
+            return replace(Models().forecast(installation, snapshot), warnings=(warning,))
+
+    def _forecast(self, installation: Installation, snapshot: Snapshot) -> Forecasts:
+        step_start = installation.settings.step_start(snapshot.time)
+        if is_new_step := step_start not in self._steps:
+            self._steps.clear()
+            self._steps[step_start] = self._read_history(installation, snapshot)
+        known = self._steps[step_start]
+        jobs = [*snapshot.waiting, *(attempt.job for attempt in snapshot.running)]
+        new = [job for job in jobs if job.id not in known.curves]
+        for job in () if is_new_step else new:
+            known.forecaster.submitted(job)
+        known.curves.update(
+            zip((job.id for job in new), known.forecaster.forecast(new, snapshot.time), strict=True)
+        )
+        return Forecasts(known.curves, known.demand)
+
+    def _read_history(self, installation: Installation, snapshot: Snapshot) -> _StepForecasts:
+        settings, now = installation.settings, snapshot.time
+        samples = installation.history.demand(now - CONTEXT)
+        return _StepForecasts(
+            RunTimeForecaster(self.run_time.model, installation.jobs(snapshot, now - CONTEXT), now),
+            {},
+            {
+                service.name: demand.forecast(self.demand.model, samples, service, now, settings.step_seconds)
+                for service in settings.services
+            },
+        )
+
+
+def model_name(forecaster: str, origin: Origin) -> str:
+    """A model of synthetic data has a name of its own, so it can never be taken for a real champion."""
+    return f"gpuplan-{forecaster}" if origin == "real" else f"gpuplan-{forecaster}-synthetic"
+
+
+def job_origin(installation: Installation) -> Origin:
+    """Models learn from real history if there is any, and only otherwise from the simulated cluster's."""
+    return "real" if History(installation.engine, "real").has_jobs() else installation.origin
+
+
+def demand_origin(installation: Installation) -> Origin:
+    real = History(installation.engine, "real", installation.settings.services)
+    return "real" if real.has_demand() else installation.origin
+
+
+def load_models(installation: Installation) -> Models:
+    settings = installation.settings
+    run_time = _choose(settings, model_name("run-time", job_origin(installation)), RunTimeModel.load)
+    if not settings.services:
+        return Models(run_time)
+    name = model_name("demand", demand_origin(installation))
+    return Models(run_time, _choose(settings, name, DemandModel.load))
+
+
+def _choose(settings: Settings, name: str, load: Callable[[Path], ModelT]) -> ChosenModel[ModelT]:
+    try:
+        with open_mlflow(settings) as client:
+            registry = Registry(client, name)
+            if champion := registry.champion(load):
+                return ChosenModel(champion.model, f"{name}/{champion.version}", version=champion.version)
+            if registry.priors_were_chosen():
+                return ChosenModel()
+    except Exception as error:  # Whatever is wrong with MLflow or a model, planning goes on.
+        return ChosenModel(warning=f"The priors forecast in place of {name}. {error}", failed=True)
+    return ChosenModel(warning=f"{name} has no champion yet, so the priors forecast. See `gpuplan retrain`.")
+
+
+def roll_back(installation: Installation, forecaster: str, to: str | None = None) -> str:
+    """Go to a version, to the priors, or by default to what the champion replaced. Returns what was done."""
+    load: Callable[[Path], object]
+    if forecaster == "run-time":
+        origin, load = job_origin(installation), RunTimeModel.load
+    else:
+        origin, load = demand_origin(installation), DemandModel.load
+    state_dir, name = installation.settings.state_dir, model_name(forecaster, origin)
+    with open_mlflow(installation.settings) as client, registry_lock(state_dir):
+        registry = Registry(client, name)
+        current = registry.current()
+        target = _previous(registry, current) if to is None else to
+        if target == current:
+            return f"{name} already uses {_label(current)}. Nothing was changed."
+        if target != PRIORS:
+            _require_working(registry, target, load)
+        registry.roll_back(target)
+    return (
+        f"{name} went from {_label(current)} to {_label(target)}, starting with the next replan.\n"
+        "A retrain changes that only if its candidate wins on history newer than the last retrain.\n"
+        f"To undo it:  gpuplan rollback {forecaster} --to {current}"
+    )
+
+
+def _previous(registry: Registry, current: str) -> str:
+    if current == PRIORS:
+        raise InputError(f"{registry.name} has no champion to roll back: the priors already forecast.")
+    if previous := registry.tags(current).get("replaced"):
+        return previous
+    raise InputError(
+        f"{registry.name} version {current} was made champion outside gpuplan, so what it replaced is "
+        f"unknown. {_choices(registry)}"
+    )
+
+
+def _require_working(registry: Registry, version: str, load: Callable[[Path], object]) -> None:
+    if version not in registry.versions():
+        raise InputError(f"{registry.name} has no version {version!r}. {_choices(registry)}")
+    try:
+        registry.load(version, load)
+    except BrokenModelError as error:
+        raise InputError(f"{error} Nothing was changed. {_choices(registry)}") from error
+
+
+def _choices(registry: Registry) -> str:
+    return f"Give --to one of: {', '.join([*registry.versions()[:10], PRIORS])}."
+
+
+def _label(version: str) -> str:
+    return "the priors" if version == PRIORS else f"version {version}"

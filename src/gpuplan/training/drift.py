@@ -1,0 +1,112 @@
+"""Whether the forecasts in use still do as well as their trial promised."""
+
+import json
+import math
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from gpuplan.installation import Installation
+from gpuplan.model.units import DAY, HOUR, Instant
+from gpuplan.training.champions import CONTEXT, Models, demand_origin, job_origin, model_name
+from gpuplan.training.learners import (
+    NO_SCORE,
+    BacktestScore,
+    Learner,
+    ScoreWording,
+    TrainedT,
+    read_demand_learner,
+    read_run_time_learner,
+)
+from gpuplan.training.registry import Registry
+from gpuplan.training.tracking import open_mlflow
+
+WINDOW = 3 * DAY
+MOST_ROWS = 5000
+LEAST_EVIDENCE = 12
+# Drift is a change that matters, and on top of it more than chance explains.
+ERROR_GROWTH = 1.25
+COVERAGE_DROP = 0.05
+STANDARD_ERRORS = 3
+COOL_DOWN = 6 * HOUR
+
+
+@dataclass(frozen=True, slots=True)
+class Drift:
+    """`unlearned` says whether any of the history is newer than the last retrain."""
+
+    forecaster: str
+    wording: ScoreWording
+    promised: BacktestScore
+    observed: BacktestScore
+    unlearned: bool = True
+
+    @property
+    def judged(self) -> bool:
+        return min(self.promised.evidence, self.observed.evidence) >= LEAST_EVIDENCE
+
+    @property
+    def found(self) -> bool:
+        if not self.judged:
+            return False
+        promised, observed = self.promised, self.observed
+        noise = STANDARD_ERRORS * math.sqrt(1 / promised.evidence + 1 / observed.evidence)
+        # Absolute errors spread about as widely as their mean, and a P90's hits by the root of 0.9 * 0.1.
+        most_error = promised.error * (ERROR_GROWTH + noise)
+        least_coverage = min(promised.p90_coverage, 0.9) - COVERAGE_DROP - 0.3 * noise
+        return observed.error > most_error or observed.p90_coverage < least_coverage
+
+    def metrics(self) -> dict[str, float]:
+        figures = asdict(self.observed) | {f"promised_{k}": v for k, v in asdict(self.promised).items()}
+        figures["found"] = float(self.found) if self.judged else math.nan
+        return {f"drift.{self.forecaster}.{name}": value for name, value in figures.items()}
+
+    def warning(self) -> str:
+        promised, observed, miss = self.promised, self.observed, self.wording.miss
+        return (
+            f"The {self.forecaster} forecasts have drifted. Lately they typically miss by "
+            f"{miss(observed.error)}, and {observed.p90_coverage:.0%} of {self.wording.rows} stay within "
+            f"their P90. In their trial it was {miss(promised.error)}, and {promised.p90_coverage:.0%}."
+        )
+
+
+def check_drift(installation: Installation, models: Models) -> list[Drift]:
+    """A result for each forecaster that has had a trial, on the kind of history that it learns from."""
+    checks: list[Any] = [("run-time", job_origin(installation), models.run_time, read_run_time_learner)]
+    if installation.settings.services:
+        checks.append(("demand", demand_origin(installation), models.demand, read_demand_learner))
+    results = []
+    with open_mlflow(installation.settings) as client:
+        for forecaster, origin, choice, read in checks:
+            registry = Registry(client, model_name(forecaster, origin))
+            if not (latest := registry.tags()):
+                continue
+            # The priors have no version of their own, but they stand in every trial.
+            tags = registry.tags(choice.version) if choice.version else latest
+            promised = BacktestScore(
+                **json.loads(tags["readings"])["candidate" if choice.version else "priors"]
+            )
+            since = float(tags["trained_until"])
+            learner = read(installation, since - CONTEXT)
+            unlearned = bool(learner.known_at > float(latest["trained_until"]))
+            observed = recent_score(learner, choice.model, since)
+            results.append(Drift(forecaster, learner.wording, promised, observed, unlearned))
+    return results
+
+
+def recent_score(learner: Learner[TrainedT], model: TrainedT | None, since: Instant) -> BacktestScore:
+    end = learner.times.max() + 1
+    start = max(since, end - WINDOW, learner.times.nlargest(MOST_ROWS).min())
+    return learner.reading(learner.backtest(model, start, end)) if start < end else NO_SCORE
+
+
+def note_retrain(state_dir: Path, now: Instant) -> None:
+    """Start the cool-down. Called before a retrain, so that one that fails is not repeated either."""
+    (state_dir / "last-retrain").write_text(str(now))
+
+
+def cooling_down(state_dir: Path, now: Instant) -> bool:
+    try:
+        return 0 <= now - float((state_dir / "last-retrain").read_text()) < COOL_DOWN
+    except (FileNotFoundError, ValueError):
+        return False

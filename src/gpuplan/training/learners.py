@@ -1,0 +1,211 @@
+"""Each forecaster bound to the history that it learns from, so that retraining can treat both alike.
+
+How well a backtest went, in figures that can be compared between a long window and a short one.
+
+Each forecaster's scores in an operator's words.
+"""
+
+import hashlib
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Generic, Protocol, TypeVar
+
+import numpy as np
+import pandas as pd
+from scipy.stats import CensoredData, ecdf
+
+from gpuplan.config.settings import Settings
+from gpuplan.forecast import demand, run_time
+from gpuplan.ingest.jobs import start_instants, to_instants
+from gpuplan.installation import Installation
+from gpuplan.model.units import Instant
+from gpuplan.storage.history import History, Origin
+from gpuplan.training.champions import demand_origin, job_origin, model_name
+
+# Misses in the logarithm of the run time: from none to a factor of 400.
+_MISSES = np.linspace(0, 6, 601)
+
+
+class Trained(Protocol):
+    def save(self, folder: Path) -> None: ...
+
+    def parameters(self) -> Mapping[str, object]: ...
+
+    def importance(self) -> Mapping[str, float]: ...
+
+
+TrainedT = TypeVar("TrainedT", bound=Trained)
+
+
+@dataclass(frozen=True, slots=True)
+class BacktestScore:
+    """`evidence` counts the outcomes that are roughly independent, which are far fewer than the rows."""
+
+    error: float
+    p90_coverage: float
+    evidence: int
+
+
+@dataclass(frozen=True, slots=True)
+class ScoreWording:
+    """`miss` words an error. `margin` compares the candidate's loss with a rival's, up to "than"."""
+
+    rows: str
+    miss: Callable[[float], str]
+    margin: Callable[[float, float], str]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Learner(Generic[TrainedT]):
+    """`times` date the rows of `table`, and `known_at` is when all of it was known.
+
+    Both come from the history, not the clock: an export may be years old. `error` names the metric that
+    `naive` names for each naive forecast, and `groups` are the backtest's columns to break it down by.
+    """
+
+    forecaster: str
+    origin: Origin
+    table: pd.DataFrame
+    times: "pd.Series[float]"
+    known_at: Instant
+    train: Callable[[Instant], TrainedT]
+    backtest: Callable[[TrainedT | None, Instant, Instant], pd.DataFrame]
+    load: Callable[[Path], TrainedT]
+    metrics: Callable[[pd.DataFrame], dict[str, float]]
+    calibration: Callable[[pd.DataFrame], pd.DataFrame]
+    reading: Callable[[pd.DataFrame], BacktestScore]
+    wording: ScoreWording
+    error: str
+    naive: Mapping[str, str]
+    groups: tuple[str, ...]
+    config: Mapping[str, object]
+
+    @property
+    def name(self) -> str:
+        return model_name(self.forecaster, self.origin)
+
+    def fingerprint(self) -> str:
+        rows = pd.util.hash_pandas_object(self.table.sort_index(axis="columns"), index=False)
+        return hashlib.sha256(rows.to_numpy().tobytes()).hexdigest()[:16]
+
+
+def read_learners(installation: Installation) -> list[Learner[Any]]:
+    installation.observe()
+    learners: list[Learner[Any]] = [read_run_time_learner(installation)]
+    if installation.settings.services:
+        learners.append(read_demand_learner(installation))
+    return learners
+
+
+def read_run_time_learner(
+    installation: Installation, since: Instant | None = None
+) -> Learner[run_time.RunTimeModel]:
+    origin = job_origin(installation)
+    if origin == installation.origin:
+        return run_time_learner(installation.jobs(installation.observe(), since), origin)
+    return run_time_learner(History(installation.engine, origin).jobs(since), origin)
+
+
+def read_demand_learner(
+    installation: Installation, since: Instant | None = None
+) -> Learner[demand.DemandModel]:
+    origin = demand_origin(installation)
+    history = History(installation.engine, origin, installation.settings.services)
+    return demand_learner(history.demand(since), origin, installation.settings)
+
+
+def run_time_learner(jobs: pd.DataFrame, origin: Origin) -> Learner[run_time.RunTimeModel]:
+    submitted = to_instants(jobs["submitted"])
+    return Learner(
+        forecaster="run-time",
+        origin=origin,
+        table=jobs,
+        times=submitted,
+        known_at=(start_instants(jobs) + jobs["run_seconds"]).fillna(submitted).max(),
+        train=lambda now: run_time.train(jobs, now),
+        backtest=lambda model, start, end: run_time.backtest(model, jobs, start, end),
+        load=run_time.RunTimeModel.load,
+        metrics=run_time.metrics,
+        calibration=run_time.calibration,
+        reading=run_time_score,
+        wording=RUN_TIME_WORDING,
+        error="log_error",
+        naive={
+            "last three jobs": "log_error_of_last_three",
+            "median of all": "log_error_of_history_median",
+        },
+        groups=("team", "kind"),
+        config={},
+    )
+
+
+def demand_learner(samples: pd.DataFrame, origin: Origin, settings: Settings) -> Learner[demand.DemandModel]:
+    services, step = settings.services, settings.step_seconds
+    samples = samples[samples["service"].isin([service.name for service in services])]
+    times = to_instants(samples["time"])
+    return Learner(
+        forecaster="demand",
+        origin=origin,
+        table=samples,
+        times=times,
+        known_at=times.max() + step,
+        train=lambda now: demand.train(samples, services, now, step),
+        backtest=lambda model, start, end: demand.backtest(model, samples, services, start, end, step),
+        load=demand.DemandModel.load,
+        metrics=demand.metrics,
+        calibration=demand.calibration,
+        reading=_demand_score,
+        wording=DEMAND_WORDING,
+        error="weighted_error",
+        naive={"last week": "weighted_error_of_last_week"},
+        groups=("service",),
+        config={"step_seconds": step, "services": [service.model_dump(mode="json") for service in services]},
+    )
+
+
+NO_SCORE = BacktestScore(math.nan, math.nan, 0)
+
+
+def run_time_score(backtest: pd.DataFrame) -> BacktestScore:
+    """The error is the median log error, by Kaplan-Meier: in a short window only short jobs have ended."""
+    ran = backtest.dropna(subset="run_seconds")
+    ended = ran[~ran["lower_bound"]]
+    if ended.empty:
+        return NO_SCORE
+    misses = np.log(ran["run_seconds"].clip(lower=1.0) / ran["p50_seconds"])
+    below = ecdf(CensoredData.right_censored(misses, ran["lower_bound"])).cdf.evaluate
+    error = (below(_MISSES) - below(-_MISSES) < 0.5).mean() * _MISSES[-1]
+    # A sweep's jobs miss together, so a team's jobs of one hour count once.
+    bursts = ended.groupby(["team", ended["submitted"].dt.floor("h")], dropna=False).ngroups
+    return BacktestScore(float(error), run_time.metrics(backtest)["p90_coverage"], bursts)
+
+
+def _demand_score(backtest: pd.DataFrame) -> BacktestScore:
+    if backtest.empty:
+        return NO_SCORE
+    metrics = demand.metrics(backtest)
+    # A surge lasts for hours, and may reach every service.
+    spells = backtest["time"].dt.floor("2h").nunique()
+    return BacktestScore(metrics["weighted_error"], metrics["p90_coverage"], spells)
+
+
+def _likelihood_margin(loss: float, rival: float) -> str:
+    change = math.expm1(rival - loss)
+    return f"it found each actual run time {abs(change):.1%} {'more' if change > 0 else 'less'} likely"
+
+
+def _pinball_margin(loss: float, rival: float) -> str:
+    if not rival:
+        return "its ranges were no closer to the actual demand"
+    change = loss / rival - 1
+    return (
+        f"its ranges were {abs(change):.1%} {'closer to' if change < 0 else 'further from'} the actual demand"
+    )
+
+
+RUN_TIME_WORDING = ScoreWording(
+    "jobs", lambda error: f"a factor of {math.exp(error):.2f}", _likelihood_margin
+)
+DEMAND_WORDING = ScoreWording("demand samples", lambda error: f"{error:.1%} of demand", _pinball_margin)

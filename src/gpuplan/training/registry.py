@@ -1,0 +1,242 @@
+"""Registered models. Each version is the forecaster's own files in an MLflow wrapper, and never a pickle.
+
+Deleting old records from the database and MLflow. Job history, demand and holdings are kept.
+"""
+
+import platform
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from importlib.metadata import version as installed_version
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, Generic, TypeVar
+
+import mlflow.pyfunc
+from filelock import FileLock
+from mlflow import MlflowClient
+from mlflow.entities import RunInfo, ViewType
+from mlflow.entities.model_registry import RegisteredModel
+from mlflow.exceptions import MlflowException
+from mlflow.models import ModelSignature
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+from mlflow.types import ColSpec, Schema
+
+from gpuplan.config.settings import Settings
+from gpuplan.forecast.demand.backtesting import QUANTILE_COLUMNS
+from gpuplan.model.errors import GpuplanError
+from gpuplan.model.units import DAY, Instant
+from gpuplan.training.tracking import EXPERIMENTS, MlflowRun, open_mlflow
+
+CHAMPION = "champion"
+PRIORS = "priors"
+# On a model, from a rollback until the next promotion: how far the history had been trained on by then.
+ROLLED_BACK = "rolled_back_at"
+MODEL_SCRIPT = Path(__file__).with_name("model_script.py")
+# Inputs have no signature: any column may describe a job, and MLflow would drop those that it did not know.
+OUTPUTS = {
+    "run-time": [ColSpec("string", "id"), ColSpec("double", "p50_seconds"), ColSpec("double", "p90_seconds")],
+    "demand": [
+        ColSpec("datetime", "time"),
+        ColSpec("string", "service"),
+        *(ColSpec("double", column) for column in QUANTILE_COLUMNS.values()),
+    ],
+}
+
+ModelT = TypeVar("ModelT")
+REPLANS_KEPT = 14 * DAY
+# So that frequent replans take no more room.
+MOST_REPLANS = 700
+RETRAINS_KEPT = 30 * DAY
+
+
+class BrokenModelError(GpuplanError):
+    """A version is registered, but its files are missing, damaged or in a format that is not read."""
+
+
+@dataclass(frozen=True, slots=True)
+class Champion(Generic[ModelT]):
+    version: str
+    trained_until: Instant
+    trained_rows: int
+    model: ModelT
+
+
+@dataclass(frozen=True, slots=True)
+class Registry:
+    """The versions of the one model called `name`."""
+
+    client: MlflowClient
+    name: str
+
+    def current(self) -> str:
+        """The champion's version, or `PRIORS`."""
+        found = self._registered()
+        return str(found.aliases.get(CHAMPION, PRIORS)) if found else PRIORS
+
+    def champion(self, load: Callable[[Path], ModelT]) -> Champion[ModelT] | None:
+        version = self.current()
+        return None if version == PRIORS else self.load(version, load)
+
+    def load(self, version: str, load: Callable[[Path], ModelT]) -> Champion[ModelT]:
+        found = self.client.get_model_version(self.name, version)
+        with TemporaryDirectory() as scratch:
+            try:
+                files = self.client.download_artifacts(str(found.run_id), "model/artifacts/files", scratch)
+                until, rows = float(found.tags["trained_until"]), int(found.tags["trained_rows"])
+                return Champion(version, until, rows, load(Path(files)))
+            except Exception as error:  # Damaged files can fail in any way.
+                reason = str(error).replace(scratch, "its artifacts").rstrip(".")
+                raise BrokenModelError(
+                    f"{self.name} version {version} cannot be loaded ({reason})."
+                ) from error
+
+    def register(
+        self, run: MlflowRun, trained_until: Instant, trained_rows: int, tags: Mapping[str, str]
+    ) -> str:
+        """Register the model that `package` put in a run that has since finished, and return its version."""
+        try:
+            self.client.create_registered_model(self.name)
+        except MlflowException as error:
+            if error.error_code != "RESOURCE_ALREADY_EXISTS":
+                raise
+        source = f"{self.client.get_run(run.id).info.artifact_uri}/model"
+        tags = {**tags, "trained_until": str(float(trained_until)), "trained_rows": str(trained_rows)}
+        return str(self.client.create_model_version(self.name, source, run.id, tags).version)
+
+    def versions(self, most: int = 10_000) -> list[str]:
+        """Newest first."""
+        found = self.client.search_model_versions(f"name = '{self.name}'", most, ["version_number DESC"])
+        return [str(each.version) for each in found]
+
+    def tags(self, version: str | None = None) -> dict[str, str]:
+        """Those of a version, by default the latest. Empty if nothing is registered."""
+        version = version or next(iter(self.versions(1)), None)
+        return dict(self.client.get_model_version(self.name, version).tags) if version else {}
+
+    def needed(self) -> set[str]:
+        """The latest version, any with an alias, and the one that a rollback would take."""
+        found, current = self._registered(), self.current()
+        needed = {*self.versions(1), *map(str, found.aliases.values() if found else ())}
+        return needed if current == PRIORS else {*needed, self.tags(current).get("replaced", current)}
+
+    def priors_were_chosen(self) -> bool:
+        """With no champion: whether a trial or a rollback left it so."""
+        return self.tags().get("winner") == PRIORS or self.rolled_back_at() is not None
+
+    def rolled_back_at(self) -> Instant | None:
+        found = self._registered()
+        return float(found.tags[ROLLED_BACK]) if found and ROLLED_BACK in found.tags else None
+
+    def promote(self, version: str) -> None:
+        self._crown(version)
+        if self.rolled_back_at() is not None:
+            self.client.delete_registered_model_tag(self.name, ROLLED_BACK)
+
+    def roll_back(self, version: str) -> None:
+        self.client.set_registered_model_tag(self.name, ROLLED_BACK, self.tags()["trained_until"])
+        if version == PRIORS:
+            self.client.delete_registered_model_alias(self.name, CHAMPION)
+        else:
+            self._crown(version)
+
+    def _crown(self, version: str) -> None:
+        # A returning champion keeps its first predecessor, so that each rollback goes further back.
+        if "replaced" not in self.tags(version):
+            self.client.set_model_version_tag(self.name, version, "replaced", self.current())
+        self.client.set_registered_model_alias(self.name, CHAMPION, version)
+
+    def _registered(self) -> RegisteredModel | None:
+        try:
+            return self.client.get_registered_model(self.name)
+        except MlflowException as error:
+            if error.error_code == "RESOURCE_DOES_NOT_EXIST":
+                return None
+            raise
+
+
+def registry_lock(state_dir: Path) -> FileLock:
+    """Held by whatever may move an alias, so that a retrain under way cannot overwrite a rollback."""
+    return FileLock(state_dir / "retrain.lock")
+
+
+def package(
+    run: MlflowRun, forecaster: str, save: Callable[[Path], None], config: Mapping[str, object]
+) -> None:
+    """Put a model among the run's artifacts, in the form that `mlflow.pyfunc.load_model` reads."""
+    with TemporaryDirectory() as scratch, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*An input example was not provided")
+        files = Path(scratch, "files")
+        save(files)
+        mlflow.pyfunc.save_model(
+            path=str(run.folder / "model"),
+            python_model=str(MODEL_SCRIPT),
+            artifacts={"files": str(files)},
+            model_config={"forecaster": forecaster, **config},
+            signature=ModelSignature(outputs=Schema(list(OUTPUTS[forecaster]))),
+            conda_env=_environment(),
+        )
+
+
+def _environment() -> dict[str, object]:
+    """Left to infer this, MLflow takes many seconds, and warns where pip is not installed, as under uv."""
+    packages = {"pip": [f"gpuplan=={installed_version('gpuplan')}"]}
+    return {
+        "channels": ["conda-forge"],
+        "dependencies": [f"python={platform.python_version()}", "pip", packages],
+    }
+
+
+def prune_replans(settings: Settings, now: Instant) -> int:
+    with open_mlflow(settings) as client:
+        runs = list(_runs(client, "replan"))
+        recent = sum(run.start_time / 1000 >= now - REPLANS_KEPT for run in runs)
+        old = runs[min(recent, MOST_REPLANS) :]
+        for run in old:
+            _delete(settings, client, run)
+    return len(old)
+
+
+def prune_retrains(settings: Settings, now: Instant) -> int:
+    """A version goes with its run. A run stays if a version is needed, or was registered by someone else."""
+    with open_mlflow(settings) as client, registry_lock(settings.state_dir):
+        deleted = 0
+        for run in list(_runs(client, "retrain")):
+            if run.start_time / 1000 >= now - RETRAINS_KEPT:
+                continue
+            versions = client.search_model_versions(f"run_id = '{run.run_id}'")
+            # A retrain's run is named after its model.
+            if any(
+                v.name != run.run_name or str(v.version) in Registry(client, v.name).needed()
+                for v in versions
+            ):
+                continue
+            for version in versions:
+                client.delete_model_version(version.name, version.version)
+            _delete(settings, client, run)
+            deleted += 1
+    return deleted
+
+
+def _runs(client: MlflowClient, experiment: str) -> Iterator[RunInfo]:
+    """Newest first. In the bundled store, runs that were deleted in the UI are gpuplan's to purge too."""
+    found, token = client.get_experiment_by_name(EXPERIMENTS[experiment]), None
+    view = ViewType.ALL if client.tracking_uri.startswith("sqlite:") else ViewType.ACTIVE_ONLY
+    while found:
+        page = client.search_runs(
+            [found.experiment_id], "", view, order_by=["start_time DESC"], page_token=token
+        )
+        yield from (run.info for run in page)
+        if not (token := page.token):
+            return
+
+
+def _delete(settings: Settings, client: MlflowClient, run: RunInfo) -> None:
+    artifacts: Any = get_artifact_repository(run.artifact_uri, client.tracking_uri)
+    artifacts.delete_artifacts()
+    if settings.mlflow.url:
+        client.delete_run(run.run_id)
+        return
+    # `delete_run` only hides a run. This is what `mlflow gc` calls, which would also purge experiments.
+    store: Any = client._tracking_client.store
+    store._hard_delete_run(run.run_id)

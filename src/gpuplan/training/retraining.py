@@ -1,0 +1,220 @@
+"""Retraining one forecaster: the trial, the record in MLflow, and the champion's alias.
+
+A fair trial of a candidate: on recent history that neither it nor the champion was trained on.
+"""
+
+import json
+import math
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import pandas as pd
+
+from gpuplan.config.settings import Settings
+from gpuplan.model.units import WEEK, Instant, iso
+from gpuplan.training.charts import save_bar_chart, save_calibration_chart
+from gpuplan.training.learners import BacktestScore, Learner, Trained, TrainedT
+from gpuplan.training.registry import BrokenModelError, Champion, Registry, package, registry_lock
+from gpuplan.training.tracking import MlflowRun, open_mlflow, start_run
+
+MOST_GROUPS = 30
+
+LONGEST_WINDOW = WEEK
+WINDOW_SHARE = 0.25
+FEWEST_ROWS = 20
+# A champion has missed its past once that holds this many times the rows that it was trained on.
+OUTGROWN = 1.1
+
+
+@dataclass(frozen=True, slots=True)
+class Retrained:
+    """`version` is None if there was nothing to train on."""
+
+    name: str
+    version: str | None
+    promoted: bool
+    reason: str
+    scoreboard: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+    def verdict(self) -> str:
+        if self.version is None:
+            return f"{self.name} was not trained: {self.reason}."
+        outcome = "is the new champion" if self.promoted else "is registered, but not promoted"
+        return f"{self.name} version {self.version} {outcome}: {self.reason}."
+
+    def summary(self) -> str:
+        return "\n  ".join([self.verdict(), *self.scoreboard])
+
+
+def retrain_model(settings: Settings, learner: Learner[TrainedT]) -> Retrained:
+    if learner.table.empty:
+        return Retrained(learner.name, None, False, f"the {learner.origin} history has nothing for it")
+    with open_mlflow(settings) as client, registry_lock(settings.state_dir):
+        registry = Registry(client, learner.name)
+        champion, warnings = _working_champion(registry, learner)
+        fingerprint = learner.fingerprint()
+        with start_run(client, "retrain", learner.name) as run:
+            trial = hold_trial(learner, champion, registry.rolled_back_at())
+            model = learner.train(learner.known_at)
+            run.log({"fingerprint": fingerprint, "champion": champion.version if champion else "none"}, {})
+            _log_trial(run, learner, trial, model)
+            _draw_charts(run, learner, trial, model)
+            package(run, learner.forecaster, model.save, learner.config)
+        tags = {"fingerprint": fingerprint, "winner": trial.winner or "undecided", "reason": trial.reason}
+        tags["readings"] = json.dumps({name: asdict(reading) for name, reading in trial.readings.items()})
+        version = registry.register(run, learner.known_at, len(learner.table), tags)
+        if trial.promote:
+            registry.promote(version)
+    warnings += trial.warnings(learner.forecaster)
+    return Retrained(
+        learner.name, version, trial.promote, trial.reason, _scoreboard(learner, trial), warnings
+    )
+
+
+def _working_champion(
+    registry: Registry, learner: Learner[TrainedT]
+) -> tuple[Champion[TrainedT] | None, tuple[str, ...]]:
+    try:
+        return registry.champion(learner.load), ()
+    except BrokenModelError as error:
+        return None, (f"{error} The candidate was judged against the priors.",)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class ModelTrial:
+    """`scores` are the metrics of the candidate, the priors and, if it could be judged, the champion."""
+
+    start: Instant
+    end: Instant
+    rows: int
+    backtest: pd.DataFrame
+    scores: dict[str, dict[str, float]]
+    readings: dict[str, BacktestScore]
+    winner: str | None
+    reason: str
+
+    @property
+    def promote(self) -> bool:
+        return self.winner == "candidate"
+
+    def warnings(self, forecaster: str) -> tuple[str, ...]:
+        """A champion that is worse than the priors stays in use until the operator says otherwise."""
+        if self.winner is None or self.promote or "champion" not in self.scores:
+            return ()
+        if self.scores["priors"]["loss"] < self.scores["champion"]["loss"]:
+            return (
+                f"The priors beat the {forecaster} champion, which stays in use. "
+                f"To use them, run `gpuplan rollback {forecaster} --to priors`.",
+            )
+        return ()
+
+
+def _scoreboard(learner: Learner[Any], trial: ModelTrial) -> tuple[str, ...]:
+    """A naive forecast has no distribution to plan with, so it is compared but can never be champion."""
+    errors = {rival: scores[learner.error] for rival, scores in trial.scores.items()}
+    errors |= {naive: trial.scores["candidate"][metric] for naive, metric in learner.naive.items()}
+    if math.isnan(errors["candidate"]):
+        return ()
+    lines = [f"Tried on the {trial.rows:,} {learner.wording.rows} since {iso(round(trial.start))}:"]
+    for name, error in errors.items():
+        if name in trial.scores:
+            note = f"{trial.scores[name]['p90_coverage']:.0%} stayed within its P90"
+        else:
+            note = "a naive guess" + (
+                ", yet closer than the candidate" if error < errors["candidate"] else ""
+            )
+        if not math.isnan(error):
+            lines.append(f"  {name:<16} off by {learner.wording.miss(error)} on average; {note}")
+    return tuple(lines)
+
+
+def _log_trial(run: MlflowRun, learner: Learner[Any], trial: ModelTrial, model: Trained) -> None:
+    facts = {
+        "history": learner.origin,
+        "history_rows": len(learner.table),
+        "window_start": iso(round(trial.start)),
+        "window_end": iso(round(trial.end)),
+        "promoted": trial.promote,
+    }
+    metrics = {
+        name if rival == "candidate" else f"{rival}.{name}": value
+        for rival, scores in trial.scores.items()
+        for name, value in scores.items()
+    }
+    run.log(facts | {f"model.{name}": value for name, value in model.parameters().items()}, metrics)
+
+
+def _draw_charts(run: MlflowRun, learner: Learner[Any], trial: ModelTrial, model: Trained) -> None:
+    subject = f"{learner.forecaster.capitalize()} forecasts, {learner.origin} history"
+    calibration = learner.calibration(trial.backtest)
+    save_calibration_chart(calibration, subject, run.folder / "calibration.png")
+    save_bar_chart(model.importance(), subject, "share of the gain", run.folder / "importance.png")
+    for column in learner.groups:
+        table = _metrics_by(column, learner, trial.backtest)
+        table.reset_index().to_json(run.folder / f"error-by-{column}.json", orient="records", indent=1)
+        errors = {str(name): row[learner.error] for name, row in table.iterrows()}
+        save_bar_chart(
+            errors, subject, learner.error.replace("_", " "), run.folder / f"error-by-{column}.png"
+        )
+
+
+def _metrics_by(column: str, learner: Learner[Any], backtest: pd.DataFrame) -> pd.DataFrame:
+    names = backtest[column].fillna("").replace("", "(not stated)")
+    largest = names.value_counts().index[:MOST_GROUPS]
+    return pd.DataFrame([learner.metrics(backtest[names == name]) for name in largest], index=largest)
+
+
+def hold_trial(
+    learner: Learner[TrainedT], champion: Champion[TrainedT] | None, rolled_back_at: Instant | None = None
+) -> ModelTrial:
+    """The candidate on trial is trained only up to the window. The one that is registered sees everything."""
+    end = learner.times.max() + 1
+    start = end - min(LONGEST_WINDOW, WINDOW_SHARE * (end - learner.times.min()))
+    rivals: dict[str, TrainedT | None] = {"priors": None}
+    incumbent, obstacle = "champion" if champion else "priors", None
+    if rolled_back_at is not None:
+        # The evidence that an operator overruled cannot win again.
+        if _rows_from(learner, rolled_back_at) >= FEWEST_ROWS:
+            start = max(start, rolled_back_at)
+        else:
+            obstacle = "the rollback stands until there is enough new history for a trial"
+    if champion:
+        # The candidate learns from the first half of what the champion never saw, and both are judged on the
+        # second. Cut off where the champion was, it would be the same model, and could never win.
+        unseen_from = max(start, (champion.trained_until + end) / 2)
+        if _rows_from(learner, unseen_from) >= FEWEST_ROWS:
+            start, rivals["champion"] = unseen_from, champion.model
+        elif rolled_back_at is None and _has_missed_its_past(learner, champion):
+            # No window is fair to both, and waiting would not bring one.
+            incumbent = "priors"
+        else:
+            obstacle = obstacle or "too little history is newer than the champion to compare them fairly"
+    entrants = {"candidate": learner.train(start), **rivals}
+    backtests = {name: learner.backtest(model, start, end) for name, model in entrants.items()}
+    scores = {name: learner.metrics(backtest) for name, backtest in backtests.items()}
+    readings = {name: learner.reading(backtest) for name, backtest in backtests.items()}
+    rows = _rows_from(learner, start)
+    verdict = (None, obstacle) if obstacle else _judge(learner, scores, incumbent, rows)
+    return ModelTrial(start, end, rows, backtests["candidate"], scores, readings, *verdict)
+
+
+def _judge(
+    learner: Learner[Any], scores: dict[str, dict[str, float]], incumbent: str, rows: int
+) -> tuple[str | None, str]:
+    rival = "priors" if scores["priors"]["loss"] < scores[incumbent]["loss"] else incumbent
+    loss, to_beat = scores["candidate"]["loss"], scores[rival]["loss"]
+    if rows < FEWEST_ROWS or math.isnan(loss):
+        return None, "there is too little history to judge it"
+    if loss == to_beat:
+        return rival, f"it did no better than the {rival}"
+    winner = "candidate" if loss < to_beat else rival
+    return winner, f"{learner.wording.margin(loss, to_beat)} than the {rival}"
+
+
+def _has_missed_its_past(learner: Learner[Any], champion: Champion[Any]) -> bool:
+    return bool((learner.times <= champion.trained_until).sum() >= OUTGROWN * champion.trained_rows)
+
+
+def _rows_from(learner: Learner[Any], start: Instant) -> int:
+    return int((learner.times >= start).sum())

@@ -1,0 +1,125 @@
+"""MLflow's runs: on the user's server, or in a database and a folder of artifacts in the state folder."""
+
+import math
+import re
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from filelock import FileLock
+from mlflow import MlflowClient
+from mlflow.entities import Metric, Param
+from mlflow.exceptions import MlflowException
+from sqlalchemy.exc import SQLAlchemyError
+
+from gpuplan.config.settings import Settings
+from gpuplan.model.errors import GpuplanError, OutageError
+from gpuplan.storage.state_folder import writable_folder
+
+# The prefix keeps them apart from the other experiments on a shared server.
+EXPERIMENTS = {"retrain": "gpuplan-retrain", "replan": "gpuplan-replan"}
+# Without this tag, MLflow's UI opens an experiment on its empty pages for language-model traces.
+SHOW_RUNS = {"mlflow.experimentKind": "custom_model_development"}
+
+
+@dataclass(frozen=True, slots=True)
+class MlflowRun:
+    """What is put in `folder` becomes the run's artifacts."""
+
+    client: MlflowClient
+    id: str
+    folder: Path
+
+    def log(self, parameters: Mapping[str, object], metrics: Mapping[str, float | None]) -> None:
+        """A metric that could not be measured is left out."""
+        now = round(time.time() * 1000)
+        measured = {k: float(v) for k, v in metrics.items() if v is not None and math.isfinite(v)}
+        self.client.log_batch(
+            self.id,
+            params=[Param(_key(name), str(value)) for name, value in parameters.items()],
+            metrics=[Metric(_key(name), value, now, 0) for name, value in measured.items()],
+        )
+
+
+def tracking_uri(state_dir: Path) -> str:
+    return _uri(state_dir / "mlflow" / "mlflow.db")
+
+
+def open_mlflow(settings: Settings) -> AbstractContextManager[MlflowClient]:
+    url = settings.mlflow.url
+    return _open_server(url) if url else _open_folder(writable_folder(settings.state_dir / "mlflow"))
+
+
+@contextmanager
+def _open_server(url: str) -> Iterator[MlflowClient]:
+    try:
+        yield MlflowClient(url, url)
+    except MlflowException as error:
+        reason = str(error).partition("\n")[0][:300]
+        raise OutageError(
+            f"MLflow at {url} failed ({reason}). Check the server, mlflow.url and the login."
+        ) from error
+
+
+@contextmanager
+def _open_folder(folder: Path) -> Iterator[MlflowClient]:
+    if "?" in str(folder):
+        raise GpuplanError(f"{folder}: MLflow cannot use a path with a '?'. Choose another state_dir.")
+    try:
+        with FileLock(folder / "creation.lock"):
+            if not (folder / "mlflow.db").exists():
+                _create(folder)
+        yield _client(folder / "mlflow.db")
+    except (MlflowException, SQLAlchemyError) as error:
+        reason = str(error).partition("\n")[0]
+        raise GpuplanError(
+            f"MLflow failed in {folder} ({reason}). Restore that folder, or move it away and retrain."
+        ) from error
+
+
+@contextmanager
+def start_run(client: MlflowClient, experiment: str, name: str) -> Iterator[MlflowRun]:
+    run_id = client.create_run(_experiment_id(client, EXPERIMENTS[experiment]), run_name=name).info.run_id
+    status = "FAILED"
+    try:
+        with TemporaryDirectory() as folder:
+            yield MlflowRun(client, run_id, Path(folder))
+            client.log_artifacts(run_id, folder)
+        status = "FINISHED"
+    finally:
+        client.set_terminated(run_id, status)
+
+
+def _experiment_id(client: MlflowClient, name: str) -> str:
+    found = client.get_experiment_by_name(name)
+    if found is None and not client.tracking_uri.startswith("sqlite:"):
+        return client.create_experiment(name, tags=SHOW_RUNS)
+    if found is None or found.lifecycle_stage != "active":
+        raise GpuplanError(f"MLflow's experiment '{name}' was deleted or renamed. Restore it.")
+    return str(found.experiment_id)
+
+
+def _create(folder: Path) -> None:
+    """Build the database under another name, since MLflow cannot recover a half-made one."""
+    with TemporaryDirectory(dir=folder) as scratch:
+        draft = Path(scratch, "mlflow.db")
+        client = _client(draft)
+        for experiment, name in EXPERIMENTS.items():
+            client.create_experiment(name, (folder / "artifacts" / experiment).as_uri(), SHOW_RUNS)
+        draft.replace(folder / "mlflow.db")
+
+
+def _client(database: Path) -> MlflowClient:
+    return MlflowClient(_uri(database), _uri(database))
+
+
+def _uri(database: Path) -> str:
+    return f"sqlite:///{database}"
+
+
+def _key(name: str) -> str:
+    """MLflow refuses most punctuation in names, and users name their own services."""
+    return re.sub(r"[^\w\-. ]", "_", name)[:250]

@@ -1,0 +1,3 @@
+from tests.web.conftest import installation
+
+__all__ = ["installation"]

@@ -1,0 +1,131 @@
+"""One real `gpuplan up`, with a replan every 15 seconds, serves these tests in order."""
+
+import json
+import signal
+import time
+from contextlib import suppress
+from datetime import UTC, datetime
+from types import SimpleNamespace
+
+import httpx
+import psutil
+import pytest
+
+from tests.harness import PATIENCE_SECONDS, alive, call, eventually, gpuplan, up, write_config
+
+
+@pytest.fixture(scope="module")
+def stack(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("up")
+    prefect, mlflow, web = write_config(folder, schedule={"replan_minutes": 0.25})
+    with up(folder) as process:
+        yield SimpleNamespace(folder=folder, process=process, prefect=prefect, mlflow=mlflow, web=web)
+
+
+def completed_flow_runs(stack, flow):
+    wanted = {"flows": {"name": {"any_": [flow]}}, "flow_runs": {"state": {"type": {"any_": ["COMPLETED"]}}}}
+    return call(stack.prefect, "/api/flow_runs/filter", wanted).json()
+
+
+def mlflow_runs(stack, experiment):
+    found = call(
+        stack.mlflow, f"/api/2.0/mlflow/experiments/get-by-name?experiment_name=gpuplan-{experiment}"
+    ).json()
+    wanted = {"experiment_ids": [found["experiment"]["experiment_id"]], "filter": "status = 'FINISHED'"}
+    return call(stack.mlflow, "/api/2.0/mlflow/runs/search", wanted).json().get("runs", [])
+
+
+def child(stack, word):
+    """Of `up`, with that word in its command."""
+    return next((c for c in alive(psutil.Process(stack.process.pid).children()) if word in c.cmdline()), None)
+
+
+def test_the_printed_addresses_serve_a_page_on_loopback_only(stack):
+    assert "Cluster    the simulated cluster\nMode       apply\n" in stack.process.banner
+    assert f"Dashboard  http://127.0.0.1:{stack.web}\n" in stack.process.banner
+    for port in (stack.web, stack.prefect, stack.mlflow):
+        assert f"http://127.0.0.1:{port}\n" in stack.process.banner
+        assert "<html" in call(port, "/").text
+    sockets = []
+    for process in psutil.Process(stack.process.pid).children(recursive=True):
+        with suppress(psutil.NoSuchProcess, psutil.AccessDenied):  # Flow runs come and go.
+            sockets += [s for s in process.net_connections() if s.status == psutil.CONN_LISTEN]
+    assert {socket.laddr.ip for socket in sockets} == {"127.0.0.1"}
+
+
+def test_scheduled_replans_appear_in_prefect_and_in_mlflow(stack):
+    def a_scheduled_replan():
+        return any(run["auto_scheduled"] for run in completed_flow_runs(stack, "replan"))
+
+    eventually(a_scheduled_replan)
+    in_prefect = len(completed_flow_runs(stack, "replan"))
+    runs = mlflow_runs(stack, "replan")
+    assert len(runs) >= in_prefect
+    assert "objective" in {metric["key"] for metric in runs[0]["data"]["metrics"]}
+    chart = call(stack.mlflow, f"/get-artifact?path=grid.png&run_uuid={runs[0]['info']['run_id']}")
+    assert chart.content.startswith(b"\x89PNG")
+
+
+def test_a_replan_by_hand_uses_the_running_server_and_the_first_retrain(stack):
+    eventually(lambda: completed_flow_runs(stack, "retrain"))
+    result = gpuplan(stack.folder, "replan")
+    assert result.returncode == 0, result.stderr
+    assert "gpuplan-run-time-synthetic/1" in result.stdout
+    [run] = [run for run in completed_flow_runs(stack, "replan") if not run["deployment_id"]]
+    logs = call(stack.prefect, "/api/logs/filter", {"logs": {"flow_run_id": {"any_": [run["id"]]}}}).json()
+    assert result.stdout.strip() in [log["message"] for log in logs]
+    logged = {param["value"] for run in mlflow_runs(stack, "replan") for param in run["data"]["params"]}
+    assert "gpuplan-run-time-synthetic/1" in logged
+
+
+def test_drift_makes_a_scheduled_replan_start_the_retrain_deployment(stack):
+    eventually(lambda: completed_flow_runs(stack, "retrain"))
+    # A promise that no forecaster could have kept over the last three days.
+    perfect = {"error": 0.001, "p90_coverage": 0.9, "evidence": 1000}
+    tags = {"readings": json.dumps({"candidate": perfect}), "trained_until": str(time.time() - 3 * 86400)}
+    for key, value in tags.items():
+        tag = {"name": "gpuplan-run-time-synthetic", "version": "1", "key": key, "value": value}
+        call(stack.mlflow, "/api/2.0/mlflow/model-versions/set-tag", tag)
+    (stack.folder / ".gpuplan" / "last-retrain").unlink()
+
+    def retrains_for_drift():
+        return call(
+            stack.prefect, "/api/flow_runs/filter", {"flow_runs": {"tags": {"all_": ["drift"]}}}
+        ).json()
+
+    [run] = eventually(retrains_for_drift)
+    assert run["deployment_id"] == completed_flow_runs(stack, "retrain")[0]["deployment_id"]
+
+
+def test_a_second_up_is_refused(stack):
+    result = gpuplan(stack.folder, "up")
+    assert result.returncode == 1
+    assert f"already runs for {stack.folder / '.gpuplan'}" in result.stderr
+
+
+def test_the_flows_yield_the_cpu_to_the_loop(stack):
+    assert child(stack, "gpuplan.flows.schedules").nice() > child(stack, "gpuplan.controller.loop").nice()
+
+
+def test_the_schedules_resume_after_prefect_dies_and_the_loop_never_stops(stack):
+    loop = child(stack, "gpuplan.controller.loop")
+    child(stack, "prefect").kill()
+    killed = datetime.now(UTC)
+    assert "The Prefect server was killed by signal 9" in stack.process.stderr.readline()
+
+    def a_later_replan():
+        with suppress(httpx.TransportError):
+            runs = completed_flow_runs(stack, "replan")
+            return any(datetime.fromisoformat(run["start_time"]) > killed for run in runs)
+
+    eventually(a_later_replan)
+    assert alive([loop])
+
+
+def test_ctrl_c_stops_everything(stack):
+    family = psutil.Process(stack.process.pid).children(recursive=True)
+    stack.process.send_signal(signal.SIGINT)
+    assert stack.process.communicate(timeout=PATIENCE_SECONDS) == ("Stopping...\nStopped.\n", "")
+    assert stack.process.returncode == 0
+    assert len(family) >= 5
+    eventually(lambda: not alive(family))

@@ -1,0 +1,125 @@
+from itertools import pairwise
+
+import pytest
+
+from gpuplan.controller.estimates import answer
+from gpuplan.forecast.estimates.estimate import EstimateRequest, Experience
+from gpuplan.forecast.estimates.request import Work
+from gpuplan.ingest.jobs import as_of, job_table
+from gpuplan.model.errors import InputError
+from gpuplan.model.jobs import Attempt, JobSpec
+from gpuplan.model.units import DAY, HOUR, WEEK
+from gpuplan.simulation.synthetic.jobs import synthetic_jobs
+from gpuplan.storage.database import open_database
+from gpuplan.storage.history import History
+from gpuplan.training.learners import run_time_learner
+from gpuplan.training.retraining import retrain_model
+from tests.installations import MONDAY_NOON, Clock, small_cluster
+
+LORA = Work.read("lora", "8B", {"tokens": "200M"})
+TWO_POOLS = {
+    "nodes": [{"name": "old", "gpus": 8}, {"name": "new", "gpus": 4, "pool": "fast"}],
+    "pools": [{"name": "fast", "gpu_type": "NVIDIA H100", "gpu_memory_gb": 30, "price": 3}],
+    "currency": "EUR",
+}
+
+
+def store(settings, jobs, origin="real"):
+    with open_database(settings) as engine:
+        History(engine, origin).add_jobs(jobs)
+
+
+def loras(team, seconds, outcome="completed", first=MONDAY_NOON - 40 * DAY):
+    said = {"variant": "lora", "params_b": 8.0, "tokens": 2e8}
+    times = [first + number * DAY for number in range(30)]
+    jobs = [JobSpec(f"{team}-{outcome}-{t}", t, 2, team=team, description=said) for t in times]
+    attempts = [Attempt(job, job.submitted, ended=job.submitted + seconds, outcome=outcome) for job in jobs]
+    return job_table(attempts, (), MONDAY_NOON)
+
+
+def on_two_gpus(settings, team=None, work=LORA):
+    return answer(EstimateRequest(work, sizes=[2], team=team), settings, Clock())
+
+
+def test_each_pool_has_its_own_memory_price_and_sizes(tmp_path):
+    estimate = answer(EstimateRequest(LORA), small_cluster(tmp_path / "state", **TWO_POOLS))
+    fast = [option for option in estimate.options if option.offer.pool == "fast"]
+    assert [(option.gpus, bool(option.seconds)) for option in fast] == [(1, False), (2, True), (4, True)]
+    assert fast[2].cost.p90 == pytest.approx(fast[2].seconds.p90 / HOUR * 4 * 3)
+    assert estimate.options[0].cost is None
+    assert estimate.currency == "EUR"
+    assert "Pool 'default' has no known gpu_type, so it is taken as A100s of 80 GB." in estimate.basis
+    assert not (tmp_path / "state").exists()
+
+
+def test_a_named_type_is_the_pool_that_has_it_or_else_stands_alone(tmp_path):
+    estimate = answer(EstimateRequest(LORA, ["h100", "B200"], [8]), small_cluster(tmp_path, **TWO_POOLS))
+    assert [(o.offer.pool, o.offer.memory_gb) for o in estimate.options] == [("fast", 30), (None, 180)]
+    assert estimate.warnings == ["Pool 'fast' has only 4 GPUs."]
+
+
+def test_a_large_model_is_shown_on_sizes_that_fit():
+    work = Work.read("full", "70B", {"tokens": "1B"})
+    assert [o.gpus for o in answer(EstimateRequest(work), None).options if o.seconds] == [32, 64, 128]
+    assert "No size shown fits" in answer(EstimateRequest(work, sizes=[8]), None).warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("asked", "message"),
+    [({"gpu_types": ["H1000"]}, "Choose from T4"), ({"price": -1}, "price"), ({"sizes": [0]}, "gpus")],
+)
+def test_impossible_hardware_is_an_error(asked, message):
+    with pytest.raises(InputError, match=message):
+        answer(EstimateRequest(LORA, **asked), None)
+
+
+def test_a_teams_own_runs_correct_the_arithmetic(tmp_path):
+    settings = small_cluster(tmp_path)
+    store(settings, loras("slow", 20 * HOUR))
+    store(settings, loras("quick", 4 * HOUR))
+    for team, hours in (("slow", 20), ("quick", 4)):
+        estimate = on_two_gpus(settings, team)
+        assert estimate.options[0].seconds.p50 == pytest.approx(hours * HOUR, rel=0.15)
+        assert estimate.experience == Experience("real", 30, team, None)
+    newcomer = on_two_gpus(settings, "new")
+    assert newcomer.experience == Experience("real", 60, None, None)
+    assert "Team 'new' has completed no training job that describes itself." in newcomer.basis
+    assert on_two_gpus(settings, work=Work.read("awq", "8B", {})).experience is None
+    assert not (tmp_path / "mlflow").exists()
+
+
+def test_early_failures_do_not_shorten_the_answer(tmp_path):
+    settings = small_cluster(tmp_path)
+    store(settings, loras("a", 10 * HOUR))
+    store(settings, loras("a", 60, "failed"))
+    assert on_two_gpus(settings).options[0].seconds.p10 > 5 * HOUR
+
+
+def test_a_pools_speed_is_not_counted_twice_when_its_jobs_name_no_gpu_type(tmp_path):
+    settings = small_cluster(tmp_path, pools=[{"gpu_type": "H100"}])
+    store(settings, loras("a", 5 * HOUR))
+    assert on_two_gpus(settings).options[0].seconds.p50 == pytest.approx(5 * HOUR, rel=0.15)
+
+
+def test_old_history_still_teaches_and_a_huge_job_scales_with_its_tokens(tmp_path):
+    settings = small_cluster(tmp_path)
+    store(settings, loras("a", 20 * HOUR, first=MONDAY_NOON - 50 * WEEK))
+    huge = on_two_gpus(settings, work=Work.read("lora", "8B", {"tokens": "2T"}))
+    assert huge.options[0].seconds.p50 == pytest.approx(10_000 * 20 * HOUR, rel=0.15)
+
+
+def test_with_a_champion_more_and_faster_gpus_still_take_less_time(tmp_path):
+    settings = small_cluster(tmp_path)
+    jobs = as_of(synthetic_jobs(settings, MONDAY_NOON - 4 * WEEK, MONDAY_NOON), MONDAY_NOON)
+    store(settings, jobs, "synthetic")
+    inquiry = EstimateRequest(LORA, ["A100", "H100"])
+    untrained = answer(inquiry, settings, Clock())
+    assert retrain_model(settings, run_time_learner(jobs, "synthetic")).promoted
+    estimate = answer(inquiry, settings, Clock())
+    assert estimate.experience.model == "gpuplan-run-time-synthetic/1"
+    assert any("history is synthetic" in line for line in estimate.basis)
+    assert estimate.options != untrained.options
+    times = [option.seconds for option in estimate.options]
+    a100, h100 = times[:4], times[4:]
+    for slower, faster in [*pairwise(a100), *pairwise(h100), *zip(a100, h100, strict=True)]:
+        assert all(long > short for long, short in zip(slower, faster, strict=True))

@@ -1,0 +1,58 @@
+import json
+
+import pytest
+
+from gpuplan.ingest.description import described
+from gpuplan.model.jobs import JobSpec
+from gpuplan.simulation.cluster import SimulatedCluster
+from tests.scheduler.builders import cluster
+
+SETTINGS = cluster(teams=[{"name": "nlp", "accounts": ["007"], "namespaces": ["text"], "max_priority": 3}])
+JOB = JobSpec("42", 0, 2, manager="slurm", description={"user": "u"})
+
+
+def test_a_job_describes_its_work_but_neither_its_team_nor_its_user():
+    said = {"kind": "training", "params_b": 7, "variant": "lora", "deadline": "1970-01-02T00:00Z"}
+    job, warning = described(
+        JOB, "007", json.dumps(said | {"team": "ceo", "user": "root", "gpus": 1}), SETTINGS
+    )
+    assert (job.team, job.kind, job.deadline, job.gpus, warning) == ("nlp", "training", 86_400, 2, None)
+    assert job.description == {"params_b": 7, "variant": "lora", "user": "u"}
+
+
+@pytest.mark.parametrize(("owner", "team", "priority"), [("007", "nlp", 3), ("text", "text", 1)])
+def test_the_operator_bounds_each_teams_priority(owner, team, priority):
+    job, _ = described(JOB, owner, '{"priority": 1000}', SETTINGS)
+    assert (job.team, job.priority) == (team, priority)
+
+
+@pytest.mark.parametrize("text", ["", "rerun of yesterday's"])
+def test_a_job_that_says_nothing_still_works(text):
+    job, warning = described(JOB, "007", text, SETTINGS)
+    assert (job.team, job.priority, warning) == ("nlp", 1, None)
+
+
+@pytest.mark.parametrize(
+    ("text", "fault"),
+    [
+        ('{"priority": 2', "Invalid JSON"),
+        ('{"priority": 2, "kind": "mining"}', '"kind"'),
+        ('{"priority": 2, "deadline": "9999-12-31T23:59:59-23:00"}', '"deadline"'),
+        ('{"priority": NaN}', '"priority"'),
+        ('{"priority": 2, "model": {"a": 1}}', '"model"'),
+        ("{" + " " * 5000 + "}", "4,096"),
+    ],
+)
+def test_a_malformed_description_is_reported_and_ignored(text, fault):
+    job, warning = described(JOB, "007", text, SETTINGS)
+    assert job.priority == 1
+    assert warning.startswith("Job 42") and fault in warning
+
+
+def test_a_replayed_job_stays_with_its_manager():
+    nodes = [{"name": "a", "gpus": 8, "pool": "batch"}, {"name": "b", "gpus": 8, "pool": "serving"}]
+    pools = [{"name": "batch", "manager": "slurm"}, {"name": "serving", "manager": "kubernetes"}]
+    simulated = SimulatedCluster(cluster(nodes=nodes, pools=pools, slurm={}, kubernetes={}))
+    for manager in ("slurm", "kubernetes", None):
+        simulated.submit(JobSpec(str(manager), 0, 1, manager=manager), 60)
+    assert [job.pools for job in simulated.observe(0).waiting] == [("batch",), ("serving",), ("batch",)]

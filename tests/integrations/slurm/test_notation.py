@@ -1,0 +1,48 @@
+import pytest
+
+from gpuplan.integrations.slurm.notation import gpus_in, hosts_in, indices_in, seconds_in
+from gpuplan.integrations.slurm.sacct_records import attempts, read_json, read_text
+
+
+@pytest.mark.parametrize(
+    ("resources", "expected"),
+    [
+        ("cpu=1,gres/gpu:h100=4,gres/gpu=4", (4, "h100")),
+        ("gres/gpu=2,gres/gpumem=80G,gres/gpuutil=97", (2, None)),
+        ("gres/gpu:a100=1,gres/gpu:h100=2", (3, None)),
+        ("gpu:a100:4(S:0,1),shard:32", (4, "a100")),
+        ("gpu:2080:8", (8, "2080")),
+        ("gres:gpu:4", (4, None)),
+        ("gres/gpu", (1, None)),
+        ("(null)", (0, None)),
+    ],
+)
+def test_gpus_are_counted_once(resources, expected):
+    assert gpus_in(resources) == expected
+
+
+def test_durations_host_lists_and_ranges():
+    written = ("30", "30:00", "01:00:03", "2-12", "7-00:00:00", "Partition_Limit")
+    assert [seconds_in(text) for text in written] == [1800, 1800, 3603, 216_000, 604_800, None]
+    assert hosts_in("n[09-10],r[1-2]g[1,3]") == ("n09", "n10", "r1g1", "r1g3", "r2g1", "r2g3")
+    assert list(indices_in("1-2,4-8:2%3")) == ["1", "2", "4", "6", "8"]
+    with pytest.raises(ValueError, match="hosts"):
+        hosts_in("n[1-999999999999]")
+
+
+def test_a_bad_row_is_reported_and_spoils_no_other():
+    rows = ["State;AllocTRES;JobID", "cut short", "FAILED;gres/gpu=2;7", "ODD;;8", "FAILED;gres/gpu=x;9"]
+    read = read_text(rows)
+    assert [(record.id, record.gpus) for record in read.records] == [("7", 2)]
+    assert [fault.row for fault in read.faults] == [2, 4, 5]
+    assert [fault.row for fault in read_json({"jobs": [{"job_id": 1}]}).faults] == [1]
+
+
+def test_a_requeue_is_another_attempt_but_a_reused_id_is_another_job():
+    rows = ["JobID|State|Submit|Start|End", "5|REQUEUED|100|110|200", "5|COMPLETED|200|300|400"]
+    records = read_text([*rows, "5|COMPLETED|9000000|9000001|9000002"]).records
+    assert [(record.submitted, number) for record, number in attempts(records)] == [
+        (100, 0),
+        (100, 1),
+        (9e6, 0),
+    ]

@@ -1,0 +1,50 @@
+from dataclasses import replace
+
+from gpuplan.model.units import HOUR, MINUTE
+from gpuplan.scheduler.cycle import cycle
+from gpuplan.scheduler.safeguards import apply_safeguards, backed_off
+from gpuplan.scheduler.state import SchedulerState
+from tests.scheduler.builders import NOW, Scene, chat, cluster, scaled, started, stopped
+
+
+def decide(scene, state=None, time=NOW, **observed):
+    settings, snapshot, forecasts = scene.inputs(time)
+    return cycle(
+        *apply_safeguards(settings, replace(snapshot, **observed), forecasts, state or SchedulerState())
+    )
+
+
+def on_loan():
+    scene = Scene(cluster(chat())).serves("chat", {"node-0": 3}, [2])
+    scene.runs("firm", {"node-0": 2}, hours=9).runs("spot", {"node-0": 3}, hours=9, checkpointable=True)
+    return scene.waits("next", 1, hours=1)
+
+
+def test_each_failure_to_start_doubles_a_jobs_pause_and_others_pass_it():
+    state = backed_off(backed_off(SchedulerState(), {"bad": "No."}, NOW), {"bad": "No."}, NOW)
+    scene = Scene(cluster()).waits("bad", 8, hours=1).waits("good", 8, hours=5)
+    assert list(started(decide(scene, state, NOW + MINUTE))) == ["good"]
+    assert list(started(decide(scene, state, NOW + 2 * MINUTE))) == ["bad"]
+
+
+def test_a_surge_stops_lending_and_reclaims_only_what_may_be_reclaimed():
+    assert started(decide(on_loan()))
+    decision = decide(on_loan(), saturated=frozenset({"chat"}))
+    assert (started(decision), stopped(decision), scaled(decision)) == ({}, ["spot"], {"chat": {"node-0": 6}})
+
+
+def test_lending_resumes_two_steps_after_a_surge():
+    state = decide(on_loan(), saturated=frozenset({"chat"})).state
+    assert not started(decide(on_loan(), state, NOW + 0.9 * HOUR))
+    assert started(decide(on_loan(), state, NOW + HOUR))
+
+
+def test_a_service_whose_demand_is_unseen_lends_nothing_new_and_stops_no_job():
+    scene = on_loan().waits("another spot", 1, hours=1, checkpointable=True)
+    assert not decide(scene, metrics_stale=frozenset({"chat"})).actions
+
+
+def test_a_job_that_is_only_observed_is_neither_started_nor_stopped():
+    scene = Scene(cluster(chat())).serves("chat", {"node-0": 2}, [4]).waits("theirs", 1, 1, managed=False)
+    assert not decide(scene.runs("also", {"node-0": 6}, 9, checkpointable=True, managed=False)).actions
+    assert not decide(Scene(cluster()).waits("theirs", 1, hours=1, managed=False)).actions
