@@ -32,7 +32,7 @@ def store(settings, jobs, origin="real"):
 def loras(team, seconds, outcome="completed", first=MONDAY_NOON - 40 * DAY):
     said = {"variant": "lora", "params_b": 8.0, "tokens": 2e8}
     times = [first + number * DAY for number in range(30)]
-    jobs = [JobSpec(f"{team}-{outcome}-{t}", t, 2, team=team, description=said) for t in times]
+    jobs = [JobSpec(f"{team}-{outcome}-{t}", 2, submitted=t, team=team, description=said) for t in times]
     attempts = [Attempt(job, job.submitted, ended=job.submitted + seconds, outcome=outcome) for job in jobs]
     return job_table(attempts, (), MONDAY_NOON)
 

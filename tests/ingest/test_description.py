@@ -8,7 +8,7 @@ from gpuplan.simulation.cluster import SimulatedCluster
 from tests.scheduler.builders import cluster
 
 SETTINGS = cluster(teams=[{"name": "nlp", "accounts": ["007"], "namespaces": ["text"], "max_priority": 3}])
-JOB = JobSpec("42", 0, 2, manager="slurm", description={"user": "u"})
+JOB = JobSpec("42", 2, submitted=0, manager="slurm", description={"user": "u"})
 
 
 def test_a_job_describes_its_work_but_neither_its_team_nor_its_user():
@@ -54,5 +54,5 @@ def test_a_replayed_job_stays_with_its_manager():
     pools = [{"name": "batch", "manager": "slurm"}, {"name": "serving", "manager": "kubernetes"}]
     simulated = SimulatedCluster(cluster(nodes=nodes, pools=pools, slurm={}, kubernetes={}))
     for manager in ("slurm", "kubernetes", None):
-        simulated.submit(JobSpec(str(manager), 0, 1, manager=manager), 60)
+        simulated.submit(JobSpec(str(manager), 1, submitted=0, manager=manager), 60)
     assert [job.pools for job in simulated.observe(0).waiting] == [("batch",), ("serving",), ("batch",)]

@@ -34,7 +34,7 @@ def refusal(path):
 def test_a_bare_job_gets_the_defaults(saved):
     jobs = read_jobs(saved(f"{HEADER}\na,2026-03-02T12:00:00Z,2,90\n"))
     assert jobs.dtypes.astype(str).to_dict() == JOB_COLUMNS
-    assert list(job_specs(jobs)) == [JobSpec("a", NOON, gpus=2)]
+    assert list(job_specs(jobs)) == [JobSpec("a", submitted=NOON, gpus=2)]
     assert jobs.loc[0, ["attempt", "outcome", "run_seconds"]].tolist() == [0, "completed", 90]
 
 

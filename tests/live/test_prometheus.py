@@ -172,7 +172,9 @@ def test_utilization_names_each_gpu_or_slice_and_its_owner(server):
 def test_samples_are_stored_from_a_mark_with_their_jobs(server, tmp_path):
     nodes = [{"name": "n", "count": 2, "gpus": 16}]
     settings = Settings(nodes=nodes, prometheus={"url": server.url}, state_dir=tmp_path)
-    train = Attempt(JobSpec("vision/pod/train-1", NOW - DAY, 1), NOW - DAY, ended=NOW, outcome="completed")
+    train = Attempt(
+        JobSpec("vision/pod/train-1", 1, submitted=NOW - DAY), NOW - DAY, ended=NOW, outcome="completed"
+    )
     with open_installation(settings) as simulated:
         store, counts = Utilization(simulated.engine, "real"), []
         for now in (NOW - HOUR / 2, NOW, NOW):

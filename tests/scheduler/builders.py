@@ -34,13 +34,15 @@ class Scene:
         self.drained = set()
 
     def waits(self, job_id, gpus, hours, spread=0.1, waited=0.0, **more):
-        self.waiting.append(JobSpec(job_id, NOW - waited * HOUR, gpus, **more))
+        self.waiting.append(JobSpec(job_id, gpus, submitted=NOW - waited * HOUR, **more))
         self.curves[job_id] = SurvivalCurve.log_normal(hours * HOUR, spread)
         return self
 
     def runs(self, job_id, nodes, hours, spread=0.1, age=0.0, **more):
         started = NOW - age * HOUR
-        self.running.append(Attempt(JobSpec(job_id, started, sum(nodes.values()), **more), started, nodes))
+        self.running.append(
+            Attempt(JobSpec(job_id, sum(nodes.values()), submitted=started, **more), started, nodes)
+        )
         self.curves[job_id] = SurvivalCurve.log_normal(hours * HOUR, spread)
         return self
 

@@ -45,7 +45,7 @@ def backlog(seed):
     rng = random.Random(seed)
     ages = sorted((rng.uniform(0, 5) * HOUR for _ in range(20)), reverse=True)
     return [
-        (JobSpec(f"job-{n}", NOW - age, rng.choice([1, 2, 3, 4, 6, 8, 16])), rng.randint(1, 12))
+        (JobSpec(f"job-{n}", rng.choice([1, 2, 3, 4, 6, 8, 16]), submitted=NOW - age), rng.randint(1, 12))
         for n, age in enumerate(ages)
     ]
 

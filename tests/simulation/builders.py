@@ -30,7 +30,7 @@ def written_case(settings, hours, jobs, demand=()):
     """`jobs` are (id, submitted, GPUs, run time) and `demand` is (time, GPUs), in hours from the start."""
     attempts = [
         Attempt(
-            JobSpec(name, NOW + at * HOUR, gpus),
+            JobSpec(name, gpus, submitted=NOW + at * HOUR),
             NOW + at * HOUR,
             ended=NOW + (at + run) * HOUR,
             outcome="completed",

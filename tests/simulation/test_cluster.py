@@ -11,7 +11,7 @@ from tests.scheduler.builders import NOW, chat, cluster
 @pytest.fixture
 def simulated():
     simulated = SimulatedCluster(cluster(chat(warmup_minutes=15), nodes=2))
-    simulated.submit(JobSpec("job", NOW + MINUTE, gpus=8), run_seconds=HOUR)
+    simulated.submit(JobSpec("job", submitted=NOW + MINUTE, gpus=8), run_seconds=HOUR)
     return simulated
 
 

@@ -7,7 +7,7 @@ from gpuplan.reports.replay_findings import details
 from gpuplan.simulation.metrics import Trace, replay_metrics
 from tests.scheduler.builders import NOW, chat, cluster
 
-JOB = JobSpec("a", NOW, 4, priority=2)
+JOB = JobSpec("a", 4, submitted=NOW, priority=2)
 
 
 def judged(held=((0, 4),), wanted=(), jobs=(JOB,), attempts=(), **service):
@@ -49,7 +49,10 @@ def test_stopped_work_is_lost_and_work_past_the_end_does_not_count():
 
 
 def test_jobs_that_never_start_wait_until_the_end_and_are_shown_in_bands_of_size():
-    jobs = [JobSpec(f"j{gpus}", NOW + at * HOUR, gpus) for gpus, at in [(1, 0), (3, 0), (4, 1), (16, 1.5)]]
+    jobs = [
+        JobSpec(f"j{gpus}", gpus, submitted=NOW + at * HOUR)
+        for gpus, at in [(1, 0), (3, 0), (4, 1), (16, 1.5)]
+    ]
     found = judged(jobs=jobs)
     assert found.never_started == 4
     table = next(table for table in details({"FIFO": found}) if "size" in table.title)

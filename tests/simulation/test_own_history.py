@@ -22,7 +22,7 @@ from tests.simulation.builders import replayed, start_hours
 def ran(name, submitted, gpus, hours, started=None, number=0, outcome="completed", **job):
     """Times are in hours from the start."""
     start = NOW + (submitted if started is None else started) * HOUR
-    submission = JobSpec(name, NOW + submitted * HOUR, gpus, **job)
+    submission = JobSpec(name, gpus, submitted=NOW + submitted * HOUR, **job)
     return Attempt(submission, start, number=number, ended=start + hours * HOUR, outcome=outcome)
 
 

@@ -17,7 +17,7 @@ def history(engine):
 
 
 def ended(job_id, submitted=T0, seconds=60, **fields):
-    job = JobSpec(job_id, submitted, gpus=2, **fields)
+    job = JobSpec(job_id, submitted=submitted, gpus=2, **fields)
     return Attempt(job, started=submitted, ended=submitted + seconds, outcome="completed")
 
 
@@ -26,12 +26,14 @@ def table(*attempts, now=T0):
 
 
 def running(job_id, age):
-    return table(Attempt(JobSpec(job_id, T0, gpus=2), started=T0), now=T0 + age)
+    return table(Attempt(JobSpec(job_id, submitted=T0, gpus=2), started=T0), now=T0 + age)
 
 
 def test_jobs_come_back_as_they_were_stored(history):
     described = ended("007", team="x'; DROP TABLE jobs", max_gpus=8, description={"bits": 4.0, "model": "NA"})
-    jobs = job_table([described, ended("é", T0 + 1, kind="training")], [JobSpec("w", T0 + 2, 1)], T0 + 99)
+    jobs = job_table(
+        [described, ended("é", T0 + 1, kind="training")], [JobSpec("w", 1, submitted=T0 + 2)], T0 + 99
+    )
     assert history.add_jobs(jobs) == 3
     pd.testing.assert_frame_equal(history.jobs(), jobs)
 

@@ -1,21 +1,21 @@
-"""The entries of a problem file's lists. Each has the fields of its namesake in the domain.
+"""Problem files: a problem with no uncertainty, written in JSON or YAML.
 
-Problem files: the certain case of a problem, in JSON or YAML.
+Each entry of a file's lists has the fields of its namesake in `gpuplan.model`, with limits on their values.
 """
 
 import difflib
 import os
 from collections import Counter
 from collections.abc import Collection, Iterable
+from dataclasses import MISSING, fields
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, create_model, field_validator, model_validator
 
 from gpuplan.config.documents import Schema
 from gpuplan.model.cluster import DEFAULT_POOL, Node, NodeState, Pool, Team
-from gpuplan.model.jobs import DEFAULT_SPEEDUP, JobKind
 from gpuplan.model.problem import Job, MaintenanceSteps, Problem, Service, doublings
 
 Name = Annotated[str, Field(min_length=1, max_length=256)]
@@ -25,6 +25,23 @@ Size = Annotated[int, Field(ge=1, le=1_000_000)]
 Weight = Annotated[float, Field(ge=0, le=1e6)]
 Amount = Annotated[float, Field(ge=0, le=1e12)]
 Duration = Annotated[float, Field(ge=1e-6, le=1e9)]
+
+# A problem file is the certain case, so its jobs lack what only a live problem has.
+_FROM_FORECASTS = ("min_gpus", "wait_cost", "survival")
+_BOUNDS: dict[object, object] = {
+    str: Label,
+    float: Weight,
+    int: Count,
+    int | None: Count | None,
+    tuple[str, ...]: tuple[Name, ...],
+    "id": Name,
+    "gpus": Size,
+    "max_gpus": Size | None,
+    "gpus_per_node": Size | None,
+    "hours": Duration,
+    "speedup": Annotated[float, Field(ge=0.1, le=10)],
+    "holding": tuple[str, ...],
+}
 
 VERSION = 1
 MOST_GPUS = 32_768
@@ -107,28 +124,20 @@ class ServiceEntry(Schema):
         return self
 
 
-class JobEntry(Schema):
-    id: Name
-    kind: JobKind | None = None
-    priority: Weight = 1.0
-    gpus: Size
-    hours: Duration
-    max_gpus: Size | None = None
-    speedup: Annotated[float, Field(ge=0.1, le=10)] = DEFAULT_SPEEDUP
-    release_step: Count = 0
-    holding: tuple[str, ...] = ()
-    pools: tuple[Name, ...] = ()
-    nodes: tuple[Name, ...] = ()
-    gpus_per_node: Size | None = None
-    team: Label = ""
-    gpu_memory_gb: Weight = 0.0
-    cpus: Weight = 0.0
-    memory_gb: Weight = 0.0
-    deadline_step: Count | None = None
-    after: tuple[Name, ...] = ()
-    checkpointable: bool = False
-    lost_hours: Weight = 0.5
+def _job_fields() -> type[Schema]:
+    """A schema with the fields and defaults of `Job`, each bounded as its name or else its type says."""
+    bounded: dict[str, Any] = {
+        field.name: (
+            _BOUNDS.get(field.name) or _BOUNDS.get(field.type, field.type),
+            ... if field.default is MISSING else field.default,
+        )
+        for field in fields(Job)
+        if field.name not in _FROM_FORECASTS
+    }
+    return create_model("JobFields", __base__=Schema, **bounded)
 
+
+class JobEntry(_job_fields()):  # type: ignore[misc]
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
         if self.max_gpus is not None and self.max_gpus < self.gpus:

@@ -1,6 +1,7 @@
 """The job table: one row for each attempt, or for each job that has not started."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import fields
 from typing import Any, Final
 
 import pandas as pd
@@ -41,6 +42,7 @@ JOB_COLUMNS = {
     "checkpointable": "boolean",
 }
 TIME_COLUMNS = tuple(column for column, dtype in JOB_COLUMNS.items() if dtype == TIME)
+_SPEC_COLUMNS = tuple(field.name for field in fields(JobSpec) if field.name in JOB_COLUMNS)
 UNFINISHED = ("waiting", "running")
 MOST_GPUS = 1_000_000
 LONGEST_SECONDS = 3650 * DAY
@@ -86,32 +88,16 @@ def job_specs(jobs: pd.DataFrame) -> Iterator[JobSpec]:
     described = [column for column in jobs.columns if column not in JOB_COLUMNS]
     table = jobs.assign(**{column: to_instants(jobs[column]) for column in TIME_COLUMNS}).astype(object)
     for row in table.where(table.notna(), None).to_dict("records"):
+        said = {name: row[name] for name in _SPEC_COLUMNS if row[name] is not None}
         yield JobSpec(
-            id=row["id"],
-            submitted=row["submitted"],
-            gpus=row["gpus"],
-            kind=row["kind"],
-            priority=row["priority"],
-            team=row["team"] or "",
-            limit_seconds=row["limit_seconds"],
-            max_gpus=row["max_gpus"],
-            gpus_per_node=row["gpus_per_node"],
+            **said | {"after": tuple(said.get("after", "").split())},
             pools=(row["pool"],) if row["pool"] else (),
             description={column: row[column] for column in described if row[column] is not None},
-            manager=row["manager"],
-            queue=row["queue"] or "",
-            gpu_memory_gb=row["gpu_memory_gb"] or 0.0,
-            cpus=row["cpus"] or 0.0,
-            memory_gb=row["memory_gb"] or 0.0,
-            earliest=row["earliest"],
-            deadline=row["deadline"],
-            after=tuple((row["after"] or "").split()),
-            checkpointable=bool(row["checkpointable"]),
         )
 
 
 def _job_row(job: JobSpec) -> dict[str, object]:
-    shared = {name: getattr(job, name) for name in JOB_COLUMNS if hasattr(job, name)}
+    shared = {name: getattr(job, name) for name in _SPEC_COLUMNS}
     unsaid = {name: None for name in ("queue", "gpu_memory_gb", "cpus", "memory_gb") if not shared[name]}
     pool = job.pools[0] if len(job.pools) == 1 else None
     return {**job.description, **shared, **unsaid, "pool": pool, "after": " ".join(job.after) or None}

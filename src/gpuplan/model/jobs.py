@@ -1,8 +1,8 @@
-"""Jobs as a cluster manager sees them: submitted, perhaps started, perhaps ended."""
+"""Jobs: what one asks for, what its cluster manager knows of it, and each attempt to run it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Literal, TypeAlias
+from dataclasses import KW_ONLY, dataclass, field, fields
+from typing import Any, Literal, TypeAlias
 
 from gpuplan.model.units import Instant
 
@@ -15,32 +15,53 @@ DEFAULT_SPEEDUP = 1.8
 
 
 @dataclass(frozen=True, slots=True)
-class JobSpec:
-    """All that is known of a job before it runs. Its needs are as for a problem's job.
+class JobRequest:
+    """What a job asks of the cluster. These fields are declared here alone.
+
+    `JobSpec` adds what a cluster manager knows, in clock time, and `Job` adds what a problem needs, in steps.
+    A problem file's jobs have the fields of `Job`.
+    """
+
+    id: str
+    gpus: int
+    _: KW_ONLY
+    kind: JobKind | None = None
+    priority: float = 1.0
+    team: str = ""
+    max_gpus: int | None = None  # It may run on `gpus` doubled, up to this.
+    gpus_per_node: int | None = None  # If unset, it takes part of one node, or whole nodes.
+    pools: tuple[str, ...] = ()  # Any, if none is named.
+    nodes: tuple[str, ...] = ()  # Likewise.
+    gpu_memory_gb: float = 0.0
+    cpus: float = 0.0  # On each of its nodes.
+    memory_gb: float = 0.0  # Likewise.
+    after: tuple[str, ...] = ()  # The jobs that must end before it starts.
+    checkpointable: bool = False  # Only then may it be stopped.
+
+    def may_use(self, pool: str) -> bool:
+        return not self.pools or pool in self.pools
+
+    def request(self) -> dict[str, Any]:
+        """These fields alone, by name, to build another form of the same job from."""
+        return {name: getattr(self, name) for name in _REQUEST_FIELDS}
+
+
+_REQUEST_FIELDS = tuple(each.name for each in fields(JobRequest))
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class JobSpec(JobRequest):
+    """A submitted job: all that is known of it before it runs.
 
     A job that is not `managed` is forecast and planned around, but never started or stopped.
     """
 
-    id: str
     submitted: Instant
-    gpus: int
-    kind: JobKind | None = None
-    priority: float = 1.0
-    team: str = ""
     limit_seconds: float | None = None
-    max_gpus: int | None = None
-    gpus_per_node: int | None = None
-    pools: tuple[str, ...] = ()
     description: Mapping[str, str | float | bool] = field(default_factory=dict)
     queue: str = ""
-    nodes: tuple[str, ...] = ()
-    gpu_memory_gb: float = 0.0
-    cpus: float = 0.0
-    memory_gb: float = 0.0
     earliest: Instant | None = None
     deadline: Instant | None = None
-    after: tuple[str, ...] = ()
-    checkpointable: bool = False
     manager: ManagerName | None = None
     managed: bool = True
 
@@ -48,15 +69,12 @@ class JobSpec:
     def ready(self) -> Instant:
         return max(self.submitted, self.earliest or 0)
 
-    def may_use(self, pool: str) -> bool:
-        return not self.pools or pool in self.pools
-
 
 @dataclass(frozen=True, slots=True)
 class Attempt:
     """One run of a job. A requeued job has several, numbered from 0.
 
-    A `terminating` is work that is over, but has yet to give up its GPUs. It is no part of the history.
+    A `terminating` attempt is over, but has yet to give up its GPUs. It is no part of the history.
     """
 
     job: JobSpec

@@ -2,51 +2,33 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 
 from gpuplan.model.cluster import DEFAULT_POOL, Node, Pool, Team
 from gpuplan.model.forecasts import SurvivalCurve
-from gpuplan.model.jobs import DEFAULT_SPEEDUP, JobKind
+from gpuplan.model.jobs import DEFAULT_SPEEDUP, JobRequest
 from gpuplan.model.units import Floats
 
 
 @dataclass(frozen=True, slots=True)
-class Job:
-    """A job runs in one of `pools` (any, if none is named), on `gpus_per_node` GPUs of each node if set.
+class Job(JobRequest):
+    """A job in a problem: what it asks for, how long it runs, and when it may start.
 
-    The hard rules take `hours` as its run time; `survival`, its run time on `gpus` GPUs, only prices risk.
-    `wait_cost` is charged for each hour until it starts or the horizon ends. `min_gpus` is one of its sizes.
-
-    It may use only `nodes`, if any are named, and needs `cpus` and `memory_gb` on each that it uses. It
-    starts once the jobs in `after` have ended, and should end by the start of `deadline_step`. Only if it is
-    `checkpointable` may it be stopped, which loses `lost_hours` of its work.
+    The hard rules take `hours` as its run time. `survival`, its run time on `gpus` GPUs, only prices risk.
     """
 
-    id: str
-    gpus: int
     hours: float
-    kind: JobKind | None = None
-    priority: float = 1.0
-    min_gpus: int = 0
-    max_gpus: int | None = None
-    speedup: float = DEFAULT_SPEEDUP
+    _: KW_ONLY
+    holding: tuple[str, ...] = ()  # Its GPUs, if it is running.
+    speedup: float = DEFAULT_SPEEDUP  # For each doubling of its GPUs.
     release_step: int = 0
-    holding: tuple[str, ...] = ()
-    pools: tuple[str, ...] = ()
-    gpus_per_node: int | None = None
-    wait_cost: float = 0.0
+    deadline_step: int | None = None  # It should end by the start of this step.
+    lost_hours: float = 0.5  # Of its work, if it is stopped.
+    min_gpus: int = 0  # The smallest of its sizes that its model fits on.
+    wait_cost: float = 0.0  # For each hour until it starts or the horizon ends.
     survival: SurvivalCurve | None = None
-    team: str = ""
-    nodes: tuple[str, ...] = ()
-    gpu_memory_gb: float = 0.0
-    cpus: float = 0.0
-    memory_gb: float = 0.0
-    deadline_step: int | None = None
-    after: tuple[str, ...] = ()
-    checkpointable: bool = False
-    lost_hours: float = 0.5
 
     def sizes(self) -> list[int]:
         if self.holding:
@@ -58,9 +40,6 @@ class Job:
         if self.holding:
             return self.hours
         return self.hours / (speed * acceleration(self.gpus, size, self.speedup))
-
-    def may_use(self, pool: str) -> bool:
-        return not self.pools or pool in self.pools
 
 
 @dataclass(frozen=True, slots=True)

@@ -75,42 +75,24 @@ def _hours_left(context: SchedulingContext, attempt: Attempt) -> float:
 def _running_job(context: SchedulingContext, attempt: Attempt, hours: float, holding: tuple[str, ...]) -> Job:
     job, settings = attempt.job, context.settings
     return Job(
-        id=job.id,
-        gpus=attempt.gpus,
+        **job.request() | {"gpus": attempt.gpus, "checkpointable": settings.may_stop(job), "after": ()},
         hours=hours,
-        kind=job.kind,
-        priority=job.priority,
         holding=holding,
-        team=job.team,
-        cpus=job.cpus,
-        memory_gb=job.memory_gb,
         deadline_step=_deadline_step(context, job),
-        checkpointable=settings.may_stop(job),
         lost_hours=settings.planning.lost_work_minutes / 60,
     )
 
 
 def _waiting_job(context: SchedulingContext, job: JobSpec) -> Job:
+    shape = job.gpus_per_node or _booked_share(context, job)
     return Job(
-        id=job.id,
-        gpus=job.gpus,
+        **job.request() | {"gpus_per_node": shape, "checkpointable": False},
         hours=_planning_seconds(context, job) / HOUR,
-        kind=job.kind,
-        priority=job.priority,
         min_gpus=min((context.fewest_gpus(job, p) for p in context.pools if job.may_use(p)), default=0),
-        max_gpus=job.max_gpus,
         release_step=max(0, math.ceil(_step_at(context, job.earliest))) if job.earliest else 0,
-        pools=job.pools,
-        gpus_per_node=job.gpus_per_node or _booked_share(context, job),
         wait_cost=wait_cost(context, job),
         survival=context.forecasts.run_times[job.id],
-        team=job.team,
-        nodes=job.nodes,
-        gpu_memory_gb=job.gpu_memory_gb,
-        cpus=job.cpus,
-        memory_gb=job.memory_gb,
         deadline_step=_deadline_step(context, job),
-        after=job.after,
     )
 
 

@@ -20,11 +20,21 @@ from sqlalchemy import (
     Text,
 )
 from sqlalchemy.dialects import postgresql, sqlite
-from sqlalchemy.types import TypeDecorator
+from sqlalchemy.types import TypeDecorator, TypeEngine
 
+from gpuplan.ingest.jobs import JOB_COLUMNS, TIME
 from gpuplan.model.errors import GpuplanError
 
 DOCUMENT_VERSION = 1
+
+_SQL_TYPES: dict[str, type[TypeEngine[Any]]] = {
+    "str": Text,
+    "int64": BigInteger,
+    "Int64": BigInteger,
+    "float64": Double,
+    "boolean": Boolean,
+    TIME: Double,
+}
 
 metadata = MetaData(
     naming_convention={
@@ -94,27 +104,11 @@ jobs = Table(
     Column("submitted", Double, primary_key=True),
     Column("id", Text, primary_key=True),
     Column("attempt", Integer, primary_key=True),
-    Column("started", Double),
-    Column("gpus", BigInteger, nullable=False),
-    Column("run_seconds", Double),
-    Column("outcome", Text, nullable=False),
-    Column("kind", Text),
-    Column("priority", Double, nullable=False),
-    Column("team", Text),
-    Column("limit_seconds", Double),
-    Column("max_gpus", BigInteger),
-    Column("gpus_per_node", BigInteger),
-    Column("pool", Text),
-    Column("ran_on", Text),
-    Column("manager", Text),
-    Column("queue", Text),
-    Column("gpu_memory_gb", Double),
-    Column("cpus", Double),
-    Column("memory_gb", Double),
-    Column("earliest", Double),
-    Column("deadline", Double),
-    Column("after", Text),
-    Column("checkpointable", Boolean),
+    *(
+        Column(name, _SQL_TYPES[dtype], nullable=name not in ("gpus", "outcome", "priority"))
+        for name, dtype in JOB_COLUMNS.items()
+        if name not in ("submitted", "id", "attempt")
+    ),
     Column("description", Document),
 )
 

@@ -14,7 +14,7 @@ ANSWERS = {"params_b": 8, "tokens_in": 1e8, "tokens_out": 1e7}
 
 
 def prior(said, gpus=1, **more):
-    return prior_of(JobSpec("job", 0, gpus, description=said, **more), Description.read(said))
+    return prior_of(JobSpec("job", gpus, submitted=0, description=said, **more), Description.read(said))
 
 
 def seconds(said, gpus=1):
@@ -134,9 +134,12 @@ LORA_70B = {"variant": "lora", "params_b": 70, "seq_len": 1024, "batch_per_gpu":
     ],
 )
 def test_the_smallest_allowed_size_that_fits(said, gpu_type, memory_gb, size):
-    assert smallest_size(JobSpec("job", 0, 1, max_gpus=8, description=said), gpu_type, memory_gb) == size
+    assert (
+        smallest_size(JobSpec("job", 1, submitted=0, max_gpus=8, description=said), gpu_type, memory_gb)
+        == size
+    )
 
 
 def test_a_job_gets_only_a_size_that_it_allows():
-    assert smallest_size(JobSpec("job", 0, 1, description=LORA_70B), "H100", None) == 1
-    assert smallest_size(JobSpec("job", 0, 3, max_gpus=12, description=LORA_70B), None, 40) == 6
+    assert smallest_size(JobSpec("job", 1, submitted=0, description=LORA_70B), "H100", None) == 1
+    assert smallest_size(JobSpec("job", 3, submitted=0, max_gpus=12, description=LORA_70B), None, 40) == 6

@@ -9,7 +9,7 @@ NOW = 100 * DAY
 
 
 def job(name="new", submitted=NOW, gpus=1, **more):
-    return JobSpec(name, submitted, gpus, **more)
+    return JobSpec(name, gpus, submitted=submitted, **more)
 
 
 def runs(count, seconds, outcome="completed", first=NOW - 30 * DAY, every=HOUR, **more):

@@ -40,7 +40,9 @@ def cluster(folder, **changes):
 
 def ran(name, start, hours, gpus=1, outcome="completed", nodes=None, **job):
     end = start + hours * HOUR if outcome else None
-    return Attempt(JobSpec(name, start, gpus, **{"team": "a"} | job), start, nodes or {}, 0, end, outcome)
+    return Attempt(
+        JobSpec(name, gpus, submitted=start, **{"team": "a"} | job), start, nodes or {}, 0, end, outcome
+    )
 
 
 def store(settings, *attempts, demand=(), samples=None, origin="real"):

@@ -48,7 +48,7 @@ def run(job, shape, seed=0, interval=60, gpus=2, day=0, name=None, pace=1.0, ste
         measures = {"busy": own, "cpu": cpu, "tensor": own * (0.03 if shape == "tensor" else 0.4)}
         labels = {"time": to_times(pd.Series(start + age)), "gpu": str(gpu), "job": job}
         tables.append(pd.DataFrame(labels | measures | {"step_seconds": step}))
-    submission = JobSpec(job, start, gpus, description={"name": name} if name else {})
+    submission = JobSpec(job, gpus, submitted=start, description={"name": name} if name else {})
     return Attempt(submission, start, ended=start + seconds, outcome="completed"), pd.concat(tables)
 
 

@@ -20,7 +20,7 @@ CHAT = {"name": "chat", "max_gpus": 8, "swap_cap": 8}
 
 
 def job(id, hours, gpus=1, nodes=None, outcome="completed", name="train", **more):
-    submission = JobSpec(id, START, gpus, team="vision", description={"name": name}, **more)
+    submission = JobSpec(id, gpus, submitted=START, team="vision", description={"name": name}, **more)
     return Attempt(submission, START, nodes or {}, ended=START + hours * HOUR, outcome=outcome)
 
 

@@ -222,7 +222,7 @@ def _ended(source: StatusSource, job_id: str) -> JobView | None:
     if row is None:
         return None
     team, queue, description = row.team or "", row.queue or "", row.description or {}
-    job = JobSpec(row.id, row.submitted, row.gpus, team=team, queue=queue, description=description)
+    job = JobSpec(row.id, row.gpus, submitted=row.submitted, team=team, queue=queue, description=description)
     if row.outcome in UNFINISHED:
         return _job_view(job, "ended", started=row.started, reason="It is gone, with no record of its end.")
     end = (row.started or row.submitted) + (row.run_seconds or 0)

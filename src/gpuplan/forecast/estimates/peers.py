@@ -37,7 +37,7 @@ class SimilarJobs:
         said |= {name: share * said[name] for name in TOKENS[work.kind] if name in said}
         part = replace(work, description=Description.read(said))
         said |= {"gpu_type": self.stated_type or ""}
-        job = JobSpec("", now, self.gpus, work.kind, team=self.team or "", description=said)
+        job = JobSpec("", self.gpus, submitted=now, kind=work.kind, team=self.team or "", description=said)
         [curve] = RunTimeForecaster(model, self.jobs, now).forecast([job], now)
         return Range(*map(curve.quantile, LEVELS)).times(1 / part.seconds(self.actual_type, self.gpus))
 

@@ -180,7 +180,7 @@ def habitual_jobs(since: Instant, until: Instant) -> pd.DataFrame:
             start = day * DAY + hour * HOUR
             if day % every == 0 and since < (end := start + hours * HOUR) <= until:
                 said = {"name": name, "user": f"{team}-0"}
-                job = JobSpec(f"{name}-{day}", start, 1, team=team, description=said)
+                job = JobSpec(f"{name}-{day}", 1, submitted=start, team=team, description=said)
                 attempts.append(Attempt(job, start, ended=end, outcome="completed"))
     return job_table(attempts, (), until)
 
