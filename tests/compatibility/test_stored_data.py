@@ -70,6 +70,8 @@ def test_a_configuration_keeps_every_key():
 def test_a_problem_file_keeps_every_key():
     written = yaml.safe_load((RELEASE / "problem.yaml").read_text())
     del written["version"]
+    for window in written["maintenance"]:
+        window.update(start=window.pop("start_step"), end=window.pop("end_step"))
     assert_holds(asdict(gpuplan.load_problem(RELEASE / "problem.yaml")), written)
 
 

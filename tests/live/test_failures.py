@@ -7,6 +7,7 @@ import signal
 import socket
 from collections import Counter
 from contextlib import closing
+from functools import partial
 
 import pytest
 
@@ -18,6 +19,7 @@ from gpuplan.integrations.kubernetes.api import KubernetesApi
 from gpuplan.integrations.slurm.commands import SlurmCommands
 from gpuplan.model.errors import GpuplanError, OutageError
 from gpuplan.scheduler import safeguards
+from gpuplan.scheduler.parameters import SchedulerParameters
 from gpuplan.storage.audit import read_audit
 from gpuplan.storage.journal import Journal
 from gpuplan.training.champions import Models
@@ -98,7 +100,8 @@ def on_slurm(slurm, tmp_path):  # noqa: F811
 
 @pytest.fixture(autouse=True)
 def impatient(monkeypatch):
-    monkeypatch.setattr(safeguards, "FIRST_BACKOFF", 0)
+    at_once = partial(safeguards.backed_off, parameters=SchedulerParameters(first_backoff=0))
+    monkeypatch.setattr("gpuplan.controller.writer.backed_off", at_once)
     monkeypatch.setattr(loop_module, "load_models", lambda _: Models())
 
 

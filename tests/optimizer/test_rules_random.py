@@ -21,7 +21,7 @@ from tests.optimizer.builders import random_ruled_problem
 def bounds(problem, folder):
     """The bound from GPU prices, and the MILP's. The solver runs in this process, which is quicker."""
     space = Workspace(problem)
-    relaxation = Relaxation(problem, space.layout, space.waiting, space.jobs)
+    relaxation = Relaxation(problem, space.gpu_index, space.waiting, space.jobs)
     yield relaxation.bound_at(market_of(space, 100).price)
     if len(relaxation.choices.job) or problem.services or relaxation.stoppables:
         first = counts_of(space, relaxation.choices, solve_fast(space, None, None))

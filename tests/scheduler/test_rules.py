@@ -1,4 +1,4 @@
-"""The rules of real clusters, as live dispatch and its rivals obey them."""
+"""The rules of real clusters, as live dispatch and the baselines obey them."""
 
 import pytest
 

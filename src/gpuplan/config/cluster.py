@@ -1,9 +1,4 @@
-"""How the cluster's nodes, and the pools that they form, are configured.
-
-How the cluster is shared: its teams, its queues and its maintenance.
-
-Who pays for what, in the usage report.
-"""
+"""The settings that describe a cluster: its nodes and pools, teams, queues, maintenance and billing."""
 
 from typing import Any, Literal, Self
 
@@ -39,6 +34,8 @@ class NodeGroup(Schema):
 
 
 class EarlierPrice(Schema):
+    """What a GPU-hour of a pool cost until a given time."""
+
     until: AwareDatetime
     price: float = Field(ge=0, le=1e6)
 
@@ -64,6 +61,8 @@ class PoolSettings(Schema):
 
 
 class TeamSettings(Schema):
+    """A team: its quota and fair share, and the accounts or namespaces that belong to it."""
+
     name: Name
     quota: int | None = Field(default=None, ge=0)
     borrow: int = Field(default=0, ge=0)
@@ -80,13 +79,15 @@ class TeamSettings(Schema):
 
 
 class QueueSettings(Schema):
+    """A queue of jobs, and whether gpuplan applies its decisions to it."""
+
     name: Name
     apply: bool = False
     checkpointable: bool = False
 
 
 class MaintenanceSettings(Schema):
-    """With no `nodes`, it covers them all."""
+    """A maintenance window. With no `nodes`, it covers them all."""
 
     name: Name
     start: AwareDatetime
@@ -101,7 +102,10 @@ class MaintenanceSettings(Schema):
 
 
 class BillingSettings(Schema):
-    """`headroom` and `lost_work` name who pays: the `team` that held the GPUs, or the `cluster`."""
+    """Who pays for what, in the usage report.
+
+    `headroom` and `lost_work` name who pays: the `team` that held the GPUs, or the `cluster`.
+    """
 
     time_zone: Zone = "UTC"
     headroom: Literal["team", "cluster"] = "team"

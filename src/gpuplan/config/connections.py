@@ -1,15 +1,4 @@
-"""How an installation runs: its schedules, its servers and the simulated cluster.
-
-How Slurm is reached.
-
-How Kubernetes is reached.
-
-How Prometheus is reached, and what it is asked.
-
-Where the history and the journal are kept.
-
-Where the read-only API listens.
-"""
+"""The settings for outside systems: cluster managers, Prometheus, the database and the servers."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -29,7 +18,10 @@ DATABASE_EXAMPLE = "postgresql://gpuplan@db.example.org:5432/gpuplan"
 
 
 class ServerSettings(Schema):
-    """With a `url`, the server is the user's own, and `port` is not used."""
+    """A server that gpuplan bundles.
+
+    With a `url`, the server is the user's own, and `port` is not used.
+    """
 
     url: str | None = None
     port: Port
@@ -63,7 +55,10 @@ def split_url(url: str, schemes: tuple[str, ...], example: str) -> SplitResult:
 
 
 class SlurmSettings(Schema):
-    """`prefix` goes before each of Slurm's commands, for one that must run as another user."""
+    """How Slurm is reached.
+
+    `prefix` goes before each of Slurm's commands, for one that must run as another user.
+    """
 
     prefix: tuple[str, ...] = ()
     timeout_seconds: PositiveFloat = 20
@@ -71,7 +66,10 @@ class SlurmSettings(Schema):
 
 
 class KubernetesSettings(Schema):
-    """With no `kubeconfig`, the pod's service account is used, or else the user's own configuration."""
+    """How Kubernetes is reached.
+
+    With no `kubeconfig`, the pod's service account is used, or else the user's own configuration.
+    """
 
     kubeconfig: Path | None = None
     context: str | None = None
@@ -79,7 +77,10 @@ class KubernetesSettings(Schema):
 
 
 class PrometheusSettings(Schema):
-    """Rates are taken over `window_seconds`, and a sample older than that is stale."""
+    """How Prometheus is reached.
+
+    Rates are taken over `window_seconds`, and a sample older than that is stale.
+    """
 
     url: str
     token_env: Annotated[str, Field(min_length=1)] | None = None
@@ -101,7 +102,10 @@ class PrometheusSettings(Schema):
 
 
 class DatabaseSettings(Schema):
-    """With no `url`, it is a SQLite file in the state folder."""
+    """Where the history and the journal are kept.
+
+    With no `url`, it is a SQLite file in the state folder.
+    """
 
     url: str | None = None
 
@@ -119,5 +123,7 @@ class DatabaseSettings(Schema):
 
 
 class WebSettings(Schema):
+    """Where the dashboard and the read-only API listen."""
+
     host: str = "127.0.0.1"
     port: Port = 8470

@@ -1,6 +1,6 @@
 """Reading a YAML or JSON file into a pydantic model, with errors that name the field and the fix.
 
-A YAML or JSON file as plain keys and values. Numbers stay text, so that a name like `007` stays itself.
+Scalars stay text until a field asks for a number, so that a name like `007` stays itself.
 """
 
 import difflib
@@ -42,7 +42,7 @@ _JSON_SLIPS = _SLIPS | {
 
 
 class Schema(BaseModel):
-    """A part of a document. It refuses keys that it does not know, and suggests the nearest."""
+    """The model of a document, or of a part of one. It refuses unknown keys, and suggests the nearest."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
 

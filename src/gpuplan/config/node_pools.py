@@ -9,7 +9,10 @@ from gpuplan.model.jobs import JobSpec, ManagerName
 
 
 class NodePools:
-    """A node that is not configured, such as an autoscaler's, joins the pool of its GPU type."""
+    """The pools of one manager, and which of them each node is in.
+
+    A node that is not configured, such as an autoscaler's, joins the pool of its GPU type.
+    """
 
     def __init__(self, settings: Settings, manager: ManagerName) -> None:
         """Until a manager is configured, any pool may be that of an imported job."""

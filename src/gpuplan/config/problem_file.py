@@ -138,6 +138,8 @@ def _job_fields() -> type[Schema]:
 
 
 class JobEntry(_job_fields()):  # type: ignore[misc]
+    """A job in a problem file."""
+
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
         if self.max_gpus is not None and self.max_gpus < self.gpus:
@@ -150,6 +152,8 @@ class JobEntry(_job_fields()):  # type: ignore[misc]
 
 
 class ProblemFile(Schema):
+    """A whole problem file, with its limits and the checks between its lists."""
+
     version: int = VERSION
     step_minutes: Duration = 30
     horizon_steps: Annotated[int, Field(ge=1, le=MOST_STEPS)] = 48
@@ -258,7 +262,9 @@ def load_problem(path: str | os.PathLike[str]) -> Problem:
         penalty=file.penalty,
         pools=tuple(Pool(**dict(pool)) for pool in file.pools),
         teams=tuple(Team(**dict(team)) for team in file.teams),
-        maintenance=tuple(MaintenanceSteps(**dict(window)) for window in file.maintenance),
+        maintenance=tuple(
+            MaintenanceSteps(w.name, w.start_step, w.end_step, w.nodes) for w in file.maintenance
+        ),
     )
 
 

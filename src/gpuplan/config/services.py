@@ -21,7 +21,10 @@ Name = Annotated[str, Field(min_length=1)]
 
 
 class ServiceMetrics(Schema):
-    """`model` is the service's name in vLLM's metrics, if not its own. A `query` gives its demand in GPUs."""
+    """Where Prometheus has a service's demand.
+
+    `model` is the service's name in vLLM's metrics, if not its own. A `query` gives its demand in GPUs.
+    """
 
     model: str | None = None
     labels: Labels = Field(default_factory=dict)
@@ -92,6 +95,8 @@ class EventSettings(Schema):
 
 
 class ServiceSettings(Schema):
+    """A real-time inference service: the band of GPUs that it may hold, and how well it must be served."""
+
     name: Name
     team: Name | None = None
     priority: PositiveFloat = 1

@@ -1,7 +1,4 @@
-"""The one file that configures an installation.
-
-Checks between the sections of a configuration. Each message begins with the key to change.
-"""
+"""The one file that configures an installation, and the checks between its sections."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -42,7 +39,10 @@ MOST_NODES = 100_000
 
 
 class ScheduleSettings(Schema):
-    """Without `replan_minutes`, there is one replan in each step."""
+    """How often gpuplan replans, retrains and looks at the cluster.
+
+    Without `replan_minutes`, there is one replan in each step.
+    """
 
     replan_minutes: float | None = Field(default=None, ge=0.1, le=24 * 60)
     retrain_hours: float = Field(default=24, ge=0.01, le=365 * 24)
@@ -51,11 +51,15 @@ class ScheduleSettings(Schema):
 
 
 class SimulationSettings(Schema):
+    """The workload of the simulated cluster, which runs when no manager is configured."""
+
     seed: int = Field(default=0, ge=0, lt=2**32)
     job_load: float = Field(default=0.95, gt=0, le=3)
 
 
 class PlanningSettings(Schema):
+    """What operators may set about planning."""
+
     horizon_hours: float = Field(default=24, ge=4, le=72)
     half_life_hours: PositiveFloat = 12
     time_limit_seconds: PositiveFloat = 30
@@ -64,6 +68,8 @@ class PlanningSettings(Schema):
 
 
 class Settings(Schema):
+    """A whole configuration file, validated."""
+
     version: int = FORMAT_VERSION
     state_dir: Path = Path(".gpuplan")
     step_minutes: int = Field(default=30, ge=5, le=240)
@@ -187,6 +193,7 @@ def _beside(file: Path, key: str, given: Path) -> Path:
 
 
 def _check_consistency(settings: "Settings") -> None:
+    """Check the sections against each other. Each message begins with the key to change."""
     _pools_have_nodes(settings)
     _each_pool_has_one_manager(settings)
     _sharing_names_what_exists(settings)

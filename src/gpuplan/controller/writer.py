@@ -15,12 +15,14 @@ from gpuplan.ingest.jobs import job_table
 from gpuplan.installation import Installation
 from gpuplan.model.forecasts import Forecasts
 from gpuplan.model.jobs import JobSpec
-from gpuplan.model.plan import Plan, Proposal, proposal_of, runs_of
+from gpuplan.model.plan import Plan, Proposal, proposal_of
 from gpuplan.model.problem import Problem
+from gpuplan.model.runs import runs_of
 from gpuplan.model.snapshot import Action, Refusal, ScaleService, Snapshot, StartJob, WithdrawJob
 from gpuplan.model.units import Instant, iso
 from gpuplan.scheduler import cycle
 from gpuplan.scheduler.context import SchedulingContext
+from gpuplan.scheduler.parameters import DEFAULT_PARAMETERS
 from gpuplan.scheduler.safeguards import apply_safeguards, at_peak, backed_off
 from gpuplan.scheduler.state import Decision, SchedulerState
 from gpuplan.storage.audit import AuditRecord, OperatingMode, entry_of
@@ -154,7 +156,7 @@ def _stored_cycle(
 ) -> StoredCycle:
     assert decision.problem and decision.plan
     context, steps = (
-        SchedulingContext(settings, snapshot, forecasts, decision.state),
+        SchedulingContext(settings, snapshot, forecasts, decision.state, DEFAULT_PARAMETERS),
         slice(settings.horizon_steps),
     )
     bands = {}

@@ -89,8 +89,9 @@ def job_specs(jobs: pd.DataFrame) -> Iterator[JobSpec]:
     table = jobs.assign(**{column: to_instants(jobs[column]) for column in TIME_COLUMNS}).astype(object)
     for row in table.where(table.notna(), None).to_dict("records"):
         said = {name: row[name] for name in _SPEC_COLUMNS if row[name] is not None}
+        said["after"] = tuple(said.get("after", "").split())
         yield JobSpec(
-            **said | {"after": tuple(said.get("after", "").split())},
+            **said,
             pools=(row["pool"],) if row["pool"] else (),
             description={column: row[column] for column in described if row[column] is not None},
         )

@@ -1,20 +1,17 @@
-"""Checking a whole plan: first each workload by itself, and then what they share.
+"""The independent checker, which every plan passes before anyone sees it.
 
-Where and when a job may run.
-
-What a service may hold, and how fast that may change.
-
-What workloads share: GPUs, each node's CPUs and memory, and each team's cap.
-
-Warnings: how the state already breaks the rules, and which deadlines a plan misses.
+`violations` checks each job and service by itself, and then what they share: GPUs, each node's CPUs and
+memory, and each team's cap. A plan is not blamed for what it inherits. `inherited_faults` reports that, and
+the plan may not worsen it.
 """
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from gpuplan.model.cluster import Node, node_of, nodes_by_gpu
-from gpuplan.model.plan import PlacedJob, Plan, PlannedRun, late_jobs, running_now, runs_of, team_loads
+from gpuplan.model.plan import PlacedJob, Plan
 from gpuplan.model.problem import Job, MaintenanceSteps, Problem, Service
+from gpuplan.model.runs import PlannedRun, late_jobs, running_now, runs_of, team_loads
 
 Steps = tuple[tuple[str, ...], ...]
 
@@ -23,6 +20,7 @@ ROUNDING = 1e-9
 
 
 def violations(problem: Problem, plan: Plan) -> list[str]:
+    """How the plan breaks the rules, in words. It is empty for a legal plan."""
     if broken := list(_every_workload_appears_once(problem, plan)):
         return broken
     nodes = nodes_by_gpu(problem.nodes)
@@ -320,7 +318,7 @@ def _broken_limits(problem: Problem) -> Iterator[str]:
     for run, window in _maintenance_clashes(problem, runs):
         yield (
             f"Job {run.job.id} is to be still running when maintenance {window.name} starts, "
-            f"at step {max(0, window.start_step)}."
+            f"at step {max(0, window.start)}."
         )
     for node, limit, _, _ in _overloads(problem, runs):
         yield f"The jobs on {node} need more than its {limit}. No job that needs more joins them."

@@ -1,9 +1,4 @@
-"""The hardware: nodes, grouped into pools of one GPU type.
-
-Nodes' time out of service, unforeseen or announced.
-
-Teams: how many GPUs each may hold, and how its past use weighs on its jobs.
-"""
+"""The cluster: its nodes and pools, their outages and maintenance, and the teams that share it."""
 
 import math
 from collections.abc import Collection, Iterable
@@ -22,7 +17,10 @@ LEAST_WEIGHT = 0.25
 
 @dataclass(frozen=True, slots=True)
 class Pool:
-    """Jobs run `speed` times as fast here as their hours say. `price` is for one GPU-hour."""
+    """Nodes of one GPU type.
+
+    Jobs run `speed` times as fast here as their hours say. `price` is for one GPU-hour.
+    """
 
     name: str
     speed: float = 1.0
@@ -35,7 +33,10 @@ class Pool:
 
 @dataclass(frozen=True, slots=True)
 class Node:
-    """A job's nodes share one `island` of fabric. `cpus` and `memory_gb` are for jobs; None is no limit."""
+    """One machine.
+
+    A job's nodes share one `island` of fabric. `cpus` and `memory_gb` are for jobs; None is no limit.
+    """
 
     name: str
     gpus: int
@@ -66,6 +67,8 @@ def node_of(gpu: str) -> str:
 
 @dataclass(frozen=True, slots=True)
 class Outage:
+    """A time in which a node is down without warning."""
+
     node: str
     start: Instant
     end: Instant
@@ -73,18 +76,24 @@ class Outage:
 
 @dataclass(frozen=True, slots=True)
 class Maintenance:
+    """An announced window in which these nodes take no work, from `start` up to `end`."""
+
     name: str
     start: Instant
     end: Instant
     nodes: tuple[str, ...]
 
     def overlaps(self, start: Instant, end: Instant) -> bool:
-        return start < self.end and self.start <= end
+        """Whether a run would be under way in it. One that ends just as it opens is not."""
+        return start < self.end and (self.start < end or self.start <= start)
 
 
 @dataclass(frozen=True, slots=True)
 class Team:
-    """It is owed `quota` GPUs and may `borrow` more. `used` is its past GPU-hours, decayed."""
+    """A group of users who share a quota.
+
+    It is owed `quota` GPUs and may `borrow` more. `used` is its past GPU-hours, decayed.
+    """
 
     name: str
     quota: int | None = None

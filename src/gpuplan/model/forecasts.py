@@ -1,7 +1,4 @@
-"""A run-time forecast: the chance that a job still runs, by time since its start.
-
-What the cycle is told about the future.
-"""
+"""Forecasts, as the scheduler is given them: run times as survival curves, and demand as quantiles."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -23,7 +20,10 @@ QUANTILE_LEVELS = (0.02, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.98, 0.995)
 
 @dataclass(frozen=True, slots=True, eq=False)
 class SurvivalCurve:
-    """`chances[i]` is the chance of outlasting `KNOT_SECONDS[i]`. Between knots it is linear in log time."""
+    """A run-time forecast: the chance that a job still runs, by the time since its start.
+
+    `chances[i]` is the chance of outlasting `KNOT_SECONDS[i]`. Between knots it is linear in log time.
+    """
 
     chances: Floats
 

@@ -38,12 +38,16 @@ class JobRequest:
     after: tuple[str, ...] = ()  # The jobs that must end before it starts.
     checkpointable: bool = False  # Only then may it be stopped.
 
+    @property
+    def needs_cpus_or_memory(self) -> bool:
+        return bool(self.cpus or self.memory_gb)
+
     def may_use(self, pool: str) -> bool:
         return not self.pools or pool in self.pools
 
-    def request(self) -> dict[str, Any]:
+    def request(self, **changes: Any) -> dict[str, Any]:
         """These fields alone, by name, to build another form of the same job from."""
-        return {name: getattr(self, name) for name in _REQUEST_FIELDS}
+        return {name: getattr(self, name) for name in _REQUEST_FIELDS} | changes
 
 
 _REQUEST_FIELDS = tuple(each.name for each in fields(JobRequest))

@@ -1,12 +1,20 @@
-"""What a planner is asked to solve. A problem file is the certain case, with no risk or waiting cost."""
+"""A problem: what the optimizer is asked to solve, in steps and named GPUs.
 
+The scheduler builds one from a snapshot and its forecasts. One read from a problem file has no uncertainty,
+and so no risk or waiting cost.
+"""
+
+import heapq
 import math
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
+from operator import attrgetter
 
 import numpy as np
 
-from gpuplan.model.cluster import DEFAULT_POOL, Node, Pool, Team
+from gpuplan.model.cluster import DEFAULT_POOL, Maintenance, Node, Pool, Team
+from gpuplan.model.eligibility import OBSTACLES, Eligibility
 from gpuplan.model.forecasts import SurvivalCurve
 from gpuplan.model.jobs import DEFAULT_SPEEDUP, JobRequest
 from gpuplan.model.units import Floats
@@ -44,7 +52,10 @@ class Job(JobRequest):
 
 @dataclass(frozen=True, slots=True)
 class Service:
-    """It holds whole replicas, each inside one node. `swaps_spent` comes off the cap of step 0."""
+    """A real-time inference service in a problem, with its demand in GPUs for each step.
+
+    It holds whole replicas, each inside one node. `swaps_spent` comes off the cap of step 0.
+    """
 
     name: str
     demand: tuple[float, ...]
@@ -62,16 +73,11 @@ class Service:
 
 
 @dataclass(frozen=True, slots=True)
-class MaintenanceSteps:
-    """Maintenance of these nodes, from `start_step` up to `end_step`. It may lie past the horizon."""
+class MaintenanceSteps(Maintenance):
+    """A maintenance window whose times are a problem's steps. It may lie past the horizon."""
 
-    name: str
-    start_step: int
-    end_step: int
-    nodes: tuple[str, ...]
-
-    def overlaps(self, start: int, end: int) -> bool:
-        return start < self.end_step and self.start_step < end
+    start: int
+    end: int
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -96,6 +102,12 @@ class RiskTable:
 
 @dataclass(frozen=True, slots=True)
 class Problem:
+    """A cluster and its workloads over `horizon_steps` steps.
+
+    Work is worth half as much for each `half_life_hours` that it is put off, and a service's unmet GPU-hour
+    costs `penalty` times its priority.
+    """
+
     nodes: tuple[Node, ...]
     services: tuple[Service, ...] = ()
     jobs: tuple[Job, ...] = ()
@@ -120,16 +132,41 @@ class Problem:
     def pool(self, name: str) -> Pool:
         return next((pool for pool in self.pools if pool.name == name), None) or Pool(name)
 
+    def eligibility(self) -> Eligibility:
+        return Eligibility(self.nodes, self.pool, self.teams, self.maintenance)
+
     def suits(self, job: Job, pool: str) -> bool:
         return job.may_use(pool) and self.pool(pool).has_memory(job.gpu_memory_gb)
 
-    def under_maintenance(self, step: int) -> set[str]:
-        return {
-            node for window in self.maintenance if window.overlaps(step, step + 1) for node in window.nodes
-        }
+    def under_maintenance(self, step: int) -> frozenset[str]:
+        return self.eligibility().closed_nodes(step, step + 1)
 
     def run_steps(self, job: Job, size: int, speed: float = 1.0) -> int:
         return max(1, math.ceil(job.hours_on(size, speed) / self.step_hours - 1e-9))
+
+
+# Waiting jobs that agree on these fit in the same places.
+shape_of = attrgetter("gpus", "min_gpus", "max_gpus", "gpus_per_node", *OBSTACLES)
+
+
+def dependencies_first(jobs: Sequence[Job]) -> list[Job]:
+    """The jobs in their order, but each after those that it depends on. A cycle's jobs are left out."""
+    if not any(job.after for job in jobs):
+        return list(jobs)
+    ids = {job.id for job in jobs}
+    missing = [ids.intersection(job.after) for job in jobs]
+    followers = defaultdict(list)
+    for index, others in enumerate(missing):
+        for other in others:
+            followers[other].append(index)
+    ready, ordered = [index for index, others in enumerate(missing) if not others], []
+    while ready:
+        ordered.append(job := jobs[heapq.heappop(ready)])
+        for index in followers[job.id]:
+            missing[index].remove(job.id)
+            if not missing[index]:
+                heapq.heappush(ready, index)
+    return ordered
 
 
 def doublings(gpus: int, max_gpus: int | None) -> list[int]:

@@ -1,7 +1,4 @@
-"""What a plan is worth.
-
-What the optional rules add to the score. A problem that uses none of them is charged nothing.
-"""
+"""The objective: a plan's value, less the cost of shortfall, waiting, risk and the optional rules."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -11,8 +8,9 @@ import numpy as np
 
 from gpuplan.model.cluster import fair_weights, node_of
 from gpuplan.model.forecasts import chances_at
-from gpuplan.model.plan import Plan, PlannedRun, ServiceHolding, late_jobs, runs_of, team_loads
+from gpuplan.model.plan import Plan, ServiceHolding
 from gpuplan.model.problem import Job, Problem, RiskTable, acceleration
+from gpuplan.model.runs import PlannedRun, late_jobs, runs_of, team_loads
 from gpuplan.model.units import HOUR, Floats
 
 # A missed deadline costs the job's own work, and this many hours of the whole cluster's.
@@ -25,7 +23,10 @@ BORROWING_SHARE = 0.5
 
 @dataclass(frozen=True, slots=True)
 class Score:
-    """`shortfall` is unmet demand in GPU-hours. `utilization` counts a service's GPUs up to its demand."""
+    """A plan's objective, and the figures that people compare plans by.
+
+    `shortfall` is unmet demand in GPU-hours. `utilization` counts a service's GPUs up to its demand.
+    """
 
     objective: float
     value: float
@@ -123,7 +124,7 @@ def _risk(problem: Problem, risk: RiskTable, runs: Sequence[PlannedRun]) -> floa
 
 
 def _charges(problem: Problem, runs: Sequence[PlannedRun]) -> float:
-    """All that a plan pays for stops, missed deadlines and borrowing."""
+    """All that a plan pays for stops, missed deadlines and borrowing. Without those rules it is nothing."""
     total = sum(stop_cost(run.job) for run in runs if run.is_stopped)
     if late := [job for job, _ in late_jobs(problem, runs) if not job.holding]:
         cluster_gpus = sum(node.gpus for node in problem.nodes)

@@ -1,7 +1,4 @@
-"""What a service held over time, and how much of its demand that met.
-
-From what a service wants to what it must hold, given that it can only change so fast.
-"""
+"""Services over time: what they wanted, what they held, and what they must hold to keep up with demand."""
 
 from bisect import bisect_right
 from collections.abc import Sequence

@@ -22,10 +22,12 @@ class ServiceUsage:
 
 @dataclass(frozen=True, slots=True)
 class Snapshot:
-    """`nodes` are those that are up or drained, and `waiting` is in order of submission.
+    """A cluster at one instant: its nodes, its jobs, and the GPUs that each service holds.
 
-    A job that was told to start counts as running. If it has failed to for too long, `stuck` says why.
-    A service in `saturated` wants more than it holds, right now. Nothing recent is known of one in
+    `nodes` are those that are up or drained, and `waiting` is in order of submission.
+
+    A job that was told to start counts as running. If it has failed to for too long, `stuck` says why. A
+    service in `saturated` wants more than it holds, right now. Nothing recent is known of one in
     `metrics_stale`.
     """
 
@@ -51,13 +53,15 @@ class Snapshot:
 
 @dataclass(frozen=True, slots=True)
 class StartJob:
+    """Start a waiting job on these GPUs of each node."""
+
     job_id: str
     nodes: GpusByNode
 
 
 @dataclass(frozen=True, slots=True)
 class ScaleService:
-    """`nodes` is the whole new holding, so applying it twice does no harm."""
+    """Give a service these GPUs of each node. They are its whole holding, so doing it twice does no harm."""
 
     service: str
     nodes: GpusByNode
@@ -65,14 +69,14 @@ class ScaleService:
 
 @dataclass(frozen=True, slots=True)
 class StopJob:
-    """The job returns to the queue, and loses what it has not checkpointed."""
+    """Preempt a job. It returns to the queue, and loses what it has not checkpointed."""
 
     job_id: str
 
 
 @dataclass(frozen=True, slots=True)
 class WithdrawJob:
-    """A job that was told to start, and has not, returns to the queue as it was submitted."""
+    """Return a job that was told to start, and has not, to the queue as it was submitted."""
 
     job_id: str
 
@@ -82,5 +86,7 @@ Action: TypeAlias = StartJob | StopJob | WithdrawJob | ScaleService
 
 @dataclass(frozen=True, slots=True)
 class Refusal:
+    """An action that the cluster did not carry out, and why."""
+
     action: Action
     reason: str

@@ -1,4 +1,4 @@
-"""Time is seconds since the Unix epoch everywhere but in tables and files."""
+"""Units and array types. Time is seconds since the Unix epoch everywhere but in tables and files."""
 
 from datetime import UTC, datetime
 from typing import TypeAlias

@@ -1,27 +1,26 @@
-"""The baseline: reserve each service's peak all day, then give each job in turn its soonest finish.
-
-What the optional rules forbid FIFO, given the jobs that it has placed so far.
-"""
+"""The FIFO baseline for problems: reserve each service's peak, then give each job its soonest finish."""
 
 import math
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from functools import cache, reduce
-from heapq import heappop, heappush
+from functools import lru_cache, reduce
 from operator import or_
 
 from gpuplan.model.cluster import Node
-from gpuplan.model.plan import PlacedJob, Plan, PlannedRun, ServiceHolding, running_now
-from gpuplan.model.problem import Job, Problem, Service
+from gpuplan.model.eligibility import Occupancy
+from gpuplan.model.placement import cheapest_block
+from gpuplan.model.plan import PlacedJob, Plan, ServiceHolding
+from gpuplan.model.problem import Job, Problem, Service, dependencies_first
+from gpuplan.model.runs import PlannedRun, running_now
 from gpuplan.optimizer.explanations.reasons import explained
-from gpuplan.optimizer.gpu_index import GpuIndex, admits
+from gpuplan.optimizer.gpu_index import GpuIndex
 
 
 def solve_fifo(problem: Problem) -> Plan:
     board = _Board(problem)
     jobs = [PlacedJob(job.id, 0, job.holding) for job in problem.jobs if job.holding]
     services = [board.reserve(service) for service in problem.services]
-    jobs += filter(None, (board.place(job) for job in _in_turn(problem.jobs)))
+    jobs += filter(
+        None, map(board.place, dependencies_first([job for job in problem.jobs if not job.holding]))
+    )
     warnings = [
         f"FIFO finds only {len(held.gpus[0])} GPUs to reserve for service {service.name}, below its minimum."
         for service, held in zip(problem.services, services, strict=True)
@@ -32,178 +31,113 @@ def solve_fifo(problem: Problem) -> Plan:
 
 
 class _Board:
-    """A set of GPUs is an integer, with one bit for each."""
+    """What is taken in each step, as FIFO fills it in. A set of GPUs is an integer, with one bit for each."""
 
     def __init__(self, problem: Problem) -> None:
-        self.problem, self.gpu_index = problem, GpuIndex(problem)
-        ends, first = self.gpu_index.busy_until.tolist(), self.gpu_index.first_gpu.tolist()
-        self._taken = [
-            int("0" + "".join("01"[end > step] for end in reversed(ends)), 2)
-            for step in range(problem.horizon_steps)
-        ]
-        self._limits = _Limits(problem)
-        self._gpus_of: dict[str, int] = {}
-        self._islands: dict[str, dict[str, list[int]]] = {pool: {} for pool in self.gpu_index.pools}
-        for node, low in zip(self.gpu_index.nodes, first, strict=False):
-            self._gpus_of[node.name] = (1 << node.gpus) - 1 << low
-            self._islands[node.pool].setdefault(node.island, []).append(self._gpus_of[node.name])
-        self._run_starts = cache(self._find_run_starts)
+        self._problem, self._index = problem, GpuIndex(problem)
+        self._rules, horizon = self._index.eligibility, problem.horizon_steps
+        ends = self._index.busy_until.tolist()
+        self._taken = [sum(1 << gpu for gpu, end in enumerate(ends) if end > step) for step in range(horizon)]
+        self._occupancy = [Occupancy() for _ in range(horizon)]
+        self._ends = dict.fromkeys((job.id for job in problem.jobs), horizon)
+        firsts = zip(self._index.nodes, self._index.first_gpu.tolist(), strict=False)
+        self._first_gpu: dict[str, int] = {node.name: first for node, first in firsts}
+        self._node_of = [node for node in self._index.nodes for _ in range(node.gpus)]
+        for run in running_now(problem):
+            self._count(run)
 
     def reserve(self, service: Service) -> ServiceHolding:
-        size = service.replica_gpus
+        size, horizon = service.replica_gpus, self._problem.horizon_steps
         peak = math.ceil(max(service.min_gpus, *service.demand) / size)
         wanted = size * min(peak, service.max_gpus // size)
         gpus: list[int] = []
         for node in self._reservable(service.pool):
-            free = list(_members(node & ~self._taken[0]))[::-1]
+            free = _members(self._gpus_of(node) & ~self._taken[0])[::-1]
             gpus += free[: min(len(free) // size * size, wanted - len(gpus))]
-        self._take(sum(1 << gpu for gpu in gpus), 0, len(self._taken))
-        return ServiceHolding(
-            service.name, (tuple(self.gpu_index.names[g] for g in gpus),) * len(self._taken)
-        )
+        self._take(gpus, 0, horizon)
+        return ServiceHolding(service.name, (tuple(self._index.names[gpu] for gpu in gpus),) * horizon)
 
     def place(self, job: Job) -> PlacedJob | None:
         options = [
             option
             for size in job.sizes()
-            for number, pool in enumerate(self.gpu_index.pools)
-            if self.gpu_index.fits(job, size, number) and (option := self._earliest(job, size, pool))
+            for number, pool in enumerate(self._index.pools)
+            if self._index.fits(job, size, number) and (option := self._earliest(job, size, pool))
         ]
         if not options:
             return None
-        end, size, start, block, pool = min(options)
-        self._take(block, start, end)
-        gpus = tuple(self.gpu_index.names[gpu] for gpu in _members(block))
-        hours = job.hours_on(size, self.problem.pool(pool).speed)
-        self._limits.add(PlannedRun(job, gpus, pool, hours, start, end, is_stopped=False))
-        return PlacedJob(job.id, start, gpus)
+        end, size, start, gpus, pool = min(options)
+        self._take(gpus, start, end)
+        names = tuple(self._index.names[gpu] for gpu in gpus)
+        hours = job.hours_on(size, self._problem.pool(pool).speed)
+        self._count(PlannedRun(job, names, pool, hours, start, end, is_stopped=False))
+        return PlacedJob(job.id, start, names)
 
-    def _reservable(self, pool: str) -> list[int]:
+    def _reservable(self, pool: str) -> list[Node]:
         """The pool's open nodes from the last, with those that face maintenance at the end."""
-        closed = self.problem.under_maintenance(0)
-        due = {n for w in self.problem.maintenance if w.overlaps(0, len(self._taken)) for n in w.nodes}
-        names = [n.name for n in reversed(self.gpu_index.nodes) if n.pool == pool and n.state == "up"]
-        return [self._gpus_of[name] for name in sorted(names, key=due.__contains__) if name not in closed]
+        closed, due = (self._rules.closed_nodes(0, end) for end in (1, self._problem.horizon_steps))
+        nodes = [n for n in reversed(self._index.nodes) if n.pool == pool and n.state == "up"]
+        return sorted((node for node in nodes if node.name not in closed), key=lambda node: node.name in due)
 
-    def _earliest(self, job: Job, size: int, pool: str) -> tuple[int, int, int, int, str] | None:
-        steps = self.problem.run_steps(job, size, self.problem.pool(pool).speed)
-        for start in range(self._limits.release(job), len(self._taken)):
+    def _earliest(self, job: Job, size: int, pool: str) -> tuple[int, int, int, list[int], str] | None:
+        """The job's end, size, start, GPUs and pool, if it starts as soon as it can."""
+        steps = self._problem.run_steps(job, size, self._problem.pool(pool).speed)
+        usable = sum(self._gpus_of(node) for node in self._rules.usable_nodes(job) if node.pool == pool)
+        release = max(0, job.release_step, *(self._ends.get(earlier, 0) for earlier in job.after))
+        for start in range(release, self._problem.horizon_steps):
             end = start + steps
-            taken = reduce(or_, self._taken[start:end])
-            if len(self.gpu_index.names) - taken.bit_count() < size:
-                continue
-            if not self._limits.team_has_room(job, size, start, end):
-                continue
-            for node in self._limits.closed_nodes(job, start, end):
-                taken |= self._gpus_of.get(node, 0)
-            for island, nodes in self._islands[pool].items():
-                if job.gpus_per_node:
-                    block = _stated_shape(nodes, ~taken, size, min(job.gpus_per_node, size))
-                else:
-                    block = self._first_block(pool, island, ~taken, size)
-                if block:
-                    return end, size, start, block, pool
+            free = usable & ~reduce(or_, self._taken[start:end])
+            if free.bit_count() >= size and (gpus := self._first_block(job, size, free, start, end)):
+                return end, size, start, gpus, pool
         return None
 
-    def _first_block(self, pool: str, island: str, free: int, size: int) -> int:
-        """Going through the nodes in order, the first run inside one, or the first whole ones that add up."""
-        starts, smaller_nodes = self._run_starts(pool, island, size)
-        for offset in range(size if starts else 0):
-            starts &= free >> offset
-        run = (starts & -starts) * ((1 << size) - 1)
-        whole = 0
-        for node in smaller_nodes:
-            if node & free == node and (whole | node).bit_count() <= size:
-                whole |= node
-                if whole.bit_count() == size:
-                    return min(run, whole) if run else whole
-        return run
+    def _first_block(self, job: Job, size: int, free: int, start: int, end: int) -> list[int]:
+        """The GPUs of the block that ends first, going through the nodes in order."""
+        moments, closed = self._occupancy[start:end], self._rules.closed_nodes(start, end)
+        if job.team in self._rules.teams and not all(self._rules.within_cap(job, size, m) for m in moments):
+            return []
+        nodes, room, left = [], {}, free
+        while left:
+            node = self._node_of[(left & -left).bit_length() - 1]
+            own = left >> self._first_gpu[node.name] & (1 << node.gpus) - 1
+            left ^= own << self._first_gpu[node.name]
+            is_crowded = job.needs_cpus_or_memory and any(moment.shortage(job, node) for moment in moments)
+            if node.name not in closed and not is_crowded:
+                nodes.append(node)
+                room[node.name] = own.bit_count() if job.gpus_per_node else _longest_run(own)
+        block = cheapest_block(nodes, size, job.gpus_per_node, lambda n, _: self._first_gpu[n.name], room)
+        gpus = []
+        for node, count in zip(block.nodes, block.gpus, strict=True) if block else ():
+            own_gpus = _members(free & self._gpus_of(node))
+            gpus += own_gpus[:count] if job.gpus_per_node else _first_run(own_gpus, count)
+        return gpus
 
-    def _find_run_starts(self, pool: str, island: str, size: int) -> tuple[int, list[int]]:
-        """The GPUs at which a run of this size can start, and the nodes too small for one."""
-        nodes = self._islands[pool][island]
-        starts = sum(node & node >> size - 1 for node in nodes)
-        return starts, [node for node in nodes if node.bit_count() < size]
+    def _gpus_of(self, node: Node) -> int:
+        return (1 << node.gpus) - 1 << self._first_gpu[node.name]
 
-    def _take(self, gpus: int, start: int, end: int) -> None:
-        self._taken[start:end] = [taken | gpus for taken in self._taken[start:end]]
+    def _take(self, gpus: list[int], start: int, end: int) -> None:
+        block = sum(1 << gpu for gpu in gpus)
+        self._taken[start:end] = [taken | block for taken in self._taken[start:end]]
 
-
-def _stated_shape(nodes: list[int], free: int, size: int, per_node: int) -> int:
-    block = 0
-    for node in nodes:
-        if (node & free).bit_count() >= per_node:
-            block |= sum(1 << gpu for gpu in list(_members(node & free))[:per_node])
-            if block.bit_count() == size:
-                return block
-    return 0
+    def _count(self, run: PlannedRun) -> None:
+        self._ends[run.job.id], nodes = run.end, run.nodes()
+        for moment in self._occupancy[run.start : run.end]:
+            moment.add(run.job, nodes, len(run.gpus))
 
 
-def _members(gpus: int) -> Iterator[int]:
+def _members(gpus: int) -> list[int]:
+    members = []
     while gpus:
-        yield (gpus & -gpus).bit_length() - 1
+        members.append((gpus & -gpus).bit_length() - 1)
         gpus &= gpus - 1
+    return members
 
 
-def _in_turn(jobs: Sequence[Job]) -> Iterator[Job]:
-    """Waiting jobs in list order, but each after those that it depends on. A cycle's never come."""
-    numbers = {job.id: number for number, job in enumerate(jobs) if not job.holding}
-    needs = {number: numbers.keys() & jobs[number].after for number in numbers.values()}
-    followers = defaultdict(list)
-    for number, earlier in needs.items():
-        for name in earlier:
-            followers[name].append(number)
-    ready = [number for number, earlier in needs.items() if not earlier]
-    while ready:
-        job = jobs[heappop(ready)]
-        yield job
-        for number in followers[job.id]:
-            needs[number].remove(job.id)
-            if not needs[number]:
-                heappush(ready, number)
+@lru_cache(maxsize=1024)
+def _longest_run(gpus: int) -> int:
+    """How many of them lie side by side, as a job that states no shape needs them."""
+    return max(map(len, f"{gpus:b}".split("0")))
 
 
-class _Limits:
-    def __init__(self, problem: Problem) -> None:
-        self._problem, horizon = problem, problem.horizon_steps
-        self._ends = dict.fromkeys((job.id for job in problem.jobs), horizon)
-        self._room = {team.name: [team.most_gpus] * horizon for team in problem.teams}
-        self._needy: dict[str, list[PlannedRun]] = defaultdict(list)
-        self._closures = bool(problem.maintenance) or any(node.state != "up" for node in problem.nodes)
-        for run in running_now(problem):
-            self.add(run)
-
-    def add(self, run: PlannedRun) -> None:
-        self._ends[run.job.id] = run.end
-        if room := self._room.get(run.job.team):
-            room[run.start : run.end] = [gpus - len(run.gpus) for gpus in room[run.start : run.end]]
-        for node in run.nodes() if run.job.cpus or run.job.memory_gb else ():
-            self._needy[node].append(run)
-
-    def release(self, job: Job) -> int:
-        return max(0, job.release_step, *(self._ends.get(earlier, 0) for earlier in job.after))
-
-    def team_has_room(self, job: Job, size: int, start: int, end: int) -> bool:
-        return job.team not in self._room or min(self._room[job.team][start:end]) >= size
-
-    def closed_nodes(self, job: Job, start: int, end: int) -> set[str]:
-        if not (self._closures or job.nodes or job.cpus or job.memory_gb):
-            return set()
-        problem = self._problem
-        closed = {node for w in problem.maintenance if w.overlaps(start, end) for node in w.nodes}
-        unfit = (n for n in problem.nodes if not (admits(n, job) and self._has_room(n, job, start, end)))
-        return closed | {node.name for node in unfit}
-
-    def _has_room(self, node: Node, job: Job, start: int, end: int) -> bool:
-        others = [run for run in self._needy[node.name] if run.start < end and start < run.end]
-        for step in {max(start, run.start) for run in others}:
-            there = [job, *(run.job for run in others if run.start <= step < run.end)]
-            if job.cpus and node.cpus is not None and sum(j.cpus for j in there) > node.cpus:
-                return False
-            if (
-                job.memory_gb
-                and node.memory_gb is not None
-                and sum(j.memory_gb for j in there) > node.memory_gb
-            ):
-                return False
-        return True
+def _first_run(gpus: list[int], count: int) -> list[int]:
+    return next(gpus[i : i + count] for i, gpu in enumerate(gpus) if gpus[i + count - 1] == gpu + count - 1)

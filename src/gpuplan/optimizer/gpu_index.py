@@ -8,13 +8,17 @@ from numpy.typing import NDArray
 
 from gpuplan.model.checker import usable_holdings
 from gpuplan.model.cluster import Node
+from gpuplan.model.eligibility import Eligibility, requirements_of
+from gpuplan.model.placement import cheapest_block
 from gpuplan.model.problem import Job, Problem
 from gpuplan.model.units import Ints
 from gpuplan.optimizer.heuristic.kernels.arrays import NEVER
 
 
 class GpuIndex:
-    """GPUs are numbered node by node, nodes island by island, and islands pool by pool.
+    """A number for each GPU and node of a problem, and when each is free.
+
+    GPUs are numbered node by node, nodes island by island, and islands pool by pool.
 
     `ends[job id]` is the step at which a running job ends or is stopped, and `busy_until[gpu]` the same, cut
     by the horizon. A job that starts on a node must end by `open_until[step, node]`, which is the step itself
@@ -26,9 +30,10 @@ class GpuIndex:
         named = [node.pool for node in problem.nodes] + [service.pool for service in problem.services]
         self.pools = list(dict.fromkeys(named))
         by_pool = [[node for node in problem.nodes if node.pool == pool] for pool in self.pools]
-        self._by_pool = [sorted(nodes, key=_island) for nodes in by_pool]
-        self.nodes = [node for nodes in self._by_pool for node in nodes]
-        islands = [[len(list(group)) for _, group in groupby(nodes, _island)] for nodes in self._by_pool]
+        by_island = [sorted(nodes, key=_island) for nodes in by_pool]
+        self.nodes = [node for nodes in by_island for node in nodes]
+        self.eligibility = Eligibility(self.nodes, problem.pool, problem.teams, problem.maintenance)
+        islands = [[len(list(group)) for _, group in groupby(nodes, _island)] for nodes in by_island]
         self.first_island = firsts(map(len, islands))
         self.island_nodes = firsts(nodes for pool in islands for nodes in pool)
         self.first_node = self.island_nodes[self.first_island]
@@ -48,7 +53,7 @@ class GpuIndex:
         self.busy_until = self._busy_until()
 
         self.has_closures = bool(problem.maintenance) or any(node.state != "up" for node in self.nodes)
-        last_window = max((window.start_step for window in problem.maintenance), default=0)
+        last_window = max((window.start for window in problem.maintenance), default=0)
         self.reach = min(max(problem.horizon_steps, last_window + 1), NEVER)
         self.in_window = np.zeros((problem.horizon_steps, len(sizes)), np.bool_)
         self.open_until = np.full(self.in_window.shape, self.reach)
@@ -58,12 +63,10 @@ class GpuIndex:
 
     def fits(self, job: Job, size: int, pool: int) -> bool:
         """Whether the job could run on that many GPUs of the pool, if the pool were empty."""
-        key = pool, size, job.gpus_per_node, job.pools, job.gpu_memory_gb, job.nodes, job.cpus, job.memory_gb
+        key = pool, size, job.gpus_per_node, requirements_of(job)
         if key not in self._fits:
-            nodes = self._by_pool[pool]
-            if self.has_closures or job.nodes or job.cpus or job.memory_gb:
-                nodes = [node for node in nodes if admits(node, job)]
-            self._fits[key] = self.problem.suits(job, self.pools[pool]) and has_block(nodes, job, size)
+            name, usable = self.pools[pool], self.eligibility.usable_nodes(job)
+            self._fits[key] = has_block([node for node in usable if node.pool == name], job, size)
         return self._fits[key]
 
     def capacity(self) -> Ints:
@@ -94,7 +97,7 @@ class GpuIndex:
     def _close_nodes(self) -> None:
         steps = np.arange(self.problem.horizon_steps)[:, None]
         for window in self.problem.maintenance:
-            names, start, end = set(window.nodes), max(0, window.start_step), max(0, window.end_step)
+            names, start, end = set(window.nodes), max(0, window.start), max(0, window.end)
             nodes = [number for number, node in enumerate(self.nodes) if node.name in names]
             self.in_window[start:end, nodes] = True
             closes = np.maximum(steps[:end], min(start, self.reach - 1))
@@ -111,35 +114,11 @@ def firsts(lengths: Iterable[int]) -> Ints:
     return ints(accumulate(lengths, initial=0))
 
 
-def admits(node: Node, job: Job) -> bool:
-    """Whether the job could use the node, if it were empty."""
-    return (
-        node.state == "up"
-        and (not job.nodes or node.name in job.nodes)
-        and (node.cpus is None or job.cpus <= node.cpus)
-        and (node.memory_gb is None or job.memory_gb <= node.memory_gb)
-    )
-
-
 def has_block(nodes: Sequence[Node], job: Job, size: int) -> bool:
-    """Whether one island of these nodes, which are in the layout's order, has a block of the job's shape."""
-    per_node = min(job.gpus_per_node or 0, size)
-    if nodes and size <= nodes[0].gpus and per_node in (0, size):
-        return True
-    islands = ([node.gpus for node in island] for _, island in groupby(nodes, _island))
-    return any(_has_block(node_sizes, size, per_node) for node_sizes in islands)
+    """Whether these nodes, if they were empty, would hold the job at that size."""
+    fits_first_node = nodes and size <= min(nodes[0].gpus, job.gpus_per_node or size)  # Most jobs do.
+    return bool(fits_first_node or cheapest_block(nodes, size, job.gpus_per_node))
 
 
 def _island(node: Node) -> str:
     return node.island
-
-
-def _has_block(node_sizes: list[int], size: int, per_node: int) -> bool:
-    if per_node:
-        return size % per_node == 0 and sum(gpus >= per_node for gpus in node_sizes) * per_node >= size
-    if size <= max(node_sizes):
-        return True
-    totals = 1  # Bit n is set if some whole nodes add up to n.
-    for gpus in node_sizes:
-        totals |= totals << gpus
-    return bool(totals >> size & 1)

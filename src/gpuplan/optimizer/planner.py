@@ -1,6 +1,6 @@
-"""The public face of the planners.
+"""The way in to the solvers. Every plan is checked and scored here.
 
-The one door to the planners. Every plan is checked and scored here.
+`plan` is the public `gpuplan.plan`. `solve` is the same with the options that only gpuplan itself uses.
 """
 
 import math

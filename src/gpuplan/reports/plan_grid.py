@@ -16,8 +16,9 @@ from rich.table import Table
 from rich.text import Text
 
 from gpuplan.model.cluster import Node
-from gpuplan.model.plan import Plan, ServiceHolding, Wait, runs_of
+from gpuplan.model.plan import Plan, ServiceHolding, Wait
 from gpuplan.model.problem import MaintenanceSteps, Problem
+from gpuplan.model.runs import runs_of
 from gpuplan.model.score import score
 from gpuplan.model.units import Ints
 
@@ -102,7 +103,7 @@ def _when_empty(nodes: Sequence[Node], steps: int, maintenance: Iterable[Mainten
     for window in maintenance:
         named = set(window.nodes)
         rows = [row for row, node in enumerate(nodes) if node.name in named and node.state != "failed"]
-        kind[rows, max(0, window.start_step) : max(0, window.end_step)] = KINDS.index("maintenance")
+        kind[rows, max(0, window.start) : max(0, window.end)] = KINDS.index("maintenance")
     return np.repeat(kind, [node.gpus for node in nodes], axis=0)
 
 

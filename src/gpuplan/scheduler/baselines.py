@@ -1,10 +1,8 @@
-"""Rivals that keep every service at its peak, and differ only in the order of jobs.
+"""The simple policies that gpuplan is compared with. Each obeys the same rules, swap caps included.
 
-A rival that scales services on present demand, and kills jobs to get their GPUs back.
-
-A rival that lends a fixed number of GPUs for the same hours of every day.
-
-What the rivals share: services are scaled to a target, with no regard to risk.
+`fifo`, `first_fit`, `shortest_first` and `backfill` keep every service at its peak, and differ only in the
+order of jobs. `reactive` scales services on their present demand, and kills jobs to get GPUs back.
+`NightWindow` lends a fixed number of GPUs for the same hours of every day. None of them weighs risk.
 """
 
 import math
@@ -23,19 +21,19 @@ from gpuplan.model.placement import find_block
 from gpuplan.model.snapshot import Snapshot
 from gpuplan.model.units import HOUR, MINUTE, Instant
 from gpuplan.scheduler.cluster_state import ClusterState, whole_replicas
+from gpuplan.scheduler.parameters import DEFAULT_PARAMETERS, SchedulerParameters
 from gpuplan.scheduler.state import Decision, SchedulerState
 
-# A job with no time limit is given this quantile of its forecast, as a careful user would ask.
-LIMIT_QUANTILE = 0.9
 
-TARGET_UTILIZATION = 0.7
-
-COVERED_QUANTILE = 0.95
-
-
-def fifo(settings: Settings, snapshot: Snapshot, forecasts: Forecasts, state: SchedulerState) -> Decision:
+def fifo(
+    settings: Settings,
+    snapshot: Snapshot,
+    forecasts: Forecasts,
+    state: SchedulerState,
+    parameters: SchedulerParameters = DEFAULT_PARAMETERS,
+) -> Decision:
     """Start jobs strictly in order of submission."""
-    cluster = _beside_peaks(settings, snapshot, state)
+    cluster = _beside_peaks(settings, snapshot, state, parameters)
     for job in snapshot.waiting:
         if cluster.admission.allows(job, job.gpus) and not cluster.try_to_start(job):
             break
@@ -43,19 +41,27 @@ def fifo(settings: Settings, snapshot: Snapshot, forecasts: Forecasts, state: Sc
 
 
 def first_fit(
-    settings: Settings, snapshot: Snapshot, forecasts: Forecasts, state: SchedulerState
+    settings: Settings,
+    snapshot: Snapshot,
+    forecasts: Forecasts,
+    state: SchedulerState,
+    parameters: SchedulerParameters = DEFAULT_PARAMETERS,
 ) -> Decision:
     """Start jobs in order of submission, skipping those that are blocked."""
-    cluster = _beside_peaks(settings, snapshot, state)
+    cluster = _beside_peaks(settings, snapshot, state, parameters)
     cluster.start_what_fits(snapshot.waiting)
     return _decide(settings, snapshot, state, cluster)
 
 
 def shortest_first(
-    settings: Settings, snapshot: Snapshot, forecasts: Forecasts, state: SchedulerState
+    settings: Settings,
+    snapshot: Snapshot,
+    forecasts: Forecasts,
+    state: SchedulerState,
+    parameters: SchedulerParameters = DEFAULT_PARAMETERS,
 ) -> Decision:
     """First fit, in order of forecast GPU time over priority."""
-    cluster = _beside_peaks(settings, snapshot, state)
+    cluster = _beside_peaks(settings, snapshot, state, parameters)
     idle = sum(cluster.free.values())
     fitting = [job for job in snapshot.waiting if job.gpus <= idle]
     fitting.sort(key=lambda job: job.gpus * forecasts.run_times[job.id].quantile(0.5) / job.priority)
@@ -63,9 +69,15 @@ def shortest_first(
     return _decide(settings, snapshot, state, cluster)
 
 
-def backfill(settings: Settings, snapshot: Snapshot, forecasts: Forecasts, state: SchedulerState) -> Decision:
+def backfill(
+    settings: Settings,
+    snapshot: Snapshot,
+    forecasts: Forecasts,
+    state: SchedulerState,
+    parameters: SchedulerParameters = DEFAULT_PARAMETERS,
+) -> Decision:
     """The first blocked job books nodes; later ones may pass it if their time limits cannot delay it."""
-    cluster = _beside_peaks(settings, snapshot, state)
+    cluster = _beside_peaks(settings, snapshot, state, parameters)
     idle = sum(cluster.free.values())
     booked: GpusByNode = {}
     due = math.inf
@@ -73,7 +85,7 @@ def backfill(settings: Settings, snapshot: Snapshot, forecasts: Forecasts, state
     for job in sorted(snapshot.waiting, key=lambda job: -job.priority) if idle else ():
         if (booked and job.gpus > idle) or not cluster.admission.allows(job, job.gpus):
             continue
-        in_the_way = bool(booked) and snapshot.time + _limit(forecasts, job) > due
+        in_the_way = bool(booked) and snapshot.time + _limit(parameters, forecasts, job) > due
         if (shape := (cluster.shape_of(job), in_the_way)) in no_room:
             continue
         if block := cluster.free_block(job, booked if in_the_way else ()):
@@ -82,13 +94,15 @@ def backfill(settings: Settings, snapshot: Snapshot, forecasts: Forecasts, state
             continue
         no_room.add(shape)
         if not booked:
-            booked, due = _book(cluster, forecasts, job)
+            booked, due = _book(cluster, forecasts, job, parameters)
     return _decide(settings, snapshot, state, cluster)
 
 
-def _beside_peaks(settings: Settings, snapshot: Snapshot, state: SchedulerState) -> ClusterState:
+def _beside_peaks(
+    settings: Settings, snapshot: Snapshot, state: SchedulerState, parameters: SchedulerParameters
+) -> ClusterState:
     """After a failure the swap cap slows a service's return. No job may take what it is still owed."""
-    cluster = _scale_services(settings, snapshot, state)
+    cluster = _scale_services(settings, snapshot, state, parameters)
     for service in settings.services:
         owed = service.max_gpus - cluster.held(service)
         for node in cluster.nodes_to_grow_on(service) if owed > 0 else ():
@@ -98,33 +112,42 @@ def _beside_peaks(settings: Settings, snapshot: Snapshot, state: SchedulerState)
     return cluster
 
 
-def _limit(forecasts: Forecasts, job: JobSpec, age: float = 0.0) -> float:
-    return job.limit_seconds or forecasts.run_times[job.id].quantile(LIMIT_QUANTILE, age)
+def _limit(parameters: SchedulerParameters, forecasts: Forecasts, job: JobSpec, age: float = 0.0) -> float:
+    return job.limit_seconds or forecasts.run_times[job.id].quantile(parameters.limit_quantile, age)
 
 
-def _book(cluster: ClusterState, forecasts: Forecasts, job: JobSpec) -> tuple[GpusByNode, Instant]:
+def _book(
+    cluster: ClusterState, forecasts: Forecasts, job: JobSpec, parameters: SchedulerParameters
+) -> tuple[GpusByNode, Instant]:
     """The first block to come free if every running job lasts to its limit, and when."""
     state, room = cluster.outcome(), dict(cluster.free)
-    unfit = cluster.admission.unfit(job)
-    ends = [(a.started + _limit(forecasts, a.job, state.time - a.started), a.nodes) for a in state.running]
+    usable = cluster.admission.rules.usable_nodes(job)
+    ends = [
+        (a.started + _limit(parameters, forecasts, a.job, state.time - a.started), a.nodes)
+        for a in state.running
+    ]
     for end, nodes in sorted(ends, key=lambda pair: pair[0]):
         room.update({node: room[node] + gpus for node, gpus in nodes.items()})
-        for pool in cluster.pools_for(job):
-            usable = [node for node in cluster.pools[pool] if node.name not in unfit]
-            if block := find_block(usable, room, job.gpus, job.gpus_per_node):
-                return block, end
+        if block := find_block(usable, room, job.gpus, job.gpus_per_node):
+            return block, end
     return {}, math.inf
 
 
-def reactive(settings: Settings, snapshot: Snapshot, forecasts: Forecasts, state: SchedulerState) -> Decision:
+def reactive(
+    settings: Settings,
+    snapshot: Snapshot,
+    forecasts: Forecasts,
+    state: SchedulerState,
+    parameters: SchedulerParameters = DEFAULT_PARAMETERS,
+) -> Decision:
     """First fit on what is free. It reads only the current step of demand, and kills the youngest jobs."""
 
     def target(service: ServiceSettings) -> int:
-        wanted = forecasts.demand[service.name].quantiles[0, 0] / TARGET_UTILIZATION
+        wanted = forecasts.demand[service.name].quantiles[0, 0] / parameters.reactive_utilization
         gpus = math.ceil(wanted / service.replica_gpus) * service.replica_gpus
         return min(max(gpus, service.min_gpus), service.max_gpus)
 
-    cluster = _scale_services(settings, snapshot, state, target)
+    cluster = _scale_services(settings, snapshot, state, parameters, target)
     owed = 0
     for service in settings.services:
         nodes = {node.name for node in cluster.pools.get(service.pool, ())}
@@ -143,18 +166,28 @@ def reactive(settings: Settings, snapshot: Snapshot, forecasts: Forecasts, state
 
 @dataclass(frozen=True, slots=True)
 class LendingWindow:
-    """From `opens` o'clock in the service's time zone, and for `hours`, it keeps only `gpus`."""
+    """The hours of each day in which a service lends.
+
+    From `opens` o'clock in the service's time zone, and for `hours`, it keeps only `gpus`.
+    """
 
     opens: int
     hours: int
     gpus: int
 
 
-def best_window(service: ServiceSettings, demand: pd.DataFrame) -> LendingWindow:
+def best_window(
+    service: ServiceSettings, demand: pd.DataFrame, parameters: SchedulerParameters = DEFAULT_PARAMETERS
+) -> LendingWindow:
     """The window that would have lent the most GPU-hours while covering each of its hours' usual demand."""
     own = demand[demand["service"] == service.name]
     by_hour = own["gpus"].groupby(own["time"].dt.tz_convert(service.time_zone).dt.hour)
-    usual = by_hour.quantile(COVERED_QUANTILE).reindex(range(24), fill_value=service.max_gpus).tolist() * 2
+    usual = (
+        by_hour.quantile(parameters.night_window_quantile)
+        .reindex(range(24), fill_value=service.max_gpus)
+        .tolist()
+        * 2
+    )
 
     def window(opens: int, hours: int) -> LendingWindow:
         gpus = math.ceil(max(usual[opens : opens + hours]) / service.replica_gpus) * service.replica_gpus
@@ -168,12 +201,20 @@ def best_window(service: ServiceSettings, demand: pd.DataFrame) -> LendingWindow
 
 @dataclass(frozen=True, slots=True)
 class NightWindow:
-    """First fit. A job may borrow only if forecast to end in the window. Services ramp up before it shuts."""
+    """The policy that lends GPUs in a fixed daily window.
+
+    First fit. A job may borrow only if forecast to end in the window. Services ramp up before it shuts.
+    """
 
     windows: Mapping[str, LendingWindow]
 
     def __call__(
-        self, settings: Settings, snapshot: Snapshot, forecasts: Forecasts, state: SchedulerState
+        self,
+        settings: Settings,
+        snapshot: Snapshot,
+        forecasts: Forecasts,
+        state: SchedulerState,
+        parameters: SchedulerParameters = DEFAULT_PARAMETERS,
     ) -> Decision:
         left = {service.name: self._seconds_left(service, snapshot) for service in settings.services}
 
@@ -181,13 +222,16 @@ class NightWindow:
             steps = max(0, (left[service.name] - service.warmup_minutes * MINUTE) // settings.step_seconds)
             return max(self.windows[service.name].gpus, service.max_gpus - int(steps) * service.swap_cap)
 
-        cluster = _scale_services(settings, snapshot, state, target)
+        cluster = _scale_services(settings, snapshot, state, parameters, target)
         lent = sum(service.max_gpus - cluster.held(service) for service in settings.services)
         owed = sum(max(0, target(service) - cluster.held(service)) for service in settings.services)
         shuts = min((seconds for seconds in left.values() if seconds), default=0.0)
 
         def outlasts_window(job_id: str, age: float = 0.0) -> bool:
-            return not shuts or forecasts.run_times[job_id].quantile(LIMIT_QUANTILE, age) - age > shuts
+            return (
+                not shuts
+                or forecasts.run_times[job_id].quantile(parameters.limit_quantile, age) - age > shuts
+            )
 
         idle = sum(cluster.free.values()) - owed
         fitting = [job for job in snapshot.waiting if job.gpus <= idle]
@@ -217,10 +261,13 @@ def _scale_services(
     settings: Settings,
     snapshot: Snapshot,
     state: SchedulerState,
+    parameters: SchedulerParameters,
     target: Callable[[ServiceSettings], int] = lambda service: service.max_gpus,
 ) -> ClusterState:
     same_step = state.step_start == settings.step_start(snapshot.time)
-    cluster = ClusterState(settings, snapshot, state.swaps_spent if same_step else {}, warming={})
+    cluster = ClusterState(
+        settings, snapshot, state.swaps_spent if same_step else {}, warming={}, parameters=parameters
+    )
     for scale in (cluster.shrink, cluster.grow):
         for service in settings.services:
             scale(service, target(service))

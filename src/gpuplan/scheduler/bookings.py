@@ -9,17 +9,10 @@ from gpuplan.model.jobs import JobSpec
 from gpuplan.model.plan import Plan, Proposal
 from gpuplan.model.problem import Job, Problem
 from gpuplan.scheduler.cluster_state import ClusterState
-from gpuplan.scheduler.context import SAFE_QUANTILE, SchedulingContext
+from gpuplan.scheduler.context import SchedulingContext
 from gpuplan.scheduler.state import Booking, Route
 
 Bookings = Mapping[str, Booking | None]
-
-# A job may be likely to overrun its booking by this share of it.
-LEEWAY = 0.25
-# A booked job was judged worth its risk once. This keeps the planner from judging it again.
-SETTLED = 1e3
-# Dispatch never cuts into a floor, so neither may the plan that foretells it.
-INVIOLABLE = 1e7
 
 
 def book(context: SchedulingContext, problem: Problem, published: Plan) -> Bookings:
@@ -66,9 +59,14 @@ def _are_credible(context: SchedulingContext) -> bool:
         for attempt in snapshot.running:
             if (own := context.bookings[attempt.job.id]) and not booked_nodes.isdisjoint(own.nodes):
                 age = snapshot.time - attempt.started
-                yield own.end - attempt.started, age + context.seconds_left(attempt, SAFE_QUANTILE)
+                yield (
+                    own.end - attempt.started,
+                    age + context.seconds_left(attempt, context.parameters.safe_quantile),
+                )
 
-    return bool(ahead) and all(safe <= step + (1 + LEEWAY) * booked for booked, safe in run_seconds())
+    return bool(ahead) and all(
+        safe <= step + (1 + context.parameters.booking_leeway) * booked for booked, safe in run_seconds()
+    )
 
 
 def in_booked_order(bookings: Bookings) -> Proposal:
@@ -86,9 +84,17 @@ def as_booked(context: SchedulingContext, problem: Problem) -> Problem:
         if not (booking := context.bookings.get(job.id)):
             return replace(job, release_step=max(job.release_step, 1))
         step = round((booking.start - context.step_start) / context.settings.step_seconds)
-        return replace(job, nodes=booking.nodes, release_step=max(step, 1), priority=job.priority * SETTLED)
+        return replace(
+            job,
+            nodes=booking.nodes,
+            release_step=max(step, 1),
+            priority=job.priority * context.parameters.booked_priority,
+        )
 
-    services = tuple(replace(service, priority=service.priority * INVIOLABLE) for service in problem.services)
+    services = tuple(
+        replace(service, priority=service.priority * context.parameters.floor_priority)
+        for service in problem.services
+    )
     return replace(problem, services=services, jobs=tuple(map(pinned, problem.jobs)))
 
 

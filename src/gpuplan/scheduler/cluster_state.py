@@ -11,18 +11,25 @@ from gpuplan.model.placement import find_block
 from gpuplan.model.snapshot import Action, ScaleService, Snapshot, StartJob, StopJob
 from gpuplan.model.units import MINUTE
 from gpuplan.scheduler.admission import Admission
+from gpuplan.scheduler.parameters import SchedulerParameters
 from gpuplan.scheduler.state import Warming
 
 
 class ClusterState:
+    """A working copy of a snapshot, on which a policy starts and stops jobs and scales services.
+
+    Nothing reaches the real cluster until `actions` gives the difference from the snapshot.
+    """
+
     def __init__(
         self,
         settings: Settings,
         snapshot: Snapshot,
         swaps_spent: Mapping[str, int],
         warming: Mapping[str, Warming],
+        parameters: SchedulerParameters,
     ) -> None:
-        self.admission = Admission(settings, snapshot)
+        self.admission = Admission(settings, snapshot, parameters)
         self.free = snapshot.free_gpus()
         self.holdings = {name: dict(nodes) for name, nodes in snapshot.holdings.items()}
         self.started: dict[str, Attempt] = {}
@@ -76,11 +83,8 @@ class ClusterState:
         if not self.admission.allows(job, gpus or job.gpus):
             return None
         barred = self.admission.barred(job, job.limit_seconds or 0).union(barred)
-        for pool in self.pools_for(job):
-            nodes = [node for node in self.pools[pool] if node.name not in barred]
-            if block := find_block(nodes, self.free, gpus or job.gpus, job.gpus_per_node):
-                return block
-        return None
+        nodes = (node for pool in self.pools.values() for node in pool if node.name not in barred)
+        return find_block(nodes, self.free, gpus or job.gpus, job.gpus_per_node)
 
     def try_to_start(self, job: JobSpec) -> bool:
         if block := self.free_block(job):
@@ -97,7 +101,7 @@ class ClusterState:
 
     def shape_of(self, job: JobSpec) -> Hashable:
         """If one job finds no free block, no other of its shape will."""
-        return job.gpus, job.gpus_per_node, job.pools, self.admission.barred(job, job.limit_seconds or 0)
+        return job.gpus, job.gpus_per_node, self.admission.barred(job, job.limit_seconds or 0)
 
     def stop(self, attempt: Attempt) -> None:
         self.stopped[attempt.job.id] = attempt
@@ -105,7 +109,7 @@ class ClusterState:
         for node, gpus in attempt.nodes.items():
             self.free[node] += gpus
 
-    def spare(self, attempt: Attempt) -> None:
+    def undo_preemption(self, attempt: Attempt) -> None:
         """Take a stop back."""
         del self.stopped[attempt.job.id]
         self.admission.count(attempt)

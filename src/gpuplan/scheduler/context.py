@@ -1,7 +1,4 @@
-"""The forecasts, read against one snapshot: what services need, and what lending would risk.
-
-Each team's past use of the cluster, which fades with a half-life.
-"""
+"""What one cycle decides from: a snapshot, its forecasts, and each team's past use of the cluster."""
 
 import math
 from collections import Counter
@@ -19,17 +16,12 @@ from gpuplan.model.jobs import Attempt, JobSpec
 from gpuplan.model.problem import acceleration
 from gpuplan.model.snapshot import Snapshot
 from gpuplan.model.units import DAY, HOUR, Floats, Instant
+from gpuplan.scheduler.parameters import SchedulerParameters
 from gpuplan.scheduler.risk import PoolRisk, exposure_of, period_edges
 from gpuplan.scheduler.service_targets import ServiceTarget, effective_penalty, service_target
 from gpuplan.scheduler.state import SchedulerState, TeamUsage
 
-# The hard rules take this quantile as a job's run time. The whole curve prices the risk.
-PLANNING_QUANTILE = 0.5
 LEAST_CHANCE = 1e-6
-# A deadline or a maintenance window is planned for with this quantile.
-SAFE_QUANTILE = 0.9
-# A job that may be stopped is a risk for only this long: time enough to outweigh the work that a stop loses.
-SHORTEST_LOAN = 2 * HOUR
 
 # Both change once a step, and are read at each of its events.
 _service_target = lru_cache(maxsize=64)(service_target)
@@ -37,23 +29,32 @@ _exposure_of = lru_cache(maxsize=16)(exposure_of)
 
 
 class SchedulingContext:
+    """The inputs of one cycle, and what follows from them: services' targets, run times and risk."""
+
     def __init__(
-        self, settings: Settings, snapshot: Snapshot, forecasts: Forecasts, state: SchedulerState
+        self,
+        settings: Settings,
+        snapshot: Snapshot,
+        forecasts: Forecasts,
+        state: SchedulerState,
+        parameters: SchedulerParameters,
     ) -> None:
         self.settings, self.snapshot, self.forecasts = settings, snapshot, forecasts
-        self._state = state
+        self.parameters, self._state = parameters, state
         self.step_start = settings.step_start(snapshot.time)
         self.pools = by_pool(snapshot.nodes)
         self.teams = _teams_of(settings, state.usage)
         self.weights = fair_weights(self.teams)
         self.bookings = state.bookings
         self.targets = [
-            _service_target(s, forecasts.demand[s.name], self.step_start, effective_penalty(s, state.records))
+            _service_target(
+                s, forecasts.demand[s.name], self.step_start, effective_penalty(s, state.records, parameters)
+            )
             for s in sorted(settings.services, key=lambda service: -service.priority)
         ]
 
     def of(self, snapshot: Snapshot) -> "SchedulingContext":
-        return SchedulingContext(self.settings, snapshot, self.forecasts, self._state)
+        return SchedulingContext(self.settings, snapshot, self.forecasts, self._state, self.parameters)
 
     @cached_property
     def deadlines(self) -> dict[str, Instant]:
@@ -61,7 +62,7 @@ class SchedulingContext:
         deadlines = {job.id: job.deadline for job in self.snapshot.waiting if job.deadline is not None}
         for job in reversed(self.snapshot.waiting) if deadlines else ():
             for earlier in job.after if job.id in deadlines else ():
-                start = deadlines[job.id] - self.forecasts.run_times[job.id].quantile(PLANNING_QUANTILE)
+                start = deadlines[job.id] - self.likely_seconds(job)
                 deadlines[earlier] = min(start, deadlines.get(earlier, start))
         return deadlines
 
@@ -69,7 +70,9 @@ class SchedulingContext:
     def period_seconds(self) -> Floats:
         """From now to the middle of each period of risk."""
         step = self.settings.step_seconds
-        edges = np.maximum(self.step_start + period_edges(step) * step - self.snapshot.time, 0)
+        edges = np.maximum(
+            self.step_start + period_edges(step, self.parameters) * step - self.snapshot.time, 0
+        )
         return np.asarray((edges[:-1] + edges[1:]) / 2)
 
     @cached_property
@@ -95,7 +98,12 @@ class SchedulingContext:
     def risk_in(self, pool: str) -> PoolRisk:
         """The risk that the running jobs already pose to the pool's services."""
         targets, capacity = self.targets_in(pool), sum(node.gpus for node in self.pools[pool])
-        risk = PoolRisk(capacity, _exposure_of(targets, self.settings.step_seconds), self.typical_priority)
+        risk = PoolRisk(
+            capacity,
+            _exposure_of(targets, self.settings.step_seconds, self.parameters),
+            self.typical_priority,
+            self.parameters,
+        )
         if targets:
             running = self.running_in(pool)
             alive = self._until_stopped([a.job for a in running], self._still_alive(running, pool))
@@ -111,16 +119,22 @@ class SchedulingContext:
         since_start = self.period_seconds[None, :] - delay
         return self._until_stopped(jobs, self._alive(jobs, gpus, pool, since_start) * (since_start >= 0))
 
+    def likely_seconds(self, job: JobSpec) -> float:
+        """The run time that the hard rules take for it."""
+        return self.forecasts.run_times[job.id].quantile(self.parameters.planning_quantile)
+
     def safe_seconds(self, job: JobSpec, pace: float = 1.0) -> float:
         """A run time that it is unlikely to exceed."""
         return min(
-            self.forecasts.run_times[job.id].quantile(SAFE_QUANTILE) / pace, job.limit_seconds or np.inf
+            self.forecasts.run_times[job.id].quantile(self.parameters.safe_quantile) / pace,
+            job.limit_seconds or np.inf,
         )
 
     def pace(self, job: JobSpec, gpus: int, pool: str) -> float:
         return acceleration(job.gpus, gpus) * self._speeds[pool]
 
-    def seconds_left(self, attempt: Attempt, level: float = PLANNING_QUANTILE) -> float:
+    def seconds_left(self, attempt: Attempt, level: float) -> float:
+        """How much longer it runs, at that quantile of what its age leaves possible."""
         pace = self.pace(attempt.job, attempt.gpus, self._pool_of[next(iter(attempt.nodes))])
         age = (self.snapshot.time - attempt.started) * pace
         left = self.forecasts.run_times[attempt.job.id].quantile(level, age) - age
@@ -150,7 +164,7 @@ class SchedulingContext:
 
     def _until_stopped(self, jobs: Sequence[JobSpec], alive: Floats) -> Floats:
         if stoppable := [row for row, job in enumerate(jobs) if self.settings.may_stop(job)]:
-            alive[stoppable] *= self.period_seconds <= SHORTEST_LOAN
+            alive[stoppable] *= self.period_seconds <= self.parameters.shortest_loan
         return alive
 
     def _still_alive(self, running: Sequence[Attempt], pool: str) -> Floats:
@@ -168,7 +182,7 @@ class SchedulingContext:
 
 
 def record_usage(settings: Settings, usage: TeamUsage, snapshot: Snapshot) -> TeamUsage:
-    """Charge for the time since the last cycle, and note what each team holds from now on."""
+    """Add the time since the last cycle to each team's fading use, and note what it holds from now on."""
     half_life = settings.planning.usage_half_life_days * DAY
     kept = math.pow(0.5, max(snapshot.time - usage.time, 0) / half_life)
     decayed_hours = (1 - kept) * half_life / math.log(2) / HOUR

@@ -1,7 +1,4 @@
-"""The cycle: a snapshot, forecasts and memory in; a plan, actions and memory out. No clock, and no I/O.
-
-When each waiting job may expect to start.
-"""
+"""The cycle: a snapshot, forecasts and the last state in; actions, a plan and the next state out."""
 
 from dataclasses import replace
 
@@ -24,17 +21,13 @@ from gpuplan.scheduler.cluster_state import ClusterState
 from gpuplan.scheduler.context import SchedulingContext, record_usage
 from gpuplan.scheduler.dispatch import dispatch
 from gpuplan.scheduler.lending import hand_over_idle, leave_for_maintenance, restore_floors
+from gpuplan.scheduler.parameters import DEFAULT_PARAMETERS, SchedulerParameters
 from gpuplan.scheduler.preemption import preempt_for_quotas, preempt_for_services
 from gpuplan.scheduler.problem import build_problem
 from gpuplan.scheduler.queue import Queue
 from gpuplan.scheduler.reservations import claim_quotas, reserve
 from gpuplan.scheduler.service_targets import record_step
 from gpuplan.scheduler.state import Decision, SchedulerState, StartEstimate
-
-SEARCH_MOVES = 50
-# Half of all run times are off by a factor of two, so a small gain on paper is none.
-# This is a share of what the whole queue is worth.
-CLEAR_GAIN = 0.02
 
 
 def cycle(
@@ -44,16 +37,19 @@ def cycle(
     state: SchedulerState,
     proposal: Proposal | None = None,
     publish: bool = False,
+    parameters: SchedulerParameters = DEFAULT_PARAMETERS,
 ) -> Decision:
-    """Plan afresh in a new step or when given a proposal. Otherwise only dispatch from the standing order.
+    """Decide what to start, stop and scale now.
+
+    Plan afresh in a new step or when given a proposal. Otherwise only dispatch from the standing order.
 
     With `publish`, even a dispatch comes with a plan of what follows from it.
     """
     is_new_step = state.step_start != settings.step_start(snapshot.time)
     replanning = is_new_step or proposal is not None
-    state = _enter_step(settings, snapshot, forecasts, state)
-    context = SchedulingContext(settings, snapshot, forecasts, state)
-    cluster = ClusterState(settings, snapshot, state.swaps_spent, state.warming)
+    state = _enter_step(settings, snapshot, forecasts, state, parameters)
+    context = SchedulingContext(settings, snapshot, forecasts, state, parameters)
+    cluster = ClusterState(settings, snapshot, state.swaps_spent, state.warming, parameters)
     claim_quotas(context, cluster.admission)
     if replanning:
         state = replace(
@@ -80,13 +76,21 @@ def cycle(
         state = replace(state, usage=record_usage(settings, state.usage, cluster.outcome()))
     if not (replanning or publish):
         return Decision(cluster.actions(), state)
-    return _publish(SchedulingContext(settings, cluster.outcome(), forecasts, state), cluster, state)
+    return _publish(
+        SchedulingContext(settings, cluster.outcome(), forecasts, state, parameters), cluster, state
+    )
 
 
-def propose(settings: Settings, snapshot: Snapshot, forecasts: Forecasts, state: SchedulerState) -> Plan:
+def propose(
+    settings: Settings,
+    snapshot: Snapshot,
+    forecasts: Forecasts,
+    state: SchedulerState,
+    parameters: SchedulerParameters = DEFAULT_PARAMETERS,
+) -> Plan:
     """The full solve. It is slow, so it changes nothing: hand its proposal to a later `cycle`."""
-    state = _enter_step(settings, snapshot, forecasts, state)
-    context = SchedulingContext(settings, snapshot, forecasts, state)
+    state = _enter_step(settings, snapshot, forecasts, state, parameters)
+    context = SchedulingContext(settings, snapshot, forecasts, state, parameters)
     return solve(
         build_problem(context, state.swaps_spent),
         "full",
@@ -96,16 +100,20 @@ def propose(settings: Settings, snapshot: Snapshot, forecasts: Forecasts, state:
 
 
 def _enter_step(
-    settings: Settings, snapshot: Snapshot, forecasts: Forecasts, state: SchedulerState
+    settings: Settings,
+    snapshot: Snapshot,
+    forecasts: Forecasts,
+    state: SchedulerState,
+    parameters: SchedulerParameters,
 ) -> SchedulerState:
     """Renew what lasts for a step, and drop the bookings if anything is new."""
     step_start = settings.step_start(snapshot.time)
     if is_new_step := state.step_start != step_start:
-        records = record_step(settings, state.records, snapshot.readings)
+        records = record_step(settings, state.records, snapshot.readings, parameters)
         state = replace(state, step_start=step_start, swaps_spent={}, records=records)
     if not state.bookings:
         return state
-    context = SchedulingContext(settings, snapshot, forecasts, state)
+    context = SchedulingContext(settings, snapshot, forecasts, state, parameters)
     is_news = state.reservations or (is_new_step and not floors_are_as_planned(context, state.routes))
     return replace(state, bookings={}) if is_news or not still_hold(context) else state
 
@@ -120,8 +128,8 @@ def _search(context: SchedulingContext, state: SchedulerState, start_from: Propo
         return Proposal()
     problem, queue = _without_stops(build_problem(context, state.swaps_spent)), Queue(context)
     plain = solve(problem, proposal=queue.proposal(Proposal()), moves=0)
-    found = solve(problem, proposal=queue.proposal(start_from), moves=SEARCH_MOVES)
-    is_clear = found.objective - plain.objective > CLEAR_GAIN * queue.worth.sum()
+    found = solve(problem, proposal=queue.proposal(start_from), moves=context.parameters.search_moves)
+    is_clear = found.objective - plain.objective > context.parameters.clear_gain * queue.worth.sum()
     return proposal_of(found) if is_clear else Proposal()
 
 
@@ -148,11 +156,12 @@ def _publish(after: SchedulingContext, cluster: ClusterState, state: SchedulerSt
 
 
 def _start_estimates(context: SchedulingContext, published: Plan) -> dict[str, StartEstimate]:
-    """For every waiting job that can ever start."""
+    """The range in which each waiting job may expect to start, if it ever can."""
     now, step = context.snapshot.time, context.settings.step_seconds
+    least, most = context.parameters.start_estimate_factors
     starts = published.explanation.starts.items()
     waits = {job_id: context.step_start + start * step - now for job_id, start in starts if start is not None}
     return {
-        job_id: StartEstimate(now + (wait - step) / 8, now + 3 * wait + step)
+        job_id: StartEstimate(now + least * (wait - step), now + most * wait + step)
         for job_id, wait in waits.items()
     }

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from gpuplan.model.jobs import JobSpec
 from gpuplan.model.plan import Proposal
 from gpuplan.model.problem import doublings
-from gpuplan.model.units import HOUR, Floats
+from gpuplan.model.units import Floats
 from gpuplan.scheduler.bookings import not_booked_for
 from gpuplan.scheduler.cluster_state import ClusterState
 from gpuplan.scheduler.context import SchedulingContext
@@ -14,12 +14,6 @@ from gpuplan.scheduler.lending import Lender
 from gpuplan.scheduler.queue import Queue
 from gpuplan.scheduler.reservations import may_backfill
 from gpuplan.scheduler.state import Reservation
-
-# While a reservation waits, no other job may take more than this share of the risk that its owner may.
-SHARE_OF_OWNERS_RISK = 0.02
-# An owner's worth doubles this often once its promise is missed, so that nodes never idle for long.
-LATE_DOUBLING = 12 * HOUR
-MOST_LATE_DOUBLINGS = 30
 
 
 def dispatch(
@@ -102,15 +96,18 @@ class _PoolDispatch:
     def _serve_owner(self, owner: _Bid) -> float:
         """Start the reservation's job or make way for it. Returns the most risk that any other may take."""
         assert self._reservation
+        parameters = self._context.parameters
         late = self._context.snapshot.time - self._reservation.due
-        worth = owner.worth * 2 ** min(max(late, 0) / LATE_DOUBLING, MOST_LATE_DOUBLINGS)
+        worth = owner.worth * 2 ** min(
+            max(late, 0) / parameters.late_doubling, parameters.most_late_doublings
+        )
         if self._try_to_start(owner, worth):
             self._reservation = None
             return float("inf")
         self._lender.drain(self._reservation.nodes)
         alive = self._context.alive_if_started([owner.job], [owner.gpus], self._pool, max(-late, 0))
         self._risk.add([owner.gpus], alive)
-        return float(SHARE_OF_OWNERS_RISK * worth)
+        return float(parameters.share_of_owners_risk * worth)
 
     def _try_to_start(self, bid: _Bid, most_risk: float) -> bool:
         may_stop = self._context.settings.may_stop(bid.job)

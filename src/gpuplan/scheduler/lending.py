@@ -1,7 +1,4 @@
-"""Finding a job room in one pool, with GPUs that its services can spare if the free ones will not do.
-
-When services gain GPUs. They give them up only to a job or a service that needs them.
-"""
+"""Moving GPUs between services and jobs. A service gives GPUs up only to a job or service that needs them."""
 
 from collections.abc import Collection, Sequence
 
@@ -13,7 +10,10 @@ from gpuplan.scheduler.service_targets import ServiceTarget
 
 
 class Lender:
-    """`recallable` loans are to jobs that may be stopped, so a service's `max_lent` does not limit them."""
+    """Finds a job room in one pool, with GPUs that its services can spare if the free ones will not do.
+
+    `recallable` loans are to jobs that may be stopped, so a service's `max_lent` does not limit them.
+    """
 
     def __init__(
         self, cluster: ClusterState, pool: str, targets: Sequence[ServiceTarget], recallable: bool = False

@@ -8,7 +8,7 @@ from gpuplan.config.services import ServiceSettings
 from gpuplan.model.jobs import Attempt, JobSpec
 from gpuplan.model.plan import Proposal
 from gpuplan.scheduler.cluster_state import ClusterState
-from gpuplan.scheduler.context import SHORTEST_LOAN, SchedulingContext
+from gpuplan.scheduler.context import SchedulingContext
 from gpuplan.scheduler.dispatch import dispatch
 from gpuplan.scheduler.queue import Queue
 from gpuplan.scheduler.state import Reservation
@@ -56,7 +56,7 @@ def _start_by_stopping(
     if stopped := _stop_until(cluster, _borrowers(context, cluster, usable), has_room):
         dispatch(context.of(cluster.outcome()), cluster, Proposal(), reserved, only=job.id)
         for attempt in stopped if job.id not in cluster.started else ():
-            cluster.spare(attempt)
+            cluster.undo_preemption(attempt)
     return job.id in cluster.started
 
 
@@ -82,7 +82,10 @@ def _borrowers(context: SchedulingContext, cluster: ClusterState, nodes: Collect
     left: dict[str, float] = {}
     borrowers = []
     for attempt in _stoppable(context, cluster, nodes):
-        team, is_young = attempt.job.team, context.snapshot.time - attempt.started < SHORTEST_LOAN
+        team, is_young = (
+            attempt.job.team,
+            context.snapshot.time - attempt.started < context.parameters.shortest_loan,
+        )
         if not is_young and left.setdefault(team, cluster.admission.quota_left(team)) < 0:
             left[team] += attempt.gpus
             borrowers.append(attempt)
@@ -101,7 +104,7 @@ def _stop_until(
         stopped.append(attempt)
     is_enough = has_room()
     for attempt in stopped[::-1]:
-        cluster.spare(attempt)
+        cluster.undo_preemption(attempt)
         if is_enough and not has_room():
             cluster.stop(attempt)
     return [attempt for attempt in stopped if attempt.job.id in cluster.stopped]

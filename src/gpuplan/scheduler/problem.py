@@ -1,16 +1,14 @@
-"""A snapshot and its forecasts, as a problem for the planners."""
+"""A snapshot and its forecasts, as a problem for the optimizer."""
 
 import math
 from collections import defaultdict
 from collections.abc import Mapping
 
-from gpuplan.config.cluster import PoolSettings
-from gpuplan.forecast.priors.memory import gpu_memory_gb
-from gpuplan.model.cluster import Pool
 from gpuplan.model.jobs import Attempt, GpusByNode, JobSpec
 from gpuplan.model.problem import Job, MaintenanceSteps, Problem, RiskTable, Service
 from gpuplan.model.units import HOUR, Instant
-from gpuplan.scheduler.context import PLANNING_QUANTILE, SchedulingContext
+from gpuplan.scheduler.admission import pool_of
+from gpuplan.scheduler.context import SchedulingContext
 from gpuplan.scheduler.queue import wait_cost
 from gpuplan.scheduler.service_targets import ServiceTarget
 
@@ -46,7 +44,7 @@ def build_problem(context: SchedulingContext, swaps_spent: Mapping[str, int]) ->
         half_life_hours=settings.planning.half_life_hours,
         penalty=context.typical_priority,
         risk=_risk_table(context),
-        pools=tuple(_pool(settings.pool(name)) for name in context.pools),
+        pools=tuple(pool_of(settings, name) for name in context.pools),
         teams=context.teams,
         maintenance=tuple(
             MaintenanceSteps(
@@ -69,13 +67,14 @@ def _hours_left(context: SchedulingContext, attempt: Attempt) -> float:
     booking = context.bookings.get(attempt.job.id)
     if booking and booking.start <= context.snapshot.time:
         return (booking.end - context.step_start) / HOUR
-    return (context.snapshot.time - context.step_start + context.seconds_left(attempt)) / HOUR
+    left = context.seconds_left(attempt, context.parameters.planning_quantile)
+    return (context.snapshot.time - context.step_start + left) / HOUR
 
 
 def _running_job(context: SchedulingContext, attempt: Attempt, hours: float, holding: tuple[str, ...]) -> Job:
     job, settings = attempt.job, context.settings
     return Job(
-        **job.request() | {"gpus": attempt.gpus, "checkpointable": settings.may_stop(job), "after": ()},
+        **job.request(gpus=attempt.gpus, checkpointable=settings.may_stop(job)),
         hours=hours,
         holding=holding,
         deadline_step=_deadline_step(context, job),
@@ -84,9 +83,8 @@ def _running_job(context: SchedulingContext, attempt: Attempt, hours: float, hol
 
 
 def _waiting_job(context: SchedulingContext, job: JobSpec) -> Job:
-    shape = job.gpus_per_node or _booked_share(context, job)
     return Job(
-        **job.request() | {"gpus_per_node": shape, "checkpointable": False},
+        **job.request(gpus_per_node=job.gpus_per_node or _booked_share(context, job)),
         hours=_planning_seconds(context, job) / HOUR,
         min_gpus=min((context.fewest_gpus(job, p) for p in context.pools if job.may_use(p)), default=0),
         release_step=max(0, math.ceil(_step_at(context, job.earliest))) if job.earliest else 0,
@@ -104,7 +102,7 @@ def _booked_share(context: SchedulingContext, job: JobSpec) -> int | None:
 
 def _planning_seconds(context: SchedulingContext, job: JobSpec) -> float:
     """Dispatch wants a job safely over before maintenance, so near a window the plan must want that too."""
-    likely, now = context.forecasts.run_times[job.id].quantile(PLANNING_QUANTILE), context.snapshot.time
+    likely, now = context.likely_seconds(job), context.snapshot.time
     windows = () if context.bookings else context.snapshot.maintenance
     if any(now + likely < window.start < now + context.safe_seconds(job) for window in windows):
         return max(likely, context.safe_seconds(job))
@@ -113,10 +111,6 @@ def _planning_seconds(context: SchedulingContext, job: JobSpec) -> float:
 
 def _deadline_step(context: SchedulingContext, job: JobSpec) -> int | None:
     return None if job.deadline is None else math.floor(_step_at(context, job.deadline))
-
-
-def _pool(pool: PoolSettings) -> Pool:
-    return Pool(pool.name, pool.speed, gpu_memory_gb(pool.gpu_type, pool.gpu_memory_gb), pool.price or 0.0)
 
 
 def _service(target: ServiceTarget, holding: tuple[str, ...], swaps_spent: int, steps: int) -> Service:

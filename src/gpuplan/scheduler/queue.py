@@ -8,17 +8,7 @@ from gpuplan.model.forecasts import KNOT_SECONDS
 from gpuplan.model.jobs import JobSpec
 from gpuplan.model.plan import Proposal
 from gpuplan.model.units import HOUR, WEEK, Floats
-from gpuplan.scheduler.context import PLANNING_QUANTILE, SchedulingContext
-
-# An hour's wait costs a new one-GPU job of priority 1 this many GPU-hours, and twice that after `PATIENCE`.
-WAIT_COST = 2.0
-PATIENCE = 48 * HOUR
-# A bigger job's wait costs a little more, or it would always be last.
-SIZE_EXPONENT = 0.25
-# Work that is put off is not lost, so a job may risk only this share of its value.
-VALUE_AT_STAKE = 0.5
-# A job goes to the front once it has less than this to spare before its deadline.
-DEADLINE_MARGIN = 12 * HOUR
+from gpuplan.scheduler.context import SchedulingContext
 
 _KNOT_HOURS = KNOT_SECONDS / HOUR
 _HOURS_PER_KNOT = np.gradient(_KNOT_HOURS)
@@ -26,9 +16,10 @@ _HOURS_PER_KNOT = np.gradient(_KNOT_HOURS)
 
 def wait_cost(context: SchedulingContext, job: JobSpec) -> float:
     """The cost of one more hour's wait. It grows without limit, so every job outbids the rest in time."""
-    overdue = max(context.snapshot.time - job.ready, 0) / PATIENCE
+    parameters = context.parameters
+    overdue = max(context.snapshot.time - job.ready, 0) / parameters.patience
     weight = job.priority * context.weights.get(job.team, 1.0)
-    return float(WAIT_COST * weight * job.gpus**SIZE_EXPONENT * (1 + overdue**2))
+    return float(parameters.wait_cost * weight * job.gpus**parameters.size_exponent * (1 + overdue**2))
 
 
 def is_due(context: SchedulingContext, job: JobSpec) -> bool:
@@ -36,8 +27,9 @@ def is_due(context: SchedulingContext, job: JobSpec) -> bool:
     if job.id not in context.deadlines:
         return False
     left = context.deadlines[job.id] - context.snapshot.time
-    likely = context.forecasts.run_times[job.id].quantile(PLANNING_QUANTILE)
-    return likely <= left <= context.safe_seconds(job) + DEADLINE_MARGIN
+    return (
+        context.likely_seconds(job) <= left <= context.safe_seconds(job) + context.parameters.deadline_margin
+    )
 
 
 class Queue:
@@ -53,7 +45,9 @@ class Queue:
         value = np.array([job.priority for job in self.jobs]) * (gpu_hours @ decay)
         self.wait_costs: Floats = np.array([wait_cost(context, job) for job in self.jobs])
         # What starting now gains over not starting within the horizon.
-        self.worth: Floats = VALUE_AT_STAKE * value + self.wait_costs * planning.horizon_hours
+        self.worth: Floats = (
+            context.parameters.value_at_stake * value + self.wait_costs * planning.horizon_hours
+        )
         self._urgency = self.wait_costs / np.maximum(gpu_hours @ (KNOT_SECONDS <= WEEK), 1e-9)
         self._due = sorted(
             (context.deadlines[job.id], i) for i, job in enumerate(self.jobs) if is_due(context, job)

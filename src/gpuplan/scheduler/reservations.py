@@ -5,22 +5,13 @@ from functools import cache
 
 from gpuplan.model.cluster import Node
 from gpuplan.model.jobs import JobSpec
-from gpuplan.model.placement import find_block
+from gpuplan.model.placement import could_ever_start, find_block
 from gpuplan.model.plan import Proposal
-from gpuplan.model.units import HOUR, WEEK
+from gpuplan.model.units import WEEK
 from gpuplan.scheduler.admission import Admission
 from gpuplan.scheduler.context import SchedulingContext
 from gpuplan.scheduler.queue import Queue, is_due
 from gpuplan.scheduler.state import Reservation
-
-EARLIEST = 6 * HOUR
-LATEST = WEEK
-QUOTA_PATIENCE = 24 * HOUR
-LARGE_SHARE = 0.25
-# A job first waits this many times as long as emptying its nodes and running it would hold up the pool.
-WAIT_PER_DISRUPTION = 12
-# The promise is the time by which each job on the reserved nodes has ended with this chance.
-PROMISE_QUANTILE = 0.8
 
 
 def reserve(
@@ -38,7 +29,7 @@ def reserve(
     for pool in context.pools if owners or pressing else ():
         draining = _Draining(context, admission, pool)
         if pool in owners and (renewed := draining.reservation_for(owners[pool])):
-            # The promise never moves later: once it is missed, nothing more is backfilled.
+            # The due time never moves later: once it is missed, nothing more is backfilled.
             after[pool] = Reservation(renewed.job_id, renewed.nodes, min(renewed.due, before[pool].due))
             continue
         taken = {held.job_id for held in (*before.values(), *after.values())}
@@ -55,24 +46,20 @@ def reserve(
 
 def claim_quotas(context: SchedulingContext, admission: Admission) -> None:
     """Keep quota for each team's oldest overdue job, or its smaller ones would use it up for ever."""
-    most = {team.name: team.most_gpus for team in context.teams if team.quota is not None}
-    empty = {node.name: node.gpus for node in context.snapshot.nodes} if most else {}
-    for job in context.snapshot.waiting if most else ():
-        is_overdue = context.snapshot.time - job.ready >= QUOTA_PATIENCE and admission.is_ready(job)
-        if is_overdue and job.team not in admission.claims and 1 < job.gpus <= most.get(job.team, 0):
-            unfit = admission.unfit(job)
-            usable = (
-                [n for n in nodes if n.name not in unfit]
-                for pool, nodes in context.pools.items()
-                if job.may_use(pool)
-            )
-            if any(find_block(nodes, empty, job.gpus, job.gpus_per_node) for nodes in usable):
-                admission.claims[job.team] = job
+    rules = admission.rules
+    for job in context.snapshot.waiting if rules.teams else ():
+        waited = context.snapshot.time - job.ready
+        is_overdue = waited >= context.parameters.quota_patience and job.gpus > 1 and admission.is_ready(job)
+        may_claim = is_overdue and job.team in rules.teams and job.team not in admission.claims
+        if may_claim and rules.within_cap(job, job.gpus) and could_ever_start(job, rules):
+            admission.claims[job.team] = job
 
 
 def may_backfill(context: SchedulingContext, job: JobSpec, reservation: Reservation) -> bool:
-    """Only a job that is as likely to end in time as those that the promise rests on."""
-    ends = context.snapshot.time + context.forecasts.run_times[job.id].quantile(PROMISE_QUANTILE)
+    """Only a job that is as likely to end in time as those that the due time rests on."""
+    ends = context.snapshot.time + context.forecasts.run_times[job.id].quantile(
+        context.parameters.reservation_quantile
+    )
     return ends <= reservation.due
 
 
@@ -81,13 +68,17 @@ def _pressing(context: SchedulingContext, admission: Admission) -> Iterator[tupl
 
     A middling job is left to the order for now, unless its wait costs more than all those ahead of it do.
     """
-    queue, ahead = Queue(context), 0.0
-    large = LARGE_SHARE * min(sum(node.gpus for node in nodes) for nodes in context.pools.values())
+    queue, ahead, parameters = Queue(context), 0.0, context.parameters
+    large = parameters.large_job_share * min(
+        sum(node.gpus for node in nodes) for nodes in context.pools.values()
+    )
     for index in queue.order(Proposal()):
         job, cost = queue.jobs[index], queue.wait_costs[index]
         age = context.snapshot.time - job.ready
         gpus = max(context.fewest_gpus(job, pool) for pool in context.pools)
-        is_overdue = age >= EARLIEST and (age >= LATEST or gpus >= large or cost >= ahead)
+        is_overdue = age >= parameters.earliest_reservation and (
+            age >= parameters.latest_reservation or gpus >= large or cost >= ahead
+        )
         is_pressed = (is_overdue or is_due(context, job)) and not context.bookings.get(job.id)
         if is_pressed and (gpus > 1 or admission.is_crowded_out(job)):
             yield cost, job
@@ -122,12 +113,17 @@ class _Draining:
         )
 
     def is_earned(self, job: JobSpec, reservation: Reservation) -> bool:
-        now = self._context.snapshot.time
+        now, parameters = self._context.snapshot.time, self._context.parameters
         blocking = (
-            reservation.due - now + self._context.forecasts.run_times[job.id].quantile(PROMISE_QUANTILE)
+            reservation.due
+            - now
+            + self._context.forecasts.run_times[job.id].quantile(parameters.reservation_quantile)
         )
         disruption = blocking * job.gpus / sum(self._sizes.values())
-        earned = min(EARLIEST + WAIT_PER_DISRUPTION * disruption, LATEST)
+        earned = min(
+            parameters.earliest_reservation + parameters.wait_per_disruption * disruption,
+            parameters.latest_reservation,
+        )
         return now - job.ready >= earned or is_due(self._context, job)
 
     def _seconds_until_room(self, gpus: int) -> dict[str, float]:
@@ -145,7 +141,7 @@ def _departures(context: SchedulingContext, nodes: Sequence[Node]) -> dict[str, 
     """For each node, in time order: the seconds until some GPUs come free, and how many."""
     leaving: dict[str, list[tuple[float, int]]] = {node.name: [] for node in nodes}
     for attempt in context.running_in(nodes[0].pool):
-        seconds = context.seconds_left(attempt, PROMISE_QUANTILE)
+        seconds = context.seconds_left(attempt, context.parameters.reservation_quantile)
         for node, count in attempt.nodes.items():
             leaving[node].append((seconds, count))
     for target in context.targets_in(nodes[0].pool):

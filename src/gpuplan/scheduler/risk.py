@@ -7,16 +7,8 @@ import numpy as np
 
 from gpuplan.model.forecasts import QUANTILE_LEVELS
 from gpuplan.model.units import HOUR, Floats, Ints
+from gpuplan.scheduler.parameters import SchedulerParameters
 from gpuplan.scheduler.service_targets import ServiceTarget, allowance
-
-# A week, in periods that lengthen with distance, or Saturday's loan would meet Monday's peak unpriced.
-PERIOD_ENDS_HOURS = (
-    0.5, 1, 1.5, 2, 3, 4, 5, 6, 8, 10, 12, 15, 18, 21, 24, 30, 36, 48, 60, 72, 96, 120, 144, 168,
-)  # fmt: skip
-# Jobs come in bursts that overrun together. Taken as independent, many small ones would look safe.
-CORRELATION = 0.15
-# The price of risk doubles when the shortfall already expected equals this many hours' allowance.
-BUDGET_HOURS = 72
 
 _NORMAL_POINTS, _weights = np.polynomial.hermite_e.hermegauss(5)
 _NORMAL_WEIGHTS = _weights / _weights.sum()
@@ -28,23 +20,30 @@ _LEVEL_CHANCES = np.diff(_EDGES, append=1.0)
 _INTERPOLATION = np.array([np.interp(_LEVELS, QUANTILE_LEVELS, row) for row in np.eye(len(QUANTILE_LEVELS))])
 
 
-def period_edges(step_seconds: float) -> Ints:
+def period_edges(step_seconds: float, parameters: SchedulerParameters) -> Ints:
     """The step, counted from the current one, in which each period begins, and then the last one's end."""
-    return np.unique(np.ceil(np.array([0, *PERIOD_ENDS_HOURS]) * HOUR / step_seconds).astype(np.int64))
+    return np.unique(
+        np.ceil(np.array([0, *parameters.period_ends_hours]) * HOUR / step_seconds).astype(np.int64)
+    )
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Exposure:
-    """`unmet[period, gpus]`: the GPU-hours that a pool's services would miss if left only that many GPUs."""
+    """Expected unmet demand for each number of GPUs left to a pool's services.
+
+    `unmet[period, gpus]` is in GPU-hours. `penalty` is the price of one, which doubles at `budget` of them.
+    """
 
     unmet: Floats
     penalty: float
     budget: float
 
 
-def exposure_of(targets: Sequence[ServiceTarget], step_seconds: float) -> Exposure:
+def exposure_of(
+    targets: Sequence[ServiceTarget], step_seconds: float, parameters: SchedulerParameters
+) -> Exposure:
     """The services are taken to peak together and to be as dear as the dearest, which errs on their side."""
-    edges = period_edges(step_seconds)
+    edges = period_edges(step_seconds, parameters)
     periods, steps = len(edges) - 1, np.arange(edges[-1])
     if not targets:
         return Exposure(np.zeros((periods, 2)), penalty=0.0, budget=1.0)
@@ -55,19 +54,24 @@ def exposure_of(targets: Sequence[ServiceTarget], step_seconds: float) -> Exposu
     np.add.at(mass, cells, _LEVEL_CHANCES * (1 - demand % 1))
     np.add.at(mass, cells + 1, _LEVEL_CHANCES * (demand % 1))
     at_least = _sum_from_right(mass.reshape(periods, columns))
-    allowed = sum(allowance(target.service) * max(float(target.quantiles.mean()), 1) for target in targets)
+    allowed = sum(
+        allowance(target.service, parameters) * max(float(target.quantiles.mean()), 1) for target in targets
+    )
     return Exposure(
         unmet=(_sum_from_right(at_least) - at_least) * step_seconds / HOUR,
         penalty=max(target.penalty for target in targets),
-        budget=allowed * BUDGET_HOURS,
+        budget=allowed * parameters.risk_budget_hours,
     )
 
 
 class PoolRisk:
     """The batch load of one pool in each period, as a normal distribution, and the price of adding to it."""
 
-    def __init__(self, capacity: int, exposure: Exposure, typical_priority: float) -> None:
+    def __init__(
+        self, capacity: int, exposure: Exposure, typical_priority: float, parameters: SchedulerParameters
+    ) -> None:
         self._capacity, self._exposure = capacity, exposure
+        self._correlation = parameters.overrun_correlation
         self._penalty = exposure.penalty * typical_priority
         self._mean, self._sum_of_variances, self._sum_of_spreads = np.zeros((3, len(exposure.unmet)))
 
@@ -98,7 +102,9 @@ class PoolRisk:
 
     def _unmet_with(self, more_gpus: Ints) -> Floats:
         """`[choice, period]`: the expected unmet GPU-hours with that many more GPUs taken."""
-        spread = np.sqrt((1 - CORRELATION) * self._sum_of_variances + CORRELATION * self._sum_of_spreads**2)
+        spread = np.sqrt(
+            (1 - self._correlation) * self._sum_of_variances + self._correlation * self._sum_of_spreads**2
+        )
         load = self._mean[:, None] + spread[:, None] * _NORMAL_POINTS
         unmet = self._exposure.unmet
         periods, columns = unmet.shape

@@ -10,31 +10,36 @@ from gpuplan.config.settings import Settings
 from gpuplan.model.forecasts import DemandForecast, Forecasts
 from gpuplan.model.jobs import JobSpec
 from gpuplan.model.snapshot import Snapshot
-from gpuplan.model.units import HOUR, MINUTE, Instant
+from gpuplan.model.units import HOUR, Instant
+from gpuplan.scheduler.parameters import DEFAULT_PARAMETERS, SchedulerParameters
 from gpuplan.scheduler.state import Backoff, SchedulerState
 
-FIRST_BACKOFF = MINUTE
-LONGEST_BACKOFF = 4 * HOUR
-# Forecasts learn of a surge a step late, so lending stays stopped for this many steps after it.
-STEPS_AFTER_SURGE = 2
 
-
-def backed_off(state: SchedulerState, reasons: Mapping[str, str], now: Instant) -> SchedulerState:
+def backed_off(
+    state: SchedulerState,
+    reasons: Mapping[str, str],
+    now: Instant,
+    parameters: SchedulerParameters = DEFAULT_PARAMETERS,
+) -> SchedulerState:
     """Each failure doubles a job's pause."""
     backoffs = dict(state.backoffs)
     for job_id, reason in reasons.items():
         failures = backoffs[job_id].failures + 1 if job_id in backoffs else 1
-        pause = min(FIRST_BACKOFF * 2 ** min(failures - 1, 20), LONGEST_BACKOFF)
+        pause = min(parameters.first_backoff * 2 ** min(failures - 1, 20), parameters.longest_backoff)
         backoffs[job_id] = Backoff(now + pause, failures, reason)
     return replace(state, backoffs=backoffs)
 
 
 def apply_safeguards(
-    settings: Settings, snapshot: Snapshot, forecasts: Forecasts, state: SchedulerState
+    settings: Settings,
+    snapshot: Snapshot,
+    forecasts: Forecasts,
+    state: SchedulerState,
+    parameters: SchedulerParameters = DEFAULT_PARAMETERS,
 ) -> tuple[Settings, Snapshot, Forecasts, SchedulerState]:
     """The cycle's inputs, with jobs that are backed off not yet ready, and surging services at their peak."""
     settings, forecasts = _without_new_loans(settings, snapshot, forecasts)
-    until = snapshot.time + STEPS_AFTER_SURGE * settings.step_seconds
+    until = snapshot.time + parameters.steps_after_surge * settings.step_seconds
     surges = {name: end for name, end in state.surges.items() if end > snapshot.time}
     surges |= dict.fromkeys(snapshot.saturated, until)
     peaks = {

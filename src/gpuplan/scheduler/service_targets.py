@@ -1,6 +1,7 @@
-"""What each service must hold: an upper quantile of its demand, early enough to ramp and warm up.
+"""What each service must hold, and the price of its shortfall.
 
-From a service's stated target to the price of its shortfall, so that nobody tunes weights.
+It holds an upper quantile of its demand, early enough to ramp and warm up. The price follows from the share
+of demand that it must serve, so that nobody tunes weights.
 """
 
 import math
@@ -15,20 +16,16 @@ from gpuplan.model.forecasts import QUANTILE_LEVELS, DemandForecast
 from gpuplan.model.services import smooth
 from gpuplan.model.snapshot import ServiceUsage
 from gpuplan.model.units import DAY, MINUTE, WEEK, Floats, Instant, Ints
+from gpuplan.scheduler.parameters import DEFAULT_PARAMETERS, SchedulerParameters
 from gpuplan.scheduler.state import ServiceRecord
-
-# An unmet GPU-hour first costs this many GPU-hours of batch work, over the share that may go unserved.
-PENALTY_PER_ALLOWANCE = 0.2
-# Steering at the target itself would miss it half of the time.
-AIM = 0.7
-DAYS_OF_DEBT_PER_DOUBLING = 3.0
-LEAST_DOUBLINGS, MOST_DOUBLINGS = -1.0, 4.0
-LEAST_ALLOWANCE = 1e-5
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class ServiceTarget:
-    """`quantiles` and `floor` have a row for each step from the current one. No job may cut into `floor`."""
+    """The GPUs that one service should hold from now on.
+
+    `quantiles` and `floor` have a row for each step from the current one. No job may cut into `floor`.
+    """
 
     service: ServiceSettings
     penalty: float
@@ -73,33 +70,59 @@ def _ahead(demand: Floats, steps: int) -> Floats:
     return np.asarray(np.lib.stride_tricks.sliding_window_view(padded, steps + 1).max(axis=1))
 
 
-def effective_penalty(service: ServiceSettings, records: Mapping[str, ServiceRecord]) -> float:
+def effective_penalty(
+    service: ServiceSettings,
+    records: Mapping[str, ServiceRecord],
+    parameters: SchedulerParameters = DEFAULT_PARAMETERS,
+) -> float:
     """What an unmet GPU-hour of this service costs now, in GPU-hours of work at priority 1."""
     debt = records.get(service.name, ServiceRecord()).debt
-    return float(PENALTY_PER_ALLOWANCE / allowance(service) * 2 ** (debt / DAYS_OF_DEBT_PER_DOUBLING))
+    return float(
+        parameters.penalty_per_allowance
+        / allowance(service, parameters)
+        * 2 ** (debt / parameters.days_of_debt_per_doubling)
+    )
 
 
 def record_step(
-    settings: Settings, records: Mapping[str, ServiceRecord], readings: Mapping[str, ServiceUsage]
+    settings: Settings,
+    records: Mapping[str, ServiceRecord],
+    readings: Mapping[str, ServiceUsage],
+    parameters: SchedulerParameters = DEFAULT_PARAMETERS,
 ) -> dict[str, ServiceRecord]:
     updated = {service.name: records.get(service.name, ServiceRecord()) for service in settings.services}
     for service in settings.services:
         if reading := readings.get(service.name):
-            updated[service.name] = _record(service, updated[service.name], reading, settings.step_seconds)
+            updated[service.name] = _record(
+                service, updated[service.name], reading, settings.step_seconds, parameters
+            )
     return updated
 
 
 def _record(
-    service: ServiceSettings, record: ServiceRecord, reading: ServiceUsage, step: float
+    service: ServiceSettings,
+    record: ServiceRecord,
+    reading: ServiceUsage,
+    step: float,
+    parameters: SchedulerParameters,
 ) -> ServiceRecord:
     weight = max(1 / (record.steps_seen + 1), step / WEEK)
     mean_demand = record.mean_demand + weight * (reading.wanted - record.mean_demand)
     # A first night's demand is no measure of a day's, and would make a small miss look huge.
-    allowed = allowance(service) * max(mean_demand, service.max_gpus / 10)
-    debt = record.debt + (reading.unmet - AIM * allowance(service) * reading.wanted) / allowed * step / DAY
-    doublings = min(max(debt / DAYS_OF_DEBT_PER_DOUBLING, LEAST_DOUBLINGS), MOST_DOUBLINGS)
-    return ServiceRecord(mean_demand, record.steps_seen + 1, doublings * DAYS_OF_DEBT_PER_DOUBLING)
+    allowed = allowance(service, parameters) * max(mean_demand, service.max_gpus / 10)
+    debt = (
+        record.debt
+        + (reading.unmet - parameters.allowance_aim * allowance(service, parameters) * reading.wanted)
+        / allowed
+        * step
+        / DAY
+    )
+    doublings = min(
+        max(debt / parameters.days_of_debt_per_doubling, parameters.least_doublings),
+        parameters.most_doublings,
+    )
+    return ServiceRecord(mean_demand, record.steps_seen + 1, doublings * parameters.days_of_debt_per_doubling)
 
 
-def allowance(service: ServiceSettings) -> float:
-    return max(1 - service.served, LEAST_ALLOWANCE)
+def allowance(service: ServiceSettings, parameters: SchedulerParameters) -> float:
+    return max(1 - service.served, parameters.least_allowance)

@@ -1,6 +1,7 @@
-"""What one cycle hands to the next. It names nodes and UTC instants, never GPUs or steps.
+"""What a cycle gives back: its decision, and the state that it hands to the next.
 
-The signature that the cycle and its rivals share.
+The state names nodes and UTC instants, never GPUs or steps. It is stored, so renaming a field needs an entry
+in `gpuplan.storage.journal.STORED_NAMES`.
 """
 
 from collections.abc import Mapping
@@ -14,6 +15,7 @@ from gpuplan.model.plan import Plan, Proposal
 from gpuplan.model.problem import Problem
 from gpuplan.model.snapshot import Action, Snapshot
 from gpuplan.model.units import Instant
+from gpuplan.scheduler.parameters import SchedulerParameters
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +37,10 @@ class Reservation:
 
 @dataclass(frozen=True, slots=True)
 class ServiceRecord:
-    """`debt` is the shortfall beyond its target so far, in days' worth of the shortfall that it allows."""
+    """How well a service has been served so far.
+
+    `debt` is the shortfall beyond its target so far, in days' worth of the shortfall that it allows.
+    """
 
     mean_demand: float = 0.0
     steps_seen: int = 0
@@ -88,7 +93,10 @@ class Backoff:
 
 @dataclass(frozen=True, slots=True)
 class SchedulerState:
-    """`bookings` has the latest plan's jobs, with None for those left waiting, until something is new."""
+    """All that one cycle hands to the next.
+
+    `bookings` has the latest plan's jobs, with None for those left waiting, until something is new.
+    """
 
     step_start: Instant | None = None
     swaps_spent: Mapping[str, int] = field(default_factory=dict)
@@ -106,7 +114,10 @@ class SchedulerState:
 
 @dataclass(frozen=True, slots=True)
 class Decision:
-    """Where there is a plan, its step 0 is the cluster as the actions leave it."""
+    """What a policy decided.
+
+    Where there is a plan, its step 0 is the cluster as the actions leave it.
+    """
 
     actions: tuple[Action, ...]
     state: SchedulerState
@@ -116,6 +127,14 @@ class Decision:
 
 
 class Policy(Protocol):
+    """The signature that the cycle and the baselines share."""
+
     def __call__(
-        self, settings: Settings, snapshot: Snapshot, forecasts: Forecasts, state: SchedulerState
+        self,
+        settings: Settings,
+        snapshot: Snapshot,
+        forecasts: Forecasts,
+        state: SchedulerState,
+        *,
+        parameters: SchedulerParameters,
     ) -> Decision: ...

@@ -16,6 +16,7 @@ from gpuplan.integrations.exports import read_file
 from gpuplan.model.cluster import Outage
 from gpuplan.model.errors import InputError
 from gpuplan.model.units import Instant, iso
+from gpuplan.scheduler.parameters import DEFAULT_PARAMETERS, SchedulerParameters
 
 DEMAND_NAMES = {"time", "service", "requests", "tokens", *MEASURES}
 
@@ -50,6 +51,7 @@ class Case:
     carried: frozenset[str] = frozenset()
     outages: tuple[Outage, ...] = ()
     left_to_lending: float = 0.0  # The share of the period's GPU-hours left out as it fits only in lent GPUs.
+    parameters: SchedulerParameters = DEFAULT_PARAMETERS
 
     @cached_property
     def history(self) -> pd.DataFrame:

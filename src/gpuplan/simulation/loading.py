@@ -17,12 +17,10 @@ import pandas as pd
 from gpuplan.config.settings import Settings
 from gpuplan.ingest.export import ReadOptions
 from gpuplan.ingest.jobs import TIME, job_specs, to_instants
-from gpuplan.model.cluster import by_pool
 from gpuplan.model.errors import InputError
-from gpuplan.model.jobs import GpusByNode, JobSpec
-from gpuplan.model.placement import find_block
-from gpuplan.model.snapshot import Snapshot
+from gpuplan.model.placement import block_for
 from gpuplan.model.units import DAY, WEEK, Instant, iso
+from gpuplan.scheduler.admission import eligibility_of
 from gpuplan.simulation.case import Case, load_case
 from gpuplan.simulation.cluster import SimulatedCluster
 from gpuplan.simulation.incidents import parse_time
@@ -34,7 +32,7 @@ LONGEST_DEFAULT = 4 * WEEK
 LONGEST_OVERHANG = DAY
 
 MOST_NAMED = 3
-SHAPE = ["gpus", "gpus_per_node", "pool"]
+SHAPE = ["gpus", "gpus_per_node", "pool", "gpu_memory_gb", "cpus", "memory_gb"]
 
 
 def read_case(
@@ -197,7 +195,8 @@ def _never_fitting(case: Case, jobs: pd.DataFrame) -> pd.DataFrame:
     """Those with no room on the idle cluster, beside the services' peaks. One would block FIFO for ever."""
     idle = SimulatedCluster(case.settings).observe(case.start)
     shapes = jobs.drop_duplicates(SHAPE)
-    misfit = [room_for(job, idle) is None for job in job_specs(shapes)]
+    rules, free = eligibility_of(case.settings, idle.nodes), idle.free_gpus()
+    misfit = [block_for(job, rules, free) is None for job in job_specs(shapes)]
     return jobs.merge(shapes.loc[misfit, SHAPE], on=SHAPE)
 
 
@@ -260,11 +259,3 @@ def _notes(case: Case, pools: list[str], misfits: pd.DataFrame) -> Iterator[str]
 def _some(values: "pd.Series[Any]") -> str:
     distinct = [str(value) for value in values.drop_duplicates().sort_values()]
     return ", ".join([*distinct[:MOST_NAMED], *(["..."] if len(distinct) > MOST_NAMED else [])])
-
-
-def room_for(job: JobSpec, snapshot: Snapshot) -> GpusByNode | None:
-    free = snapshot.free_gpus()
-    for pool, nodes in by_pool(snapshot.nodes).items():
-        if job.may_use(pool) and (block := find_block(nodes, free, job.gpus, job.gpus_per_node)):
-            return block
-    return None

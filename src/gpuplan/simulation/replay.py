@@ -11,8 +11,10 @@ from gpuplan.ingest.demand import samples
 from gpuplan.ingest.jobs import job_specs, to_instants
 from gpuplan.model.errors import InputError
 from gpuplan.model.forecasts import Forecasts
+from gpuplan.model.placement import block_for
 from gpuplan.model.plan import proposal_of
 from gpuplan.model.snapshot import Snapshot, StartJob
+from gpuplan.scheduler.admission import eligibility_of
 from gpuplan.scheduler.baselines import (
     NightWindow,
     backfill,
@@ -23,6 +25,7 @@ from gpuplan.scheduler.baselines import (
     shortest_first,
 )
 from gpuplan.scheduler.cycle import cycle, propose
+from gpuplan.scheduler.parameters import SchedulerParameters
 from gpuplan.scheduler.state import Decision, Policy, SchedulerState, StartEstimate
 from gpuplan.simulation.case import Case
 from gpuplan.simulation.cluster import SimulatedCluster
@@ -34,7 +37,6 @@ from gpuplan.simulation.forecasters import (
     PointForecasts,
     ReplayForecaster,
 )
-from gpuplan.simulation.loading import room_for
 from gpuplan.simulation.metrics import Trace
 
 BASELINES = ("fifo", "first-fit")
@@ -69,7 +71,7 @@ def simulate(
             if job.id not in first_forecasts:
                 curve = forecasts.run_times[job.id]
                 first_forecasts[job.id] = curve.quantile(0.5), curve.quantile(0.9)
-        decision = policy(settings, snapshot, forecasts, state)
+        decision = policy(settings, snapshot, forecasts, state, parameters=case.parameters)
         cluster.apply(decision.actions)
         for action in decision.actions:
             if isinstance(action, StartJob):
@@ -97,7 +99,7 @@ def simulate(
         start_estimates,
         {
             job_id: fate.run_seconds
-            for job_id, fate in state.fates.items()
+            for job_id, fate in cluster.state.fates.items()
             if job_id not in cluster.state.running
         },
         case.outages,
@@ -110,8 +112,9 @@ def _resume_running(case: Case, cluster: SimulatedCluster, forecaster: ReplayFor
     forecaster.forecasts(snapshot, ())
     started = dict(zip(case.arrivals["id"], to_instants(case.arrivals["started"]), strict=True))
     running = [job for job in snapshot.waiting if job.id in case.carried and started[job.id] <= case.start]
+    rules = eligibility_of(case.settings, snapshot.nodes)
     for job in sorted(running, key=lambda job: -job.gpus):
-        if block := room_for(job, cluster.observe(case.start)):
+        if block := block_for(job, rules, cluster.observe(case.start).free_gpus()):
             cluster.resume(job.id, block, started[job.id])
             forecaster.started(cluster.state.running[job.id])
 
@@ -124,17 +127,23 @@ class NamedPolicy:
 
 
 def _solve_each_step(
-    settings: Settings, snapshot: Snapshot, forecasts: Forecasts, state: SchedulerState
+    settings: Settings,
+    snapshot: Snapshot,
+    forecasts: Forecasts,
+    state: SchedulerState,
+    parameters: SchedulerParameters,
 ) -> Decision:
     """The cycle as it runs live, with a full solve at the start of each step."""
     due = snapshot.waiting and state.step_start != settings.step_start(snapshot.time)
-    proposal = proposal_of(propose(settings, snapshot, forecasts, state)) if due else None
-    return cycle(settings, snapshot, forecasts, state, proposal)
+    proposal = proposal_of(propose(settings, snapshot, forecasts, state, parameters)) if due else None
+    return cycle(settings, snapshot, forecasts, state, proposal, parameters=parameters)
 
 
 def _night_window(case: Case) -> Policy:
     earlier = case.demand[to_instants(case.demand["time"]) <= case.start - case.settings.step_seconds]
-    return NightWindow({service.name: best_window(service, earlier) for service in case.settings.services})
+    return NightWindow(
+        {service.name: best_window(service, earlier, case.parameters) for service in case.settings.services}
+    )
 
 
 POLICIES = {

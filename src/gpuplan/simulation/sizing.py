@@ -13,11 +13,12 @@ import numpy as np
 
 from gpuplan.config.settings import Settings
 from gpuplan.ingest.jobs import job_specs
-from gpuplan.model.cluster import Node, by_pool
+from gpuplan.model.eligibility import requirements_of
 from gpuplan.model.errors import InputError
 from gpuplan.model.jobs import GpusByNode, JobSpec
-from gpuplan.model.placement import find_block
+from gpuplan.model.placement import block_for, could_ever_start
 from gpuplan.model.units import HOUR, Instant
+from gpuplan.scheduler.admission import eligibility_of
 from gpuplan.simulation.case import Case
 from gpuplan.simulation.metrics import Trace, replay_metrics
 from gpuplan.simulation.replay import POLICIES, simulate
@@ -32,8 +33,6 @@ from gpuplan.simulation.sizing_options import (
 GPU_HOURS = "GPU-hours"
 ROUNDING = 1e-9
 
-Pools = Mapping[str, Sequence[Node]]
-
 
 def run_trial(case: Case, targets: SizingTargets, option: SizingOption) -> SizingTrial:
     groups, priced = case.settings.nodes, _cost_unit(case.settings) != GPU_HOURS
@@ -45,7 +44,7 @@ def run_trial(case: Case, targets: SizingTargets, option: SizingOption) -> Sizin
         resized = replace(case, settings=option.applied_to(case.settings))
     except InputError as error:
         return replace(trial, misses=(str(error).partition(";")[0],))
-    if misfits := _too_big(job_specs(case.arrivals), resized.settings.cluster_nodes()):
+    if misfits := _too_big(job_specs(case.arrivals), resized.settings):
         return replace(trial, misses=(f"too small for {_some_jobs(misfits)}",))
     contender = POLICIES[option.policy]
     trace = simulate(resized, contender.policy(resized), contender.forecaster(resized))
@@ -102,10 +101,10 @@ def _some_jobs(jobs: Sequence[JobSpec]) -> str:
     return f"job {largest.id} ({largest.gpus} GPUs)" + (f" and {len(jobs) - 1:,} more" if jobs[1:] else "")
 
 
-def _too_big(jobs: Iterable[JobSpec], nodes: Sequence[Node]) -> list[JobSpec]:
+def _too_big(jobs: Iterable[JobSpec], settings: Settings) -> list[JobSpec]:
     """The jobs that would not fit even if the cluster were empty."""
-    pools, room = by_pool(nodes), {node.name: node.gpus for node in nodes}
-    return [job for queue in _by_shape(jobs) if not _block(queue[0], pools, room) for job in queue]
+    rules = eligibility_of(settings, settings.cluster_nodes())
+    return [job for queue in _by_shape(jobs) if not could_ever_start(queue[0], rules) for job in queue]
 
 
 def _late_starts(
@@ -116,7 +115,7 @@ def _late_starts(
     A job that never finds room is left out.
     """
     nodes = trace.settings.cluster_nodes()
-    pools, room = by_pool(nodes), {node.name: node.gpus for node in nodes}
+    rules, room = eligibility_of(trace.settings, nodes), {node.name: node.gpus for node in nodes}
     ends: list[tuple[Instant, int, GpusByNode]] = []
     tie_break = count()
 
@@ -136,7 +135,7 @@ def _late_starts(
     now, starts, queues = trace.end, {}, _by_shape(waiting)
     while queues := sorted(filter(None, queues), key=lambda queue: queue[0].submitted):
         for queue in queues:
-            if block := _block(queue[0], pools, room):
+            if block := block_for(queue[0], rules, room):
                 job = queue.popleft()
                 starts[job.id] = now
                 run(block, now + run_seconds[job.id])
@@ -153,12 +152,5 @@ def _by_shape(jobs: Iterable[JobSpec]) -> list[deque[JobSpec]]:
     """Where the first job of a shape does not fit, none does."""
     queues: dict[object, deque[JobSpec]] = {}
     for job in jobs:
-        queues.setdefault((job.gpus, job.gpus_per_node, job.pools), deque()).append(job)
+        queues.setdefault((job.gpus, job.gpus_per_node, requirements_of(job)), deque()).append(job)
     return list(queues.values())
-
-
-def _block(job: JobSpec, pools: Pools, room: Mapping[str, int]) -> GpusByNode | None:
-    usable = (nodes for pool, nodes in pools.items() if job.may_use(pool))
-    return next(
-        filter(None, (find_block(nodes, room, job.gpus, job.gpus_per_node) for nodes in usable)), None
-    )

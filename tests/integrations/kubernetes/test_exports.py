@@ -11,8 +11,8 @@ from gpuplan.config.settings import Settings
 from gpuplan.integrations.kubernetes.kubectl_export import is_kubernetes, jobs_export
 from gpuplan.integrations.prometheus.pod_metrics import reply_export
 from gpuplan.model.errors import InputError
-from tests.ingest import state_metrics
 from tests.ingest.mutations import mutated
+from tests.integrations.prometheus import state_metrics
 
 PATH = Path("export.json")
 SETTINGS = Settings(

@@ -1,26 +1,26 @@
-"""What stands between a job and its GPUs in one step.
-
-Who holds what in one step of a plan.
-
-Why a job could not start even if no other job ran.
-"""
+"""What stands between a job and its GPUs: in one step of a plan, or even on an empty cluster."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from itertools import groupby
 
-from gpuplan.model.cluster import Node, by_pool
-from gpuplan.model.placement import asks, cheapest_block, eligible, lacks, shape_of
-from gpuplan.model.plan import Plan, PlannedRun
-from gpuplan.model.problem import Job, MaintenanceSteps, Problem
+from gpuplan.model.cluster import Maintenance, Node, by_pool
+from gpuplan.model.eligibility import OBSTACLES, Eligibility, Occupancy
+from gpuplan.model.placement import cheapest_block
+from gpuplan.model.plan import Plan
+from gpuplan.model.problem import Job, Problem, shape_of
+from gpuplan.model.runs import PlannedRun
 from gpuplan.model.wording import gpu_count, listed, named
 
 MOST_FRAGMENTS = 6
 
 
-class StepOccupancy:
+class StepOccupancy(Occupancy):
+    """Who holds which GPUs in one step of a plan."""
+
     def __init__(self, problem: Problem, plan: Plan, runs: Iterable[PlannedRun], step: int) -> None:
+        super().__init__()
         self.step = step
         self.on_node: dict[str, list[PlannedRun]] = defaultdict(list)
         self.of_team: dict[str, list[PlannedRun]] = defaultdict(list)
@@ -28,6 +28,7 @@ class StepOccupancy:
         self._service = {gpu: held.name for held in plan.services for gpu in held.gpus[step]}
         for run in runs:
             if run.start <= step < run.end:
+                self.add(run.job, run.nodes(), len(run.gpus))
                 self._run.update(dict.fromkeys(run.gpus, run))
                 self.of_team[run.job.team].append(run)
                 for name in run.nodes():
@@ -43,13 +44,6 @@ class StepOccupancy:
         """A job that states no shape needs its GPUs side by side."""
         return max(0, gpus - (self.free if job.gpus_per_node else self.side_by_side)[node.name])
 
-    def lacks(self, node: Node, job: Job) -> str:
-        if not asks(job):
-            return ""
-        jobs = [job, *(run.job for run in self.on_node[node.name])]
-        cpus, memory_gb = sum(j.cpus for j in jobs), sum(j.memory_gb for j in jobs)
-        return lacks(node, job.cpus and cpus, job.memory_gb and memory_gb)
-
     def holders(self, gpus: list[str]) -> str:
         """Such as "held by job a and service chat, and planned for job b". Empty if all are free."""
         counts = Counter(self._run[gpu].job.id for gpu in gpus if gpu in self._run)
@@ -63,14 +57,13 @@ class StepOccupancy:
 
 
 class Blockers:
+    """What keeps each job from starting in one step, in words."""
+
     def __init__(self, problem: Problem, moment: StepOccupancy) -> None:
         self._problem, self._moment = problem, moment
-        self._most_gpus = {team.name: team.most_gpus for team in problem.teams}
+        self._rules = problem.eligibility()
         self._speeds = {node.pool: problem.pool(node.pool).speed for node in problem.nodes}
-        self._windows = defaultdict(list)
-        for window in problem.maintenance:
-            for node in window.nodes:
-                self._windows[node].append(window)
+        self._closing = {node for window in problem.maintenance for node in window.nodes}
         self._told: dict[object, str] = {}
 
     def of(self, job: Job, nodes: list[Node], run: PlannedRun | None) -> str:
@@ -79,31 +72,29 @@ class Blockers:
             size, names = len(run.gpus), set(run.nodes())
             own = [node for node in nodes if node.name in names]
             return self._quota(job, size) or self._on_block(job, size, nodes, own, list(run.gpus))
-        key = shape_of(job), job.team, (job.hours, job.speedup) if self._windows else None
+        key = shape_of(job), job.team, (job.hours, job.speedup) if self._closing else None
         if key not in self._told:
             self._told[key] = self._on_nearest_block(job, nodes)
         return self._told[key]
 
     def _on_nearest_block(self, job: Job, nodes: list[Node]) -> str:
         def distance(node: Node, gpus: int) -> float:
-            is_barred = self._window(job, size, node) or self._moment.lacks(node, job)
+            is_barred = self._window(job, size, node) or self._moment.shortage(job, node)
             return self._moment.missing_gpus(node, job, gpus) + 0.5 * bool(is_barred)
 
         up = [node for node in nodes if node.state == "up"]
         for size in job.sizes():
-            if block := cheapest_block(up, job, size, distance):
+            if block := cheapest_block(up, size, job.gpus_per_node, distance):
                 short = [node for node in block.nodes if self._is_short(node, job, size)]
                 gpus = [gpu for node in short for gpu in node.gpu_names()]
                 return self._quota(job, size) or self._on_block(job, size, nodes, block.nodes, gpus)
         return ""
 
     def _quota(self, job: Job, size: int) -> str:
-        if job.team not in self._most_gpus:
+        if self._rules.within_cap(job, size, self._moment):
             return ""
-        most, runs = self._most_gpus[job.team], self._moment.of_team[job.team]
-        held = sum(len(run.gpus) for run in runs)
-        if held + size <= most:
-            return ""
+        held, most = self._moment.team_gpus[job.team], self._rules.team_cap(job)
+        runs = self._moment.of_team[job.team]
         jobs = named("job", (run.job.id for run in sorted(runs, key=lambda run: run.end)))
         return f"It needs {gpu_count(size)}, and team {job.team} has {held} of its quota of {most} in {jobs}."
 
@@ -112,14 +103,13 @@ class Blockers:
             if window := self._window(job, size, node):
                 return (
                     f"It would overlap maintenance window {window.name} on node {node.name}, "
-                    f"from step {window.start_step} to step {window.end_step}."
+                    f"from step {window.start} to step {window.end}."
                 )
         is_short = any(self._is_short(node, job, size) for node in block)
         for node in () if is_short else block:
-            if lack := self._moment.lacks(node, job):
-                field = "cpus" if lack == "CPUs" else "memory_gb"
+            if field := self._moment.shortage(job, node):
                 users = (s.job.id for s in self._moment.on_node[node.name] if getattr(s.job, field))
-                need = f"{job.cpus:g} CPUs" if lack == "CPUs" else f"{job.memory_gb:g} GB of memory"
+                need = f"{job.cpus:g} CPUs" if field == "cpus" else f"{job.memory_gb:g} GB of memory"
                 return f"Node {node.name} has the GPUs, but not {need} beside {named('job', users)}."
         if holders := self._moment.holders(gpus):
             return f"{self._elsewhere(job, size, nodes)}The GPUs that it needs are {holders}."
@@ -138,7 +128,7 @@ class Blockers:
         def cost(node: Node, gpus: int) -> float:
             return moment.missing_gpus(node, job, gpus) + 0.5 * (node.state != "up")
 
-        block = cheapest_block(idle, job, size, cost)
+        block = cheapest_block(idle, size, job.gpus_per_node, cost)
         if block and block.cost < 1:
             return f"There would be room, but {_down_nodes(block.nodes)}. " if block.cost else ""
         up = [node for node in idle if node.state == "up"]
@@ -159,19 +149,23 @@ class Blockers:
             f"In step {moment.step}, {sum(free):,} GPUs are free, but {parts}, and it needs {size} {shape}. "
         )
 
-    def _window(self, job: Job, size: int, node: Node) -> MaintenanceSteps | None:
-        if node.name not in self._windows:
+    def _window(self, job: Job, size: int, node: Node) -> Maintenance | None:
+        if node.name not in self._closing:
             return None
         start = self._moment.step
         end = start + self._problem.run_steps(job, size, self._speeds[node.pool])
-        return next((window for window in self._windows[node.name] if window.overlaps(start, end)), None)
+        return next((window for window in self._rules.windows(start, end) if node.name in window.nodes), None)
 
 
 def misfit(problem: Problem, job: Job, floors: Mapping[str, int]) -> str | None:
-    """None if it could. `floors` are the GPUs of each pool that services never give back."""
-    nodes = eligible(problem, job)
+    """Why the job could not start even if no other ran, or None if it could.
+
+    `floors` are the GPUs of each pool that services never give back.
+    """
+    rules = problem.eligibility()
+    nodes = rules.suitable_nodes(job)
     if not _fits(nodes, job):
-        return f"It can never fit: {_hardware(problem, job)}."
+        return f"It can never fit: {_hardware(problem, rules, job)}."
     up = by_pool(node for node in nodes if node.state == "up")
     sizes = {pool: size for pool in up if (size := _fits(up[pool], job))}
     if not sizes:
@@ -185,12 +179,11 @@ def misfit(problem: Problem, job: Job, floors: Mapping[str, int]) -> str | None:
             f"It can never fit: it needs {gpu_count(min(sizes.values()))}, and the minimum of {services} "
             f"leaves {max(left.values())}."
         )
-    for team in problem.teams:
-        if team.name == job.team and team.most_gpus < min(possible):
-            return (
-                f"It can never fit: it needs {gpu_count(min(possible))}, and the quota of team {team.name} "
-                f"allows {team.most_gpus}{' with borrowing' * bool(team.borrow)}."
-            )
+    if not rules.within_cap(job, min(possible)):
+        return (
+            f"It can never fit: it needs {gpu_count(min(possible))}, and the quota of team {job.team} "
+            f"allows {rules.team_cap(job)}{' with borrowing' * bool(rules.teams[job.team].borrow)}."
+        )
     return None
 
 
@@ -206,10 +199,10 @@ def _down_nodes(nodes: list[Node]) -> str:
 
 def _fits(nodes: list[Node], job: Job) -> int:
     """The smallest size that does, or 0."""
-    return next((size for size in job.sizes() if cheapest_block(nodes, job, size)), 0)
+    return next((size for size in job.sizes() if cheapest_block(nodes, size, job.gpus_per_node)), 0)
 
 
-def _hardware(problem: Problem, job: Job) -> str:
+def _hardware(problem: Problem, rules: Eligibility, job: Job) -> str:
     """Apply the job's demands one by one, and name the first that leaves it no block."""
     nodes = [node for node in problem.nodes if job.may_use(node.pool)]
     if not nodes:
@@ -219,13 +212,18 @@ def _hardware(problem: Problem, job: Job) -> str:
         return _shape(problem, job, size, nodes)
     if not _fits(nodes, job):
         return f"it needs {gpu_count(size)} in one island of fabric, and no island has such a block"
-    if not _fits(nodes := [node for node in nodes if problem.suits(job, node.pool)], job):
-        return f"it needs {job.gpu_memory_gb:g} GB of GPU memory, and no pool with room for it has that"
-    if not _fits(nodes := [node for node in nodes if not job.nodes or node.name in job.nodes], job):
-        return f"it may use only {named('node', job.nodes)}, where it has no block of {gpu_count(size)}"
-    if not _fits([node for node in nodes if not lacks(node, job.cpus, 0)], job):
-        return f"it needs {job.cpus:g} CPUs on each of its nodes, and too few nodes have that"
-    return f"it needs {job.memory_gb:g} GB of memory on each of its nodes, and too few nodes have that"
+    for obstacle in OBSTACLES:
+        if not _fits(nodes := [node for node in nodes if rules.obstacle(job, node) != obstacle], job):
+            break
+    too_few = "on each of its nodes, and too few nodes have that"
+    return {
+        "gpu_memory_gb": (
+            f"it needs {job.gpu_memory_gb:g} GB of GPU memory, and no pool with room for it has that"
+        ),
+        "nodes": f"it may use only {named('node', job.nodes)}, where it has no block of {gpu_count(size)}",
+        "cpus": f"it needs {job.cpus:g} CPUs {too_few}",
+        "memory_gb": f"it needs {job.memory_gb:g} GB of memory {too_few}",
+    }[obstacle]
 
 
 def _shape(problem: Problem, job: Job, size: int, nodes: list[Node]) -> str:

@@ -1,11 +1,8 @@
-"""Expected starts: the plan's own, then those of a list schedule that continues it.
+"""Expected starts past a plan's horizon, from a list schedule that continues the plan.
 
-When the jobs that outlast a plan leave room for a shape.
-
-What a plan leaves for the steps after it. Services repeat their day.
+The schedule has the GPUs that the plan leaves, and takes services to repeat their day.
 """
 
-import heapq
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from functools import cache
@@ -14,9 +11,11 @@ from itertools import accumulate
 import numpy as np
 
 from gpuplan.model.cluster import Node, by_pool, node_of
-from gpuplan.model.placement import asks, cheapest_block, eligible, lacks, shape_of
-from gpuplan.model.plan import Plan, PlannedRun
-from gpuplan.model.problem import Job, Problem
+from gpuplan.model.eligibility import Occupancy
+from gpuplan.model.placement import cheapest_block
+from gpuplan.model.plan import Plan
+from gpuplan.model.problem import Job, Problem, dependencies_first, shape_of
+from gpuplan.model.runs import PlannedRun
 from gpuplan.model.units import Ints
 from gpuplan.optimizer.explanations.list_schedule import NEVER, UNLIMITED, Backlog, Supply, list_schedule
 
@@ -29,7 +28,7 @@ def starts_past_horizon(
     problem: Problem, plan: Plan, runs: Mapping[str, PlannedRun], left: Sequence[Job]
 ) -> dict[str, int]:
     """For those of the jobs left waiting that can ever start."""
-    pools, jobs = list(by_pool(problem.nodes)), _dependencies_first(left)
+    pools, jobs = list(by_pool(problem.nodes)), dependencies_first(left)
     if not (pools and jobs):
         return {}
     limited = (team.name for team in problem.teams if team.quota is not None)
@@ -46,15 +45,18 @@ def starts_past_horizon(
 
 
 class Openings:
-    """Counts cannot see that free GPUs lie apart, so no job starts before the plan leaves it a block."""
+    """When the jobs that outlast a plan leave room for each shape of job.
+
+    Counts cannot see that free GPUs lie apart, so no job starts before the plan leaves it a block.
+    """
 
     def __init__(self, problem: Problem, running_on: Collection[PlannedRun], most: Mapping[str, int]) -> None:
-        self._problem, self.most = problem, most
+        self._rules, self.most = problem.eligibility(), most
         self._runs = defaultdict(list)
         ends = {}
         for run in sorted(running_on, key=lambda run: run.end):
             ends.update(dict.fromkeys(run.gpus, min(run.end, FARTHEST_STEP)))
-            for node in run.nodes() if asks(run.job) else ():
+            for node in run.nodes() if run.job.needs_cpus_or_memory else ():
                 self._runs[node].append(run)
         self._ends = {node.name: [ends.get(gpu, 0) for gpu in node.gpu_names()] for node in problem.nodes}
         self._has_gpus_from = cache(self._find_gpus)
@@ -64,13 +66,15 @@ class Openings:
 
         def free_from(node: Node, gpus: int) -> float:
             step = self._has_gpus_from(node.name, gpus, not job.gpus_per_node)
-            return max(step, self._has_room_from(node, job)) if asks(job) else step
+            return max(step, self._has_room_from(node, job)) if job.needs_cpus_or_memory else step
 
-        nodes = by_pool(node for node in eligible(self._problem, job) if node.state == "up")
+        nodes = by_pool(self._rules.usable_nodes(job))
         openings = []
         for pool, most in self.most.items():
             sizes = (size for size in job.sizes() if size <= most and pool in nodes)
-            blocks = ((size, cheapest_block(nodes[pool], job, size, free_from)) for size in sizes)
+            blocks = (
+                (size, cheapest_block(nodes[pool], size, job.gpus_per_node, free_from)) for size in sizes
+            )
             openings.append(next(((size, int(block.cost)) for size, block in blocks if block), (0, 0)))
         return openings
 
@@ -81,10 +85,10 @@ class Openings:
         return sorted(ends)[gpus - 1]
 
     def _has_room_from(self, node: Node, job: Job) -> int:
-        cpus, memory_gb = job.cpus, job.memory_gb
+        staying = Occupancy()
         for run in reversed(self._runs[node.name]):
-            cpus, memory_gb = cpus + run.job.cpus, memory_gb + run.job.memory_gb
-            if lacks(node, job.cpus and cpus, job.memory_gb and memory_gb):
+            staying.add(run.job, [node.name], len(run.gpus))
+            if staying.shortage(job, node):
                 return min(run.end, FARTHEST_STEP)
         return 0
 
@@ -130,26 +134,6 @@ def _released(problem: Problem, job: Job, runs: Mapping[str, PlannedRun]) -> int
             step = max(step, problem.horizon_steps + rest)
         step = max(step, run.end)
     return step
-
-
-def _dependencies_first(jobs: Sequence[Job]) -> list[Job]:
-    """Otherwise in the given order. Jobs in or behind a cycle are left out."""
-    if not any(job.after for job in jobs):
-        return list(jobs)
-    ids = {job.id for job in jobs}
-    missing = [ids.intersection(job.after) for job in jobs]
-    followers = defaultdict(list)
-    for index, others in enumerate(missing):
-        for other in others:
-            followers[other].append(index)
-    ready, ordered = [index for index, others in enumerate(missing) if not others], []
-    while ready:
-        ordered.append(job := jobs[heapq.heappop(ready)])
-        for index in followers[job.id]:
-            missing[index].remove(job.id)
-            if not missing[index]:
-                heapq.heappush(ready, index)
-    return ordered
 
 
 def _supply_after(
@@ -218,9 +202,7 @@ def _services_wants(problem: Problem, plan: Plan, pools: list[str], day: int, la
 def _closed_steps(problem: Problem, last: int) -> dict[str, Ints]:
     closed: dict[str, Ints] = {}
     for window in problem.maintenance:
-        ends = (
-            min(max(0, step - problem.horizon_steps), last) for step in (window.start_step, window.end_step)
-        )
+        ends = (min(max(0, step - problem.horizon_steps), last) for step in (window.start, window.end))
         steps = np.arange(*ends)
         for node in window.nodes:
             closed[node] = np.union1d(closed[node], steps) if node in closed else steps

@@ -10,7 +10,10 @@ UNLIMITED = -1
 
 
 class Supply(NamedTuple):
-    """A resource is a pool or, after the pools, a team. Past `room`'s last step, no gap is filled."""
+    """The GPUs that there are to schedule.
+
+    A resource is a pool or, after the pools, a team. Past `room`'s last step, no gap is filled.
+    """
 
     gpus: Ints  # [resource]
     room: Ints  # [resource, step] GPUs that neither jobs nor maintenance take
@@ -20,7 +23,7 @@ class Supply(NamedTuple):
 
 
 class Backlog(NamedTuple):
-    """A job comes after those that it depends on."""
+    """The jobs to schedule. Each comes after those that it depends on."""
 
     size: Ints  # [job, pool] 0 if it does not fit
     steps: Ints  # [job, pool]

@@ -1,18 +1,13 @@
-"""A plan's expected starts and reasons, which cost nothing until they are read.
-
-Why a job does not start sooner, in plain words.
-
-It is judged in the last step in which it waits: the one before its start, or the plan's last.
-"""
+"""A plan's expected starts and reasons, which cost nothing until they are read."""
 
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 
 from gpuplan.model.cluster import Node
-from gpuplan.model.placement import eligible, shape_of
-from gpuplan.model.plan import Plan, PlannedRun, WaitingJob, runs_of
-from gpuplan.model.problem import Job, Problem
+from gpuplan.model.plan import Plan, WaitingJob
+from gpuplan.model.problem import Job, Problem, shape_of
+from gpuplan.model.runs import PlannedRun, runs_of
 from gpuplan.model.wording import named
 from gpuplan.optimizer.explanations.blockers import Blockers, StepOccupancy, misfit
 from gpuplan.optimizer.explanations.expected_starts import service_floors, starts_past_horizon
@@ -61,13 +56,18 @@ class _Explanation:
 
 
 class Reasons:
+    """Why each job does not start sooner, in plain words.
+
+    A job is judged in the last step in which it waits: the one before its start, or the plan's last.
+    """
+
     def __init__(
         self, problem: Problem, plan: Plan, runs: Mapping[str, PlannedRun], starts: Mapping[str, int | None]
     ) -> None:
         self._problem, self._plan, self._runs, self._starts = problem, plan, runs, starts
         self._floors = service_floors(problem, plan)
         self._misfits: dict[object, str | None] = {}
-        self._eligible: dict[object, list[Node]] = {}
+        self._rules = problem.eligibility()
         self._blockers: dict[int, Blockers] = {}
 
     def of(self, job: Job, verdict: int | None) -> str:
@@ -80,9 +80,7 @@ class Reasons:
             return self._dependency(others)
         if job.release_step > step and not run:
             return f"It may not start before step {job.release_step}, after this plan ends."
-        if (shape := shape_of(job)) not in self._eligible:
-            self._eligible[shape] = eligible(self._problem, job)
-        nodes = self._eligible[shape]
+        nodes = self._rules.suitable_nodes(job)
         if not run and verdict in (RISK, SHORTFALL):
             return self._choice(nodes, verdict)
         blocker = self._blockers_in(step).of(job, nodes, run)

@@ -1,7 +1,4 @@
-"""Waiting jobs as arrays. Rules become eligible pools, allowed starts and a gain for each start.
-
-The limits on waiting jobs as arrays: their nodes, CPUs and memory, teams and dependencies.
-"""
+"""Waiting jobs as arrays: their pools, allowed starts and gains, and the limits that bind them together."""
 
 import math
 from collections.abc import Sequence
@@ -17,7 +14,7 @@ from gpuplan.model.forecasts import KNOT_SECONDS, KNOTS_PER_DOUBLING
 from gpuplan.model.problem import Job, Problem, acceleration
 from gpuplan.model.score import borrowing_cost, late_cost, price_shares
 from gpuplan.model.units import HOUR, Floats, Ints
-from gpuplan.optimizer.gpu_index import GpuIndex, admits, firsts, has_block, ints
+from gpuplan.optimizer.gpu_index import GpuIndex, firsts, has_block, ints
 from gpuplan.optimizer.heuristic.kernels.arrays import (
     NEVER,
     NOBODY,
@@ -107,7 +104,8 @@ def cost_of_leaving(problem: Problem, job: Job, cluster_gpus: int) -> float:
 
 
 def _misses_windows(gpu_index: GpuIndex, job: Job, size: int, pool: int, steps: int) -> list[bool]:
-    nodes = [n for n in range(*gpu_index.first_node[pool : pool + 2]) if admits(gpu_index.nodes[n], job)]
+    usable = {node.name for node in gpu_index.eligibility.usable_nodes(job)}
+    nodes = [n for n in range(*gpu_index.first_node[pool : pool + 2]) if gpu_index.nodes[n].name in usable]
     ends = np.minimum(np.arange(len(gpu_index.open_until)) + steps, gpu_index.reach)
     rows = [
         tuple(np.compress(row, nodes).tolist()) for row in gpu_index.open_until[:, nodes] >= ends[:, None]

@@ -9,9 +9,9 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
-from gpuplan.model.plan import Plan, PlannedRun, Proposal, runs_of, team_loads
+from gpuplan.model.plan import Plan, Proposal
+from gpuplan.model.runs import PlannedRun, runs_of, team_loads
 from gpuplan.model.score import score, serving_gpus, stop_cost
-from gpuplan.optimizer.gpu_index import admits
 from gpuplan.optimizer.heuristic.solve import solve_fast
 from gpuplan.optimizer.heuristic.workspace import Solution, Workspace
 
@@ -104,9 +104,7 @@ def _for_teams(known: _Candidate, runs: Sequence[PlannedRun]) -> Iterator[list[_
             seen.add(kind)
             covered = {team for team, load in loads.items() if load[step] <= quotas[team]}
             borrowers = [run for run in runs if run.job.team not in covered]
-            nodes = {
-                node.name for node in problem.nodes if admits(node, job) and problem.suits(job, node.pool)
-            }
+            nodes = {node.name for node in problem.eligibility().usable_nodes(job)}
             victims = _victims(borrowers, nodes, step, size)
             yield [_StopChoice(stops, (job.id,)) for stops in _enough(victims, size, step)]
 

@@ -1,6 +1,6 @@
-"""Services as arrays. Each is split into a floor, which is fixed, and replicas that come and go above it.
+"""Services as arrays. Each is split into a floor, and replicas that come and go above it.
 
-Each service's floor: the GPUs that it holds whatever the jobs do, fixed before any job is placed.
+The floor is the GPUs that a service holds whatever the jobs do. It is fixed before any job is placed.
 """
 
 from collections import Counter

@@ -1,4 +1,4 @@
-"""The fast planner: build from a promising order, then search a bounded number of moves."""
+"""The heuristic: build from a promising order, then search a bounded number of moves."""
 
 from collections.abc import Iterator
 

@@ -32,7 +32,10 @@ NO_DICE = np.zeros((0, 4))
 
 @dataclass(frozen=True, slots=True)
 class Solution:
-    """`worth` differs from the objective by a constant. `counted` is its worth if no service had to move."""
+    """One answer of the heuristic, in arrays.
+
+    `worth` differs from the objective by a constant. `counted` is its worth if no service had to move.
+    """
 
     schedule: Schedule
     owner: Cells
@@ -41,7 +44,10 @@ class Solution:
 
 
 class Workspace:
-    """`stops` has the step at which each running job that is to be stopped gives up its GPUs."""
+    """One problem in arrays, which the heuristic builds and improves solutions of.
+
+    `stops` has the step at which each running job that is to be stopped gives up its GPUs.
+    """
 
     def __init__(self, problem: Problem, stops: Mapping[str, int] | None = None) -> None:
         if problem.horizon_steps > MOST_STEPS:

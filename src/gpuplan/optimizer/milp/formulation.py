@@ -1,8 +1,7 @@
-"""The count model's variables, and the sums over them from which its rows are made.
+"""The MILP over counts of GPUs: its variables, and a function for each family of rows.
 
-The MILP over counts. It minimizes the objective's negative, less a constant.
-
-The optional rules as rows of the count model. Each may be looser than its rule, but never tighter.
+`build` lists the rows. The model minimizes the objective's negative, less a constant. The rows of an optional
+rule may be looser than the rule, but never tighter.
 """
 
 import math
@@ -18,8 +17,8 @@ from numpy.typing import NDArray
 
 from gpuplan.model.checker import RESOURCES
 from gpuplan.model.cluster import Node, by_pool
-from gpuplan.model.plan import running_now, team_loads
 from gpuplan.model.problem import Job
+from gpuplan.model.runs import running_now, team_loads
 from gpuplan.model.score import borrowing_cost, expected_loads
 from gpuplan.model.units import Floats
 from gpuplan.optimizer.milp.relaxation import Counts, Relaxation
@@ -31,7 +30,9 @@ RISK_SEGMENTS = 8
 
 
 class CountModel:
-    """`starts[i]` is 1 if choice i is taken, and `stops[job id][i]` if the job stops at its i-th step.
+    """The MILP's variables, and the sums over them from which its rows are made.
+
+    `starts[i]` is 1 if choice i is taken, and `stops[job id][i]` if the job stops at its i-th step.
 
     `parked[service][step]` are those of its `holds` that are on nodes under maintenance. Every variable is
     given its value in the plan to start from.

@@ -1,4 +1,4 @@
-"""Solving the count model with HiGHS. This runs as a process of its own: see `solver.Solver`."""
+"""Solving the count model with HiGHS. This runs as a process of its own, which `solver_process` starts."""
 
 import math
 import pickle

@@ -1,7 +1,4 @@
-"""The problem in counts: how many GPUs each workload has, and not which. Every legal plan is legal here.
-
-The ways to stop a running job, for the count model: what each loses, and which GPUs it frees.
-"""
+"""The problem in counts: how many GPUs each workload has, and not which. Every legal plan is legal here."""
 
 from dataclasses import dataclass
 
@@ -39,11 +36,9 @@ class Counts:
 
 
 class Relaxation:
-    """`layout` must stop no job: here, stops are choices.
+    """The choices and capacities that the MILP is built from.
 
-    By pool and step, `open` GPUs can take new work, and `capacity` adds those that services may keep on
-    drained nodes. By service and step, `fewest` and `most` are what its band and swap cap let it hold, and
-    `parking` the GPUs of its pool that are under maintenance.
+    `gpu_index` must stop no job: here, stops are choices.
     """
 
     def __init__(self, problem: Problem, gpu_index: GpuIndex, waiting: list[Job], jobs: JobArrays) -> None:
@@ -112,7 +107,10 @@ def _worth_of_starting_nothing(problem: Problem) -> float:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Stoppable:
-    """Stopping it at `steps[i]` loses `losses[i]`, and frees `frees[pool, step]` GPUs up to its `end`."""
+    """The ways to stop a running job.
+
+    Stopping it at `steps[i]` loses `losses[i]`, and frees `frees[pool, step]` GPUs up to its `end`.
+    """
 
     job: Job
     end: int

@@ -1,6 +1,6 @@
-"""The full planner: solve the count model from the fast plan, and place its answer with the fast builder.
+"""Full mode: solve the MILP from the heuristic's plan, and place its answer with the heuristic's builder.
 
-What the MILP is asked: a model small enough to solve, and the plan to start from.
+A problem with too many choices is first narrowed to the most promising ones.
 """
 
 import copy
@@ -30,7 +30,10 @@ MOST_IDLE_ROUNDS = 5
 
 @dataclass(frozen=True, slots=True)
 class MilpResult:
-    """`solution` stops no job. `stopping` is the MILP's answer if that stops some, in its own workspace."""
+    """What the MILP found, and the bound that it proved.
+
+    `solution` stops no job. `stopping` is the MILP's answer if that stops some, in its own workspace.
+    """
 
     solution: Solution
     bound: float

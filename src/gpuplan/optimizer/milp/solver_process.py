@@ -39,6 +39,8 @@ class SolverResult:
 
 @dataclass(frozen=True, slots=True)
 class Solver:
+    """A running solve."""
+
     process: "subprocess.Popen[bytes]"
     folder: Path
 

@@ -1,10 +1,10 @@
 """A problem as the kernels see it. GPUs, nodes, pools, services and waiting jobs are numbered from 0.
 
-GPUs are numbered node by node, nodes island by island, and islands pool by pool.
-An option is a waiting job at one of its sizes; its run time and gain depend on the pool too.
-A `first_*` array has a last entry that closes the last range.
+GPUs are numbered node by node, nodes island by island, and islands pool by pool. An option is a waiting job
+at one of its sizes; its run time and gain depend on the pool too. A `first_*` array has a last entry that
+closes the last range.
 
-Filling in the tables that the search reads. On a small problem NumPy's calls would cost more than it.
+Kernels fill in the tables too, since on a small problem NumPy's calls would cost more than the search.
 """
 
 import math
@@ -75,7 +75,7 @@ class LimitArrays(NamedTuple):
 
 
 class UsageArrays(NamedTuple):
-    """`Limits.room` and `Limits.held` with the jobs placed so far."""
+    """The `room` and `held` of `LimitArrays`, with the jobs placed so far."""
 
     room: Floats
     held: Ints

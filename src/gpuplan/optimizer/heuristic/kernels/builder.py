@@ -1,6 +1,6 @@
 """Turning an order of jobs into starts and blocks, which are legal by construction.
 
-The rules that depend on the jobs placed before: CPUs and memory, teams' GPUs, and dependencies.
+That includes the rules that depend on the jobs placed before: CPUs and memory, teams' GPUs, and dependencies.
 """
 
 import math

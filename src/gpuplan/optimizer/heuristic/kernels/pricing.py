@@ -1,8 +1,8 @@
-"""A price for a GPU in each step, at which the jobs' own best choices about fill the cluster.
+"""What starting a job costs the others: the price of a GPU in each step, and the risk that it adds.
 
-This is the Lagrangian relaxation of the capacity rows, solved by multiplicative subgradient steps.
-
-The risk that one more job adds. This is `domain.score.expected_loads` and `RiskTable.price`, compiled.
+At these prices the jobs' own best choices about fill the cluster. That is the Lagrangian relaxation of the
+capacity rows, solved by multiplicative subgradient steps. The risk is `expected_loads` and `RiskTable.price`
+of `gpuplan.model`, compiled.
 """
 
 import math

@@ -1,0 +1,120 @@
+"""Every constant that tunes the scheduler, in one object."""
+
+from dataclasses import dataclass
+
+from gpuplan.model.units import HOUR, MINUTE, WEEK
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class SchedulerParameters:
+    """The scheduler's tuning constants. Durations are in seconds, unless the name says hours or days.
+
+    Operators set none of these. To try other values, replay a case with them:
+
+        case = replace(case, parameters=SchedulerParameters(patience=24 * HOUR))
+    """
+
+    # Run times
+
+    # The hard rules take this quantile as a job's run time. The whole curve prices the risk.
+    planning_quantile: float = 0.5
+    # A deadline or a maintenance window is planned for with this quantile.
+    safe_quantile: float = 0.9
+
+    # The order of the queue
+
+    # An hour's wait costs a new one-GPU job of priority 1 this many GPU-hours.
+    wait_cost: float = 2.0
+    # After waiting this long, it costs twice that.
+    patience: float = 48 * HOUR
+    # A bigger job's wait costs its GPUs to this power more, or it would always be last.
+    size_exponent: float = 0.25
+    # Work that is put off is not lost, so a job may risk only this share of its value.
+    value_at_stake: float = 0.5
+    # A job goes to the front once it has less than this to spare before its deadline.
+    deadline_margin: float = 12 * HOUR
+    # The moves that the heuristic makes in each step, in search of a better order.
+    search_moves: int = 50
+    # Its order is used only if it gains this share of what the whole queue is worth. Half of all run times
+    # are off by a factor of two, so a small gain on paper is none.
+    clear_gain: float = 0.02
+
+    # The price of a service's shortfall
+
+    # An unmet GPU-hour first costs this many GPU-hours of batch work, over the share that may go unserved.
+    penalty_per_allowance: float = 0.2
+    # That share counts as at least this, so that a target of 100% has a price.
+    least_allowance: float = 1e-5
+    # The shortfall is steered at this much of the allowance. Steering at all of it would miss half the time.
+    allowance_aim: float = 0.7
+    # The price doubles for each this many days' allowance that a service has missed beyond that aim.
+    days_of_debt_per_doubling: float = 3.0
+    # How far the price may fall and rise, in doublings.
+    least_doublings: float = -1.0
+    most_doublings: float = 4.0
+
+    # The risk of lending
+
+    # A week, in periods that lengthen with distance, or Saturday's loan would meet Monday's peak unpriced.
+    period_ends_hours: tuple[float, ...] = (
+        0.5, 1, 1.5, 2, 3, 4, 5, 6, 8, 10, 12, 15, 18, 21, 24, 30, 36, 48, 60, 72, 96, 120, 144, 168,
+    )  # fmt: skip
+    # Jobs come in bursts that overrun together. Taken as independent, many small ones would look safe.
+    overrun_correlation: float = 0.15
+    # The price of risk doubles when the shortfall already expected equals this many hours' allowance.
+    risk_budget_hours: float = 72
+    # A job that may be stopped is a risk for only this long: enough to outweigh the work that a stop loses.
+    shortest_loan: float = 2 * HOUR
+    # Services move off a node this long before its maintenance, which leaves time for swap caps and warm-up.
+    moving_time: float = 3 * HOUR
+
+    # Reservations for jobs that smaller ones keep passing
+
+    # The least and the most that a job waits before nodes are emptied for it.
+    earliest_reservation: float = 6 * HOUR
+    latest_reservation: float = WEEK
+    # In between, it waits this many times as long as its draining and running would hold up the pool.
+    wait_per_disruption: float = 12
+    # A job of this share of the smallest pool may reserve nodes however many jobs are ahead of it.
+    large_job_share: float = 0.25
+    # A reservation is due when each job on its nodes has ended with this chance.
+    reservation_quantile: float = 0.8
+    # While a reservation waits, no other job may take more than this share of the risk that its owner may.
+    share_of_owners_risk: float = 0.02
+    # An owner's worth doubles this often once it is overdue, so that nodes never idle for long.
+    late_doubling: float = 12 * HOUR
+    most_late_doublings: int = 30
+    # After this wait, a job's team keeps quota free for it.
+    quota_patience: float = 24 * HOUR
+
+    # Keeping to the published plan
+
+    # A job may be likely to overrun its booking by this share of it.
+    booking_leeway: float = 0.25
+    # A booked job was judged worth its risk once. This factor on its priority keeps that verdict.
+    booked_priority: float = 1e3
+    # Dispatch never cuts into a floor. This factor on services' priority keeps the plan from doing so.
+    floor_priority: float = 1e7
+    # A start is estimated from the planned wait, less a step, times the first, to that wait times the second,
+    # plus a step.
+    start_estimate_factors: tuple[float, float] = (0.125, 3)
+
+    # Safeguards
+
+    # A job that fails to start is paused for the first of these. Each failure doubles that, up to the second.
+    first_backoff: float = MINUTE
+    longest_backoff: float = 4 * HOUR
+    # Forecasts learn of a surge a step late, so lending stays stopped for this many steps after it.
+    steps_after_surge: int = 2
+
+    # The baselines
+
+    # A job with no time limit is given this quantile of its forecast, as a careful user would ask.
+    limit_quantile: float = 0.9
+    # The reactive autoscaler keeps a service's GPUs this busy.
+    reactive_utilization: float = 0.7
+    # The night window covers this quantile of the demand in each of its hours.
+    night_window_quantile: float = 0.95
+
+
+DEFAULT_PARAMETERS = SchedulerParameters()
