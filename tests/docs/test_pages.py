@@ -90,11 +90,11 @@ def defined_in(*packages):
 
 
 def test_the_model_names_functions_that_exist():
-    in_domain, in_planning = defined_in("domain"), defined_in("planning")
+    in_model, in_optimizer = defined_in("model"), defined_in("optimizer")
     for _, checker, fast, milp in table("docs/model.md", "Rule", "Checker", "Fast", "MILP"):
         assert checker
-        assert set(checker) <= in_domain
-        assert {*fast, *milp} <= in_planning
+        assert set(checker) <= in_model
+        assert {*fast, *milp} <= in_optimizer
     for *_, functions in table("docs/model.md", "Rule", "Effect", "Function"):
         assert functions
-        assert set(functions) <= in_domain
+        assert set(functions) <= in_model

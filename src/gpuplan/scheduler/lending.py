@@ -111,4 +111,4 @@ def hand_over_idle(
 ) -> None:
     """Once a step, GPUs that no job took go to the services, as far as they could conceivably need them."""
     for target in context.targets:
-        cluster.grow(target.service, target.comfort, avoid=cluster.admission.leaving.union(reserved_nodes))
+        cluster.grow(target.service, target.headroom, avoid=cluster.admission.leaving.union(reserved_nodes))

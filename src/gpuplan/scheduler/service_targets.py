@@ -31,7 +31,7 @@ class ServiceTarget:
     penalty: float
     quantiles: Floats
     floor: Ints
-    comfort: int
+    headroom: int
 
     @property
     def firm(self) -> Ints:
@@ -61,8 +61,8 @@ def service_target(
     quantiles = np.minimum(forecast.quantiles[first:], service.max_gpus)
     if service.replica_gpus > 1:  # A job that takes one GPU of a replica's takes the use of them all.
         quantiles = np.ceil(quantiles / service.replica_gpus) * service.replica_gpus
-    comfort = max(int(holding(QUANTILE_LEVELS[-1])[0]), service.unlent_gpus)
-    return ServiceTarget(service, penalty, quantiles, floor, comfort)
+    headroom = max(int(holding(QUANTILE_LEVELS[-1])[0]), service.unlent_gpus)
+    return ServiceTarget(service, penalty, quantiles, floor, headroom)
 
 
 def _ahead(demand: Floats, steps: int) -> Floats:

@@ -40,7 +40,10 @@ class CaseFile(Settings):
 
 @dataclass(frozen=True, eq=False)
 class Case:
-    """`carried` names the earlier jobs that were really running or waiting at the start."""
+    """A cluster, its jobs and its demand, with the period to replay.
+
+    `carried` names the earlier jobs that were really running or waiting at the start.
+    """
 
     settings: Settings
     start: Instant
@@ -101,17 +104,17 @@ class Case:
         )
 
 
-def load_case(folder: Path, hints: ReadOptions | None = None) -> Case:
+def load_case(folder: Path, options: ReadOptions | None = None) -> Case:
     if not folder.is_dir():
         raise InputError(f"{folder}: is not a folder. Give one with case.json, jobs.csv and demand.csv.")
     settings = CaseFile.load(folder / "case.json")
-    hints = hints or ReadOptions()
-    jobs = _table(folder, "jobs", settings, hints)
-    demand = _table(folder, "demand", settings, hints) if settings.services else demand_table([])
+    options = options or ReadOptions()
+    jobs = _table(folder, "jobs", settings, options)
+    demand = _table(folder, "demand", settings, options) if settings.services else demand_table([])
     return Case(settings, settings.start.timestamp(), settings.end.timestamp(), jobs, demand)
 
 
-def _table(folder: Path, kind: Kind, settings: Settings, hints: ReadOptions) -> pd.DataFrame:
+def _table(folder: Path, kind: Kind, settings: Settings, options: ReadOptions) -> pd.DataFrame:
     paths = sorted(folder.glob(f"{kind}.*"))
     if len(paths) != 1:
         found = " and ".join(path.name for path in paths) or "none"
@@ -120,10 +123,10 @@ def _table(folder: Path, kind: Kind, settings: Settings, hints: ReadOptions) -> 
     # One set of options serves both files, so each takes the names that can be its own.
     columns = {
         ours: theirs
-        for ours, theirs in hints.columns.items()
+        for ours, theirs in options.columns.items()
         if ours == "gpus" or (ours in DEMAND_NAMES) == (kind == "demand")
     }
-    export = read_file(path, settings, replace(hints, columns=columns))
+    export = read_file(path, settings, replace(options, columns=columns))
     if export.kind != kind:
         raise InputError(f"{path}: holds {export.kind}, not {kind}. Check the folder's files.")
     export.refuse_bad_rows(path, "so nothing was replayed")

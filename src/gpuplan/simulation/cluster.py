@@ -34,8 +34,13 @@ class SimulatedJob:
 
 @dataclass(slots=True)
 class SimulatedState:
+    """All that a simulated cluster knows.
+
+    It is stored, so a renamed field needs an entry in `STORED_NAMES`.
+    """
+
     now: Instant = 0.0
-    fates: dict[str, SimulatedJob] = field(default_factory=dict)
+    unfinished: dict[str, SimulatedJob] = field(default_factory=dict)
     arrivals: list[tuple[Instant, int, str]] = field(default_factory=list)
     submissions: int = 0
     waiting: dict[str, JobSpec] = field(default_factory=dict)
@@ -47,7 +52,10 @@ class SimulatedState:
 
 
 class SimulatedCluster:
-    """Services begin at their peak, as they would on a cluster that gpuplan has just been given."""
+    """A cluster in memory, which is observed and acted on as a real one is.
+
+    Services begin at their peak, as they would on a cluster that gpuplan has just been given.
+    """
 
     def __init__(
         self, settings: Settings, state: SimulatedState | None = None, outages: Sequence[Outage] = ()
@@ -64,12 +72,12 @@ class SimulatedCluster:
     def submit(self, job: JobSpec, run_seconds: float, outcome: Outcome = "completed") -> None:
         """Queue a job, as of its own submission time."""
         job = with_manager_pools(job, self._settings)
-        self.state.fates[job.id] = SimulatedJob(job, run_seconds, outcome)
+        self.state.unfinished[job.id] = SimulatedJob(job, run_seconds, outcome)
         heapq.heappush(self.state.arrivals, (job.submitted, self.state.submissions, job.id))
         self.state.submissions += 1
 
     def resume(self, job_id: str, nodes: GpusByNode, started: Instant) -> None:
-        """Seat a waiting job that has really been running since `started`."""
+        """Start a waiting job that has really been running since `started`."""
         self._start(job_id, nodes, started)
 
     def report_demand(self, samples: Iterable[DemandSample]) -> None:
@@ -86,10 +94,10 @@ class SimulatedCluster:
         state = self.state
         state.now = max(now, state.now)
         for end, job_id in sorted((end, job_id) for job_id, end in state.ends.items() if end <= now):
-            self._end(job_id, end, state.fates.pop(job_id).outcome)
+            self._end(job_id, end, state.unfinished.pop(job_id).outcome)
         while state.arrivals and state.arrivals[0][0] <= now:
             job_id = heapq.heappop(state.arrivals)[2]
-            state.waiting[job_id] = state.fates[job_id].job
+            state.waiting[job_id] = state.unfinished[job_id].job
         if self._outages:
             self._lose_nodes({o.node for o in self._outages if o.start <= state.now < o.end})
         self._seat_new_services()
@@ -140,10 +148,10 @@ class SimulatedCluster:
         return Snapshot(state.now, self._nodes, waiting, running, holdings, maintenance=windows)
 
     def _start(self, job_id: str, nodes: GpusByNode, time: Instant) -> None:
-        state, fate = self.state, self.state.fates[job_id]
-        attempt = Attempt(state.waiting.pop(job_id), time, dict(nodes), fate.attempts)
+        state, simulated = self.state, self.state.unfinished[job_id]
+        attempt = Attempt(state.waiting.pop(job_id), time, dict(nodes), simulated.attempts)
         state.running[job_id] = attempt
-        state.ends[job_id] = time + fate.run_seconds / self._pace(attempt)
+        state.ends[job_id] = time + simulated.run_seconds / self._pace(attempt)
 
     def _pace(self, attempt: Attempt) -> float:
         return acceleration(attempt.job.gpus, attempt.gpus) * self._speeds[next(iter(attempt.nodes))]
@@ -153,13 +161,15 @@ class SimulatedCluster:
         self.state.ended.append(replace(self.state.running.pop(job_id), ended=time, outcome=outcome))
 
     def _requeue(self, job_id: str, outcome: Outcome) -> None:
-        state, fate = self.state, self.state.fates[job_id]
+        state, simulated = self.state, self.state.unfinished[job_id]
         attempt = state.running[job_id]
         ran = state.now - attempt.started
-        saved = (ran - self._settings.seconds_lost(fate.job, ran)) * self._pace(attempt)
+        saved = (ran - self._settings.seconds_lost(simulated.job, ran)) * self._pace(attempt)
         self._end(job_id, state.now, outcome)
-        state.fates[job_id] = replace(fate, run_seconds=fate.run_seconds - saved, attempts=fate.attempts + 1)
-        queue = sorted([*state.waiting.values(), fate.job], key=attrgetter("submitted"))
+        state.unfinished[job_id] = replace(
+            simulated, run_seconds=simulated.run_seconds - saved, attempts=simulated.attempts + 1
+        )
+        queue = sorted([*state.waiting.values(), simulated.job], key=attrgetter("submitted"))
         state.waiting = {job.id: job for job in queue}
 
     def _lose_nodes(self, down: set[str]) -> None:

@@ -1,7 +1,4 @@
-"""Where a replay's forecasts come from.
-
-Forecasts that show what uncertainty costs: the truth, and the median taken for the truth.
-"""
+"""Where a replay's forecasts come from: the product's own models, or an oracle that knows the future."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -25,6 +22,8 @@ CERTAIN_SPREAD = 0.05
 
 
 class ReplayForecaster(Protocol):
+    """A source of forecasts for a replay, which is told what has happened as the replay goes on."""
+
     def forecasts(self, snapshot: Snapshot, ended: Sequence[Attempt]) -> Forecasts:
         """Called at each event, in time order, with the attempts that have ended since the last."""
 
@@ -32,7 +31,7 @@ class ReplayForecaster(Protocol):
 
 
 class NoForecasts:
-    """For a policy that reads no forecast, when none is to be written either."""
+    """No forecasts at all, for a policy that reads none when none is to be written either."""
 
     def forecasts(self, snapshot: Snapshot, ended: Sequence[Attempt]) -> Forecasts:
         return Forecasts({}, {})
@@ -99,7 +98,7 @@ class LearnedRunTimes:
 
 
 class LearnedForecasts(LearnedRunTimes):
-    """The same, with the demand forecaster too."""
+    """The product's run-time and demand forecasters, retrained daily."""
 
     def __init__(self, case: Case) -> None:
         super().__init__(case)
@@ -132,6 +131,8 @@ def _ending_later(case: Case) -> list[tuple[Instant, Attempt]]:
 
 
 class Oracle:
+    """The true run times and demand, which show what uncertainty costs."""
+
     def __init__(self, case: Case) -> None:
         self._case = case
         run_seconds = zip(case.arrivals["id"], case.arrivals["run_seconds"], strict=True)
@@ -153,6 +154,8 @@ class Oracle:
 
 
 class PointForecasts(LearnedForecasts):
+    """The learned forecasts' medians, taken for the truth. They show what ignoring uncertainty costs."""
+
     def __init__(self, case: Case) -> None:
         super().__init__(case)
         self._median_curve = lru_cache(maxsize=1 << 14)(lambda curve: _certain(curve.quantile(0.5)))

@@ -1,7 +1,4 @@
-"""Node failures and demand spikes, added to a case. No policy is told of one before it happens.
-
-Times and durations, as a replay's options take them.
-"""
+"""Node failures and demand spikes, added to a case. No policy is told of one before it happens."""
 
 import math
 import re

@@ -1,10 +1,7 @@
-"""A case from paths and strings alone, so that any process can build the same one.
+"""Opening a case: from a folder, or from an installation's own history.
 
-An installation's own tables as a case: the period to replay, and what was under way when it began.
-
-Making a real job history fit to replay, and saying what that took.
-
-Room for a job on a cluster as it stands, with no policy involved.
+A real history needs a period to be chosen, and jobs that cannot be replayed to be left out. The case's notes
+say what that took. Only paths and strings are needed, so that any process can build the same case.
 """
 
 from collections.abc import Iterator
@@ -40,14 +37,14 @@ def read_case(
     config: Path,
     start: str | None = None,
     until: str | None = None,
-    hints: ReadOptions | None = None,
+    options: ReadOptions | None = None,
 ) -> Case:
     """The case in `folder` or, with none, the history of the installation that `config` describes."""
     first = None if start is None else parse_time("--from", start)
     last = None if until is None else parse_time("--until", until)
     if folder is None:
         return _stored_case(config, first, last)
-    case = load_case(folder, hints)
+    case = load_case(folder, options)
     case = case if first is None else case.since(first)
     case = case if last is None else case.until(last)
     if misfits := len(_never_fitting(case, case.arrivals)):

@@ -1,7 +1,4 @@
-"""Everything that happened in one replay.
-
-The figures by which a replay is judged.
-"""
+"""The trace of a replay, and the metrics by which it is judged."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -23,7 +20,9 @@ OUTAGE_WINDOW = 5 * MINUTE
 
 @dataclass(frozen=True, slots=True)
 class Trace:
-    """Every attempt has its true end, even past `end`. `forecasts` and `start_estimates` are the first.
+    """Everything that happened in one replay.
+
+    Every attempt has its true end, even past `end`. `forecasts` and `start_estimates` are each job's first.
 
     `jobs` are those submitted from `start` on. `attempts` also has those of jobs that were carried over.
     `queued_seconds` is the run time still ahead of each job that is in the queue at `end`.
@@ -67,7 +66,10 @@ class Trace:
 
 @dataclass(frozen=True, slots=True)
 class ServiceOutcome:
-    """`worst_five_minutes` is the most GPUs missing, averaged over five minutes, as a share of `max_gpus`."""
+    """How well one service was served.
+
+    `worst_five_minutes` is the most GPUs missing, averaged over five minutes, as a share of `max_gpus`.
+    """
 
     unmet_demand: float
     worst_five_minutes: float
@@ -77,6 +79,8 @@ class ServiceOutcome:
 
 @dataclass(frozen=True, slots=True)
 class Waits:
+    """How long a group of jobs waited."""
+
     jobs: int
     mean_hours: float
     max_hours: float
@@ -161,9 +165,9 @@ def _promises_kept(trace: Trace) -> float | None:
     """Of the first start ranges whose outcome is known, the share that held."""
     starts = {attempt.job.id: attempt.started for attempt in trace.attempts if attempt.number == 0}
     kept = [
-        job_id in starts and promise.earliest <= starts[job_id] <= promise.latest
-        for job_id, promise in trace.start_estimates.items()
-        if job_id in starts or promise.latest < trace.end
+        job_id in starts and estimate.earliest <= starts[job_id] <= estimate.latest
+        for job_id, estimate in trace.start_estimates.items()
+        if job_id in starts or estimate.latest < trace.end
     ]
     return float(np.mean(kept)) if kept else None
 

@@ -30,6 +30,8 @@ BACKLOG = DAY
 @with_config(STORED_NAMES)
 @dataclass(frozen=True, slots=True)
 class SavedCluster:
+    """The file that keeps the simulated cluster between processes."""
+
     version: Literal[1] = 1
     state: SimulatedState = field(default_factory=SimulatedState)
 
@@ -38,7 +40,10 @@ _SAVED = TypeAdapter(SavedCluster)
 
 
 class PersistentCluster:
-    """Only `apply` writes the file, so any process may observe while the single writer commits."""
+    """The simulated cluster that an installation plans when no manager is configured.
+
+    Only `apply` writes the file, so any process may observe while the single writer commits.
+    """
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings

@@ -1,7 +1,4 @@
-"""Driving a policy over a case: it is called at every arrival, ending and step.
-
-The policies that a replay can run, by name.
-"""
+"""A replay: a policy driven over a case on a simulated clock, and the policies that it can run by name."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -48,7 +45,10 @@ def simulate(
     forecaster: ReplayForecaster,
     on_progress: Callable[[float], None] = lambda _: None,
 ) -> Trace:
-    """`on_progress` is told the share of the case that is done."""
+    """Call the policy at every arrival, ending and step of the case.
+
+    `on_progress` is told the share of the case that is done.
+    """
     settings, jobs = case.settings, list(job_specs(case.arrivals))
     cluster = SimulatedCluster(settings, outages=case.outages)
     cluster.report_demand(samples(case.demand))
@@ -98,8 +98,8 @@ def simulate(
         first_forecasts,
         start_estimates,
         {
-            job_id: fate.run_seconds
-            for job_id, fate in cluster.state.fates.items()
+            job_id: simulated.run_seconds
+            for job_id, simulated in cluster.state.unfinished.items()
             if job_id not in cluster.state.running
         },
         case.outages,
@@ -107,7 +107,7 @@ def simulate(
 
 
 def _resume_running(case: Case, cluster: SimulatedCluster, forecaster: ReplayForecaster) -> None:
-    """A history names no nodes, so the largest jobs are seated first. Any that finds no room queues again."""
+    """A history names no nodes, so the largest jobs are placed first. Any that finds no room queues again."""
     snapshot = cluster.observe(case.start)
     forecaster.forecasts(snapshot, ())
     started = dict(zip(case.arrivals["id"], to_instants(case.arrivals["started"]), strict=True))
@@ -121,6 +121,8 @@ def _resume_running(case: Case, cluster: SimulatedCluster, forecaster: ReplayFor
 
 @dataclass(frozen=True, slots=True)
 class NamedPolicy:
+    """A policy that `--policy` can name, and where its forecasts come from."""
+
     title: str
     policy: Callable[[Case], Policy]
     forecaster: Callable[[Case], ReplayForecaster]

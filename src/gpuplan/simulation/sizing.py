@@ -1,6 +1,7 @@
-"""One trial of a sweep: a case replayed on another cluster, and held to the targets.
+"""One trial of a size sweep: a case replayed on another cluster, and held to the targets.
 
-The jobs still waiting when a replay ends. Ending their waits there would flatter a small cluster.
+Jobs that still wait when the replay ends are charged the wait still to come. Ending their waits there would
+flatter a small cluster.
 """
 
 import heapq
@@ -46,8 +47,8 @@ def run_trial(case: Case, targets: SizingTargets, option: SizingOption) -> Sizin
         return replace(trial, misses=(str(error).partition(";")[0],))
     if misfits := _too_big(job_specs(case.arrivals), resized.settings):
         return replace(trial, misses=(f"too small for {_some_jobs(misfits)}",))
-    contender = POLICIES[option.policy]
-    trace = simulate(resized, contender.policy(resized), contender.forecaster(resized))
+    named = POLICIES[option.policy]
+    trace = simulate(resized, named.policy(resized), named.forecaster(resized))
     measured, stranded = _measure(case, trace)
     no_room = [f"no room beside the services for {_some_jobs(stranded)}"] if stranded else []
     return replace(trial, measured=measured, misses=(*no_room, *_missed(measured, targets)))

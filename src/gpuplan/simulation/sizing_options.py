@@ -1,7 +1,4 @@
-"""The clusters and settings that a sweep tries.
-
-What a sweep over cluster sizes found.
-"""
+"""What a size sweep tries, the targets that it holds each trial to, and what it finds."""
 
 import math
 import re
@@ -25,7 +22,10 @@ TITLES = {PLANNER: "gpuplan", BASELINE: "First fit, peak reserved"}
 
 @dataclass(frozen=True, slots=True)
 class SizingOption:
-    """`nodes` are counts by group. `served`, if given, is what the planner aims at for every service."""
+    """One cluster and policy to try.
+
+    `nodes` are counts by group. `served`, if given, is what the planner aims at for every service.
+    """
 
     policy: str
     nodes: Mapping[str, int]
@@ -110,7 +110,7 @@ def _require_few(replays: int) -> None:
 
 @dataclass(frozen=True, slots=True)
 class SizingTargets:
-    """Upper limits. Unmet demand is a share, by service."""
+    """The upper limits that a trial must keep. Unmet demand is a share, by service."""
 
     mean_wait_hours: float | None
     p99_wait_hours: float | None
@@ -119,7 +119,10 @@ class SizingTargets:
 
 @dataclass(frozen=True, slots=True)
 class TrialMetrics:
-    """The waits include those still to come for the jobs `waiting_at_end`, unless they are `stranded`."""
+    """What one trial measured.
+
+    The waits include those still to come for the jobs `waiting_at_end`, unless they are `stranded`.
+    """
 
     mean_wait_hours: float
     p99_wait_hours: float
@@ -135,7 +138,10 @@ class TrialMetrics:
 
 @dataclass(frozen=True, slots=True)
 class SizingTrial:
-    """Nothing is `measured` on a cluster that cannot hold a job or a service. `misses` then says which."""
+    """One option, its cost, and the targets that it missed.
+
+    Nothing is `measured` on a cluster that cannot hold a job or a service. `misses` then says which.
+    """
 
     policy: str
     nodes: Mapping[str, int]
@@ -151,6 +157,8 @@ class SizingTrial:
 
 @dataclass(frozen=True, slots=True)
 class SizingResult:
+    """All the trials of a sweep."""
+
     start: Instant
     end: Instant
     cost_unit: str

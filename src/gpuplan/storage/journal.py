@@ -25,6 +25,7 @@ _STORED_KEYS = {
     "start_estimates": "promises",
     "metrics_stale": "blind",
     "terminating": "remnant",
+    "unfinished": "fates",
 }
 STORED_NAMES = ConfigDict(alias_generator=lambda name: _STORED_KEYS.get(name, name))
 

@@ -30,12 +30,6 @@ from pathlib import Path
 
 import pandas as pd
 import yaml
-from prefect.types.entrypoint import EntrypointType
-from pydantic import BaseModel
-
-from gpuplan.cli.app import app
-from gpuplan.config.problem_file import ProblemFile
-from gpuplan.config.settings import Settings
 from gpuplan.control import memory
 from gpuplan.domain.cluster import Node
 from gpuplan.domain.outage import Maintenance
@@ -43,8 +37,6 @@ from gpuplan.domain.plan import PlacedJob, Plan, Proposal, ServiceHolding, Store
 from gpuplan.domain.snapshot import Reading, Snapshot, StartJob, StopJob
 from gpuplan.domain.units import DAY, HOUR
 from gpuplan.domain.workloads import Attempt, Submission
-from gpuplan.flows.replan import replan
-from gpuplan.flows.retrain import retrain
 from gpuplan.forecasting.demand import training
 from gpuplan.forecasting.run_time import fitting
 from gpuplan.history.jobs import job_table, to_times
@@ -61,14 +53,22 @@ from gpuplan.runtime.learners import read_learners
 from gpuplan.runtime.models import load_models
 from gpuplan.runtime.retraining import retrain_model
 from gpuplan.runtime.writer import commit
-from gpuplan.storage import registry
 from gpuplan.storage.applied import note_applied
+from gpuplan.storage.state import Band, Basis, State
+from gpuplan.storage.switch import beat
+from prefect.types.entrypoint import EntrypointType
+from pydantic import BaseModel
+
+from gpuplan.cli.app import app
+from gpuplan.config.problem_file import ProblemFile
+from gpuplan.config.settings import Settings
+from gpuplan.flows.replan import replan
+from gpuplan.flows.retrain import retrain
+from gpuplan.storage import registry
 from gpuplan.storage.audit import Entry
 from gpuplan.storage.database import open_database
 from gpuplan.storage.history import History
 from gpuplan.storage.journal import Journal, Solve
-from gpuplan.storage.state import Band, Basis, State
-from gpuplan.storage.switch import beat
 from gpuplan.storage.utilization import Utilization
 from tests.compatibility import probes
 from tests.compatibility.probes import NOW, RELEASE, WRITTEN_IN, output

@@ -1,10 +1,6 @@
-"""The forecast before LightGBM: the profile, corrected by recent demand, and how far that tends to miss.
+"""The demand forecast before LightGBM: a weekly profile, corrected by recent demand, and its usual miss.
 
 All of it is in square roots of GPUs, where errors are of about one size by night and by day.
-
-The weekly profile: each day's shape, as a weighted mean of the earlier days that are most like it.
-
-A service's own clock, days off and announced events.
 """
 
 from collections.abc import Sequence
@@ -46,6 +42,7 @@ FEATURES = (
     "spread_at_this_time_of_day",
 )
 
+# How the weekly profile weighs earlier days.
 HALF_LIFE_DAYS = 21
 SAME_WEEKDAY, SAME_KIND_OF_DAY, OTHER_DAY = 1.0, 0.5, 0.02
 DOUBT_IN_DAYS = 1.0
@@ -57,7 +54,10 @@ SHORTEST_SLOT = 30 * MINUTE
 
 @dataclass(frozen=True, slots=True, eq=False)
 class BaselineForecast:
-    """A row for each coming period. LightGBM forecasts (root of demand − centre) / spread from `features`."""
+    """The profile's forecast of one service.
+
+    A row for each coming period. LightGBM forecasts (root of demand − centre) / spread from `features`.
+    """
 
     lead: Floats
     centre: Floats
@@ -85,14 +85,16 @@ class DemandHistory:
 
         coming, days = profile[known:], calendar.day[known:]
         lead = np.arange(1, len(coming) + 1, dtype=np.float64) * self.period
-        memory, fade = self._memory(errors, len(coming)), 0.5 ** (lead / LEVEL_FADES_IN)
+        persistence, fade = self._persistence(errors, len(coming)), 0.5 ** (lead / LEVEL_FADES_IN)
         rescaled = coming * (1 + (level[-1] - 1) * fade)
-        centre = np.maximum(rescaled + memory * last_error, 0)
+        centre = np.maximum(rescaled + persistence * last_error, 0)
         drift = self._recent((level - 1) ** 2, WEEK) * coming**2
         # A surge may last or pass, so it widens the forecast and leaves its centre alone.
         surge = self._surge(roots, profile[:known], level) * coming * 0.5 ** (lead / SURGE_FADES_IN)
         spread = np.sqrt(
-            usual**2 * (1 - memory**2) + drift * (1 - fade**2) + (SURGE_WIDENING * (1 - memory) * surge) ** 2
+            usual**2 * (1 - persistence**2)
+            + drift * (1 - fade**2)
+            + (SURGE_WIDENING * (1 - persistence) * surge) ** 2
         )
         spread *= np.where(calendar.holiday[days], HOLIDAY_WIDENING, 1)
 
@@ -129,7 +131,7 @@ class DemandHistory:
         above = self._level(roots, profile, SURGE_HALF_LIFE) - level
         return max(float(above[-1] - SURGE_THRESHOLD * self._recent(np.abs(above), WEEK)), 0)
 
-    def _memory(self, errors: Floats, periods: int) -> Floats:
+    def _persistence(self, errors: Floats, periods: int) -> Floats:
         """The share of an error that remains after each lead: the autocorrelation, never rising again."""
         spectrum = np.fft.rfft(np.nan_to_num(errors), n=2 * len(errors) + periods)
         covariance = np.fft.irfft(np.abs(spectrum) ** 2)
@@ -164,7 +166,9 @@ def _without_events(series: DemandSeries, service: ServiceSettings, now: Instant
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Calendar:
-    """`day` and `slot` place each period on the local clock. The other arrays have an entry for each day.
+    """A service's own clock and days off.
+
+    `day` and `slot` place each period on the local clock. The other arrays have an entry for each day.
 
     A holiday has the weekday of the weekend's last day.
     """
@@ -179,7 +183,10 @@ class Calendar:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class WeeklyProfile:
-    """`totals` and `counts` have a row for each local day and a column for each slot."""
+    """Each day's shape, as a weighted mean of the earlier days that are most like it.
+
+    `totals` and `counts` have a row for each local day and a column for each slot.
+    """
 
     calendar: Calendar
     totals: Floats

@@ -1,9 +1,4 @@
-"""What training leaves behind, and how it is stored.
-
-A week of demand for one service, made afresh from the latest samples.
-
-From three quantiles to all: each level lies so many half-widths from the median, by lead.
-"""
+"""The trained demand model: how it is stored, and how it forecasts a service's next week."""
 
 import hashlib
 import json
@@ -71,7 +66,7 @@ class DemandModel:
     trained_with: Mapping[str, float | str] = field(default_factory=dict)
 
     def quantiles(self, service: str, baseline: BaselineForecast) -> Floats:
-        """GPUs wanted: a row for each of the outlook's periods, and a column for each level."""
+        """GPUs wanted: a row for each of the baseline's periods, and a column for each level."""
         errors = _all_levels(np.tile(PRIOR_ANCHORS, (len(baseline.lead), 1)), baseline.lead, PRIOR)
         if learned := self.services.get(service):
             predictions = [booster.predict(baseline.features, num_threads=1) for booster in self.boosters]
@@ -147,7 +142,10 @@ def forecast(
     now: Instant,
     step_seconds: float,
 ) -> DemandForecast:
-    """Without a model the profile answers alone. Without fit samples the service keeps its peak."""
+    """A week of demand for one service, made afresh from the latest samples.
+
+    Without a model the profile answers alone. Without fit samples the service keeps its peak.
+    """
     steps = now - now % step_seconds + np.arange(math.ceil(WEEK / step_seconds)) * step_seconds
     series = known_series(samples, service.name, now, step_seconds)
     if series is None or not _covers_a_week(series):
@@ -182,6 +180,7 @@ def _peak(service: ServiceSettings, steps: Floats, step_seconds: float, reason: 
 
 
 def _all_levels(anchors: Floats, lead: Floats, tails: Floats) -> Floats:
+    """From three quantiles to all of them: each level lies so many half-widths from the median, by lead."""
     median, below, above = _half_widths(anchors)
     multiples = tails[np.searchsorted(LEAD_EDGES, lead)]
     return median[:, None] + multiples * np.where(multiples < 0, below[:, None], above[:, None])

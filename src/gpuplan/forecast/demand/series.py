@@ -1,4 +1,4 @@
-"""The one door to a service's samples: it shows what was known at an instant, on a regular grid."""
+"""A service's samples as they were known at an instant, on a regular grid. Forecasts read them only here."""
 
 from dataclasses import dataclass
 
@@ -7,7 +7,7 @@ import pandas as pd
 
 from gpuplan.model.units import HOUR, WEEK, Floats, Instant
 
-MEMORY = 8 * WEEK
+LOOKBACK = 8 * WEEK
 LONGEST_PERIOD = 4 * HOUR
 SHORTEST_GAP = 1.5 * HOUR
 RECENT_SAMPLES = 24
@@ -38,7 +38,7 @@ def known_series(
     samples: pd.DataFrame, service: str, now: Instant, step_seconds: float
 ) -> DemandSeries | None:
     """A sample is known from one step after its time. None if there are not yet two."""
-    times, gpus = _samples_between(samples, service, now - MEMORY, now - step_seconds)
+    times, gpus = _samples_between(samples, service, now - LOOKBACK, now - step_seconds)
     if len(times) < 2:
         return None
     intervals = np.diff(times)

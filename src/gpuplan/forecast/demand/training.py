@@ -1,4 +1,4 @@
-"""Learning how the outlook misses, from outlooks made at earlier moments of the history."""
+"""Training the demand model on how the baseline missed, at earlier moments of the history."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,9 +1,4 @@
-"""The answer: a time, a cost and the memory needed, for each size on each kind of GPU.
-
-How far from its arithmetic a job may run.
-
-What an estimate rests on, in words.
-"""
+"""An estimate: a time, a cost and the memory needed for each size and GPU type, and what they rest on."""
 
 import math
 from collections.abc import Sequence
@@ -37,7 +32,10 @@ UNMEASURED_FACTOR = 9 ** (ARITHMETIC_SPREAD * math.sqrt(3) / math.pi)
 
 @dataclass(frozen=True, slots=True)
 class EstimateRequest:
-    """Without `gpu_types` it is about every pool, and without `sizes` about the likely ones."""
+    """What a user asks to have estimated.
+
+    Without `gpu_types` it is about every pool, and without `sizes` about the likely ones.
+    """
 
     work: Work
     gpu_types: Sequence[str] = ()
@@ -52,6 +50,8 @@ class EstimateRequest:
 
 
 class Range(NamedTuple):
+    """A quantity's 10%, 50% and 90% quantiles."""
+
     p10: float
     p50: float
     p90: float
@@ -62,7 +62,10 @@ class Range(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class SizeEstimate:
-    """A size that does not fit in memory has no time and no cost."""
+    """The estimate for one number of GPUs of one type.
+
+    A size that does not fit in memory has no time and no cost.
+    """
 
     offer: GpuOffer
     gpus: int
@@ -100,6 +103,8 @@ class Experience:
 
 @dataclass(frozen=True, slots=True)
 class Estimate:
+    """The whole answer to an `EstimateRequest`."""
+
     work: Work
     options: Sequence[SizeEstimate]
     currency: str | None
@@ -124,26 +129,29 @@ class Estimate:
 
 @dataclass(frozen=True, slots=True)
 class Correction:
-    """Factors on the arithmetic. One serves every size and type, so that noise cannot reorder them."""
+    """How far from its arithmetic a job may run, as factors.
+
+    One serves every size and type, so that noise cannot reorder them.
+    """
 
     factors: Range
     experience: Experience | None = None
 
 
 def estimate(
-    inquiry: EstimateRequest,
+    request: EstimateRequest,
     offers: Sequence[GpuOffer],
     correction: Correction,
     currency: str | None = None,
     warnings: Sequence[str] = (),
 ) -> Estimate:
-    work = inquiry.work
+    work = request.work
     options = [
         _option(work, offer, gpus, correction)
         for offer in offers
-        for gpus in sorted(set(inquiry.sizes)) or _likely_sizes(work, offer)
+        for gpus in sorted(set(request.sizes)) or _likely_sizes(work, offer)
     ]
-    basis = _statements(work, correction, offers, inquiry.team)
+    basis = _statements(work, correction, offers, request.team)
     return Estimate(work, options, currency, correction.experience, basis, [*warnings, *_obstacles(options)])
 
 

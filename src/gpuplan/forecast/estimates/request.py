@@ -1,7 +1,4 @@
-"""The job that is asked about. Whoever asks can put a mistake right, so here nonsense is an error.
-
-The GPUs that an estimate is made for: an installation's pools, or types that are only named.
-"""
+"""The job that an estimate is asked for, and the GPUs that it is estimated on."""
 
 import math
 import re
@@ -58,6 +55,11 @@ HIGHEST_PRICE = 1e6
 
 @dataclass(frozen=True, slots=True)
 class Work:
+    """The job that is asked about.
+
+    Whoever asks can put a mistake right, so here a value that makes no sense is an error.
+    """
+
     method: str
     description: Description
 
@@ -133,6 +135,8 @@ def _count(text: str) -> float:
 
 @dataclass(frozen=True, slots=True)
 class GpuOffer:
+    """GPUs to estimate on: one of an installation's pools, or a type that is only named."""
+
     gpu_type: str | None  # a key of `GPUS`; None is reckoned as an A100
     stated_memory_gb: float | None = None
     price: float | None = None

@@ -1,7 +1,4 @@
-"""Makers' nominal figures for common GPUs. The priors use them only as ratios to an A100.
-
-What a job says about itself. Users write these values, so whatever makes no sense counts as missing.
-"""
+"""What a job says about its work, and the makers' nominal figures for the GPUs that it may name."""
 
 import re
 from collections.abc import Mapping
@@ -50,6 +47,8 @@ _TRUTH = dict.fromkeys(("true", "yes", "1", "1.0"), True) | dict.fromkeys(("fals
 
 
 class Gpu(NamedTuple):
+    """A type of GPU, as its maker rates it. The priors use these figures only as ratios to an A100."""
+
     teraflops: float  # dense, 16-bit
     terabytes_per_second: float
     memory_gb: float
@@ -92,6 +91,11 @@ def compute_speed(name: str | None) -> float:
 
 @dataclass(frozen=True, slots=True)
 class Description:
+    """What a job says about its work.
+
+    Users write these values, so whatever makes no sense counts as missing.
+    """
+
     params_b: float | None = None
     active_params_b: float | None = None
     variant: str | None = None

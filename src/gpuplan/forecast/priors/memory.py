@@ -1,6 +1,6 @@
-"""The memory that a job needs on each GPU. A GB is 2³⁰ bytes, as in a GPU's name.
+"""The memory that a job needs on each GPU, and the smallest size on which it therefore fits.
 
-The smallest size on which a job fits in its GPUs' memory.
+A GB is 2³⁰ bytes, as in a GPU's name.
 """
 
 from collections.abc import Iterable

@@ -1,10 +1,8 @@
-"""What to expect of a job before any history.
+"""What to expect of a job's run time before any history, from arithmetic for its kind of work.
 
-Training time: the FLOPs at the throughput that real runs achieve, plus an overhead for each step.
-
-Batch inference time: reading tokens is bound by compute, and writing them also by memory bandwidth.
-
-Quantization time: in proportion to the model's size, at each algorithm's published pace.
+Training takes its FLOPs at the throughput that real runs achieve, plus an overhead for each step. In batch
+inference, reading tokens is bound by compute, and writing them also by memory bandwidth. Quantization takes
+time in proportion to the model's size, at each algorithm's published pace.
 """
 
 from collections.abc import Mapping
@@ -36,7 +34,9 @@ USUAL_BITS = 4
 
 @dataclass(frozen=True, slots=True)
 class Prior:
-    """`spread` is the standard deviation of the natural log of the run time.
+    """A log-normal guess at a job's run time.
+
+    `spread` is the standard deviation of the natural log of the run time.
 
     `arithmetic` names the kind whose formula gave the median, if the job said enough for one.
     """
@@ -66,7 +66,10 @@ def working_seconds(job: Description, gpus: int) -> dict[JobKind, float | None]:
 
 
 class TrainingConstants(NamedTuple):
-    """For an A100. `benchmarks/run_time_priors.py` fits them to published runs."""
+    """The constants of the training formula, for an A100.
+
+    `benchmarks/run_time_priors.py` fits them to published runs.
+    """
 
     teraflops: float = 194.0
     half_speed_billions: float = 0.123  # a model of this size keeps the GPU half busy
@@ -77,6 +80,8 @@ class TrainingConstants(NamedTuple):
 
 
 class Variant(NamedTuple):
+    """A way to train, such as LoRA, and what it does to the work and the weights held."""
+
     adapter: bool
     work: float  # relative to supervised training on the same tokens
     frozen_copies: float  # of the weights, for reference, reward and teacher models

@@ -39,14 +39,14 @@ def backtest(model: RunTimeModel | None, jobs: pd.DataFrame, start: Instant, end
     known = pd.concat([recent(jobs[submitted < start]), window], ignore_index=True)
     judged = known.iloc[len(known) - len(window) :].query("attempt == 0")
     index, times = JobHistoryIndex(known), to_instants(judged["submitted"])
-    questions = [
+    queries = [
         PeerQuery(job, time, index.profiles[row], time)
         for row, job, time in zip(judged.index, judged["id"], times, strict=True)
     ]
     seconds, exact = judged["run_seconds"].to_numpy(), judged["outcome"].isin(RAN_ITS_COURSE).to_numpy()
     scores = np.empty((len(judged), len(_JUDGED)))
     for part in (slice(first, first + _AT_ONCE) for first in range(0, len(judged), _AT_ONCE)):
-        scores[part] = _judge(model or RunTimeModel(), index, questions[part], seconds[part], exact[part])
+        scores[part] = _judge(model or RunTimeModel(), index, queries[part], seconds[part], exact[part])
     typical = _history_median(jobs, start)
     table = judged[["id", "submitted", "team", "kind", "gpus", "run_seconds"]].assign(
         lower_bound=~exact,
@@ -93,12 +93,12 @@ def _observed(backtest: pd.DataFrame, levels: Sequence[float]) -> Floats:
 def _judge(
     model: RunTimeModel,
     index: JobHistoryIndex,
-    questions: Sequence[PeerQuery],
+    queries: Sequence[PeerQuery],
     seconds: Floats,
     exact: NDArray[np.bool_],
 ) -> Floats:
-    profiles = [question.profile for question in questions]
-    hazards = model.hazards(profiles, index.evidence(questions))
+    profiles = [query.profile for query in queries]
+    hazards = model.hazards(profiles, index.evidence(queries))
     limits = np.array([profile.limit_seconds or math.inf for profile in profiles])
     curves = map(SurvivalCurve, chances(hazards, limits))
     quantiles = np.array([(curve.quantile(0.5), curve.quantile(0.9)) for curve in curves])

@@ -1,9 +1,9 @@
-"""A curve from the prior and the peers alone, which needs no trained model.
+"""A run-time curve from the prior and the job's peers alone, which needs no trained model.
 
 Each circle of peers updates the curve of the wider circle, as a Kaplan-Meier estimate in which that curve
 counts as a few more jobs. A peer that still runs, or was cut short, counts only for as long as it was seen.
 
-Curves as hazards: cell `k` holds minus the log of the chance of getting from knot `k - 1` to knot `k`.
+Curves are held as hazards: cell `k` is minus the log of the chance of getting from knot `k - 1` to knot `k`.
 """
 
 from collections.abc import Sequence
@@ -43,6 +43,8 @@ class RiskCounts:
 
 @dataclass(frozen=True, slots=True)
 class BaselineHazards:
+    """Some jobs' baseline curves, and the counts of each circle of peers that they came from."""
+
     hazards: Floats
     team: RiskCounts
     size: RiskCounts

@@ -1,6 +1,6 @@
-"""All that the forecaster reads from a submission, and which other jobs it counts as the job's peers.
+"""The job history, indexed to find a job's peers and what they had shown by a given time.
 
-The one door to history: training, backtests and live forecasts all read it through `Ledger.evidence`.
+Training, backtests and live forecasts all read the history through `JobHistoryIndex.evidence`.
 """
 
 import math
@@ -36,10 +36,10 @@ FAR_APART = 1e9
 _WIDTHS = (len(LAGS), len(LAGS), 2 * SIBLINGS_EACH_WAY, ENDINGS)
 _PARTS = [slice(*edges) for edges in pairwise(accumulate(_WIDTHS, initial=0))]
 
-# Rows of the ledger, in the order of an event's time.
+# Rows of the index, in the order of an event's time.
 Timeline: TypeAlias = list[tuple[Instant, int]]
 
-# The ledger has a row for each attempt, after one that pads short lists of peers. What has not happened yet
+# The index has a row for each attempt, after one that pads short lists of peers. What has not happened yet
 # happens at infinity.
 _NOBODY = 0
 _SUBMITTED, _STARTED, _ENDED, _EXACT, _SCALE, _JOB = range(6)
@@ -48,6 +48,8 @@ _EMPTY_ROW = np.array([math.inf, math.inf, math.inf, 0.0, 1.0, -1.0])
 
 @dataclass(frozen=True, slots=True)
 class JobProfile:
+    """All that the forecaster reads from a job, and by which it tells the job's peers."""
+
     team: str
     kind: str | None
     gpus: int
@@ -87,7 +89,7 @@ def profiles(jobs: pd.DataFrame) -> list[JobProfile]:
 
 
 class PeerQuery(NamedTuple):
-    """How long does this job run, judging by what was known at `now`?"""
+    """A job to forecast, judging by what was known at `now`."""
 
     id: str
     submitted: Instant
@@ -97,7 +99,10 @@ class PeerQuery(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Peers:
-    """A row for each question and a column for each peer. `seconds` is 0 where there is nothing to see."""
+    """One circle of peers, with a row for each query and a column for each peer.
+
+    `seconds` is 0 where there is nothing to see.
+    """
 
     seconds: Floats  # run so far, rescaled to the job asked about
     exact: NDArray[np.bool_]  # False where `seconds` is a lower bound
@@ -106,6 +111,8 @@ class Peers:
 
 @dataclass(frozen=True, slots=True)
 class PeerEvidence:
+    """What each circle of some jobs' peers has shown: the team's, those of the same size, and siblings."""
+
     team: Peers  # by start, latest first
     size: Peers  # by start, latest first
     siblings: Peers  # those submitted before the job, nearest first, then those after it
@@ -113,7 +120,10 @@ class PeerEvidence:
 
 
 class JobHistoryIndex:
-    """It may hold events later than a question's time, as it does in training; `evidence` hides them."""
+    """Every attempt so far, grouped into circles of peers.
+
+    It may hold events later than a query's time, as it does in training. `evidence` hides them.
+    """
 
     def __init__(self, jobs: pd.DataFrame) -> None:
         self.profiles = profiles(jobs)
@@ -155,10 +165,10 @@ class JobHistoryIndex:
             if attempt.outcome in RAN_ITS_COURSE:
                 insort(self._size_endings[self.profiles[row - 1].size_circle], (attempt.ended, row))
 
-    def evidence(self, questions: Sequence[PeerQuery]) -> PeerEvidence:
-        """What each job's peers had shown by its question's `now`. No job is its own peer."""
-        chosen = np.array([self._peer_rows(question) for question in questions])
-        asked = [(q.now, q.submitted, q.profile.scale, self._first_rows.get(q.id, 0)) for q in questions]
+    def evidence(self, queries: Sequence[PeerQuery]) -> PeerEvidence:
+        """What each job's peers had shown by its query's `now`. No job is its own peer."""
+        chosen = np.array([self._peer_rows(query) for query in queries])
+        asked = [(q.now, q.submitted, q.profile.scale, self._first_rows.get(q.id, 0)) for q in queries]
         now, submitted, scale, job = np.array(asked).T[:, :, None]
         peer = np.moveaxis(self._facts[chosen], -1, 0)
         visible = (peer[_SUBMITTED] <= now) & (peer[_JOB] != job)
@@ -168,10 +178,10 @@ class JobHistoryIndex:
         apart = np.where(visible, np.abs(peer[_SUBMITTED] - submitted), FAR_APART)
         return PeerEvidence(*(Peers(seconds[:, part], exact[:, part], apart[:, part]) for part in _PARTS))
 
-    def _peer_rows(self, question: PeerQuery) -> list[int]:
-        profile, now = question.profile, question.now
+    def _peer_rows(self, query: PeerQuery) -> list[int]:
+        profile, now = query.profile, query.now
         arrivals = self._arrivals.get(profile.sibling_circle, [])
-        own = (question.submitted, self._first_rows.get(question.id, math.inf))
+        own = (query.submitted, self._first_rows.get(query.id, math.inf))
         before, after = bisect_left(arrivals, own), bisect_right(arrivals, own)
         endings = self._size_endings.get(profile.size_circle, [])
         ended = bisect_right(endings, (now, math.inf))
@@ -210,7 +220,7 @@ class JobHistoryIndex:
         return row
 
     def _resize(self, row: int, job: JobSpec) -> None:
-        """The job table keeps only the size that a job ran on, so the ledger does the same."""
+        """The job table keeps only the size that a job ran on, so the index does the same."""
         arrival, resized = (self._facts[row, _SUBMITTED], row), JobProfile.of(job)
         self._arrivals[self.profiles[row - 1].sibling_circle].remove(arrival)
         insort(self._arrivals[resized.sibling_circle], arrival)

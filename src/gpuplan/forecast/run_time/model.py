@@ -1,7 +1,4 @@
-"""The trained part of a forecast: a booster that scales the baseline's hazard in each bin.
-
-Forecasts for a cluster as it runs.
-"""
+"""The trained run-time model, and the forecaster that applies it to a cluster as it runs."""
 
 import hashlib
 import math
@@ -41,6 +38,8 @@ Parameters: TypeAlias = dict[str, int | float | str]
 
 
 class Manifest(Schema):
+    """All of a stored model but its booster."""
+
     format: Literal[1] = 1
     parameters: Parameters = Field(default_factory=dict)
     codes: dict[str, dict[str, int]] = Field(default_factory=dict)
@@ -55,7 +54,10 @@ class Manifest(Schema):
 
 @dataclass(frozen=True, slots=True)
 class RunTimeModel:
-    """Without a booster, as with too little history, the baseline answers alone."""
+    """A booster that scales the baseline's hazard in each bin of a job's run time.
+
+    Without a booster, as with too little history, the baseline answers alone.
+    """
 
     booster: lightgbm.Booster | None = None
     manifest: Manifest = field(default_factory=Manifest)
@@ -130,7 +132,10 @@ def _digest(content: bytes) -> str:
 
 
 class RunTimeForecaster:
-    """Starts from the job table as of `now`, and is told what happens next. `model` may be replaced."""
+    """Forecasts run times for a cluster as it runs.
+
+    It starts from the job table as of `now`, and is told what happens next. `model` may be replaced.
+    """
 
     def __init__(self, model: RunTimeModel | None, jobs: pd.DataFrame, now: Instant) -> None:
         self.model = model
@@ -150,7 +155,7 @@ class RunTimeForecaster:
         if not jobs:
             return []
         profiles = [JobProfile.of(job) for job in jobs]
-        questions = [PeerQuery(job.id, job.submitted, p, now) for job, p in zip(jobs, profiles, strict=True)]
-        hazards = (self.model or RunTimeModel()).hazards(profiles, self._index.evidence(questions))
+        queries = [PeerQuery(job.id, job.submitted, p, now) for job, p in zip(jobs, profiles, strict=True)]
+        hazards = (self.model or RunTimeModel()).hazards(profiles, self._index.evidence(queries))
         limits = np.array([profile.limit_seconds or math.inf for profile in profiles])
         return [SurvivalCurve(row) for row in chances(hazards, limits)]

@@ -1,8 +1,6 @@
-"""Training: a Poisson model of endings, with the baseline's hazard as the exposure.
+"""Training the run-time model: a Poisson model of endings, with the baseline's hazard as the exposure.
 
 That is the likelihood of a piecewise proportional hazard, so a lower bound counts for just the time it ran.
-
-Choosing what to learn from: which jobs, as of when, and with what weight.
 """
 
 from collections import defaultdict
@@ -97,7 +95,7 @@ def _lives(
     index: JobHistoryIndex, chosen: pd.DataFrame, profiles: Sequence[JobProfile], codes: Codes
 ) -> SurvivalRows:
     asked = zip(chosen["id"], chosen["submitted"], profiles, chosen["asked"], strict=True)
-    evidence = index.evidence([PeerQuery(*question) for question in asked])
+    evidence = index.evidence([PeerQuery(*query) for query in asked])
     base = baseline_hazards([profile.prior for profile in profiles], evidence)
     seconds, age = chosen["seconds"].to_numpy(), (chosen["asked"] - chosen["started"]).to_numpy()
     watched = baseline.share_lived(seconds) - baseline.share_lived(age)

@@ -59,8 +59,8 @@ class StepOccupancy(Occupancy):
 class Blockers:
     """What keeps each job from starting in one step, in words."""
 
-    def __init__(self, problem: Problem, moment: StepOccupancy) -> None:
-        self._problem, self._moment = problem, moment
+    def __init__(self, problem: Problem, occupancy: StepOccupancy) -> None:
+        self._problem, self._occupancy = problem, occupancy
         self._rules = problem.eligibility()
         self._speeds = {node.pool: problem.pool(node.pool).speed for node in problem.nodes}
         self._closing = {node for window in problem.maintenance for node in window.nodes}
@@ -79,8 +79,8 @@ class Blockers:
 
     def _on_nearest_block(self, job: Job, nodes: list[Node]) -> str:
         def distance(node: Node, gpus: int) -> float:
-            is_barred = self._window(job, size, node) or self._moment.shortage(job, node)
-            return self._moment.missing_gpus(node, job, gpus) + 0.5 * bool(is_barred)
+            is_barred = self._window(job, size, node) or self._occupancy.shortage(job, node)
+            return self._occupancy.missing_gpus(node, job, gpus) + 0.5 * bool(is_barred)
 
         up = [node for node in nodes if node.state == "up"]
         for size in job.sizes():
@@ -91,10 +91,10 @@ class Blockers:
         return ""
 
     def _quota(self, job: Job, size: int) -> str:
-        if self._rules.within_cap(job, size, self._moment):
+        if self._rules.within_cap(job, size, self._occupancy):
             return ""
-        held, most = self._moment.team_gpus[job.team], self._rules.team_cap(job)
-        runs = self._moment.of_team[job.team]
+        held, most = self._occupancy.team_gpus[job.team], self._rules.team_cap(job)
+        runs = self._occupancy.of_team[job.team]
         jobs = named("job", (run.job.id for run in sorted(runs, key=lambda run: run.end)))
         return f"It needs {gpu_count(size)}, and team {job.team} has {held} of its quota of {most} in {jobs}."
 
@@ -107,32 +107,32 @@ class Blockers:
                 )
         is_short = any(self._is_short(node, job, size) for node in block)
         for node in () if is_short else block:
-            if field := self._moment.shortage(job, node):
-                users = (s.job.id for s in self._moment.on_node[node.name] if getattr(s.job, field))
+            if field := self._occupancy.shortage(job, node):
+                users = (s.job.id for s in self._occupancy.on_node[node.name] if getattr(s.job, field))
                 need = f"{job.cpus:g} CPUs" if field == "cpus" else f"{job.memory_gb:g} GB of memory"
                 return f"Node {node.name} has the GPUs, but not {need} beside {named('job', users)}."
-        if holders := self._moment.holders(gpus):
+        if holders := self._occupancy.holders(gpus):
             return f"{self._elsewhere(job, size, nodes)}The GPUs that it needs are {holders}."
         return ""
 
     def _is_short(self, node: Node, job: Job, size: int) -> bool:
-        return bool(self._moment.missing_gpus(node, job, min(job.gpus_per_node or size, size, node.gpus)))
+        return bool(self._occupancy.missing_gpus(node, job, min(job.gpus_per_node or size, size, node.gpus)))
 
     def _elsewhere(self, job: Job, size: int, nodes: list[Node]) -> str:
         """Why it cannot use the GPUs that are free, if there are enough of them."""
-        moment = self._moment
-        idle = [node for node in nodes if moment.free[node.name]]
-        if sum(moment.free[node.name] for node in idle) < size:
+        occupancy = self._occupancy
+        idle = [node for node in nodes if occupancy.free[node.name]]
+        if sum(occupancy.free[node.name] for node in idle) < size:
             return ""
 
         def cost(node: Node, gpus: int) -> float:
-            return moment.missing_gpus(node, job, gpus) + 0.5 * (node.state != "up")
+            return occupancy.missing_gpus(node, job, gpus) + 0.5 * (node.state != "up")
 
         block = cheapest_block(idle, size, job.gpus_per_node, cost)
         if block and block.cost < 1:
             return f"There would be room, but {_down_nodes(block.nodes)}. " if block.cost else ""
         up = [node for node in idle if node.state == "up"]
-        free = [moment.free[node.name] for node in up]
+        free = [occupancy.free[node.name] for node in up]
         if sum(free) < size:
             return ""
         if len(up) == 1:
@@ -145,14 +145,13 @@ class Blockers:
             shape = "side by side in one node" if any(n.gpus >= size for n in nodes) else "in whole nodes"
         if len({(node.pool, node.island) for node in up}) > 1:
             shape += ", in one pool and island"
-        return (
-            f"In step {moment.step}, {sum(free):,} GPUs are free, but {parts}, and it needs {size} {shape}. "
-        )
+        return f"In step {occupancy.step}, {sum(free):,} GPUs are free, but {parts}, "
+            f"and it needs {size} {shape}. "
 
     def _window(self, job: Job, size: int, node: Node) -> Maintenance | None:
         if node.name not in self._closing:
             return None
-        start = self._moment.step
+        start = self._occupancy.step
         end = start + self._problem.run_steps(job, size, self._speeds[node.pool])
         return next((window for window in self._rules.windows(start, end) if node.name in window.nodes), None)
 

@@ -90,8 +90,8 @@ class Reasons:
 
     def _blockers_in(self, step: int) -> Blockers:
         if step not in self._blockers:
-            moment = StepOccupancy(self._problem, self._plan, self._runs.values(), step)
-            self._blockers[step] = Blockers(self._problem, moment)
+            occupancy = StepOccupancy(self._problem, self._plan, self._runs.values(), step)
+            self._blockers[step] = Blockers(self._problem, occupancy)
         return self._blockers[step]
 
     def _never(self, job: Job) -> str:

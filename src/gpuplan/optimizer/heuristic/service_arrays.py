@@ -16,14 +16,14 @@ from gpuplan.optimizer.heuristic.kernels.arrays import NOBODY, Floors, ServiceAr
 
 def service_arrays(problem: Problem, gpu_index: GpuIndex) -> tuple[ServiceArrays, Floors]:
     services, horizon, gpus = problem.services, problem.horizon_steps, len(gpu_index.names)
-    liking = _liking(gpu_index)
-    rank = liking.argsort()
+    preference = _liking(gpu_index)
+    rank = preference.argsort()
     replica = ints(service.replica_gpus for service in services)
     budget = np.empty((len(services), horizon), np.int64)
     for number, service in enumerate(services):
         budget[number] = min(service.swap_cap // service.replica_gpus, 2 * gpus)
         budget[number, 0] = min(service.swaps_allowed(0) // service.replica_gpus, 2 * gpus)
-    floors, elastic = _lay_floors(gpu_index, liking, rank, budget)
+    floors, elastic = _lay_floors(gpu_index, preference, rank, budget)
     by_priority = sorted(range(len(services)), key=lambda number: -services[number].priority)
 
     held = np.zeros((len(services), gpus + max((s.replica_gpus for s in services), default=0)), np.int64)
@@ -40,7 +40,7 @@ def service_arrays(problem: Problem, gpu_index: GpuIndex) -> tuple[ServiceArrays
         price=np.array([problem.penalty * s.priority * problem.step_hours for s in services], float),
         inherited=ints(map(len, elastic)) // replica,
         held=held,
-        liking=liking,
+        preference=preference,
         rank=rank,
     )
     bands = np.array([(s.min_gpus, min(s.max_gpus, gpus)) for s in services], np.int64).reshape(-1, 2)
@@ -71,15 +71,15 @@ def _liking(gpu_index: GpuIndex) -> Ints:
         is_drained, is_needed = gpu_index.nodes[node].state == "drained", gpu_index.nodes[node].name in needed
         return is_drained, open_steps[node], not is_needed, held[node], busy, node
 
-    liking: list[int] = []
+    preference: list[int] = []
     for first, stop in pairwise(gpu_index.first_node.tolist()):
         for node in sorted(range(first, stop), key=appeal, reverse=True):
-            liking += reversed(range(first_gpu[node], first_gpu[node + 1]))
-    return ints(liking)
+            preference += reversed(range(first_gpu[node], first_gpu[node + 1]))
+    return ints(preference)
 
 
 def _lay_floors(
-    gpu_index: GpuIndex, liking: Ints, rank: Ints, budget: Ints
+    gpu_index: GpuIndex, preference: Ints, rank: Ints, budget: Ints
 ) -> tuple[Floors, list[list[int]]]:
     """Also returns what each service holds above its floor. The floors' swaps come off `budget`."""
     services, horizon = gpu_index.problem.services, gpu_index.problem.horizon_steps
@@ -94,14 +94,14 @@ def _lay_floors(
         if gpu_index.problem.maintenance:
             for first in range(0, len(whole), service.replica_gpus):
                 replica = whole[first : first + service.replica_gpus]
-                _dodge_window(number, replica, gpu_index, liking, floors, budget[number])
+                _dodge_window(number, replica, gpu_index, preference, floors, budget[number])
         if above:
             turns = [place // service.replica_gpus + 1 for place in reversed(range(len(above)))]
             floors.ready[above] = budget[number].cumsum().searchsorted(turns)
         elastic.append(above)
     for number, service in sorted(enumerate(services), key=lambda pair: -pair[1].priority):
         if len(gpu_index.holdings[number]) < service.min_gpus:
-            _raise_to_floor(service, number, gpu_index, liking, floors, budget[number])
+            _raise_to_floor(service, number, gpu_index, preference, floors, budget[number])
     return floors, elastic
 
 
@@ -128,7 +128,7 @@ def _split(
 
 
 def _dodge_window(
-    number: int, replica: list[int], gpu_index: GpuIndex, liking: Ints, floors: Floors, budget: Ints
+    number: int, replica: list[int], gpu_index: GpuIndex, preference: Ints, floors: Floors, budget: Ints
 ) -> None:
     """Move a replica to a node with no window ahead: just before its own window, or else early in it."""
     service, window = (
@@ -137,7 +137,7 @@ def _dodge_window(
     )
     if not len(window):
         return
-    gpus = liking[gpu_index.spans[gpu_index.pools.index(service.pool)]]
+    gpus = preference[gpu_index.spans[gpu_index.pools.index(service.pool)]]
     gpus = gpus[(floors.service[gpus] == NOBODY) & ~np.isin(gpus, np.concatenate(gpu_index.holdings))]
     may_overlap = service.min_gpus <= len(gpu_index.holdings[number]) <= service.max_gpus - len(replica)
     for step in (*range(window[0], -1, -1), *range(window[0] + 1, window[-1] + 1)):
@@ -156,11 +156,11 @@ def _dodge_window(
 
 
 def _raise_to_floor(
-    service: Service, number: int, gpu_index: GpuIndex, liking: Ints, floors: Floors, budget: Ints
+    service: Service, number: int, gpu_index: GpuIndex, preference: Ints, floors: Floors, budget: Ints
 ) -> None:
     """Reserve the replicas that a service lacks, as early as GPUs and its swap cap allow."""
     count, size = len(gpu_index.holdings[number]), service.replica_gpus
-    gpus = liking[gpu_index.spans[gpu_index.pools.index(service.pool)]]
+    gpus = preference[gpu_index.spans[gpu_index.pools.index(service.pool)]]
     for step in range(len(budget)):
         free_from = np.maximum(gpu_index.busy_until[gpus], floors.ready[gpus])
         is_open = gpu_index.open_until[step, gpu_index.node[gpus]] > step

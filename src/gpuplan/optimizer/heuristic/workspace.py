@@ -73,7 +73,7 @@ class Workspace:
         return self._search(self._schedule(order, option, avoid_services), 0, NO_DICE, 0.0)
 
     def improve(self, solution: Solution, rng: Floats, temperature: float) -> Solution:
-        """Try one move for each row of `dice`. The result is never worse."""
+        """Try one move for each row of `rng`. The result is never worse."""
         schedule = Schedule._make(array.copy() for array in solution.schedule)
         return self._search(schedule, len(schedule.order), rng, temperature)
 

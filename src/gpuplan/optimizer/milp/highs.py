@@ -21,8 +21,8 @@ MOST_COLUMNS_TO_PRESOLVE = 5_000
 USABLE = (highspy.HighsModelStatus.kOptimal, highspy.HighsModelStatus.kTimeLimit)
 
 
-def solve(question: SolverInput, answer_file: Path) -> None:
-    model = build(question.relaxation, question.first)
+def solve(given: SolverInput, answer_file: Path) -> None:
+    model = build(given.relaxation, given.first)
     presolve = "on" if len(model.starts) <= MOST_COLUMNS_TO_PRESOLVE else "off"
     solver = pulp.HiGHS(msg=False, threads=1, gapRel=RELATIVE_GAP, presolve=presolve)
     # PuLP's own solve ignores a warm start and misreports a time-out, so it only loads the model.
@@ -32,14 +32,14 @@ def solve(question: SolverInput, answer_file: Path) -> None:
     start = highspy.HighsSolution()
     start.col_value = [model.values[v.name] for v in sorted(model.lp.variables(), key=lambda v: v.index)]
     highs.setSolution(start)
-    highs.setOptionValue("time_limit", max(0.01, question.finish_by - time.time()))
+    highs.setOptionValue("time_limit", max(0.01, given.finish_by - time.time()))
     columns = [variable.index for variable in model.starts]
 
     def save(values: Sequence[float], bound: float = math.inf) -> None:
         is_taken = np.array(values) > 0.5
         stops = {
             one.job.id: step
-            for one in question.relaxation.stoppables
+            for one in given.relaxation.stoppables
             for step, stop in zip(one.steps.tolist(), model.stops[one.job.id], strict=True)
             if is_taken[stop.index]
         }
@@ -54,7 +54,7 @@ def solve(question: SolverInput, answer_file: Path) -> None:
     status, info = highs.getModelStatus(), highs.getInfo()
     if status not in USABLE or info.primal_solution_status != highspy.kSolutionStatusFeasible:
         sys.exit(f"HiGHS ended with no solution: {highs.modelStatusToString(status)}")
-    bound = question.relaxation.constant - info.mip_dual_bound
+    bound = given.relaxation.constant - info.mip_dual_bound
     save(highs.getSolution().col_value, bound if math.isfinite(bound) else math.inf)
 
 

@@ -54,10 +54,10 @@ def solve_full(space: Workspace, first: Solution, deadline: float) -> MilpResult
     now = time.monotonic()
     finish_by = time.time() + SOLVER_SHARE * (deadline - now)
     wait_until = now + WAIT_SHARE * (deadline - now)
-    question = SolverInput(asked, counts_of(space, asked.choices, first), finish_by)
+    given = SolverInput(asked, counts_of(space, asked.choices, first), finish_by)
     best = first
     try:
-        with solving(question) as solver:
+        with solving(given) as solver:
             best = _keep_searching(space, first, wait_until, lambda _: solver.is_running())
             answer = solver.answer(wait_until)
     except (SolverError, OSError) as error:

@@ -63,11 +63,11 @@ class Solver:
 
 
 @contextmanager
-def solving(question: SolverInput) -> Iterator[Solver]:
+def solving(given: SolverInput) -> Iterator[Solver]:
     with TemporaryDirectory(prefix="gpuplan-") as name:
         folder = Path(name)
-        (folder / "question").write_bytes(pickle.dumps(question))
-        files = [str(folder / "question"), str(folder / "answer")]
+        (folder / "input").write_bytes(pickle.dumps(given))
+        files = [str(folder / "input"), str(folder / "answer")]
         environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
         with (folder / "log").open("wb") as log:
             process = subprocess.Popen(

@@ -1,6 +1,7 @@
-"""Synthetic demand: a working day and an evening, a quieter weekend, drift, noise and bursts.
+"""Synthetic services: their demand, and what they held before gpuplan planned for them.
 
-What synthetic services held before gpuplan planned for them: a timetable, and now and then a launch.
+Demand has a working day and an evening, a quieter weekend, drift, noise and bursts. The past holdings follow
+a timetable, with now and then a launch.
 """
 
 import math

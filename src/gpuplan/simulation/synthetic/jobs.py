@@ -1,8 +1,7 @@
 """Synthetic jobs: teams submit bursts of siblings, mostly by day, at a rate that offers a chosen load.
 
-What synthetic jobs of each kind say of themselves, and the seconds that arithmetic gives them.
-
-The constants are plausible for an A100. They are not measurements.
+Each kind of job describes its work, and arithmetic gives its run time. The constants are plausible for an
+A100. They are not measurements.
 """
 
 import math

@@ -14,7 +14,10 @@ from gpuplan.model.units import Floats, Ints
 
 @dataclass(frozen=True, slots=True, eq=False)
 class KeyedRng:
-    """Each method gives a value for each of `keys`. Different names give independent values."""
+    """A random number generator that is addressed by key.
+
+    Each method gives a value for each of `keys`. Different names give independent values.
+    """
 
     seed: str
     keys: Ints

@@ -1,10 +1,7 @@
-"""Synthetic utilization: most jobs are healthy, and some show one of the patterns that triage looks for.
+"""What a usage report needs of a synthetic past: projects, daily habits, placement and utilization.
 
-The shapes are plausible. They are not measurements.
-
-Where and when the jobs of a synthetic past ran: each in the first gap that holds it.
-
-What a report needs of a synthetic history, and planning does not: projects and daily habits.
+Each job ran in the first gap that held it. Most are healthy, and some show one of the patterns that triage
+looks for. The shapes are plausible. They are not measurements.
 """
 
 import zlib
@@ -137,17 +134,17 @@ def placed(jobs: pd.DataFrame, settings: Settings, until: Instant) -> pd.DataFra
     ticks = np.arange(jobs["start"].min() // TICK * TICK, until - TICK, TICK)
     places = _gpu_places(settings)
     taken = {pool: _held_by_services(settings, pool, len(own), ticks) for pool, own in places.items()}
-    starts, seats = jobs["start"].copy(), jobs["ran_on"].astype(object)
-    for row, ready, seconds, gpus in jobs.loc[seats.isna(), ["start", "run_seconds", "gpus"]].itertuples():
+    starts, ran_on = jobs["start"].copy(), jobs["ran_on"].astype(object)
+    for row, ready, seconds, gpus in jobs.loc[ran_on.isna(), ["start", "run_seconds", "gpus"]].itertuples():
         first, length = int(np.searchsorted(ticks, ready)), int(seconds // TICK) + 1
         for pool, grid in taken.items():
             if gap := _first_gap(grid[:, first:], gpus, length):
                 wait, chosen = gap
                 grid[chosen, first + wait : first + wait + length] = True
                 nodes = Counter(places[pool][place][0] for place in chosen)
-                starts[row], seats[row] = ticks[first + wait], " ".join(f"{n}={k}" for n, k in nodes.items())
+                starts[row], ran_on[row] = ticks[first + wait], " ".join(f"{n}={k}" for n, k in nodes.items())
                 break
-    return jobs.drop(columns="start").assign(started=to_times(starts), ran_on=seats.astype("str"))
+    return jobs.drop(columns="start").assign(started=to_times(starts), ran_on=ran_on.astype("str"))
 
 
 def _held_by_services(settings: Settings, pool: str, gpus: int, ticks: Floats) -> NDArray[np.bool_]:

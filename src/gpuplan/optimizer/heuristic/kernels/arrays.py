@@ -104,7 +104,7 @@ class ServiceArrays(NamedTuple):
     price: Floats  # [service] of one unmet GPU for one step
     inherited: Ints  # [service] replicas held now
     held: Ints  # [service, slot] their GPUs, replica by replica
-    liking: Ints  # each pool's GPUs, in the order in which services take them
+    preference: Ints  # each pool's GPUs, in the order in which services take them
     rank: Ints  # [gpu] its place in that order
 
 

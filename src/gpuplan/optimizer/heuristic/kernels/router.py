@@ -185,7 +185,7 @@ def _take(
     for place in range(
         cluster.first_gpu[cluster.first_node[pool]], cluster.first_gpu[cluster.first_node[pool + 1]]
     ):
-        gpu = services.liking[place]
+        gpu = services.preference[place]
         until = grid.until[step, gpu]
         is_better = until > deadline and routes.owner[step, gpu] == NOBODY
         is_better = is_better and cluster.open_until[step, cluster.node[gpu]] > step

@@ -44,7 +44,7 @@ def search(
     undisturbed: float,
     temperature: float,
 ) -> tuple[float, float]:
-    """Build `best` after its first `kept` jobs, try a move for each row of `dice`, and leave it in `grid`.
+    """Build `best` after its first `kept` jobs, try a move for each row of `rng`, and leave it in `grid`.
 
     Returns its worth (what its jobs gain, less the price of all unmet demand) and its worth by counts alone.
     `undisturbed` is that price with no job started, or NaN if this call is to find it. A move that loses
