@@ -120,7 +120,7 @@ def cost_targets(case: Path, whole: dict, out: Path) -> dict[str, bool]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", type=Path, default=REFERENCE and Path(REFERENCE) / "replay")
-    parser.add_argument("--policy", action="append", default=[], help="a rival to add, or all")
+    parser.add_argument("--policy", action="append", default=[], help="a baseline to add, or all")
     parser.add_argument("--out", type=Path, help="where to keep the replays")
     given = parser.parse_args()
     if not given.cases:

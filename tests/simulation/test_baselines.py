@@ -1,4 +1,4 @@
-"""Each rival does what it is named for, on cases small enough to follow by hand."""
+"""Each baseline does what it is named for, on cases small enough to follow by hand."""
 
 from dataclasses import replace
 

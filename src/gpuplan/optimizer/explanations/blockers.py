@@ -145,8 +145,10 @@ class Blockers:
             shape = "side by side in one node" if any(n.gpus >= size for n in nodes) else "in whole nodes"
         if len({(node.pool, node.island) for node in up}) > 1:
             shape += ", in one pool and island"
-        return f"In step {occupancy.step}, {sum(free):,} GPUs are free, but {parts}, "
+        return (
+            f"In step {occupancy.step}, {sum(free):,} GPUs are free, but {parts}, "
             f"and it needs {size} {shape}. "
+        )
 
     def _window(self, job: Job, size: int, node: Node) -> Maintenance | None:
         if node.name not in self._closing:
