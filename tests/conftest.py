@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from gpuplan.controller.supervision.parent_watch import GC_THRESHOLD
+from gpuplan.environment import GC_THRESHOLD
 from gpuplan.installation import open_installation
 from gpuplan.training.learners import read_learners
 from gpuplan.training.retraining import retrain_model

@@ -5,10 +5,10 @@ import socket
 import pytest
 
 from gpuplan.config.settings import Settings
-from gpuplan.controller.writer import modes_of
 from gpuplan.integrations.first_config import first_config, write_first_config
 from gpuplan.integrations.interface import Discovery, FoundNode, FoundService
 from gpuplan.model.errors import GpuplanError
+from gpuplan.storage.state_folder import operating_modes
 from tests.harness import gpuplan, write_config
 
 
@@ -43,7 +43,7 @@ def test_two_managers_get_pools_of_their_own_and_services_that_fit(tmp_path):
         ("chat-2", "kubernetes-a100", 1, "chat"),
     ]
     assert all(word in note for word, note in zip(["node both", "prod/huge", "prod/off"], notes, strict=True))
-    assert modes_of(settings) == ("shadow",)
+    assert operating_modes(settings) == ("shadow",)
 
 
 def test_a_cluster_without_gpus_is_explained():

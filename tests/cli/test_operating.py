@@ -46,7 +46,7 @@ def rows(database, query):
 
 def last_commit(folder):
     with open_database(Settings.load(folder / "gpuplan.yaml")) as engine:
-        return Journal(engine).state("apply").basis.snapshot.time
+        return Journal(engine).state("apply").context.snapshot.time
 
 
 @pytest.fixture(scope="module")

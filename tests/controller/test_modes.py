@@ -1,8 +1,9 @@
 import pytest
 
-from gpuplan.controller.writer import modes_of, view_of
+from gpuplan.controller.writer import inputs_for_mode
 from gpuplan.scheduler.cycle import cycle
 from gpuplan.scheduler.state import SchedulerState
+from gpuplan.storage.state_folder import operating_modes
 from tests.scheduler.builders import Scene, chat, cluster, scaled, started
 
 
@@ -18,13 +19,13 @@ def on_kubernetes(tmp_path, queue=False, service=False):
     [(False, False, ("shadow",)), (True, False, ("apply", "shadow")), (True, True, ("apply",))],
 )
 def test_shadow_is_the_default_and_goes_on_for_whatever_is_not_applied(tmp_path, queue, service, modes):
-    assert modes_of(on_kubernetes(tmp_path, queue, service)) == modes
+    assert operating_modes(on_kubernetes(tmp_path, queue, service)) == modes
 
 
 @pytest.mark.parametrize(("queue", "service"), [(True, False), (False, True), (True, True)])
 def test_a_loan_needs_both_the_queue_and_the_service_to_be_applied(tmp_path, queue, service):
     scene = Scene(on_kubernetes(tmp_path, queue, service)).serves("chat", {"node-0": 8}, [2])
     scene.waits("job", 4, hours=1, queue="batch", checkpointable=True)
-    decision = cycle(*view_of("apply", *scene.inputs()), SchedulerState())
+    decision = cycle(*inputs_for_mode("apply", *scene.inputs()), SchedulerState())
     assert bool(started(decision)) == bool(scaled(decision)) == (queue and service)
-    assert started(cycle(*view_of("shadow", *scene.inputs()), SchedulerState()))
+    assert started(cycle(*inputs_for_mode("shadow", *scene.inputs()), SchedulerState()))

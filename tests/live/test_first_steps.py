@@ -10,8 +10,7 @@ from typer.testing import CliRunner
 
 from gpuplan.cli.app import app
 from gpuplan.config.settings import Settings
-from gpuplan.controller.writer import modes_of
-from gpuplan.storage.state_folder import beat
+from gpuplan.storage.state_folder import beat, operating_modes
 from tests.live.kubernetes_rig import cluster, control_plane, pod_spec  # noqa: F401
 from tests.live.prometheus_rig import prometheus, vllm  # noqa: F401
 from tests.live.slurm_rig import slurm_rig  # noqa: F401
@@ -45,7 +44,7 @@ def test_slurm_is_discovered_in_shadow_and_applying_needs_a_watchdog(slurm_on_th
     settings = Settings.load(config)
     pools = {node.name: node.pool for node in settings.cluster_nodes()}
     assert pools == {"n1": "a100", "n2": "a100", "n3": "h100", "n4": "h100"}
-    assert modes_of(settings) == ("shadow",)
+    assert operating_modes(settings) == ("shadow",)
     assert (result := gpuplan("doctor")).exit_code == 0, result.output
 
     config.write_text(config.read_text().replace('"planned", apply: false', '"planned", apply: true'))
@@ -72,7 +71,7 @@ def test_kubernetes_is_discovered_and_a_services_metrics_are_checked(cluster, pr
     assert "Nodes: 3, GPUs: 24, queues: 1, services: 1" in result.output
     settings = Settings.load(config)
     assert [(s.deployment, s.replica_gpus, s.max_gpus) for s in settings.services] == [("default/chat", 2, 6)]
-    assert modes_of(settings) == ("shadow",)
+    assert operating_modes(settings) == ("shadow",)
 
     result = gpuplan("doctor")
     assert result.exit_code == 1 and "Kubernetes\n  ok" in result.output

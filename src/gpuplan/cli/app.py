@@ -17,7 +17,7 @@ from gpuplan.cli.replay import replay, size
 from gpuplan.cli.report import report
 from gpuplan.cli.setup import doctor, init
 from gpuplan.cli.status import compare, explain, status
-from gpuplan.controller.supervision.parent_watch import GC_THRESHOLD
+from gpuplan.environment import GC_THRESHOLD
 from gpuplan.model.errors import GpuplanError
 
 COMMANDS: dict[str, tuple[Callable[..., None], ...]] = {

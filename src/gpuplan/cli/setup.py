@@ -7,16 +7,11 @@ import shlex
 from collections import Counter
 from enum import Enum
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from gpuplan.cli.options import DEFAULT_CONFIG, Config, load_settings, warn
-from gpuplan.integrations.interface import CheckResult
-
-if TYPE_CHECKING:
-    from gpuplan.config.settings import Settings
 
 
 class ManagerChoice(Enum):
@@ -57,7 +52,7 @@ def doctor(config: Config = DEFAULT_CONFIG) -> None:
     from gpuplan.controller.doctor import examine
 
     levels: Counter[str] = Counter()
-    for subject, findings in examine(settings, _prefect):
+    for subject, findings in examine(settings):
         print(subject)
         for finding in findings:
             levels[finding.level] += 1
@@ -67,13 +62,3 @@ def doctor(config: Config = DEFAULT_CONFIG) -> None:
     print(f"\nErrors: {levels['error']}, warnings: {levels['warning']}.")
     if levels["error"]:
         raise typer.Exit(1)
-
-
-def _prefect(settings: "Settings") -> list[CheckResult]:
-    from gpuplan.controller.supervision.servers import require_prefect, use_own_prefect
-
-    assert settings.prefect.url
-    with TemporaryDirectory() as home:  # A fault of the state folder is not Prefect's.
-        use_own_prefect(settings.prefect.url, Path(home))
-        require_prefect()
-    return [CheckResult("ok", f"Prefect at {settings.prefect.url} answers.")]

@@ -3,8 +3,12 @@
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from gpuplan.config.settings import Settings
+from gpuplan.controller.supervision.servers import require_prefect, use_own_prefect
+from gpuplan.environment import MLFLOW_TIMEOUTS
 from gpuplan.ingest.demand import capacity_advice
 from gpuplan.integrations.interface import CheckResult
 from gpuplan.model.errors import GpuplanError
@@ -19,8 +23,8 @@ WATCHDOG_SILENCE = 2 * MINUTE
 Check = Callable[[Settings], Iterable[CheckResult]]
 
 
-def examine(settings: Settings, prefect: Check) -> Iterator[tuple[str, list[CheckResult]]]:
-    """Prefect's check is passed in, since only the flows above this layer use Prefect."""
+def examine(settings: Settings) -> Iterator[tuple[str, list[CheckResult]]]:
+    """Check each part that the configuration uses, and yield its name with what was found."""
     checks: list[tuple[str, object, Check]] = [
         ("Configuration", True, _configuration),
         ("State folder", True, _state_folder),
@@ -28,7 +32,7 @@ def examine(settings: Settings, prefect: Check) -> Iterator[tuple[str, list[Chec
         ("Slurm", settings.slurm, _slurm),
         ("Kubernetes", settings.kubernetes, _kubernetes),
         ("Prometheus", settings.prometheus, _prometheus),
-        ("Prefect", settings.prefect.url, prefect),
+        ("Prefect", settings.prefect.url, _prefect),
         ("MLflow", settings.mlflow.url, _mlflow),
         ("Watchdog", settings.managers and _applied(settings), _watchdog),
     ]
@@ -103,9 +107,16 @@ def _prometheus(settings: Settings) -> list[CheckResult]:
     return Prometheus(settings).check()
 
 
+def _prefect(settings: Settings) -> Iterator[CheckResult]:
+    assert settings.prefect.url
+    with TemporaryDirectory() as home:  # A fault of the state folder is not Prefect's.
+        use_own_prefect(settings.prefect.url, Path(home))
+        require_prefect()
+    yield CheckResult("ok", f"Prefect at {settings.prefect.url} answers.")
+
+
 def _mlflow(settings: Settings) -> Iterator[CheckResult]:
-    # Left to itself, the client retries for minutes.
-    os.environ.update(MLFLOW_HTTP_REQUEST_MAX_RETRIES="0", MLFLOW_HTTP_REQUEST_TIMEOUT="10")
+    os.environ.update(MLFLOW_TIMEOUTS)  # A check stays short, even if the user allows other calls more time.
     from gpuplan.training.tracking import open_mlflow
 
     with open_mlflow(settings) as client:

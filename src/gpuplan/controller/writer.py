@@ -25,10 +25,10 @@ from gpuplan.scheduler.context import SchedulingContext
 from gpuplan.scheduler.parameters import DEFAULT_PARAMETERS
 from gpuplan.scheduler.safeguards import apply_safeguards, at_peak, backed_off
 from gpuplan.scheduler.state import Decision, SchedulerState
-from gpuplan.storage.audit import AuditRecord, OperatingMode, entry_of
+from gpuplan.storage.audit import AuditRecord, entry_of
 from gpuplan.storage.database import writer_lock
 from gpuplan.storage.journal import CycleContext, ForecastBand, StoredCycle, StoredProposal
-from gpuplan.storage.state_folder import beat, note_applied, position
+from gpuplan.storage.state_folder import OperatingMode, beat, note_applied, operating_modes, position
 from gpuplan.training.champions import Models
 
 
@@ -46,8 +46,8 @@ class Committed:
 
 def propose(installation: Installation, models: Models) -> Plan:
     """Solve in full mode, with no lock, and store the order and sizes that it found."""
-    mode, observed = modes_of(installation.settings)[0], installation.observe()
-    settings, snapshot, forecasts = view_of(
+    mode, observed = operating_modes(installation.settings)[0], installation.observe()
+    settings, snapshot, forecasts = inputs_for_mode(
         mode, installation.settings, observed, models.forecast(installation, observed)
     )
     plan = cycle.propose(
@@ -87,7 +87,7 @@ def _commit(
     snapshot = replace(snapshot, warnings=(*snapshot.warnings, *models.failures))
     made = [
         _commit_in(mode, installation, snapshot, forecasts, cause, proposal)
-        for mode in modes_of(installation.settings)
+        for mode in operating_modes(installation.settings)
     ]
     beat(installation.settings.state_dir, "planner")
     return made[0]
@@ -104,8 +104,8 @@ def _commit_in(
     journal, now = installation.journal, observed.time
     before = journal.state(mode)
     if before:
-        installation.history.add_unrecorded_jobs(_vanished(before.basis.snapshot, observed))
-    settings, snapshot, forecasts = view_of(mode, installation.settings, observed, forecasts)
+        installation.history.add_unrecorded_jobs(_vanished(before.context.snapshot, observed))
+    settings, snapshot, forecasts = inputs_for_mode(mode, installation.settings, observed, forecasts)
     stuck = observed.stuck if mode == "apply" else {}
     state = backed_off(_scheduler_state(before), stuck, now)
     if mode == "shadow":  # Its swaps were never made.
@@ -124,7 +124,7 @@ def _commit_in(
         if refusals := _apply(installation, actions, numbers):
             stored = _after_refusals(stored, _scheduler_state(before), refusals, installation.clock())
             journal.add_intent(mode, stored, ())
-    return Committed(mode, now, actions, decision.problem, decision.plan, stored.basis.warnings)
+    return Committed(mode, now, actions, decision.problem, decision.plan, stored.context.warnings)
 
 
 def _apply(
@@ -148,19 +148,19 @@ def _not_yet_logged(installation: Installation, entries: list[AuditRecord]) -> l
 
 
 def _scheduler_state(stored: StoredCycle | None) -> SchedulerState:
-    return stored.basis.scheduler_state if stored else SchedulerState()
+    return stored.context.scheduler_state if stored else SchedulerState()
 
 
 def _stored_cycle(
     settings: Settings, snapshot: Snapshot, forecasts: Forecasts, decision: Decision
 ) -> StoredCycle:
     assert decision.problem and decision.plan
-    context, steps = (
+    scheduling, steps = (
         SchedulingContext(settings, snapshot, forecasts, decision.state, DEFAULT_PARAMETERS),
         slice(settings.horizon_steps),
     )
     bands = {}
-    for target in context.targets:
+    for target in scheduling.targets:
         forecast = forecasts.demand[target.service.name]
         p10, p50, p90 = (
             tuple(forecast.quantile(level)[steps].round(2).tolist()) for level in (0.1, 0.5, 0.9)
@@ -172,23 +172,23 @@ def _stored_cycle(
         for job_id, backoff in decision.state.backoffs.items()
         if backoff.until > snapshot.time and job_id in unstarted
     )
-    basis = CycleContext(
+    context = CycleContext(
         snapshot,
         decision.state,
-        context.step_start,
+        scheduling.step_start,
         settings.step_seconds,
         {run.job.id: run.end - run.start for run in runs_of(decision.problem, decision.plan.jobs)},
         bands,
         tuple(dict.fromkeys([*snapshot.warnings, *backoffs, *decision.warnings])),
     )
-    return StoredCycle(basis, decision.plan)
+    return StoredCycle(context, decision.plan)
 
 
 def _after_refusals(
     stored: StoredCycle, earlier: SchedulerState, refusals: Sequence[Refusal], now: Instant
 ) -> StoredCycle:
     """Jobs that were refused are backed off, and a service gets back the swaps that it could not make."""
-    state = stored.basis.scheduler_state
+    state = stored.context.scheduler_state
     spent = earlier.swaps_spent if earlier.step_start == state.step_start else {}
     refunds = {
         r.action.service: spent.get(r.action.service, 0)
@@ -197,8 +197,8 @@ def _after_refusals(
     }
     failed = {r.action.job_id: r.reason for r in refusals if isinstance(r.action, StartJob)}
     state = backed_off(replace(state, swaps_spent={**state.swaps_spent, **refunds}), failed, now)
-    warnings = tuple(dict.fromkeys([*stored.basis.warnings, *(refusal.reason for refusal in refusals)]))
-    return replace(stored, basis=replace(stored.basis, scheduler_state=state, warnings=warnings))
+    warnings = tuple(dict.fromkeys([*stored.context.warnings, *(refusal.reason for refusal in refusals)]))
+    return replace(stored, context=replace(stored.context, scheduler_state=state, warnings=warnings))
 
 
 def _vanished(before: Snapshot, now: Snapshot) -> pd.DataFrame:
@@ -211,15 +211,7 @@ def _vanished(before: Snapshot, now: Snapshot) -> pd.DataFrame:
     return job_table((replace(a, ended=now.time, outcome="cancelled") for a in gone), (), now.time)
 
 
-def modes_of(settings: Settings) -> tuple[OperatingMode, ...]:
-    """The first is the one that operators are shown. A paused or released installation only shadows."""
-    switches = [queue.apply for queue in settings.queues] + [service.apply for service in settings.services]
-    if position(settings.state_dir) != "running" or (settings.managers and not any(switches)):
-        return ("shadow",)
-    return ("apply", "shadow") if settings.managers and not all(switches) else ("apply",)
-
-
-def view_of(
+def inputs_for_mode(
     mode: OperatingMode, settings: Settings, snapshot: Snapshot, forecasts: Forecasts
 ) -> tuple[Settings, Snapshot, Forecasts]:
     """When applying, what is still in shadow is only observed: such a service neither lends nor moves."""

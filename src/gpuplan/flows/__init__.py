@@ -1,11 +1,26 @@
-"""The Prefect flows, and the servers that run and show them."""
+"""The Prefect flows `replan`, `retrain` and `size`, and the schedules that run the first two."""
 
-import os
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar
 
-# Prefect reads these when it is imported, which is always after this package is.
-for _name, _value in {
-    "DO_NOT_TRACK": "true",
-    "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
-    "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
-}.items():
-    os.environ.setdefault(_name, _value)
+from gpuplan.environment import set_library_defaults
+
+P = ParamSpec("P")
+ResultT = TypeVar("ResultT")
+
+set_library_defaults()
+
+
+def as_task(name: str, function: Callable[P, ResultT], *args: P.args, **kwargs: P.kwargs) -> ResultT:
+    """Call a plain function as a Prefect task.
+
+    The arguments stay out of Prefect's sight, since it would walk and hash every table and model in them.
+    """
+    from prefect import task
+    from prefect.cache_policies import NO_CACHE
+
+    @task(name=name, cache_policy=NO_CACHE, persist_result=False)
+    def call() -> ResultT:
+        return function(*args, **kwargs)
+
+    return call()

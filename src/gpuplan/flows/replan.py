@@ -16,8 +16,8 @@ from gpuplan.controller.sampling import keep_samples
 from gpuplan.controller.status.dashboard import store_accuracy
 from gpuplan.controller.supervision.supervisor import cluster_name
 from gpuplan.controller.writer import Committed, commit, propose
+from gpuplan.flows import as_task
 from gpuplan.flows.retrain import retrain
-from gpuplan.flows.tasks import as_task
 from gpuplan.installation import Installation, open_installation
 from gpuplan.model.errors import GpuplanError
 from gpuplan.model.units import HOUR

@@ -13,7 +13,7 @@ from prefect import flow, get_client, get_run_logger
 from prefect.client.schemas import filters
 
 from gpuplan.config.settings import Settings
-from gpuplan.flows.tasks import as_task
+from gpuplan.flows import as_task
 from gpuplan.installation import open_installation
 from gpuplan.model.units import DAY, Instant
 from gpuplan.storage.audit import prune_audit

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
-from typing import Literal, TypeAlias
 
 from sqlalchemy import Connection, Engine, select
 
@@ -12,8 +11,7 @@ from gpuplan.model.snapshot import Action, ScaleService, StartJob, StopJob, With
 from gpuplan.model.units import DAY, Instant
 from gpuplan.storage.database import open_database, writing
 from gpuplan.storage.schema import audit
-
-OperatingMode: TypeAlias = Literal["apply", "shadow"]
+from gpuplan.storage.state_folder import OperatingMode
 
 AUDIT_KEPT = 400 * DAY
 

@@ -15,9 +15,10 @@ from gpuplan.model.plan import PlacedJob, Plan, Proposal, ServiceHolding, Stored
 from gpuplan.model.snapshot import Snapshot
 from gpuplan.model.units import Instant
 from gpuplan.scheduler.state import SchedulerState
-from gpuplan.storage.audit import AuditRecord, OperatingMode, add_entries
+from gpuplan.storage.audit import AuditRecord, add_entries
 from gpuplan.storage.database import writing
 from gpuplan.storage.schema import audit, holdings, latest, upsert
+from gpuplan.storage.state_folder import OperatingMode
 
 # Version 1 of the stored state spells these fields differently from the code.
 _STORED_KEYS = {
@@ -58,21 +59,21 @@ class CycleContext:
 class StoredCycle:
     """Step 0 of `plan` is the cluster as the actions leave it, or in shadow mode would have."""
 
-    basis: CycleContext
+    context: CycleContext
     plan: Plan
 
     def dump(self) -> dict[str, Any]:
         return {
-            "basis": _BASIS.dump_python(self.basis, mode="json", by_alias=True),
+            "basis": _CONTEXT.dump_python(self.context, mode="json", by_alias=True),
             "plan": self.plan.to_dict(),
         }
 
     @classmethod
     def load(cls, stored: dict[str, Any]) -> "StoredCycle":
-        return cls(_BASIS.validate_python(stored["basis"]), _load_plan(stored["plan"]))
+        return cls(_CONTEXT.validate_python(stored["basis"]), _load_plan(stored["plan"]))
 
 
-_BASIS = TypeAdapter(CycleContext)
+_CONTEXT = TypeAdapter(CycleContext)
 
 
 def _load_plan(stored: dict[str, Any]) -> Plan:
@@ -157,8 +158,8 @@ def _put(connection: Connection, name: str, content: Any) -> None:
 
 def _note_holdings(connection: Connection, state: StoredCycle) -> None:
     """A step's last observation stands for it."""
-    basis = state.basis
-    for service, band in basis.bands.items():
-        gpus = sum(basis.snapshot.holdings.get(service, {}).values())
-        row = {"time": basis.step_start, "service": service, "gpus": gpus, "floor": band.floor[0]}
+    context = state.context
+    for service, band in context.bands.items():
+        gpus = sum(context.snapshot.holdings.get(service, {}).values())
+        row = {"time": context.step_start, "service": service, "gpus": gpus, "floor": band.floor[0]}
         connection.execute(upsert(connection, holdings), row)

@@ -17,8 +17,9 @@ from gpuplan.config.settings import Settings
 from gpuplan.model.errors import GpuplanError
 from gpuplan.model.units import Instant
 
+OperatingMode: TypeAlias = Literal["apply", "shadow"]
 Position: TypeAlias = Literal["running", "paused", "released"]
-Pulse: TypeAlias = Literal["planner", "watchdog"]
+HeartbeatSource: TypeAlias = Literal["planner", "watchdog"]
 
 APPLIED = "applied.json"
 
@@ -55,13 +56,25 @@ def set_position(state_dir: Path, position: Position) -> None:
     draft.replace(state_dir / "switch.json")
 
 
-def beat(state_dir: Path, pulse: Pulse) -> None:
-    (state_dir / f"{pulse}.heartbeat").touch()
+def operating_modes(settings: Settings) -> tuple[OperatingMode, ...]:
+    """The modes in which each cycle runs. The first is the one that operators are shown.
+
+    An installation that applies to only some queues or services runs in both. One that is paused or released
+    only shadows.
+    """
+    switches = [queue.apply for queue in settings.queues] + [service.apply for service in settings.services]
+    if position(settings.state_dir) != "running" or (settings.managers and not any(switches)):
+        return ("shadow",)
+    return ("apply", "shadow") if settings.managers and not all(switches) else ("apply",)
 
 
-def last_beat(state_dir: Path, pulse: Pulse) -> Instant | None:
+def beat(state_dir: Path, source: HeartbeatSource) -> None:
+    (state_dir / f"{source}.heartbeat").touch()
+
+
+def last_beat(state_dir: Path, source: HeartbeatSource) -> Instant | None:
     try:
-        return (state_dir / f"{pulse}.heartbeat").stat().st_mtime
+        return (state_dir / f"{source}.heartbeat").stat().st_mtime
     except OSError:
         return None
 

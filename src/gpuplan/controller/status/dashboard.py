@@ -68,7 +68,7 @@ def read_dashboard(source: StatusSource) -> DashboardData:
 
 
 def _layout(source: StatusSource) -> PlanLayout:
-    basis, plan = source.state.basis, source.state.plan
+    basis, plan = source.state.context, source.state.plan
     snapshot, start, length = basis.snapshot, basis.step_start, basis.step_seconds
     # A snapshot leaves out the nodes that are down.
     known = {node.name: replace(node, state="failed") for node in source.settings.cluster_nodes()}
@@ -90,7 +90,7 @@ def _layout(source: StatusSource) -> PlanLayout:
 
 
 def _courses(source: StatusSource) -> dict[str, ServiceTimeline]:
-    since = source.state.basis.step_start - DAY
+    since = source.state.context.step_start - DAY
     demand, held = source.history.demand(since), source.journal.holdings(since)
     return {
         name: ServiceTimeline(_samples(demand, name), held[held["service"] == name], steps)

@@ -23,15 +23,15 @@ from gpuplan.controller.status.views import (
     StartRange,
     Status,
 )
-from gpuplan.controller.writer import modes_of
 from gpuplan.ingest.jobs import UNFINISHED
 from gpuplan.model.errors import InputError
 from gpuplan.model.jobs import Attempt, JobSpec
 from gpuplan.model.units import MINUTE, Instant, iso
 from gpuplan.storage import state_folder
-from gpuplan.storage.audit import OperatingMode, read_audit
+from gpuplan.storage.audit import read_audit
 from gpuplan.storage.history import last_attempt, latest_ids
 from gpuplan.storage.journal import StoredCycle
+from gpuplan.storage.state_folder import OperatingMode, operating_modes
 
 OBSERVED = "gpuplan only observes it: its cluster manager decides when it starts."
 WOULD_START = "gpuplan would start it now, but in shadow mode it changes nothing."
@@ -63,21 +63,21 @@ def read_vitals(settings: Settings, now: Instant) -> Status:
     position = state_folder.position(settings.state_dir)
     return Status(
         time=now,
-        mode=modes_of(settings)[0] if position == "running" else position,
+        mode=operating_modes(settings)[0] if position == "running" else position,
         synthetic=not settings.managers,
         planner=_pulse(settings, "planner", now),
         watchdog=_pulse(settings, "watchdog", now),
     )
 
 
-def _pulse(settings: Settings, name: state_folder.Pulse, now: Instant) -> Heartbeat:
+def _pulse(settings: Settings, name: state_folder.HeartbeatSource, now: Instant) -> Heartbeat:
     beat = state_folder.last_beat(settings.state_dir, name)
     patience = settings.schedule.watchdog_minutes * MINUTE
     return Heartbeat(last_beat=beat, alive=beat is not None and now - beat <= patience)
 
 
 def _with_plan(status: Status, source: StatusSource) -> Status:
-    basis, solve = source.state.basis, source.journal.last_solve()
+    basis, solve = source.state.context, source.journal.last_solve()
     known = {
         "cycle": basis.snapshot.time,
         "solve": solve and solve.time,
@@ -100,7 +100,7 @@ def _alarms(status: Status) -> list[str]:
 
 
 def _services(source: StatusSource) -> list[ServiceView]:
-    settings, basis = source.settings, source.state.basis
+    settings, basis = source.settings, source.state.context
     applied = {service.name for service in settings.services if service.apply or not settings.managers}
     return [
         ServiceView(
@@ -126,10 +126,10 @@ class LiveJobs:
     """The snapshot is from before the cycle's actions, which only in apply mode have happened since."""
 
     def __init__(self, state: StoredCycle, mode: OperatingMode) -> None:
-        self._basis, self._mode = state.basis, mode
+        self._basis, self._mode = state.context, mode
         self._runs = {run.id: run for run in planned_runs(state)}
         self._explanation = state.plan.explanation
-        self._in_times = steps_as_times(state.basis)
+        self._in_times = steps_as_times(state.context)
 
     def all(self) -> list[JobView]:
         """Those that run, soonest end first; then those that wait, soonest start first."""
@@ -206,7 +206,7 @@ def read_job(source: StatusSource, job_id: str) -> JobDetail:
         raise UnknownJobError(f"No job has the id {job_id!r}. {hint}")
     # Ids are reused, so entries from before its submission are another job's.
     entries = audit_entries(source, job.submitted, job_id, MOST_ENTRIES)
-    cycle = source.state.basis.snapshot.time if source.states else None
+    cycle = source.state.context.snapshot.time if source.states else None
     own = [entry for entry in entries if entry.action != "scale"]
     return JobDetail(time=source.now, cycle=cycle, job=job, audit=own)
 

@@ -66,13 +66,13 @@ class ShadowComparison(Versioned):
 
 def compare_shadow(source: StatusSource, days: float) -> ShadowComparison:
     state, earliest = source.states.get("shadow"), source.now - days * DAY
-    if state is None or state.basis.snapshot.time < earliest:
+    if state is None or state.context.snapshot.time < earliest:
         raise GpuplanError(
             f"No cycle ran in shadow mode in the last {days:g} days. Raise --days, or run `gpuplan up` "
             "with a queue or a service that is not applied. See also `gpuplan replay`."
         )
     # A decision is logged once, so one from before the period may still stand in it.
-    basis, entries = state.basis, read_audit(source.engine)
+    basis, entries = state.context, read_audit(source.engine)
     until, holdings = basis.snapshot.time, source.journal.holdings(earliest - basis.step_seconds)
     decided = [entry for entry in entries if entry.mode == "shadow"]
     since = _beginning(source, decided, holdings, earliest, until)

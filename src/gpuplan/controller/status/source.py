@@ -9,13 +9,12 @@ from typing import get_args
 from sqlalchemy import Engine
 
 from gpuplan.config.settings import Settings
-from gpuplan.controller.writer import modes_of
 from gpuplan.model.errors import GpuplanError
 from gpuplan.model.units import Instant
-from gpuplan.storage.audit import OperatingMode
 from gpuplan.storage.database import open_database
 from gpuplan.storage.history import History
 from gpuplan.storage.journal import Journal, StoredCycle
+from gpuplan.storage.state_folder import OperatingMode, operating_modes
 
 
 class NotStartedError(GpuplanError):
@@ -46,8 +45,8 @@ class StatusSource:
         """Of the state to show. Just after a switch, the mode before it still has the newest."""
         if not self.states:
             raise NotStartedError
-        first = modes_of(self.settings)[0]
-        return max(self.states, key=lambda mode: (self.states[mode].basis.snapshot.time, mode == first))
+        first = operating_modes(self.settings)[0]
+        return max(self.states, key=lambda mode: (self.states[mode].context.snapshot.time, mode == first))
 
     @property
     def state(self) -> StoredCycle:

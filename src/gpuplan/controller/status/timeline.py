@@ -34,7 +34,7 @@ def steps_as_times(basis: CycleContext) -> Callable[[str], str]:
 
 
 def planned_runs(state: StoredCycle) -> list[PlannedRunView]:
-    basis = state.basis
+    basis = state.context
     return [
         PlannedRunView(
             id=job.id,
@@ -51,14 +51,18 @@ def service_steps(source: StatusSource) -> dict[str, list[ServiceStep]]:
     """While others are applied, a service in shadow is planned at its peak. The shadow has its forecast."""
     shadow = source.states.get("shadow")
     steps = _service_steps(source.state)
-    if source.mode == "apply" and shadow and shadow.basis.snapshot.time == source.state.basis.snapshot.time:
+    if (
+        source.mode == "apply"
+        and shadow
+        and shadow.context.snapshot.time == source.state.context.snapshot.time
+    ):
         applied = {service.name for service in source.settings.services if service.apply}
         steps |= {name: own for name, own in _service_steps(shadow).items() if name not in applied}
     return steps
 
 
 def read_plan(source: StatusSource) -> PlanView:
-    basis = source.state.basis
+    basis = source.state.context
     return PlanView(
         cycle=basis.snapshot.time,
         mode=source.mode,
@@ -73,10 +77,12 @@ def read_plan(source: StatusSource) -> PlanView:
 def _service_steps(state: StoredCycle) -> dict[str, list[ServiceStep]]:
     steps = {}
     for service in state.plan.services:
-        band = state.basis.bands[service.name]
+        band = state.context.bands[service.name]
         rows = enumerate(zip(service.gpus, band.floor, band.p10, band.p50, band.p90, strict=True))
         steps[service.name] = [
-            ServiceStep(time=time_of(state.basis, i), gpus=len(gpus), floor=floor, p10=p10, p50=p50, p90=p90)
+            ServiceStep(
+                time=time_of(state.context, i), gpus=len(gpus), floor=floor, p10=p10, p50=p50, p90=p90
+            )
             for i, (gpus, floor, p10, p50, p90) in rows
         ]
     return steps

@@ -8,9 +8,9 @@ import sys
 import threading
 import time
 
+from gpuplan.environment import GC_THRESHOLD
+
 STOP_SECONDS = 10
-# Importing and compiling make millions of lasting objects, which Python would keep scanning.
-GC_THRESHOLD = 100_000
 
 
 def _stop_with_parent() -> None:

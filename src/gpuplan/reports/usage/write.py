@@ -91,7 +91,9 @@ def _origin(settings: Settings, engine: Engine) -> Origin:
 
 def _with_running(jobs: pd.DataFrame, journal: Journal) -> pd.DataFrame:
     """They count up to the last observation, unless the history knows more of them."""
-    snapshots = [state.basis.snapshot for state in (journal.state("apply"), journal.state("shadow")) if state]
+    snapshots = [
+        state.context.snapshot for state in (journal.state("apply"), journal.state("shadow")) if state
+    ]
     if not snapshots:
         return jobs
     latest = max(snapshots, key=lambda snapshot: snapshot.time)
