@@ -28,12 +28,12 @@ def content_in(container, records):
     return file.getvalue()
 
 
-def read(path, **hints):
-    return read_file(path, Settings.model_construct(nodes=()), ReadOptions(**hints))
+def read(path, **options):
+    return read_file(path, Settings.model_construct(nodes=()), ReadOptions(**options))
 
 
 def read_jobs(path):
-    """A plain job table that needs no hints and has no bad row."""
+    """A plain job table that needs no options and has no bad row."""
     export = read(path)
     export.refuse_bad_rows(path)
     return export.table

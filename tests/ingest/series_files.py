@@ -16,9 +16,9 @@ def settings_with(*services):
     return Settings.model_validate({"nodes": [{"name": "n", "count": 4, "gpus": 8}], "services": services})
 
 
-def read_text(folder, text, services=(CHAT,), **hints):
+def read_text(folder, text, services=(CHAT,), **options):
     (path := folder / "file").write_text(text)
-    return read_file(path, settings_with(*services), ReadOptions(**hints))
+    return read_file(path, settings_with(*services), ReadOptions(**options))
 
 
 def timed(header, *rows, every=60):

@@ -100,7 +100,7 @@ def test_zeros_are_gaps_only_in_traffic_that_is_never_near_zero(read):
 
 
 @pytest.mark.parametrize(
-    ("text", "hints"),
+    ("text", "options"),
     [
         (timed("Time,Chat,embed", "4 req/s,2 req/s", "5 req/s,"), {}),
         (timed("Time,chat_rps,embed (req/s)", "4,2", "5,"), {}),
@@ -108,8 +108,8 @@ def test_zeros_are_gaps_only_in_traffic_that_is_never_near_zero(read):
         (timed('Time,"{model_name=""org/llama""}",embed', "4,2", "5,"), {"columns": {REQUESTS: "*"}}),
     ],
 )
-def test_a_wide_table_has_a_column_for_each_service(read, text, hints):
-    assert by_service(read(text, **hints)) == {"chat": [4, 5], "embed": [2]}
+def test_a_wide_table_has_a_column_for_each_service(read, text, options):
+    assert by_service(read(text, **options)) == {"chat": [4, 5], "embed": [2]}
 
 
 def test_a_wide_table_s_total_is_read_only_for_a_service_that_has_no_column(read):

@@ -19,9 +19,9 @@ NOON = datetime(2026, 3, 2, 12, tzinfo=UTC)
 def reading(tmp_path_factory):
     path = tmp_path_factory.mktemp("tables") / "export"
 
-    def save_and_read(content, **hints):
+    def save_and_read(content, **options):
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read(path, **hints)
+        return read(path, **options)
 
     return save_and_read
 
@@ -60,7 +60,7 @@ def test_spellings_of_times_and_durations(reading, time, duration):
 
 
 @pytest.mark.parametrize(
-    ("heading", "time", "duration", "option", "hints"),
+    ("heading", "time", "duration", "option", "options"),
     [
         ("submit", "2026-03-02 13:00", "2m", "--time-zone", {"time_zone": ZoneInfo("Europe/Berlin")}),
         ("submit", "03/02/2026 12:00Z", "2m", "--dates", {"dates": "month-first"}),
@@ -69,11 +69,11 @@ def test_spellings_of_times_and_durations(reading, time, duration):
         ("eingang", "2026-03-02T12:00Z", "2m", "--column", {"columns": {"submitted": "Eingang"}}),
     ],
 )
-def test_an_ambiguity_names_the_option_that_settles_it(reading, heading, time, duration, option, hints):
+def test_an_ambiguity_names_the_option_that_settles_it(reading, heading, time, duration, option, options):
     text = f"job,{heading},gpus,elapsed\na,{time},1,{duration}"
     with pytest.raises(InputError, match=option):
         reading(text)
-    assert reading(text, **hints).table.loc[0, ["submitted", "run_seconds"]].tolist() == [NOON, 120]
+    assert reading(text, **options).table.loc[0, ["submitted", "run_seconds"]].tolist() == [NOON, 120]
 
 
 @pytest.mark.parametrize(

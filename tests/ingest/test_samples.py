@@ -4,7 +4,8 @@ from zoneinfo import ZoneInfo
 import pandas as pd
 import pytest
 
-from gpuplan.ingest.utilization import completed, with_owners
+from gpuplan.ingest.utilization import completed
+from gpuplan.integrations.kubernetes.workloads import with_owners
 from gpuplan.model.errors import InputError
 from tests.ingest.series_files import START, read_text
 
@@ -13,8 +14,8 @@ HEADER = "timestamp, index, utilization.gpu [%], memory.used [MiB]\n"
 
 @pytest.fixture
 def export(tmp_path):
-    def exported(text, zone="Europe/Berlin", node="n", **hints):
-        return read_text(tmp_path, text, time_zone=zone and ZoneInfo(zone), node=node, **hints)
+    def exported(text, zone="Europe/Berlin", node="n", **options):
+        return read_text(tmp_path, text, time_zone=zone and ZoneInfo(zone), node=node, **options)
 
     return exported
 

@@ -14,7 +14,7 @@ from gpuplan.ingest.export import ReadOptions
 from gpuplan.ingest.jobs import job_table
 from gpuplan.integrations.exports import read_file
 from gpuplan.integrations.interface import ReleaseResult
-from gpuplan.integrations.kubernetes import gangs
+from gpuplan.integrations.kubernetes import start_stop
 from gpuplan.integrations.kubernetes.api import KubernetesApi
 from gpuplan.integrations.kubernetes.kubectl_export import COMMAND
 from gpuplan.integrations.kubernetes.manager import Kubernetes, discover_kubernetes
@@ -106,7 +106,7 @@ def test_checks_name_a_rival_queue_and_a_missing_deployment(cluster, manage):
 def test_a_start_that_a_crash_cut_short_counts_at_once_and_is_finished_by_the_next_look(cluster, manage):
     cluster.submit("gang", 8, pods=2)
     nodes = {"n1": 8, "n3": 8}
-    gangs.start(
+    start_stop.start(
         KubernetesApi(KubernetesSettings(kubeconfig=cluster.kubeconfig)),
         cluster.job("gang"),
         nodes,

@@ -113,26 +113,26 @@ def test_a_model_name_stays_text(server):
 def test_a_queue_slow_first_tokens_or_too_few_gpus_saturate_a_service(server):
     own = service("own", metrics={"query": "gateway_gpus # from the gateway"})
     source, *_ = connect(server, service("calm"), service("overloaded"), service("slow"), own)
-    pulse = source.pulse(NOW, {name: {"n-0": 8} for name in ("calm", "overloaded", "slow", "own")})
-    assert (pulse.saturated, pulse.metrics_stale) == ({"overloaded", "slow"}, set())
-    assert source.pulse(NOW, {"calm": {"n-0": 1}, "own": {"n-0": 2}}).saturated >= {"calm", "own"}
+    health = source.health(NOW, {name: {"n-0": 8} for name in ("calm", "overloaded", "slow", "own")})
+    assert (health.saturated, health.metrics_stale) == ({"overloaded", "slow"}, set())
+    assert source.health(NOW, {"calm": {"n-0": 1}, "own": {"n-0": 2}}).saturated >= {"calm", "own"}
 
 
 def test_missing_or_stale_demand_is_reported_and_blinds_only_its_service(server):
     broken = service("broken", metrics={"query": "rate("})
     source, *_ = connect(server, service("calm"), service("silent"), service("unknown"), broken)
-    pulse = source.pulse(NOW, {})
-    assert (pulse.metrics_stale, pulse.saturated) == ({"silent", "unknown", "broken"}, set())
-    assert "silent's demand is missing or stale" in pulse.warnings[0]
-    assert "parse error" in pulse.warnings[2]
-    assert pulse.readings["calm"].wanted == 1.5
+    health = source.health(NOW, {})
+    assert (health.metrics_stale, health.saturated) == ({"silent", "unknown", "broken"}, set())
+    assert "silent's demand is missing or stale" in health.warnings[0]
+    assert "parse error" in health.warnings[2]
+    assert health.readings["calm"].wanted == 1.5
 
 
 def test_a_reading_is_what_the_replicas_left_unmet_up_to_the_peak(server):
     own = service("own", metrics={"query": "gateway_gpus"})
     source, *_ = connect(server, service("overloaded", max_gpus=5), own)
-    source.pulse(NOW - 10 * MINUTE, {"own": {"n-0": 2}})
-    readings = source.pulse(NOW + 5, {"own": {"n-0": 8}}).readings
+    source.health(NOW - 10 * MINUTE, {"own": {"n-0": 2}})
+    readings = source.health(NOW + 5, {"own": {"n-0": 8}}).readings
     assert {name: (r.wanted, r.unmet) for name, r in readings.items()} == {
         "overloaded": (5, 3),
         "own": (3, 1),
@@ -141,17 +141,17 @@ def test_a_reading_is_what_the_replicas_left_unmet_up_to_the_peak(server):
 
 def test_an_outage_blinds_every_service_until_it_ends(server):
     source, calm = connect(server, service("calm"))
-    assert not source.pulse(NOW, {}).metrics_stale
+    assert not source.health(NOW, {}).metrics_stale
     server.stop()
     try:
-        pulse = source.pulse(NOW, {})
-        assert pulse.metrics_stale == {"calm"} and "did not answer" in pulse.warnings[0]
+        health = source.health(NOW, {})
+        assert health.metrics_stale == {"calm"} and "did not answer" in health.warnings[0]
         assert [finding.level for finding in source.check(NOW)] == ["error"]
         with pytest.raises(OutageError):
             source.demand(calm, *RECENT)
     finally:
         server.start()
-    assert not source.pulse(NOW, {}).metrics_stale
+    assert not source.health(NOW, {}).metrics_stale
 
 
 def test_utilization_names_each_gpu_or_slice_and_its_owner(server):

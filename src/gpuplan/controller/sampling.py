@@ -4,8 +4,8 @@ import pandas as pd
 
 from gpuplan.config.settings import Settings
 from gpuplan.ingest.jobs import UNFINISHED, start_instants
-from gpuplan.ingest.utilization import with_owners
 from gpuplan.installation import Installation
+from gpuplan.integrations.kubernetes.workloads import with_owners
 from gpuplan.integrations.prometheus.source import Prometheus
 from gpuplan.integrations.real_cluster import OVERLAP, PAST
 from gpuplan.model.units import DAY, HOUR, WEEK, Instant

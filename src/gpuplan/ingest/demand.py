@@ -130,8 +130,8 @@ def _unconfigured(name: str, own: pd.DataFrame, rate: str | None) -> Advice:
     if rate and (seen := _seen(own, rate, 1)):
         lines.append(f"  replica_{rate}: {_figure(seen[0])}  # {seen[1]}")
     elif rate:
-        hint = f"At least its peak, {_figure(own[rate].max())}, over the replicas that served it."
-        lines.append(f"  replica_{rate}: FILL_IN  # {hint}")
+        remark = f"At least its peak, {_figure(own[rate].max())}, over the replicas that served it."
+        lines.append(f"  replica_{rate}: FILL_IN  # {remark}")
     return Advice(
         f"The settings have no service {name!r}. Its samples are kept, unused until they have.",
         "Add it under services:\n\n" + "".join(f"    {line}\n" for line in lines),

@@ -17,7 +17,7 @@ MOST_CHARACTERS = 4096
 _EPOCH = datetime.fromtimestamp(0, UTC)
 
 
-class _Said(BaseModel):
+class _Description(BaseModel):
     """Any other key describes the work, for the forecasters."""
 
     model_config = ConfigDict(extra="allow", allow_inf_nan=False, coerce_numbers_to_str=True)
@@ -39,17 +39,17 @@ def described(job: JobSpec, owner: str, text: str, settings: Settings) -> tuple[
     team = _team_of(owner, job, settings)
     most = team.max_priority if team else 1.0
     job = replace(job, team=team.name if team else owner, priority=min(1.0, most))
-    if not isinstance(said := _read(text), _Said):
+    if not isinstance(description := _read(text), _Description):
         return job, warning_about(job.id, text)
-    work = {key: value for key, value in (said.model_extra or {}).items() if key not in JOB_COLUMNS}
+    work = {key: value for key, value in (description.model_extra or {}).items() if key not in JOB_COLUMNS}
     return replace(
         job,
-        kind=said.kind,
-        priority=min(said.priority, most),
-        deadline=said.deadline.timestamp() if said.deadline else job.deadline,
-        checkpointable=said.checkpointable,
-        gpu_memory_gb=said.gpu_memory_gb,
-        after=(*job.after, *said.after),
+        kind=description.kind,
+        priority=min(description.priority, most),
+        deadline=description.deadline.timestamp() if description.deadline else job.deadline,
+        checkpointable=description.checkpointable,
+        gpu_memory_gb=description.gpu_memory_gb,
+        after=(*job.after, *description.after),
         description={**work, **job.description},
     ), None
 
@@ -69,14 +69,14 @@ def _team_of(owner: str, job: JobSpec, settings: Settings) -> TeamSettings | Non
     return next(mapped, None) or next((team for team in settings.teams if team.name == owner), None)
 
 
-def _read(text: str) -> _Said | str | None:
+def _read(text: str) -> _Description | str | None:
     """What it says, or what is wrong with it. None for a remark."""
     if not text.lstrip().startswith("{"):
         return None
     if len(text) > MOST_CHARACTERS:
         return f"it is over {MOST_CHARACTERS:,} characters long"
     try:
-        return _Said.model_validate_json(text)
+        return _Description.model_validate_json(text)
     except ValidationError as error:
         first = error.errors()[0]
         where = f"{json.dumps(first['loc'][0])}: " if first["loc"] else ""

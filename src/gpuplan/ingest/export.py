@@ -29,11 +29,11 @@ class ReadOptions:
 
 
 class MissingOptionError(InputError):
-    """The file needs the option that sets `hint`, a field of `Hints`."""
+    """The file needs the option that sets `option`, a field of `Hints`."""
 
-    def __init__(self, message: str, hint: str = "") -> None:
+    def __init__(self, message: str, option: str = "") -> None:
         super().__init__(message)
-        self.hint = hint
+        self.option = option
 
 
 class BadRow(NamedTuple):

@@ -88,10 +88,10 @@ def job_specs(jobs: pd.DataFrame) -> Iterator[JobSpec]:
     described = [column for column in jobs.columns if column not in JOB_COLUMNS]
     table = jobs.assign(**{column: to_instants(jobs[column]) for column in TIME_COLUMNS}).astype(object)
     for row in table.where(table.notna(), None).to_dict("records"):
-        said = {name: row[name] for name in _SPEC_COLUMNS if row[name] is not None}
-        said["after"] = tuple(said.get("after", "").split())
+        given = {name: row[name] for name in _SPEC_COLUMNS if row[name] is not None}
+        given["after"] = tuple(given.get("after", "").split())
         yield JobSpec(
-            **said,
+            **given,
             pools=(row["pool"],) if row["pool"] else (),
             description={column: row[column] for column in described if row[column] is not None},
         )
@@ -99,9 +99,9 @@ def job_specs(jobs: pd.DataFrame) -> Iterator[JobSpec]:
 
 def _job_row(job: JobSpec) -> dict[str, object]:
     shared = {name: getattr(job, name) for name in _SPEC_COLUMNS}
-    unsaid = {name: None for name in ("queue", "gpu_memory_gb", "cpus", "memory_gb") if not shared[name]}
+    unset = {name: None for name in ("queue", "gpu_memory_gb", "cpus", "memory_gb") if not shared[name]}
     pool = job.pools[0] if len(job.pools) == 1 else None
-    return {**job.description, **shared, **unsaid, "pool": pool, "after": " ".join(job.after) or None}
+    return {**job.description, **shared, **unset, "pool": pool, "after": " ".join(job.after) or None}
 
 
 def _attempt_row(attempt: Attempt, now: Instant) -> dict[str, object]:

@@ -1,8 +1,5 @@
 """The utilization table, from DCGM's metrics: one row for each GPU or MIG slice, owner and time."""
 
-import re
-from collections.abc import Iterable
-
 import pandas as pd
 
 from gpuplan.ingest.jobs import TIME
@@ -32,19 +29,3 @@ def completed(samples: pd.DataFrame) -> pd.DataFrame:
     table = samples.reindex(columns=list(UTILIZATION_COLUMNS))
     labels = {label: table[label].astype("str").fillna("") for label in KEY[1:]}
     return table.assign(**labels).astype(UTILIZATION_COLUMNS).reset_index(drop=True)
-
-
-def with_owners(samples: pd.DataFrame, job_ids: Iterable[str]) -> pd.DataFrame:
-    """Fill in `job` for pods. A Job's pod has its name, perhaps an index, and five random characters."""
-    unowned = samples.loc[(samples["job"] == "") & (samples["pod"] != ""), ["namespace", "pod"]]
-    if unowned.empty:
-        return samples
-    known, pods = set(job_ids), unowned["namespace"] + "/" + unowned["pod"]
-
-    def owner(pod: str) -> str:
-        stem = re.sub(r"-[a-z0-9]{5}$", "", pod)
-        candidates = pod.replace("/", "/pod/", 1), stem, re.sub(r"-[0-9]+$", "", stem)
-        return next((job for job in candidates if job in known), "")
-
-    owners = pods.map({pod: owner(pod) for pod in pods.unique()})
-    return samples.assign(job=owners.reindex(samples.index).fillna(samples["job"]).astype("str"))

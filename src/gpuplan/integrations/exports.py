@@ -23,14 +23,13 @@ from gpuplan.ingest.sheets.content import content_of, decode
 from gpuplan.ingest.sheets.sheet import Sheet
 from gpuplan.ingest.sheets.text_formats import json_in
 from gpuplan.integrations.kubernetes import kubectl_export as kubernetes
-from gpuplan.integrations.prometheus import pod_metrics
+from gpuplan.integrations.prometheus import dcgm, pod_metrics
 from gpuplan.integrations.prometheus.export import is_reply, reply_export
 from gpuplan.integrations.slurm import sacct_export as slurm
-from gpuplan.integrations.slurm.sacct_export import streamed_export
 from gpuplan.model.errors import InputError
 
 # The header is the early row that has the most of these.
-HEADINGS = {*JOB_HEADINGS, *DEMAND_HEADINGS, *SAMPLE_HEADINGS}
+HEADINGS = {*JOB_HEADINGS, *DEMAND_HEADINGS, *SAMPLE_HEADINGS, *map(str.lower, dcgm.DCGM_METRICS)}
 # Only to read on, and find what else a refused file needs.
 STAND_INS: dict[str, Any] = {
     "time_zone": ZoneInfo("UTC"), "dates": "day-first", "origin": datetime(2000, 1, 1, tzinfo=UTC),
@@ -38,21 +37,21 @@ STAND_INS: dict[str, Any] = {
 }  # fmt: skip
 
 
-def read_file(path: Path, settings: Settings, hints: ReadOptions) -> Export:
-    if export := streamed_export(path, settings, hints):
+def read_file(path: Path, settings: Settings, options: ReadOptions) -> Export:
+    if export := slurm.streamed_export(path, settings, options):
         return export
     content = content_of(path)
-    if sheet := read_binary(path, content, HEADINGS, hints):
+    if sheet := read_binary(path, content, HEADINGS, options):
         return _sheet_export(sheet, settings)
     text = decode(path, content)
     del content
     if (document := json_in(path, text)) is not None:
         del text
-        return _document_export(path, document, settings, hints)
-    return _text_export(path, text, settings, hints)
+        return _document_export(path, document, settings, options)
+    return _text_export(path, text, settings, options)
 
 
-def _document_export(path: Path, document: Any, settings: Settings, hints: ReadOptions) -> Export:
+def _document_export(path: Path, document: Any, settings: Settings, options: ReadOptions) -> Export:
     """JSON Lines come as a list of their values."""
     if slurm.is_slurm_json(document):
         return slurm.json_export(path, document, settings)
@@ -61,31 +60,31 @@ def _document_export(path: Path, document: Any, settings: Settings, hints: ReadO
     if pod_metrics.is_state_metrics(document):
         return pod_metrics.reply_export(path, document, settings)
     if is_reply(document):
-        return reply_export(path, document, settings, hints)
+        return reply_export(path, document, settings, options)
     if is_philly_log(document):
-        return jobs_export(read_philly_log(path, document, hints), "Philly's job log")
-    return _sheet_export(read_records(path, document, hints), settings)
+        return jobs_export(read_philly_log(path, document, options), "Philly's job log")
+    return _sheet_export(read_records(path, document, options), settings)
 
 
-def _text_export(path: Path, text: str, settings: Settings, hints: ReadOptions) -> Export:
+def _text_export(path: Path, text: str, settings: Settings, options: ReadOptions) -> Export:
     if slurm.is_sacct_text(text):
-        return slurm.text_export(path, text, settings, hints)
+        return slurm.text_export(path, text, settings, options)
     refuse_headless(path, text)
-    return _sheet_export(read_text(path, gpu_sections(text), HEADINGS, hints), settings)
+    return _sheet_export(read_text(path, gpu_sections(text), HEADINGS, options), settings)
 
 
 def _sheet_export(sheet: Sheet, settings: Settings) -> Export:
     """A refusal names all the options that the file needs."""
     needs: dict[str, str] = {}
     while True:
-        hints = replace(sheet.hints, **{hint: STAND_INS[hint] for hint in needs})
+        options = replace(sheet.options, **{option: STAND_INS[option] for option in needs})
         try:
-            export = _recognised(sheet.copy(hints), settings)
+            export = _recognised(sheet.copy(options), settings)
             if not needs:
                 return export
         except InputError as error:
-            if isinstance(error, MissingOptionError) and error.hint not in needs:
-                needs[error.hint] = str(error)
+            if isinstance(error, MissingOptionError) and error.option not in needs:
+                needs[error.option] = str(error)
                 continue
             if not needs:
                 raise
@@ -97,6 +96,8 @@ def _recognised(sheet: Sheet, settings: Settings) -> Export:
         return slurm.sheet_export(sheet, settings)
     if is_jobs(sheet):
         return jobs_export(sheet)
+    if dcgm.is_dcgm_sheet(sheet):
+        return dcgm.sheet_export(sheet)
     if is_samples(sheet):
         return samples_export(sheet)
     if is_demand(sheet):

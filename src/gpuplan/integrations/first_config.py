@@ -52,9 +52,9 @@ def write_first_config(
 def first_config(
     found: Mapping[str, Discovery], kubeconfig: Path | None = None, prometheus: str | None = None
 ) -> tuple[str, Sequence[str]]:
-    layout = DiscoveredCluster(found)
+    cluster = DiscoveredCluster(found)
     for manager in found:
-        if all(pool["manager"] != manager for pool in layout.pools):
+        if all(pool["manager"] != manager for pool in cluster.pools):
             needs = (
                 "a gpu Gres in slurm.conf" if manager == "slurm" else "nvidia.com/gpu from the device plugin"
             )
@@ -68,13 +68,13 @@ def first_config(
     text = jinja.from_string(TEMPLATE.read_text(encoding="utf-8")).render(
         version=FORMAT_VERSION,
         managers=list(found),
-        layout=layout,
+        cluster=cluster,
         queues=list(dict.fromkeys(queue for discovery in found.values() for queue in discovery.queues)),
         owners=owners,
         kubeconfig=kubeconfig,
         prometheus=prometheus,
     )
-    return text, layout.notes
+    return text, cluster.notes
 
 
 def _discover(managers: Collection[str], kubeconfig: Path | None) -> dict[str, Discovery]:

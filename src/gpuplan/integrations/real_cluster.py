@@ -25,7 +25,7 @@ class RealCluster:
         self._managers: dict[ManagerName, ClusterManager] = {}
         self._prometheus = Prometheus(settings) if settings.prometheus else None
         self._seen: dict[ManagerName, Snapshot] = {}
-        self._blind: frozenset[str] = frozenset()
+        self._metrics_stale: frozenset[str] = frozenset()
 
     def observe(self, now: Instant) -> Snapshot:
         self._seen, outages = {}, []
@@ -48,7 +48,7 @@ class RealCluster:
             stuck={job_id: reason for part in parts for job_id, reason in part.stuck.items()},
             warnings=[*outages, *(warning for part in parts for warning in part.warnings)],
         )
-        return self._with_pulse(merged)
+        return self._with_health(merged)
 
     def records(self, marks: Mapping[str, Instant]) -> ClusterRecords:
         now = next(iter(self._seen.values())).time
@@ -67,7 +67,9 @@ class RealCluster:
                 warnings.append(f"Ended jobs will be read later. {error}")
         for service in self._settings.services if self._prometheus else ():
             assert self._prometheus
-            if service.name in self._blind:  # Waiting for a Prometheus that hangs would hold up the jobs.
+            if (
+                service.name in self._metrics_stale
+            ):  # Waiting for a Prometheus that hangs would hold up the jobs.
                 continue
             try:
                 demand += self._prometheus.demand(service, since(f"demand of {service.name}"), now)
@@ -103,17 +105,17 @@ class RealCluster:
             failed += released.failed
         return ReleaseResult(done, failed)
 
-    def _with_pulse(self, snapshot: Snapshot) -> Snapshot:
+    def _with_health(self, snapshot: Snapshot) -> Snapshot:
         if not (self._prometheus and snapshot.holdings):
             return snapshot
-        pulse = self._prometheus.pulse(snapshot.time, snapshot.holdings)
-        self._blind = pulse.metrics_stale
-        warnings = [*snapshot.warnings, *pulse.warnings]
+        health = self._prometheus.health(snapshot.time, snapshot.holdings)
+        self._metrics_stale = health.metrics_stale
+        warnings = [*snapshot.warnings, *health.warnings]
         return replace(
             snapshot,
-            readings=pulse.readings,
-            saturated=pulse.saturated,
-            metrics_stale=pulse.metrics_stale,
+            readings=health.readings,
+            saturated=health.saturated,
+            metrics_stale=health.metrics_stale,
             warnings=warnings,
         )
 

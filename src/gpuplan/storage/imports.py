@@ -5,22 +5,18 @@ Joining up a requeued Slurm job whose attempts came from different exports.
 A requeue resets the job's submit time, so an export that lacks the earlier attempts shows a new job.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from itertools import groupby
-from typing import Any
 
 from sqlalchemy import Connection, Engine, delete, func, insert, select
 
 from gpuplan.ingest.export import Export
-from gpuplan.ingest.jobs import UNFINISHED
-from gpuplan.integrations.slurm.sacct_records import REQUEUE_SECONDS
+from gpuplan.integrations.slurm.sacct_records import join_requeues
 from gpuplan.storage import schema
 from gpuplan.storage.database import writing
 from gpuplan.storage.history import Changes, count_rows, merge_demand, merge_jobs, withdraw
 from gpuplan.storage.schema import jobs
 from gpuplan.storage.utilization import Utilization
-
-Stored = dict[str, Any]
 
 
 def store_exports(engine: Engine, exports: Sequence[Export]) -> list[Changes]:
@@ -51,41 +47,7 @@ def _rejoin_requeues(connection: Connection, origin: str) -> None:
     stored = [dict(row) for row in connection.execute(query).mappings()]
     for _, group in groupby(stored, key=lambda row: row["id"]):
         rows = sorted(group, key=lambda row: (row["started"] or row["submitted"], row["submitted"]))
-        if (joined := list(_joined(rows))) != rows:
+        if (joined := list(join_requeues(rows))) != rows:
             for row in rows:
                 connection.execute(delete(jobs).where(*(key == row[key.name] for key in jobs.primary_key)))
             connection.execute(insert(jobs), joined)
-
-
-def _joined(rows: Iterable[Stored]) -> Iterator[Stored]:
-    """`rows` share an id, and are in order of their start."""
-    submissions: set[float] = set()  # Those under which the job in hand is stored.
-    last: Stored | None = None
-    for row in rows:
-        if last and (row["submitted"] in submissions or _is_requeue(row, last)):
-            submissions.add(row["submitted"])
-            job = {"submitted": last["submitted"], "attempt": last["attempt"]}
-            if row["started"] is None:  # The wait of a job that has already run is not kept.
-                continue
-            if row["started"] == last["started"]:
-                last = max(last, row, key=_progress) | job
-                continue
-            row = row | job | {"attempt": max(last["attempt"] + 1, row["attempt"])}
-        else:
-            submissions = {row["submitted"]}
-        if last:
-            yield last
-        last = row
-    if last:
-        yield last
-
-
-def _is_requeue(row: Stored, last: Stored) -> bool:
-    if last["started"] is None:
-        return False
-    since_its_end = row["submitted"] - last["started"] - (last["run_seconds"] or 0)
-    return row["started"] == last["started"] or bool(abs(since_its_end) <= REQUEUE_SECONDS)
-
-
-def _progress(row: Stored) -> tuple[bool, float]:
-    return row["outcome"] not in UNFINISHED, row["run_seconds"] or 0

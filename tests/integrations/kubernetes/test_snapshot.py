@@ -4,10 +4,10 @@ import pytest
 
 from gpuplan.config.settings import Settings
 from gpuplan.integrations.kubernetes.inventory import Inventory, admits, constraints_of
-from gpuplan.integrations.kubernetes.jobs import attempts_of, job_spec_of
 from gpuplan.integrations.kubernetes.manager import Kubernetes, discovery_of
 from gpuplan.integrations.kubernetes.objects import Resources, controller_of, instant, requests
-from gpuplan.integrations.kubernetes.snapshot import SnapshotBuilder
+from gpuplan.integrations.kubernetes.snapshot import KubernetesSnapshotBuilder
+from gpuplan.integrations.kubernetes.workloads import attempts_of, job_spec_of
 
 NOW = instant("2026-12-25T04:00:40Z")
 SERVICE = {"name": "svc", "deployment": "default/svc", "max_gpus": 8, "swap_cap": 8}
@@ -22,13 +22,13 @@ def captured(reference_data):
 
 
 def snapshot_of(objects, **settings):
-    return SnapshotBuilder(
+    return KubernetesSnapshotBuilder(
         Inventory(Settings.model_validate(CLUSTER | settings), **objects), NOW, 300
     ).snapshot()
 
 
-def named(things, name):
-    return next(thing for thing in things if thing["metadata"]["name"] == name)
+def named(objects, name):
+    return next(obj for obj in objects if obj["metadata"]["name"] == name)
 
 
 def test_captured_jobs_are_read_with_their_gangs_and_outcomes(captured):

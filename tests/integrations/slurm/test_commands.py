@@ -1,7 +1,7 @@
 import pytest
 
 from gpuplan.config.connections import SlurmSettings
-from gpuplan.integrations.slurm.actions import started_on, steer
+from gpuplan.integrations.slurm.actions import reach_goals, started_on
 from gpuplan.integrations.slurm.commands import SlurmCommands
 from gpuplan.integrations.slurm.replies import read_jobs
 from gpuplan.integrations.slurm.snapshot import has_features
@@ -21,7 +21,7 @@ def test_constraints_on_a_node_with_a100_and_ib(constraint, expected):
 def test_a_command_that_exits_0_and_changes_nothing_is_a_refusal():
     answer = '{"jobs": [{"job_id": 7, "job_state": "PENDING", "partition": "planned", "priority": 0}]}'
     commands = SlurmCommands(SlurmSettings(prefix=("sh", "-c", 'echo "$0"', answer)))
-    failures = steer(commands, read_jobs([HELD])[0], {"7": started_on(["n1"])})
+    failures = reach_goals(commands, read_jobs([HELD])[0], {"7": started_on(["n1"])})
     assert failures == {"7": "Slurm accepted 'scontrol update', but the job did not change"}
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from gpuplan.integrations.slurm.notation import gpus_in, hosts_in, indices_in, seconds_in
+from gpuplan.integrations.slurm.notation import expand_hostlist, gpus_in, indices_in, seconds_in
 from gpuplan.integrations.slurm.sacct_records import attempts, read_json, read_text
 
 
@@ -24,10 +24,10 @@ def test_gpus_are_counted_once(resources, expected):
 def test_durations_host_lists_and_ranges():
     written = ("30", "30:00", "01:00:03", "2-12", "7-00:00:00", "Partition_Limit")
     assert [seconds_in(text) for text in written] == [1800, 1800, 3603, 216_000, 604_800, None]
-    assert hosts_in("n[09-10],r[1-2]g[1,3]") == ("n09", "n10", "r1g1", "r1g3", "r2g1", "r2g3")
+    assert expand_hostlist("n[09-10],r[1-2]g[1,3]") == ("n09", "n10", "r1g1", "r1g3", "r2g1", "r2g3")
     assert list(indices_in("1-2,4-8:2%3")) == ["1", "2", "4", "6", "8"]
     with pytest.raises(ValueError, match="hosts"):
-        hosts_in("n[1-999999999999]")
+        expand_hostlist("n[1-999999999999]")
 
 
 def test_a_bad_row_is_reported_and_spoils_no_other():

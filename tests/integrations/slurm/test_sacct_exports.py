@@ -38,9 +38,9 @@ JobID|JobName|Account|Partition|Submit|Start|End|Elapsed|NodeList|AllocTRES|Comm
 ROWS = [line.split("|") for line in TEXT.splitlines()]
 
 
-def read(text, hints=BERLIN):
+def read(text, options=BERLIN):
     assert is_sacct_text(text)
-    return text_export(PATH, text, SETTINGS, hints)
+    return text_export(PATH, text, SETTINGS, options)
 
 
 def without(*columns):
@@ -133,7 +133,7 @@ def test_an_imported_job_is_the_row_that_a_live_cluster_records():
 
 
 @pytest.mark.parametrize(
-    ("text", "hints", "advice"),
+    ("text", "options", "advice"),
     [
         (TEXT, ReadOptions(), "--time-zone"),
         (without("AllocTRES", "Submit"), BERLIN, "lacks Submit, AllocTRES"),
@@ -148,9 +148,9 @@ def test_an_imported_job_is_the_row_that_a_live_cluster_records():
     ],
     ids=range(6),
 )
-def test_what_cannot_be_read_gets_one_message(text, hints, advice):
+def test_what_cannot_be_read_gets_one_message(text, options, advice):
     with pytest.raises(InputError, match=advice):
-        read(text, hints)
+        read(text, options)
 
 
 def test_an_unreadable_description_is_reported_and_its_job_is_kept():

@@ -8,7 +8,7 @@ import pytest
 from gpuplan.config.settings import Settings
 from gpuplan.integrations.slurm.replies import read_jobs, read_nodes, read_reservations, tasks_of
 from gpuplan.integrations.slurm.sacct_records import attempts, read_json, read_text
-from gpuplan.integrations.slurm.snapshot import _SnapshotBuilder
+from gpuplan.integrations.slurm.snapshot import SlurmSnapshotBuilder
 
 each_version = pytest.mark.parametrize("version", ["slurm-22.05.8", "slurm-24.11.5"])
 
@@ -93,8 +93,8 @@ def test_both_json_shapes_give_the_same_snapshot(formats, version):
     settings = Settings(nodes=nodes, slurm={}, queues=[{"name": "planned", "apply": True}])
     jobs = [task for job in jobs_in(folder / "squeue.json") for task in tasks_of(job)]
     jobs = [job for job in jobs if job.is_running or job.is_waiting]
-    hosts = read_nodes(json.loads((folder / "sinfo.json").read_text()))
-    seen = _SnapshotBuilder(settings, max(job.submitted for job in jobs), hosts, jobs, []).snapshot()
+    nodes = read_nodes(json.loads((folder / "sinfo.json").read_text()))
+    seen = SlurmSnapshotBuilder(settings, max(job.submitted for job in jobs), nodes, jobs, []).snapshot()
     assert seen.free_gpus() == {"n1": 8, "n2": 4, "n3": 6, "n4": 8}
     waiting = {job.id: job for job in seen.waiting}
     assert [job for job in waiting if "_" in job] == [f"14_{task}" for task in (1, 2, 4, 5, 6, 7, 8)]
@@ -108,15 +108,15 @@ def test_both_json_shapes_give_the_same_snapshot(formats, version):
 @each_version
 def test_every_listing_of_nodes_agrees(formats, version):
     folder = formats / version
-    hosts = set(read_nodes(json.loads((folder / "sinfo.json").read_text())))
-    assert {(host.name, host.gpus, host.gpu_type, host.state) for host in hosts} == {
+    nodes = set(read_nodes(json.loads((folder / "sinfo.json").read_text())))
+    assert {(node.name, node.gpus, node.gpu_type, node.state) for node in nodes} == {
         ("n1", 8, "a100", "drained"),
         ("n2", 8, "a100", "up"),
         ("n3", 8, "h100", "up"),
         ("n4", 8, "h100", "up"),
     }
     for path in folder.glob("scontrol_show_node.json"):
-        assert set(read_nodes(json.loads(path.read_text()))) == hosts
+        assert set(read_nodes(json.loads(path.read_text()))) == nodes
 
 
 @each_version

@@ -13,7 +13,6 @@ import pandas as pd
 from gpuplan.config.services import ServiceSettings
 from gpuplan.ingest.demand import REQUESTS, ordered
 from gpuplan.ingest.export import Export
-from gpuplan.ingest.metrics import labels_in
 from gpuplan.ingest.readers.demand_columns import (
     GAP_REASON,
     SERVICE_HEADINGS,
@@ -25,6 +24,7 @@ from gpuplan.ingest.readers.demand_columns import (
     configured_name,
     how_to_name_units,
     in_our_unit,
+    labels_in,
     row_services,
     unit_columns,
     unit_of,
@@ -54,7 +54,7 @@ def demand_export(sheet: Sheet, services: Sequence[ServiceSettings]) -> Export:
     worded = [
         c for c in sheet.cells.columns if c in ("request", "req", "gpu") and not _holds_numbers(sheet, c)
     ]
-    units = unit_columns(sheet.cells.columns.drop(worded), sheet.hints.columns)
+    units = unit_columns(sheet.cells.columns.drop(worded), sheet.options.columns)
     if not sheet.cells.empty and is_request_log(sheet, units, times):
         return log_export(sheet, row_services(sheet, services).to_frame("service").assign(time=times))
     others = [column for column in _number_columns(sheet) if column not in units]
@@ -82,10 +82,10 @@ def _services(
     sheet: Sheet, units: dict[str, Unit], others: list[str], services: Sequence[ServiceSettings]
 ) -> "pd.Series[str]":
     """A lone series may be named after its service."""
-    if len(units) == 1 and "service" not in sheet.cells and not sheet.hints.service:
+    if len(units) == 1 and "service" not in sheet.cells and not sheet.options.service:
         (column,) = units
         name = _service_of(sheet, column, services)
-        was_chosen_among_others = column in sheet.hints.columns and others and len(services) != 1
+        was_chosen_among_others = column in sheet.options.columns and others and len(services) != 1
         if was_chosen_among_others or any(service.name == name for service in services):
             sheet.note(f"Service: {name}, from its column's heading.")
             return pd.Series(name, index=sheet.cells.index, dtype="str")
@@ -159,7 +159,7 @@ def _service_of(sheet: Sheet, column: str, services: Sequence[ServiceSettings]) 
 def _service_columns(sheet: Sheet, columns: list[str], services: Sequence[ServiceSettings]) -> dict[str, str]:
     """The service of each column that counts."""
     owners = {column: _service_of(sheet, column, services) for column in columns}
-    total, given = _total(sheet, columns), sheet.hints.service
+    total, given = _total(sheet, columns), sheet.options.service
     if given:
         own = next((column for column in columns if owners[column] == given), total)
         if own is None:
@@ -183,7 +183,7 @@ def _service_columns(sheet: Sheet, columns: list[str], services: Sequence[Servic
 
 def _unit_in(sheet: Sheet, column: str, columns: list[str]) -> Unit:
     """From its heading, from `--column UNIT=*`, from its cells, or from the size of all `columns`."""
-    told = next((ours for ours, theirs in sheet.hints.columns.items() if theirs == "*"), "")
+    told = next((ours for ours, theirs in sheet.options.columns.items() if theirs == "*"), "")
     shown = _strip_unit(sheet, column)
     if unit := unit_of(told) or shown or unit_of(sheet.heading(column).partition("{")[0]):
         return unit

@@ -140,7 +140,7 @@ def in_our_unit(sheet: Sheet, column: str, unit: Unit, rows: pd.DataFrame) -> "p
         fix = f"If they are counts, give --column {COUNTS[unit.measure]}={heading}"
         sheet.note(f"{heading!r} has fractions, so it is assumed to be {noun} a second. {fix}.")
         return numbers
-    if column not in sheet.hints.columns and _only_rises(numbers, rows):
+    if column not in sheet.options.columns and _only_rises(numbers, rows):
         fix = f"If not, give --column {COUNTS[unit.measure]}={heading}"
         sheet.note(f"{heading!r} only rises, so it is assumed to be a running total of {noun}. {fix}.")
         return _from_running_total(numbers, rows)
@@ -152,7 +152,7 @@ def in_our_unit(sheet: Sheet, column: str, unit: Unit, rows: pd.DataFrame) -> "p
             f"{sheet.path}: {heading!r} looks like a count, but one time gives no interval. {fix}."
         )
     lengths = " or ".join(f"{seconds:,g}" for seconds in sorted(set(intervals)))
-    read = "read as" if column in sheet.hints.columns else "assumed to be"
+    read = "read as" if column in sheet.options.columns else "assumed to be"
     sentence = f"{heading!r} is {read} the {noun} in the {lengths} s from each time."
     sheet.note(sentence if column in COUNTS.values() else f"{sentence} {fix}.")
     return numbers / rows["service"].map(intervals).astype("float64").fillna(intervals.median())
@@ -193,6 +193,12 @@ def are_gaps(demand: pd.DataFrame) -> "pd.Series[bool]":
     return gaps
 
 
+def labels_in(legend: str) -> dict[str, str]:
+    """Of a series written like `name{label="value"}`."""
+    name, brace, rest = legend.partition("{")
+    return {"__name__": name.strip()} | dict(re.findall(r'(\w+)="([^"]*)"', rest)) if brace else {}
+
+
 def sole_service(path: Path, given: str | None, services: Sequence[ServiceSettings]) -> str:
     """For a file that names none."""
     if given:
@@ -217,7 +223,7 @@ def configured_name(name: str, services: Sequence[ServiceSettings]) -> str:
     return name
 
 
-def whose(
+def services_by_name(
     names: Sequence[str], given: str | None, services: Sequence[ServiceSettings]
 ) -> tuple[dict[str, str], list[str]]:
     """The service for each name that counts, and sentences on it.
@@ -241,13 +247,13 @@ def whose(
 def row_services(sheet: Sheet, services: Sequence[ServiceSettings]) -> "pd.Series[str]":
     """Of the rows that count: those of services other than `--service` are left out."""
     if "service" not in sheet.cells:
-        name = sole_service(sheet.path, sheet.hints.service, services)
+        name = sole_service(sheet.path, sheet.options.service, services)
         sheet.note(
-            f"Service: {name}." if sheet.hints.service else f"Service: {name}, the only one configured."
+            f"Service: {name}." if sheet.options.service else f"Service: {name}, the only one configured."
         )
         return pd.Series(name, index=sheet.cells.index, dtype="str")
     names = values.names(sheet, "service")
-    found, sentences = whose(list(names.value_counts().index), sheet.hints.service, services)
+    found, sentences = services_by_name(list(names.value_counts().index), sheet.options.service, services)
     sheet.understood.extend(sentences)
     owners = names.map(found).astype("str")
     sheet.reject("service", names.isna(), "needs a value")

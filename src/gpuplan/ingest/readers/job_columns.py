@@ -133,7 +133,7 @@ def recognise_trace(sheet: Sheet) -> str | None:
     columns = set(sheet.cells)
     if columns not in (PHILLY, ITP):
         return None
-    sheet.hints = replace(sheet.hints, duration_unit=sheet.hints.duration_unit or "seconds")
+    sheet.options = replace(sheet.options, duration_unit=sheet.options.duration_unit or "seconds")
     if columns == ITP:
         return "the ITP trace"
     sheet.rename("cluster", "team")
@@ -146,10 +146,10 @@ def is_philly_log(document: Any) -> bool:
     return isinstance(first, dict) and set(first) >= PHILLY_LOG
 
 
-def read_philly_log(path: Path, jobs: list[Any], hints: ReadOptions) -> Sheet:
+def read_philly_log(path: Path, jobs: list[Any], options: ReadOptions) -> Sheet:
     """Philly's own cluster_job_log, with a row for each attempt."""
     sheet = sheet_of(path, _attempts(jobs), place="attempt")
-    sheet.format, sheet.hints = "JSON", hints
+    sheet.format, sheet.options = "JSON", options
     unrecorded = (sheet.cells["outcome"] == "unrecorded") & (sheet.cells["id"] != "")
     sheet.cells = sheet.leave_out(sheet.cells, unrecorded, "jobs and attempts with no recorded run")
     sheet.note("Every attempt but a job's last counts as failed.")

@@ -84,7 +84,7 @@ def _settle_run_time(
     heading, excess = sheet.heading("run_seconds"), (seconds - spans).dropna()
     if not (excess > MINUTE + 0.1 * spans[excess.index]).mean() > 0.5:
         return seconds
-    if "run_seconds" in sheet.hints.columns or not letters_of(heading).startswith("wall"):
+    if "run_seconds" in sheet.options.columns or not letters_of(heading).startswith("wall"):
         sheet.note(f"{heading!r} is mostly longer than from start to end. Check that it is the run time.")
         return seconds
     sheet.note(f"{heading!r} is mostly longer than from start to end, so it is a limit and no run time.")
@@ -213,8 +213,8 @@ def _check_columns(sheet: Sheet, table: pd.DataFrame, schema: DataFrameSchema) -
 
 def _check_repeats(sheet: Sheet, table: pd.DataFrame, key: list[str], fix: str) -> None:
     """Rows that agree in everything are one fact, told twice. Rows that share only the key are a fault."""
-    rivals = table[table.duplicated(key, keep=False)].dropna(subset=key).drop_duplicates()
+    conflicts = table[table.duplicated(key, keep=False)].dropna(subset=key).drop_duplicates()
     first_lines: dict[Any, int] = {}
-    for line, *identity in rivals[key].itertuples():
+    for line, *identity in conflicts[key].itertuples():
         if (first := first_lines.setdefault(tuple(identity), line)) != line:
             sheet.faults.setdefault((line, key[0]), f"is also on line {first}, with other values; {fix}")

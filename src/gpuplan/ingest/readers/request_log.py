@@ -33,17 +33,17 @@ def is_request_log(sheet: Sheet, units: dict[str, Unit], times: "pd.Series[Any]"
     columns = set(sheet.cells.columns)
     others = {column for column, unit in units.items() if not _counts_tokens(unit)}
     if REQUEST_IDS.intersection(map(letters_of, columns)):
-        return others.isdisjoint(sheet.hints.columns)
+        return others.isdisjoint(sheet.options.columns)
     apart = steps(times, sheet.text("service"))
     if others:
         # One request has a `gpu` and a speed too, but a series keeps its beat even if its clock jitters.
         are_own = all(column == "gpu" or units[column].measure == TOKENS for column in others)
-        has_beat = apart.empty or apart.between(0.8 * apart.median(), 1.2 * apart.median()).mean() > 0.5
+        is_regular = apart.empty or apart.between(0.8 * apart.median(), 1.2 * apart.median()).mean() > 0.5
         return (
             are_own
-            and not has_beat
+            and not is_regular
             and bool(columns & OF_A_REQUEST)
-            and others.isdisjoint(sheet.hints.columns)
+            and others.isdisjoint(sheet.options.columns)
         )
     if not (units or columns & OF_A_REQUEST or columns <= {"time", "service"}):
         return False
@@ -53,7 +53,7 @@ def is_request_log(sheet: Sheet, units: dict[str, Unit], times: "pd.Series[Any]"
 def log_export(sheet: Sheet, requests: pd.DataFrame) -> Export:
     """`requests` has the time and the service of each."""
     counts = (column for column in sheet.cells.columns if (unit := unit_of(column)) and _counts_tokens(unit))
-    units = unit_columns(counts, sheet.hints.columns)
+    units = unit_columns(counts, sheet.options.columns)
     requests = requests.assign(time=to_instants(requests["time"]), **{REQUESTS: 1.0})
     if units:
         requests[TOKENS] = sum(_tokens(sheet, column) for column in units)

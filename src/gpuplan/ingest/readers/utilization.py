@@ -5,15 +5,13 @@ The output of `nvidia-smi --query-gpu=... --format=csv`, with or without units.
 
 import io
 import re
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from gpuplan.ingest.export import Export, MissingOptionError, ReadOptions
-from gpuplan.ingest.jobs import TIME, to_instants, to_times
-from gpuplan.ingest.metrics import DCGM_METRICS, MetricSeries, labels_in, utilization_table
+from gpuplan.ingest.jobs import TIME, to_times
 from gpuplan.ingest.sheets import values
 from gpuplan.ingest.sheets.sheet import Sheet, without_repeats
 from gpuplan.ingest.sheets.times import has_times, row_times
@@ -21,13 +19,7 @@ from gpuplan.ingest.utilization import KEY, MEASURES, completed
 from gpuplan.model.errors import InputError
 
 SHARES = ("busy", "tensor", "cpu")
-SAMPLE_HEADINGS = {"busy", "index", "utilization.gpu", "utilization.gpu_[%]", *map(str.lower, DCGM_METRICS)}
-DCGM_LABELS = {
-    "node": ("hostname", "host", "kubernetes_node", "instance"),
-    "gpu": ("uuid",),
-    "mig": ("gpu_i_id",),
-    "job": ("hpc_job",),
-}
+SAMPLE_HEADINGS = {"busy", "index", "utilization.gpu", "utilization.gpu_[%]"}
 
 QUERY = "nvidia-smi --query-gpu=timestamp,index,utilization.gpu,memory.used --format=csv -l 1"
 IDENTITIES = ("index", "uuid", "pci.bus_id")
@@ -37,59 +29,29 @@ READING = re.compile(r"(?:[^\n]*, )?(?:\d{4}/\d\d/\d\d \d\d:\d\d:\d\d\.\d{3}|\d+
 
 def is_samples(sheet: Sheet) -> bool:
     is_plain = "busy" in sheet.cells and not {"submitted", "service"} & set(sheet.cells)
-    return _is_nvidia_smi(sheet) or is_plain or any(c.startswith("dcgm_fi_") for c in sheet.cells.columns)
+    return is_nvidia_smi(sheet) or is_plain
 
 
 def samples_export(sheet: Sheet) -> Export:
-    if _is_nvidia_smi(sheet):
-        what, samples = "nvidia-smi's samples", _nvidia_smi_samples(sheet)
-    elif not has_times(sheet):
+    """Read a sheet of nvidia-smi's output, or one with gpuplan's own column names."""
+    if is_nvidia_smi(sheet):
+        return export_of(sheet, "nvidia-smi's samples", _nvidia_smi_samples(sheet))
+    if not has_times(sheet):
         raise InputError(
             f"{sheet.path}: the header lacks time, which samples need. Give --column time=THEIRS."
         )
-    elif "busy" in sheet.cells:
-        what, samples = "utilization samples", _plain(sheet)
-    elif any(metric.lower() in sheet.cells for metric in DCGM_METRICS):
-        what, samples = "DCGM's samples", _dcgm_columns(sheet)
-    else:
-        series = dcgm_export(sheet.path, _dcgm_legends(sheet), sheet.hints, sheet.format)
-        sheet.understood.extend(series.understood)
-        sheet.left_out.update(series.left_out)
-        return sheet.export("utilization", "DCGM's series", series.table)
+    return export_of(sheet, "utilization samples", _plain(sheet))
+
+
+def export_of(sheet: Sheet, what: str, samples: pd.DataFrame) -> Export:
+    """The export of `samples`, which is indexed by line and has some of the utilization table's columns."""
     samples = completed(samples).set_axis(samples.index)
     samples = without_repeats(sheet, samples, KEY, "tell the GPUs apart in a column named gpu")
-    return sheet.export("utilization", what, _labelled(sheet.path, samples, sheet.hints))
+    return sheet.export("utilization", what, with_given_labels(sheet.path, samples, sheet.options))
 
 
-def dcgm_export(path: Path, series: Sequence[MetricSeries], hints: ReadOptions, source: str) -> Export:
-    metrics = {name: [one for one in series if one.labels.get("__name__") == name] for name in DCGM_METRICS}
-    table = utilization_table(metrics)
-    if table.empty:
-        raise InputError(
-            f"{path}: has no values of {', '.join(DCGM_METRICS)}. "
-            "Query them with no function around them, since that drops their names."
-        )
-    read = {name: own for name, own in metrics.items() if own}
-    left_out = {
-        "series of other metrics": len(series) - sum(map(len, read.values())),
-        "values that DCGM marks as unknown": sum(
-            not 0 <= value <= DCGM_METRICS[name].most
-            for name, own in read.items()
-            for one in own
-            for value in one.values.values()
-        ),
-    }
-    return Export(
-        "utilization",
-        f"DCGM's series in {source}",
-        _labelled(path, table, hints),
-        understood=tuple(f"{name}: {len(own):,} series." for name, own in read.items()),
-        left_out={reason: count for reason, count in left_out.items() if count},
-    )
-
-
-def _labelled(path: Path, samples: pd.DataFrame, hints: ReadOptions) -> pd.DataFrame:
-    given = {"node": hints.node or "", "job": hints.job or ""}
+def with_given_labels(path: Path, samples: pd.DataFrame, options: ReadOptions) -> pd.DataFrame:
+    given = {"node": options.node or "", "job": options.job or ""}
     samples = samples.assign(**{name: samples[name].replace("", label) for name, label in given.items()})
     if ((samples["node"] == "") & (samples["job"] == "")).any():
         raise MissingOptionError(
@@ -98,44 +60,17 @@ def _labelled(path: Path, samples: pd.DataFrame, hints: ReadOptions) -> pd.DataF
     return samples.drop_duplicates(KEY).sort_values("time", kind="stable", ignore_index=True)
 
 
-def _identities(sheet: Sheet) -> pd.DataFrame:
+def key_columns(sheet: Sheet) -> pd.DataFrame:
     return pd.DataFrame({"time": row_times(sheet)} | {label: sheet.text(label) for label in KEY[1:]})
 
 
 def _plain(sheet: Sheet) -> pd.DataFrame:
-    samples = _identities(sheet).assign(**{measure: values.numbers(sheet, measure) for measure in MEASURES})
+    samples = key_columns(sheet).assign(**{measure: values.numbers(sheet, measure) for measure in MEASURES})
     for measure in MEASURES:
         sheet.reject(measure, samples[measure] < 0, "must not be negative")
     for share in SHARES:
         sheet.reject(share, samples[share] > 1, "must be a share from 0 to 1; divide a percentage by 100")
     return samples
-
-
-def _dcgm_columns(sheet: Sheet) -> pd.DataFrame:
-    """A column for each metric and label. As in a scrape, `job` is Prometheus's and not the GPU's."""
-    if "job" not in sheet.hints.columns:
-        sheet.cells = sheet.cells.drop(columns="job", errors="ignore")
-    sheet.adopt(DCGM_LABELS)
-    samples = _identities(sheet).reindex(columns=[*KEY, *MEASURES])
-    for label in ("pod", "namespace"):
-        exported = sheet.text(f"exported_{label}")
-        samples[label] = exported.where(exported != "", samples[label])
-    samples.loc[samples["pod"].str.contains("^$|dcgm-exporter"), ["pod", "namespace"]] = ""
-    for metric, (column, scale, most) in DCGM_METRICS.items():
-        numbers = values.numbers(sheet, metric.lower())
-        samples[column] = samples[column].fillna(numbers.where(numbers.between(0, most)) * scale)
-    unknown = samples[MEASURES].isna().all(axis="columns") & samples.index.isin(sheet.good(samples).index)
-    return sheet.leave_out(samples, unknown, "rows in which DCGM has no value")
-
-
-def _dcgm_legends(sheet: Sheet) -> list[MetricSeries]:
-    """A column for each series, headed like `DCGM_FI_DEV_GPU_UTIL{gpu="0"}`."""
-    legends = {column: labels_in(sheet.heading(column)) for column in sheet.cells.columns}
-    table = to_instants(row_times(sheet)).to_frame("time")
-    table = table.assign(**{c: values.numbers(sheet, c) for c, labels in legends.items() if labels})
-    table = without_repeats(sheet, table, ["time"], "keep one row for each time").set_index("time")
-    known = {column: table[column].dropna() for column in table.columns}
-    return [MetricSeries(legends[c], dict(zip(own.index, own, strict=True))) for c, own in known.items()]
 
 
 def refuse_headless(path: Path, text: str) -> None:
@@ -147,7 +82,7 @@ def refuse_headless(path: Path, text: str) -> None:
         )
 
 
-def _is_nvidia_smi(sheet: Sheet) -> bool:
+def is_nvidia_smi(sheet: Sheet) -> bool:
     return any(heading.startswith(("utilization.gpu", "memory.used")) for heading in sheet.cells.columns)
 
 
@@ -182,7 +117,9 @@ def _nvidia_smi_samples(sheet: Sheet) -> pd.DataFrame:
     gpu = sheet.text("node") + "/" + sheet.text(identity)
     samples = pd.DataFrame(
         {
-            "time": _times(sheet, gpu) if {"timestamp", "time"} & set(sheet.cells) else _snapshot(sheet, gpu),
+            "time": _times(sheet, gpu)
+            if {"timestamp", "time"} & set(sheet.cells)
+            else _times_from_origin(sheet, gpu),
             "node": sheet.text("node"),
             "gpu": sheet.text(identity),
             "busy": _amounts(sheet, "utilization.gpu", "%", 100) / 100,
@@ -212,22 +149,22 @@ def _amounts(sheet: Sheet, column: str, unit: str, most: float) -> "pd.Series[fl
     return amounts
 
 
-def _snapshot(sheet: Sheet, gpu: "pd.Series[str]") -> "pd.Series[Any]":
+def _times_from_origin(sheet: Sheet, gpu: "pd.Series[str]") -> "pd.Series[Any]":
     if gpu.duplicated().any():
         raise InputError(
             f"{sheet.path}: has several readings of a GPU, but no times. Record it with: {QUERY}"
         )
-    if sheet.hints.origin is None:
+    if sheet.options.origin is None:
         raise MissingOptionError(
             f"{sheet.path}: has no timestamp. Say when it was taken, like --origin 2026-03-02T09:30Z.",
             "origin",
         )
-    return to_times(pd.Series(sheet.hints.origin.timestamp(), index=gpu.index))
+    return to_times(pd.Series(sheet.options.origin.timestamp(), index=gpu.index))
 
 
 def _times(sheet: Sheet, gpu: "pd.Series[str]") -> "pd.Series[Any]":
     """An hour that the clocks repeat is summer time until the GPU's times step back."""
-    text, zone = sheet.text("timestamp"), sheet.hints.time_zone
+    text, zone = sheet.text("timestamp"), sheet.options.time_zone
     local = pd.to_datetime(text, format="%Y/%m/%d %H:%M:%S.%f", errors="coerce")
     if local.notna().mean() < 0.5:  # A spreadsheet has rewritten them.
         return row_times(sheet)

@@ -48,39 +48,41 @@ DAY_ZERO = datetime(1899, 12, 31)  # noqa: DTZ001
 ROWS_AT_ONCE = 4096
 
 
-def read_binary(path: Path, content: bytes, known: Collection[str], hints: ReadOptions) -> Sheet | None:
+def read_binary(path: Path, content: bytes, known: Collection[str], options: ReadOptions) -> Sheet | None:
     """None if the content is neither Parquet nor a workbook."""
     if content.startswith(b"PAR1"):
-        pass
-
-        return _hinted(_read_parquet(path, content), hints)
+        return _with_options(_read_parquet(path, content), options)
     if content.startswith(b"PK\x03\x04"):
-        return _hinted(_read_workbook(path, content, _headings(known, hints)), hints)
+        return _with_options(_read_workbook(path, content, _headings(known, options)), options)
     return None
 
 
-def read_records(path: Path, document: Any, hints: ReadOptions) -> Sheet:
-    return _hinted(text_formats.read_records(path, document), hints)
+def read_records(path: Path, document: Any, options: ReadOptions) -> Sheet:
+    return _with_options(text_formats.read_records(path, document), options)
 
 
-def read_text(path: Path, text: str, known: Collection[str], hints: ReadOptions) -> Sheet:
-    return _hinted(read_delimited(path, text, _headings(known, hints)), hints)
+def read_text(path: Path, text: str, known: Collection[str], options: ReadOptions) -> Sheet:
+    return _with_options(read_delimited(path, text, _headings(known, options)), options)
 
 
-def _headings(known: Collection[str], hints: ReadOptions) -> set[str]:
-    return {letters_of(heading) for heading in (*known, *hints.columns.values())} - {""}
+def _headings(known: Collection[str], options: ReadOptions) -> set[str]:
+    return {letters_of(heading) for heading in (*known, *options.columns.values())} - {""}
 
 
-def _hinted(sheet: Sheet, hints: ReadOptions) -> Sheet:
-    sheet.hints = hints
-    found = {ours: name for ours, theirs in hints.columns.items() if (name := _find(sheet, ours, theirs))}
+def _with_options(sheet: Sheet, options: ReadOptions) -> Sheet:
+    sheet.options = options
+    found = {
+        ours: name
+        for ours, theirs in options.columns.items()
+        if (name := _mapped_column(sheet, ours, theirs))
+    }
     named = {ours: sheet.cells[name] for ours, name in found.items()}
     sheet.headings |= {ours: sheet.heading(name) for ours, name in found.items()}
     sheet.cells = sheet.cells.drop(columns=list(found.values())).assign(**named)
     return sheet
 
 
-def _find(sheet: Sheet, ours: str, theirs: str) -> str | None:
+def _mapped_column(sheet: Sheet, ours: str, theirs: str) -> str | None:
     """None if the file needs no mapping, as one of several may not."""
     option = f"--column {ours}={theirs}"
     if theirs == "*" and ours in UNIT_NAMES:  # The unit of every series in a wide table.
@@ -107,7 +109,7 @@ def _read_workbook(path: Path, content: bytes, known: Collection[str]) -> Sheet:
         _check_archive(path, content)
         with warnings.catch_warnings(action="ignore"):  # Of styles and extensions, which are not read.
             book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
-            return _table(path, book.worksheets, known)
+            return _best_worksheet(path, book.worksheets, known)
     except (InputError, MemoryError):
         raise
     except Exception:  # openpyxl has no error of its own: damage raises whatever it happens to cause.
@@ -121,12 +123,12 @@ def _check_archive(path: Path, content: bytes) -> None:
             raise InputError(f"{path}: is a zip file, but not xlsx. Unpack it, or save it as xlsx or CSV.")
 
 
-def _table(path: Path, pages: list[Any], known: Collection[str]) -> Sheet:
+def _best_worksheet(path: Path, pages: list[Any], known: Collection[str]) -> Sheet:
     def fitness(row: Row) -> tuple[int, int]:
         matched = names_known(row[1], known)
         return (matched, 0) if matched > 1 else (0, breadth(row[1]))
 
-    early = {page: list(islice(_rows(page), MOST_TITLE_ROWS)) for page in pages}
+    early = {page: list(islice(_worksheet_rows(page), MOST_TITLE_ROWS)) for page in pages}
     headers = {page: max(rows, key=fitness) for page, rows in early.items() if rows}
     if not headers:
         raise InputError(f"{path}: is empty. Export the table again, with its header.")
@@ -135,7 +137,7 @@ def _table(path: Path, pages: list[Any], known: Collection[str]) -> Sheet:
     margin = next(position for position, heading in enumerate(headings) if heading)
     if margin and all(cells[margin - 1 : margin] != [""] for n, cells in early[page] if n > first):
         margin -= 1  # An index, which has no heading.
-    rows = ((n, cells[margin:]) for n, cells in dropwhile(lambda row: row[0] < first, _rows(page)))
+    rows = ((n, cells[margin:]) for n, cells in dropwhile(lambda row: row[0] < first, _worksheet_rows(page)))
     sheet = sheet_of(path, rows, place="row", ragged=True)
     sheet.format = "xlsx"
     if others := [repr(other.title) for other in headers if other is not page]:
@@ -143,14 +145,14 @@ def _table(path: Path, pages: list[Any], known: Collection[str]) -> Sheet:
     return sheet
 
 
-def _rows(page: Any) -> Iterator[Row]:
+def _worksheet_rows(page: Any) -> Iterator[Row]:
     page.reset_dimensions()  # Some programs state them wrongly.
     for number, cells in enumerate(islice(page.iter_rows(), EXCEL_ROWS), 1):
-        if any(texts := [_workbook_text(cell).strip() for cell in cells]):
+        if any(texts := [_excel_cell_text(cell).strip() for cell in cells]):
             yield number, texts
 
 
-def _workbook_text(cell: Any) -> str:
+def _excel_cell_text(cell: Any) -> str:
     """The number 7 in the format 000 is shown, and meant, as 007."""
     if type(cell.value) is int and set(cell.number_format) == {"0"}:
         return str(cell.value).zfill(len(cell.number_format))
@@ -162,7 +164,7 @@ def _workbook_text(cell: Any) -> str:
 
 def _read_parquet(path: Path, content: bytes) -> Sheet:
     try:
-        table = _as_text(path, pq.ParquetFile(pa.BufferReader(content)), len(content))
+        table = _read_batches(path, pq.ParquetFile(pa.BufferReader(content)), len(content))
         cells = table.rename_columns([str(n) for n in range(table.num_columns)]).to_pandas().astype("str")
     except InputError:  # A limit, though it is a ValueError too.
         raise
@@ -172,7 +174,7 @@ def _read_parquet(path: Path, content: bytes) -> Sheet:
     return with_cells(Sheet(path, pd.DataFrame(), format="Parquet", place="row"), cells, table.column_names)
 
 
-def _as_text(path: Path, file: Any, packed: int) -> Any:
+def _read_batches(path: Path, file: Any, packed: int) -> Any:
     metadata = file.metadata
     check_shape(path, metadata.num_rows, metadata.num_columns)
     check_bytes(
@@ -183,19 +185,19 @@ def _as_text(path: Path, file: Any, packed: int) -> Any:
     for batch in file.iter_batches(ROWS_AT_ONCE):
         batch.validate(full=True)
         batches.append(
-            pa.record_batch([_parquet_text(column) for column in batch.columns], batch.schema.names)
+            pa.record_batch([_cast_to_text(column) for column in batch.columns], batch.schema.names)
         )
         size += batches[-1].nbytes
         check_bytes(path, size)
     return pa.Table.from_batches(batches, pa.schema([(name, pa.large_string()) for name in names]))
 
 
-def _parquet_text(column: Any) -> Any:
+def _cast_to_text(column: Any) -> Any:
     kind = column.type
     if pa.types.is_timestamp(kind):
         column = column.cast(pa.timestamp("us", "UTC" if kind.tz else None), safe=False)
     elif pa.types.is_float32(kind):  # By way of text, 0.1 stays 0.1.
-        return _parquet_text(column.cast(pa.string()).cast(pa.float64()))
+        return _cast_to_text(column.cast(pa.string()).cast(pa.float64()))
     elif not pa.types.is_integer(kind):
         return pa.array(map(cell_text, column.to_pylist()), pa.large_string())
     return column.cast(pa.large_string())

@@ -61,7 +61,7 @@ class Sheet:
 
     path: Path
     cells: pd.DataFrame
-    hints: ReadOptions = field(default_factory=ReadOptions)
+    options: ReadOptions = field(default_factory=ReadOptions)
     format: str = "CSV"
     place: str = "line"  # What the index counts.
     dot_may_group_thousands: bool = False
@@ -70,10 +70,10 @@ class Sheet:
     understood: list[str] = field(default_factory=list)
     left_out: Counter[str] = field(default_factory=Counter)
 
-    def copy(self, hints: ReadOptions) -> "Sheet":
+    def copy(self, options: ReadOptions) -> "Sheet":
         """Reading changes a sheet, so each try takes its own."""
         parts = {part.name: copy(getattr(self, part.name)) for part in fields(self)}
-        return replace(Sheet(**parts), hints=hints)
+        return replace(Sheet(**parts), options=options)
 
     def text(self, column: str) -> "pd.Series[str]":
         """A column that is absent reads as empty."""
@@ -278,8 +278,8 @@ def without_repeats(sheet: Sheet, samples: pd.DataFrame, key: list[str], fix: st
     """The good rows. Those that agree in everything are one fact; those that share only `key` are a fault."""
     samples = sheet.good(samples)
     samples = sheet.leave_out(samples, samples.duplicated(), "repeats")
-    rivals = samples[samples.duplicated(key, keep=False)]
-    firsts = rivals.index.to_series().groupby([rivals[column] for column in key]).transform("first")
+    conflicts = samples[samples.duplicated(key, keep=False)]
+    firsts = conflicts.index.to_series().groupby([conflicts[column] for column in key]).transform("first")
     for line, first in zip(firsts.index, firsts, strict=True):
         if line != first:
             sheet.faults[line, "time"] = f"is also on {sheet.place} {first}, with other values; {fix}"

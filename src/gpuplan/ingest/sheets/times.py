@@ -17,7 +17,6 @@ import pandas as pd
 
 from gpuplan.ingest.export import MissingOptionError
 from gpuplan.ingest.jobs import TIME, to_instants, to_times
-from gpuplan.ingest.sheets import values
 from gpuplan.ingest.sheets.sheet import Sheet
 from gpuplan.ingest.sheets.values import SECONDS_IN, amount, is_number, missing, numbers, parts_of, unit_in
 from gpuplan.model.units import DAY, HOUR, MINUTE
@@ -55,13 +54,13 @@ HOURS_AHEAD = {
     "HKT": 8, "SGT": 8, "JST": 9, "KST": 9, "AEST": 10, "AEDT": 11,
 }  # fmt: skip
 
-MOMENTS = (
+TIMESTAMP_HEADINGS = (
     "time", "timestamp", "@timestamp", "ts", "datetime", "date_time", "time_stamp", "_time", "time_utc",
     "timestamp_utc", "timestamp_ms", "unix_time", "epoch", "request_time", "arrival_time", "start_time",
     "starttime", "created_at", "created", "interval_start", "period", "ds", "t", "t_seconds", "seconds",
 )  # fmt: skip
 PARTS = {"date": DAY, "day": DAY, "hour": HOUR, "minute": MINUTE}
-TIME_HEADINGS = (*MOMENTS, *PARTS)
+TIME_HEADINGS = (*TIMESTAMP_HEADINGS, *PARTS)
 TIME_OF_DAY = r"(?i)[0-9]{1,2}:[0-9]{2}(?::[0-9.,]+)? ?(?:[ap]m)? ?(?:z|utc|[+-][0-9:]+)?"
 SMALL_NUMBER = r"[0-9]{1,6}(?:[.,]0+)?"
 
@@ -76,20 +75,20 @@ def parse_times(sheet: Sheet, column: str, not_before: "pd.Series[Any] | None" =
     for spelling, plain in RESPELLINGS.items():
         text = text.str.replace(spelling, plain, regex=True)
     counted = is_number(text)
-    read = [_written(sheet, column, text[~counted], not_before)]
+    read = [_from_text(sheet, column, text[~counted], not_before)]
     if counted.any():
         counts = numbers(sheet, column, text[counted])
         # A spreadsheet shows 1772452800 as 1.77E+09, and saves it so.
         rounded = text[counted].str.fullmatch(r"[0-9](?:[.,][0-9]{1,5})?E\+?(?:0?9|1[0-9])")
         sheet.reject(column, rounded, "has lost its last digits; export it in full")
-        read.append(_counted(sheet, column, counts, mostly=2 * len(counts) > len(text)))
+        read.append(_from_numbers(sheet, column, counts, mostly=2 * len(counts) > len(text)))
         text = text.drop(counts.index[counts == 0])  # Beside real times, 0 is how a program says never.
-    values: pd.Series[Any] = pd.concat(read).astype(TIME).reindex(sheet.cells.index)
-    sheet.reject(column, values[text.index].isna(), f"is not a time; write it like {EXAMPLE_TIME}")
-    return values
+    times: pd.Series[Any] = pd.concat(read).astype(TIME).reindex(sheet.cells.index)
+    sheet.reject(column, times[text.index].isna(), f"is not a time; write it like {EXAMPLE_TIME}")
+    return times
 
 
-def _written(
+def _from_text(
     sheet: Sheet, column: str, text: "pd.Series[str]", not_before: "pd.Series[Any] | None"
 ) -> "pd.Series[Any]":
     parts = parts_of(text, WRITTEN)
@@ -104,13 +103,13 @@ def _written(
     ahead = offset.fillna(parts["zone"].map(HOURS_AHEAD).astype("float64"))
     zoned = _in_utc((wall - _spans(ahead * HOUR))[plausible & ahead.notna()])
     local = _from_local(sheet, column, wall[plausible & ahead.isna()], not_before)
-    moments: pd.Series[Any] = pd.concat([zoned, local])
-    return moments
+    times: pd.Series[Any] = pd.concat([zoned, local])
+    return times
 
 
-def _counted(sheet: Sheet, column: str, counts: "pd.Series[float]", mostly: bool) -> "pd.Series[Any]":
+def _from_numbers(sheet: Sheet, column: str, counts: "pd.Series[float]", mostly: bool) -> "pd.Series[Any]":
     """Counted from the Unix epoch, from a spreadsheet's day 0, or from the origin that the user gives."""
-    origin, heading = sheet.hints.origin, sheet.heading(column)
+    origin, heading = sheet.options.origin, sheet.heading(column)
     seconds = pd.Series(float("nan"), index=counts.index)
     for each_second in (1, 1e3, 1e6, 1e9):
         seconds = seconds.fillna((counts / each_second)[lambda s: s.between(FIRST_EPOCH, LAST_EPOCH)])
@@ -120,7 +119,7 @@ def _counted(sheet: Sheet, column: str, counts: "pd.Series[float]", mostly: bool
     if not mostly or 2 * are_dates.sum() > len(given) or (given.empty and origin is None):
         return to_times(seconds)
     if origin is not None:
-        unit = unit_in(heading) or sheet.hints.duration_unit or "seconds"
+        unit = unit_in(heading) or sheet.options.duration_unit or "seconds"
         sheet.note(f"{heading!r} counts {unit} from {origin.isoformat(' ')}.")
         return to_times(
             (origin.timestamp() + counts * SECONDS_IN[unit]).where(lambda s: s.between(0, LAST_EPOCH))
@@ -178,8 +177,8 @@ def _is_day_first(sheet: Sheet, column: str, distinct: "pd.Series[str]") -> bool
     )
     if len(shown) == 1:
         order, reason = shown.pop(), ", as the file shows"
-    elif sheet.hints.dates:
-        order, reason = sheet.hints.dates, ""
+    elif sheet.options.dates:
+        order, reason = sheet.options.dates, ""
     elif not shown and doubtful.str.contains(".", regex=False).all():
         order, reason = "day-first", ", as is usual with dots"
     else:
@@ -206,15 +205,15 @@ def _orders(spellings: Iterable[str]) -> set[str]:
 
 
 def _in_utc(wall: "pd.Series[Any]") -> "pd.Series[Any]":
-    moments: pd.Series[Any] = wall.dt.tz_localize("UTC").astype(TIME)
-    return moments
+    times: pd.Series[Any] = wall.dt.tz_localize("UTC").astype(TIME)
+    return times
 
 
 def _from_local(
     sheet: Sheet, column: str, wall: "pd.Series[Any]", not_before: "pd.Series[Any] | None" = None
 ) -> "pd.Series[Any]":
     """`wall` holds the column's times that state no zone."""
-    zone, heading = sheet.hints.time_zone, sheet.heading(column)
+    zone, heading = sheet.options.time_zone, sheet.heading(column)
     if wall.empty or re.search(r"(?i)(?<![a-z])(utc|gmt)(?![a-z]| ?[+-])", heading):
         return _in_utc(wall)
     if zone is None:
@@ -269,15 +268,15 @@ def has_times(sheet: Sheet) -> bool:
 def row_times(sheet: Sheet) -> "pd.Series[Any]":
     """Afterwards the sheet has a column `time`."""
     parts = [part for part in PARTS if part in sheet.cells]
-    if any(column in sheet.cells for column in MOMENTS) or not parts:
-        sheet.adopt({"time": MOMENTS})
+    if any(column in sheet.cells for column in TIMESTAMP_HEADINGS) or not parts:
+        sheet.adopt({"time": TIMESTAMP_HEADINGS})
         if parts:
             join_date(sheet, "time", parts[0])
         times = parse_times(sheet, "time")
     elif _mostly(sheet, parts[0], SMALL_NUMBER):
-        times = _counted_steps(sheet, parts)
+        times = _from_numbered_parts(sheet, parts)
     else:
-        times = _dated(sheet, parts)
+        times = _from_date_and_hour(sheet, parts)
     sheet.reject("time", times.isna(), "needs a value")
     sheet.reject("time", ~times.dt.year.between(1970, 2200), "must lie between 1970 and 2200")
     return times
@@ -299,17 +298,17 @@ def join_date(sheet: Sheet, column: str, dates: str) -> bool:
 def _joined(dates: "pd.Series[str]", clock: "pd.Series[str]") -> "pd.Series[str]":
     """A workbook's dates are midnights."""
     days = dates.str.replace(r"[T ]00:00(?::00(?:\.0+)?)?$", "", regex=True)
-    return (days + " " + clock).where(~values.missing(clock), "")
+    return (days + " " + clock).where(~missing(clock), "")
 
 
 def _mostly(sheet: Sheet, column: str, form: str) -> bool:
     text = sheet.text(column).head(1000)
-    return bool(text[~values.missing(text)].str.fullmatch(form).mean() > 0.5)
+    return bool(text[~missing(text)].str.fullmatch(form).mean() > 0.5)
 
 
-def _counted_steps(sheet: Sheet, parts: list[str]) -> "pd.Series[Any]":
+def _from_numbered_parts(sheet: Sheet, parts: list[str]) -> "pd.Series[Any]":
     """Numbered days, hours or minutes."""
-    named, origin = " and ".join(parts), sheet.hints.origin
+    named, origin = " and ".join(parts), sheet.options.origin
     if origin is None:
         raise MissingOptionError(
             f"{sheet.path}: its times are numbers in {named}, with no date. "
@@ -322,7 +321,7 @@ def _counted_steps(sheet: Sheet, parts: list[str]) -> "pd.Series[Any]":
     return to_times(pd.Series(origin.timestamp() + seconds))
 
 
-def _dated(sheet: Sheet, parts: list[str]) -> "pd.Series[Any]":
+def _from_date_and_hour(sheet: Sheet, parts: list[str]) -> "pd.Series[Any]":
     """A date, perhaps with an hour and a minute beside it."""
     sheet.rename(parts[0], "time")
     if "hour" in parts[1:]:
@@ -336,7 +335,7 @@ def _dated(sheet: Sheet, parts: list[str]) -> "pd.Series[Any]":
 
 
 def _whole(sheet: Sheet, column: str, most: float) -> "pd.Series[float]":
-    numbers = values.numbers(sheet, column)
-    fits = numbers.between(0, most) & (numbers % 1 == 0)
+    counts = numbers(sheet, column)
+    fits = counts.between(0, most) & (counts % 1 == 0)
     sheet.reject(column, ~fits, f"must be a whole number from 0 to {most:,.0f}")
-    return numbers.where(fits)
+    return counts.where(fits)

@@ -200,14 +200,14 @@ def _unit(
             if 0.8 < ratios.median() / seconds < 1.25:
                 sheet.note(f"{heading!r} is in {unit}, as the starts and ends show.")
                 return unit
-    if sheet.hints.duration_unit is None:
+    if sheet.options.duration_unit is None:
         line = amounts.fillna(0).idxmax()
         raise MissingOptionError(
             f"{sheet.cite(column, line)} has no unit. Say which with --duration-unit: {choices}.",
             "duration_unit",
         )
-    sheet.note(f"{heading!r} is in {sheet.hints.duration_unit}.")
-    return sheet.hints.duration_unit
+    sheet.note(f"{heading!r} is in {sheet.options.duration_unit}.")
+    return sheet.options.duration_unit
 
 
 def parts_of(text: "pd.Series[str]", pattern: str) -> pd.DataFrame:

@@ -11,22 +11,29 @@ from functools import partial
 from gpuplan.config.services import ServiceSettings
 from gpuplan.config.settings import Settings
 from gpuplan.integrations.interface import ReleaseResult
-from gpuplan.integrations.kubernetes import gangs
-from gpuplan.integrations.kubernetes.api import ApiRefusedError, KubernetesApi, RejectedError
-from gpuplan.integrations.kubernetes.gangs import gang_of
+from gpuplan.integrations.kubernetes import start_stop
+from gpuplan.integrations.kubernetes.api import (
+    ApiRefusedError,
+    KubernetesApi,
+    RejectedError,
+    staying_pods,
+    wait_for,
+)
 from gpuplan.integrations.kubernetes.inventory import Inventory, read_inventory
-from gpuplan.integrations.kubernetes.jobs import ending_of, open_attempt, pod_count, recorded_attempts
 from gpuplan.integrations.kubernetes.objects import (
     Object,
     deployment_of,
-    is_gated,
     key_of,
-    node_of,
     requests,
-    waiting_reasons,
 )
 from gpuplan.integrations.kubernetes.services import ServiceDeployment, services_of
-from gpuplan.integrations.kubernetes.snapshot import SnapshotBuilder, is_applied
+from gpuplan.integrations.kubernetes.snapshot import KubernetesSnapshotBuilder
+from gpuplan.integrations.kubernetes.start_stop import gang_of
+from gpuplan.integrations.kubernetes.workloads import (
+    ending_of,
+    is_applied,
+    pod_count,
+)
 from gpuplan.model.errors import GpuplanError
 from gpuplan.model.snapshot import Action, Refusal, ScaleService, StartJob, StopJob, WithdrawJob
 from gpuplan.model.units import Instant
@@ -37,7 +44,7 @@ class ActionRunner:
 
     def __init__(self, api: KubernetesApi, settings: Settings, now: Instant, grace: float) -> None:
         self._api, self._settings, self._now, self._grace = api, settings, now, grace
-        self._view = read_inventory(api, settings)
+        self._inventory = read_inventory(api, settings)
         self._refusals: list[Refusal] = []
 
     def run(self, actions: Sequence[Action]) -> list[Refusal]:
@@ -51,7 +58,7 @@ class ActionRunner:
         try:
             if starts := [action for action in actions if isinstance(action, StartJob)]:
                 if len(starts) < len(actions):
-                    self._view = read_inventory(self._api, self._settings)
+                    self._inventory = read_inventory(self._api, self._settings)
                 self._start_all(starts)
         finally:
             for action, service, replicas in growth:
@@ -71,7 +78,7 @@ class ActionRunner:
 
     def _job(self, job_id: str) -> Object | None:
         """None if it is over."""
-        job = self._view.jobs.get(job_id)
+        job = self._inventory.jobs.get(job_id)
         if job is None or ending_of(job):
             return None
         if not is_applied(job, self._settings):
@@ -80,55 +87,59 @@ class ActionRunner:
 
     def _suspend(self, action: StopJob | WithdrawJob) -> None:
         job = self._job(action.job_id)
-        gang = gang_of(job, self._view) if job else None
+        gang = gang_of(job, self._inventory) if job else None
         if gang and (isinstance(action, StopJob) or not gang.is_whole):
-            gangs.suspend(self._api, gang.job, self._now if gang.run.begun or gang.is_whole else None)
-            gangs.wait_for(lambda: not gangs.staying_pods(self._api, gang.job))
+            start_stop.suspend(self._api, gang.job, self._now if gang.run.begun or gang.is_whole else None)
+            wait_for(lambda: not staying_pods(self._api, gang.job))
 
     def _shrink(self, action: ScaleService) -> tuple[ServiceDeployment, int]:
         """Removes the replicas that must go or move. Returns how many the service is to have in the end."""
-        service = next((s for s in services_of(self._view)[0] if s.settings.name == action.service), None)
+        service = next(
+            (s for s in services_of(self._inventory)[0] if s.settings.name == action.service), None
+        )
         if service is None or not service.settings.apply:
             raise ApiRefusedError("it needs apply: true, and a Deployment that matches its settings")
-        to_go, replicas = service.beyond(action.nodes), service.replicas_for(action.nodes)
-        service.choose(self._api, to_go)
+        to_go, replicas = service.replicas_to_remove(action.nodes), service.replicas_for(action.nodes)
+        service.mark_for_deletion(self._api, to_go)
         if to_go and not service.autoscaler:
             kept = len(service.placed()[: service.asked]) - len(to_go)
             service.scale(self._api, kept)
-            gangs.wait_for(lambda: self._replica_count(service.deployment) <= kept)
+            wait_for(lambda: self._replica_count(service.deployment) <= kept)
         return service, replicas
 
     def _replica_count(self, deployment: Object) -> int:
-        pods = gangs.staying_pods(self._api, deployment)
+        pods = staying_pods(self._api, deployment)
         return sum(deployment_of(pod) == key_of(deployment) for pod in pods)
 
     def _start_all(self, starts: Sequence[StartJob]) -> None:
-        room, unplaced = Counter(SnapshotBuilder(self._view, self._now, self._grace).room), []
+        room, unplaced = Counter(KubernetesSnapshotBuilder(self._inventory, self._now, self._grace).room), []
         for action in starts:
             with self._refusing(action):
                 if (job := self._job(action.job_id)) is None:
                     raise ApiRefusedError("it has ended, or was deleted")
                 if job["spec"].get("suspend"):
                     self._check_place(job, action, room)
-                    gangs.start(self._api, job, action.nodes, self._now)
+                    start_stop.start(self._api, job, action.nodes, self._now)
                     room.subtract(action.nodes)
                     unplaced.append(job)
 
         def have_pods() -> bool:
-            while unplaced and len(gangs.staying_pods(self._api, unplaced[-1])) >= pod_count(unplaced[-1]):
+            while unplaced and len(staying_pods(self._api, unplaced[-1])) >= pod_count(unplaced[-1]):
                 unplaced.pop()
             return not unplaced
 
         if unplaced:
-            gangs.wait_for(have_pods)
-            gangs.tend(self._api, read_inventory(self._api, self._settings), self._now, self._grace)
+            wait_for(have_pods)
+            start_stop.continue_starts(
+                self._api, read_inventory(self._api, self._settings), self._now, self._grace
+            )
 
     def _check_place(self, job: Object, action: StartJob, room: Counter[str]) -> None:
         spec = job["spec"]["template"]["spec"]
         pod_gpus, shares = requests(spec).gpus, action.nodes.values()
         if not pod_gpus or sum(shares) != pod_gpus * pod_count(job) or any(n % pod_gpus for n in shares):
             raise ApiRefusedError(f"its {pod_count(job)} pods of {pod_gpus} GPUs do not match the plan")
-        usable = {node.name for node in self._view.eligible(spec) if node.state == "up"}
+        usable = {node.name for node in self._inventory.eligible(spec) if node.state == "up"}
         for node, gpus in action.nodes.items():
             if node not in usable:
                 raise ApiRefusedError(f"it may not run on {node}")
@@ -136,10 +147,13 @@ class ActionRunner:
                 raise ApiRefusedError(f"{node} has {room[node]} GPUs free, not yet the {gpus} that it needs")
 
 
-def release(api: KubernetesApi, view: Inventory, now: Instant) -> ReleaseResult:
+def release(api: KubernetesApi, inventory: Inventory, now: Instant) -> ReleaseResult:
     """Services go first, so that their replicas are ahead of the jobs in the scheduler's queue."""
-    steps = {f"Service {s.name}": partial(_restore, api, view, s) for s in view.settings.services}
-    steps |= {f"Job {key}": partial(_free, api, view, job, now) for key, job in view.jobs.items()}
+    steps = {f"Service {s.name}": partial(_restore, api, inventory, s) for s in inventory.settings.services}
+    steps |= {
+        f"Job {key}": partial(start_stop.hand_back, api, inventory, job, now)
+        for key, job in inventory.jobs.items()
+    }
     done, failed = [], []
     for subject, step in steps.items():
         try:
@@ -150,14 +164,14 @@ def release(api: KubernetesApi, view: Inventory, now: Instant) -> ReleaseResult:
     return ReleaseResult(done, failed)
 
 
-def _restore(api: KubernetesApi, view: Inventory, settings: ServiceSettings) -> str | None:
-    if (deployment := view.deployments.get(settings.deployment or "")) is None:
+def _restore(api: KubernetesApi, inventory: Inventory, settings: ServiceSettings) -> str | None:
+    if (deployment := inventory.deployments.get(settings.deployment or "")) is None:
         if settings.apply:
             raise ApiRefusedError(f"there is no Deployment {settings.deployment}")
         return None
-    service = ServiceDeployment(settings, deployment, view)
+    service = ServiceDeployment(settings, deployment, inventory)
     scaler = service.autoscaler
-    service.choose(api, [])
+    service.mark_for_deletion(api, [])
     if not (settings.apply or (scaler and scaler.original is not None)):
         return None
     gpus = requests(deployment["spec"]["template"]["spec"]).gpus or settings.replica_gpus
@@ -171,40 +185,5 @@ def _restore(api: KubernetesApi, view: Inventory, settings: ServiceSettings) -> 
     if service.asked >= peak:
         return None
     service.scale(api, peak)
-    gangs.wait_for(lambda: len(gangs.staying_pods(api, deployment)) >= peak)
+    wait_for(lambda: len(staying_pods(api, deployment)) >= peak)
     return f"is back at {peak} replicas"
-
-
-def _free(api: KubernetesApi, view: Inventory, job: Object, now: Instant) -> str | None:
-    if ending_of(job):
-        return None
-    if job["spec"].get("suspend"):
-        marked = recorded_attempts(job) or is_gated(job["spec"]["template"]["spec"])
-        return _resume(api, job, now) if is_applied(job, view.settings) or marked else None
-    pods, gang = view.pods_of(job), gang_of(job, view)
-    if gang and gang.run.pinned and not gang.is_whole and not any(map(node_of, pods)):
-        return _resume(api, job, now)
-    gated = [pod for pod in pods if is_gated(pod["spec"])]
-    for pod in gated:
-        gangs.let_through(api, pod)
-    if gang and gang.run.pinned:
-        gangs.amend(api, job, pinned=False)
-        return "runs on, unpinned; a pod that replaces one of its own still needs gpuplan to lift its gate"
-    if gang and any(waiting_reasons(pod) and not node_of(pod) and _is_pinned(pod, job) for pod in pods):
-        raise ApiRefusedError("one of its pods waits for the node that it was pinned to; delete that pod")
-    return "has had its new pods let through" if gated else None
-
-
-def _resume(api: KubernetesApi, job: Object, now: Instant) -> str:
-    """A pod's pin cannot be undone, so any pods go first."""
-    run = open_attempt(job)
-    job = gangs.suspend(api, job, now if run and run.begun else None) if run else job
-    job = gangs.without_gate(api, job)
-    if run and not gangs.wait_for(lambda: not gangs.staying_pods(api, job)):
-        raise ApiRefusedError("its pinned pods have not gone yet; release again")
-    api.patch("jobs", job, {"spec": {"suspend": False}})
-    return "is released"
-
-
-def _is_pinned(pod: Object, job: Object) -> bool:
-    return bool(pod["spec"].get("nodeSelector") != job["spec"]["template"]["spec"].get("nodeSelector"))

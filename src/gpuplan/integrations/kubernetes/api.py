@@ -2,6 +2,8 @@
 
 import json
 import os
+import time
+from collections.abc import Callable
 from functools import cached_property
 from http import HTTPStatus
 
@@ -10,10 +12,12 @@ from kubernetes import client, config
 from urllib3.exceptions import HTTPError
 
 from gpuplan.config.connections import KubernetesSettings
-from gpuplan.integrations.kubernetes.objects import Object
+from gpuplan.integrations.kubernetes.objects import UNFINISHED, Object, is_terminating
 from gpuplan.model.errors import GpuplanError, OutageError
 
 TIMEOUT_SECONDS = (3, 20)
+# How long a call waits for Kubernetes' own controllers. What is unfinished then, the next look finishes.
+WAIT_SECONDS = 2.0
 PAGE = 2000
 GROUPS = {
     "nodes": "",
@@ -64,17 +68,17 @@ class KubernetesApi:
             raise
 
     def patch(
-        self, resource: str, thing: Object, change: Object, part: str = "", guard: bool = False
+        self, resource: str, obj: Object, change: Object, part: str = "", guard: bool = False
     ) -> Object:
         """A JSON merge patch. With `guard`, it is rejected if the object has changed since it was read."""
-        about = thing["metadata"]
+        metadata = obj["metadata"]
         if guard:
-            version = {"resourceVersion": about["resourceVersion"]}
+            version = {"resourceVersion": metadata["resourceVersion"]}
             change = change | {"metadata": change.get("metadata", {}) | version}
-        return self.call("PATCH", _path(resource, about["namespace"], about["name"], part), change)
+        return self.call("PATCH", _path(resource, metadata["namespace"], metadata["name"], part), change)
 
-    def create(self, resource: str, thing: Object) -> Object:
-        return self.call("POST", _path(resource), thing)
+    def create(self, resource: str, obj: Object) -> Object:
+        return self.call("POST", _path(resource), obj)
 
     def call(self, method: str, path: str, body: Object | None = None, query: Object | None = None) -> Object:
         kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
@@ -117,6 +121,20 @@ class KubernetesApi:
             ) from None
         found.retries = 1
         return client.ApiClient(found)
+
+
+def staying_pods(api: KubernetesApi, owner: Object) -> list[Object]:
+    """Of a Job or a Deployment, read afresh."""
+    selector = ",".join(map("=".join, owner["spec"]["selector"].get("matchLabels", {}).items()))
+    pods = api.items("pods", owner["metadata"]["namespace"], labelSelector=selector, fieldSelector=UNFINISHED)
+    return [pod for pod in pods if not is_terminating(pod)]
+
+
+def wait_for(is_done: Callable[[], bool]) -> bool:
+    deadline = time.monotonic() + WAIT_SECONDS
+    while not (done := is_done()) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return done
 
 
 def _path(resource: str, namespace: str = "", *rest: str) -> str:

@@ -27,23 +27,23 @@ _KEDA_DEFAULT_CEILING = 100
 @dataclass(frozen=True, slots=True)
 class Autoscaler:
     kind: _Kind
-    thing: Object
+    obj: Object
 
     def __str__(self) -> str:
-        return f"{self.kind.name} {key_of(self.thing)}"
+        return f"{self.kind.name} {key_of(self.obj)}"
 
     @property
     def floor(self) -> int:
-        return int(self.thing["spec"].get(self.kind.floor, self.kind.lowest))
+        return int(self.obj["spec"].get(self.kind.floor, self.kind.lowest))
 
     @property
     def ceiling(self) -> int:
-        return int(self.thing["spec"].get(self.kind.ceiling, _KEDA_DEFAULT_CEILING))
+        return int(self.obj["spec"].get(self.kind.ceiling, _KEDA_DEFAULT_CEILING))
 
     @property
     def original(self) -> int | None:
         """Its floor before gpuplan first changed it."""
-        noted = annotations(self.thing).get(ORIGINAL_FLOOR, "")
+        noted = annotations(self.obj).get(ORIGINAL_FLOOR, "")
         return int(noted) if noted.isdecimal() else None
 
     def set_floor(self, api: KubernetesApi, replicas: int) -> None:
@@ -61,7 +61,7 @@ class Autoscaler:
 
     def _write(self, api: KubernetesApi, floor: int, original: str | None) -> None:
         change = {"metadata": {"annotations": {ORIGINAL_FLOOR: original}}, "spec": {self.kind.floor: floor}}
-        api.patch(self.kind.resource, self.thing, change)
+        api.patch(self.kind.resource, self.obj, change)
 
 
 def autoscalers_of(api: KubernetesApi, deployments: Iterable[str]) -> dict[str, Autoscaler]:
@@ -69,10 +69,10 @@ def autoscalers_of(api: KubernetesApi, deployments: Iterable[str]) -> dict[str, 
     found = {}
     for namespace in {key.partition("/")[0] for key in deployments}:
         for kind in (_HPA, _KEDA):
-            for thing in _installed(api, kind, namespace):
-                target = thing["spec"]["scaleTargetRef"]
+            for obj in _installed(api, kind, namespace):
+                target = obj["spec"]["scaleTargetRef"]
                 if target.get("kind", "Deployment") == "Deployment":
-                    found[f"{namespace}/{target['name']}"] = Autoscaler(kind, thing)
+                    found[f"{namespace}/{target['name']}"] = Autoscaler(kind, obj)
     return found
 
 

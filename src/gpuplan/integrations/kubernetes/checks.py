@@ -18,7 +18,7 @@ TO_OBSERVE = (
 )
 TO_START = (("get", "jobs"), ("patch", "jobs"), ("patch", "jobs/status"), ("get", "pods"), ("patch", "pods"))
 TO_SCALE = (("patch", "deployments/scale"), ("patch", "pods"), *(("patch", kind) for kind in _AUTOSCALERS))
-RIVALS = {
+OTHER_SCHEDULERS = {
     "kueue.x-k8s.io": "Kueue",
     "scheduling.volcano.sh": "Volcano",
     "scheduling.run.ai": "Run:ai or the KAI scheduler",
@@ -33,19 +33,19 @@ _GITOPS_MARKS = {
 
 
 def check(api: KubernetesApi, settings: Settings) -> list[CheckResult]:
-    findings: list[CheckResult] = []
+    results: list[CheckResult] = []
     try:
-        findings.append(CheckResult("ok", f"Kubernetes {api.call('GET', '/version')['gitVersion']} answers."))
-        findings += _permissions(api, settings)
-        findings += _rivals(api)
-        view = read_inventory(api, settings)
+        results.append(CheckResult("ok", f"Kubernetes {api.call('GET', '/version')['gitVersion']} answers."))
+        results += _permissions(api, settings)
+        results += _other_schedulers(api)
+        inventory = read_inventory(api, settings)
     except OutageError as error:
         fix = "Check kubernetes.kubeconfig and kubernetes.context, and that the API server is up."
-        explained = any(finding.level == "error" for finding in findings)
-        return findings if explained else [*findings, CheckResult("error", str(error), fix)]
+        explained = any(result.level == "error" for result in results)
+        return results if explained else [*results, CheckResult("error", str(error), fix)]
     fix = "Compare nodes in the configuration with `kubectl get nodes`."
-    findings += [CheckResult("warning", warning, fix) for warning in view.warnings]
-    return findings + [finding for service in settings.services for finding in _service(service, view)]
+    results += [CheckResult("warning", warning, fix) for warning in inventory.warnings]
+    return results + [result for service in settings.services for result in _service(service, inventory)]
 
 
 def _permissions(api: KubernetesApi, settings: Settings) -> Iterator[CheckResult]:
@@ -69,23 +69,23 @@ def _may(api: KubernetesApi, verb: str, target: str) -> bool:
     return bool(review["status"]["allowed"])
 
 
-def _rivals(api: KubernetesApi) -> list[CheckResult]:
+def _other_schedulers(api: KubernetesApi) -> list[CheckResult]:
     groups = {group["name"] for group in api.call("GET", "/apis")["groups"]}
     fix = "Keep Jobs with the label gpuplan/queue out of its queues, and give it other nodes if you can."
     return [
         CheckResult("warning", f"{name} is installed, and may also start Jobs or hand out GPUs.", fix)
-        for group, name in RIVALS.items()
+        for group, name in OTHER_SCHEDULERS.items()
         if group in groups
     ] or [CheckResult("ok", "No other known queueing system is installed on Kubernetes.")]
 
 
-def _service(settings: ServiceSettings, view: Inventory) -> Iterator[CheckResult]:
-    deployment, name = view.deployments.get(settings.deployment or ""), f"Service {settings.name}"
+def _service(settings: ServiceSettings, inventory: Inventory) -> Iterator[CheckResult]:
+    deployment, name = inventory.deployments.get(settings.deployment or ""), f"Service {settings.name}"
     if (fault := fault_of(settings, deployment)) or deployment is None:
         yield CheckResult("error", f"{name}: {fault}.", "Correct its deployment or its replica_gpus.")
         return
     scaler, peak = (
-        ServiceDeployment(settings, deployment, view).autoscaler,
+        ServiceDeployment(settings, deployment, inventory).autoscaler,
         settings.max_gpus // settings.replica_gpus,
     )
     how = f"only a floor is set, in {scaler}" if scaler else "no autoscaler owns it"
@@ -105,7 +105,7 @@ def _service(settings: ServiceSettings, view: Inventory) -> Iterator[CheckResult
         yield CheckResult(
             "warning", what, "Leave the replicas, or the autoscaler's floor, out of what it syncs."
         )
-    if {node.pool for node in view.eligible(deployment["spec"]["template"]["spec"])} != {settings.pool}:
+    if {node.pool for node in inventory.eligible(deployment["spec"]["template"]["spec"])} != {settings.pool}:
         what = f"{name}: its replicas are not confined to the pool '{settings.pool}', or cannot run there."
         yield CheckResult(
             "warning", what, "Give the Deployment a node selector and tolerations for that pool."

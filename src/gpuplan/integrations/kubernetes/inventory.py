@@ -23,7 +23,7 @@ from gpuplan.integrations.kubernetes.objects import (
     controller_of,
     deployment_of,
     is_finished,
-    is_leaving,
+    is_terminating,
     key_of,
     labels,
     node_of,
@@ -47,16 +47,16 @@ class Inventory:
         deployments: Sequence[Object] = (),
         autoscalers: Mapping[str, Autoscaler] | None = None,
     ) -> None:
-        self.settings, self.siting = settings, NodePools(settings, "kubernetes")
+        self.settings, self.node_pools = settings, NodePools(settings, "kubernetes")
         self.jobs = {key_of(job): job for job in jobs}
         self.deployments = {key_of(deployment): deployment for deployment in deployments}
         self.autoscalers = autoscalers or {}
         self.warnings: list[str] = []
         self.nodes: dict[str, Node] = {}
-        self.sited: dict[str, Node] = {}
+        self.pool_nodes: dict[str, Node] = {}
         self._objects = {node["metadata"]["name"]: node for node in nodes}
         self._eligible: dict[str, list[Node]] = {}
-        self._site_nodes()
+        self._index_nodes()
         self.pods: list[Object] = []
         self._staying: dict[str | None, list[Object]] = defaultdict(list)
         for pod in pods:
@@ -73,31 +73,33 @@ class Inventory:
         return labels(self._objects[node]).get(HOSTNAME, node)
 
     def may_be_ours(self, node: str) -> bool:
-        return node in self.sited or node not in self._objects
+        return node in self.pool_nodes or node not in self._objects
 
     def eligible(self, pod_spec: Object) -> list[Node]:
         """Nodes that are down for now are among them."""
         constraints = constraints_of(pod_spec)
         if (key := json.dumps(constraints)) not in self._eligible:
             self._eligible[key] = [
-                n for n in self.sited.values() if admits(self._objects[n.name], constraints)
+                n for n in self.pool_nodes.values() if admits(self._objects[n.name], constraints)
             ]
         return self._eligible[key]
 
-    def _site_nodes(self) -> None:
-        for name, thing in self._objects.items():
-            offered = allocatable(thing)
-            if node := self.siting.node(name, offered.gpus, labels(thing).get(GPU_TYPE)):
-                state = "drained" if thing["spec"].get("unschedulable") else node.state
-                self.sited[name] = replace(node, cpus=offered.cpus, memory_gb=offered.memory_gb, state=state)
-                if offered.gpus and condition(thing, "Ready"):
-                    self.nodes[name] = self.sited[name]
+    def _index_nodes(self) -> None:
+        for name, obj in self._objects.items():
+            offered = allocatable(obj)
+            if node := self.node_pools.node(name, offered.gpus, labels(obj).get(GPU_TYPE)):
+                state = "drained" if obj["spec"].get("unschedulable") else node.state
+                self.pool_nodes[name] = replace(
+                    node, cpus=offered.cpus, memory_gb=offered.memory_gb, state=state
+                )
+                if offered.gpus and condition(obj, "Ready"):
+                    self.nodes[name] = self.pool_nodes[name]
             elif offered.gpus:
                 self.warnings.append(
                     f"Kubernetes node {name} is in no pool, so it is ignored; add it to nodes."
                 )
         for node in self.settings.cluster_nodes():
-            if node.pool in self.siting.pools and node.name not in self.nodes:
+            if node.pool in self.node_pools.pools and node.name not in self.nodes:
                 why = f"is not ready, or offers no {GPU}" if node.name in self._objects else "does not exist"
                 self.warnings.append(f"Kubernetes node {node.name} {why}.")
 
@@ -105,7 +107,7 @@ class Inventory:
         asked, deployment = requests(pod["spec"]), deployment_of(pod)
         if asked.gpus:
             self.pods.append(pod)
-            if not is_leaving(pod):
+            if not is_terminating(pod):
                 self._staying[deployment or controller_of(pod).get("uid")].append(pod)
         if (not asked.gpus or deployment in self.deployments) and (node := self.nodes.get(node_of(pod))):
             cpus, memory = (node.cpus or 0) - asked.cpus, (node.memory_gb or 0) - asked.memory_gb

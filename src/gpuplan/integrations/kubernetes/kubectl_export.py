@@ -12,14 +12,14 @@ from gpuplan.config.settings import Settings
 from gpuplan.ingest.description import summary_of
 from gpuplan.ingest.export import BadRow, Export
 from gpuplan.ingest.jobs import JOB_COLUMNS, job_table
-from gpuplan.integrations.kubernetes.jobs import (
+from gpuplan.integrations.kubernetes.objects import GPU_TYPE, Object, controller_of
+from gpuplan.integrations.kubernetes.workloads import (
     as_described,
     attempts_of,
     check_range,
     ending_of,
     job_spec_of,
 )
-from gpuplan.integrations.kubernetes.objects import GPU_TYPE, Object, controller_of
 from gpuplan.model.errors import InputError
 from gpuplan.model.jobs import Attempt, JobSpec
 from gpuplan.model.units import Instant
@@ -43,31 +43,31 @@ def jobs_export(path: Path, document: Object, settings: Settings) -> Export:
             f"{path}: holds Kubernetes objects of the kind {kinds[0][:40]}, and no Job. Export Jobs with "
             f"`{COMMAND}`, or rebuild past jobs with `gpuplan import --prometheus DAYS`."
         )
-    reading, bad_rows = _Reading(settings), []
+    reader, bad_rows = _JobListReader(settings), []
     for index in sorted(range(len(items)), key=lambda index: kinds[index] != "Pod"):
         try:
-            reading.add(kinds[index], items[index])
+            reader.add(kinds[index], items[index])
         except _MALFORMED as error:
             fault = f"is not a {kinds[index]} as Kubernetes writes one ({repr(error)[:100]})"
             bad_rows.append(BadRow(f"item {index + 1}", fault))
-    table = job_table(reading.ran, reading.waiting, reading.latest())
+    table = job_table(reader.ran, reader.waiting, reader.latest())
     return Export(
         "jobs",
         "Kubernetes Jobs",
         table.sort_values("submitted", kind="stable", ignore_index=True),
         stated=tuple(JOB_COLUMNS),
-        understood=tuple(reading.notes()),
-        left_out=reading.left_out,
+        understood=tuple(reader.notes()),
+        left_out=reader.left_out,
         bad_rows=tuple(bad_rows),
-        withdrawn=reading.withdrawn,
+        withdrawn=reader.withdrawn,
     )
 
 
-class _Reading:
+class _JobListReader:
     """Pods must be added before their Jobs."""
 
     def __init__(self, settings: Settings) -> None:
-        self._settings, self._siting = settings, NodePools(settings, "kubernetes")
+        self._settings, self._node_pools = settings, NodePools(settings, "kubernetes")
         self._pods = defaultdict[str | None, list[Object]](list)
         self._seen: set[tuple[str, Instant]] = set()
         self._warnings: list[str] = []
@@ -76,18 +76,18 @@ class _Reading:
         self.withdrawn: list[tuple[str, Instant]] = []
         self.left_out = Counter[str]()
 
-    def add(self, kind: str, thing: Object) -> None:
+    def add(self, kind: str, obj: Object) -> None:
         if kind == "Pod":
-            self._pods[controller_of(thing).get("uid")].append(thing)
+            self._pods[controller_of(obj).get("uid")].append(obj)
         if kind != "Job":
             self.left_out["objects that are not Jobs"] += 1
-        elif (plain := job_spec_of(thing)) is None:
+        elif (plain := job_spec_of(obj)) is None:
             self.left_out["jobs without GPUs"] += 1
         elif (plain.id, plain.submitted) in self._seen:
             self.left_out["repeats"] += 1
         else:
-            job, warning = as_described(thing, plain, self._settings)
-            self._add_job(thing, job)
+            job, warning = as_described(obj, plain, self._settings)
+            self._add_job(obj, job)
             self._warnings += [warning] if warning else []
             self._seen.add((plain.id, plain.submitted))
 
@@ -105,18 +105,18 @@ class _Reading:
             notes.append(f"Runs with no pods in the file, which include any wait for nodes: {unplaced:,}.")
         return notes
 
-    def _add_job(self, thing: Object, job: JobSpec) -> None:
-        pods: Sequence[Object] = self._pods[thing["metadata"].get("uid", "")]
-        selector = thing["spec"]["template"]["spec"].get("nodeSelector", {})
-        typed = self._siting.pools_of([""], selector.get(GPU_TYPE))
-        job = replace(job, pools=typed or self._siting.pools)
+    def _add_job(self, obj: Object, job: JobSpec) -> None:
+        pods: Sequence[Object] = self._pods[obj["metadata"].get("uid", "")]
+        selector = obj["spec"]["template"]["spec"].get("nodeSelector", {})
+        typed = self._node_pools.pools_of([""], selector.get(GPU_TYPE))
+        job = replace(job, pools=typed or self._node_pools.pools)
         # A Job has a start time as soon as it has pods, even if no node takes them.
-        is_pending = pods and not ending_of(thing) and not any(pod["spec"].get("nodeName") for pod in pods)
-        attempts = [a for a in attempts_of(thing, job, pods) if a.ended is not None or not is_pending]
+        is_pending = pods and not ending_of(obj) and not any(pod["spec"].get("nodeName") for pod in pods)
+        attempts = [a for a in attempts_of(obj, job, pods) if a.ended is not None or not is_pending]
         check_range(job, attempts)
         if attempts:
             self.ran += attempts
-        elif ending_of(thing):
+        elif ending_of(obj):
             self.left_out["jobs cancelled before they ran"] += 1
             self.withdrawn.append((job.id, job.submitted))
         else:

@@ -14,9 +14,7 @@ from gpuplan.integrations.interface import CheckResult, Discovery, FoundNode, Fo
 from gpuplan.integrations.kubernetes.actions import ActionRunner, release
 from gpuplan.integrations.kubernetes.api import KubernetesApi
 from gpuplan.integrations.kubernetes.checks import check
-from gpuplan.integrations.kubernetes.gangs import tend
 from gpuplan.integrations.kubernetes.inventory import Inventory, read_inventory
-from gpuplan.integrations.kubernetes.jobs import attempts_of, ending_of, job_spec_of, recorded_attempts
 from gpuplan.integrations.kubernetes.objects import (
     GPU_TYPE,
     UNFINISHED,
@@ -24,13 +22,22 @@ from gpuplan.integrations.kubernetes.objects import (
     allocatable,
     controller_of,
     deployment_of,
-    is_leaving,
+    is_terminating,
     key_of,
     labels,
     node_of,
     requests,
 )
-from gpuplan.integrations.kubernetes.snapshot import NO_NODE, SnapshotBuilder, spec_of_job
+from gpuplan.integrations.kubernetes.snapshot import KubernetesSnapshotBuilder
+from gpuplan.integrations.kubernetes.start_stop import continue_starts
+from gpuplan.integrations.kubernetes.workloads import (
+    NO_NODE,
+    attempts_of,
+    ending_of,
+    job_spec_of,
+    recorded_attempts,
+    spec_of_job,
+)
 from gpuplan.model.jobs import Attempt
 from gpuplan.model.snapshot import Action, Refusal, Snapshot
 from gpuplan.model.units import Instant
@@ -44,23 +51,23 @@ class Kubernetes:
 
     def observe(self, now: Instant) -> Snapshot:
         """A writer also places new pods of the Jobs that it has started, which wait at their gates."""
-        view, self._observed_at = read_inventory(self._api, self._settings), now
+        inventory, self._observed_at = read_inventory(self._api, self._settings), now
         if not self._read_only:
-            view.warnings += tend(self._api, view, now, self._grace)
-        return SnapshotBuilder(view, now, self._grace).snapshot()
+            inventory.warnings += continue_starts(self._api, inventory, now, self._grace)
+        return KubernetesSnapshotBuilder(inventory, now, self._grace).snapshot()
 
     def ended_since(self, since: Instant) -> Sequence[Attempt]:
         jobs = [job for job in self._api.items("jobs") if _last_end(job) >= int(since)]
         if not jobs:
             return []
-        view, pods = Inventory(self._settings, self._api.items("nodes"), jobs, ()), defaultdict(list)
+        inventory, pods = Inventory(self._settings, self._api.items("nodes"), jobs, ()), defaultdict(list)
         for pod in self._api.items("pods", labelSelector="job-name"):
             pods[controller_of(pod).get("uid")].append(pod)
         ended = []
         for job in jobs:
-            if submission := spec_of_job(job, view)[0]:
-                ended += attempts_of(job, submission, pods[job["metadata"]["uid"]])
-        return [a for a in ended if a.ended is not None and a.ended >= int(since) and _ran_here(a, view)]
+            if job_spec := spec_of_job(job, inventory)[0]:
+                ended += attempts_of(job, job_spec, pods[job["metadata"]["uid"]])
+        return [a for a in ended if a.ended is not None and a.ended >= int(since) and _ran_here(a, inventory)]
 
     def apply(self, actions: Sequence[Action]) -> Sequence[Refusal]:
         return (
@@ -83,9 +90,11 @@ def _last_end(job: Object) -> Instant:
     return max([ending[0] if ending else -1, *(run.ended or -1 for run in recorded_attempts(job))])
 
 
-def _ran_here(attempt: Attempt, view: Inventory) -> bool:
+def _ran_here(attempt: Attempt, inventory: Inventory) -> bool:
     """A node that no longer exists gets the benefit of the doubt."""
-    return any(map(view.may_be_ours, attempt.nodes)) if attempt.nodes else NO_NODE not in attempt.job.nodes
+    return (
+        any(map(inventory.may_be_ours, attempt.nodes)) if attempt.nodes else NO_NODE not in attempt.job.nodes
+    )
 
 
 def discover_kubernetes(settings: KubernetesSettings) -> Discovery:
@@ -97,14 +106,14 @@ def discover_kubernetes(settings: KubernetesSettings) -> Discovery:
 def discovery_of(
     nodes: Sequence[Object], jobs: Sequence[Object], pods: Sequence[Object], deployments: Sequence[Object]
 ) -> Discovery:
-    submissions = list(filter(None, map(job_spec_of, jobs)))
-    pods = [pod for pod in pods if requests(pod["spec"]).gpus and not is_leaving(pod)]
-    owners = {job.team for job in submissions} | {pod["metadata"]["namespace"] for pod in pods}
+    job_specs = list(filter(None, map(job_spec_of, jobs)))
+    pods = [pod for pod in pods if requests(pod["spec"]).gpus and not is_terminating(pod)]
+    owners = {job.team for job in job_specs} | {pod["metadata"]["namespace"] for pod in pods}
     return Discovery(
         [node for node in map(_node, nodes) if node.gpus],
-        sorted({job.queue for job in submissions} - {""}),
+        sorted({job.queue for job in job_specs} - {""}),
         sorted(owners),
-        [service for thing in deployments if (service := _service(thing, pods)).replica_gpus],
+        [service for obj in deployments if (service := _service(obj, pods)).replica_gpus],
     )
 
 

@@ -9,8 +9,6 @@ from datetime import datetime
 from functools import lru_cache
 from typing import Any, TypeAlias
 
-from kubernetes.utils import parse_quantity
-
 from gpuplan.model.units import Instant
 
 Object: TypeAlias = dict[str, Any]
@@ -31,26 +29,26 @@ class Resources:
     memory_gb: float
 
 
-def key_of(thing: Object) -> str:
-    return f"{thing['metadata']['namespace']}/{thing['metadata']['name']}"
+def key_of(obj: Object) -> str:
+    return f"{obj['metadata']['namespace']}/{obj['metadata']['name']}"
 
 
-def labels(thing: Object) -> dict[str, str]:
-    return thing["metadata"].get("labels") or {}
+def labels(obj: Object) -> dict[str, str]:
+    return obj["metadata"].get("labels") or {}
 
 
-def annotations(thing: Object) -> dict[str, str]:
-    return thing["metadata"].get("annotations") or {}
+def annotations(obj: Object) -> dict[str, str]:
+    return obj["metadata"].get("annotations") or {}
 
 
-def controller_of(thing: Object) -> Object:
+def controller_of(obj: Object) -> Object:
     """Empty if nothing controls it."""
-    return next((o for o in thing["metadata"].get("ownerReferences", ()) if o.get("controller")), {})
+    return next((o for o in obj["metadata"].get("ownerReferences", ()) if o.get("controller")), {})
 
 
-def condition(thing: Object, kind: str) -> Object | None:
+def condition(obj: Object, kind: str) -> Object | None:
     """None unless it holds."""
-    conditions = thing.get("status", {}).get("conditions", ())
+    conditions = obj.get("status", {}).get("conditions", ())
     return next((c for c in conditions if c["type"] == kind and c["status"] == "True"), None)
 
 
@@ -58,8 +56,8 @@ def instant(text: str) -> Instant:
     return datetime.fromisoformat(text).timestamp()
 
 
-def created(thing: Object) -> Instant:
-    return instant(thing["metadata"]["creationTimestamp"])
+def created(obj: Object) -> Instant:
+    return instant(obj["metadata"]["creationTimestamp"])
 
 
 def allocatable(node: Object) -> Resources:
@@ -93,6 +91,8 @@ def _asked(containers: Iterable[Object], resource: str) -> float:
 
 @lru_cache(maxsize=4096)
 def _quantity(text: str) -> float:
+    from kubernetes.utils import parse_quantity  # The client takes a second to load.
+
     return float(parse_quantity(text))
 
 
@@ -101,8 +101,8 @@ def node_of(pod: Object) -> str:
     return str(pod["spec"].get("nodeName", ""))
 
 
-def is_leaving(thing: Object) -> bool:
-    return "deletionTimestamp" in thing["metadata"]
+def is_terminating(obj: Object) -> bool:
+    return "deletionTimestamp" in obj["metadata"]
 
 
 def is_finished(pod: Object) -> bool:

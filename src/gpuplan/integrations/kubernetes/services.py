@@ -27,11 +27,11 @@ GOES_FIRST = "-2000000017"
 class ServiceDeployment:
     settings: ServiceSettings
     deployment: Object
-    view: Inventory
+    inventory: Inventory
 
     @property
     def autoscaler(self) -> Autoscaler | None:
-        return self.view.autoscalers.get(key_of(self.deployment))
+        return self.inventory.autoscalers.get(key_of(self.deployment))
 
     @property
     def asked(self) -> int:
@@ -41,8 +41,13 @@ class ServiceDeployment:
     def placed(self) -> list[Object]:
         """Those that a scale-down would remove first come last."""
         return sorted(
-            filter(node_of, self.view.replicas_of(self.deployment)),
-            key=lambda pod: (not condition(pod, "Ready"), is_chosen(pod), created(pod), key_of(pod)),
+            filter(node_of, self.inventory.replicas_of(self.deployment)),
+            key=lambda pod: (
+                not condition(pod, "Ready"),
+                is_marked_for_deletion(pod),
+                created(pod),
+                key_of(pod),
+            ),
         )
 
     def staying(self) -> list[Object]:
@@ -55,16 +60,16 @@ class ServiceDeployment:
         return max(0, self.asked - len(self.placed()))
 
     def open_nodes(self) -> list[str]:
-        nodes = self.view.eligible(self.deployment["spec"]["template"]["spec"])
+        nodes = self.inventory.eligible(self.deployment["spec"]["template"]["spec"])
         usable = (node for node in nodes if node.pool == self.settings.pool and node.state == "up")
-        return [node.name for node in usable if node.name in self.view.nodes]
+        return [node.name for node in usable if node.name in self.inventory.nodes]
 
     def replicas_for(self, holding: GpusByNode) -> int:
         """Replicas outside the pool or on a failed node are in no holding, but the Deployment counts them."""
         elsewhere = len(self.placed()[: self.asked]) - len(self.staying())
         return sum(holding.values()) // self.settings.replica_gpus + elsewhere
 
-    def beyond(self, holding: GpusByNode) -> list[Object]:
+    def replicas_to_remove(self, holding: GpusByNode) -> list[Object]:
         """The replicas for which `holding` has no place."""
         left, extra = Counter(holding), []
         for pod in self.staying():
@@ -73,10 +78,10 @@ class ServiceDeployment:
                 extra.append(pod)
         return extra
 
-    def choose(self, api: KubernetesApi, to_go: list[Object]) -> None:
+    def mark_for_deletion(self, api: KubernetesApi, to_go: list[Object]) -> None:
         keys = {key_of(pod) for pod in to_go}
         for pod in self.placed()[: self.asked]:
-            if is_chosen(pod) != (key_of(pod) in keys):
+            if is_marked_for_deletion(pod) != (key_of(pod) in keys):
                 cost = GOES_FIRST if key_of(pod) in keys else None
                 api.patch("pods", pod, {"metadata": {"annotations": {DELETION_COST: cost}}})
 
@@ -87,23 +92,23 @@ class ServiceDeployment:
             api.patch("deployments", self.deployment, {"spec": {"replicas": replicas}}, "scale")
 
     def _is_in_pool(self, pod: Object) -> bool:
-        node = self.view.nodes.get(node_of(pod))
+        node = self.inventory.nodes.get(node_of(pod))
         return node is not None and node.pool == self.settings.pool
 
 
-def is_chosen(pod: Object) -> bool:
+def is_marked_for_deletion(pod: Object) -> bool:
     return annotations(pod).get(DELETION_COST) == GOES_FIRST
 
 
-def services_of(view: Inventory) -> tuple[list[ServiceDeployment], list[str]]:
+def services_of(inventory: Inventory) -> tuple[list[ServiceDeployment], list[str]]:
     """Those that can be planned, and a warning for each of the others."""
     services, warnings = [], []
-    for settings in view.settings.services:
-        deployment = view.deployments.get(settings.deployment or "")
+    for settings in inventory.settings.services:
+        deployment = inventory.deployments.get(settings.deployment or "")
         if fault := fault_of(settings, deployment):
             warnings.append(f"Service {settings.name} is not planned: {fault}.")
         elif deployment:
-            services.append(ServiceDeployment(settings, deployment, view))
+            services.append(ServiceDeployment(settings, deployment, inventory))
     return services, warnings
 
 

@@ -7,12 +7,12 @@ import json
 import math
 import os
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import httpx
 
 from gpuplan.config.connections import PrometheusSettings
-from gpuplan.ingest.metrics import MetricSeries
 from gpuplan.model.errors import InputError, OutageError
 from gpuplan.model.units import Instant
 
@@ -20,6 +20,12 @@ INSTANT_SECONDS = 2.0
 RANGE_SECONDS = 15.0
 # Prometheus refuses more than 11,000 steps, and a query that loads too many samples.
 MOST_STEPS = 2880
+
+
+@dataclass(frozen=True, slots=True)
+class MetricSeries:
+    labels: Mapping[str, str]
+    values: Mapping[Instant, float]
 
 
 def read_reply(content: bytes | str, source: str) -> list[MetricSeries]:

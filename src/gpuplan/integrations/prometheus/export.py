@@ -15,8 +15,7 @@ import pandas as pd
 from gpuplan.config.settings import Settings
 from gpuplan.ingest.demand import RATES, REQUESTS, TOKENS, demand_table, ordered
 from gpuplan.ingest.export import BadRow, Export, ReadOptions
-from gpuplan.ingest.jobs import to_times
-from gpuplan.ingest.metrics import MetricSeries
+from gpuplan.ingest.jobs import YEAR_2200, to_times
 from gpuplan.ingest.readers.demand_columns import (
     GAP_REASON,
     LARGEST,
@@ -24,13 +23,13 @@ from gpuplan.ingest.readers.demand_columns import (
     are_gaps,
     counter_rates,
     how_to_name_units,
+    services_by_name,
     sole_service,
     unit_of,
-    whose,
 )
-from gpuplan.ingest.readers.utilization import dcgm_export
 from gpuplan.integrations.prometheus import pod_metrics as metrics
-from gpuplan.integrations.prometheus.client import PrometheusClient, series_in, total
+from gpuplan.integrations.prometheus.client import MetricSeries, PrometheusClient, series_in, total
+from gpuplan.integrations.prometheus.dcgm import series_export
 from gpuplan.integrations.prometheus.pod_metrics import ScrapedPeriod, rebuilt_export
 from gpuplan.integrations.prometheus.source import Prometheus
 from gpuplan.model.errors import InputError
@@ -40,9 +39,8 @@ from gpuplan.model.units import DAY, HOUR, MINUTE, Instant
 SERVICE_LABELS = ("model_name", "model", "deployment", "service", "app")
 OF_A_GPU = {"UUID", "gpu", "modelName"}
 NOT_TRAFFIC = ("_bucket", "_sum", "_created", "_running", "_waiting", "_swapped")
-YEAR_2200 = 7_258_118_400
 
-SIGHTING_SECONDS = 5 * MINUTE
+IMPORT_STEP_SECONDS = 5 * MINUTE
 _GPU_REQUESTS = f'{metrics.REQUESTS}{{resource="{metrics.GPU_RESOURCE}"}}'
 _FINAL_PHASE = f'{metrics.PHASE}{{phase=~"{"|".join(metrics.FINAL_PHASES)}"}}'
 
@@ -55,14 +53,14 @@ def is_reply(document: Any) -> bool:
     )
 
 
-def reply_export(path: Path, document: Any, settings: Settings, hints: ReadOptions) -> Export:
+def reply_export(path: Path, document: Any, settings: Settings, options: ReadOptions) -> Export:
     series = _with_values(path, document)
     if any(
         _name(one).startswith("DCGM_") or (not _name(one) and OF_A_GPU & set(one.labels)) for one in series
     ):
-        export = dcgm_export(path, series, hints, "a Prometheus reply")
+        export = series_export(path, series, options, "a Prometheus reply")
     else:
-        export = _demand_export(path, series, settings, hints)
+        export = _demand_export(path, series, settings, options)
     points = sum(len(one["values"]) if "values" in one else 1 for one in document["data"]["result"])
     gaps = points - sum(len(one.values) for one in series)
     return (
@@ -72,11 +70,13 @@ def reply_export(path: Path, document: Any, settings: Settings, hints: ReadOptio
     )
 
 
-def _demand_export(path: Path, series: list[MetricSeries], settings: Settings, hints: ReadOptions) -> Export:
-    owners, understood = _owners(path, series, settings, hints)
+def _demand_export(
+    path: Path, series: list[MetricSeries], settings: Settings, options: ReadOptions
+) -> Export:
+    owners, understood = _owners(path, series, settings, options)
     left_out = {"series of other services": owners.count(None)}
     parts: dict[tuple[str, str], list[pd.Series[float]]] = defaultdict(list)
-    metrics: dict[tuple[str, str], str] = {}
+    metric_names: dict[tuple[str, str], str] = {}
     bad_rows = []
     for number, (one, owner) in enumerate(zip(series, owners, strict=True), 1):
         points = pd.Series(one.values, dtype="float64")
@@ -85,8 +85,8 @@ def _demand_export(path: Path, series: list[MetricSeries], settings: Settings, h
         if not points.between(0, LARGEST).all():
             bad_rows.append(BadRow(f"series {number}", "has values below 0 or too large; correct the query"))
             continue
-        unit, is_counter, sentence = _meaning(path, _name(one), hints)
-        if (other := metrics.setdefault((unit.measure, unit.side), _name(one))) != _name(one):
+        unit, is_counter, sentence = _meaning(path, _name(one), options)
+        if (other := metric_names.setdefault((unit.measure, unit.side), _name(one))) != _name(one):
             raise InputError(
                 f"{path}: {other} and {_name(one)} would count the same demand twice. Query one."
             )
@@ -124,23 +124,23 @@ def _name(series: MetricSeries) -> str:
 
 
 def _owners(
-    path: Path, series: list[MetricSeries], settings: Settings, hints: ReadOptions
+    path: Path, series: list[MetricSeries], settings: Settings, options: ReadOptions
 ) -> tuple[list[str | None], list[str]]:
-    labels = [hints.columns["service"]] if "service" in hints.columns else SERVICE_LABELS
+    labels = [options.columns["service"]] if "service" in options.columns else SERVICE_LABELS
     label = next((label for label in labels if all(one.labels.get(label) for one in series)), None)
-    if label is None and "service" in hints.columns:
+    if label is None and "service" in options.columns:
         raise InputError(f"{path}: not every series has the label {labels[0]!r}. Correct --column service.")
     if label is None:
-        name = sole_service(path, hints.service, settings.services)
+        name = sole_service(path, options.service, settings.services)
         return [name] * len(series), [f"Service: {name}, the sum of {len(series):,} series."]
     names = [one.labels[label] for one in series]
-    found, sentences = whose(list(dict.fromkeys(names)), hints.service, settings.services)
+    found, sentences = services_by_name(list(dict.fromkeys(names)), options.service, settings.services)
     return [found.get(name) for name in names], [f"Series are summed by their label {label}.", *sentences]
 
 
-def _meaning(path: Path, name: str, hints: ReadOptions) -> tuple[Unit, bool, str]:
+def _meaning(path: Path, name: str, options: ReadOptions) -> tuple[Unit, bool, str]:
     """The unit, whether the values are a running total, and a sentence on both."""
-    told = next(filter(None, map(unit_of, hints.columns)), None)
+    told = next(filter(None, map(unit_of, options.columns)), None)
     unit = told or (unit_of(name.removeprefix("vllm:")) if name else Unit(REQUESTS))
     is_counter = name.endswith(("_total", "_count")) and unit is not None and unit.measure in RATES
     if (
@@ -180,26 +180,26 @@ def past_exports(settings: Settings, since: Instant, until: Instant) -> Iterator
         yield jobs
     if samples := [one for service in settings.services for one in source.demand(service, since, until)]:
         yield Export("demand", "the services' metrics", demand_table(samples))
-    if len(table := source.utilization(since, until, SIGHTING_SECONDS)):
+    if len(table := source.utilization(since, until, IMPORT_STEP_SECONDS)):
         yield Export("utilization", "DCGM's metrics", table)
 
 
 def _jobs(client: PrometheusClient, settings: Settings, since: Instant, until: Instant) -> Export | None:
-    sightings, scraped, step = metrics.PodMetrics(), set[Instant](), SIGHTING_SECONDS
+    pods, scraped, step = metrics.PodMetrics(), set[Instant](), IMPORT_STEP_SECONDS
     # A day at a time, as a reply holds every pod's series.
     for start in range(math.floor(since), math.floor(until), int(DAY)):
         end = min(start + DAY, until)
         scraped.update(total(client.between(f"count({_last(metrics.CREATED, step)})", start, end, step)))
-        sightings.add(client.between(_last(_GPU_REQUESTS, step), start, end, step))
-        for query in _facts():
-            sightings.add(client.between(query, start, end + HOUR, HOUR))
+        pods.add(client.between(_last(_GPU_REQUESTS, step), start, end, step))
+        for query in _pod_queries():
+            pods.add(client.between(query, start, end + HOUR, HOUR))
     if not scraped:
         return None
     steps = math.floor(until / step) - math.floor(since / step)
-    return rebuilt_export(sightings, ScrapedPeriod(scraped, steps, step), settings)
+    return rebuilt_export(pods, ScrapedPeriod(scraped, steps, step), settings)
 
 
-def _facts() -> Iterator[str]:
+def _pod_queries() -> Iterator[str]:
     """These stay as they are once set, so each hour's last sample is enough."""
     of_gpu_pods = f"and on (namespace, pod, uid) {_last(_GPU_REQUESTS, HOUR)}"
     for metric in (metrics.CREATED, metrics.STARTED, metrics.COMPLETED, metrics.OWNER, _FINAL_PHASE):

@@ -18,9 +18,8 @@ from gpuplan.config.settings import Settings
 from gpuplan.ingest.description import described
 from gpuplan.ingest.export import BadRow, Export
 from gpuplan.ingest.jobs import YEAR_2200, job_table
-from gpuplan.ingest.metrics import MetricSeries
-from gpuplan.integrations.kubernetes.jobs import check_range
-from gpuplan.integrations.prometheus.client import series_in
+from gpuplan.integrations.kubernetes.workloads import check_range
+from gpuplan.integrations.prometheus.client import MetricSeries, series_in
 from gpuplan.model.errors import InputError
 from gpuplan.model.jobs import Attempt, JobSpec, Outcome
 from gpuplan.model.units import HOUR, MINUTE, Instant, iso
@@ -91,7 +90,7 @@ class PodMetrics:
                 self._jobs[namespace, series.labels.get("job_name", "")].update(series.values.values())
             elif pod:
                 key = namespace, pod, series.labels.get("uid", "")
-                _note(self._pods.setdefault(key, Pod(namespace, pod)), series)
+                _record(self._pods.setdefault(key, Pod(namespace, pod)), series)
 
     def gpu_pods(self) -> list[Pod]:
         return [pod for pod in self._pods.values() if pod.gpus > 0]
@@ -101,7 +100,7 @@ class PodMetrics:
         return max((at for at in self._jobs[pod.namespace, pod.owner] if at <= pod.created), default=None)
 
 
-def _note(pod: Pod, series: MetricSeries) -> None:
+def _record(pod: Pod, series: MetricSeries) -> None:
     label, latest = series.labels.get, max(series.values)
     metric, value = label("__name__", ""), series.values[latest]
     if metric == REQUESTS and label("resource") == GPU_RESOURCE:
@@ -138,7 +137,7 @@ def _end_of(pod: Pod, until: Instant) -> Instant:
     return math.inf if pod.last_seen >= until and not pod.phase else max(pod.last_seen, pod.started or 0)
 
 
-def _attempts_of(job: JobSpec, pods: Sequence[Pod], siting: NodePools, until: Instant) -> list[Attempt]:
+def _attempts_of(job: JobSpec, pods: Sequence[Pod], node_pools: NodePools, until: Instant) -> list[Attempt]:
     runs = list(_runs(pods, until))
     attempts = []
     for number, run in enumerate(runs):
@@ -146,7 +145,7 @@ def _attempts_of(job: JobSpec, pods: Sequence[Pod], siting: NodePools, until: In
         nodes = Counter[str]()
         for pod in together:
             nodes[pod.node] += pod.gpus
-        sized = replace(job, gpus=nodes.total(), pools=siting.pools_of(nodes))
+        sized = replace(job, gpus=nodes.total(), pools=node_pools.pools_of(nodes))
         started = max(run[0].started or 0, job.submitted)
         attempt = Attempt(sized, started, {} if "" in nodes else dict(nodes), number)
         if (ended := _end_of(last, until)) < math.inf:
@@ -214,20 +213,20 @@ def reply_export(path: Path, document: Any, settings: Settings) -> Export:
     if times[0] < 0 or times[-1] >= YEAR_2200:
         raise InputError(f"{path}: has times that are not seconds since 1970.")
     step = max(min((later - earlier for earlier, later in pairwise(times)), default=MINUTE), 0.001)
-    sightings = PodMetrics()
-    sightings.add(series)
+    metrics = PodMetrics()
+    metrics.add(series)
     return rebuilt_export(
-        sightings, ScrapedPeriod(times, round((times[-1] - times[0]) / step) + 1, step), settings
+        metrics, ScrapedPeriod(times, round((times[-1] - times[0]) / step) + 1, step), settings
     )
 
 
-def rebuilt_export(sightings: PodMetrics, period: ScrapedPeriod, settings: Settings) -> Export:
-    until, siting = max(period.scraped), NodePools(settings, "kubernetes")
+def rebuilt_export(metrics: PodMetrics, period: ScrapedPeriod, settings: Settings) -> Export:
+    until, node_pools = max(period.scraped), NodePools(settings, "kubernetes")
     left_out, bad_rows = Counter[str](), list[BadRow]()
     ran, waiting, used = list[Attempt](), list[JobSpec](), list[Pod]()
-    for (*_, created), pods in _by_job(sightings, left_out).items():
+    for (*_, created), pods in _by_job(metrics, left_out).items():
         job = _job_spec_of(pods, created, settings)
-        attempts = _attempts_of(job, pods, siting, until)
+        attempts = _attempts_of(job, pods, node_pools, until)
         try:
             check_range(job, attempts)
         except ValueError as error:
@@ -243,24 +242,22 @@ def rebuilt_export(sightings: PodMetrics, period: ScrapedPeriod, settings: Setti
         "jobs",
         "jobs rebuilt from kube-state-metrics",
         job_table(ran, waiting, until).sort_values("submitted", kind="stable", ignore_index=True),
-        understood=_coverage(sightings.gpu_pods(), used, period),
+        understood=_coverage(metrics.gpu_pods(), used, period),
         left_out=left_out,
         bad_rows=tuple(bad_rows),
         is_estimate=True,
     )
 
 
-def _by_job(
-    sightings: PodMetrics, left_out: Counter[str]
-) -> dict[tuple[str, str, Instant | None], list[Pod]]:
+def _by_job(metrics: PodMetrics, left_out: Counter[str]) -> dict[tuple[str, str, Instant | None], list[Pod]]:
     jobs = defaultdict[tuple[str, str, Instant | None], list[Pod]](list)
-    for pod in sightings.gpu_pods():
+    for pod in metrics.gpu_pods():
         if pod.owner_kind in SERVING:
             left_out["pods that serve"] += 1
         elif CREATED not in pod.times:
             left_out[f"pods with no {CREATED}"] += 1
         elif pod.owner_kind == "Job":
-            jobs[pod.namespace, pod.owner, sightings.job_created(pod)].append(pod)
+            jobs[pod.namespace, pod.owner, metrics.job_created(pod)].append(pod)
         else:
             jobs[pod.namespace, f"pod/{pod.name}", pod.created].append(pod)
     return jobs

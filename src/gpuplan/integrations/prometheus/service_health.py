@@ -95,7 +95,7 @@ class ServiceSignals:
     first_token: float | None
     fault: str | None = None
 
-    def strain(self, service: ServiceSettings, held: int | None) -> str | None:
+    def saturation_reason(self, service: ServiceSettings, held: int | None) -> str | None:
         """Why it is saturated, in words that stay the same from one poll to the next."""
         limits = service.metrics
         if (self.waiting or 0) > limits.max_waiting:
@@ -118,7 +118,7 @@ def signals_of(
             parts[f"demand{n}"] = queries.demand()
     replies = client.at(_together(parts), now) if parts else []
     found = {series.labels["part"]: value for series in replies for value in series.values.values()}
-    signs = []
+    signals = []
     for n, queries in enumerate(services):
         demand, fault = found.get(f"demand{n}"), None
         if queries.service.metrics.query:
@@ -127,5 +127,5 @@ def signals_of(
             except InputError as error:
                 fault = str(error)
         known = demand if demand is not None and demand >= 0 else None
-        signs.append(ServiceSignals(known, found.get(f"waiting{n}"), found.get(f"first{n}"), fault))
-    return signs
+        signals.append(ServiceSignals(known, found.get(f"waiting{n}"), found.get(f"first{n}"), fault))
+    return signals

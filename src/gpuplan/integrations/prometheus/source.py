@@ -12,9 +12,9 @@ import pandas as pd
 from gpuplan.config.connections import PrometheusSettings
 from gpuplan.config.services import ServiceSettings
 from gpuplan.config.settings import Settings
-from gpuplan.ingest.metrics import DCGM_METRICS, node_of, utilization_table
 from gpuplan.integrations.interface import CheckResult
 from gpuplan.integrations.prometheus.client import PrometheusClient, total
+from gpuplan.integrations.prometheus.dcgm import DCGM_METRICS, node_of, utilization_table
 from gpuplan.integrations.prometheus.service_health import (
     ASSUMED_CONCURRENCY,
     ServiceHealth,
@@ -51,21 +51,21 @@ class Prometheus:
             raise OutageError(f"{service.name}: {error}") from None
         return [DemandSample(at, service.name, wanted) for at, wanted in gpus.items()]
 
-    def pulse(self, now: Instant, holdings: Mapping[str, GpusByNode]) -> ServiceHealth:
+    def health(self, now: Instant, holdings: Mapping[str, GpusByNode]) -> ServiceHealth:
         """It does not raise: when Prometheus is down, every service is blind."""
         held = {name: sum(nodes.values()) for name, nodes in holdings.items() if name in self._queries}
         for name, gpus in held.items():
             self._held[name][now - now % DEMAND_SECONDS] = gpus
         try:
-            signs = signals_of(self._client, list(self._queries.values()), now)
+            signals = signals_of(self._client, list(self._queries.values()), now)
         except GpuplanError as error:
             warning = f"{error} No service lends more until its demand is known."
             return ServiceHealth(warnings=[warning], metrics_stale=frozenset(self._queries))
         saturated, metrics_stale, warnings = set(), set(), []
-        for service, seen in zip(self._settings.services, signs, strict=True):
-            if strain := seen.strain(service, held.get(service.name)):
+        for service, seen in zip(self._settings.services, signals, strict=True):
+            if saturation_reason := seen.saturation_reason(service, held.get(service.name)):
                 saturated.add(service.name)
-                warnings.append(f"{service.name} is saturated: {strain}.")
+                warnings.append(f"{service.name} is saturated: {saturation_reason}.")
             if seen.demand is None:
                 metrics_stale.add(service.name)
                 cause = seen.fault or "`gpuplan doctor` says what to check."
@@ -86,7 +86,7 @@ class Prometheus:
         return pd.concat(tables, ignore_index=True)
 
     def check(self, now: Instant | None = None) -> list[CheckResult]:
-        return _findings(self._client, self._settings, self._own, time.time() if now is None else now)
+        return _check(self._client, self._settings, self._own, time.time() if now is None else now)
 
     def _by_minute(self, query: str, since: Instant, until: Instant) -> dict[Instant, float]:
         values = total(self._client.between(query, since, until, DEMAND_SECONDS))
@@ -121,7 +121,7 @@ class Prometheus:
         )
 
 
-def _findings(
+def _check(
     client: PrometheusClient, settings: Settings, own: PrometheusSettings, now: Instant
 ) -> list[CheckResult]:
     found = []
@@ -139,22 +139,22 @@ def _findings(
 
 def _service(client: PrometheusClient, queries: VllmQueries, now: Instant) -> Iterator[CheckResult]:
     service, name = queries.service, queries.service.name
-    (signs,) = signals_of(client, [queries], now)
-    if signs.fault:
-        yield CheckResult("error", f"{name}: {signs.fault}", "Correct its metrics.query.")
+    (signals,) = signals_of(client, [queries], now)
+    if signals.fault:
+        yield CheckResult("error", f"{name}: {signals.fault}", "Correct its metrics.query.")
         return
-    if signs.demand is None:
+    if signals.demand is None:
         what = f"{name}'s demand is missing or stale, so it will lend nothing."
         yield CheckResult("error", what, _how_to_find_demand(client, queries, now))
         return
-    yield CheckResult("ok", f"{name} wants {signs.demand:.1f} GPUs now.")
+    yield CheckResult("ok", f"{name} wants {signals.demand:.1f} GPUs now.")
     rated = service.replica_requests_per_second or service.replica_tokens_per_second
     if not (service.metrics.query or service.metrics.replica_concurrency or rated):
         what = f"{name}: one replica is assumed to serve {ASSUMED_CONCURRENCY} requests at once."
         yield CheckResult(
             "warning", what, "Measure it with a load test, and set metrics.replica_concurrency."
         )
-    if signs.waiting is None:
+    if signals.waiting is None:
         what = f"{name} has no vLLM queue metric, so only its demand shows when it is saturated."
         yield CheckResult("warning", what, "If vLLM serves it, set metrics.model.")
     if not service.min_gpus and not service.metrics.query:

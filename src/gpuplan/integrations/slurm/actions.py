@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import TypeAlias
 
 from gpuplan.integrations.slurm.commands import CommandRefusedError, SlurmCommands
-from gpuplan.integrations.slurm.notation import PinNote, hosts_in, marked
+from gpuplan.integrations.slurm.notation import PinNote, expand_hostlist, with_pin_note
 from gpuplan.integrations.slurm.replies import SlurmJob, tasks_of
 
 # The arguments of scontrol that bring a job nearer to a goal. There are none once it is there.
@@ -17,7 +17,9 @@ MOST_STEPS = 4
 RELEASES_AT_ONCE = 100
 
 
-def steer(commands: SlurmCommands, jobs: Iterable[SlurmJob], goals: Mapping[str, Goal]) -> dict[str, str]:
+def reach_goals(
+    commands: SlurmCommands, jobs: Iterable[SlurmJob], goals: Mapping[str, Goal]
+) -> dict[str, str]:
     """Step each job towards its goal, in order. The reason for each that did not get there."""
     failures: dict[str, str] = {}
     taken: dict[str, list[Step]] = {job_id: [] for job_id in goals}
@@ -30,7 +32,7 @@ def steer(commands: SlurmCommands, jobs: Iterable[SlurmJob], goals: Mapping[str,
                     steps[job_id] = step
             except CommandRefusedError as error:
                 failures[job_id] = str(error)
-        failures |= _take(commands, steps)
+        failures |= _run_steps(commands, steps)
         taken = {job_id: [*taken[job_id], step] for job_id, step in steps.items() if job_id not in failures}
         jobs = commands.jobs()[0] if taken else ()
     return failures
@@ -42,7 +44,7 @@ def _unless_tried(step: Step, taken: list[Step]) -> Step:
     return step
 
 
-def _take(commands: SlurmCommands, steps: Mapping[str, Step]) -> dict[str, str]:
+def _run_steps(commands: SlurmCommands, steps: Mapping[str, Step]) -> dict[str, str]:
     """Releases go many to a command. If that fails, each is tried alone, to learn whose fault it was."""
     left, failures = dict(steps), {}
     releases = [job_id for job_id, step in steps.items() if step[0] == "release"]
@@ -63,7 +65,7 @@ def started_on(nodes: Collection[str]) -> Goal:
     now = int(time.time())
 
     def step(job: SlurmJob) -> Step:
-        is_pinned = job.mark is not None and set(hosts_in(job.required)) == set(nodes)
+        is_pinned = job.pin_note is not None and set(expand_hostlist(job.required)) == set(nodes)
         if job.is_running:
             if set(job.nodes) != set(nodes):
                 raise CommandRefusedError(f"it runs on {', '.join(job.nodes)}")
@@ -77,7 +79,7 @@ def started_on(nodes: Collection[str]) -> Goal:
         if is_pinned:
             return "release", job.id
         # One update, so that no crash leaves a pin without the note of what it replaced.
-        comment = marked(job.comment, PinNote(now, job.attempt, job.own_nodes))
+        comment = with_pin_note(job.comment, PinNote(now, job.attempt, job.own_nodes))
         return "update", f"JobId={job.id}", f"ReqNodeList={','.join(nodes)}", f"Comment={comment}"
 
     return step
@@ -87,19 +89,19 @@ def withdrawn(job: SlurmJob) -> Step:
     """It is held first: on a job that has just started, a new ReqNodeList would take nodes away."""
     if job.is_running:
         raise CommandRefusedError("it has started after all")
-    if job.mark is None:
+    if job.pin_note is None:
         return ()
     if job.priority != 0 or job.reason not in ("JobHeldUser", "JobHeldAdmin"):
         return "uhold", job.id
     # A requeued job would otherwise wait two minutes.
-    at_once = ("StartTime=now",) if job.attempt > job.mark.attempt else ()
+    at_once = ("StartTime=now",) if job.attempt > job.pin_note.attempt else ()
     return "update", f"JobId={job.id}", f"ReqNodeList={job.own_nodes}", f"Comment={job.comment}", *at_once
 
 
 def stopped(job: SlurmJob) -> Step:
     if not job.is_running:
         return withdrawn(job)
-    if job.mark is None:
+    if job.pin_note is None:
         raise CommandRefusedError("gpuplan did not start it")
     if not job.may_requeue:
         raise CommandRefusedError("it cannot be requeued")
@@ -109,7 +111,7 @@ def stopped(job: SlurmJob) -> Step:
 def handed_back(job: SlurmJob) -> Step:
     if job.is_running:
         return ()
-    if job.mark:
+    if job.pin_note:
         return withdrawn(job)
     if job.is_held and job.reason == "JobHeldUser":
         return "release", str(job.number) if job.is_heterogeneous else job.id

@@ -17,9 +17,9 @@ PLUGIN = "deploy/slurm/job_submit.lua"
 def check(commands: SlurmCommands, settings: Settings) -> Iterator[CheckResult]:
     try:
         version = "{}.{:02}".format(*commands.version)
-        yield _found(commands.version >= OLDEST_VERSION, f"Slurm is version {version}.", "Upgrade to 22.05.")
+        yield _result(commands.version >= OLDEST_VERSION, f"Slurm is version {version}.", "Upgrade to 22.05.")
         config = dict(re.findall(r"(?m)^(\w+) *= (.*)$", commands.run("scontrol", "show", "config")))
-        hosts, (jobs, _) = commands.hosts(), commands.jobs()
+        nodes, (jobs, _) = commands.nodes(), commands.jobs()
         partitions = commands.run("scontrol", "--all", "show", "partition")
     except OutageError as error:
         fix = (
@@ -27,7 +27,7 @@ def check(commands: SlurmCommands, settings: Settings) -> Iterator[CheckResult]:
         )
         yield CheckResult("error", str(error), fix)
         return
-    yield CheckResult("ok", f"Slurm answers, with {sum(host.gpus for host in hosts)} GPUs.")
+    yield CheckResult("ok", f"Slurm answers, with {sum(node.gpus for node in nodes)} GPUs.")
     yield from _accounting(commands, config)
     if any(queue.apply for queue in settings.queues) or "jobs" in config.get("PrivateData", ""):
         yield _rights(commands, config)
@@ -37,10 +37,10 @@ def check(commands: SlurmCommands, settings: Settings) -> Iterator[CheckResult]:
             yield from _holding(queue, [job for job in jobs if queue.name in job.partitions], config)
         elif not settings.kubernetes:
             yield CheckResult("error", f"Slurm has no partition {queue.name}.", "Correct queues[].name.")
-    yield from _rivals(settings, hosts, config)
+    yield from _other_partitions(settings, nodes, config)
 
 
-def _found(is_fine: bool, what: str, fix: str) -> CheckResult:
+def _result(is_fine: bool, what: str, fix: str) -> CheckResult:
     return CheckResult("ok", what) if is_fine else CheckResult("error", what, fix)
 
 
@@ -71,7 +71,7 @@ def _rights(commands: SlurmCommands, config: Mapping[str, str]) -> CheckResult:
         return CheckResult("warning", f"Operator rights are unconfirmed. {error}", "See sacctmgr show user.")
     may = not {"Operator", "Administrator"}.isdisjoint(levels)
     what = f"{user} {'has' if may else 'lacks'} operator rights in Slurm."
-    return _found(may, what, f"Run: sacctmgr modify user {user} set AdminLevel=Operator")
+    return _result(may, what, f"Run: sacctmgr modify user {user} set AdminLevel=Operator")
 
 
 def _holding(
@@ -79,7 +79,7 @@ def _holding(
 ) -> Iterator[CheckResult]:
     """Slurm does not show what its plugin does, so the partition's jobs are the evidence."""
     name, held = queue.name, sum(job.is_held for job in jobs)
-    loose = sum(bool(j.gpus and j.priority and not j.mark and not j.is_heterogeneous) for j in jobs)
+    loose = sum(bool(j.gpus and j.priority and not j.pin_note and not j.is_heterogeneous) for j in jobs)
     if not queue.apply and held:
         fix = f"Unless their owners held them, take {name} out of job_submit.lua and release them."
         yield CheckResult("warning", f"{name} is in shadow, so nothing will start its {held} held jobs.", fix)
@@ -93,18 +93,18 @@ def _holding(
         yield CheckResult(
             "warning", f"{loose} jobs in {name} were not held, or not released by gpuplan.", fix
         )
-    elif held or any(job.mark for job in jobs):
+    elif held or any(job.pin_note for job in jobs):
         yield CheckResult("ok", f"{name} holds its jobs for gpuplan.")
     else:
         fix = f"Submit a GPU job to {name}: squeue should show it as JobHeldUser."
         yield CheckResult("warning", f"{name} has no GPU jobs to show that it holds them.", fix)
 
 
-def _rivals(
-    settings: Settings, hosts: Sequence[SlurmNode], config: Mapping[str, str]
+def _other_partitions(
+    settings: Settings, nodes: Sequence[SlurmNode], config: Mapping[str, str]
 ) -> Iterator[CheckResult]:
     applied = {queue.name for queue in settings.queues if queue.apply}
-    shared = {name for host in hosts if host.gpus and host.partitions & applied for name in host.partitions}
+    shared = {name for node in nodes if node.gpus and node.partitions & applied for name in node.partitions}
     if others := ", ".join(sorted(shared - applied)):
         fix = "gpuplan plans around them. For firm start times, give applied partitions their own nodes."
         yield CheckResult("warning", f"Slurm itself starts jobs of {others} on the same nodes.", fix)

@@ -77,13 +77,13 @@ class SlurmCommands:
         jobs, warnings = read_jobs(self._json("squeue", "--all", "--json")["jobs"])
         return [job for job in jobs if job.is_waiting or job.is_running], warnings
 
-    def hosts(self) -> list[SlurmNode]:
+    def nodes(self) -> list[SlurmNode]:
         command = ("scontrol", "--all", "--json", "show", "node")
         document = self._json(*(command if self.version >= (23, 2) else ("sinfo", "--all", "--json")))
         # 22.05 may answer with empty lists when the controller is down.
-        if not (hosts := read_nodes(document)):
+        if not (nodes := read_nodes(document)):
             raise OutageError("Slurm: it lists no nodes.")
-        return hosts
+        return nodes
 
     def reservations(self) -> list[SlurmReservation]:
         return read_reservations(self.run("scontrol", "show", "reservation"))

@@ -15,11 +15,11 @@ from gpuplan.config.node_pools import NodePools
 from gpuplan.config.settings import Settings
 from gpuplan.integrations.interface import CheckResult, Discovery, FoundNode, ReleaseResult
 from gpuplan.integrations.slurm import checks
-from gpuplan.integrations.slurm.actions import Goal, handed_back, started_on, steer, stopped, withdrawn
+from gpuplan.integrations.slurm.actions import Goal, handed_back, reach_goals, started_on, stopped, withdrawn
 from gpuplan.integrations.slurm.commands import SlurmCommands
 from gpuplan.integrations.slurm.replies import SlurmJob, tasks_of
 from gpuplan.integrations.slurm.sacct_records import SacctRecord, attempt_of, attempts
-from gpuplan.integrations.slurm.snapshot import _SnapshotBuilder
+from gpuplan.integrations.slurm.snapshot import SlurmSnapshotBuilder
 from gpuplan.model.errors import OutageError
 from gpuplan.model.jobs import Attempt
 from gpuplan.model.snapshot import Action, Refusal, ScaleService, Snapshot, StartJob, StopJob, WithdrawJob
@@ -37,10 +37,10 @@ class Slurm:
         self._submitted: dict[str, Instant] = {}  # Only saves asking the accounting again.
 
     def observe(self, now: Instant) -> Snapshot:
-        hosts, (jobs, unreadable) = self._commands.hosts(), self._commands.jobs()
+        nodes, (jobs, unreadable) = self._commands.nodes(), self._commands.jobs()
         tasks = self._as_first_submitted([task for job in jobs for task in tasks_of(job)])
-        snapshot = _SnapshotBuilder(
-            self._settings, now, hosts, tasks, self._commands.reservations()
+        snapshot = SlurmSnapshotBuilder(
+            self._settings, now, nodes, tasks, self._commands.reservations()
         ).snapshot()
         return replace(snapshot, warnings=(*unreadable, *snapshot.warnings))
 
@@ -50,14 +50,14 @@ class Slurm:
     def apply(self, actions: Sequence[Action]) -> Sequence[Refusal]:
         refusals = [Refusal(a, "Slurm has nothing to scale.") for a in actions if isinstance(a, ScaleService)]
         # GPUs are given up before any are taken.
-        refusals += self._steer([a for a in actions if isinstance(a, StopJob | WithdrawJob)])
-        return refusals + self._steer([a for a in actions if isinstance(a, StartJob)])
+        refusals += self._change_jobs([a for a in actions if isinstance(a, StopJob | WithdrawJob)])
+        return refusals + self._change_jobs([a for a in actions if isinstance(a, StartJob)])
 
     def release(self) -> ReleaseResult:
         jobs, unreadable = self._commands.jobs()
-        ours = [job for job in jobs if (job.mark or self._is_applied(job)) and handed_back(job)]
+        ours = [job for job in jobs if (job.pin_note or self._is_applied(job)) and handed_back(job)]
         goals = {job.id: handed_back for job in sorted(ours, key=lambda job: (job.submitted, job.number))}
-        failures = steer(self._commands, jobs, goals)
+        failures = reach_goals(self._commands, jobs, goals)
         return ReleaseResult(
             [f"Job {job_id} is back in Slurm's hands." for job_id in goals if job_id not in failures],
             [
@@ -69,12 +69,12 @@ class Slurm:
     def check(self) -> list[CheckResult]:
         return list(checks.check(self._commands, self._settings))
 
-    def _steer(self, actions: Sequence[StartJob | StopJob | WithdrawJob]) -> list[Refusal]:
+    def _change_jobs(self, actions: Sequence[StartJob | StopJob | WithdrawJob]) -> list[Refusal]:
         jobs = self._commands.jobs()[0] if actions else []
         ours = {task.id for job in jobs if self._is_applied(job) for task in tasks_of(job)}
         goals = {action.job_id: _goal(action) for action in actions if action.job_id in ours}
         failures = {a.job_id: "it is in no applied partition now" for a in actions if a.job_id not in ours}
-        failures |= steer(self._commands, jobs, goals)
+        failures |= reach_goals(self._commands, jobs, goals)
         return [Refusal(a, f"Job {a.job_id}: {failures[a.job_id]}.") for a in actions if a.job_id in failures]
 
     def _is_applied(self, job: SlurmJob) -> bool:
@@ -102,14 +102,14 @@ def _goal(action: Action) -> Goal:
 
 def discover_slurm(settings: SlurmSettings) -> Discovery:
     commands = SlurmCommands(settings)
-    hosts = [host for host in commands.hosts() if host.gpus]
+    nodes = [node for node in commands.nodes() if node.gpus]
     try:
         accounts = set(commands.names("account", "format=Account"))
     except OutageError:
         accounts = {job.account for job in commands.jobs()[0]}
     return Discovery(
-        [FoundNode(host.name, host.gpus, host.gpu_type, host.cpus, host.memory_gb) for host in hosts],
-        queues=sorted({partition for host in hosts for partition in host.partitions}),
+        [FoundNode(node.name, node.gpus, node.gpu_type, node.cpus, node.memory_gb) for node in nodes],
+        queues=sorted({partition for node in nodes for partition in node.partitions}),
         owners=sorted(accounts - {"", "root"}),
     )
 
@@ -121,25 +121,25 @@ def ended_since(commands: SlurmCommands, settings: Settings, since: Instant) -> 
     for fault in recent.faults:
         log.warning("sacct, line %d: %s.", *fault)
     ids = [record.id for record in recent.records if record.gpus and record.started and record.ended]
-    siting = NodePools(settings, "slurm")
+    node_pools = NodePools(settings, "slurm")
     return [
         attempt
         for record, number in _attempts_of(commands, ids)
-        if (record.ended or 0) >= since and (attempt := _attempt(record, number, siting, settings))
+        if (record.ended or 0) >= since and (attempt := _attempt(record, number, node_pools, settings))
     ]
 
 
 def _attempts_of(commands: SlurmCommands, ids: Iterable[str]) -> Iterator[tuple[SacctRecord, int]]:
     """All the attempts of these jobs, however long ago. Parts are asked for by their whole job."""
-    wholes: Sequence[str] = sorted({job_id.replace("+", "_").partition("_")[0] for job_id in ids})
-    for first in range(0, len(wholes), IDS_IN_A_QUERY):
-        chosen = ",".join(wholes[first : first + IDS_IN_A_QUERY])
+    parents: Sequence[str] = sorted({job_id.replace("+", "_").partition("_")[0] for job_id in ids})
+    for first in range(0, len(parents), IDS_IN_A_QUERY):
+        chosen = ",".join(parents[first : first + IDS_IN_A_QUERY])
         yield from attempts(commands.accounting(f"--jobs={chosen}").records)
 
 
-def _attempt(record: SacctRecord, number: int, siting: NodePools, settings: Settings) -> Attempt | None:
+def _attempt(record: SacctRecord, number: int, node_pools: NodePools, settings: Settings) -> Attempt | None:
     # For a few seconds, a short job's record may lack its partition and name. A later read finds them.
     if not (record.gpus and record.submitted and record.started and record.ended and record.partition):
         return None
-    attempt = attempt_of(record, number, siting, settings)
+    attempt = attempt_of(record, number, node_pools, settings)
     return attempt if attempt.job.pools else None

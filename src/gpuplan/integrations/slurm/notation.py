@@ -16,7 +16,7 @@ from gpuplan.model.units import DAY, Instant
 
 UNSET = frozenset({"", "(null)", "N/A", "None", "None assigned", "Unknown", "NONE"})
 NO_LIMIT = UNSET | {"UNLIMITED", "INFINITE", "Partition_Limit", "NOT_SET", "INVALID"}
-MOST_HOSTS = 100_000
+MOST_NODES = 100_000
 MOST_TASKS_OF_AN_ARRAY = 1000
 # Slurm takes a job with no time limit to run for a year.
 NO_LIMIT_SECONDS = 365 * DAY
@@ -26,7 +26,7 @@ _DURATION = re.compile(r"(?:(\d+)-)?(\d+)(?::(\d+))?(?::(\d+))?(?:\.\d+)?")
 _AMOUNT = re.compile(r"\d{1,20}(?:\.\d+)?")
 _GB = {"K": 1024**-2, "M": 1 / 1024, "G": 1, "T": 1024, "P": 1024**2}
 
-_MARK = re.compile(r" ?#gpuplan:1:(\d{1,12}):(\d{1,6}):([\w.,\[\]-]*)\Z")
+_PIN_NOTE = re.compile(r" ?#gpuplan:1:(\d{1,12}):(\d{1,6}):([\w.,\[\]-]*)\Z")
 
 
 @lru_cache(maxsize=4096)
@@ -96,16 +96,16 @@ def instant_in(text: str, zone: tzinfo | None = None, fold: int = 0) -> Instant 
 
 
 @lru_cache(maxsize=4096)
-def hosts_in(hostlist: str) -> tuple[str, ...]:
+def expand_hostlist(hostlist: str) -> tuple[str, ...]:
     """`n[08-10],login` is n08, n09, n10 and login."""
-    hosts: list[str] = []
+    nodes: list[str] = []
     for pattern in re.findall(r"(?:[^,\[]|\[[^\]]*\])+", "" if hostlist in UNSET else hostlist):
         parts = re.split(r"\[([^\]]*)\]", pattern)
-        choices = [list(islice(indices_in(p), MOST_HOSTS + 1)) if i % 2 else [p] for i, p in enumerate(parts)]
-        hosts += map("".join, islice(product(*choices), MOST_HOSTS + 1))
-        if len(hosts) > MOST_HOSTS:
-            raise ValueError(f"{hostlist[:60]!r} names over {MOST_HOSTS:,} hosts")
-    return tuple(hosts)
+        choices = [list(islice(indices_in(p), MOST_NODES + 1)) if i % 2 else [p] for i, p in enumerate(parts)]
+        nodes += map("".join, islice(product(*choices), MOST_NODES + 1))
+        if len(nodes) > MOST_NODES:
+            raise ValueError(f"{hostlist[:60]!r} names over {MOST_NODES:,} hosts")
+    return tuple(nodes)
 
 
 def indices_in(ranges: str) -> Iterator[str]:
@@ -127,9 +127,9 @@ def tasks_in(job: str) -> list[str]:
     return [f"{array}_{index}" for index in islice(indices_in(ranges.rstrip("]")), MOST_TASKS_OF_AN_ARRAY)]
 
 
-def spread(gpus: int, hosts: tuple[str, ...]) -> dict[str, int]:
+def spread(gpus: int, nodes: tuple[str, ...]) -> dict[str, int]:
     """As evenly as can be, where Slurm gives only a total."""
-    return {host: (gpus + len(hosts) - 1 - index) // len(hosts) for index, host in enumerate(hosts)}
+    return {node: (gpus + len(nodes) - 1 - index) // len(nodes) for index, node in enumerate(nodes)}
 
 
 def number_in(value: Any) -> int | None:
@@ -159,11 +159,11 @@ class PinNote(NamedTuple):
     own_nodes: str
 
 
-def marked(comment: str, mark: PinNote) -> str:
-    return f"{comment} #gpuplan:1:{mark.time}:{mark.attempt}:{mark.own_nodes}"
+def with_pin_note(comment: str, pin_note: PinNote) -> str:
+    return f"{comment} #gpuplan:1:{pin_note.time}:{pin_note.attempt}:{pin_note.own_nodes}"
 
 
-def unmarked(comment: str) -> tuple[str, PinNote | None]:
-    if found := _MARK.search(comment):
+def split_pin_note(comment: str) -> tuple[str, PinNote | None]:
+    if found := _PIN_NOTE.search(comment):
         return comment[: found.start()], PinNote(int(found[1]), int(found[2]), found[3])
     return comment, None

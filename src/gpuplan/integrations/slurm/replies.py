@@ -11,15 +11,15 @@ from typing import Any
 from gpuplan.integrations.slurm.notation import (
     PinNote,
     cpus_and_memory_gb,
+    expand_hostlist,
     gpus_in,
-    hosts_in,
     instant_in,
     job_id,
     local_zone,
     number_in,
+    split_pin_note,
     spread,
     tasks_in,
-    unmarked,
     words_in,
 )
 from gpuplan.model.cluster import Maintenance, NodeState
@@ -48,7 +48,7 @@ class SlurmJob:
     user: str
     name: str
     comment: str
-    mark: PinNote | None
+    pin_note: PinNote | None
     submitted: Instant
     eligible: Instant
     started: Instant
@@ -93,7 +93,7 @@ class SlurmJob:
 
     @property
     def own_nodes(self) -> str:
-        return self.mark.own_nodes if self.mark else self.required
+        return self.pin_note.own_nodes if self.pin_note else self.required
 
 
 def read_jobs(entries: Iterable[Any]) -> tuple[list[SlurmJob], list[str]]:
@@ -123,8 +123,8 @@ def _job(entry: Mapping[str, Any]) -> SlurmJob:
     task = f"[{ranges}]" if ranges else number_in(entry.get("array_task_id"))
     state = words_in(entry["job_state"])[0]
     tres = (text("tres_alloc_str") if state in _HOLDING else "") or text("tres_req_str")
-    hosts = hosts_in(text("nodes")) if state in _HOLDING else ()
-    node_count = len(hosts) or number("node_count") or 1
+    nodes = expand_hostlist(text("nodes")) if state in _HOLDING else ()
+    node_count = len(nodes) or number("node_count") or 1
     times = {
         "tres_per_job": 1,
         "tres_per_node": node_count,
@@ -134,7 +134,7 @@ def _job(entry: Mapping[str, Any]) -> SlurmJob:
     asked = [(gpus_in(text(key)), count) for key, count in times.items()]
     given = [gpus_in(detail)[0] for detail in entry.get("gres_detail") or ()]
     gpus = sum(given) or max(gpus_in(tres)[0], *(each * count for (each, _), count in asked))
-    comment, mark = unmarked(text("comment"))
+    comment, pin_note = split_pin_note(text("comment"))
     cpus, memory_gb = cpus_and_memory_gb(tres)
     return SlurmJob(
         id=job_id(
@@ -149,7 +149,7 @@ def _job(entry: Mapping[str, Any]) -> SlurmJob:
         user=text("user_name") or text("user_id"),
         name=text("name"),
         comment=comment,
-        mark=mark,
+        pin_note=pin_note,
         submitted=float(number("submit_time")),
         eligible=float(number("eligible_time")),
         started=float(number("start_time")),
@@ -161,7 +161,7 @@ def _job(entry: Mapping[str, Any]) -> SlurmJob:
         node_count=node_count,
         cpus=cpus,
         memory_gb=memory_gb,
-        nodes=dict(zip(hosts, given, strict=True)) if len(given) == len(hosts) else spread(gpus, hosts),
+        nodes=dict(zip(nodes, given, strict=True)) if len(given) == len(nodes) else spread(gpus, nodes),
         required=text("required_nodes"),
         excluded=text("excluded_nodes"),
         features=text("features"),
@@ -193,10 +193,10 @@ class SlurmReservation:
 
 def read_nodes(document: Mapping[str, Any]) -> list[SlurmNode]:
     """From `scontrol --json show node` or `sinfo --json`, which may list a node once for each partition."""
-    hosts: dict[str, SlurmNode] = {}
-    for host in map(_host, document["nodes"] if "nodes" in document else _ungrouped(document["sinfo"])):
-        hosts[host.name] = replace(host, partitions=host.partitions | hosts.get(host.name, host).partitions)
-    return list(hosts.values())
+    nodes: dict[str, SlurmNode] = {}
+    for node in map(_node, document["nodes"] if "nodes" in document else _ungrouped(document["sinfo"])):
+        nodes[node.name] = replace(node, partitions=node.partitions | nodes.get(node.name, node).partitions)
+    return list(nodes.values())
 
 
 def read_reservations(text: str) -> list[SlurmReservation]:
@@ -204,7 +204,7 @@ def read_reservations(text: str) -> list[SlurmReservation]:
     found = []
     for entry in entries_in(text, "ReservationName"):
         start, end = (instant_in(entry[key], local_zone()) for key in ("StartTime", "EndTime"))
-        nodes = hosts_in(entry["Nodes"])
+        nodes = expand_hostlist(entry["Nodes"])
         if start and end and nodes and ("CoreIDs" not in entry or gpus_in(entry.get("TRES", ""))[0]):
             window = Maintenance(entry["ReservationName"], start, end, nodes)
             found.append(SlurmReservation(window, "MAINT" in entry.get("Flags", "").split(",")))
@@ -217,7 +217,7 @@ def entries_in(text: str, first_key: str) -> Iterator[dict[str, str]]:
         yield dict(reversed(re.findall(r"(?<!\S)([\w:/]+)=(\S*)", entry)))
 
 
-def _host(entry: Mapping[str, Any]) -> SlurmNode:
+def _node(entry: Mapping[str, Any]) -> SlurmNode:
     states = {word.upper() for word in (*words_in(entry["state"]), *words_in(entry.get("state_flags")))}
     memory = (number_in(entry["real_memory"]) or 0) - (number_in(entry.get("specialized_memory")) or 0)
     return SlurmNode(

@@ -22,9 +22,9 @@ from gpuplan.ingest.description import summary_of, warning_about
 from gpuplan.ingest.export import BadRow, Export, ReadOptions
 from gpuplan.ingest.jobs import JOB_COLUMNS, job_table
 from gpuplan.ingest.sheets.content import MOST_BYTES
-from gpuplan.ingest.sheets.sheet import Sheet
+from gpuplan.ingest.sheets.sheet import Sheet, letters_of
 from gpuplan.ingest.sheets.text_formats import OPENING
-from gpuplan.integrations.slurm.notation import MOST_TASKS_OF_AN_ARRAY, NoZoneError, tasks_in, unmarked
+from gpuplan.integrations.slurm.notation import MOST_TASKS_OF_AN_ARRAY, NoZoneError, split_pin_note, tasks_in
 from gpuplan.integrations.slurm.sacct_records import (
     COLUMNS,
     Accounting,
@@ -38,12 +38,11 @@ from gpuplan.integrations.slurm.sacct_records import (
 from gpuplan.integrations.slurm.sacct_text import (
     CUT_SHORT,
     GPU_COLUMNS,
-    Header,
     SacctFault,
+    SacctHeader,
     SacctRow,
     aligned_rows,
     are_sacct_columns,
-    column_name,
     header_of,
     lines_of,
     other_command,
@@ -82,27 +81,27 @@ def is_slurm_json(document: Any) -> bool:
     return isinstance(jobs, list) and any(isinstance(job, dict) and "tres" in job for job in jobs[:1])
 
 
-def text_export(path: Path, text: str, settings: Settings, hints: ReadOptions) -> Export:
+def text_export(path: Path, text: str, settings: Settings, options: ReadOptions) -> Export:
     if (header := header_of(text)) is None:
         raise _no_history(path, other_command(text) or "another command")
-    return _lines_export(path, header, lines_of(text), settings, hints)
+    return _lines_export(path, header, lines_of(text), settings, options)
 
 
 def _lines_export(
-    path: Path, header: Header, lines: Iterable[str], settings: Settings, hints: ReadOptions
+    path: Path, header: SacctHeader, lines: Iterable[str], settings: Settings, options: ReadOptions
 ) -> Export:
     lines = islice(lines, header.line - 1, None)
     rows = (aligned_rows if header.is_aligned else rows_in)(lines, header.line)
-    return _rows_export(path, header.columns, rows, settings, hints)
+    return _rows_export(path, header.columns, rows, settings, options)
 
 
 def is_sacct_sheet(sheet: Sheet) -> bool:
-    return are_sacct_columns(list(map(column_name, sheet.cells.columns)))
+    return are_sacct_columns(list(map(letters_of, sheet.cells.columns)))
 
 
 def sheet_export(sheet: Sheet, settings: Settings) -> Export:
-    columns = list(map(column_name, sheet.cells.columns))
-    return _rows_export(sheet.path, columns, sheet_rows(sheet), settings, sheet.hints)
+    columns = list(map(letters_of, sheet.cells.columns))
+    return _rows_export(sheet.path, columns, sheet_rows(sheet), settings, sheet.options)
 
 
 def json_export(path: Path, document: Any, settings: Settings) -> Export:
@@ -119,13 +118,13 @@ def _rows_export(
     columns: Collection[str],
     rows: Iterable[SacctRow | SacctFault],
     settings: Settings,
-    hints: ReadOptions,
+    options: ReadOptions,
 ) -> Export:
     if lacking := _lacking(columns):
         raise InputError(f"{path}: is sacct's output, but lacks {', '.join(lacking)}. {ADVICE}")
     notes: list[str] = []
     try:
-        accounting = read_rows(respelled(path, tidied(rows), hints, notes), hints.time_zone)
+        accounting = read_rows(respelled(path, tidied(rows), options, notes), options.time_zone)
     except NoZoneError as error:
         raise InputError(
             f"{path}: its times, such as {error}, name no zone. Give the zone in which sacct ran, as in "
@@ -136,8 +135,8 @@ def _rows_export(
         raise InputError(
             f"{path}: sacct cut its ids or GPUs to fit a column, as on line {cut[0].row}. {ADVICE}"
         )
-    if hints.time_zone and not notes:
-        notes.append(f"Times with no zone are in {hints.time_zone}.")
+    if options.time_zone and not notes:
+        notes.append(f"Times with no zone are in {options.time_zone}.")
     return _export("sacct text", "line", accounting, settings, "comment" in columns, *notes)
 
 
@@ -158,19 +157,19 @@ def _lacking(columns: Collection[str]) -> list[str]:
 def _export(
     form: str, place: str, accounting: Accounting, settings: Settings, has_comments: bool, *notes: str
 ) -> Export:
-    made = Tabulation(accounting, settings)
+    builder = _JobTableBuilder(accounting, settings)
     accounting.records.clear()
-    table, understood = made.table(), [*notes, *summary_of(made.warnings)]
+    table, understood = builder.table(), [*notes, *summary_of(builder.warnings)]
     if (table["outcome"] == "running").any():
-        exported = datetime.fromtimestamp(made.exported, UTC)
+        exported = datetime.fromtimestamp(builder.exported, UTC)
         understood.append(f"Running jobs are as of {exported:%Y-%m-%d %H:%M} UTC, the file's latest time.")
-    if made.arrays:
+    if builder.arrays:
         tasks = f"each of their first {MOST_TASKS_OF_AN_ARRAY:,} tasks"
-        understood.append(f"Waiting arrays, with a job for {tasks}: {made.arrays:,}.")
-    if made.unpooled:
-        understood.append(f"Jobs that ran on nodes in no pool, and are kept with none: {made.unpooled:,}.")
-    if len(made.clusters) > 1:
-        names = ", ".join(made.clusters[:10])
+        understood.append(f"Waiting arrays, with a job for {tasks}: {builder.arrays:,}.")
+    if builder.unpooled:
+        understood.append(f"Jobs that ran on nodes in no pool, and are kept with none: {builder.unpooled:,}.")
+    if len(builder.clusters) > 1:
+        names = ", ".join(builder.clusters[:10])
         understood.append(f"The clusters {names} make one history. sacct --clusters exports just one.")
     return Export(
         "jobs",
@@ -178,9 +177,9 @@ def _export(
         table,
         stated=tuple(column for column in JOB_COLUMNS if has_comments or column != "priority"),
         understood=tuple(understood),
-        withdrawn=made.withdrawn,
-        left_out=+made.left_out,
-        bad_rows=tuple(BadRow(f"{place} {row}", reason) for row, reason in sorted(made.faults)),
+        withdrawn=builder.withdrawn,
+        left_out=+builder.left_out,
+        bad_rows=tuple(BadRow(f"{place} {row}", reason) for row, reason in sorted(builder.faults)),
     )
 
 
@@ -188,7 +187,7 @@ def _no_history(path: Path, command: str) -> InputError:
     return InputError(f"{path}: is the output of {command}, which shows only the present. {ADVICE}")
 
 
-def streamed_export(path: Path, settings: Settings, hints: ReadOptions) -> Export | None:
+def streamed_export(path: Path, settings: Settings, options: ReadOptions) -> Export | None:
     """None unless it is a large file of sacct's text in UTF-8. The rest are read, or refused, whole."""
     try:
         if not LEAST_BYTES <= path.stat().st_size <= MOST_BYTES:
@@ -198,7 +197,7 @@ def streamed_export(path: Path, settings: Settings, hints: ReadOptions) -> Expor
             if OPENING.match(head) or (header := header_of(head)) is None:
                 return None
             file.seek(0)
-            return _lines_export(path, header, map(_text, file), settings, hints)
+            return _lines_export(path, header, map(_text, file), settings, options)
     except (OSError, UnicodeError):
         return None
 
@@ -209,11 +208,11 @@ def _text(line: str) -> str:
     return unicodedata.normalize("NFC", line)
 
 
-class Tabulation:
+class _JobTableBuilder:
     """`withdrawn` has the id and the submission of each job that ended before it ran."""
 
     def __init__(self, accounting: Accounting, settings: Settings) -> None:
-        self._settings, self._siting = settings, NodePools(settings, "slurm")
+        self._settings, self._node_pools = settings, NodePools(settings, "slurm")
         self.exported = max(map(_last_moment, accounting.records), default=0.0)
         self.clusters = sorted({record.cluster for record in accounting.records if record.gpus})
         self.left_out = Counter({"job steps": accounting.steps, "repeats": accounting.repeats})
@@ -238,14 +237,14 @@ class Tabulation:
         return pd.concat(self._tables).sort_values("submitted", kind="stable", ignore_index=True)
 
     def _add(self, record: SacctRecord, number: int) -> None:
-        if record.gpus and (warning := warning_about(record.id, unmarked(record.comment)[0])):
+        if record.gpus and (warning := warning_about(record.id, split_pin_note(record.comment)[0])):
             self.warnings.append(warning)
         if not record.gpus:
             self.left_out["jobs without GPUs"] += 1
         elif not record.submitted:
             raise ValueError("has no Submit time")
         elif record.started:
-            self._add_run(self._told_apart(record), number)
+            self._add_run(self._with_unique_id(record), number)
         elif record.outcome == "completed":
             raise ValueError("completed, but has no Start time")
         elif record.outcome:
@@ -254,21 +253,21 @@ class Tabulation:
         elif number:
             self.left_out["waits of jobs that have already run"] += 1
         else:
-            job = job_spec_of(self._told_apart(record), self._siting, self._settings)
+            job = job_spec_of(self._with_unique_id(record), self._node_pools, self._settings)
             self._waiting += [replace(job, id=task) for task in tasks_in(job.id)]
             self.arrays += "[" in job.id
 
     def _add_run(self, record: SacctRecord, number: int) -> None:
         if record.outcome and not record.ended:
             raise ValueError("has ended, but has no End time")
-        attempt = attempt_of(record, number, self._siting, self._settings)
+        attempt = attempt_of(record, number, self._node_pools, self._settings)
         if not record.outcome:  # A file may join several exports, so a job's own age is the best guide.
             seen = self.exported if record.elapsed is None else attempt.started + record.elapsed
             attempt = replace(attempt, ended=seen)
         self._ran.append(attempt)
-        self.unpooled += bool(self._siting.pools and attempt.nodes and not attempt.job.pools)
+        self.unpooled += bool(self._node_pools.pools and attempt.nodes and not attempt.job.pools)
 
-    def _told_apart(self, record: SacctRecord) -> SacctRecord:
+    def _with_unique_id(self, record: SacctRecord) -> SacctRecord:
         """The history knows a job by its id and its submission, which two clusters' jobs may share."""
         if len(self.clusters) > 1:
             first = self._first_cluster.setdefault((record.id, record.submitted), record.cluster)

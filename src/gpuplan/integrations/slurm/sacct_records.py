@@ -16,19 +16,19 @@ from typing import Any, NamedTuple
 from gpuplan.config.node_pools import NodePools
 from gpuplan.config.settings import Settings
 from gpuplan.ingest.description import described
-from gpuplan.ingest.jobs import LONGEST_SECONDS, MOST_GPUS
+from gpuplan.ingest.jobs import LONGEST_SECONDS, MOST_GPUS, UNFINISHED
 from gpuplan.integrations.slurm.notation import (
     NO_LIMIT_SECONDS,
     UNSET,
     cpus_and_memory_gb,
+    expand_hostlist,
     gpus_in,
-    hosts_in,
     instant_in,
     job_id,
     number_in,
     seconds_in,
+    split_pin_note,
     spread,
-    unmarked,
     words_in,
 )
 from gpuplan.integrations.slurm.sacct_text import (
@@ -53,6 +53,7 @@ OUTCOMES: dict[str, Outcome | None] = {
 }
 
 Times = tuple[Instant | None, ...]
+StoredRow = dict[str, Any]
 
 COLUMNS = (
     "JobID,JobName,User,Account,Partition,Submit,Start,End,Timelimit,NodeList,AllocTRES,ReqTRES,Comment,State"
@@ -103,7 +104,7 @@ def record_of(row: int, cells: Mapping[str, str], zone: tzinfo | None) -> SacctR
         started = None
     elif started and ended and ended < started:
         raise ValueError("ends before it starts; export it with SLURM_TIME_FORMAT=%s")
-    hosts_in(cell("nodelist", ""))
+    expand_hostlist(cell("nodelist", ""))
     limit = seconds_in(cell("timelimit") or cell("timelimitraw", ""))
     return SacctRecord(
         job,
@@ -196,7 +197,7 @@ def read_text(lines: Iterable[str], zone: tzinfo | None = None) -> Accounting:
 
 
 def read_rows(rows: Iterable[SacctRow | SacctFault], zone: tzinfo | None) -> Accounting:
-    return _collected(row if isinstance(row, SacctFault) else _tried(*row, zone) for row in rows)
+    return _collected(row if isinstance(row, SacctFault) else _record_or_fault(*row, zone) for row in rows)
 
 
 def read_json(document: Mapping[str, Any]) -> Accounting:
@@ -231,7 +232,9 @@ def _collected(read: Iterable[SacctRecord | SacctFault | None]) -> Accounting:
     return accounting
 
 
-def _tried(row: int, cells: Mapping[str, str], zone: tzinfo | None) -> SacctRecord | SacctFault | None:
+def _record_or_fault(
+    row: int, cells: Mapping[str, str], zone: tzinfo | None
+) -> SacctRecord | SacctFault | None:
     try:
         return record_of(row, cells, zone)
     except KeyError as error:
@@ -243,7 +246,7 @@ def _tried(row: int, cells: Mapping[str, str], zone: tzinfo | None) -> SacctReco
 def _json_records(jobs: Iterable[Any]) -> Iterator[SacctRecord | SacctFault | None]:
     for row, job in enumerate(jobs, start=1):
         try:
-            yield _tried(row, _as_cells(job), None)
+            yield _record_or_fault(row, _as_cells(job), None)
         except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
             yield SacctFault(row, f"is not a job as sacct writes one ({error!r})")
 
@@ -269,17 +272,17 @@ def _as_cells(job: Mapping[str, Any]) -> dict[str, str]:
     return {key: str(value or "") for key, value in cells.items()}
 
 
-def job_spec_of(record: SacctRecord, siting: NodePools, settings: Settings) -> JobSpec:
+def job_spec_of(record: SacctRecord, node_pools: NodePools, settings: Settings) -> JobSpec:
     assert record.submitted
-    hosts = hosts_in(record.hostlist)
-    count = len(hosts) or 1
+    nodes = expand_hostlist(record.hostlist)
+    count = len(nodes) or 1
     job = JobSpec(
         id=record.id,
         submitted=record.submitted,
         gpus=record.gpus,
         limit_seconds=None if record.limit_seconds == NO_LIMIT_SECONDS else record.limit_seconds,
         gpus_per_node=record.gpus // count if count > 1 and not record.gpus % count else None,
-        pools=siting.pools_of(hosts[: record.gpus], record.gpu_type),
+        pools=node_pools.pools_of(nodes[: record.gpus], record.gpu_type),
         description={key: text for key, text in (("user", record.user), ("name", record.name)) if text},
         queue=record.partition,
         cpus=record.cpus / count,
@@ -287,15 +290,51 @@ def job_spec_of(record: SacctRecord, siting: NodePools, settings: Settings) -> J
         manager="slurm",
         managed=settings.queue(record.partition) is not None,
     )
-    return described(job, record.account, unmarked(record.comment)[0], settings)[0]
+    return described(job, record.account, split_pin_note(record.comment)[0], settings)[0]
 
 
-def attempt_of(record: SacctRecord, number: int, siting: NodePools, settings: Settings) -> Attempt:
+def attempt_of(record: SacctRecord, number: int, node_pools: NodePools, settings: Settings) -> Attempt:
     """Of a job that ran partly in the pools, only that part counts."""
     assert record.started
-    job = job_spec_of(record, siting, settings)
-    held = {host: gpus for host, gpus in spread(record.gpus, hosts_in(record.hostlist)).items() if gpus}
+    job = job_spec_of(record, node_pools, settings)
+    held = {
+        node: gpus for node, gpus in spread(record.gpus, expand_hostlist(record.hostlist)).items() if gpus
+    }
     if job.pools and len(held) > 1:
-        held = {host: gpus for host, gpus in held.items() if siting.node(host, 0, record.gpu_type)}
+        held = {node: gpus for node, gpus in held.items() if node_pools.node(node, 0, record.gpu_type)}
     started = max(record.started, job.submitted)
     return Attempt(job, started, held, number, record.ended and max(record.ended, started), record.outcome)
+
+
+def join_requeues(rows: Iterable[StoredRow]) -> Iterator[StoredRow]:
+    """`rows` share an id, and are in order of their start."""
+    submissions: set[float] = set()  # Those under which the job in hand is stored.
+    last: StoredRow | None = None
+    for row in rows:
+        if last and (row["submitted"] in submissions or _is_requeue(row, last)):
+            submissions.add(row["submitted"])
+            job = {"submitted": last["submitted"], "attempt": last["attempt"]}
+            if row["started"] is None:  # The wait of a job that has already run is not kept.
+                continue
+            if row["started"] == last["started"]:
+                last = max(last, row, key=_progress) | job
+                continue
+            row = row | job | {"attempt": max(last["attempt"] + 1, row["attempt"])}
+        else:
+            submissions = {row["submitted"]}
+        if last:
+            yield last
+        last = row
+    if last:
+        yield last
+
+
+def _is_requeue(row: StoredRow, last: StoredRow) -> bool:
+    if last["started"] is None:
+        return False
+    since_its_end = row["submitted"] - last["started"] - (last["run_seconds"] or 0)
+    return row["started"] == last["started"] or bool(abs(since_its_end) <= REQUEUE_SECONDS)
+
+
+def _progress(row: StoredRow) -> tuple[bool, float]:
+    return row["outcome"] not in UNFINISHED, row["run_seconds"] or 0

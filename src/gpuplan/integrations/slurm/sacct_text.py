@@ -18,7 +18,7 @@ import pandas as pd
 
 from gpuplan.ingest.export import ReadOptions
 from gpuplan.ingest.jobs import to_instants
-from gpuplan.ingest.sheets.sheet import Sheet
+from gpuplan.ingest.sheets.sheet import Sheet, letters_of
 from gpuplan.ingest.sheets.times import parse_times
 from gpuplan.integrations.slurm.notation import UNSET
 
@@ -35,7 +35,7 @@ JOB_ID = re.compile(r"\d+(?:_\d+|_\[[\d,:%.-]+\]?|\+\d+)?(?:\.\S*)?")
 
 _TIME = re.compile(r"\d{4}-\d\d-\d\dT[\d:]+|\d{9,}|Unknown|None|N/A")
 _TRES = re.compile(r"(?:[\w/:.-]+=[\w.]+(?:,|$))*")
-_FORMS = {
+_CELL_PATTERNS = {
     "jobid": JOB_ID,
     "state": re.compile(r"[A-Z_]+(?: by \d+)?\+?"),
     "alloctres": _TRES,
@@ -81,10 +81,6 @@ class SacctRow(NamedTuple):
     cells: Mapping[str, str]
 
 
-def column_name(heading: str) -> str:
-    return re.sub(r"[\W_]", "", heading).lower()
-
-
 def _delimiter_of(header: str) -> str:
     between = re.search(r"(?<=[A-Za-z]) *([^\w ]+)", header.replace('"', ""))
     return between[1] if between else "|"
@@ -97,7 +93,7 @@ def rows_in(lines: Iterable[str], first_line: int = 1) -> Iterator[SacctRow | Sa
     delimiter = _delimiter_of(header)
     headings = [heading.strip(' "') for heading in header.split(delimiter)]
     columns, is_padded = (
-        list(map(column_name, headings)),
+        list(map(letters_of, headings)),
         f"{delimiter} " in header or f" {delimiter}" in header,
     )
     is_csv = len(delimiter) == 1 and (delimiter in ",;\t" or '"' in header)
@@ -141,7 +137,7 @@ def _as_typed(cell: str, delimiter: str) -> str:
     """Quotes are the user's own, unless a writer of CSV would have needed just those."""
     inside = cell[1:-1]
     is_escaped = cell.endswith('"') and '"' not in inside.replace('""', "")
-    is_needed = any(mark in inside for mark in ('"', delimiter, "\n"))
+    is_needed = any(char in inside for char in ('"', delimiter, "\n"))
     return inside.replace('""', '"') if is_escaped and is_needed else cell
 
 
@@ -196,7 +192,7 @@ def _refitted(cells: list[str], columns: Sequence[str], delimiter: str) -> list[
     """Give the stray delimiters to users' text, if every way that makes sense reads the same job."""
     strays = len(cells) - len(columns)
     free = [columns.index(name) for name in FREE_TEXT if name in columns]
-    formed = [(index, _FORMS[name]) for index, name in enumerate(columns) if name in _FORMS]
+    formed = [(index, _CELL_PATTERNS[name]) for index, name in enumerate(columns) if name in _CELL_PATTERNS]
     ways = combinations_with_replacement(free, strays) if strays <= MOST_STRAY_DELIMITERS else ()
     readings: dict[tuple[str, ...], tuple[int, ...]] = {}
     for way in ways:
@@ -216,7 +212,7 @@ def aligned_rows(lines: Iterable[str], first_line: int) -> Iterator[SacctRow | S
     lines = (line.rstrip() for line in lines)
     header, rule = next(lines), next(lines)
     spans = [dashes.span() for dashes in re.finditer("-+", rule)]
-    columns = [column_name(header[start:end]) for start, end in spans]
+    columns = [letters_of(header[start:end]) for start, end in spans]
     columns = ["timelimitraw" if name == "timelimitr" else name for name in columns]
     for number, line in enumerate(lines, start=first_line + 2):
         if line not in ("", header, rule):
@@ -249,7 +245,7 @@ def _uncut(cells: dict[str, str]) -> dict[str, str]:
     return cells
 
 
-class Header(NamedTuple):
+class SacctHeader(NamedTuple):
     line: int
     columns: tuple[str, ...]
     is_aligned: bool
@@ -260,15 +256,15 @@ def lines_of(text: str) -> Iterator[str]:
     return (line[0].rstrip("\r\n") for line in re.finditer(r"[^\r\n]*(?:\r*\n|\r|\Z)", text))
 
 
-def header_of(text: str) -> Header | None:
+def header_of(text: str) -> SacctHeader | None:
     """Lines above it are a title, or the command itself."""
     for number, (line, below) in enumerate(pairwise(_first_lines(text)), start=1):
         if "sacct " in line:
             continue
         is_aligned = bool(RULE.fullmatch(below))
         headings = line.split() if is_aligned else line.split(_delimiter_of(line))
-        if are_sacct_columns(columns := tuple(filter(None, map(column_name, headings)))):
-            return Header(number, columns, is_aligned)
+        if are_sacct_columns(columns := tuple(filter(None, map(letters_of, headings)))):
+            return SacctHeader(number, columns, is_aligned)
     return None
 
 
@@ -281,7 +277,7 @@ def are_sacct_columns(columns: Collection[str]) -> bool:
 
 def other_command(text: str) -> str | None:
     lines = _first_lines(text)[:3]
-    return next((name for name, mark in _OTHER_COMMANDS.items() if any(map(mark.search, lines))), None)
+    return next((name for name, pattern in _OTHER_COMMANDS.items() if any(map(pattern.search, lines))), None)
 
 
 def _first_lines(text: str) -> list[str]:
@@ -289,7 +285,7 @@ def _first_lines(text: str) -> list[str]:
 
 
 def sheet_rows(sheet: Sheet) -> Iterator[SacctRow]:
-    columns = list(map(column_name, sheet.cells.columns))
+    columns = list(map(letters_of, sheet.cells.columns))
     return (
         SacctRow(line, dict(zip(columns, cells, strict=True))) for line, *cells in sheet.cells.itertuples()
     )
@@ -321,7 +317,7 @@ def tidied(rows: Iterable[SacctRow | SacctFault]) -> Iterator[SacctRow | SacctFa
 
 
 def respelled(
-    path: Path, rows: Iterable[SacctRow | SacctFault], hints: ReadOptions, notes: list[str]
+    path: Path, rows: Iterable[SacctRow | SacctFault], options: ReadOptions, notes: list[str]
 ) -> Iterable[SacctRow | SacctFault]:
     """With times that sacct might have written. What had to be assumed is added to `notes`."""
     rows = iter(rows)
@@ -333,7 +329,7 @@ def respelled(
     every = [*first, *rows]
     whole = {row.line: row.cells for row in every if isinstance(row, SacctRow)}
     cells = pd.DataFrame(list(whole.values()), index=list(whole), dtype="str").filter(TIME_COLUMNS)
-    sheet = Sheet(path, cells.mask(cells.isin(UNSET), ""), hints)
+    sheet = Sheet(path, cells.mask(cells.isin(UNSET), ""), options)
     for column in cells.columns:
         instants = to_instants(parse_times(sheet, column)).fillna(0)
         for line, instant in zip(whole, instants, strict=True):

@@ -9,7 +9,7 @@ from typing import TypeAlias
 import pandas as pd
 
 from gpuplan.ingest.jobs import start_instants, to_instants
-from gpuplan.ingest.utilization import with_owners
+from gpuplan.integrations.kubernetes.workloads import with_owners
 from gpuplan.reports.usage.attempts import UNATTRIBUTED, by_job
 from gpuplan.reports.usage.data import Finding, ReportData, ReportTable, Unit, price_of
 

@@ -1,0 +1,253 @@
+"""A Job that gpuplan has started: the places that its pods still need, and whether they will get them.
+
+Starting and suspending Jobs. Each pod is made behind a gate, pinned to its node, and let through.
+"""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from http import HTTPStatus
+
+from gpuplan.integrations.kubernetes.api import (
+    ApiRefusedError,
+    KubernetesApi,
+    RejectedError,
+    staying_pods,
+    wait_for,
+)
+from gpuplan.integrations.kubernetes.inventory import Inventory
+from gpuplan.integrations.kubernetes.objects import (
+    HOSTNAME,
+    Object,
+    created,
+    gates,
+    is_gated,
+    is_working,
+    key_of,
+    node_of,
+    requests,
+    waiting_reasons,
+)
+from gpuplan.integrations.kubernetes.workloads import (
+    RecordedAttempt,
+    attempts_annotation,
+    ending_of,
+    is_applied,
+    next_number,
+    open_attempt,
+    pod_count,
+    recorded_attempts,
+)
+from gpuplan.model.jobs import GpusByNode
+from gpuplan.model.units import Instant
+
+FATAL_REASONS = {"InvalidImageName", "ErrImageNeverPull"}
+
+TRIES = 5
+
+
+@dataclass(frozen=True, slots=True)
+class Gang:
+    job: Object
+    run: RecordedAttempt
+    inventory: Inventory
+
+    @property
+    def pods(self) -> list[Object]:
+        return self.inventory.pods_of(self.job)
+
+    @property
+    def pod_gpus(self) -> int:
+        return requests(self.job["spec"]["template"]["spec"]).gpus
+
+    @property
+    def size(self) -> int:
+        return pod_count(self.job, self.job["status"].get("succeeded", 0))
+
+    @property
+    def is_whole(self) -> bool:
+        return sum(map(is_working, self.pods)) >= self.size
+
+    def reserved_nodes(self) -> list[str]:
+        """A node for each pod that is yet to be scheduled."""
+        bound = [node_of(pod) for pod in self.pods if node_of(pod)]
+        return [*self._pinned(), *self.vacancies()][: max(0, self.size - len(bound))]
+
+    def vacancies(self) -> list[str]:
+        """The planned places on working nodes that no pod has, or is on its way to."""
+        nodes = {n: gpus for n, gpus in sorted(self.run.nodes.items()) if n in self.inventory.nodes}
+        planned = Counter({node: gpus // max(self.pod_gpus, 1) for node, gpus in nodes.items()})
+        return list((planned - Counter(map(node_of, self.pods)) - Counter(self._pinned())).elements())
+
+    def stuck_reason(self, now: Instant, grace: float, has_room: bool) -> str | None:
+        """Why it should return to the queue. Once it has begun, never while any of its pods works."""
+        if self.is_whole or not self.run.pinned or (self.run.begun and any(map(is_working, self.pods))):
+            return None
+        if self.run.begun and not self.pods:  # It is about to end, or to replace them.
+            return None
+        reasons = sorted({reason for pod in self.pods for reason in waiting_reasons(pod)})
+        if hopeless := FATAL_REASONS.intersection(reasons):
+            return f"Its image cannot be used: {min(hopeless)}."
+        if not has_room:
+            return "A node that it was given has failed, or other pods have taken its GPUs."
+        since = max(map(created, self.pods)) if self.run.begun else self.run.started
+        if now - since <= grace:
+            return None
+        if len(self.pods) < self.size:
+            reasons.append(f"only {len(self.pods)} of {self.size} exist; see the Job's events")
+        return (
+            f"Its pods are not all running after {grace:g} s: {'; '.join(reasons) or 'no reason is given'}."
+        )
+
+    def _pinned(self) -> list[str]:
+        by_hostname = {
+            self.inventory.hostname(node): node for node in self.run.nodes if node in self.inventory.nodes
+        }
+        waiting = (pod["spec"] for pod in self.pods if not node_of(pod) and not is_gated(pod["spec"]))
+        hostnames = (spec.get("nodeSelector", {}).get(HOSTNAME) for spec in waiting)
+        return [by_hostname[hostname] for hostname in hostnames if hostname in by_hostname]
+
+
+def gang_of(job: Object, inventory: Inventory) -> Gang | None:
+    run = open_attempt(job)
+    return Gang(job, run, inventory) if run and not (job["spec"].get("suspend") or ending_of(job)) else None
+
+
+def start(api: KubernetesApi, job: Object, nodes: GpusByNode, now: Instant) -> None:
+    def change(job: Object) -> Object | None:
+        if not job["spec"].get("suspend"):
+            return None
+        run = RecordedAttempt(number=next_number(job), started=now, nodes=dict(nodes))
+        gated = {"spec": gates(job["spec"]["template"]["spec"], True)}
+        return {
+            "metadata": {"annotations": attempts_annotation(job, run)},
+            "spec": {"suspend": False, "template": gated},
+        }
+
+    _update(api, _editable(api, job), change)
+
+
+def suspend(api: KubernetesApi, job: Object, ended: Instant | None) -> Object:
+    """Back to the queue, as it was submitted. With no `ended`, its run is forgotten."""
+
+    def change(job: Object) -> Object:
+        run = open_attempt(job)
+        closed = run.model_copy(update={"ended": ended}) if run and ended is not None else None
+        return {"metadata": {"annotations": attempts_annotation(job, closed)}, "spec": {"suspend": True}}
+
+    return _without_gate(api, _update(api, job, change))
+
+
+def continue_starts(api: KubernetesApi, inventory: Inventory, now: Instant, grace: float) -> list[str]:
+    """Carry on with the starts already made. It touches only what has gpuplan's marks. Returns warnings."""
+    warnings = []
+    for job in inventory.jobs.values():
+        try:
+            if gang := gang_of(job, inventory):
+                _place_pods(api, gang, overdue=now - 2 * grace)
+                if gang.is_whole and not gang.run.begun:
+                    _update_attempt(api, job, begun=True)
+            elif not job["spec"].get("suspend"):
+                for pod in inventory.pods_of(job):
+                    _ungate(api, pod)
+            elif run := open_attempt(job):  # Its user has suspended it.
+                suspend(api, job, now if run.begun else None)
+        except (RejectedError, ApiRefusedError) as error:
+            warnings.append(f"Job {key_of(job)}: its pods could not be placed: {error}")
+    return warnings
+
+
+def hand_back(api: KubernetesApi, inventory: Inventory, job: Object, now: Instant) -> str | None:
+    if ending_of(job):
+        return None
+    if job["spec"].get("suspend"):
+        marked = recorded_attempts(job) or is_gated(job["spec"]["template"]["spec"])
+        return _resume(api, job, now) if is_applied(job, inventory.settings) or marked else None
+    pods, gang = inventory.pods_of(job), gang_of(job, inventory)
+    if gang and gang.run.pinned and not gang.is_whole and not any(map(node_of, pods)):
+        return _resume(api, job, now)
+    gated = [pod for pod in pods if is_gated(pod["spec"])]
+    for pod in gated:
+        _ungate(api, pod)
+    if gang and gang.run.pinned:
+        _update_attempt(api, job, pinned=False)
+        return "runs on, unpinned; a pod that replaces one of its own still needs gpuplan to lift its gate"
+    if gang and any(waiting_reasons(pod) and not node_of(pod) and _is_pinned(pod, job) for pod in pods):
+        raise ApiRefusedError("one of its pods waits for the node that it was pinned to; delete that pod")
+    return "has had its new pods let through" if gated else None
+
+
+def _resume(api: KubernetesApi, job: Object, now: Instant) -> str:
+    """A pod's pin cannot be undone, so any pods go first."""
+    run = open_attempt(job)
+    job = suspend(api, job, now if run and run.begun else None) if run else job
+    job = _without_gate(api, job)
+    if run and not wait_for(lambda: not staying_pods(api, job)):
+        raise ApiRefusedError("its pinned pods have not gone yet; release again")
+    api.patch("jobs", job, {"spec": {"suspend": False}})
+    return "is released"
+
+
+def _is_pinned(pod: Object, job: Object) -> bool:
+    return bool(pod["spec"].get("nodeSelector") != job["spec"]["template"]["spec"].get("nodeSelector"))
+
+
+def _place_pods(api: KubernetesApi, gang: Gang, overdue: Instant = 0) -> None:
+    """No pod of a new gang passes until all have a place. Any made before `overdue` passes unpinned."""
+    gated = sorted((pod for pod in gang.pods if is_gated(pod["spec"])), key=key_of)
+    hostnames = [gang.inventory.hostname(node) for node in gang.vacancies()] if gang.run.pinned else []
+    under_way = not gang.run.pinned or (gang.run.begun and any(map(is_working, gang.pods)))
+    complete = len(hostnames) >= len(gated) and (gang.run.begun or len(gang.pods) >= gang.size)
+    for pod in gated:
+        if complete or under_way:
+            _ungate(api, pod, hostnames.pop(0) if hostnames else None)
+        elif created(pod) < overdue:
+            _ungate(api, pod)
+
+
+def _ungate(api: KubernetesApi, pod: Object, hostname: str | None = None) -> None:
+    if is_gated(pod["spec"]):
+        pin = {"nodeSelector": {HOSTNAME: hostname}} if hostname else {}
+        try:
+            api.patch("pods", pod, {"spec": gates(pod["spec"], False) | pin})
+        except RejectedError:
+            if (fresh := api.get("pods", key_of(pod))) and is_gated(fresh["spec"]):
+                raise
+
+
+def _without_gate(api: KubernetesApi, job: Object) -> Object:
+    """Of a suspended Job. The template of any other cannot be changed."""
+    if not is_gated(spec := job["spec"]["template"]["spec"]):
+        return job
+    return api.patch("jobs", _editable(api, job), {"spec": {"template": {"spec": gates(spec, False)}}})
+
+
+def _update_attempt(api: KubernetesApi, job: Object, **fields: bool) -> None:
+    def change(job: Object) -> Object | None:
+        if (run := open_attempt(job)) is None:
+            return None
+        return {"metadata": {"annotations": attempts_annotation(job, run.model_copy(update=fields))}}
+
+    _update(api, job, change)
+
+
+def _update(api: KubernetesApi, job: Object, change_of: Callable[[Object], Object | None]) -> Object:
+    """The Job controller writes to a Job all the time, so a guarded change may need several tries."""
+    for _ in range(TRIES):
+        try:
+            return api.patch("jobs", job, change, guard=True) if (change := change_of(job)) else job
+        except RejectedError as error:
+            if error.status != HTTPStatus.CONFLICT:
+                raise
+        fresh = api.get("jobs", key_of(job))
+        if fresh is None or fresh["metadata"]["uid"] != job["metadata"]["uid"]:
+            raise ApiRefusedError("it was deleted")
+        job = fresh
+    raise ApiRefusedError("something else keeps changing it")
+
+
+def _editable(api: KubernetesApi, job: Object) -> Object:
+    """Kubernetes lets a suspended Job's gates change only while it has no start time."""
+    if not (job["spec"].get("suspend") and job["status"].get("startTime")):
+        return job
+    return api.patch("jobs", job, {"status": {"startTime": None}}, "status")

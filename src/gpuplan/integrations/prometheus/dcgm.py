@@ -1,0 +1,149 @@
+"""Labelled time series, and the utilization table that DCGM's series make."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import pandas as pd
+
+from gpuplan.ingest.export import Export, ReadOptions
+from gpuplan.ingest.jobs import to_instants, to_times
+from gpuplan.ingest.readers.demand_columns import labels_in
+from gpuplan.ingest.readers.utilization import (
+    export_of,
+    is_nvidia_smi,
+    key_columns,
+    samples_export,
+    with_given_labels,
+)
+from gpuplan.ingest.sheets import values
+from gpuplan.ingest.sheets.sheet import Sheet, without_repeats
+from gpuplan.ingest.sheets.times import has_times, row_times
+from gpuplan.ingest.utilization import KEY, MEASURES, UTILIZATION_COLUMNS
+from gpuplan.integrations.prometheus.client import MetricSeries
+from gpuplan.model.errors import InputError
+
+
+class DcgmMetric(NamedTuple):
+    """DCGM marks a value that it lacks with a huge number, so `most` bounds the real ones."""
+
+    column: str
+    scale: float
+    most: float
+
+
+# Of two metrics for a column, the first that has a value counts. MIG slices have no GPU_UTIL.
+DCGM_METRICS = {
+    "DCGM_FI_DEV_GPU_UTIL": DcgmMetric("busy", 0.01, 100),
+    "DCGM_FI_PROF_GR_ENGINE_ACTIVE": DcgmMetric("busy", 1, 1.01),
+    "DCGM_FI_PROF_PIPE_TENSOR_ACTIVE": DcgmMetric("tensor", 1, 1.01),
+    "DCGM_FI_DEV_FB_USED": DcgmMetric("memory_gb", 1 / 1024, 1e7),
+}
+
+DCGM_LABELS = {
+    "node": ("hostname", "host", "kubernetes_node", "instance"),
+    "gpu": ("uuid",),
+    "mig": ("gpu_i_id",),
+    "job": ("hpc_job",),
+}
+
+
+def is_dcgm_sheet(sheet: Sheet) -> bool:
+    return any(column.startswith("dcgm_fi_") for column in sheet.cells.columns)
+
+
+def sheet_export(sheet: Sheet) -> Export:
+    """Read a table that has a column for each metric, or one for each series, as Grafana exports it."""
+    if is_nvidia_smi(sheet) or "busy" in sheet.cells or not has_times(sheet):
+        return samples_export(sheet)  # It prefers those columns, or says that the times are missing.
+    if any(metric.lower() in sheet.cells for metric in DCGM_METRICS):
+        return export_of(sheet, "DCGM's samples", _metric_columns(sheet))
+    series = series_export(sheet.path, _series_columns(sheet), sheet.options, sheet.format)
+    sheet.understood.extend(series.understood)
+    sheet.left_out.update(series.left_out)
+    return sheet.export("utilization", "DCGM's series", series.table)
+
+
+def series_export(path: Path, series: Sequence[MetricSeries], options: ReadOptions, source: str) -> Export:
+    metrics = {name: [one for one in series if one.labels.get("__name__") == name] for name in DCGM_METRICS}
+    table = utilization_table(metrics)
+    if table.empty:
+        raise InputError(
+            f"{path}: has no values of {', '.join(DCGM_METRICS)}. "
+            "Query them with no function around them, since that drops their names."
+        )
+    read = {name: own for name, own in metrics.items() if own}
+    left_out = {
+        "series of other metrics": len(series) - sum(map(len, read.values())),
+        "values that DCGM marks as unknown": sum(
+            not 0 <= value <= DCGM_METRICS[name].most
+            for name, own in read.items()
+            for one in own
+            for value in one.values.values()
+        ),
+    }
+    return Export(
+        "utilization",
+        f"DCGM's series in {source}",
+        with_given_labels(path, table, options),
+        understood=tuple(f"{name}: {len(own):,} series." for name, own in read.items()),
+        left_out={reason: count for reason, count in left_out.items() if count},
+    )
+
+
+def utilization_table(metrics: Mapping[str, Sequence[MetricSeries]]) -> pd.DataFrame:
+    """`metrics` holds the series of each of `DCGM_METRICS` that there is."""
+    rows: dict[tuple[float | str, ...], dict[str, float]] = {}
+    for name, measure in DCGM_METRICS.items():
+        for series in metrics.get(name, ()):
+            identity = _identity(series.labels)
+            for time, value in series.values.items():
+                if 0 <= value <= measure.most:
+                    rows.setdefault((time, *identity), {}).setdefault(measure.column, value * measure.scale)
+    records = [(*key, *map(rows[key].get, MEASURES)) for key in sorted(rows)]
+    table = pd.DataFrame(records, columns=list(UTILIZATION_COLUMNS))
+    return table.assign(time=to_times(table["time"])).astype(UTILIZATION_COLUMNS)
+
+
+def node_of(labels: Mapping[str, str]) -> str:
+    return _label(labels, "Hostname", "hostname", "node", "kubernetes_node", "instance")
+
+
+def _identity(labels: Mapping[str, str]) -> tuple[str, ...]:
+    pod = _label(labels, "exported_pod", "pod")
+    namespace = labels.get("exported_namespace") or labels.get("namespace", "")
+    gpu = _label(labels, "gpu", "UUID"), _label(labels, "GPU_I_ID")
+    return node_of(labels), *gpu, namespace if pod else "", pod, _label(labels, "hpc_job")
+
+
+def _label(labels: Mapping[str, str], *names: str) -> str:
+    """The exporter's own pod, which a scrape may put in these labels, is neither a node nor an owner."""
+    found = (labels.get(name, "") for name in names)
+    return next((value for value in found if value and "dcgm-exporter" not in value), "")
+
+
+def _metric_columns(sheet: Sheet) -> pd.DataFrame:
+    """A column for each metric and label. As in a scrape, `job` is Prometheus's and not the GPU's."""
+    if "job" not in sheet.options.columns:
+        sheet.cells = sheet.cells.drop(columns="job", errors="ignore")
+    sheet.adopt(DCGM_LABELS)
+    samples = key_columns(sheet).reindex(columns=[*KEY, *MEASURES])
+    for label in ("pod", "namespace"):
+        exported = sheet.text(f"exported_{label}")
+        samples[label] = exported.where(exported != "", samples[label])
+    samples.loc[samples["pod"].str.contains("^$|dcgm-exporter"), ["pod", "namespace"]] = ""
+    for metric, (column, scale, most) in DCGM_METRICS.items():
+        numbers = values.numbers(sheet, metric.lower())
+        samples[column] = samples[column].fillna(numbers.where(numbers.between(0, most)) * scale)
+    unknown = samples[MEASURES].isna().all(axis="columns") & samples.index.isin(sheet.good(samples).index)
+    return sheet.leave_out(samples, unknown, "rows in which DCGM has no value")
+
+
+def _series_columns(sheet: Sheet) -> list[MetricSeries]:
+    """A column for each series, headed like `DCGM_FI_DEV_GPU_UTIL{gpu="0"}`."""
+    legends = {column: labels_in(sheet.heading(column)) for column in sheet.cells.columns}
+    table = to_instants(row_times(sheet)).to_frame("time")
+    table = table.assign(**{c: values.numbers(sheet, c) for c, labels in legends.items() if labels})
+    table = without_repeats(sheet, table, ["time"], "keep one row for each time").set_index("time")
+    known = {column: table[column].dropna() for column in table.columns}
+    return [MetricSeries(legends[c], dict(zip(own.index, own, strict=True))) for c, own in known.items()]
