@@ -66,7 +66,8 @@ def test_up_starts_neither_server_and_prunes_only_its_own_flow_runs(own, tmp_pat
     ours, theirs = old_replan(own, tmp_path / "gpuplan.yaml"), old_replan(own, tmp_path / "other.yaml")
     with up(tmp_path) as process:
         eventually(lambda: len(flow_runs(own, state={"type": {"any_": ["COMPLETED", "FAILED"]}})) >= 2)
-        modules = {child.cmdline()[4] for child in psutil.Process(process.pid).children()}
+        commands = [child.cmdline() for child in psutil.Process(process.pid).children()]
+    modules = {command[4] for command in commands if not command[3].endswith(".log_writer")}
     assert modules == {"gpuplan.controller.loop", "gpuplan.web", "gpuplan.flows.schedules"}
     assert f"Prefect    {own.url}\n" in process.banner
     assert not flow_runs(own, state={"type": {"any_": ["FAILED"]}})

@@ -1,3 +1,4 @@
+import os
 import signal
 import subprocess
 import sys
@@ -7,29 +8,69 @@ import pytest
 
 from gpuplan.controller.supervision import processes
 from gpuplan.controller.supervision.processes import running
-from tests.harness import alive, eventually
+from tests.harness import PATIENCE_SECONDS, alive, eventually
 
 # `timeit` stands in for a server: a module that can be told to start a process of its own, and to stay.
 SERVER = ["timeit", "-n1", "import subprocess; subprocess.run(['sleep', '600'])"]
-PARENT = f"""
-import pathlib, time
+POLITE_SERVER = """
+import os, signal, time
+signal.signal(signal.SIGTERM, lambda *_: (print("goodbye", flush=True), os._exit(0)))
+print("ready", flush=True)
+while not os.path.exists("go"): time.sleep(0.01)
+print("x" * 1_000_000, "written", flush=True)
+time.sleep(600)
+"""
+PARENT = """
+import pathlib, sys
 from gpuplan.controller.supervision.processes import interrupt_on_termination, running
 interrupt_on_termination()
-with running("server", {SERVER}, pathlib.Path("server.log").absolute()):
-    time.sleep(600)
+with running("server", sys.argv[1:], pathlib.Path("server.log").absolute()) as child:
+    sys.exit(child.process.wait())
 """
+# A pool that is set up as a sweep's, with a worker that has started a process of its own.
+POOL = """
+import multiprocessing, subprocess
+from concurrent.futures import ProcessPoolExecutor
+from gpuplan.controller.supervision.parent_watch import stop_with_parent
+context = multiprocessing.get_context("spawn")
+their_end, our_end = context.Pipe(duplex=False)
+pool = ProcessPoolExecutor(1, context, stop_with_parent, (their_end,))
+pool.submit(subprocess.run, ["sleep", "600"]).result()
+"""
+
+
+def parent_of(command, folder, setup=""):
+    environment = os.environ | {
+        "PYTHONDONTWRITEBYTECODE": "1"
+    }  # A limit on size would cut those files short.
+    return subprocess.Popen([sys.executable, "-c", setup + PARENT, *command], cwd=folder, env=environment)
+
+
+def run_to_its_end(statement, log):
+    with running("server", ["timeit", "-n1", statement], log) as child:
+        return child.process.wait(PATIENCE_SECONDS)
+
+
+def assert_all_end_with(parent, how):
+    """The parent has two children, one of which has a child of its own."""
+    descendants = psutil.Process(parent.pid).children
+    try:
+        eventually(lambda: len(descendants(recursive=True)) == 3)
+        family = descendants(recursive=True)
+    finally:
+        parent.send_signal(how)
+    eventually(lambda: not alive(family))
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda how: how.name)
 def test_no_descendant_outlives_the_parent(tmp_path, how):
-    with subprocess.Popen([sys.executable, "-c", PARENT], cwd=tmp_path) as parent:
-        descendants = psutil.Process(parent.pid).children
-        try:
-            eventually(lambda: len(descendants(recursive=True)) == 2)
-            family = descendants(recursive=True)
-        finally:
-            parent.send_signal(how)
-    eventually(lambda: not alive(family))
+    with parent_of(SERVER, tmp_path) as parent:
+        assert_all_end_with(parent, how)
+
+
+def test_no_descendant_of_a_pool_outlives_a_parent_that_is_killed():
+    with subprocess.Popen([sys.executable, "-c", POOL]) as parent:
+        assert_all_end_with(parent, signal.SIGKILL)
 
 
 def test_a_child_that_fails_is_named_and_restarted_after_a_growing_pause(tmp_path, capsys, monkeypatch):
@@ -51,11 +92,38 @@ def test_a_child_that_fails_is_named_and_restarted_after_a_growing_pause(tmp_pat
 
 
 def test_a_full_log_is_set_aside_while_the_child_writes_on(tmp_path, monkeypatch):
-    monkeypatch.setattr(processes, "MOST_LOG_BYTES", 100)
+    monkeypatch.setattr(processes, "MOST_LOG_BYTES", 104)
     log = tmp_path / "server.log"
-    chatty = "import os\nos.write(1, b'x' * 101)\nwhile os.fstat(1).st_size: pass\n"
-    chatty += "os.write(1, b'more'); os._exit(0)"
-    with running("server", ["timeit", "-n1", chatty], log) as child:
-        while child.process.poll() is None:
-            child.trim_log()
+    chatty = "import os\nos.write(1, b'x' * 101)\n"
+    chatty += "while not os.path.exists('server.log') or os.path.getsize('server.log') < 101: pass\n"
+    run_to_its_end(chatty + "os.write(1, b'more'); os._exit(0)", log)
     assert (log.read_text(), log.with_suffix(".previous").read_text()) == ("more", "x" * 101)
+
+
+def test_the_last_bytes_of_a_child_that_crashes_are_in_its_log(tmp_path):
+    log = tmp_path / "server.log"
+    log.write_text("the last run")
+    code = run_to_its_end(r"import os; os.write(2, b'100% \xff\r\nhalf a li'); os.kill(os.getpid(), 9)", log)
+    assert (code, log.read_bytes()) == (-9, b"100% \xff\r\nhalf a li")
+    assert log.with_suffix(".previous").read_text() == "the last run"
+
+
+def test_a_log_that_takes_no_more_neither_blocks_nor_ends_the_child(tmp_path):
+    # The limit on a file's size stands in for a full disk.
+    limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))"
+    with parent_of(["timeit", "-n1", "-r1", "print('x' * 1_000_000)"], tmp_path, limit) as parent:
+        assert parent.wait(PATIENCE_SECONDS) == 0
+    assert (tmp_path / "server.log").read_text() == "x" * 1000
+
+
+def test_a_child_logs_on_while_its_parent_is_suspended_and_after_it_is_killed(tmp_path):
+    log = tmp_path / "server.log"
+    with parent_of(["timeit", "-n1", POLITE_SERVER], tmp_path) as parent:
+        try:
+            eventually(lambda: log.exists() and log.read_text())
+            parent.send_signal(signal.SIGSTOP)
+            (tmp_path / "go").touch()
+            eventually(lambda: log.read_text().endswith("written\n"))
+        finally:
+            parent.kill()
+    eventually(lambda: log.read_text().endswith("goodbye\n"))

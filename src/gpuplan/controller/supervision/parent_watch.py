@@ -1,28 +1,42 @@
-"""Running a module as a child that ends when its parent dies, even by `kill -9`."""
+"""Ending a child process, and all that it started, when its parent dies, even by `kill -9`.
+
+`python -m gpuplan.controller.supervision.parent_watch MODULE ARGUMENTS` runs a module in that way. Its
+standard input must be a pipe from the parent.
+"""
 
 import gc
 import os
 import runpy
 import signal
 import sys
-import threading
 import time
+from multiprocessing.connection import Connection, wait
+from threading import Thread
 
 from gpuplan.environment import GC_THRESHOLD
 
+# How long a process is given between SIGTERM and SIGKILL.
 STOP_SECONDS = 10
 
 
-def _stop_with_parent() -> None:
-    # The parent writes nothing, so this returns only when its end of the pipe closes.
-    os.read(sys.stdin.fileno(), 1)
-    os.killpg(0, signal.SIGTERM)
-    time.sleep(STOP_SECONDS)
-    os.killpg(0, signal.SIGKILL)
+def stop_with_parent(pipe: Connection | int) -> None:
+    """Make this process lead a process group, and stop that group once the parent's end of `pipe` closes.
+
+    The parent must never write to the pipe. The system closes its end, however the parent dies.
+    """
+
+    def watch() -> None:
+        wait([pipe])
+        os.killpg(0, signal.SIGTERM)
+        time.sleep(STOP_SECONDS)
+        os.killpg(0, signal.SIGKILL)
+
+    os.setpgid(0, 0)
+    Thread(target=watch, daemon=True).start()
 
 
 if __name__ == "__main__":
     gc.set_threshold(GC_THRESHOLD)
-    threading.Thread(target=_stop_with_parent, daemon=True).start()
+    stop_with_parent(sys.stdin.fileno())
     del sys.argv[0]
     runpy.run_module(sys.argv[0], run_name="__main__")

@@ -1,10 +1,6 @@
-"""Child processes that never outlive the command that started them.
-
-Keeping a child process running. Each has a thread of its own, so that none waits for another.
-"""
+"""Child processes that are restarted when they fail, and never outlive the command that started them."""
 
 import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -14,7 +10,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from threading import Event, Thread
-from typing import TypeAlias
+from typing import IO, TypeAlias
 
 from gpuplan.controller.supervision.parent_watch import STOP_SECONDS
 from gpuplan.model.errors import GpuplanError
@@ -23,37 +19,32 @@ from gpuplan.storage.state_folder import writable_folder
 POLL_SECONDS = 0.2
 NICENESS = 5
 MOST_LOG_BYTES = 10_000_000
-
+# The pause before a restart doubles with each failure.
 FIRST_PAUSE_SECONDS = 1
 LONGEST_PAUSE_SECONDS = 60
 
 
 @dataclass(frozen=True, slots=True)
 class ChildProcess:
+    """A running child. It leads a process group, which holds whatever it starts."""
+
     name: str
     process: subprocess.Popen[bytes]
     log: Path
 
     def check(self) -> None:
+        """Raise an error that names the log, if the child has ended."""
         if (code := self.process.poll()) is not None:
             how = f"was killed by signal {-code}" if code < 0 else f"stopped with exit code {code}"
             raise GpuplanError(f"The {self.name} {how}. Its log is {self.log}")
 
-    def trim_log(self) -> None:
-        """The child keeps its log open, so a full one is copied and emptied rather than renamed."""
-        with suppress(OSError):
-            if self.log.stat().st_size > MOST_LOG_BYTES:
-                try:
-                    shutil.copyfile(self.log, self.log.with_suffix(".previous"))
-                finally:
-                    os.truncate(self.log, 0)
-
     def lower_priority(self) -> None:
-        """What it starts from now on inherits this."""
+        """Raise its niceness. The processes that it starts afterwards inherit that."""
         with suppress(ProcessLookupError):
             os.setpriority(os.PRIO_PROCESS, self.process.pid, os.getpriority(os.PRIO_PROCESS, 0) + NICENESS)
 
     def stop(self) -> None:
+        """Send its group SIGTERM, and SIGKILL once the child has ended or run out of time."""
         self._signal_group(signal.SIGTERM)
         try:
             with suppress(subprocess.TimeoutExpired):
@@ -72,14 +63,12 @@ class ChildProcess:
 def running(
     name: str, command: Sequence[str], log: Path, environment: Mapping[str, str] | None = None
 ) -> Iterator[ChildProcess]:
-    """Run `python -m COMMAND` in a process group of its own. The last run's log is kept as `.previous`."""
+    """Run `python -m COMMAND` until the block ends. The last run's log is kept as `.previous`."""
     writable_folder(log.parent)
-    if log.exists():
-        log.replace(log.with_suffix(".previous"))
     with (
-        log.open("ab") as output,
+        _log_writer(log) as output,
         subprocess.Popen(
-            [sys.executable, "-P", "-m", "gpuplan.controller.supervision.parent_watch", *command],
+            [sys.executable, "-P", "-m", f"{__package__}.parent_watch", *command],
             stdin=subprocess.PIPE,
             stdout=output,
             stderr=subprocess.STDOUT,
@@ -96,6 +85,26 @@ def running(
             child.stop()
 
 
+@contextmanager
+def _log_writer(log: Path) -> Iterator[IO[bytes]]:
+    """Yield a pipe into the log. Leaving waits until all that was sent is written."""
+    with subprocess.Popen(
+        [sys.executable, "-P", "-m", f"{__package__}.log_writer", log, str(MOST_LOG_BYTES)],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        process_group=0,  # Out of reach of Ctrl-C and Ctrl-Z.
+    ) as writer:
+        assert writer.stdin
+        try:
+            yield writer.stdin
+        finally:
+            writer.stdin.close()
+            with suppress(subprocess.TimeoutExpired):
+                writer.wait(STOP_SECONDS)
+            writer.kill()
+
+
 def interrupt_on_termination() -> None:
     """Make SIGTERM and a closed terminal unwind the stack as Ctrl-C does."""
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -110,9 +119,12 @@ Start: TypeAlias = Callable[[Event], AbstractContextManager[ChildProcess]]
 
 @contextmanager
 def supervised(name: str, start: Start) -> Iterator[Event]:
-    """Gives an event that is set once the child has started, or has failed to."""
+    """Keep a child running until the block ends, from a thread of its own so that no child waits for another.
+
+    Yields an event that is set once the child has first started, or has failed to.
+    """
     tried, stopping = Event(), Event()
-    thread = Thread(target=_keep, args=(name, start, tried, stopping), daemon=True)
+    thread = Thread(target=_restart_until_stopped, args=(name, start, tried, stopping), daemon=True)
     thread.start()
     try:
         yield tried
@@ -126,7 +138,7 @@ def warn(message: str) -> None:
         sys.stderr.write(f"warning: {message}\n")
 
 
-def _keep(name: str, start: Start, tried: Event, stopping: Event) -> None:
+def _restart_until_stopped(name: str, start: Start, tried: Event, stopping: Event) -> None:
     pause = FIRST_PAUSE_SECONDS
     while not stopping.is_set():
         began = time.monotonic()
@@ -135,7 +147,6 @@ def _keep(name: str, start: Start, tried: Event, stopping: Event) -> None:
                 tried.set()
                 while not stopping.wait(POLL_SECONDS):
                     child.check()
-                    child.trim_log()
         except Exception as error:
             if stopping.is_set():
                 return

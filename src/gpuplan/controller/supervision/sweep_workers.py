@@ -1,17 +1,17 @@
-"""Where a sweep's replays run. A worker is sent the case, and needs neither its files nor Prefect."""
+"""The processes that run the replays of `gpuplan size`, on this machine or on a Dask cluster.
+
+A worker is sent the case, and needs neither its files nor Prefect.
+"""
 
 import multiprocessing
 import os
 import pickle
-import signal
-import threading
 import warnings
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
-from contextlib import suppress
 from importlib.metadata import version
-from multiprocessing.connection import Connection
 from typing import Any, Protocol
 
+from gpuplan.controller.supervision.parent_watch import stop_with_parent
 from gpuplan.model.errors import GpuplanError, InputError
 from gpuplan.simulation.case import Case
 from gpuplan.simulation.sizing import run_trial
@@ -21,23 +21,28 @@ CONNECT_SECONDS = 10
 
 
 class Workers(Protocol):
+    """A pool that runs up to `slots` replays at once."""
+
     slots: int
 
     def run(self, targets: SizingTargets, option: SizingOption) -> SizingTrial:
-        """Blocks until the replay is done. Several threads call it at once."""
+        """Replay one option, and wait for its result. Several threads call this at once."""
 
     def close(self) -> None:
         """Abandon the replays that are left. Closing twice is harmless."""
 
 
 class LocalWorkers:
+    """One process for each core of this machine."""
+
     def __init__(self, case: Case) -> None:
         self.slots = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         self._case = case
         os.environ.setdefault("OMP_NUM_THREADS", "1")  # There is already a process for each core.
         context = multiprocessing.get_context("spawn")
-        their_end, self._tether = context.Pipe(duplex=False)
-        self._pool = ProcessPoolExecutor(self.slots, context, _stop_with_parent, (their_end,))
+        # Closing our end stops the workers, even in the middle of a replay.
+        their_end, self._pipe = context.Pipe(duplex=False)
+        self._pool = ProcessPoolExecutor(self.slots, context, stop_with_parent, (their_end,))
 
     def run(self, targets: SizingTargets, option: SizingOption) -> SizingTrial:
         try:
@@ -48,11 +53,13 @@ class LocalWorkers:
             ) from None
 
     def close(self) -> None:
-        self._tether.close()
+        self._pipe.close()
         self._pool.shutdown(cancel_futures=True)
 
 
 class DaskWorkers:
+    """The workers of the user's Dask cluster. Each must have this version of gpuplan."""
+
     def __init__(self, case: Case, address: str) -> None:
         self._address, self._client = address, _connect(address)
         try:
@@ -103,15 +110,3 @@ def _check_workers(client: Any, address: str) -> int:
         if theirs != ours:
             raise GpuplanError(f"--dask: the worker at {worker} lacks gpuplan {ours}. Install it there.")
     return int(sum(threads.values()))
-
-
-def _stop_with_parent(tether: Connection) -> None:
-    """The parent's end closes when it is done, interrupted or killed."""
-
-    def wait() -> None:
-        with suppress(EOFError):
-            tether.recv()
-        os._exit(0)
-
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=wait, daemon=True).start()
