@@ -1,4 +1,3 @@
-import gc
 import os
 import shutil
 from pathlib import Path
@@ -6,14 +5,14 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from gpuplan.environment import GC_THRESHOLD
+from gpuplan.environment import tune_garbage_collector
 from gpuplan.installation import open_installation
 from gpuplan.training.learners import read_learners
 from gpuplan.training.retraining import retrain_model
 from tests.installations import DEMAND, RUN_TIME, Clock, small_cluster
 from tests.mlflow_folders import relocate_mlflow
 
-gc.set_threshold(GC_THRESHOLD)  # As the command does.
+tune_garbage_collector()  # As the command does.
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
 )

@@ -1,9 +1,8 @@
 """Process-wide settings: the environment variables for Prefect and MLflow, and the garbage collector's."""
 
+import atexit
+import gc
 import os
-
-# Importing and compiling make millions of lasting objects, which Python would keep scanning.
-GC_THRESHOLD = 100_000
 
 NO_TELEMETRY = {
     "DO_NOT_TRACK": "true",
@@ -34,3 +33,13 @@ def set_library_defaults() -> None:
     """
     for name, value in (NO_TELEMETRY | MLFLOW_TIMEOUTS | MLFLOW_OPTIONS).items():
         os.environ.setdefault(name, value)
+
+
+def tune_garbage_collector() -> None:
+    """Collect seldom, and not at exit.
+
+    Importing and compiling make millions of lasting objects. By default, Python spends a quarter of a flow's
+    start and end on scanning them.
+    """
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)

@@ -1,6 +1,5 @@
 """The `gpuplan` command."""
 
-import gc
 import io
 import sys
 from collections.abc import Callable
@@ -17,7 +16,7 @@ from gpuplan.cli.replay import replay, size
 from gpuplan.cli.report import report
 from gpuplan.cli.setup import doctor, init
 from gpuplan.cli.status import compare, explain, status
-from gpuplan.environment import GC_THRESHOLD
+from gpuplan.environment import tune_garbage_collector
 from gpuplan.model.errors import GpuplanError
 
 COMMANDS: dict[str, tuple[Callable[..., None], ...]] = {
@@ -58,7 +57,7 @@ def _about(
 
 
 def main() -> None:
-    gc.set_threshold(GC_THRESHOLD)
+    tune_garbage_collector()
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A name that the terminal's encoding lacks must not end the command.
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -3,12 +3,13 @@
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
-from gpuplan.environment import set_library_defaults
+from gpuplan.environment import set_library_defaults, tune_garbage_collector
 
 P = ParamSpec("P")
 ResultT = TypeVar("ResultT")
 
 set_library_defaults()
+tune_garbage_collector()  # Prefect starts a new process for each scheduled run.
 
 
 def as_task(name: str, function: Callable[P, ResultT], *args: P.args, **kwargs: P.kwargs) -> ResultT:

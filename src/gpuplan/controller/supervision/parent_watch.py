@@ -4,7 +4,6 @@
 standard input must be a pipe from the parent.
 """
 
-import gc
 import os
 import runpy
 import signal
@@ -13,7 +12,7 @@ import time
 from multiprocessing.connection import Connection, wait
 from threading import Thread
 
-from gpuplan.environment import GC_THRESHOLD
+from gpuplan.environment import tune_garbage_collector
 
 # How long a process is given between SIGTERM and SIGKILL.
 STOP_SECONDS = 10
@@ -36,7 +35,7 @@ def stop_with_parent(pipe: Connection | int) -> None:
 
 
 if __name__ == "__main__":
-    gc.set_threshold(GC_THRESHOLD)
+    tune_garbage_collector()
     stop_with_parent(sys.stdin.fileno())
     del sys.argv[0]
     runpy.run_module(sys.argv[0], run_name="__main__")
