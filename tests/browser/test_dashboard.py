@@ -89,12 +89,12 @@ def test_the_overview_shows_the_plan_the_service_and_their_health(browser, insta
         assert step["x"] < now["x"] + now["width"] / 2 < step["x"] + step["width"]
         assert train["x"] == pytest.approx(step["x"], abs=5)
         lengths = {
-            line: page.locator(f".course .{line}").evaluate("path => path.getBBox().width")
+            line: page.locator(f".timeline .{line}").evaluate("path => path.getBBox().width")
             for line in ("band", "planned", "demand")
         }
         day = lengths["planned"]
         assert lengths == pytest.approx(dict.fromkeys(lengths, day), rel=0.05)
-        held = page.locator(".course .held").evaluate("path => path.getTotalLength()")
+        held = page.locator(".timeline .held").evaluate("path => path.getTotalLength()")
         assert held == pytest.approx(day / 24, rel=0.02)
         page.locator("#plan rect.training").click()
         expect(page.locator("tbody tr")).to_contain_text(["starting"])
@@ -161,7 +161,7 @@ def test_imported_demand_is_shown_until_the_page_finds_a_plan_by_itself(browser,
         page.clock.install()
         page.goto(url)
         assert "gpuplan up starts planning" in page.inner_text("ol")
-        assert page.locator("#imported .course .demand").bounding_box()["width"] > 1000
+        assert page.locator("#imported .timeline .demand").bounding_box()["width"] > 1000
         cycle_on(installation, waiting=[job("train")])
         installation.clock.now += 3 * HOUR
         page.clock.fast_forward(15_000)

@@ -95,10 +95,10 @@ def test_up_plans_while_neither_prefect_nor_mlflow_can_start(tmp_path):
 
 
 def test_the_demo_leaves_a_folder_of_other_files_alone(tmp_path):
-    (tmp_path / "grid.png").write_text("mine")
+    (tmp_path / "grid.svg").write_text("mine")
     result = gpuplan(tmp_path, "demo", "--dir", ".")
     assert (result.returncode, "--dir" in result.stderr) == (1, True)
-    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("grid.png", "mine")]
+    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("grid.svg", "mine")]
 
 
 def test_the_demo_runs_the_whole_loop_without_a_warning(demo):
@@ -107,7 +107,7 @@ def test_the_demo_runs_the_whole_loop_without_a_warning(demo):
     assert "warning" not in result.stdout.lower()
     assert all(part in result.stdout for part in ("FIFO", "gpuplan-run-time-synthetic", "Committed a step"))
     assert [path.name for path in folder.iterdir()] == ["gpuplan-demo"]
-    assert (folder / "gpuplan-demo" / "grid.png").read_bytes().startswith(b"\x89PNG")
+    assert (folder / "gpuplan-demo" / "grid.svg").read_bytes().startswith(b"<svg ")
     state = folder / "gpuplan-demo" / "state"
     kinds = rows(state / "gpuplan.db", "SELECT DISTINCT kind FROM jobs ORDER BY kind")
     assert kinds == [(None,), ("batch_inference",), ("quantization",), ("training",)]

@@ -46,5 +46,5 @@ def test_the_demo_runs_outside_the_checkout(sources, source, python, venv, tmp_p
 
     assert "Traceback" not in demo.stderr
     assert "Warning" not in demo.stderr
-    for made in ("replay/report.html", "report/report.html", "grid.png", "state/mlflow/mlflow.db"):
+    for made in ("replay/report.html", "report/report.html", "grid.svg", "state/mlflow/mlflow.db"):
         assert (tmp_path / "gpuplan-demo" / made).stat().st_size

@@ -46,7 +46,7 @@ def test_mlflow_shows_the_trial_the_plots_and_the_fingerprint(installation):
     assert run.data.metrics["loss"] < run.data.metrics["priors.loss"]
     assert run.data.metrics["log_error"] < run.data.metrics["log_error_of_last_three"]
     assert run.data.params["fingerprint"] == read_learners(installation)[0].fingerprint()
-    assert {"calibration.png", "importance.png", "error-by-team.png", "error-by-kind.json"} <= artifacts
+    assert {"calibration.svg", "importance.svg", "error-by-team.svg", "error-by-kind.json"} <= artifacts
 
 
 def test_champions_load_with_plain_mlflow_and_hold_no_pickle(installation, tmp_path):

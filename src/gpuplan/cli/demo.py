@@ -39,11 +39,11 @@ def demo(
         print("A first run also compiles the planner.", flush=True)
         _replay(settings, folder / "replay")
         wait_for_server()
-        _run_flows(settings, config, folder / "grid.png")
+        _run_flows(settings, config, folder / "grid.svg")
     print("\n4. The report: hours, bill, waste and triage", flush=True)
     show_report(settings, folder / "report")
     print(
-        f"Chart of the plan  {folder / 'grid.png'}"
+        f"Chart of the plan  {folder / 'grid.svg'}"
         f"\nMLflow runs        {settings.state_dir / 'mlflow'}"
         f"\n\nTo open the dashboard and keep planning:  gpuplan up --config {shlex.quote(str(config))}"
     )

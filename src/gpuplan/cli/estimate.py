@@ -67,8 +67,8 @@ def estimate(
 
     from rich.console import Console
 
+    from gpuplan.model.wording import printable
     from gpuplan.reports.estimate import draw_estimate
-    from gpuplan.reports.plan_grid import printable
 
     if as_json:
         print(json.dumps(estimated.to_dict()))

@@ -45,8 +45,8 @@ def import_(
     given = options.read_options(columns, time_zone, dates, origin, duration_unit, service, node, job)
 
     from gpuplan.cli.import_receipt import receipt
-    from gpuplan.cli.terminal import printable
     from gpuplan.ingest.demand import capacity_advice
+    from gpuplan.model.wording import printable
     from gpuplan.storage.database import open_database
     from gpuplan.storage.history import History
     from gpuplan.storage.imports import store_exports

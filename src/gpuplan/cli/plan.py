@@ -26,8 +26,9 @@ def plan(
 
     from rich.console import Console
 
+    from gpuplan.model.wording import printable
     from gpuplan.optimizer import planner
-    from gpuplan.reports.plan_grid import draw_plan, printable
+    from gpuplan.reports.plan_grid import draw_plan
 
     with Console(stderr=True).status("Planning. The first run also compiles the planner."):
         planned = planner.solve(problem, mode, time_limit=time_limit)

@@ -23,7 +23,8 @@ def status(config: Config = DEFAULT_CONFIG, as_json: AsJson = False) -> None:
     from rich.console import Console
 
     from gpuplan.controller.status.overview import read_status
-    from gpuplan.controller.status.text import draw_status, sentence
+    from gpuplan.controller.status.terminal import draw_status
+    from gpuplan.reports.formatting import sentence
 
     found = read_status(settings, time.time())
     if as_json:
@@ -45,7 +46,7 @@ def explain(
 
     from gpuplan.controller.status.overview import read_job
     from gpuplan.controller.status.source import open_source
-    from gpuplan.controller.status.text import draw_job
+    from gpuplan.controller.status.terminal import draw_job
 
     with open_source(settings, time.time()) as source:
         detail = read_job(source, job)
@@ -64,16 +65,17 @@ def compare(
     settings = load_settings(config)
 
     from gpuplan.cli.terminal import print_points, print_table
-    from gpuplan.controller.status.shadow import compare_shadow, period, tables
+    from gpuplan.controller.status.shadow import compare_shadow
     from gpuplan.controller.status.source import open_source
+    from gpuplan.controller.status.terminal import shadow_period, shadow_tables
 
     with open_source(settings, time.time()) as source:
         compared = compare_shadow(source, days)
     if as_json:
         print(json.dumps(compared.model_dump(mode="json")))
         return
-    print(period(compared))
-    for table in tables(compared):
+    print(shadow_period(compared))
+    for table in shadow_tables(compared):
         print_table(table)
     print()
     print_points(compared.notes)

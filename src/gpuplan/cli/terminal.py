@@ -12,6 +12,7 @@ from rich.progress import Progress, TaskID
 from rich.table import Table as RichTable
 from rich.text import Text
 
+from gpuplan.model.wording import printable
 from gpuplan.reports.pages import TextTable
 
 WIDEST_HEADING = 16
@@ -77,8 +78,3 @@ def _columns_that_fit(widths: Sequence[int], room: int) -> Iterator[list[int]]:
             columns = [0]
         columns.append(index)
     yield columns
-
-
-def printable(text: str) -> str:
-    """A name from a user's file must not drive the terminal."""
-    return "".join(character if character.isprintable() else "?" for character in text)

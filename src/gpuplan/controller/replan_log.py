@@ -9,7 +9,7 @@ from gpuplan.controller.writer import Committed
 from gpuplan.model.plan import Plan
 from gpuplan.model.snapshot import StartJob
 from gpuplan.model.units import iso
-from gpuplan.reports.plan_chart import save_grid_chart
+from gpuplan.reports.plan_chart import save_plan_chart
 from gpuplan.training.champions import Models
 from gpuplan.training.drift import Drift
 from gpuplan.training.tracking import open_mlflow, start_run
@@ -77,8 +77,9 @@ def log_replan(settings: Settings, replan: Replan) -> None:
         documents = {"plan": replace(committed.plan, warnings=replan.warnings), "full-solve": solved}
         for name, plan in documents.items():
             (run.folder / f"{name}.json").write_text(json.dumps(plan.to_dict()))
-        save_chart(settings, committed, run.folder / "grid.png")
+        save_chart(settings, committed, run.folder / "grid.svg")
 
 
 def save_chart(settings: Settings, committed: Committed, path: Path) -> None:
-    save_grid_chart(committed.problem, committed.plan, path, settings.step_start(committed.time))
+    start, applied = settings.step_start(committed.time), committed.mode == "apply"
+    save_plan_chart(committed.problem, committed.plan, path, start, applied)

@@ -19,3 +19,8 @@ def named(noun: str, names: Iterable[str]) -> str:
 
 def gpu_count(gpus: float) -> str:
     return "1 GPU" if gpus == 1 else f"{gpus:,} GPUs"
+
+
+def printable(text: str) -> str:
+    """The text with "?" for each control character, which could move a terminal's cursor or break XML."""
+    return "".join(character if character.isprintable() else "?" for character in text)

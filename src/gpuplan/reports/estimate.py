@@ -10,7 +10,7 @@ from rich.text import Text
 from gpuplan.forecast.estimates.estimate import Estimate, SizeEstimate, assumptions
 from gpuplan.forecast.estimates.request import GpuOffer
 from gpuplan.model.units import DAY, HOUR, MINUTE
-from gpuplan.reports.plan_grid import printable
+from gpuplan.model.wording import printable
 
 
 def draw_estimate(estimate: Estimate) -> Group:

@@ -1,112 +1,214 @@
-"""A plan as a picture: GPUs down the side, time along the bottom."""
+"""A plan as an SVG chart, with GPUs down the side and time along the top.
 
-import warnings
-from datetime import UTC, datetime
-from itertools import accumulate
+This module works out the geometry, and `templates/plan_chart.html` turns it into SVG. The dashboard puts that
+in its page. `save_plan_chart` puts it in a file of its own, for MLflow and the demo.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime, tzinfo
+from itertools import pairwise
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-from matplotlib.artist import Artist
-from matplotlib.axes import Axes
-from matplotlib.collections import LineCollection
-from matplotlib.colors import ListedColormap
-from matplotlib.figure import Figure
-from matplotlib.patches import Patch, Rectangle
-from matplotlib.ticker import MaxNLocator
+from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from gpuplan.model.cluster import Node, by_pool
 from gpuplan.model.plan import Plan
 from gpuplan.model.problem import Problem
 from gpuplan.model.score import score
-from gpuplan.model.units import HOUR, Instant, Ints
-from gpuplan.reports.plan_grid import KINDS, NAMES, PlanGrid, grid_of
+from gpuplan.model.units import DAY, HOUR, Instant, Ints
+from gpuplan.model.wording import printable
+from gpuplan.reports.formatting import clock
+from gpuplan.reports.plan_grid import IDLE, JOB_KINDS, KINDS, NAMES, PlanGrid, grid_of
 
-# From Okabe and Ito's palette, which colour-blind readers can tell apart. What is closed is grey.
-COLOURS = ("#0072B2", "#009E73", "#CC79A7", "#56B4E9", "#E69F00", "#F0F0F0", "#B0B0B0", "#606060", "#000000")
-MOST_LABELS = 32
-MOST_GPUS_IN_DETAIL = 128
-LONGEST_LABEL = 28
+# Lengths are in the units of a drawing that is 1,200 wide.
+LEFT, RIGHT, TOP, GAP = 130, 1190, 44, 5
+USUAL_HEIGHT = 384
+LETTER_WIDTH, LINE_HEIGHT = 6.2, 11
+MOST_TICKS = 12
+MOST_GPUS, MOST_NODES, MOST_GPUS_ON_REQUEST = 64, 32, 512
+# A file offers no choice of rows, so it keeps the finer ones for longer than the dashboard does.
+MOST_GPUS_IN_FILE, MOST_NODES_IN_FILE = 128, 64
+
+STYLES = Path(__file__).with_name("static") / "plan_chart.css"
+_TEMPLATES = Environment(loader=PackageLoader("gpuplan.reports"), autoescape=True, undefined=StrictUndefined)
 
 
-def save_grid_chart(problem: Problem, plan: Plan, path: Path, start: Instant | None = None) -> None:
-    """`start` is when step 0 begins. Given that, the axis shows the clock and step 0 is marked committed."""
-    grid = grid_of(problem, plan)
-    gpus, hours = len(grid.gpus), problem.horizon_steps * problem.step_hours
-    figure = Figure(figsize=(12, min(9, 3 + gpus / 8)), dpi=130, layout="constrained")
-    axes = figure.subplots()
-    kinds = grid.kind if gpus <= MOST_GPUS_IN_DETAIL else _sorted_within_nodes(problem, grid)
-    if gpus:
-        edges = np.linspace(0, hours, problem.horizon_steps + 1), np.arange(gpus + 1)
-        axes.pcolormesh(*edges, kinds, cmap=ListedColormap(COLOURS), vmin=-0.5, vmax=len(KINDS) - 0.5)
-    axes.set(xlim=(0, hours), ylim=(max(1, gpus), 0))
-    if gpus <= MOST_GPUS_IN_DETAIL:
-        _outline_workloads(axes, grid, problem.step_hours)
-    _label_rows(axes, problem, grid)
-    _label_time(axes, start)
+@dataclass(frozen=True, slots=True)
+class PlanLayout:
+    """A plan's grid, placed on nodes and in time: what a chart is drawn from.
 
-    keys: list[Artist] = [Patch(color=COLOURS[k], label=NAMES[KINDS[k]]) for k in np.unique(kinds)]
-    keys += _mark_stops(axes, plan, grid, problem.step_hours)
-    if start is not None:
-        committed = Rectangle((0, 0), problem.step_hours, gpus, fill=False, lw=2, hatch="//", zorder=3)
-        committed.set(label="committed", clip_on=False)
-        keys.append(axes.add_patch(committed))
-    figure.legend(handles=keys, loc="outside lower center", ncols=len(keys) or 1, frameon=False)
-    axes.set_title(
-        f"{hours:g} hours on {gpus:,} GPUs: {score(problem, plan).utilization:.0%} utilization, "
+    The rows of `grid` are the GPUs of `nodes`, which are sorted by pool. The first step is committed only if
+    `applied`. `stops` has the step at which the plan stops a job, by GPU.
+    """
+
+    nodes: list[Node]
+    grid: PlanGrid
+    start: Instant
+    step_seconds: float
+    applied: bool
+    stops: dict[str, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class TimeAxis:
+    """Time from left to right. Its labels are in `zone`, or else in this machine's time zone."""
+
+    start: Instant
+    end: Instant
+    left: float
+    right: float
+    zone: tzinfo | None = None
+
+    def x(self, time: Instant) -> float:
+        return round(self.left + (self.right - self.left) * (time - self.start) / (self.end - self.start), 1)
+
+    def holds(self, time: Instant) -> bool:
+        return self.start <= time <= self.end
+
+    def ticks(self) -> list[tuple[float, str]]:
+        """The place and label of each tick. They fall on round hours, and midnight shows the date."""
+        length = self.end - self.start
+        fitting = (hours for hours in (1, 2, 3, 6, 12) if length / (hours * HOUR) <= MOST_TICKS)
+        every = next(fitting, 24)
+        quarters = range(math.ceil(self.start / 900) * 900, int(self.end), 900)  # Some zones are off by one.
+        times = (datetime.fromtimestamp(quarter, UTC).astimezone(self.zone) for quarter in quarters)
+        moments = [m for m in times if m.minute == 0 and m.hour % every == 0]
+        return [
+            (self.x(moment.timestamp()), f"{moment:%H:%M}" if moment.hour else f"{moment:%a %d %b}")
+            for moment in moments[:: math.ceil(length / DAY / MOST_TICKS)]
+        ]
+
+
+class ChartBlock(NamedTuple):
+    """A rectangle of the chart. `box` is its x, y, width and height, and `title` is its tooltip."""
+
+    box: tuple[float, float, float, float]
+    kind: str
+    job: str | None
+    label: str
+    label_x: float
+    title: str
+
+
+class ChartBand(NamedTuple):
+    """The horizontal strip of one node or one pool."""
+
+    name: str
+    note: str
+    y: float
+    height: float
+
+
+@dataclass(frozen=True, slots=True)
+class PlanChart:
+    """The shapes of a plan's chart, ready for the template. `choices` are the values that `by` can take."""
+
+    by: str
+    choices: list[str]
+    axis: TimeAxis
+    top: float
+    bottom: float
+    bands: list[ChartBand]
+    blocks: list[ChartBlock]
+    stops: list[tuple[float, float]]
+    legend: dict[str, str]
+
+
+def save_plan_chart(problem: Problem, plan: Plan, path: Path, start: Instant, applied: bool = True) -> None:
+    """Write the plan as an SVG file that needs nothing else. Step 0 begins at `start`; times are in UTC."""
+    nodes = sorted(problem.nodes, key=lambda node: node.pool)
+    grid = grid_of(replace(problem, nodes=tuple(nodes)), plan)
+    stops = {gpu: job.stop for job in plan.jobs if job.stop is not None for gpu in job.gpus}
+    layout = PlanLayout(nodes, grid, start, problem.step_hours * HOUR, applied, stops)
+    gpus = len(grid.gpus)
+    by = "gpu" if gpus <= MOST_GPUS_IN_FILE else "node" if len(nodes) <= MOST_NODES_IN_FILE else "pool"
+    svg = _TEMPLATES.get_template("plan_chart.svg").render(
+        plan=plan_chart(layout, by, start, UTC),
+        layout=layout,
+        title=f"{problem.horizon_steps * problem.step_hours:g} hours on {gpus:,} GPUs: "
+        f"{score(problem, plan).utilization:.0%} utilization, "
         f"{len(plan.jobs):,} jobs placed, {len(plan.waiting):,} left waiting",
-        loc="left",
+        start=datetime.fromtimestamp(start, UTC),
+        styles=STYLES.read_text(encoding="utf-8"),
     )
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from font")
-        figure.savefig(path, format="png")
+    path.write_text(printable(" ".join(svg.split())), encoding="utf-8")
 
 
-def _first_rows(problem: Problem) -> list[int]:
-    return list(accumulate((node.gpus for node in problem.nodes), initial=0))
+def plan_chart(layout: PlanLayout, by: str, now: Instant, zone: tzinfo | None = None) -> PlanChart:
+    """Lay out the plan by "gpu", "node" or "pool". Any other `by` means the finest that fits on a screen.
+
+    By GPU, each block is a workload. By node or pool, its height is the share of one kind of work.
+    """
+    grid = layout.grid
+    gpus, steps = grid.kind.shape
+    choices = ["gpu"] * (gpus <= MOST_GPUS_ON_REQUEST) + ["node", "pool"]
+    if by not in choices:
+        by = "gpu" if gpus <= MOST_GPUS else "node" if len(layout.nodes) <= MOST_NODES else "pool"
+    axis = TimeAxis(layout.start, layout.start + steps * layout.step_seconds, LEFT, RIGHT, zone)
+    bands, blocks, first, y = [], list[ChartBlock](), 0, float(TOP)
+    stops: list[tuple[float, float]] = []
+    for name, note, size in _groups(layout, by):
+        least = {"gpu": size * 7, "node": 14, "pool": 44}[by]
+        band = ChartBand(name, note, y, round(max(least, min(USUAL_HEIGHT / gpus, 28) * size)))
+        blocks += _blocks(layout, slice(first, first + size), by == "gpu", band, axis, now)
+        stops += [
+            (axis.x(layout.start + step * layout.step_seconds), round(y + (row + 0.5) * band.height / size))
+            for row, step in enumerate(map(layout.stops.get, grid.gpus[first : first + size]))
+            if step is not None
+        ]
+        bands.append(band)
+        first, y = first + size, y + band.height + GAP
+    legend = {KINDS[kind]: NAMES[KINDS[kind]] for kind in np.unique(grid.kind)}
+    return PlanChart(by, choices, axis, TOP, y - GAP, bands, blocks, stops, legend)
 
 
-def _sorted_within_nodes(problem: Problem, grid: PlanGrid) -> Ints:
-    """Single GPUs are too thin to follow, so each node shows the share of each kind."""
-    return np.vstack([np.sort(node, axis=0) for node in np.split(grid.kind, _first_rows(problem)[1:-1])])
+def _groups(layout: PlanLayout, by: str) -> list[tuple[str, str, int]]:
+    if by != "pool":
+        return [(node.name, "" if node.state == "up" else node.state, node.gpus) for node in layout.nodes]
+    sizes = {pool: sum(node.gpus for node in nodes) for pool, nodes in by_pool(layout.nodes).items()}
+    return [(pool, f"{gpus:,} GPUs", gpus) for pool, gpus in sizes.items()]
 
 
-def _outline_workloads(axes: Axes, grid: PlanGrid, step_hours: float) -> None:
-    between_steps = np.argwhere(np.diff(grid.holder, axis=1)).tolist()
-    between_gpus = np.argwhere(np.diff(grid.holder, axis=0)).tolist()
-    edges = [[(step + 1, gpu), (step + 1, gpu + 1)] for gpu, step in between_steps]
-    edges += [[(step, gpu + 1), (step + 1, gpu + 1)] for gpu, step in between_gpus]
-    scaled = np.reshape(edges, (-1, 2, 2)) * (step_hours, 1)
-    axes.add_collection(LineCollection(list(scaled), colors="white", linewidths=0.9))
-
-
-def _mark_stops(axes: Axes, plan: Plan, grid: PlanGrid, step_hours: float) -> list[Artist]:
-    stops = {gpu: job.stop * step_hours for job in plan.jobs if job.stop is not None for gpu in job.gpus}
-    marks = [(stops[gpu], row + 0.5) for row, gpu in enumerate(grid.gpus) if gpu in stops]
-    if not marks:
-        return []
-    hours, rows = zip(*marks, strict=True)
-    return [axes.scatter(hours, rows, c="black", marker="x", label="stopped", clip_on=False, zorder=4)]
-
-
-def _label_rows(axes: Axes, problem: Problem, grid: PlanGrid) -> None:
-    first = _first_rows(problem)
-    if len(grid.gpus) <= MOST_LABELS:
-        rows = [(row + 0.5, gpu) for row, gpu in enumerate(grid.gpus)]
-    else:
-        rows = [(low + node.gpus / 2, node.name) for low, node in zip(first, problem.nodes, strict=False)]
-    rows = rows[:: 1 + max(0, len(rows) - 1) // MOST_LABELS]
-    labels = [label[-LONGEST_LABEL:] for _, label in rows]
-    axes.set_yticks([row for row, _ in rows], labels, fontsize=8, parse_math=False)
-    if len(problem.nodes) <= MOST_LABELS:
-        axes.hlines(first[1:-1], *axes.get_xlim(), colors="#333333", linewidths=0.5, zorder=2.5)
-
-
-def _label_time(axes: Axes, start: Instant | None) -> None:
-    axes.xaxis.set_major_locator(MaxNLocator(12, steps=[1, 2, 3, 6, 10]))
-    if start is None:
-        axes.set_xlabel("Hours from now")
-    else:
-        axes.xaxis.set_major_formatter(
-            lambda hours, _: f"{datetime.fromtimestamp(start + hours * HOUR, UTC):%H:%M}"
+def _blocks(
+    layout: PlanLayout, rows: slice, by_gpu: bool, band: ChartBand, axis: TimeAxis, now: Instant
+) -> Iterator[ChartBlock]:
+    kinds = layout.grid.kind[rows]
+    cells = kinds + len(KINDS) * layout.grid.holder[rows] if by_gpu else np.sort(kinds, axis=0)
+    unit, labelled = band.height / max(1, len(kinds)), set[str]()
+    for (low, high, cell), first, last in _rectangles(cells):
+        kind = KINDS[cell % len(KINDS)]
+        if kind == IDLE:
+            continue
+        name = layout.grid.workloads[cell // len(KINDS)] if by_gpu else ""
+        start, end = (layout.start + step * layout.step_seconds for step in (first, last))
+        x, width, height = axis.x(start), axis.x(end) - axis.x(start), (high - low) * unit
+        what = f"{name} ({NAMES[kind]})" if name else NAMES[kind]
+        when = f"{clock(start, now)} to {clock(end, now)}{' or later' * (end == axis.end)}"
+        label_x = max(x, axis.x(layout.start + layout.step_seconds)) + 5  # Clear of the committed step.
+        fits = height >= LINE_HEIGHT and label_x + len(name) * LETTER_WIDTH <= x + width
+        label = name if fits and name not in labelled else ""
+        labelled.add(label)
+        yield ChartBlock(
+            (x, round(band.y + low * unit, 2), round(width, 1), round(height, 2)),
+            kind,
+            name if by_gpu and kind in JOB_KINDS else None,
+            label,
+            label_x,
+            f"{what}: {high - low:,} GPU{'s' * (high - low > 1)} of {band.name}, {when}",
         )
-        axes.set_xlabel(f"UTC, from {datetime.fromtimestamp(start, UTC):%a %d %b %Y}")
+
+
+def _rectangles(cells: Ints) -> Iterator[tuple[tuple[int, int, int], int, int]]:
+    """Each run of equal cells in a column, as (first row, end row, value), and the columns that repeat it."""
+    since: dict[tuple[int, int, int], int] = {}
+    for step, column in enumerate(cells.T):
+        edges = [*np.flatnonzero(np.diff(column, prepend=-1)).tolist(), len(column)]
+        runs = [(low, high, int(column[low])) for low, high in pairwise(edges)]
+        going_on = {run: since.pop(run, step) for run in runs}
+        yield from ((run, first, step) for run, first in since.items())
+        since = going_on
+    yield from ((run, first, cells.shape[1]) for run, first in since.items())

@@ -21,6 +21,7 @@ from gpuplan.model.problem import MaintenanceSteps, Problem
 from gpuplan.model.runs import runs_of
 from gpuplan.model.score import score
 from gpuplan.model.units import Ints
+from gpuplan.model.wording import printable
 
 IDLE, SERVICE = "idle", "service"
 JOB_KINDS = ("training", "batch_inference", "quantization", "job")
@@ -114,11 +115,6 @@ def draw_plan(problem: Problem, plan: Plan, fifo: Plan, width: int) -> Group:
         *_footnotes(problem, plan),
     ]
     return Group(*(Group(Text(), part) for part in parts))
-
-
-def printable(text: str) -> str:
-    """Names come from users' files, and must not move the cursor."""
-    return "".join(character if character.isprintable() else "?" for character in text)
 
 
 def _grid(problem: Problem, plan: Plan, width: int) -> Text:

@@ -148,14 +148,14 @@ def _log_trial(run: MlflowRun, learner: Learner[Any], trial: ModelTrial, model: 
 def _draw_charts(run: MlflowRun, learner: Learner[Any], trial: ModelTrial, model: Trained) -> None:
     subject = f"{learner.forecaster.capitalize()} forecasts, {learner.origin} history"
     calibration = learner.calibration(trial.backtest)
-    save_calibration_chart(calibration, subject, run.folder / "calibration.png")
-    save_bar_chart(model.importance(), subject, "share of the gain", run.folder / "importance.png")
+    save_calibration_chart(calibration, subject, run.folder / "calibration.svg")
+    save_bar_chart(model.importance(), subject, "share of the gain", run.folder / "importance.svg")
     for column in learner.groups:
         table = _metrics_by(column, learner, trial.backtest)
         table.reset_index().to_json(run.folder / f"error-by-{column}.json", orient="records", indent=1)
         errors = {str(name): row[learner.error] for name, row in table.iterrows()}
         save_bar_chart(
-            errors, subject, learner.error.replace("_", " "), run.folder / f"error-by-{column}.png"
+            errors, subject, learner.error.replace("_", " "), run.folder / f"error-by-{column}.svg"
         )
 
 

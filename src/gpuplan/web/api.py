@@ -9,8 +9,7 @@ from pydantic import AwareDatetime
 from gpuplan.config.settings import Settings
 from gpuplan.controller.estimates import answer
 from gpuplan.controller.status.overview import UnknownJobError, audit_entries, read_job, read_status
-from gpuplan.controller.status.source import open_source
-from gpuplan.controller.status.timeline import read_plan
+from gpuplan.controller.status.source import open_source, read_plan
 from gpuplan.controller.status.views import (
     AuditEntry,
     JobDetail,

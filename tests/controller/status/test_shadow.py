@@ -1,7 +1,8 @@
 import pytest
 
-from gpuplan.controller.status.shadow import compare_shadow, tables
+from gpuplan.controller.status.shadow import compare_shadow
 from gpuplan.controller.status.source import open_source
+from gpuplan.controller.status.terminal import shadow_tables
 from gpuplan.model.errors import GpuplanError
 from gpuplan.model.jobs import Attempt
 from gpuplan.model.services import DemandSample
@@ -31,7 +32,7 @@ def test_the_real_wait_stands_beside_the_first_would_be_start(installation):
         "left": (NOW, HOUR, 0),
         "quick": (None, 5, 5),
     }
-    assert tables(compared)[1].rows[0] == ("left", "2", "60 min so far", "0 s")
+    assert shadow_tables(compared)[1].rows[0] == ("left", "2", "60 min so far", "0 s")
     assert "optimistic" in compared.notes[0]
 
 

@@ -10,7 +10,7 @@ from gpuplan.cli.app import app
 from gpuplan.controller.status.overview import read_job, read_status
 from gpuplan.controller.status.shadow import compare_shadow
 from gpuplan.controller.status.source import open_source
-from gpuplan.controller.status.text import draw_job, draw_status
+from gpuplan.controller.status.terminal import draw_job, draw_status
 from gpuplan.controller.writer import commit
 from gpuplan.installation import open_installation
 from gpuplan.model.errors import InputError

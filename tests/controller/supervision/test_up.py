@@ -62,8 +62,8 @@ def test_scheduled_replans_appear_in_prefect_and_in_mlflow(stack):
     runs = mlflow_runs(stack, "replan")
     assert len(runs) >= in_prefect
     assert "objective" in {metric["key"] for metric in runs[0]["data"]["metrics"]}
-    chart = call(stack.mlflow, f"/get-artifact?path=grid.png&run_uuid={runs[0]['info']['run_id']}")
-    assert chart.content.startswith(b"\x89PNG")
+    chart = call(stack.mlflow, f"/get-artifact?path=grid.svg&run_uuid={runs[0]['info']['run_id']}")
+    assert chart.content.startswith(b"<svg ")
 
 
 def test_a_replan_by_hand_uses_the_running_server_and_the_first_retrain(stack):

@@ -10,30 +10,18 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from gpuplan.controller.status.source import StatusSource
-from gpuplan.controller.status.timeline import service_steps
+from gpuplan.controller.status.source import StatusSource, service_steps
 from gpuplan.controller.status.views import Accuracy, ServiceStep
 from gpuplan.ingest.jobs import to_instants
-from gpuplan.model.cluster import Node
 from gpuplan.model.problem import MaintenanceSteps
 from gpuplan.model.units import DAY, HOUR, WEEK, Instant
-from gpuplan.reports.plan_grid import GridSpan, PlanGrid, fill_grid
+from gpuplan.reports.plan_chart import PlanLayout
+from gpuplan.reports.plan_grid import GridSpan, fill_grid
 from gpuplan.storage.history import History, job_count, last_demand
 from gpuplan.storage.journal import Journal
 
 if TYPE_CHECKING:  # It loads MLflow, which a reader does not need.
     from gpuplan.training.drift import Drift
-
-
-@dataclass(frozen=True, slots=True)
-class PlanLayout:
-    """The rows of `grid` are the GPUs of `nodes`. Only if `applied` is its first step committed."""
-
-    nodes: list[Node]
-    grid: PlanGrid
-    start: Instant
-    step_seconds: float
-    applied: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +38,7 @@ class DashboardData:
     """What was imported is given only where the plan does not show it: with no plan, or a simulated one."""
 
     layout: PlanLayout | None = None
-    courses: dict[str, ServiceTimeline] = field(default_factory=dict)
+    timelines: dict[str, ServiceTimeline] = field(default_factory=dict)
     last_demand: dict[str, Instant] = field(default_factory=dict)
     accuracy: list[Accuracy] = field(default_factory=list)
     imported_jobs: int = 0
@@ -58,25 +46,25 @@ class DashboardData:
 
 
 def read_dashboard(source: StatusSource) -> DashboardData:
-    board = DashboardData(last_demand=last_demand(source.history), accuracy=read_accuracy(source.journal))
+    data = DashboardData(last_demand=last_demand(source.history), accuracy=read_accuracy(source.journal))
     if source.states:
-        board = replace(board, layout=_layout(source), courses=_courses(source))
+        data = replace(data, layout=_layout(source), timelines=_timelines(source))
     if source.states and source.settings.managers:
-        return board
+        return data
     real = History(source.engine, "real", source.settings.services)
-    return replace(board, imported_jobs=job_count(real), imported_demand=_last_weeks(real))
+    return replace(data, imported_jobs=job_count(real), imported_demand=_last_weeks(real))
 
 
 def _layout(source: StatusSource) -> PlanLayout:
-    basis, plan = source.state.context, source.state.plan
-    snapshot, start, length = basis.snapshot, basis.step_start, basis.step_seconds
+    context, plan = source.state.context, source.state.plan
+    snapshot, start, length = context.snapshot, context.step_start, context.step_seconds
     # A snapshot leaves out the nodes that are down.
     known = {node.name: replace(node, state="failed") for node in source.settings.cluster_nodes()}
     known |= {node.name: node for node in snapshot.nodes}
     nodes = sorted(known.values(), key=lambda node: node.pool)
     kinds = {job.id: job.kind for job in (*snapshot.waiting, *(run.job for run in snapshot.running))}
-    stays = [
-        GridSpan(j.id, kinds.get(j.id), j.gpus, j.start, j.start + basis.run_steps[j.id]) for j in plan.jobs
+    spans = [
+        GridSpan(j.id, kinds.get(j.id), j.gpus, j.start, j.start + context.run_steps[j.id]) for j in plan.jobs
     ]
     windows = [
         MaintenanceSteps(
@@ -85,11 +73,11 @@ def _layout(source: StatusSource) -> PlanLayout:
         for w in snapshot.maintenance
     ]
     steps = round(source.settings.planning.horizon_hours * HOUR / length)
-    grid = fill_grid(nodes, steps, stays, plan.services, windows)
+    grid = fill_grid(nodes, steps, spans, plan.services, windows)
     return PlanLayout(nodes, grid, start, length, source.mode == "apply")
 
 
-def _courses(source: StatusSource) -> dict[str, ServiceTimeline]:
+def _timelines(source: StatusSource) -> dict[str, ServiceTimeline]:
     since = source.state.context.step_start - DAY
     demand, held = source.history.demand(since), source.journal.holdings(since)
     return {

@@ -10,8 +10,15 @@ from dataclasses import asdict
 from difflib import get_close_matches
 
 from gpuplan.config.settings import Settings
-from gpuplan.controller.status.source import NotStartedError, StatusSource, open_source
-from gpuplan.controller.status.timeline import planned_runs, service_steps, steps_as_times, time_of
+from gpuplan.controller.status.source import (
+    NotStartedError,
+    StatusSource,
+    open_source,
+    planned_runs,
+    service_steps,
+    steps_as_times,
+    time_of,
+)
 from gpuplan.controller.status.views import (
     AuditEntry,
     BackoffView,
@@ -77,15 +84,15 @@ def _pulse(settings: Settings, name: state_folder.HeartbeatSource, now: Instant)
 
 
 def _with_plan(status: Status, source: StatusSource) -> Status:
-    basis, solve = source.state.context, source.journal.last_solve()
+    context, solve = source.state.context, source.journal.last_solve()
     known = {
-        "cycle": basis.snapshot.time,
+        "cycle": context.snapshot.time,
         "solve": solve and solve.time,
         "gap": solve and solve.gap,
-        "gpus": sum(node.gpus for node in basis.snapshot.nodes),
+        "gpus": sum(node.gpus for node in context.snapshot.nodes),
         "services": _services(source),
         "jobs": LiveJobs(source.state, source.mode).all(),
-        "warnings": [*_alarms(status), *map(steps_as_times(basis), basis.warnings)],
+        "warnings": [*_alarms(status), *map(steps_as_times(context), context.warnings)],
     }
     return status.model_copy(update=known)
 
@@ -100,15 +107,15 @@ def _alarms(status: Status) -> list[str]:
 
 
 def _services(source: StatusSource) -> list[ServiceView]:
-    settings, basis = source.settings, source.state.context
+    settings, context = source.settings, source.state.context
     applied = {service.name for service in settings.services if service.apply or not settings.managers}
     return [
         ServiceView(
             name=name,
             control=source.mode if name in applied else "shadow",
-            gpus=sum(basis.snapshot.holdings[name].values()),
-            saturated=name in basis.snapshot.saturated,
-            demand_known=name not in basis.snapshot.metrics_stale,
+            gpus=sum(context.snapshot.holdings[name].values()),
+            saturated=name in context.snapshot.saturated,
+            demand_known=name not in context.snapshot.metrics_stale,
             now=steps[0],
             peak=max(steps, key=lambda step: step.p90),
         )
@@ -126,24 +133,24 @@ class LiveJobs:
     """The snapshot is from before the cycle's actions, which only in apply mode have happened since."""
 
     def __init__(self, state: StoredCycle, mode: OperatingMode) -> None:
-        self._basis, self._mode = state.context, mode
+        self._context, self._mode = state.context, mode
         self._runs = {run.id: run for run in planned_runs(state)}
         self._explanation = state.plan.explanation
         self._in_times = steps_as_times(state.context)
 
     def all(self) -> list[JobView]:
         """Those that run, soonest end first; then those that wait, soonest start first."""
-        snapshot = self._basis.snapshot
+        snapshot = self._context.snapshot
         jobs = [*map(self._running, snapshot.running), *map(self._waiting, snapshot.waiting)]
         return sorted(jobs, key=_place)
 
     def _running(self, attempt: Attempt) -> JobView:
         job, is_applied = attempt.job, self._mode == "apply"
         run = self._runs.get(job.id)
-        was_stopped = run is None or run.start > self._basis.step_start
-        if is_applied and (was_stopped or job.id in self._basis.snapshot.stuck):
+        was_stopped = run is None or run.start > self._context.step_start
+        if is_applied and (was_stopped or job.id in self._context.snapshot.stuck):
             return self._waiting(job)
-        reason = self._basis.snapshot.stuck.get(job.id)
+        reason = self._context.snapshot.stuck.get(job.id)
         if was_stopped:
             run, reason = None, "gpuplan would stop it now, but in shadow mode it changes nothing."
         elif run and run.stopped:
@@ -152,15 +159,15 @@ class LiveJobs:
         return self._view(job, "running", **where, end=run and run.end, reason=reason)
 
     def _waiting(self, job: JobSpec) -> JobView:
-        now, run = self._basis.snapshot.time, self._runs.get(job.id)
-        backoff = self._basis.scheduler_state.backoffs.get(job.id)
+        now, run = self._context.snapshot.time, self._runs.get(job.id)
+        backoff = self._context.scheduler_state.backoffs.get(job.id)
         if backoff and backoff.until > now:
             reason = f"It did not start, and is tried again from {iso(round(backoff.until))}."
             return self._view(job, "backed_off", start=self._start(job), reason=f"{reason} {backoff.reason}")
         end = run and run.end
         if not job.managed:
             return self._view(job, "waiting", start=self._start(job), end=end, reason=OBSERVED)
-        if run is None or run.start > self._basis.step_start:
+        if run is None or run.start > self._context.step_start:
             reason = self._in_times(self._explanation.reasons.get(job.id, ""))
             return self._view(job, "waiting", start=self._start(job), end=end, reason=reason or None)
         if self._mode == "shadow":
@@ -171,17 +178,17 @@ class LiveJobs:
 
     def _start(self, job: JobSpec) -> StartRange | None:
         promise, step = (
-            self._basis.scheduler_state.start_estimates.get(job.id),
+            self._context.scheduler_state.start_estimates.get(job.id),
             self._explanation.starts.get(job.id),
         )
         if promise is None or step is None:
             return None
-        earliest = max(promise.earliest, job.ready, self._basis.snapshot.time)
-        expected = max(time_of(self._basis, step), earliest)
+        earliest = max(promise.earliest, job.ready, self._context.snapshot.time)
+        expected = max(time_of(self._context, step), earliest)
         return StartRange(earliest=earliest, expected=expected, latest=max(promise.latest, expected))
 
     def _view(self, job: JobSpec, state: JobState, **known: object) -> JobView:
-        backoff = self._basis.scheduler_state.backoffs.get(job.id)
+        backoff = self._context.scheduler_state.backoffs.get(job.id)
         control = self._mode if job.managed else "observed"
         told = BackoffView(**asdict(backoff)) if backoff else None
         return _job_view(job, state, control=control, backoff=told, **known)

@@ -1,6 +1,8 @@
 """What the writer has stored, opened for reading."""
 
-from collections.abc import Iterator
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,12 +11,16 @@ from typing import get_args
 from sqlalchemy import Engine
 
 from gpuplan.config.settings import Settings
+from gpuplan.controller.status.views import PlannedRunView, PlanView, ServiceStep
+from gpuplan.model.cluster import node_of
 from gpuplan.model.errors import GpuplanError
-from gpuplan.model.units import Instant
+from gpuplan.model.units import Instant, iso
 from gpuplan.storage.database import open_database
 from gpuplan.storage.history import History
-from gpuplan.storage.journal import Journal, StoredCycle
+from gpuplan.storage.journal import CycleContext, Journal, StoredCycle
 from gpuplan.storage.state_folder import OperatingMode, operating_modes
+
+_STEP = r"\b(?P<word>In|at|before|from|to) step (?P<step>\d{1,7})\b"
 
 
 class NotStartedError(GpuplanError):
@@ -60,3 +66,78 @@ def open_source(settings: Settings, now: Instant) -> Iterator[StatusSource]:
         raise NotStartedError
     with open_database(settings) as engine:
         yield StatusSource(settings, engine, now)
+
+
+def read_plan(source: StatusSource) -> PlanView:
+    context = source.state.context
+    return PlanView(
+        cycle=context.snapshot.time,
+        mode=source.mode,
+        step_seconds=context.step_seconds,
+        nodes={node.name: node.gpus for node in context.snapshot.nodes},
+        jobs=planned_runs(source.state),
+        unplaced=[job.id for job in source.state.plan.waiting],
+        services=_service_steps(source.state),
+    )
+
+
+def time_of(context: CycleContext, step: int) -> Instant:
+    return context.step_start + step * context.step_seconds
+
+
+def steps_as_times(context: CycleContext) -> Callable[[str], str]:
+    """Rewrites the planner's sentences. A user's name that reads like a step stays as it is."""
+    snapshot = context.snapshot
+    jobs = [*snapshot.waiting, *(attempt.job for attempt in snapshot.running)]
+    names = {name for job in jobs for name in (job.id, job.team)} | {w.name for w in snapshot.maintenance}
+    lookalikes = sorted((name for name in names if re.search(_STEP, name)), key=len, reverse=True)
+    pattern = re.compile("|".join([*map(re.escape, lookalikes), _STEP]))
+
+    def reworded(match: re.Match[str]) -> str:
+        if not match["step"]:
+            return match[0]
+        return f"{match['word'].replace('In', 'At')} {iso(time_of(context, int(match['step'])))}"
+
+    return lambda text: pattern.sub(reworded, text)
+
+
+def planned_runs(state: StoredCycle) -> list[PlannedRunView]:
+    context = state.context
+    return [
+        PlannedRunView(
+            id=job.id,
+            start=time_of(context, job.start),
+            end=time_of(context, job.start + context.run_steps[job.id]),
+            nodes=Counter(map(node_of, job.gpus)),
+            stopped=job.stop is not None,
+        )
+        for job in state.plan.jobs
+    ]
+
+
+def service_steps(source: StatusSource) -> dict[str, list[ServiceStep]]:
+    """While others are applied, a service in shadow is planned at its peak. The shadow has its forecast."""
+    shadow = source.states.get("shadow")
+    steps = _service_steps(source.state)
+    if (
+        source.mode == "apply"
+        and shadow
+        and shadow.context.snapshot.time == source.state.context.snapshot.time
+    ):
+        applied = {service.name for service in source.settings.services if service.apply}
+        steps |= {name: own for name, own in _service_steps(shadow).items() if name not in applied}
+    return steps
+
+
+def _service_steps(state: StoredCycle) -> dict[str, list[ServiceStep]]:
+    steps = {}
+    for service in state.plan.services:
+        band = state.context.bands[service.name]
+        rows = enumerate(zip(service.gpus, band.floor, band.p10, band.p50, band.p90, strict=True))
+        steps[service.name] = [
+            ServiceStep(
+                time=time_of(state.context, i), gpus=len(gpus), floor=floor, p10=p10, p50=p50, p90=p90
+            )
+            for i, (gpus, floor, p10, p50, p90) in rows
+        ]
+    return steps

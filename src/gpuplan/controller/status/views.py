@@ -15,6 +15,13 @@ Standing: TypeAlias = Literal["shadow", "apply", "paused", "released"]
 JobState: TypeAlias = Literal["running", "starting", "waiting", "backed_off", "ended"]
 Control: TypeAlias = Literal["apply", "shadow", "observed"]
 
+MODES = {
+    "shadow": "gpuplan plans, and changes nothing.",
+    "apply": "gpuplan acts on the queues and services that it applies.",
+    "paused": "gpuplan changes nothing, and held jobs stay held, until `gpuplan resume`.",
+    "released": "the cluster managers decide alone, until `gpuplan resume`.",
+}
+
 
 class View(BaseModel):
     model_config = ConfigDict(frozen=True, json_schema_serialization_defaults_required=True)
@@ -153,3 +160,39 @@ class Accuracy(View):
     trial_miss: str | None
     p90_coverage: float | None
     drifted: bool | None
+
+
+class JobComparison(View):
+    """Waits count from when it was ready, or the period began. If it still waits, up to the period's end.
+
+    With no `would_start`, gpuplan had not chosen it by then, and its would-be wait is the real one.
+    """
+
+    id: str
+    gpus: int
+    started: Time | None
+    would_start: Time | None
+    wait_seconds: float
+    would_wait_seconds: float
+
+
+class ServiceComparison(View):
+    """The figures of demand cover only `demand_hours`, and leave out what is above `max_gpus`."""
+
+    name: str
+    hours: float
+    held_gpu_hours: float
+    lendable_gpu_hours: float
+    demand_hours: float
+    demand_gpu_hours: float
+    missed_by_floors_gpu_hours: float
+    really_missed_gpu_hours: float
+
+
+class ShadowComparison(Versioned):
+    since: Time
+    until: Time
+    synthetic: bool
+    jobs: list[JobComparison]
+    services: list[ServiceComparison]
+    notes: list[str]

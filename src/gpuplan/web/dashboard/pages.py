@@ -5,28 +5,27 @@ The row of tiles that says whether the plan can be trusted.
 
 import math
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from fastapi import APIRouter
 from fastapi.responses import HTMLResponse
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
 from gpuplan.config.settings import Settings
-from gpuplan.controller.status import text as words
 from gpuplan.controller.status.dashboard import DashboardData, read_dashboard
 from gpuplan.controller.status.overview import read_status, read_vitals, status_of
 from gpuplan.controller.status.source import NotStartedError, open_source
-from gpuplan.controller.status.text import MODES, ago, span
-from gpuplan.controller.status.views import Accuracy, JobView, Status
+from gpuplan.controller.status.views import MODES, Accuracy, JobView, Status
 from gpuplan.model.errors import GpuplanError
 from gpuplan.model.units import Instant
-from gpuplan.web.dashboard.charts import draw_plan, draw_service
+from gpuplan.reports import formatting
+from gpuplan.reports.formatting import ago, span
+from gpuplan.reports.plan_chart import plan_chart
+from gpuplan.web.dashboard.service_chart import service_chart
 
-STATIC = Path(__file__).with_name("static")
 JOBS_ON_A_PAGE = 100
 _PAGES = Environment(
-    loader=PackageLoader("gpuplan.web.dashboard"),
+    loader=ChoiceLoader([PackageLoader("gpuplan.web.dashboard"), PackageLoader("gpuplan.reports")]),
     autoescape=True,
     undefined=StrictUndefined,
     trim_blocks=True,
@@ -34,7 +33,7 @@ _PAGES = Environment(
 
 MISSED_ROUNDS = 2
 _PAGES.filters["commas"] = "{:,}".format
-_PAGES.filters |= {name: getattr(words, name) for name in ("ago", "clock", "local", "sentence", "span")}
+_PAGES.filters |= {name: getattr(formatting, name) for name in ("ago", "clock", "local", "sentence", "span")}
 
 
 def page_routes(settings: Callable[[], Settings], clock: Callable[[], Instant]) -> APIRouter:
@@ -54,22 +53,22 @@ def page_routes(settings: Callable[[], Settings], clock: Callable[[], Instant]) 
 def _overview(settings: Settings, now: Instant, by: str) -> HTMLResponse:
     try:
         with open_source(settings, now) as source:
-            status, board = status_of(source), read_dashboard(source)
+            status, data = status_of(source), read_dashboard(source)
     except NotStartedError:
-        status, board = read_vitals(settings, now), DashboardData()
+        status, data = read_vitals(settings, now), DashboardData()
     except GpuplanError as error:
         return _unavailable(settings, now, error)
-    layout = board.layout
+    layout = data.layout
     seconds = layout.step_seconds if layout else settings.step_seconds
     return _render(
         "overview.html",
         settings,
         status,
-        board=board,
-        tiles=_tiles(settings, status, board),
-        plan=layout and draw_plan(layout, by, now),
-        services={name: draw_service(course, seconds) for name, course in board.courses.items()},
-        imported={name: draw_service(course, seconds) for name, course in board.imported_demand.items()},
+        data=data,
+        tiles=_tiles(settings, status, data),
+        plan=layout and plan_chart(layout, by, now),
+        services={name: service_chart(timeline, seconds) for name, timeline in data.timelines.items()},
+        imported={name: service_chart(timeline, seconds) for name, timeline in data.imported_demand.items()},
     )
 
 
@@ -118,30 +117,34 @@ class Tile(NamedTuple):
     tone: Literal["good", "bad", "plain"] = "plain"
 
 
-def _tiles(settings: Settings, status: Status, board: DashboardData | None) -> list[Tile]:
-    """There is no board while the database is down."""
+def _tiles(settings: Settings, status: Status, data: DashboardData | None) -> list[Tile]:
+    """`data` is None while the database is down."""
     vitals = [Tile("Mode", status.mode.capitalize(), MODES[status.mode]), _planner(status), _watchdog(status)]
-    if board is None or board.layout is None:
+    if data is None or data.layout is None:
         return vitals
-    accuracy = [_accuracy(measured, status.time) for measured in board.accuracy]
+    accuracy = [_accuracy(measured, status.time) for measured in data.accuracy]
     unmeasured = Tile("Forecast accuracy", "Not measured", "Each replan checks it, after a first retrain.")
-    return [*vitals, _replan(settings, status), _gap(status), _data(settings, status, board)] + (
+    return [*vitals, _replan(settings, status), _gap(status), _freshness(settings, status, data)] + (
         accuracy or [unmeasured]
     )
 
 
 def _planner(status: Status) -> Tile:
-    pulse = status.planner
-    if pulse.last_beat is None:
+    heartbeat = status.planner
+    if heartbeat.last_beat is None:
         return Tile("Planner", "Not started", "It has never run.")
-    note = f"Last heard {ago(pulse.last_beat, status.time)}."
-    return Tile("Planner", "Running", note, "good") if pulse.alive else Tile("Planner", "Silent", note, "bad")
+    note = f"Last heard {ago(heartbeat.last_beat, status.time)}."
+    return (
+        Tile("Planner", "Running", note, "good")
+        if heartbeat.alive
+        else Tile("Planner", "Silent", note, "bad")
+    )
 
 
 def _watchdog(status: Status) -> Tile:
-    pulse = status.watchdog
-    if pulse.alive:
-        return Tile("Watchdog", "Watching", f"Last heard {ago(pulse.last_beat, status.time)}.", "good")
+    heartbeat = status.watchdog
+    if heartbeat.alive:
+        return Tile("Watchdog", "Watching", f"Last heard {ago(heartbeat.last_beat, status.time)}.", "good")
     if status.synthetic or status.mode not in ("apply", "paused"):
         return Tile("Watchdog", "Not needed", "gpuplan holds no real jobs.")
     return Tile("Watchdog", "Silent", "Nothing would release held jobs. Run `gpuplan watchdog`.", "bad")
@@ -165,13 +168,13 @@ def _gap(status: Status) -> Tile:
     )
 
 
-def _data(settings: Settings, status: Status, board: DashboardData) -> Tile:
+def _freshness(settings: Settings, status: Status, data: DashboardData) -> Tile:
     now, patience = status.time, MISSED_ROUNDS * max(settings.step_seconds, settings.replan_seconds)
     seen = f"The cluster was seen {ago(status.cycle, now)}."
     if status.cycle is None or now - status.cycle > patience:
         return Tile("Data", "Stale", seen, "bad")
     for service in status.services:
-        newest = board.last_demand.get(service.name)
+        newest = data.last_demand.get(service.name)
         if newest is None:
             return Tile("Data", "Stale", f"{service.name} has no demand samples.", "bad")
         if not service.demand_known or now - newest > patience:

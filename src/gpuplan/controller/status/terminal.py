@@ -3,34 +3,38 @@
 Times and users' text, as the terminal shows them. Times are in the reader's own zone.
 """
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
-from datetime import UTC, datetime
+from statistics import mean, median
 
 from rich import box
 from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from gpuplan.controller.status.views import AuditEntry, Heartbeat, JobDetail, JobView, ServiceView, Status
-from gpuplan.model.units import DAY, HOUR, MINUTE, Instant
-from gpuplan.model.wording import listed
-from gpuplan.reports.plan_grid import printable
+from gpuplan.controller.status.views import (
+    MODES,
+    AuditEntry,
+    Heartbeat,
+    JobComparison,
+    JobDetail,
+    JobView,
+    ServiceComparison,
+    ServiceView,
+    ShadowComparison,
+    Status,
+)
+from gpuplan.model.units import Instant
+from gpuplan.model.wording import listed, printable
+from gpuplan.reports.formatting import ago, clock, local, sentence, span
+from gpuplan.reports.pages import TextTable
 
 MOST_JOBS = 20
-MODES = {
-    "shadow": "gpuplan plans, and changes nothing.",
-    "apply": "gpuplan acts on the queues and services that it applies.",
-    "paused": "gpuplan changes nothing, and held jobs stay held, until `gpuplan resume`.",
-    "released": "the cluster managers decide alone, until `gpuplan resume`.",
-}
+MOST_GAINS = 10
 CONTROLS = {
     "apply": "gpuplan",
     "shadow": "its cluster manager; gpuplan only says what it would do",
     "observed": "its cluster manager; gpuplan only observes it",
 }
-
-_ISO = re.compile(r"\b[12]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\dZ")
 
 
 def draw_status(status: Status) -> Group:
@@ -93,6 +97,17 @@ def draw_job(detail: JobDetail) -> Group:
     }
     entries = [_entry(entry, now) for entry in detail.audit]
     return Group(_facts(facts), *_table("Audit log", ("Time", "Action", "Nodes", "Cause", "Result"), entries))
+
+
+def shadow_period(compared: ShadowComparison) -> str:
+    since, until = (f"{local(time):%Y-%m-%d %H:%M}" for time in (compared.since, compared.until))
+    where = ", on the simulated cluster's synthetic work" if compared.synthetic else ""
+    return f"In shadow from {since} to {until} {local(compared.until):%Z}{where}."
+
+
+def shadow_tables(compared: ShadowComparison) -> list[TextTable]:
+    every = [_waits(compared.jobs), _largest_gains(compared.jobs), _service_comparison(compared.services)]
+    return [table for table in every if table.rows]
 
 
 def _pulse(pulse: Heartbeat, now: Instant) -> str:
@@ -167,36 +182,61 @@ def _table(title: str, header: Iterable[str], rows: Sequence[Sequence[str]]) -> 
     return [Text(f"\n{title}", "bold"), table] if rows else []
 
 
-def local(time: Instant) -> datetime:
-    return datetime.fromtimestamp(time, UTC).astimezone()
+def _waits(jobs: list[JobComparison]) -> TextTable:
+    chosen = [job for job in jobs if job.would_start is not None]
+    groups = {
+        "gpuplan chose it; started": [job for job in chosen if job.started is not None],
+        "gpuplan chose it; still waits": [job for job in chosen if job.started is None],
+        "Not chosen; started": [j for j in jobs if j.would_start is None and j.started is not None],
+        "Not chosen; still waits": [j for j in jobs if j.would_start is None and j.started is None],
+    }
+    rows = []
+    for name, group in groups.items():
+        if group:
+            real, would = [job.wait_seconds for job in group], [job.would_wait_seconds for job in group]
+            figures = [span(average(waits)) for average in (median, mean) for waits in (real, would)]
+            if group[0].would_start is None:
+                figures[1::2] = ["unknown"] * 2
+            rows.append([name, f"{len(group):,}", *figures])
+    header = ("Jobs", "Count", "Median real", "Median would-be", "Mean real", "Mean would-be")
+    return TextTable(
+        "Waits", header, rows, "A job that was not chosen might have waited longer under gpuplan."
+    )
 
 
-def clock(time: Instant | None, now: Instant) -> str:
-    """With as much of the date as it takes."""
-    if time is None:
-        return "-"
-    moment, today = local(time), local(now)
-    if moment.date() == today.date():
-        return f"{moment:%H:%M}"
-    return f"{moment:%b %d %H:%M}" if abs(time - now) < 180 * DAY else f"{moment:%Y-%m-%d %H:%M}"
+def _largest_gains(jobs: list[JobComparison]) -> TextTable:
+    sooner = [job for job in jobs if job.would_wait_seconds < job.wait_seconds]
+    sooner.sort(key=lambda job: job.would_wait_seconds - job.wait_seconds)
+    rows = [
+        (
+            j.id,
+            str(j.gpus),
+            span(j.wait_seconds) + " so far" * (j.started is None),
+            span(j.would_wait_seconds),
+        )
+        for j in sooner[:MOST_GAINS]
+    ]
+    return TextTable("The largest differences", ("Job", "GPUs", "Real wait", "Would-be wait"), rows)
 
 
-def span(seconds: float) -> str:
-    for name, unit, least in (("days", DAY, 2), ("h", HOUR, 1.5), ("min", MINUTE, 1.5)):
-        if seconds >= least * unit:
-            return f"{seconds / unit:,.{int(unit > MINUTE)}f} {name}"
-    return f"{max(seconds, 0):.0f} s"
+def _service_comparison(services: list[ServiceComparison]) -> TextTable:
+    def missed(service: ServiceComparison, gpu_hours: float) -> str:
+        if not service.demand_hours:
+            return "unknown"
+        return f"{gpu_hours:,.1f} ({gpu_hours / (service.demand_gpu_hours or 1):.2%})"
 
-
-def ago(time: Instant | None, now: Instant) -> str:
-    return "never" if time is None else f"{span(now - time)} ago"
-
-
-def sentence(text: str, now: Instant) -> str:
-    def shown(match: re.Match[str]) -> str:
-        try:
-            return clock(datetime.fromisoformat(match[0]).timestamp(), now)
-        except ValueError:
-            return match[0]
-
-    return printable(_ISO.sub(shown, text))
+    rows = [
+        (
+            s.name,
+            f"{s.held_gpu_hours:,.1f}",
+            f"{s.lendable_gpu_hours:,.1f}",
+            f"{s.demand_gpu_hours:,.1f}" if s.demand_hours else "unknown",
+            missed(s, s.missed_by_floors_gpu_hours),
+            missed(s, s.really_missed_gpu_hours),
+        )
+        for s in services
+    ]
+    header = ("Service", "Held", "Could have lent", "Demand", "Floors would have missed", "Really missed")
+    return TextTable(
+        "Services, in GPU-hours", header, rows, "As if each had lent everything above its floor."
+    )

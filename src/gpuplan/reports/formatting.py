@@ -1,0 +1,47 @@
+"""Times and durations as the terminal and the dashboard show them, in this machine's time zone."""
+
+import re
+from datetime import UTC, datetime
+
+from gpuplan.model.units import DAY, HOUR, MINUTE, Instant
+from gpuplan.model.wording import printable
+
+_ISO = re.compile(r"\b[12]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\dZ")
+
+
+def local(time: Instant) -> datetime:
+    return datetime.fromtimestamp(time, UTC).astimezone()
+
+
+def clock(time: Instant | None, now: Instant) -> str:
+    """A time of day, with as much of the date as it takes to tell it from today."""
+    if time is None:
+        return "-"
+    moment, today = local(time), local(now)
+    if moment.date() == today.date():
+        return f"{moment:%H:%M}"
+    return f"{moment:%b %d %H:%M}" if abs(time - now) < 180 * DAY else f"{moment:%Y-%m-%d %H:%M}"
+
+
+def span(seconds: float) -> str:
+    """A duration, such as "45 min" or "2.5 days"."""
+    for name, unit, least in (("days", DAY, 2), ("h", HOUR, 1.5), ("min", MINUTE, 1.5)):
+        if seconds >= least * unit:
+            return f"{seconds / unit:,.{int(unit > MINUTE)}f} {name}"
+    return f"{max(seconds, 0):.0f} s"
+
+
+def ago(time: Instant | None, now: Instant) -> str:
+    return "never" if time is None else f"{span(now - time)} ago"
+
+
+def sentence(text: str, now: Instant) -> str:
+    """A stored message made fit to show: its ISO times become local, and control characters go."""
+
+    def shown(match: re.Match[str]) -> str:
+        try:
+            return clock(datetime.fromisoformat(match[0]).timestamp(), now)
+        except ValueError:
+            return match[0]
+
+    return printable(_ISO.sub(shown, text))
