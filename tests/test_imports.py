@@ -55,7 +55,10 @@ def test_a_program_that_only_plans_keeps_its_own_environment():
     [
         (["cli.app"], {"numpy", "pandas"}),
         (["controller.estimates"], {"pandas"}),
-        (["controller.handover", "controller.status.overview", "controller.status.text", "web.app"], set()),
+        (
+            ["controller.handover", "controller.status.overview", "controller.status.terminal", "web.app"],
+            set(),
+        ),
     ],
     ids=["help", "estimate", "pause, status and the web server"],
 )
