@@ -45,11 +45,11 @@ def checks(
     trained = FIRST_TRAINING + seed * 29 * HOUR
     until = partial(history, seed, trained)
     learner = until(trained, 1)
-    promised, model = hold_trial(learner, None).readings["candidate"], learner.train(learner.known_at)
+    promised, model = hold_trial(learner, None).summaries["candidate"], learner.train(learner.known_at)
     for factor in (1, *shifts):
         for days in STEADY_DAYS if factor == 1 else SHIFTED_DAYS:
             observed = recent_score(until(trained + days * DAY, factor), model, learner.known_at)
-            drift = Drift(learner.forecaster, learner.wording, promised, observed)
+            drift = Drift(learner.forecaster, learner.score_format, promised, observed)
             yield {
                 "forecaster": drift.forecaster,
                 "factor": factor,

@@ -1,4 +1,4 @@
-"""An installation's parts, opened together, and the observation that keeps its history up to date."""
+"""An installation: one configuration with its database and its cluster, opened together."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -23,7 +23,7 @@ from gpuplan.storage.journal import Journal
 
 @dataclass(frozen=True, slots=True)
 class Installation:
-    """What is observed on `cluster` enters the history of `origin`."""
+    """The open parts of an installation. What is observed on `cluster` enters the history of `origin`."""
 
     settings: Settings
     engine: Engine
@@ -40,6 +40,7 @@ class Installation:
         return History(self.engine, self.origin, self.settings.services)
 
     def observe(self) -> Snapshot:
+        """Take a snapshot of the cluster, and bring the history up to date."""
         return self.record(self.cluster.observe(self.clock()))
 
     def record(self, snapshot: Snapshot) -> Snapshot:
@@ -66,7 +67,10 @@ class Installation:
 def open_installation(
     settings: Settings, clock: Callable[[], Instant] = time.time, read_only: bool = False
 ) -> Iterator[Installation]:
-    """Whoever observes without the writer's lock must open it `read_only`, as to the cluster."""
+    """Open the database and the cluster, which is simulated if the settings name no manager.
+
+    `read_only` forbids changes to the cluster. A caller that observes without the writer's lock must set it.
+    """
     with open_database(settings) as engine:
         if settings.managers:
             yield Installation(settings, engine, RealCluster(settings, read_only), "real", clock)

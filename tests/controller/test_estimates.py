@@ -2,7 +2,7 @@ from itertools import pairwise
 
 import pytest
 
-from gpuplan.controller.estimates import answer
+from gpuplan.controller.estimates import estimate_job
 from gpuplan.forecast.estimates.estimate import EstimateRequest, Experience
 from gpuplan.forecast.estimates.request import Work
 from gpuplan.ingest.jobs import as_of, job_table
@@ -38,11 +38,11 @@ def loras(team, seconds, outcome="completed", first=MONDAY_NOON - 40 * DAY):
 
 
 def on_two_gpus(settings, team=None, work=LORA):
-    return answer(EstimateRequest(work, sizes=[2], team=team), settings, Clock())
+    return estimate_job(EstimateRequest(work, sizes=[2], team=team), settings, Clock())
 
 
 def test_each_pool_has_its_own_memory_price_and_sizes(tmp_path):
-    estimate = answer(EstimateRequest(LORA), small_cluster(tmp_path / "state", **TWO_POOLS))
+    estimate = estimate_job(EstimateRequest(LORA), small_cluster(tmp_path / "state", **TWO_POOLS))
     fast = [option for option in estimate.options if option.offer.pool == "fast"]
     assert [(option.gpus, bool(option.seconds)) for option in fast] == [(1, False), (2, True), (4, True)]
     assert fast[2].cost.p90 == pytest.approx(fast[2].seconds.p90 / HOUR * 4 * 3)
@@ -53,15 +53,17 @@ def test_each_pool_has_its_own_memory_price_and_sizes(tmp_path):
 
 
 def test_a_named_type_is_the_pool_that_has_it_or_else_stands_alone(tmp_path):
-    estimate = answer(EstimateRequest(LORA, ["h100", "B200"], [8]), small_cluster(tmp_path, **TWO_POOLS))
+    estimate = estimate_job(
+        EstimateRequest(LORA, ["h100", "B200"], [8]), small_cluster(tmp_path, **TWO_POOLS)
+    )
     assert [(o.offer.pool, o.offer.memory_gb) for o in estimate.options] == [("fast", 30), (None, 180)]
     assert estimate.warnings == ["Pool 'fast' has only 4 GPUs."]
 
 
 def test_a_large_model_is_shown_on_sizes_that_fit():
     work = Work.read("full", "70B", {"tokens": "1B"})
-    assert [o.gpus for o in answer(EstimateRequest(work), None).options if o.seconds] == [32, 64, 128]
-    assert "No size shown fits" in answer(EstimateRequest(work, sizes=[8]), None).warnings[0]
+    assert [o.gpus for o in estimate_job(EstimateRequest(work), None).options if o.seconds] == [32, 64, 128]
+    assert "No size shown fits" in estimate_job(EstimateRequest(work, sizes=[8]), None).warnings[0]
 
 
 @pytest.mark.parametrize(
@@ -70,7 +72,7 @@ def test_a_large_model_is_shown_on_sizes_that_fit():
 )
 def test_impossible_hardware_is_an_error(asked, message):
     with pytest.raises(InputError, match=message):
-        answer(EstimateRequest(LORA, **asked), None)
+        estimate_job(EstimateRequest(LORA, **asked), None)
 
 
 def test_a_teams_own_runs_correct_the_arithmetic(tmp_path):
@@ -112,10 +114,10 @@ def test_with_a_champion_more_and_faster_gpus_still_take_less_time(tmp_path):
     settings = small_cluster(tmp_path)
     jobs = as_of(synthetic_jobs(settings, MONDAY_NOON - 4 * WEEK, MONDAY_NOON), MONDAY_NOON)
     store(settings, jobs, "synthetic")
-    inquiry = EstimateRequest(LORA, ["A100", "H100"])
-    untrained = answer(inquiry, settings, Clock())
+    request = EstimateRequest(LORA, ["A100", "H100"])
+    untrained = estimate_job(request, settings, Clock())
     assert retrain_model(settings, run_time_learner(jobs, "synthetic")).promoted
-    estimate = answer(inquiry, settings, Clock())
+    estimate = estimate_job(request, settings, Clock())
     assert estimate.experience.model == "gpuplan-run-time-synthetic/1"
     assert any("history is synthetic" in line for line in estimate.basis)
     assert estimate.options != untrained.options

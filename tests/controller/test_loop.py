@@ -8,7 +8,7 @@ import yaml
 
 from gpuplan.controller import loop as loop_module
 from gpuplan.controller.handover import switch_to
-from gpuplan.controller.loop import Loop
+from gpuplan.controller.loop import EventLoop
 from gpuplan.controller.writer import commit
 from gpuplan.installation import open_installation
 from gpuplan.model.snapshot import Refusal, ScaleService, StartJob
@@ -30,7 +30,7 @@ def config(tmp_path, monkeypatch):
 
 @pytest.fixture
 def loop(config, clock):
-    loop = Loop(config, clock)
+    loop = EventLoop(config, clock)
     yield loop
     loop.close()
 
@@ -64,7 +64,7 @@ def test_the_swap_cap_holds_across_the_loop_and_the_replans(loop, clock):
 
 def test_a_pause_survives_a_restart_and_is_logged(config, loop, clock):
     switch_to(loop.settings.state_dir, "paused")
-    restarted = Loop(config, clock)
+    restarted = EventLoop(config, clock)
     assert restarted.tick().mode == "shadow"
     restarted.close()
     assert [entry.action for entry in audit(loop) if entry.mode == "apply"] == ["pause"]

@@ -1,7 +1,7 @@
 import pytest
 import yaml
 
-from gpuplan.controller.doctor import examine
+from gpuplan.controller.doctor import run_checks
 from gpuplan.ingest.demand import capacity_advice
 from gpuplan.storage.database import open_database
 from gpuplan.storage.history import History, last_demand
@@ -74,6 +74,6 @@ def test_a_peak_far_from_max_gpus_is_questioned(history):
 
 def test_the_doctor_reports_rates_that_lack_a_capacity(history, settings):
     history(RATES)
-    warning = dict(examine(settings))["Database"][-1]
+    warning = dict(run_checks(settings))["Database"][-1]
     assert warning.level == "warning"
     assert "replica_requests_per_second: 10" in warning.fix

@@ -13,7 +13,7 @@ import pytest
 
 from gpuplan.config.settings import Settings
 from gpuplan.controller import loop as loop_module
-from gpuplan.controller.loop import Loop
+from gpuplan.controller.loop import EventLoop
 from gpuplan.installation import Installation, open_installation
 from gpuplan.integrations.kubernetes.api import KubernetesApi
 from gpuplan.integrations.slurm.commands import SlurmCommands
@@ -125,7 +125,7 @@ def tick_and_die(config, owner, method, counts, times):
         return result
 
     setattr(owner, method, fatal)
-    Loop(config).tick()
+    EventLoop(config).tick()
 
 
 def test_a_planner_that_is_killed_at_any_stage_loses_and_repeats_nothing(site):
@@ -139,7 +139,7 @@ def test_a_planner_that_is_killed_at_any_stage_loses_and_repeats_nothing(site):
         (doomed := FORK.Process(target=tick_and_die, args=(site.config, *stage))).start()
         doomed.join()
         assert doomed.exitcode == -signal.SIGKILL, stage
-        with closing(Loop(site.config)) as loop:
+        with closing(EventLoop(site.config)) as loop:
             run_until_started(site, jobs, loop)
         assert site.starts(jobs) == {1}, stage
         site.end(jobs)
@@ -149,7 +149,7 @@ def test_two_planners_at_once_start_each_job_once(site):
     jobs, together = site.submit(3), FORK.Barrier(2)
 
     def plan():
-        loop = Loop(site.config)
+        loop = EventLoop(site.config)
         together.wait()
         for _ in range(3):
             loop.tick()
@@ -160,7 +160,7 @@ def test_two_planners_at_once_start_each_job_once(site):
     for planner in planners:
         planner.join()
     assert [planner.exitcode for planner in planners] == [0, 0]
-    with closing(Loop(site.config)) as loop:
+    with closing(EventLoop(site.config)) as loop:
         run_until_started(site, jobs, loop)
     with open_installation(Settings.load(site.config)) as installation:
         logged = Counter(
@@ -171,7 +171,7 @@ def test_two_planners_at_once_start_each_job_once(site):
 
 def test_the_job_of_a_lost_node_runs_elsewhere_and_the_others_stay_put(on_slurm):
     jobs = on_slurm.submit(2)
-    with closing(Loop(on_slurm.config)) as loop:
+    with closing(EventLoop(on_slurm.config)) as loop:
         run_until_started(on_slurm, jobs, loop)
         before = on_slurm.nodes_of(jobs)
         on_slurm.rig.node_down(before[jobs[0]])
@@ -186,7 +186,7 @@ def test_the_job_of_a_lost_node_runs_elsewhere_and_the_others_stay_put(on_slurm)
 
 def test_planning_resumes_after_an_outage_of_the_controller(on_slurm):
     jobs = on_slurm.submit(2)
-    with closing(Loop(on_slurm.config)) as loop:
+    with closing(EventLoop(on_slurm.config)) as loop:
         on_slurm.rig.stop_controller()
         try:
             with pytest.raises(OutageError):
@@ -198,7 +198,7 @@ def test_planning_resumes_after_an_outage_of_the_controller(on_slurm):
 
 
 def test_jobs_start_while_accounting_is_down_and_reach_the_history_later(on_slurm):
-    with closing(Loop(on_slurm.config)) as loop, open_installation(loop.settings) as installation:
+    with closing(EventLoop(on_slurm.config)) as loop, open_installation(loop.settings) as installation:
         on_slurm.rig.stop_accounting()
         try:
             job = on_slurm.rig.submit(seconds=1)
@@ -215,7 +215,7 @@ def test_jobs_start_while_accounting_is_down_and_reach_the_history_later(on_slur
 
 
 def test_nothing_is_applied_while_the_database_is_down_and_planning_then_resumes(site):
-    with closing(Loop(site.config)) as loop:
+    with closing(EventLoop(site.config)) as loop:
         loop.tick()
         loop.close()
         database = loop.settings.state_dir / "gpuplan.db"
@@ -233,8 +233,8 @@ def test_jobs_start_while_mlflow_and_prefect_are_down(cluster, tmp_path, monkeyp
     site = OnKubernetes(cluster, tmp_path)
     with closing(socket.create_server(("127.0.0.1", 0))) as deaf:
         silent = {"url": f"http://127.0.0.1:{deaf.getsockname()[1]}"}
-        monkeypatch.setattr(loop_module, "FIRST_WAIT", 0.5)
-        with closing(Loop(cluster.configure(tmp_path, mlflow=silent, prefect=silent))) as loop:
+        monkeypatch.setattr(loop_module, "FIRST_LOAD_SECONDS", 0.5)
+        with closing(EventLoop(cluster.configure(tmp_path, mlflow=silent, prefect=silent))) as loop:
             run_until_started(site, site.submit(2), loop)
 
 
@@ -248,7 +248,7 @@ def test_one_installation_plans_both_managers_apart_and_outlasts_eithers_outage(
         slurm={"prefix": slurm.prefix()},
     )
     first, second = slurm.submit(gpus=8), slurm.submit(gpus=8)
-    with closing(Loop(config)) as loop:
+    with closing(EventLoop(config)) as loop:
         loop.tick()
         slurm.wait_for("RUNNING", first)
         assert (slurm.nodes(first), slurm.states()[second]) == (["n1"], "HELD")

@@ -12,7 +12,7 @@ import pytest
 
 from gpuplan.config.settings import Settings
 from gpuplan.controller.handover import hand_back
-from gpuplan.controller.loop import Loop
+from gpuplan.controller.loop import EventLoop
 from gpuplan.installation import open_installation
 from gpuplan.model.errors import OutageError
 from gpuplan.model.snapshot import StartJob, StopJob
@@ -50,7 +50,7 @@ class Planner:
 
     def __init__(self, config):
         self.config, self.now, self.actions = config, None, []
-        self.loop = Loop(config, lambda: self.now or time.time())
+        self.loop = EventLoop(config, lambda: self.now or time.time())
 
     def tick(self):
         if (committed := self.loop.tick()) and committed.mode == "apply":

@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 from gpuplan.cli.app import app
 from gpuplan.config.connections import SlurmSettings
 from gpuplan.config.settings import Settings
-from gpuplan.controller.loop import Loop
+from gpuplan.controller.loop import EventLoop
 from gpuplan.ingest.jobs import JOB_COLUMNS, job_table
 from gpuplan.installation import open_installation
 from gpuplan.integrations.interface import ReleaseResult
@@ -65,7 +65,7 @@ def test_discovery_and_checks_describe_the_cluster(slurm, manager, tmp_path):
 def test_shadow_mode_changes_nothing(slurm, tmp_path):
     job = slurm.submit(gpus=4)
     config = slurm.config(tmp_path, apply=False)
-    with closing(Loop(config)) as loop:
+    with closing(EventLoop(config)) as loop:
         committed = loop.tick()
     assert (committed.mode, [action.job_id for action in committed.actions]) == ("shadow", [job])
 
@@ -82,7 +82,7 @@ def test_jobs_start_in_the_planned_order_on_the_planned_nodes_around_an_outsider
     routine, urgent = slurm.submit(gpus="a100:8"), slurm.submit(gpus="a100:8", priority=9)
     wide = slurm.submit("--nodes=2", gpus=4)
     teams = [{"name": "vision", "max_priority": 10}]
-    with closing(Loop(slurm.config(tmp_path, teams=teams))) as loop:
+    with closing(EventLoop(slurm.config(tmp_path, teams=teams))) as loop:
         planned = {action.job_id: action.nodes for action in loop.tick().actions}
         assert planned == {urgent: {"n2": 8}, wide: {"n3": 4, "n4": 4}}
         slurm.wait_for("RUNNING", urgent, wide)
@@ -103,7 +103,7 @@ def test_a_job_that_will_not_start_is_backed_off_and_blocks_nothing(slurm, tmp_p
     """No node has the disk that it asks for, which a plan knows nothing of."""
     blocked = slurm.submit("--nodelist=n1", gpus=8)
     slurm.run("scontrol", "update", f"JobId={blocked}", "MinTmpDiskNode=999999")
-    with closing(Loop(slurm.config(tmp_path))) as loop:
+    with closing(EventLoop(slurm.config(tmp_path))) as loop:
         assert list(loop.tick().actions) == [StartJob(blocked, {"n1": 8})]
         behind = slurm.submit("--nodelist=n1", gpus=8)
         withdrawn = until(
@@ -234,7 +234,7 @@ def test_a_stopped_controller_is_an_outage_and_not_an_empty_queue(slurm, manager
 
 def test_ended_jobs_enter_the_history_and_a_retrain_uses_them(slurm, tmp_path):
     jobs = [slurm.submit(gpus=gpus, seconds=1, kind="training") for gpus in (1, 2, 4)]
-    with closing(Loop(slurm.config(tmp_path))) as loop:
+    with closing(EventLoop(slurm.config(tmp_path))) as loop:
         loop.tick()
     slurm.wait_for("COMPLETED", *jobs)
 

@@ -12,7 +12,7 @@ from gpuplan.model.snapshot import ScaleService, Snapshot, StartJob, StopJob
 from gpuplan.model.units import DAY
 from gpuplan.optimizer.planner import plan
 from gpuplan.scheduler.state import SchedulerState, StartEstimate
-from gpuplan.storage.audit import AuditRecord, entry_of, prune_audit, read_audit
+from gpuplan.storage.audit import AuditRecord, audit_record, prune_audit, read_audit
 from gpuplan.storage.journal import CycleContext, ForecastBand, Journal, StoredCycle, StoredProposal
 from tests.optimizer.builders import job, one_node
 
@@ -37,12 +37,12 @@ def test_each_mode_keeps_only_its_latest_state(engine):
     assert journal.state("shadow") is None
 
 
-def test_an_action_is_an_intent_until_it_is_settled(engine):
+def test_an_action_is_an_intent_until_its_outcome_is_recorded(engine):
     actions = (StartJob("a", {"n": 1}), StopJob("b'; --"), ScaleService("chat", {"n": 1}))
-    start, stop, scale = entries = [entry_of(action, 5, "apply", "replan") for action in actions]
+    start, stop, scale = entries = [audit_record(action, 5, "apply", "replan") for action in actions]
     started, stopped, _ = Journal(engine).add_intent("apply", state_at(5), entries)
     assert read_audit(engine) == entries
-    Journal(engine).settle({started: None, stopped: "refused"}, 6)
+    Journal(engine).record_outcomes({started: None, stopped: "refused"}, 6)
     assert read_audit(engine) == [replace(start, applied=6), replace(stop, error="refused"), scale]
     assert [entry.action for entry in read_audit(engine, subject="b'; --")] == ["stop"]
     assert read_audit(engine, most=1) == [scale]

@@ -35,10 +35,10 @@ def demand_until(now, seed, factor=1):
 def test_a_shift_either_way_is_drift_and_a_steady_history_is_not(history, shift, seed):
     before, trial_start = history(MONDAY_NOON, seed), MONDAY_NOON - 4 * DAY
     model = before.train(trial_start)
-    promised = before.reading(before.backtest(model, trial_start, MONDAY_NOON))
+    promised = before.score(before.backtest(model, trial_start, MONDAY_NOON))
     for factor in (1, shift, 1 / shift):
         observed = recent_score(history(LATER, seed, factor), model, MONDAY_NOON)
-        drift = Drift(before.forecaster, before.wording, promised, observed)
+        drift = Drift(before.forecaster, before.score_format, promised, observed)
         assert (drift.judged, drift.found) == (True, factor != 1)
 
 
@@ -74,12 +74,14 @@ def test_the_same_gap_is_drift_only_with_enough_evidence(evidence, found):
 
 def test_whatever_forecasts_is_held_to_its_own_trial(with_champions, clock):
     models = load_models(with_champions)
-    assert [(drift.judged, drift.unlearned) for drift in check_drift(with_champions, models)] == [
+    assert [(drift.judged, drift.has_new_history) for drift in check_drift(with_champions, models)] == [
         (False, False)
     ] * 2
     clock.now += 2 * DAY
     champions, priors = check_drift(with_champions, models), check_drift(with_champions, Models())
-    assert [(drift.judged, drift.found, drift.unlearned) for drift in champions] == [(True, False, True)] * 2
+    assert [(drift.judged, drift.found, drift.has_new_history) for drift in champions] == [
+        (True, False, True)
+    ] * 2
     assert champions[0].promised.error < priors[0].promised.error
 
 

@@ -3,8 +3,8 @@ import time
 import pytest
 
 from gpuplan.model.units import DAY
-from gpuplan.training.registry import Registry, prune_replans, prune_retrains
-from gpuplan.training.tracking import open_mlflow, start_run
+from gpuplan.training.registry import Registry, prune_retrains
+from gpuplan.training.tracking import open_mlflow, prune_replans, start_run
 from tests.installations import small_cluster
 
 
@@ -31,7 +31,7 @@ def test_old_runs_and_versions_go_with_their_files_but_not_what_a_rollback_needs
         *_, newest = (logged(client, "replan", name) for name in "abc")
 
         assert prune_replans(settings, now + 13 * DAY) == prune_retrains(settings, now + 29 * DAY) == 0
-        monkeypatch.setattr("gpuplan.training.registry.MOST_REPLANS", 1)
+        monkeypatch.setattr("gpuplan.training.tracking.MOST_REPLANS", 1)
         assert prune_replans(settings, now) == 2
         assert client.list_artifacts(newest.id)
         assert prune_replans(settings, now + 15 * DAY) == 1

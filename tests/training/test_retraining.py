@@ -60,6 +60,14 @@ def test_champions_load_with_plain_mlflow_and_hold_no_pickle(installation, tmp_p
     assert not [path for path in state_dir.rglob("*") if path.suffix in (".pkl", ".pickle")]
 
 
+def test_a_registered_model_imports_only_the_stable_module(trained):
+    scripts = list(trained.rglob("model/*.py"))
+    assert len(scripts) == 2
+    for script in scripts:
+        imports = [line for line in map(str.strip, script.read_text().splitlines()) if "import " in line]
+        assert [line for line in imports if "gpuplan" in line] == ["from gpuplan.pyfunc import Forecaster"]
+
+
 def test_a_champion_is_never_judged_on_what_it_was_trained_on(installation):
     champion = champion_of(installation)
     trial = hold_trial(learner_at(installation, MONDAY_NOON + 4 * DAY), champion)

@@ -1,1 +1,1 @@
-"""The terminal. Each command imports its heavy libraries itself, so that `--help` stays quick."""
+"""The command line. Each command imports its heavy libraries itself, so that `--help` stays quick."""

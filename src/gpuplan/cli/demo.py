@@ -1,4 +1,4 @@
-"""`gpuplan demo`"""
+"""`gpuplan demo`: a replay, both flows and the report, on a simulated cluster."""
 
 import shlex
 from datetime import UTC, datetime

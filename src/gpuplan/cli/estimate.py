@@ -1,4 +1,4 @@
-"""`gpuplan estimate`"""
+"""`gpuplan estimate`: a job's time, GPU memory and cost, before it is submitted."""
 
 import json
 from pathlib import Path
@@ -55,15 +55,15 @@ def estimate(
 
     For example: gpuplan estimate lora --params 8B --tokens 200M --gpu-type H100 --price 2.5
     """
-    from gpuplan.controller.estimates import answer
+    from gpuplan.controller.estimates import estimate_job
     from gpuplan.forecast.estimates.estimate import EstimateRequest
     from gpuplan.forecast.estimates.request import Work
 
     counts = {"tokens": tokens, "tokens_in": tokens_in, "tokens_out": tokens_out}
     given = dict(map(_detail, details or ())) | {name: x for name, x in counts.items() if x is not None}
-    inquiry = EstimateRequest(Work.read(method, params, given), gpu_type or (), gpus or (), price, team)
+    request = EstimateRequest(Work.read(method, params, given), gpu_type or (), gpus or (), price, team)
     settings = load_settings(config or DEFAULT_CONFIG) if config or DEFAULT_CONFIG.exists() else None
-    estimated = answer(inquiry, settings)
+    estimated = estimate_job(request, settings)
 
     from rich.console import Console
 

@@ -1,4 +1,4 @@
-"""`gpuplan import`"""
+"""`gpuplan import`: read the user's files into the history, and say what was stored."""
 
 import time
 from pathlib import Path
@@ -13,8 +13,10 @@ from gpuplan.model.errors import InputError
 if TYPE_CHECKING:
     from gpuplan.config.settings import Settings
     from gpuplan.ingest.export import Export, ReadOptions
+    from gpuplan.storage.history import Changes
 
 FAULTS_OF_A_MISREAD_FILE = 10
+NOUNS = {"jobs": "job", "demand": "demand sample", "utilization": "utilization sample"}
 
 
 def import_(
@@ -44,7 +46,6 @@ def import_(
     settings = _settings(config)
     given = options.read_options(columns, time_zone, dates, origin, duration_unit, service, node, job)
 
-    from gpuplan.cli.import_receipt import receipt
     from gpuplan.ingest.demand import capacity_advice
     from gpuplan.model.wording import printable
     from gpuplan.storage.database import open_database
@@ -53,7 +54,7 @@ def import_(
 
     sources = list(files or ())
     exports = [_read(file, settings, given, strict) for file in sources]
-    for export in _remembered(settings, prometheus, strict) if prometheus else ():
+    for export in _read_prometheus(settings, prometheus, strict) if prometheus else ():
         sources.append(Path("Prometheus"))
         exports.append(export)
     services = {
@@ -62,7 +63,7 @@ def import_(
     with open_database(settings) as engine:
         for file, export, changes in zip(sources, exports, store_exports(engine, exports), strict=True):
             warn(map(printable, export.list_bad_rows(file)))
-            print(*map(printable, receipt(file, export, changes)), sep="\n  ", flush=True)
+            print(*map(printable, _summary(file, export, changes)), sep="\n  ", flush=True)
         if services:
             stored = History(engine, "real").demand_as_stored()
             advice = capacity_advice(stored[stored["service"].isin(services)], settings.services)
@@ -80,7 +81,7 @@ def _settings(config: Path) -> "Settings":
     return settings.model_copy(update={"state_dir": settings.state_dir.resolve()})
 
 
-def _remembered(settings: "Settings", days: int, strict: bool) -> "list[Export]":
+def _read_prometheus(settings: "Settings", days: int, strict: bool) -> "list[Export]":
     from gpuplan.integrations.prometheus.export import past_exports
     from gpuplan.model.units import DAY
 
@@ -110,3 +111,38 @@ def _read(file: Path, settings: "Settings", given: "ReadOptions", strict: bool) 
         )
         export.refuse_bad_rows(file, outcome, most=FAULTS_OF_A_MISREAD_FILE)
     return export
+
+
+def _summary(path: Path, export: "Export", changes: "Changes") -> list[str]:
+    """What was read from one file and stored: a heading, then its points."""
+    unchanged = len(export.table) - changes.new - changes.updated
+    lines = [
+        f"{path}: {_contents(export)}",
+        f"Read as {export.format}.",
+        *export.understood,
+        f"Stored: {changes.new:,} new, {changes.updated:,} updated, {unchanged:,} unchanged.",
+    ]
+    if reasons := [f"{reason} ({count:,})" for reason, count in export.left_out.items() if count]:
+        lines.append(f"Left out: {', '.join(reasons)}.")
+    if export.bad_rows:
+        lines.append(
+            f"Not stored: {_counted(len(export.bad_rows), 'bad row')}. Mend and import the file again."
+        )
+    return lines
+
+
+def _contents(export: "Export") -> str:
+    table = export.table
+    if table.empty:
+        return f"no {NOUNS[export.kind]}s."
+    if export.kind == "jobs":
+        jobs, times = int((~table.duplicated(["id", "submitted"])).sum()), table["submitted"]
+        attempts = f" in {len(table):,} attempts" if jobs < len(table) else ""
+        what = f"{_counted(jobs, 'job')}{attempts}, submitted"
+    else:
+        what, times = f"{_counted(len(table), NOUNS[export.kind])},", table["time"]
+    return f"{what} from {times.min():%Y-%m-%d %H:%M} to {times.max():%Y-%m-%d %H:%M} UTC."
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

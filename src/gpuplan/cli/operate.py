@@ -1,13 +1,4 @@
-"""`gpuplan up`
-
-`gpuplan replan`
-
-`gpuplan retrain`
-
-`gpuplan rollback`
-
-`gpuplan pause`, `resume`, `release` and `watchdog`
-"""
+"""The commands that operate an installation: `up`, the flows by hand, `rollback`, and pausing it."""
 
 import sys
 from contextlib import suppress
@@ -22,6 +13,13 @@ from gpuplan.model.errors import GpuplanError, InputError
 
 if TYPE_CHECKING:
     from gpuplan.integrations.interface import ReleaseResult
+
+
+class ForecasterChoice(Enum):
+    """The forecasters, as the command line names them."""
+
+    RUN_TIME = "run-time"
+    DEMAND = "demand"
 
 
 def up(config: Config = DEFAULT_CONFIG) -> None:
@@ -72,11 +70,6 @@ def retrain(config: Config = DEFAULT_CONFIG) -> None:
         for result in flows.retrain(str(config.absolute())):
             print(result.summary())
             warn(result.warnings)
-
-
-class ForecasterChoice(Enum):
-    RUN_TIME = "run-time"
-    DEMAND = "demand"
 
 
 def rollback(

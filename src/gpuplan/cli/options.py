@@ -1,10 +1,8 @@
-"""What the commands that work on an installation share.
-
-The options that settle what a file cannot say for itself. Every command that reads tables has them.
-"""
+"""The options that several commands share: the configuration, and how to read a file."""
 
 import sys
 from collections.abc import Iterable
+from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -15,11 +13,8 @@ import typer
 from gpuplan.model.errors import InputError
 
 if TYPE_CHECKING:
-    from datetime import datetime
-
-    from gpuplan.ingest.export import ReadOptions
-if TYPE_CHECKING:
     from gpuplan.config.settings import Settings
+    from gpuplan.ingest.export import ReadOptions
 
 DEFAULT_CONFIG = Path("gpuplan.yaml")
 SMALLEST_CONFIG = """\
@@ -32,30 +27,37 @@ Config = Annotated[
     Path, typer.Option("--config", "-c", envvar="GPUPLAN_CONFIG", help="The installation's YAML file.")
 ]
 
-_hint = partial(typer.Option, rich_help_panel="Only if a file does not say", show_default=False)
+# These settle what a file cannot say for itself. Every command that reads tables has them.
+_read_option = partial(typer.Option, rich_help_panel="Only if a file does not say", show_default=False)
 
 DateOrder = Literal["day-first", "month-first"]
 Unit = Literal["milliseconds", "seconds", "minutes", "hours", "days"]
 
 Columns = Annotated[
     list[str] | None,
-    _hint("--column", metavar="OURS=THEIRS", help="Which column is which, like submitted=queued_on."),
+    _read_option("--column", metavar="OURS=THEIRS", help="Which column is which, like submitted=queued_on."),
 ]
 TimeZone = Annotated[
-    str | None, _hint("--time-zone", metavar="ZONE", help="The zone of local times, like Europe/Berlin.")
+    str | None,
+    _read_option("--time-zone", metavar="ZONE", help="The zone of local times, like Europe/Berlin."),
 ]
-Dates = Annotated[DateOrder | None, _hint("--dates", help="The order in dates like 02/03/2026.")]
+Dates = Annotated[DateOrder | None, _read_option("--dates", help="The order in dates like 02/03/2026.")]
 Origin = Annotated[
     str | None,
-    _hint("--origin", metavar="TIME", help="When relative times count from, like 2026-03-02T00:00Z."),
+    _read_option("--origin", metavar="TIME", help="When relative times count from, like 2026-03-02T00:00Z."),
 ]
-DurationUnit = Annotated[Unit | None, _hint("--duration-unit", help="The unit of bare durations.")]
-Service = Annotated[str | None, _hint("--service", metavar="NAME", help="The service whose demand it is.")]
-Node = Annotated[str | None, _hint("--node", metavar="NAME", help="The node of samples that name none.")]
-Job = Annotated[str | None, _hint("--job", metavar="ID", help="The job of samples that name none.")]
+DurationUnit = Annotated[Unit | None, _read_option("--duration-unit", help="The unit of bare durations.")]
+Service = Annotated[
+    str | None, _read_option("--service", metavar="NAME", help="The service whose demand it is.")
+]
+Node = Annotated[
+    str | None, _read_option("--node", metavar="NAME", help="The node of samples that name none.")
+]
+Job = Annotated[str | None, _read_option("--job", metavar="ID", help="The job of samples that name none.")]
 
 
 def load_settings(config: Path) -> "Settings":
+    """Load the configuration, or say how to get one if the file is missing."""
     from gpuplan.config.settings import Settings
 
     if not config.exists():
@@ -81,6 +83,7 @@ def read_options(
     node: str | None = None,
     job: str | None = None,
 ) -> "ReadOptions":
+    """Check the reading options as they were typed, and gather them."""
     zone = None if time_zone is None else _zone(time_zone)
     moment = None if origin is None else _origin(origin, zone)
 
@@ -115,9 +118,7 @@ def _zone(name: str) -> ZoneInfo:
     raise InputError(f"--time-zone: {name!r} is not a time zone. {fix}")
 
 
-def _origin(text: str, zone: ZoneInfo | None) -> "datetime":
-    from datetime import UTC, datetime
-
+def _origin(text: str, zone: ZoneInfo | None) -> datetime:
     try:
         moment = datetime.fromisoformat(text)
     except ValueError:

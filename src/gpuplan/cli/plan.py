@@ -1,4 +1,4 @@
-"""`gpuplan plan`"""
+"""`gpuplan plan`: the plan for one problem file."""
 
 import json
 from pathlib import Path

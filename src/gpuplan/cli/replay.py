@@ -1,9 +1,4 @@
-"""`gpuplan replay`.
-
-`gpuplan size`.
-
-What the commands that replay a workload share.
-"""
+"""The commands that replay a recorded workload: `replay` and `size`."""
 
 import math
 from collections.abc import Sequence
@@ -21,19 +16,14 @@ from gpuplan.model.errors import InputError
 if TYPE_CHECKING:
     from gpuplan.ingest.export import ReadOptions
     from gpuplan.simulation.case import Case
-if TYPE_CHECKING:
-    from gpuplan.simulation.case import Case
     from gpuplan.simulation.sizing_options import SizingOption, SizingResult, SizingTargets, SizingTrial
-if TYPE_CHECKING:
-    from gpuplan.simulation.case import Case
 
 REPLAY_OUT = Path("gpuplan-replay")
-
+SIZE_OUT = Path("gpuplan-size")
 DEFAULT_MEAN_WAIT_HOURS = 1.0
+
 _target = partial(typer.Option, rich_help_panel="Targets")
 _swept = partial(typer.Option, rich_help_panel="What to try")
-
-SIZE_OUT = Path("gpuplan-size")
 
 CaseFolder = Annotated[
     Path | None,
@@ -58,7 +48,7 @@ def replay(
         Path, typer.Option(help="The folder for allocations, forecasts and the report.")
     ] = REPLAY_OUT,
     policy: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="fast (the default), full, a rival, or all.")
+        list[str] | None, typer.Option(metavar="NAME", help="fast (the default), full, a baseline, or all.")
     ] = None,
     start: From = None,
     until: Until = None,
@@ -89,6 +79,7 @@ def replay(
 
 
 def show_replay(case: "Case", out: Path, policies: Sequence[str] = (), in_detail: bool = True) -> None:
+    """Replay a case, write its report into `out`, and print the comparison."""
     from gpuplan.cli.terminal import print_points, print_table, progress_bars
     from gpuplan.reports.replay import run_replay
     from gpuplan.reports.replay_findings import details, headline
@@ -146,7 +137,7 @@ def size(
 
     targets = SizingTargets(mean_wait, p99_wait, unmet_limits(opened.settings, unmet))
     trials = _sweep(opened, targets, sweep_options(opened.settings, nodes or (), served), out, dask)
-    _show(summarize(opened, targets, trials), out)
+    _show_sizing(summarize(opened, targets, trials), out)
 
 
 def _sweep(
@@ -171,7 +162,7 @@ def _sweep(
         return sweep(workers, targets, options, advance)
 
 
-def _show(sizing: "SizingResult", out: Path) -> None:
+def _show_sizing(sizing: "SizingResult", out: Path) -> None:
     from gpuplan.cli.terminal import print_table
     from gpuplan.reports.sizing import findings, tables, write_size_json, write_size_page
 
@@ -183,17 +174,17 @@ def _show(sizing: "SizingResult", out: Path) -> None:
 
 
 def _open_case(
-    folder: Path | None, config: Path, start: str | None, until: str | None, hints: "ReadOptions"
+    folder: Path | None, config: Path, start: str | None, until: str | None, given: "ReadOptions"
 ) -> "Case":
     from gpuplan.ingest.export import ReadOptions
 
     if folder is None:
         load_settings(config)  # For its advice when the file is missing, before the slow imports.
-        if hints != ReadOptions():
+        if given != ReadOptions():
             raise InputError(
                 "options that say how to read a file need a CASE. Give them to `gpuplan import`."
             )
 
     from gpuplan.simulation.loading import read_case
 
-    return read_case(folder, config, start, until, hints)
+    return read_case(folder, config, start, until, given)

@@ -1,4 +1,4 @@
-"""`gpuplan report`"""
+"""`gpuplan report`: where the GPU-hours and the money went."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -45,6 +45,7 @@ def show_report(
     zone: str | None = None,
     reissue: bool = False,
 ) -> None:
+    """Write the report into `out`, and print its totals and main findings."""
     from gpuplan.cli.terminal import print_points
     from gpuplan.reports.usage.page import period_text, totals, worth
     from gpuplan.reports.usage.write import PAGE, write_report

@@ -1,7 +1,4 @@
-"""`gpuplan init`
-
-`gpuplan doctor`
-"""
+"""The commands that connect a real cluster: `init` and `doctor`."""
 
 import shlex
 from collections import Counter
@@ -15,6 +12,8 @@ from gpuplan.cli.options import DEFAULT_CONFIG, Config, load_settings, warn
 
 
 class ManagerChoice(Enum):
+    """The cluster managers, as the command line names them."""
+
     SLURM = "slurm"
     KUBERNETES = "kubernetes"
 
@@ -49,10 +48,10 @@ def doctor(config: Config = DEFAULT_CONFIG) -> None:
     """Check the configuration, and each connection and permission, and say how to fix what is wrong."""
     settings = load_settings(config)
 
-    from gpuplan.controller.doctor import examine
+    from gpuplan.controller.doctor import run_checks
 
     levels: Counter[str] = Counter()
-    for subject, findings in examine(settings):
+    for subject, findings in run_checks(settings):
         print(subject)
         for finding in findings:
             levels[finding.level] += 1

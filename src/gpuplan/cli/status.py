@@ -1,9 +1,4 @@
-"""`gpuplan status`
-
-`gpuplan explain`
-
-`gpuplan compare`
-"""
+"""The commands that show what gpuplan is doing: `status`, `explain` and `compare`."""
 
 import json
 import time

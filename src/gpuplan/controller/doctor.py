@@ -1,4 +1,4 @@
-"""Checking each part of an installation, whatever state the others are in."""
+"""The checks of `gpuplan doctor`. Each part is checked, whatever state the others are in."""
 
 import os
 import time
@@ -23,7 +23,7 @@ WATCHDOG_SILENCE = 2 * MINUTE
 Check = Callable[[Settings], Iterable[CheckResult]]
 
 
-def examine(settings: Settings) -> Iterator[tuple[str, list[CheckResult]]]:
+def run_checks(settings: Settings) -> Iterator[tuple[str, list[CheckResult]]]:
     """Check each part that the configuration uses, and yield its name with what was found."""
     checks: list[tuple[str, object, Check]] = [
         ("Configuration", True, _configuration),

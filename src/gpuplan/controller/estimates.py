@@ -1,4 +1,4 @@
-"""Estimates from all that there is: arithmetic, and an installation's pools, history and champion."""
+"""Estimates for `gpuplan estimate` and the API: arithmetic, corrected by an installation's history."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -17,33 +17,33 @@ from gpuplan.forecast.estimates.request import GpuOffer, choose_offers, pool_off
 from gpuplan.model.units import Instant
 
 
-def answer(
-    inquiry: EstimateRequest, settings: Settings | None, clock: Callable[[], Instant] = time.time
+def estimate_job(
+    request: EstimateRequest, settings: Settings | None, clock: Callable[[], Instant] = time.time
 ) -> Estimate:
-    """It creates no state, and never looks at the cluster."""
+    """Estimate a job's time, memory and cost. This creates no state, and never looks at the cluster."""
     pools = pool_offers(settings) if settings else []
-    offers = choose_offers(pools, inquiry.gpu_types, inquiry.price)
+    offers = choose_offers(pools, request.gpu_types, request.price)
     learned = None
     if settings and (settings.database.url or (settings.state_dir / "gpuplan.db").exists()):
-        learned = _learn(inquiry, settings, pools, clock)
-    correction, warnings = learned or (without_history(inquiry.work), [])
-    return estimate(inquiry, offers, correction, settings.currency if settings else None, warnings)
+        learned = _learn_from_history(request, settings, pools, clock)
+    correction, warnings = learned or (without_history(request.work), [])
+    return estimate(request, offers, correction, settings.currency if settings else None, warnings)
 
 
-def _learn(
-    inquiry: EstimateRequest, settings: Settings, pools: Sequence[GpuOffer], clock: Callable[[], Instant]
+def _learn_from_history(
+    request: EstimateRequest, settings: Settings, pools: Sequence[GpuOffer], clock: Callable[[], Instant]
 ) -> tuple[Correction, list[str]] | None:
     # These take seconds to import, and arithmetic needs none of them.
     from gpuplan.forecast.estimates.peers import find_peers
     from gpuplan.installation import open_installation
     from gpuplan.storage.history import History
-    from gpuplan.training.champions import CONTEXT, Models, job_origin, load_models
+    from gpuplan.training.champions import LOOKBACK, Models, job_origin, load_models
 
-    work, now = inquiry.work, clock()
+    work, now = request.work, clock()
     with open_installation(settings, clock, read_only=True) as installation:
         history = History(installation.engine, job_origin(installation))
-        jobs = history.jobs(now - CONTEXT)
-        peers = find_peers(work, history.jobs() if jobs.empty else jobs, inquiry.team, pools, now)
+        jobs = history.jobs(now - LOOKBACK)
+        peers = find_peers(work, history.jobs() if jobs.empty else jobs, request.team, pools, now)
         if not peers:
             return None
         jobs_only = replace(installation, settings=settings.model_copy(update={"services": ()}))

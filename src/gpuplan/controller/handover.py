@@ -1,6 +1,6 @@
-"""Pausing, resuming and handing the cluster back. None of it needs the database.
+"""Pausing, resuming and handing the cluster back, by an operator's command or by the watchdog.
 
-Handing the cluster back while the planner is silent. It shares only the state folder with it.
+None of it needs the database. The watchdog shares only the state folder with the planner.
 """
 
 import json
@@ -19,7 +19,7 @@ from gpuplan.integrations.real_cluster import RealCluster
 from gpuplan.model.errors import GpuplanError, InputError
 from gpuplan.model.units import MINUTE
 from gpuplan.storage import state_folder
-from gpuplan.storage.audit import AuditRecord, add_entries
+from gpuplan.storage.audit import AuditRecord, add_audit_records
 from gpuplan.storage.database import writing
 from gpuplan.storage.state_folder import (
     Position,
@@ -31,14 +31,15 @@ from gpuplan.storage.state_folder import (
     writable_folder,
 )
 
+# Audit records wait in this file until the event loop moves them into the database.
 SPOOL = "audit.jsonl"
 SPOOL_VERSION = 1
 _VERBS: dict[Position, str] = {"running": "resume", "paused": "pause", "released": "release"}
-
-LONGEST_NAP = 10.0
+WATCHDOG_POLL_SECONDS = 10.0
 
 
 def switch_to(state_dir: Path, position: Position) -> None:
+    """Pause, resume or release gpuplan, and record that an operator did."""
     if position == "running" and state_folder.position(state_dir) == "released":
         forget_applied(state_dir)
     state_folder.set_position(state_dir, position)
@@ -47,7 +48,10 @@ def switch_to(state_dir: Path, position: Position) -> None:
 
 
 def hand_back(settings: Settings, cause: str) -> ReleaseResult:
-    """Failures are left out of the log, since this is repeated for as long as they last."""
+    """Release every held job, and return the services to their peak.
+
+    Failures are left out of the audit log, since this is repeated for as long as they last.
+    """
     released, now = RealCluster(as_ever_applied(settings)).release(), time.time()
     with suppress(OSError):  # A full disk must not hide what was done.
         _spool(
@@ -57,18 +61,38 @@ def hand_back(settings: Settings, cause: str) -> ReleaseResult:
     return released
 
 
+def watch(config: Path) -> Iterator[ReleaseResult]:
+    """The watchdog: hand the cluster back while the planner is silent, and yield each result. It never ends.
+
+    It releases repeatedly, since new jobs still arrive held, and stops as soon as the planner is back.
+    """
+    settings, began = Settings.load(config), time.time()
+    while True:
+        with suppress(InputError):  # It may be half edited.
+            settings = Settings.load(config)
+        state_dir, timeout = settings.state_dir, settings.schedule.watchdog_minutes * MINUTE
+        is_silent = time.time() - max(last_beat(state_dir, "planner") or 0, began) > timeout
+        if (switch := position(state_dir)) == "released" or (is_silent and switch == "running"):
+            yield hand_back(settings, "watchdog")
+        with suppress(GpuplanError, OSError):  # A full disk is just when it is needed.
+            beat(writable_folder(state_dir), "watchdog")
+        time.sleep(min(WATCHDOG_POLL_SECONDS, timeout / 3))
+
+
 def store_spooled(engine: Engine, state_dir: Path) -> None:
     """Move what was logged without the database into it."""
     spool = state_dir / SPOOL
     if spool.exists():
         with _spool_lock(state_dir):
             with writing(engine) as connection:
-                add_entries(connection, filter(None, map(_entry, spool.read_text().splitlines())))
+                add_audit_records(
+                    connection, filter(None, map(_parse_record, spool.read_text().splitlines()))
+                )
             spool.unlink()
 
 
-def _spool(state_dir: Path, entries: Iterable[AuditRecord]) -> None:
-    if lines := [json.dumps({"version": SPOOL_VERSION, "entry": asdict(entry)}) for entry in entries]:
+def _spool(state_dir: Path, records: Iterable[AuditRecord]) -> None:
+    if lines := [json.dumps({"version": SPOOL_VERSION, "entry": asdict(record)}) for record in records]:
         with _spool_lock(state_dir), (state_dir / SPOOL).open("a") as spool:
             spool.write("".join(f"\n{line}" for line in lines))
 
@@ -78,24 +102,9 @@ def _spool_lock(state_dir: Path) -> FileLock:
     return FileLock(state_dir / "audit.lock", mode=0o666)
 
 
-def _entry(line: str) -> AuditRecord | None:
+def _parse_record(line: str) -> AuditRecord | None:
     """None for a line that a crash cut short."""
     try:
         return AuditRecord(**json.loads(line)["entry"])
     except (ValueError, KeyError, TypeError):
         return None
-
-
-def watch(config: Path) -> Iterator[ReleaseResult]:
-    """For ever. It goes on releasing, since jobs go on arriving, and stops as soon as the planner is back."""
-    settings, began = Settings.load(config), time.time()
-    while True:
-        with suppress(InputError):  # It may be half edited.
-            settings = Settings.load(config)
-        state_dir, patience = settings.state_dir, settings.schedule.watchdog_minutes * MINUTE
-        is_silent = time.time() - max(last_beat(state_dir, "planner") or 0, began) > patience
-        if (switch := position(state_dir)) == "released" or (is_silent and switch == "running"):
-            yield hand_back(settings, "watchdog")
-        with suppress(GpuplanError, OSError):  # A full disk is just when it is needed.
-            beat(writable_folder(state_dir), "watchdog")
-        time.sleep(min(LONGEST_NAP, patience / 3))

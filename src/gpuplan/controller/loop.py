@@ -1,6 +1,6 @@
-"""The event loop: `python -m gpuplan.controller.loop CONFIG`. It needs neither Prefect nor MLflow.
+"""The event loop, which polls the cluster and runs a scheduling cycle whenever something has happened.
 
-Telling from two observations whether anything happened that the cycle should answer.
+`python -m gpuplan.controller.loop CONFIG` runs it. It keeps working while Prefect and MLflow are down.
 """
 
 import logging
@@ -22,17 +22,39 @@ from gpuplan.model.units import MINUTE, Instant
 from gpuplan.storage.state_folder import Position, position
 from gpuplan.training.champions import Models, load_models
 
-MODELS_LAST = WARNINGS_LAST = 10 * MINUTE
+RELOAD_MODELS_EVERY = REPEAT_WARNINGS_EVERY = 10 * MINUTE
 # At the start, champions are waited for this long before the priors forecast.
-FIRST_WAIT = 10.0
-
-log = logging.getLogger("gpuplan")
-
+FIRST_LOAD_SECONDS = 10.0
 # Some things change by the clock alone, such as the end of a back-off or of a warm-up.
 LONGEST_QUIET = MINUTE
 
+log = logging.getLogger("gpuplan")
 
-class Loop:
+
+def main() -> None:
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    log.setLevel(logging.INFO)
+    run(Path(sys.argv[1]))
+
+
+def run(config: Path) -> None:
+    """Poll for ever. An error is logged, and never ends the loop."""
+    loop = EventLoop(config)
+    while True:
+        try:
+            if (committed := loop.tick()) and committed.actions and committed.mode == "apply":
+                log.info("%s", "; ".join(map(repr, committed.actions)))
+        except GpuplanError as error:
+            _warn_sparingly(str(error))
+        except Exception:  # Whatever went wrong, the cluster must not be left unattended for it.
+            log.exception("The cycle failed, and will be tried again.")
+            time.sleep(10 * loop.settings.schedule.poll_seconds)
+        time.sleep(loop.settings.schedule.poll_seconds)
+
+
+class EventLoop:
+    """What lasts between polls: the settings, the open installation, the models and the last snapshot."""
+
     def __init__(self, config: Path, clock: Callable[[], Instant] = time.time) -> None:
         self.settings = Settings.load(config)
         self._config, self._clock = config, clock
@@ -45,7 +67,7 @@ class Loop:
 
     def tick(self) -> Committed | None:
         """Poll once, and commit if anything happened. After an error, the next tick starts afresh."""
-        self._follow_operator()
+        self._reload_settings()
         try:
             if self._position == "released":
                 hand_back(self.settings, "released")
@@ -69,7 +91,8 @@ class Loop:
         self._installation = self._opened.enter_context(open_installation(self.settings, self._clock))
         return self._installation
 
-    def _follow_operator(self) -> None:
+    def _reload_settings(self) -> None:
+        """Follow a change to the configuration, or a pause, resume or release."""
         try:
             settings = Settings.load(self._config)
         except InputError as error:  # It may be half edited.
@@ -77,7 +100,7 @@ class Loop:
             _warn_sparingly(f"The last good configuration stays in use. {error}")
         if (settings, now := position(settings.state_dir)) != (self.settings, self._position):
             self.close()
-            self.settings, self._position, self._models = settings, now, self._models.afresh()
+            self.settings, self._position, self._models = settings, now, self._models.without_cache()
 
     def _cause(self, snapshot: Snapshot) -> str | None:
         if cause := _cause_between(self.settings, self._seen, snapshot):
@@ -85,43 +108,20 @@ class Loop:
         return cause
 
     def _refresh_models(self, installation: Installation) -> None:
-        """In a thread, since MLflow may hang."""
+        """Load the champions again if that is due. A thread does it, since MLflow may hang."""
 
         def load() -> None:
-            self._models = self._models.or_better(load_models(installation))
+            self._models = self._models.updated_with(load_models(installation))
 
         if self._clock() >= self._models_due and not (self._loading and self._loading.is_alive()):
-            is_first, self._models_due = self._loading is None, self._clock() + MODELS_LAST
+            is_first, self._models_due = self._loading is None, self._clock() + RELOAD_MODELS_EVERY
             self._loading = Thread(target=load, daemon=True)
             self._loading.start()
-            self._loading.join(FIRST_WAIT if is_first else 0)
-
-
-def run(config: Path) -> None:
-    loop = Loop(config)
-    while True:
-        try:
-            if (committed := loop.tick()) and committed.actions and committed.mode == "apply":
-                log.info("%s", "; ".join(map(repr, committed.actions)))
-        except GpuplanError as error:
-            _warn_sparingly(str(error))
-        except Exception:  # Whatever went wrong, the cluster must not be left unattended for it.
-            log.exception("The cycle failed, and will be tried again.")
-            time.sleep(10 * loop.settings.schedule.poll_seconds)
-        time.sleep(loop.settings.schedule.poll_seconds)
-
-
-def _warn_sparingly(message: str) -> None:
-    _warn(message, int(time.time() // WARNINGS_LAST))
-
-
-@lru_cache(maxsize=16)
-def _warn(message: str, spell: int) -> None:
-    log.warning("%s", message)
+            self._loading.join(FIRST_LOAD_SECONDS if is_first else 0)
 
 
 def _cause_between(settings: Settings, before: Snapshot | None, now: Snapshot) -> str | None:
-    """The gravest cause, or None. `before` is what the last cycle saw."""
+    """The most urgent reason to run a cycle, or None. `before` is what the last cycle saw."""
     if before is None:
         return "start"
     running, were_running = ({attempt.job.id for attempt in seen.running} for seen in (now, before))
@@ -140,10 +140,13 @@ def _cause_between(settings: Settings, before: Snapshot | None, now: Snapshot) -
     return next((cause for cause, happened in causes.items() if happened), None)
 
 
-def main() -> None:
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    log.setLevel(logging.INFO)
-    run(Path(sys.argv[1]))
+def _warn_sparingly(message: str) -> None:
+    _warn(message, int(time.time() // REPEAT_WARNINGS_EVERY))
+
+
+@lru_cache(maxsize=16)
+def _warn(message: str, period: int) -> None:
+    log.warning("%s", message)
 
 
 if __name__ == "__main__":

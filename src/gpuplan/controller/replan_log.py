@@ -17,7 +17,7 @@ from gpuplan.training.tracking import open_mlflow, start_run
 
 @dataclass(frozen=True, slots=True)
 class Replan:
-    """`solved` is the full solve, whose proposal the commit began from."""
+    """The outcome of a replan. `solved` is the full solve, whose proposal the commit began from."""
 
     models: Models
     solved: Plan
@@ -50,6 +50,7 @@ class Replan:
 
 
 def log_replan(settings: Settings, replan: Replan) -> None:
+    """Log a replan as an MLflow run: its figures, its plans and a chart."""
     committed, solved = replan.committed, replan.solved
     with (
         open_mlflow(settings) as client,

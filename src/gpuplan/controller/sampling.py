@@ -31,7 +31,10 @@ MOST_SYNTHETIC_GPU_SECONDS = 64 * PAST
 
 
 def keep_samples(installation: Installation) -> None:
-    """An `OutageError` leaves the mark where reading stopped."""
+    """Store the utilization samples that are new since the last call.
+
+    After an `OutageError`, the next call goes on from where reading stopped.
+    """
     now = installation.clock()
     if installation.origin == "synthetic":
         _simulate(installation, now)

@@ -1,8 +1,7 @@
-"""The single writer. A slow solve only proposes; `commit` alone changes the cluster.
+"""The single writer: the only code that applies the scheduler's decisions to the cluster.
 
-From a cycle's decision to the state that is stored, and what two states in a row reveal.
-
-Applying and shadowing: which of them an installation does, and what each may decide on.
+A slow solve only stores a proposal. `commit` and `react` take the writer's lock, run a cycle, store its
+actions as an intent, and only then apply them.
 """
 
 from collections.abc import Callable, Sequence
@@ -25,7 +24,7 @@ from gpuplan.scheduler.context import SchedulingContext
 from gpuplan.scheduler.parameters import DEFAULT_PARAMETERS
 from gpuplan.scheduler.safeguards import apply_safeguards, at_peak, backed_off
 from gpuplan.scheduler.state import Decision, SchedulerState
-from gpuplan.storage.audit import AuditRecord, entry_of
+from gpuplan.storage.audit import AuditRecord, audit_record
 from gpuplan.storage.database import writer_lock
 from gpuplan.storage.journal import CycleContext, ForecastBand, StoredCycle, StoredProposal
 from gpuplan.storage.state_folder import OperatingMode, beat, note_applied, operating_modes, position
@@ -34,7 +33,10 @@ from gpuplan.training.champions import Models
 
 @dataclass(frozen=True, slots=True)
 class Committed:
-    """Step 0 of `plan` is what `actions` did, or in shadow mode would have. The rest is a forecast."""
+    """The result of one cycle.
+
+    Step 0 of `plan` is what `actions` did, or in shadow mode would have. The rest is a forecast.
+    """
 
     mode: OperatingMode
     time: Instant
@@ -69,7 +71,7 @@ def commit(installation: Installation, models: Models) -> Committed:
 def react(
     installation: Installation, models: Models, cause_of: Callable[[Snapshot], str | None]
 ) -> Committed | None:
-    """Look at the cluster, and dispatch from the standing order if `cause_of` finds a cause to."""
+    """Observe the cluster, and run a cycle from the last job order if `cause_of` finds a reason to."""
     with writer_lock(installation.engine, installation.settings.state_dir):
         snapshot = installation.cluster.observe(installation.clock())
         cause = cause_of(snapshot)
@@ -82,7 +84,10 @@ def react(
 def _commit(
     installation: Installation, models: Models, snapshot: Snapshot, cause: str, proposal: Proposal | None
 ) -> Committed:
-    """An intent that was stored but never applied is not retried: the next decides from what it sees."""
+    """Run a cycle in each operating mode, and return the first.
+
+    An intent that was stored but never applied is not retried: the next cycle decides from what it sees.
+    """
     forecasts = models.forecast(installation, snapshot)
     snapshot = replace(snapshot, warnings=(*snapshot.warnings, *models.failures))
     made = [
@@ -101,6 +106,7 @@ def _commit_in(
     cause: str,
     proposal: Proposal | None,
 ) -> Committed:
+    """Decide, store the intent, apply it unless in shadow mode, and store what the cluster refused."""
     journal, now = installation.journal, observed.time
     before = journal.state(mode)
     if before:
@@ -115,36 +121,65 @@ def _commit_in(
     assert decision.problem and decision.plan, "a cycle that is told to publish always plans"
     actions = (*map(WithdrawJob, stuck), *decision.actions)
     stored = _stored_cycle(settings, snapshot, forecasts, decision)
-    entries = [entry_of(action, now, mode, cause) for action in actions]
+    records = [audit_record(action, now, mode, cause) for action in actions]
     if mode == "shadow":
-        journal.add_intent(mode, stored, _not_yet_logged(installation, entries))
+        journal.add_intent(mode, stored, _not_yet_logged(installation, records))
     else:
         note_applied(installation.settings)
-        numbers = journal.add_intent(mode, stored, entries)
-        if refusals := _apply(installation, actions, numbers):
+        record_ids = journal.add_intent(mode, stored, records)
+        if refusals := _apply(installation, actions, record_ids):
             stored = _after_refusals(stored, _scheduler_state(before), refusals, installation.clock())
             journal.add_intent(mode, stored, ())
     return Committed(mode, now, actions, decision.problem, decision.plan, stored.context.warnings)
 
 
+def inputs_for_mode(
+    mode: OperatingMode, settings: Settings, snapshot: Snapshot, forecasts: Forecasts
+) -> tuple[Settings, Snapshot, Forecasts]:
+    """The settings, snapshot and forecasts that a cycle in this mode decides from.
+
+    When applying, a queue or service that is still in shadow is only observed. Its jobs count as unmanaged,
+    and the service neither lends nor moves.
+    """
+    services = tuple(service for service in settings.services if service.name in snapshot.holdings)
+    if mode == "shadow" or not settings.managers:
+        return settings.model_copy(update={"services": services}), snapshot, forecasts
+    applied = {queue.name for queue in settings.queues if queue.apply}
+    peaks = {service.name: at_peak(service, forecasts) for service in services if not service.apply}
+    services = tuple(s if s.apply else s.model_copy(update={"swap_cap": 0}) for s in services)
+    return (
+        settings.model_copy(update={"services": services}),
+        _managing(snapshot, lambda job: job.queue in applied),
+        replace(forecasts, demand={**forecasts.demand, **peaks}),
+    )
+
+
+def _managing(snapshot: Snapshot, is_managed: Callable[[JobSpec], bool]) -> Snapshot:
+    def marked(job: JobSpec) -> JobSpec:
+        return job if is_managed(job) else replace(job, managed=False)
+
+    running = [replace(attempt, job=marked(attempt.job)) for attempt in snapshot.running]
+    return replace(snapshot, waiting=list(map(marked, snapshot.waiting)), running=running)
+
+
 def _apply(
-    installation: Installation, actions: Sequence[Action], numbers: Sequence[int]
+    installation: Installation, actions: Sequence[Action], record_ids: Sequence[int]
 ) -> Sequence[Refusal]:
     if (switch := position(installation.settings.state_dir)) == "running":
         refusals = installation.cluster.apply(actions)
     else:
         refusals = [Refusal(action, f"gpuplan was {switch} while it decided.") for action in actions]
     errors = [next((r.reason for r in refusals if r.action == action), None) for action in actions]
-    installation.journal.settle(dict(zip(numbers, errors, strict=True)), installation.clock())
+    installation.journal.record_outcomes(dict(zip(record_ids, errors, strict=True)), installation.clock())
     return refusals
 
 
-def _not_yet_logged(installation: Installation, entries: list[AuditRecord]) -> list[AuditRecord]:
-    """In shadow mode nothing changes, so each cycle would decide the same again."""
-    said = {f"{entry.action} {entry.subject}": sum(entry.nodes.values()) for entry in entries}
+def _not_yet_logged(installation: Installation, records: list[AuditRecord]) -> list[AuditRecord]:
+    """Drop what the last shadow cycle logged. Nothing changes in shadow mode, so its decisions repeat."""
+    decided = {f"{record.action} {record.subject}": sum(record.nodes.values()) for record in records}
     earlier = installation.journal.get("shadow actions") or {}
-    installation.journal.put("shadow actions", said)
-    return [entry for entry, key in zip(entries, said, strict=True) if earlier.get(key) != said[key]]
+    installation.journal.put("shadow actions", decided)
+    return [record for record, key in zip(records, decided, strict=True) if earlier.get(key) != decided[key]]
 
 
 def _scheduler_state(stored: StoredCycle | None) -> SchedulerState:
@@ -209,28 +244,3 @@ def _vanished(before: Snapshot, now: Snapshot) -> pd.DataFrame:
         a for a in before.running if not (a.terminating or a.job.id in present or nodes.isdisjoint(a.nodes))
     )
     return job_table((replace(a, ended=now.time, outcome="cancelled") for a in gone), (), now.time)
-
-
-def inputs_for_mode(
-    mode: OperatingMode, settings: Settings, snapshot: Snapshot, forecasts: Forecasts
-) -> tuple[Settings, Snapshot, Forecasts]:
-    """When applying, what is still in shadow is only observed: such a service neither lends nor moves."""
-    services = tuple(service for service in settings.services if service.name in snapshot.holdings)
-    if mode == "shadow" or not settings.managers:
-        return settings.model_copy(update={"services": services}), snapshot, forecasts
-    applied = {queue.name for queue in settings.queues if queue.apply}
-    peaks = {service.name: at_peak(service, forecasts) for service in services if not service.apply}
-    services = tuple(s if s.apply else s.model_copy(update={"swap_cap": 0}) for s in services)
-    return (
-        settings.model_copy(update={"services": services}),
-        _managing(snapshot, lambda job: job.queue in applied),
-        replace(forecasts, demand={**forecasts.demand, **peaks}),
-    )
-
-
-def _managing(snapshot: Snapshot, is_managed: Callable[[JobSpec], bool]) -> Snapshot:
-    def marked(job: JobSpec) -> JobSpec:
-        return job if is_managed(job) else replace(job, managed=False)
-
-    running = [replace(attempt, job=marked(attempt.job)) for attempt in snapshot.running]
-    return replace(snapshot, waiting=list(map(marked, snapshot.waiting)), running=running)

@@ -1,6 +1,6 @@
-"""The `replan` flow. It plans from the wall clock, never from the time that it was scheduled for.
+"""The `replan` flow: solve, commit one step, and start a retrain if the forecasts have drifted.
 
-The part of a replan that looks for drift, and starts a retrain when there is some.
+It plans from the wall clock, never from the time that it was scheduled for.
 """
 
 from dataclasses import replace
@@ -41,7 +41,7 @@ def replan(config: str) -> Replan:
         committed = as_task("commit", _commit, Path(config), models)
         warnings = dict.fromkeys([*models.warnings, *solved.warnings, *committed.warnings])
         done = Replan(models, solved, committed, tuple(warnings), place=f"on {cluster_name(settings)}")
-        done = _answer_drift(config, installation, done)
+        done = _handle_drift(config, installation, done)
         try:
             as_task("keep samples", keep_samples, installation)
         except Exception as error:
@@ -57,13 +57,13 @@ def replan(config: str) -> Replan:
 
 
 def _commit(config: Path, models: Models) -> Committed:
-    """The configuration is read again, since applying may have been switched off during the solve."""
+    """Read the configuration again and commit: applying may have been switched off during the solve."""
     with open_installation(Settings.load(config)) as installation:
-        return commit(installation, models.afresh())
+        return commit(installation, models.without_cache())
 
 
-def _answer_drift(config: str, installation: Installation, done: Replan) -> Replan:
-    """Add what was found and done to a replan. Its step is committed, so a failure is only a warning."""
+def _handle_drift(config: str, installation: Installation, done: Replan) -> Replan:
+    """Check for drift, and retrain if need be. The step is committed, so a failure is only a warning."""
     try:
         done = replace(done, drift=tuple(as_task("check drift", check_drift, installation, done.models)))
         store_accuracy(installation.journal, done.drift, installation.clock())
@@ -73,7 +73,7 @@ def _answer_drift(config: str, installation: Installation, done: Replan) -> Repl
         return done
     done = done.warned(*(drift.warning() for drift in found))
     state_dir, now = installation.settings.state_dir, installation.clock()
-    if not any(drift.unlearned for drift in found):
+    if not any(drift.has_new_history for drift in found):
         return done.warned("No retrain was started: the last one saw all of this history.")
     try:
         if cooling_down(state_dir, now):
@@ -86,12 +86,12 @@ def _answer_drift(config: str, installation: Installation, done: Replan) -> Repl
 
 def _start_retrain(config: str) -> str:
     # A scheduled replan must not wait for a retrain: while it runs, the next ones are cancelled.
-    if deployment.id and _hand_over(config):
+    if deployment.id and _run_retrain_deployment(config):
         return "A retrain was started because of the drift."
     return " ".join(["Retrained because of the drift.", *(result.verdict() for result in retrain(config))])
 
 
-def _hand_over(config: str) -> bool:
+def _run_retrain_deployment(config: str) -> bool:
     """Start a run of this installation's retrain deployment, if it has one."""
     with get_client(sync_client=True) as client:
         for found in client.read_deployments(

@@ -1,7 +1,4 @@
-"""The `retrain` flow.
-
-The part of a retrain that deletes old records, so that no store grows without limit.
-"""
+"""The `retrain` flow: retrain each forecaster, then delete old records so that no store grows for ever."""
 
 import time
 from collections.abc import Callable
@@ -20,8 +17,9 @@ from gpuplan.storage.audit import prune_audit
 from gpuplan.storage.utilization import prune_samples
 from gpuplan.training.drift import note_retrain
 from gpuplan.training.learners import read_learners
-from gpuplan.training.registry import prune_replans, prune_retrains
+from gpuplan.training.registry import prune_retrains
 from gpuplan.training.retraining import Retrained, retrain_model
+from gpuplan.training.tracking import prune_replans
 
 FLOW_RUNS_KEPT = 14 * DAY
 
@@ -52,7 +50,7 @@ def _retrain(settings: Settings) -> list[Retrained]:
 
 
 def _prune(config: Path, settings: Settings, now: Instant) -> None:
-    """A store that fails is only a warning, and the others are still pruned."""
+    """Delete each store's old records. One that fails is a warning, and the others are still pruned."""
     stores: dict[str, Callable[[], int]] = {
         "audit entries": lambda: prune_audit(settings, now),
         "utilization samples": lambda: prune_samples(settings, now),
@@ -68,7 +66,7 @@ def _prune(config: Path, settings: Settings, now: Instant) -> None:
 
 
 def prune_flow_runs(config: Path, now: Instant) -> int:
-    """Only the runs that were given this configuration. Their task runs and logs go with them."""
+    """Delete this configuration's old flow runs, with their task runs and logs. Returns how many."""
     flows = filters.FlowFilter(name=filters.FlowFilterName(any_=["replan", "retrain"]))
     due = {"before_": datetime.fromtimestamp(now - FLOW_RUNS_KEPT, UTC)}
     old, seen = filters.FlowRunFilter.model_validate({"expected_start_time": due}), 0

@@ -1,4 +1,4 @@
-"""`python -m gpuplan.flows.schedules CONFIG START` schedules both flows, and runs them when due."""
+"""`python -m gpuplan.flows.schedules CONFIG START_ID` schedules both flows, and runs them when due."""
 
 import asyncio
 import sys
@@ -26,14 +26,17 @@ EPOCH = datetime.fromtimestamp(0, UTC)
 ONE_AT_A_TIME = ConcurrencyLimitConfig(limit=1, collision_strategy=ConcurrencyLimitStrategy.CANCEL_NEW)
 
 
-async def serve(config: Path, start: str) -> None:
-    """`start` names this start of `up`, which may run the schedules many times."""
+async def serve(config: Path, start_id: str) -> None:
+    """Deploy both flows, and run them for ever.
+
+    `start_id` is the same for each restart within one `up`, so that only the first start retrains at once.
+    """
     settings = Settings.load(config)
     runner = Runner(name="gpuplan", query_seconds=POLL_SECONDS, prefetch_seconds=0)
     for flow, seconds in ((replan, settings.replan_seconds), (retrain, settings.retrain_seconds)):
         deployment_id = await _deploy(runner, flow, config, timedelta(seconds=seconds))
         # Each also runs at once, or a new installation would wait a day for its first model.
-        once = f"gpuplan-{start}" if flow is retrain else None
+        once = f"gpuplan-{start_id}" if flow is retrain else None
         async with get_client() as client:
             await client.create_flow_run_from_deployment(deployment_id, idempotency_key=once)
     await runner.start()

@@ -19,7 +19,7 @@ def sweep(
     options: Sequence[SizingOption],
     on_progress: Callable[[float], None],
 ) -> list[SizingTrial]:
-    """Each task stays in this process and waits for a worker.
+    """Replay each option, as a Prefect task that stays in this process and waits for a worker.
 
     Prefect's own Dask runner would have the workers report to the Prefect server, which is on loopback.
     """

@@ -18,7 +18,11 @@ AUDIT_KEPT = 400 * DAY
 
 @dataclass(frozen=True, slots=True)
 class AuditRecord:
-    """`action` is start, stop, withdraw or scale, of the job or service `subject`; or one of the switch's."""
+    """One line of the audit log.
+
+    `action` is start, stop, withdraw or scale, and `subject` is the job or service. An operator's action is
+    pause, resume or release. `applied` is when it took effect.
+    """
 
     time: Instant
     mode: OperatingMode
@@ -30,7 +34,7 @@ class AuditRecord:
     error: str | None = None
 
 
-def entry_of(action: Action, time: Instant, mode: OperatingMode, cause: str) -> AuditRecord:
+def audit_record(action: Action, time: Instant, mode: OperatingMode, cause: str) -> AuditRecord:
     match action:
         case StartJob(job_id, nodes):
             return AuditRecord(time, mode, cause, "start", job_id, dict(nodes))
@@ -42,15 +46,16 @@ def entry_of(action: Action, time: Instant, mode: OperatingMode, cause: str) -> 
             return AuditRecord(time, mode, cause, "scale", service, dict(nodes))
 
 
-def add_entries(connection: Connection, entries: Iterable[AuditRecord]) -> list[int]:
+def add_audit_records(connection: Connection, records: Iterable[AuditRecord]) -> list[int]:
+    """Store the records, and return their ids."""
     insert = audit.insert().returning(audit.c.id)
-    return [connection.execute(insert, asdict(entry)).scalar_one() for entry in entries]
+    return [connection.execute(insert, asdict(record)).scalar_one() for record in records]
 
 
 def read_audit(
     engine: Engine, since: Instant = 0, subject: str | None = None, most: int | None = None
 ) -> list[AuditRecord]:
-    """In time order. With `most`, the newest."""
+    """The audit records, in time order. With `most`, only the newest."""
     query = select(*(column for column in audit.c if column.name != "id")).where(audit.c.time >= since)
     if subject is not None:
         query = query.where(audit.c.subject == subject)

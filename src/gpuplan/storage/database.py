@@ -1,7 +1,4 @@
-"""Opening the database: created on first use, backed up before it is migrated, refused if it is newer.
-
-The locks that let one process at a time change the cluster, or the schema.
-"""
+"""Opening and locking the database, on SQLite or PostgreSQL."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -26,6 +23,10 @@ MIGRATIONS = Path(__file__).with_name("migrations")
 
 @contextmanager
 def open_database(settings: Settings) -> Iterator[Engine]:
+    """Open the database, and turn its errors into messages that say what to do.
+
+    It is created on first use, backed up before it is migrated, and refused if its schema is newer.
+    """
     url, path = settings.database.url, writable_folder(settings.state_dir) / "gpuplan.db"
     engine = postgres.engine_for(url) if url else sqlite.engine_for(path)
     place, backend = url or str(path), postgres if url else sqlite
@@ -53,6 +54,11 @@ def writing(engine: Engine) -> AbstractContextManager[Connection]:
     return engine.execution_options(writing=True).begin()
 
 
+def writer_lock(engine: Engine, state_dir: Path) -> AbstractContextManager[object]:
+    """The lock that lets one process at a time change the cluster."""
+    return _locked(engine, state_dir / "writer.lock", Lock.WRITER)
+
+
 def migrate(engine: Engine) -> None:
     """Run every pending migration, in one transaction."""
     with writing(engine) as connection:
@@ -71,17 +77,16 @@ def _known_revisions() -> list[str]:
     return [script.revision for script in ScriptDirectory(MIGRATIONS).walk_revisions()]
 
 
-def writer_lock(engine: Engine, state_dir: Path) -> AbstractContextManager[object]:
-    return _locked(engine, state_dir / "writer.lock", Lock.WRITER)
-
-
 def _migration_lock(engine: Engine, state_dir: Path) -> AbstractContextManager[object]:
     return _locked(engine, state_dir / "migration.lock", Lock.MIGRATION)
 
 
 @contextmanager
 def _locked(engine: Engine, file: Path, lock: Lock) -> Iterator[None]:
-    """PostgreSQL's lock reaches other machines. The file's also holds while the database restarts."""
+    """Hold a file lock and, on PostgreSQL, an advisory lock.
+
+    PostgreSQL's lock reaches other machines. The file's also holds while the database restarts.
+    """
     with (
         FileLock(file),
         advisory_lock(engine, lock) if engine.dialect.name == "postgresql" else nullcontext(),

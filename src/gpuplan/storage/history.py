@@ -1,11 +1,4 @@
-"""The stored history of jobs and demand. Real and synthetic rows are never read together.
-
-How much history is stored, without reading it.
-
-Single jobs in the stored history, found without reading all of it.
-
-Adding jobs and demand to what is stored, within the caller's transaction.
-"""
+"""The stored history of jobs and demand. Real and synthetic rows are never read together."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -36,7 +29,7 @@ from gpuplan.ingest.jobs import JOB_COLUMNS, TIME_COLUMNS, UNFINISHED, to_instan
 from gpuplan.model.units import Instant
 from gpuplan.storage import schema
 from gpuplan.storage.database import writing
-from gpuplan.storage.schema import Upsert, insert_into, jobs
+from gpuplan.storage.schema import Upsert, insert_into
 
 Origin: TypeAlias = Literal["real", "synthetic"]
 
@@ -46,13 +39,17 @@ _WAS_UNFINISHED = or_(*(_JOBS.outcome == outcome for outcome in UNFINISHED))
 
 
 class Changes(NamedTuple):
+    """How many rows a write added, and how many it updated."""
+
     new: int
     updated: int
 
 
 @dataclass(frozen=True, slots=True)
 class History:
-    """Each `add` stores the whole table or none of it, and returns how many of its rows were new.
+    """The jobs and demand of one origin.
+
+    Each `add` stores the whole table or none of it, and returns how many of its rows were new.
 
     Demand that was imported as rates or replicas counts only if `services` turn it into GPUs.
     """
@@ -65,7 +62,7 @@ class History:
         return self._add(jobs, partial(merge_jobs, stated=stated))
 
     def add_unrecorded_jobs(self, jobs: pd.DataFrame) -> int:
-        """A guess at how jobs ended, which never replaces a record."""
+        """Store a guess at how jobs ended. It never replaces a record."""
         return self._add(jobs, partial(merge_jobs, stated=JOB_COLUMNS, is_estimate=True))
 
     def add_demand(self, samples: pd.DataFrame) -> int:
@@ -87,7 +84,7 @@ class History:
         return ordered(rows.assign(time=to_times(rows["time"])))
 
     def is_usable_demand(self) -> ColumnElement[bool]:
-        """Of a stored sample: whether `demand` returns it."""
+        """The SQL condition for a stored sample that `demand` returns."""
         stored = schema.demand.c
         converts = {
             measure: stored[measure].is_not(None) & stored.service.in_(gpus_for_each(measure, self.services))
@@ -125,8 +122,8 @@ class History:
 
 
 def job_count(history: History) -> int:
-    """Each attempt counts."""
-    query = select(func.count()).where(schema.jobs.c.origin == history.origin)
+    """How many jobs are stored. Each attempt counts."""
+    query = select(func.count()).where(_JOBS.origin == history.origin)
     with history.engine.connect() as connection:
         return connection.execute(query).scalar_one()
 
@@ -141,14 +138,14 @@ def last_demand(history: History) -> dict[str, Instant]:
 
 
 def last_attempt(history: History, job_id: str) -> Row[Any] | None:
-    """Of the latest job with that id."""
-    query = select(jobs).filter_by(origin=history.origin, id=job_id)
+    """The last attempt of the latest job with that id."""
+    query = select(schema.jobs).filter_by(origin=history.origin, id=job_id)
     with history.engine.connect() as connection:
-        return connection.execute(query.order_by(jobs.c.submitted.desc(), jobs.c.attempt.desc())).first()
+        return connection.execute(query.order_by(_JOBS.submitted.desc(), _JOBS.attempt.desc())).first()
 
 
 def latest_ids(history: History, most: int) -> list[str]:
-    query = select(jobs.c.id).filter_by(origin=history.origin).order_by(jobs.c.submitted.desc()).limit(most)
+    query = select(_JOBS.id).filter_by(origin=history.origin).order_by(_JOBS.submitted.desc()).limit(most)
     with history.engine.connect() as connection:
         return list(connection.scalars(query))
 
@@ -160,10 +157,12 @@ def merge_jobs(
     stated: Collection[str],
     is_estimate: bool = False,
 ) -> Changes:
-    """A job that is stored already is updated, unless the table knows less of its run.
+    """Add jobs to the history, within the caller's transaction.
 
-    Columns that are not `stated` hold only defaults, which never replace what is known.
-    An estimate never replaces a job that has ended.
+    A job that is stored already is updated, unless the table knows less of its run.
+
+    Columns that are not `stated` hold only defaults, which never replace what is known. An estimate never
+    replaces a job that has ended.
     """
     insert = insert_into(connection, schema.jobs)
     given = insert.excluded
@@ -176,13 +175,14 @@ def merge_jobs(
     }
     kept = {column: value for column, value in known.items() if column not in stated}
     upsert = _updating(insert, knows_more & _WAS_UNFINISHED if is_estimate else knows_more, **kept)
-    return _run(connection, origin, upsert, map(_job_rows, _slices(jobs)))
+    return _write_batches(connection, origin, upsert, map(_job_rows, slices(jobs)))
 
 
 def merge_demand(connection: Connection, origin: str, samples: pd.DataFrame) -> Changes:
+    """Add demand samples to the history, within the caller's transaction."""
     rows = samples.reindex(columns=["service", *MEASURES]).assign(time=to_instants(samples["time"]))
     upsert = _updating(insert_into(connection, schema.demand))
-    return _run(connection, origin, upsert, map(_records, _slices(rows)))
+    return _write_batches(connection, origin, upsert, map(as_dicts, slices(rows)))
 
 
 def withdraw(connection: Connection, origin: str, jobs: Sequence[tuple[str, Instant]]) -> int:
@@ -198,7 +198,20 @@ def count_rows(connection: Connection, origin: str, table: Table) -> int:
     return connection.execute(select(func.count()).where(table.c.origin == origin)).scalar_one()
 
 
-def _run(
+def slices(table: pd.DataFrame) -> Iterator[pd.DataFrame]:
+    """Cut a table into batches. As Python's objects, rows take many times the memory that they take in a
+    table.
+    """
+    return (table.iloc[first : first + ROWS_AT_ONCE] for first in range(0, len(table), ROWS_AT_ONCE))
+
+
+def as_dicts(table: pd.DataFrame) -> list[dict[str, Any]]:
+    """Each row as a dictionary, with None for a missing value."""
+    rows, names = table.astype(object).where(table.notna(), None).to_numpy().tolist(), list(table.columns)
+    return [dict(zip(names, row, strict=True)) for row in rows]
+
+
+def _write_batches(
     connection: Connection, origin: str, upsert: Upsert, batches: Iterable[list[dict[str, Any]]]
 ) -> Changes:
     table = schema.metadata.tables[upsert.table.name]
@@ -231,18 +244,8 @@ def _comparable(value: ColumnElement[Any]) -> ColumnElement[Any]:
 
 def _job_rows(jobs: pd.DataFrame) -> list[dict[str, Any]]:
     times = {column: to_instants(jobs[column]) for column in TIME_COLUMNS}
-    rows = _records(jobs[list(JOB_COLUMNS)].assign(**times))
+    rows = as_dicts(jobs[list(JOB_COLUMNS)].assign(**times))
     described = jobs[jobs.columns.difference(list(JOB_COLUMNS))]
-    for row, description in zip(rows, _records(described), strict=True):
+    for row, description in zip(rows, as_dicts(described), strict=True):
         row["description"] = {key: value for key, value in description.items() if value is not None} or None
     return rows
-
-
-def _slices(table: pd.DataFrame) -> Iterator[pd.DataFrame]:
-    """As Python's objects, rows take many times the memory that they take in a table."""
-    return (table.iloc[first : first + ROWS_AT_ONCE] for first in range(0, len(table), ROWS_AT_ONCE))
-
-
-def _records(table: pd.DataFrame) -> list[dict[str, Any]]:
-    rows, names = table.astype(object).where(table.notna(), None).to_numpy().tolist(), list(table.columns)
-    return [dict(zip(names, row, strict=True)) for row in rows]

@@ -1,9 +1,4 @@
-"""Storing what was read from the user's files.
-
-Joining up a requeued Slurm job whose attempts came from different exports.
-
-A requeue resets the job's submit time, so an export that lacks the earlier attempts shows a new job.
-"""
+"""Storing what was read from the user's files."""
 
 from collections.abc import Sequence
 from itertools import groupby
@@ -20,7 +15,7 @@ from gpuplan.storage.utilization import Utilization
 
 
 def store_exports(engine: Engine, exports: Sequence[Export]) -> list[Changes]:
-    """All in one transaction."""
+    """Store every export in one transaction, and return what each changed."""
     with writing(engine) as connection:
         return [_store(connection, export) for export in exports]
 
@@ -40,6 +35,10 @@ def _store(connection: Connection, export: Export) -> Changes:
 
 
 def _rejoin_requeues(connection: Connection, origin: str) -> None:
+    """Join up each requeued Slurm job whose attempts came from different exports.
+
+    A requeue resets the job's submit time, so an export that lacks the earlier attempts shows a new job.
+    """
     ours = (jobs.c.origin == origin) & (jobs.c.manager == "slurm")
     resubmitted = func.min(jobs.c.submitted) < func.max(jobs.c.submitted)
     split = select(jobs.c.id).where(ours).group_by(jobs.c.id).having(resubmitted)

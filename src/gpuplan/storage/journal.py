@@ -1,7 +1,4 @@
-"""What the writer last saw and planned, and its stored form.
-
-What the writer keeps between cycles: the latest proposal and state, and its intents.
-"""
+"""The journal: what the writer keeps in the database between cycles, and the form in which it is stored."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -15,7 +12,7 @@ from gpuplan.model.plan import PlacedJob, Plan, Proposal, ServiceHolding, Stored
 from gpuplan.model.snapshot import Snapshot
 from gpuplan.model.units import Instant
 from gpuplan.scheduler.state import SchedulerState
-from gpuplan.storage.audit import AuditRecord, add_entries
+from gpuplan.storage.audit import AuditRecord, add_audit_records
 from gpuplan.storage.database import writing
 from gpuplan.storage.schema import audit, holdings, latest, upsert
 from gpuplan.storage.state_folder import OperatingMode
@@ -44,7 +41,10 @@ class ForecastBand:
 @with_config(STORED_NAMES)
 @dataclass(frozen=True, slots=True)
 class CycleContext:
-    """`snapshot` is as observed, before any action. `run_steps` is how long the plan runs each placed job."""
+    """What a cycle knew when it decided.
+
+    `snapshot` is as observed, before any action. `run_steps` is how long the plan runs each placed job.
+    """
 
     snapshot: Snapshot
     scheduler_state: SchedulerState
@@ -57,7 +57,10 @@ class CycleContext:
 
 @dataclass(frozen=True, slots=True)
 class StoredCycle:
-    """Step 0 of `plan` is the cluster as the actions leave it, or in shadow mode would have."""
+    """A cycle's context and plan, as they are stored.
+
+    Step 0 of `plan` is the cluster as the actions leave it, or in shadow mode would have.
+    """
 
     context: CycleContext
     plan: Plan
@@ -73,13 +76,78 @@ class StoredCycle:
         return cls(_CONTEXT.validate_python(stored["basis"]), _load_plan(stored["plan"]))
 
 
+@dataclass(frozen=True, slots=True)
+class StoredProposal:
+    """A full solve's proposal, and how far from the optimum it can be."""
+
+    time: Instant
+    proposal: Proposal
+    gap: float | None = None
+
+
 _CONTEXT = TypeAdapter(CycleContext)
+_SOLVE = TypeAdapter(StoredProposal)
+
+
+@dataclass(frozen=True, slots=True)
+class Journal:
+    """The latest proposal, the latest cycle of each operating mode, and other small documents, by name."""
+
+    engine: Engine
+
+    def put_solve(self, solve: StoredProposal) -> None:
+        self.put("solve", _SOLVE.dump_python(solve, mode="json", by_alias=True))
+
+    def last_solve(self) -> StoredProposal | None:
+        stored = self.get("solve")
+        return _SOLVE.validate_python(stored) if stored else None
+
+    def state(self, mode: OperatingMode) -> StoredCycle | None:
+        """The latest cycle in this mode, if there has been one."""
+        stored = self.get(mode)
+        return StoredCycle.load(stored) if stored else None
+
+    def add_intent(
+        self, mode: OperatingMode, state: StoredCycle, records: Sequence[AuditRecord]
+    ) -> list[int]:
+        """Store a state together with the actions that have yet to be applied, and return their ids."""
+        document = state.dump()  # This explains the plan, which must not hold up other writers.
+        with writing(self.engine) as connection:
+            _put(connection, mode, document)
+            _note_holdings(connection, state)
+            return add_audit_records(connection, records)
+
+    def record_outcomes(self, errors: Mapping[int, str | None], time: Instant) -> None:
+        """Record how each of an intent's actions went."""
+        with writing(self.engine) as connection:
+            for record_id, error in errors.items():
+                outcome = {"applied": None if error else time, "error": error}
+                connection.execute(audit.update().filter_by(id=record_id).values(outcome))
+
+    def holdings(self, since: Instant = 0) -> pd.DataFrame:
+        """The GPUs that each service held in each step, in time order.
+
+        The columns are `time`, `service`, `gpus` and `floor`. `time` is a step's start, in seconds.
+        """
+        query = select(holdings).where(holdings.c.time >= since).order_by(*holdings.primary_key)
+        with self.engine.connect() as connection:
+            return pd.DataFrame(connection.execute(query).all(), columns=holdings.c.keys())
+
+    def put(self, name: str, content: Any) -> None:
+        """Store a JSON document, in place of the last one of that name."""
+        with writing(self.engine) as connection:
+            _put(connection, name, content)
+
+    def get(self, name: str) -> Any:
+        with self.engine.connect() as connection:
+            return connection.scalar(select(latest.c.content).filter_by(name=name))
 
 
 def _load_plan(stored: dict[str, Any]) -> Plan:
-    told = [job for job in stored["jobs"] + stored["waiting"] if "reason" in job]
+    explained = [job for job in stored["jobs"] + stored["waiting"] if "reason" in job]
     explanation = StoredExplanation(
-        {job["id"]: job["expected_start"] for job in told}, {job["id"]: job["reason"] for job in told}
+        {job["id"]: job["expected_start"] for job in explained},
+        {job["id"]: job["reason"] for job in explained},
     )
     return Plan(
         stored["mode"],
@@ -93,71 +161,12 @@ def _load_plan(stored: dict[str, Any]) -> Plan:
     )
 
 
-@dataclass(frozen=True, slots=True)
-class StoredProposal:
-    """A full solve's proposal, and how far from the optimum it can be."""
-
-    time: Instant
-    proposal: Proposal
-    gap: float | None = None
-
-
-_SOLVE = TypeAdapter(StoredProposal)
-
-
-@dataclass(frozen=True, slots=True)
-class Journal:
-    engine: Engine
-
-    def put_solve(self, solve: StoredProposal) -> None:
-        self.put("solve", _SOLVE.dump_python(solve, mode="json", by_alias=True))
-
-    def last_solve(self) -> StoredProposal | None:
-        stored = self.get("solve")
-        return _SOLVE.validate_python(stored) if stored else None
-
-    def state(self, mode: OperatingMode) -> StoredCycle | None:
-        stored = self.get(mode)
-        return StoredCycle.load(stored) if stored else None
-
-    def add_intent(
-        self, mode: OperatingMode, state: StoredCycle, entries: Sequence[AuditRecord]
-    ) -> list[int]:
-        """Store a state together with the actions that have yet to be applied, and return their ids."""
-        document = state.dump()  # This explains the plan, which must not hold up other writers.
-        with writing(self.engine) as connection:
-            _put(connection, mode, document)
-            _note_holdings(connection, state)
-            return add_entries(connection, entries)
-
-    def settle(self, errors: Mapping[int, str | None], time: Instant) -> None:
-        """Record how each of an intent's actions went."""
-        with writing(self.engine) as connection:
-            for number, error in errors.items():
-                outcome = {"applied": None if error else time, "error": error}
-                connection.execute(audit.update().filter_by(id=number).values(outcome))
-
-    def holdings(self, since: Instant = 0) -> pd.DataFrame:
-        """`time`, `service`, `gpus` and `floor`, in time order. `time` is a step's start, in seconds."""
-        query = select(holdings).where(holdings.c.time >= since).order_by(*holdings.primary_key)
-        with self.engine.connect() as connection:
-            return pd.DataFrame(connection.execute(query).all(), columns=holdings.c.keys())
-
-    def put(self, name: str, content: Any) -> None:
-        with writing(self.engine) as connection:
-            _put(connection, name, content)
-
-    def get(self, name: str) -> Any:
-        with self.engine.connect() as connection:
-            return connection.scalar(select(latest.c.content).filter_by(name=name))
-
-
 def _put(connection: Connection, name: str, content: Any) -> None:
     connection.execute(upsert(connection, latest), {"name": name, "content": content})
 
 
 def _note_holdings(connection: Connection, state: StoredCycle) -> None:
-    """A step's last observation stands for it."""
+    """Store each service's GPU count for this step. A later observation in the same step replaces it."""
     context = state.context
     for service, band in context.bands.items():
         gpus = sum(context.snapshot.holdings.get(service, {}).values())

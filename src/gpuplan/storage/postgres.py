@@ -64,6 +64,7 @@ def engine_for(url: str) -> Engine:
 
 @contextmanager
 def advisory_lock(engine: Engine, lock: Lock) -> Iterator[None]:
+    """Hold an advisory lock until the block ends, on a connection of its own."""
     with engine.execution_options(isolation_level="AUTOCOMMIT").connect() as holder:
         token = _lock_holder.set(holder)
         try:
@@ -90,6 +91,7 @@ def back_up(engine: Engine, revision: str) -> None:
 
 
 def explain(place: str, error: DBAPIError) -> GpuplanError:
+    """Turn the driver's error into one that says what to do. An `OutageError` may pass by itself."""
     reason = " ".join(str(error.orig).partition("\n")[0].split()).rstrip(".")
     if not isinstance(error, OperationalError):
         return GpuplanError(

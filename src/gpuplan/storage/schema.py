@@ -1,7 +1,4 @@
-"""The tables. A change here needs a migration, and must work on SQLite and PostgreSQL alike.
-
-Inserting a row or replacing it, on SQLite and PostgreSQL alike.
-"""
+"""The tables. A change here needs a migration, and must work on SQLite and PostgreSQL alike."""
 
 from typing import Any, TypeAlias
 
@@ -26,6 +23,7 @@ from gpuplan.ingest.jobs import JOB_COLUMNS, TIME
 from gpuplan.model.errors import GpuplanError
 
 DOCUMENT_VERSION = 1
+Upsert: TypeAlias = postgresql.Insert | sqlite.Insert
 
 _SQL_TYPES: dict[str, type[TypeEngine[Any]]] = {
     "str": Text,
@@ -42,41 +40,6 @@ metadata = MetaData(
         "ix": "ix_%(table_name)s_%(column_0_name)s",
     }
 )
-
-# A row has one measure or more. Rates and replicas become GPUs when they are read.
-demand = Table(
-    "demand",
-    metadata,
-    Column("origin", Text, primary_key=True),
-    Column("time", Double, primary_key=True),
-    Column("service", Text, primary_key=True),
-    *(Column(name, Double) for name in ("gpus", "requests_per_second", "tokens_per_second", "replicas")),
-)
-
-# A row is the mean of `samples` readings. `grain` is the seconds that it was folded to, or 0.
-utilization = Table(
-    "utilization",
-    metadata,
-    Column("origin", Text, primary_key=True),
-    Column("time", Double, primary_key=True),
-    *(Column(name, Text, primary_key=True) for name in ("node", "gpu", "mig", "namespace", "pod", "job")),
-    *(Column(name, Double) for name in ("busy", "tensor", "memory_gb", "cpu", "step_seconds")),
-    Column("samples", Integer, nullable=False),
-    Column("grain", Integer, nullable=False),
-    sqlite_with_rowid=False,
-)
-
-# What each service held in each step, and the floor that its forecast asked for.
-holdings = Table(
-    "holdings",
-    metadata,
-    Column("time", Double, primary_key=True),
-    Column("service", Text, primary_key=True),
-    Column("gpus", Integer, nullable=False),
-    Column("floor", Integer, nullable=False),
-)
-
-Upsert: TypeAlias = postgresql.Insert | sqlite.Insert
 
 
 class Document(TypeDecorator[Any]):
@@ -112,6 +75,40 @@ jobs = Table(
     Column("description", Document),
 )
 
+# A row has one measure or more. Rates and replicas become GPUs when they are read.
+demand = Table(
+    "demand",
+    metadata,
+    Column("origin", Text, primary_key=True),
+    Column("time", Double, primary_key=True),
+    Column("service", Text, primary_key=True),
+    *(Column(name, Double) for name in ("gpus", "requests_per_second", "tokens_per_second", "replicas")),
+)
+
+# A row is the mean of `samples` readings. `grain` is the seconds that it was folded to, or 0.
+utilization = Table(
+    "utilization",
+    metadata,
+    Column("origin", Text, primary_key=True),
+    Column("time", Double, primary_key=True),
+    *(Column(name, Text, primary_key=True) for name in ("node", "gpu", "mig", "namespace", "pod", "job")),
+    *(Column(name, Double) for name in ("busy", "tensor", "memory_gb", "cpu", "step_seconds")),
+    Column("samples", Integer, nullable=False),
+    Column("grain", Integer, nullable=False),
+    sqlite_with_rowid=False,
+)
+
+# What each service held in each step, and the floor that its forecast asked for.
+holdings = Table(
+    "holdings",
+    metadata,
+    Column("time", Double, primary_key=True),
+    Column("service", Text, primary_key=True),
+    Column("gpus", Integer, nullable=False),
+    Column("floor", Integer, nullable=False),
+)
+
+
 # Only the newest of each is kept: the proposal, the marks, and the state of each mode.
 latest = Table(
     "latest",
@@ -137,10 +134,12 @@ audit = Table(
 
 
 def insert_into(database: Engine | Connection, table: Table) -> Upsert:
+    """An INSERT in this database's dialect, which can take an ON CONFLICT clause."""
     return postgresql.insert(table) if database.dialect.name == "postgresql" else sqlite.insert(table)
 
 
 def upsert(database: Engine | Connection, table: Table) -> Upsert:
+    """An INSERT that replaces the row with the same key."""
     insert = insert_into(database, table)
     given = {column.name: insert.excluded[column.name] for column in table.c if not column.primary_key}
     return insert.on_conflict_do_update(index_elements=list(table.primary_key), set_=given)

@@ -1,8 +1,6 @@
-"""The folders that hold an installation's state.
+"""The small files in the state folder: the operator's switch, the heartbeats, and what gpuplan has acted on.
 
-The operator's switch and the heartbeats. They are files, so that they work while the database is down.
-
-The queues and services that gpuplan has acted on. It is a file, so that `release` needs no database.
+They are files so that `pause`, `release` and the watchdog work while the database is down.
 """
 
 import os
@@ -17,14 +15,28 @@ from gpuplan.config.settings import Settings
 from gpuplan.model.errors import GpuplanError
 from gpuplan.model.units import Instant
 
+# In shadow mode gpuplan decides, but changes nothing.
 OperatingMode: TypeAlias = Literal["apply", "shadow"]
+# The operator's switch, as `gpuplan resume`, `pause` and `release` set it.
 Position: TypeAlias = Literal["running", "paused", "released"]
 HeartbeatSource: TypeAlias = Literal["planner", "watchdog"]
 
 APPLIED = "applied.json"
 
 
+class _Switch(BaseModel):
+    version: Literal[1] = 1
+    position: Position
+
+
+class _Applied(BaseModel):
+    version: Literal[1] = 1
+    queues: set[str] = set()
+    services: set[str] = set()
+
+
 def writable_folder(folder: Path) -> Path:
+    """Create the folder if need be, check that it can be written to, and return it."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
         TemporaryFile(dir=folder).close()
@@ -35,13 +47,8 @@ def writable_folder(folder: Path) -> Path:
     return folder
 
 
-class _Switch(BaseModel):
-    version: Literal[1] = 1
-    position: Position
-
-
 def position(state_dir: Path) -> Position:
-    """A switch that cannot be read counts as paused: it was set for some reason."""
+    """The operator's switch. One that cannot be read counts as paused, since somebody set it."""
     try:
         return _Switch.model_validate_json((state_dir / "switch.json").read_bytes()).position
     except FileNotFoundError:
@@ -69,6 +76,7 @@ def operating_modes(settings: Settings) -> tuple[OperatingMode, ...]:
 
 
 def beat(state_dir: Path, source: HeartbeatSource) -> None:
+    """Record a heartbeat."""
     (state_dir / f"{source}.heartbeat").touch()
 
 
@@ -79,14 +87,11 @@ def last_beat(state_dir: Path, source: HeartbeatSource) -> Instant | None:
         return None
 
 
-class _Applied(BaseModel):
-    version: Literal[1] = 1
-    queues: set[str] = set()
-    services: set[str] = set()
-
-
 def note_applied(settings: Settings) -> None:
-    """Remember it, so that `release` still frees a queue or service that has since been switched off."""
+    """Record the queues and services that gpuplan applies to.
+
+    `release` then still frees one that has since been switched off.
+    """
     known = _applied(settings.state_dir)
     queues = known.queues | {queue.name for queue in settings.queues if queue.apply}
     services = known.services | {service.name for service in settings.services if service.apply}
@@ -101,6 +106,7 @@ def forget_applied(state_dir: Path) -> None:
 
 
 def as_ever_applied(settings: Settings) -> Settings:
+    """The settings, with `apply` on for each queue and service that gpuplan has acted on."""
     known = _applied(settings.state_dir)
     names = known.queues | {queue.name for queue in settings.queues if queue.apply}
     services = (

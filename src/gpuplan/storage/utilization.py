@@ -12,7 +12,7 @@ from gpuplan.ingest.jobs import to_instants, to_times
 from gpuplan.ingest.utilization import KEY, MEASURES, UTILIZATION_COLUMNS
 from gpuplan.model.units import DAY, HOUR, MINUTE, Instant
 from gpuplan.storage.database import open_database, writing
-from gpuplan.storage.history import ROWS_AT_ONCE, Origin
+from gpuplan.storage.history import Origin, as_dicts, slices
 from gpuplan.storage.schema import insert_into, utilization
 
 # Beyond each age, one mean is kept for each of so many seconds.
@@ -24,6 +24,8 @@ _STORED = utilization.c
 
 @dataclass(frozen=True, slots=True)
 class Utilization:
+    """The utilization samples of one origin."""
+
     engine: Engine
     origin: Origin
 
@@ -35,6 +37,7 @@ class Utilization:
             return self.add_within(connection, table)
 
     def add_within(self, connection: Connection, table: pd.DataFrame) -> int:
+        """The same as `add`, within the caller's transaction."""
         if table.empty:
             return 0
         rows = table[list(UTILIZATION_COLUMNS)].assign(time=to_instants(table["time"]), samples=1, grain=0)
@@ -60,7 +63,7 @@ class Utilization:
         return pd.DataFrame(rows, columns=list(types)).astype(types)
 
     def fold(self, now: Instant) -> int:
-        """Returns how many rows fewer there are."""
+        """Replace old samples with their means, and return how many rows that saved."""
         saved = 0
         for age, grain in GRAINS.items():
             since, until = None, (now - age) // FOLDED_AT_ONCE * FOLDED_AT_ONCE
@@ -94,10 +97,8 @@ class Utilization:
         upsert = insert.on_conflict_do_update(
             index_elements=list(utilization.primary_key), set_=merged, where=_STORED.grain == 0
         )
-        for first in range(0, len(rows), ROWS_AT_ONCE):
-            batch = rows.iloc[first : first + ROWS_AT_ONCE].assign(origin=self.origin).astype(object)
-            values, names = batch.where(batch.notna(), None).to_numpy().tolist(), list(batch.columns)
-            connection.execute(upsert, [dict(zip(names, row, strict=True)) for row in values])
+        for batch in slices(rows):
+            connection.execute(upsert, as_dicts(batch.assign(origin=self.origin)))
 
 
 def _frame(connection: Connection, columns: list[str], where: ColumnElement[bool]) -> pd.DataFrame:
@@ -107,7 +108,10 @@ def _frame(connection: Connection, columns: list[str], where: ColumnElement[bool
 
 
 def _means(rows: pd.DataFrame, grain: float) -> pd.DataFrame:
-    """A mean takes the time of its last sample, so that it stays within its job's run."""
+    """Average the samples over each `grain` seconds.
+
+    A mean takes the time of its last sample, so that it stays within its job's run.
+    """
     groups = rows.assign(bucket=np.ceil(rows["time"] / grain)).groupby(["bucket", *KEY[1:]]).ngroup()
     sums = rows[MEASURES].mul(rows["samples"], axis=0).groupby(groups).sum(min_count=1)
     counts = rows[MEASURES].notna().mul(rows["samples"], axis=0).groupby(groups).sum()
@@ -116,6 +120,6 @@ def _means(rows: pd.DataFrame, grain: float) -> pd.DataFrame:
 
 
 def prune_samples(settings: Settings, now: Instant) -> int:
-    """Their means are kept. Synthetic samples are few, and stay as they are."""
+    """Fold the old real samples into means. Synthetic samples are few, and stay as they are."""
     with open_database(settings) as engine:
         return Utilization(engine, "real").fold(now)

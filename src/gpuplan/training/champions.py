@@ -1,7 +1,4 @@
-"""The champions that planning uses, and their forecasts for a snapshot.
-
-Moving a forecaster's champion alias back, by an operator's decision.
-"""
+"""The champions, which are the models that planning uses: their loading, forecasts and rollback."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -21,13 +18,17 @@ from gpuplan.storage.history import History, Origin
 from gpuplan.training.registry import PRIORS, BrokenModelError, ModelT, Registry, registry_lock
 from gpuplan.training.tracking import open_mlflow
 
-# How much of the cluster's own past a forecast is shown.
-CONTEXT = 12 * WEEK
+# How much of the cluster's history a forecast is given.
+LOOKBACK = 12 * WEEK
 
 
 @dataclass(frozen=True, slots=True)
 class ChosenModel(Generic[ModelT]):
-    """A champion and its name and version, or None for the priors. They need no warning if they won."""
+    """The model that one forecaster uses: a champion, or None for the priors.
+
+    `warning` says why the priors stand in, unless they won their trial. `failed` means that loading went
+    wrong.
+    """
 
     model: ModelT | None = None
     label: str = "priors"
@@ -38,7 +39,7 @@ class ChosenModel(Generic[ModelT]):
 
 @dataclass(frozen=True, slots=True)
 class _StepForecasts:
-    """Reading the history is slow, so it is done once in a step, and later arrivals are added."""
+    """One step's forecasts. Reading the history is slow, so it is done once, and later arrivals are added."""
 
     forecaster: RunTimeForecaster
     curves: dict[str, SurvivalCurve]
@@ -47,6 +48,8 @@ class _StepForecasts:
 
 @dataclass(frozen=True, slots=True)
 class Models:
+    """The model in use for each forecaster, with a cache of the forecasts for the current step."""
+
     run_time: ChosenModel[RunTimeModel] = field(default_factory=ChosenModel)
     demand: ChosenModel[DemandModel] = field(default_factory=ChosenModel)
     _steps: dict[Instant, _StepForecasts] = field(default_factory=dict, compare=False, repr=False)
@@ -55,21 +58,22 @@ class Models:
     def warnings(self) -> list[str]:
         return [warning for warning in (self.run_time.warning, self.demand.warning) if warning]
 
-    def afresh(self) -> "Models":
+    def without_cache(self) -> "Models":
         return Models(self.run_time, self.demand)
 
     @property
     def failures(self) -> list[str]:
         return [choice.warning for choice in (self.run_time, self.demand) if choice.failed and choice.warning]
 
-    def or_better(self, loaded: "Models") -> "Models":
-        """What was just loaded, but a champion in hand outlasts a failure to load it again."""
+    def updated_with(self, loaded: "Models") -> "Models":
+        """The models that were just loaded. Where loading failed, the champion in hand is kept."""
         run_time = self.run_time if loaded.run_time.failed and self.run_time.model else loaded.run_time
         demand = self.demand if loaded.demand.failed and self.demand.model else loaded.demand
         is_same = (run_time.label, demand.label) == (self.run_time.label, self.demand.label)
         return Models(run_time, demand, self._steps if is_same else {})
 
     def forecast(self, installation: Installation, snapshot: Snapshot) -> Forecasts:
+        """Forecast each job's run time and each service's demand. The priors do it if a champion fails."""
         if self.run_time.model is None and self.demand.model is None:
             return self._forecast(installation, snapshot)
         try:
@@ -95,9 +99,9 @@ class Models:
 
     def _read_history(self, installation: Installation, snapshot: Snapshot) -> _StepForecasts:
         settings, now = installation.settings, snapshot.time
-        samples = installation.history.demand(now - CONTEXT)
+        samples = installation.history.demand(now - LOOKBACK)
         return _StepForecasts(
-            RunTimeForecaster(self.run_time.model, installation.jobs(snapshot, now - CONTEXT), now),
+            RunTimeForecaster(self.run_time.model, installation.jobs(snapshot, now - LOOKBACK), now),
             {},
             {
                 service.name: demand.forecast(self.demand.model, samples, service, now, settings.step_seconds)
@@ -106,31 +110,17 @@ class Models:
         )
 
 
-def model_name(forecaster: str, origin: Origin) -> str:
-    """A model of synthetic data has a name of its own, so it can never be taken for a real champion."""
-    return f"gpuplan-{forecaster}" if origin == "real" else f"gpuplan-{forecaster}-synthetic"
-
-
-def job_origin(installation: Installation) -> Origin:
-    """Models learn from real history if there is any, and only otherwise from the simulated cluster's."""
-    return "real" if History(installation.engine, "real").has_jobs() else installation.origin
-
-
-def demand_origin(installation: Installation) -> Origin:
-    real = History(installation.engine, "real", installation.settings.services)
-    return "real" if real.has_demand() else installation.origin
-
-
 def load_models(installation: Installation) -> Models:
+    """Load each champion from MLflow. A failure leaves the priors in its place, with a warning."""
     settings = installation.settings
-    run_time = _choose(settings, model_name("run-time", job_origin(installation)), RunTimeModel.load)
+    run_time = _load_champion(settings, model_name("run-time", job_origin(installation)), RunTimeModel.load)
     if not settings.services:
         return Models(run_time)
     name = model_name("demand", demand_origin(installation))
-    return Models(run_time, _choose(settings, name, DemandModel.load))
+    return Models(run_time, _load_champion(settings, name, DemandModel.load))
 
 
-def _choose(settings: Settings, name: str, load: Callable[[Path], ModelT]) -> ChosenModel[ModelT]:
+def _load_champion(settings: Settings, name: str, load: Callable[[Path], ModelT]) -> ChosenModel[ModelT]:
     try:
         with open_mlflow(settings) as client:
             registry = Registry(client, name)
@@ -143,8 +133,26 @@ def _choose(settings: Settings, name: str, load: Callable[[Path], ModelT]) -> Ch
     return ChosenModel(warning=f"{name} has no champion yet, so the priors forecast. See `gpuplan retrain`.")
 
 
+def model_name(forecaster: str, origin: Origin) -> str:
+    """A model's registered name. One of synthetic data has its own, so it is never taken for real."""
+    return f"gpuplan-{forecaster}" if origin == "real" else f"gpuplan-{forecaster}-synthetic"
+
+
+def job_origin(installation: Installation) -> Origin:
+    """The history that models learn from: the real one if there is any, or else the simulated cluster's."""
+    return "real" if History(installation.engine, "real").has_jobs() else installation.origin
+
+
+def demand_origin(installation: Installation) -> Origin:
+    real = History(installation.engine, "real", installation.settings.services)
+    return "real" if real.has_demand() else installation.origin
+
+
 def roll_back(installation: Installation, forecaster: str, to: str | None = None) -> str:
-    """Go to a version, to the priors, or by default to what the champion replaced. Returns what was done."""
+    """Make a version the champion, or go back to the priors, and return a message that says what was done.
+
+    By default, the champion gives way to what it replaced.
+    """
     load: Callable[[Path], object]
     if forecaster == "run-time":
         origin, load = job_origin(installation), RunTimeModel.load

@@ -1,4 +1,4 @@
-"""Whether the forecasts in use still do as well as their trial promised."""
+"""Drift: whether the forecasts in use still do as well as they did in their trial."""
 
 import json
 import math
@@ -8,12 +8,12 @@ from typing import Any
 
 from gpuplan.installation import Installation
 from gpuplan.model.units import DAY, HOUR, Instant
-from gpuplan.training.champions import CONTEXT, Models, demand_origin, job_origin, model_name
+from gpuplan.training.champions import LOOKBACK, Models, demand_origin, job_origin, model_name
 from gpuplan.training.learners import (
     NO_SCORE,
     BacktestScore,
     Learner,
-    ScoreWording,
+    ScoreFormat,
     TrainedT,
     read_demand_learner,
     read_run_time_learner,
@@ -33,16 +33,20 @@ COOL_DOWN = 6 * HOUR
 
 @dataclass(frozen=True, slots=True)
 class Drift:
-    """`unlearned` says whether any of the history is newer than the last retrain."""
+    """One forecaster's score in its trial (`promised`), beside its recent score (`observed`).
+
+    `has_new_history` says whether any of the history is newer than the last retrain.
+    """
 
     forecaster: str
-    wording: ScoreWording
+    score_format: ScoreFormat
     promised: BacktestScore
     observed: BacktestScore
-    unlearned: bool = True
+    has_new_history: bool = True
 
     @property
     def judged(self) -> bool:
+        """Whether both scores rest on enough evidence to be compared."""
         return min(self.promised.evidence, self.observed.evidence) >= LEAST_EVIDENCE
 
     @property
@@ -62,16 +66,17 @@ class Drift:
         return {f"drift.{self.forecaster}.{name}": value for name, value in figures.items()}
 
     def warning(self) -> str:
-        promised, observed, miss = self.promised, self.observed, self.wording.miss
+        promised, observed, miss = self.promised, self.observed, self.score_format.miss
         return (
             f"The {self.forecaster} forecasts have drifted. Lately they typically miss by "
-            f"{miss(observed.error)}, and {observed.p90_coverage:.0%} of {self.wording.rows} stay within "
-            f"their P90. In their trial it was {miss(promised.error)}, and {promised.p90_coverage:.0%}."
+            f"{miss(observed.error)}, and {observed.p90_coverage:.0%} of {self.score_format.rows} stay "
+            f"within their P90. In their trial it was {miss(promised.error)}, "
+            f"and {promised.p90_coverage:.0%}."
         )
 
 
 def check_drift(installation: Installation, models: Models) -> list[Drift]:
-    """A result for each forecaster that has had a trial, on the kind of history that it learns from."""
+    """Compare the two scores of each forecaster that has had a trial."""
     checks: list[Any] = [("run-time", job_origin(installation), models.run_time, read_run_time_learner)]
     if installation.settings.services:
         checks.append(("demand", demand_origin(installation), models.demand, read_demand_learner))
@@ -87,17 +92,18 @@ def check_drift(installation: Installation, models: Models) -> list[Drift]:
                 **json.loads(tags["readings"])["candidate" if choice.version else "priors"]
             )
             since = float(tags["trained_until"])
-            learner = read(installation, since - CONTEXT)
-            unlearned = bool(learner.known_at > float(latest["trained_until"]))
+            learner = read(installation, since - LOOKBACK)
+            has_new_history = bool(learner.known_at > float(latest["trained_until"]))
             observed = recent_score(learner, choice.model, since)
-            results.append(Drift(forecaster, learner.wording, promised, observed, unlearned))
+            results.append(Drift(forecaster, learner.score_format, promised, observed, has_new_history))
     return results
 
 
 def recent_score(learner: Learner[TrainedT], model: TrainedT | None, since: Instant) -> BacktestScore:
+    """Backtest a model on the last days of history, but on nothing before `since`."""
     end = learner.times.max() + 1
     start = max(since, end - WINDOW, learner.times.nlargest(MOST_ROWS).min())
-    return learner.reading(learner.backtest(model, start, end)) if start < end else NO_SCORE
+    return learner.score(learner.backtest(model, start, end)) if start < end else NO_SCORE
 
 
 def note_retrain(state_dir: Path, now: Instant) -> None:

@@ -1,9 +1,4 @@
-"""Each forecaster bound to the history that it learns from, so that retraining can treat both alike.
-
-How well a backtest went, in figures that can be compared between a long window and a short one.
-
-Each forecaster's scores in an operator's words.
-"""
+"""Learners: each forecaster with its history, behind one interface that retraining and drift checks use."""
 
 import hashlib
 import math
@@ -29,6 +24,8 @@ _MISSES = np.linspace(0, 6, 601)
 
 
 class Trained(Protocol):
+    """What retraining needs of a trained model."""
+
     def save(self, folder: Path) -> None: ...
 
     def parameters(self) -> Mapping[str, object]: ...
@@ -41,16 +38,26 @@ TrainedT = TypeVar("TrainedT", bound=Trained)
 
 @dataclass(frozen=True, slots=True)
 class BacktestScore:
-    """`evidence` counts the outcomes that are roughly independent, which are far fewer than the rows."""
+    """How well a backtest went, in figures that can be compared between a long window and a short one.
+
+    `evidence` counts the outcomes that are roughly independent, which are far fewer than the rows.
+    """
 
     error: float
     p90_coverage: float
     evidence: int
 
 
+NO_SCORE = BacktestScore(math.nan, math.nan, 0)
+
+
 @dataclass(frozen=True, slots=True)
-class ScoreWording:
-    """`miss` words an error. `margin` compares the candidate's loss with a rival's, up to "than"."""
+class ScoreFormat:
+    """How a forecaster's scores are put into words for an operator.
+
+    `rows` names what it forecasts, and `miss` describes an error. `margin` compares the candidate's loss with
+    a baseline's, in a phrase that "than the ..." can follow.
+    """
 
     rows: str
     miss: Callable[[float], str]
@@ -59,10 +66,11 @@ class ScoreWording:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Learner(Generic[TrainedT]):
-    """`times` date the rows of `table`, and `known_at` is when all of it was known.
+    """A forecaster, the history that it learns from, and the functions that train and score it.
 
-    Both come from the history, not the clock: an export may be years old. `error` names the metric that
-    `naive` names for each naive forecast, and `groups` are the backtest's columns to break it down by.
+    `times` date the rows of `table`, and `known_at` is when all of it was known. Both come from the history,
+    not the clock, since an export may be years old. `error` names the main metric, and `naive` names the same
+    metric for each naive forecast. `groups` are the backtest's columns to break it down by.
     """
 
     forecaster: str
@@ -75,8 +83,8 @@ class Learner(Generic[TrainedT]):
     load: Callable[[Path], TrainedT]
     metrics: Callable[[pd.DataFrame], dict[str, float]]
     calibration: Callable[[pd.DataFrame], pd.DataFrame]
-    reading: Callable[[pd.DataFrame], BacktestScore]
-    wording: ScoreWording
+    score: Callable[[pd.DataFrame], BacktestScore]
+    score_format: ScoreFormat
     error: str
     naive: Mapping[str, str]
     groups: tuple[str, ...]
@@ -87,11 +95,13 @@ class Learner(Generic[TrainedT]):
         return model_name(self.forecaster, self.origin)
 
     def fingerprint(self) -> str:
+        """A hash of the training data."""
         rows = pd.util.hash_pandas_object(self.table.sort_index(axis="columns"), index=False)
         return hashlib.sha256(rows.to_numpy().tobytes()).hexdigest()[:16]
 
 
 def read_learners(installation: Installation) -> list[Learner[Any]]:
+    """The learner of run times, and that of demand if there are services."""
     installation.observe()
     learners: list[Learner[Any]] = [read_run_time_learner(installation)]
     if installation.settings.services:
@@ -129,8 +139,8 @@ def run_time_learner(jobs: pd.DataFrame, origin: Origin) -> Learner[run_time.Run
         load=run_time.RunTimeModel.load,
         metrics=run_time.metrics,
         calibration=run_time.calibration,
-        reading=run_time_score,
-        wording=RUN_TIME_WORDING,
+        score=run_time_score,
+        score_format=RUN_TIME_FORMAT,
         error="log_error",
         naive={
             "last three jobs": "log_error_of_last_three",
@@ -156,8 +166,8 @@ def demand_learner(samples: pd.DataFrame, origin: Origin, settings: Settings) ->
         load=demand.DemandModel.load,
         metrics=demand.metrics,
         calibration=demand.calibration,
-        reading=_demand_score,
-        wording=DEMAND_WORDING,
+        score=_demand_score,
+        score_format=DEMAND_FORMAT,
         error="weighted_error",
         naive={"last week": "weighted_error_of_last_week"},
         groups=("service",),
@@ -165,11 +175,11 @@ def demand_learner(samples: pd.DataFrame, origin: Origin, settings: Settings) ->
     )
 
 
-NO_SCORE = BacktestScore(math.nan, math.nan, 0)
-
-
 def run_time_score(backtest: pd.DataFrame) -> BacktestScore:
-    """The error is the median log error, by Kaplan-Meier: in a short window only short jobs have ended."""
+    """Score a backtest of run times.
+
+    The error is the median log error, by Kaplan-Meier, since in a short window only short jobs have ended.
+    """
     ran = backtest.dropna(subset="run_seconds")
     ended = ran[~ran["lower_bound"]]
     if ended.empty:
@@ -187,25 +197,23 @@ def _demand_score(backtest: pd.DataFrame) -> BacktestScore:
         return NO_SCORE
     metrics = demand.metrics(backtest)
     # A surge lasts for hours, and may reach every service.
-    spells = backtest["time"].dt.floor("2h").nunique()
-    return BacktestScore(metrics["weighted_error"], metrics["p90_coverage"], spells)
+    periods = backtest["time"].dt.floor("2h").nunique()
+    return BacktestScore(metrics["weighted_error"], metrics["p90_coverage"], periods)
 
 
-def _likelihood_margin(loss: float, rival: float) -> str:
-    change = math.expm1(rival - loss)
+def _likelihood_margin(loss: float, baseline: float) -> str:
+    change = math.expm1(baseline - loss)
     return f"it found each actual run time {abs(change):.1%} {'more' if change > 0 else 'less'} likely"
 
 
-def _pinball_margin(loss: float, rival: float) -> str:
-    if not rival:
+def _pinball_margin(loss: float, baseline: float) -> str:
+    if not baseline:
         return "its ranges were no closer to the actual demand"
-    change = loss / rival - 1
+    change = loss / baseline - 1
     return (
         f"its ranges were {abs(change):.1%} {'closer to' if change < 0 else 'further from'} the actual demand"
     )
 
 
-RUN_TIME_WORDING = ScoreWording(
-    "jobs", lambda error: f"a factor of {math.exp(error):.2f}", _likelihood_margin
-)
-DEMAND_WORDING = ScoreWording("demand samples", lambda error: f"{error:.1%} of demand", _pinball_margin)
+RUN_TIME_FORMAT = ScoreFormat("jobs", lambda error: f"a factor of {math.exp(error):.2f}", _likelihood_margin)
+DEMAND_FORMAT = ScoreFormat("demand samples", lambda error: f"{error:.1%} of demand", _pinball_margin)

@@ -1,37 +1,36 @@
-"""Registered models. Each version is the forecaster's own files in an MLflow wrapper, and never a pickle.
+"""The forecasters' versions in MLflow's model registry.
 
-Deleting old records from the database and MLflow. Job history, demand and holdings are kept.
+Each version is the forecaster's own files in an MLflow wrapper, and never a pickle.
 """
 
 import platform
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from importlib.metadata import version as installed_version
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 import mlflow.pyfunc
 from filelock import FileLock
 from mlflow import MlflowClient
-from mlflow.entities import RunInfo, ViewType
 from mlflow.entities.model_registry import RegisteredModel
 from mlflow.exceptions import MlflowException
 from mlflow.models import ModelSignature
-from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 from mlflow.types import ColSpec, Schema
 
 from gpuplan.config.settings import Settings
 from gpuplan.forecast.demand.backtesting import QUANTILE_COLUMNS
 from gpuplan.model.errors import GpuplanError
 from gpuplan.model.units import DAY, Instant
-from gpuplan.training.tracking import EXPERIMENTS, MlflowRun, open_mlflow
+from gpuplan.training.tracking import MlflowRun, experiment_runs, open_mlflow, purge_run
 
 CHAMPION = "champion"
 PRIORS = "priors"
 # On a model, from a rollback until the next promotion: how far the history had been trained on by then.
 ROLLED_BACK = "rolled_back_at"
+RETRAINS_KEPT = 30 * DAY
 MODEL_SCRIPT = Path(__file__).with_name("model_script.py")
 # Inputs have no signature: any column may describe a job, and MLflow would drop those that it did not know.
 OUTPUTS = {
@@ -44,10 +43,6 @@ OUTPUTS = {
 }
 
 ModelT = TypeVar("ModelT")
-REPLANS_KEPT = 14 * DAY
-# So that frequent replans take no more room.
-MOST_REPLANS = 700
-RETRAINS_KEPT = 30 * DAY
 
 
 class BrokenModelError(GpuplanError):
@@ -56,6 +51,8 @@ class BrokenModelError(GpuplanError):
 
 @dataclass(frozen=True, slots=True)
 class Champion(Generic[ModelT]):
+    """A loaded version of a model, with how much history it was trained on."""
+
     version: str
     trained_until: Instant
     trained_rows: int
@@ -105,23 +102,23 @@ class Registry:
         return str(self.client.create_model_version(self.name, source, run.id, tags).version)
 
     def versions(self, most: int = 10_000) -> list[str]:
-        """Newest first."""
+        """The version numbers, newest first."""
         found = self.client.search_model_versions(f"name = '{self.name}'", most, ["version_number DESC"])
         return [str(each.version) for each in found]
 
     def tags(self, version: str | None = None) -> dict[str, str]:
-        """Those of a version, by default the latest. Empty if nothing is registered."""
+        """The tags of a version, by default the latest. Empty if nothing is registered."""
         version = version or next(iter(self.versions(1)), None)
         return dict(self.client.get_model_version(self.name, version).tags) if version else {}
 
     def needed(self) -> set[str]:
-        """The latest version, any with an alias, and the one that a rollback would take."""
+        """The versions to keep: the latest, any with an alias, and the one that a rollback would take."""
         found, current = self._registered(), self.current()
         needed = {*self.versions(1), *map(str, found.aliases.values() if found else ())}
         return needed if current == PRIORS else {*needed, self.tags(current).get("replaced", current)}
 
     def priors_were_chosen(self) -> bool:
-        """With no champion: whether a trial or a rollback left it so."""
+        """Whether a trial or a rollback is the reason that there is no champion."""
         return self.tags().get("winner") == PRIORS or self.rolled_back_at() is not None
 
     def rolled_back_at(self) -> Instant | None:
@@ -129,7 +126,7 @@ class Registry:
         return float(found.tags[ROLLED_BACK]) if found and ROLLED_BACK in found.tags else None
 
     def promote(self, version: str) -> None:
-        self._crown(version)
+        self._set_champion(version)
         if self.rolled_back_at() is not None:
             self.client.delete_registered_model_tag(self.name, ROLLED_BACK)
 
@@ -138,9 +135,9 @@ class Registry:
         if version == PRIORS:
             self.client.delete_registered_model_alias(self.name, CHAMPION)
         else:
-            self._crown(version)
+            self._set_champion(version)
 
-    def _crown(self, version: str) -> None:
+    def _set_champion(self, version: str) -> None:
         # A returning champion keeps its first predecessor, so that each rollback goes further back.
         if "replaced" not in self.tags(version):
             self.client.set_model_version_tag(self.name, version, "replaced", self.current())
@@ -156,7 +153,7 @@ class Registry:
 
 
 def registry_lock(state_dir: Path) -> FileLock:
-    """Held by whatever may move an alias, so that a retrain under way cannot overwrite a rollback."""
+    """The lock for moving an alias, so that a retrain under way cannot overwrite a rollback."""
     return FileLock(state_dir / "retrain.lock")
 
 
@@ -179,7 +176,7 @@ def package(
 
 
 def _environment() -> dict[str, object]:
-    """Left to infer this, MLflow takes many seconds, and warns where pip is not installed, as under uv."""
+    """The model's requirements. To infer them, MLflow takes many seconds, and warns if pip is missing."""
     packages = {"pip": [f"gpuplan=={installed_version('gpuplan')}"]}
     return {
         "channels": ["conda-forge"],
@@ -187,21 +184,14 @@ def _environment() -> dict[str, object]:
     }
 
 
-def prune_replans(settings: Settings, now: Instant) -> int:
-    with open_mlflow(settings) as client:
-        runs = list(_runs(client, "replan"))
-        recent = sum(run.start_time / 1000 >= now - REPLANS_KEPT for run in runs)
-        old = runs[min(recent, MOST_REPLANS) :]
-        for run in old:
-            _delete(settings, client, run)
-    return len(old)
-
-
 def prune_retrains(settings: Settings, now: Instant) -> int:
-    """A version goes with its run. A run stays if a version is needed, or was registered by someone else."""
+    """Delete the old retrain runs with their model versions, and return how many.
+
+    A run stays if one of its versions is needed, or was registered by someone else.
+    """
     with open_mlflow(settings) as client, registry_lock(settings.state_dir):
         deleted = 0
-        for run in list(_runs(client, "retrain")):
+        for run in list(experiment_runs(client, "retrain")):
             if run.start_time / 1000 >= now - RETRAINS_KEPT:
                 continue
             versions = client.search_model_versions(f"run_id = '{run.run_id}'")
@@ -213,30 +203,6 @@ def prune_retrains(settings: Settings, now: Instant) -> int:
                 continue
             for version in versions:
                 client.delete_model_version(version.name, version.version)
-            _delete(settings, client, run)
+            purge_run(settings, client, run)
             deleted += 1
     return deleted
-
-
-def _runs(client: MlflowClient, experiment: str) -> Iterator[RunInfo]:
-    """Newest first. In the bundled store, runs that were deleted in the UI are gpuplan's to purge too."""
-    found, token = client.get_experiment_by_name(EXPERIMENTS[experiment]), None
-    view = ViewType.ALL if client.tracking_uri.startswith("sqlite:") else ViewType.ACTIVE_ONLY
-    while found:
-        page = client.search_runs(
-            [found.experiment_id], "", view, order_by=["start_time DESC"], page_token=token
-        )
-        yield from (run.info for run in page)
-        if not (token := page.token):
-            return
-
-
-def _delete(settings: Settings, client: MlflowClient, run: RunInfo) -> None:
-    artifacts: Any = get_artifact_repository(run.artifact_uri, client.tracking_uri)
-    artifacts.delete_artifacts()
-    if settings.mlflow.url:
-        client.delete_run(run.run_id)
-        return
-    # `delete_run` only hides a run. This is what `mlflow gc` calls, which would also purge experiments.
-    store: Any = client._tracking_client.store
-    store._hard_delete_run(run.run_id)

@@ -1,7 +1,4 @@
-"""Retraining one forecaster: the trial, the record in MLflow, and the champion's alias.
-
-A fair trial of a candidate: on recent history that neither it nor the champion was trained on.
-"""
+"""Retraining one forecaster: a trial of the candidate, its record in MLflow, and its promotion if it wins."""
 
 import json
 import math
@@ -17,8 +14,9 @@ from gpuplan.training.learners import BacktestScore, Learner, Trained, TrainedT
 from gpuplan.training.registry import BrokenModelError, Champion, Registry, package, registry_lock
 from gpuplan.training.tracking import MlflowRun, open_mlflow, start_run
 
+# The most teams, kinds or services that an error is broken down by.
 MOST_GROUPS = 30
-
+# A trial's window is this share of the history, up to the longest.
 LONGEST_WINDOW = WEEK
 WINDOW_SHARE = 0.25
 FEWEST_ROWS = 20
@@ -28,7 +26,7 @@ OUTGROWN = 1.1
 
 @dataclass(frozen=True, slots=True)
 class Retrained:
-    """`version` is None if there was nothing to train on."""
+    """The outcome of retraining one forecaster. `version` is None if there was nothing to train on."""
 
     name: str
     version: str | None
@@ -47,7 +45,41 @@ class Retrained:
         return "\n  ".join([self.verdict(), *self.scoreboard])
 
 
+@dataclass(frozen=True, slots=True, eq=False)
+class ModelTrial:
+    """The backtests of a candidate, the priors and, if it could be judged, the champion, on one window.
+
+    `scores` holds each one's metrics, and `summaries` the figures that later drift checks compare with.
+    `winner` is None if the trial could not decide.
+    """
+
+    start: Instant
+    end: Instant
+    rows: int
+    backtest: pd.DataFrame
+    scores: dict[str, dict[str, float]]
+    summaries: dict[str, BacktestScore]
+    winner: str | None
+    reason: str
+
+    @property
+    def promote(self) -> bool:
+        return self.winner == "candidate"
+
+    def warnings(self, forecaster: str) -> tuple[str, ...]:
+        """Warn of a champion that is worse than the priors. It stays in use until it is rolled back."""
+        if self.winner is None or self.promote or "champion" not in self.scores:
+            return ()
+        if self.scores["priors"]["loss"] < self.scores["champion"]["loss"]:
+            return (
+                f"The priors beat the {forecaster} champion, which stays in use. "
+                f"To use them, run `gpuplan rollback {forecaster} --to priors`.",
+            )
+        return ()
+
+
 def retrain_model(settings: Settings, learner: Learner[TrainedT]) -> Retrained:
+    """Train and register a new version, and make it the champion if it wins its trial."""
     if learner.table.empty:
         return Retrained(learner.name, None, False, f"the {learner.origin} history has nothing for it")
     with open_mlflow(settings) as client, registry_lock(settings.state_dir):
@@ -62,7 +94,7 @@ def retrain_model(settings: Settings, learner: Learner[TrainedT]) -> Retrained:
             _draw_charts(run, learner, trial, model)
             package(run, learner.forecaster, model.save, learner.config)
         tags = {"fingerprint": fingerprint, "winner": trial.winner or "undecided", "reason": trial.reason}
-        tags["readings"] = json.dumps({name: asdict(reading) for name, reading in trial.readings.items()})
+        tags["readings"] = json.dumps({name: asdict(score) for name, score in trial.summaries.items()})
         version = registry.register(run, learner.known_at, len(learner.table), tags)
         if trial.promote:
             registry.promote(version)
@@ -70,6 +102,64 @@ def retrain_model(settings: Settings, learner: Learner[TrainedT]) -> Retrained:
     return Retrained(
         learner.name, version, trial.promote, trial.reason, _scoreboard(learner, trial), warnings
     )
+
+
+def hold_trial(
+    learner: Learner[TrainedT], champion: Champion[TrainedT] | None, rolled_back_at: Instant | None = None
+) -> ModelTrial:
+    """Judge a candidate on recent history that neither it nor the champion was trained on.
+
+    The candidate on trial is trained only up to the window. The one that is registered sees everything.
+    """
+    end = learner.times.max() + 1
+    start = end - min(LONGEST_WINDOW, WINDOW_SHARE * (end - learner.times.min()))
+    baselines: dict[str, TrainedT | None] = {"priors": None}
+    incumbent, obstacle = "champion" if champion else "priors", None
+    if rolled_back_at is not None:
+        # The evidence that an operator overruled cannot win again.
+        if _rows_from(learner, rolled_back_at) >= FEWEST_ROWS:
+            start = max(start, rolled_back_at)
+        else:
+            obstacle = "the rollback stands until there is enough new history for a trial"
+    if champion:
+        # The candidate learns from the first half of what the champion never saw, and both are judged on the
+        # second. Cut off where the champion was, it would be the same model, and could never win.
+        unseen_from = max(start, (champion.trained_until + end) / 2)
+        if _rows_from(learner, unseen_from) >= FEWEST_ROWS:
+            start, baselines["champion"] = unseen_from, champion.model
+        elif rolled_back_at is None and _has_missed_its_past(learner, champion):
+            # No window is fair to both, and waiting would not bring one.
+            incumbent = "priors"
+        else:
+            obstacle = obstacle or "too little history is newer than the champion to compare them fairly"
+    entrants = {"candidate": learner.train(start), **baselines}
+    backtests = {name: learner.backtest(model, start, end) for name, model in entrants.items()}
+    scores = {name: learner.metrics(backtest) for name, backtest in backtests.items()}
+    summaries = {name: learner.score(backtest) for name, backtest in backtests.items()}
+    rows = _rows_from(learner, start)
+    verdict = (None, obstacle) if obstacle else _judge(learner, scores, incumbent, rows)
+    return ModelTrial(start, end, rows, backtests["candidate"], scores, summaries, *verdict)
+
+
+def _judge(
+    learner: Learner[Any], scores: dict[str, dict[str, float]], incumbent: str, rows: int
+) -> tuple[str | None, str]:
+    baseline = "priors" if scores["priors"]["loss"] < scores[incumbent]["loss"] else incumbent
+    loss, to_beat = scores["candidate"]["loss"], scores[baseline]["loss"]
+    if rows < FEWEST_ROWS or math.isnan(loss):
+        return None, "there is too little history to judge it"
+    if loss == to_beat:
+        return baseline, f"it did no better than the {baseline}"
+    winner = "candidate" if loss < to_beat else baseline
+    return winner, f"{learner.score_format.margin(loss, to_beat)} than the {baseline}"
+
+
+def _has_missed_its_past(learner: Learner[Any], champion: Champion[Any]) -> bool:
+    return bool((learner.times <= champion.trained_until).sum() >= OUTGROWN * champion.trained_rows)
+
+
+def _rows_from(learner: Learner[Any], start: Instant) -> int:
+    return int((learner.times >= start).sum())
 
 
 def _working_champion(
@@ -81,42 +171,13 @@ def _working_champion(
         return None, (f"{error} The candidate was judged against the priors.",)
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class ModelTrial:
-    """`scores` are the metrics of the candidate, the priors and, if it could be judged, the champion."""
-
-    start: Instant
-    end: Instant
-    rows: int
-    backtest: pd.DataFrame
-    scores: dict[str, dict[str, float]]
-    readings: dict[str, BacktestScore]
-    winner: str | None
-    reason: str
-
-    @property
-    def promote(self) -> bool:
-        return self.winner == "candidate"
-
-    def warnings(self, forecaster: str) -> tuple[str, ...]:
-        """A champion that is worse than the priors stays in use until the operator says otherwise."""
-        if self.winner is None or self.promote or "champion" not in self.scores:
-            return ()
-        if self.scores["priors"]["loss"] < self.scores["champion"]["loss"]:
-            return (
-                f"The priors beat the {forecaster} champion, which stays in use. "
-                f"To use them, run `gpuplan rollback {forecaster} --to priors`.",
-            )
-        return ()
-
-
 def _scoreboard(learner: Learner[Any], trial: ModelTrial) -> tuple[str, ...]:
-    """A naive forecast has no distribution to plan with, so it is compared but can never be champion."""
-    errors = {rival: scores[learner.error] for rival, scores in trial.scores.items()}
+    """A line for each entrant's error. A naive forecast has no distribution, so it can never be champion."""
+    errors = {entrant: scores[learner.error] for entrant, scores in trial.scores.items()}
     errors |= {naive: trial.scores["candidate"][metric] for naive, metric in learner.naive.items()}
     if math.isnan(errors["candidate"]):
         return ()
-    lines = [f"Tried on the {trial.rows:,} {learner.wording.rows} since {iso(round(trial.start))}:"]
+    lines = [f"Tried on the {trial.rows:,} {learner.score_format.rows} since {iso(round(trial.start))}:"]
     for name, error in errors.items():
         if name in trial.scores:
             note = f"{trial.scores[name]['p90_coverage']:.0%} stayed within its P90"
@@ -125,7 +186,7 @@ def _scoreboard(learner: Learner[Any], trial: ModelTrial) -> tuple[str, ...]:
                 ", yet closer than the candidate" if error < errors["candidate"] else ""
             )
         if not math.isnan(error):
-            lines.append(f"  {name:<16} off by {learner.wording.miss(error)} on average; {note}")
+            lines.append(f"  {name:<16} off by {learner.score_format.miss(error)} on average; {note}")
     return tuple(lines)
 
 
@@ -138,8 +199,8 @@ def _log_trial(run: MlflowRun, learner: Learner[Any], trial: ModelTrial, model: 
         "promoted": trial.promote,
     }
     metrics = {
-        name if rival == "candidate" else f"{rival}.{name}": value
-        for rival, scores in trial.scores.items()
+        name if entrant == "candidate" else f"{entrant}.{name}": value
+        for entrant, scores in trial.scores.items()
         for name, value in scores.items()
     }
     run.log(facts | {f"model.{name}": value for name, value in model.parameters().items()}, metrics)
@@ -163,58 +224,3 @@ def _metrics_by(column: str, learner: Learner[Any], backtest: pd.DataFrame) -> p
     names = backtest[column].fillna("").replace("", "(not stated)")
     largest = names.value_counts().index[:MOST_GROUPS]
     return pd.DataFrame([learner.metrics(backtest[names == name]) for name in largest], index=largest)
-
-
-def hold_trial(
-    learner: Learner[TrainedT], champion: Champion[TrainedT] | None, rolled_back_at: Instant | None = None
-) -> ModelTrial:
-    """The candidate on trial is trained only up to the window. The one that is registered sees everything."""
-    end = learner.times.max() + 1
-    start = end - min(LONGEST_WINDOW, WINDOW_SHARE * (end - learner.times.min()))
-    rivals: dict[str, TrainedT | None] = {"priors": None}
-    incumbent, obstacle = "champion" if champion else "priors", None
-    if rolled_back_at is not None:
-        # The evidence that an operator overruled cannot win again.
-        if _rows_from(learner, rolled_back_at) >= FEWEST_ROWS:
-            start = max(start, rolled_back_at)
-        else:
-            obstacle = "the rollback stands until there is enough new history for a trial"
-    if champion:
-        # The candidate learns from the first half of what the champion never saw, and both are judged on the
-        # second. Cut off where the champion was, it would be the same model, and could never win.
-        unseen_from = max(start, (champion.trained_until + end) / 2)
-        if _rows_from(learner, unseen_from) >= FEWEST_ROWS:
-            start, rivals["champion"] = unseen_from, champion.model
-        elif rolled_back_at is None and _has_missed_its_past(learner, champion):
-            # No window is fair to both, and waiting would not bring one.
-            incumbent = "priors"
-        else:
-            obstacle = obstacle or "too little history is newer than the champion to compare them fairly"
-    entrants = {"candidate": learner.train(start), **rivals}
-    backtests = {name: learner.backtest(model, start, end) for name, model in entrants.items()}
-    scores = {name: learner.metrics(backtest) for name, backtest in backtests.items()}
-    readings = {name: learner.reading(backtest) for name, backtest in backtests.items()}
-    rows = _rows_from(learner, start)
-    verdict = (None, obstacle) if obstacle else _judge(learner, scores, incumbent, rows)
-    return ModelTrial(start, end, rows, backtests["candidate"], scores, readings, *verdict)
-
-
-def _judge(
-    learner: Learner[Any], scores: dict[str, dict[str, float]], incumbent: str, rows: int
-) -> tuple[str | None, str]:
-    rival = "priors" if scores["priors"]["loss"] < scores[incumbent]["loss"] else incumbent
-    loss, to_beat = scores["candidate"]["loss"], scores[rival]["loss"]
-    if rows < FEWEST_ROWS or math.isnan(loss):
-        return None, "there is too little history to judge it"
-    if loss == to_beat:
-        return rival, f"it did no better than the {rival}"
-    winner = "candidate" if loss < to_beat else rival
-    return winner, f"{learner.wording.margin(loss, to_beat)} than the {rival}"
-
-
-def _has_missed_its_past(learner: Learner[Any], champion: Champion[Any]) -> bool:
-    return bool((learner.times <= champion.trained_until).sum() >= OUTGROWN * champion.trained_rows)
-
-
-def _rows_from(learner: Learner[Any], start: Instant) -> int:
-    return int((learner.times >= start).sum())

@@ -8,33 +8,39 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from filelock import FileLock
 from mlflow import MlflowClient
-from mlflow.entities import Metric, Param
+from mlflow.entities import Metric, Param, RunInfo, ViewType
 from mlflow.exceptions import MlflowException
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 from sqlalchemy.exc import SQLAlchemyError
 
 from gpuplan.config.settings import Settings
 from gpuplan.model.errors import GpuplanError, OutageError
+from gpuplan.model.units import DAY, Instant
 from gpuplan.storage.state_folder import writable_folder
 
 # The prefix keeps them apart from the other experiments on a shared server.
 EXPERIMENTS = {"retrain": "gpuplan-retrain", "replan": "gpuplan-replan"}
 # Without this tag, MLflow's UI opens an experiment on its empty pages for language-model traces.
 SHOW_RUNS = {"mlflow.experimentKind": "custom_model_development"}
+REPLANS_KEPT = 14 * DAY
+# So that frequent replans take no more room.
+MOST_REPLANS = 700
 
 
 @dataclass(frozen=True, slots=True)
 class MlflowRun:
-    """What is put in `folder` becomes the run's artifacts."""
+    """A run that is being logged. What is put in `folder` becomes its artifacts."""
 
     client: MlflowClient
     id: str
     folder: Path
 
     def log(self, parameters: Mapping[str, object], metrics: Mapping[str, float | None]) -> None:
-        """A metric that could not be measured is left out."""
+        """Log parameters and metrics. A metric that could not be measured is left out."""
         now = round(time.time() * 1000)
         measured = {k: float(v) for k, v in metrics.items() if v is not None and math.isfinite(v)}
         self.client.log_batch(
@@ -49,6 +55,7 @@ def tracking_uri(state_dir: Path) -> str:
 
 
 def open_mlflow(settings: Settings) -> AbstractContextManager[MlflowClient]:
+    """A client for the user's server or the bundled store, whose errors say what to do."""
     url = settings.mlflow.url
     return _open_server(url) if url else _open_folder(writable_folder(settings.state_dir / "mlflow"))
 
@@ -82,6 +89,7 @@ def _open_folder(folder: Path) -> Iterator[MlflowClient]:
 
 @contextmanager
 def start_run(client: MlflowClient, experiment: str, name: str) -> Iterator[MlflowRun]:
+    """Log a run. It ends as FINISHED, or as FAILED if the block raises."""
     run_id = client.create_run(_experiment_id(client, EXPERIMENTS[experiment]), run_name=name).info.run_id
     status = "FAILED"
     try:
@@ -91,6 +99,42 @@ def start_run(client: MlflowClient, experiment: str, name: str) -> Iterator[Mlfl
         status = "FINISHED"
     finally:
         client.set_terminated(run_id, status)
+
+
+def prune_replans(settings: Settings, now: Instant) -> int:
+    """Delete the replan runs that are too old or too many, and return how many."""
+    with open_mlflow(settings) as client:
+        runs = list(experiment_runs(client, "replan"))
+        recent = sum(run.start_time / 1000 >= now - REPLANS_KEPT for run in runs)
+        old = runs[min(recent, MOST_REPLANS) :]
+        for run in old:
+            purge_run(settings, client, run)
+    return len(old)
+
+
+def experiment_runs(client: MlflowClient, experiment: str) -> Iterator[RunInfo]:
+    """An experiment's runs, newest first. In the bundled store, those deleted in the UI are included."""
+    found, token = client.get_experiment_by_name(EXPERIMENTS[experiment]), None
+    view = ViewType.ALL if client.tracking_uri.startswith("sqlite:") else ViewType.ACTIVE_ONLY
+    while found:
+        page = client.search_runs(
+            [found.experiment_id], "", view, order_by=["start_time DESC"], page_token=token
+        )
+        yield from (run.info for run in page)
+        if not (token := page.token):
+            return
+
+
+def purge_run(settings: Settings, client: MlflowClient, run: RunInfo) -> None:
+    """Delete a run and its artifacts."""
+    artifacts: Any = get_artifact_repository(run.artifact_uri, client.tracking_uri)
+    artifacts.delete_artifacts()
+    if settings.mlflow.url:
+        client.delete_run(run.run_id)
+        return
+    # `delete_run` only hides a run. This is what `mlflow gc` calls, which would also purge experiments.
+    store: Any = client._tracking_client.store
+    store._hard_delete_run(run.run_id)
 
 
 def _experiment_id(client: MlflowClient, name: str) -> str:

@@ -7,7 +7,7 @@ from fastapi import APIRouter, HTTPException, Query
 from pydantic import AwareDatetime
 
 from gpuplan.config.settings import Settings
-from gpuplan.controller.estimates import answer
+from gpuplan.controller.estimates import estimate_job
 from gpuplan.controller.status.overview import UnknownJobError, audit_entries, read_job, read_status
 from gpuplan.controller.status.source import open_source, read_plan
 from gpuplan.controller.status.views import (
@@ -91,7 +91,7 @@ def api_routes(settings: Callable[[], Settings], clock: Callable[[], Instant]) -
         given |= {name: count for name, count in counts.items() if count is not None}
         try:
             inquiry = EstimateRequest(Work.read(method, params, given), gpu_type, gpus, price, team)
-            return answer(inquiry, settings(), clock).to_dict()
+            return estimate_job(inquiry, settings(), clock).to_dict()
         except InputError as error:
             raise HTTPException(422, str(error)) from None
 

@@ -109,7 +109,7 @@ def read_accuracy(journal: Journal) -> list[Accuracy]:
 
 def _accuracy(drift: "Drift", now: Instant) -> Accuracy:
     def worded(error: float) -> str | None:
-        return drift.wording.miss(error) if math.isfinite(error) else None
+        return drift.score_format.miss(error) if math.isfinite(error) else None
 
     coverage = drift.observed.p90_coverage
     return Accuracy(

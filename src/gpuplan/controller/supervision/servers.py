@@ -1,6 +1,7 @@
-"""The bundled Prefect and MLflow servers, on loopback, with their data in the state folder.
+"""The bundled Prefect and MLflow servers, and how a command finds the Prefect server that it should use.
 
-Which process runs a state folder's Prefect server. There is one at a time, and `up` shares its own.
+They listen on loopback, and keep their data in the state folder. A state folder has one Prefect server at a
+time: `up` shares its own, and any other command starts one only for itself.
 """
 
 import os
@@ -26,6 +27,8 @@ START_SECONDS = 180
 
 @dataclass(frozen=True, slots=True)
 class Server:
+    """A bundled server that has been started, and may not answer yet."""
+
     child: ChildProcess
     url: str
     health_path: str
@@ -43,8 +46,64 @@ class Server:
 
 
 @contextmanager
+def connect(state_dir: Path, own_url: str | None = None) -> Iterator[Callable[[], None]]:
+    """Let this process run flows, on the user's server, that of a running `up`, or else one started for it.
+
+    Import the flows inside the block, do any other work while the server starts, then call what this yields
+    to wait for it.
+    """
+    # The command reports for itself. The flow's log still goes to the server.
+    os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
+    if own_url:
+        use_own_prefect(own_url, state_dir)
+        yield require_prefect
+        return
+    with claim_server(state_dir) as shared_url:
+        if shared_url:
+            use_prefect_at(shared_url, state_dir)
+            yield lambda: None
+            return
+        with prefect_server(state_dir, free_port(), for_up=False) as server:
+            try:
+                yield server.wait_until_ready
+            finally:
+                _deliver_records()
+
+
+@contextmanager
+def claim_server(state_dir: Path) -> Iterator[str | None]:
+    """Yield the address of a running `up`'s Prefect server, or else None and the sole right to start one.
+
+    While another command runs a server for itself, this waits for it to finish.
+    """
+    lock = FileLock(writable_folder(state_dir / "prefect") / "server.lock")
+    while not _acquired(lock):
+        with suppress(FileNotFoundError):
+            if url := _address_file(state_dir).read_text():
+                break
+        time.sleep(POLL_SECONDS)
+    else:
+        url = None
+        _address_file(state_dir).unlink(missing_ok=True)
+    try:
+        yield url
+    finally:
+        lock.release()
+
+
+@contextmanager
+def publish_address(state_dir: Path, url: str) -> Iterator[None]:
+    """Let other commands find this server through `claim_server`, until the block ends."""
+    _address_file(state_dir).write_text(url)
+    try:
+        yield
+    finally:
+        _address_file(state_dir).unlink(missing_ok=True)
+
+
+@contextmanager
 def prefect_server(state_dir: Path, port: int, *, for_up: bool) -> Iterator[Server]:
-    """Start the server without waiting for it. Only the one for `up` has a UI and runs schedules."""
+    """Start a Prefect server without waiting for it. Only the one for `up` has a UI and runs schedules."""
     url = f"http://{HOST}:{port}"
     use_prefect_at(url, state_dir)
     environment = {
@@ -87,7 +146,10 @@ def use_prefect_at(url: str, state_dir: Path) -> None:
 
 
 def use_own_prefect(url: str, state_dir: Path) -> None:
-    """By default, Prefect waits a minute for each answer, and tries six times."""
+    """Point this process at the user's Prefect server, with short timeouts.
+
+    By default, Prefect waits a minute for each answer, and tries six times.
+    """
     writable_folder(state_dir / "prefect")
     use_prefect_at(url, state_dir)
     os.environ.setdefault("PREFECT_API_REQUEST_TIMEOUT", "10")
@@ -95,7 +157,7 @@ def use_own_prefect(url: str, state_dir: Path) -> None:
 
 
 def require_prefect() -> None:
-    """Asked through Prefect's own client, which knows the login and the certificates."""
+    """Raise `OutageError` unless Prefect answers. Its own client knows the login and the certificates."""
     from prefect import get_client
 
     try:
@@ -124,75 +186,20 @@ def require_free(port: int, setting: str, host: str = HOST) -> None:
         ) from None
 
 
-def _answers(client: httpx.Client, path: str) -> bool:
-    try:
-        return client.get(path).is_success
-    except httpx.TransportError:
-        return False
-
-
-@contextmanager
-def claim_server(state_dir: Path) -> Iterator[str | None]:
-    """The address of a running `up`'s server; or None, with the sole right to start one.
-
-    While another command runs a server for itself, this waits for it to finish.
-    """
-    lock = FileLock(writable_folder(state_dir / "prefect") / "server.lock")
-    while not _acquired(lock):
-        with suppress(FileNotFoundError):
-            if url := _address_file(state_dir).read_text():
-                break
-        time.sleep(POLL_SECONDS)
-    else:
-        url = None
-        _address_file(state_dir).unlink(missing_ok=True)
-    try:
-        yield url
-    finally:
-        lock.release()
-
-
-@contextmanager
-def sharing(state_dir: Path, url: str) -> Iterator[None]:
-    _address_file(state_dir).write_text(url)
-    try:
-        yield
-    finally:
-        _address_file(state_dir).unlink(missing_ok=True)
-
-
-@contextmanager
-def connect(state_dir: Path, own_url: str | None = None) -> Iterator[Callable[[], None]]:
-    """Let this process run flows, on the user's server, that of a running `up`, or else one started for it.
-
-    Import the flows inside the block, do any other work while the server starts, then call what this yields
-    to wait for it.
-    """
-    # The command reports for itself. The flow's log still goes to the server.
-    os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
-    if own_url:
-        use_own_prefect(own_url, state_dir)
-        yield require_prefect
-        return
-    with claim_server(state_dir) as shared_url:
-        if shared_url:
-            use_prefect_at(shared_url, state_dir)
-            yield lambda: None
-            return
-        with prefect_server(state_dir, free_port(), for_up=False) as server:
-            try:
-                yield server.wait_until_ready
-            finally:
-                _deliver_records()
-
-
 def _deliver_records() -> None:
-    """Prefect sends logs and task runs in the background, and would find the server gone at exit."""
+    """Flush the logs and task runs that Prefect sends in the background, while the server is still there."""
     from prefect.events.worker import EventsWorker
     from prefect.logging.handlers import APILogWorker
 
     APILogWorker.drain_all(timeout=10)
     EventsWorker.drain_all(timeout=10)
+
+
+def _answers(client: httpx.Client, path: str) -> bool:
+    try:
+        return client.get(path).is_success
+    except httpx.TransportError:
+        return False
 
 
 def _acquired(lock: FileLock) -> bool:

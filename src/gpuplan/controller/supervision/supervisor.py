@@ -1,7 +1,4 @@
-"""Everything that `gpuplan up` runs: the event loop first, then the API, both servers and the schedules.
-
-What `gpuplan up` says about the installation that it runs.
-"""
+"""What `gpuplan up` runs and prints: the event loop first, then the API, both servers and the flow runner."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
@@ -15,7 +12,7 @@ from filelock import FileLock, Timeout
 from gpuplan.config.settings import Settings
 from gpuplan.controller.supervision import servers
 from gpuplan.controller.supervision.processes import POLL_SECONDS, ChildProcess, running, supervised, warn
-from gpuplan.controller.supervision.servers import HOST, claim_server, sharing
+from gpuplan.controller.supervision.servers import HOST, claim_server, publish_address
 from gpuplan.model.errors import GpuplanError, InputError, OutageError
 from gpuplan.storage.database import open_database
 from gpuplan.storage.state_folder import position, writable_folder
@@ -23,37 +20,41 @@ from gpuplan.storage.state_folder import position, writable_folder
 
 @contextmanager
 def start_all(config: Path, settings: Settings) -> Iterator[None]:
-    """Enter once each bundled server answers or has failed. The schedules stop before their servers do."""
-    parts = _Parts(config.absolute(), settings)
+    """Keep every child of `up` running until the block ends.
+
+    The block is entered once each bundled server answers or has failed. The flow runner stops before its
+    servers.
+    """
+    launcher = _Launcher(config.absolute(), settings)
     with ExitStack() as started:
-        started.enter_context(_sole_up(settings.state_dir))
+        started.enter_context(_lock_out_other_ups(settings.state_dir))
         _check_ports(config, settings)
         _check_database(settings)
         if settings.prefect.url:
             servers.use_own_prefect(settings.prefect.url, settings.state_dir)
-            parts.prefect_answers.set()
+            launcher.prefect_answers.set()
         else:
-            servers.use_prefect_at(f"http://{servers.HOST}:{settings.prefect.port}", settings.state_dir)
-        started.enter_context(supervised("event loop", parts.loop)).wait()
-        tried = [started.enter_context(supervised("API", parts.api))]
+            servers.use_prefect_at(f"http://{HOST}:{settings.prefect.port}", settings.state_dir)
+        started.enter_context(supervised("event loop", launcher.loop)).wait()
+        tried = [started.enter_context(supervised("API", launcher.api))]
         if not settings.prefect.url:
-            tried.append(started.enter_context(supervised("Prefect server", parts.prefect)))
+            tried.append(started.enter_context(supervised("Prefect server", launcher.prefect)))
         if not settings.mlflow.url:
-            tried.append(started.enter_context(supervised("MLflow server", parts.mlflow)))
-        started.enter_context(supervised("flow runner", parts.schedules))
+            tried.append(started.enter_context(supervised("MLflow server", launcher.mlflow)))
+        started.enter_context(supervised("flow runner", launcher.schedules))
         for event in tried:
             event.wait()
         yield
 
 
 @dataclass(frozen=True, slots=True)
-class _Parts:
-    """How each child is started."""
+class _Launcher:
+    """Starts each child. Every public method is a `Start`, which is called again for each restart."""
 
     config: Path
     settings: Settings
     prefect_answers: Event = field(default_factory=Event)
-    start: str = field(default_factory=lambda: uuid4().hex)
+    start_id: str = field(default_factory=lambda: uuid4().hex)
 
     def loop(self, stopping: Event) -> AbstractContextManager[ChildProcess]:
         return running("event loop", ["gpuplan.controller.loop", str(self.config)], self._log("loop"))
@@ -67,7 +68,7 @@ class _Parts:
         servers.require_free(port, f"prefect.port in {self.config}")
         with claim_server(state_dir), servers.prefect_server(state_dir, port, for_up=True) as server:
             server.wait_until_ready(stopping)
-            with sharing(state_dir, server.url):
+            with publish_address(state_dir, server.url):
                 self.prefect_answers.set()
                 try:
                     yield server.child
@@ -76,10 +77,8 @@ class _Parts:
 
     @contextmanager
     def mlflow(self, stopping: Event) -> Iterator[ChildProcess]:
-        from gpuplan.training.tracking import (
-            open_mlflow,
-            tracking_uri,  # Slow, so not before the loop starts.
-        )
+        # This import is slow, and must not delay the event loop's start.
+        from gpuplan.training.tracking import open_mlflow, tracking_uri
 
         state_dir, port = self.settings.state_dir, self.settings.mlflow.port
         servers.require_free(port, f"mlflow.port in {self.config}")
@@ -94,7 +93,7 @@ class _Parts:
         while not self.prefect_answers.wait(POLL_SECONDS):
             if stopping.is_set():
                 raise OutageError("Prefect never answered.")
-        command = ["gpuplan.flows.schedules", str(self.config), self.start]
+        command = ["gpuplan.flows.schedules", str(self.config), self.start_id]
         with running("flow runner", command, self._log("flows")) as child:
             child.lower_priority()
             yield child
@@ -103,7 +102,7 @@ class _Parts:
         return self.settings.state_dir / "logs" / f"{name}.log"
 
 
-def _sole_up(state_dir: Path) -> AbstractContextManager[object]:
+def _lock_out_other_ups(state_dir: Path) -> AbstractContextManager[object]:
     try:
         return FileLock(writable_folder(state_dir) / "up.lock").acquire(blocking=False)
     except Timeout:
@@ -134,6 +133,7 @@ def cluster_name(settings: Settings) -> str:
 
 
 def banner(settings: Settings) -> str:
+    """What `up` prints once it has started: the cluster, the mode, the addresses and the schedule."""
     host = f"[{settings.web.host}]" if ":" in settings.web.host else settings.web.host
     lines = {
         "Cluster": cluster_name(settings),
