@@ -10,7 +10,7 @@ from tables import heading, row, verdict
 from gpuplan.config.settings import Settings
 from gpuplan.ingest.jobs import to_instants
 from gpuplan.model.units import WEEK
-from gpuplan.reports.usage.write import PAGE, write_report
+from gpuplan.reports.usage.generate import PAGE, write_report
 from gpuplan.simulation.synthetic.demand import synthetic_demand
 from gpuplan.simulation.synthetic.jobs import synthetic_jobs
 from gpuplan.simulation.synthetic.usage import job_samples

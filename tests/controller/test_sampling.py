@@ -5,7 +5,7 @@ from gpuplan.config.settings import Settings
 from gpuplan.controller.sampling import keep_samples, worsened_count
 from gpuplan.installation import open_installation
 from gpuplan.model.units import HOUR
-from gpuplan.reports.usage.write import write_report
+from gpuplan.reports.usage.generate import write_report
 from gpuplan.storage.utilization import Utilization
 
 NOW = 1_772_452_800

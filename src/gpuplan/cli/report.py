@@ -47,15 +47,15 @@ def show_report(
 ) -> None:
     """Write the report into `out`, and print its totals and main findings."""
     from gpuplan.cli.terminal import print_points
-    from gpuplan.reports.usage.page import period_text, totals, worth
-    from gpuplan.reports.usage.write import PAGE, write_report
+    from gpuplan.reports.usage.generate import PAGE, write_report
+    from gpuplan.reports.usage.output import period_text, totals, worth
 
     written = write_report(settings, out, start, until, month, zone, reissue=reissue)
-    evidence = written.evidence
-    print(period_text(evidence) + (". The history is synthetic." if evidence.synthetic else ""))
+    data = written.data
+    print(period_text(data) + (". The history is synthetic." if data.synthetic else ""))
     for name, figure, remark in totals(written):
         print(f"{name:<9} {figure:>10}  {remark}")
-    print_points([f"{worth(f, evidence)}: {f.what} {f.remedy}" for f in written.top_findings])
+    print_points([f"{worth(f, data)}: {f.what} {f.remedy}" for f in written.top_findings])
     if "bill_differences" in written.tables:
         print("The month is closed, so its bill stands. bill_differences.csv has what has changed since.")
         print("To correct the bill itself, add --reissue.")

@@ -1,4 +1,4 @@
-"""An estimate, as people read it."""
+"""The estimate of a job's run time and cost, as `gpuplan estimate` prints it."""
 
 from itertools import groupby
 

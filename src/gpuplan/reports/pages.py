@@ -1,4 +1,4 @@
-"""Writing a page that holds its own charts and scripts."""
+"""What the HTML reports share: writing a page with its Plotly charts, tables of text, and CSV."""
 
 import csv
 import re
@@ -11,6 +11,9 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 from plotly.offline import get_plotlyjs
 
+# The colours of the charts' layers.
+JOBS, SERVING, HEADROOM, UNMET, DOWN = "#3b6fb6", "#e8912d", "#f8dcb8", "#c62828", "#9aa1ad"
+
 _PAGES = Environment(loader=PackageLoader("gpuplan.reports"), autoescape=True, undefined=StrictUndefined)
 
 _FORMULA = re.compile(r"[=+\-@\t\r](?![\d.]*$)")
@@ -18,6 +21,8 @@ _FORMULA = re.compile(r"[=+\-@\t\r](?![\d.]*$)")
 
 @dataclass(frozen=True, slots=True)
 class TextTable:
+    """A table whose cells are already formatted, so that the terminal and a page can both show it."""
+
     title: str
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
@@ -25,6 +30,7 @@ class TextTable:
 
 
 def write_page(template: str, path: Path, charts: Mapping[str, Any], **values: Any) -> None:
+    """Render a template to one HTML file that holds its own charts and scripts."""
     drawing = {"full_html": False, "include_plotlyjs": False, "config": {"displayModeBar": False}}
     drawn = {
         name: Markup(chart.to_html(div_id=f"chart-{index}", **drawing))
@@ -47,6 +53,7 @@ def _as_text(cell: object) -> object:
 
 
 def styled(figure: Any, unit: str) -> Any:
+    """Give a Plotly chart over time the look that the reports share."""
     return figure.update_layout(
         template="simple_white",
         height=320,

@@ -1,7 +1,4 @@
-"""A plan as a grid of cells, for drawing.
-
-A plan in the terminal. Every cell is a letter, so it reads without colour.
-"""
+"""A plan as a grid with a cell for each GPU and step, and that grid as `gpuplan plan` prints it."""
 
 import math
 from collections import defaultdict
@@ -49,9 +46,10 @@ COLOURS = dict(zip(KINDS, _STYLES, strict=True))
 
 @dataclass(frozen=True, slots=True)
 class PlanGrid:
-    """`holder[gpu, step]` indexes `workloads`, whose last entry is nobody. `kind` likewise indexes KINDS.
+    """Who holds each GPU in each step.
 
-    A cell that nobody holds is idle if work could be put there, and otherwise says what closes it.
+    `holder[gpu, step]` indexes `workloads`, whose last entry is nobody. `kind` likewise indexes `KINDS`. A
+    cell that nobody holds is idle if work could be put there, and otherwise says what closes it.
     """
 
     gpus: list[str]
@@ -71,31 +69,41 @@ class GridSpan(NamedTuple):
 
 
 def grid_of(problem: Problem, plan: Plan) -> PlanGrid:
-    stays = [GridSpan(r.job.id, r.job.kind, r.gpus, r.start, r.end) for r in runs_of(problem, plan.jobs)]
-    return fill_grid(problem.nodes, problem.horizon_steps, stays, plan.services, problem.maintenance)
+    spans = [GridSpan(r.job.id, r.job.kind, r.gpus, r.start, r.end) for r in runs_of(problem, plan.jobs)]
+    return fill_grid(problem.nodes, problem.horizon_steps, spans, plan.services, problem.maintenance)
 
 
 def fill_grid(
     nodes: Sequence[Node],
     steps: int,
-    stays: Sequence[GridSpan],
+    spans: Sequence[GridSpan],
     services: Sequence[ServiceHolding],
     maintenance: Iterable[MaintenanceSteps],
 ) -> PlanGrid:
     gpus = [gpu for node in nodes for gpu in node.gpu_names()]
     row = {gpu: number for number, gpu in enumerate(gpus)}
-    workloads = [*(stay.id for stay in stays), *(service.name for service in services), ""]
-    kinds = [*(stay.kind or "job" for stay in stays), *(SERVICE for _ in services), IDLE]
+    workloads = [*(span.id for span in spans), *(service.name for service in services), ""]
+    kinds = [*(span.kind or "job" for span in spans), *(SERVICE for _ in services), IDLE]
     nobody = len(workloads) - 1
     holder = np.full((len(gpus), steps), nobody)
-    for number, stay in enumerate(stays):
-        holder[[row[gpu] for gpu in stay.gpus if gpu in row], stay.start : stay.end] = number
-    for number, service in enumerate(services, len(stays)):
+    for number, span in enumerate(spans):
+        holder[[row[gpu] for gpu in span.gpus if gpu in row], span.start : span.end] = number
+    for number, service in enumerate(services, len(spans)):
         for step, held in enumerate(service.gpus[:steps]):
             holder[[row[gpu] for gpu in held], step] = number
     used = np.array([KINDS.index(kind) for kind in kinds])[holder]
     kind = np.where(holder == nobody, _when_empty(nodes, steps, maintenance), used)
     return PlanGrid(gpus, workloads, holder, kind)
+
+
+def draw_plan(problem: Problem, plan: Plan, fifo: Plan, width: int) -> Group:
+    """The grid, a comparison with FIFO, and why jobs wait. Cells are letters, so it reads without colour."""
+    parts: list[Text | Table] = [
+        _grid(problem, plan, width),
+        _comparison(problem, plan, fifo),
+        *_footnotes(problem, plan),
+    ]
+    return Group(*(Group(Text(), part) for part in parts))
 
 
 def _when_empty(nodes: Sequence[Node], steps: int, maintenance: Iterable[MaintenanceSteps]) -> Ints:
@@ -106,15 +114,6 @@ def _when_empty(nodes: Sequence[Node], steps: int, maintenance: Iterable[Mainten
         rows = [row for row, node in enumerate(nodes) if node.name in named and node.state != "failed"]
         kind[rows, max(0, window.start) : max(0, window.end)] = KINDS.index("maintenance")
     return np.repeat(kind, [node.gpus for node in nodes], axis=0)
-
-
-def draw_plan(problem: Problem, plan: Plan, fifo: Plan, width: int) -> Group:
-    parts: list[Text | Table] = [
-        _grid(problem, plan, width),
-        _comparison(problem, plan, fifo),
-        *_footnotes(problem, plan),
-    ]
-    return Group(*(Group(Text(), part) for part in parts))
 
 
 def _grid(problem: Problem, plan: Plan, width: int) -> Text:

@@ -1,11 +1,4 @@
-"""Replaying a case under several policies, and writing what happened.
-
-A replay as one self-contained HTML page.
-
-A replay's allocations and forecasts, as CSV.
-
-How the cluster was used, and how long the queue was, through a replay.
-"""
+"""The report of a replay: run each policy on one case, and write the page, the summary and the CSVs."""
 
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -23,7 +16,7 @@ import plotly.graph_objects as go
 from gpuplan.model.errors import InputError
 from gpuplan.model.services import Holding
 from gpuplan.model.units import Floats, Instant, iso
-from gpuplan.reports.pages import styled, write_csv, write_page
+from gpuplan.reports.pages import DOWN, HEADROOM, JOBS, SERVING, UNMET, styled, write_csv, write_page
 from gpuplan.reports.replay_findings import (
     contention,
     describe_contention,
@@ -41,12 +34,11 @@ SUMMARY_VERSION = 1
 FILES = ("allocations.csv", "forecasts.csv", "summary.json", "report.html")
 
 MOST_POINTS = 2000
-JOBS, SERVING, HEADROOM, UNMET, DOWN = "#3b6fb6", "#e8912d", "#f8dcb8", "#c62828", "#9aa1ad"
 
 
 @dataclass(frozen=True, slots=True)
-class Comparison:
-    """`figures` are by the policy's title."""
+class ReplayComparison:
+    """What a replay found, in sentences, and the figures of each policy by the policy's title."""
 
     findings: Sequence[str]
     figures: Mapping[str, ReplayMetrics]
@@ -57,18 +49,21 @@ def run_replay(
     out: Path,
     policies: Sequence[str] = (),
     on_progress: Callable[[str, float], None] = lambda _title, _share: None,
-) -> Comparison:
-    """The allocations and forecasts written are those of the first policy."""
+) -> ReplayComparison:
+    """Replay the case under each policy, and write `FILES` to `out`.
+
+    The allocations and forecasts written are those of the first policy.
+    """
     names = choose(policies)
     case.require_jobs()
     make_folder(out, FILES)
     traces = {name: _replay(case, name, name == names[0], on_progress) for name in names}
-    judged = {name: replay_metrics(trace) for name, trace in traces.items()}
-    contended = contention(case, judged["fifo"])
-    findings = [describe_contention(contended, judged["fifo"])]
-    if faithful := fidelity(case, {name: judged[name] for name in BASELINES}):
-        gain = judged[faithful.baseline].mean_wait_hours - judged[names[0]].mean_wait_hours
-        findings.append(describe_fidelity(faithful, POLICIES[faithful.baseline].title, gain))
+    metrics = {name: replay_metrics(trace) for name, trace in traces.items()}
+    contended = contention(case, metrics["fifo"])
+    findings = [describe_contention(contended, metrics["fifo"])]
+    if closeness := fidelity(case, {name: metrics[name] for name in BASELINES}):
+        gain = metrics[closeness.baseline].mean_wait_hours - metrics[names[0]].mean_wait_hours
+        findings.append(describe_fidelity(closeness, POLICIES[closeness.baseline].title, gain))
     findings += case.notes
     summary = {
         "version": SUMMARY_VERSION,
@@ -77,21 +72,21 @@ def run_replay(
         "policy": names[0],
         "findings": findings,
         "contention": asdict(contended),
-        "fidelity": faithful and asdict(faithful),
-        "policies": {name: asdict(found) for name, found in judged.items()},
+        "fidelity": closeness and asdict(closeness),
+        "policies": {name: asdict(found) for name, found in metrics.items()},
     }
-    titled = {POLICIES[name].title: found for name, found in judged.items()}
+    titled = {POLICIES[name].title: found for name, found in metrics.items()}
     allocations, forecasts, summary_file, report = (out / name for name in FILES)
     with _writing(out):
         write_allocations(traces[names[0]], allocations)
         write_forecasts(traces[names[0]], forecasts)
         summary_file.write_text(json.dumps(summary, indent=2), encoding="utf-8")
         _write_replay_page(dict(zip(titled, traces.values(), strict=True)), titled, findings, report)
-    return Comparison(findings, titled)
+    return ReplayComparison(findings, titled)
 
 
 def make_folder(out: Path, files: Sequence[str] = ()) -> None:
-    """Before the work, so that a bad path does not waste it."""
+    """Create `out` and check that `files` can be written, so that a bad path does not waste the work."""
     try:
         out.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -101,43 +96,6 @@ def make_folder(out: Path, files: Sequence[str] = ()) -> None:
         for name in files:
             if (out / name).exists():
                 (out / name).open("a").close()
-
-
-@contextmanager
-def _writing(out: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        path = error.filename if error.filename and Path(error.filename).exists() else out
-        raise InputError(
-            f"--out: {path} cannot be written ({error.strerror or error}). Fix that, or name another folder."
-        ) from None
-
-
-def _replay(case: Case, name: str, needs_forecasts: bool, on_progress: Callable[[str, float], None]) -> Trace:
-    contender = POLICIES[name]
-    forecaster = contender.forecaster(case)
-    if needs_forecasts and isinstance(forecaster, NoForecasts):
-        forecaster = LearnedForecasts(case)
-    return simulate(case, contender.policy(case), forecaster, partial(on_progress, contender.title))
-
-
-def _write_replay_page(
-    traces: Mapping[str, Trace], figures: Mapping[str, ReplayMetrics], findings: Sequence[str], path: Path
-) -> None:
-    """Both mappings are by the policy's title, and the first is the one that the page is about."""
-    title, trace = next(iter(traces.items()))
-    charts = {f"GPUs in use under {title}": usage_chart(trace), "The queue": queue_chart(traces)}
-    write_page(
-        "replay.html",
-        path,
-        charts,
-        trace=trace,
-        period=f"{iso(trace.start)} to {iso(trace.end)}",
-        findings=findings,
-        headline=headline(figures),
-        details=details(figures),
-    )
 
 
 def write_allocations(trace: Trace, path: Path) -> None:
@@ -158,6 +116,43 @@ def write_forecasts(trace: Trace, path: Path) -> None:
     write_csv(path, ("id", "p50_seconds", "p90_seconds"), rows)
 
 
+@contextmanager
+def _writing(out: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        path = error.filename if error.filename and Path(error.filename).exists() else out
+        raise InputError(
+            f"--out: {path} cannot be written ({error.strerror or error}). Fix that, or name another folder."
+        ) from None
+
+
+def _replay(case: Case, name: str, needs_forecasts: bool, on_progress: Callable[[str, float], None]) -> Trace:
+    entry = POLICIES[name]
+    forecaster = entry.forecaster(case)
+    if needs_forecasts and isinstance(forecaster, NoForecasts):
+        forecaster = LearnedForecasts(case)
+    return simulate(case, entry.policy(case), forecaster, partial(on_progress, entry.title))
+
+
+def _write_replay_page(
+    traces: Mapping[str, Trace], figures: Mapping[str, ReplayMetrics], findings: Sequence[str], path: Path
+) -> None:
+    """Both mappings are by the policy's title, and the first is the one that the page is about."""
+    title, trace = next(iter(traces.items()))
+    charts = {f"GPUs in use under {title}": _usage_chart(trace), "The queue": _queue_chart(traces)}
+    write_page(
+        "replay.html",
+        path,
+        charts,
+        trace=trace,
+        period=f"{iso(trace.start)} to {iso(trace.end)}",
+        findings=findings,
+        headline=headline(figures),
+        details=details(figures),
+    )
+
+
 def _constant_stretches(
     holdings: Sequence[Holding], end: Instant
 ) -> Iterator[tuple[str, int, Instant, Instant]]:
@@ -171,7 +166,7 @@ def _constant_stretches(
             current.setdefault(node, (gpus, holding.since))
 
 
-def usage_chart(trace: Trace) -> Any:
+def _usage_chart(trace: Trace) -> Any:
     times = _times(trace)
     attempts = trace.attempts
     jobs = _total(times, [(a.started, a.ended or trace.end, a.gpus) for a in attempts])
@@ -207,7 +202,7 @@ def usage_chart(trace: Trace) -> Any:
     return styled(figure, "GPUs")
 
 
-def queue_chart(traces: Mapping[str, Trace]) -> Any:
+def _queue_chart(traces: Mapping[str, Trace]) -> Any:
     figure = go.Figure()
     for title, trace in traces.items():
         starts = {a.job.id: a.started for a in trace.attempts if a.outcome != "preempted"}

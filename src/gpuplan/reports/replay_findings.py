@@ -1,7 +1,4 @@
-"""What a replay shows, in plain words: whether planning can help here, and how far to trust the figures.
-
-Policies side by side, as tables of text that the terminal and the report both show.
-"""
+"""What a replay shows, as sentences and tables of text for both the terminal and the page."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -22,7 +19,10 @@ MOST_GROUPS_SHOWN = 12
 
 @dataclass(frozen=True, slots=True)
 class Contention:
-    """`offered_load` is the work submitted, over what the GPUs outside the services' peaks could do."""
+    """How crowded the cluster is, and so whether planning can help.
+
+    `offered_load` is the work submitted, over what the GPUs outside the services' peaks could do.
+    """
 
     offered_load: float | None
     fifo_is_good_enough: bool
@@ -31,7 +31,7 @@ class Contention:
 
 @dataclass(frozen=True, slots=True)
 class Fidelity:
-    """The mean wait that really happened, and how far the nearer simulated baseline is from it."""
+    """How far to trust a replay: the real mean wait, and the nearer simulated baseline's error."""
 
     real_mean_wait_hours: float
     baseline: str
@@ -53,7 +53,7 @@ def contention(case: Case, fifo: ReplayMetrics) -> Contention:
 
 
 def fidelity(case: Case, baselines: Mapping[str, ReplayMetrics]) -> Fidelity | None:
-    """None unless nearly every job has its real start, or if nodes fail that really did not."""
+    """Compare with the real waits. None if over a tenth of real starts are missing, or outages were added."""
     started = to_instants(case.judged["started"])
     if case.outages or started.notna().mean() < 0.9:
         return None

@@ -1,9 +1,4 @@
-"""A sweep as one self-contained HTML page, and as JSON.
-
-A sweep's answer, in words and as tables.
-
-Wait and unmet demand against cost.
-"""
+"""The report of `gpuplan size`: the smallest cluster that meets the targets, and the sizes tried."""
 
 import json
 from collections.abc import Callable, Iterator
@@ -64,6 +59,7 @@ def write_size_json(sizing: SizingResult, path: Path) -> None:
 
 
 def findings(sizing: SizingResult) -> list[str]:
+    """The answer in sentences: the targets, the smallest cluster under each policy, and the saving."""
     answers = [f"{title}: {' '.join(_answer(sizing, policy))}" for policy, title in TITLES.items()]
     return [_targets(sizing.targets), *answers, *_difference(sizing), *sizing.notes]
 
@@ -149,6 +145,7 @@ def _figures(trial: SizingTrial, with_unmet: bool) -> dict[str, str]:
 
 
 def _size_charts(sizing: SizingResult) -> dict[str, Any]:
+    """Wait and unmet demand against cost."""
     targets = sizing.targets
     charts = {
         "Mean wait": _wait_chart(sizing, lambda found: found.mean_wait_hours, targets.mean_wait_hours),

@@ -10,7 +10,10 @@ from gpuplan.web.access import require_safe
 
 
 class FollowedSettings:
-    """The file as it is now, or its last valid version: `apply` changes while the server runs."""
+    """Settings that reload when their file changes, since `apply` is edited while the server runs.
+
+    While the file is invalid, its last valid version stays in force.
+    """
 
     def __init__(self, path: Path) -> None:
         self._path, self._settings, self._changed = path, Settings.load(path), 0

@@ -13,7 +13,7 @@ TOKEN_VARIABLE = "GPUPLAN_API_TOKEN"
 
 
 def require_safe(settings: Settings) -> str | None:
-    """The token, if there is one. Only on loopback may there be none."""
+    """Return the API token, if one is set. Raise if it is weak, or missing on a non-loopback host."""
     token = os.environ.get(TOKEN_VARIABLE, "").strip()
     if not token and not is_loopback(settings.web.host):
         raise InputError(
@@ -36,13 +36,19 @@ def is_loopback(host: str) -> bool:
 
 
 def names_loopback(host_header: str) -> bool:
-    """A web page can point its own name at 127.0.0.1, but the browser then sends that name."""
+    """Whether a Host header names this machine.
+
+    A web page can point its own name at 127.0.0.1, but the browser then sends that name.
+    """
     match = re.fullmatch(r"(?:\[([^\]]+)\]|([^:]+))(?::\d+)?", host_header)
     return match is not None and is_loopback(match[1] or match[2])
 
 
-def bears(token: str, authorization: str) -> bool:
-    """As a bearer token, or as the password of any user, which is all that a browser can send."""
+def has_token(token: str, authorization: str) -> bool:
+    """Whether the header holds the token, as a bearer token or as any user's password.
+
+    A password is all that a browser can send.
+    """
     scheme, _, given = authorization.partition(" ")
     if scheme.lower() == "basic":
         try:

@@ -1,4 +1,4 @@
-"""The routes under /api/v1."""
+"""The read-only JSON API, under /api/v1."""
 
 from collections.abc import Callable
 from typing import Annotated, Any

@@ -9,11 +9,11 @@ from fastapi.staticfiles import StaticFiles
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from gpuplan.config.settings import Settings
-from gpuplan.controller.status.overview import read_status, read_vitals
+from gpuplan.controller.status.overview import read_basic_status, read_status
 from gpuplan.controller.status.views import Status, Versioned
 from gpuplan.model.errors import GpuplanError
 from gpuplan.model.units import Instant
-from gpuplan.web.access import TOKEN_VARIABLE, bears, is_loopback, names_loopback, require_safe
+from gpuplan.web.access import TOKEN_VARIABLE, has_token, is_loopback, names_loopback, require_safe
 from gpuplan.web.api import api_routes
 from gpuplan.web.dashboard.pages import page_routes
 from gpuplan.web.metrics import StatusMetrics
@@ -30,12 +30,14 @@ HEADERS = {
 
 
 class Health(Versioned):
+    """Whether the planner is alive and the database can be read."""
+
     planner: bool
     database: bool
 
 
 def create_app(settings: Callable[[], Settings], clock: Callable[[], Instant] = time.time) -> FastAPI:
-    """`settings` gives the configuration in force. The database may be down, now or later."""
+    """Build the application. `settings` gives the configuration in force. The database may be down."""
     # FastAPI's own documentation pages load their scripts from another host.
     app = FastAPI(title="gpuplan", version="1", docs_url=None, redoc_url=None)
     _guard(app, settings())
@@ -49,7 +51,7 @@ def create_app(settings: Callable[[], Settings], clock: Callable[[], Instant] = 
         try:
             return read_status(settings(), clock()), True
         except GpuplanError:
-            return read_vitals(settings(), clock()), False
+            return read_basic_status(settings(), clock()), False
 
     @app.get("/health", responses={503: {"model": Health}})
     def health(response: Response) -> Health:
@@ -78,7 +80,7 @@ def _guard(app: FastAPI, settings: Settings) -> None:
         if is_local and not names_loopback(request.headers.get("host", "")):
             return JSONResponse({"detail": "The Host header must be localhost or a loopback address."}, 400)
         is_probe = request.scope["path"] == "/health"
-        if token and not (is_probe or bears(token, request.headers.get("authorization", ""))):
+        if token and not (is_probe or has_token(token, request.headers.get("authorization", ""))):
             detail = (
                 f"Send the header 'Authorization: Bearer TOKEN', with the server's {TOKEN_VARIABLE}. "
                 "In a browser, give it as the password, with any user name."

@@ -11,13 +11,13 @@ from prometheus_client.registry import Collector
 
 from gpuplan.config.settings import Settings
 from gpuplan.controller.sampling import worsened_count
-from gpuplan.controller.status.views import JobState, Standing, Status
+from gpuplan.controller.status.views import InstallationMode, JobState, Status
 from gpuplan.model.errors import GpuplanError
 
 
 @dataclass(frozen=True)
 class StatusMetrics(Collector):
-    """What is not known is left out, never reported as 0."""
+    """The gauges of one scrape. What is not known is left out, never reported as 0."""
 
     settings: Settings
     status: Status
@@ -28,7 +28,9 @@ class StatusMetrics(Collector):
         yield _gauge("database_up", "Whether the database can be read.", self.database_up)
         yield _gauge("planner_up", "Whether the planner's heartbeat is fresh.", status.planner.alive)
         yield _gauge("watchdog_up", "Whether the watchdog's heartbeat is fresh.", status.watchdog.alive)
-        yield _gauges("mode", "1 for the mode in force.", {m: m == status.mode for m in get_args(Standing)})
+        yield _gauges(
+            "mode", "1 for the mode in force.", {m: m == status.mode for m in get_args(InstallationMode)}
+        )
         yield _gauge("replan_interval_seconds", "Time between full solves.", self.settings.replan_seconds)
         if status.solve is not None:
             yield _gauge("solve_age_seconds", "Time since the last full solve.", status.time - status.solve)

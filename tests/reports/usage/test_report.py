@@ -17,11 +17,13 @@ from gpuplan.model.plan import Plan
 from gpuplan.model.services import DemandSample
 from gpuplan.model.snapshot import Snapshot
 from gpuplan.model.units import DAY, HOUR, iso
-from gpuplan.reports.usage.data import ReportData
-from gpuplan.reports.usage.page import totals
+from gpuplan.reports.usage.generate import write_report
+from gpuplan.reports.usage.inputs import ReportData
+from gpuplan.reports.usage.output import totals
+from gpuplan.reports.usage.report import SECTIONS
+from gpuplan.reports.usage.sections import ReportTable, Section
 from gpuplan.reports.usage.sections.chargeback import bill_of
 from gpuplan.reports.usage.usage_table import usage_table
-from gpuplan.reports.usage.write import write_report
 from gpuplan.scheduler.state import SchedulerState
 from gpuplan.storage.database import open_database
 from gpuplan.storage.history import History
@@ -62,7 +64,7 @@ def costs(written):
     return written.tables["cost_by_team"].rows.set_index("payer")["cost"].to_dict()
 
 
-def random_evidence(folder, seed):
+def random_data(folder, seed):
     rng = random.Random(seed)
     start, change = MARCH + rng.uniform(0, DAY), MARCH + rng.randrange(0, int(3 * DAY))
     end, (old, new, other) = start + rng.uniform(60, 2 * DAY), (rng.uniform(0, 9) for _ in range(3))
@@ -92,17 +94,17 @@ def random_evidence(folder, seed):
     demand = demand_table(DemandSample(MARCH + n * 1000, "chat", rng.uniform(0, 5)) for n in range(200))
     held = pd.DataFrame({"time": [MARCH + n * 1800 for n in range(60)], "service": "chat", "gpus": 3})
     samples = pd.DataFrame(columns=list(UTILIZATION_COLUMNS)).astype(UTILIZATION_COLUMNS)
-    evidence = ReportData(settings, start, end, "UTC", job_table(attempts, (), end), demand, held, samples)
+    data = ReportData(settings, start, end, "UTC", job_table(attempts, (), end), demand, held, samples)
     change = min(max(change, start), end)
     configured = gpus * (old * (change - start) + new * (end - change) + other * (end - start)) / HOUR
-    return evidence, configured, gpus == 400
+    return data, configured, gpus == 400
 
 
 @pytest.mark.parametrize("seed", range(20))
 def test_charges_and_idle_add_up_to_the_clusters_cost_to_the_cent(tmp_path, seed):
-    evidence, configured, fits = random_evidence(tmp_path, seed)
-    usage = usage_table(evidence)
-    cents = bill_of(evidence.settings, usage)["minor_units"]
+    data, configured, fits = random_data(tmp_path, seed)
+    usage = usage_table(data)
+    cents = bill_of(data.settings, usage)["minor_units"]
 
     total = configured if fits else sum(pool.capacity @ pool.prices for pool in usage.pools)
     assert cents.dtype == "int64" and cents.min() >= 0
@@ -239,10 +241,10 @@ def test_imported_samples_alone_set_the_period_and_outrank_a_synthetic_history(t
     samples = pd.DataFrame({"time": times, "node": "n-0", "gpu": "0", "job": "1", "busy": 0.2})
     store(cluster(tmp_path), samples=completed(samples))
     written = report(cluster(tmp_path), zone="UTC")
-    evidence = written.evidence
+    data = written.data
 
     assert "import the jobs" in totals(written)[2][2]
-    assert (evidence.start, evidence.end, evidence.synthetic) == (MARCH, MARCH + HOUR, False)
+    assert (data.start, data.end, data.synthetic) == (MARCH, MARCH + HOUR, False)
 
 
 def test_a_service_is_as_busy_as_its_pods(tmp_path):
@@ -277,3 +279,15 @@ def test_spare_replicas_do_not_open_the_report_beside_the_reservation_that_inclu
 
     assert "waste-replicas" in [finding.table for finding in written.findings]
     assert [finding.table for finding in written.top_findings] == ["waste-reservation"]
+
+
+def test_a_section_that_is_listed_appears_in_the_page_and_as_files(tmp_path, monkeypatch):
+    def queues(data, usage):
+        rows = usage.attempts.groupby("queue", as_index=False)["gpu_hours"].sum()
+        return Section("Queues", [ReportTable("hours_by_queue", "By queue", rows, {"gpu_hours": "hours"})])
+
+    monkeypatch.setattr("gpuplan.reports.usage.report.SECTIONS", [*SECTIONS, queues])
+    store(cluster(tmp_path), ran("j", MARCH, 3, queue="night"))
+    report(cluster(tmp_path))
+    assert (tmp_path / "out" / "hours_by_queue.csv").read_text().split() == ["queue,gpu_hours", "night,3.0"]
+    assert "<h2>Queues</h2>" in (tmp_path / "out" / "report.html").read_text()

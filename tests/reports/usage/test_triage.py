@@ -10,8 +10,9 @@ from gpuplan.ingest.jobs import job_table, to_times
 from gpuplan.ingest.utilization import completed
 from gpuplan.model.jobs import Attempt, JobSpec
 from gpuplan.model.units import DAY, HOUR, MINUTE
-from gpuplan.reports.usage.data import ReportData
+from gpuplan.reports.usage.inputs import ReportData
 from gpuplan.reports.usage.sections import triage
+from gpuplan.reports.usage.usage_table import usage_table
 
 START = 1_772_409_600
 SETTINGS = Settings(nodes=[{"name": "n", "count": 1, "gpus": 8}], pools=[{"price": 2}])
@@ -56,7 +57,8 @@ def section(runs, with_jobs=True):
     jobs = job_table([attempt for attempt, _ in runs if with_jobs], (), START)
     samples = completed(pd.concat([table for _, table in runs]))
     end = START + 30 * DAY
-    return triage.section(ReportData(SETTINGS, START, end, "UTC", jobs, demand_table([]), None, samples))
+    data = ReportData(SETTINGS, START, end, "UTC", jobs, demand_table([]), None, samples)
+    return triage.section(data, usage_table(data))
 
 
 def patterns(found):

@@ -11,9 +11,10 @@ from gpuplan.ingest.utilization import UTILIZATION_COLUMNS
 from gpuplan.model.jobs import Attempt, JobSpec
 from gpuplan.model.services import DemandSample
 from gpuplan.model.units import DAY, HOUR, MINUTE
-from gpuplan.reports.usage.data import ReportData
+from gpuplan.reports.usage.inputs import ReportData
 from gpuplan.reports.usage.sections import waste
 from gpuplan.reports.usage.sections.waste_by_placement import slices
+from gpuplan.reports.usage.usage_table import usage_table
 
 START = 20_000 * DAY
 CHAT = {"name": "chat", "max_gpus": 8, "swap_cap": 8}
@@ -45,7 +46,8 @@ def report(jobs=(), samples=(), service=None, demand=(), held=(), floor=0, price
     used = pd.DataFrame(samples, columns=list(UTILIZATION_COLUMNS))
     used = used.assign(time=to_times(used["time"])).astype(UTILIZATION_COLUMNS)
     ran = job_table(jobs, [], START + DAY)
-    return waste.section(ReportData(settings, START, START + DAY, "UTC", ran, wanted, holdings, used))
+    data = ReportData(settings, START, START + DAY, "UTC", ran, wanted, holdings, used)
+    return waste.section(data, usage_table(data))
 
 
 def rows(section, name):

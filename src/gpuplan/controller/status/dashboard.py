@@ -1,7 +1,4 @@
-"""All that the dashboard's first page shows, read from the database at one go.
-
-What the last drift check measured, kept for those who only read the database.
-"""
+"""What the dashboard's first page shows beyond the status, read from the database in one go."""
 
 import math
 from collections.abc import Iterable
@@ -35,7 +32,10 @@ class ServiceTimeline:
 
 @dataclass(frozen=True, slots=True)
 class DashboardData:
-    """What was imported is given only where the plan does not show it: with no plan, or a simulated one."""
+    """The plan, each service's timeline, the forecasts' accuracy, and a summary of imported history.
+
+    Imported history is given only where the plan does not show it: with no plan, or a simulated one.
+    """
 
     layout: PlanLayout | None = None
     timelines: dict[str, ServiceTimeline] = field(default_factory=dict)
@@ -53,6 +53,15 @@ def read_dashboard(source: StatusSource) -> DashboardData:
         return data
     real = History(source.engine, "real", source.settings.services)
     return replace(data, imported_jobs=job_count(real), imported_demand=_last_weeks(real))
+
+
+def store_accuracy(journal: Journal, drifts: Iterable["Drift"], now: Instant) -> None:
+    """Store what the last drift check measured, so that the dashboard needs only the database."""
+    journal.put("accuracy", [_accuracy(drift, now).model_dump() for drift in drifts])
+
+
+def read_accuracy(journal: Journal) -> list[Accuracy]:
+    return [Accuracy.model_validate(stored) for stored in journal.get("accuracy") or ()]
 
 
 def _layout(source: StatusSource) -> PlanLayout:
@@ -97,14 +106,6 @@ def _last_weeks(history: History) -> dict[str, ServiceTimeline]:
 def _samples(demand: pd.DataFrame, service: str) -> pd.DataFrame:
     own = demand[demand["service"] == service]
     return pd.DataFrame({"time": to_instants(own["time"]), "gpus": own["gpus"]})
-
-
-def store_accuracy(journal: Journal, drifts: Iterable["Drift"], now: Instant) -> None:
-    journal.put("accuracy", [_accuracy(drift, now).model_dump() for drift in drifts])
-
-
-def read_accuracy(journal: Journal) -> list[Accuracy]:
-    return [Accuracy.model_validate(stored) for stored in journal.get("accuracy") or ()]
 
 
 def _accuracy(drift: "Drift", now: Instant) -> Accuracy:

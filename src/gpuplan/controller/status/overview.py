@@ -1,9 +1,4 @@
-"""The whole installation at a glance.
-
-Each job that runs or waits, as the last cycle left it.
-
-One job, live or ended, with what gpuplan did about it.
-"""
+"""The status of the installation and of each job, as `gpuplan status` and `explain` show them."""
 
 import re
 from dataclasses import asdict
@@ -48,39 +43,133 @@ IDS_SEARCHED = 2000
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
 
+class UnknownJobError(InputError):
+    """No job has this id. The message names the nearest ids."""
+
+
 def read_status(settings: Settings, now: Instant) -> Status:
+    """The whole installation at a glance. Before the first cycle, it has only a warning that says so."""
     try:
         with open_source(settings, now) as source:
             return status_of(source)
     except NotStartedError:
-        return _not_started(read_vitals(settings, now))
+        return _not_started(read_basic_status(settings, now))
 
 
 def status_of(source: StatusSource) -> Status:
-    status = read_vitals(source.settings, source.now)
+    status = read_basic_status(source.settings, source.now)
     return _with_plan(status, source) if source.states else _not_started(status)
+
+
+def read_basic_status(settings: Settings, now: Instant) -> Status:
+    """The part of the status that needs no database: the mode and the heartbeats."""
+    position = state_folder.position(settings.state_dir)
+    return Status(
+        time=now,
+        mode=operating_modes(settings)[0] if position == "running" else position,
+        synthetic=not settings.managers,
+        planner=_heartbeat(settings, "planner", now),
+        watchdog=_heartbeat(settings, "watchdog", now),
+    )
+
+
+def read_job(source: StatusSource, job_id: str) -> JobDetail:
+    """One job, live or ended, with what gpuplan did about it."""
+    live = LiveJobs(source.state, source.mode).all() if source.states else []
+    job = next((job for job in live if job.id == job_id), None) or _ended(source, job_id)
+    if job is None:
+        nearest = ", ".join(map(repr, _nearest(source, job_id, live)))
+        hint = f"The nearest: {nearest}." if nearest else "`gpuplan status` lists those that run or wait."
+        raise UnknownJobError(f"No job has the id {job_id!r}. {hint}")
+    # Ids are reused, so entries from before its submission are another job's.
+    entries = audit_entries(source, job.submitted, job_id, MOST_ENTRIES)
+    cycle = source.state.context.snapshot.time if source.states else None
+    own = [entry for entry in entries if entry.action != "scale"]
+    return JobDetail(time=source.now, cycle=cycle, job=job, audit=own)
+
+
+def audit_entries(source: StatusSource, since: Instant, subject: str | None, most: int) -> list[AuditEntry]:
+    if subject and _UNSTORABLE.search(subject):
+        return []
+    return [AuditEntry(**asdict(entry)) for entry in read_audit(source.engine, since, subject, most)]
+
+
+class LiveJobs:
+    """The jobs that run or wait, as the last cycle left them.
+
+    The snapshot is from before the cycle's actions, which have happened since only in apply mode.
+    """
+
+    def __init__(self, state: StoredCycle, mode: OperatingMode) -> None:
+        self._context, self._mode = state.context, mode
+        self._runs = {run.id: run for run in planned_runs(state)}
+        self._explanation = state.plan.explanation
+        self._in_times = steps_as_times(state.context)
+
+    def all(self) -> list[JobView]:
+        """Those that run, soonest end first; then those that wait, soonest start first."""
+        snapshot = self._context.snapshot
+        jobs = [*map(self._running, snapshot.running), *map(self._waiting, snapshot.waiting)]
+        return sorted(jobs, key=_display_order)
+
+    def _running(self, attempt: Attempt) -> JobView:
+        job, is_applied = attempt.job, self._mode == "apply"
+        run = self._runs.get(job.id)
+        was_stopped = run is None or run.start > self._context.step_start
+        if is_applied and (was_stopped or job.id in self._context.snapshot.stuck):
+            return self._waiting(job)
+        reason = self._context.snapshot.stuck.get(job.id)
+        if was_stopped:
+            run, reason = None, "gpuplan would stop it now, but in shadow mode it changes nothing."
+        elif run and run.stopped:
+            reason = f"The plan stops it at {iso(run.end)}."
+        where = {"gpus": attempt.gpus, "nodes": attempt.nodes, "started": attempt.started}
+        return self._view(job, "running", **where, end=run and run.end, reason=reason)
+
+    def _waiting(self, job: JobSpec) -> JobView:
+        now, run = self._context.snapshot.time, self._runs.get(job.id)
+        backoff = self._context.scheduler_state.backoffs.get(job.id)
+        if backoff and backoff.until > now:
+            reason = f"It did not start, and is tried again from {iso(round(backoff.until))}."
+            return self._view(job, "backed_off", start=self._start(job), reason=f"{reason} {backoff.reason}")
+        end = run and run.end
+        if not job.managed:
+            return self._view(job, "waiting", start=self._start(job), end=end, reason=OBSERVED)
+        if run is None or run.start > self._context.step_start:
+            reason = self._in_times(self._explanation.reasons.get(job.id, ""))
+            return self._view(job, "waiting", start=self._start(job), end=end, reason=reason or None)
+        if self._mode == "shadow":
+            start = StartRange(earliest=now, expected=now, latest=now)
+            return self._view(job, "waiting", start=start, end=end, reason=WOULD_START)
+        gpus = sum(run.nodes.values())
+        return self._view(job, "starting", gpus=gpus, nodes=run.nodes, started=now, end=end)
+
+    def _start(self, job: JobSpec) -> StartRange | None:
+        estimate, step = (
+            self._context.scheduler_state.start_estimates.get(job.id),
+            self._explanation.starts.get(job.id),
+        )
+        if estimate is None or step is None:
+            return None
+        earliest = max(estimate.earliest, job.ready, self._context.snapshot.time)
+        expected = max(time_of(self._context, step), earliest)
+        return StartRange(earliest=earliest, expected=expected, latest=max(estimate.latest, expected))
+
+    def _view(self, job: JobSpec, state: JobState, **known: object) -> JobView:
+        backoff = self._context.scheduler_state.backoffs.get(job.id)
+        control = self._mode if job.managed else "observed"
+        shown = BackoffView(**asdict(backoff)) if backoff else None
+        return _job_view(job, state, control=control, backoff=shown, **known)
 
 
 def _not_started(status: Status) -> Status:
     return status.model_copy(update={"warnings": [str(NotStartedError())]})
 
 
-def read_vitals(settings: Settings, now: Instant) -> Status:
-    """The part that needs no database."""
-    position = state_folder.position(settings.state_dir)
-    return Status(
-        time=now,
-        mode=operating_modes(settings)[0] if position == "running" else position,
-        synthetic=not settings.managers,
-        planner=_pulse(settings, "planner", now),
-        watchdog=_pulse(settings, "watchdog", now),
-    )
-
-
-def _pulse(settings: Settings, name: state_folder.HeartbeatSource, now: Instant) -> Heartbeat:
+def _heartbeat(settings: Settings, name: state_folder.HeartbeatSource, now: Instant) -> Heartbeat:
     beat = state_folder.last_beat(settings.state_dir, name)
-    patience = settings.schedule.watchdog_minutes * MINUTE
-    return Heartbeat(last_beat=beat, alive=beat is not None and now - beat <= patience)
+    timeout = settings.schedule.watchdog_minutes * MINUTE
+    return Heartbeat(last_beat=beat, alive=beat is not None and now - beat <= timeout)
 
 
 def _with_plan(status: Status, source: StatusSource) -> Status:
@@ -124,104 +213,15 @@ def _services(source: StatusSource) -> list[ServiceView]:
 
 
 def _job_view(job: JobSpec, state: JobState, **known: object) -> JobView:
-    said = {key: str(job.description[key]) for key in ("name", "user") if key in job.description}
+    described = {key: str(job.description[key]) for key in ("name", "user") if key in job.description}
     given = {key: getattr(job, key) for key in ("id", "team", "queue", "gpus", "submitted")}
-    return JobView.model_validate({**given, **said, "state": state, **known})
+    return JobView.model_validate({**given, **described, "state": state, **known})
 
 
-class LiveJobs:
-    """The snapshot is from before the cycle's actions, which only in apply mode have happened since."""
-
-    def __init__(self, state: StoredCycle, mode: OperatingMode) -> None:
-        self._context, self._mode = state.context, mode
-        self._runs = {run.id: run for run in planned_runs(state)}
-        self._explanation = state.plan.explanation
-        self._in_times = steps_as_times(state.context)
-
-    def all(self) -> list[JobView]:
-        """Those that run, soonest end first; then those that wait, soonest start first."""
-        snapshot = self._context.snapshot
-        jobs = [*map(self._running, snapshot.running), *map(self._waiting, snapshot.waiting)]
-        return sorted(jobs, key=_place)
-
-    def _running(self, attempt: Attempt) -> JobView:
-        job, is_applied = attempt.job, self._mode == "apply"
-        run = self._runs.get(job.id)
-        was_stopped = run is None or run.start > self._context.step_start
-        if is_applied and (was_stopped or job.id in self._context.snapshot.stuck):
-            return self._waiting(job)
-        reason = self._context.snapshot.stuck.get(job.id)
-        if was_stopped:
-            run, reason = None, "gpuplan would stop it now, but in shadow mode it changes nothing."
-        elif run and run.stopped:
-            reason = f"The plan stops it at {iso(run.end)}."
-        where = {"gpus": attempt.gpus, "nodes": attempt.nodes, "started": attempt.started}
-        return self._view(job, "running", **where, end=run and run.end, reason=reason)
-
-    def _waiting(self, job: JobSpec) -> JobView:
-        now, run = self._context.snapshot.time, self._runs.get(job.id)
-        backoff = self._context.scheduler_state.backoffs.get(job.id)
-        if backoff and backoff.until > now:
-            reason = f"It did not start, and is tried again from {iso(round(backoff.until))}."
-            return self._view(job, "backed_off", start=self._start(job), reason=f"{reason} {backoff.reason}")
-        end = run and run.end
-        if not job.managed:
-            return self._view(job, "waiting", start=self._start(job), end=end, reason=OBSERVED)
-        if run is None or run.start > self._context.step_start:
-            reason = self._in_times(self._explanation.reasons.get(job.id, ""))
-            return self._view(job, "waiting", start=self._start(job), end=end, reason=reason or None)
-        if self._mode == "shadow":
-            start = StartRange(earliest=now, expected=now, latest=now)
-            return self._view(job, "waiting", start=start, end=end, reason=WOULD_START)
-        gpus = sum(run.nodes.values())
-        return self._view(job, "starting", gpus=gpus, nodes=run.nodes, started=now, end=end)
-
-    def _start(self, job: JobSpec) -> StartRange | None:
-        promise, step = (
-            self._context.scheduler_state.start_estimates.get(job.id),
-            self._explanation.starts.get(job.id),
-        )
-        if promise is None or step is None:
-            return None
-        earliest = max(promise.earliest, job.ready, self._context.snapshot.time)
-        expected = max(time_of(self._context, step), earliest)
-        return StartRange(earliest=earliest, expected=expected, latest=max(promise.latest, expected))
-
-    def _view(self, job: JobSpec, state: JobState, **known: object) -> JobView:
-        backoff = self._context.scheduler_state.backoffs.get(job.id)
-        control = self._mode if job.managed else "observed"
-        told = BackoffView(**asdict(backoff)) if backoff else None
-        return _job_view(job, state, control=control, backoff=told, **known)
-
-
-def _place(job: JobView) -> tuple[bool, bool, float]:
+def _display_order(job: JobView) -> tuple[bool, bool, float]:
     waits = job.started is None
     time = (job.start.expected if job.start else None) if waits else job.end
     return waits, time is None, time or job.submitted
-
-
-class UnknownJobError(InputError):
-    """The message names the nearest ids."""
-
-
-def read_job(source: StatusSource, job_id: str) -> JobDetail:
-    live = LiveJobs(source.state, source.mode).all() if source.states else []
-    job = next((job for job in live if job.id == job_id), None) or _ended(source, job_id)
-    if job is None:
-        nearest = ", ".join(map(repr, _nearest(source, job_id, live)))
-        hint = f"The nearest: {nearest}." if nearest else "`gpuplan status` lists those that run or wait."
-        raise UnknownJobError(f"No job has the id {job_id!r}. {hint}")
-    # Ids are reused, so entries from before its submission are another job's.
-    entries = audit_entries(source, job.submitted, job_id, MOST_ENTRIES)
-    cycle = source.state.context.snapshot.time if source.states else None
-    own = [entry for entry in entries if entry.action != "scale"]
-    return JobDetail(time=source.now, cycle=cycle, job=job, audit=own)
-
-
-def audit_entries(source: StatusSource, since: Instant, subject: str | None, most: int) -> list[AuditEntry]:
-    if subject and _UNSTORABLE.search(subject):
-        return []
-    return [AuditEntry(**asdict(entry)) for entry in read_audit(source.engine, since, subject, most)]
 
 
 def _ended(source: StatusSource, job_id: str) -> JobView | None:

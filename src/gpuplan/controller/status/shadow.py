@@ -1,7 +1,4 @@
-"""A shadow period's decisions, matched with the history.
-
-What gpuplan would have done in a shadow period, beside what happened.
-"""
+"""What gpuplan would have done in shadow mode, compared with what really happened."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -25,6 +22,7 @@ CAVEAT = (
 
 
 def compare_shadow(source: StatusSource, days: float) -> ShadowComparison:
+    """Match the shadow decisions of the last `days` with the history of jobs and demand."""
     state, earliest = source.states.get("shadow"), source.now - days * DAY
     if state is None or state.context.snapshot.time < earliest:
         raise GpuplanError(

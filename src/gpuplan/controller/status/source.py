@@ -1,4 +1,4 @@
-"""What the writer has stored, opened for reading."""
+"""The last cycle that the writer stored, opened for reading, with times in place of its steps."""
 
 import re
 from collections import Counter
@@ -30,6 +30,8 @@ class NotStartedError(GpuplanError):
 
 @dataclass(frozen=True)
 class StatusSource:
+    """Read access to the database at one moment. Every view of the status is read from one."""
+
     settings: Settings
     engine: Engine
     now: Instant
@@ -48,7 +50,7 @@ class StatusSource:
 
     @cached_property
     def mode(self) -> OperatingMode:
-        """Of the state to show. Just after a switch, the mode before it still has the newest."""
+        """The mode whose state is shown. Just after a switch, the previous mode still has the newest."""
         if not self.states:
             raise NotStartedError
         first = operating_modes(self.settings)[0]
@@ -61,7 +63,7 @@ class StatusSource:
 
 @contextmanager
 def open_source(settings: Settings, now: Instant) -> Iterator[StatusSource]:
-    """It creates no state."""
+    """Open the database for reading. It is not created if it is missing."""
     if not (settings.database.url or (settings.state_dir / "gpuplan.db").exists()):
         raise NotStartedError
     with open_database(settings) as engine:
@@ -86,7 +88,10 @@ def time_of(context: CycleContext, step: int) -> Instant:
 
 
 def steps_as_times(context: CycleContext) -> Callable[[str], str]:
-    """Rewrites the planner's sentences. A user's name that reads like a step stays as it is."""
+    """A function that rewrites "at step 3" in the planner's sentences as a time.
+
+    A user's name that reads like a step stays as it is.
+    """
     snapshot = context.snapshot
     jobs = [*snapshot.waiting, *(attempt.job for attempt in snapshot.running)]
     names = {name for job in jobs for name in (job.id, job.team)} | {w.name for w in snapshot.maintenance}
@@ -116,7 +121,11 @@ def planned_runs(state: StoredCycle) -> list[PlannedRunView]:
 
 
 def service_steps(source: StatusSource) -> dict[str, list[ServiceStep]]:
-    """While others are applied, a service in shadow is planned at its peak. The shadow has its forecast."""
+    """Each service's planned GPUs and forecast, step by step.
+
+    While others are applied, a service in shadow is planned at its peak, so its steps come from the shadow
+    plan.
+    """
     shadow = source.states.get("shadow")
     steps = _service_steps(source.state)
     if (

@@ -1,7 +1,4 @@
-"""The status and one job's story, as people read them. Every cell is `Text`, so none is taken for markup.
-
-Times and users' text, as the terminal shows them. Times are in the reader's own zone.
-"""
+"""What `gpuplan status`, `explain` and `compare` print."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from statistics import mean, median
@@ -46,8 +43,8 @@ def draw_status(status: Status) -> Group:
         "Mode": f"{status.mode}: {MODES[status.mode]}",
         "Cluster": "simulated, with synthetic jobs and demand" if status.synthetic else "",
         "Time": f"{local(now):%Y-%m-%d %H:%M %Z}",
-        "Planner": _pulse(status.planner, now),
-        "Watchdog": _pulse(status.watchdog, now),
+        "Planner": _heartbeat(status.planner, now),
+        "Watchdog": _heartbeat(status.watchdog, now),
         "Last cycle": ago(status.cycle, now),
         "Last solve": ago(status.solve, now) + gap,
         "GPUs": f"{status.gpus:,}, of which jobs hold {sum(j.gpus for j in running):,}" * bool(status.gpus),
@@ -110,10 +107,10 @@ def shadow_tables(compared: ShadowComparison) -> list[TextTable]:
     return [table for table in every if table.rows]
 
 
-def _pulse(pulse: Heartbeat, now: Instant) -> str:
-    if pulse.last_beat is None:
+def _heartbeat(heartbeat: Heartbeat, now: Instant) -> str:
+    if heartbeat.last_beat is None:
         return "has never run"
-    return f"{'beats' if pulse.alive else 'SILENT'}, last {ago(pulse.last_beat, now)}"
+    return f"{'beats' if heartbeat.alive else 'SILENT'}, last {ago(heartbeat.last_beat, now)}"
 
 
 def _service(service: ServiceView, now: Instant) -> list[str]:
@@ -174,6 +171,7 @@ def _facts(facts: Mapping[str, str | None]) -> Table:
 
 
 def _table(title: str, header: Iterable[str], rows: Sequence[Sequence[str]]) -> list[RenderableType]:
+    """A titled table, or nothing if it has no rows. Cells are `Text`, so that none is taken for markup."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for heading in header:
         table.add_column(heading, overflow="fold")

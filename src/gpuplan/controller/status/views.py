@@ -11,7 +11,7 @@ Time: TypeAlias = Annotated[
     PlainSerializer(lambda time: iso(round(time)), when_used="json"),
     WithJsonSchema({"type": "string", "format": "date-time"}),
 ]
-Standing: TypeAlias = Literal["shadow", "apply", "paused", "released"]
+InstallationMode: TypeAlias = Literal["shadow", "apply", "paused", "released"]
 JobState: TypeAlias = Literal["running", "starting", "waiting", "backed_off", "ended"]
 Control: TypeAlias = Literal["apply", "shadow", "observed"]
 
@@ -24,32 +24,42 @@ MODES = {
 
 
 class View(BaseModel):
+    """The base of the read-only models."""
+
     model_config = ConfigDict(frozen=True, json_schema_serialization_defaults_required=True)
 
 
 class Versioned(View):
+    """A view that is a whole JSON document, and so says which version of the format it has."""
+
     version: Literal[1] = 1
 
 
 class Heartbeat(View):
+    """When a process last showed that it runs, and whether that is recent enough."""
+
     last_beat: Time | None
     alive: bool
 
 
 class BackoffView(View):
+    """A job that failed to start, and when it is tried again."""
+
     until: Time
     failures: int
     reason: str
 
 
 class StartRange(View):
+    """When a waiting job is expected to start."""
+
     earliest: Time
     expected: Time
     latest: Time
 
 
 class JobView(View):
-    """`nodes` are those that it has now. `end` is the plan's forecast, unless it has ended."""
+    """One job. `nodes` are those that it has now. `end` is the plan's forecast, unless it has ended."""
 
     id: str
     state: JobState
@@ -81,7 +91,7 @@ class ServiceStep(View):
 
 
 class ServiceView(View):
-    """`gpus` is what it held when the last cycle began, and `now` is what that cycle decided."""
+    """One service. `gpus` is what it held when the last cycle began, and `now` is what that cycle decided."""
 
     name: str
     control: Control
@@ -93,10 +103,13 @@ class ServiceView(View):
 
 
 class Status(Versioned):
-    """`cycle` and `solve` are when the last of each began. `synthetic` means the simulated cluster."""
+    """The whole installation: its mode, its health, its services and its live jobs.
+
+    `cycle` and `solve` are when the last of each began. `synthetic` means the simulated cluster.
+    """
 
     time: Time
-    mode: Standing
+    mode: InstallationMode
     synthetic: bool
     planner: Heartbeat
     watchdog: Heartbeat
@@ -110,7 +123,10 @@ class Status(Versioned):
 
 
 class AuditEntry(View):
-    """`applied` is empty in shadow mode, on an `error`, and if the planner died before it could tell."""
+    """One action that gpuplan took, or would have taken.
+
+    `applied` is empty in shadow mode, on an `error`, and if the planner died before it could tell.
+    """
 
     time: Time
     mode: Literal["apply", "shadow"]
@@ -123,6 +139,8 @@ class AuditEntry(View):
 
 
 class JobDetail(Versioned):
+    """One job, with the entries of the audit log that are about it."""
+
     time: Time
     cycle: Time | None
     job: JobView
@@ -130,7 +148,7 @@ class JobDetail(Versioned):
 
 
 class PlannedRunView(View):
-    """If `stopped`, the plan stops the job at `end`."""
+    """When and where the plan runs a job. If `stopped`, the plan stops the job at `end`."""
 
     id: str
     start: Time
@@ -140,7 +158,10 @@ class PlannedRunView(View):
 
 
 class PlanView(Versioned):
-    """Only the first step is ever committed, and in shadow mode not even that. The rest is a forecast."""
+    """The last cycle's plan.
+
+    Only the first step is ever committed, and in shadow mode not even that. The rest is a forecast.
+    """
 
     cycle: Time
     mode: Literal["apply", "shadow"]
@@ -163,7 +184,9 @@ class Accuracy(View):
 
 
 class JobComparison(View):
-    """Waits count from when it was ready, or the period began. If it still waits, up to the period's end.
+    """One job's real wait, and its wait had gpuplan decided.
+
+    Waits count from when it was ready, or the period began. If it still waits, up to the period's end.
 
     With no `would_start`, gpuplan had not chosen it by then, and its would-be wait is the real one.
     """
@@ -177,7 +200,10 @@ class JobComparison(View):
 
 
 class ServiceComparison(View):
-    """The figures of demand cover only `demand_hours`, and leave out what is above `max_gpus`."""
+    """What one service really held, and what it could have lent.
+
+    The figures of demand cover only `demand_hours`, and leave out what is above `max_gpus`.
+    """
 
     name: str
     hours: float
@@ -190,6 +216,8 @@ class ServiceComparison(View):
 
 
 class ShadowComparison(Versioned):
+    """The result of `gpuplan compare`."""
+
     since: Time
     until: Time
     synthetic: bool

@@ -1,1 +1,9 @@
-"""The usage report: where GPU-hours and money went, and what was wasted."""
+"""The usage report: where GPU-hours and money went, and what was wasted.
+
+`generate.write_report` runs these steps:
+
+1. `inputs` holds the period's history and the prices.
+2. `attempts` and `usage_table` work out who held each GPU-hour.
+3. `report` calls each of the `sections`, which return tables and findings.
+4. `output` writes them as HTML, CSV and JSON.
+"""

@@ -1,11 +1,5 @@
-"""The jobs' attempts, cut to the period, each with its owner and its cost.
+"""The jobs' attempts in the report's period, each with its owner, its cost and its samples."""
 
-How many allocated GPU-hours have utilization samples, and how many of those were busy.
-
-Which job each utilization sample belongs to, and how long it stands for.
-"""
-
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -16,29 +10,25 @@ from gpuplan.config.settings import Settings
 from gpuplan.ingest.jobs import start_instants, to_instants
 from gpuplan.integrations.kubernetes.workloads import with_owners
 from gpuplan.model.units import HOUR, MINUTE
-from gpuplan.reports.usage.data import ReportData, cost_of, pool_sizes
+from gpuplan.reports.usage.inputs import ReportData, cost_of, pool_sizes
 
 UNATTRIBUTED = "(unattributed)"
 
+# The columns that identify one attempt of a job.
 RUN = ["job", "attempt", "started"]
 
 # A mean is stamped with its end, which may come this long after its job's.
 LATE = 5 * MINUTE
 
 
-def attempts_in_period(evidence: ReportData) -> pd.DataFrame:
+def attempts_in_period(data: ReportData) -> pd.DataFrame:
     """The job table's rows that ran in the period, under their own index.
 
     Adds `start` and `end` in seconds, `gpu_hours`, `project` and `cost`. `pool` is "" where it is not known.
     """
-    return _attempts(evidence).copy(deep=False)
-
-
-@lru_cache(maxsize=1)
-def _attempts(evidence: ReportData) -> pd.DataFrame:
-    settings, jobs = evidence.settings, evidence.jobs
+    settings, jobs = data.settings, data.jobs
     began = start_instants(jobs)
-    start, end = began.clip(lower=evidence.start), (began + jobs["run_seconds"]).clip(upper=evidence.end)
+    start, end = began.clip(lower=data.start), (began + jobs["run_seconds"]).clip(upper=data.end)
     ran = jobs.assign(start=start, end=end)[end > start]
     pool = _pools(settings, ran)
     return ran.assign(
@@ -49,6 +39,60 @@ def _attempts(evidence: ReportData) -> pd.DataFrame:
         kind=_text(ran, "kind").fillna("unknown"),
         cost=ran["gpus"] * cost_of(settings, pool, ran["start"], ran["end"]),
     )
+
+
+def job_samples(data: ReportData, attempts: pd.DataFrame) -> pd.DataFrame:
+    """`sampled` and `busy` GPU-hours for each `row` of `attempts` and `node`. None exceeds what it held."""
+    samples = samples_by_job(data)[[*RUN, "node", "instant", "seconds", "busy"]].dropna(subset="busy")
+    runs = attempts[["attempt", "start", "end", "gpu_hours"]].assign(
+        job=attempts["id"], started=start_instants(attempts), row=attempts.index
+    )
+    own = samples.merge(runs[runs["job"].isin(samples["job"].unique())], on=RUN)
+    first, last = (
+        t.clip(own["start"], own["end"]) for t in (own["instant"] - own["seconds"], own["instant"])
+    )
+    hours = (last - first) / HOUR
+    hours *= (own["gpu_hours"] / hours.groupby(own["row"]).transform("sum")).clip(upper=1)
+    measured = own[["row", "node"]].assign(sampled=hours, busy=hours * own["busy"].clip(upper=1))
+    return measured.groupby(["row", "node"]).sum().reset_index()
+
+
+def service_hours(data: ReportData, service: ServiceSettings) -> tuple[float, float]:
+    """The sampled and the busy GPU-hours of its pods."""
+    samples = data.utilization
+    space, _, name = (service.deployment or service.name).rpartition("/")
+    pods = [pod for pod in samples["pod"].unique() if name in (pod.rsplit("-", 2)[0], pod.rsplit("-", 1)[0])]
+    own = samples[samples["pod"].isin(pods)].dropna(subset="busy").sort_values("time")
+    own = own[own["namespace"] == space] if space else own
+    last = to_instants(own["time"])
+    gaps = last.groupby([own[key] for key in ("pod", "node", "gpu", "mig")]).diff()
+    first = last - gaps.where(gaps <= HOUR).fillna(0)
+    hours = (last.clip(data.start, data.end) - first.clip(data.start, data.end)) / HOUR
+    return float(hours.sum()), float(np.dot(hours, own["busy"].clip(upper=1)))
+
+
+def samples_by_job(data: ReportData) -> pd.DataFrame:
+    """Match each utilization sample to the attempt that it belongs to.
+
+    It returns those that have a `job`, in time order, with these columns added.
+
+    `instant` is `time` in seconds, and `seconds` how long the sample stands for. `attempt` and `started` (in
+    seconds) are its attempt's; for a job that the job table lacks, they are 0 and NaN.
+    """
+    jobs = data.jobs
+    samples = with_owners(data.utilization, jobs["id"])
+    samples = samples[samples["job"] != ""]
+    samples = samples.assign(instant=to_instants(samples["time"])).sort_values("instant", kind="stable")
+    jobs = jobs[jobs["id"].isin(samples["job"].unique())]
+    started = start_instants(jobs)
+    runs = pd.DataFrame({"job": jobs["id"], "attempt": jobs["attempt"], "started": started})
+    runs = runs.assign(ended=(started + jobs["run_seconds"]).mask(jobs["outcome"] == "running"))
+    runs = runs.dropna(subset="started").sort_values("started").astype({"job": samples["job"].dtype})
+    samples = pd.merge_asof(samples, runs, left_on="instant", right_on="started", by="job")
+    early = samples["started"].isna() & samples["job"].isin(runs["job"])
+    samples = samples[~early & ~(samples["instant"] > samples["ended"] + LATE)].drop(columns="ended")
+    samples = samples.assign(attempt=samples["attempt"].fillna(0).astype("int64")).reset_index(drop=True)
+    return samples.assign(seconds=_seconds(samples))
 
 
 def _pools(settings: Settings, jobs: pd.DataFrame) -> "pd.Series[str]":
@@ -80,58 +124,6 @@ def _text(jobs: pd.DataFrame, column: str) -> "pd.Series[str]":
     text = jobs[column].astype("str")
     # An import reads a column of numbered accounts as numbers.
     return text.str.removesuffix(".0") if jobs[column].dtype != "str" else text.mask(text == "")
-
-
-def job_samples(evidence: ReportData, attempts: pd.DataFrame) -> pd.DataFrame:
-    """`sampled` and `busy` GPU-hours for each `row` of `attempts` and `node`. None exceeds what it held."""
-    samples = by_job(evidence)[[*RUN, "node", "instant", "seconds", "busy"]].dropna(subset="busy")
-    runs = attempts[["attempt", "start", "end", "gpu_hours"]].assign(
-        job=attempts["id"], started=start_instants(attempts), row=attempts.index
-    )
-    own = samples.merge(runs[runs["job"].isin(samples["job"].unique())], on=RUN)
-    first, last = (
-        t.clip(own["start"], own["end"]) for t in (own["instant"] - own["seconds"], own["instant"])
-    )
-    hours = (last - first) / HOUR
-    hours *= (own["gpu_hours"] / hours.groupby(own["row"]).transform("sum")).clip(upper=1)
-    measured = own[["row", "node"]].assign(sampled=hours, busy=hours * own["busy"].clip(upper=1))
-    return measured.groupby(["row", "node"]).sum().reset_index()
-
-
-def service_hours(evidence: ReportData, service: ServiceSettings) -> tuple[float, float]:
-    """The sampled and the busy GPU-hours of its pods."""
-    samples = evidence.utilization
-    space, _, name = (service.deployment or service.name).rpartition("/")
-    pods = [pod for pod in samples["pod"].unique() if name in (pod.rsplit("-", 2)[0], pod.rsplit("-", 1)[0])]
-    own = samples[samples["pod"].isin(pods)].dropna(subset="busy").sort_values("time")
-    own = own[own["namespace"] == space] if space else own
-    last = to_instants(own["time"])
-    gaps = last.groupby([own[key] for key in ("pod", "node", "gpu", "mig")]).diff()
-    first = last - gaps.where(gaps <= HOUR).fillna(0)
-    hours = (last.clip(evidence.start, evidence.end) - first.clip(evidence.start, evidence.end)) / HOUR
-    return float(hours.sum()), float(np.dot(hours, own["busy"].clip(upper=1)))
-
-
-def by_job(evidence: ReportData) -> pd.DataFrame:
-    """The samples that have a `job`, in time order, with these columns added.
-
-    `instant` is `time` in seconds, and `seconds` how long the sample stands for. `attempt` and `started` (in
-    seconds) are its attempt's; for a job that the job table lacks, they are 0 and NaN.
-    """
-    jobs = evidence.jobs
-    samples = with_owners(evidence.utilization, jobs["id"])
-    samples = samples[samples["job"] != ""]
-    samples = samples.assign(instant=to_instants(samples["time"])).sort_values("instant", kind="stable")
-    jobs = jobs[jobs["id"].isin(samples["job"].unique())]
-    started = start_instants(jobs)
-    runs = pd.DataFrame({"job": jobs["id"], "attempt": jobs["attempt"], "started": started})
-    runs = runs.assign(ended=(started + jobs["run_seconds"]).mask(jobs["outcome"] == "running"))
-    runs = runs.dropna(subset="started").sort_values("started").astype({"job": samples["job"].dtype})
-    samples = pd.merge_asof(samples, runs, left_on="instant", right_on="started", by="job")
-    early = samples["started"].isna() & samples["job"].isin(runs["job"])
-    samples = samples[~early & ~(samples["instant"] > samples["ended"] + LATE)].drop(columns="ended")
-    samples = samples.assign(attempt=samples["attempt"].fillna(0).astype("int64")).reset_index(drop=True)
-    return samples.assign(seconds=_seconds(samples))
 
 
 def _seconds(samples: pd.DataFrame) -> "pd.Series[float]":

@@ -1,22 +1,30 @@
-"""The whole report: its sections, and the findings that are worth most."""
+"""What the usage report contains: the list of its sections, and their findings, ranked."""
 
-from collections.abc import Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
-import pandas as pd
-
-from gpuplan.reports.usage.data import Finding, ReportData, ReportTable, Section
-from gpuplan.reports.usage.sections import capacity, chargeback, triage, waste
+from gpuplan.reports.usage.inputs import ReportData
+from gpuplan.reports.usage.sections import Finding, ReportTable, Section, capacity, chargeback, triage, waste
 from gpuplan.reports.usage.usage_table import UsageTable
 
+# In the order of the page. A new section is a module in `sections/` and a line here.
+SECTIONS: list[Callable[[ReportData, UsageTable], Section]] = [
+    capacity.section,
+    chargeback.section,
+    waste.section,
+    triage.section,
+]
+
 MOST_FINDINGS = 5
+# A finding that is part of another counts as the same kind.
 _PART_OF = {"waste-replicas": "waste-reservation"}
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Report:
-    evidence: ReportData
+    """A calculated report, ready to be written: its sections, and what they were calculated from."""
+
+    data: ReportData
     usage: UsageTable
     sections: list[Section]
 
@@ -26,21 +34,18 @@ class Report:
 
     @property
     def findings(self) -> list[Finding]:
-        """Dearest first, and spend that is no waste last."""
+        """Every finding, the most costly first. Spending that is not waste comes last."""
         found = (finding for section in self.sections for finding in section.findings)
         return sorted(found, key=lambda f: (f.is_waste, f.money or 0, f.gpu_hours), reverse=True)
 
     @property
     def top_findings(self) -> list[Finding]:
-        """The dearest of each kind, so that none crowds out the rest. A part is of its whole's kind."""
+        """The most costly finding of each kind, so that no kind crowds out the rest."""
         firsts: dict[str, Finding] = {}
         for finding in self.findings:
             firsts.setdefault(_PART_OF.get(finding.table, finding.table), finding)
         return list(firsts.values())[:MOST_FINDINGS]
 
 
-def report_of(
-    evidence: ReportData, usage: UsageTable, bill: pd.DataFrame, closed: Mapping[str, Any] | None = None
-) -> Report:
-    sections = [capacity.section(evidence, usage), chargeback.section(evidence, bill, closed)]
-    return Report(evidence, usage, [*sections, waste.section(evidence), triage.section(evidence)])
+def build_report(data: ReportData, usage: UsageTable) -> Report:
+    return Report(data, usage, [section(data, usage) for section in SECTIONS])

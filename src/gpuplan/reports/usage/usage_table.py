@@ -1,7 +1,4 @@
-"""Every allocated GPU-hour on exactly one line, with who held it, who pays, and how busy it was.
-
-Each pool's GPU-hours in each step: what there was, what jobs and services held, and what stood idle.
-"""
+"""Who held each GPU-hour of the period, who pays for it, and how busy it was."""
 
 from dataclasses import dataclass
 
@@ -13,7 +10,7 @@ from gpuplan.config.settings import Settings
 from gpuplan.ingest.jobs import start_instants, to_instants
 from gpuplan.model.units import DAY, HOUR, MINUTE, Floats
 from gpuplan.reports.usage.attempts import UNATTRIBUTED, attempts_in_period, job_samples, service_hours
-from gpuplan.reports.usage.data import ReportData, cost_of, pool_prices, pool_sizes, price_changes
+from gpuplan.reports.usage.inputs import ReportData, cost_of, pool_prices, pool_sizes, price_changes
 
 CLUSTER = "(cluster)"
 KEYS = ["team", "project", "kind", "use"]
@@ -24,7 +21,10 @@ LONGEST_SAMPLE = DAY
 
 @dataclass(frozen=True, slots=True, eq=False)
 class PoolLoad:
-    """GPU-hours by step, and for `serving` and `above_demand` by service and step."""
+    """One pool's GPU-hours in each step: what there was, what jobs and services held, and what stood idle.
+
+    `serving` and `above_demand` have a row for each service.
+    """
 
     name: str
     services: list[ServiceSettings]
@@ -50,7 +50,11 @@ class PoolLoad:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class UsageTable:
-    """`lines` has `KEYS`, `payer` and `AMOUNTS`. `sampled` GPU-hours have samples, and `busy` is of those."""
+    """Every allocated GPU-hour, on exactly one of `lines`, with the attempts and pools that it came from.
+
+    `lines` has the columns `KEYS`, `payer` and `AMOUNTS`. `sampled` counts the GPU-hours that have
+    utilization samples, and `busy` is the part of those spent computing.
+    """
 
     attempts: pd.DataFrame
     samples: pd.DataFrame
@@ -58,10 +62,10 @@ class UsageTable:
     lines: pd.DataFrame
 
 
-def usage_table(evidence: ReportData) -> UsageTable:
-    ran, billing = attempts_in_period(evidence), evidence.settings.billing
-    samples, pools = job_samples(evidence, ran), pool_loads(evidence, ran)
-    parts = [*_job_lines(evidence, ran, samples), *(line for p in pools for line in _services(evidence, p))]
+def usage_table(data: ReportData) -> UsageTable:
+    ran, billing = attempts_in_period(data), data.settings.billing
+    samples, pools = job_samples(data, ran), _pool_loads(data, ran)
+    parts = [*_job_lines(data, ran, samples), *(line for p in pools for line in _service_lines(data, p))]
     lines = pd.concat(parts, ignore_index=True).query("gpu_hours > 1e-9")
     lines = lines.assign(sampled_cost=lines["cost"] * lines["sampled"] / lines["gpu_hours"])
     lines = lines.groupby(KEYS, as_index=False)[AMOUNTS].sum()
@@ -70,35 +74,42 @@ def usage_table(evidence: ReportData) -> UsageTable:
     return UsageTable(ran, samples, pools, lines.assign(payer=lines["team"].mask(shared, CLUSTER)))
 
 
-def _job_lines(evidence: ReportData, ran: pd.DataFrame, samples: pd.DataFrame) -> list[pd.DataFrame]:
+def step_edges(data: ReportData) -> Floats:
+    """The clock's steps, cut at the period's ends and wherever a price changed."""
+    settings, start, end = data.settings, data.start, data.end
+    steps = np.arange(settings.step_start(start), end, settings.step_seconds)
+    return np.unique(np.clip([start, *steps, *price_changes(settings), end], start, end)).astype(float)
+
+
+def _job_lines(data: ReportData, ran: pd.DataFrame, samples: pd.DataFrame) -> list[pd.DataFrame]:
     measured = samples.groupby("row")[["sampled", "busy"]].sum().reindex(ran.index, fill_value=0)
     shares = measured.div(ran["gpu_hours"], axis=0)
-    lost_from = _lost_from(evidence, ran).clip(ran["start"], ran["end"])
+    lost_from = _lost_from(data, ran).clip(ran["start"], ran["end"])
     lines = []
     for use, start, end in (("work", ran["start"], lost_from), ("lost work", lost_from, ran["end"])):
         hours = ran["gpus"] * (end - start) / HOUR
-        cost = ran["gpus"] * cost_of(evidence.settings, ran["pool"], start, end)
+        cost = ran["gpus"] * cost_of(data.settings, ran["pool"], start, end)
         line = ran[KEYS[:3]].assign(use=use, gpu_hours=hours, cost=cost).join(shares.mul(hours, axis=0))
         lines.append(line[hours > 0])
     return lines
 
 
-def _lost_from(evidence: ReportData, ran: pd.DataFrame) -> "pd.Series[float]":
-    """A preempted attempt loses all that it did since its last checkpoint."""
-    settings = evidence.settings
+def _lost_from(data: ReportData, ran: pd.DataFrame) -> "pd.Series[float]":
+    """When the lost work of each attempt begins: a preempted one loses all since its last checkpoint."""
+    settings = data.settings
     queues = [queue.name for queue in settings.queues if queue.checkpointable]
     checkpoints = ran["checkpointable"].fillna(False).astype(bool) | ran["queue"].isin(queues)
     kept = (ran["run_seconds"] - settings.planning.lost_work_minutes * MINUTE).where(checkpoints, 0)
     return (start_instants(ran) + kept).where(ran["outcome"] == "preempted", np.inf)
 
 
-def _services(evidence: ReportData, pool: PoolLoad) -> list[pd.DataFrame]:
+def _service_lines(data: ReportData, pool: PoolLoad) -> list[pd.DataFrame]:
     lines = []
     for service, *by_step in zip(pool.services, pool.serving, pool.above_demand, strict=True):
         hours = np.sum(by_step, axis=1)
-        sampled, busy = service_hours(evidence, service)
+        sampled, busy = service_hours(data, service)
         share = hours / max(hours.sum(), sampled, 1e-9)
-        owner = {"team": _team_of(evidence.settings, service), "project": service.name, "kind": "service"}
+        owner = {"team": _team_of(data.settings, service), "project": service.name, "kind": "service"}
         amounts = {"gpu_hours": hours, "cost": np.array(by_step) @ np.nan_to_num(pool.prices)}
         measured = {"sampled": sampled * share, "busy": busy * share}
         lines.append(pd.DataFrame({**owner, "use": ["serving", "above demand"], **amounts, **measured}))
@@ -111,15 +122,8 @@ def _team_of(settings: Settings, service: ServiceSettings) -> str:
     return service.team or next(owners, UNATTRIBUTED)
 
 
-def step_edges(evidence: ReportData) -> Floats:
-    """The clock's steps, cut at the period's ends and wherever a price changed."""
-    settings, start, end = evidence.settings, evidence.start, evidence.end
-    steps = np.arange(settings.step_start(start), end, settings.step_seconds)
-    return np.unique(np.clip([start, *steps, *price_changes(settings), end], start, end)).astype(float)
-
-
-def pool_loads(evidence: ReportData, attempts: pd.DataFrame) -> list[PoolLoad]:
-    settings, edges = evidence.settings, step_edges(evidence)
+def _pool_loads(data: ReportData, attempts: pd.DataFrame) -> list[PoolLoad]:
+    settings, edges = data.settings, step_edges(data)
     sizes, loads = pool_sizes(settings), []
     spans = attempts[["start", "end", "gpus"]]
     unplaced = _hours(edges, *spans[attempts["pool"] == ""].to_numpy(float).T)
@@ -128,7 +132,7 @@ def pool_loads(evidence: ReportData, attempts: pd.DataFrame) -> list[PoolLoad]:
         jobs = _hours(edges, *spans[attempts["pool"] == pool].to_numpy(float).T)
         jobs += unplaced * gpus / sizes.total()
         services = [service for service in settings.services if service.pool == pool]
-        held = np.array([_service_hours(evidence, service, edges) for service in services])
+        held = np.array([_serving_and_spare(data, service, edges) for service in services])
         serving, spare = held.reshape(-1, 2, len(configured)).transpose(1, 0, 2)
         # An hour that a job ran in was lent, so no service held it too.
         room, claimed = np.maximum(configured - jobs - serving.sum(axis=0), 0), spare.sum(axis=0)
@@ -138,19 +142,19 @@ def pool_loads(evidence: ReportData, attempts: pd.DataFrame) -> list[PoolLoad]:
     return loads
 
 
-def _service_hours(evidence: ReportData, service: ServiceSettings, edges: Floats) -> tuple[Floats, Floats]:
-    """Those that its demand needed, and the rest of those that it held."""
-    step, hours = evidence.settings.step_seconds, np.diff(edges) / HOUR
-    demand = evidence.demand[evidence.demand["service"] == service.name].sort_values("time")
+def _serving_and_spare(data: ReportData, service: ServiceSettings, edges: Floats) -> tuple[Floats, Floats]:
+    """The GPU-hours that a service's demand needed in each step, and the rest of those that it held."""
+    step, hours = data.settings.step_seconds, np.diff(edges) / HOUR
+    demand = data.demand[data.demand["service"] == service.name].sort_values("time")
     starts = np.asarray(to_instants(demand["time"]), np.float64)
     ends = np.minimum(np.append(starts[1:], starts[-1:] + step), starts + LONGEST_SAMPLE)
     wanted = _hours(edges, starts, ends, demand["gpus"].clip(upper=service.max_gpus).to_numpy(float))
     known = _hours(edges, starts, ends, np.ones_like(starts))
-    noted = evidence.holdings[evidence.holdings["service"] == service.name].sort_values("time")
-    times = noted["time"].to_numpy(float)
+    recorded = data.holdings[data.holdings["service"] == service.name].sort_values("time")
+    times = recorded["time"].to_numpy(float)
     until = np.minimum(times + step, np.append(times[1:], np.inf))
     watched = _hours(edges, times, until, np.ones_like(times))
-    held = _hours(edges, times, until, noted["gpus"].to_numpy(float))
+    held = _hours(edges, times, until, recorded["gpus"].to_numpy(float))
     held += service.max_gpus * np.maximum(known - watched, 0)
     # With no demand on record, nothing shows that any of it was spare.
     serving = np.minimum(held, wanted + held * np.maximum(1 - known / hours, 0))

@@ -1,7 +1,4 @@
-"""The dashboard's routes. Each page says what it can while the database is down.
-
-The row of tiles that says whether the plan can be trusted.
-"""
+"""The dashboard's two pages, the overview and the queue. Each says what it can if the database is down."""
 
 import math
 from collections.abc import Callable
@@ -13,7 +10,7 @@ from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
 from gpuplan.config.settings import Settings
 from gpuplan.controller.status.dashboard import DashboardData, read_dashboard
-from gpuplan.controller.status.overview import read_status, read_vitals, status_of
+from gpuplan.controller.status.overview import read_basic_status, read_status, status_of
 from gpuplan.controller.status.source import NotStartedError, open_source
 from gpuplan.controller.status.views import MODES, Accuracy, JobView, Status
 from gpuplan.model.errors import GpuplanError
@@ -24,14 +21,15 @@ from gpuplan.reports.plan_chart import plan_chart
 from gpuplan.web.dashboard.service_chart import service_chart
 
 JOBS_ON_A_PAGE = 100
+# A replan or a sample is overdue after this many of its intervals.
+MISSED_ROUNDS = 2
+
 _PAGES = Environment(
     loader=ChoiceLoader([PackageLoader("gpuplan.web.dashboard"), PackageLoader("gpuplan.reports")]),
     autoescape=True,
     undefined=StrictUndefined,
     trim_blocks=True,
 )
-
-MISSED_ROUNDS = 2
 _PAGES.filters["commas"] = "{:,}".format
 _PAGES.filters |= {name: getattr(formatting, name) for name in ("ago", "clock", "local", "sentence", "span")}
 
@@ -55,7 +53,7 @@ def _overview(settings: Settings, now: Instant, by: str) -> HTMLResponse:
         with open_source(settings, now) as source:
             status, data = status_of(source), read_dashboard(source)
     except NotStartedError:
-        status, data = read_vitals(settings, now), DashboardData()
+        status, data = read_basic_status(settings, now), DashboardData()
     except GpuplanError as error:
         return _unavailable(settings, now, error)
     layout = data.layout
@@ -93,7 +91,7 @@ def _text_of(job: JobView) -> str:
 
 
 def _unavailable(settings: Settings, now: Instant, error: GpuplanError) -> HTMLResponse:
-    status = read_vitals(settings, now)
+    status = read_basic_status(settings, now)
     page = _render("unavailable.html", settings, status, error=error, tiles=_tiles(settings, status, None))
     page.status_code = 503
     return page
@@ -111,6 +109,8 @@ def _render(template: str, settings: Settings, status: Status, **shown: Any) -> 
 
 
 class Tile(NamedTuple):
+    """One of the boxes at the top of the overview, which say whether the plan can be trusted."""
+
     name: str
     value: str
     note: str
@@ -119,12 +119,12 @@ class Tile(NamedTuple):
 
 def _tiles(settings: Settings, status: Status, data: DashboardData | None) -> list[Tile]:
     """`data` is None while the database is down."""
-    vitals = [Tile("Mode", status.mode.capitalize(), MODES[status.mode]), _planner(status), _watchdog(status)]
+    basic = [Tile("Mode", status.mode.capitalize(), MODES[status.mode]), _planner(status), _watchdog(status)]
     if data is None or data.layout is None:
-        return vitals
+        return basic
     accuracy = [_accuracy(measured, status.time) for measured in data.accuracy]
     unmeasured = Tile("Forecast accuracy", "Not measured", "Each replan checks it, after a first retrain.")
-    return [*vitals, _replan(settings, status), _gap(status), _freshness(settings, status, data)] + (
+    return [*basic, _replan(settings, status), _gap(status), _freshness(settings, status, data)] + (
         accuracy or [unmeasured]
     )
 
@@ -169,15 +169,15 @@ def _gap(status: Status) -> Tile:
 
 
 def _freshness(settings: Settings, status: Status, data: DashboardData) -> Tile:
-    now, patience = status.time, MISSED_ROUNDS * max(settings.step_seconds, settings.replan_seconds)
+    now, timeout = status.time, MISSED_ROUNDS * max(settings.step_seconds, settings.replan_seconds)
     seen = f"The cluster was seen {ago(status.cycle, now)}."
-    if status.cycle is None or now - status.cycle > patience:
+    if status.cycle is None or now - status.cycle > timeout:
         return Tile("Data", "Stale", seen, "bad")
     for service in status.services:
         newest = data.last_demand.get(service.name)
         if newest is None:
             return Tile("Data", "Stale", f"{service.name} has no demand samples.", "bad")
-        if not service.demand_known or now - newest > patience:
+        if not service.demand_known or now - newest > timeout:
             return Tile("Data", "Stale", f"{service.name}'s demand was seen {ago(newest, now)}.", "bad")
     return Tile("Data", "Fresh", seen, "good")
 

@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 
 from gpuplan.model.units import HOUR
-from gpuplan.reports.usage.data import ReportData, ReportTable, Section, Unit
+from gpuplan.reports.usage.inputs import ReportData
+from gpuplan.reports.usage.sections import ReportTable, Section, Unit
 from gpuplan.reports.usage.usage_table import UsageTable
 
 NO_NODE = "(node not recorded)"
@@ -17,7 +18,7 @@ _UNITS: dict[str, Unit] = {
 }
 
 
-def section(evidence: ReportData, usage: UsageTable) -> Section:
+def section(data: ReportData, usage: UsageTable) -> Section:
     pools = pd.DataFrame(
         [(p.name, p.capacity.sum(), p.allocated.sum(), p.idle.sum()) for p in usage.pools],
         columns=["pool", "capacity_gpu_hours", "allocated_gpu_hours", "idle_gpu_hours"],
@@ -28,7 +29,7 @@ def section(evidence: ReportData, usage: UsageTable) -> Section:
         rows = _rows(usage.lines.groupby(key)[MEASURES].sum(), capacity)
         tables.append(ReportTable(f"hours_by_{key}", title, rows, _UNITS))
     note = f"Services, and jobs whose history names no node, are under {NO_NODE}."
-    tables.append(ReportTable("hours_by_node", "By node", _by_node(evidence, usage), _UNITS, note))
+    tables.append(ReportTable("hours_by_node", "By node", _by_node(data, usage), _UNITS, note))
     return Section("Where the GPU-hours went", tables, notes=_notes(usage))
 
 
@@ -44,9 +45,9 @@ def _rows(sums: pd.DataFrame, capacity: "float | pd.Series[float]") -> pd.DataFr
     return pd.DataFrame(rows).sort_values("allocated_gpu_hours", ascending=False, kind="stable").reset_index()
 
 
-def _by_node(evidence: ReportData, usage: UsageTable) -> pd.DataFrame:
-    hours = (evidence.end - evidence.start) / HOUR
-    capacity = pd.Series({node.name: node.gpus * hours for node in evidence.settings.cluster_nodes()})
+def _by_node(data: ReportData, usage: UsageTable) -> pd.DataFrame:
+    hours = (data.end - data.start) / HOUR
+    capacity = pd.Series({node.name: node.gpus * hours for node in data.settings.cluster_nodes()})
     held = _node_hours(usage.attempts)
     placed = usage.samples["row"].isin(usage.attempts["ran_on"].dropna().index)
     measured = usage.samples[placed].groupby("node")[["sampled", "busy"]].sum()

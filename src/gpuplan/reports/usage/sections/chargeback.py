@@ -1,10 +1,4 @@
-"""The report's section on who pays.
-
-The bill, in whole minor units: its lines, idle among them, add up to the cluster's cost exactly.
-"""
-
-from collections.abc import Mapping
-from typing import Any
+"""The report's section on who pays, and the bill behind it."""
 
 import numpy as np
 import pandas as pd
@@ -12,7 +6,8 @@ import pandas as pd
 from gpuplan.config.settings import Settings
 from gpuplan.model.units import Floats, Ints
 from gpuplan.reports.usage.attempts import UNATTRIBUTED
-from gpuplan.reports.usage.data import Finding, ReportData, ReportTable, Section, Unit, is_priced
+from gpuplan.reports.usage.inputs import ReportData, is_priced
+from gpuplan.reports.usage.sections import Finding, ReportTable, Section, Unit
 from gpuplan.reports.usage.usage_table import CLUSTER, KEYS, UsageTable
 
 TITLE = "Who pays"
@@ -29,11 +24,12 @@ _THOUSANDTHS = "BHD IQD JOD KWD LYD OMR TND"
 _DECIMALS = dict.fromkeys(_WHOLE.split(), 0) | dict.fromkeys(_THOUSANDTHS.split(), 3)
 
 
-def section(evidence: ReportData, today: pd.DataFrame, closed: Mapping[str, Any] | None = None) -> Section:
-    """A month that was `closed` shows the bill that it had then, whatever today's would be."""
-    settings = evidence.settings
+def section(data: ReportData, usage: UsageTable) -> Section:
+    """A month that was closed shows the bill that it had then, whatever today's would be."""
+    settings, closed = data.settings, data.closed_bill
     if not closed and not is_priced(settings):
         return Section(TITLE, notes=["There is no bill, as no pool has a `price` in the configuration."])
+    today = bill_of(settings, usage)
     bill = pd.DataFrame(closed["lines"]) if closed else today
     unit = 10 ** decimals_of(settings.currency)
     by_team = pd.concat(
@@ -46,7 +42,7 @@ def section(evidence: ReportData, today: pd.DataFrame, closed: Mapping[str, Any]
         ReportTable("bill", "The bill, line by line", _charges(bill, LINE, unit).iloc[:, :-1], _UNITS),
     ]
     if not closed:
-        return Section(TITLE, tables, _findings(by_team), rules(evidence))
+        return Section(TITLE, tables, _findings(by_team), rules(data))
     notes = [f"This month was closed on {closed['closed']}, and its bill changes only if it is reissued."]
     if earlier := closed.get("replaces"):
         notes.append(f"It was issued again, and replaces the bill of {earlier['closed']}.")
@@ -59,8 +55,24 @@ def section(evidence: ReportData, today: pd.DataFrame, closed: Mapping[str, Any]
     return Section(TITLE, tables, _findings(by_team), [*notes, *closed["rules"]])
 
 
-def rules(evidence: ReportData) -> list[str]:
-    billing = evidence.settings.billing
+def bill_of(settings: Settings, usage: UsageTable) -> pd.DataFrame:
+    """The usage table's lines and one for idle, with whole `minor_units` (cents) in place of `cost`.
+
+    The lines add up to the cluster's cost exactly.
+    """
+    idle = {
+        **dict.fromkeys(LINE, IDLE),
+        "gpu_hours": sum(pool.idle.sum() for pool in usage.pools),
+        "cost": sum(pool.idle @ np.nan_to_num(pool.prices) for pool in usage.pools),
+    }
+    lines = pd.concat([usage.lines, pd.DataFrame([idle])], ignore_index=True).fillna(0.0)
+    exact = lines.pop("cost").to_numpy(float) * 10 ** decimals_of(settings.currency)
+    return lines.assign(minor_units=_apportioned(exact))
+
+
+def rules(data: ReportData) -> list[str]:
+    """The billing rules in words. A closed month keeps those that it was billed by."""
+    billing = data.settings.billing
     payers = {"team": "its team", "cluster": f"the cluster's own budget, {CLUSTER}"}
     notes = [
         f"Teams pay for the GPUs that they hold, busy or not. GPUs that nobody holds are {IDLE}. "
@@ -70,9 +82,13 @@ def rules(evidence: ReportData) -> list[str]:
         f"Work that a preempted job loses is charged to {payers[billing.lost_work]}. "
         "An hour that a service lends is charged once, to the job that ran in it.",
     ]
-    if unpriced := [pool.name for pool in evidence.settings.cluster_pools() if pool.price is None]:
+    if unpriced := [pool.name for pool in data.settings.cluster_pools() if pool.price is None]:
         notes.append(f"These pools have no price, so their hours cost nothing here: {', '.join(unpriced)}.")
     return notes
+
+
+def decimals_of(currency: str) -> int:
+    return _DECIMALS.get(currency.upper(), 2)
 
 
 def _charges(bill: pd.DataFrame, keys: list[str], unit: int) -> pd.DataFrame:
@@ -95,22 +111,6 @@ def _findings(by_team: pd.DataFrame) -> list[Finding]:
     remedy = "List each team's `accounts` and `namespaces` under `teams`, and give each service a `team`."
     unowned = by_team[by_team["payer"] == UNATTRIBUTED].to_dict("records")
     return [Finding(what, remedy, row["gpu_hours"], row["cost"], "cost_by_team") for row in unowned]
-
-
-def decimals_of(currency: str) -> int:
-    return _DECIMALS.get(currency.upper(), 2)
-
-
-def bill_of(settings: Settings, usage: UsageTable) -> pd.DataFrame:
-    """The ledger's lines and one for idle, with `minor_units` in place of `cost`."""
-    idle = {
-        **dict.fromkeys(LINE, IDLE),
-        "gpu_hours": sum(pool.idle.sum() for pool in usage.pools),
-        "cost": sum(pool.idle @ np.nan_to_num(pool.prices) for pool in usage.pools),
-    }
-    lines = pd.concat([usage.lines, pd.DataFrame([idle])], ignore_index=True).fillna(0.0)
-    exact = lines.pop("cost").to_numpy(float) * 10 ** decimals_of(settings.currency)
-    return lines.assign(minor_units=_apportioned(exact))
 
 
 def _differences(closed: pd.DataFrame, today: pd.DataFrame) -> pd.DataFrame:

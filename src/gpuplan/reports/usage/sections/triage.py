@@ -1,10 +1,7 @@
-"""Triage, as a section of the report.
+"""The report's triage section: which jobs use their GPUs poorly, and the likely cause.
 
-Recurring jobs whose latest runs are worse than their own past.
-
-The numbers that describe each attempt's samples. All but `busy` leave out its idle start.
-
-The seven patterns. Their thresholds are rules of thumb, and the first that fits counts.
+Each attempt's utilization samples are reduced to a few statistics, which are matched against `PATTERNS`.
+Recurring jobs are also compared with their own earlier runs.
 """
 
 from collections.abc import Callable, Iterator
@@ -14,9 +11,11 @@ import numpy as np
 import pandas as pd
 
 from gpuplan.model.units import HOUR, MINUTE
-from gpuplan.reports.usage.attempts import by_job
-from gpuplan.reports.usage.data import Finding, ReportData, ReportTable, Section, Unit, price_of
+from gpuplan.reports.usage.attempts import samples_by_job
+from gpuplan.reports.usage.inputs import ReportData, price_of
+from gpuplan.reports.usage.sections import Finding, ReportTable, Section, Unit
 from gpuplan.reports.usage.sections.waste_measures import is_notebook
+from gpuplan.reports.usage.usage_table import UsageTable
 
 TITLE = "Triage"
 UNITS: dict[str, Unit] = {"busy": "share", "idle_gpu_hours": "hours", "cost": "money"}
@@ -31,7 +30,7 @@ FAMILY = ["team", "user", "name"]
 # Which way is worse.
 MEASURES = {"busy": -1, "step_seconds": 1}
 
-RUN = ["job", "attempt"]
+ATTEMPT = ["job", "attempt"]
 IDLE = 0.05
 WAITING = 0.6
 
@@ -43,103 +42,30 @@ FINE = 2.5 * MINUTE
 _LAGGING = "Stragglers or communication"
 
 
-def section(evidence: ReportData) -> Section:
-    samples = by_job(evidence).dropna(subset="busy")
-    during = samples[(samples["instant"] > evidence.start) & (samples["instant"] <= evidence.end)]
+def section(data: ReportData, usage: UsageTable) -> Section:
+    samples = samples_by_job(data).dropna(subset="busy")
+    during = samples[(samples["instant"] > data.start) & (samples["instant"] <= data.end)]
     if during.empty:
         return Section(TITLE, notes=["No job has utilization samples. `gpuplan import` takes them."])
-    jobs = evidence.jobs[evidence.jobs["id"].isin(samples["job"].unique())]
-    signs = _with_jobs(_sample_statistics(during), jobs)
-    poor = _poorly_used(evidence, signs)
-    means = samples[samples["instant"] <= evidence.end].groupby("job")[["busy", "step_seconds"]].mean()
-    worse = _worsened(worsened(jobs, means.reset_index()))
+    jobs = data.jobs[data.jobs["id"].isin(samples["job"].unique())]
+    stats = _with_jobs(_sample_statistics(during), jobs)
+    poor = _poorly_used(data, stats)
+    means = samples[samples["instant"] <= data.end].groupby("job")[["busy", "step_seconds"]].mean()
+    worse = _worsened_table(worsened(jobs, means.reset_index()))
     note = (
-        f"{len(poor):,} of the {len(signs):,} attempts that were judged used their GPUs poorly. A cause is "
+        f"{len(poor):,} of the {len(stats):,} attempts that were judged used their GPUs poorly. A cause is "
         "likely, not proven. Their idle hours may also be counted under waste."
     )
     table = ReportTable("triage", "Poorly used jobs", poor, UNITS)
-    findings = [*_causes(poor), *_regressions(evidence, worse.rows, signs)]
+    findings = [*_causes(poor), *_regressions(data, worse.rows, stats)]
     return Section(TITLE, [t for t in (table, worse) if len(t.rows)], findings, [note])
 
 
-def _with_jobs(signs: pd.DataFrame, jobs: pd.DataFrame) -> pd.DataFrame:
-    """Notebooks are left to the waste section. `on_fewer` is how busy a family is at its smallest size."""
-    jobs = jobs.drop_duplicates(["id", "attempt"], keep="last")
-    about = jobs[["attempt", "team", "gpus", "pool"]].assign(
-        job=jobs["id"], family=_families(jobs).groupby(FAMILY).ngroup(), notebook=is_notebook(jobs)
-    )
-    signs = signs.merge(about, on=RUN, how="left")
-    is_brief = signs["started"].notna() & (signs["last"] - signs["started"] < SHORTEST)
-    signs = signs[signs["notebook"].ne(True) & ~is_brief]
-    fewest = signs.groupby("family")["gpus"].transform("min")
-    on_fewest = signs["working"].where(signs["gpus"] == fewest).groupby(signs["family"]).transform("median")
-    return signs.assign(on_fewer=on_fewest.where(signs["gpus"] > fewest))
-
-
-def _poorly_used(evidence: ReportData, signs: pd.DataFrame) -> pd.DataFrame:
-    poor = _diagnose(signs)
-    verdicts = [VERDICTS[position] for position in poor["verdict"]]
-    idle = poor["gpu_hours"] * (1 - poor["busy"])
-    rows = poor[["job", "team", "busy"]].assign(
-        idle_gpu_hours=idle,
-        cost=idle * price_of(evidence.settings, poor["pool"], poor["first"]),
-        pattern=[verdict.name for verdict in verdicts],
-        evidence=[v.evidence.format_map(s) for v, s in zip(verdicts, poor.to_dict("records"), strict=True)],
-        likely_cause=[verdict.cause for verdict in verdicts],
-        try_first=[verdict.remedy for verdict in verdicts],
-    )
-    return rows.sort_values("idle_gpu_hours", ascending=False, kind="stable", ignore_index=True)
-
-
-def _causes(poor: pd.DataFrame) -> Iterator[Finding]:
-    for verdict in VERDICTS:
-        rows = poor[poor["pattern"] == verdict.name]
-        if verdict is not UNKNOWN and len(rows):
-            count = rows["job"].nunique()
-            what = (
-                f"{verdict.name}, in {count:,} job{'s' * (count > 1)}. Likely cause: {verdict.cause.lower()}."
-            )
-            yield Finding(what, verdict.remedy, rows["idle_gpu_hours"].sum(), _money(rows["cost"]), "triage")
-
-
-def _worsened(rows: pd.DataFrame) -> ReportTable:
-    units: dict[str, Unit] = {"gpus": "count", "busy_before": "share", "busy_now": "share"}
-    units |= {"step_seconds_before": "number", "step_seconds_now": "number"}
-    note = f"The median of the last {LATEST_RUNS} completed runs, against that of the earlier ones."
-    return ReportTable("triage-worsened", "Recurring jobs that have worsened", rows, units, note)
-
-
-def _regressions(evidence: ReportData, worse: pd.DataFrame, signs: pd.DataFrame) -> Iterator[Finding]:
-    """The amount is what the latest run would have saved at its earlier pace."""
-    for row in worse.to_dict("records"):
-        paces = pd.Series([row["busy_now"], row["step_seconds_before"]], dtype="float64")
-        paces /= [row["busy_before"], row["step_seconds_now"]]
-        latest = signs[signs["job"] == row["latest_job"]]
-        lost = latest["gpu_hours"] * (1 - paces.min())
-        yield Finding(
-            f"The recurring job {row['name']} now runs at {paces.min():.0%} of its earlier pace.",
-            "Compare its code, data and image with those of an earlier run.",
-            lost.sum(),
-            _money(lost * price_of(evidence.settings, latest["pool"], latest["first"])),
-            "triage-worsened",
-        )
-
-
-def _money(costs: "pd.Series[float]") -> float | None:
-    return float(costs.sum()) if costs.notna().any() else None
-
-
-def _families(jobs: pd.DataFrame) -> pd.DataFrame:
-    """The named jobs. Runs of one family share a team, a user, and a name but for a number at its end."""
-    named = jobs.reindex(columns=["id", "attempt", "submitted", "gpus", "outcome", *FAMILY])
-    named = named.dropna(subset="name")
-    labels = named[FAMILY].astype("str").fillna("")
-    labels["name"] = labels["name"].str.replace(r"[-_. 0-9]+$", "", regex=True)
-    return named.assign(**{column: labels[column] for column in FAMILY})
-
-
 def worsened(jobs: pd.DataFrame, means: pd.DataFrame) -> pd.DataFrame:
-    """`means` has each `job`'s `busy` and `step_seconds`. A row for each family and size that is worse."""
+    """The recurring jobs whose latest runs are worse than their own past: a row for each family and size.
+
+    `means` has each `job`'s `busy` and `step_seconds`.
+    """
     runs = _families(jobs[jobs["id"].isin(means["job"]) & (jobs["outcome"] == "completed")])
     runs = runs.sort_values("submitted").drop_duplicates("id", keep="last")
     runs = runs.join(means.set_index("job")[list(MEASURES)], on="id")
@@ -159,16 +85,95 @@ def worsened(jobs: pd.DataFrame, means: pd.DataFrame) -> pd.DataFrame:
     return found[found.pop("worse")].reset_index()
 
 
+def _with_jobs(stats: pd.DataFrame, jobs: pd.DataFrame) -> pd.DataFrame:
+    """Add what the job table knows, and drop brief jobs and notebooks, which the waste section covers.
+
+    `on_fewer` is how busy the job's family is at its smallest size.
+    """
+    jobs = jobs.drop_duplicates(["id", "attempt"], keep="last")
+    about = jobs[["attempt", "team", "gpus", "pool"]].assign(
+        job=jobs["id"], family=_families(jobs).groupby(FAMILY).ngroup(), notebook=is_notebook(jobs)
+    )
+    stats = stats.merge(about, on=ATTEMPT, how="left")
+    is_brief = stats["started"].notna() & (stats["last"] - stats["started"] < SHORTEST)
+    stats = stats[stats["notebook"].ne(True) & ~is_brief]
+    fewest = stats.groupby("family")["gpus"].transform("min")
+    on_fewest = stats["working"].where(stats["gpus"] == fewest).groupby(stats["family"]).transform("median")
+    return stats.assign(on_fewer=on_fewest.where(stats["gpus"] > fewest))
+
+
+def _poorly_used(data: ReportData, stats: pd.DataFrame) -> pd.DataFrame:
+    poor = _diagnose(stats)
+    verdicts = [VERDICTS[position] for position in poor["verdict"]]
+    idle = poor["gpu_hours"] * (1 - poor["busy"])
+    rows = poor[["job", "team", "busy"]].assign(
+        idle_gpu_hours=idle,
+        cost=idle * price_of(data.settings, poor["pool"], poor["first"]),
+        pattern=[verdict.name for verdict in verdicts],
+        evidence=[v.evidence.format_map(s) for v, s in zip(verdicts, poor.to_dict("records"), strict=True)],
+        likely_cause=[verdict.cause for verdict in verdicts],
+        try_first=[verdict.remedy for verdict in verdicts],
+    )
+    return rows.sort_values("idle_gpu_hours", ascending=False, kind="stable", ignore_index=True)
+
+
+def _causes(poor: pd.DataFrame) -> Iterator[Finding]:
+    for verdict in VERDICTS:
+        rows = poor[poor["pattern"] == verdict.name]
+        if verdict is not UNKNOWN and len(rows):
+            count = rows["job"].nunique()
+            what = (
+                f"{verdict.name}, in {count:,} job{'s' * (count > 1)}. Likely cause: {verdict.cause.lower()}."
+            )
+            yield Finding(what, verdict.remedy, rows["idle_gpu_hours"].sum(), _money(rows["cost"]), "triage")
+
+
+def _worsened_table(rows: pd.DataFrame) -> ReportTable:
+    units: dict[str, Unit] = {"gpus": "count", "busy_before": "share", "busy_now": "share"}
+    units |= {"step_seconds_before": "number", "step_seconds_now": "number"}
+    note = f"The median of the last {LATEST_RUNS} completed runs, against that of the earlier ones."
+    return ReportTable("triage-worsened", "Recurring jobs that have worsened", rows, units, note)
+
+
+def _regressions(data: ReportData, worse: pd.DataFrame, stats: pd.DataFrame) -> Iterator[Finding]:
+    """The amount is what the latest run would have saved at its earlier pace."""
+    for row in worse.to_dict("records"):
+        paces = pd.Series([row["busy_now"], row["step_seconds_before"]], dtype="float64")
+        paces /= [row["busy_before"], row["step_seconds_now"]]
+        latest = stats[stats["job"] == row["latest_job"]]
+        lost = latest["gpu_hours"] * (1 - paces.min())
+        yield Finding(
+            f"The recurring job {row['name']} now runs at {paces.min():.0%} of its earlier pace.",
+            "Compare its code, data and image with those of an earlier run.",
+            lost.sum(),
+            _money(lost * price_of(data.settings, latest["pool"], latest["first"])),
+            "triage-worsened",
+        )
+
+
+def _money(costs: "pd.Series[float]") -> float | None:
+    return float(costs.sum()) if costs.notna().any() else None
+
+
+def _families(jobs: pd.DataFrame) -> pd.DataFrame:
+    """The named jobs. Runs of one family share a team, a user, and a name but for a number at its end."""
+    named = jobs.reindex(columns=["id", "attempt", "submitted", "gpus", "outcome", *FAMILY])
+    named = named.dropna(subset="name")
+    labels = named[FAMILY].astype("str").fillna("")
+    labels["name"] = labels["name"].str.replace(r"[-_. 0-9]+$", "", regex=True)
+    return named.assign(**{column: labels[column] for column in FAMILY})
+
+
 def _sample_statistics(samples: pd.DataFrame) -> pd.DataFrame:
-    """A row for each attempt, from `samples.by_job`'s rows that have `busy`."""
-    run = samples.groupby(RUN).ngroup()
+    """The numbers that describe each attempt's samples. All but `busy` leave out its idle start."""
+    run = samples.groupby(ATTEMPT).ngroup()
     samples = samples.assign(
         run=run,
         device=samples.assign(run=run).groupby(["run", "node", "gpu", "mig"]).ngroup(),
         busy_seconds=samples["busy"] * samples["seconds"],
         since=samples["instant"] - samples["seconds"],
     )
-    signs = samples.groupby("run").agg(
+    stats = samples.groupby("run").agg(
         job=("job", "first"),
         attempt=("attempt", "first"),
         started=("started", "first"),
@@ -180,19 +185,19 @@ def _sample_statistics(samples: pd.DataFrame) -> pd.DataFrame:
         busy=("busy", "mean"),
         step_seconds=("step_seconds", "mean"),
     )
-    began = samples[samples["busy"] > 2 * IDLE].groupby("run")["since"].min().reindex(signs.index)
+    began = samples[samples["busy"] > 2 * IDLE].groupby("run")["since"].min().reindex(stats.index)
     working = samples[samples["instant"] > samples["run"].map(began.fillna(-np.inf))]
-    seen_from_start = ~(signs["first"] - signs["started"] > 5 * MINUTE)
-    signs = signs.assign(
-        busy=(signs["busy_seconds"] / signs["seconds"]).fillna(signs["busy"]),
-        gpu_hours=signs["seconds"] / HOUR,
-        lead=(began - signs["first"]).where(seen_from_start),
-        span=signs["last"] - signs["first"],
+    seen_from_start = ~(stats["first"] - stats["started"] > 5 * MINUTE)
+    stats = stats.assign(
+        busy=(stats["busy_seconds"] / stats["seconds"]).fillna(stats["busy"]),
+        gpu_hours=stats["seconds"] / HOUR,
+        lead=(began - stats["first"]).where(seen_from_start),
+        span=stats["last"] - stats["first"],
     )
-    return signs.join(_levels(working)).join(_rhythm(working))
+    return stats.join(_level_statistics(working)).join(_burst_statistics(working))
 
 
-def _levels(working: pd.DataFrame) -> pd.DataFrame:
+def _level_statistics(working: pd.DataFrame) -> pd.DataFrame:
     runs = working.groupby("run")
     gpus = working.groupby(["run", "device"])["busy"].agg(["mean", "std", "size"]).groupby("run")
     measured = working[working["tensor"].notna()].groupby("run")
@@ -200,7 +205,7 @@ def _levels(working: pd.DataFrame) -> pd.DataFrame:
         {
             "working": runs["busy"].mean(),
             "samples": gpus["size"].median(),
-            "wobble": gpus["std"].mean(),
+            "deviation": gpus["std"].mean(),
             "most": gpus["mean"].max(),
             "least": gpus["mean"].min(),
             "tensor": measured["tensor"].mean(),
@@ -209,8 +214,8 @@ def _levels(working: pd.DataFrame) -> pd.DataFrame:
     )
 
 
-def _rhythm(working: pd.DataFrame) -> pd.DataFrame:
-    """Of each attempt's first GPU. A burst begins when it climbs past half of its peak."""
+def _burst_statistics(working: pd.DataFrame) -> pd.DataFrame:
+    """The bursts of each attempt's first GPU. A burst begins when it climbs past half of its peak."""
     one = working[working["device"] == working.groupby("run")["device"].transform("min")]
     busy = one.groupby("run")["busy"]
     peak = busy.quantile(0.98)
@@ -230,7 +235,10 @@ def _rhythm(working: pd.DataFrame) -> pd.DataFrame:
 
 
 class Pattern(NamedTuple):
-    """`evidence` is filled in from an attempt's signs."""
+    """A known way to use GPUs poorly, with its likely cause and remedy.
+
+    `fits` picks the attempts that show it, and `evidence` is filled in from their statistics.
+    """
 
     name: str
     cause: str
@@ -239,15 +247,16 @@ class Pattern(NamedTuple):
     fits: Callable[[pd.DataFrame], "pd.Series[bool]"]
 
 
-def _poor(signs: pd.DataFrame) -> "pd.Series[bool]":
-    return signs["working"] < POOR
+def _poor(stats: pd.DataFrame) -> "pd.Series[bool]":
+    return stats["working"] < POOR
 
 
-def _on_and_off(signs: pd.DataFrame) -> "pd.Series[bool]":
-    swings = (signs["peak"] - signs["trough"] >= 0.4) & (signs["trough"] < 0.25)
-    return swings & (signs["duty"] < 0.7) & (signs["bursts"] >= 4) & (signs["interval"] <= 2 * FINE)
+def _on_and_off(stats: pd.DataFrame) -> "pd.Series[bool]":
+    swings = (stats["peak"] - stats["trough"] >= 0.4) & (stats["trough"] < 0.25)
+    return swings & (stats["duty"] < 0.7) & (stats["bursts"] >= 4) & (stats["interval"] <= 2 * FINE)
 
 
+# The thresholds are rules of thumb, and the first pattern that fits counts.
 PATTERNS = (
     Pattern(
         "CPUs saturated while GPUs wait",
@@ -289,8 +298,8 @@ PATTERNS = (
         "Steady but low",
         "Small batches or kernels",
         "Raise the batch size, or fuse small kernels by compiling the model.",
-        "It stayed at {working:.0%}, give or take {wobble:.0%}, in samples {interval:.0f} s apart.",
-        lambda s: _poor(s) & (s["working"] > 0.05) & (s["wobble"] < 0.12) & (s["interval"] <= FINE),
+        "It stayed at {working:.0%}, give or take {deviation:.0%}, in samples {interval:.0f} s apart.",
+        lambda s: _poor(s) & (s["working"] > 0.05) & (s["deviation"] < 0.12) & (s["interval"] <= FINE),
     ),
     Pattern(
         "Idle before work begins",
@@ -307,6 +316,7 @@ PATTERNS = (
         lambda s: (s["working"] >= POOR) & (s["tensor"] < 0.1 * s["working"]),
     ),
 )
+
 UNKNOWN = Pattern(
     "Not enough evidence",
     "Unknown",
@@ -314,12 +324,13 @@ UNKNOWN = Pattern(
     "It was {busy:.0%} busy. Its {samples:.0f} samples a GPU, {interval:.0f} s apart, show no one pattern.",
     lambda s: s["busy"] < POOR,
 )
+
 VERDICTS = (*PATTERNS, UNKNOWN)
 
 
-def _diagnose(signs: pd.DataFrame) -> pd.DataFrame:
+def _diagnose(stats: pd.DataFrame) -> pd.DataFrame:
     """The poorly used attempts, each with its `verdict`: a position in `VERDICTS`."""
-    enough = signs["samples"] >= FEWEST_SAMPLES
-    fits = [*(pattern.fits(signs) & enough for pattern in PATTERNS), UNKNOWN.fits(signs)]
+    enough = stats["samples"] >= FEWEST_SAMPLES
+    fits = [*(pattern.fits(stats) & enough for pattern in PATTERNS), UNKNOWN.fits(stats)]
     verdict = np.select(fits, list(range(len(VERDICTS))), -1)
-    return signs.assign(verdict=verdict, lead_minutes=signs["lead"] / MINUTE)[verdict >= 0]
+    return stats.assign(verdict=verdict, lead_minutes=stats["lead"] / MINUTE)[verdict >= 0]

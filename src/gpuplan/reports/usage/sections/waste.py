@@ -1,11 +1,14 @@
-"""Every kind of waste, side by side, the dearest first."""
+"""The report's section on waste: every kind side by side, the most costly first.
+
+Each kind is measured by a function in a `waste_by_*` module, and listed in `section`.
+"""
 
 from typing import NamedTuple
 
 import pandas as pd
 
-from gpuplan.reports.usage.attempts import attempts_in_period
-from gpuplan.reports.usage.data import ReportData, ReportTable, Section
+from gpuplan.reports.usage.inputs import ReportData
+from gpuplan.reports.usage.sections import ReportTable, Section
 from gpuplan.reports.usage.sections.waste_by_jobs import (
     failed_jobs,
     idle_notebooks,
@@ -24,10 +27,11 @@ from gpuplan.reports.usage.sections.waste_by_services import (
 from gpuplan.reports.usage.sections.waste_measures import (
     AMOUNTS,
     MeasuredWaste,
-    Result,
     UnknownWaste,
+    WasteResult,
     sampled_workloads,
 )
+from gpuplan.reports.usage.usage_table import UsageTable
 
 SPOT = "Eligible for spot capacity (not waste)"
 NOTE = "Do not add these up: one GPU-hour can count under several kinds, as the last column says."
@@ -38,20 +42,22 @@ LIMITS = (
 
 
 class WasteKind(NamedTuple):
+    """A row of the summary. `overlaps` names the kinds that may count the same GPU-hours."""
+
     name: str
-    result: Result
+    result: WasteResult
     overlaps: str
 
 
-def section(evidence: ReportData) -> Section:
-    settings, attempts = evidence.settings, attempts_in_period(evidence)
-    spans, sampled = service_spans(evidence, attempts), sampled_workloads(evidence, attempts)
+def section(data: ReportData, usage: UsageTable) -> Section:
+    settings, attempts = data.settings, usage.attempts
+    spans, sampled = service_spans(data, usage), sampled_workloads(data, attempts)
     kinds = [
         WasteKind("Reservation above demand", over_reservation(spans), "Includes over-provisioned replicas"),
         WasteKind("Over-provisioned replicas", surplus_replicas(spans), "Part of reservation above demand"),
         WasteKind("Idle notebooks", idle_notebooks(sampled), "Memory, failed jobs"),
         WasteKind("Over-provisioned memory", underused_gpus(sampled, settings), "Any kind but fragmentation"),
-        WasteKind("Fragmentation", fragmentation(evidence, attempts, spans), "None: nothing held these GPUs"),
+        WasteKind("Fragmentation", fragmentation(data, attempts, spans), "None: nothing held these GPUs"),
         WasteKind("Failed jobs", failed_jobs(attempts), "Start-up gaps, idle notebooks, memory, spot"),
         WasteKind("Start-up gaps", idle_startup(sampled), "Failed jobs, memory, spot"),
         WasteKind("Cold starts", cold_starts(spans), "Reservation, replicas, memory, headroom"),
@@ -79,7 +85,7 @@ def _summary(kinds: list[WasteKind]) -> pd.DataFrame:
     return pd.concat([waste, rows[rows["kind"] == SPOT]])
 
 
-def _cells(result: Result) -> tuple[float | None, float | None, str, str]:
+def _cells(result: WasteResult) -> tuple[float | None, float | None, str, str]:
     if isinstance(result, UnknownWaste):
         return None, None, "Unknown.", result.why
     if (finding := result.finding) is None:

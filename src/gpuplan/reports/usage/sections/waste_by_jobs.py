@@ -1,11 +1,4 @@
-"""Jobs that failed, or ran into their time limit.
-
-Jobs that held idle GPUs before their work began.
-
-Notebooks and other interactive sessions that held GPUs while nobody used them.
-
-Long jobs that could run on spot capacity, which can be taken away at any time, if they checkpointed.
-"""
+"""Waste that jobs cause: failures, slow starts and idle notebooks. Also, what could run on spot."""
 
 from dataclasses import replace
 
@@ -13,14 +6,14 @@ import pandas as pd
 
 from gpuplan.config.settings import Settings
 from gpuplan.model.units import HOUR, MINUTE
-from gpuplan.reports.usage.data import ReportTable, Unit
+from gpuplan.reports.usage.sections import ReportTable, Unit
 from gpuplan.reports.usage.sections.waste_measures import (
     AMOUNTS,
     IMPORT_JOBS,
     IMPORT_SAMPLES,
-    Result,
-    Sampled,
     UnknownWaste,
+    WasteResult,
+    WorkloadSamples,
     counted,
     is_notebook,
     measured,
@@ -43,7 +36,8 @@ NOTEBOOK_UNITS: dict[str, Unit] = {"idle_hours": "hours", "timeout_minutes": "co
 LONG_HOURS = 4
 
 
-def failed_jobs(attempts: pd.DataFrame) -> Result:
+def failed_jobs(attempts: pd.DataFrame) -> WasteResult:
+    """Jobs that failed, or ran into their time limit."""
     if attempts.empty:
         return UnknownWaste(IMPORT_JOBS)
     lost = attempts.loc[attempts["outcome"].isin(list(REMEDIES)), ["team", "outcome", "gpu_hours", "cost"]]
@@ -57,7 +51,8 @@ def failed_jobs(attempts: pd.DataFrame) -> Result:
     )
 
 
-def idle_startup(sampled: Sampled) -> Result:
+def idle_startup(sampled: WorkloadSamples) -> WasteResult:
+    """Jobs that held idle GPUs before their work began."""
     owners = sampled.owners
     readings = sampled.readings_of(owners["seen_from_start"] & ~owners["notebook"])
     if readings.empty:
@@ -80,7 +75,8 @@ def idle_startup(sampled: Sampled) -> Result:
     )
 
 
-def idle_notebooks(sampled: Sampled) -> Result:
+def idle_notebooks(sampled: WorkloadSamples) -> WasteResult:
+    """Notebooks and other interactive sessions that held GPUs while nobody used them."""
     spells = _idle_spells(sampled)
     if spells is None:
         return UnknownWaste(
@@ -99,7 +95,7 @@ def idle_notebooks(sampled: Sampled) -> Result:
     )
 
 
-def timeouts(sampled: Sampled) -> ReportTable | None:
+def timeouts(sampled: WorkloadSamples) -> ReportTable | None:
     spells = _idle_spells(sampled)
     if spells is None or _saved(spells, TIMEOUT_MINUTES[0]).empty:
         return None
@@ -115,23 +111,8 @@ def timeouts(sampled: Sampled) -> ReportTable | None:
     )
 
 
-def _idle_spells(sampled: Sampled) -> pd.DataFrame | None:
-    readings = sampled.readings_of(sampled.owners["notebook"])
-    if readings.empty:
-        return None
-    spell = (~readings["idle"] | ~readings["follows"]).cumsum()
-    last_work = readings["time"].mask(readings["idle"]).groupby(readings["owner"]).transform("max")
-    idle = readings.assign(idle_hours=readings["seconds"] / HOUR, resumed=readings["time"] < last_work)
-    first = dict.fromkeys(["owner", "gpus", "price", "resumed"], "first")
-    return idle[idle["idle"]].groupby(spell).agg(first | {"idle_hours": "sum"})
-
-
-def _saved(spells: pd.DataFrame, minutes: int) -> pd.DataFrame:
-    gpu_hours = (spells["idle_hours"] - minutes * MINUTE / HOUR) * spells["gpus"]
-    return spells.assign(gpu_hours=gpu_hours, cost=gpu_hours * spells["price"])[gpu_hours > 1e-9]
-
-
-def spot_candidates(attempts: pd.DataFrame, settings: Settings) -> Result:
+def spot_candidates(attempts: pd.DataFrame, settings: Settings) -> WasteResult:
+    """Long jobs that could run on spot capacity, which can be taken away, if they saved checkpoints."""
     if attempts.empty:
         return UnknownWaste(IMPORT_JOBS)
     long = attempts[attempts["run_seconds"] >= LONG_HOURS * HOUR]
@@ -150,3 +131,19 @@ def spot_candidates(attempts: pd.DataFrame, settings: Settings) -> Result:
         "Have them save checkpoints and mark them `checkpointable`, then compare your provider's spot price.",
     )
     return replace(found, finding=found.finding and replace(found.finding, is_waste=False))
+
+
+def _idle_spells(sampled: WorkloadSamples) -> pd.DataFrame | None:
+    readings = sampled.readings_of(sampled.owners["notebook"])
+    if readings.empty:
+        return None
+    spell = (~readings["idle"] | ~readings["follows"]).cumsum()
+    last_work = readings["time"].mask(readings["idle"]).groupby(readings["owner"]).transform("max")
+    idle = readings.assign(idle_hours=readings["seconds"] / HOUR, resumed=readings["time"] < last_work)
+    first = dict.fromkeys(["owner", "gpus", "price", "resumed"], "first")
+    return idle[idle["idle"]].groupby(spell).agg(first | {"idle_hours": "sum"})
+
+
+def _saved(spells: pd.DataFrame, minutes: int) -> pd.DataFrame:
+    gpu_hours = (spells["idle_hours"] - minutes * MINUTE / HOUR) * spells["gpus"]
+    return spells.assign(gpu_hours=gpu_hours, cost=gpu_hours * spells["price"])[gpu_hours > 1e-9]

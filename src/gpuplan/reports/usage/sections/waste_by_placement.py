@@ -1,9 +1,4 @@
-"""Jobs spread over more nodes than they need, so that free GPUs lie in pieces.
-
-Work that held a whole GPU, where a slice of one would have done.
-
-The slices into which NVIDIA's Multi-Instance GPU (MIG) can cut a GPU.
-"""
+"""Waste that placement causes: fragmented nodes, and whole GPUs where a MIG slice would do."""
 
 import re
 from typing import NamedTuple
@@ -14,13 +9,14 @@ import pandas as pd
 from gpuplan.config.cluster import PoolSettings
 from gpuplan.config.settings import Settings
 from gpuplan.model.units import HOUR, MINUTE, Floats
-from gpuplan.reports.usage.data import ReportData, ReportTable, Unit, pool_prices
-from gpuplan.reports.usage.sections.waste_by_services import Spans
+from gpuplan.reports.usage.inputs import ReportData, pool_prices
+from gpuplan.reports.usage.sections import ReportTable, Unit
+from gpuplan.reports.usage.sections.waste_by_services import ServiceSpans
 from gpuplan.reports.usage.sections.waste_measures import (
     IMPORT_SAMPLES,
-    Result,
-    Sampled,
     UnknownWaste,
+    WasteResult,
+    WorkloadSamples,
     counted,
     measured,
 )
@@ -50,23 +46,36 @@ MEMORY_NOTE = (
 )
 
 
-def fragmentation(evidence: ReportData, attempts: pd.DataFrame, spans: Spans) -> Result:
-    nodes = pd.DataFrame(evidence.settings.cluster_nodes()).set_index("name")[["pool", "gpus"]]
+class MigSlice(NamedTuple):
+    """A part into which NVIDIA's Multi-Instance GPU (MIG) can cut a GPU.
+
+    A GPU holds `per_gpu` of them, and each has the share `compute` of its cores.
+    """
+
+    name: str
+    memory_gb: float
+    compute: float
+    per_gpu: int
+
+
+def fragmentation(data: ReportData, attempts: pd.DataFrame, spans: ServiceSpans) -> WasteResult:
+    """Jobs spread over more nodes than they need, so that the free GPUs lie in pieces."""
+    nodes = pd.DataFrame(data.settings.cluster_nodes()).set_index("name")[["pool", "gpus"]]
     pieces = _pieces(attempts).join(nodes.rename(columns={"gpus": "size"}), on="node", how="inner")
     if pieces.empty:
         return UnknownWaste(
             "No job names a configured node. Import jobs with `ran_on`, or `sacct`'s NodeList."
         )
-    seconds = evidence.end - evidence.start
+    seconds = data.end - data.start
     count = min(int(np.ceil(seconds / (5 * MINUTE))), MOST_MOMENTS)
-    moments = evidence.start + (np.arange(count) + 0.5) * seconds / count
+    moments = data.start + (np.arange(count) + 0.5) * seconds / count
     unplaced = attempts.loc[~attempts.index.isin(pieces.index), ["start", "end", "gpus", "pool"]]
     records = []
     for _, own in pieces.groupby(["pool", "size"]):
         pool, size = own["pool"].iloc[0], int(own["size"].iloc[0])
         used, spare = _nodes(own, size, _others(pool, unplaced, spans, moments), moments)
         hours = spare * size * seconds / count / HOUR
-        cost = (hours * pool_prices(evidence.settings, pool, moments)).sum()
+        cost = (hours * pool_prices(data.settings, pool, moments)).sum()
         records.append((pool, size, used.mean(), spare.mean(), int(spare.max()), hours.sum(), cost))
     rows = pd.DataFrame(records, columns=["pool", *FRAGMENTATION_UNITS, "gpu_hours", "cost"])
     return measured(
@@ -81,6 +90,43 @@ def fragmentation(evidence: ReportData, attempts: pd.DataFrame, spans: Spans) ->
         f"up to {counted(rows['most_nodes_to_empty'].max(), 'more node')} of a pool empty at a time.",
         "Place small jobs on the fullest node that fits, so that whole nodes stay free for large ones.",
     )
+
+
+def underused_gpus(sampled: WorkloadSamples, settings: Settings) -> WasteResult:
+    """Work that held a whole GPU, where a slice of one would have done."""
+    used = _use(sampled)
+    if used.empty:
+        return UnknownWaste(f"No work on one whole GPU has samples of its memory. {IMPORT_SAMPLES}")
+    offered = {pool.name: slices(pool) for pool in settings.cluster_pools()}
+    fitted = [_fit(own, offered[str(pool)]) for pool, own in used.groupby("pool") if offered.get(str(pool))]
+    if not fitted:
+        return UnknownWaste(
+            "No sampled GPU is of a type known to have MIG slices (A30, A100, H100, H200 or B200). "
+            "If yours is, set its pool's `gpu_type`."
+        )
+    rows = sampled.describe(
+        pd.concat(fitted)[["owner", *MEMORY_UNITS, "mig_slice", "gpu_hours", "cost"]], "workload"
+    )
+    commonest = next(iter(rows["mig_slice"].mode()), "")
+    return measured(
+        ReportTable("waste-memory", "Over-provisioned memory", rows, MEMORY_UNITS, MEMORY_NOTE),
+        f"{counted(len(rows), 'workload')} held a whole GPU, but used only a part of its memory and time.",
+        f"Split some GPUs into MIG slices, such as {commonest}, and try this work on them.",
+    )
+
+
+def slices(pool: PoolSettings) -> tuple[MigSlice, ...]:
+    """The slices that a pool's GPUs offer, or none if their model is not listed.
+
+    With no memory given, a model is taken in its first listed size.
+    """
+    name = (pool.gpu_type or "").lower()
+    words, named = re.findall(r"[a-z0-9]+", name), re.search(r"\b(\d+) ?gb?\b", name.replace("_", " "))
+    memory = pool.gpu_memory_gb or (int(named[1]) if named else None)
+    for (model, gb), profiles in PROFILES.items():
+        if model in words and (memory is None or abs(memory - gb) <= 0.03 * gb):
+            return profiles
+    return ()
 
 
 def _pieces(attempts: pd.DataFrame) -> pd.DataFrame:
@@ -104,7 +150,7 @@ def _pieces(attempts: pd.DataFrame) -> pd.DataFrame:
 
 
 def _nodes(pieces: pd.DataFrame, size: int, others: Floats, moments: Floats) -> tuple[Floats, Floats]:
-    """Those that had jobs at each moment, and how many of them were not needed."""
+    """How many nodes had jobs at each moment, and how many of them were not needed."""
     used = np.zeros(len(moments))
     for _, own in pieces.groupby("node"):
         used += _held(own, moments) > 1e-6
@@ -114,7 +160,7 @@ def _nodes(pieces: pd.DataFrame, size: int, others: Floats, moments: Floats) -> 
     return used, np.maximum(used - np.maximum(by_count, large), 0)
 
 
-def _others(pool: str, unplaced: pd.DataFrame, spans: Spans, moments: Floats) -> Floats:
+def _others(pool: str, unplaced: pd.DataFrame, spans: ServiceSpans, moments: Floats) -> Floats:
     gpus = _held(unplaced[unplaced["pool"].isin([pool, ""])], moments)
     for own in (own for service, own in spans if service.pool == pool):
         gpus = gpus + own["held"].to_numpy()[np.searchsorted(own["start"], moments, side="right") - 1]
@@ -129,29 +175,7 @@ def _held(rows: pd.DataFrame, moments: Floats) -> Floats:
     return np.cumsum(first - last, dtype=float)[:-1]
 
 
-def underused_gpus(sampled: Sampled, settings: Settings) -> Result:
-    used = _use(sampled)
-    if used.empty:
-        return UnknownWaste(f"No work on one whole GPU has samples of its memory. {IMPORT_SAMPLES}")
-    offered = {pool.name: slices(pool) for pool in settings.cluster_pools()}
-    fitted = [_fit(own, offered[str(pool)]) for pool, own in used.groupby("pool") if offered.get(str(pool))]
-    if not fitted:
-        return UnknownWaste(
-            "No sampled GPU is of a type known to have MIG slices (A30, A100, H100, H200 or B200). "
-            "If yours is, set its pool's `gpu_type`."
-        )
-    rows = sampled.describe(
-        pd.concat(fitted)[["owner", *MEMORY_UNITS, "mig_slice", "gpu_hours", "cost"]], "workload"
-    )
-    commonest = next(iter(rows["mig_slice"].mode()), "")
-    return measured(
-        ReportTable("waste-memory", "Over-provisioned memory", rows, MEMORY_UNITS, MEMORY_NOTE),
-        f"{counted(len(rows), 'workload')} held a whole GPU, but used only a part of its memory and time.",
-        f"Split some GPUs into MIG slices, such as {commonest}, and try this work on them.",
-    )
-
-
-def _use(sampled: Sampled) -> pd.DataFrame:
+def _use(sampled: WorkloadSamples) -> pd.DataFrame:
     """Slices cannot be joined, so work on several GPUs is left out, as is work that never began."""
     readings = sampled.readings_of((sampled.owners["gpus"] == 1) & ~sampled.owners["sliced"])
     hours = readings["seconds"] / HOUR
@@ -164,15 +188,6 @@ def _use(sampled: Sampled) -> pd.DataFrame:
     ).join([groups[["gpu_hours", "cost"]].sum(skipna=False), sampled.owners[["pool"]]])
     used = used[(used["samples"] >= FEWEST_SAMPLES) & used["idle"].eq(False)]
     return used.assign(right_memory_gb=used["peak_memory_gb"] * MARGIN).rename_axis("owner").reset_index()
-
-
-class MigSlice(NamedTuple):
-    """A GPU holds `per_gpu` of them, and each has the share `compute` of its cores."""
-
-    name: str
-    memory_gb: float
-    compute: float
-    per_gpu: int
 
 
 def _fit(used: pd.DataFrame, offered: tuple[MigSlice, ...]) -> pd.DataFrame:
@@ -200,14 +215,3 @@ PROFILES = {
     ("h200", 141): _sevenths(18, 35, 71),
     ("b200", 180): _sevenths(23, 45, 90),
 }
-
-
-def slices(pool: PoolSettings) -> tuple[MigSlice, ...]:
-    """None for a GPU that is not listed. With no memory given, a model is its first listed."""
-    name = (pool.gpu_type or "").lower()
-    words, named = re.findall(r"[a-z0-9]+", name), re.search(r"\b(\d+) ?gb?\b", name.replace("_", " "))
-    memory = pool.gpu_memory_gb or (int(named[1]) if named else None)
-    for (model, gb), profiles in PROFILES.items():
-        if model in words and (memory is None or abs(memory - gb) <= 0.03 * gb):
-            return profiles
-    return ()

@@ -1,11 +1,4 @@
-"""What each service held and wanted, in spans of time over which neither changes.
-
-GPUs that a service held beyond both its demand and its headroom.
-
-Replicas that a service did not need even at its busiest.
-
-Replicas that held GPUs while they loaded their model.
-"""
+"""Waste that inference services cause: GPUs held above demand, surplus replicas and cold starts."""
 
 import numpy as np
 import pandas as pd
@@ -14,19 +7,20 @@ from gpuplan.config.services import ServiceSettings
 from gpuplan.forecast.demand.series import SHORTEST_GAP
 from gpuplan.ingest.jobs import to_instants
 from gpuplan.model.units import DAY, HOUR, MINUTE, Floats
-from gpuplan.reports.usage.data import ReportData, ReportTable, Unit, price_of
+from gpuplan.reports.usage.inputs import ReportData, price_of
+from gpuplan.reports.usage.sections import ReportTable, Unit
 from gpuplan.reports.usage.sections.waste_measures import (
     AMOUNTS,
     IMPORT_DEMAND,
     MeasuredWaste,
-    Result,
     UnknownWaste,
+    WasteResult,
     counted,
     measured,
 )
-from gpuplan.reports.usage.usage_table import pool_loads, step_edges
+from gpuplan.reports.usage.usage_table import UsageTable, step_edges
 
-Spans = list[tuple[ServiceSettings, pd.DataFrame]]
+ServiceSpans = list[tuple[ServiceSettings, pd.DataFrame]]
 
 RESERVATION_UNITS: dict[str, Unit] = dict.fromkeys(
     ["held_gpu_hours", "wanted_gpu_hours", "headroom_gpu_hours"], "hours"
@@ -51,21 +45,99 @@ COLD_START_NOTE = (
 )
 
 
-def service_spans(evidence: ReportData, attempts: pd.DataFrame) -> Spans:
-    """`wanted` is NaN where demand was not recorded. `floor` is what the service held on purpose.
+def service_spans(data: ReportData, usage: UsageTable) -> ServiceSpans:
+    """What each service held and wanted, in spans of time over which neither changes.
 
-    `noted` is the holding on record, if any. `held` leaves out what jobs ran on, as the bill does.
+    `wanted` is NaN where demand was not recorded. `floor` is what the service held on purpose.
+
+    `recorded` is the holding on record, if any. `held` leaves out what jobs ran on, as the bill does.
     """
-    edges, found = step_edges(evidence), []
-    for pool in pool_loads(evidence, attempts):
+    edges, found = step_edges(data), []
+    for pool in usage.pools:
         # A GPU that a job ran on was no service's, so only this many can have been held.
         rooms = (pool.serving + pool.above_demand + pool.idle) / np.diff(edges) * HOUR
         for service, room in zip(pool.services, rooms.round(6), strict=True):
-            own = _spans(evidence, service)
+            own = _spans(data, service)
             most = room[np.searchsorted(edges, own["start"], side="right") - 1]
-            noted = own["held"].where(own["watched"])
-            found.append((service, own.assign(noted=noted, held=np.minimum(own["held"], most))))
+            recorded = own["held"].where(own["watched"])
+            found.append((service, own.assign(recorded=recorded, held=np.minimum(own["held"], most))))
     return found
+
+
+def over_reservation(spans: ServiceSpans) -> WasteResult:
+    """GPUs that a service held beyond both its demand and its headroom."""
+    rows = pd.DataFrame(_split(service, own) for service, own in _with_demand(spans))
+    if rows.empty:
+        return UnknownWaste(IMPORT_DEMAND)
+    share = rows["gpu_hours"].sum() / (rows["held_gpu_hours"].sum() or 1)
+    what = f"Inference services did not need {share:.0%} of the GPU-hours that they held, even as headroom."
+    if not all(own["watched"].all() for _, own in _with_demand(spans)):
+        what += " This assumes that they held their maximum wherever there is no record."
+    return measured(
+        ReportTable(
+            "waste-reservation", "Reservation above demand", rows, RESERVATION_UNITS, RESERVATION_NOTE
+        ),
+        what,
+        "Scale them with demand, and lend the rest to jobs. `gpuplan replay` shows the gain and the risk.",
+    )
+
+
+def headroom(spans: ServiceSpans) -> ReportTable | None:
+    rows = pd.DataFrame(
+        {
+            "service": service.name,
+            **_amounts(own, _needed(service, own) - own[["held", "wanted"]].min(axis=1)),
+        }
+        for service, own in _with_demand(spans)
+    )
+    title = "Headroom held on purpose (not waste)"
+    note = "GPUs that stood ready for a rise in demand. A lower `served` or `min_gpus` holds less."
+    return None if rows.empty else ReportTable("waste-headroom", title, rows, AMOUNTS, note)
+
+
+def surplus_replicas(spans: ServiceSpans) -> WasteResult:
+    """Replicas that a service did not need even at its busiest."""
+    # Less than a day may have missed the daily peak.
+    known = [(s, own) for s, own in spans if own["hours"][own["wanted"].notna()].sum() > DAY / HOUR - 1e-6]
+    if not known:
+        return UnknownWaste(
+            "No service has a whole day of demand in the period. Import the services' demand."
+        )
+    rows = pd.DataFrame(_right_size(service, own[own["wanted"].notna()]) for service, own in known)
+    worst = rows.iloc[int(rows["gpu_hours"].argmax())]
+    note = "The right size covers the period's highest demand, and the service's highest floor."
+    return measured(
+        ReportTable("waste-replicas", "Over-provisioned replicas", rows, REPLICA_UNITS, note),
+        f"The service {worst['service']} held up to {counted(worst['most_replicas'], 'replica')}, "
+        f"where {worst['right_replicas']:,} would have covered its busiest moment.",
+        "Keep the replicas and `max_gpus` to the right size, unless a higher peak is expected.",
+    )
+
+
+def cold_starts(spans: ServiceSpans) -> WasteResult:
+    """Replicas that held GPUs while they loaded their model."""
+    rows = pd.DataFrame(_starts(service, own) for service, own in spans if own["watched"].any())
+    if rows.empty:
+        return UnknownWaste(
+            "What the services held is not recorded. `gpuplan up` records it, in shadow mode too."
+        )
+    rows = rows[rows["cold_starts"] > 0]
+    timed = rows[rows["minutes_each"].notna()]
+    if len(rows) and timed.empty:
+        count = counted(rows["cold_starts"].sum(), "cold start")
+        return UnknownWaste(f"There were {count} of unknown length. Set each service's `warmup_minutes`.")
+    minutes = timed["cold_starts"] @ timed["minutes_each"] / max(timed["cold_starts"].sum(), 1)
+    found = measured(
+        ReportTable("waste-cold-starts", "Cold starts", timed, COLD_START_UNITS, COLD_START_NOTE),
+        f"Services had {counted(timed['cold_starts'].sum(), 'cold start')}, in which a new replica held its "
+        f"GPUs for {minutes:.0f} minutes on average before it could serve.",
+        "Keep images and weights on the nodes' own disks. Raise `min_gpus` where a service starts from zero.",
+    )
+    every = rows.sort_values("gpu_hours", ascending=False, ignore_index=True)
+    return MeasuredWaste(
+        ReportTable(found.table.name, found.table.title, every, COLD_START_UNITS | AMOUNTS, COLD_START_NOTE),
+        found.finding,
+    )
 
 
 def _whole_replicas(gpus: Floats, service: ServiceSettings) -> Floats:
@@ -79,17 +151,17 @@ def _amounts(rows: pd.DataFrame, gpus: "pd.Series[float]") -> dict[str, float]:
     return {"gpu_hours": float(hours.sum()), "cost": float(cost)}
 
 
-def _spans(evidence: ReportData, service: ServiceSettings) -> pd.DataFrame:
-    settings = evidence.settings
-    demand = evidence.demand[evidence.demand["service"] == service.name].sort_values("time")
+def _spans(data: ReportData, service: ServiceSettings) -> pd.DataFrame:
+    settings = data.settings
+    demand = data.demand[data.demand["service"] == service.name].sort_values("time")
     times = np.asarray(to_instants(demand["time"]), np.float64)
     ends = _ends(times, settings.step_seconds)
-    steps = np.arange(settings.step_start(evidence.start), evidence.end, settings.step_seconds)
-    edges = np.unique(np.concatenate([steps, times, ends, [evidence.end]]).clip(evidence.start, evidence.end))
+    steps = np.arange(settings.step_start(data.start), data.end, settings.step_seconds)
+    edges = np.unique(np.concatenate([steps, times, ends, [data.end]]).clip(data.start, data.end))
     starts = edges[:-1]
     latest = np.searchsorted(times, starts, side="right") - 1
     wanted = np.append(demand["gpus"].to_numpy(float), np.nan)[latest]
-    holdings = evidence.holdings[evidence.holdings["service"] == service.name]
+    holdings = data.holdings[data.holdings["service"] == service.name]
     held = holdings.set_index("time")[["gpus", "floor"]].astype(float)
     held = held.reindex(starts - starts % settings.step_seconds).reset_index(drop=True)
     return pd.DataFrame(
@@ -115,38 +187,7 @@ def _ends(times: Floats, step_seconds: float) -> Floats:
     return times + np.append(np.where(intervals > longest, usual, intervals), usual)
 
 
-def over_reservation(spans: Spans) -> Result:
-    rows = pd.DataFrame(_split(service, own) for service, own in _with_demand(spans))
-    if rows.empty:
-        return UnknownWaste(IMPORT_DEMAND)
-    share = rows["gpu_hours"].sum() / (rows["held_gpu_hours"].sum() or 1)
-    what = f"Inference services did not need {share:.0%} of the GPU-hours that they held, even as headroom."
-    if not all(own["watched"].all() for _, own in _with_demand(spans)):
-        what += " This assumes that they held their maximum wherever there is no record."
-    return measured(
-        ReportTable(
-            "waste-reservation", "Reservation above demand", rows, RESERVATION_UNITS, RESERVATION_NOTE
-        ),
-        what,
-        "Scale them with demand, and lend the rest to jobs. `gpuplan replay` shows the gain and the risk.",
-    )
-
-
-def headroom(spans: Spans) -> ReportTable | None:
-    rows = pd.DataFrame(
-        {
-            "service": service.name,
-            **_amounts(own, _needed(service, own) - own[["held", "wanted"]].min(axis=1)),
-        }
-        for service, own in _with_demand(spans)
-    )
-    title = "Headroom held on purpose (not waste)"
-    note = "GPUs that stood ready for a rise in demand. A lower `served` or `min_gpus` holds less."
-    units: dict[str, Unit] = {"gpu_hours": "hours", "cost": "money"}
-    return None if rows.empty else ReportTable("waste-headroom", title, rows, units, note)
-
-
-def _with_demand(spans: Spans) -> Spans:
+def _with_demand(spans: ServiceSpans) -> ServiceSpans:
     return [(service, own[own["wanted"].notna()]) for service, own in spans if own["wanted"].notna().any()]
 
 
@@ -166,24 +207,6 @@ def _split(service: ServiceSettings, own: pd.DataFrame) -> dict[str, object]:
     }
 
 
-def surplus_replicas(spans: Spans) -> Result:
-    # Less than a day may have missed the daily peak.
-    known = [(s, own) for s, own in spans if own["hours"][own["wanted"].notna()].sum() > DAY / HOUR - 1e-6]
-    if not known:
-        return UnknownWaste(
-            "No service has a whole day of demand in the period. Import the services' demand."
-        )
-    rows = pd.DataFrame(_right_size(service, own[own["wanted"].notna()]) for service, own in known)
-    worst = rows.iloc[int(rows["gpu_hours"].argmax())]
-    note = "The right size covers the period's highest demand, and the service's highest floor."
-    return measured(
-        ReportTable("waste-replicas", "Over-provisioned replicas", rows, REPLICA_UNITS, note),
-        f"The service {worst['service']} held up to {counted(worst['most_replicas'], 'replica')}, "
-        f"where {worst['right_replicas']:,} would have covered its busiest moment.",
-        "Keep the replicas and `max_gpus` to the right size, unless a higher peak is expected.",
-    )
-
-
 def _right_size(service: ServiceSettings, own: pd.DataFrame) -> dict[str, object]:
     right = _whole_replicas(own[["wanted", "floor"]].to_numpy(), service).max()
     return {
@@ -195,33 +218,8 @@ def _right_size(service: ServiceSettings, own: pd.DataFrame) -> dict[str, object
     }
 
 
-def cold_starts(spans: Spans) -> Result:
-    rows = pd.DataFrame(_starts(service, own) for service, own in spans if own["watched"].any())
-    if rows.empty:
-        return UnknownWaste(
-            "What the services held is not recorded. `gpuplan up` records it, in shadow mode too."
-        )
-    rows = rows[rows["cold_starts"] > 0]
-    timed = rows[rows["minutes_each"].notna()]
-    if len(rows) and timed.empty:
-        count = counted(rows["cold_starts"].sum(), "cold start")
-        return UnknownWaste(f"There were {count} of unknown length. Set each service's `warmup_minutes`.")
-    minutes = timed["cold_starts"] @ timed["minutes_each"] / max(timed["cold_starts"].sum(), 1)
-    found = measured(
-        ReportTable("waste-cold-starts", "Cold starts", timed, COLD_START_UNITS, COLD_START_NOTE),
-        f"Services had {counted(timed['cold_starts'].sum(), 'cold start')}, in which a new replica held its "
-        f"GPUs for {minutes:.0f} minutes on average before it could serve.",
-        "Keep images and weights on the nodes' own disks. Raise `min_gpus` where a service starts from zero.",
-    )
-    every = rows.sort_values("gpu_hours", ascending=False, ignore_index=True)
-    return MeasuredWaste(
-        ReportTable(found.table.name, found.table.title, every, COLD_START_UNITS | AMOUNTS, COLD_START_NOTE),
-        found.finding,
-    )
-
-
 def _starts(service: ServiceSettings, own: pd.DataFrame) -> dict[str, object]:
-    held = own["noted"]
+    held = own["recorded"]
     added = held.diff().clip(lower=0).fillna(0)
     warming = _amounts(own.assign(hours=service.warmup_minutes * MINUTE / HOUR), added)
     return {

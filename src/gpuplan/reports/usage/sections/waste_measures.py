@@ -1,7 +1,4 @@
-"""What the search for one kind of waste comes back with.
-
-The samples of each job or pod, with its GPUs taken together.
-"""
+"""What the measures of waste share: the result that each returns, and the samples that several read."""
 
 from dataclasses import dataclass, replace
 from typing import TypeAlias
@@ -10,8 +7,9 @@ import pandas as pd
 
 from gpuplan.ingest.jobs import start_instants, to_instants
 from gpuplan.integrations.kubernetes.workloads import with_owners
-from gpuplan.reports.usage.attempts import UNATTRIBUTED, by_job
-from gpuplan.reports.usage.data import Finding, ReportData, ReportTable, Unit, price_of
+from gpuplan.reports.usage.attempts import RUN, UNATTRIBUTED, samples_by_job
+from gpuplan.reports.usage.inputs import ReportData, price_of
+from gpuplan.reports.usage.sections import Finding, ReportTable, Unit
 
 AMOUNTS: dict[str, Unit] = {"gpu_hours": "hours", "cost": "money"}
 IMPORT_JOBS = "No job ran in the period. Import the jobs, as `sacct` output or a CSV, with `gpuplan import`."
@@ -20,54 +18,34 @@ IMPORT_SAMPLES = "Import utilization samples, from DCGM or `nvidia-smi`, with `g
 
 IDLE_BELOW = 0.02
 NOTEBOOK = r"notebook|jupyter|interactive|vscode|code-server|rstudio"
-RUN = ["job", "attempt", "started"]
 
 
 @dataclass(frozen=True, slots=True)
 class UnknownWaste:
-    """`why` also says what to import."""
+    """A kind of waste that the history cannot show. `why` also says what to import."""
 
     why: str
 
 
 @dataclass(frozen=True, slots=True)
 class MeasuredWaste:
-    """The table has `gpu_hours` and `cost`. With no `finding`, the evidence was there and showed no waste."""
+    """A kind of waste that was measured. With no `finding`, there was none.
+
+    The table has the columns `gpu_hours` and `cost`.
+    """
 
     table: ReportTable
     finding: Finding | None
 
 
-Result: TypeAlias = UnknownWaste | MeasuredWaste
-
-
-def measured(table: ReportTable, what: str, remedy: str) -> MeasuredWaste:
-    """Keeps the rows that waste something, the worst first."""
-    rows = table.rows[table.rows["gpu_hours"] > 0]
-    order = "cost" if rows["cost"].notna().all() else "gpu_hours"
-    rows = rows.sort_values(order, ascending=False, kind="stable", ignore_index=True)
-    finding = Finding(what, remedy, float(rows["gpu_hours"].sum()), money(rows), table.name)
-    kept = ReportTable(table.name, table.title, rows, {**table.units, **AMOUNTS}, table.note)
-    return MeasuredWaste(kept, finding if len(rows) else None)
-
-
-def money(rows: pd.DataFrame) -> float | None:
-    """Unknown if any part is, since the rest would pass for the whole."""
-    return float(rows["cost"].sum()) if rows["cost"].notna().all() else None
-
-
-def totals(rows: pd.DataFrame, by: list[str], columns: list[str]) -> pd.DataFrame:
-    groups = rows.groupby(by, dropna=False, observed=True)
-    return groups[columns].sum(skipna=False).reset_index()
-
-
-def counted(count: float, noun: str) -> str:
-    return f"{count:,.0f} {noun}{'' if count == 1 else 's'}"
+WasteResult: TypeAlias = UnknownWaste | MeasuredWaste
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Sampled:
-    """An owner is one attempt of a job, or a pod that is no job's, such as a notebook or a replica.
+class WorkloadSamples:
+    """The utilization samples of each workload, with its GPUs taken together.
+
+    An owner is one attempt of a job, or a pod that is no job's, such as a notebook or a replica.
 
     A reading stands for the `seconds` up to its `time`, and has the busiest and the fullest of its owner's
     GPUs. It `follows` if no hole parts it from the owner's last. Each owner's are together, in time order.
@@ -85,18 +63,28 @@ class Sampled:
         return names.reset_index(drop=True).join(rows.drop(columns="owner").reset_index(drop=True))
 
 
-def sampled_workloads(evidence: ReportData, attempts: pd.DataFrame) -> Sampled:
-    samples = _samples(evidence)
+def measured(table: ReportTable, what: str, remedy: str) -> MeasuredWaste:
+    """The result for a table of waste. It keeps the rows that waste something, the worst first."""
+    rows = table.rows[table.rows["gpu_hours"] > 0]
+    order = "cost" if rows["cost"].notna().all() else "gpu_hours"
+    rows = rows.sort_values(order, ascending=False, kind="stable", ignore_index=True)
+    finding = Finding(what, remedy, float(rows["gpu_hours"].sum()), money(rows), table.name)
+    kept = ReportTable(table.name, table.title, rows, {**table.units, **AMOUNTS}, table.note)
+    return MeasuredWaste(kept, finding if len(rows) else None)
+
+
+def sampled_workloads(data: ReportData, attempts: pd.DataFrame) -> WorkloadSamples:
+    samples = _samples(data)
     samples = samples.assign(owner=samples.groupby(RUN, dropna=False).ngroup(), sliced=samples["mig"] != "")
-    owners = _owners(evidence, samples, attempts)
-    readings = _readings(samples, evidence)
+    owners = _owners(data, samples, attempts)
+    readings = _readings(samples, data)
     first = readings.drop_duplicates("owner").set_index("owner").reindex(owners.index)
     # Samples that begin late may have missed earlier work.
     from_start = first["time"] - 2 * first["seconds"] <= owners["started"]
-    owners["seen_from_start"] = from_start & (owners["started"] >= evidence.start)
+    owners["seen_from_start"] = from_start & (owners["started"] >= data.start)
     owners["gpus"] = owners["gpus"].fillna(readings.groupby("owner")["gpus"].max())
-    price = price_of(evidence.settings, readings["owner"].map(owners["pool"]), readings["time"] - 1)
-    return Sampled(owners, readings.assign(price=price))
+    price = price_of(data.settings, readings["owner"].map(owners["pool"]), readings["time"] - 1)
+    return WorkloadSamples(owners, readings.assign(price=price))
 
 
 def is_notebook(rows: pd.DataFrame) -> "pd.Series[bool]":
@@ -106,17 +94,31 @@ def is_notebook(rows: pd.DataFrame) -> "pd.Series[bool]":
     return found
 
 
-def _samples(evidence: ReportData) -> pd.DataFrame:
-    table = evidence.utilization[evidence.utilization["busy"].notna()]
-    table = table[to_instants(table["time"]).between(evidence.start, evidence.end, inclusive="right")]
-    table = with_owners(table, evidence.jobs["id"])
+def money(rows: pd.DataFrame) -> float | None:
+    """The total cost. It is unknown if any part is, since the rest would pass for the whole."""
+    return float(rows["cost"].sum()) if rows["cost"].notna().all() else None
+
+
+def totals(rows: pd.DataFrame, by: list[str], columns: list[str]) -> pd.DataFrame:
+    groups = rows.groupby(by, dropna=False, observed=True)
+    return groups[columns].sum(skipna=False).reset_index()
+
+
+def counted(count: float, noun: str) -> str:
+    return f"{count:,.0f} {noun}{'' if count == 1 else 's'}"
+
+
+def _samples(data: ReportData) -> pd.DataFrame:
+    table = data.utilization[data.utilization["busy"].notna()]
+    table = table[to_instants(table["time"]).between(data.start, data.end, inclusive="right")]
+    table = with_owners(table, data.jobs["id"])
     jobless = (table["job"] == "") & (table["pod"] != "")
     named = table["job"].mask(jobless, table["namespace"] + "/" + table["pod"])
-    return by_job(replace(evidence, utilization=table.assign(job=named)))
+    return samples_by_job(replace(data, utilization=table.assign(job=named)))
 
 
-def _owners(evidence: ReportData, samples: pd.DataFrame, attempts: pd.DataFrame) -> pd.DataFrame:
-    settings = evidence.settings
+def _owners(data: ReportData, samples: pd.DataFrame, attempts: pd.DataFrame) -> pd.DataFrame:
+    settings = data.settings
     owners = samples.drop_duplicates("owner")[["owner", *RUN, "node", "namespace", "pod", "sliced"]]
     ran = attempts[attempts["id"].isin(owners["job"])]
     ran = ran.assign(job=ran["id"], started=start_instants(ran)).drop_duplicates(RUN)
@@ -132,7 +134,7 @@ def _owners(evidence: ReportData, samples: pd.DataFrame, attempts: pd.DataFrame)
     )
 
 
-def _readings(samples: pd.DataFrame, evidence: ReportData) -> pd.DataFrame:
+def _readings(samples: pd.DataFrame, data: ReportData) -> pd.DataFrame:
     """Nodes are not sampled at the same instant, so an owner's samples are put on a grid of its own."""
     owner = samples.groupby("owner")
     interval, first = owner["seconds"].transform("median").clip(lower=1), owner["instant"].transform("min")
@@ -147,5 +149,5 @@ def _readings(samples: pd.DataFrame, evidence: ReportData) -> pd.DataFrame:
     return rows.assign(
         idle=rows["busy"] < IDLE_BELOW,
         follows=since_last <= 2 * rows["seconds"],
-        seconds=rows["seconds"].clip(upper=rows["time"] - evidence.start),
+        seconds=rows["seconds"].clip(upper=rows["time"] - data.start),
     )

@@ -1,9 +1,4 @@
-"""The usage report as one self-contained HTML page.
-
-The usage report's charts.
-
-Each of the report's tables in full, as CSV and as JSON.
-"""
+"""The usage report as files: one self-contained HTML page, and each table as CSV and JSON."""
 
 import html
 import json
@@ -17,10 +12,10 @@ import plotly.graph_objects as go
 
 from gpuplan.ingest.jobs import to_instants, to_times
 from gpuplan.model.units import HOUR
-from gpuplan.reports.pages import styled, write_csv, write_page
-from gpuplan.reports.replay import DOWN, HEADROOM, JOBS, SERVING
-from gpuplan.reports.usage.data import Finding, ReportData, ReportTable, local
+from gpuplan.reports.pages import DOWN, HEADROOM, JOBS, SERVING, styled, write_csv, write_page
+from gpuplan.reports.usage.inputs import ReportData
 from gpuplan.reports.usage.report import Report
+from gpuplan.reports.usage.sections import Finding, ReportTable
 from gpuplan.reports.usage.sections.chargeback import TOTAL, decimals_of
 from gpuplan.reports.usage.usage_table import UsageTable, step_edges
 
@@ -36,38 +31,65 @@ INDEX = "report.json"
 
 
 def write_report_page(report: Report, path: Path) -> None:
-    evidence, usage = report.evidence, report.usage
+    data, usage = report.data, report.usage
     charts = {}
     if len(usage.lines):
-        charts["Who held the GPUs, over time"] = _allocation_chart(evidence, usage)
+        charts["Who held the GPUs, over time"] = _allocation_chart(data, usage)
         charts["How busy the largest teams kept them"] = _team_chart(usage)
     write_page(
         "report.html",
         path,
         charts,
         report=report,
-        has_history=bool(charts) or _has_samples(evidence),
-        period=period_text(evidence),
-        gpus=sum(node.gpus for node in evidence.settings.cluster_nodes()),
+        has_history=bool(charts) or _has_samples(data),
+        period=period_text(data),
+        gpus=sum(node.gpus for node in data.settings.cluster_nodes()),
         totals=totals(report),
-        findings=[(worth(finding, evidence), finding) for finding in report.top_findings],
-        shown={name: _shown(table, evidence) for name, table in report.tables.items()},
+        findings=[(worth(finding, data), finding) for finding in report.top_findings],
+        shown={name: _shown(table, data) for name, table in report.tables.items()},
     )
 
 
-def period_text(evidence: ReportData) -> str:
-    start, end = (local(time, evidence.zone) for time in (evidence.start, evidence.end))
-    return f"{start:%Y-%m-%d %H:%M} to {end:%Y-%m-%d %H:%M}, {evidence.zone}"
+def write_tables(report: Report, folder: Path) -> None:
+    """Write every table in full, and an index of them. The page shows only their first rows."""
+    data = report.data
+    start, end = data.local_period
+    about = {
+        "version": REPORT_VERSION,
+        "start": start.isoformat(),
+        "end": end.isoformat(),
+        "time_zone": data.zone,
+        "currency": data.settings.currency,
+        "synthetic": data.synthetic,
+    }
+    found = pd.DataFrame(map(asdict, report.findings), columns=list(Finding.__dataclass_fields__))
+    tables = [ReportTable("findings", "Findings", found, {"gpu_hours": "hours", "money": "money"})]
+    tables += report.tables.values()
+    _remove_earlier_tables(folder)
+    for table in tables:
+        header, rows = list(table.rows.columns), _plain(table, data.zone)
+        write_csv(folder / f"{table.name}.csv", header, rows)
+        records = [dict(zip(header, row, strict=True)) for row in rows]
+        described = {"title": table.title, "note": table.note, "units": dict(table.units), "rows": records}
+        (folder / f"{table.name}.json").write_text(json.dumps(about | described), encoding="utf-8")
+    notes = {section.title: list(section.notes) for section in report.sections}
+    index = about | {"tables": [table.name for table in tables], "notes": notes}
+    (folder / INDEX).write_text(json.dumps(index, indent=2), encoding="utf-8")
+
+
+def period_text(data: ReportData) -> str:
+    start, end = data.local_period
+    return f"{start:%Y-%m-%d %H:%M} to {end:%Y-%m-%d %H:%M}, {data.zone}"
 
 
 def totals(report: Report) -> list[tuple[str, str, str]]:
-    """Each is a name, a figure and a remark."""
+    """The headline figures, each as a name, a figure and a remark."""
     capacity = sum(pool.capacity.sum() for pool in report.usage.pools)
     held, sampled, busy = report.usage.lines[["gpu_hours", "sampled", "busy"]].sum()
     figures = [
         ("Capacity", f"{capacity:,.0f}", "GPU-hours"),
         ("Allocated", f"{held:,.0f}", f"GPU-hours, {held / capacity:.0%} of capacity"),
-        ("Busy", "unknown", _why_unknown(report.evidence)),
+        ("Busy", "unknown", _why_unknown(report.data)),
     ]
     if sampled:
         remark = (
@@ -76,33 +98,33 @@ def totals(report: Report) -> list[tuple[str, str, str]]:
         figures[2] = ("Busy", f"{busy:,.0f}", remark)
     if charges := report.tables.get("cost_by_team"):
         total = charges.rows.loc[charges.rows["payer"] == TOTAL, "cost"].iloc[-1]
-        figures.append(("Cost", f"{total:,.0f}", f"{report.evidence.settings.currency}, with idle"))
+        figures.append(("Cost", f"{total:,.0f}", f"{report.data.settings.currency}, with idle"))
     return figures
 
 
-def _has_samples(evidence: ReportData) -> bool:
-    times = to_instants(evidence.utilization["time"])
-    return bool(times.between(evidence.start, evidence.end, inclusive="right").any())
+def worth(finding: Finding, data: ReportData) -> str:
+    if finding.money is None:
+        return f"{finding.gpu_hours:,.0f} GPU-hours"
+    return f"{finding.money:,.0f} {data.settings.currency}"
 
 
-def _why_unknown(evidence: ReportData) -> str:
-    if _has_samples(evidence):
+def _has_samples(data: ReportData) -> bool:
+    times = to_instants(data.utilization["time"])
+    return bool(times.between(data.start, data.end, inclusive="right").any())
+
+
+def _why_unknown(data: ReportData) -> str:
+    if _has_samples(data):
         return "the samples match no job or service on record; import the jobs too"
     return "no utilization samples"
 
 
-def worth(finding: Finding, evidence: ReportData) -> str:
-    if finding.money is None:
-        return f"{finding.gpu_hours:,.0f} GPU-hours"
-    return f"{finding.money:,.0f} {evidence.settings.currency}"
-
-
-def _shown(table: ReportTable, evidence: ReportData) -> dict[str, Any]:
-    rows, currency = table.rows.head(MOST_ROWS), evidence.settings.currency
+def _shown(table: ReportTable, data: ReportData) -> dict[str, Any]:
+    rows, currency = table.rows.head(MOST_ROWS), data.settings.currency
     if table.name == "cost_by_team" and len(table.rows) > MOST_ROWS:
         rows = pd.concat([rows.head(MOST_ROWS - 2), table.rows.tail(2)])  # Idle and the total.
     units = [table.units.get(name) for name in rows.columns]
-    columns = [_cells(rows[name], unit, evidence) for name, unit in zip(rows.columns, units, strict=True)]
+    columns = [_cells(rows[name], unit, data) for name, unit in zip(rows.columns, units, strict=True)]
     return {
         "header": [_heading(name, unit, currency) for name, unit in zip(rows.columns, units, strict=True)],
         "rows": list(zip(*columns, strict=True)),
@@ -116,11 +138,11 @@ def _heading(name: str, unit: str | None, currency: str) -> str:
     return words[:1].upper() + words[1:] + (f" ({currency})" if unit == "money" else "")
 
 
-def _cells(column: "pd.Series[Any]", unit: str | None, evidence: ReportData) -> list[str]:
-    money = f",.{decimals_of(evidence.settings.currency)}f"
+def _cells(column: "pd.Series[Any]", unit: str | None, data: ReportData) -> list[str]:
+    money = f",.{decimals_of(data.settings.currency)}f"
     forms = {"hours": ",.1f", "money": money, "count": ",.0f", "number": ",.6g"}
     form = (forms | {"time": "%Y-%m-%d %H:%M"}).get(unit or "", "")
-    values = _local_times(column, evidence.zone) if unit == "time" else column
+    values = _local_times(column, data.zone) if unit == "time" else column
     if unit == "number":
         values = values.astype(float).round(2)
     missing = "unknown" if unit else ""
@@ -133,11 +155,11 @@ def _share(share: float) -> str:
     return "<1%" if 0 < share < 0.005 else f"{share:.0%}"
 
 
-def _allocation_chart(evidence: ReportData, usage: UsageTable) -> Any:
-    edges, pools = step_edges(evidence), usage.pools
+def _allocation_chart(data: ReportData, usage: UsageTable) -> Any:
+    edges, pools = step_edges(data), usage.pools
     firsts = np.arange(0, len(edges) - 1, -(-len(edges) // MOST_POINTS))
     bounds = np.append(edges[firsts], edges[-1])
-    times = pd.to_datetime(bounds.round(), unit="s", utc=True).tz_convert(evidence.zone).tz_localize(None)
+    times = pd.to_datetime(bounds.round(), unit="s", utc=True).tz_convert(data.zone).tz_localize(None)
     layers = [
         ("Jobs", [pool.jobs for pool in pools], JOBS),
         ("Serving", [pool.serving.sum(axis=0) for pool in pools], SERVING),
@@ -150,7 +172,7 @@ def _allocation_chart(evidence: ReportData, usage: UsageTable) -> Any:
         if gpus.any():
             look = {"fillcolor": colour, "line": {"width": 0, "color": colour, "shape": "hv"}}
             figure.add_scatter(x=times, y=np.append(gpus, gpus[-1]), name=name, stackgroup="gpus", **look)
-    return styled(figure, "GPUs").update_layout(xaxis_title=evidence.zone)
+    return styled(figure, "GPUs").update_layout(xaxis_title=data.zone)
 
 
 def _team_chart(usage: UsageTable) -> Any:
@@ -177,31 +199,6 @@ def _team_chart(usage: UsageTable) -> Any:
         xaxis_title="GPU-hours",
         yaxis={"tickvals": places, "ticktext": labels, "autorange": "reversed"},
     )
-
-
-def write_tables(report: Report, folder: Path) -> None:
-    evidence = report.evidence
-    about = {
-        "version": REPORT_VERSION,
-        "start": local(evidence.start, evidence.zone).isoformat(),
-        "end": local(evidence.end, evidence.zone).isoformat(),
-        "time_zone": evidence.zone,
-        "currency": evidence.settings.currency,
-        "synthetic": evidence.synthetic,
-    }
-    found = pd.DataFrame(map(asdict, report.findings), columns=list(Finding.__dataclass_fields__))
-    tables = [ReportTable("findings", "Findings", found, {"gpu_hours": "hours", "money": "money"})]
-    tables += report.tables.values()
-    _remove_earlier_tables(folder)
-    for table in tables:
-        header, rows = list(table.rows.columns), _plain(table, evidence.zone)
-        write_csv(folder / f"{table.name}.csv", header, rows)
-        records = [dict(zip(header, row, strict=True)) for row in rows]
-        described = {"title": table.title, "note": table.note, "units": dict(table.units), "rows": records}
-        (folder / f"{table.name}.json").write_text(json.dumps(about | described), encoding="utf-8")
-    notes = {section.title: list(section.notes) for section in report.sections}
-    index = about | {"tables": [table.name for table in tables], "notes": notes}
-    (folder / INDEX).write_text(json.dumps(index, indent=2), encoding="utf-8")
 
 
 def _local_times(column: "pd.Series[Any]", zone: str) -> "pd.Series[Any]":
