@@ -27,7 +27,7 @@ def test_a_candidate_must_beat_the_champion_and_the_priors(candidate, champion, 
         train=lambda now: candidate,
         backtest=lambda model, start, end: model or 2,
         metrics=lambda loss: {"loss": loss},
-        reading=lambda loss: None,
+        score=lambda loss: None,
     )
     trial = hold_trial(learner, Champion("1", MONDAY_NOON - 10 * DAY, 1000, champion))
     assert trial.winner == winner
