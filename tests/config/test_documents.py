@@ -48,6 +48,7 @@ RESAVED = {
     "byte-order mark": lambda text: text.encode("utf-8-sig"),
     "UTF-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
     "UTF-16 with no mark": lambda text: text.encode("utf-16-le"),
+    "UTF-32": lambda text: text.encode("utf-32"),
     "tabs to indent": lambda text: with_tabs(text).encode(),
     "tabs after keys": lambda text: text.replace(": ", ":\t").encode(),
     "spaces inside quotes": lambda text: re.sub(r'"(.*?)"', r'" \1 "', text).encode(),

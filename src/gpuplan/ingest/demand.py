@@ -1,9 +1,8 @@
-"""The demand table: one row for each sample of a service, which holds until that service's next.
+"""The demand table, and the conversion of its samples to GPUs.
 
-As it is imported and stored, a sample may be in replicas or rates. The settings turn those into GPUs when it
-is read, so a corrected capacity also corrects the past.
-
-What one replica seems to serve. It is only ever suggested: the user confirms it in the settings.
+The table has one row for each sample of a service, which holds until that service's next sample. A stored
+sample may be in replicas or rates. The settings turn those into GPUs each time it is read, so a corrected
+capacity also corrects the past.
 """
 
 import json
@@ -54,9 +53,9 @@ def gpus_for_each(measure: str, services: Sequence[ServiceSettings]) -> dict[str
 
 
 def _in_gpus(imported: pd.DataFrame, services: Sequence[ServiceSettings]) -> "pd.Series[float]":
-    """From the first of `MEASURES` that can tell, or NaN.
+    """Each sample in GPUs, from the first of `MEASURES` that can tell, or NaN.
 
-    Replicas beside a rate are what the service held, not what it wanted.
+    Replicas beside a rate are ignored: they are what the service held, not what it wanted.
     """
     table = imported.reindex(columns=["service", *MEASURES])
     table["replicas"] = table["replicas"].where(table[list(RATES)].isna().all(axis="columns"))
@@ -74,12 +73,17 @@ def usable(imported: pd.DataFrame, services: Sequence[ServiceSettings]) -> pd.Da
 
 
 class Advice(NamedTuple):
+    """A problem with a service's stored demand, and how to fix it."""
+
     what: str
     fix: str
 
 
 def capacity_advice(stored: pd.DataFrame, services: Sequence[ServiceSettings]) -> Iterator[Advice]:
-    """For each service whose samples cannot be used as they are. `stored` is in order of time."""
+    """Advise on each service whose samples cannot be used as they are. `stored` is in order of time.
+
+    What one replica seems to serve is only ever suggested: the user confirms it in the settings.
+    """
     stored = stored.reindex(columns=["time", "service", *MEASURES])
     configured = {service.name: service for service in services}
     for name, own in stored.groupby("service"):
@@ -102,8 +106,8 @@ def _is_plausible(peak: float, service: ServiceSettings) -> bool:
 
 
 def _uncalibrated(service: ServiceSettings, own: pd.DataFrame, rate: str, unused: int) -> Advice:
-    if seen := _seen(own, rate, service.replica_gpus):
-        capacity, evidence = seen
+    if observed := _observed_capacity(own, rate, service.replica_gpus):
+        capacity, evidence = observed
     else:
         peak, replicas = own[rate].max(), service.max_gpus // service.replica_gpus
         capacity = peak / replicas
@@ -127,8 +131,8 @@ def _unconfigured(name: str, own: pd.DataFrame, rate: str | None) -> Advice:
         f"  max_gpus: {math.ceil(peak) if peak > 0 else 'FILL_IN'}  # Its GPUs at its peak.",
         "  swap_cap: 1  # The most GPUs that it may gain or give up in a step.",
     ]
-    if rate and (seen := _seen(own, rate, 1)):
-        lines.append(f"  replica_{rate}: {_figure(seen[0])}  # {seen[1]}")
+    if rate and (observed := _observed_capacity(own, rate, 1)):
+        lines.append(f"  replica_{rate}: {_figure(observed[0])}  # {observed[1]}")
     elif rate:
         remark = f"At least its peak, {_figure(own[rate].max())}, over the replicas that served it."
         lines.append(f"  replica_{rate}: FILL_IN  # {remark}")
@@ -138,7 +142,7 @@ def _unconfigured(name: str, own: pd.DataFrame, rate: str | None) -> Advice:
     )
 
 
-def _seen(own: pd.DataFrame, rate: str, replica_gpus: int) -> tuple[float, str] | None:
+def _observed_capacity(own: pd.DataFrame, rate: str, replica_gpus: int) -> tuple[float, str] | None:
     """The rate for each replica at busy times, where replicas or GPUs are known at about the same time."""
     held = own[["time"]].assign(held=own["replicas"].fillna(own["gpus"] / replica_gpus)).dropna()
     rates = own[["time", rate]].dropna()

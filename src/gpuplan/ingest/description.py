@@ -18,7 +18,7 @@ _EPOCH = datetime.fromtimestamp(0, UTC)
 
 
 class _Description(BaseModel):
-    """Any other key describes the work, for the forecasters."""
+    """The keys that gpuplan knows. Any other key describes the work, for the forecasters."""
 
     model_config = ConfigDict(extra="allow", allow_inf_nan=False, coerce_numbers_to_str=True)
     __pydantic_extra__: dict[str, Annotated[bool | float | str, Field(union_mode="smart")]]
@@ -55,12 +55,13 @@ def described(job: JobSpec, owner: str, text: str, settings: Settings) -> tuple[
 
 
 def warning_about(job_id: str, text: str) -> str | None:
+    """A warning if the description in `text` cannot be read."""
     fault = _read(text)
     return f"Job {job_id}: its description is ignored: {fault}." if isinstance(fault, str) else None
 
 
 def summary_of(warnings: Sequence[str]) -> list[str]:
-    """For an import, which may have thousands."""
+    """One note that stands for all the warnings of an import, which may have thousands."""
     return [f"Descriptions that cannot be read: {len(warnings):,}. {warnings[0]}"] if warnings else []
 
 
@@ -70,7 +71,7 @@ def _team_of(owner: str, job: JobSpec, settings: Settings) -> TeamSettings | Non
 
 
 def _read(text: str) -> _Description | str | None:
-    """What it says, or what is wrong with it. None for a remark."""
+    """The description, or what is wrong with it, or None if the text is only a remark."""
     if not text.lstrip().startswith("{"):
         return None
     if len(text) > MOST_CHARACTERS:

@@ -1,4 +1,4 @@
-"""What a reader is told about a user's file, and what it makes of it."""
+"""The options that a reader is given with a user's file, and the `Export` that it returns."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -29,7 +29,7 @@ class ReadOptions:
 
 
 class MissingOptionError(InputError):
-    """The file needs the option that sets `option`, a field of `Hints`."""
+    """The file cannot be read without an option. `option` names that field of `ReadOptions`."""
 
     def __init__(self, message: str, option: str = "") -> None:
         super().__init__(message)
@@ -37,7 +37,7 @@ class MissingOptionError(InputError):
 
 
 class BadRow(NamedTuple):
-    """`place` reads like "line 7" or "job 3"; `fault` says what is wrong and how to put it right."""
+    """A row that could not be read. `place` is like "line 7", and `fault` says how to correct it."""
 
     place: str
     fault: str
@@ -45,7 +45,10 @@ class BadRow(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Export:
-    """Every row of the file is in `table`, counted in `left_out` under its reason, or in `bad_rows`."""
+    """A user's file, read into one of the three tables.
+
+    Every row of the file is in `table`, counted in `left_out` under its reason, or in `bad_rows`.
+    """
 
     kind: Kind
     format: str

@@ -59,6 +59,7 @@ def to_times(instants: "pd.Series[Any]") -> "pd.Series[Any]":
 
 
 def start_instants(jobs: pd.DataFrame) -> "pd.Series[float]":
+    """When each attempt started, or NaN for a job that waits."""
     return to_instants(jobs["started"].fillna(jobs["submitted"])).mask(jobs["outcome"] == "waiting")
 
 
@@ -75,6 +76,7 @@ def as_of(jobs: pd.DataFrame, now: Instant) -> pd.DataFrame:
 
 
 def job_table(attempts: Iterable[Attempt], waiting: Iterable[JobSpec], now: Instant) -> pd.DataFrame:
+    """Build the table from attempts and waiting jobs. An attempt with no end has run until `now`."""
     rows = [_attempt_row(attempt, now) for attempt in attempts]
     rows += [_job_row(job) | {"attempt": 0, "outcome": "waiting"} for job in waiting]
     table = pd.DataFrame(rows)

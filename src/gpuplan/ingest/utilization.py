@@ -1,4 +1,4 @@
-"""The utilization table, from DCGM's metrics: one row for each GPU or MIG slice, owner and time."""
+"""The utilization table: one row for each GPU or MIG slice, owner and time."""
 
 import pandas as pd
 
@@ -25,7 +25,7 @@ MEASURES = list(UTILIZATION_COLUMNS)[7:]
 
 
 def completed(samples: pd.DataFrame) -> pd.DataFrame:
-    """The table, from some of its columns."""
+    """The whole table, from samples that have only some of its columns."""
     table = samples.reindex(columns=list(UTILIZATION_COLUMNS))
     labels = {label: table[label].astype("str").fillna("") for label in KEY[1:]}
     return table.assign(**labels).astype(UTILIZATION_COLUMNS).reset_index(drop=True)

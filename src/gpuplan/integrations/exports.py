@@ -38,6 +38,7 @@ STAND_INS: dict[str, Any] = {
 
 
 def read_file(path: Path, settings: Settings, options: ReadOptions) -> Export:
+    """Read any supported file as a table of jobs, of demand or of utilization."""
     if export := slurm.streamed_export(path, settings, options):
         return export
     content = content_of(path)
@@ -52,7 +53,7 @@ def read_file(path: Path, settings: Settings, options: ReadOptions) -> Export:
 
 
 def _document_export(path: Path, document: Any, settings: Settings, options: ReadOptions) -> Export:
-    """JSON Lines come as a list of their values."""
+    """Read parsed JSON. JSON Lines come as a list of their values."""
     if slurm.is_slurm_json(document):
         return slurm.json_export(path, document, settings)
     if kubernetes.is_kubernetes(document):
@@ -74,7 +75,7 @@ def _text_export(path: Path, text: str, settings: Settings, options: ReadOptions
 
 
 def _sheet_export(sheet: Sheet, settings: Settings) -> Export:
-    """A refusal names all the options that the file needs."""
+    """Read a sheet. If it needs options, the refusal names them all."""
     needs: dict[str, str] = {}
     while True:
         options = replace(sheet.options, **{option: STAND_INS[option] for option in needs})

@@ -1,7 +1,4 @@
-"""Writing the first configuration of a real cluster.
-
-From what was found on a cluster to the pools, nodes and services of its first configuration.
-"""
+"""Discovering a real cluster, and writing its first configuration."""
 
 import math
 from collections import Counter, defaultdict
@@ -27,7 +24,7 @@ TEMPLATE = Path(__file__).with_name("first_config.yaml.jinja")
 def write_first_config(
     path: Path, managers: Collection[str], kubeconfig: Path | None, prometheus: str | None
 ) -> tuple[Settings, Sequence[str]]:
-    """The settings that it wrote, and notes on what it left out."""
+    """Write the file. Returns its settings, and notes on what it leaves out."""
     if path.exists():
         raise InputError(f"{path}: exists already. Move it away, or name another file with --config.")
     if path.suffix.lower() == ".json":
@@ -52,6 +49,7 @@ def write_first_config(
 def first_config(
     found: Mapping[str, Discovery], kubeconfig: Path | None = None, prometheus: str | None = None
 ) -> tuple[str, Sequence[str]]:
+    """The text of the configuration, and notes on what it leaves out."""
     cluster = DiscoveredCluster(found)
     for manager in found:
         if all(pool["manager"] != manager for pool in cluster.pools):
@@ -92,7 +90,10 @@ def _quoted(name: object) -> str:
 
 
 class DiscoveredCluster:
-    """Each manager has a pool for each type of GPU. `notes` tell of whatever was left out."""
+    """The pools, nodes and services of a first configuration.
+
+    Each manager has a pool for each type of GPU. `notes` tell of whatever was left out.
+    """
 
     def __init__(self, found: Mapping[str, Discovery]) -> None:
         self.pools: list[dict[str, Any]] = []

@@ -1,8 +1,6 @@
 """What gpuplan needs from a cluster, and from each system that a real one is made of.
 
 Any call to an outside system has a time limit, and raises `OutageError` if it fails as a whole.
-
-What a look at an outside system finds, before gpuplan plans anything.
 """
 
 from collections.abc import Mapping, Sequence
@@ -34,10 +32,12 @@ class ReleaseResult:
 
 
 class Cluster(Protocol):
+    """A real or simulated cluster, as the controller sees it."""
+
     def observe(self, now: Instant) -> Snapshot: ...
 
     def records(self, marks: Mapping[str, Instant]) -> ClusterRecords:
-        """From each source's mark up to the last observation."""
+        """What happened from each source's mark up to the last observation."""
 
     def apply(self, actions: Sequence[Action]) -> Sequence[Refusal]:
         """Carry out the actions in order. One that has already taken effect is skipped."""
@@ -60,6 +60,8 @@ class ClusterManager(Protocol):
 
 @dataclass(frozen=True, slots=True)
 class FoundNode:
+    """A node with GPUs, as its manager reports it."""
+
     name: str
     gpus: int
     gpu_type: str | None = None
@@ -80,7 +82,7 @@ class FoundService:
 
 @dataclass(frozen=True, slots=True)
 class Discovery:
-    """`owners` are accounts or namespaces."""
+    """What `gpuplan init` finds on a manager. `owners` are accounts or namespaces."""
 
     nodes: Sequence[FoundNode]
     queues: Sequence[str] = ()

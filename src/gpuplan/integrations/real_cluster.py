@@ -1,4 +1,4 @@
-"""A real cluster: one or both managers, and Prometheus. While one is out, the rest carry on."""
+"""The real cluster, made of Slurm, Kubernetes or both, and Prometheus."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -20,6 +20,8 @@ OVERLAP = 10 * MINUTE
 
 
 class RealCluster:
+    """A `Cluster` that merges its managers and its metrics. While one is out, the rest carry on."""
+
     def __init__(self, settings: Settings, read_only: bool = False) -> None:
         self._settings, self._read_only = settings, read_only
         self._managers: dict[ManagerName, ClusterManager] = {}

@@ -116,6 +116,17 @@ def test_a_large_file_is_streamed_to_the_same_jobs(form, tmp_path, monkeypatch):
     assert sacct_export.streamed_export(path, SETTINGS, BERLIN) is None
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-32", "cp1252"])
+def test_a_large_file_may_be_in_any_encoding_but_not_binary(encoding, tmp_path, monkeypatch):
+    monkeypatch.setattr(sacct_export, "LEAST_BYTES", 0)
+    monkeypatch.setattr(sacct_export, "HEAD_CHARACTERS", 200)
+    (path := tmp_path / "sacct.txt").write_text(TEXT, encoding=encoding)
+    pd.testing.assert_frame_equal(read_file(path, SETTINGS, BERLIN).table, read(TEXT).table)
+    path.write_text(TEXT + "\0", encoding=encoding)
+    with pytest.raises(InputError, match="is not a text file"):
+        read_file(path, SETTINGS, BERLIN)
+
+
 def test_files_from_windows_and_spreadsheets_give_the_same_jobs(tmp_path):
     (tmp_path / "utf16").write_text(saved(delimiter="\t"), encoding="utf-16")
     pd.DataFrame(ROWS[1:], columns=ROWS[0]).to_excel(tmp_path / "sacct.xlsx", index=False)

@@ -1,7 +1,4 @@
-"""Demand from a table: a time series, a column for each service, or a request log.
-
-A table with a column for each service, as Grafana exports it.
-"""
+"""Reading a sheet as the demand table."""
 
 import re
 from collections.abc import Sequence
@@ -48,6 +45,7 @@ def is_demand(sheet: Sheet) -> bool:
 
 
 def demand_export(sheet: Sheet, services: Sequence[ServiceSettings]) -> Export:
+    """Read a time series, a request log, or a table with a column for each service."""
     sheet.adopt({"service": SERVICE_HEADINGS})
     times = row_times(sheet)
     # A log's `request` is its URL, and its `gpu` may be a model's name.
@@ -108,6 +106,7 @@ def _is_blank(sheet: Sheet, units: dict[str, Unit]) -> "pd.Series[bool]":
 def _wide_export(
     sheet: Sheet, rows: pd.DataFrame, columns: list[str], services: Sequence[ServiceSettings]
 ) -> Export:
+    """Read a table with a column for each service, as Grafana exports it."""
     owners = _service_columns(sheet, columns, services)
     units = {column: _unit_in(sheet, column, columns) for column in owners}
     table = rows.assign(

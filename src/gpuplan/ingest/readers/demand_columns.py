@@ -1,10 +1,6 @@
-"""What a heading or a metric's name says of its numbers.
+"""What a series of demand means: its unit, its values as rates a second, and its service.
 
-A column of demand, as GPUs, replicas or a rate a second.
-
-Rates from counters, and the zeros among rates that are gaps in the record.
-
-Which service a row or a series is the demand of.
+The readers of sheets and of Prometheus's replies share this.
 """
 
 import re
@@ -67,7 +63,10 @@ SERVICE_HEADINGS = ("service", "service_name", "model_name", "model", "model_id"
 
 
 class Unit(NamedTuple):
-    """`per` is a rate's period in seconds. It is "unsaid" for a bare `requests`, a rate or a count."""
+    """What a column's numbers measure.
+
+    `per` is a rate's period in seconds. It is "unsaid" for a bare `requests`, a rate or a count.
+    """
 
     measure: str
     per: float | Literal["interval", "unsaid"] = 1
@@ -76,6 +75,7 @@ class Unit(NamedTuple):
 
 
 def unit_of(heading: str) -> Unit | None:
+    """The unit that a heading or a metric's name states, or None if it is not one of demand."""
     spaced = re.sub(r"(?<=[a-z])(tokens|requests)", r" \1", heading.lower())
     if longer := LONGER_PERIOD.search(spaced):
         spaced = spaced.replace(longer[0], {"s": " second ", "m": " minute ", "h": " hour "}[longer[2]])
@@ -126,7 +126,7 @@ def amounts(sheet: Sheet, column: str) -> "pd.Series[float]":
 
 
 def in_our_unit(sheet: Sheet, column: str, unit: Unit, rows: pd.DataFrame) -> "pd.Series[float]":
-    """`rows` has each row's time and service."""
+    """Read a column as GPUs, replicas or a rate a second. `rows` has each row's time and service."""
     numbers, heading = amounts(sheet, column).reindex(rows.index), sheet.heading(column)
     if unit.measure not in RATES:
         return numbers
@@ -159,7 +159,7 @@ def in_our_unit(sheet: Sheet, column: str, unit: Unit, rows: pd.DataFrame) -> "p
 
 
 def _only_rises(numbers: "pd.Series[float]", rows: pd.DataFrame) -> bool:
-    """But for the odd restart. Counts by interval fall about as often as they rise."""
+    """Whether it rises but for the odd restart. Counts by interval fall about as often as they rise."""
     changes = numbers[rows["time"].sort_values().index].groupby(rows["service"]).diff()
     rises, falls = (changes > 0).sum(), (changes < 0).sum()
     return bool(rises >= FEWEST_TO_SEE_A_COUNTER and falls <= rises / 20)
@@ -174,14 +174,20 @@ def _from_running_total(totals: "pd.Series[float]", rows: pd.DataFrame) -> "pd.S
 
 
 def counter_rates(counter: "pd.Series[float]") -> "pd.Series[float]":
-    """`counter` is indexed by instant. A rate holds from its time, and a restart's interval has none."""
+    """The rates of a running total.
+
+    `counter` is indexed by instant. A rate holds from its time, and a restart's interval has none.
+    """
     counter = counter.sort_index()
     rises, seconds = -counter.diff(-1), -counter.index.to_series().diff(-1)
     return (rises / seconds)[rises >= 0]
 
 
 def are_gaps(demand: pd.DataFrame) -> "pd.Series[bool]":
-    """Traffic that is otherwise never near zero does not stop dead: its recorder did."""
+    """Which zeros are gaps in the record.
+
+    Traffic that is otherwise never near zero does not stop dead: its recorder did.
+    """
     gaps = pd.Series(False, index=demand.index)
     rate = next((rate for rate in RATES if rate in demand), None)
     if rate is None or "gpus" in demand:
@@ -194,13 +200,13 @@ def are_gaps(demand: pd.DataFrame) -> "pd.Series[bool]":
 
 
 def labels_in(legend: str) -> dict[str, str]:
-    """Of a series written like `name{label="value"}`."""
+    """The labels in a heading like `name{label="value"}`, as Grafana writes it."""
     name, brace, rest = legend.partition("{")
     return {"__name__": name.strip()} | dict(re.findall(r'(\w+)="([^"]*)"', rest)) if brace else {}
 
 
 def sole_service(path: Path, given: str | None, services: Sequence[ServiceSettings]) -> str:
-    """For a file that names none."""
+    """The service of a file that names none."""
     if given:
         return given
     if len(services) == 1:
@@ -212,7 +218,7 @@ def sole_service(path: Path, given: str | None, services: Sequence[ServiceSettin
 
 
 def configured_name(name: str, services: Sequence[ServiceSettings]) -> str:
-    """A service is also known by its model and its deployment."""
+    """The service's name in the settings. It is also known by its model and its deployment."""
     if any(service.name == name for service in services):
         return name
     for service in services:
@@ -245,7 +251,7 @@ def services_by_name(
 
 
 def row_services(sheet: Sheet, services: Sequence[ServiceSettings]) -> "pd.Series[str]":
-    """Of the rows that count: those of services other than `--service` are left out."""
+    """The service of each row. Rows of services other than `--service` are left out."""
     if "service" not in sheet.cells:
         name = sole_service(sheet.path, sheet.options.service, services)
         sheet.note(

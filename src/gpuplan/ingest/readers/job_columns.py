@@ -1,7 +1,4 @@
-"""The usual names of a job table's columns, and the usual words for how a job ended.
-
-The public traces, whose headers say less than their makers do.
-"""
+"""Recognising a job table and its columns, by their usual names or as one of the public traces."""
 
 import re
 from collections.abc import Iterator
@@ -79,6 +76,7 @@ def is_jobs(sheet: Sheet) -> bool:
 
 
 def name_columns(sheet: Sheet) -> None:
+    """Give the columns gpuplan's names, and refuse a sheet that lacks one that is needed."""
     for ours, theirs in _matches(sheet).items():
         if ours != theirs:
             sheet.rename(theirs, ours)
@@ -100,7 +98,7 @@ def name_columns(sheet: Sheet) -> None:
 
 
 def _matches(sheet: Sheet) -> dict[str, str]:
-    """A column that the user has named keeps that name."""
+    """The sheet's column for each of gpuplan's. A column that the user has named keeps that name."""
     found = {
         ours: ours if ours in sheet.cells else _first(sheet, names.split(), ours in TIMED)
         for ours, names in USUAL_NAMES.items()
@@ -129,7 +127,7 @@ def _likeliest(sheet: Sheet, ours: str) -> str:
 
 
 def recognise_trace(sheet: Sheet) -> str | None:
-    """The trace's name, having told the sheet what the trace means."""
+    """Name the public trace that the sheet is, if any, and fill in what its header does not say."""
     columns = set(sheet.cells)
     if columns not in (PHILLY, ITP):
         return None

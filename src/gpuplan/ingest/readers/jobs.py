@@ -1,9 +1,4 @@
-"""From a sheet to the job table.
-
-Ids for a table that has none. They are stored, so the recipe can never change.
-
-What makes a job table valid. Each check's error is the fix that the user reads.
-"""
+"""Reading a sheet as the job table, and validating it."""
 
 from dataclasses import replace
 from hashlib import blake2b
@@ -34,7 +29,7 @@ _NOT_NEGATIVE = Check.ge(0, error="must be 0 or more")
 
 
 def jobs_export(sheet: Sheet, what: str = "a job table") -> Export:
-    """In order of submission. Jobs submitted together keep the file's order."""
+    """Read the jobs in order of submission. Those submitted together keep the file's order."""
     what = recognise_trace(sheet) or what
     name_columns(sheet)
     _join_dates(sheet)
@@ -80,7 +75,7 @@ def _join_dates(sheet: Sheet) -> None:
 def _settle_run_time(
     sheet: Sheet, seconds: "pd.Series[float]", spans: "pd.Series[float]"
 ) -> "pd.Series[float]":
-    """To PBS and LSF, a job's walltime is what it asked for."""
+    """Choose between the stated run time and the span. To PBS and LSF, a walltime is the limit."""
     heading, excess = sheet.heading("run_seconds"), (seconds - spans).dropna()
     if not (excess > MINUTE + 0.1 * spans[excess.index]).mean() > 0.5:
         return seconds
@@ -136,7 +131,10 @@ def _column(sheet: Sheet, column: str) -> "pd.Series[Any]":
 
 
 def _derived_ids(sheet: Sheet, jobs: pd.DataFrame) -> "pd.Series[str]":
-    """The same job gets the same id in every export. Rows that look alike are numbered, as a sweep's jobs."""
+    """Ids for a table that has none. They are stored, so the recipe can never change.
+
+    The same job gets the same id in every export. Rows that look alike, as a sweep's jobs do, are numbered.
+    """
     facts = [to_instants(jobs["submitted"]), jobs["gpus"], jobs["team"], sheet.text("user")[jobs.index]]
     # Where a table can show a job that has not ended, its run time will differ in the next export.
     if not {"outcome", "ended"} & set(sheet.cells):
@@ -165,6 +163,7 @@ def _one_of(*words: str) -> Check:
     return Check.isin(words, error=f"must be one of {', '.join(words)}")
 
 
+# What makes a job table valid. Each check's error is the fix that the user reads.
 JOBS = DataFrameSchema(
     {
         "id": Column(),

@@ -29,14 +29,17 @@ MOST_TOKENS = 1e9
 
 
 def is_request_log(sheet: Sheet, units: dict[str, Unit], times: "pd.Series[Any]") -> bool:
-    """It names its requests. Or it counts nothing but tokens, and its rows come at no steady interval."""
+    """Whether each row is one request.
+
+    A log has request ids. Or it counts nothing but tokens, and its rows come at no steady interval.
+    """
     columns = set(sheet.cells.columns)
     others = {column for column, unit in units.items() if not _counts_tokens(unit)}
     if REQUEST_IDS.intersection(map(letters_of, columns)):
         return others.isdisjoint(sheet.options.columns)
     apart = steps(times, sheet.text("service"))
     if others:
-        # One request has a `gpu` and a speed too, but a series keeps its beat even if its clock jitters.
+        # One request has a `gpu` and a speed too, but a series stays regular even if its clock jitters.
         are_own = all(column == "gpu" or units[column].measure == TOKENS for column in others)
         is_regular = apart.empty or apart.between(0.8 * apart.median(), 1.2 * apart.median()).mean() > 0.5
         return (
@@ -51,7 +54,7 @@ def is_request_log(sheet: Sheet, units: dict[str, Unit], times: "pd.Series[Any]"
 
 
 def log_export(sheet: Sheet, requests: pd.DataFrame) -> Export:
-    """`requests` has the time and the service of each."""
+    """Count the requests and their tokens into rates. `requests` has the time and the service of each."""
     counts = (column for column in sheet.cells.columns if (unit := unit_of(column)) and _counts_tokens(unit))
     units = unit_columns(counts, sheet.options.columns)
     requests = requests.assign(time=to_instants(requests["time"]), **{REQUESTS: 1.0})
@@ -97,7 +100,7 @@ def _tokens(sheet: Sheet, column: str) -> "pd.Series[float]":
 
 
 def _whole_periods(sheet: Sheet, instants: np.ndarray, width: float, services: int) -> np.ndarray:
-    """Their starts. A long silence parts two recordings, each with its own partial ends.
+    """The starts of the periods that the log covers. A long silence parts two recordings.
 
     Since times are rounded, even a request on a period's start does not show that the log covers it all.
     """

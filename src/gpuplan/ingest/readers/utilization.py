@@ -1,7 +1,4 @@
-"""Utilization samples from nvidia-smi's CSV, DCGM's series or a plain table.
-
-The output of `nvidia-smi --query-gpu=... --format=csv`, with or without units.
-"""
+"""Reading a sheet as the utilization table: a plain table, or the CSV of `nvidia-smi --query-gpu`."""
 
 import io
 import re
@@ -51,6 +48,7 @@ def export_of(sheet: Sheet, what: str, samples: pd.DataFrame) -> Export:
 
 
 def with_given_labels(path: Path, samples: pd.DataFrame, options: ReadOptions) -> pd.DataFrame:
+    """Fill in `--node` and `--job` where a sample names none, and put the samples in order of time."""
     given = {"node": options.node or "", "job": options.job or ""}
     samples = samples.assign(**{name: samples[name].replace("", label) for name, label in given.items()})
     if ((samples["node"] == "") & (samples["job"] == "")).any():
@@ -74,7 +72,7 @@ def _plain(sheet: Sheet) -> pd.DataFrame:
 
 
 def refuse_headless(path: Path, text: str) -> None:
-    """Its columns are in the order of a query that the file does not state."""
+    """Refuse nvidia-smi's output with no header, since the order of its columns is unknown."""
     if READING.match(text[:1000]) and "utilization.gpu" not in text:
         raise InputError(
             f"{path}: looks like nvidia-smi's output with no header. Put the fields of its --query-gpu "
@@ -106,7 +104,7 @@ def gpu_sections(text: str) -> str:
 
 
 def _nvidia_smi_samples(sheet: Sheet) -> pd.DataFrame:
-    """Its times are the node's local ones, and it names neither the node nor the job."""
+    """Read nvidia-smi's rows, with or without units. They have local times, and name no node or job."""
     for column in sheet.cells.columns:
         name = column.partition("_[")[0]
         if name in ("utilization.gpu", "memory.used") and name not in sheet.cells:

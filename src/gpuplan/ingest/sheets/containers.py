@@ -1,8 +1,6 @@
-"""A sheet from any container, with the columns that the user has named.
+"""Reading a sheet from any kind of file, and applying the user's `--column` options to it.
 
-A sheet from an Excel workbook.
-
-A sheet from a Parquet file.
+Excel workbooks and Parquet files are parsed here, and CSV and JSON in `text_formats`.
 """
 
 import io
@@ -49,7 +47,7 @@ ROWS_AT_ONCE = 4096
 
 
 def read_binary(path: Path, content: bytes, known: Collection[str], options: ReadOptions) -> Sheet | None:
-    """None if the content is neither Parquet nor a workbook."""
+    """Read a Parquet file or a workbook. Returns None if the content is neither."""
     if content.startswith(b"PAR1"):
         return _with_options(_read_parquet(path, content), options)
     if content.startswith(b"PK\x03\x04"):
@@ -70,6 +68,7 @@ def _headings(known: Collection[str], options: ReadOptions) -> set[str]:
 
 
 def _with_options(sheet: Sheet, options: ReadOptions) -> Sheet:
+    """Give the sheet its options, and rename the columns that `--column` names."""
     sheet.options = options
     found = {
         ours: name
@@ -83,7 +82,7 @@ def _with_options(sheet: Sheet, options: ReadOptions) -> Sheet:
 
 
 def _mapped_column(sheet: Sheet, ours: str, theirs: str) -> str | None:
-    """None if the file needs no mapping, as one of several may not."""
+    """The column that `--column ours=theirs` means. None if this file, one of several, needs no mapping."""
     option = f"--column {ours}={theirs}"
     if theirs == "*" and ours in UNIT_NAMES:  # The unit of every series in a wide table.
         return None
@@ -102,7 +101,7 @@ def _mapped_column(sheet: Sheet, ours: str, theirs: str) -> str | None:
 
 
 def _read_workbook(path: Path, content: bytes, known: Collection[str]) -> Sheet:
-    """The table is on the sheet whose header has the most of the `known` headings."""
+    """Read the worksheet whose header has the most of the `known` headings."""
     import openpyxl
 
     try:
@@ -153,7 +152,7 @@ def _worksheet_rows(page: Any) -> Iterator[Row]:
 
 
 def _excel_cell_text(cell: Any) -> str:
-    """The number 7 in the format 000 is shown, and meant, as 007."""
+    """A cell as Excel shows it: the number 7 in the format 000 is 007."""
     if type(cell.value) is int and set(cell.number_format) == {"0"}:
         return str(cell.value).zfill(len(cell.number_format))
     # In the format h:mm, 30 hours are a time on the first day of 1900. Excel's calendar slips in March.

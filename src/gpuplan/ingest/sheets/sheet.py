@@ -1,11 +1,4 @@
-"""A user's table as text, whatever its format, with what has been found in it so far.
-
-From rows of cells to a sheet: the header, and the rows that are not data.
-
-Typed values as the text that a person would have typed, so that every container is read alike.
-
-Samples that a table holds twice.
-"""
+"""The `Sheet`: a user's table as text, whatever its format, and how rows of cells become one."""
 
 import json
 import math
@@ -45,19 +38,12 @@ DATED = re.compile(r"[0-9][-/.][0-9]+[-/.][0-9]|^1[0-9]{9}(?:[0-9]{3})*\b")
 PANDAS_INDEX = re.compile(r"unnamed:_0(\.[0-9]+)?|__index_level_[0-9]+__")
 
 
-def column_name(heading: str) -> str:
-    """`Run Seconds`, `run-seconds` and ` RUN_SECONDS ` are all `run_seconds`."""
-    return re.sub(r"[\s-]+", "_", heading.strip().strip("\ufeff").lower())
-
-
-def letters_of(heading: str) -> str:
-    """`submit_time`, `SubmitTime` and `Submit time:` are all `submittime`."""
-    return re.sub(r"[\W_]+", "", heading.lower())
-
-
 @dataclass(slots=True)
 class Sheet:
-    """`cells` holds trimmed text, indexed by line in the file. An empty cell is the empty string."""
+    """A user's table as text, with the faults and notes that reading it has found so far.
+
+    `cells` holds trimmed text, indexed by line in the file. An empty cell is the empty string.
+    """
 
     path: Path
     cells: pd.DataFrame
@@ -71,12 +57,12 @@ class Sheet:
     left_out: Counter[str] = field(default_factory=Counter)
 
     def copy(self, options: ReadOptions) -> "Sheet":
-        """Reading changes a sheet, so each try takes its own."""
+        """A copy with other options. Reading changes a sheet, so each try takes its own."""
         parts = {part.name: copy(getattr(self, part.name)) for part in fields(self)}
         return replace(Sheet(**parts), options=options)
 
     def text(self, column: str) -> "pd.Series[str]":
-        """A column that is absent reads as empty."""
+        """A column's cells. A column that is absent reads as empty."""
         if column in self.cells:
             return self.cells[column]
         return pd.Series("", index=self.cells.index, name=column, dtype="str")
@@ -93,7 +79,7 @@ class Sheet:
         return f"{self.path}, {self.place} {line}, {self._describe_cell(line, column)}"
 
     def rename(self, column: str, ours: str) -> None:
-        """Faults are still told under the file's own heading."""
+        """Give a column gpuplan's name. Faults are still reported under the file's own heading."""
         self.headings[ours] = self.headings.pop(column, column)
         self.cells = self.cells.rename(columns={column: ours})
 
@@ -109,7 +95,7 @@ class Sheet:
             self.understood.append(sentence)
 
     def reject(self, column: str, where: "pd.Series[Any]", fix: str) -> None:
-        """Only a cell's first fault is kept: the later ones follow from it."""
+        """Record a fault in these cells. Only a cell's first is kept: later ones follow from it."""
         for line in where.index[where]:
             self.faults.setdefault((line, column), fix)
 
@@ -131,7 +117,7 @@ class Sheet:
         )
 
     def export(self, kind: Kind, what: str, table: pd.DataFrame, stated: Iterable[str] = ()) -> Export:
-        """`what` is the sort of table, such as "a job table". `table` holds only good rows."""
+        """The result of reading. `what` is like "a job table", and `table` holds only good rows."""
         renamed = [
             f"{ours} from {theirs!r}"
             for ours, theirs in self.headings.items()
@@ -158,17 +144,11 @@ class Sheet:
         return f"column {self.heading(column)}: {found}"
 
 
-def breadth(cells: Sequence[str]) -> int:
-    """How many columns a row would head. The first may have no name."""
-    return 1 + sum(bool(cell.strip()) for cell in cells[1:])
-
-
-def names_known(headings: Iterable[str], known: Collection[str]) -> int:
-    return len({letters_of(heading) for heading in headings}.intersection(known))
-
-
 def sheet_of(path: Path, rows: Iterator[Row], place: str = "line", ragged: bool = False) -> Sheet:
-    """The first row is the header. `ragged` rows may leave off their last cells, if those are empty."""
+    """Build a sheet from numbered rows, without their rules, totals and comments.
+
+    The first row is the header. `ragged` rows may leave off their last cells, if those are empty.
+    """
     header = next(rows, (0, list[str]()))[1]
     width = max((position + 1 for position, heading in enumerate(header) if column_name(heading)), default=0)
     if not width:
@@ -184,7 +164,7 @@ def sheet_of(path: Path, rows: Iterator[Row], place: str = "line", ragged: bool 
 
 
 def with_cells(sheet: Sheet, cells: pd.DataFrame, header: Sequence[str]) -> Sheet:
-    """`cells` is text, in the order of `header`."""
+    """Fill the sheet with `cells`, which is text in the order of `header`."""
     names = [column_name(heading) for heading in header]
     for name, count in Counter(filter(None, names)).items():
         if count > 1:
@@ -210,6 +190,59 @@ def with_cells(sheet: Sheet, cells: pd.DataFrame, header: Sequence[str]) -> Shee
         columns.setdefault("time", dated[0])
     sheet.cells = pd.DataFrame(columns, index=cells.index)
     return sheet
+
+
+def cell_text(value: object) -> str:
+    """A typed value as a person would have written it, so that every kind of file is read alike."""
+    match value:
+        case str():
+            return unicodedata.normalize("NFC", value).replace("\0", "")
+        case None:
+            return ""
+        case float() if math.isnan(value):
+            return ""
+        case float() if value.is_integer() and abs(value) < 1e20:
+            return str(int(value))
+        case timedelta():
+            return f"{value.total_seconds():f} s"
+        case bytes():
+            return cell_text(value.decode(errors="replace"))
+        case list() if not any(isinstance(item, dict | list) for item in value):
+            return " ".join(map(cell_text, value))
+        case list() | dict():
+            return json.dumps(value, default=str)
+    return str(value)
+
+
+def without_repeats(sheet: Sheet, samples: pd.DataFrame, key: list[str], fix: str) -> pd.DataFrame:
+    """The good rows, each once. Rows that share only their `key` are a fault."""
+    samples = sheet.good(samples)
+    samples = sheet.leave_out(samples, samples.duplicated(), "repeats")
+    conflicts = samples[samples.duplicated(key, keep=False)]
+    firsts = conflicts.index.to_series().groupby([conflicts[column] for column in key]).transform("first")
+    for line, first in zip(firsts.index, firsts, strict=True):
+        if line != first:
+            sheet.faults[line, "time"] = f"is also on {sheet.place} {first}, with other values; {fix}"
+    return sheet.good(samples)
+
+
+def column_name(heading: str) -> str:
+    """`Run Seconds`, `run-seconds` and ` RUN_SECONDS ` are all `run_seconds`."""
+    return re.sub(r"[\s-]+", "_", heading.strip().strip("\ufeff").lower())
+
+
+def letters_of(heading: str) -> str:
+    """`submit_time`, `SubmitTime` and `Submit time:` are all `submittime`."""
+    return re.sub(r"[\W_]+", "", heading.lower())
+
+
+def breadth(cells: Sequence[str]) -> int:
+    """How many columns a row would head. The first may have no name."""
+    return 1 + sum(bool(cell.strip()) for cell in cells[1:])
+
+
+def names_known(headings: Iterable[str], known: Collection[str]) -> int:
+    return len({letters_of(heading) for heading in headings}.intersection(known))
 
 
 def _is_dated(text: "pd.Series[str]") -> bool:
@@ -251,36 +284,3 @@ def _is_footer(row: list[str], joined: str, width: int) -> bool:
     if not FOOTER.match(next(cell for cell in row if cell.strip()).strip()):
         return False
     return sum(bool(cell.strip()) for cell in row) < width and not any(map(DATED.search, row))
-
-
-def cell_text(value: object) -> str:
-    match value:
-        case str():
-            return unicodedata.normalize("NFC", value).replace("\0", "")
-        case None:
-            return ""
-        case float() if math.isnan(value):
-            return ""
-        case float() if value.is_integer() and abs(value) < 1e20:
-            return str(int(value))
-        case timedelta():
-            return f"{value.total_seconds():f} s"
-        case bytes():
-            return cell_text(value.decode(errors="replace"))
-        case list() if not any(isinstance(item, dict | list) for item in value):
-            return " ".join(map(cell_text, value))
-        case list() | dict():
-            return json.dumps(value, default=str)
-    return str(value)
-
-
-def without_repeats(sheet: Sheet, samples: pd.DataFrame, key: list[str], fix: str) -> pd.DataFrame:
-    """The good rows. Those that agree in everything are one fact; those that share only `key` are a fault."""
-    samples = sheet.good(samples)
-    samples = sheet.leave_out(samples, samples.duplicated(), "repeats")
-    conflicts = samples[samples.duplicated(key, keep=False)]
-    firsts = conflicts.index.to_series().groupby([conflicts[column] for column in key]).transform("first")
-    for line, first in zip(firsts.index, firsts, strict=True):
-        if line != first:
-            sheet.faults[line, "time"] = f"is also on {sheet.place} {first}, with other values; {fix}"
-    return sheet.good(samples)

@@ -1,9 +1,4 @@
-"""CSV as people save it: any common separator, perhaps under a title.
-
-JSON and JSON Lines, parsed once for every reader.
-
-A sheet from JSON records: JSON Lines, an array of objects, an object that holds one, or a data frame.
-"""
+"""Parsing CSV, JSON and JSON Lines as people and their tools save them."""
 
 import csv
 import json
@@ -40,19 +35,22 @@ LINES_TRIED, CHARACTERS_TRIED = 20, 2**18
 INDEX = "__index_level_0__"
 
 
-def _lines_in(text: str) -> Iterator[str]:
-    """One at a time, since a list of them would double the memory."""
-    return (match[0] for match in LINE.finditer(text))
-
-
 def read_delimited(path: Path, text: str, known: Collection[str]) -> Sheet:
-    """The header is the early line that has the most of the `known` headings."""
+    """Read CSV with any common separator, perhaps under a title.
+
+    The header is the early line that has the most of the `known` headings.
+    """
     check_shape(path, text.count("\n") - 1, 0)
     title_lines, separator = _find_header(path, text, known)
     sheet = sheet_of(path, _rows(path, text, title_lines, separator))
     sheet.format = "TSV" if separator == "\t" else "CSV"
     sheet.dot_may_group_thousands = separator == ";"
     return sheet
+
+
+def _lines_in(text: str) -> Iterator[str]:
+    """One at a time, since a list of them would double the memory."""
+    return (match[0] for match in LINE.finditer(text))
 
 
 def _find_header(path: Path, text: str, known: Collection[str]) -> tuple[int, str]:
@@ -88,7 +86,7 @@ def _rows(path: Path, text: str, skipped: int, separator: str) -> Iterator[Row]:
 
 
 class JsonLines(list[Any]):
-    """The values, with the line of each, and the fault of each line that has none."""
+    """The values of a JSON Lines file, with the line of each, and the fault of each line that has none."""
 
     def __init__(self) -> None:
         self.lines: list[int] = []
@@ -96,7 +94,7 @@ class JsonLines(list[Any]):
 
 
 def json_in(path: Path, text: str) -> Any:
-    """None if the text is not meant as JSON."""
+    """Parse JSON or JSON Lines, once for every reader. Returns None if the text is not meant as JSON."""
     if not OPENING.match(text) and not _is_log(text):
         return None
     if "\\ud" in text or "\\uD" in text:
@@ -182,6 +180,7 @@ def numbered_records(path: Path, document: Any) -> tuple[Sheet, list[tuple[int, 
 
 
 def read_records(path: Path, document: Any) -> Sheet:
+    """Read JSON Lines, an array of objects, an object that holds such an array, or a data frame."""
     sheet, records = numbered_records(path, document)
     names: dict[str, str] = {}
     parts = []

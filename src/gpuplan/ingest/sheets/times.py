@@ -1,11 +1,4 @@
-"""Moments, however they are written.
-
-Calendar dates, however they are written.
-
-From the time on a wall clock to the moment that it was.
-
-The time of each row, whether it is in one column or in two.
-"""
+"""Reading a sheet's dates and times, however they are written, as times in UTC."""
 
 import re
 from collections.abc import Iterable
@@ -66,7 +59,7 @@ SMALL_NUMBER = r"[0-9]{1,6}(?:[.,]0+)?"
 
 
 def parse_times(sheet: Sheet, column: str, not_before: "pd.Series[Any] | None" = None) -> "pd.Series[Any]":
-    """`not_before` settles which is meant of an hour that came twice."""
+    """Read one column of times. `not_before` settles which is meant of an hour that came twice."""
     text = sheet.text(column)
     text = text[~missing(text)].str.upper().str.replace("[ \t\u00a0\u202f]+", " ", regex=True)
     text = text[~text.isin(("UNKNOWN", "NEVER"))]
@@ -86,6 +79,40 @@ def parse_times(sheet: Sheet, column: str, not_before: "pd.Series[Any] | None" =
     times: pd.Series[Any] = pd.concat(read).astype(TIME).reindex(sheet.cells.index)
     sheet.reject(column, times[text.index].isna(), f"is not a time; write it like {EXAMPLE_TIME}")
     return times
+
+
+def has_times(sheet: Sheet) -> bool:
+    return any(column in sheet.cells for column in TIME_HEADINGS)
+
+
+def row_times(sheet: Sheet) -> "pd.Series[Any]":
+    """The time of each row, from one column or from several. Afterwards the sheet has a column `time`."""
+    parts = [part for part in PARTS if part in sheet.cells]
+    if any(column in sheet.cells for column in TIMESTAMP_HEADINGS) or not parts:
+        sheet.adopt({"time": TIMESTAMP_HEADINGS})
+        if parts:
+            join_date(sheet, "time", parts[0])
+        times = parse_times(sheet, "time")
+    elif _mostly(sheet, parts[0], SMALL_NUMBER):
+        times = _from_numbered_parts(sheet, parts)
+    else:
+        times = _from_date_and_hour(sheet, parts)
+    sheet.reject("time", times.isna(), "needs a value")
+    sheet.reject("time", ~times.dt.year.between(1970, 2200), "must lie between 1970 and 2200")
+    return times
+
+
+def steps(times: "pd.Series[Any]", series: "pd.Series[Any]") -> "pd.Series[float]":
+    """The seconds from each time to the next of its series."""
+    instants = to_instants(times).dropna().sort_values()
+    return instants.groupby(series).diff().dropna()
+
+
+def join_date(sheet: Sheet, column: str, dates: str) -> bool:
+    """Put the `dates` before a column that holds only times of day. Returns whether it did."""
+    if is_clock := _mostly(sheet, column, TIME_OF_DAY):
+        sheet.cells[column] = _joined(sheet.text(dates), sheet.text(column))
+    return is_clock
 
 
 def _from_text(
@@ -212,7 +239,7 @@ def _in_utc(wall: "pd.Series[Any]") -> "pd.Series[Any]":
 def _from_local(
     sheet: Sheet, column: str, wall: "pd.Series[Any]", not_before: "pd.Series[Any] | None" = None
 ) -> "pd.Series[Any]":
-    """`wall` holds the column's times that state no zone."""
+    """Convert wall-clock times, which state no zone, to UTC."""
     zone, heading = sheet.options.time_zone, sheet.heading(column)
     if wall.empty or re.search(r"(?i)(?<![a-z])(utc|gmt)(?![a-z]| ?[+-])", heading):
         return _in_utc(wall)
@@ -261,42 +288,8 @@ def _after_the_step_back(
     return since.astype(bool) & repeated
 
 
-def has_times(sheet: Sheet) -> bool:
-    return any(column in sheet.cells for column in TIME_HEADINGS)
-
-
-def row_times(sheet: Sheet) -> "pd.Series[Any]":
-    """Afterwards the sheet has a column `time`."""
-    parts = [part for part in PARTS if part in sheet.cells]
-    if any(column in sheet.cells for column in TIMESTAMP_HEADINGS) or not parts:
-        sheet.adopt({"time": TIMESTAMP_HEADINGS})
-        if parts:
-            join_date(sheet, "time", parts[0])
-        times = parse_times(sheet, "time")
-    elif _mostly(sheet, parts[0], SMALL_NUMBER):
-        times = _from_numbered_parts(sheet, parts)
-    else:
-        times = _from_date_and_hour(sheet, parts)
-    sheet.reject("time", times.isna(), "needs a value")
-    sheet.reject("time", ~times.dt.year.between(1970, 2200), "must lie between 1970 and 2200")
-    return times
-
-
-def steps(times: "pd.Series[Any]", series: "pd.Series[Any]") -> "pd.Series[float]":
-    """The seconds from each time to the next of its series."""
-    instants = to_instants(times).dropna().sort_values()
-    return instants.groupby(series).diff().dropna()
-
-
-def join_date(sheet: Sheet, column: str, dates: str) -> bool:
-    """Whether `column` held only times of day. It then has the `dates` too."""
-    if is_clock := _mostly(sheet, column, TIME_OF_DAY):
-        sheet.cells[column] = _joined(sheet.text(dates), sheet.text(column))
-    return is_clock
-
-
 def _joined(dates: "pd.Series[str]", clock: "pd.Series[str]") -> "pd.Series[str]":
-    """A workbook's dates are midnights."""
+    """Each date with its time of day. A workbook's dates come as midnights."""
     days = dates.str.replace(r"[T ]00:00(?::00(?:\.0+)?)?$", "", regex=True)
     return (days + " " + clock).where(~missing(clock), "")
 

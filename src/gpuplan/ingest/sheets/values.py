@@ -1,12 +1,7 @@
-"""From a column's text to its values, in the light of the sheet's hints.
+"""Reading a column of text as names, truth values, numbers or durations.
 
-An unreadable cell becomes a fault of the sheet. A column that an option would settle refuses the file.
-
-Numbers with either decimal mark, and with or without thousands separators.
-
-Durations, however they are written, in seconds.
-
-Taking a column's text apart. pandas' own `extract` does it a cell at a time, in Python.
+An unreadable cell becomes a fault of the sheet. If an option would settle a doubtful column, the file is
+refused with that option's name.
 """
 
 import re
@@ -21,6 +16,7 @@ from gpuplan.ingest.sheets.sheet import Sheet
 from gpuplan.model.units import DAY, HOUR, MINUTE
 
 TRUTH = {"true": True, "false": False, "yes": True, "no": False}
+TRUTH |= {"wahr": True, "falsch": False, "vrai": True, "faux": False}  # As Excel translates them.
 SHORT_TRUTH = {"1": True, "0": False, "1.0": True, "0.0": False, "y": True, "n": False, "t": True, "f": False}
 NAME_COLUMN = re.compile(
     r"(.*_)?(user|team|account|project|group|owner|cluster|queue|partition|model|version|commit|hash|uid|id)"
@@ -58,7 +54,6 @@ DAYS = r"(?P<days>[0-9]+)(?:[-.:]| ?d(?:ays?)?,? ?\+?)"
 CLOCK = rf"(?:{DAYS})?(?P<hours>[0-9]+):(?P<minutes>[0-5]?[0-9]):(?P<seconds>[0-5]?[0-9](?:[.,][0-9]+)?)"
 DAYS_AND_HOURS = r"(?P<days>[0-9]+)-(?P<hours>[0-9]{1,2})(?::(?P<minutes>[0-5][0-9]))?"
 TWO_PARTS = r"(?P<larger>[0-9]+):(?P<smaller>[0-5][0-9](?:\.[0-9]+)?)"
-TRUTH |= {"wahr": True, "falsch": False, "vrai": True, "faux": False}  # As Excel translates them.
 
 
 def names(sheet: Sheet, column: str) -> "pd.Series[str]":
@@ -102,7 +97,10 @@ def is_number(text: "pd.Series[str]") -> "pd.Series[bool]":
 
 
 def numbers(sheet: Sheet, column: str, text: "pd.Series[str] | None" = None) -> "pd.Series[float]":
-    """The column's other values, or else the other columns, settle what the comma in `1,234` is."""
+    """Read numbers with either decimal mark, and with or without thousands separators.
+
+    The column's other values, or else the other columns, settle what the comma in `1,234` is.
+    """
     text = _ungrouped(sheet.text(column) if text is None else text)
     point, comma, either = (text.str.fullmatch(form) for form in (WITH_POINT, WITH_COMMA, EITHER_WAY))
     points, commas = (point & ~comma).sum(), (comma & ~point).sum()
@@ -148,7 +146,10 @@ def unit_in(heading: str) -> str | None:
 
 
 def durations(sheet: Sheet, column: str, spans: "pd.Series[float] | None" = None) -> "pd.Series[float]":
-    """`spans` are the same durations as the file's times give them, which settle the unit of bare numbers."""
+    """Read durations, however they are written, as seconds.
+
+    `spans` are the same durations as the file's times give them, which settle the unit of bare numbers.
+    """
     text = sheet.text(column).str.lower()
     text = text[~missing(text) & ~text.isin(ENDLESS)]
     bare = is_number(text)
@@ -211,7 +212,10 @@ def _unit(
 
 
 def parts_of(text: "pd.Series[str]", pattern: str) -> pd.DataFrame:
-    """The named groups, for the cells that match in full. A group that matched nothing is empty."""
+    """The pattern's named groups, for the cells that match in full. A group that matched nothing is empty.
+
+    pandas' own `extract` would do this a cell at a time, in Python.
+    """
     found = pc.extract_regex(pa.array(text, pa.large_string()), f"^(?:{pattern})$")
     groups = pa.table(found.flatten(), names=[group.name for group in found.type])
     parts: pd.DataFrame = groups.to_pandas().set_axis(text.index)
@@ -219,6 +223,6 @@ def parts_of(text: "pd.Series[str]", pattern: str) -> pd.DataFrame:
 
 
 def amount(digits: "pd.Series[str]") -> "pd.Series[float]":
-    """An empty part is 0."""
+    """The numbers in a column of `parts_of`. An empty part is 0."""
     plain = digits.str.replace(",", ".").mask(digits == "", "0")
     return pd.Series(pa.array(plain, pa.large_string()).cast(pa.float64()).to_numpy(), index=digits.index)

@@ -1,7 +1,4 @@
-"""Carrying out one cycle's actions.
-
-Handing everything back to Kubernetes.
-"""
+"""Carrying out a cycle's actions on Kubernetes, and handing everything back to it."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -40,7 +37,10 @@ from gpuplan.model.units import Instant
 
 
 class ActionRunner:
-    """GPUs are given up first. Services grow last, or the scheduler could put a replica in a job's place."""
+    """Carries out one cycle's actions, and collects the refusals.
+
+    GPUs are given up first. Services grow last, or the scheduler could put a replica in a job's place.
+    """
 
     def __init__(self, api: KubernetesApi, settings: Settings, now: Instant, grace: float) -> None:
         self._api, self._settings, self._now, self._grace = api, settings, now, grace
@@ -77,7 +77,7 @@ class ActionRunner:
             self._refusals.append(Refusal(action, f"{subject}: {str(error).rstrip('.')}."))
 
     def _job(self, job_id: str) -> Object | None:
-        """None if it is over."""
+        """The Job that an action names, or None if it is over."""
         job = self._inventory.jobs.get(job_id)
         if job is None or ending_of(job):
             return None
@@ -148,7 +148,10 @@ class ActionRunner:
 
 
 def release(api: KubernetesApi, inventory: Inventory, now: Instant) -> ReleaseResult:
-    """Services go first, so that their replicas are ahead of the jobs in the scheduler's queue."""
+    """Hand back every service and Job.
+
+    Services go first, so that their replicas are ahead of the jobs in the scheduler's queue.
+    """
     steps = {f"Service {s.name}": partial(_restore, api, inventory, s) for s in inventory.settings.services}
     steps |= {
         f"Job {key}": partial(start_stop.hand_back, api, inventory, job, now)

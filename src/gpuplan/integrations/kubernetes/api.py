@@ -16,7 +16,7 @@ from gpuplan.integrations.kubernetes.objects import UNFINISHED, Object, is_termi
 from gpuplan.model.errors import GpuplanError, OutageError
 
 TIMEOUT_SECONDS = (3, 20)
-# How long a call waits for Kubernetes' own controllers. What is unfinished then, the next look finishes.
+# How long a call waits for Kubernetes' own controllers. What is unfinished then, the next cycle finishes.
 WAIT_SECONDS = 2.0
 PAGE = 2000
 GROUPS = {
@@ -32,7 +32,7 @@ _VERSIONS = {"autoscaling": "v2", "keda.sh": "v1alpha1"}
 
 
 class ApiRefusedError(GpuplanError):
-    """One thing cannot be done. Others still may."""
+    """One action cannot be carried out. Others still may."""
 
 
 class RejectedError(OutageError):
@@ -44,7 +44,7 @@ class RejectedError(OutageError):
 
 
 class KubernetesApi:
-    """An object is named by its resource and its key, `namespace/name`."""
+    """A client of the API server. An object is named by its resource and its key, `namespace/name`."""
 
     def __init__(self, settings: KubernetesSettings) -> None:
         self._settings = settings
@@ -124,7 +124,7 @@ class KubernetesApi:
 
 
 def staying_pods(api: KubernetesApi, owner: Object) -> list[Object]:
-    """Of a Job or a Deployment, read afresh."""
+    """The pods of a Job or a Deployment that are neither finished nor terminating, read afresh."""
     selector = ",".join(map("=".join, owner["spec"]["selector"].get("matchLabels", {}).items()))
     pods = api.items("pods", owner["metadata"]["namespace"], labelSelector=selector, fieldSelector=UNFINISHED)
     return [pod for pod in pods if not is_terminating(pod)]

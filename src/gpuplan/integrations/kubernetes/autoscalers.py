@@ -26,6 +26,8 @@ _KEDA_DEFAULT_CEILING = 100
 
 @dataclass(frozen=True, slots=True)
 class Autoscaler:
+    """The autoscaler of one Deployment. Its floor is its least number of replicas."""
+
     kind: _Kind
     obj: Object
 
@@ -65,10 +67,10 @@ class Autoscaler:
 
 
 def autoscalers_of(api: KubernetesApi, deployments: Iterable[str]) -> dict[str, Autoscaler]:
-    """By Deployment. A ScaledObject wins over the HPA that KEDA makes of it, and would overwrite."""
+    """The autoscaler of each Deployment. A ScaledObject wins over the HPA that KEDA makes of it."""
     found = {}
     for namespace in {key.partition("/")[0] for key in deployments}:
-        for kind in (_HPA, _KEDA):
+        for kind in (_HPA, _KEDA):  # KEDA would overwrite a change to its HPA.
             for obj in _installed(api, kind, namespace):
                 target = obj["spec"]["scaleTargetRef"]
                 if target.get("kind", "Deployment") == "Deployment":

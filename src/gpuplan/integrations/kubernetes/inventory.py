@@ -1,7 +1,4 @@
-"""One reading of the cluster, indexed.
-
-Which nodes a pod may use: taints and tolerations, its node selector, and required node affinity.
-"""
+"""One listing of the nodes, Jobs, pods and Deployments, and which nodes a pod may use."""
 
 import json
 from collections import defaultdict
@@ -36,7 +33,11 @@ _CORDON = "node.kubernetes.io/unschedulable"
 
 
 class Inventory:
-    """`nodes` are the pools' working nodes, and `pods` the unfinished ones with GPUs, wherever they are."""
+    """The cluster's objects at one moment, indexed.
+
+    `pool_nodes` are all the pools' nodes, and `nodes` those that work. `pods` are the unfinished pods with
+    GPUs, wherever they are.
+    """
 
     def __init__(
         self,
@@ -76,7 +77,7 @@ class Inventory:
         return node in self.pool_nodes or node not in self._objects
 
     def eligible(self, pod_spec: Object) -> list[Node]:
-        """Nodes that are down for now are among them."""
+        """The nodes that admit such a pod, even if they are down for now."""
         constraints = constraints_of(pod_spec)
         if (key := json.dumps(constraints)) not in self._eligible:
             self._eligible[key] = [
@@ -115,7 +116,7 @@ class Inventory:
 
 
 def read_inventory(api: KubernetesApi, settings: Settings) -> Inventory:
-    """Pods are read last, so that none is older than what its owner is seen to want."""
+    """List the objects. Pods come last, so that none is older than what its owner is seen to want."""
     keys = [service.deployment for service in settings.services if service.deployment]
     deployments = [found for key in keys if (found := api.get("deployments", key))]
     autoscalers = autoscalers_of(api, keys)
@@ -136,6 +137,7 @@ def constraints_of(pod_spec: Object) -> Object:
 
 
 def admits(node: Object, constraints: Object) -> bool:
+    """Whether a pod's tolerations, node selector and required node affinity let it use the node."""
     taints = (t for t in node["spec"].get("taints", ()) if t["effect"] != "PreferNoSchedule")
     return (
         constraints["name"] in (None, node["metadata"]["name"])

@@ -64,7 +64,7 @@ def jobs_export(path: Path, document: Object, settings: Settings) -> Export:
 
 
 class _JobListReader:
-    """Pods must be added before their Jobs."""
+    """Collects the attempts and waiting jobs of a list. Pods must be added before their Jobs."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings, self._node_pools = settings, NodePools(settings, "kubernetes")

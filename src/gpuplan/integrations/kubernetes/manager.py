@@ -1,7 +1,4 @@
-"""Kubernetes as a cluster manager.
-
-What a first look at Kubernetes finds.
-"""
+"""Kubernetes as a `ClusterManager`, and what `gpuplan init` discovers on it."""
 
 import time
 from collections import defaultdict
@@ -44,13 +41,15 @@ from gpuplan.model.units import Instant
 
 
 class Kubernetes:
+    """The `ClusterManager` of the pools that Kubernetes runs."""
+
     def __init__(self, settings: Settings, read_only: bool = False) -> None:
         own = settings.kubernetes or KubernetesSettings()
         self._settings, self._api, self._grace = settings, KubernetesApi(own), own.start_grace_seconds
         self._observed_at, self._read_only = 0.0, read_only
 
     def observe(self, now: Instant) -> Snapshot:
-        """A writer also places new pods of the Jobs that it has started, which wait at their gates."""
+        """Take a snapshot. Unless it is read-only, it also places the gated pods of Jobs that it started."""
         inventory, self._observed_at = read_inventory(self._api, self._settings), now
         if not self._read_only:
             inventory.warnings += continue_starts(self._api, inventory, now, self._grace)

@@ -1,7 +1,4 @@
-"""What any object says of itself, and what a pod asks of its node.
-
-Where a pod is in its life.
-"""
+"""Reading the JSON of Kubernetes objects: metadata, resource requests and the state of a pod."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -24,6 +21,8 @@ UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 
 @dataclass(frozen=True, slots=True)
 class Resources:
+    """What a node offers, or a pod requests."""
+
     gpus: int
     cpus: float
     memory_gb: float
@@ -42,12 +41,12 @@ def annotations(obj: Object) -> dict[str, str]:
 
 
 def controller_of(obj: Object) -> Object:
-    """Empty if nothing controls it."""
+    """The owner reference of the object's controller, which is empty if it has none."""
     return next((o for o in obj["metadata"].get("ownerReferences", ()) if o.get("controller")), {})
 
 
 def condition(obj: Object, kind: str) -> Object | None:
-    """None unless it holds."""
+    """The condition of this type if it is true, or else None."""
     conditions = obj.get("status", {}).get("conditions", ())
     return next((c for c in conditions if c["type"] == kind and c["status"] == "True"), None)
 
@@ -67,6 +66,7 @@ def allocatable(node: Object) -> Resources:
 
 
 def requests(pod_spec: Object) -> Resources:
+    """What a pod requests in all."""
     gpus, cpus, memory = (_requested(pod_spec, name) for name in (GPU, "cpu", "memory"))
     return Resources(int(gpus), cpus, memory / GIB)
 
@@ -97,7 +97,7 @@ def _quantity(text: str) -> float:
 
 
 def node_of(pod: Object) -> str:
-    """Empty until it is scheduled."""
+    """The pod's node, which is empty until it is scheduled."""
     return str(pod["spec"].get("nodeName", ""))
 
 
@@ -110,7 +110,7 @@ def is_finished(pod: Object) -> bool:
 
 
 def is_working(pod: Object) -> bool:
-    """An init container counts: it may fetch data for a long time."""
+    """Whether the pod runs. An init container counts: it may fetch data for a long time."""
     states = (container.get("state", {}) for container in pod["status"].get("initContainerStatuses", ()))
     return pod["status"].get("phase") == "Running" or any("running" in state for state in states)
 

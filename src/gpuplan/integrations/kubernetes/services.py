@@ -25,6 +25,8 @@ GOES_FIRST = "-2000000017"
 
 @dataclass(frozen=True, slots=True)
 class ServiceDeployment:
+    """A service together with its Deployment and the replicas that it has."""
+
     settings: ServiceSettings
     deployment: Object
     inventory: Inventory
@@ -35,11 +37,11 @@ class ServiceDeployment:
 
     @property
     def asked(self) -> int:
-        """An autoscaler takes a few seconds to act on a higher floor."""
+        """The replicas asked for. An autoscaler takes a few seconds to act on a higher floor."""
         return max(int(self.deployment["spec"]["replicas"]), self.autoscaler.floor if self.autoscaler else 0)
 
     def placed(self) -> list[Object]:
-        """Those that a scale-down would remove first come last."""
+        """The replicas that have nodes. Those that a scale-down would remove first come last."""
         return sorted(
             filter(node_of, self.inventory.replicas_of(self.deployment)),
             key=lambda pod: (
@@ -101,7 +103,7 @@ def is_marked_for_deletion(pod: Object) -> bool:
 
 
 def services_of(inventory: Inventory) -> tuple[list[ServiceDeployment], list[str]]:
-    """Those that can be planned, and a warning for each of the others."""
+    """The services that can be planned, and a warning for each of the others."""
     services, warnings = [], []
     for settings in inventory.settings.services:
         deployment = inventory.deployments.get(settings.deployment or "")

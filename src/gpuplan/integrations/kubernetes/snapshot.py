@@ -1,10 +1,4 @@
-"""Who holds each GPU.
-
-Claims are met in order, each from what is left: pods that stay, pods of Jobs that were told to start,
-replicas that are asked for, and pods that are leaving. So a GPU that is changing hands is its next owner's.
-
-Jobs and lone pods as the planner sees them: whose they are, and where they may run.
-"""
+"""Building the `Snapshot` of Kubernetes: who holds each GPU, and who waits."""
 
 from collections import Counter
 from dataclasses import replace
@@ -40,7 +34,13 @@ from gpuplan.model.units import Instant
 
 
 class KubernetesSnapshotBuilder:
-    """`room` is what a job could be given: GPUs that are free, or whose pods are leaving."""
+    """Gives each GPU in an inventory to one owner.
+
+    Claims are met in order, each from what is left: pods that stay, pods of Jobs that were told to start,
+    replicas that are asked for, and terminating pods. So a GPU that is changing hands is its next owner's.
+
+    `room` is what a job could be given: GPUs that are free, or whose pods are terminating.
+    """
 
     def __init__(self, inventory: Inventory, now: Instant, grace: float) -> None:
         self._inventory, self._now, self._grace = inventory, now, grace

@@ -1,6 +1,7 @@
-"""A Job that gpuplan has started: the places that its pods still need, and whether they will get them.
+"""Starting a Job, suspending it, and handing it back to Kubernetes.
 
-Starting and suspending Jobs. Each pod is made behind a gate, pinned to its node, and let through.
+To start a Job, gpuplan resumes it with a scheduling gate in its pod template. Once all its pods exist, it
+pins each to its planned node and lifts the gate.
 """
 
 from collections import Counter
@@ -48,6 +49,8 @@ TRIES = 5
 
 @dataclass(frozen=True, slots=True)
 class Gang:
+    """The pods of a Job that gpuplan has started, and the places that they still need."""
+
     job: Object
     run: RecordedAttempt
     inventory: Inventory
@@ -114,6 +117,8 @@ def gang_of(job: Object, inventory: Inventory) -> Gang | None:
 
 
 def start(api: KubernetesApi, job: Object, nodes: GpusByNode, now: Instant) -> None:
+    """Resume a suspended Job behind the gate, and note the attempt. `continue_starts` places its pods."""
+
     def change(job: Object) -> Object | None:
         if not job["spec"].get("suspend"):
             return None
@@ -128,7 +133,7 @@ def start(api: KubernetesApi, job: Object, nodes: GpusByNode, now: Instant) -> N
 
 
 def suspend(api: KubernetesApi, job: Object, ended: Instant | None) -> Object:
-    """Back to the queue, as it was submitted. With no `ended`, its run is forgotten."""
+    """Return the Job to the queue, as it was submitted. With no `ended`, its attempt is forgotten."""
 
     def change(job: Object) -> Object:
         run = open_attempt(job)
@@ -139,7 +144,7 @@ def suspend(api: KubernetesApi, job: Object, ended: Instant | None) -> Object:
 
 
 def continue_starts(api: KubernetesApi, inventory: Inventory, now: Instant, grace: float) -> list[str]:
-    """Carry on with the starts already made. It touches only what has gpuplan's marks. Returns warnings."""
+    """Place the new pods of started Jobs. It touches only what has gpuplan's marks. Returns warnings."""
     warnings = []
     for job in inventory.jobs.values():
         try:
@@ -158,6 +163,7 @@ def continue_starts(api: KubernetesApi, inventory: Inventory, now: Instant, grac
 
 
 def hand_back(api: KubernetesApi, inventory: Inventory, job: Object, now: Instant) -> str | None:
+    """Leave the Job to Kubernetes. Returns what was done, or None if nothing was needed."""
     if ending_of(job):
         return None
     if job["spec"].get("suspend"):
@@ -178,7 +184,7 @@ def hand_back(api: KubernetesApi, inventory: Inventory, job: Object, now: Instan
 
 
 def _resume(api: KubernetesApi, job: Object, now: Instant) -> str:
-    """A pod's pin cannot be undone, so any pods go first."""
+    """Let the Job run unpinned. A pod's pin cannot be undone, so any pods go first."""
     run = open_attempt(job)
     job = suspend(api, job, now if run and run.begun else None) if run else job
     job = _without_gate(api, job)
@@ -216,7 +222,7 @@ def _ungate(api: KubernetesApi, pod: Object, hostname: str | None = None) -> Non
 
 
 def _without_gate(api: KubernetesApi, job: Object) -> Object:
-    """Of a suspended Job. The template of any other cannot be changed."""
+    """Take the gate out of a suspended Job's template. That of any other Job cannot be changed."""
     if not is_gated(spec := job["spec"]["template"]["spec"]):
         return job
     return api.patch("jobs", _editable(api, job), {"spec": {"template": {"spec": gates(spec, False)}}})
@@ -232,7 +238,7 @@ def _update_attempt(api: KubernetesApi, job: Object, **fields: bool) -> None:
 
 
 def _update(api: KubernetesApi, job: Object, change_of: Callable[[Object], Object | None]) -> Object:
-    """The Job controller writes to a Job all the time, so a guarded change may need several tries."""
+    """Patch the Job as last read. The Job controller writes all the time, so this may take several tries."""
     for _ in range(TRIES):
         try:
             return api.patch("jobs", job, change, guard=True) if (change := change_of(job)) else job

@@ -1,6 +1,6 @@
-"""The runs that gpuplan started, which it notes on the Job because deleted pods leave no record.
+"""Reading a workload, which is a Job or a lone pod, as a `JobSpec` and its attempts.
 
-A Job, read as a submission and its attempts.
+Deleted pods leave no record, so gpuplan notes the attempts that it starts in an annotation on the Job.
 """
 
 import re
@@ -34,20 +34,20 @@ from gpuplan.model.units import Instant
 if TYPE_CHECKING:  # It loads the Kubernetes client, which reading files and writing reports do not need.
     from gpuplan.integrations.kubernetes.inventory import Inventory
 
+QUEUE = "gpuplan/queue"
+DESCRIPTION = "gpuplan/job"
 RUNS = "gpuplan/runs"
 RUNS_KEPT = 5
 
-_Time = Annotated[float, Field(ge=0, le=7e9)]
 
-QUEUE = "gpuplan/queue"
-DESCRIPTION = "gpuplan/job"
 KUEUE = "kueue.x-k8s.io/queue-name"
 # No nodes at all would mean any node.
 NO_NODE = "(none matches its selector, affinity and tolerations)"
+_Time = Annotated[float, Field(ge=0, le=7e9)]
 
 
 def spec_of_job(job: Object, inventory: "Inventory") -> tuple[JobSpec | None, str | None]:
-    """With a warning, if its description had to be ignored."""
+    """A live Job with the nodes that it may use, and a warning if its description had to be ignored."""
     if (plain := job_spec_of(job)) is None:
         return None, None
     located = _with_eligible_nodes(
@@ -59,6 +59,7 @@ def spec_of_job(job: Object, inventory: "Inventory") -> tuple[JobSpec | None, st
 
 
 def spec_of_pod(pod: Object, inventory: "Inventory") -> JobSpec:
+    """A pod that belongs to no Job or service. gpuplan plans around it, and never starts it."""
     metadata, asked = pod["metadata"], requests(pod["spec"])
     plain = JobSpec(
         id=f"{metadata['namespace']}/pod/{metadata['name']}",
@@ -79,6 +80,7 @@ def spec_of_pod(pod: Object, inventory: "Inventory") -> JobSpec:
 
 
 def is_managed(job: Object, settings: Settings) -> bool:
+    """Whether gpuplan plans this Job, be it only in shadow."""
     queue = settings.queue(labels(job).get(QUEUE, ""))
     if queue is None or KUEUE in labels(job) or is_terminating(job):
         return False
@@ -86,12 +88,13 @@ def is_managed(job: Object, settings: Settings) -> bool:
 
 
 def is_applied(job: Object, settings: Settings) -> bool:
+    """Whether gpuplan may really start and stop this Job."""
     queue = settings.queue(labels(job).get(QUEUE, ""))
     return queue is not None and queue.apply and is_managed(job, settings)
 
 
 def job_spec_of(job: Object) -> JobSpec | None:
-    """None if it asks for no GPU. Its namespace stands for its user and its team."""
+    """What the Job's own fields ask for, or None if that is no GPU. Its namespace is its user and team."""
     pod, pods = requests(job["spec"]["template"]["spec"]), pod_count(job)
     if not pod.gpus * pods:
         return None
@@ -113,7 +116,7 @@ def job_spec_of(job: Object) -> JobSpec | None:
 
 
 def as_described(job: Object, plain: JobSpec, settings: Settings) -> tuple[JobSpec, str | None]:
-    """With its team and what its annotation says, and a warning if that had to be ignored."""
+    """Add the Job's team and its description. Also returns a warning if that had to be ignored."""
     namespace = job["metadata"]["namespace"]
     job_spec, warning = described(plain, namespace, annotations(job).get(DESCRIPTION, ""), settings)
     after = tuple(name if "/" in name else f"{namespace}/{name}" for name in job_spec.after)
@@ -130,6 +133,7 @@ def pod_count(job: Object, succeeded: int = 0) -> int:
 
 
 def ending_of(job: Object) -> tuple[Instant, Outcome] | None:
+    """When and how the Job ended, or None if it has not."""
     if done := condition(job, "Complete"):
         return instant(done["lastTransitionTime"]), "completed"
     if failed := condition(job, "Failed"):
@@ -139,7 +143,7 @@ def ending_of(job: Object) -> tuple[Instant, Outcome] | None:
 
 
 def attempts_of(job: Object, job_spec: JobSpec, pods: Sequence[Object] = ()) -> list[Attempt]:
-    """Oldest first. The last has no end if the Job is under way.
+    """The Job's attempts, oldest first. The last has no end if the Job is under way.
 
     Without its `pods`, a run that gpuplan did not start has no nodes, and includes its wait for them.
     """
@@ -171,7 +175,10 @@ def pod_start(pod: Object) -> Instant:
 
 
 class RecordedAttempt(BaseModel, frozen=True):
-    """It has `begun` once all its pods have run together. `ended` is set only if it was suspended again."""
+    """An attempt that gpuplan started, as it is noted on the Job.
+
+    It has `begun` once all its pods have run together. `ended` is set only if it was suspended again.
+    """
 
     number: int = Field(ge=0, le=1_000_000)
     started: _Time
@@ -188,7 +195,7 @@ class _AttemptsAnnotation(BaseModel):
 
 
 def recorded_attempts(job: Object) -> Sequence[RecordedAttempt]:
-    """A note that is damaged, or was copied from another Job, counts as none."""
+    """The noted attempts. A note that is damaged, or was copied from another Job, counts as none."""
     if RUNS not in annotations(job):
         return ()
     try:
@@ -218,7 +225,10 @@ def attempts_annotation(job: Object, run: RecordedAttempt | None) -> dict[str, s
 
 
 def with_owners(samples: pd.DataFrame, job_ids: Iterable[str]) -> pd.DataFrame:
-    """Fill in `job` for pods. A Job's pod has its name, perhaps an index, and five random characters."""
+    """Fill in `job` for the utilization samples of pods.
+
+    A Job's pod has the Job's name, perhaps an index, and five random characters.
+    """
     unowned = samples.loc[(samples["job"] == "") & (samples["pod"] != ""), ["namespace", "pod"]]
     if unowned.empty:
         return samples
@@ -234,7 +244,7 @@ def with_owners(samples: pd.DataFrame, job_ids: Iterable[str]) -> pd.DataFrame:
 
 
 def check_range(job: JobSpec, attempts: Sequence[Attempt]) -> None:
-    """The API server vouches for what it sends, but a file may hold anything."""
+    """Raise `ValueError` for values that the API server would never send, but that a file may hold."""
     times = [job.submitted, *(attempt.ended or attempt.started for attempt in attempts)]
     if not all(0 <= time < YEAR_2200 for time in times):
         raise ValueError("a time is not between 1970 and 2200")
@@ -258,6 +268,7 @@ def _attempt(
 
 
 def _with_eligible_nodes(job: JobSpec, pod_spec: Object, inventory: "Inventory") -> JobSpec:
+    """Keep the job to the nodes that admit its pods, and say what it needs on each."""
     if not (eligible := inventory.eligible(pod_spec)):
         return replace(job, pools=inventory.node_pools.pools, nodes=(NO_NODE,))
     pools = tuple(dict.fromkeys(node.pool for node in eligible))

@@ -1,7 +1,4 @@
-"""Reading the replies of Prometheus's query API. What is not a number is a gap, never a zero.
-
-Prometheus's query API. `InputError` means that a query is wrong, and `OutageError` that none would do.
-"""
+"""A client of Prometheus's query API, and the parsing of its replies."""
 
 import json
 import math
@@ -24,47 +21,15 @@ MOST_STEPS = 2880
 
 @dataclass(frozen=True, slots=True)
 class MetricSeries:
+    """A labelled time series. What is not a number is a gap in it, never a zero."""
+
     labels: Mapping[str, str]
     values: Mapping[Instant, float]
 
 
-def read_reply(content: bytes | str, source: str) -> list[MetricSeries]:
-    try:
-        reply = json.loads(content)
-    except (ValueError, RecursionError):
-        reply = None
-    return series_in(reply, source)
-
-
-def series_in(reply: Any, source: str) -> list[MetricSeries]:
-    """The series of an instant or a range query that have any value."""
-    try:
-        if reply["status"] == "error":
-            refusal = str(reply["error"])[:300]
-        else:
-            return [series for series in map(_series, reply["data"]["result"]) if series.values]
-    except (ValueError, KeyError, TypeError, AttributeError, OverflowError):
-        raise InputError(f"{source}: is not a reply of Prometheus's query API with series in it.") from None
-    raise InputError(f"{source}: the query was refused ({refusal}).")
-
-
-def total(series: Iterable[MetricSeries]) -> dict[Instant, float]:
-    """Their sum, in order of time, wherever any of them has a value."""
-    sums: dict[Instant, float] = {}
-    for one in series:
-        for time, value in one.values.items():
-            sums[time] = sums.get(time, 0.0) + value
-    return dict(sorted(sums.items()))
-
-
-def _series(result: Mapping[str, Any]) -> MetricSeries:
-    points = result["values"] if "values" in result else [result["value"]]
-    numbers = ((float(time), float(value)) for time, value in points)
-    labels = {name: str(value) for name, value in result["metric"].items()}
-    return MetricSeries(labels, {time: value for time, value in numbers if math.isfinite(value)})
-
-
 class PrometheusClient:
+    """Runs queries. `InputError` means that a query is wrong, and `OutageError` that none would do."""
+
     def __init__(self, settings: PrometheusSettings) -> None:
         self._settings = settings
         self._http = httpx.Client(limits=httpx.Limits(max_keepalive_connections=0))  # Nothing to close.
@@ -101,3 +66,39 @@ class PrometheusClient:
         if not (token and token.isascii() and token.isprintable()):
             raise OutageError(f"prometheus.token_env: the environment variable {variable} holds no token.")
         return {"Authorization": f"Bearer {token}"}
+
+
+def read_reply(content: bytes | str, source: str) -> list[MetricSeries]:
+    try:
+        reply = json.loads(content)
+    except (ValueError, RecursionError):
+        reply = None
+    return series_in(reply, source)
+
+
+def series_in(reply: Any, source: str) -> list[MetricSeries]:
+    """The series of an instant or a range query that have any value."""
+    try:
+        if reply["status"] == "error":
+            refusal = str(reply["error"])[:300]
+        else:
+            return [series for series in map(_series, reply["data"]["result"]) if series.values]
+    except (ValueError, KeyError, TypeError, AttributeError, OverflowError):
+        raise InputError(f"{source}: is not a reply of Prometheus's query API with series in it.") from None
+    raise InputError(f"{source}: the query was refused ({refusal}).")
+
+
+def total(series: Iterable[MetricSeries]) -> dict[Instant, float]:
+    """Their sum, in order of time, wherever any of them has a value."""
+    sums: dict[Instant, float] = {}
+    for one in series:
+        for time, value in one.values.items():
+            sums[time] = sums.get(time, 0.0) + value
+    return dict(sorted(sums.items()))
+
+
+def _series(result: Mapping[str, Any]) -> MetricSeries:
+    points = result["values"] if "values" in result else [result["value"]]
+    numbers = ((float(time), float(value)) for time, value in points)
+    labels = {name: str(value) for name, value in result["metric"].items()}
+    return MetricSeries(labels, {time: value for time, value in numbers if math.isfinite(value)})

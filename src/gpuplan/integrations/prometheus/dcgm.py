@@ -1,4 +1,4 @@
-"""Labelled time series, and the utilization table that DCGM's series make."""
+"""The metrics of NVIDIA's DCGM exporter, from Prometheus or a user's file, as the utilization table."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -25,7 +25,10 @@ from gpuplan.model.errors import InputError
 
 
 class DcgmMetric(NamedTuple):
-    """DCGM marks a value that it lacks with a huge number, so `most` bounds the real ones."""
+    """The column that a metric fills, and the factor that gives its unit.
+
+    DCGM marks a value that it lacks with a huge number, so `most` bounds the real ones.
+    """
 
     column: str
     scale: float
@@ -92,7 +95,7 @@ def series_export(path: Path, series: Sequence[MetricSeries], options: ReadOptio
 
 
 def utilization_table(metrics: Mapping[str, Sequence[MetricSeries]]) -> pd.DataFrame:
-    """`metrics` holds the series of each of `DCGM_METRICS` that there is."""
+    """Build the table. `metrics` holds the series of each of `DCGM_METRICS` that there is."""
     rows: dict[tuple[float | str, ...], dict[str, float]] = {}
     for name, measure in DCGM_METRICS.items():
         for series in metrics.get(name, ()):
@@ -117,7 +120,9 @@ def _identity(labels: Mapping[str, str]) -> tuple[str, ...]:
 
 
 def _label(labels: Mapping[str, str], *names: str) -> str:
-    """The exporter's own pod, which a scrape may put in these labels, is neither a node nor an owner."""
+    """The first of these labels that is set. A scrape may put the exporter's own pod in them, which is
+    skipped.
+    """
     found = (labels.get(name, "") for name in names)
     return next((value for value in found if value and "dcgm-exporter" not in value), "")
 

@@ -1,7 +1,4 @@
-"""A saved reply of Prometheus's query API: a service's demand, or DCGM's samples.
-
-What Prometheus remembers of a period: jobs, the services' demand, and utilization.
-"""
+"""Importing history from Prometheus: from a saved reply of its query API, or from the server itself."""
 
 import math
 from collections import defaultdict
@@ -54,6 +51,7 @@ def is_reply(document: Any) -> bool:
 
 
 def reply_export(path: Path, document: Any, settings: Settings, options: ReadOptions) -> Export:
+    """Read a saved reply as a service's demand, or as DCGM's samples."""
     series = _with_values(path, document)
     if any(
         _name(one).startswith("DCGM_") or (not _name(one) and OF_A_GPU & set(one.labels)) for one in series
@@ -68,6 +66,18 @@ def reply_export(path: Path, document: Any, settings: Settings, options: ReadOpt
         if gaps
         else export
     )
+
+
+def past_exports(settings: Settings, since: Instant, until: Instant) -> Iterator[Export]:
+    """Ask the server for the jobs, demand and utilization of a period. Kinds that it lacks are left out."""
+    source = Prometheus(settings)
+    assert settings.prometheus
+    if jobs := _jobs(PrometheusClient(settings.prometheus), settings, since, until):
+        yield jobs
+    if samples := [one for service in settings.services for one in source.demand(service, since, until)]:
+        yield Export("demand", "the services' metrics", demand_table(samples))
+    if len(table := source.utilization(since, until, IMPORT_STEP_SECONDS)):
+        yield Export("utilization", "DCGM's metrics", table)
 
 
 def _demand_export(
@@ -172,18 +182,6 @@ def _summed(parts: "dict[tuple[str, str], list[pd.Series[float]]]") -> pd.DataFr
     return table.assign(time=to_times(table["time"]))
 
 
-def past_exports(settings: Settings, since: Instant, until: Instant) -> Iterator[Export]:
-    """Only the kinds of which it has something."""
-    source = Prometheus(settings)
-    assert settings.prometheus
-    if jobs := _jobs(PrometheusClient(settings.prometheus), settings, since, until):
-        yield jobs
-    if samples := [one for service in settings.services for one in source.demand(service, since, until)]:
-        yield Export("demand", "the services' metrics", demand_table(samples))
-    if len(table := source.utilization(since, until, IMPORT_STEP_SECONDS)):
-        yield Export("utilization", "DCGM's metrics", table)
-
-
 def _jobs(client: PrometheusClient, settings: Settings, since: Instant, until: Instant) -> Export | None:
     pods, scraped, step = metrics.PodMetrics(), set[Instant](), IMPORT_STEP_SECONDS
     # A day at a time, as a reply holds every pod's series.
@@ -200,7 +198,7 @@ def _jobs(client: PrometheusClient, settings: Settings, since: Instant, until: I
 
 
 def _pod_queries() -> Iterator[str]:
-    """These stay as they are once set, so each hour's last sample is enough."""
+    """Queries for what stays as it is once set, so that each hour's last sample is enough."""
     of_gpu_pods = f"and on (namespace, pod, uid) {_last(_GPU_REQUESTS, HOUR)}"
     for metric in (metrics.CREATED, metrics.STARTED, metrics.COMPLETED, metrics.OWNER, _FINAL_PHASE):
         yield f"{_last(metric, HOUR)} > 0 {of_gpu_pods}"

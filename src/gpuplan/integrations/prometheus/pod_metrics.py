@@ -1,9 +1,4 @@
-"""What the series of kube-state-metrics say about each pod that asked for GPUs.
-
-Jobs rebuilt from their pods, under the ids that a live cluster gives them.
-
-The job table from the series of kube-state-metrics, and how much of the past it covers.
-"""
+"""Rebuilding past jobs from what kube-state-metrics says about their pods, under their live ids."""
 
 import math
 from collections import Counter, defaultdict
@@ -43,7 +38,10 @@ QUERY = (
 
 @dataclass(slots=True)
 class Pod:
-    """`phase` is set once it is final. Until then, a time of completion may be a crashed container's."""
+    """What the metrics say about one pod.
+
+    `phase` is set once it is final. Until then, a time of completion may be a crashed container's.
+    """
 
     namespace: str
     name: str
@@ -73,7 +71,10 @@ class Pod:
 
 
 class PodMetrics:
-    """Series may come in any order, in pieces, and from several copies of the exporter."""
+    """Collects series by pod.
+
+    Series may come in any order, in pieces, and from several copies of the exporter.
+    """
 
     def __init__(self) -> None:
         self._pods: dict[tuple[str, ...], Pod] = {}
@@ -98,6 +99,87 @@ class PodMetrics:
     def job_created(self, pod: Pod) -> Instant | None:
         """A Job's name may be used again, so the pod's is the last one before it."""
         return max((at for at in self._jobs[pod.namespace, pod.owner] if at <= pod.created), default=None)
+
+
+class ScrapedPeriod(NamedTuple):
+    """A period of `steps` steps. `scraped` are the times at which kube-state-metrics reported."""
+
+    scraped: Collection[Instant]
+    steps: int
+    step: float
+
+
+def is_state_metrics(document: Any) -> bool:
+    try:
+        return any(
+            one["metric"].get("__name__", "").startswith(("kube_pod_", "kube_job_"))
+            for one in document["data"]["result"]
+        )
+    except (LookupError, TypeError, AttributeError):
+        return False
+
+
+def reply_export(path: Path, document: Any, settings: Settings) -> Export:
+    series = series_in(document, str(path))
+    names = {one.labels.get("__name__") for one in series}
+    if lacking := [name for name in (REQUESTS, CREATED, STARTED, OWNER) if name not in names]:
+        raise InputError(
+            f"{path}: has series of kube-state-metrics, but not {', '.join(lacking)}. Save the reply to "
+            f"the range query {QUERY}, or use `gpuplan import --prometheus DAYS`."
+        )
+    times = sorted({time for one in series for time in one.values})
+    if times[0] < 0 or times[-1] >= YEAR_2200:
+        raise InputError(f"{path}: has times that are not seconds since 1970.")
+    step = max(min((later - earlier for earlier, later in pairwise(times)), default=MINUTE), 0.001)
+    metrics = PodMetrics()
+    metrics.add(series)
+    return rebuilt_export(
+        metrics, ScrapedPeriod(times, round((times[-1] - times[0]) / step) + 1, step), settings
+    )
+
+
+def rebuilt_export(metrics: PodMetrics, period: ScrapedPeriod, settings: Settings) -> Export:
+    """The job table of these pods, with notes on how much of the period it covers."""
+    until, node_pools = max(period.scraped), NodePools(settings, "kubernetes")
+    left_out, bad_rows = Counter[str](), list[BadRow]()
+    ran, waiting, used = list[Attempt](), list[JobSpec](), list[Pod]()
+    for (*_, created), pods in _by_job(metrics, left_out).items():
+        job = _job_spec_of(pods, created, settings)
+        attempts = _attempts_of(job, pods, node_pools, until)
+        try:
+            check_range(job, attempts)
+        except ValueError as error:
+            bad_rows.append(BadRow(f"job {job.id}", str(error)))
+            continue
+        if not attempts and all(_end_of(pod, until) <= until for pod in pods):
+            left_out["pods deleted before they ran"] += len(pods)
+            continue
+        ran += attempts
+        waiting += [] if attempts else [job]
+        used += pods
+    return Export(
+        "jobs",
+        "jobs rebuilt from kube-state-metrics",
+        job_table(ran, waiting, until).sort_values("submitted", kind="stable", ignore_index=True),
+        understood=_coverage(metrics.gpu_pods(), used, period),
+        left_out=left_out,
+        bad_rows=tuple(bad_rows),
+        is_estimate=True,
+    )
+
+
+def _by_job(metrics: PodMetrics, left_out: Counter[str]) -> dict[tuple[str, str, Instant | None], list[Pod]]:
+    jobs = defaultdict[tuple[str, str, Instant | None], list[Pod]](list)
+    for pod in metrics.gpu_pods():
+        if pod.owner_kind in SERVING:
+            left_out["pods that serve"] += 1
+        elif CREATED not in pod.times:
+            left_out[f"pods with no {CREATED}"] += 1
+        elif pod.owner_kind == "Job":
+            jobs[pod.namespace, pod.owner, metrics.job_created(pod)].append(pod)
+        else:
+            jobs[pod.namespace, f"pod/{pod.name}", pod.created].append(pod)
+    return jobs
 
 
 def _record(pod: Pod, series: MetricSeries) -> None:
@@ -181,86 +263,6 @@ def _outcome(last: Pod, is_resumed: bool) -> Outcome:
     if last.phase:
         return "completed" if last.phase == "Succeeded" else "failed"
     return "preempted" if is_resumed else "cancelled"
-
-
-class ScrapedPeriod(NamedTuple):
-    """`scraped` are those of its `steps` at which kube-state-metrics reported."""
-
-    scraped: Collection[Instant]
-    steps: int
-    step: float
-
-
-def is_state_metrics(document: Any) -> bool:
-    try:
-        return any(
-            one["metric"].get("__name__", "").startswith(("kube_pod_", "kube_job_"))
-            for one in document["data"]["result"]
-        )
-    except (LookupError, TypeError, AttributeError):
-        return False
-
-
-def reply_export(path: Path, document: Any, settings: Settings) -> Export:
-    series = series_in(document, str(path))
-    names = {one.labels.get("__name__") for one in series}
-    if lacking := [name for name in (REQUESTS, CREATED, STARTED, OWNER) if name not in names]:
-        raise InputError(
-            f"{path}: has series of kube-state-metrics, but not {', '.join(lacking)}. Save the reply to "
-            f"the range query {QUERY}, or use `gpuplan import --prometheus DAYS`."
-        )
-    times = sorted({time for one in series for time in one.values})
-    if times[0] < 0 or times[-1] >= YEAR_2200:
-        raise InputError(f"{path}: has times that are not seconds since 1970.")
-    step = max(min((later - earlier for earlier, later in pairwise(times)), default=MINUTE), 0.001)
-    metrics = PodMetrics()
-    metrics.add(series)
-    return rebuilt_export(
-        metrics, ScrapedPeriod(times, round((times[-1] - times[0]) / step) + 1, step), settings
-    )
-
-
-def rebuilt_export(metrics: PodMetrics, period: ScrapedPeriod, settings: Settings) -> Export:
-    until, node_pools = max(period.scraped), NodePools(settings, "kubernetes")
-    left_out, bad_rows = Counter[str](), list[BadRow]()
-    ran, waiting, used = list[Attempt](), list[JobSpec](), list[Pod]()
-    for (*_, created), pods in _by_job(metrics, left_out).items():
-        job = _job_spec_of(pods, created, settings)
-        attempts = _attempts_of(job, pods, node_pools, until)
-        try:
-            check_range(job, attempts)
-        except ValueError as error:
-            bad_rows.append(BadRow(f"job {job.id}", str(error)))
-            continue
-        if not attempts and all(_end_of(pod, until) <= until for pod in pods):
-            left_out["pods deleted before they ran"] += len(pods)
-            continue
-        ran += attempts
-        waiting += [] if attempts else [job]
-        used += pods
-    return Export(
-        "jobs",
-        "jobs rebuilt from kube-state-metrics",
-        job_table(ran, waiting, until).sort_values("submitted", kind="stable", ignore_index=True),
-        understood=_coverage(metrics.gpu_pods(), used, period),
-        left_out=left_out,
-        bad_rows=tuple(bad_rows),
-        is_estimate=True,
-    )
-
-
-def _by_job(metrics: PodMetrics, left_out: Counter[str]) -> dict[tuple[str, str, Instant | None], list[Pod]]:
-    jobs = defaultdict[tuple[str, str, Instant | None], list[Pod]](list)
-    for pod in metrics.gpu_pods():
-        if pod.owner_kind in SERVING:
-            left_out["pods that serve"] += 1
-        elif CREATED not in pod.times:
-            left_out[f"pods with no {CREATED}"] += 1
-        elif pod.owner_kind == "Job":
-            jobs[pod.namespace, pod.owner, metrics.job_created(pod)].append(pod)
-        else:
-            jobs[pod.namespace, f"pod/{pod.name}", pod.created].append(pod)
-    return jobs
 
 
 def _coverage(pods: Sequence[Pod], used: Sequence[Pod], period: ScrapedPeriod) -> tuple[str, ...]:

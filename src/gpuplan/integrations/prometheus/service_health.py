@@ -1,7 +1,4 @@
-"""What is asked about a service that vLLM serves.
-
-How the services are doing right now.
-"""
+"""Asking vLLM's metrics what each service wants, and whether it is saturated."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -17,7 +14,10 @@ ASSUMED_CONCURRENCY = 32
 
 
 class VllmQueries:
-    """Each gives one series, or none where the metrics are missing or older than the window."""
+    """The PromQL queries about one service.
+
+    Each gives one series, or none where the metrics are missing or older than the window.
+    """
 
     def __init__(self, service: ServiceSettings, window_seconds: int) -> None:
         self.service, self._window = service, f"[{window_seconds}s]"
@@ -80,7 +80,10 @@ def _together(queries: Mapping[str, str]) -> str:
 
 @dataclass(frozen=True, slots=True)
 class ServiceHealth:
-    """The demand of a service in `metrics_stale` is missing or stale, so it must lend nothing more."""
+    """How all the services are doing right now.
+
+    The demand of a service in `metrics_stale` is missing or stale, so it must lend nothing more.
+    """
 
     saturated: frozenset[str] = frozenset()
     readings: Mapping[str, ServiceUsage] = field(default_factory=dict)
@@ -90,6 +93,8 @@ class ServiceHealth:
 
 @dataclass(frozen=True, slots=True)
 class ServiceSignals:
+    """One service's demand in GPUs, requests waiting at each replica, and seconds to a first token."""
+
     demand: float | None
     waiting: float | None
     first_token: float | None
@@ -110,7 +115,10 @@ class ServiceSignals:
 def signals_of(
     client: PrometheusClient, services: Sequence[VllmQueries], now: Instant
 ) -> list[ServiceSignals]:
-    """One request for all, and one more for each query of the user's own, whose faults stay its own."""
+    """Read every service's signals.
+
+    One request for all, and one more for each query of the user's own, whose faults stay its own.
+    """
     parts: dict[str, str] = {}
     for n, queries in enumerate(services):
         parts |= {f"waiting{n}": queries.waiting(), f"first{n}": queries.first_token()}

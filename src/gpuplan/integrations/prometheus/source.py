@@ -1,7 +1,4 @@
-"""All that gpuplan reads from Prometheus.
-
-Whether Prometheus answers, and has what each service and the GPUs' utilization need.
-"""
+"""All that the controller reads from Prometheus, and the checks that it is there to be read."""
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -32,7 +29,10 @@ DEMAND_SECONDS = MINUTE
 
 
 class Prometheus:
-    """Ranges leave out `since` and take in `until`, so reading on from the last end repeats nothing."""
+    """The source of the services' demand and health, and of the GPUs' utilization.
+
+    Ranges leave out `since` and take in `until`, so reading on from the last end repeats nothing.
+    """
 
     def __init__(self, settings: Settings) -> None:
         if settings.prometheus is None:
@@ -52,7 +52,7 @@ class Prometheus:
         return [DemandSample(at, service.name, wanted) for at, wanted in gpus.items()]
 
     def health(self, now: Instant, holdings: Mapping[str, GpusByNode]) -> ServiceHealth:
-        """It does not raise: when Prometheus is down, every service is blind."""
+        """How the services are doing. It does not raise: when Prometheus is down, all metrics are stale."""
         held = {name: sum(nodes.values()) for name, nodes in holdings.items() if name in self._queries}
         for name, gpus in held.items():
             self._held[name][now - now % DEMAND_SECONDS] = gpus
@@ -73,7 +73,7 @@ class Prometheus:
         return ServiceHealth(frozenset(saturated), self._readings(now), warnings, frozenset(metrics_stale))
 
     def utilization(self, since: Instant, until: Instant, step: float = MINUTE) -> pd.DataFrame:
-        """The last reading of each step, since a mean would hide pulses. See `history.utilization`."""
+        """The utilization table, with the last reading of each step, since a mean would hide bursts."""
         over = f"{selector(self._own.dcgm_labels)}[{step:.0f}s]"
         tables: list[pd.DataFrame] = []
         while not tables or since < until:  # A day at a time, as a reply holds every GPU's series.

@@ -1,4 +1,7 @@
-"""Changing jobs. Each command follows from a job's state as just read, so exit 0 is never taken as proof."""
+"""Starting, stopping and releasing Slurm's jobs with `scontrol`.
+
+Each command follows from a job's state as just read, so exit 0 is never taken as proof.
+"""
 
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -20,7 +23,7 @@ RELEASES_AT_ONCE = 100
 def reach_goals(
     commands: SlurmCommands, jobs: Iterable[SlurmJob], goals: Mapping[str, Goal]
 ) -> dict[str, str]:
-    """Step each job towards its goal, in order. The reason for each that did not get there."""
+    """Step each job towards its goal, in order. Returns the reason for each that did not get there."""
     failures: dict[str, str] = {}
     taken: dict[str, list[Step]] = {job_id: [] for job_id in goals}
     while taken:
@@ -62,6 +65,7 @@ def _run_steps(commands: SlurmCommands, steps: Mapping[str, Step]) -> dict[str, 
 
 
 def started_on(nodes: Collection[str]) -> Goal:
+    """The goal of a held job that is to start: pinned to these nodes, and then released."""
     now = int(time.time())
 
     def step(job: SlurmJob) -> Step:
@@ -86,7 +90,10 @@ def started_on(nodes: Collection[str]) -> Goal:
 
 
 def withdrawn(job: SlurmJob) -> Step:
-    """It is held first: on a job that has just started, a new ReqNodeList would take nodes away."""
+    """The goal of a start that is called off: held again, and unpinned.
+
+    It is held first: on a job that has just started, a new ReqNodeList would take nodes away.
+    """
     if job.is_running:
         raise CommandRefusedError("it has started after all")
     if job.pin_note is None:
@@ -99,6 +106,7 @@ def withdrawn(job: SlurmJob) -> Step:
 
 
 def stopped(job: SlurmJob) -> Step:
+    """The goal of a preempted job: requeued, held and unpinned."""
     if not job.is_running:
         return withdrawn(job)
     if job.pin_note is None:
@@ -109,6 +117,7 @@ def stopped(job: SlurmJob) -> Step:
 
 
 def handed_back(job: SlurmJob) -> Step:
+    """The goal of a job that is left to Slurm: unpinned and released."""
     if job.is_running:
         return ()
     if job.pin_note:

@@ -33,6 +33,8 @@ class CommandRefusedError(OutageError):
 
 
 class SlurmCommands:
+    """Runs Slurm's commands, and returns their output parsed."""
+
     def __init__(self, settings: SlurmSettings) -> None:
         self._settings = settings
 
@@ -89,7 +91,7 @@ class SlurmCommands:
         return read_reservations(self.run("scontrol", "show", "reservation"))
 
     def accounting(self, *selection: str) -> Accounting:
-        """No job's text can hold a delimiter that is drawn afresh."""
+        """Run sacct, with a delimiter that is drawn afresh so that no job's text can hold it."""
         delimiter = "\x1f" + "".join(secrets.choice("!#%+-./:=@^~") for _ in range(12))
         options = ("--allusers", "--allocations", "--duplicates", "--parsable2", f"--delimiter={delimiter}")
         text = readable(self.run("sacct", *options, f"--format={COLUMNS}", *selection))

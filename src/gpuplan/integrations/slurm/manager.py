@@ -1,7 +1,4 @@
-"""Slurm as a manager of pools.
-
-Finished attempts, from Slurm's accounting.
-"""
+"""Slurm as a `ClusterManager`, and what `gpuplan init` discovers on it."""
 
 import contextlib
 import logging
@@ -31,6 +28,8 @@ log = logging.getLogger(__name__)
 
 
 class Slurm:
+    """The `ClusterManager` of the pools that Slurm runs."""
+
     def __init__(self, settings: Settings) -> None:
         self._settings, self._commands = settings, SlurmCommands(settings.slurm or SlurmSettings())
         self._applied = {queue.name for queue in settings.queues if queue.apply}
@@ -115,7 +114,8 @@ def discover_slurm(settings: SlurmSettings) -> Discovery:
 
 
 def ended_since(commands: SlurmCommands, settings: Settings, since: Instant) -> list[Attempt]:
-    """A relative start needs no time zone."""
+    """The attempts that have ended since then, from Slurm's accounting."""
+    # A relative start needs no time zone.
     seconds = math.ceil(max(0.0, time.time() - max(since, 24 * HOUR)))
     recent = commands.accounting(f"--starttime=now-{seconds}", "--endtime=now")
     for fault in recent.faults:
@@ -130,7 +130,7 @@ def ended_since(commands: SlurmCommands, settings: Settings, since: Instant) -> 
 
 
 def _attempts_of(commands: SlurmCommands, ids: Iterable[str]) -> Iterator[tuple[SacctRecord, int]]:
-    """All the attempts of these jobs, however long ago. Parts are asked for by their whole job."""
+    """All the attempts of these jobs, however long ago. A task or a component is asked for by its parent."""
     parents: Sequence[str] = sorted({job_id.replace("+", "_").partition("_")[0] for job_id in ids})
     for first in range(0, len(parents), IDS_IN_A_QUERY):
         chosen = ",".join(parents[first : first + IDS_IN_A_QUERY])

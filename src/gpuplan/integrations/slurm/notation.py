@@ -1,7 +1,4 @@
-"""Slurm's ways to write resources, times, hosts and numbers. What is unreadable raises `ValueError`.
-
-What gpuplan notes at the end of a pinned job's comment. An Operator may not write AdminComment.
-"""
+"""Slurm's ways to write resources, times, node lists and numbers. What is unreadable raises `ValueError`."""
 
 import re
 from collections import Counter
@@ -56,7 +53,7 @@ def cpus_and_memory_gb(tres: str) -> tuple[float, float]:
 
 @lru_cache(maxsize=4096)
 def seconds_in(duration: str) -> float | None:
-    """None for no limit. A bare number is minutes, and after days it is hours."""
+    """A duration in seconds, or None for no limit. A bare number is minutes, and after days it is hours."""
     if duration in NO_LIMIT:
         return None
     if not (found := _DURATION.fullmatch(duration)):
@@ -68,7 +65,7 @@ def seconds_in(duration: str) -> float | None:
 
 
 def local_zone() -> tzinfo | None:
-    """For a live Slurm behind a prefix such as sudo, which may drop the request for epoch times."""
+    """This machine's zone. A prefix such as sudo may drop the request for epoch times."""
     return datetime.now().astimezone().tzinfo
 
 
@@ -77,7 +74,7 @@ class NoZoneError(Exception):
 
 
 def instant_in(text: str, zone: tzinfo | None = None, fold: int = 0) -> Instant | None:
-    """Slurm names no zone. In the hour that clocks repeat, a `fold` of 1 is the second time round."""
+    """Read a time, which names no zone. In the hour that clocks repeat, a `fold` of 1 is the second pass."""
     if text in UNSET:
         return None
     if text.isdecimal():
@@ -128,7 +125,7 @@ def tasks_in(job: str) -> list[str]:
 
 
 def spread(gpus: int, nodes: tuple[str, ...]) -> dict[str, int]:
-    """As evenly as can be, where Slurm gives only a total."""
+    """Share GPUs among nodes as evenly as can be, where Slurm gives only a total."""
     return {node: (gpus + len(nodes) - 1 - index) // len(nodes) for index, node in enumerate(nodes)}
 
 
@@ -152,7 +149,11 @@ def job_id(raw: object, array: object, task: object, leader: object, offset: obj
 
 
 class PinNote(NamedTuple):
-    """When the job was pinned, for which attempt, and the ReqNodeList that it had until then."""
+    """What gpuplan notes at the end of a job's comment when it pins the job to nodes.
+
+    It has the time, the attempt, and the ReqNodeList that the job had until then. It is in Comment because an
+    Operator may not write AdminComment.
+    """
 
     time: int
     attempt: int

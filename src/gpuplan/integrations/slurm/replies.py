@@ -1,7 +1,4 @@
-"""The jobs in `squeue --json`, whose shape differs by version.
-
-Slurm's nodes and reservations.
-"""
+"""Parsing the jobs, nodes and reservations that Slurm's commands print, whose shape differs by version."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -36,7 +33,10 @@ _IN_TRANSIT = {"UNKNOWN", "REBOOT_ISSUED", "POWERING_DOWN"}
 
 @dataclass(frozen=True, slots=True)
 class SlurmJob:
-    """`gpus`, `cpus` and `memory_gb` are totals. `nodes` has the GPUs on each node that it runs on."""
+    """A job in `squeue --json`.
+
+    `gpus`, `cpus` and `memory_gb` are totals. `nodes` has the GPUs on each node that it runs on.
+    """
 
     id: str
     number: int
@@ -96,6 +96,28 @@ class SlurmJob:
         return self.pin_note.own_nodes if self.pin_note else self.required
 
 
+@dataclass(frozen=True, slots=True)
+class SlurmNode:
+    """A node as Slurm describes it, whether or not it is in a pool."""
+
+    name: str
+    gpus: int
+    gpu_type: str | None
+    cpus: float
+    memory_gb: float
+    state: NodeState
+    features: frozenset[str]
+    partitions: frozenset[str]
+
+
+@dataclass(frozen=True, slots=True)
+class SlurmReservation:
+    """A reservation that takes GPUs, as a window of time on its nodes."""
+
+    window: Maintenance
+    is_for_maintenance: bool
+
+
 def read_jobs(entries: Iterable[Any]) -> tuple[list[SlurmJob], list[str]]:
     """The jobs, and a warning for each that is unreadable. An array's waiting tasks are still one job."""
     jobs, warnings = [], []
@@ -110,6 +132,32 @@ def read_jobs(entries: Iterable[Any]) -> tuple[list[SlurmJob], list[str]]:
 def tasks_of(job: SlurmJob) -> list[SlurmJob]:
     """An array's next tasks, or else the job itself."""
     return [job if task == job.id else replace(job, id=task) for task in tasks_in(job.id)]
+
+
+def read_nodes(document: Mapping[str, Any]) -> list[SlurmNode]:
+    """From `scontrol --json show node` or `sinfo --json`, which may list a node once for each partition."""
+    nodes: dict[str, SlurmNode] = {}
+    for node in map(_node, document["nodes"] if "nodes" in document else _ungrouped(document["sinfo"])):
+        nodes[node.name] = replace(node, partitions=node.partitions | nodes.get(node.name, node).partitions)
+    return list(nodes.values())
+
+
+def read_reservations(text: str) -> list[SlurmReservation]:
+    """The reservations that take GPUs. One of licences, or of some cores, leaves them to other jobs."""
+    found = []
+    for entry in entries_in(text, "ReservationName"):
+        start, end = (instant_in(entry[key], local_zone()) for key in ("StartTime", "EndTime"))
+        nodes = expand_hostlist(entry["Nodes"])
+        if start and end and nodes and ("CoreIDs" not in entry or gpus_in(entry.get("TRES", ""))[0]):
+            window = Maintenance(entry["ReservationName"], start, end, nodes)
+            found.append(SlurmReservation(window, "MAINT" in entry.get("Flags", "").split(",")))
+    return found
+
+
+def entries_in(text: str, first_key: str) -> Iterator[dict[str, str]]:
+    """The `Key=value` entries of `scontrol show`. A value ends at its first space."""
+    for entry in re.split(f"(?m)^(?={first_key}=)", text)[1:]:
+        yield dict(reversed(re.findall(r"(?<!\S)([\w:/]+)=(\S*)", entry)))
 
 
 def _job(entry: Mapping[str, Any]) -> SlurmJob:
@@ -171,50 +219,6 @@ def _job(entry: Mapping[str, Any]) -> SlurmJob:
         is_exclusive="none" in words_in(entry.get("shared")),
         may_requeue=bool(entry.get("requeue") and entry.get("batch_flag")),
     )
-
-
-@dataclass(frozen=True, slots=True)
-class SlurmNode:
-    name: str
-    gpus: int
-    gpu_type: str | None
-    cpus: float
-    memory_gb: float
-    state: NodeState
-    features: frozenset[str]
-    partitions: frozenset[str]
-
-
-@dataclass(frozen=True, slots=True)
-class SlurmReservation:
-    window: Maintenance
-    is_for_maintenance: bool
-
-
-def read_nodes(document: Mapping[str, Any]) -> list[SlurmNode]:
-    """From `scontrol --json show node` or `sinfo --json`, which may list a node once for each partition."""
-    nodes: dict[str, SlurmNode] = {}
-    for node in map(_node, document["nodes"] if "nodes" in document else _ungrouped(document["sinfo"])):
-        nodes[node.name] = replace(node, partitions=node.partitions | nodes.get(node.name, node).partitions)
-    return list(nodes.values())
-
-
-def read_reservations(text: str) -> list[SlurmReservation]:
-    """Those that take GPUs. One of licences, or of some of a node's cores, leaves them to other jobs."""
-    found = []
-    for entry in entries_in(text, "ReservationName"):
-        start, end = (instant_in(entry[key], local_zone()) for key in ("StartTime", "EndTime"))
-        nodes = expand_hostlist(entry["Nodes"])
-        if start and end and nodes and ("CoreIDs" not in entry or gpus_in(entry.get("TRES", ""))[0]):
-            window = Maintenance(entry["ReservationName"], start, end, nodes)
-            found.append(SlurmReservation(window, "MAINT" in entry.get("Flags", "").split(",")))
-    return found
-
-
-def entries_in(text: str, first_key: str) -> Iterator[dict[str, str]]:
-    """The `Key=value` entries of `scontrol show`. A value ends at its first space."""
-    for entry in re.split(f"(?m)^(?={first_key}=)", text)[1:]:
-        yield dict(reversed(re.findall(r"(?<!\S)([\w:/]+)=(\S*)", entry)))
 
 
 def _node(entry: Mapping[str, Any]) -> SlurmNode:

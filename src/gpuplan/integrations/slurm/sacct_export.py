@@ -1,11 +1,5 @@
-"""A user's export of sacct, as text or JSON.
+"""Reading a user's export of sacct, in text or JSON, as the job table."""
 
-An export of sacct, read a line at a time. With all of sacct's fields, a million rows are a gigabyte.
-
-The accounting as a job table, with a reason for each record that is left out.
-"""
-
-import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import replace
@@ -21,7 +15,7 @@ from gpuplan.config.settings import Settings
 from gpuplan.ingest.description import summary_of, warning_about
 from gpuplan.ingest.export import BadRow, Export, ReadOptions
 from gpuplan.ingest.jobs import JOB_COLUMNS, job_table
-from gpuplan.ingest.sheets.content import MOST_BYTES
+from gpuplan.ingest.sheets.content import MOST_BYTES, normalized
 from gpuplan.ingest.sheets.sheet import Sheet, letters_of
 from gpuplan.ingest.sheets.text_formats import OPENING
 from gpuplan.integrations.slurm.notation import MOST_TASKS_OF_AN_ARRAY, NoZoneError, split_pin_note, tasks_in
@@ -68,8 +62,12 @@ JOBS_AT_ONCE = 20_000
 
 
 def is_sacct_text(text: str) -> bool:
-    """Also true of squeue, sinfo and scontrol, so that they are refused with advice."""
+    """Whether sacct printed it. squeue, sinfo and scontrol count, so that they are refused with advice."""
     return bool(header_of(text) or other_command(text))
+
+
+def is_sacct_sheet(sheet: Sheet) -> bool:
+    return are_sacct_columns(list(map(letters_of, sheet.cells.columns)))
 
 
 def is_slurm_json(document: Any) -> bool:
@@ -87,16 +85,22 @@ def text_export(path: Path, text: str, settings: Settings, options: ReadOptions)
     return _lines_export(path, header, lines_of(text), settings, options)
 
 
-def _lines_export(
-    path: Path, header: SacctHeader, lines: Iterable[str], settings: Settings, options: ReadOptions
-) -> Export:
-    lines = islice(lines, header.line - 1, None)
-    rows = (aligned_rows if header.is_aligned else rows_in)(lines, header.line)
-    return _rows_export(path, header.columns, rows, settings, options)
+def streamed_export(path: Path, settings: Settings, options: ReadOptions) -> Export | None:
+    """Read a large file a line at a time: with all of sacct's fields, a million rows are a gigabyte.
 
-
-def is_sacct_sheet(sheet: Sheet) -> bool:
-    return are_sacct_columns(list(map(letters_of, sheet.cells.columns)))
+    Returns None unless it is a large file of sacct's text in UTF-8. The rest are read, or refused, whole.
+    """
+    try:
+        if not LEAST_BYTES <= path.stat().st_size <= MOST_BYTES:
+            return None
+        with path.open(encoding="utf-8-sig") as file:
+            head = file.read(HEAD_CHARACTERS)
+            if "\0" in head or OPENING.match(head) or (header := header_of(head)) is None:
+                return None
+            file.seek(0)
+            return _lines_export(path, header, (normalized(path, line) for line in file), settings, options)
+    except (OSError, UnicodeError):
+        return None
 
 
 def sheet_export(sheet: Sheet, settings: Settings) -> Export:
@@ -111,6 +115,14 @@ def json_export(path: Path, document: Any, settings: Settings) -> Export:
     if any(isinstance(job, dict) and "job_state" in job for job in jobs):
         raise _no_history(path, "squeue or scontrol")
     return _export("sacct JSON", "job", read_json(document), settings, has_comments=True)
+
+
+def _lines_export(
+    path: Path, header: SacctHeader, lines: Iterable[str], settings: Settings, options: ReadOptions
+) -> Export:
+    lines = islice(lines, header.line - 1, None)
+    rows = (aligned_rows if header.is_aligned else rows_in)(lines, header.line)
+    return _rows_export(path, header.columns, rows, settings, options)
 
 
 def _rows_export(
@@ -187,29 +199,11 @@ def _no_history(path: Path, command: str) -> InputError:
     return InputError(f"{path}: is the output of {command}, which shows only the present. {ADVICE}")
 
 
-def streamed_export(path: Path, settings: Settings, options: ReadOptions) -> Export | None:
-    """None unless it is a large file of sacct's text in UTF-8. The rest are read, or refused, whole."""
-    try:
-        if not LEAST_BYTES <= path.stat().st_size <= MOST_BYTES:
-            return None
-        with path.open(encoding="utf-8-sig") as file:
-            head = file.read(HEAD_CHARACTERS)
-            if OPENING.match(head) or (header := header_of(head)) is None:
-                return None
-            file.seek(0)
-            return _lines_export(path, header, map(_text, file), settings, options)
-    except (OSError, UnicodeError):
-        return None
-
-
-def _text(line: str) -> str:
-    if "\0" in line:
-        raise UnicodeError("not text")
-    return unicodedata.normalize("NFC", line)
-
-
 class _JobTableBuilder:
-    """`withdrawn` has the id and the submission of each job that ended before it ran."""
+    """Turns the accounting into the job table, with a reason for each record that is left out.
+
+    `withdrawn` has the id and the submission of each job that ended before it ran.
+    """
 
     def __init__(self, accounting: Accounting, settings: Settings) -> None:
         self._settings, self._node_pools = settings, NodePools(settings, "slurm")

@@ -1,9 +1,4 @@
-"""One row of sacct, read as a record. What is unreadable raises `ValueError`.
-
-sacct's text and JSON, as one record for each attempt.
-
-A record of the accounting as a job and its attempt, whether it is imported or read from a live cluster.
-"""
+"""sacct's rows as records, and its records as jobs and attempts, for both imports and the live cluster."""
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
@@ -63,7 +58,7 @@ REQUEUE_SECONDS = 10 * MINUTE
 
 
 class SacctRecord(NamedTuple):
-    """`gpus`, `cpus` and `memory_gb` are totals."""
+    """One attempt or wait of a job in the accounting. `gpus`, `cpus` and `memory_gb` are totals."""
 
     id: str
     cluster: str
@@ -86,8 +81,105 @@ class SacctRecord(NamedTuple):
     row: int
 
 
-def record_of(row: int, cells: Mapping[str, str], zone: tzinfo | None) -> SacctRecord | None:
-    """None for a step of a job."""
+@dataclass(slots=True)
+class Accounting:
+    """All that sacct printed. Every row is a record, a fault, a step of a job, or a repeat of a record."""
+
+    records: list[SacctRecord] = field(default_factory=list)
+    faults: list[SacctFault] = field(default_factory=list)
+    steps: int = 0
+    repeats: int = 0
+
+
+def read_text(lines: Iterable[str], zone: tzinfo | None = None) -> Accounting:
+    """From `sacct --parsable2`, with any delimiter and any columns that include JobID and State."""
+    return read_rows(rows_in(lines), zone)
+
+
+def read_rows(rows: Iterable[SacctRow | SacctFault], zone: tzinfo | None) -> Accounting:
+    return _collected(row if isinstance(row, SacctFault) else _record_or_fault(*row, zone) for row in rows)
+
+
+def read_json(document: Mapping[str, Any]) -> Accounting:
+    return _collected(_json_records(document["jobs"]))
+
+
+def attempts(records: Iterable[SacctRecord]) -> Iterator[tuple[SacctRecord, int]]:
+    """Each record with its attempt's number, and its job's first submission."""
+    latest: dict[tuple[str, str], tuple[SacctRecord, int]] = {}
+    for record in sorted(records, key=lambda r: (r.submitted or r.started or 0, r.started or math.inf)):
+        before, number = latest.get((record.cluster, record.id), (None, 0))
+        if before and before.submitted != record.submitted:
+            is_requeued = before.ended and (record.submitted or 0) <= before.ended + REQUEUE_SECONDS
+            before = before if is_requeued else None
+        attempt = (record._replace(submitted=before.submitted), number + 1) if before else (record, 0)
+        latest[record.cluster, record.id] = attempt
+        yield attempt
+
+
+def job_spec_of(record: SacctRecord, node_pools: NodePools, settings: Settings) -> JobSpec:
+    assert record.submitted
+    nodes = expand_hostlist(record.hostlist)
+    count = len(nodes) or 1
+    job = JobSpec(
+        id=record.id,
+        submitted=record.submitted,
+        gpus=record.gpus,
+        limit_seconds=None if record.limit_seconds == NO_LIMIT_SECONDS else record.limit_seconds,
+        gpus_per_node=record.gpus // count if count > 1 and not record.gpus % count else None,
+        pools=node_pools.pools_of(nodes[: record.gpus], record.gpu_type),
+        description={key: text for key, text in (("user", record.user), ("name", record.name)) if text},
+        queue=record.partition,
+        cpus=record.cpus / count,
+        memory_gb=record.memory_gb / count,
+        manager="slurm",
+        managed=settings.queue(record.partition) is not None,
+    )
+    return described(job, record.account, split_pin_note(record.comment)[0], settings)[0]
+
+
+def attempt_of(record: SacctRecord, number: int, node_pools: NodePools, settings: Settings) -> Attempt:
+    """The attempt in a record. Of a job that ran partly in the pools, only that part counts."""
+    assert record.started
+    job = job_spec_of(record, node_pools, settings)
+    held = {
+        node: gpus for node, gpus in spread(record.gpus, expand_hostlist(record.hostlist)).items() if gpus
+    }
+    if job.pools and len(held) > 1:
+        held = {node: gpus for node, gpus in held.items() if node_pools.node(node, 0, record.gpu_type)}
+    started = max(record.started, job.submitted)
+    return Attempt(job, started, held, number, record.ended and max(record.ended, started), record.outcome)
+
+
+def join_requeues(rows: Iterable[StoredRow]) -> Iterator[StoredRow]:
+    """Join up the stored attempts of a requeued job that came from different exports.
+
+    A requeue resets the job's submit time, so an export that lacks the earlier attempts shows a new job.
+    `rows` share an id, and are in order of their start.
+    """
+    submissions: set[float] = set()  # Those under which the job in hand is stored.
+    last: StoredRow | None = None
+    for row in rows:
+        if last and (row["submitted"] in submissions or _is_requeue(row, last)):
+            submissions.add(row["submitted"])
+            job = {"submitted": last["submitted"], "attempt": last["attempt"]}
+            if row["started"] is None:  # The wait of a job that has already run is not kept.
+                continue
+            if row["started"] == last["started"]:
+                last = max(last, row, key=_progress) | job
+                continue
+            row = row | job | {"attempt": max(last["attempt"] + 1, row["attempt"])}
+        else:
+            submissions = {row["submitted"]}
+        if last:
+            yield last
+        last = row
+    if last:
+        yield last
+
+
+def _record_of(row: int, cells: Mapping[str, str], zone: tzinfo | None) -> SacctRecord | None:
+    """Read one row. Returns None for a step of a job, and raises `ValueError` if it is unreadable."""
     cell = cells.get
     job = cells["jobidraw"] if "jobid" not in cells and "jobidraw" in cells else cells["jobid"]
     if not JOB_ID.fullmatch(job):
@@ -181,42 +273,6 @@ def _misfit(times: Times, elapsed: float | None) -> int:
     return 2 * is_disordered + bool(ended and elapsed is not None and abs(ended - started - elapsed) > MINUTE)
 
 
-@dataclass(slots=True)
-class Accounting:
-    """Every row is a record, a fault, a step of a job, or a repeat of a record."""
-
-    records: list[SacctRecord] = field(default_factory=list)
-    faults: list[SacctFault] = field(default_factory=list)
-    steps: int = 0
-    repeats: int = 0
-
-
-def read_text(lines: Iterable[str], zone: tzinfo | None = None) -> Accounting:
-    """From `sacct --parsable2`, with any delimiter and any columns that include JobID and State."""
-    return read_rows(rows_in(lines), zone)
-
-
-def read_rows(rows: Iterable[SacctRow | SacctFault], zone: tzinfo | None) -> Accounting:
-    return _collected(row if isinstance(row, SacctFault) else _record_or_fault(*row, zone) for row in rows)
-
-
-def read_json(document: Mapping[str, Any]) -> Accounting:
-    return _collected(_json_records(document["jobs"]))
-
-
-def attempts(records: Iterable[SacctRecord]) -> Iterator[tuple[SacctRecord, int]]:
-    """Each record with its attempt's number, and its job's first submission."""
-    latest: dict[tuple[str, str], tuple[SacctRecord, int]] = {}
-    for record in sorted(records, key=lambda r: (r.submitted or r.started or 0, r.started or math.inf)):
-        before, number = latest.get((record.cluster, record.id), (None, 0))
-        if before and before.submitted != record.submitted:
-            is_requeued = before.ended and (record.submitted or 0) <= before.ended + REQUEUE_SECONDS
-            before = before if is_requeued else None
-        attempt = (record._replace(submitted=before.submitted), number + 1) if before else (record, 0)
-        latest[record.cluster, record.id] = attempt
-        yield attempt
-
-
 def _collected(read: Iterable[SacctRecord | SacctFault | None]) -> Accounting:
     """Of a record's repeats, the one that knows most is kept."""
     accounting, records = Accounting(), dict[tuple[object, ...], SacctRecord]()
@@ -236,7 +292,7 @@ def _record_or_fault(
     row: int, cells: Mapping[str, str], zone: tzinfo | None
 ) -> SacctRecord | SacctFault | None:
     try:
-        return record_of(row, cells, zone)
+        return _record_of(row, cells, zone)
     except KeyError as error:
         return SacctFault(row, f"has no {error.args[0]}; add that column to sacct's --format")
     except (ValueError, OverflowError) as error:
@@ -270,63 +326,6 @@ def _as_cells(job: Mapping[str, Any]) -> dict[str, str]:
         "comment": job["comment"]["job"],
     } | {key: job[key] for key in ("cluster", "partition", "account", "user")}
     return {key: str(value or "") for key, value in cells.items()}
-
-
-def job_spec_of(record: SacctRecord, node_pools: NodePools, settings: Settings) -> JobSpec:
-    assert record.submitted
-    nodes = expand_hostlist(record.hostlist)
-    count = len(nodes) or 1
-    job = JobSpec(
-        id=record.id,
-        submitted=record.submitted,
-        gpus=record.gpus,
-        limit_seconds=None if record.limit_seconds == NO_LIMIT_SECONDS else record.limit_seconds,
-        gpus_per_node=record.gpus // count if count > 1 and not record.gpus % count else None,
-        pools=node_pools.pools_of(nodes[: record.gpus], record.gpu_type),
-        description={key: text for key, text in (("user", record.user), ("name", record.name)) if text},
-        queue=record.partition,
-        cpus=record.cpus / count,
-        memory_gb=record.memory_gb / count,
-        manager="slurm",
-        managed=settings.queue(record.partition) is not None,
-    )
-    return described(job, record.account, split_pin_note(record.comment)[0], settings)[0]
-
-
-def attempt_of(record: SacctRecord, number: int, node_pools: NodePools, settings: Settings) -> Attempt:
-    """Of a job that ran partly in the pools, only that part counts."""
-    assert record.started
-    job = job_spec_of(record, node_pools, settings)
-    held = {
-        node: gpus for node, gpus in spread(record.gpus, expand_hostlist(record.hostlist)).items() if gpus
-    }
-    if job.pools and len(held) > 1:
-        held = {node: gpus for node, gpus in held.items() if node_pools.node(node, 0, record.gpu_type)}
-    started = max(record.started, job.submitted)
-    return Attempt(job, started, held, number, record.ended and max(record.ended, started), record.outcome)
-
-
-def join_requeues(rows: Iterable[StoredRow]) -> Iterator[StoredRow]:
-    """`rows` share an id, and are in order of their start."""
-    submissions: set[float] = set()  # Those under which the job in hand is stored.
-    last: StoredRow | None = None
-    for row in rows:
-        if last and (row["submitted"] in submissions or _is_requeue(row, last)):
-            submissions.add(row["submitted"])
-            job = {"submitted": last["submitted"], "attempt": last["attempt"]}
-            if row["started"] is None:  # The wait of a job that has already run is not kept.
-                continue
-            if row["started"] == last["started"]:
-                last = max(last, row, key=_progress) | job
-                continue
-            row = row | job | {"attempt": max(last["attempt"] + 1, row["attempt"])}
-        else:
-            submissions = {row["submitted"]}
-        if last:
-            yield last
-        last = row
-    if last:
-        yield last
 
 
 def _is_requeue(row: StoredRow, last: StoredRow) -> bool:

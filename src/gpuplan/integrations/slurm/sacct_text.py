@@ -1,11 +1,4 @@
-"""sacct's delimited text, which escapes neither its delimiter nor line breaks, but spreadsheets do.
-
-sacct's default output: columns of fixed width under a dashed rule, where `+` ends what was cut to fit.
-
-Telling sacct's output from other tables, and from that of Slurm's other commands.
-
-An export of sacct that a spreadsheet has saved, with ids and times in its own spelling.
-"""
+"""Splitting sacct's text into rows of cells: delimited, in aligned columns, or saved by a spreadsheet."""
 
 import csv
 import re
@@ -70,24 +63,65 @@ _SACCTS_TIME = re.compile(r"\d{1,10}|\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d")
 
 
 class SacctFault(NamedTuple):
-    """`row` is a line of text, or a place in a JSON list. Both count from 1."""
+    """A row that cannot be read. `row` is a line of text or a place in a JSON list, counted from 1."""
 
     row: int
     reason: str
 
 
 class SacctRow(NamedTuple):
+    """A row's cells, by their column's name in lower case."""
+
     line: int
     cells: Mapping[str, str]
 
 
-def _delimiter_of(header: str) -> str:
-    between = re.search(r"(?<=[A-Za-z]) *([^\w ]+)", header.replace('"', ""))
-    return between[1] if between else "|"
+class SacctHeader(NamedTuple):
+    """Where sacct's header is, the columns that it names, and whether they have fixed widths."""
+
+    line: int
+    columns: tuple[str, ...]
+    is_aligned: bool
+
+
+def header_of(text: str) -> SacctHeader | None:
+    """Find sacct's header, if the text has one. Lines above it are a title, or the command itself."""
+    for number, (line, below) in enumerate(pairwise(_first_lines(text)), start=1):
+        if "sacct " in line:
+            continue
+        is_aligned = bool(RULE.fullmatch(below))
+        headings = line.split() if is_aligned else line.split(_delimiter_of(line))
+        if are_sacct_columns(columns := tuple(filter(None, map(letters_of, headings)))):
+            return SacctHeader(number, columns, is_aligned)
+    return None
+
+
+def are_sacct_columns(columns: Collection[str]) -> bool:
+    """Whether a table is sacct's.
+
+    A table that counts GPUs in a column of its own is a plain one, whatever its other names.
+    """
+    if not {"jobid", "jobidraw"}.intersection(columns):
+        return False
+    return any(name in columns for name in GPU_COLUMNS) or (len(columns) > 2 and {*columns} <= _USUAL_COLUMNS)
+
+
+def other_command(text: str) -> str | None:
+    """Which of Slurm's other commands printed this text, if any."""
+    lines = _first_lines(text)[:3]
+    return next((name for name, pattern in _OTHER_COMMANDS.items() if any(map(pattern.search, lines))), None)
+
+
+def lines_of(text: str) -> Iterator[str]:
+    """The lines one at a time, since an export may have millions."""
+    return (line[0].rstrip("\r\n") for line in re.finditer(r"[^\r\n]*(?:\r*\n|\r|\Z)", text))
 
 
 def rows_in(lines: Iterable[str], first_line: int = 1) -> Iterator[SacctRow | SacctFault]:
-    """The first line is the header. Cells go by their column's name in lower case."""
+    """Split delimited text, whose first line is the header.
+
+    sacct escapes neither its delimiter nor line breaks, but spreadsheets do.
+    """
     lines = (line.rstrip("\r\n") for line in lines)
     header = next(lines, "")
     delimiter = _delimiter_of(header)
@@ -119,6 +153,90 @@ def rows_in(lines: Iterable[str], first_line: int = 1) -> Iterator[SacctRow | Sa
         else:
             fix = "export it again with a --delimiter that no job's text holds"
             yield SacctFault(line, f"has {len(cells)} fields, not {len(columns)}; {fix}")
+
+
+def aligned_rows(lines: Iterable[str], first_line: int) -> Iterator[SacctRow | SacctFault]:
+    """Split sacct's default output, whose first two lines are the header and a dashed rule.
+
+    Its columns have fixed widths, and `+` ends what was cut to fit.
+    """
+    lines = (line.rstrip() for line in lines)
+    header, rule = next(lines), next(lines)
+    spans = [dashes.span() for dashes in re.finditer("-+", rule)]
+    columns = [letters_of(header[start:end]) for start, end in spans]
+    columns = ["timelimitraw" if name == "timelimitr" else name for name in columns]
+    for number, line in enumerate(lines, start=first_line + 2):
+        if line not in ("", header, rule):
+            try:
+                yield SacctRow(number, _uncut(dict(zip(columns, _cells(line, spans), strict=True))))
+            except ValueError as error:
+                yield SacctFault(number, str(error))
+
+
+def sheet_rows(sheet: Sheet) -> Iterator[SacctRow]:
+    columns = list(map(letters_of, sheet.cells.columns))
+    return (
+        SacctRow(line, dict(zip(columns, cells, strict=True))) for line, *cells in sheet.cells.itertuples()
+    )
+
+
+def tidied(rows: Iterable[SacctRow | SacctFault]) -> Iterator[SacctRow | SacctFault]:
+    """Keep only the cells that are read, and undo what a spreadsheet does to ids.
+
+    As numbers, job `7` and its step `7.0` are spelled alike. But a step follows its job, and has neither a
+    partition nor a user.
+    """
+    job = None
+    for row in rows:
+        if isinstance(row, SacctFault):
+            yield row
+            continue
+        cells = {
+            name: cell if name in FREE_TEXT else cell.strip()
+            for name in COLUMNS_READ
+            if (cell := row.cells.get(name)) is not None
+        }
+        column = "jobid" if "jobid" in cells else "jobidraw"
+        written = cells.get(column, "")
+        number = written.removesuffix(".0")
+        if not (cells.get("partition") or cells.get("user")):
+            cells[column] = f"{job}.0" if number == job else written
+        elif number.isdecimal():
+            cells[column] = job = number
+        yield SacctRow(row.line, cells)
+
+
+def respelled(
+    path: Path, rows: Iterable[SacctRow | SacctFault], options: ReadOptions, notes: list[str]
+) -> Iterable[SacctRow | SacctFault]:
+    """Rewrite a spreadsheet's times as sacct's. What had to be assumed is added to `notes`."""
+    rows = iter(rows)
+    first = list(islice(rows, ROWS_TO_JUDGE_BY))
+    times = [row.cells.get(name, "") for row in first if isinstance(row, SacctRow) for name in TIME_COLUMNS]
+    is_sacct_spelling = [bool(_SACCTS_TIME.fullmatch(time)) for time in times if time not in UNSET]
+    if sum(is_sacct_spelling) >= 0.9 * len(is_sacct_spelling):
+        return chain(first, rows)
+    every = [*first, *rows]
+    whole = {row.line: row.cells for row in every if isinstance(row, SacctRow)}
+    cells = pd.DataFrame(list(whole.values()), index=list(whole), dtype="str").filter(TIME_COLUMNS)
+    sheet = Sheet(path, cells.mask(cells.isin(UNSET), ""), options)
+    for column in cells.columns:
+        instants = to_instants(parse_times(sheet, column)).fillna(0)
+        for line, instant in zip(whole, instants, strict=True):
+            whole[line] = {**whole[line], column: f"{instant:.0f}"}
+    notes += sheet.understood
+    faults = {line: SacctFault(line, f"its {column} {fix}") for (line, column), fix in sheet.faults.items()}
+    good = (SacctRow(line, cells) for line, cells in whole.items() if line not in faults)
+    return [*good, *faults.values(), *(row for row in every if isinstance(row, SacctFault))]
+
+
+def _delimiter_of(header: str) -> str:
+    between = re.search(r"(?<=[A-Za-z]) *([^\w ]+)", header.replace('"', ""))
+    return between[1] if between else "|"
+
+
+def _first_lines(text: str) -> list[str]:
+    return [line[:LONGEST_HEADER] for line in islice(lines_of(text), MOST_TITLE_LINES + 2)]
 
 
 def _unquoted(lines: Iterable[str], delimiter: str, first_line: int) -> Lines:
@@ -207,21 +325,6 @@ def _refitted(cells: list[str], columns: Sequence[str], delimiter: str) -> list[
     return fitted
 
 
-def aligned_rows(lines: Iterable[str], first_line: int) -> Iterator[SacctRow | SacctFault]:
-    """The first two lines are the header and its rule."""
-    lines = (line.rstrip() for line in lines)
-    header, rule = next(lines), next(lines)
-    spans = [dashes.span() for dashes in re.finditer("-+", rule)]
-    columns = [letters_of(header[start:end]) for start, end in spans]
-    columns = ["timelimitraw" if name == "timelimitr" else name for name in columns]
-    for number, line in enumerate(lines, start=first_line + 2):
-        if line not in ("", header, rule):
-            try:
-                yield SacctRow(number, _uncut(dict(zip(columns, _cells(line, spans), strict=True))))
-            except ValueError as error:
-                yield SacctFault(number, str(error))
-
-
 def _cells(line: str, spans: Sequence[tuple[int, int]]) -> list[str]:
     """sacct pads by bytes, and a byte that was not UTF-8 is one character by now."""
     raw = line.replace("\ufffd", "?").encode(errors="replace")
@@ -243,98 +346,3 @@ def _uncut(cells: dict[str, str]) -> dict[str, str]:
         elif column in ("jobid", *GPU_COLUMNS):
             raise ValueError(f"{cell!r} {CUT_SHORT}")
     return cells
-
-
-class SacctHeader(NamedTuple):
-    line: int
-    columns: tuple[str, ...]
-    is_aligned: bool
-
-
-def lines_of(text: str) -> Iterator[str]:
-    """One at a time, since an export may have millions."""
-    return (line[0].rstrip("\r\n") for line in re.finditer(r"[^\r\n]*(?:\r*\n|\r|\Z)", text))
-
-
-def header_of(text: str) -> SacctHeader | None:
-    """Lines above it are a title, or the command itself."""
-    for number, (line, below) in enumerate(pairwise(_first_lines(text)), start=1):
-        if "sacct " in line:
-            continue
-        is_aligned = bool(RULE.fullmatch(below))
-        headings = line.split() if is_aligned else line.split(_delimiter_of(line))
-        if are_sacct_columns(columns := tuple(filter(None, map(letters_of, headings)))):
-            return SacctHeader(number, columns, is_aligned)
-    return None
-
-
-def are_sacct_columns(columns: Collection[str]) -> bool:
-    """A table that counts GPUs in a column of its own is a plain one, whatever its other names."""
-    if not {"jobid", "jobidraw"}.intersection(columns):
-        return False
-    return any(name in columns for name in GPU_COLUMNS) or (len(columns) > 2 and {*columns} <= _USUAL_COLUMNS)
-
-
-def other_command(text: str) -> str | None:
-    lines = _first_lines(text)[:3]
-    return next((name for name, pattern in _OTHER_COMMANDS.items() if any(map(pattern.search, lines))), None)
-
-
-def _first_lines(text: str) -> list[str]:
-    return [line[:LONGEST_HEADER] for line in islice(lines_of(text), MOST_TITLE_LINES + 2)]
-
-
-def sheet_rows(sheet: Sheet) -> Iterator[SacctRow]:
-    columns = list(map(letters_of, sheet.cells.columns))
-    return (
-        SacctRow(line, dict(zip(columns, cells, strict=True))) for line, *cells in sheet.cells.itertuples()
-    )
-
-
-def tidied(rows: Iterable[SacctRow | SacctFault]) -> Iterator[SacctRow | SacctFault]:
-    """Only the cells that are read. As numbers, job `7` and its step `7.0` are spelled alike.
-
-    A step follows its job, and has neither a partition nor a user.
-    """
-    job = None
-    for row in rows:
-        if isinstance(row, SacctFault):
-            yield row
-            continue
-        cells = {
-            name: cell if name in FREE_TEXT else cell.strip()
-            for name in COLUMNS_READ
-            if (cell := row.cells.get(name)) is not None
-        }
-        column = "jobid" if "jobid" in cells else "jobidraw"
-        written = cells.get(column, "")
-        number = written.removesuffix(".0")
-        if not (cells.get("partition") or cells.get("user")):
-            cells[column] = f"{job}.0" if number == job else written
-        elif number.isdecimal():
-            cells[column] = job = number
-        yield SacctRow(row.line, cells)
-
-
-def respelled(
-    path: Path, rows: Iterable[SacctRow | SacctFault], options: ReadOptions, notes: list[str]
-) -> Iterable[SacctRow | SacctFault]:
-    """With times that sacct might have written. What had to be assumed is added to `notes`."""
-    rows = iter(rows)
-    first = list(islice(rows, ROWS_TO_JUDGE_BY))
-    times = [row.cells.get(name, "") for row in first if isinstance(row, SacctRow) for name in TIME_COLUMNS]
-    is_sacct_spelling = [bool(_SACCTS_TIME.fullmatch(time)) for time in times if time not in UNSET]
-    if sum(is_sacct_spelling) >= 0.9 * len(is_sacct_spelling):
-        return chain(first, rows)
-    every = [*first, *rows]
-    whole = {row.line: row.cells for row in every if isinstance(row, SacctRow)}
-    cells = pd.DataFrame(list(whole.values()), index=list(whole), dtype="str").filter(TIME_COLUMNS)
-    sheet = Sheet(path, cells.mask(cells.isin(UNSET), ""), options)
-    for column in cells.columns:
-        instants = to_instants(parse_times(sheet, column)).fillna(0)
-        for line, instant in zip(whole, instants, strict=True):
-            whole[line] = {**whole[line], column: f"{instant:.0f}"}
-    notes += sheet.understood
-    faults = {line: SacctFault(line, f"its {column} {fix}") for (line, column), fix in sheet.faults.items()}
-    good = (SacctRow(line, cells) for line, cells in whole.items() if line not in faults)
-    return [*good, *faults.values(), *(row for row in every if isinstance(row, SacctFault))]

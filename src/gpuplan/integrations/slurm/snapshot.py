@@ -1,7 +1,4 @@
-"""From Slurm's nodes, jobs and reservations to a snapshot.
-
-Where and when Slurm would let a waiting job start.
-"""
+"""Building the `Snapshot` of Slurm: who holds each GPU, and where and when each waiting job may start."""
 
 import math
 import re
@@ -25,7 +22,7 @@ FATAL_REASONS = ("BadConstraints", "DependencyNeverSatisfied", "PartitionTimeLim
 
 
 class SlurmSnapshotBuilder:
-    """One look at the cluster. `jobs` has each task of an array by itself."""
+    """Turns Slurm's nodes, jobs and reservations into a snapshot. `jobs` has each array task by itself."""
 
     def __init__(
         self,
@@ -172,6 +169,7 @@ class SlurmSnapshotBuilder:
 
 
 def _suitable(job: SlurmJob, nodes: Iterable[SlurmNode]) -> list[SlurmNode]:
+    """The nodes on which Slurm would let the job start."""
     excluded, own = set(expand_hostlist(job.excluded)), set(expand_hostlist(job.own_nodes))
     fitting = [
         node
@@ -189,7 +187,10 @@ def _suitable(job: SlurmJob, nodes: Iterable[SlurmNode]) -> list[SlurmNode]:
 
 
 def has_features(constraint: str, features: Collection[str]) -> bool:
-    """Slurm reads `&` and `|` from left to right. A count, as in `a100*2`, binds no single node."""
+    """Whether a node's features meet a `--constraint`.
+
+    Slurm reads `&` and `|` from left to right. A count, as in `a100*2`, binds no single node.
+    """
     if not constraint or "*" in constraint:
         return True
     stack, value, operator = list[tuple[bool, str]](), True, "&"
