@@ -15,7 +15,7 @@ from gpuplan.ingest.readers.demand_columns import (
     SERVICE_HEADINGS,
     SHORT_FORMS,
     UNIT_NAMES,
-    Unit,
+    DemandUnit,
     amounts,
     are_gaps,
     configured_name,
@@ -77,7 +77,7 @@ def demand_export(sheet: Sheet, services: Sequence[ServiceSettings]) -> Export:
 
 
 def _services(
-    sheet: Sheet, units: dict[str, Unit], others: list[str], services: Sequence[ServiceSettings]
+    sheet: Sheet, units: dict[str, DemandUnit], others: list[str], services: Sequence[ServiceSettings]
 ) -> "pd.Series[str]":
     """A lone series may be named after its service."""
     if len(units) == 1 and "service" not in sheet.cells and not sheet.options.service:
@@ -90,14 +90,14 @@ def _services(
     return row_services(sheet, services)
 
 
-def _measured(sheet: Sheet, units: dict[str, Unit], rows: pd.DataFrame) -> pd.DataFrame:
+def _measured(sheet: Sheet, units: dict[str, DemandUnit], rows: pd.DataFrame) -> pd.DataFrame:
     samples = rows.copy()
     for column, unit in units.items():
         samples[unit.measure] = in_our_unit(sheet, column, unit, rows) + samples.get(unit.measure, 0)
     return samples
 
 
-def _is_blank(sheet: Sheet, units: dict[str, Unit]) -> "pd.Series[bool]":
+def _is_blank(sheet: Sheet, units: dict[str, DemandUnit]) -> "pd.Series[bool]":
     return pd.concat([values.missing(sheet.text(column)) for column in units], axis="columns").any(
         axis="columns"
     )
@@ -180,7 +180,7 @@ def _service_columns(sheet: Sheet, columns: list[str], services: Sequence[Servic
     return owners
 
 
-def _unit_in(sheet: Sheet, column: str, columns: list[str]) -> Unit:
+def _unit_in(sheet: Sheet, column: str, columns: list[str]) -> DemandUnit:
     """From its heading, from `--column UNIT=*`, from its cells, or from the size of all `columns`."""
     told = next((ours for ours, theirs in sheet.options.columns.items() if theirs == "*"), "")
     shown = _strip_unit(sheet, column)
@@ -188,7 +188,7 @@ def _unit_in(sheet: Sheet, column: str, columns: list[str]) -> Unit:
         return unit
     numbers = pd.concat([_peek(sheet, other) for other in columns]).dropna()
     if numbers.max() >= TOO_MANY_FOR_GPUS and not (numbers % 1).any():
-        return Unit(REQUESTS, "interval")
+        return DemandUnit(REQUESTS, "interval")
     heading = sheet.heading(column)
     every = " UNIT=* names the unit of every series." if len(columns) > 1 else ""
     raise InputError(
@@ -197,7 +197,7 @@ def _unit_in(sheet: Sheet, column: str, columns: list[str]) -> Unit:
     )
 
 
-def _strip_unit(sheet: Sheet, column: str) -> Unit | None:
+def _strip_unit(sheet: Sheet, column: str) -> DemandUnit | None:
     """Grafana's formatted data has cells like `5.2 req/s` and `1.20K req/s`."""
     text = sheet.text(column).str.replace(r"^([0-9.]+) ?K ", r"\1e3 ", regex=True)
     suffixes = text.str.extract(WITH_UNIT)[1].dropna().unique()

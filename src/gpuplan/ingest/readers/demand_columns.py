@@ -62,7 +62,7 @@ SLACK_QUANTILE, LEAST_SLACK = 0.02, 0.1
 SERVICE_HEADINGS = ("service", "service_name", "model_name", "model", "model_id", "deployment", "app")
 
 
-class Unit(NamedTuple):
+class DemandUnit(NamedTuple):
     """What a column's numbers measure.
 
     `per` is a rate's period in seconds. It is "unsaid" for a bare `requests`, a rate or a count.
@@ -74,7 +74,7 @@ class Unit(NamedTuple):
     subject: str = ""  # The rest of the heading, as `chat` in `chat_rps`.
 
 
-def unit_of(heading: str) -> Unit | None:
+def unit_of(heading: str) -> DemandUnit | None:
     """The unit that a heading or a metric's name states, or None if it is not one of demand."""
     spaced = re.sub(r"(?<=[a-z])(tokens|requests)", r" \1", heading.lower())
     if longer := LONGER_PERIOD.search(spaced):
@@ -90,7 +90,7 @@ def unit_of(heading: str) -> Unit | None:
     known = {*PERIODS, *COUNTING, *FILLERS}.union(*MEASURES.values())
     if measure == TOKENS:
         known |= READ | WRITTEN
-    unit = Unit(measure or REQUESTS, subject="-".join(word for word in words if word not in known))
+    unit = DemandUnit(measure or REQUESTS, subject="-".join(word for word in words if word not in known))
     if measure in ("gpus", "replicas"):
         return None if said & {*PERIODS, *OF_GPUS} else unit
     if measure == TOKENS:
@@ -100,10 +100,10 @@ def unit_of(heading: str) -> Unit | None:
     return unit._replace(per="interval" if said & COUNTING else "unsaid")
 
 
-def unit_columns(columns: Iterable[str], chosen: Iterable[str]) -> dict[str, Unit]:
+def unit_columns(columns: Iterable[str], chosen: Iterable[str]) -> dict[str, DemandUnit]:
     """One column for each measure, or two for the tokens read and written. Those `chosen` come first."""
     chosen = set(chosen)
-    found: dict[tuple[str, str], tuple[str, Unit]] = {}
+    found: dict[tuple[str, str], tuple[str, DemandUnit]] = {}
     for column in sorted(columns, key=lambda column: (column not in chosen, column not in UNIT_NAMES)):
         if (unit := unit_of(column)) and not unit.subject:
             found.setdefault((unit.measure, unit.side), (column, unit))
@@ -125,7 +125,7 @@ def amounts(sheet: Sheet, column: str) -> "pd.Series[float]":
     return numbers.where(numbers.between(0, LARGEST))
 
 
-def in_our_unit(sheet: Sheet, column: str, unit: Unit, rows: pd.DataFrame) -> "pd.Series[float]":
+def in_our_unit(sheet: Sheet, column: str, unit: DemandUnit, rows: pd.DataFrame) -> "pd.Series[float]":
     """Read a column as GPUs, replicas or a rate a second. `rows` has each row's time and service."""
     numbers, heading = amounts(sheet, column).reindex(rows.index), sheet.heading(column)
     if unit.measure not in RATES:

@@ -9,7 +9,7 @@ import pandas as pd
 from gpuplan.ingest.demand import REQUESTS, TOKENS, ordered
 from gpuplan.ingest.export import Export
 from gpuplan.ingest.jobs import to_instants, to_times
-from gpuplan.ingest.readers.demand_columns import Unit, unit_columns, unit_of
+from gpuplan.ingest.readers.demand_columns import DemandUnit, unit_columns, unit_of
 from gpuplan.ingest.sheets import values
 from gpuplan.ingest.sheets.sheet import Sheet, letters_of
 from gpuplan.ingest.sheets.times import steps
@@ -28,7 +28,7 @@ MOST_SAMPLES = 20_000_000
 MOST_TOKENS = 1e9
 
 
-def is_request_log(sheet: Sheet, units: dict[str, Unit], times: "pd.Series[Any]") -> bool:
+def is_request_log(sheet: Sheet, units: dict[str, DemandUnit], times: "pd.Series[Any]") -> bool:
     """Whether each row is one request.
 
     A log has request ids. Or it counts nothing but tokens, and its rows come at no steady interval.
@@ -81,7 +81,7 @@ def log_export(sheet: Sheet, requests: pd.DataFrame) -> Export:
     return replace(export, good_rows=read)
 
 
-def _counts_tokens(unit: Unit) -> bool:
+def _counts_tokens(unit: DemandUnit) -> bool:
     return unit.measure == TOKENS and isinstance(unit.per, str)
 
 

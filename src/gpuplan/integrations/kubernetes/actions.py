@@ -17,20 +17,11 @@ from gpuplan.integrations.kubernetes.api import (
     wait_for,
 )
 from gpuplan.integrations.kubernetes.inventory import Inventory, read_inventory
-from gpuplan.integrations.kubernetes.objects import (
-    Object,
-    deployment_of,
-    key_of,
-    requests,
-)
+from gpuplan.integrations.kubernetes.objects import Object, deployment_of, key_of, requests
 from gpuplan.integrations.kubernetes.services import ServiceDeployment, services_of
 from gpuplan.integrations.kubernetes.snapshot import KubernetesSnapshotBuilder
 from gpuplan.integrations.kubernetes.start_stop import gang_of
-from gpuplan.integrations.kubernetes.workloads import (
-    ending_of,
-    is_applied,
-    pod_count,
-)
+from gpuplan.integrations.kubernetes.workloads import ending_of, is_applied, pod_count
 from gpuplan.model.errors import GpuplanError
 from gpuplan.model.snapshot import Action, Refusal, ScaleService, StartJob, StopJob, WithdrawJob
 from gpuplan.model.units import Instant

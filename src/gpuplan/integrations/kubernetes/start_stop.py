@@ -89,8 +89,8 @@ class Gang:
         if self.run.begun and not self.pods:  # It is about to end, or to replace them.
             return None
         reasons = sorted({reason for pod in self.pods for reason in waiting_reasons(pod)})
-        if hopeless := FATAL_REASONS.intersection(reasons):
-            return f"Its image cannot be used: {min(hopeless)}."
+        if fatal := FATAL_REASONS.intersection(reasons):
+            return f"Its image cannot be used: {min(fatal)}."
         if not has_room:
             return "A node that it was given has failed, or other pods have taken its GPUs."
         since = max(map(created, self.pods)) if self.run.begun else self.run.started

@@ -38,8 +38,6 @@ QUEUE = "gpuplan/queue"
 DESCRIPTION = "gpuplan/job"
 RUNS = "gpuplan/runs"
 RUNS_KEPT = 5
-
-
 KUEUE = "kueue.x-k8s.io/queue-name"
 # No nodes at all would mean any node.
 NO_NODE = "(none matches its selector, affinity and tolerations)"
@@ -50,11 +48,8 @@ def spec_of_job(job: Object, inventory: "Inventory") -> tuple[JobSpec | None, st
     """A live Job with the nodes that it may use, and a warning if its description had to be ignored."""
     if (plain := job_spec_of(job)) is None:
         return None, None
-    located = _with_eligible_nodes(
-        replace(plain, managed=is_managed(job, inventory.settings)),
-        job["spec"]["template"]["spec"],
-        inventory,
-    )
+    plain = replace(plain, managed=is_managed(job, inventory.settings))
+    located = _with_eligible_nodes(plain, job["spec"]["template"]["spec"], inventory)
     return as_described(job, located, inventory.settings)
 
 
@@ -73,10 +68,8 @@ def spec_of_pod(pod: Object, inventory: "Inventory") -> JobSpec:
         manager="kubernetes",
         managed=False,
     )
-    text = annotations(pod).get(DESCRIPTION, "")
-    return described(
-        _with_eligible_nodes(plain, pod["spec"], inventory), metadata["namespace"], text, inventory.settings
-    )[0]
+    located, text = _with_eligible_nodes(plain, pod["spec"], inventory), annotations(pod).get(DESCRIPTION, "")
+    return described(located, metadata["namespace"], text, inventory.settings)[0]
 
 
 def is_managed(job: Object, settings: Settings) -> bool:

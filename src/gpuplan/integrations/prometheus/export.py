@@ -16,7 +16,7 @@ from gpuplan.ingest.jobs import YEAR_2200, to_times
 from gpuplan.ingest.readers.demand_columns import (
     GAP_REASON,
     LARGEST,
-    Unit,
+    DemandUnit,
     are_gaps,
     counter_rates,
     how_to_name_units,
@@ -148,10 +148,10 @@ def _owners(
     return [found.get(name) for name in names], [f"Series are summed by their label {label}.", *sentences]
 
 
-def _meaning(path: Path, name: str, options: ReadOptions) -> tuple[Unit, bool, str]:
+def _meaning(path: Path, name: str, options: ReadOptions) -> tuple[DemandUnit, bool, str]:
     """The unit, whether the values are a running total, and a sentence on both."""
     told = next(filter(None, map(unit_of, options.columns)), None)
-    unit = told or (unit_of(name.removeprefix("vllm:")) if name else Unit(REQUESTS))
+    unit = told or (unit_of(name.removeprefix("vllm:")) if name else DemandUnit(REQUESTS))
     is_counter = name.endswith(("_total", "_count")) and unit is not None and unit.measure in RATES
     if (
         unit is None
