@@ -22,11 +22,11 @@ PLAN = Plan("fast", 1.5, (PlacedJob("a", 0, ("n/0",)),), (), (ServiceHolding("ch
 def state_at(time, chat=1):
     waiting = [JobSpec("a", submitted=1, gpus=1)]
     snapshot = Snapshot(time, [Node("n", 8)], waiting, [], {"chat": {"n": chat}}, maintenance=[], warnings=[])
-    memory = SchedulerState(
+    state = SchedulerState(
         step_start=0, swaps_spent={"chat": 1}, start_estimates={"c": StartEstimate(10, 20)}
     )
     bands = {"chat": ForecastBand((0.5,), (1.0,), (1.5,), (2,))}
-    return StoredCycle(CycleContext(snapshot, memory, time - time % 1800, 1800, {"a": 2}, bands), PLAN)
+    return StoredCycle(CycleContext(snapshot, state, time - time % 1800, 1800, {"a": 2}, bands), PLAN)
 
 
 def test_each_mode_keeps_only_its_latest_state(engine):
