@@ -88,8 +88,10 @@ def job_table(attempts: Iterable[Attempt], waiting: Iterable[JobSpec], now: Inst
 def job_specs(jobs: pd.DataFrame) -> Iterator[JobSpec]:
     """What was known of each row's job when it was submitted."""
     described = [column for column in jobs.columns if column not in JOB_COLUMNS]
-    table = jobs.assign(**{column: to_instants(jobs[column]) for column in TIME_COLUMNS}).astype(object)
-    for row in table.where(table.notna(), None).to_dict("records"):
+    table = jobs.assign(**{column: to_instants(jobs[column]) for column in TIME_COLUMNS})
+    columns = table.columns.tolist()
+    for cells in table.to_numpy(object, na_value=None).tolist():
+        row = dict(zip(columns, cells, strict=True))
         given = {name: row[name] for name in _SPEC_COLUMNS if row[name] is not None}
         given["after"] = tuple(given.get("after", "").split())
         yield JobSpec(

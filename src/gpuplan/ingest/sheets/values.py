@@ -183,6 +183,8 @@ def _clock_unit(heading: str) -> str:
 
 def _sum(parts: pd.DataFrame) -> "pd.Series[float]":
     seconds = pd.Series(0.0, index=parts.index)
+    if parts.empty:  # Most forms match no cell, and pandas takes as long over none as over a thousand.
+        return seconds
     for unit, digits in parts.items():
         seconds += amount(digits) * SECONDS_IN[str(unit)]
     return seconds.round(6)

@@ -173,7 +173,7 @@ def _job_sizes(settings: Settings) -> tuple[int, ...]:
 @lru_cache(maxsize=16)
 def _gpu_seconds_of_a_burst(sizes: tuple[int, ...]) -> float:
     count = 100_000
-    sample = _jobs("sample", np.arange(count), np.zeros(count), sizes)
+    sample = _jobs("sample", np.arange(count), np.zeros(count), sizes, described=False)
     return int((sample["gpus"] * sample["run_seconds"]).sum()) / count
 
 
@@ -193,7 +193,10 @@ def _activity(times: Floats) -> Floats:
     )
 
 
-def _jobs(seed: str, bursts: Ints, times: Floats, sizes: tuple[int, ...]) -> pd.DataFrame:
+def _jobs(
+    seed: str, bursts: Ints, times: Floats, sizes: tuple[int, ...], described: bool = True
+) -> pd.DataFrame:
+    """The jobs of some bursts. Unless `described`, only their GPUs and run times, which is far quicker."""
     counts = KeyedRng(seed, bursts).choice("siblings", BURST_SIZES)
     sibling = np.arange(counts.sum()) - np.repeat(counts.cumsum() - counts, counts)
     burst = KeyedRng(seed, np.repeat(bursts, counts))
@@ -202,24 +205,28 @@ def _jobs(seed: str, bursts: Ints, times: Floats, sizes: tuple[int, ...]) -> pd.
     _, priority, slowness = np.array(list(TEAMS.values()))[team].T
     users = [f"{name}-{number}" for name in TEAMS for number in range(USERS_IN_A_TEAM)]
     # Sweeps are of small jobs.
-    described = _described_work(
-        burst, job, sizes, largest=np.where(np.repeat(counts, counts) > 2, 2, max(sizes))
-    )
-    jobs = described.assign(
+    largest = np.where(np.repeat(counts, counts) > 2, 2, max(sizes))
+    work = _work(burst, job, sizes, largest, described)
+    endings = _endings(burst, job, work["seconds"].to_numpy() * slowness)
+    if not described:
+        return work.assign(run_seconds=endings["run_seconds"])
+    jobs = work.assign(
         id="job-" + pd.Series(job.keys).astype("str"),
         attempt=0,
         submitted=to_times(pd.Series(np.repeat(times, counts) + sibling * SIBLING_SECONDS)),
-        started=to_times(pd.Series(np.nan, described.index)),
+        started=to_times(pd.Series(np.nan, work.index)),
         team=pd.array(list(TEAMS), "str")[team],
         user=pd.array(users, "str")[team * USERS_IN_A_TEAM + burst.position("user", [1] * USERS_IN_A_TEAM)],
         priority=priority + burst.choice("urgency", {0: 8, 1: 1, 2: 1}),
-        **_endings(burst, job, described["seconds"].to_numpy() * slowness),
+        **endings,
     )
     columns = JOB_COLUMNS | DESCRIPTION_COLUMNS
     return jobs.reindex(columns=list(columns)).astype(columns)
 
 
-def _described_work(burst: KeyedRng, job: KeyedRng, sizes: tuple[int, ...], largest: Ints) -> pd.DataFrame:
+def _work(
+    burst: KeyedRng, job: KeyedRng, sizes: tuple[int, ...], largest: Ints, described: bool
+) -> pd.DataFrame:
     kinds = burst.position("kind", [share for share, _, _ in KINDS.values()])
     tables = []
     for position, (kind, (_, most_gpus, describe)) in enumerate(KINDS.items()):
@@ -228,6 +235,9 @@ def _described_work(burst: KeyedRng, job: KeyedRng, sizes: tuple[int, ...], larg
         weights = {size: 1 / size for size in sizes if size <= most_gpus}
         gpus = np.minimum(own_burst.choice("gpus", weights), largest[rows])
         columns, seconds = describe(own_burst, own_job, gpus)
+        if not described:
+            tables.append(pd.DataFrame({"gpus": gpus, "seconds": seconds}, rows))
+            continue
         table = pd.DataFrame(columns, rows).astype({name: DESCRIPTION_COLUMNS[name] for name in columns})
         told = table[own_burst.chance("described", DESCRIBED)]
         tables.append(told.reindex(rows).assign(kind=kind, gpus=gpus, seconds=seconds))
