@@ -8,11 +8,11 @@ import pytest
 from gpuplan.model.units import HOUR
 from gpuplan.scheduler.baselines import (
     LendingWindow,
-    NightWindow,
     backfill,
     best_window,
     fifo,
     first_fit,
+    night_window,
     shortest_first,
 )
 from gpuplan.simulation.metrics import replay_metrics
@@ -51,7 +51,7 @@ def test_the_night_window_is_the_one_that_lends_most():
 def test_only_a_job_that_ends_by_morning_borrows_the_night_window():
     scene = Scene(cluster(chat())).serves("chat", {"node-0": 8}, [2])
     scene.waits("day", 2, hours=12).waits("night", 2, hours=3)
-    policy = NightWindow({"chat": LendingWindow(opens=22, hours=8, gpus=2)})
+    policy = night_window({"chat": LendingWindow(opens=22, hours=8, gpus=2)})
     at_midnight = scene.decide(policy)
     assert (set(started(at_midnight)), scaled(at_midnight)) == ({"night"}, {"chat": {"node-0": 2}})
     assert scene.decide(policy, time=NOW + 12 * HOUR).actions == ()

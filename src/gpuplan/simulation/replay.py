@@ -13,11 +13,11 @@ from gpuplan.model.plan import proposal_of
 from gpuplan.model.snapshot import Snapshot, StartJob
 from gpuplan.scheduler.admission import eligibility_of
 from gpuplan.scheduler.baselines import (
-    NightWindow,
     backfill,
     best_window,
     fifo,
     first_fit,
+    night_window,
     reactive,
     shortest_first,
 )
@@ -141,9 +141,9 @@ def _solve_each_step(
     return cycle(settings, snapshot, forecasts, state, proposal, parameters=parameters)
 
 
-def _night_window(case: Case) -> Policy:
+def _best_night_window(case: Case) -> Policy:
     earlier = case.demand[to_instants(case.demand["time"]) <= case.start - case.settings.step_seconds]
-    return NightWindow(
+    return night_window(
         {service.name: best_window(service, earlier, case.parameters) for service in case.settings.services}
     )
 
@@ -157,7 +157,7 @@ POLICIES = {
     "first-fit": NamedPolicy("First fit", lambda _: first_fit, lambda _: NoForecasts()),
     "backfill": NamedPolicy("Backfill", lambda _: backfill, LearnedRunTimes),
     "shortest-first": NamedPolicy("Shortest first", lambda _: shortest_first, LearnedRunTimes),
-    "night-window": NamedPolicy("Night window", _night_window, LearnedRunTimes),
+    "night-window": NamedPolicy("Night window", _best_night_window, LearnedRunTimes),
     "reactive": NamedPolicy("Reactive autoscaling", lambda _: reactive, Oracle),
 }
 
