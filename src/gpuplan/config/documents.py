@@ -6,7 +6,8 @@ Scalars stay text until a field asks for a number, so that a name like `007` sta
 import difflib
 import json
 import re
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -101,6 +102,12 @@ def validate(model: type[SchemaT], document: object, source: str) -> SchemaT:
     # A list whose only entry is wrong is also reported as too short, which would mislead.
     causes = [detail for detail in details if detail["type"] != "too_short" or not detail["input"]]
     raise InputError("\n".join(f"{source}: {_describe(d)}" for d in (causes or details)[:MOST_ERRORS_SHOWN]))
+
+
+def require_unique(field: str, names: Iterable[str]) -> None:
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise ValueError(f"{field}: {name!r} appears {count} times; give it once")
 
 
 @cache

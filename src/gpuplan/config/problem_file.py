@@ -5,7 +5,6 @@ Each entry of a file's lists has the fields of its namesake in `gpuplan.model`, 
 
 import difflib
 import os
-from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import MISSING, fields
 from graphlib import CycleError, TopologicalSorter
@@ -14,7 +13,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, create_model, field_validator, model_validator
 
-from gpuplan.config.documents import Schema
+from gpuplan.config.documents import Schema, require_unique
 from gpuplan.model.cluster import DEFAULT_POOL, Node, NodeState, Pool, Team
 from gpuplan.model.problem import Job, MaintenanceSteps, Problem, Service, doublings
 
@@ -201,12 +200,12 @@ class ProblemFile(Schema):
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
-        _refuse_repeats("nodes", (node.name for node in self.nodes))
-        _refuse_repeats("services", (service.name for service in self.services))
-        _refuse_repeats("jobs", (job.id for job in self.jobs))
-        _refuse_repeats("pools", (pool.name for pool in self.pools))
-        _refuse_repeats("teams", (team.name for team in self.teams))
-        _refuse_repeats("maintenance", (window.name for window in self.maintenance))
+        require_unique("nodes", (node.name for node in self.nodes))
+        require_unique("services", (service.name for service in self.services))
+        require_unique("jobs", (job.id for job in self.jobs))
+        require_unique("pools", (pool.name for pool in self.pools))
+        require_unique("teams", (team.name for team in self.teams))
+        require_unique("maintenance", (window.name for window in self.maintenance))
         for index, service in enumerate(self.services):
             if len(service.demand) != self.horizon_steps:
                 raise ValueError(
@@ -268,12 +267,6 @@ def load_problem(path: str | os.PathLike[str]) -> Problem:
     )
 
 
-def _refuse_repeats(field: str, names: Iterable[str]) -> None:
-    for name, count in Counter(names).items():
-        if count > 1:
-            raise ValueError(f"{field}: {name!r} appears {count} times; give it once")
-
-
 def _refuse_unknown(field: str, entries: Iterable[Iterable[str]], where: str, known: Collection[str]) -> None:
     for index, names in enumerate(entries):
         for name in names:
@@ -286,7 +279,7 @@ def _refuse_unknown(field: str, entries: Iterable[Iterable[str]], where: str, kn
 def _refuse_unknown_gpus(field: str, holdings: Iterable[tuple[str, ...]], gpus: list[str]) -> None:
     known = set(gpus)
     for index, holding in enumerate(holdings):
-        _refuse_repeats(f"{field}[{index}].holding", holding)
+        require_unique(f"{field}[{index}].holding", holding)
         for gpu in holding:
             if gpu not in known:
                 raise ValueError(

@@ -1,12 +1,11 @@
 """The one file that configures an installation, and the checks between its sections."""
 
-from collections import Counter
-from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Self, get_args
 
 from pydantic import Field, PositiveFloat, field_validator, model_validator
 
+from gpuplan.config import connections
 from gpuplan.config.cluster import (
     BillingSettings,
     MaintenanceSettings,
@@ -15,16 +14,7 @@ from gpuplan.config.cluster import (
     QueueSettings,
     TeamSettings,
 )
-from gpuplan.config.connections import (
-    DatabaseSettings,
-    KubernetesSettings,
-    MlflowSettings,
-    PrefectSettings,
-    PrometheusSettings,
-    SlurmSettings,
-    WebSettings,
-)
-from gpuplan.config.documents import Schema, read_document, validate
+from gpuplan.config.documents import Schema, read_document, require_unique, validate
 from gpuplan.config.services import Name, ServiceSettings
 from gpuplan.model.cluster import Maintenance, Node
 from gpuplan.model.errors import InputError
@@ -81,15 +71,15 @@ class Settings(Schema):
     teams: tuple[TeamSettings, ...] = ()
     queues: tuple[QueueSettings, ...] = ()
     maintenance: tuple[MaintenanceSettings, ...] = ()
-    slurm: SlurmSettings | None = None
-    kubernetes: KubernetesSettings | None = None
-    prometheus: PrometheusSettings | None = None
-    database: DatabaseSettings = DatabaseSettings()
-    web: WebSettings = WebSettings()
+    slurm: connections.SlurmSettings | None = None
+    kubernetes: connections.KubernetesSettings | None = None
+    prometheus: connections.PrometheusSettings | None = None
+    database: connections.DatabaseSettings = connections.DatabaseSettings()
+    web: connections.WebSettings = connections.WebSettings()
     planning: PlanningSettings = PlanningSettings()
     schedule: ScheduleSettings = ScheduleSettings()
-    prefect: PrefectSettings = PrefectSettings()
-    mlflow: MlflowSettings = MlflowSettings()
+    prefect: connections.PrefectSettings = connections.PrefectSettings()
+    mlflow: connections.MlflowSettings = connections.MlflowSettings()
     simulation: SimulationSettings = SimulationSettings()
 
     @classmethod
@@ -201,7 +191,7 @@ def _check_consistency(settings: "Settings") -> None:
 
 
 def _pools_have_nodes(settings: "Settings") -> None:
-    _require_unique("pools", (pool.name for pool in settings.pools))
+    require_unique("pools", (pool.name for pool in settings.pools))
     for index, pool in enumerate(settings.pools):
         if all(group.pool != pool.name for group in settings.nodes):
             raise ValueError(f"pools[{index}].name: no node is in '{pool.name}'; name a node's pool")
@@ -221,12 +211,12 @@ def _each_pool_has_one_manager(settings: "Settings") -> None:
 
 
 def _sharing_names_what_exists(settings: "Settings") -> None:
-    _require_unique("teams", (team.name for team in settings.teams))
-    _require_unique("queues", (queue.name for queue in settings.queues))
-    _require_unique("teams[].accounts", (account for team in settings.teams for account in team.accounts))
-    _require_unique("teams[].namespaces", (space for team in settings.teams for space in team.namespaces))
+    require_unique("teams", (team.name for team in settings.teams))
+    require_unique("queues", (queue.name for queue in settings.queues))
+    require_unique("teams[].accounts", (account for team in settings.teams for account in team.accounts))
+    require_unique("teams[].namespaces", (space for team in settings.teams for space in team.namespaces))
     names = [node.name for node in settings.cluster_nodes()]
-    _require_unique("nodes[].names", names)
+    require_unique("nodes[].names", names)
     for index, window in enumerate(settings.maintenance):
         if unknown := sorted(set(window.nodes) - set(names)):
             raise ValueError(
@@ -235,8 +225,8 @@ def _sharing_names_what_exists(settings: "Settings") -> None:
 
 
 def _services_fit(settings: "Settings") -> None:
-    _require_unique("nodes", (group.name for group in settings.nodes))
-    _require_unique("services", (service.name for service in settings.services))
+    require_unique("nodes", (group.name for group in settings.nodes))
+    require_unique("services", (service.name for service in settings.services))
     for index, service in enumerate(settings.services):
         groups = [group for group in settings.nodes if group.pool == service.pool]
         if not groups:
@@ -248,9 +238,3 @@ def _services_fit(settings: "Settings") -> None:
                 f"services[{index}]: needs room for {wanted} GPUs in pool '{service.pool}', which has "
                 f"{room} for its replicas; lower min_gpus or max_gpus, or add nodes"
             )
-
-
-def _require_unique(field: str, names: Iterable[str]) -> None:
-    for name, count in Counter(names).items():
-        if count > 1:
-            raise ValueError(f"{field}: '{name}' appears {count} times; give each a name of its own")

@@ -21,15 +21,7 @@ from gpuplan.model.units import MINUTE
 from gpuplan.storage import state_folder
 from gpuplan.storage.audit import AuditRecord, add_audit_records
 from gpuplan.storage.database import writing
-from gpuplan.storage.state_folder import (
-    Position,
-    as_ever_applied,
-    beat,
-    forget_applied,
-    last_beat,
-    position,
-    writable_folder,
-)
+from gpuplan.storage.state_folder import Position, position
 
 # Audit records wait in this file until the event loop moves them into the database.
 SPOOL = "audit.jsonl"
@@ -41,7 +33,7 @@ WATCHDOG_POLL_SECONDS = 10.0
 def switch_to(state_dir: Path, position: Position) -> None:
     """Pause, resume or release gpuplan, and record that an operator did."""
     if position == "running" and state_folder.position(state_dir) == "released":
-        forget_applied(state_dir)
+        state_folder.forget_applied(state_dir)
     state_folder.set_position(state_dir, position)
     now = time.time()
     _spool(state_dir, [AuditRecord(now, "apply", "operator", _VERBS[position], applied=now)])
@@ -52,7 +44,7 @@ def hand_back(settings: Settings, cause: str) -> ReleaseResult:
 
     Failures are left out of the audit log, since this is repeated for as long as they last.
     """
-    released, now = RealCluster(as_ever_applied(settings)).release(), time.time()
+    released, now = RealCluster(state_folder.as_ever_applied(settings)).release(), time.time()
     with suppress(OSError):  # A full disk must not hide what was done.
         _spool(
             settings.state_dir,
@@ -71,11 +63,11 @@ def watch(config: Path) -> Iterator[ReleaseResult]:
         with suppress(InputError):  # It may be half edited.
             settings = Settings.load(config)
         state_dir, timeout = settings.state_dir, settings.schedule.watchdog_minutes * MINUTE
-        is_silent = time.time() - max(last_beat(state_dir, "planner") or 0, began) > timeout
+        is_silent = time.time() - max(state_folder.last_beat(state_dir, "planner") or 0, began) > timeout
         if (switch := position(state_dir)) == "released" or (is_silent and switch == "running"):
             yield hand_back(settings, "watchdog")
         with suppress(GpuplanError, OSError):  # A full disk is just when it is needed.
-            beat(writable_folder(state_dir), "watchdog")
+            state_folder.beat(state_folder.writable_folder(state_dir), "watchdog")
         time.sleep(min(WATCHDOG_POLL_SECONDS, timeout / 3))
 
 

@@ -17,6 +17,10 @@ def named(noun: str, names: Iterable[str]) -> str:
     return f"{noun}{'s' * (len(distinct) > 1)} {listed(distinct)}"
 
 
+def counted(count: float, noun: str) -> str:
+    return f"{count:,.0f} {noun}{'' if count == 1 else 's'}"
+
+
 def gpu_count(gpus: float) -> str:
     return "1 GPU" if gpus == 1 else f"{gpus:,} GPUs"
 

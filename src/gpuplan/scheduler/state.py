@@ -136,5 +136,5 @@ class Policy(Protocol):
         forecasts: Forecasts,
         state: SchedulerState,
         *,
-        parameters: SchedulerParameters = ...,
+        parameters: SchedulerParameters,
     ) -> Decision: ...

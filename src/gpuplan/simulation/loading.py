@@ -17,6 +17,7 @@ from gpuplan.ingest.jobs import TIME, job_specs, to_instants
 from gpuplan.model.errors import InputError
 from gpuplan.model.placement import block_for
 from gpuplan.model.units import DAY, WEEK, Instant, iso
+from gpuplan.model.wording import counted
 from gpuplan.scheduler.admission import eligibility_of
 from gpuplan.simulation.case import Case, load_case
 from gpuplan.simulation.cluster import SimulatedCluster
@@ -48,7 +49,9 @@ def read_case(
     case = case if first is None else case.since(first)
     case = case if last is None else case.until(last)
     if misfits := len(_never_fitting(case, case.arrivals)):
-        note = f"FIFO is blocked for ever: {_counted(misfits)} cannot fit, with any service at its peak."
+        note = (
+            f"FIFO is blocked for ever: {counted(misfits, 'job')} cannot fit, with any service at its peak."
+        )
         return replace(case, notes=(note,))
     return case
 
@@ -132,7 +135,7 @@ def _carry_over(case: Case) -> Case:
     if unfinished.any():
         running = int((started[unfinished] <= case.start).sum())
         note = (
-            f"It begins as the cluster really stood, with {_counted(running)} running and "
+            f"It begins as the cluster really stood, with {counted(running, 'job')} running and "
             f"{unfinished.sum() - running:,} waiting. Their work counts, and their waits do not."
         )
     elif started.isna().any():
@@ -197,10 +200,6 @@ def _never_fitting(case: Case, jobs: pd.DataFrame) -> pd.DataFrame:
     return jobs.merge(shapes.loc[misfit, SHAPE], on=SHAPE)
 
 
-def _counted(jobs: int) -> str:
-    return f"{jobs:,} job{'' if jobs == 1 else 's'}"
-
-
 def _fitting_in_lent_gpus(case: Case, misfits: pd.DataFrame) -> pd.DataFrame:
     shrunk = tuple(s.model_copy(update={"max_gpus": s.min_gpus}) for s in case.settings.services)
     lending = replace(case, settings=case.settings.model_copy(update={"services": shrunk}))
@@ -221,7 +220,7 @@ def _nothing_fits(case: Case, misfits: pd.DataFrame, borrowers: pd.DataFrame) ->
     )
     return InputError(
         f"no job submitted from {iso(case.start)} to {iso(case.end)} "
-        f"({_counted(len(misfits))} of {_some(misfits['gpus'])} GPUs) has room {cause}"
+        f"({counted(len(misfits), 'job')} of {_some(misfits['gpus'])} GPUs) has room {cause}"
     )
 
 
@@ -239,18 +238,19 @@ def _notes(case: Case, pools: list[str], misfits: pd.DataFrame) -> Iterator[str]
     last = rows.drop_duplicates("id", keep="last")
     if len(misfits):
         yield (
-            f"Left out: {_counted(len(misfits))} of {_some(misfits['gpus'])} GPUs, with a size or shape "
-            "that has no room even on the idle cluster, with any service at its peak. "
+            f"Left out: {counted(len(misfits), 'job')} of {_some(misfits['gpus'])} GPUs, with a size or "
+            "shape that has no room even on the idle cluster, with any service at its peak. "
             f"That is {_share_of_work(case, misfits):.1%} of the GPU-hours submitted."
         )
     if never_ran := len(last) - len(case.arrivals):
-        yield f"Left out: {_counted(never_ran)} that never started, and so had no run time."
+        yield f"Left out: {counted(never_ran, 'job')} that never started, and so had no run time."
     if len(strays := last["pool"][last["pool"].notna() & ~last["pool"].isin(pools)]):
-        yield f"Run in any pool: {_counted(len(strays))} whose pool is not configured ({_some(strays)})."
+        jobs = counted(len(strays), "job")
+        yield f"Run in any pool: {jobs} whose pool is not configured ({_some(strays)})."
     if running := int((last["outcome"] == "running").sum()):
-        yield f"Cut short: {_counted(running)} still running when the history was exported."
+        yield f"Cut short: {counted(running, 'job')} still running when the history was exported."
     if requeued := int((case.arrivals["attempt"] > 0).sum()):
-        yield f"Replayed as the last attempt only: {_counted(requeued)} that had been requeued."
+        yield f"Replayed as the last attempt only: {counted(requeued, 'job')} that had been requeued."
 
 
 def _some(values: "pd.Series[Any]") -> str:

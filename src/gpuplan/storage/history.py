@@ -6,22 +6,7 @@ from functools import partial
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import pandas as pd
-from sqlalchemy import (
-    ColumnElement,
-    Connection,
-    Engine,
-    Row,
-    Table,
-    Text,
-    and_,
-    bindparam,
-    case,
-    cast,
-    exists,
-    func,
-    or_,
-    select,
-)
+import sqlalchemy as sa
 
 from gpuplan.config.services import ServiceSettings
 from gpuplan.ingest.demand import MEASURES, RATES, gpus_for_each, ordered, usable
@@ -35,7 +20,7 @@ Origin: TypeAlias = Literal["real", "synthetic"]
 
 ROWS_AT_ONCE = 20_000
 _JOBS = schema.jobs.c
-_WAS_UNFINISHED = or_(*(_JOBS.outcome == outcome for outcome in UNFINISHED))
+_WAS_UNFINISHED = sa.or_(*(_JOBS.outcome == outcome for outcome in UNFINISHED))
 
 
 class Changes(NamedTuple):
@@ -54,7 +39,7 @@ class History:
     Demand that was imported as rates or replicas counts only if `services` turn it into GPUs.
     """
 
-    engine: Engine
+    engine: sa.Engine
     origin: Origin
     services: Sequence[ServiceSettings] = ()
 
@@ -83,15 +68,15 @@ class History:
         rows = self._read(schema.demand, "time", since)
         return ordered(rows.assign(time=to_times(rows["time"])))
 
-    def is_usable_demand(self) -> ColumnElement[bool]:
+    def is_usable_demand(self) -> sa.ColumnElement[bool]:
         """The SQL condition for a stored sample that `demand` returns."""
         stored = schema.demand.c
         converts = {
             measure: stored[measure].is_not(None) & stored.service.in_(gpus_for_each(measure, self.services))
             for measure in MEASURES[1:]
         }
-        converts["replicas"] &= and_(*(stored[rate].is_(None) for rate in RATES))
-        return or_(stored.gpus.is_not(None), *converts.values())
+        converts["replicas"] &= sa.and_(*(stored[rate].is_(None) for rate in RATES))
+        return sa.or_(stored.gpus.is_not(None), *converts.values())
 
     def has_jobs(self) -> bool:
         return self._has_rows(schema.jobs)
@@ -102,18 +87,20 @@ class History:
     def has_utilization(self) -> bool:
         return self._has_rows(schema.utilization)
 
-    def _has_rows(self, table: Table, *conditions: ColumnElement[bool]) -> bool:
+    def _has_rows(self, table: sa.Table, *conditions: sa.ColumnElement[bool]) -> bool:
         with self.engine.connect() as connection:
-            return bool(connection.scalar(select(exists().where(table.c.origin == self.origin, *conditions))))
+            return bool(
+                connection.scalar(sa.select(sa.exists().where(table.c.origin == self.origin, *conditions)))
+            )
 
-    def _add(self, table: pd.DataFrame, merge: Callable[[Connection, str, pd.DataFrame], Changes]) -> int:
+    def _add(self, table: pd.DataFrame, merge: Callable[[sa.Connection, str, pd.DataFrame], Changes]) -> int:
         if table.empty:
             return 0
         with writing(self.engine) as connection:
             return merge(connection, self.origin, table).new
 
-    def _read(self, table: Table, time: str, since: Instant | None) -> pd.DataFrame:
-        query = select(table).where(table.c.origin == self.origin).order_by(*table.primary_key)
+    def _read(self, table: sa.Table, time: str, since: Instant | None) -> pd.DataFrame:
+        query = sa.select(table).where(table.c.origin == self.origin).order_by(*table.primary_key)
         if since is not None:
             query = query.where(table.c[time] >= since)
         with self.engine.connect() as connection:
@@ -123,7 +110,7 @@ class History:
 
 def job_count(history: History) -> int:
     """How many jobs are stored. Each attempt counts."""
-    query = select(func.count()).where(_JOBS.origin == history.origin)
+    query = sa.select(sa.func.count()).where(_JOBS.origin == history.origin)
     with history.engine.connect() as connection:
         return connection.execute(query).scalar_one()
 
@@ -131,27 +118,27 @@ def job_count(history: History) -> int:
 def last_demand(history: History) -> dict[str, Instant]:
     """The time of each service's newest sample."""
     columns = schema.demand.c
-    query = select(columns.service, func.max(columns.time)).where(columns.origin == history.origin)
+    query = sa.select(columns.service, sa.func.max(columns.time)).where(columns.origin == history.origin)
     query = query.where(history.is_usable_demand()).group_by(columns.service)
     with history.engine.connect() as connection:
         return dict(connection.execute(query).all())
 
 
-def last_attempt(history: History, job_id: str) -> Row[Any] | None:
+def last_attempt(history: History, job_id: str) -> sa.Row[Any] | None:
     """The last attempt of the latest job with that id."""
-    query = select(schema.jobs).filter_by(origin=history.origin, id=job_id)
+    query = sa.select(schema.jobs).filter_by(origin=history.origin, id=job_id)
     with history.engine.connect() as connection:
         return connection.execute(query.order_by(_JOBS.submitted.desc(), _JOBS.attempt.desc())).first()
 
 
 def latest_ids(history: History, most: int) -> list[str]:
-    query = select(_JOBS.id).filter_by(origin=history.origin).order_by(_JOBS.submitted.desc()).limit(most)
+    query = sa.select(_JOBS.id).filter_by(origin=history.origin).order_by(_JOBS.submitted.desc()).limit(most)
     with history.engine.connect() as connection:
         return list(connection.scalars(query))
 
 
 def merge_jobs(
-    connection: Connection,
+    connection: sa.Connection,
     origin: str,
     jobs: pd.DataFrame,
     stated: Collection[str],
@@ -166,36 +153,36 @@ def merge_jobs(
     """
     insert = insert_into(connection, schema.jobs)
     given = insert.excluded
-    has_run_longer = func.coalesce(given.run_seconds, -1) >= func.coalesce(_JOBS.run_seconds, -1)
+    has_run_longer = sa.func.coalesce(given.run_seconds, -1) >= sa.func.coalesce(_JOBS.run_seconds, -1)
     has_ended = (given.outcome != "waiting") & (given.outcome != "running")
     knows_more = has_ended | (_WAS_UNFINISHED & has_run_longer)
     known = {
         "priority": _JOBS.priority,
-        "outcome": case((_WAS_UNFINISHED, given.outcome), else_=_JOBS.outcome),
+        "outcome": sa.case((_WAS_UNFINISHED, given.outcome), else_=_JOBS.outcome),
     }
     kept = {column: value for column, value in known.items() if column not in stated}
     upsert = _updating(insert, knows_more & _WAS_UNFINISHED if is_estimate else knows_more, **kept)
     return _write_batches(connection, origin, upsert, map(_job_rows, slices(jobs)))
 
 
-def merge_demand(connection: Connection, origin: str, samples: pd.DataFrame) -> Changes:
+def merge_demand(connection: sa.Connection, origin: str, samples: pd.DataFrame) -> Changes:
     """Add demand samples to the history, within the caller's transaction."""
     rows = samples.reindex(columns=["service", *MEASURES]).assign(time=to_instants(samples["time"]))
     upsert = _updating(insert_into(connection, schema.demand))
     return _write_batches(connection, origin, upsert, map(as_dicts, slices(rows)))
 
 
-def withdraw(connection: Connection, origin: str, jobs: Sequence[tuple[str, Instant]]) -> int:
+def withdraw(connection: sa.Connection, origin: str, jobs: Sequence[tuple[str, Instant]]) -> int:
     """Forget those of the jobs that are stored as waiting, and return how many there were."""
     if not jobs:
         return 0
-    same = (_JOBS.id == bindparam("job")) & (_JOBS.submitted == bindparam("time"))
+    same = (_JOBS.id == sa.bindparam("job")) & (_JOBS.submitted == sa.bindparam("time"))
     delete = schema.jobs.delete().where(_JOBS.origin == origin, same, _JOBS.outcome == "waiting")
     return connection.execute(delete, [{"job": job, "time": time} for job, time in jobs]).rowcount
 
 
-def count_rows(connection: Connection, origin: str, table: Table) -> int:
-    return connection.execute(select(func.count()).where(table.c.origin == origin)).scalar_one()
+def count_rows(connection: sa.Connection, origin: str, table: sa.Table) -> int:
+    return connection.execute(sa.select(sa.func.count()).where(table.c.origin == origin)).scalar_one()
 
 
 def slices(table: pd.DataFrame) -> Iterator[pd.DataFrame]:
@@ -212,7 +199,7 @@ def as_dicts(table: pd.DataFrame) -> list[dict[str, Any]]:
 
 
 def _write_batches(
-    connection: Connection, origin: str, upsert: Upsert, batches: Iterable[list[dict[str, Any]]]
+    connection: sa.Connection, origin: str, upsert: Upsert, batches: Iterable[list[dict[str, Any]]]
 ) -> Changes:
     table = schema.metadata.tables[upsert.table.name]
     counted = upsert.values(origin=origin).execution_options(preserve_rowcount=True)
@@ -222,13 +209,15 @@ def _write_batches(
     return Changes(new, written - new)
 
 
-def _updating(insert: Upsert, where: ColumnElement[bool] | None = None, **kept: ColumnElement[Any]) -> Upsert:
+def _updating(
+    insert: Upsert, where: sa.ColumnElement[bool] | None = None, **kept: sa.ColumnElement[Any]
+) -> Upsert:
     """On meeting a stored row, fill in what is given and keep what is not. An equal row is not written."""
     columns = insert.table.c
     given = {c: insert.excluded[c.name] for c in columns if not c.primary_key}
-    stated = {c: func.nullif(value, "") if c.name == "team" else value for c, value in given.items()}
-    merged = {c.name: func.coalesce(value, c) for c, value in stated.items()} | kept
-    differs = or_(
+    stated = {c: sa.func.nullif(value, "") if c.name == "team" else value for c, value in given.items()}
+    merged = {c.name: sa.func.coalesce(value, c) for c, value in stated.items()} | kept
+    differs = sa.or_(
         *(_comparable(value).is_distinct_from(_comparable(columns[name])) for name, value in merged.items())
     )
     key = [c for c in columns if c.primary_key]
@@ -237,9 +226,9 @@ def _updating(insert: Upsert, where: ColumnElement[bool] | None = None, **kept: 
     )
 
 
-def _comparable(value: ColumnElement[Any]) -> ColumnElement[Any]:
+def _comparable(value: sa.ColumnElement[Any]) -> sa.ColumnElement[Any]:
     """PostgreSQL cannot compare JSON."""
-    return cast(value, Text) if isinstance(value.type, schema.Document) else value
+    return sa.cast(value, sa.Text) if isinstance(value.type, schema.Document) else value
 
 
 def _job_rows(jobs: pd.DataFrame) -> list[dict[str, Any]]:

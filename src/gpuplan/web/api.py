@@ -8,47 +8,39 @@ from pydantic import AwareDatetime
 
 from gpuplan.config.settings import Settings
 from gpuplan.controller.estimates import estimate_job
+from gpuplan.controller.status import views
 from gpuplan.controller.status.overview import UnknownJobError, audit_entries, read_job, read_status
 from gpuplan.controller.status.source import open_source, read_plan
-from gpuplan.controller.status.views import (
-    AuditEntry,
-    JobDetail,
-    JobState,
-    JobView,
-    PlanView,
-    Status,
-    Versioned,
-)
 from gpuplan.forecast.estimates.estimate import EstimateRequest
 from gpuplan.forecast.estimates.request import Work
 from gpuplan.model.errors import InputError
 from gpuplan.model.units import Instant
 
 
-class JobList(Versioned):
-    jobs: list[JobView]
+class JobList(views.Versioned):
+    jobs: list[views.JobView]
 
 
-class AuditLog(Versioned):
-    entries: list[AuditEntry]
+class AuditLog(views.Versioned):
+    entries: list[views.AuditEntry]
 
 
 def api_routes(settings: Callable[[], Settings], clock: Callable[[], Instant]) -> APIRouter:
     router = APIRouter(prefix="/api/v1")
 
     @router.get("/status")
-    def status() -> Status:
+    def status() -> views.Status:
         """The same as `gpuplan status --json`."""
         return read_status(settings(), clock())
 
     @router.get("/jobs")
-    def jobs(state: JobState | None = None, team: str | None = None) -> JobList:
+    def jobs(state: views.JobState | None = None, team: str | None = None) -> JobList:
         """Those that run or wait."""
         live = read_status(settings(), clock()).jobs
         return JobList(jobs=[job for job in live if state in (None, job.state) and team in (None, job.team)])
 
     @router.get("/jobs/{id:path}", responses={404: {"description": "No job has this id."}})
-    def job(id: str) -> JobDetail:
+    def job(id: str) -> views.JobDetail:
         """The same as `gpuplan explain --json`. The id may contain slashes."""
         with open_source(settings(), clock()) as source:
             try:
@@ -57,7 +49,7 @@ def api_routes(settings: Callable[[], Settings], clock: Callable[[], Instant]) -
                 raise HTTPException(404, str(error)) from None
 
     @router.get("/plan")
-    def plan() -> PlanView:
+    def plan() -> views.PlanView:
         """The last cycle's plan, over the whole horizon."""
         with open_source(settings(), clock()) as source:
             return read_plan(source)

@@ -5,6 +5,7 @@ from dataclasses import asdict
 from difflib import get_close_matches
 
 from gpuplan.config.settings import Settings
+from gpuplan.controller.status import views
 from gpuplan.controller.status.source import (
     NotStartedError,
     StatusSource,
@@ -13,17 +14,6 @@ from gpuplan.controller.status.source import (
     service_steps,
     steps_as_times,
     time_of,
-)
-from gpuplan.controller.status.views import (
-    AuditEntry,
-    BackoffView,
-    Heartbeat,
-    JobDetail,
-    JobState,
-    JobView,
-    ServiceView,
-    StartRange,
-    Status,
 )
 from gpuplan.ingest.jobs import UNFINISHED
 from gpuplan.model.errors import InputError
@@ -47,7 +37,7 @@ class UnknownJobError(InputError):
     """No job has this id. The message names the nearest ids."""
 
 
-def read_status(settings: Settings, now: Instant) -> Status:
+def read_status(settings: Settings, now: Instant) -> views.Status:
     """The whole installation at a glance. Before the first cycle, it has only a warning that says so."""
     try:
         with open_source(settings, now) as source:
@@ -56,15 +46,15 @@ def read_status(settings: Settings, now: Instant) -> Status:
         return _not_started(read_basic_status(settings, now))
 
 
-def status_of(source: StatusSource) -> Status:
+def status_of(source: StatusSource) -> views.Status:
     status = read_basic_status(source.settings, source.now)
     return _with_plan(status, source) if source.states else _not_started(status)
 
 
-def read_basic_status(settings: Settings, now: Instant) -> Status:
+def read_basic_status(settings: Settings, now: Instant) -> views.Status:
     """The part of the status that needs no database: the mode and the heartbeats."""
     position = state_folder.position(settings.state_dir)
-    return Status(
+    return views.Status(
         time=now,
         mode=operating_modes(settings)[0] if position == "running" else position,
         synthetic=not settings.managers,
@@ -73,7 +63,7 @@ def read_basic_status(settings: Settings, now: Instant) -> Status:
     )
 
 
-def read_job(source: StatusSource, job_id: str) -> JobDetail:
+def read_job(source: StatusSource, job_id: str) -> views.JobDetail:
     """One job, live or ended, with what gpuplan did about it."""
     live = LiveJobs(source.state, source.mode).all() if source.states else []
     job = next((job for job in live if job.id == job_id), None) or _ended(source, job_id)
@@ -85,13 +75,15 @@ def read_job(source: StatusSource, job_id: str) -> JobDetail:
     entries = audit_entries(source, job.submitted, job_id, MOST_ENTRIES)
     cycle = source.state.context.snapshot.time if source.states else None
     own = [entry for entry in entries if entry.action != "scale"]
-    return JobDetail(time=source.now, cycle=cycle, job=job, audit=own)
+    return views.JobDetail(time=source.now, cycle=cycle, job=job, audit=own)
 
 
-def audit_entries(source: StatusSource, since: Instant, subject: str | None, most: int) -> list[AuditEntry]:
+def audit_entries(
+    source: StatusSource, since: Instant, subject: str | None, most: int
+) -> list[views.AuditEntry]:
     if subject and _UNSTORABLE.search(subject):
         return []
-    return [AuditEntry(**asdict(entry)) for entry in read_audit(source.engine, since, subject, most)]
+    return [views.AuditEntry(**asdict(entry)) for entry in read_audit(source.engine, since, subject, most)]
 
 
 class LiveJobs:
@@ -106,13 +98,13 @@ class LiveJobs:
         self._explanation = state.plan.explanation
         self._in_times = steps_as_times(state.context)
 
-    def all(self) -> list[JobView]:
+    def all(self) -> list[views.JobView]:
         """Those that run, soonest end first; then those that wait, soonest start first."""
         snapshot = self._context.snapshot
         jobs = [*map(self._running, snapshot.running), *map(self._waiting, snapshot.waiting)]
         return sorted(jobs, key=_display_order)
 
-    def _running(self, attempt: Attempt) -> JobView:
+    def _running(self, attempt: Attempt) -> views.JobView:
         job, is_applied = attempt.job, self._mode == "apply"
         run = self._runs.get(job.id)
         was_stopped = run is None or run.start > self._context.step_start
@@ -126,7 +118,7 @@ class LiveJobs:
         where = {"gpus": attempt.gpus, "nodes": attempt.nodes, "started": attempt.started}
         return self._view(job, "running", **where, end=run and run.end, reason=reason)
 
-    def _waiting(self, job: JobSpec) -> JobView:
+    def _waiting(self, job: JobSpec) -> views.JobView:
         now, run = self._context.snapshot.time, self._runs.get(job.id)
         backoff = self._context.scheduler_state.backoffs.get(job.id)
         if backoff and backoff.until > now:
@@ -139,12 +131,12 @@ class LiveJobs:
             reason = self._in_times(self._explanation.reasons.get(job.id, ""))
             return self._view(job, "waiting", start=self._start(job), end=end, reason=reason or None)
         if self._mode == "shadow":
-            start = StartRange(earliest=now, expected=now, latest=now)
+            start = views.StartRange(earliest=now, expected=now, latest=now)
             return self._view(job, "waiting", start=start, end=end, reason=WOULD_START)
         gpus = sum(run.nodes.values())
         return self._view(job, "starting", gpus=gpus, nodes=run.nodes, started=now, end=end)
 
-    def _start(self, job: JobSpec) -> StartRange | None:
+    def _start(self, job: JobSpec) -> views.StartRange | None:
         estimate, step = (
             self._context.scheduler_state.start_estimates.get(job.id),
             self._explanation.starts.get(job.id),
@@ -153,26 +145,26 @@ class LiveJobs:
             return None
         earliest = max(estimate.earliest, job.ready, self._context.snapshot.time)
         expected = max(time_of(self._context, step), earliest)
-        return StartRange(earliest=earliest, expected=expected, latest=max(estimate.latest, expected))
+        return views.StartRange(earliest=earliest, expected=expected, latest=max(estimate.latest, expected))
 
-    def _view(self, job: JobSpec, state: JobState, **known: object) -> JobView:
+    def _view(self, job: JobSpec, state: views.JobState, **known: object) -> views.JobView:
         backoff = self._context.scheduler_state.backoffs.get(job.id)
         control = self._mode if job.managed else "observed"
-        shown = BackoffView(**asdict(backoff)) if backoff else None
+        shown = views.BackoffView(**asdict(backoff)) if backoff else None
         return _job_view(job, state, control=control, backoff=shown, **known)
 
 
-def _not_started(status: Status) -> Status:
+def _not_started(status: views.Status) -> views.Status:
     return status.model_copy(update={"warnings": [str(NotStartedError())]})
 
 
-def _heartbeat(settings: Settings, name: state_folder.HeartbeatSource, now: Instant) -> Heartbeat:
+def _heartbeat(settings: Settings, name: state_folder.HeartbeatSource, now: Instant) -> views.Heartbeat:
     beat = state_folder.last_beat(settings.state_dir, name)
     timeout = settings.schedule.watchdog_minutes * MINUTE
-    return Heartbeat(last_beat=beat, alive=beat is not None and now - beat <= timeout)
+    return views.Heartbeat(last_beat=beat, alive=beat is not None and now - beat <= timeout)
 
 
-def _with_plan(status: Status, source: StatusSource) -> Status:
+def _with_plan(status: views.Status, source: StatusSource) -> views.Status:
     context, solve = source.state.context, source.journal.last_solve()
     known = {
         "cycle": context.snapshot.time,
@@ -186,7 +178,7 @@ def _with_plan(status: Status, source: StatusSource) -> Status:
     return status.model_copy(update=known)
 
 
-def _alarms(status: Status) -> list[str]:
+def _alarms(status: views.Status) -> list[str]:
     alarms = []
     if not status.planner.alive:
         alarms.append("The planner is silent, so this may be out of date. Start it with `gpuplan up`.")
@@ -195,11 +187,11 @@ def _alarms(status: Status) -> list[str]:
     return alarms
 
 
-def _services(source: StatusSource) -> list[ServiceView]:
+def _services(source: StatusSource) -> list[views.ServiceView]:
     settings, context = source.settings, source.state.context
     applied = {service.name for service in settings.services if service.apply or not settings.managers}
     return [
-        ServiceView(
+        views.ServiceView(
             name=name,
             control=source.mode if name in applied else "shadow",
             gpus=sum(context.snapshot.holdings[name].values()),
@@ -212,19 +204,19 @@ def _services(source: StatusSource) -> list[ServiceView]:
     ]
 
 
-def _job_view(job: JobSpec, state: JobState, **known: object) -> JobView:
+def _job_view(job: JobSpec, state: views.JobState, **known: object) -> views.JobView:
     described = {key: str(job.description[key]) for key in ("name", "user") if key in job.description}
     given = {key: getattr(job, key) for key in ("id", "team", "queue", "gpus", "submitted")}
-    return JobView.model_validate({**given, **described, "state": state, **known})
+    return views.JobView.model_validate({**given, **described, "state": state, **known})
 
 
-def _display_order(job: JobView) -> tuple[bool, bool, float]:
+def _display_order(job: views.JobView) -> tuple[bool, bool, float]:
     waits = job.started is None
     time = (job.start.expected if job.start else None) if waits else job.end
     return waits, time is None, time or job.submitted
 
 
-def _ended(source: StatusSource, job_id: str) -> JobView | None:
+def _ended(source: StatusSource, job_id: str) -> views.JobView | None:
     row = None if _UNSTORABLE.search(job_id) else last_attempt(source.history, job_id)
     if row is None:
         return None
@@ -236,7 +228,7 @@ def _ended(source: StatusSource, job_id: str) -> JobView | None:
     return _job_view(job, "ended", started=row.started, end=end, outcome=row.outcome)
 
 
-def _nearest(source: StatusSource, wanted: str, live: list[JobView]) -> list[str]:
+def _nearest(source: StatusSource, wanted: str, live: list[views.JobView]) -> list[str]:
     """People type a job's name, or its id without the prefix."""
     ids = list(dict.fromkeys([*(job.id for job in live), *latest_ids(source.history, IDS_SEARCHED)]))
     named = [job.id for job in live if job.name == wanted]

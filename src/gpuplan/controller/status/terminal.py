@@ -8,18 +8,7 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from gpuplan.controller.status.views import (
-    MODES,
-    AuditEntry,
-    Heartbeat,
-    JobComparison,
-    JobDetail,
-    JobView,
-    ServiceComparison,
-    ServiceView,
-    ShadowComparison,
-    Status,
-)
+from gpuplan.controller.status import views
 from gpuplan.model.units import Instant
 from gpuplan.model.wording import listed, printable
 from gpuplan.reports.formatting import ago, clock, local, sentence, span
@@ -34,13 +23,13 @@ CONTROLS = {
 }
 
 
-def draw_status(status: Status) -> Group:
+def draw_status(status: views.Status) -> Group:
     now = status.time
     running = [job for job in status.jobs if job.started is not None]
     waiting = [job for job in status.jobs if job.started is None]
     gap = "" if status.gap is None else f", at most {status.gap:.1%} from the optimum"
     facts = {
-        "Mode": f"{status.mode}: {MODES[status.mode]}",
+        "Mode": f"{status.mode}: {views.MODES[status.mode]}",
         "Cluster": "simulated, with synthetic jobs and demand" if status.synthetic else "",
         "Time": f"{local(now):%Y-%m-%d %H:%M %Z}",
         "Planner": _heartbeat(status.planner, now),
@@ -71,7 +60,7 @@ def draw_status(status: Status) -> Group:
     return Group(*parts)
 
 
-def draw_job(detail: JobDetail) -> Group:
+def draw_job(detail: views.JobDetail) -> Group:
     job, now = detail.job, detail.time
     outcome = f" ({job.outcome})" if job.outcome else ""
     backoff = job.backoff
@@ -96,24 +85,24 @@ def draw_job(detail: JobDetail) -> Group:
     return Group(_facts(facts), *_table("Audit log", ("Time", "Action", "Nodes", "Cause", "Result"), entries))
 
 
-def shadow_period(compared: ShadowComparison) -> str:
+def shadow_period(compared: views.ShadowComparison) -> str:
     since, until = (f"{local(time):%Y-%m-%d %H:%M}" for time in (compared.since, compared.until))
     where = ", on the simulated cluster's synthetic work" if compared.synthetic else ""
     return f"In shadow from {since} to {until} {local(compared.until):%Z}{where}."
 
 
-def shadow_tables(compared: ShadowComparison) -> list[TextTable]:
+def shadow_tables(compared: views.ShadowComparison) -> list[TextTable]:
     every = [_waits(compared.jobs), _largest_gains(compared.jobs), _service_comparison(compared.services)]
     return [table for table in every if table.rows]
 
 
-def _heartbeat(heartbeat: Heartbeat, now: Instant) -> str:
+def _heartbeat(heartbeat: views.Heartbeat, now: Instant) -> str:
     if heartbeat.last_beat is None:
         return "has never run"
     return f"{'beats' if heartbeat.alive else 'SILENT'}, last {ago(heartbeat.last_beat, now)}"
 
 
-def _service(service: ServiceView, now: Instant) -> list[str]:
+def _service(service: views.ServiceView, now: Instant) -> list[str]:
     step, peak = service.now, service.peak
     return [
         service.name + " (saturated)" * service.saturated + " (demand unknown)" * (not service.demand_known),
@@ -124,7 +113,7 @@ def _service(service: ServiceView, now: Instant) -> list[str]:
     ]
 
 
-def _running(job: JobView, now: Instant) -> list[str]:
+def _running(job: views.JobView, now: Instant) -> list[str]:
     note = job.reason or (
         "only observed" if job.control == "observed" else "starting" * (job.state != "running")
     )
@@ -132,7 +121,7 @@ def _running(job: JobView, now: Instant) -> list[str]:
     return [job.id, str(job.gpus), listed(job.nodes) if job.nodes else "-", *times, sentence(note, now)]
 
 
-def _waiting(job: JobView, now: Instant) -> list[str]:
+def _waiting(job: views.JobView, now: Instant) -> list[str]:
     return [
         job.id,
         str(job.gpus),
@@ -142,7 +131,7 @@ def _waiting(job: JobView, now: Instant) -> list[str]:
     ]
 
 
-def _start(job: JobView, now: Instant) -> str:
+def _start(job: views.JobView, now: Instant) -> str:
     if (start := job.start) is None:
         return "-"
     if start.earliest == start.latest:
@@ -150,7 +139,7 @@ def _start(job: JobView, now: Instant) -> str:
     return f"{clock(start.expected, now)} ({clock(start.earliest, now)} to {clock(start.latest, now)})"
 
 
-def _entry(entry: AuditEntry, now: Instant) -> list[str]:
+def _entry(entry: views.AuditEntry, now: Instant) -> list[str]:
     unapplied = "shadow: not done" if entry.mode == "shadow" else "not confirmed"
     result = f"failed: {entry.error}" if entry.error else unapplied if entry.applied is None else "done"
     return [clock(entry.time, now), entry.action, _nodes(entry.nodes), entry.cause, result]
@@ -180,7 +169,7 @@ def _table(title: str, header: Iterable[str], rows: Sequence[Sequence[str]]) -> 
     return [Text(f"\n{title}", "bold"), table] if rows else []
 
 
-def _waits(jobs: list[JobComparison]) -> TextTable:
+def _waits(jobs: list[views.JobComparison]) -> TextTable:
     chosen = [job for job in jobs if job.would_start is not None]
     groups = {
         "gpuplan chose it; started": [job for job in chosen if job.started is not None],
@@ -202,7 +191,7 @@ def _waits(jobs: list[JobComparison]) -> TextTable:
     )
 
 
-def _largest_gains(jobs: list[JobComparison]) -> TextTable:
+def _largest_gains(jobs: list[views.JobComparison]) -> TextTable:
     sooner = [job for job in jobs if job.would_wait_seconds < job.wait_seconds]
     sooner.sort(key=lambda job: job.would_wait_seconds - job.wait_seconds)
     rows = [
@@ -217,8 +206,8 @@ def _largest_gains(jobs: list[JobComparison]) -> TextTable:
     return TextTable("The largest differences", ("Job", "GPUs", "Real wait", "Would-be wait"), rows)
 
 
-def _service_comparison(services: list[ServiceComparison]) -> TextTable:
-    def missed(service: ServiceComparison, gpu_hours: float) -> str:
+def _service_comparison(services: list[views.ServiceComparison]) -> TextTable:
+    def missed(service: views.ServiceComparison, gpu_hours: float) -> str:
         if not service.demand_hours:
             return "unknown"
         return f"{gpu_hours:,.1f} ({gpu_hours / (service.demand_gpu_hours or 1):.2%})"

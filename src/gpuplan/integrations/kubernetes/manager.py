@@ -8,33 +8,14 @@ from itertools import pairwise
 from gpuplan.config.connections import KubernetesSettings
 from gpuplan.config.settings import Settings
 from gpuplan.integrations.interface import CheckResult, Discovery, FoundNode, FoundService, ReleaseResult
+from gpuplan.integrations.kubernetes import objects, workloads
 from gpuplan.integrations.kubernetes.actions import ActionRunner, release
 from gpuplan.integrations.kubernetes.api import KubernetesApi
 from gpuplan.integrations.kubernetes.checks import check
 from gpuplan.integrations.kubernetes.inventory import Inventory, read_inventory
-from gpuplan.integrations.kubernetes.objects import (
-    GPU_TYPE,
-    UNFINISHED,
-    Object,
-    allocatable,
-    controller_of,
-    deployment_of,
-    is_terminating,
-    key_of,
-    labels,
-    node_of,
-    requests,
-)
+from gpuplan.integrations.kubernetes.objects import Object
 from gpuplan.integrations.kubernetes.snapshot import KubernetesSnapshotBuilder
 from gpuplan.integrations.kubernetes.start_stop import continue_starts
-from gpuplan.integrations.kubernetes.workloads import (
-    NO_NODE,
-    attempts_of,
-    ending_of,
-    job_spec_of,
-    recorded_attempts,
-    spec_of_job,
-)
 from gpuplan.model.jobs import Attempt
 from gpuplan.model.snapshot import Action, Refusal, Snapshot
 from gpuplan.model.units import Instant
@@ -61,11 +42,11 @@ class Kubernetes:
             return []
         inventory, pods = Inventory(self._settings, self._api.items("nodes"), jobs, ()), defaultdict(list)
         for pod in self._api.items("pods", labelSelector="job-name"):
-            pods[controller_of(pod).get("uid")].append(pod)
+            pods[objects.controller_of(pod).get("uid")].append(pod)
         ended = []
         for job in jobs:
-            if job_spec := spec_of_job(job, inventory)[0]:
-                ended += attempts_of(job, job_spec, pods[job["metadata"]["uid"]])
+            if job_spec := workloads.spec_of_job(job, inventory)[0]:
+                ended += workloads.attempts_of(job, job_spec, pods[job["metadata"]["uid"]])
         return [a for a in ended if a.ended is not None and a.ended >= int(since) and _ran_here(a, inventory)]
 
     def apply(self, actions: Sequence[Action]) -> Sequence[Refusal]:
@@ -85,28 +66,30 @@ class Kubernetes:
 
 
 def _last_end(job: Object) -> Instant:
-    ending = ending_of(job)
-    return max([ending[0] if ending else -1, *(run.ended or -1 for run in recorded_attempts(job))])
+    ending = workloads.ending_of(job)
+    return max([ending[0] if ending else -1, *(run.ended or -1 for run in workloads.recorded_attempts(job))])
 
 
 def _ran_here(attempt: Attempt, inventory: Inventory) -> bool:
     """A node that no longer exists gets the benefit of the doubt."""
     return (
-        any(map(inventory.may_be_ours, attempt.nodes)) if attempt.nodes else NO_NODE not in attempt.job.nodes
+        any(map(inventory.may_be_ours, attempt.nodes))
+        if attempt.nodes
+        else workloads.NO_NODE not in attempt.job.nodes
     )
 
 
 def discover_kubernetes(settings: KubernetesSettings) -> Discovery:
     api = KubernetesApi(settings)
-    pods = api.items("pods", fieldSelector=UNFINISHED)
+    pods = api.items("pods", fieldSelector=objects.UNFINISHED)
     return discovery_of(api.items("nodes"), api.items("jobs"), pods, api.items("deployments"))
 
 
 def discovery_of(
     nodes: Sequence[Object], jobs: Sequence[Object], pods: Sequence[Object], deployments: Sequence[Object]
 ) -> Discovery:
-    job_specs = list(filter(None, map(job_spec_of, jobs)))
-    pods = [pod for pod in pods if requests(pod["spec"]).gpus and not is_terminating(pod)]
+    job_specs = list(filter(None, map(workloads.job_spec_of, jobs)))
+    pods = [pod for pod in pods if objects.requests(pod["spec"]).gpus and not objects.is_terminating(pod)]
     owners = {job.team for job in job_specs} | {pod["metadata"]["namespace"] for pod in pods}
     return Discovery(
         [node for node in map(_node, nodes) if node.gpus],
@@ -117,16 +100,16 @@ def discovery_of(
 
 
 def _node(node: Object) -> FoundNode:
-    offered, gpu_type = allocatable(node), labels(node).get(GPU_TYPE)
+    offered, gpu_type = objects.allocatable(node), objects.labels(node).get(objects.GPU_TYPE)
     return FoundNode(
         node["metadata"]["name"], offered.gpus, gpu_type, offered.cpus or None, offered.memory_gb or None
     )
 
 
 def _service(deployment: Object, pods: Sequence[Object]) -> FoundService:
-    key, spec = key_of(deployment), deployment["spec"]["template"]["spec"]
-    nodes = sorted({node_of(pod) for pod in pods if deployment_of(pod) == key} - {""})
-    return FoundService(key, requests(spec).gpus, deployment["spec"]["replicas"], nodes, _model(spec))
+    key, spec = objects.key_of(deployment), deployment["spec"]["template"]["spec"]
+    nodes = sorted({objects.node_of(pod) for pod in pods if objects.deployment_of(pod) == key} - {""})
+    return FoundService(key, objects.requests(spec).gpus, deployment["spec"]["replicas"], nodes, _model(spec))
 
 
 def _model(pod_spec: Object) -> str | None:

@@ -18,40 +18,17 @@ from gpuplan.ingest.jobs import JOB_COLUMNS, job_table
 from gpuplan.ingest.sheets.content import MOST_BYTES, normalized
 from gpuplan.ingest.sheets.sheet import Sheet, letters_of
 from gpuplan.ingest.sheets.text_formats import OPENING
+from gpuplan.integrations.slurm import sacct_records, sacct_text
 from gpuplan.integrations.slurm.notation import MOST_TASKS_OF_AN_ARRAY, NoZoneError, split_pin_note, tasks_in
-from gpuplan.integrations.slurm.sacct_records import (
-    COLUMNS,
-    Accounting,
-    SacctRecord,
-    attempt_of,
-    attempts,
-    job_spec_of,
-    read_json,
-    read_rows,
-)
-from gpuplan.integrations.slurm.sacct_text import (
-    CUT_SHORT,
-    GPU_COLUMNS,
-    SacctFault,
-    SacctHeader,
-    SacctRow,
-    aligned_rows,
-    are_sacct_columns,
-    header_of,
-    lines_of,
-    other_command,
-    respelled,
-    rows_in,
-    sheet_rows,
-    tidied,
-)
+from gpuplan.integrations.slurm.sacct_records import Accounting, SacctRecord
+from gpuplan.integrations.slurm.sacct_text import SacctFault, SacctHeader, SacctRow
 from gpuplan.model.errors import InputError
 from gpuplan.model.jobs import Attempt, JobSpec
 from gpuplan.model.units import Instant
 
 ADVICE = (
     "Export the history with:\n\n  SLURM_TIME_FORMAT=%s sacct --allusers --allocations --duplicates "
-    f"--parsable2 --starttime=now-90days \\\n    --format={COLUMNS} > sacct.txt"
+    f"--parsable2 --starttime=now-90days \\\n    --format={sacct_records.COLUMNS} > sacct.txt"
 )
 
 LEAST_BYTES = 64 * 2**20
@@ -63,11 +40,11 @@ JOBS_AT_ONCE = 20_000
 
 def is_sacct_text(text: str) -> bool:
     """Whether sacct printed it. squeue, sinfo and scontrol count, so that they are refused with advice."""
-    return bool(header_of(text) or other_command(text))
+    return bool(sacct_text.header_of(text) or sacct_text.other_command(text))
 
 
 def is_sacct_sheet(sheet: Sheet) -> bool:
-    return are_sacct_columns(list(map(letters_of, sheet.cells.columns)))
+    return sacct_text.are_sacct_columns(list(map(letters_of, sheet.cells.columns)))
 
 
 def is_slurm_json(document: Any) -> bool:
@@ -80,9 +57,9 @@ def is_slurm_json(document: Any) -> bool:
 
 
 def text_export(path: Path, text: str, settings: Settings, options: ReadOptions) -> Export:
-    if (header := header_of(text)) is None:
-        raise _no_history(path, other_command(text) or "another command")
-    return _lines_export(path, header, lines_of(text), settings, options)
+    if (header := sacct_text.header_of(text)) is None:
+        raise _no_history(path, sacct_text.other_command(text) or "another command")
+    return _lines_export(path, header, sacct_text.lines_of(text), settings, options)
 
 
 def streamed_export(path: Path, settings: Settings, options: ReadOptions) -> Export | None:
@@ -95,7 +72,7 @@ def streamed_export(path: Path, settings: Settings, options: ReadOptions) -> Exp
             return None
         with path.open(encoding="utf-8-sig") as file:
             head = file.read(HEAD_CHARACTERS)
-            if "\0" in head or OPENING.match(head) or (header := header_of(head)) is None:
+            if "\0" in head or OPENING.match(head) or (header := sacct_text.header_of(head)) is None:
                 return None
             file.seek(0)
             return _lines_export(path, header, (normalized(path, line) for line in file), settings, options)
@@ -105,7 +82,7 @@ def streamed_export(path: Path, settings: Settings, options: ReadOptions) -> Exp
 
 def sheet_export(sheet: Sheet, settings: Settings) -> Export:
     columns = list(map(letters_of, sheet.cells.columns))
-    return _rows_export(sheet.path, columns, sheet_rows(sheet), settings, sheet.options)
+    return _rows_export(sheet.path, columns, sacct_text.sheet_rows(sheet), settings, sheet.options)
 
 
 def json_export(path: Path, document: Any, settings: Settings) -> Export:
@@ -114,14 +91,14 @@ def json_export(path: Path, document: Any, settings: Settings) -> Export:
         raise _no_history(path, "sinfo or scontrol")
     if any(isinstance(job, dict) and "job_state" in job for job in jobs):
         raise _no_history(path, "squeue or scontrol")
-    return _export("sacct JSON", "job", read_json(document), settings, has_comments=True)
+    return _export("sacct JSON", "job", sacct_records.read_json(document), settings, has_comments=True)
 
 
 def _lines_export(
     path: Path, header: SacctHeader, lines: Iterable[str], settings: Settings, options: ReadOptions
 ) -> Export:
     lines = islice(lines, header.line - 1, None)
-    rows = (aligned_rows if header.is_aligned else rows_in)(lines, header.line)
+    rows = (sacct_text.aligned_rows if header.is_aligned else sacct_text.rows_in)(lines, header.line)
     return _rows_export(path, header.columns, rows, settings, options)
 
 
@@ -136,13 +113,15 @@ def _rows_export(
         raise InputError(f"{path}: is sacct's output, but lacks {', '.join(lacking)}. {ADVICE}")
     notes: list[str] = []
     try:
-        accounting = read_rows(respelled(path, tidied(rows), options, notes), options.time_zone)
+        accounting = sacct_records.read_rows(
+            sacct_text.respelled(path, sacct_text.tidied(rows), options, notes), options.time_zone
+        )
     except NoZoneError as error:
         raise InputError(
             f"{path}: its times, such as {error}, name no zone. Give the zone in which sacct ran, as in "
             "--time-zone Europe/Berlin, or export with SLURM_TIME_FORMAT=%s."
         ) from None
-    cut = [fault for fault in accounting.faults if fault.reason.endswith(CUT_SHORT)]
+    cut = [fault for fault in accounting.faults if fault.reason.endswith(sacct_text.CUT_SHORT)]
     if len(cut) > len(accounting.records):
         raise InputError(
             f"{path}: sacct cut its ids or GPUs to fit a column, as on line {cut[0].row}. {ADVICE}"
@@ -161,7 +140,7 @@ def _lacking(columns: Collection[str]) -> list[str]:
         "Submit": "submit" in has,
         "Start": "start" in has or (has_length and "end" in has),
         "End": "end" in has or has_length,
-        "AllocTRES": not has.isdisjoint(GPU_COLUMNS),
+        "AllocTRES": not has.isdisjoint(sacct_text.GPU_COLUMNS),
     }
     return [column for column, is_met in needs.items() if not is_met]
 
@@ -218,7 +197,7 @@ class _JobTableBuilder:
         self._ran: list[Attempt] = []
         self._waiting: list[JobSpec] = []
         self._first_cluster: dict[tuple[str, Instant | None], str] = {}
-        for record, number in attempts(accounting.records):
+        for record, number in sacct_records.attempts(accounting.records):
             try:
                 self._add(record, number)
             except ValueError as error:
@@ -247,14 +226,14 @@ class _JobTableBuilder:
         elif number:
             self.left_out["waits of jobs that have already run"] += 1
         else:
-            job = job_spec_of(self._with_unique_id(record), self._node_pools, self._settings)
+            job = sacct_records.job_spec_of(self._with_unique_id(record), self._node_pools, self._settings)
             self._waiting += [replace(job, id=task) for task in tasks_in(job.id)]
             self.arrays += "[" in job.id
 
     def _add_run(self, record: SacctRecord, number: int) -> None:
         if record.outcome and not record.ended:
             raise ValueError("has ended, but has no End time")
-        attempt = attempt_of(record, number, self._node_pools, self._settings)
+        attempt = sacct_records.attempt_of(record, number, self._node_pools, self._settings)
         if not record.outcome:  # A file may join several exports, so a job's own age is the best guide.
             seen = self.exported if record.elapsed is None else attempt.started + record.elapsed
             attempt = replace(attempt, ended=seen)

@@ -12,28 +12,8 @@ from gpuplan.config.node_pools import NodePools
 from gpuplan.config.settings import Settings
 from gpuplan.ingest.description import described
 from gpuplan.ingest.jobs import LONGEST_SECONDS, MOST_GPUS, UNFINISHED
-from gpuplan.integrations.slurm.notation import (
-    NO_LIMIT_SECONDS,
-    UNSET,
-    cpus_and_memory_gb,
-    expand_hostlist,
-    gpus_in,
-    instant_in,
-    job_id,
-    number_in,
-    seconds_in,
-    split_pin_note,
-    spread,
-    words_in,
-)
-from gpuplan.integrations.slurm.sacct_text import (
-    GPU_COLUMNS,
-    JOB_ID,
-    TIME_COLUMNS,
-    SacctFault,
-    SacctRow,
-    rows_in,
-)
+from gpuplan.integrations.slurm import notation, sacct_text
+from gpuplan.integrations.slurm.sacct_text import SacctFault, SacctRow
 from gpuplan.model.jobs import Attempt, JobSpec, Outcome
 from gpuplan.model.units import MINUTE, Instant
 
@@ -93,7 +73,7 @@ class Accounting:
 
 def read_text(lines: Iterable[str], zone: tzinfo | None = None) -> Accounting:
     """From `sacct --parsable2`, with any delimiter and any columns that include JobID and State."""
-    return read_rows(rows_in(lines), zone)
+    return read_rows(sacct_text.rows_in(lines), zone)
 
 
 def read_rows(rows: Iterable[SacctRow | SacctFault], zone: tzinfo | None) -> Accounting:
@@ -119,13 +99,13 @@ def attempts(records: Iterable[SacctRecord]) -> Iterator[tuple[SacctRecord, int]
 
 def job_spec_of(record: SacctRecord, node_pools: NodePools, settings: Settings) -> JobSpec:
     assert record.submitted
-    nodes = expand_hostlist(record.hostlist)
+    nodes = notation.expand_hostlist(record.hostlist)
     count = len(nodes) or 1
     job = JobSpec(
         id=record.id,
         submitted=record.submitted,
         gpus=record.gpus,
-        limit_seconds=None if record.limit_seconds == NO_LIMIT_SECONDS else record.limit_seconds,
+        limit_seconds=None if record.limit_seconds == notation.NO_LIMIT_SECONDS else record.limit_seconds,
         gpus_per_node=record.gpus // count if count > 1 and not record.gpus % count else None,
         pools=node_pools.pools_of(nodes[: record.gpus], record.gpu_type),
         description={key: text for key, text in (("user", record.user), ("name", record.name)) if text},
@@ -135,7 +115,7 @@ def job_spec_of(record: SacctRecord, node_pools: NodePools, settings: Settings) 
         manager="slurm",
         managed=settings.queue(record.partition) is not None,
     )
-    return described(job, record.account, split_pin_note(record.comment)[0], settings)[0]
+    return described(job, record.account, notation.split_pin_note(record.comment)[0], settings)[0]
 
 
 def attempt_of(record: SacctRecord, number: int, node_pools: NodePools, settings: Settings) -> Attempt:
@@ -143,7 +123,9 @@ def attempt_of(record: SacctRecord, number: int, node_pools: NodePools, settings
     assert record.started
     job = job_spec_of(record, node_pools, settings)
     held = {
-        node: gpus for node, gpus in spread(record.gpus, expand_hostlist(record.hostlist)).items() if gpus
+        node: gpus
+        for node, gpus in notation.spread(record.gpus, notation.expand_hostlist(record.hostlist)).items()
+        if gpus
     }
     if job.pools and len(held) > 1:
         held = {node: gpus for node, gpus in held.items() if node_pools.node(node, 0, record.gpu_type)}
@@ -182,12 +164,14 @@ def _record_of(row: int, cells: Mapping[str, str], zone: tzinfo | None) -> Sacct
     """Read one row. Returns None for a step of a job, and raises `ValueError` if it is unreadable."""
     cell = cells.get
     job = cells["jobidraw"] if "jobid" not in cells and "jobidraw" in cells else cells["jobid"]
-    if not JOB_ID.fullmatch(job):
+    if not sacct_text.JOB_ID.fullmatch(job):
         raise ValueError(f"{job[:60]!r} is not a job id")
     if "." in job.partition("[")[0]:
         return None
     state = _state(cells["state"])
-    gpus, gpu_type = next(filter(any, (gpus_in(cell(name, "")) for name in GPU_COLUMNS)), (0, None))
+    gpus, gpu_type = next(
+        filter(any, (notation.gpus_in(cell(name, "")) for name in sacct_text.GPU_COLUMNS)), (0, None)
+    )
     if gpus > MOST_GPUS:
         raise ValueError(f"has over {MOST_GPUS:,} GPUs")
     elapsed = _elapsed(cells)
@@ -196,8 +180,8 @@ def _record_of(row: int, cells: Mapping[str, str], zone: tzinfo | None) -> Sacct
         started = None
     elif started and ended and ended < started:
         raise ValueError("ends before it starts; export it with SLURM_TIME_FORMAT=%s")
-    expand_hostlist(cell("nodelist", ""))
-    limit = seconds_in(cell("timelimit") or cell("timelimitraw", ""))
+    notation.expand_hostlist(cell("nodelist", ""))
+    limit = notation.seconds_in(cell("timelimit") or cell("timelimitraw", ""))
     return SacctRecord(
         job,
         intern(cell("cluster", "")),
@@ -208,7 +192,7 @@ def _record_of(row: int, cells: Mapping[str, str], zone: tzinfo | None) -> Sacct
         OUTCOMES[state],
         gpus,
         gpu_type,
-        *cpus_and_memory_gb(cell("alloctres") or cell("reqtres", "")),
+        *notation.cpus_and_memory_gb(cell("alloctres") or cell("reqtres", "")),
         limit if limit and limit <= LONGEST_SECONDS else None,
         # A million records repeat a few of these.
         intern(cell("nodelist", "")),
@@ -239,12 +223,12 @@ def _has_run(cells: Mapping[str, str], state: str, took_no_time: bool) -> bool:
     if not took_no_time:
         return True
     given = cells.get("nodelist") or cells.get("alloctres")
-    return state != "CANCELLED" if given is None else given not in UNSET
+    return state != "CANCELLED" if given is None else given not in notation.UNSET
 
 
 def _elapsed(cells: Mapping[str, str]) -> float | None:
     raw = cells.get("elapsedraw", "")
-    seconds = float(raw) if raw.isdecimal() else seconds_in(cells.get("elapsed", ""))
+    seconds = float(raw) if raw.isdecimal() else notation.seconds_in(cells.get("elapsed", ""))
     if seconds and seconds > LONGEST_SECONDS:
         raise ValueError("has run for over ten years")
     return seconds
@@ -252,10 +236,12 @@ def _elapsed(cells: Mapping[str, str]) -> float | None:
 
 def _times(cells: Mapping[str, str], elapsed: float | None, zone: tzinfo | None) -> Times:
     """Where clocks went back, a local time has two readings. The row's other times tell which is meant."""
-    texts = [cells.get(column, "") for column in TIME_COLUMNS]
-    times: Times = tuple([instant_in(text, zone) for text in texts])
+    texts = [cells.get(column, "") for column in sacct_text.TIME_COLUMNS]
+    times: Times = tuple([notation.instant_in(text, zone) for text in texts])
     if zone and _misfit(times, elapsed):
-        readings = product(*((instant_in(text, zone), instant_in(text, zone, fold=1)) for text in texts))
+        readings = product(
+            *((notation.instant_in(text, zone), notation.instant_in(text, zone, fold=1)) for text in texts)
+        )
         times = min(readings, key=lambda reading: _misfit(reading, elapsed))
     submitted, started, ended = times
     if elapsed is not None and started and "end" not in cells:
@@ -309,18 +295,22 @@ def _json_records(jobs: Iterable[Any]) -> Iterator[SacctRecord | SacctFault | No
 
 def _as_cells(job: Mapping[str, Any]) -> dict[str, str]:
     array, het, time = job["array"], job["het"], job["time"]
-    task = f"[{array['task']}]" if array.get("task") else number_in(array["task_id"])
+    task = f"[{array['task']}]" if array.get("task") else notation.number_in(array["task_id"])
     tres = job["tres"]["allocated"] or job["tres"]["requested"]
-    states = words_in(job["state"]["current"])  # A requeued attempt may be PENDING and REQUEUED at once.
+    states = notation.words_in(
+        job["state"]["current"]
+    )  # A requeued attempt may be PENDING and REQUEUED at once.
     cells = {
-        "jobid": job_id(job["job_id"], array["job_id"], task, het["job_id"], number_in(het["job_offset"])),
+        "jobid": notation.job_id(
+            job["job_id"], array["job_id"], task, het["job_id"], notation.number_in(het["job_offset"])
+        ),
         "state": "REQUEUED" if "REQUEUED" in states else states[0],
         "alloctres": ",".join(f"{t['type']}/{t['name'] or ''}".rstrip("/") + f"={t['count']}" for t in tres),
-        "submit": number_in(time["submission"]),
-        "start": number_in(time["start"]),
-        "end": number_in(time["end"]),
-        "elapsedraw": number_in(time.get("elapsed")),
-        "timelimit": number_in(time["limit"]),
+        "submit": notation.number_in(time["submission"]),
+        "start": notation.number_in(time["start"]),
+        "end": notation.number_in(time["end"]),
+        "elapsedraw": notation.number_in(time.get("elapsed")),
+        "timelimit": notation.number_in(time["limit"]),
         "nodelist": job["nodes"],
         "jobname": job["name"],
         "comment": job["comment"]["job"],

@@ -13,16 +13,7 @@ from gpuplan.model.problem import Problem
 from gpuplan.model.units import Floats, Ints
 from gpuplan.optimizer.gpu_index import GpuIndex
 from gpuplan.optimizer.heuristic.job_arrays import empty_usage, job_arrays, limit_arrays
-from gpuplan.optimizer.heuristic.kernels.arrays import (
-    NOBODY,
-    WAITING,
-    Cells,
-    ClusterArrays,
-    Grid,
-    Routes,
-    Schedule,
-    fill_cluster,
-)
+from gpuplan.optimizer.heuristic.kernels import arrays
 from gpuplan.optimizer.heuristic.kernels.search import search
 from gpuplan.optimizer.heuristic.service_arrays import service_arrays
 
@@ -37,8 +28,8 @@ class Solution:
     `worth` differs from the objective by a constant. `counted` is its worth if no service had to move.
     """
 
-    schedule: Schedule
-    owner: Cells
+    schedule: arrays.Schedule
+    owner: arrays.Cells
     worth: float
     counted: float
 
@@ -66,7 +57,7 @@ class Workspace:
         no_jobs = self._schedule(zeros[:0], zeros)
         self.idle = Solution(no_jobs, self._routes.owner, np.nan, np.nan)
         self.idle = self._search(no_jobs, 0, NO_DICE, 0.0)
-        (self.idle.owner != NOBODY).cumsum(axis=0, dtype=np.int16, out=self.cluster.wanted[1:])
+        (self.idle.owner != arrays.NOBODY).cumsum(axis=0, dtype=np.int16, out=self.cluster.wanted[1:])
 
     def solve(self, order: Ints, option: Ints, avoid_services: bool) -> Solution:
         """Build the jobs in this order, at these sizes."""
@@ -74,7 +65,7 @@ class Workspace:
 
     def improve(self, solution: Solution, rng: Floats, temperature: float) -> Solution:
         """Try one move for each row of `rng`. The result is never worse."""
-        schedule = Schedule._make(array.copy() for array in solution.schedule)
+        schedule = arrays.Schedule._make(array.copy() for array in solution.schedule)
         return self._search(schedule, len(schedule.order), rng, temperature)
 
     def placed_jobs(self, solution: Solution) -> list[PlacedJob]:
@@ -84,7 +75,7 @@ class Workspace:
         starts, sizes = schedule.start.tolist(), self.jobs.size[schedule.taken].tolist()
         gpus, first = schedule.gpus.tolist(), self.jobs.first_slot.tolist()
         for job in schedule.order.tolist():
-            if starts[job] != WAITING:
+            if starts[job] != arrays.WAITING:
                 block = sorted(gpus[first[job] : first[job] + sizes[job]])
                 placed.append(PlacedJob(self.waiting[job].id, starts[job], tuple(names[g] for g in block)))
         return placed
@@ -110,7 +101,7 @@ class Workspace:
         steps, floors = np.arange(self.problem.horizon_steps)[:, None], self.floors
         return np.where((floors.since <= steps) & (steps < floors.until), floors.service, solution.owner)
 
-    def _search(self, schedule: Schedule, kept: int, rng: Floats, temperature: float) -> Solution:
+    def _search(self, schedule: arrays.Schedule, kept: int, rng: Floats, temperature: float) -> Solution:
         tables = self.cluster, self.jobs, self.limits, self.risk, self.services
         worth, counted = search(
             *tables,
@@ -127,11 +118,11 @@ class Workspace:
         is_idle = not self._grid.in_the_way[0] and not math.isnan(self.idle.worth)
         return Solution(schedule, self.idle.owner if is_idle else self._routes.owner.copy(), worth, counted)
 
-    def _cluster(self) -> ClusterArrays:
+    def _cluster(self) -> arrays.ClusterArrays:
         gpu_index, services, horizon = self.gpu_index, self.services, self.problem.horizon_steps
         pools, shape = len(gpu_index.pools), (horizon, len(gpu_index.names))
         most_wanted = services.level.max(axis=1) @ services.replica
-        cluster = ClusterArrays(
+        cluster = arrays.ClusterArrays(
             first_node=gpu_index.first_node,
             first_island=gpu_index.first_island,
             island_nodes=gpu_index.island_nodes,
@@ -148,12 +139,12 @@ class Workspace:
             spare=np.empty((pools, horizon), np.int64),
             squeeze=np.empty((pools, horizon, 1 + most_wanted)),
         )
-        fill_cluster(cluster, services, self.floors, gpu_index.busy_until, gpu_index.off_limits())
+        arrays.fill_cluster(cluster, services, self.floors, gpu_index.busy_until, gpu_index.off_limits())
         return cluster
 
-    def _empty_grid(self) -> Grid:
+    def _empty_grid(self) -> arrays.Grid:
         (horizon, gpus), pools = self.cluster.until.shape, len(self.gpu_index.pools)
-        return Grid(
+        return arrays.Grid(
             until=np.empty_like(self.cluster.until),
             load=np.empty_like(self.cluster.free),
             in_the_way=np.zeros(1, np.int64),
@@ -166,9 +157,9 @@ class Workspace:
             scores=np.empty(len(self.gpu_index.nodes), np.int64),
         )
 
-    def _empty_routes(self) -> Routes:
+    def _empty_routes(self) -> arrays.Routes:
         services, horizon = self.services.level.shape
-        return Routes(
+        return arrays.Routes(
             owner=np.empty_like(self.cluster.until),
             target=np.empty_like(self.services.level),
             due=np.empty((services, horizon + 1), np.int64),
@@ -178,10 +169,10 @@ class Workspace:
             deadline=np.empty_like(self.services.held),
         )
 
-    def _schedule(self, order: Ints, option: Ints, avoid_services: bool = False) -> Schedule:
+    def _schedule(self, order: Ints, option: Ints, avoid_services: bool = False) -> arrays.Schedule:
         rows = np.zeros((4, len(option)), np.int64)
-        rows[0] = WAITING
-        return Schedule(
+        rows[0] = arrays.WAITING
+        return arrays.Schedule(
             order=order.copy(),
             option=option.copy(),
             avoid_services=np.array([avoid_services], np.int64),
