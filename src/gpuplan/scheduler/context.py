@@ -70,9 +70,8 @@ class SchedulingContext:
     def period_seconds(self) -> Floats:
         """From now to the middle of each period of risk."""
         step = self.settings.step_seconds
-        edges = np.maximum(
-            self.step_start + period_edges(step, self.parameters) * step - self.snapshot.time, 0
-        )
+        starts = self.step_start + period_edges(step, self.parameters) * step
+        edges = np.maximum(starts - self.snapshot.time, 0)
         return np.asarray((edges[:-1] + edges[1:]) / 2)
 
     @cached_property
@@ -98,12 +97,8 @@ class SchedulingContext:
     def risk_in(self, pool: str) -> PoolRisk:
         """The risk that the running jobs already pose to the pool's services."""
         targets, capacity = self.targets_in(pool), sum(node.gpus for node in self.pools[pool])
-        risk = PoolRisk(
-            capacity,
-            _exposure_of(targets, self.settings.step_seconds, self.parameters),
-            self.typical_priority,
-            self.parameters,
-        )
+        exposure = _exposure_of(targets, self.settings.step_seconds, self.parameters)
+        risk = PoolRisk(capacity, exposure, self.typical_priority, self.parameters)
         if targets:
             running = self.running_in(pool)
             alive = self._until_stopped([a.job for a in running], self._still_alive(running, pool))
@@ -119,16 +114,17 @@ class SchedulingContext:
         since_start = self.period_seconds[None, :] - delay
         return self._until_stopped(jobs, self._alive(jobs, gpus, pool, since_start) * (since_start >= 0))
 
+    def run_seconds(self, job: JobSpec, level: float) -> float:
+        """That quantile of its forecast run time."""
+        return self.forecasts.run_times[job.id].quantile(level)
+
     def likely_seconds(self, job: JobSpec) -> float:
         """The run time that the hard rules take for it."""
-        return self.forecasts.run_times[job.id].quantile(self.parameters.planning_quantile)
+        return self.run_seconds(job, self.parameters.planning_quantile)
 
     def safe_seconds(self, job: JobSpec, pace: float = 1.0) -> float:
         """A run time that it is unlikely to exceed."""
-        return min(
-            self.forecasts.run_times[job.id].quantile(self.parameters.safe_quantile) / pace,
-            job.limit_seconds or np.inf,
-        )
+        return min(self.run_seconds(job, self.parameters.safe_quantile) / pace, job.limit_seconds or np.inf)
 
     def pace(self, job: JobSpec, gpus: int, pool: str) -> float:
         return acceleration(job.gpus, gpus) * self._speeds[pool]

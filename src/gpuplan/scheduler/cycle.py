@@ -41,9 +41,8 @@ def cycle(
 ) -> Decision:
     """Decide what to start, stop and scale now.
 
-    Plan afresh in a new step or when given a proposal. Otherwise only dispatch from the standing order.
-
-    With `publish`, even a dispatch comes with a plan of what follows from it.
+    It plans afresh in a new step or when given a proposal. Otherwise it only dispatches from the standing
+    order. With `publish`, even a dispatch comes with a plan of what follows from it.
     """
     is_new_step = state.step_start != settings.step_start(snapshot.time)
     replanning = is_new_step or proposal is not None
@@ -76,9 +75,8 @@ def cycle(
         state = replace(state, usage=record_usage(settings, state.usage, cluster.outcome()))
     if not (replanning or publish):
         return Decision(cluster.actions(), state)
-    return _publish(
-        SchedulingContext(settings, cluster.outcome(), forecasts, state, parameters), cluster, state
-    )
+    after = SchedulingContext(settings, cluster.outcome(), forecasts, state, parameters)
+    return _publish(after, cluster, state)
 
 
 def propose(

@@ -57,9 +57,7 @@ def claim_quotas(context: SchedulingContext, admission: Admission) -> None:
 
 def may_backfill(context: SchedulingContext, job: JobSpec, reservation: Reservation) -> bool:
     """Only a job that is as likely to end in time as those that the due time rests on."""
-    ends = context.snapshot.time + context.forecasts.run_times[job.id].quantile(
-        context.parameters.reservation_quantile
-    )
+    ends = context.snapshot.time + context.run_seconds(job, context.parameters.reservation_quantile)
     return ends <= reservation.due
 
 
@@ -69,16 +67,13 @@ def _pressing(context: SchedulingContext, admission: Admission) -> Iterator[tupl
     A middling job is left to the order for now, unless its wait costs more than all those ahead of it do.
     """
     queue, ahead, parameters = Queue(context), 0.0, context.parameters
-    large = parameters.large_job_share * min(
-        sum(node.gpus for node in nodes) for nodes in context.pools.values()
-    )
+    smallest_pool = min(sum(node.gpus for node in nodes) for nodes in context.pools.values())
     for index in queue.order(Proposal()):
         job, cost = queue.jobs[index], queue.wait_costs[index]
         age = context.snapshot.time - job.ready
         gpus = max(context.fewest_gpus(job, pool) for pool in context.pools)
-        is_overdue = age >= parameters.earliest_reservation and (
-            age >= parameters.latest_reservation or gpus >= large or cost >= ahead
-        )
+        has_a_case = gpus >= parameters.large_job_share * smallest_pool or cost >= ahead
+        is_overdue = age >= (parameters.earliest_reservation if has_a_case else parameters.latest_reservation)
         is_pressed = (is_overdue or is_due(context, job)) and not context.bookings.get(job.id)
         if is_pressed and (gpus > 1 or admission.is_crowded_out(job)):
             yield cost, job
@@ -114,17 +109,10 @@ class _Draining:
 
     def is_earned(self, job: JobSpec, reservation: Reservation) -> bool:
         now, parameters = self._context.snapshot.time, self._context.parameters
-        blocking = (
-            reservation.due
-            - now
-            + self._context.forecasts.run_times[job.id].quantile(parameters.reservation_quantile)
-        )
+        blocking = reservation.due - now + self._context.run_seconds(job, parameters.reservation_quantile)
         disruption = blocking * job.gpus / sum(self._sizes.values())
-        earned = min(
-            parameters.earliest_reservation + parameters.wait_per_disruption * disruption,
-            parameters.latest_reservation,
-        )
-        return now - job.ready >= earned or is_due(self._context, job)
+        earned = parameters.earliest_reservation + parameters.wait_per_disruption * disruption
+        return now - job.ready >= min(earned, parameters.latest_reservation) or is_due(self._context, job)
 
     def _seconds_until_room(self, gpus: int) -> dict[str, float]:
         """When each node has `gpus` free, or is empty if it has fewer."""
