@@ -12,8 +12,9 @@ install: $(INSTALLED)
 demo: $(INSTALLED)
 	$(BIN)/gpuplan demo
 
+# The files are shuffled, and so are the tests in each. The seed is printed: SEED=123 repeats that order.
 test: $(INSTALLED)
-	$(PYTEST)
+	$(PYTEST) --no-loadscope-reorder --random-order $(if $(SEED),--random-order-seed $(SEED))
 
 # Needs root, on Debian: it installs Slurm, Kubernetes, Prometheus and PostgreSQL, and starts them on loopback.
 test-clusters: $(INSTALLED)

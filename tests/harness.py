@@ -1,5 +1,6 @@
 """Running the real `gpuplan` command, as a user would."""
 
+import multiprocessing
 import os
 import socket
 import subprocess
@@ -7,12 +8,16 @@ import sys
 import time
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from tempfile import NamedTemporaryFile
+from unittest.mock import patch
 
 import httpx
 import psutil
 import yaml
 
 GPUPLAN = str(Path(sys.executable).with_name("gpuplan"))
+MAIN = "from gpuplan.cli.app import main; main()"
+ROOT = Path(__file__).parents[1]
 PATIENCE_SECONDS = 400
 
 
@@ -39,6 +44,7 @@ def environment(**extra):
 
 
 def gpuplan(folder, *arguments, **variables):
+    """Run the installed command in a new interpreter."""
     return subprocess.run(
         [GPUPLAN, *map(str, arguments)],
         cwd=folder,
@@ -47,6 +53,39 @@ def gpuplan(folder, *arguments, **variables):
         text=True,
         timeout=PATIENCE_SECONDS,
     )
+
+
+def forked(folder, *arguments, script=MAIN, **variables):
+    """Run the command, or a script, in a process that is forked from one with the slow libraries loaded.
+
+    This saves seconds each time. A test of what happens while Python starts or exits needs `gpuplan`.
+    """
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["tests.preload"])
+    arguments = list(map(str, arguments))
+    search_path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(ROOT)]))
+    with NamedTemporaryFile("r") as out, NamedTemporaryFile("r") as err:
+        process = context.Process(
+            target=_run, args=(script, arguments, folder, variables, [out.name, err.name])
+        )
+        # The first start also starts the fork server, which keeps this environment.
+        with patch.dict(os.environ, environment(PYTHONPATH=search_path), clear=True):
+            process.start()
+        try:
+            process.join(PATIENCE_SECONDS)
+            assert process.exitcode is not None, f"{arguments} never ended"
+        finally:
+            process.kill()
+        return subprocess.CompletedProcess(arguments, process.exitcode, out.read(), err.read())
+
+
+def _run(script, arguments, folder, variables, outputs):
+    os.chdir(folder)
+    os.environ.update(variables)
+    for stream, path in zip((sys.stdout, sys.stderr), outputs, strict=True):
+        os.dup2(os.open(path, os.O_WRONLY), stream.fileno())
+    sys.argv = ["gpuplan", *arguments]
+    exec(script, {"__name__": "__main__"})
 
 
 @contextmanager
@@ -65,10 +104,11 @@ def up(folder):
 
 
 def eventually(condition):
-    deadline = time.monotonic() + PATIENCE_SECONDS
+    deadline, pause = time.monotonic() + PATIENCE_SECONDS, 0.02
     while not (result := condition()):
         assert time.monotonic() < deadline, f"{condition.__name__} never held"
-        time.sleep(1)
+        time.sleep(pause)
+        pause = min(2 * pause, 1)
     return result
 
 
@@ -82,8 +122,9 @@ def alive(processes):
     return list(filter(is_alive, processes))
 
 
-def call(port, path, body=None):
-    method = "GET" if body is None else "POST"
-    with httpx.Client(timeout=60, trust_env=False, follow_redirects=True) as client:
-        url, like_a_browser = f"http://127.0.0.1:{port}{path}", {"accept": "text/html, */*"}
+def call(port, path, body=None, method=None):
+    method = method or ("GET" if body is None else "POST")
+    url, like_a_browser = f"http://127.0.0.1:{port}{path}", {"accept": "text/html, */*"}
+    # Nothing here speaks TLS, and loading the certificates would take longer than the call.
+    with httpx.Client(timeout=60, trust_env=False, follow_redirects=True, verify=False) as client:
         return client.request(method, url, json=body, headers=like_a_browser).raise_for_status()

@@ -9,7 +9,7 @@ from gpuplan.integrations.first_config import first_config, write_first_config
 from gpuplan.integrations.interface import Discovery, FoundNode, FoundService
 from gpuplan.model.errors import GpuplanError
 from gpuplan.storage.state_folder import operating_modes
-from tests.harness import gpuplan, write_config
+from tests.harness import forked, write_config
 
 
 def loaded(folder, text):
@@ -64,7 +64,7 @@ def test_the_doctor_reports_every_system_that_is_down(tmp_path):
         closed.bind(("127.0.0.1", 0))
         down = {"url": f"http://127.0.0.1:{closed.getsockname()[1]}"}
         write_config(tmp_path, state_dir="file/state", prometheus=down, prefect=down, mlflow=down)
-        result = gpuplan(tmp_path, "doctor")
+        result = forked(tmp_path, "doctor")
     for subject in ("State folder", "Database", "Prometheus", "Prefect", "MLflow"):
         assert f"{subject}\n  error" in result.stdout
     assert "The check failed" not in result.stdout

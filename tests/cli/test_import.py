@@ -8,7 +8,7 @@ import pytest
 from gpuplan.config.settings import Settings
 from gpuplan.storage.database import open_database
 from gpuplan.storage.history import History
-from tests.harness import GPUPLAN, environment, gpuplan, write_config
+from tests.harness import GPUPLAN, environment, forked, gpuplan, write_config
 
 JOBS = "id,submitted,gpus,run_seconds\na,2026-01-05T09:00:00Z,2,600\nb,2026-01-06T10:30:00Z,1,90\n"
 
@@ -26,32 +26,32 @@ def stored_jobs(folder):
 
 
 def test_importing_twice_duplicates_nothing(folder):
-    assert gpuplan(folder, "import", "jobs.csv").stdout.splitlines() == [
+    assert forked(folder, "import", "jobs.csv").stdout.splitlines() == [
         "jobs.csv: 2 jobs, submitted from 2026-01-05 09:00 to 2026-01-06 10:30 UTC.",
         "  Read as a job table in CSV.",
         "  Stored: 2 new, 0 updated, 0 unchanged.",
     ]
-    assert "0 new, 0 updated, 2 unchanged" in gpuplan(folder, "import", "jobs.csv").stdout
+    assert "0 new, 0 updated, 2 unchanged" in forked(folder, "import", "jobs.csv").stdout
     assert stored_jobs(folder) == ["a", "b"]
 
 
 @pytest.mark.parametrize(("options", "status", "ids"), [([], 0, ["a", "b"]), (["--strict"], 1, [])])
 def test_a_bad_row_is_named_and_the_rest_stored_unless_strict(folder, options, status, ids):
     (folder / "more.csv").write_text(JOBS + "d,2026-01-07T00:00:00Z,many,5\n")
-    result = gpuplan(folder, "import", "more.csv", *options)
+    result = forked(folder, "import", "more.csv", *options)
     assert (result.returncode, stored_jobs(folder)) == (status, ids)
     assert "more.csv, line 4: column gpus: 'many'" in result.stderr
 
 
 def test_a_file_of_mostly_bad_rows_is_refused_briefly(folder):
     (folder / "more.csv").write_text(JOBS + "".join(f"{n},yesterday,1,5\n" for n in range(25)))
-    lines = gpuplan(folder, "import", "more.csv").stderr.splitlines()
+    lines = forked(folder, "import", "more.csv").stderr.splitlines()
     assert (len(lines), stored_jobs(folder)) == (11, [])
     assert "25 bad rows" in lines[-1]
 
 
 def test_an_import_that_is_killed_while_it_stores_leaves_nothing(folder):
-    gpuplan(folder, "import", "jobs.csv")
+    forked(folder, "import", "jobs.csv")
     rows = "".join(f"job-{n},{1_770_000_000 + n},1,60\n" for n in range(100_000))
     (folder / "large.csv").write_text(JOBS + rows)
     log = folder / ".gpuplan/gpuplan.db-wal"
@@ -69,22 +69,22 @@ def test_every_public_trace_imports_whole_and_only_once(folder, reference_data):
         content = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
         rows = sum(map(bool, content.splitlines())) - 1
         command = ("import", path, "--strict", "--time-zone", "UTC", "--origin", "2021-03-04")
-        assert f"Stored: {rows:,} new, 0 updated" in gpuplan(folder, *command).stdout
-        assert f"Stored: 0 new, 0 updated, {rows:,} unchanged" in gpuplan(folder, *command).stdout
+        assert f"Stored: {rows:,} new, 0 updated" in forked(folder, *command).stdout
+        assert f"Stored: 0 new, 0 updated, {rows:,} unchanged" in forked(folder, *command).stdout
         total += rows
     assert len(stored_jobs(folder)) == total > 0
 
 
 def test_demand_of_an_unknown_service_is_kept_with_a_warning(folder):
     (folder / "demand.csv").write_text("time,service,gpus\n2026-01-05T09:00:00Z,[b]chta,3\n")
-    result = gpuplan(folder, "import", "demand.csv")
+    result = forked(folder, "import", "demand.csv")
     assert "1 new" in result.stdout
     assert "have no service '[b]chta'" in result.stderr
 
 
 def test_the_state_lies_beside_the_configuration_that_the_environment_names(folder, tmp_path_factory):
     elsewhere = tmp_path_factory.mktemp("elsewhere")
-    gpuplan(elsewhere, "import", folder / "jobs.csv", GPUPLAN_CONFIG=str(folder / "gpuplan.yaml"))
+    forked(elsewhere, "import", folder / "jobs.csv", GPUPLAN_CONFIG=str(folder / "gpuplan.yaml"))
     assert stored_jobs(folder) == ["a", "b"]
     assert not list(elsewhere.iterdir())
 
@@ -96,7 +96,7 @@ def test_a_column_that_a_later_export_lacks_keeps_its_values(folder):
         "b,2026-01-06T10:30:00Z,1,30,3,running\n"
     )
     for name in ("rich.csv", "jobs.csv"):
-        gpuplan(folder, "import", name)
+        forked(folder, "import", name)
     with open_database(Settings.load(folder / "gpuplan.yaml")) as engine:
         stored = History(engine, "real").jobs()[["priority", "outcome"]]
     assert stored.to_numpy().tolist() == [[5, "failed"], [3, "completed"]]

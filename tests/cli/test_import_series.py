@@ -10,7 +10,7 @@ from gpuplan.config.settings import Settings
 from gpuplan.ingest.demand import REQUESTS, TOKENS
 from gpuplan.storage.database import open_database
 from gpuplan.storage.history import History
-from tests.harness import gpuplan, write_config
+from tests.harness import forked, write_config
 from tests.ingest.series_files import T0
 
 ORIGIN = "--origin", "2026-03-04T00:00Z"
@@ -21,7 +21,7 @@ def run(tmp_path):
     write_config(tmp_path)
 
     def imported(*arguments):
-        result = gpuplan(tmp_path, "import", "--strict", *arguments)
+        result = forked(tmp_path, "import", "--strict", *arguments)
         assert result.returncode == 0, result.stderr
         return result
 

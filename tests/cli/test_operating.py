@@ -1,20 +1,25 @@
-"""The commands that run an installation. Those that need a running `up` are tested with the flows."""
+"""The commands that run an installation. Those that need a running `up` are in test_up.py."""
 
 import json
+import os
+import shutil
 import socket
 import sqlite3
-import subprocess
-import sys
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
+import yaml
 
 from gpuplan.config.settings import Settings
+from gpuplan.controller.supervision.servers import free_port, prefect_server
+from gpuplan.environment import NO_TELEMETRY
 from gpuplan.storage.database import open_database
 from gpuplan.storage.journal import Journal
 from gpuplan.storage.state_folder import last_beat
-from tests.harness import environment, eventually, gpuplan, up, write_config
+from tests.harness import environment, eventually, forked, gpuplan, up, write_config
+from tests.mlflow_folders import relocate_mlflow
 
 EXAMPLE = Path(__file__).parents[2] / "configs" / "example.yaml"
 REPLAN_WITH_A_BROKEN_SOLVE = """
@@ -27,7 +32,8 @@ REPLANS_UNDER_LASTING_DRIFT = """
 from pathlib import Path
 from gpuplan.cli.options import load_settings, warn
 from gpuplan.controller.supervision.servers import connect
-with connect(load_settings(Path("gpuplan.yaml")).state_dir) as wait_for_server:
+settings = load_settings(Path("gpuplan.yaml"))
+with connect(settings.state_dir, settings.prefect.url) as wait_for_server:
     from gpuplan.training import drift, learners
     promised, observed = learners.BacktestScore(0.3, 0.9, 200), learners.BacktestScore(1.4, 0.2, 100)
     drift.check_drift = lambda *_: [drift.Drift("run-time", learners.RUN_TIME_WORDING, promised, observed)]
@@ -51,8 +57,33 @@ def last_commit(folder):
 
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory):
+    """A folder in which the demo has run from nothing, and what it printed. No test may change it."""
     folder = tmp_path_factory.mktemp("home")
     return folder, gpuplan(folder, "demo")
+
+
+@pytest.fixture(scope="module")
+def prefect_url(demo, tmp_path_factory):
+    """One server for the flows of all these tests. It starts on the demo's database, which is migrated."""
+    state_dir = tmp_path_factory.mktemp("server")
+    shutil.copytree(demo[0] / "gpuplan-demo" / "state" / "prefect", state_dir / "prefect")
+    with ExitStack() as started:
+        with patch.dict(os.environ, environment(**NO_TELEMETRY), clear=True):
+            server = started.enter_context(prefect_server(state_dir, free_port(), for_up=False))
+        server.wait_until_ready()
+        yield server.url
+
+
+@pytest.fixture
+def folder(demo, prefect_url, tmp_path):
+    """A copy of the demo's installation, on the shared Prefect server and with a shorter solve."""
+    original = demo[0] / "gpuplan-demo"
+    shutil.copytree(original / "state", tmp_path / "state")
+    relocate_mlflow(tmp_path / "state", original / "state")
+    config = yaml.safe_load((original / "gpuplan.yaml").read_text())
+    config |= {"prefect": {"url": prefect_url}, "planning": {"time_limit_seconds": 1}}
+    (tmp_path / "gpuplan.yaml").write_text(yaml.safe_dump(config))
+    return tmp_path
 
 
 @pytest.mark.parametrize("command", [["report"], ["retrain"], ["rollback", "demand"], ["replan"], ["up"]])
@@ -73,7 +104,7 @@ def test_the_example_configuration_states_the_defaults():
 def test_up_names_a_port_that_is_taken(tmp_path):
     *_, port = write_config(tmp_path)
     with socket.create_server(("127.0.0.1", port)):
-        result = gpuplan(tmp_path, "up")
+        result = forked(tmp_path, "up")
     assert result.returncode == 1
     assert result.stderr.startswith(f"error: Port {port} is not free")
     assert "web.port" in result.stderr
@@ -124,29 +155,24 @@ def test_the_demo_runs_the_whole_loop_without_a_warning(demo):
     } <= shown
 
 
-def test_explain_describes_a_job_that_status_lists(demo):
-    folder = demo[0] / "gpuplan-demo"
-    job = json.loads(gpuplan(folder, "status", "--json").stdout)["jobs"][0]["id"]
-    result = gpuplan(folder, "explain", job)
+def test_explain_describes_a_job_that_status_lists(folder):
+    job = json.loads(forked(folder, "status", "--json").stdout)["jobs"][0]["id"]
+    result = forked(folder, "explain", job)
     assert (result.returncode, result.stderr) == (0, "")
     assert job in result.stdout
 
 
-def test_a_replan_commits_even_when_the_solve_fails(demo):
-    folder = demo[0] / "gpuplan-demo"
+def test_a_replan_commits_even_when_the_solve_fails(folder):
     before = last_commit(folder)
-    command = [sys.executable, "-c", REPLAN_WITH_A_BROKEN_SOLVE, "replan"]
-    result = subprocess.run(command, cwd=folder, env=environment(), capture_output=True, text=True)
+    result = forked(folder, "replan", script=REPLAN_WITH_A_BROKEN_SOLVE)
     assert result.returncode == 1
     assert result.stderr.startswith("error: The solve failed (ZeroDivisionError")
     assert last_commit(folder) > before
 
 
-def test_drift_is_logged_and_starts_one_retrain(demo):
-    folder = demo[0] / "gpuplan-demo"
+def test_drift_is_logged_and_starts_one_retrain(folder):
     (folder / "state" / "last-retrain").unlink()
-    command = [sys.executable, "-c", REPLANS_UNDER_LASTING_DRIFT]
-    result = subprocess.run(command, cwd=folder, env=environment(), capture_output=True, text=True)
+    result = forked(folder, script=REPLANS_UNDER_LASTING_DRIFT)
     assert result.returncode == 0, result.stderr
     assert result.stdout.count("Committed a step") == result.stderr.count("forecasts have drifted") == 2
     assert "Retrained because of the drift. gpuplan-run-time-synthetic version 2" in result.stderr
@@ -155,24 +181,23 @@ def test_drift_is_logged_and_starts_one_retrain(demo):
     assert rows(folder / "state" / "mlflow" / "mlflow.db", logged) == [(1,), (1,)]
 
 
-def test_a_rollback_says_what_it_did_and_how_to_undo_it(demo):
-    result = gpuplan(demo[0] / "gpuplan-demo", "rollback", "demand")
+def test_a_rollback_says_what_it_did_and_how_to_undo_it(folder):
+    result = forked(folder, "rollback", "demand")
     assert (result.returncode, result.stderr) == (0, "")
     assert "gpuplan-demand-synthetic went from version 1 to the priors" in result.stdout
     assert result.stdout.endswith("gpuplan rollback demand --to 1\n")
 
 
-def test_a_retrain_says_what_became_of_each_forecaster(demo):
-    result = gpuplan(demo[0] / "gpuplan-demo", "retrain")
+def test_a_retrain_says_what_became_of_each_forecaster(folder):
+    result = forked(folder, "retrain")
     assert result.returncode == 0, result.stderr
     assert all(name in result.stdout for name in ("gpuplan-run-time-synthetic", "gpuplan-demand-synthetic"))
 
 
-def test_a_replan_commits_even_when_mlflow_is_down(demo):
-    folder = demo[0] / "gpuplan-demo"
+def test_a_replan_commits_even_when_mlflow_is_down(folder):
     before = last_commit(folder)
     (folder / "state" / "mlflow" / "mlflow.db").write_text("damaged " * 1000)
-    result = gpuplan(folder, "replan")
+    result = forked(folder, "replan")
     assert result.returncode == 0
     assert "The priors forecast in place of" in result.stderr
     assert "committed, but not logged to MLflow" in result.stderr

@@ -1,4 +1,4 @@
-"""One real `gpuplan up`, with a replan every 15 seconds, serves these tests in order."""
+"""One real `gpuplan up` serves these tests, in any order. Each leaves it as it found it."""
 
 import json
 import signal
@@ -6,6 +6,7 @@ import time
 from contextlib import suppress
 from datetime import UTC, datetime
 from types import SimpleNamespace
+from urllib.parse import urlencode
 
 import httpx
 import psutil
@@ -16,14 +17,63 @@ from tests.harness import PATIENCE_SECONDS, alive, call, eventually, gpuplan, up
 
 @pytest.fixture(scope="module")
 def stack(tmp_path_factory):
+    """An `up` that has finished its first retrain. Ctrl-C ends it, and so is tested after all the rest."""
     folder = tmp_path_factory.mktemp("up")
-    prefect, mlflow, web = write_config(folder, schedule={"replan_minutes": 0.25})
+    prefect, mlflow, web = write_config(folder, schedule={"replan_minutes": 0.1})
     with up(folder) as process:
-        yield SimpleNamespace(folder=folder, process=process, prefect=prefect, mlflow=mlflow, web=web)
+        stack = SimpleNamespace(folder=folder, process=process, prefect=prefect, mlflow=mlflow, web=web)
+        eventually(lambda: flow_runs(stack, "retrain"))
+        stop_replans(stack)
+        eventually(lambda: completed_flow_runs(stack, "retrain"))
+        yield stack
+        assert_ctrl_c_stops_everything(process)
+
+
+def assert_ctrl_c_stops_everything(process):
+    family = psutil.Process(process.pid).children(recursive=True)
+    process.send_signal(signal.SIGINT)
+    assert process.communicate(timeout=PATIENCE_SECONDS) == ("Stopping...\nStopped.\n", "")
+    assert process.returncode == 0
+    assert len(family) >= 5
+    eventually(lambda: not alive(family))
+
+
+def start_replans(stack):
+    """The schedule is on only while a test waits for it, since its replans would keep a core busy."""
+    deployment = switch_schedule(stack, active=True)
+    call(stack.prefect, f"{deployment}/schedule", {})  # Or else Prefect's scheduler may take a minute.
+
+
+def stop_replans(stack):
+    """Switch the schedule off, and wait for the end of the replans that were already due."""
+
+    def all_have_ended():
+        switch_schedule(stack, active=False)  # Each time, since the scheduler may just have added runs.
+        return not due_replans(stack)
+
+    eventually(all_have_ended)
+
+
+def switch_schedule(stack, *, active):
+    deployment = call(stack.prefect, "/api/deployments/name/replan/gpuplan").json()
+    path, [schedule] = f"/api/deployments/{deployment['id']}", deployment["schedules"]
+    call(stack.prefect, f"{path}/schedules/{schedule['id']}", {"active": active}, "PATCH")
+    return path
+
+
+def due_replans(stack):
+    unfinished = {"type": {"any_": ["SCHEDULED", "PENDING", "RUNNING"]}}
+    with suppress(httpx.TransportError):
+        due = {"before_": datetime.now(UTC).isoformat()}
+        return flow_runs(stack, "replan", {"state": unfinished, "expected_start_time": due})
 
 
 def completed_flow_runs(stack, flow):
-    wanted = {"flows": {"name": {"any_": [flow]}}, "flow_runs": {"state": {"type": {"any_": ["COMPLETED"]}}}}
+    return flow_runs(stack, flow, {"state": {"type": {"any_": ["COMPLETED"]}}})
+
+
+def flow_runs(stack, flow, conditions=None):
+    wanted = {"flows": {"name": {"any_": [flow]}}, "flow_runs": conditions}
     return call(stack.prefect, "/api/flow_runs/filter", wanted).json()
 
 
@@ -54,10 +104,10 @@ def test_the_printed_addresses_serve_a_page_on_loopback_only(stack):
 
 
 def test_scheduled_replans_appear_in_prefect_and_in_mlflow(stack):
-    def a_scheduled_replan():
-        return any(run["auto_scheduled"] for run in completed_flow_runs(stack, "replan"))
-
-    eventually(a_scheduled_replan)
+    start_replans(stack)
+    eventually(lambda: due_replans(stack))
+    stop_replans(stack)
+    assert any(run["auto_scheduled"] for run in completed_flow_runs(stack, "replan"))
     in_prefect = len(completed_flow_runs(stack, "replan"))
     runs = mlflow_runs(stack, "replan")
     assert len(runs) >= in_prefect
@@ -67,7 +117,6 @@ def test_scheduled_replans_appear_in_prefect_and_in_mlflow(stack):
 
 
 def test_a_replan_by_hand_uses_the_running_server_and_the_first_retrain(stack):
-    eventually(lambda: completed_flow_runs(stack, "retrain"))
     result = gpuplan(stack.folder, "replan")
     assert result.returncode == 0, result.stderr
     assert "gpuplan-run-time-synthetic/1" in result.stdout
@@ -79,21 +128,27 @@ def test_a_replan_by_hand_uses_the_running_server_and_the_first_retrain(stack):
 
 
 def test_drift_makes_a_scheduled_replan_start_the_retrain_deployment(stack):
-    eventually(lambda: completed_flow_runs(stack, "retrain"))
+    version = {"name": "gpuplan-run-time-synthetic", "version": "1"}
+
+    def set_tags(tags):
+        for tag in tags:
+            call(stack.mlflow, "/api/2.0/mlflow/model-versions/set-tag", version | tag)
+
+    stored = call(stack.mlflow, f"/api/2.0/mlflow/model-versions/get?{urlencode(version)}").json()
     # A promise that no forecaster could have kept over the last three days.
     perfect = {"error": 0.001, "p90_coverage": 0.9, "evidence": 1000}
     tags = {"readings": json.dumps({"candidate": perfect}), "trained_until": str(time.time() - 3 * 86400)}
-    for key, value in tags.items():
-        tag = {"name": "gpuplan-run-time-synthetic", "version": "1", "key": key, "value": value}
-        call(stack.mlflow, "/api/2.0/mlflow/model-versions/set-tag", tag)
+    set_tags({"key": key, "value": value} for key, value in tags.items())
     (stack.folder / ".gpuplan" / "last-retrain").unlink()
 
-    def retrains_for_drift():
-        return call(
-            stack.prefect, "/api/flow_runs/filter", {"flow_runs": {"tags": {"all_": ["drift"]}}}
-        ).json()
-
-    [run] = eventually(retrains_for_drift)
+    start_replans(stack)
+    eventually(lambda: due_replans(stack))
+    switch_schedule(stack, active=False)
+    [run] = eventually(lambda: flow_runs(stack, "retrain", {"tags": {"all_": ["drift"]}}))
+    # The other tests expect the first champion, so that retrain must not get to replace it.
+    set_tags(stored["model_version"]["tags"])
+    call(stack.prefect, f"/api/flow_runs/{run['id']}", method="DELETE")
+    stop_replans(stack)
     assert run["deployment_id"] == completed_flow_runs(stack, "retrain")[0]["deployment_id"]
 
 
@@ -109,23 +164,14 @@ def test_the_flows_yield_the_cpu_to_the_loop(stack):
 
 def test_the_schedules_resume_after_prefect_dies_and_the_loop_never_stops(stack):
     loop = child(stack, "gpuplan.controller.loop")
+    start_replans(stack)
     child(stack, "prefect").kill()
     killed = datetime.now(UTC)
     assert "The Prefect server was killed by signal 9" in stack.process.stderr.readline()
 
-    def a_later_replan():
-        with suppress(httpx.TransportError):
-            runs = completed_flow_runs(stack, "replan")
-            return any(datetime.fromisoformat(run["start_time"]) > killed for run in runs)
-
-    eventually(a_later_replan)
+    eventually(lambda: due_replans(stack))
+    stop_replans(stack)
+    assert any(
+        datetime.fromisoformat(run["start_time"]) > killed for run in completed_flow_runs(stack, "replan")
+    )
     assert alive([loop])
-
-
-def test_ctrl_c_stops_everything(stack):
-    family = psutil.Process(stack.process.pid).children(recursive=True)
-    stack.process.send_signal(signal.SIGINT)
-    assert stack.process.communicate(timeout=PATIENCE_SECONDS) == ("Stopping...\nStopped.\n", "")
-    assert stack.process.returncode == 0
-    assert len(family) >= 5
-    eventually(lambda: not alive(family))
