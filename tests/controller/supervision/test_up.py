@@ -41,7 +41,9 @@ def assert_ctrl_c_stops_everything(process):
 def start_replans(stack):
     """The schedule is on only while a test waits for it, since its replans would keep a core busy."""
     deployment = switch_schedule(stack, active=True)
-    call(stack.prefect, f"{deployment}/schedule", {})  # Or else Prefect's scheduler may take a minute.
+    tell_prefect(
+        stack, "POST", f"{deployment}/schedule", {}
+    )  # Or else Prefect's scheduler may take a minute.
 
 
 def stop_replans(stack):
@@ -57,8 +59,21 @@ def stop_replans(stack):
 def switch_schedule(stack, *, active):
     deployment = call(stack.prefect, "/api/deployments/name/replan/gpuplan").json()
     path, [schedule] = f"/api/deployments/{deployment['id']}", deployment["schedules"]
-    call(stack.prefect, f"{path}/schedules/{schedule['id']}", {"active": active}, "PATCH")
+    tell_prefect(stack, "PATCH", f"{path}/schedules/{schedule['id']}", {"active": active})
     return path
+
+
+def tell_prefect(stack, method, path, body=None):
+    def accepted():
+        try:
+            return call(stack.prefect, path, body, method)
+        except httpx.HTTPStatusError as error:
+            if (
+                error.response.status_code != 503
+            ):  # Its database is busy. Prefect's own client tries again too.
+                raise
+
+    eventually(accepted)
 
 
 def due_replans(stack):
@@ -147,7 +162,7 @@ def test_drift_makes_a_scheduled_replan_start_the_retrain_deployment(stack):
     [run] = eventually(lambda: flow_runs(stack, "retrain", {"tags": {"all_": ["drift"]}}))
     # The other tests expect the first champion, so that retrain must not get to replace it.
     set_tags(stored["model_version"]["tags"])
-    call(stack.prefect, f"/api/flow_runs/{run['id']}", method="DELETE")
+    tell_prefect(stack, "DELETE", f"/api/flow_runs/{run['id']}")
     stop_replans(stack)
     assert run["deployment_id"] == completed_flow_runs(stack, "retrain")[0]["deployment_id"]
 
