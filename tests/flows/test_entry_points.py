@@ -1,10 +1,8 @@
-import subprocess
-import sys
 from pathlib import Path
 
 import yaml
 
-from tests.harness import environment
+from tests.harness import forked
 
 FLOWS = Path(__file__).parents[2] / "flows"
 LOAD = """
@@ -17,8 +15,9 @@ for flow in map(load_flow_from_entrypoint, sys.argv[1:]):
 
 def test_each_deployment_names_a_flow_and_gives_its_parameters(tmp_path):
     deployments = yaml.safe_load((FLOWS / "prefect.yaml").read_text())["deployments"]
-    command = [sys.executable, "-c", LOAD, *(deployment["entrypoint"] for deployment in deployments)]
-    variables = environment(PREFECT_HOME=str(tmp_path), DO_NOT_TRACK="true")
-    loaded = subprocess.check_output(command, cwd=FLOWS, env=variables, text=True).splitlines()
+    entry_points = [deployment["entrypoint"] for deployment in deployments]
+    result = forked(FLOWS, *entry_points, script=LOAD, PREFECT_HOME=str(tmp_path))
+    assert result.returncode == 0, result.stderr
+    loaded = result.stdout.splitlines()
     assert loaded == ["replan config", "retrain config"]
     assert loaded == [" ".join([deployment["name"], *deployment["parameters"]]) for deployment in deployments]

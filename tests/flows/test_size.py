@@ -12,7 +12,7 @@ from gpuplan.controller.supervision.sweep_workers import DaskWorkers, LocalWorke
 from gpuplan.model.errors import GpuplanError
 from gpuplan.simulation.sizing import run_trial
 from gpuplan.simulation.sizing_options import BASELINE, SizingOption, SizingTargets
-from tests.harness import gpuplan
+from tests.harness import forked
 from tests.scheduler.builders import chat, cluster
 from tests.simulation.builders import save_case, written_case
 
@@ -40,7 +40,7 @@ def test_a_sweep_runs_as_prefect_tasks_on_two_dask_workers(case, tmp_path):
     with dask_cluster(workers=2) as dask, Client(dask, set_as_default=False) as client:
         flags = ["--nodes", "2-4", "--mean-wait", "0.25", "--dask", dask.scheduler_address]
         # The workers have another working folder, so these relative paths would mean nothing to them.
-        done = gpuplan(tmp_path, "size", "case", "--out", "out", *flags)
+        done = forked(tmp_path, "size", "case", "--out", "out", *flags)
         assert (done.returncode, done.stderr) == (0, "")
         replayed = client.run(lambda: "gpuplan.simulation.sizing" in sys.modules)
         assert list(replayed.values()) == [True, True]
