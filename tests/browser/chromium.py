@@ -33,6 +33,7 @@ def visit(browser, url, statuses=(), **options):
             faults.append(message.text)
 
     with browser.new_context(**{"viewport": {"width": 1300, "height": 900}} | options) as context:
+        context.set_default_timeout(120_000)  # Plotly takes seconds to load, and longer on a busy machine.
         context.route("**/*", screen)
         page = context.new_page()
         page.on("console", hear)

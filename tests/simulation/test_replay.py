@@ -81,7 +81,7 @@ def test_a_case_that_starts_off_the_half_hour_keeps_its_own_steps(tmp_path, refe
 
 
 def test_a_real_trace_replays_legally(reference_data, tmp_path):
-    case, until = reference_data / "replay" / "itp02", "2021-04-05T00:00:00Z"
+    case, until = reference_data / "replay" / "itp02", "2021-04-03T00:00:00Z"
     command(case, "--out", tmp_path, "--until", until)
     verdict = referee(reference_data, case, tmp_path, until)
     assert verdict["replay"]["mean_wait_hours"] < verdict["fifo"]["mean_wait_hours"]

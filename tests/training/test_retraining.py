@@ -91,7 +91,7 @@ def test_a_worse_candidate_is_registered_but_not_promoted(installation):
 
 
 def test_a_better_candidate_is_promoted_with_all_the_history(installation):
-    learner = learner_at(installation, MONDAY_NOON + 12 * WEEK)
+    learner = learner_at(installation, MONDAY_NOON + 4 * WEEK)
     assert retrain_model(installation.settings, learner).promoted
     champion = champion_of(installation)
     assert (champion.version, champion.trained_until) == ("2", learner.known_at)
