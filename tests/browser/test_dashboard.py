@@ -60,10 +60,10 @@ def test_the_overview_shows_the_plan_the_service_and_their_health(browser, insta
     cycle_on(installation, waiting=[job("train", kind="training")], holdings={"chat": {"node-0": 2}})
     installation.journal.put_solve(StoredProposal(NOW - 600, Proposal(), 0.025))
     drifts = [
-        Drift("demand", learners.DEMAND_WORDING, BacktestScore(0.1, 0.9, 99), BacktestScore(0.4, 0.5, 99)),
+        Drift("demand", learners.DEMAND_FORMAT, BacktestScore(0.1, 0.9, 99), BacktestScore(0.4, 0.5, 99)),
         Drift(
             "run-time",
-            learners.RUN_TIME_WORDING,
+            learners.RUN_TIME_FORMAT,
             BacktestScore(0.5, 0.9, 99),
             BacktestScore(math.nan, math.nan, 0),
         ),

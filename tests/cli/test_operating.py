@@ -36,7 +36,7 @@ settings = load_settings(Path("gpuplan.yaml"))
 with connect(settings.state_dir, settings.prefect.url) as wait_for_server:
     from gpuplan.training import drift, learners
     promised, observed = learners.BacktestScore(0.3, 0.9, 200), learners.BacktestScore(1.4, 0.2, 100)
-    drift.check_drift = lambda *_: [drift.Drift("run-time", learners.RUN_TIME_WORDING, promised, observed)]
+    drift.check_drift = lambda *_: [drift.Drift("run-time", learners.RUN_TIME_FORMAT, promised, observed)]
     from gpuplan.flows.replan import replan
     wait_for_server()
     for done in (replan("gpuplan.yaml"), replan("gpuplan.yaml")):

@@ -64,7 +64,7 @@ def test_the_same_gap_is_drift_only_with_enough_evidence(evidence, found):
     assert (
         Drift(
             "run-time",
-            learners.RUN_TIME_WORDING,
+            learners.RUN_TIME_FORMAT,
             BacktestScore(0.3, 0.9, 200),
             BacktestScore(0.5, 0.7, evidence),
         ).found
