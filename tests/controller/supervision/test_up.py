@@ -12,7 +12,7 @@ import httpx
 import psutil
 import pytest
 
-from tests.harness import PATIENCE_SECONDS, alive, call, eventually, gpuplan, up, write_config
+from tests.harness import PATIENCE_SECONDS, alive, call, eventually, forked, up, write_config
 
 
 @pytest.fixture(scope="module")
@@ -27,6 +27,33 @@ def stack(tmp_path_factory):
         eventually(lambda: completed_flow_runs(stack, "retrain"))
         yield stack
         assert_ctrl_c_stops_everything(process)
+
+
+@pytest.fixture(scope="module")
+def retrain_for_drift(stack):
+    """Let one scheduled replan run and find drift. This is the flow run that it asked for."""
+    version = {"name": "gpuplan-run-time-synthetic", "version": "1"}
+
+    def set_tags(tags):
+        for tag in tags:
+            call(stack.mlflow, "/api/2.0/mlflow/model-versions/set-tag", version | tag)
+
+    stored = call(stack.mlflow, f"/api/2.0/mlflow/model-versions/get?{urlencode(version)}").json()
+    # A promise that no forecaster could have kept over the last three days.
+    perfect = {"error": 0.001, "p90_coverage": 0.9, "evidence": 1000}
+    tags = {"readings": json.dumps({"candidate": perfect}), "trained_until": str(time.time() - 3 * 86400)}
+    set_tags({"key": key, "value": value} for key, value in tags.items())
+    (stack.folder / ".gpuplan" / "last-retrain").unlink()
+
+    start_replans(stack)
+    eventually(lambda: due_replans(stack))
+    switch_schedule(stack, active=False)
+    [run] = eventually(lambda: flow_runs(stack, "retrain", {"tags": {"all_": ["drift"]}}))
+    # The other tests expect the first champion, so that retrain must not get to replace it.
+    set_tags(stored["model_version"]["tags"])
+    tell_prefect(stack, "DELETE", f"/api/flow_runs/{run['id']}")
+    stop_replans(stack)
+    return run
 
 
 def assert_ctrl_c_stops_everything(process):
@@ -118,10 +145,8 @@ def test_the_printed_addresses_serve_a_page_on_loopback_only(stack):
     assert {socket.laddr.ip for socket in sockets} == {"127.0.0.1"}
 
 
+@pytest.mark.usefixtures("retrain_for_drift")
 def test_scheduled_replans_appear_in_prefect_and_in_mlflow(stack):
-    start_replans(stack)
-    eventually(lambda: due_replans(stack))
-    stop_replans(stack)
     assert any(run["auto_scheduled"] for run in completed_flow_runs(stack, "replan"))
     in_prefect = len(completed_flow_runs(stack, "replan"))
     runs = mlflow_runs(stack, "replan")
@@ -132,7 +157,7 @@ def test_scheduled_replans_appear_in_prefect_and_in_mlflow(stack):
 
 
 def test_a_replan_by_hand_uses_the_running_server_and_the_first_retrain(stack):
-    result = gpuplan(stack.folder, "replan")
+    result = forked(stack.folder, "replan")
     assert result.returncode == 0, result.stderr
     assert "gpuplan-run-time-synthetic/1" in result.stdout
     [run] = [run for run in completed_flow_runs(stack, "replan") if not run["deployment_id"]]
@@ -142,33 +167,12 @@ def test_a_replan_by_hand_uses_the_running_server_and_the_first_retrain(stack):
     assert "gpuplan-run-time-synthetic/1" in logged
 
 
-def test_drift_makes_a_scheduled_replan_start_the_retrain_deployment(stack):
-    version = {"name": "gpuplan-run-time-synthetic", "version": "1"}
-
-    def set_tags(tags):
-        for tag in tags:
-            call(stack.mlflow, "/api/2.0/mlflow/model-versions/set-tag", version | tag)
-
-    stored = call(stack.mlflow, f"/api/2.0/mlflow/model-versions/get?{urlencode(version)}").json()
-    # A promise that no forecaster could have kept over the last three days.
-    perfect = {"error": 0.001, "p90_coverage": 0.9, "evidence": 1000}
-    tags = {"readings": json.dumps({"candidate": perfect}), "trained_until": str(time.time() - 3 * 86400)}
-    set_tags({"key": key, "value": value} for key, value in tags.items())
-    (stack.folder / ".gpuplan" / "last-retrain").unlink()
-
-    start_replans(stack)
-    eventually(lambda: due_replans(stack))
-    switch_schedule(stack, active=False)
-    [run] = eventually(lambda: flow_runs(stack, "retrain", {"tags": {"all_": ["drift"]}}))
-    # The other tests expect the first champion, so that retrain must not get to replace it.
-    set_tags(stored["model_version"]["tags"])
-    tell_prefect(stack, "DELETE", f"/api/flow_runs/{run['id']}")
-    stop_replans(stack)
-    assert run["deployment_id"] == completed_flow_runs(stack, "retrain")[0]["deployment_id"]
+def test_drift_makes_a_scheduled_replan_start_the_retrain_deployment(stack, retrain_for_drift):
+    assert retrain_for_drift["deployment_id"] == completed_flow_runs(stack, "retrain")[0]["deployment_id"]
 
 
 def test_a_second_up_is_refused(stack):
-    result = gpuplan(stack.folder, "up")
+    result = forked(stack.folder, "up")
     assert result.returncode == 1
     assert f"already runs for {stack.folder / '.gpuplan'}" in result.stderr
 
