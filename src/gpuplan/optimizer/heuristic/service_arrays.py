@@ -11,7 +11,8 @@ import numpy as np
 from gpuplan.model.problem import Problem, Service
 from gpuplan.model.units import Ints
 from gpuplan.optimizer.gpu_index import GpuIndex, ints
-from gpuplan.optimizer.heuristic.kernels.arrays import NOBODY, Floors, ServiceArrays, fill_services
+from gpuplan.optimizer.heuristic.kernels.arrays import NOBODY, Floors, ServiceArrays
+from gpuplan.optimizer.heuristic.kernels.tables import fill_services
 
 
 def service_arrays(problem: Problem, gpu_index: GpuIndex) -> tuple[ServiceArrays, Floors]:

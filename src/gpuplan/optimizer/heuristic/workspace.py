@@ -15,6 +15,7 @@ from gpuplan.optimizer.gpu_index import GpuIndex
 from gpuplan.optimizer.heuristic.job_arrays import empty_usage, job_arrays, limit_arrays
 from gpuplan.optimizer.heuristic.kernels import arrays
 from gpuplan.optimizer.heuristic.kernels.search import search
+from gpuplan.optimizer.heuristic.kernels.tables import fill_cluster
 from gpuplan.optimizer.heuristic.service_arrays import service_arrays
 
 MOST_STEPS = 2**15 - 1  # Cells hold steps in 16 bits.
@@ -139,7 +140,7 @@ class Workspace:
             spare=np.empty((pools, horizon), np.int64),
             squeeze=np.empty((pools, horizon, 1 + most_wanted)),
         )
-        arrays.fill_cluster(cluster, services, self.floors, gpu_index.busy_until, gpu_index.off_limits())
+        fill_cluster(cluster, services, self.floors, gpu_index.busy_until, gpu_index.off_limits())
         return cluster
 
     def _empty_grid(self) -> arrays.Grid:
