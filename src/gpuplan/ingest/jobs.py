@@ -90,7 +90,7 @@ def job_specs(jobs: pd.DataFrame) -> Iterator[JobSpec]:
     described = [column for column in jobs.columns if column not in JOB_COLUMNS]
     table = jobs.assign(**{column: to_instants(jobs[column]) for column in TIME_COLUMNS})
     columns = table.columns.tolist()
-    for cells in table.to_numpy(object, na_value=None).tolist():
+    for cells in table.to_numpy(object, na_value=None).tolist():  # type: ignore[arg-type]
         row = dict(zip(columns, cells, strict=True))
         given = {name: row[name] for name in _SPEC_COLUMNS if row[name] is not None}
         given["after"] = tuple(given.get("after", "").split())
