@@ -10,6 +10,7 @@ from zoneinfo import ZoneInfo
 import pandas as pd
 
 from gpuplan.model.errors import InputError
+from gpuplan.model.wording import counted
 
 Kind: TypeAlias = Literal["jobs", "demand", "utilization"]
 
@@ -71,6 +72,6 @@ class Export:
     def refuse_bad_rows(
         self, path: Path, outcome: str = "so nothing was read", most: int | None = None
     ) -> None:
-        if count := len(self.bad_rows):
-            summary = f"{path}: {count:,} bad {'row' if count == 1 else 'rows'}, {outcome}."
+        if self.bad_rows:
+            summary = f"{path}: {counted(len(self.bad_rows), 'bad row')}, {outcome}."
             raise InputError("\n".join([*self.list_bad_rows(path)[:most], summary]))

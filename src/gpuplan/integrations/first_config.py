@@ -52,10 +52,8 @@ def first_config(
     """The text of the configuration, and notes on what it leaves out."""
     cluster = DiscoveredCluster(found)
     for manager in found:
+        needs = "a gpu Gres in slurm.conf" if manager == "slurm" else "nvidia.com/gpu from the device plugin"
         if all(pool["manager"] != manager for pool in cluster.pools):
-            needs = (
-                "a gpu Gres in slurm.conf" if manager == "slurm" else "nvidia.com/gpu from the device plugin"
-            )
             raise GpuplanError(f"Found no GPU node of {manager}'s own. A node needs {needs}.")
     owners: dict[str, list[str]] = {}
     for manager, discovery in found.items():

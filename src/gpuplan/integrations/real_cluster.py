@@ -69,9 +69,7 @@ class RealCluster:
                 warnings.append(f"Ended jobs will be read later. {error}")
         for service in self._settings.services if self._prometheus else ():
             assert self._prometheus
-            if (
-                service.name in self._metrics_stale
-            ):  # Waiting for a Prometheus that hangs would hold up the jobs.
+            if service.name in self._metrics_stale:  # A Prometheus that hangs would hold up the jobs.
                 continue
             try:
                 demand += self._prometheus.demand(service, since(f"demand of {service.name}"), now)
@@ -112,13 +110,12 @@ class RealCluster:
             return snapshot
         health = self._prometheus.health(snapshot.time, snapshot.holdings)
         self._metrics_stale = health.metrics_stale
-        warnings = [*snapshot.warnings, *health.warnings]
         return replace(
             snapshot,
             readings=health.readings,
             saturated=health.saturated,
             metrics_stale=health.metrics_stale,
-            warnings=warnings,
+            warnings=[*snapshot.warnings, *health.warnings],
         )
 
     def _manager(self, name: ManagerName) -> ClusterManager:

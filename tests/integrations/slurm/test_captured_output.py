@@ -6,7 +6,7 @@ from datetime import UTC
 import pytest
 
 from gpuplan.config.settings import Settings
-from gpuplan.integrations.slurm.replies import read_jobs, read_nodes, read_reservations, tasks_of
+from gpuplan.integrations.slurm.commands import read_jobs, read_nodes, read_reservations, tasks_of
 from gpuplan.integrations.slurm.sacct_records import attempts, read_json, read_text
 from gpuplan.integrations.slurm.snapshot import SlurmSnapshotBuilder
 

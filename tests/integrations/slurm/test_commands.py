@@ -2,8 +2,7 @@ import pytest
 
 from gpuplan.config.connections import SlurmSettings
 from gpuplan.integrations.slurm.actions import reach_goals, started_on
-from gpuplan.integrations.slurm.commands import SlurmCommands
-from gpuplan.integrations.slurm.replies import read_jobs
+from gpuplan.integrations.slurm.commands import SlurmCommands, read_jobs
 from gpuplan.integrations.slurm.snapshot import has_features
 from gpuplan.model.errors import OutageError
 

@@ -1,15 +1,17 @@
-"""Reading a sheet as the demand table."""
+"""Reading a sheet as the demand table: from time series, or from a log with one row for each request."""
 
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from gpuplan.config.services import ServiceSettings
-from gpuplan.ingest.demand import REQUESTS, ordered
+from gpuplan.ingest.demand import REQUESTS, TOKENS, ordered
 from gpuplan.ingest.export import Export
+from gpuplan.ingest.jobs import to_instants, to_times
 from gpuplan.ingest.readers.demand_columns import (
     GAP_REASON,
     SERVICE_HEADINGS,
@@ -26,11 +28,11 @@ from gpuplan.ingest.readers.demand_columns import (
     unit_columns,
     unit_of,
 )
-from gpuplan.ingest.readers.request_log import is_request_log, log_export
 from gpuplan.ingest.sheets import values
-from gpuplan.ingest.sheets.sheet import Sheet, without_repeats
-from gpuplan.ingest.sheets.times import TIME_HEADINGS, has_times, row_times
+from gpuplan.ingest.sheets.sheet import Sheet, letters_of, without_repeats
+from gpuplan.ingest.sheets.times import TIME_HEADINGS, row_times, steps
 from gpuplan.model.errors import InputError
+from gpuplan.model.units import HOUR, MINUTE
 
 DEMAND_HEADINGS = {*TIME_HEADINGS, *SERVICE_HEADINGS, *UNIT_NAMES, *SHORT_FORMS, "rate", "requests", "tokens"}
 ONE_SAMPLE = "keep one sample for each service and time"
@@ -38,24 +40,31 @@ ONE_SAMPLE = "keep one sample for each service and time"
 # Whole numbers that reach this are not one service's GPUs.
 TOO_MANY_FOR_GPUS = 5000
 WITH_UNIT = r"^([0-9][0-9.,]*(?:e3)?) ?([A-Za-z][A-Za-z/]*)$"
+UNIT_SUFFIX = re.compile(r"(?i)[\s_]*[(\[].*[)\]]$|[\s_-]+(?:rps|qps|gpus|replicas|requests|tokens)$")
 
-
-def is_demand(sheet: Sheet) -> bool:
-    return has_times(sheet)
+REQUEST_IDS = {"requestid", "reqid", "traceid", "xrequestid"}
+OF_A_REQUEST = {
+    "status", "status_code", "method", "path", "route", "endpoint", "url", "latency", "latency_ms",
+    "latency_s", "duration_ms", "response_time", "ttft", "ttft_ms", "user", "user_id",
+}  # fmt: skip
+ROUNDINGS = (HOUR, 30 * MINUTE, 15 * MINUTE, 10 * MINUTE, 5 * MINUTE)
+GROUPED = r"[1-9][0-9]{0,2}(?:[.,][0-9]{3})+"
+LONGEST_SILENCE = 6 * HOUR
+MOST_SAMPLES = 20_000_000
+MOST_TOKENS = 1e9
 
 
 def demand_export(sheet: Sheet, services: Sequence[ServiceSettings]) -> Export:
     """Read a time series, a request log, or a table with a column for each service."""
     sheet.adopt({"service": SERVICE_HEADINGS})
     times = row_times(sheet)
+    columns = sheet.cells.columns
     # A log's `request` is its URL, and its `gpu` may be a model's name.
-    worded = [
-        c for c in sheet.cells.columns if c in ("request", "req", "gpu") and not _holds_numbers(sheet, c)
-    ]
-    units = unit_columns(sheet.cells.columns.drop(worded), sheet.options.columns)
-    if not sheet.cells.empty and is_request_log(sheet, units, times):
-        return log_export(sheet, row_services(sheet, services).to_frame("service").assign(time=times))
-    others = [column for column in _number_columns(sheet) if column not in units]
+    worded = [c for c in columns if c in ("request", "req", "gpu") and not _holds_numbers(sheet, c)]
+    units = unit_columns(columns.drop(worded), sheet.options.columns)
+    if not sheet.cells.empty and _is_request_log(sheet, units, times):
+        return _log_export(sheet, row_services(sheet, services).to_frame("service").assign(time=times))
+    others = [c for c in columns if c not in (*TIME_HEADINGS, "service", *units) and _holds_numbers(sheet, c)]
     if not units and len(others) > 1 and "service" not in sheet.cells:
         return _wide_export(sheet, times.to_frame("time"), others, services)
     if not units and len(others) != 1:
@@ -65,15 +74,16 @@ def demand_export(sheet: Sheet, services: Sequence[ServiceSettings]) -> Export:
         )
     units = units or {others[0]: _unit_in(sheet, others[0], others)}
     rows = _services(sheet, units, others, services).to_frame("service").assign(time=times)
-    samples = _measured(sheet, units, rows)
+    samples = rows.copy()
+    for column, unit in units.items():
+        samples[unit.measure] = in_our_unit(sheet, column, unit, rows) + samples.get(unit.measure, 0)
     measures = samples.drop(columns=["time", "service"])
+    blank = pd.DataFrame({column: values.missing(sheet.text(column)) for column in units}).any(axis="columns")
     for column in units:
-        sheet.reject(column, measures.isna().all(axis="columns") & _is_blank(sheet, units), "needs a value")
+        sheet.reject(column, measures.isna().all(axis="columns") & blank, "needs a value")
     samples = without_repeats(sheet, samples, ["time", "service"], ONE_SAMPLE)
     last = samples[measures.columns].isna().all(axis="columns")
-    return _export(
-        sheet, "a demand table", sheet.leave_out(samples, last, "readings that end a running total")
-    )
+    return _export(sheet, sheet.leave_out(samples, last, "readings that end a running total"))
 
 
 def _services(
@@ -88,19 +98,6 @@ def _services(
             sheet.note(f"Service: {name}, from its column's heading.")
             return pd.Series(name, index=sheet.cells.index, dtype="str")
     return row_services(sheet, services)
-
-
-def _measured(sheet: Sheet, units: dict[str, DemandUnit], rows: pd.DataFrame) -> pd.DataFrame:
-    samples = rows.copy()
-    for column, unit in units.items():
-        samples[unit.measure] = in_our_unit(sheet, column, unit, rows) + samples.get(unit.measure, 0)
-    return samples
-
-
-def _is_blank(sheet: Sheet, units: dict[str, DemandUnit]) -> "pd.Series[bool]":
-    return pd.concat([values.missing(sheet.text(column)) for column in units], axis="columns").any(
-        axis="columns"
-    )
 
 
 def _wide_export(
@@ -121,14 +118,14 @@ def _wide_export(
     if empty := len(table) * len(owners) - len(samples):
         sheet.left_out["cells with no value"] = empty
     sheet.note(f"{len(table):,} rows of {len(owners):,} series.")
-    return replace(_export(sheet, "a demand table", samples), good_rows=len(table))
+    return replace(_export(sheet, samples), good_rows=len(table))
 
 
-def _export(sheet: Sheet, what: str, samples: pd.DataFrame) -> Export:
+def _export(sheet: Sheet, samples: pd.DataFrame) -> Export:
     if count := int((gaps := are_gaps(samples)).sum()):
         sheet.left_out[GAP_REASON] = count
         sheet.note(f"Of {len(samples):,} samples, {count:,} are 0 amid traffic that is never near 0.")
-    return sheet.export("demand", what, ordered(samples[~gaps]))
+    return sheet.export("demand", "a demand table", ordered(samples[~gaps]))
 
 
 def _holds_numbers(sheet: Sheet, column: str) -> bool:
@@ -137,21 +134,13 @@ def _holds_numbers(sheet: Sheet, column: str) -> bool:
     return bool(given.str.fullmatch(r"[+-]?[0-9][0-9.,' eE+-]*(?:K? ?[A-Za-z/]+)?").mean() > 0.5)
 
 
-def _number_columns(sheet: Sheet) -> list[str]:
-    return [
-        c for c in sheet.cells.columns if c not in (*TIME_HEADINGS, "service") and _holds_numbers(sheet, c)
-    ]
-
-
 def _service_of(sheet: Sheet, column: str, services: Sequence[ServiceSettings]) -> str:
     """From a heading like `chat`, `chat (req/s)` or `{model_name="chat"}`."""
     heading = sheet.heading(column).strip()
     labels, unit = labels_in(heading), unit_of(heading)
     name = next((labels[label] for label in SERVICE_HEADINGS if labels.get(label)), None)
     if name is None and unit and unit.subject:
-        name = re.sub(
-            r"(?i)[\s_]*[(\[].*[)\]]$|[\s_-]+(?:rps|qps|gpus|replicas|requests|tokens)$", "", heading
-        )
+        name = UNIT_SUFFIX.sub("", heading)
     return configured_name(name or heading, services)
 
 
@@ -213,16 +202,99 @@ def _total(sheet: Sheet, columns: list[str]) -> str | None:
         return None
     numbers = pd.DataFrame({column: _peek(sheet, column) for column in columns}).dropna()
     halves = numbers.sum(axis="columns") / 2
-    totals = [
-        column
-        for column in columns
-        if np.isclose(numbers[column], halves, rtol=1e-3).sum() > 0.95 * len(numbers)
-    ]
+    totals = [c for c in columns if np.isclose(numbers[c], halves, rtol=1e-3).sum() > 0.95 * len(numbers)]
     return totals[0] if len(totals) == 1 else None
 
 
 def _peek(sheet: Sheet, column: str) -> "pd.Series[float]":
     """A column that may not be read must leave no faults."""
-    return amounts(
-        Sheet(sheet.path, sheet.cells, dot_may_group_thousands=sheet.dot_may_group_thousands), column
-    )
+    scratch = Sheet(sheet.path, sheet.cells, dot_may_group_thousands=sheet.dot_may_group_thousands)
+    return amounts(scratch, column)
+
+
+def _is_request_log(sheet: Sheet, units: dict[str, DemandUnit], times: "pd.Series[Any]") -> bool:
+    """Whether each row is one request.
+
+    A log has request ids. Or it counts nothing but tokens, and its rows come at no steady interval.
+    """
+    columns = set(sheet.cells.columns)
+    others = {column for column, unit in units.items() if not _counts_tokens(unit)}
+    if not others.isdisjoint(sheet.options.columns):  # The user has named a column of demand.
+        return False
+    if REQUEST_IDS.intersection(map(letters_of, columns)):
+        return True
+    apart = steps(times, sheet.text("service"))
+    if others:
+        # One request has a `gpu` and a speed too, but a series stays regular even if its clock jitters.
+        are_own = all(column == "gpu" or units[column].measure == TOKENS for column in others)
+        is_regular = apart.empty or apart.between(0.8 * apart.median(), 1.2 * apart.median()).mean() > 0.5
+        return are_own and not is_regular and bool(columns & OF_A_REQUEST)
+    if not (units or columns & OF_A_REQUEST or columns <= {"time", "service"}):
+        return False
+    return not (apart.median() >= MINUTE and (apart == apart.median()).mean() > 0.5)
+
+
+def _log_export(sheet: Sheet, requests: pd.DataFrame) -> Export:
+    """Count requests and tokens into rates in each whole minute. `requests` has their times and services."""
+    counts = (column for column in sheet.cells.columns if (unit := unit_of(column)) and _counts_tokens(unit))
+    units = unit_columns(counts, sheet.options.columns)
+    requests = requests.assign(time=to_instants(requests["time"]), **{REQUESTS: 1.0})
+    if units:
+        requests[TOKENS] = sum(_tokens(sheet, column) for column in units)
+        sheet.note(f"Tokens: {' + '.join(sheet.heading(column) for column in units)}.")
+    requests = sheet.good(requests)
+    read = len(requests)
+    # Times that were rounded to the hour would put an hour's requests in its first minute.
+    width = next((width for width in ROUNDINGS if not (requests["time"] % width).any()), MINUTE)
+    period = {MINUTE: "minute", HOUR: "hour"}.get(width, f"{width / MINUTE:.0f}-minute period")
+    starts = _whole_periods(sheet, np.sort(requests["time"]), width, requests["service"].nunique())
+    if read and not len(starts):
+        raise InputError(
+            f"{sheet.path}: is a request log that covers no whole {period}. Export a longer one."
+        )
+    requests["time"] = requests["time"] // width * width
+    grid = pd.MultiIndex.from_product([starts, requests["service"].unique()], names=["time", "service"])
+    partial = f"requests in a first or last {period}, which the log covers only in part"
+    requests = sheet.leave_out(requests, ~requests["time"].isin(starts), partial)
+    rates = (requests.groupby(["time", "service"]).sum().reindex(grid, fill_value=0) / width).reset_index()
+    sheet.note(f"{read:,} requests, of which {len(requests):,} give the rates of {len(starts):,} {period}s.")
+    export = sheet.export("demand", "a request log", ordered(rates.assign(time=to_times(rates["time"]))))
+    return replace(export, good_rows=read)
+
+
+def _counts_tokens(unit: DemandUnit) -> bool:
+    return unit.measure == TOKENS and isinstance(unit.per, str)
+
+
+def _tokens(sheet: Sheet, column: str) -> "pd.Series[float]":
+    """A request that failed may have none. Tokens are whole, so `2,089` is no decimal, but `2.000` may be."""
+    text = sheet.text(column)
+    grouped = text.str.fullmatch(GROUPED)
+    has_decimals = (text.str.fullmatch(r"[0-9]+[.,][0-9]+") & ~grouped).any()
+    if not has_decimals and not text[grouped].str.endswith("000").all():
+        text = text.mask(grouped, text.str.replace("[.,]", "", regex=True))
+    if absent := int(values.missing(text).sum()):
+        sheet.note(f"Requests with no {sheet.heading(column)}, which counts as 0: {absent:,}.")
+    tokens = values.numbers(sheet, column, text).fillna(0)
+    sheet.reject(column, ~tokens.between(0, MOST_TOKENS), f"must be from 0 to {MOST_TOKENS:,.0f}")
+    return tokens
+
+
+def _whole_periods(sheet: Sheet, instants: np.ndarray, width: float, services: int) -> np.ndarray:
+    """The starts of the periods that the log covers. A long silence parts two recordings.
+
+    Since times are rounded, even a request on a period's start does not show that the log covers it all.
+    """
+    if not len(instants):
+        return instants
+    stretches = np.split(instants, np.flatnonzero(np.diff(instants) > LONGEST_SILENCE) + 1)
+    if len(stretches) > 1:
+        hours = LONGEST_SILENCE / HOUR
+        sheet.note(f"Silences of over {hours:.0f} hours, taken as gaps in the log: {len(stretches) - 1:,}.")
+    bounds = [(stretch[0] // width + 1, stretch[-1] // width) for stretch in stretches]
+    if services * sum(max(last - first, 0) for first, last in bounds) > MOST_SAMPLES:
+        raise InputError(
+            f"{sheet.path}: its {services:,} services would give over {MOST_SAMPLES:,} samples. "
+            "Choose one with --service, or split the log."
+        )
+    return np.concatenate([np.arange(first, last) * width for first, last in bounds])

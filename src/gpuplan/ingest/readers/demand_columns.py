@@ -107,11 +107,8 @@ def unit_columns(columns: Iterable[str], chosen: Iterable[str]) -> dict[str, Dem
     for column in sorted(columns, key=lambda column: (column not in chosen, column not in UNIT_NAMES)):
         if (unit := unit_of(column)) and not unit.subject:
             found.setdefault((unit.measure, unit.side), (column, unit))
-    return {
-        column: unit
-        for column, unit in found.values()
-        if unit.side == "both" or (TOKENS, "both") not in found
-    }
+    has_total = (TOKENS, "both") in found
+    return {column: unit for column, unit in found.values() if unit.side == "both" or not has_total}
 
 
 def how_to_name_units(column: str) -> str:
@@ -254,9 +251,8 @@ def row_services(sheet: Sheet, services: Sequence[ServiceSettings]) -> "pd.Serie
     """The service of each row. Rows of services other than `--service` are left out."""
     if "service" not in sheet.cells:
         name = sole_service(sheet.path, sheet.options.service, services)
-        sheet.note(
-            f"Service: {name}." if sheet.options.service else f"Service: {name}, the only one configured."
-        )
+        reason = "" if sheet.options.service else ", the only one configured"
+        sheet.note(f"Service: {name}{reason}.")
         return pd.Series(name, index=sheet.cells.index, dtype="str")
     names = values.names(sheet, "service")
     found, sentences = services_by_name(list(names.value_counts().index), sheet.options.service, services)

@@ -4,11 +4,12 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 from difflib import get_close_matches
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from gpuplan.ingest.export import ReadOptions
-from gpuplan.ingest.sheets.sheet import Row, Sheet, cell_text, letters_of, sheet_of
+from gpuplan.ingest.sheets.sheet import Sheet, cell_text, letters_of, sheet_of
 from gpuplan.ingest.sheets.values import SPELLINGS
 from gpuplan.model.errors import InputError
 
@@ -32,16 +33,7 @@ USUAL_NAMES = {
     "queue": "queue queuename partition",
 }
 # Any log has these, so they count only in what is a job table on other grounds.
-ANY_TIME = [
-    "createdat",
-    "created",
-    "creationtime",
-    "creationtimestamp",
-    "timestamp",
-    "datetime",
-    "time",
-    "date",
-]
+ANY_TIME = "createdat created creationtime creationtimestamp timestamp datetime time date"
 OF_A_LOG = ("requestid", "prompttokens")  # Requests have ids, arrivals and durations too.
 UNITS = "|".join(word for words in SPELLINGS.values() for word in words)
 TIMED = ("submitted", "started", "ended", "run_seconds", "limit_seconds")
@@ -100,18 +92,18 @@ def name_columns(sheet: Sheet) -> None:
 def _matches(sheet: Sheet) -> dict[str, str]:
     """The sheet's column for each of gpuplan's. A column that the user has named keeps that name."""
     found = {
-        ours: ours if ours in sheet.cells else _first(sheet, names.split(), ours in TIMED)
+        ours: ours if ours in sheet.cells else _first(sheet, names, ours in TIMED)
         for ours, names in USUAL_NAMES.items()
     }
     return {ours: theirs for ours, theirs in found.items() if theirs}
 
 
-def _first(sheet: Sheet, names: list[str], timed: bool) -> str | None:
+def _first(sheet: Sheet, names: str, timed: bool) -> str | None:
     suffix = f"(?:in)?(?:{UNITS}|utc|gmt|local|epoch|unix|hh?mm|h{{0,2}}mmss)?" if timed else ""
     columns = {letters_of(column): column for column in reversed(sheet.cells.columns)}
     matching = (
         column
-        for name in names
+        for name in names.split()
         for letters, column in columns.items()
         # `runs` counts runs; `run_s` is seconds.
         if letters == name or (re.fullmatch(name + suffix, letters) and not column.isalpha())
@@ -146,7 +138,8 @@ def is_philly_log(document: Any) -> bool:
 
 def read_philly_log(path: Path, jobs: list[Any], options: ReadOptions) -> Sheet:
     """Philly's own cluster_job_log, with a row for each attempt."""
-    sheet = sheet_of(path, _attempts(jobs), place="attempt")
+    rows = (row for job in jobs for row in _rows_of(job if isinstance(job, dict) else {}))
+    sheet = sheet_of(path, enumerate(chain([LOG_HEADER], rows)), place="attempt")
     sheet.format, sheet.options = "JSON", options
     unrecorded = (sheet.cells["outcome"] == "unrecorded") & (sheet.cells["id"] != "")
     sheet.cells = sheet.leave_out(sheet.cells, unrecorded, "jobs and attempts with no recorded run")
@@ -154,20 +147,12 @@ def read_philly_log(path: Path, jobs: list[Any], options: ReadOptions) -> Sheet:
     return sheet
 
 
-def _attempts(jobs: list[Any]) -> Iterator[Row]:
-    yield 0, LOG_HEADER
-    rows = (row for job in jobs for row in _rows_of(job if isinstance(job, dict) else {}))
-    yield from enumerate(rows, 1)
-
-
 def _rows_of(job: dict[str, Any]) -> Iterator[list[str]]:
     attempts = _objects(job.get("attempts")) or [{}]
     for number, attempt in enumerate(attempts):
         start, end = (cell_text(attempt.get(key)).replace("None", "") for key in ("start_time", "end_time"))
-        nodes = {
-            cell_text(n.get("ip")): len(cell_text(n.get("gpus")).split())
-            for n in _objects(attempt.get("detail"))
-        }
+        details = _objects(attempt.get("detail"))
+        nodes = {cell_text(node.get("ip")): len(cell_text(node.get("gpus")).split()) for node in details}
         is_last = number == len(attempts) - 1
         if start and end:
             outcome = job.get("status") if is_last else "failed"

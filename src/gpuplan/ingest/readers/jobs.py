@@ -43,7 +43,8 @@ def jobs_export(sheet: Sheet, what: str = "a job table") -> Export:
     never_ran = ~(jobs["run_seconds"] > 0) if "started" in sheet.cells else jobs["run_seconds"].isna()
     unstarted = never_ran & jobs["started"].isna() & jobs["submitted"].notna()
     unstarted &= (jobs["outcome"] == "cancelled") & ~jobs.index.isin({line for line, _ in sheet.faults})
-    withdrawn = jobs[unstarted].dropna(subset="id")
+    cancelled = jobs[unstarted].dropna(subset="id")
+    withdrawn = list(zip(cancelled["id"], to_instants(cancelled["submitted"]), strict=True))
     jobs = sheet.leave_out(jobs, unstarted, "jobs cancelled before they started")
     _check_jobs(sheet, jobs)
     jobs = sheet.good(jobs)
@@ -51,9 +52,7 @@ def jobs_export(sheet: Sheet, what: str = "a job table") -> Export:
     jobs["run_seconds"] = jobs["run_seconds"].mask(jobs["outcome"] == "waiting")
     table = jobs.astype(JOB_COLUMNS).sort_values("submitted", kind="stable", ignore_index=True)
     export = sheet.export("jobs", what, table, [column for column in columns if column in sheet.cells])
-    return replace(
-        export, withdrawn=list(zip(withdrawn["id"], to_instants(withdrawn["submitted"]), strict=True))
-    )
+    return replace(export, withdrawn=withdrawn)
 
 
 def _join_dates(sheet: Sheet) -> None:
@@ -189,31 +188,22 @@ JOBS = DataFrameSchema(
 
 
 def _check_jobs(sheet: Sheet, jobs: pd.DataFrame) -> None:
-    _check_columns(sheet, jobs, JOBS)
-    waiting = jobs["outcome"] == "waiting"
-    sheet.reject(
-        "run_seconds", jobs["run_seconds"].isna() & ~waiting, "needs a value unless outcome is waiting"
-    )
-    sheet.reject("run_seconds", (jobs["run_seconds"] > 0) & waiting, "must be empty for a waiting job")
-    sheet.reject("started", jobs["started"].notna() & waiting, "must be empty for a waiting job")
-    sheet.reject("started", jobs["started"] < jobs["submitted"], "must not be before submitted")
-    sheet.reject("max_gpus", jobs["max_gpus"] < jobs["gpus"], "must be at least gpus")
-    _check_repeats(sheet, jobs, ["id", "attempt"], "remove one, or number the runs in a column named attempt")
-
-
-def _check_columns(sheet: Sheet, table: pd.DataFrame, schema: DataFrameSchema) -> None:
     try:
-        schema.validate(table, lazy=True)
+        JOBS.validate(jobs, lazy=True)
     except SchemaErrors as errors:
         for (column, check), cases in errors.failure_cases.groupby(["column", "check"]):
             fix = "needs a value" if check == "not_nullable" else str(check)
             sheet.reject(str(column), pd.Series(True, index=cases["index"].astype("int64")), fix)
-
-
-def _check_repeats(sheet: Sheet, table: pd.DataFrame, key: list[str], fix: str) -> None:
-    """Rows that agree in everything are one fact, told twice. Rows that share only the key are a fault."""
-    conflicts = table[table.duplicated(key, keep=False)].dropna(subset=key).drop_duplicates()
+    waiting, seconds = jobs["outcome"] == "waiting", jobs["run_seconds"]
+    sheet.reject("run_seconds", seconds.isna() & ~waiting, "needs a value unless outcome is waiting")
+    sheet.reject("run_seconds", (seconds > 0) & waiting, "must be empty for a waiting job")
+    sheet.reject("started", jobs["started"].notna() & waiting, "must be empty for a waiting job")
+    sheet.reject("started", jobs["started"] < jobs["submitted"], "must not be before submitted")
+    sheet.reject("max_gpus", jobs["max_gpus"] < jobs["gpus"], "must be at least gpus")
+    # Rows that agree in everything are one fact, told twice. Rows that share only the key are a fault.
+    key, fix = ["id", "attempt"], "remove one, or number the runs in a column named attempt"
+    conflicts = jobs[jobs.duplicated(key, keep=False)].dropna(subset=key).drop_duplicates()
     first_lines: dict[Any, int] = {}
     for line, *identity in conflicts[key].itertuples():
         if (first := first_lines.setdefault(tuple(identity), line)) != line:
-            sheet.faults.setdefault((line, key[0]), f"is also on line {first}, with other values; {fix}")
+            sheet.faults.setdefault((line, "id"), f"is also on line {first}, with other values; {fix}")

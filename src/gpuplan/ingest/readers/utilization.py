@@ -113,17 +113,11 @@ def _nvidia_smi_samples(sheet: Sheet) -> pd.DataFrame:
     if identity is None or "utilization.gpu" not in sheet.cells:
         raise InputError(f"{sheet.path}: needs timestamp, index and utilization.gpu. Record it with: {QUERY}")
     gpu = sheet.text("node") + "/" + sheet.text(identity)
-    samples = pd.DataFrame(
-        {
-            "time": _times(sheet, gpu)
-            if {"timestamp", "time"} & set(sheet.cells)
-            else _times_from_origin(sheet, gpu),
-            "node": sheet.text("node"),
-            "gpu": sheet.text(identity),
-            "busy": _amounts(sheet, "utilization.gpu", "%", 100) / 100,
-            "memory_gb": _amounts(sheet, "memory.used", "MiB", 1e7) / 1024,
-        }
-    )
+    is_timed = "timestamp" in sheet.cells or "time" in sheet.cells
+    times = _times(sheet, gpu) if is_timed else _times_from_origin(sheet, gpu)
+    samples = pd.DataFrame({"time": times, "node": sheet.text("node"), "gpu": sheet.text(identity)})
+    samples["busy"] = _amounts(sheet, "utilization.gpu", "%", 100) / 100
+    samples["memory_gb"] = _amounts(sheet, "memory.used", "MiB", 1e7) / 1024
     if unknown := sheet.good(samples)["busy"].isna().sum():
         sheet.note(f"Samples with no utilization: {unknown:,}. Under MIG, only DCGM reports it.")
     return samples
@@ -136,11 +130,8 @@ def _is_header(line: str) -> bool:
 
 def _amounts(sheet: Sheet, column: str, unit: str, most: float) -> "pd.Series[float]":
     """What a GPU cannot report is a remark in brackets, such as [N/A]."""
-    text = (
-        sheet.text(column)
-        .str.replace(f"(?i) *{unit}$", "", regex=True)
-        .str.replace(r",(?=[0-9]{3}$)", "", regex=True)
-    )
+    text = sheet.text(column).str.replace(f"(?i) *{unit}$", "", regex=True)
+    text = text.str.replace(r",(?=[0-9]{3}$)", "", regex=True)
     amounts = text.where(text.str.fullmatch(values.NUMBER)).astype("float64")
     unknown = text.str.fullmatch(r"\[.*\]") | values.missing(text)
     sheet.reject(column, ~unknown & ~amounts.between(0, most), f"must be from 0 to {most:,.0f} {unit}")
@@ -153,10 +144,8 @@ def _times_from_origin(sheet: Sheet, gpu: "pd.Series[str]") -> "pd.Series[Any]":
             f"{sheet.path}: has several readings of a GPU, but no times. Record it with: {QUERY}"
         )
     if sheet.options.origin is None:
-        raise MissingOptionError(
-            f"{sheet.path}: has no timestamp. Say when it was taken, like --origin 2026-03-02T09:30Z.",
-            "origin",
-        )
+        fix = "Say when it was taken, like --origin 2026-03-02T09:30Z."
+        raise MissingOptionError(f"{sheet.path}: has no timestamp. {fix}", "origin")
     return to_times(pd.Series(sheet.options.origin.timestamp(), index=gpu.index))
 
 

@@ -124,15 +124,8 @@ class Sheet:
             if ours != column_name(theirs) and ours in self.cells
         ]
         understood = ([f"Columns: {', '.join(renamed)}."] if renamed else []) + self.understood
-        return Export(
-            kind,
-            f"{what} in {self.format}",
-            table,
-            tuple(stated),
-            tuple(understood),
-            dict(self.left_out),
-            self.bad_rows(),
-        )
+        form, left_out = f"{what} in {self.format}", dict(self.left_out)
+        return Export(kind, form, table, tuple(stated), tuple(understood), left_out, self.bad_rows())
 
     def _describe(self, line: int, column: str) -> str:
         fix = self.faults[line, column]

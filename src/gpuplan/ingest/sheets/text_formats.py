@@ -54,10 +54,9 @@ def _lines_in(text: str) -> Iterator[str]:
 
 
 def _find_header(path: Path, text: str, known: Collection[str]) -> tuple[int, str]:
-    filled = ((number, line) for number, line in enumerate(_lines_in(text)) if line.strip())
     candidates = {
-        (number, separator): line[:LONGEST_CELL].split(separator, MOST_COLUMNS)
-        for number, line in islice(filled, MOST_TITLE_ROWS)
+        (number - 1, separator): line[:LONGEST_CELL].split(separator, MOST_COLUMNS)
+        for number, line in islice(_filled_lines(text), MOST_TITLE_ROWS)
         for separator in SEPARATORS
     }
     if not candidates:
@@ -78,10 +77,8 @@ def _rows(path: Path, text: str, skipped: int, separator: str) -> Iterator[Row]:
             yield line, row
             line = skipped + reader.line_num + 1
     except csv.Error as error:
-        too_long = "field limit" in str(error)
-        fault = (
-            f"has a cell of over {LONGEST_CELL:,} characters" if too_long else f"is not valid CSV ({error})"
-        )
+        too_long = f"has a cell of over {LONGEST_CELL:,} characters"
+        fault = too_long if "field limit" in str(error) else f"is not valid CSV ({error})"
         raise InputError(f"{path}, line {line}: {fault}. Check its quotes.") from None
 
 
@@ -143,25 +140,19 @@ def _json_lines(lines: Iterator[tuple[int, str]]) -> JsonLines:
 
 
 def _fault(error: ValueError) -> str:
-    cause = (
-        error.msg.removesuffix(" at") if isinstance(error, json.JSONDecodeError) else "a number is too long"
-    )
-    return f"is not valid JSON ({cause})"
+    cause = error.msg if isinstance(error, json.JSONDecodeError) else "a number is too long"
+    return f"is not valid JSON ({cause.removesuffix(' at')})"
 
 
 def _is_too_deep(document: Any) -> bool:
     level = [document]
     for _ in range(DEEPEST_JSON):
-        level = [
-            child
-            for node in level
-            for child in (node.values() if isinstance(node, dict) else node)
-            if isinstance(child, dict | list)
-        ]
+        children = (child for node in level for child in (node.values() if isinstance(node, dict) else node))
+        level = [child for child in children if isinstance(child, dict | list)]
     return bool(level)
 
 
-def numbered_records(path: Path, document: Any) -> tuple[Sheet, list[tuple[int, dict[str, Any]]]]:
+def _numbered_records(path: Path, document: Any) -> tuple[Sheet, list[tuple[int, dict[str, Any]]]]:
     """The objects, and an empty sheet that has the faults of whatever is not one."""
     if isinstance(document, JsonLines):
         sheet = Sheet(path, pd.DataFrame(), format="JSON Lines")
@@ -181,7 +172,7 @@ def numbered_records(path: Path, document: Any) -> tuple[Sheet, list[tuple[int, 
 
 def read_records(path: Path, document: Any) -> Sheet:
     """Read JSON Lines, an array of objects, an object that holds such an array, or a data frame."""
-    sheet, records = numbered_records(path, document)
+    sheet, records = _numbered_records(path, document)
     names: dict[str, str] = {}
     parts = []
     for first in range(0, len(records), ROWS_AT_ONCE):

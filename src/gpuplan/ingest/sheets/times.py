@@ -148,14 +148,12 @@ def _from_numbers(sheet: Sheet, column: str, counts: "pd.Series[float]", mostly:
     if origin is not None:
         unit = unit_in(heading) or sheet.options.duration_unit or "seconds"
         sheet.note(f"{heading!r} counts {unit} from {origin.isoformat(' ')}.")
-        return to_times(
-            (origin.timestamp() + counts * SECONDS_IN[unit]).where(lambda s: s.between(0, LAST_EPOCH))
-        )
+        instants = origin.timestamp() + counts * SECONDS_IN[unit]
+        return to_times(instants.where(instants.between(0, LAST_EPOCH)))
     if given.between(*SPREADSHEET_DAYS).all() and (given % 1).any():
         sheet.note(f"{heading!r} holds a spreadsheet's day numbers, read to the second.")
-        return _from_local(
-            sheet, column, to_times(((given - SPREADSHEET_EPOCH) * DAY).round()).dt.tz_localize(None)
-        )
+        wall = to_times(((given - SPREADSHEET_EPOCH) * DAY).round()).dt.tz_localize(None)
+        return _from_local(sheet, column, wall)
     raise MissingOptionError(
         f"{sheet.cite(column, given.index[0])} counts from a moment that the file does not state. "
         "Give it with --origin, like 2026-03-02T00:00Z.",
@@ -257,9 +255,8 @@ def _from_local(
         wall.dt.tz_localize(zone, ambiguous=np.full(len(wall), summer), nonexistent="NaT").astype(TIME)
         for summer in (True, False)
     )
-    sheet.reject(
-        column, one.isna(), f"was skipped when the clocks of {zone.key} went forward; check --time-zone"
-    )
+    skipped = f"was skipped when the clocks of {zone.key} went forward; check --time-zone"
+    sheet.reject(column, one.isna(), skipped)
     first: pd.Series[Any] = one.where(one <= other, other)
     second = other.where(one <= other, one)
     if not (repeated := first < second).any():

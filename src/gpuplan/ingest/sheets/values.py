@@ -163,16 +163,12 @@ def durations(sheet: Sheet, column: str, spans: "pd.Series[float] | None" = None
         read.append(minutes * (HOUR if unit == "hours" else MINUTE))
     if bare.any():
         amounts = numbers(sheet, column, text[bare])
-        unit = (
-            _unit(sheet, column, amounts, spans, "milliseconds, seconds, minutes, hours or days")
-            if amounts.any()
-            else "days"
-        )
+        choices = "milliseconds, seconds, minutes, hours or days"
+        unit = _unit(sheet, column, amounts, spans, choices) if amounts.any() else "days"
         read.append((amounts * SECONDS_IN[unit]).round(6))
     seconds = pd.concat(read).reindex(sheet.cells.index)
-    sheet.reject(
-        column, seconds[text.index].isna(), "is not a duration; write it like 90s, 1h30m or 01:30:00"
-    )
+    unreadable = seconds[text.index].isna()
+    sheet.reject(column, unreadable, "is not a duration; write it like 90s, 1h30m or 01:30:00")
     return seconds
 
 

@@ -9,13 +9,7 @@ from gpuplan.config.services import ServiceSettings
 from gpuplan.config.settings import Settings
 from gpuplan.integrations.interface import ReleaseResult
 from gpuplan.integrations.kubernetes import start_stop
-from gpuplan.integrations.kubernetes.api import (
-    ApiRefusedError,
-    KubernetesApi,
-    RejectedError,
-    staying_pods,
-    wait_for,
-)
+from gpuplan.integrations.kubernetes.api import ApiRefusedError, KubernetesApi, RejectedError, wait_for
 from gpuplan.integrations.kubernetes.inventory import Inventory, read_inventory
 from gpuplan.integrations.kubernetes.objects import Object, deployment_of, key_of, requests
 from gpuplan.integrations.kubernetes.services import ServiceDeployment, services_of
@@ -62,10 +56,8 @@ class ActionRunner:
         try:
             yield
         except (ApiRefusedError, RejectedError) as error:
-            subject = (
-                f"Service {action.service}" if isinstance(action, ScaleService) else f"Job {action.job_id}"
-            )
-            self._refusals.append(Refusal(action, f"{subject}: {str(error).rstrip('.')}."))
+            what = f"Service {action.service}" if isinstance(action, ScaleService) else f"Job {action.job_id}"
+            self._refusals.append(Refusal(action, f"{what}: {str(error).rstrip('.')}."))
 
     def _job(self, job_id: str) -> Object | None:
         """The Job that an action names, or None if it is over."""
@@ -81,13 +73,12 @@ class ActionRunner:
         gang = gang_of(job, self._inventory) if job else None
         if gang and (isinstance(action, StopJob) or not gang.is_whole):
             start_stop.suspend(self._api, gang.job, self._now if gang.run.begun or gang.is_whole else None)
-            wait_for(lambda: not staying_pods(self._api, gang.job))
+            wait_for(lambda: not self._api.staying_pods(gang.job))
 
     def _shrink(self, action: ScaleService) -> tuple[ServiceDeployment, int]:
         """Removes the replicas that must go or move. Returns how many the service is to have in the end."""
-        service = next(
-            (s for s in services_of(self._inventory)[0] if s.settings.name == action.service), None
-        )
+        services, _ = services_of(self._inventory)
+        service = next((s for s in services if s.settings.name == action.service), None)
         if service is None or not service.settings.apply:
             raise ApiRefusedError("it needs apply: true, and a Deployment that matches its settings")
         to_go, replicas = service.replicas_to_remove(action.nodes), service.replicas_for(action.nodes)
@@ -99,7 +90,7 @@ class ActionRunner:
         return service, replicas
 
     def _replica_count(self, deployment: Object) -> int:
-        pods = staying_pods(self._api, deployment)
+        pods = self._api.staying_pods(deployment)
         return sum(deployment_of(pod) == key_of(deployment) for pod in pods)
 
     def _start_all(self, starts: Sequence[StartJob]) -> None:
@@ -115,15 +106,14 @@ class ActionRunner:
                     unplaced.append(job)
 
         def have_pods() -> bool:
-            while unplaced and len(staying_pods(self._api, unplaced[-1])) >= pod_count(unplaced[-1]):
+            while unplaced and len(self._api.staying_pods(unplaced[-1])) >= pod_count(unplaced[-1]):
                 unplaced.pop()
             return not unplaced
 
         if unplaced:
             wait_for(have_pods)
-            start_stop.continue_starts(
-                self._api, read_inventory(self._api, self._settings), self._now, self._grace
-            )
+            inventory = read_inventory(self._api, self._settings)
+            start_stop.continue_starts(self._api, inventory, self._now, self._grace)
 
     def _check_place(self, job: Object, action: StartJob, room: Counter[str]) -> None:
         spec = job["spec"]["template"]["spec"]
@@ -144,10 +134,8 @@ def release(api: KubernetesApi, inventory: Inventory, now: Instant) -> ReleaseRe
     Services go first, so that their replicas are ahead of the jobs in the scheduler's queue.
     """
     steps = {f"Service {s.name}": partial(_restore, api, inventory, s) for s in inventory.settings.services}
-    steps |= {
-        f"Job {key}": partial(start_stop.hand_back, api, inventory, job, now)
-        for key, job in inventory.jobs.items()
-    }
+    for key, job in inventory.jobs.items():
+        steps[f"Job {key}"] = partial(start_stop.hand_back, api, inventory, job, now)
     done, failed = [], []
     for subject, step in steps.items():
         try:
@@ -179,5 +167,5 @@ def _restore(api: KubernetesApi, inventory: Inventory, settings: ServiceSettings
     if service.asked >= peak:
         return None
     service.scale(api, peak)
-    wait_for(lambda: len(staying_pods(api, deployment)) >= peak)
+    wait_for(lambda: len(api.staying_pods(deployment)) >= peak)
     return f"is back at {peak} replicas"

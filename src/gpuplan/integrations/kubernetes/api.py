@@ -59,6 +59,13 @@ class KubernetesApi:
                 return items
             query["continue"] = page["metadata"]["continue"]
 
+    def staying_pods(self, owner: Object) -> list[Object]:
+        """The pods of a Job or a Deployment that are neither finished nor terminating, read afresh."""
+        namespace = owner["metadata"]["namespace"]
+        selector = ",".join(map("=".join, owner["spec"]["selector"].get("matchLabels", {}).items()))
+        pods = self.items("pods", namespace, labelSelector=selector, fieldSelector=UNFINISHED)
+        return [pod for pod in pods if not is_terminating(pod)]
+
     def get(self, resource: str, key: str) -> Object | None:
         try:
             return self.call("GET", _path(resource, *key.split("/", 1)))
@@ -121,13 +128,6 @@ class KubernetesApi:
             ) from None
         found.retries = 1
         return client.ApiClient(found)
-
-
-def staying_pods(api: KubernetesApi, owner: Object) -> list[Object]:
-    """The pods of a Job or a Deployment that are neither finished nor terminating, read afresh."""
-    selector = ",".join(map("=".join, owner["spec"]["selector"].get("matchLabels", {}).items()))
-    pods = api.items("pods", owner["metadata"]["namespace"], labelSelector=selector, fieldSelector=UNFINISHED)
-    return [pod for pod in pods if not is_terminating(pod)]
 
 
 def wait_for(is_done: Callable[[], bool]) -> bool:

@@ -7,8 +7,8 @@ from gpuplan.config.settings import Settings
 from gpuplan.integrations.interface import CheckResult
 from gpuplan.integrations.kubernetes.api import GROUPS, KubernetesApi
 from gpuplan.integrations.kubernetes.inventory import Inventory, read_inventory
-from gpuplan.integrations.kubernetes.objects import annotations, controller_of, labels
-from gpuplan.integrations.kubernetes.services import ServiceDeployment, fault_of
+from gpuplan.integrations.kubernetes.objects import annotations, controller_of, key_of, labels
+from gpuplan.integrations.kubernetes.services import fault_of
 from gpuplan.model.errors import OutageError
 
 _AUTOSCALERS = ("horizontalpodautoscalers", "scaledobjects")
@@ -84,29 +84,22 @@ def _service(settings: ServiceSettings, inventory: Inventory) -> Iterator[CheckR
     if (fault := fault_of(settings, deployment)) or deployment is None:
         yield CheckResult("error", f"{name}: {fault}.", "Correct its deployment or its replica_gpus.")
         return
-    scaler, peak = (
-        ServiceDeployment(settings, deployment, inventory).autoscaler,
-        settings.max_gpus // settings.replica_gpus,
-    )
+    scaler, peak = inventory.autoscalers.get(key_of(deployment)), settings.max_gpus // settings.replica_gpus
     how = f"only a floor is set, in {scaler}" if scaler else "no autoscaler owns it"
     yield CheckResult("ok", f"{name} is Deployment {settings.deployment}; {how}.")
     if scaler and scaler.ceiling < peak:
         what = f"{name}: {scaler} allows {scaler.ceiling} replicas, and its peak is {peak}."
-        yield CheckResult(
-            "error" if settings.apply else "warning", what, "Raise that limit, or lower max_gpus."
-        )
+        fix = "Raise that limit, or lower max_gpus."
+        yield CheckResult("error" if settings.apply else "warning", what, fix)
     if owner := controller_of(deployment):
         what = f"{name}: {owner['kind']} {owner['name']} owns its Deployment, and may undo any scaling."
-        yield CheckResult(
-            "warning", what, "Tell it to leave the replicas alone, or keep the service in shadow."
-        )
+        fix = "Tell it to leave the replicas alone, or keep the service in shadow."
+        yield CheckResult("warning", what, fix)
     if _GITOPS_MARKS & (labels(deployment) | annotations(deployment)).keys():
         what = f"{name}: Argo CD or Flux syncs its Deployment, and may undo any scaling."
-        yield CheckResult(
-            "warning", what, "Leave the replicas, or the autoscaler's floor, out of what it syncs."
-        )
+        fix = "Leave the replicas, or the autoscaler's floor, out of what it syncs."
+        yield CheckResult("warning", what, fix)
     if {node.pool for node in inventory.eligible(deployment["spec"]["template"]["spec"])} != {settings.pool}:
         what = f"{name}: its replicas are not confined to the pool '{settings.pool}', or cannot run there."
-        yield CheckResult(
-            "warning", what, "Give the Deployment a node selector and tolerations for that pool."
-        )
+        fix = "Give the Deployment a node selector and tolerations for that pool."
+        yield CheckResult("warning", what, fix)

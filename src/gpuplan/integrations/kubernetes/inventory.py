@@ -7,25 +7,10 @@ from dataclasses import replace
 
 from gpuplan.config.node_pools import NodePools
 from gpuplan.config.settings import Settings
+from gpuplan.integrations.kubernetes import objects
 from gpuplan.integrations.kubernetes.api import KubernetesApi
 from gpuplan.integrations.kubernetes.autoscalers import Autoscaler, autoscalers_of
-from gpuplan.integrations.kubernetes.objects import (
-    GPU,
-    GPU_TYPE,
-    HOSTNAME,
-    UNFINISHED,
-    Object,
-    allocatable,
-    condition,
-    controller_of,
-    deployment_of,
-    is_finished,
-    is_terminating,
-    key_of,
-    labels,
-    node_of,
-    requests,
-)
+from gpuplan.integrations.kubernetes.objects import Object
 from gpuplan.model.cluster import Node
 
 # A cordon makes the node drained, for every job alike.
@@ -49,8 +34,8 @@ class Inventory:
         autoscalers: Mapping[str, Autoscaler] | None = None,
     ) -> None:
         self.settings, self.node_pools = settings, NodePools(settings, "kubernetes")
-        self.jobs = {key_of(job): job for job in jobs}
-        self.deployments = {key_of(deployment): deployment for deployment in deployments}
+        self.jobs = {objects.key_of(job): job for job in jobs}
+        self.deployments = {objects.key_of(deployment): deployment for deployment in deployments}
         self.autoscalers = autoscalers or {}
         self.warnings: list[str] = []
         self.nodes: dict[str, Node] = {}
@@ -61,17 +46,17 @@ class Inventory:
         self.pods: list[Object] = []
         self._staying: dict[str | None, list[Object]] = defaultdict(list)
         for pod in pods:
-            if not is_finished(pod):
+            if pod["status"].get("phase") not in ("Succeeded", "Failed"):
                 self._add(pod)
 
     def pods_of(self, job: Object) -> list[Object]:
         return self._staying[job["metadata"]["uid"]]
 
     def replicas_of(self, deployment: Object) -> list[Object]:
-        return self._staying[key_of(deployment)]
+        return self._staying[objects.key_of(deployment)]
 
     def hostname(self, node: str) -> str:
-        return labels(self._objects[node]).get(HOSTNAME, node)
+        return objects.labels(self._objects[node]).get(objects.HOSTNAME, node)
 
     def may_be_ours(self, node: str) -> bool:
         return node in self.pool_nodes or node not in self._objects
@@ -80,37 +65,37 @@ class Inventory:
         """The nodes that admit such a pod, even if they are down for now."""
         constraints = constraints_of(pod_spec)
         if (key := json.dumps(constraints)) not in self._eligible:
-            self._eligible[key] = [
-                n for n in self.pool_nodes.values() if admits(self._objects[n.name], constraints)
-            ]
+            nodes = self.pool_nodes.values()
+            self._eligible[key] = [node for node in nodes if admits(self._objects[node.name], constraints)]
         return self._eligible[key]
 
     def _index_nodes(self) -> None:
         for name, obj in self._objects.items():
-            offered = allocatable(obj)
-            if node := self.node_pools.node(name, offered.gpus, labels(obj).get(GPU_TYPE)):
+            offered = objects.allocatable(obj)
+            if node := self.node_pools.node(name, offered.gpus, objects.labels(obj).get(objects.GPU_TYPE)):
                 state = "drained" if obj["spec"].get("unschedulable") else node.state
-                self.pool_nodes[name] = replace(
-                    node, cpus=offered.cpus, memory_gb=offered.memory_gb, state=state
-                )
-                if offered.gpus and condition(obj, "Ready"):
-                    self.nodes[name] = self.pool_nodes[name]
+                node = replace(node, cpus=offered.cpus, memory_gb=offered.memory_gb, state=state)
+                self.pool_nodes[name] = node
+                if offered.gpus and objects.condition(obj, "Ready"):
+                    self.nodes[name] = node
             elif offered.gpus:
                 self.warnings.append(
                     f"Kubernetes node {name} is in no pool, so it is ignored; add it to nodes."
                 )
         for node in self.settings.cluster_nodes():
             if node.pool in self.node_pools.pools and node.name not in self.nodes:
-                why = f"is not ready, or offers no {GPU}" if node.name in self._objects else "does not exist"
+                unready = f"is not ready, or offers no {objects.GPU}"
+                why = unready if node.name in self._objects else "does not exist"
                 self.warnings.append(f"Kubernetes node {node.name} {why}.")
 
     def _add(self, pod: Object) -> None:
-        asked, deployment = requests(pod["spec"]), deployment_of(pod)
+        asked, deployment = objects.requests(pod["spec"]), objects.deployment_of(pod)
         if asked.gpus:
             self.pods.append(pod)
-            if not is_terminating(pod):
-                self._staying[deployment or controller_of(pod).get("uid")].append(pod)
-        if (not asked.gpus or deployment in self.deployments) and (node := self.nodes.get(node_of(pod))):
+            if not objects.is_terminating(pod):
+                self._staying[deployment or objects.controller_of(pod).get("uid")].append(pod)
+        node = self.nodes.get(objects.node_of(pod))
+        if node and (not asked.gpus or deployment in self.deployments):
             cpus, memory = (node.cpus or 0) - asked.cpus, (node.memory_gb or 0) - asked.memory_gb
             self.nodes[node.name] = replace(node, cpus=max(cpus, 0), memory_gb=max(memory, 0))
 
@@ -121,9 +106,8 @@ def read_inventory(api: KubernetesApi, settings: Settings) -> Inventory:
     deployments = [found for key in keys if (found := api.get("deployments", key))]
     autoscalers = autoscalers_of(api, keys)
     nodes, jobs = api.items("nodes"), api.items("jobs")
-    return Inventory(
-        settings, nodes, jobs, api.items("pods", fieldSelector=UNFINISHED), deployments, autoscalers
-    )
+    pods = api.items("pods", fieldSelector=objects.UNFINISHED)
+    return Inventory(settings, nodes, jobs, pods, deployments, autoscalers)
 
 
 def constraints_of(pod_spec: Object) -> Object:
@@ -138,13 +122,12 @@ def constraints_of(pod_spec: Object) -> Object:
 
 def admits(node: Object, constraints: Object) -> bool:
     """Whether a pod's tolerations, node selector and required node affinity let it use the node."""
-    taints = (t for t in node["spec"].get("taints", ()) if t["effect"] != "PreferNoSchedule")
+    every = node["spec"].get("taints", ())
+    taints = (t for t in every if t["effect"] != "PreferNoSchedule" and t["key"] != _CORDON)
     return (
         constraints["name"] in (None, node["metadata"]["name"])
-        and constraints["selector"].items() <= labels(node).items()
-        and all(
-            t["key"] == _CORDON or any(_tolerates(o, t) for o in constraints["tolerations"]) for t in taints
-        )
+        and constraints["selector"].items() <= objects.labels(node).items()
+        and all(any(_tolerates(o, t) for o in constraints["tolerations"]) for t in taints)
         and (constraints["terms"] is None or any(_meets(node, term) for term in constraints["terms"]))
     )
 
@@ -159,7 +142,7 @@ def _tolerates(toleration: Object, taint: Object) -> bool:
 
 def _meets(node: Object, term: Object) -> bool:
     """An empty term matches no node."""
-    tests = [(rule, labels(node).get(rule["key"])) for rule in term.get("matchExpressions", ())]
+    tests = [(rule, objects.labels(node).get(rule["key"])) for rule in term.get("matchExpressions", ())]
     tests += [(rule, node["metadata"]["name"]) for rule in term.get("matchFields", ())]
     return bool(tests) and all(_holds(rule, value) for rule, value in tests)
 

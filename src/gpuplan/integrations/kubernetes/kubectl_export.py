@@ -12,14 +12,8 @@ from gpuplan.config.settings import Settings
 from gpuplan.ingest.description import summary_of
 from gpuplan.ingest.export import BadRow, Export
 from gpuplan.ingest.jobs import JOB_COLUMNS, job_table
+from gpuplan.integrations.kubernetes import workloads
 from gpuplan.integrations.kubernetes.objects import GPU_TYPE, Object, controller_of
-from gpuplan.integrations.kubernetes.workloads import (
-    as_described,
-    attempts_of,
-    check_range,
-    ending_of,
-    job_spec_of,
-)
 from gpuplan.model.errors import InputError
 from gpuplan.model.jobs import Attempt, JobSpec
 from gpuplan.model.units import Instant
@@ -81,12 +75,12 @@ class _JobListReader:
             self._pods[controller_of(obj).get("uid")].append(obj)
         if kind != "Job":
             self.left_out["objects that are not Jobs"] += 1
-        elif (plain := job_spec_of(obj)) is None:
+        elif (plain := workloads.job_spec_of(obj)) is None:
             self.left_out["jobs without GPUs"] += 1
         elif (plain.id, plain.submitted) in self._seen:
             self.left_out["repeats"] += 1
         else:
-            job, warning = as_described(obj, plain, self._settings)
+            job, warning = workloads.as_described(obj, plain, self._settings)
             self._add_job(obj, job)
             self._warnings += [warning] if warning else []
             self._seen.add((plain.id, plain.submitted))
@@ -111,12 +105,13 @@ class _JobListReader:
         typed = self._node_pools.pools_of([""], selector.get(GPU_TYPE))
         job = replace(job, pools=typed or self._node_pools.pools)
         # A Job has a start time as soon as it has pods, even if no node takes them.
-        is_pending = pods and not ending_of(obj) and not any(pod["spec"].get("nodeName") for pod in pods)
-        attempts = [a for a in attempts_of(obj, job, pods) if a.ended is not None or not is_pending]
-        check_range(job, attempts)
+        nodes = (pod["spec"].get("nodeName") for pod in pods)
+        is_pending = pods and not workloads.ending_of(obj) and not any(nodes)
+        attempts = [a for a in workloads.attempts_of(obj, job, pods) if a.ended is not None or not is_pending]
+        workloads.check_range(job, attempts)
         if attempts:
             self.ran += attempts
-        elif ending_of(obj):
+        elif workloads.ending_of(obj):
             self.left_out["jobs cancelled before they ran"] += 1
             self.withdrawn.append((job.id, job.submitted))
         else:

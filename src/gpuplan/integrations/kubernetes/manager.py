@@ -50,9 +50,9 @@ class Kubernetes:
         return [a for a in ended if a.ended is not None and a.ended >= int(since) and _ran_here(a, inventory)]
 
     def apply(self, actions: Sequence[Action]) -> Sequence[Refusal]:
-        return (
-            ActionRunner(self._api, self._settings, self._now(), self._grace).run(actions) if actions else []
-        )
+        if not actions:
+            return []
+        return ActionRunner(self._api, self._settings, self._now(), self._grace).run(actions)
 
     def release(self) -> ReleaseResult:
         return release(self._api, read_inventory(self._api, self._settings), self._now())
@@ -72,11 +72,9 @@ def _last_end(job: Object) -> Instant:
 
 def _ran_here(attempt: Attempt, inventory: Inventory) -> bool:
     """A node that no longer exists gets the benefit of the doubt."""
-    return (
-        any(map(inventory.may_be_ours, attempt.nodes))
-        if attempt.nodes
-        else workloads.NO_NODE not in attempt.job.nodes
-    )
+    if attempt.nodes:
+        return any(map(inventory.may_be_ours, attempt.nodes))
+    return workloads.NO_NODE not in attempt.job.nodes
 
 
 def discover_kubernetes(settings: KubernetesSettings) -> Discovery:
@@ -101,9 +99,8 @@ def discovery_of(
 
 def _node(node: Object) -> FoundNode:
     offered, gpu_type = objects.allocatable(node), objects.labels(node).get(objects.GPU_TYPE)
-    return FoundNode(
-        node["metadata"]["name"], offered.gpus, gpu_type, offered.cpus or None, offered.memory_gb or None
-    )
+    name = node["metadata"]["name"]
+    return FoundNode(name, offered.gpus, gpu_type, offered.cpus or None, offered.memory_gb or None)
 
 
 def _service(deployment: Object, pods: Sequence[Object]) -> FoundService:

@@ -1,4 +1,4 @@
-"""Reading the JSON of Kubernetes objects: metadata, resource requests and the state of a pod."""
+"""Reading the JSON of Kubernetes objects: their metadata, their conditions and their resources."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -14,7 +14,6 @@ GPU = "nvidia.com/gpu"
 GPU_TYPE = "nvidia.com/gpu.product"
 GIB = 2**30
 
-GATE = "gpuplan/placement"
 HOSTNAME = "kubernetes.io/hostname"
 UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 
@@ -105,36 +104,8 @@ def is_terminating(obj: Object) -> bool:
     return "deletionTimestamp" in obj["metadata"]
 
 
-def is_finished(pod: Object) -> bool:
-    return pod["status"].get("phase") in ("Succeeded", "Failed")
-
-
-def is_working(pod: Object) -> bool:
-    """Whether the pod runs. An init container counts: it may fetch data for a long time."""
-    states = (container.get("state", {}) for container in pod["status"].get("initContainerStatuses", ()))
-    return pod["status"].get("phase") == "Running" or any("running" in state for state in states)
-
-
-def is_gated(pod_spec: Object) -> bool:
-    return any(gate["name"] == GATE for gate in pod_spec.get("schedulingGates", ()))
-
-
-def gates(pod_spec: Object, gated: bool) -> Object:
-    """The change that adds or removes gpuplan's gate, and keeps any other."""
-    others = [gate for gate in pod_spec.get("schedulingGates", ()) if gate["name"] != GATE]
-    return {"schedulingGates": [*others, {"name": GATE}] if gated else others or None}
-
-
 def deployment_of(pod: Object) -> str | None:
     owner, suffix = controller_of(pod), f"-{labels(pod).get('pod-template-hash')}"
     if owner.get("kind") != "ReplicaSet" or not owner["name"].endswith(suffix):
         return None
     return f"{pod['metadata']['namespace']}/{owner['name'].removesuffix(suffix)}"
-
-
-def waiting_reasons(pod: Object) -> list[str]:
-    status = pod["status"]
-    containers = [*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())]
-    reasons = [container.get("state", {}).get("waiting", {}).get("reason") for container in containers]
-    reasons += [c.get("message") for c in status.get("conditions", ()) if c.get("reason") == "Unschedulable"]
-    return list(filter(None, reasons))

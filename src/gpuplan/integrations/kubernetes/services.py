@@ -42,15 +42,7 @@ class ServiceDeployment:
 
     def placed(self) -> list[Object]:
         """The replicas that have nodes. Those that a scale-down would remove first come last."""
-        return sorted(
-            filter(node_of, self.inventory.replicas_of(self.deployment)),
-            key=lambda pod: (
-                not condition(pod, "Ready"),
-                is_marked_for_deletion(pod),
-                created(pod),
-                key_of(pod),
-            ),
-        )
+        return sorted(filter(node_of, self.inventory.replicas_of(self.deployment)), key=_removal_order)
 
     def staying(self) -> list[Object]:
         return list(filter(self._is_in_pool, self.placed()[: self.asked]))
@@ -83,7 +75,7 @@ class ServiceDeployment:
     def mark_for_deletion(self, api: KubernetesApi, to_go: list[Object]) -> None:
         keys = {key_of(pod) for pod in to_go}
         for pod in self.placed()[: self.asked]:
-            if is_marked_for_deletion(pod) != (key_of(pod) in keys):
+            if _is_marked_for_deletion(pod) != (key_of(pod) in keys):
                 cost = GOES_FIRST if key_of(pod) in keys else None
                 api.patch("pods", pod, {"metadata": {"annotations": {DELETION_COST: cost}}})
 
@@ -98,7 +90,11 @@ class ServiceDeployment:
         return node is not None and node.pool == self.settings.pool
 
 
-def is_marked_for_deletion(pod: Object) -> bool:
+def _removal_order(pod: Object) -> tuple[bool, bool, float, str]:
+    return not condition(pod, "Ready"), _is_marked_for_deletion(pod), created(pod), key_of(pod)
+
+
+def _is_marked_for_deletion(pod: Object) -> bool:
     return annotations(pod).get(DELETION_COST) == GOES_FIRST
 
 

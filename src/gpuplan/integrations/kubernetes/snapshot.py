@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import replace
 from operator import attrgetter
 
+from gpuplan.integrations.kubernetes import workloads
 from gpuplan.integrations.kubernetes.inventory import Inventory
 from gpuplan.integrations.kubernetes.objects import (
     GPU,
@@ -17,17 +18,6 @@ from gpuplan.integrations.kubernetes.objects import (
 )
 from gpuplan.integrations.kubernetes.services import ServiceDeployment, services_of
 from gpuplan.integrations.kubernetes.start_stop import Gang, gang_of
-from gpuplan.integrations.kubernetes.workloads import (
-    KUEUE,
-    NO_NODE,
-    QUEUE,
-    attempts_of,
-    ending_of,
-    is_applied,
-    pod_start,
-    spec_of_job,
-    spec_of_pod,
-)
 from gpuplan.model.jobs import Attempt, JobSpec
 from gpuplan.model.snapshot import Snapshot
 from gpuplan.model.units import Instant
@@ -50,7 +40,7 @@ class KubernetesSnapshotBuilder:
         self._stuck: dict[str, str] = {}
         services, warnings = services_of(inventory)
         self._warnings = [*inventory.warnings, *warnings]
-        jobs = [job for job in inventory.jobs.values() if not ending_of(job)]
+        jobs = [job for job in inventory.jobs.values() if not workloads.ending_of(job)]
         of_jobs = {key_of(job): self._staying(job) for job in jobs}
         of_services = {service.settings.name: service.staying() for service in services}
         owned = {key_of(pod) for pods in (*of_jobs.values(), *of_services.values()) for pod in pods}
@@ -93,18 +83,17 @@ class KubernetesSnapshotBuilder:
         return sum((self._claim(node_of(pod), requests(pod["spec"]).gpus) for pod in pods), Counter())
 
     def _add_pod(self, pod: Object, terminating: bool = False) -> None:
-        job, started = spec_of_pod(pod, self._inventory), pod_start(pod)
+        job, started = workloads.spec_of_pod(pod, self._inventory), workloads.pod_start(pod)
         if is_terminating(pod):
             job = replace(job, limit_seconds=max(instant(pod["metadata"]["deletionTimestamp"]) - started, 1))
         if nodes := self._claim_for([pod]):
-            self._running.append(
-                Attempt(job, max(started, job.submitted), dict(nodes), terminating=terminating)
-            )
-        elif not node_of(pod) and NO_NODE not in job.nodes:
+            attempt = Attempt(job, max(started, job.submitted), dict(nodes), terminating=terminating)
+            self._running.append(attempt)
+        elif not node_of(pod) and workloads.NO_NODE not in job.nodes:
             self._waiting.append(job)
 
     def _add_job(self, obj: Object, nodes: Counter[str]) -> None:
-        job, warning = spec_of_job(obj, self._inventory)
+        job, warning = workloads.spec_of_job(obj, self._inventory)
         self._warnings += filter(None, [warning, self._queue_warning(obj, job)])
         if job is None:
             return
@@ -112,20 +101,19 @@ class KubernetesSnapshotBuilder:
             nodes += self._reserve(gang)
         pods = self._staying(obj)
         if nodes:
-            attempt = attempts_of(obj, job, pods)[-1]
+            attempt = workloads.attempts_of(obj, job, pods)[-1]
             self._running.append(replace(attempt, started=min(attempt.started, self._now), nodes=dict(nodes)))
         elif gang:  # It has no node now, and cannot be started before it is withdrawn.
             self._waiting.append(replace(job, managed=False))
-        elif not any(map(node_of, pods)) and (job.managed or NO_NODE not in job.nodes):
+        elif not any(map(node_of, pods)) and (job.managed or workloads.NO_NODE not in job.nodes):
             self._waiting.append(job)
 
     def _reserve(self, gang: Gang) -> Counter[str]:
         nodes = sum((self._claim(node, gang.pod_gpus) for node in gang.reserved_nodes()), Counter[str]())
         unplaced = gang.size - sum(bool(node_of(pod)) for pod in gang.pods)
-        stuck_reason = gang.stuck_reason(
-            self._now, self._grace, has_room=nodes.total() >= unplaced * gang.pod_gpus
-        )
-        if stuck_reason and is_applied(gang.job, self._inventory.settings):
+        has_room = nodes.total() >= unplaced * gang.pod_gpus
+        stuck_reason = gang.stuck_reason(self._now, self._grace, has_room)
+        if stuck_reason and workloads.is_applied(gang.job, self._inventory.settings):
             self._stuck[key_of(gang.job)] = stuck_reason
         return nodes
 
@@ -139,13 +127,13 @@ class KubernetesSnapshotBuilder:
             holding += self._claim(max(roomy, key=lambda node: (node in holding, self._free[node])), gpus)
 
     def _queue_warning(self, obj: Object, job: JobSpec | None) -> str | None:
-        if (name := labels(obj).get(QUEUE)) is None or is_terminating(obj):
+        if (name := labels(obj).get(workloads.QUEUE)) is None or is_terminating(obj):
             return None
         if not self._inventory.settings.queue(name):
             return f"Job {key_of(obj)} names the queue '{name}', which is not in queues."
-        if KUEUE in labels(obj):
+        if workloads.KUEUE in labels(obj):
             return f"Job {key_of(obj)} is also in a queue of Kueue, so gpuplan leaves it alone."
-        if job and NO_NODE in job.nodes:
+        if job and workloads.NO_NODE in job.nodes:
             return f"Job {job.id} cannot start: no node matches its selector, affinity and tolerations."
         if job is None and obj["spec"].get("suspend"):
             return f"Job {key_of(obj)} asks for no {GPU}, so gpuplan will not start it; unsuspend it."

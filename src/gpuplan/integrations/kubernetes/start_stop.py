@@ -9,26 +9,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from http import HTTPStatus
 
-from gpuplan.integrations.kubernetes.api import (
-    ApiRefusedError,
-    KubernetesApi,
-    RejectedError,
-    staying_pods,
-    wait_for,
-)
+from gpuplan.integrations.kubernetes.api import ApiRefusedError, KubernetesApi, RejectedError, wait_for
 from gpuplan.integrations.kubernetes.inventory import Inventory
-from gpuplan.integrations.kubernetes.objects import (
-    HOSTNAME,
-    Object,
-    created,
-    gates,
-    is_gated,
-    is_working,
-    key_of,
-    node_of,
-    requests,
-    waiting_reasons,
-)
+from gpuplan.integrations.kubernetes.objects import HOSTNAME, Object, created, key_of, node_of, requests
 from gpuplan.integrations.kubernetes.workloads import (
     RecordedAttempt,
     attempts_annotation,
@@ -42,8 +25,8 @@ from gpuplan.integrations.kubernetes.workloads import (
 from gpuplan.model.jobs import GpusByNode
 from gpuplan.model.units import Instant
 
+GATE = "gpuplan/placement"
 FATAL_REASONS = {"InvalidImageName", "ErrImageNeverPull"}
-
 TRIES = 5
 
 
@@ -69,7 +52,7 @@ class Gang:
 
     @property
     def is_whole(self) -> bool:
-        return sum(map(is_working, self.pods)) >= self.size
+        return sum(map(_is_working, self.pods)) >= self.size
 
     def reserved_nodes(self) -> list[str]:
         """A node for each pod that is yet to be scheduled."""
@@ -84,11 +67,11 @@ class Gang:
 
     def stuck_reason(self, now: Instant, grace: float, has_room: bool) -> str | None:
         """Why it should return to the queue. Once it has begun, never while any of its pods works."""
-        if self.is_whole or not self.run.pinned or (self.run.begun and any(map(is_working, self.pods))):
+        if self.is_whole or not self.run.pinned or (self.run.begun and any(map(_is_working, self.pods))):
             return None
         if self.run.begun and not self.pods:  # It is about to end, or to replace them.
             return None
-        reasons = sorted({reason for pod in self.pods for reason in waiting_reasons(pod)})
+        reasons = sorted({reason for pod in self.pods for reason in _waiting_reasons(pod)})
         if fatal := FATAL_REASONS.intersection(reasons):
             return f"Its image cannot be used: {min(fatal)}."
         if not has_room:
@@ -98,15 +81,13 @@ class Gang:
             return None
         if len(self.pods) < self.size:
             reasons.append(f"only {len(self.pods)} of {self.size} exist; see the Job's events")
-        return (
-            f"Its pods are not all running after {grace:g} s: {'; '.join(reasons) or 'no reason is given'}."
-        )
+        why = "; ".join(reasons) or "no reason is given"
+        return f"Its pods are not all running after {grace:g} s: {why}."
 
     def _pinned(self) -> list[str]:
-        by_hostname = {
-            self.inventory.hostname(node): node for node in self.run.nodes if node in self.inventory.nodes
-        }
-        waiting = (pod["spec"] for pod in self.pods if not node_of(pod) and not is_gated(pod["spec"]))
+        working = (node for node in self.run.nodes if node in self.inventory.nodes)
+        by_hostname = {self.inventory.hostname(node): node for node in working}
+        waiting = (pod["spec"] for pod in self.pods if not node_of(pod) and not _is_gated(pod["spec"]))
         hostnames = (spec.get("nodeSelector", {}).get(HOSTNAME) for spec in waiting)
         return [by_hostname[hostname] for hostname in hostnames if hostname in by_hostname]
 
@@ -123,7 +104,7 @@ def start(api: KubernetesApi, job: Object, nodes: GpusByNode, now: Instant) -> N
         if not job["spec"].get("suspend"):
             return None
         run = RecordedAttempt(number=next_number(job), started=now, nodes=dict(nodes))
-        gated = {"spec": gates(job["spec"]["template"]["spec"], True)}
+        gated = {"spec": _gates(job["spec"]["template"]["spec"], True)}
         return {
             "metadata": {"annotations": attempts_annotation(job, run)},
             "spec": {"suspend": False, "template": gated},
@@ -167,18 +148,18 @@ def hand_back(api: KubernetesApi, inventory: Inventory, job: Object, now: Instan
     if ending_of(job):
         return None
     if job["spec"].get("suspend"):
-        marked = recorded_attempts(job) or is_gated(job["spec"]["template"]["spec"])
+        marked = recorded_attempts(job) or _is_gated(job["spec"]["template"]["spec"])
         return _resume(api, job, now) if is_applied(job, inventory.settings) or marked else None
     pods, gang = inventory.pods_of(job), gang_of(job, inventory)
     if gang and gang.run.pinned and not gang.is_whole and not any(map(node_of, pods)):
         return _resume(api, job, now)
-    gated = [pod for pod in pods if is_gated(pod["spec"])]
+    gated = [pod for pod in pods if _is_gated(pod["spec"])]
     for pod in gated:
         _ungate(api, pod)
     if gang and gang.run.pinned:
         _update_attempt(api, job, pinned=False)
         return "runs on, unpinned; a pod that replaces one of its own still needs gpuplan to lift its gate"
-    if gang and any(waiting_reasons(pod) and not node_of(pod) and _is_pinned(pod, job) for pod in pods):
+    if gang and any(_waiting_reasons(pod) and not node_of(pod) and _is_pinned(pod, job) for pod in pods):
         raise ApiRefusedError("one of its pods waits for the node that it was pinned to; delete that pod")
     return "has had its new pods let through" if gated else None
 
@@ -188,7 +169,7 @@ def _resume(api: KubernetesApi, job: Object, now: Instant) -> str:
     run = open_attempt(job)
     job = suspend(api, job, now if run and run.begun else None) if run else job
     job = _without_gate(api, job)
-    if run and not wait_for(lambda: not staying_pods(api, job)):
+    if run and not wait_for(lambda: not api.staying_pods(job)):
         raise ApiRefusedError("its pinned pods have not gone yet; release again")
     api.patch("jobs", job, {"spec": {"suspend": False}})
     return "is released"
@@ -200,9 +181,9 @@ def _is_pinned(pod: Object, job: Object) -> bool:
 
 def _place_pods(api: KubernetesApi, gang: Gang, overdue: Instant = 0) -> None:
     """No pod of a new gang passes until all have a place. Any made before `overdue` passes unpinned."""
-    gated = sorted((pod for pod in gang.pods if is_gated(pod["spec"])), key=key_of)
+    gated = sorted((pod for pod in gang.pods if _is_gated(pod["spec"])), key=key_of)
     hostnames = [gang.inventory.hostname(node) for node in gang.vacancies()] if gang.run.pinned else []
-    under_way = not gang.run.pinned or (gang.run.begun and any(map(is_working, gang.pods)))
+    under_way = not gang.run.pinned or (gang.run.begun and any(map(_is_working, gang.pods)))
     complete = len(hostnames) >= len(gated) and (gang.run.begun or len(gang.pods) >= gang.size)
     for pod in gated:
         if complete or under_way:
@@ -212,20 +193,20 @@ def _place_pods(api: KubernetesApi, gang: Gang, overdue: Instant = 0) -> None:
 
 
 def _ungate(api: KubernetesApi, pod: Object, hostname: str | None = None) -> None:
-    if is_gated(pod["spec"]):
+    if _is_gated(pod["spec"]):
         pin = {"nodeSelector": {HOSTNAME: hostname}} if hostname else {}
         try:
-            api.patch("pods", pod, {"spec": gates(pod["spec"], False) | pin})
+            api.patch("pods", pod, {"spec": _gates(pod["spec"], False) | pin})
         except RejectedError:
-            if (fresh := api.get("pods", key_of(pod))) and is_gated(fresh["spec"]):
+            if (fresh := api.get("pods", key_of(pod))) and _is_gated(fresh["spec"]):
                 raise
 
 
 def _without_gate(api: KubernetesApi, job: Object) -> Object:
     """Take the gate out of a suspended Job's template. That of any other Job cannot be changed."""
-    if not is_gated(spec := job["spec"]["template"]["spec"]):
+    if not _is_gated(spec := job["spec"]["template"]["spec"]):
         return job
-    return api.patch("jobs", _editable(api, job), {"spec": {"template": {"spec": gates(spec, False)}}})
+    return api.patch("jobs", _editable(api, job), {"spec": {"template": {"spec": _gates(spec, False)}}})
 
 
 def _update_attempt(api: KubernetesApi, job: Object, **fields: bool) -> None:
@@ -257,3 +238,27 @@ def _editable(api: KubernetesApi, job: Object) -> Object:
     if not (job["spec"].get("suspend") and job["status"].get("startTime")):
         return job
     return api.patch("jobs", job, {"status": {"startTime": None}}, "status")
+
+
+def _is_working(pod: Object) -> bool:
+    """Whether the pod runs. An init container counts: it may fetch data for a long time."""
+    states = (container.get("state", {}) for container in pod["status"].get("initContainerStatuses", ()))
+    return pod["status"].get("phase") == "Running" or any("running" in state for state in states)
+
+
+def _is_gated(pod_spec: Object) -> bool:
+    return any(gate["name"] == GATE for gate in pod_spec.get("schedulingGates", ()))
+
+
+def _gates(pod_spec: Object, gated: bool) -> Object:
+    """The change that adds or removes gpuplan's gate, and keeps any other."""
+    others = [gate for gate in pod_spec.get("schedulingGates", ()) if gate["name"] != GATE]
+    return {"schedulingGates": [*others, {"name": GATE}] if gated else others or None}
+
+
+def _waiting_reasons(pod: Object) -> list[str]:
+    status = pod["status"]
+    containers = [*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())]
+    reasons = [container.get("state", {}).get("waiting", {}).get("reason") for container in containers]
+    reasons += [c.get("message") for c in status.get("conditions", ()) if c.get("reason") == "Unschedulable"]
+    return list(filter(None, reasons))

@@ -120,9 +120,8 @@ def pod_count(job: Object, succeeded: int = 0) -> int:
     """How many pods run together, once that many have succeeded."""
     parallelism: int = job["spec"].get("parallelism", 1)
     completions: int | None = job["spec"].get("completions")
-    return max(
-        0, parallelism - succeeded if completions is None else min(parallelism, completions - succeeded)
-    )
+    together = parallelism - succeeded if completions is None else min(parallelism, completions - succeeded)
+    return max(0, together)
 
 
 def ending_of(job: Object) -> tuple[Instant, Outcome] | None:
@@ -209,10 +208,8 @@ def next_number(job: Object) -> int:
 
 def attempts_annotation(job: Object, run: RecordedAttempt | None) -> dict[str, str | None]:
     """The change of annotations that puts `run` in the place of the open one."""
-    runs = [
-        *(earlier for earlier in recorded_attempts(job) if earlier.ended is not None),
-        *([run] if run else []),
-    ]
+    earlier = [other for other in recorded_attempts(job) if other.ended is not None]
+    runs = [*earlier, run] if run else earlier
     note = _AttemptsAnnotation(uid=job["metadata"]["uid"], runs=runs[-RUNS_KEPT:])
     return {RUNS: note.model_dump_json() if runs else None}
 

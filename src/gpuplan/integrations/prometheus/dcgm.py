@@ -8,14 +8,8 @@ import pandas as pd
 
 from gpuplan.ingest.export import Export, ReadOptions
 from gpuplan.ingest.jobs import to_instants, to_times
+from gpuplan.ingest.readers import utilization
 from gpuplan.ingest.readers.demand_columns import labels_in
-from gpuplan.ingest.readers.utilization import (
-    export_of,
-    is_nvidia_smi,
-    key_columns,
-    samples_export,
-    with_given_labels,
-)
 from gpuplan.ingest.sheets import values
 from gpuplan.ingest.sheets.sheet import Sheet, without_repeats
 from gpuplan.ingest.sheets.times import has_times, row_times
@@ -57,10 +51,11 @@ def is_dcgm_sheet(sheet: Sheet) -> bool:
 
 def sheet_export(sheet: Sheet) -> Export:
     """Read a table that has a column for each metric, or one for each series, as Grafana exports it."""
-    if is_nvidia_smi(sheet) or "busy" in sheet.cells or not has_times(sheet):
-        return samples_export(sheet)  # It prefers those columns, or says that the times are missing.
+    if utilization.is_nvidia_smi(sheet) or "busy" in sheet.cells or not has_times(sheet):
+        # It prefers those columns, or says that the times are missing.
+        return utilization.samples_export(sheet)
     if any(metric.lower() in sheet.cells for metric in DCGM_METRICS):
-        return export_of(sheet, "DCGM's samples", _metric_columns(sheet))
+        return utilization.export_of(sheet, "DCGM's samples", _metric_columns(sheet))
     series = series_export(sheet.path, _series_columns(sheet), sheet.options, sheet.format)
     sheet.understood.extend(series.understood)
     sheet.left_out.update(series.left_out)
@@ -88,7 +83,7 @@ def series_export(path: Path, series: Sequence[MetricSeries], options: ReadOptio
     return Export(
         "utilization",
         f"DCGM's series in {source}",
-        with_given_labels(path, table, options),
+        utilization.with_given_labels(path, table, options),
         understood=tuple(f"{name}: {len(own):,} series." for name, own in read.items()),
         left_out={reason: count for reason, count in left_out.items() if count},
     )
@@ -120,9 +115,7 @@ def _identity(labels: Mapping[str, str]) -> tuple[str, ...]:
 
 
 def _label(labels: Mapping[str, str], *names: str) -> str:
-    """The first of these labels that is set. A scrape may put the exporter's own pod in them, which is
-    skipped.
-    """
+    """The first of these labels that is set, skipping the exporter's own pod, which a scrape may add."""
     found = (labels.get(name, "") for name in names)
     return next((value for value in found if value and "dcgm-exporter" not in value), "")
 
@@ -132,7 +125,7 @@ def _metric_columns(sheet: Sheet) -> pd.DataFrame:
     if "job" not in sheet.options.columns:
         sheet.cells = sheet.cells.drop(columns="job", errors="ignore")
     sheet.adopt(DCGM_LABELS)
-    samples = key_columns(sheet).reindex(columns=[*KEY, *MEASURES])
+    samples = utilization.key_columns(sheet).reindex(columns=[*KEY, *MEASURES])
     for label in ("pod", "namespace"):
         exported = sheet.text(f"exported_{label}")
         samples[label] = exported.where(exported != "", samples[label])

@@ -13,21 +13,11 @@ from gpuplan.config.settings import Settings
 from gpuplan.ingest.demand import RATES, REQUESTS, TOKENS, demand_table, ordered
 from gpuplan.ingest.export import BadRow, Export, ReadOptions
 from gpuplan.ingest.jobs import YEAR_2200, to_times
-from gpuplan.ingest.readers.demand_columns import (
-    GAP_REASON,
-    LARGEST,
-    DemandUnit,
-    are_gaps,
-    counter_rates,
-    how_to_name_units,
-    services_by_name,
-    sole_service,
-    unit_of,
-)
+from gpuplan.ingest.readers import demand_columns
+from gpuplan.ingest.readers.demand_columns import DemandUnit
 from gpuplan.integrations.prometheus import pod_metrics as metrics
 from gpuplan.integrations.prometheus.client import MetricSeries, PrometheusClient, series_in, total
 from gpuplan.integrations.prometheus.dcgm import series_export
-from gpuplan.integrations.prometheus.pod_metrics import ScrapedPeriod, rebuilt_export
 from gpuplan.integrations.prometheus.source import Prometheus
 from gpuplan.model.errors import InputError
 from gpuplan.model.units import DAY, HOUR, MINUTE, Instant
@@ -53,19 +43,14 @@ def is_reply(document: Any) -> bool:
 def reply_export(path: Path, document: Any, settings: Settings, options: ReadOptions) -> Export:
     """Read a saved reply as a service's demand, or as DCGM's samples."""
     series = _with_values(path, document)
-    if any(
-        _name(one).startswith("DCGM_") or (not _name(one) and OF_A_GPU & set(one.labels)) for one in series
-    ):
+    if any(_name(one).startswith("DCGM_") if _name(one) else OF_A_GPU & set(one.labels) for one in series):
         export = series_export(path, series, options, "a Prometheus reply")
     else:
         export = _demand_export(path, series, settings, options)
     points = sum(len(one["values"]) if "values" in one else 1 for one in document["data"]["result"])
-    gaps = points - sum(len(one.values) for one in series)
-    return (
-        replace(export, left_out={**export.left_out, "values that are NaN or infinite": gaps})
-        if gaps
-        else export
-    )
+    if gaps := points - sum(len(one.values) for one in series):
+        return replace(export, left_out={**export.left_out, "values that are NaN or infinite": gaps})
+    return export
 
 
 def past_exports(settings: Settings, since: Instant, until: Instant) -> Iterator[Export]:
@@ -92,7 +77,7 @@ def _demand_export(
         points = pd.Series(one.values, dtype="float64")
         if owner is None:
             continue
-        if not points.between(0, LARGEST).all():
+        if not points.between(0, demand_columns.LARGEST).all():
             bad_rows.append(BadRow(f"series {number}", "has values below 0 or too large; correct the query"))
             continue
         unit, is_counter, sentence = _meaning(path, _name(one), options)
@@ -101,16 +86,15 @@ def _demand_export(
                 f"{path}: {other} and {_name(one)} would count the same demand twice. Query one."
             )
         understood.append(sentence)
-        parts[unit.measure, owner].append(counter_rates(points) if is_counter else points / float(unit.per))
+        amounts = demand_columns.counter_rates(points) if is_counter else points / float(unit.per)
+        parts[unit.measure, owner].append(amounts)
     samples = _summed(parts)
     if samples.empty and not bad_rows:
         raise InputError(f"{path}: has one value of each counter, which gives no rate. Use query_range.")
-    left_out[GAP_REASON] = int((gaps := are_gaps(samples)).sum())
+    left_out[demand_columns.GAP_REASON] = int((gaps := demand_columns.are_gaps(samples)).sum())
     counted = {reason: count for reason, count in left_out.items() if count}
-    sentences = tuple(dict.fromkeys(understood))
-    return Export(
-        "demand", "a Prometheus reply", ordered(samples[~gaps]), (), sentences, counted, tuple(bad_rows)
-    )
+    table, sentences = ordered(samples[~gaps]), tuple(dict.fromkeys(understood))
+    return Export("demand", "a Prometheus reply", table, (), sentences, counted, tuple(bad_rows))
 
 
 def _with_values(path: Path, document: Any) -> list[MetricSeries]:
@@ -141,26 +125,24 @@ def _owners(
     if label is None and "service" in options.columns:
         raise InputError(f"{path}: not every series has the label {labels[0]!r}. Correct --column service.")
     if label is None:
-        name = sole_service(path, options.service, settings.services)
+        name = demand_columns.sole_service(path, options.service, settings.services)
         return [name] * len(series), [f"Service: {name}, the sum of {len(series):,} series."]
     names = [one.labels[label] for one in series]
-    found, sentences = services_by_name(list(dict.fromkeys(names)), options.service, settings.services)
+    distinct = list(dict.fromkeys(names))
+    found, sentences = demand_columns.services_by_name(distinct, options.service, settings.services)
     return [found.get(name) for name in names], [f"Series are summed by their label {label}.", *sentences]
 
 
 def _meaning(path: Path, name: str, options: ReadOptions) -> tuple[DemandUnit, bool, str]:
     """The unit, whether the values are a running total, and a sentence on both."""
-    told = next(filter(None, map(unit_of, options.columns)), None)
-    unit = told or (unit_of(name.removeprefix("vllm:")) if name else DemandUnit(REQUESTS))
+    told = next(filter(None, map(demand_columns.unit_of, options.columns)), None)
+    unit = told or (demand_columns.unit_of(name.removeprefix("vllm:")) if name else DemandUnit(REQUESTS))
     is_counter = name.endswith(("_total", "_count")) and unit is not None and unit.measure in RATES
-    if (
-        unit is None
-        or (not told and name.endswith(NOT_TRAFFIC))
-        or (isinstance(unit.per, str) and not is_counter)
-    ):
+    is_other = not told and name.endswith(NOT_TRAFFIC)
+    if unit is None or is_other or (isinstance(unit.per, str) and not is_counter):
         raise InputError(
             f"{path}: {name or 'the series'} is not a rate, a counter, GPUs or replicas. Query a rate, like "
-            f"rate(vllm:request_success_total[5m]), or give {how_to_name_units('value')}."
+            f"rate(vllm:request_success_total[5m]), or give {demand_columns.how_to_name_units('value')}."
         )
     words = unit.measure.replace("_", " ")
     if is_counter:
@@ -194,7 +176,7 @@ def _jobs(client: PrometheusClient, settings: Settings, since: Instant, until: I
     if not scraped:
         return None
     steps = math.floor(until / step) - math.floor(since / step)
-    return rebuilt_export(pods, ScrapedPeriod(scraped, steps, step), settings)
+    return metrics.rebuilt_export(pods, metrics.ScrapedPeriod(scraped, steps, step), settings)
 
 
 def _pod_queries() -> Iterator[str]:

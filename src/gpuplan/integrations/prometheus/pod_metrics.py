@@ -71,10 +71,7 @@ class Pod:
 
 
 class PodMetrics:
-    """Collects series by pod.
-
-    Series may come in any order, in pieces, and from several copies of the exporter.
-    """
+    """Collects series by pod. They may come in any order, in pieces, and from several exporters."""
 
     def __init__(self) -> None:
         self._pods: dict[tuple[str, ...], Pod] = {}
@@ -111,10 +108,8 @@ class ScrapedPeriod(NamedTuple):
 
 def is_state_metrics(document: Any) -> bool:
     try:
-        return any(
-            one["metric"].get("__name__", "").startswith(("kube_pod_", "kube_job_"))
-            for one in document["data"]["result"]
-        )
+        names = (one["metric"].get("__name__", "") for one in document["data"]["result"])
+        return any(name.startswith(("kube_pod_", "kube_job_")) for name in names)
     except (LookupError, TypeError, AttributeError):
         return False
 
@@ -133,9 +128,8 @@ def reply_export(path: Path, document: Any, settings: Settings) -> Export:
     step = max(min((later - earlier for earlier, later in pairwise(times)), default=MINUTE), 0.001)
     metrics = PodMetrics()
     metrics.add(series)
-    return rebuilt_export(
-        metrics, ScrapedPeriod(times, round((times[-1] - times[0]) / step) + 1, step), settings
-    )
+    period = ScrapedPeriod(times, round((times[-1] - times[0]) / step) + 1, step)
+    return rebuilt_export(metrics, period, settings)
 
 
 def rebuilt_export(metrics: PodMetrics, period: ScrapedPeriod, settings: Settings) -> Export:

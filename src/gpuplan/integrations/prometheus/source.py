@@ -1,24 +1,18 @@
 """All that the controller reads from Prometheus, and the checks that it is there to be read."""
 
+import json
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from statistics import fmean
 
 import pandas as pd
 
-from gpuplan.config.connections import PrometheusSettings
 from gpuplan.config.services import ServiceSettings
 from gpuplan.config.settings import Settings
 from gpuplan.integrations.interface import CheckResult
 from gpuplan.integrations.prometheus.client import PrometheusClient, total
 from gpuplan.integrations.prometheus.dcgm import DCGM_METRICS, node_of, utilization_table
-from gpuplan.integrations.prometheus.service_health import (
-    ASSUMED_CONCURRENCY,
-    ServiceHealth,
-    VllmQueries,
-    selector,
-    signals_of,
-)
 from gpuplan.model.errors import GpuplanError, InputError, OutageError
 from gpuplan.model.jobs import GpusByNode
 from gpuplan.model.services import DemandSample
@@ -26,6 +20,73 @@ from gpuplan.model.snapshot import ServiceUsage
 from gpuplan.model.units import DAY, HOUR, MINUTE, WEEK, Instant
 
 DEMAND_SECONDS = MINUTE
+ASSUMED_CONCURRENCY = 32
+
+
+class VllmQueries:
+    """The PromQL queries about one service.
+
+    Each gives one series, or none where the metrics are missing or older than the window.
+    """
+
+    def __init__(self, service: ServiceSettings, window_seconds: int) -> None:
+        self.service, self._window = service, f"[{window_seconds}s]"
+        model = service.metrics.model or service.name
+        self.selector = selector({"model_name": model, **service.metrics.labels})
+
+    def demand(self) -> str:
+        """In GPUs."""
+        service = self.service
+        if service.metrics.query:
+            return f"sum({service.metrics.query}\n)"  # Its last line may be a comment.
+        return f"({self._replicas_wanted()}) * {service.replica_gpus}"
+
+    def serving(self) -> str:
+        """The GPUs of the replicas that report, which they do once their model is loaded."""
+        replicas = f"count without (engine) ({self._fresh('num_requests_running')})"
+        return f"count({replicas}) * {self.service.replica_gpus}"
+
+    def waiting(self) -> str:
+        return f"avg({self._fresh('num_requests_waiting')})"
+
+    def first_token(self) -> str:
+        return f"histogram_quantile(0.9, sum by (le) ({self._rate('time_to_first_token_seconds_bucket')}))"
+
+    def _replicas_wanted(self) -> str:
+        service = self.service
+        running = f"sum({self._fresh('num_requests_running')})"
+        waiting = f"sum({self._fresh('num_requests_waiting')})"
+        if not service.metrics.replica_concurrency:
+            # What was served stops growing under overload, so it is scaled up by the share that waits.
+            backlog = f"(1 + {waiting} / clamp_min({running}, 1))"
+            if requests := service.replica_requests_per_second:
+                return f"sum({self._rate('request_success_total')}) * {backlog} / {requests}"
+            if tokens := service.replica_tokens_per_second:
+                read, written = self._rate("prompt_tokens_total"), self._rate("generation_tokens_total")
+                return f"(sum({read}) + sum({written})) * {backlog} / {tokens}"
+        return f"({running} + {waiting}) / {service.metrics.replica_concurrency or ASSUMED_CONCURRENCY}"
+
+    def _fresh(self, gauge: str) -> str:
+        """The plain selector drops a replica that is gone at once, and the range drops a stale one."""
+        series = f"vllm:{gauge}{self.selector}"
+        return f"{series} and count_over_time({series}{self._window})"
+
+    def _rate(self, counter: str) -> str:
+        """Of each series before any sum, so that one replica's restart is seen as a reset."""
+        return f"rate(vllm:{counter}{self.selector}{self._window})"
+
+
+@dataclass(frozen=True, slots=True)
+class ServiceHealth:
+    """How all the services are doing right now.
+
+    The demand of a service in `metrics_stale` is missing or stale, so it must lend nothing more.
+    """
+
+    saturated: frozenset[str] = frozenset()
+    readings: Mapping[str, ServiceUsage] = field(default_factory=dict)
+    warnings: Sequence[str] = ()
+    metrics_stale: frozenset[str] = frozenset()
 
 
 class Prometheus:
@@ -86,7 +147,17 @@ class Prometheus:
         return pd.concat(tables, ignore_index=True)
 
     def check(self, now: Instant | None = None) -> list[CheckResult]:
-        return _check(self._client, self._settings, self._own, time.time() if now is None else now)
+        now, found = time.time() if now is None else now, []
+        try:
+            self._client.at("vector(1)", now)
+            found.append(CheckResult("ok", f"{self._client.name} answers."))
+            for queries in self._queries.values():
+                found += self._check_service(queries, now)
+            found.append(self._check_dcgm(now))
+        except GpuplanError as error:
+            fix = "Check that it runs, prometheus.url, and the variable that prometheus.token_env names."
+            found.append(CheckResult("error", str(error), fix))
+        return found
 
     def _by_minute(self, query: str, since: Instant, until: Instant) -> dict[Instant, float]:
         values = total(self._client.between(query, since, until, DEMAND_SECONDS))
@@ -116,77 +187,110 @@ class Prometheus:
         wanted = {at: min(gpus, service.max_gpus) for at, gpus in demand.items() if at in serving}
         if not wanted:
             return None
-        return ServiceUsage(
-            fmean(wanted.values()), fmean(max(w - serving[at], 0) for at, w in wanted.items())
+        unmet = (max(gpus - serving[at], 0) for at, gpus in wanted.items())
+        return ServiceUsage(fmean(wanted.values()), fmean(unmet))
+
+    def _check_service(self, queries: VllmQueries, now: Instant) -> Iterator[CheckResult]:
+        service, name = queries.service, queries.service.name
+        (signals,) = signals_of(self._client, [queries], now)
+        if signals.fault:
+            yield CheckResult("error", f"{name}: {signals.fault}", "Correct its metrics.query.")
+            return
+        if signals.demand is None:
+            what = f"{name}'s demand is missing or stale, so it will lend nothing."
+            yield CheckResult("error", what, self._how_to_find_demand(queries, now))
+            return
+        yield CheckResult("ok", f"{name} wants {signals.demand:.1f} GPUs now.")
+        rated = service.replica_requests_per_second or service.replica_tokens_per_second
+        if not (service.metrics.query or service.metrics.replica_concurrency or rated):
+            what = f"{name}: one replica is assumed to serve {ASSUMED_CONCURRENCY} requests at once."
+            fix = "Measure it with a load test, and set metrics.replica_concurrency."
+            yield CheckResult("warning", what, fix)
+        if signals.waiting is None:
+            what = f"{name} has no vLLM queue metric, so only its demand shows when it is saturated."
+            yield CheckResult("warning", what, "If vLLM serves it, set metrics.model.")
+        if not service.min_gpus and not service.metrics.query:
+            what = f"{name} may shrink to no replica, and none would then report its demand."
+            yield CheckResult("warning", what, f"Set its min_gpus to {service.replica_gpus} or more.")
+        known = total(self._client.between(queries.demand(), now - WEEK - DAY, now, HOUR))
+        if (age := now - min(known, default=now)) < WEEK:
+            what = f"Prometheus has {age / DAY:.1f} days of {name}'s demand, and forecasts need a week."
+            fix = "Let gpuplan collect the rest, or load it with `gpuplan import`."
+            yield CheckResult("warning", what, fix)
+
+    def _how_to_find_demand(self, queries: VllmQueries, now: Instant) -> str:
+        if queries.service.metrics.query:
+            return "Make its metrics.query give a number of GPUs, 0 or more, at all times."
+        reporting = self._client.at("count by (model_name) (vllm:num_requests_running)", now)
+        models = ", ".join(sorted(series.labels.get("model_name", "") for series in reporting)[:20])
+        return (
+            f"Have Prometheus scrape vllm:num_requests_running{queries.selector} at least twice in "
+            f"prometheus.window_seconds, or set metrics.model or metrics.query. "
+            f"Models there now: {models or 'none'}."
         )
 
-
-def _check(
-    client: PrometheusClient, settings: Settings, own: PrometheusSettings, now: Instant
-) -> list[CheckResult]:
-    found = []
-    try:
-        client.at("vector(1)", now)
-        found.append(CheckResult("ok", f"{client.name} answers."))
-        for service in settings.services:
-            found += _service(client, VllmQueries(service, own.window_seconds), now)
-        found.append(_dcgm(client, settings, own, now))
-    except GpuplanError as error:
-        fix = "Check that it runs, prometheus.url, and the variable that prometheus.token_env names."
-        found.append(CheckResult("error", str(error), fix))
-    return found
+    def _check_dcgm(self, now: Instant) -> CheckResult:
+        busy = (name for name, measure in DCGM_METRICS.items() if measure.column == "busy")
+        reporting = self._client.at(" or ".join(name + selector(self._own.dcgm_labels) for name in busy), now)
+        nodes = {node_of(series.labels) for series in reporting}
+        missing = [node.name for node in self._settings.cluster_nodes() if node.name not in nodes]
+        if not missing:
+            return CheckResult("ok", "DCGM reports every node's utilization.")
+        what = f"DCGM reports no utilization for {len(missing)} of the nodes, such as {missing[0]}."
+        fix = "To have it, scrape dcgm-exporter, with the node's name as its Hostname."
+        return CheckResult("warning", what, f"Planning works without it. {fix}")
 
 
-def _service(client: PrometheusClient, queries: VllmQueries, now: Instant) -> Iterator[CheckResult]:
-    service, name = queries.service, queries.service.name
-    (signals,) = signals_of(client, [queries], now)
-    if signals.fault:
-        yield CheckResult("error", f"{name}: {signals.fault}", "Correct its metrics.query.")
-        return
-    if signals.demand is None:
-        what = f"{name}'s demand is missing or stale, so it will lend nothing."
-        yield CheckResult("error", what, _how_to_find_demand(client, queries, now))
-        return
-    yield CheckResult("ok", f"{name} wants {signals.demand:.1f} GPUs now.")
-    rated = service.replica_requests_per_second or service.replica_tokens_per_second
-    if not (service.metrics.query or service.metrics.replica_concurrency or rated):
-        what = f"{name}: one replica is assumed to serve {ASSUMED_CONCURRENCY} requests at once."
-        yield CheckResult(
-            "warning", what, "Measure it with a load test, and set metrics.replica_concurrency."
-        )
-    if signals.waiting is None:
-        what = f"{name} has no vLLM queue metric, so only its demand shows when it is saturated."
-        yield CheckResult("warning", what, "If vLLM serves it, set metrics.model.")
-    if not service.min_gpus and not service.metrics.query:
-        what = f"{name} may shrink to no replica, and none would then report its demand."
-        yield CheckResult("warning", what, f"Set its min_gpus to {service.replica_gpus} or more.")
-    known = total(client.between(queries.demand(), now - WEEK - DAY, now, HOUR))
-    if (age := now - min(known, default=now)) < WEEK:
-        what = f"Prometheus has {age / DAY:.1f} days of {name}'s demand, and forecasts need a week."
-        yield CheckResult("warning", what, "Let gpuplan collect the rest, or load it with `gpuplan import`.")
+def selector(labels: Mapping[str, str]) -> str:
+    matches = (f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in labels.items())
+    return "{" + ",".join(matches) + "}"
 
 
-def _how_to_find_demand(client: PrometheusClient, queries: VllmQueries, now: Instant) -> str:
-    if queries.service.metrics.query:
-        return "Make its metrics.query give a number of GPUs, 0 or more, at all times."
-    reporting = client.at("count by (model_name) (vllm:num_requests_running)", now)
-    models = ", ".join(sorted(series.labels.get("model_name", "") for series in reporting)[:20])
-    return (
-        f"Have Prometheus scrape vllm:num_requests_running{queries.selector} at least twice in "
-        f"prometheus.window_seconds, or set metrics.model or metrics.query. "
-        f"Models there now: {models or 'none'}."
-    )
+@dataclass(frozen=True, slots=True)
+class ServiceSignals:
+    """One service's demand in GPUs, requests waiting at each replica, and seconds to a first token."""
+
+    demand: float | None
+    waiting: float | None
+    first_token: float | None
+    fault: str | None = None
+
+    def saturation_reason(self, service: ServiceSettings, held: int | None) -> str | None:
+        """Why it is saturated, in words that stay the same from one poll to the next."""
+        limits = service.metrics
+        if (self.waiting or 0) > limits.max_waiting:
+            return f"more than {limits.max_waiting:g} requests wait at each replica"
+        if (self.first_token or 0) > limits.max_first_token_seconds:
+            return f"first tokens take over {limits.max_first_token_seconds:g} s"
+        if held is not None and round(self.demand or 0, 6) > held:
+            return "it wants more GPUs than it holds"
+        return None
 
 
-def _dcgm(client: PrometheusClient, settings: Settings, own: PrometheusSettings, now: Instant) -> CheckResult:
-    busy = (name for name, measure in DCGM_METRICS.items() if measure.column == "busy")
-    reporting = client.at(" or ".join(name + selector(own.dcgm_labels) for name in busy), now)
-    nodes = {node_of(series.labels) for series in reporting}
-    missing = [node.name for node in settings.cluster_nodes() if node.name not in nodes]
-    if not missing:
-        return CheckResult("ok", "DCGM reports every node's utilization.")
-    return CheckResult(
-        "warning",
-        f"DCGM reports no utilization for {len(missing)} of the nodes, such as {missing[0]}.",
-        "Planning works without it. To have it, scrape dcgm-exporter, with the node's name as its Hostname.",
-    )
+def signals_of(
+    client: PrometheusClient, services: Sequence[VllmQueries], now: Instant
+) -> list[ServiceSignals]:
+    """Read every service's signals.
+
+    One request for all, and one more for each query of the user's own, whose faults stay its own.
+    """
+    parts: dict[str, str] = {}
+    for n, queries in enumerate(services):
+        parts |= {f"waiting{n}": queries.waiting(), f"first{n}": queries.first_token()}
+        if not queries.service.metrics.query:
+            parts[f"demand{n}"] = queries.demand()
+    # Each query's series carries its key in the label `part`.
+    labelled = (f'label_replace({query}, "part", "{key}", "", "")' for key, query in parts.items())
+    replies = client.at(" or ".join(labelled), now) if parts else []
+    found = {series.labels["part"]: value for series in replies for value in series.values.values()}
+    signals = []
+    for n, queries in enumerate(services):
+        demand, fault = found.get(f"demand{n}"), None
+        if queries.service.metrics.query:
+            try:
+                demand = next((v for s in client.at(queries.demand(), now) for v in s.values.values()), None)
+            except InputError as error:
+                fault = str(error)
+        known = demand if demand is not None and demand >= 0 else None
+        signals.append(ServiceSignals(known, found.get(f"waiting{n}"), found.get(f"first{n}"), fault))
+    return signals

@@ -8,9 +8,8 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from typing import TypeAlias
 
-from gpuplan.integrations.slurm.commands import CommandRefusedError, SlurmCommands
+from gpuplan.integrations.slurm.commands import CommandRefusedError, SlurmCommands, SlurmJob, tasks_of
 from gpuplan.integrations.slurm.notation import PinNote, expand_hostlist, with_pin_note
-from gpuplan.integrations.slurm.replies import SlurmJob, tasks_of
 
 # The arguments of scontrol that bring a job nearer to a goal. There are none once it is there.
 Step: TypeAlias = tuple[str, ...]

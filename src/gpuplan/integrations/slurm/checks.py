@@ -6,8 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from gpuplan.config.cluster import QueueSettings
 from gpuplan.config.settings import Settings
 from gpuplan.integrations.interface import CheckResult
-from gpuplan.integrations.slurm.commands import SlurmCommands
-from gpuplan.integrations.slurm.replies import SlurmJob, SlurmNode, entries_in
+from gpuplan.integrations.slurm.commands import SlurmCommands, SlurmJob, SlurmNode, entries_in
 from gpuplan.model.errors import OutageError
 
 OLDEST_VERSION = (22, 5)
@@ -22,10 +21,8 @@ def check(commands: SlurmCommands, settings: Settings) -> Iterator[CheckResult]:
         nodes, (jobs, _) = commands.nodes(), commands.jobs()
         partitions = commands.run("scontrol", "--all", "show", "partition")
     except OutageError as error:
-        fix = (
-            "Put Slurm's commands, with its JSON plugins, on PATH or behind slurm.prefix; try scontrol ping."
-        )
-        yield CheckResult("error", str(error), fix)
+        fix = "Put Slurm's commands, with its JSON plugins, on PATH or behind slurm.prefix"
+        yield CheckResult("error", str(error), f"{fix}; try scontrol ping.")
         return
     yield CheckResult("ok", f"Slurm answers, with {sum(node.gpus for node in nodes)} GPUs.")
     yield from _accounting(commands, config)
@@ -56,10 +53,9 @@ def _accounting(commands: SlurmCommands, config: Mapping[str, str]) -> Iterator[
     if "job_comment" in config.get("AccountingStoreFlags", ""):
         yield CheckResult("ok", "Slurm records jobs' comments.")
     else:
+        what = "Slurm does not record comments, so ended jobs lose their descriptions."
         fix = "Add job_comment to AccountingStoreFlags in slurm.conf."
-        yield CheckResult(
-            "warning", "Slurm does not record comments, so ended jobs lose their descriptions.", fix
-        )
+        yield CheckResult("warning", what, fix)
 
 
 def _rights(commands: SlurmCommands, config: Mapping[str, str]) -> CheckResult:
@@ -89,10 +85,9 @@ def _holding(
         fix = f"Install {PLUGIN}. Until then, only jobs submitted with --hold are planned."
         yield CheckResult("warning", f"No Lua plugin holds the jobs of {name}.", fix)
     elif loose:
+        what = f"{loose} jobs in {name} were not held, or not released by gpuplan."
         fix = f"List {name} in job_submit.lua, and stop whatever else releases its jobs."
-        yield CheckResult(
-            "warning", f"{loose} jobs in {name} were not held, or not released by gpuplan.", fix
-        )
+        yield CheckResult("warning", what, fix)
     elif held or any(job.pin_note for job in jobs):
         yield CheckResult("ok", f"{name} holds its jobs for gpuplan.")
     else:

@@ -1,4 +1,4 @@
-"""Running Slurm's commands: with no shell, and within a time limit."""
+"""Running Slurm's commands, and parsing the jobs, nodes and reservations, whose shape differs by version."""
 
 import contextlib
 import json
@@ -7,25 +7,126 @@ import re
 import secrets
 import signal
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 from gpuplan.config.connections import SlurmSettings
-from gpuplan.integrations.slurm.notation import local_zone
-from gpuplan.integrations.slurm.replies import (
-    SlurmJob,
-    SlurmNode,
-    SlurmReservation,
-    read_jobs,
-    read_nodes,
-    read_reservations,
+from gpuplan.integrations.slurm.notation import (
+    PinNote,
+    cpus_and_memory_gb,
+    expand_hostlist,
+    gpus_in,
+    instant_in,
+    job_id,
+    local_zone,
+    number_in,
+    split_pin_note,
+    spread,
+    tasks_in,
+    words_in,
 )
 from gpuplan.integrations.slurm.sacct_records import COLUMNS, Accounting, read_text
+from gpuplan.model.cluster import Maintenance, NodeState
 from gpuplan.model.errors import OutageError
+from gpuplan.model.units import MINUTE, Instant
 
 _FORMATS = {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"}
-_PERSONAL_DEFAULTS = ("SQUEUE_", "SINFO_", "SACCT_", "SCONTROL_", "SLURM_JSON")
+_USER_DEFAULTS = ("SQUEUE_", "SINFO_", "SACCT_", "SCONTROL_", "SLURM_JSON")
+
+_HOLDING = {"RUNNING", "SUSPENDED", "CONFIGURING", "STOPPED", "SIGNALING", "RESIZING"}
+_WAITING = {"PENDING", "REQUEUED", "REQUEUE_HOLD", "SPECIAL_EXIT"}
+
+_FAILED = {"DOWN", "FUTURE", "ERROR"}
+_DRAINED = {"DRAIN", "DRAINED", "DRAINING", "FAIL", "FAILING", "NOT_RESPONDING", "INVALID_REG", "INVAL"}
+# A node is unknown for some seconds after the controller restarts.
+_IN_TRANSIT = {"UNKNOWN", "REBOOT_ISSUED", "POWERING_DOWN"}
+
+
+@dataclass(frozen=True, slots=True)
+class SlurmJob:
+    """A job in `squeue --json`.
+
+    `gpus`, `cpus` and `memory_gb` are totals. `nodes` has the GPUs on each node that it runs on.
+    """
+
+    id: str
+    number: int
+    state: str
+    reason: str
+    priority: int | None
+    partitions: tuple[str, ...]
+    account: str
+    user: str
+    name: str
+    comment: str
+    pin_note: PinNote | None
+    submitted: Instant
+    eligible: Instant
+    started: Instant
+    limit_seconds: float | None
+    attempt: int
+    gpus: int
+    gpu_type: str | None
+    gpus_per_node: int
+    node_count: int
+    cpus: float
+    memory_gb: float
+    nodes: Mapping[str, int]
+    required: str
+    excluded: str
+    features: str
+    dependency: str
+    reservation: str
+    most_tasks: int
+    is_exclusive: bool
+    may_requeue: bool
+
+    @property
+    def is_running(self) -> bool:
+        return self.state in _HOLDING
+
+    @property
+    def is_waiting(self) -> bool:
+        # 22.05 shows a requeued job as completing until its processes have gone.
+        is_requeued = self.attempt > 0 and self.reason in ("JobHeldUser", "BeginTime")
+        return self.state in _WAITING or (self.state == "COMPLETING" and is_requeued)
+
+    @property
+    def is_held(self) -> bool:
+        """By the submit plugin, its owner or gpuplan. An administrator's hold is not gpuplan's to lift."""
+        return self.is_waiting and self.priority == 0 and self.reason != "JobHeldAdmin"
+
+    @property
+    def is_heterogeneous(self) -> bool:
+        return "+" in self.id
+
+    @property
+    def own_nodes(self) -> str:
+        return self.pin_note.own_nodes if self.pin_note else self.required
+
+
+@dataclass(frozen=True, slots=True)
+class SlurmNode:
+    """A node as Slurm describes it, whether or not it is in a pool."""
+
+    name: str
+    gpus: int
+    gpu_type: str | None
+    cpus: float
+    memory_gb: float
+    state: NodeState
+    features: frozenset[str]
+    partitions: frozenset[str]
+
+
+@dataclass(frozen=True, slots=True)
+class SlurmReservation:
+    """A reservation that takes GPUs, as a window of time on its nodes."""
+
+    window: Maintenance
+    is_for_maintenance: bool
 
 
 class CommandRefusedError(OutageError):
@@ -33,15 +134,13 @@ class CommandRefusedError(OutageError):
 
 
 class SlurmCommands:
-    """Runs Slurm's commands, and returns their output parsed."""
+    """Runs Slurm's commands with no shell and within a time limit, and returns their output parsed."""
 
     def __init__(self, settings: SlurmSettings) -> None:
         self._settings = settings
 
     def run(self, *command: str) -> str:
-        environment = {
-            key: value for key, value in os.environ.items() if not key.startswith(_PERSONAL_DEFAULTS)
-        }
+        environment = {name: os.environ[name] for name in os.environ if not name.startswith(_USER_DEFAULTS)}
         arguments, limit = [*self._settings.prefix, *command], self._settings.timeout_seconds
         try:
             process = subprocess.Popen(
@@ -113,3 +212,134 @@ class SlurmCommands:
 def readable(text: str) -> str:
     """Text that can be stored and shown."""
     return text.encode(errors="replace").decode()
+
+
+def read_jobs(entries: Iterable[Any]) -> tuple[list[SlurmJob], list[str]]:
+    """The jobs, and a warning for each that is unreadable. An array's waiting tasks are still one job."""
+    jobs, warnings = [], []
+    for entry in entries:
+        try:
+            jobs.append(_job(entry))
+        except (KeyError, TypeError, ValueError, IndexError) as error:
+            warnings.append(f"Slurm's job {entry.get('job_id')} is unreadable, and left out: {error!r}.")
+    return jobs, warnings
+
+
+def tasks_of(job: SlurmJob) -> list[SlurmJob]:
+    """An array's next tasks, or else the job itself."""
+    return [job if task == job.id else replace(job, id=task) for task in tasks_in(job.id)]
+
+
+def read_nodes(document: Mapping[str, Any]) -> list[SlurmNode]:
+    """From `scontrol --json show node` or `sinfo --json`, which may list a node once for each partition."""
+    nodes: dict[str, SlurmNode] = {}
+    for node in map(_node, document["nodes"] if "nodes" in document else _ungrouped(document["sinfo"])):
+        nodes[node.name] = replace(node, partitions=node.partitions | nodes.get(node.name, node).partitions)
+    return list(nodes.values())
+
+
+def read_reservations(text: str) -> list[SlurmReservation]:
+    """The reservations that take GPUs. One of licences, or of some cores, leaves them to other jobs."""
+    found = []
+    for entry in entries_in(text, "ReservationName"):
+        start, end = (instant_in(entry[key], local_zone()) for key in ("StartTime", "EndTime"))
+        nodes = expand_hostlist(entry["Nodes"])
+        if start and end and nodes and ("CoreIDs" not in entry or gpus_in(entry.get("TRES", ""))[0]):
+            window = Maintenance(entry["ReservationName"], start, end, nodes)
+            found.append(SlurmReservation(window, "MAINT" in entry.get("Flags", "").split(",")))
+    return found
+
+
+def entries_in(text: str, first_key: str) -> Iterator[dict[str, str]]:
+    """The `Key=value` entries of `scontrol show`. A value ends at its first space."""
+    for entry in re.split(f"(?m)^(?={first_key}=)", text)[1:]:
+        yield dict(reversed(re.findall(r"(?<!\S)([\w:/]+)=(\S*)", entry)))
+
+
+def _job(entry: Mapping[str, Any]) -> SlurmJob:
+    def number(key: str) -> int:
+        return number_in(entry.get(key)) or 0
+
+    def text(key: str) -> str:
+        return str(entry.get(key) or "")
+
+    ranges = text("array_task_string").partition("%")[0]
+    task = f"[{ranges}]" if ranges else number_in(entry.get("array_task_id"))
+    state = words_in(entry["job_state"])[0]
+    tres = (text("tres_alloc_str") if state in _HOLDING else "") or text("tres_req_str")
+    nodes = expand_hostlist(text("nodes")) if state in _HOLDING else ()
+    node_count = len(nodes) or number("node_count") or 1
+    times = {
+        "tres_per_job": 1,
+        "tres_per_node": node_count,
+        "tres_per_task": number("tasks") or node_count,
+        "tres_per_socket": node_count * (number("sockets_per_node") or 1),
+    }
+    asked = [(gpus_in(text(key)), count) for key, count in times.items()]
+    given = [gpus_in(detail)[0] for detail in entry.get("gres_detail") or ()]
+    gpus = sum(given) or max(gpus_in(tres)[0], *(each * count for (each, _), count in asked))
+    comment, pin_note = split_pin_note(text("comment"))
+    cpus, memory_gb = cpus_and_memory_gb(tres)
+    return SlurmJob(
+        id=job_id(
+            entry["job_id"], number("array_job_id"), task, number("het_job_id"), number("het_job_offset")
+        ),
+        number=number("job_id"),
+        state=state,
+        reason=text("state_reason"),
+        priority=number_in(entry.get("priority")),
+        partitions=words_in(entry["partition"]),
+        account=text("account"),
+        user=text("user_name") or text("user_id"),
+        name=text("name"),
+        comment=comment,
+        pin_note=pin_note,
+        submitted=float(number("submit_time")),
+        eligible=float(number("eligible_time")),
+        started=float(number("start_time")),
+        limit_seconds=number("time_limit") * MINUTE or None,
+        attempt=number("restart_cnt"),
+        gpus=gpus,
+        gpu_type=next((kind for (_, kind), _ in asked if kind), None),
+        gpus_per_node=gpus_in(text("tres_per_node"))[0],
+        node_count=node_count,
+        cpus=cpus,
+        memory_gb=memory_gb,
+        nodes=dict(zip(nodes, given, strict=True)) if len(given) == len(nodes) else spread(gpus, nodes),
+        required=text("required_nodes"),
+        excluded=text("excluded_nodes"),
+        features=text("features"),
+        dependency=text("dependency"),
+        reservation=text("resv_name"),
+        most_tasks=number("array_max_tasks"),
+        is_exclusive="none" in words_in(entry.get("shared")),
+        may_requeue=bool(entry.get("requeue") and entry.get("batch_flag")),
+    )
+
+
+def _node(entry: Mapping[str, Any]) -> SlurmNode:
+    states = {word.upper() for word in (*words_in(entry["state"]), *words_in(entry.get("state_flags")))}
+    memory = (number_in(entry["real_memory"]) or 0) - (number_in(entry.get("specialized_memory")) or 0)
+    return SlurmNode(
+        entry["name"],
+        *gpus_in(entry["gres"] or ""),
+        cpus=float(number_in(entry.get("effective_cpus") or entry["cpus"]) or 0),
+        memory_gb=memory / 1024,
+        state="failed" if states & _FAILED else "drained" if states & (_DRAINED | _IN_TRANSIT) else "up",
+        features=frozenset(words_in(entry["features"])),
+        partitions=frozenset(words_in(entry["partitions"])),
+    )
+
+
+def _ungrouped(groups: list[Any]) -> Iterator[dict[str, Any]]:
+    for group in groups:
+        for name in group["nodes"]["nodes"]:
+            yield {
+                "name": name,
+                "state": group["node"]["state"],
+                "gres": group["gres"]["total"],
+                "cpus": group["cpus"]["minimum"],
+                "real_memory": group["memory"]["minimum"],
+                "features": group["features"]["total"],
+                "partitions": group["partition"]["name"],
+            }

@@ -13,8 +13,7 @@ from gpuplan.config.settings import Settings
 from gpuplan.integrations.interface import CheckResult, Discovery, FoundNode, ReleaseResult
 from gpuplan.integrations.slurm import checks
 from gpuplan.integrations.slurm.actions import Goal, handed_back, reach_goals, started_on, stopped, withdrawn
-from gpuplan.integrations.slurm.commands import SlurmCommands
-from gpuplan.integrations.slurm.replies import SlurmJob, tasks_of
+from gpuplan.integrations.slurm.commands import SlurmCommands, SlurmJob, tasks_of
 from gpuplan.integrations.slurm.sacct_records import SacctRecord, attempt_of, attempts
 from gpuplan.integrations.slurm.snapshot import SlurmSnapshotBuilder
 from gpuplan.model.errors import OutageError
@@ -38,9 +37,8 @@ class Slurm:
     def observe(self, now: Instant) -> Snapshot:
         nodes, (jobs, unreadable) = self._commands.nodes(), self._commands.jobs()
         tasks = self._as_first_submitted([task for job in jobs for task in tasks_of(job)])
-        snapshot = SlurmSnapshotBuilder(
-            self._settings, now, nodes, tasks, self._commands.reservations()
-        ).snapshot()
+        reservations = self._commands.reservations()
+        snapshot = SlurmSnapshotBuilder(self._settings, now, nodes, tasks, reservations).snapshot()
         return replace(snapshot, warnings=(*unreadable, *snapshot.warnings))
 
     def ended_since(self, since: Instant) -> Sequence[Attempt]:
@@ -57,13 +55,9 @@ class Slurm:
         ours = [job for job in jobs if (job.pin_note or self._is_applied(job)) and handed_back(job)]
         goals = {job.id: handed_back for job in sorted(ours, key=lambda job: (job.submitted, job.number))}
         failures = reach_goals(self._commands, jobs, goals)
-        return ReleaseResult(
-            [f"Job {job_id} is back in Slurm's hands." for job_id in goals if job_id not in failures],
-            [
-                *(f"Job {job_id} could not be released: {why}." for job_id, why in failures.items()),
-                *unreadable,
-            ],
-        )
+        done = [f"Job {job_id} is back in Slurm's hands." for job_id in goals if job_id not in failures]
+        failed = [f"Job {job_id} could not be released: {why}." for job_id, why in failures.items()]
+        return ReleaseResult(done, [*failed, *unreadable])
 
     def check(self) -> list[CheckResult]:
         return list(checks.check(self._commands, self._settings))
@@ -121,12 +115,13 @@ def ended_since(commands: SlurmCommands, settings: Settings, since: Instant) -> 
     for fault in recent.faults:
         log.warning("sacct, line %d: %s.", *fault)
     ids = [record.id for record in recent.records if record.gpus and record.started and record.ended]
-    node_pools = NodePools(settings, "slurm")
-    return [
-        attempt
-        for record, number in _attempts_of(commands, ids)
-        if (record.ended or 0) >= since and (attempt := _attempt(record, number, node_pools, settings))
-    ]
+    node_pools, ended = NodePools(settings, "slurm"), []
+    for record, number in _attempts_of(commands, ids):
+        # For a few seconds, a short job's record may lack its partition and name. A later read finds them.
+        is_whole = record.gpus and record.submitted and record.started and record.partition
+        if is_whole and record.ended and record.ended >= since:
+            ended.append(attempt_of(record, number, node_pools, settings))
+    return [attempt for attempt in ended if attempt.job.pools]
 
 
 def _attempts_of(commands: SlurmCommands, ids: Iterable[str]) -> Iterator[tuple[SacctRecord, int]]:
@@ -135,11 +130,3 @@ def _attempts_of(commands: SlurmCommands, ids: Iterable[str]) -> Iterator[tuple[
     for first in range(0, len(parents), IDS_IN_A_QUERY):
         chosen = ",".join(parents[first : first + IDS_IN_A_QUERY])
         yield from attempts(commands.accounting(f"--jobs={chosen}").records)
-
-
-def _attempt(record: SacctRecord, number: int, node_pools: NodePools, settings: Settings) -> Attempt | None:
-    # For a few seconds, a short job's record may lack its partition and name. A later read finds them.
-    if not (record.gpus and record.submitted and record.started and record.ended and record.partition):
-        return None
-    attempt = attempt_of(record, number, node_pools, settings)
-    return attempt if attempt.job.pools else None

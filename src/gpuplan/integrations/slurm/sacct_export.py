@@ -21,7 +21,7 @@ from gpuplan.ingest.sheets.text_formats import OPENING
 from gpuplan.integrations.slurm import sacct_records, sacct_text
 from gpuplan.integrations.slurm.notation import MOST_TASKS_OF_AN_ARRAY, NoZoneError, split_pin_note, tasks_in
 from gpuplan.integrations.slurm.sacct_records import Accounting, SacctRecord
-from gpuplan.integrations.slurm.sacct_text import SacctFault, SacctHeader, SacctRow
+from gpuplan.integrations.slurm.sacct_text import SacctFault, SacctHeader, SacctRow, SacctRows
 from gpuplan.model.errors import InputError
 from gpuplan.model.jobs import Attempt, JobSpec
 from gpuplan.model.units import Instant
@@ -82,7 +82,9 @@ def streamed_export(path: Path, settings: Settings, options: ReadOptions) -> Exp
 
 def sheet_export(sheet: Sheet, settings: Settings) -> Export:
     columns = list(map(letters_of, sheet.cells.columns))
-    return _rows_export(sheet.path, columns, sacct_text.sheet_rows(sheet), settings, sheet.options)
+    numbered = sheet.cells.itertuples()
+    rows = (SacctRow(line, dict(zip(columns, cells, strict=True))) for line, *cells in numbered)
+    return _rows_export(sheet.path, columns, rows, settings, sheet.options)
 
 
 def json_export(path: Path, document: Any, settings: Settings) -> Export:
@@ -103,19 +105,14 @@ def _lines_export(
 
 
 def _rows_export(
-    path: Path,
-    columns: Collection[str],
-    rows: Iterable[SacctRow | SacctFault],
-    settings: Settings,
-    options: ReadOptions,
+    path: Path, columns: Collection[str], rows: SacctRows, settings: Settings, options: ReadOptions
 ) -> Export:
     if lacking := _lacking(columns):
         raise InputError(f"{path}: is sacct's output, but lacks {', '.join(lacking)}. {ADVICE}")
     notes: list[str] = []
     try:
-        accounting = sacct_records.read_rows(
-            sacct_text.respelled(path, sacct_text.tidied(rows), options, notes), options.time_zone
-        )
+        rows = sacct_text.respelled(path, sacct_text.tidied(rows), options, notes)
+        accounting = sacct_records.read_rows(rows, options.time_zone)
     except NoZoneError as error:
         raise InputError(
             f"{path}: its times, such as {error}, name no zone. Give the zone in which sacct ran, as in "

@@ -13,7 +13,7 @@ from gpuplan.config.settings import Settings
 from gpuplan.ingest.description import described
 from gpuplan.ingest.jobs import LONGEST_SECONDS, MOST_GPUS, UNFINISHED
 from gpuplan.integrations.slurm import notation, sacct_text
-from gpuplan.integrations.slurm.sacct_text import SacctFault, SacctRow
+from gpuplan.integrations.slurm.sacct_text import SacctFault, SacctRows
 from gpuplan.model.jobs import Attempt, JobSpec, Outcome
 from gpuplan.model.units import MINUTE, Instant
 
@@ -76,7 +76,7 @@ def read_text(lines: Iterable[str], zone: tzinfo | None = None) -> Accounting:
     return read_rows(sacct_text.rows_in(lines), zone)
 
 
-def read_rows(rows: Iterable[SacctRow | SacctFault], zone: tzinfo | None) -> Accounting:
+def read_rows(rows: SacctRows, zone: tzinfo | None) -> Accounting:
     return _collected(row if isinstance(row, SacctFault) else _record_or_fault(*row, zone) for row in rows)
 
 
@@ -122,11 +122,8 @@ def attempt_of(record: SacctRecord, number: int, node_pools: NodePools, settings
     """The attempt in a record. Of a job that ran partly in the pools, only that part counts."""
     assert record.started
     job = job_spec_of(record, node_pools, settings)
-    held = {
-        node: gpus
-        for node, gpus in notation.spread(record.gpus, notation.expand_hostlist(record.hostlist)).items()
-        if gpus
-    }
+    shares = notation.spread(record.gpus, notation.expand_hostlist(record.hostlist))
+    held = {node: gpus for node, gpus in shares.items() if gpus}
     if job.pools and len(held) > 1:
         held = {node: gpus for node, gpus in held.items() if node_pools.node(node, 0, record.gpu_type)}
     started = max(record.started, job.submitted)
@@ -169,9 +166,8 @@ def _record_of(row: int, cells: Mapping[str, str], zone: tzinfo | None) -> Sacct
     if "." in job.partition("[")[0]:
         return None
     state = _state(cells["state"])
-    gpus, gpu_type = next(
-        filter(any, (notation.gpus_in(cell(name, "")) for name in sacct_text.GPU_COLUMNS)), (0, None)
-    )
+    stated = (notation.gpus_in(cell(name, "")) for name in sacct_text.GPU_COLUMNS)
+    gpus, gpu_type = next(filter(any, stated), (0, None))
     if gpus > MOST_GPUS:
         raise ValueError(f"has over {MOST_GPUS:,} GPUs")
     elapsed = _elapsed(cells)
@@ -239,10 +235,8 @@ def _times(cells: Mapping[str, str], elapsed: float | None, zone: tzinfo | None)
     texts = [cells.get(column, "") for column in sacct_text.TIME_COLUMNS]
     times: Times = tuple([notation.instant_in(text, zone) for text in texts])
     if zone and _misfit(times, elapsed):
-        readings = product(
-            *((notation.instant_in(text, zone), notation.instant_in(text, zone, fold=1)) for text in texts)
-        )
-        times = min(readings, key=lambda reading: _misfit(reading, elapsed))
+        readings = ([notation.instant_in(text, zone, fold) for fold in (0, 1)] for text in texts)
+        times = min(product(*readings), key=lambda reading: _misfit(reading, elapsed))
     submitted, started, ended = times
     if elapsed is not None and started and "end" not in cells:
         ended = started + elapsed
@@ -297,9 +291,8 @@ def _as_cells(job: Mapping[str, Any]) -> dict[str, str]:
     array, het, time = job["array"], job["het"], job["time"]
     task = f"[{array['task']}]" if array.get("task") else notation.number_in(array["task_id"])
     tres = job["tres"]["allocated"] or job["tres"]["requested"]
-    states = notation.words_in(
-        job["state"]["current"]
-    )  # A requeued attempt may be PENDING and REQUEUED at once.
+    # A requeued attempt may be PENDING and REQUEUED at once.
+    states = notation.words_in(job["state"]["current"])
     cells = {
         "jobid": notation.job_id(
             job["job_id"], array["job_id"], task, het["job_id"], notation.number_in(het["job_offset"])

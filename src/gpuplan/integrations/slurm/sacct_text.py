@@ -76,6 +76,9 @@ class SacctRow(NamedTuple):
     cells: Mapping[str, str]
 
 
+SacctRows = Iterable[SacctRow | SacctFault]
+
+
 class SacctHeader(NamedTuple):
     """Where sacct's header is, the columns that it names, and whether they have fixed widths."""
 
@@ -117,7 +120,7 @@ def lines_of(text: str) -> Iterator[str]:
     return (line[0].rstrip("\r\n") for line in re.finditer(r"[^\r\n]*(?:\r*\n|\r|\Z)", text))
 
 
-def rows_in(lines: Iterable[str], first_line: int = 1) -> Iterator[SacctRow | SacctFault]:
+def rows_in(lines: Iterable[str], first_line: int = 1) -> SacctRows:
     """Split delimited text, whose first line is the header.
 
     sacct escapes neither its delimiter nor line breaks, but spreadsheets do.
@@ -126,10 +129,8 @@ def rows_in(lines: Iterable[str], first_line: int = 1) -> Iterator[SacctRow | Sa
     header = next(lines, "")
     delimiter = _delimiter_of(header)
     headings = [heading.strip(' "') for heading in header.split(delimiter)]
-    columns, is_padded = (
-        list(map(letters_of, headings)),
-        f"{delimiter} " in header or f" {delimiter}" in header,
-    )
+    columns = list(map(letters_of, headings))
+    is_padded = f"{delimiter} " in header or f" {delimiter}" in header
     is_csv = len(delimiter) == 1 and (delimiter in ",;\t" or '"' in header)
     free = [] if is_csv else [index for index, name in enumerate(columns) if name in FREE_TEXT]
     if is_csv:
@@ -155,7 +156,7 @@ def rows_in(lines: Iterable[str], first_line: int = 1) -> Iterator[SacctRow | Sa
             yield SacctFault(line, f"has {len(cells)} fields, not {len(columns)}; {fix}")
 
 
-def aligned_rows(lines: Iterable[str], first_line: int) -> Iterator[SacctRow | SacctFault]:
+def aligned_rows(lines: Iterable[str], first_line: int) -> SacctRows:
     """Split sacct's default output, whose first two lines are the header and a dashed rule.
 
     Its columns have fixed widths, and `+` ends what was cut to fit.
@@ -173,14 +174,7 @@ def aligned_rows(lines: Iterable[str], first_line: int) -> Iterator[SacctRow | S
                 yield SacctFault(number, str(error))
 
 
-def sheet_rows(sheet: Sheet) -> Iterator[SacctRow]:
-    columns = list(map(letters_of, sheet.cells.columns))
-    return (
-        SacctRow(line, dict(zip(columns, cells, strict=True))) for line, *cells in sheet.cells.itertuples()
-    )
-
-
-def tidied(rows: Iterable[SacctRow | SacctFault]) -> Iterator[SacctRow | SacctFault]:
+def tidied(rows: SacctRows) -> SacctRows:
     """Keep only the cells that are read, and undo what a spreadsheet does to ids.
 
     As numbers, job `7` and its step `7.0` are spelled alike. But a step follows its job, and has neither a
@@ -206,9 +200,7 @@ def tidied(rows: Iterable[SacctRow | SacctFault]) -> Iterator[SacctRow | SacctFa
         yield SacctRow(row.line, cells)
 
 
-def respelled(
-    path: Path, rows: Iterable[SacctRow | SacctFault], options: ReadOptions, notes: list[str]
-) -> Iterable[SacctRow | SacctFault]:
+def respelled(path: Path, rows: SacctRows, options: ReadOptions, notes: list[str]) -> SacctRows:
     """Rewrite a spreadsheet's times as sacct's. What had to be assumed is added to `notes`."""
     rows = iter(rows)
     first = list(islice(rows, ROWS_TO_JUDGE_BY))

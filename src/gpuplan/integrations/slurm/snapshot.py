@@ -10,9 +10,8 @@ from gpuplan.config.connections import SlurmSettings
 from gpuplan.config.node_pools import NodePools
 from gpuplan.config.settings import Settings
 from gpuplan.ingest.description import described
-from gpuplan.integrations.slurm.commands import readable
+from gpuplan.integrations.slurm.commands import SlurmJob, SlurmNode, SlurmReservation, readable
 from gpuplan.integrations.slurm.notation import NO_LIMIT_SECONDS, expand_hostlist, spread
-from gpuplan.integrations.slurm.replies import SlurmJob, SlurmNode, SlurmReservation
 from gpuplan.model.cluster import Maintenance, Node
 from gpuplan.model.jobs import Attempt, JobSpec
 from gpuplan.model.snapshot import Snapshot
@@ -62,10 +61,8 @@ class SlurmSnapshotBuilder:
             if (r.is_for_maintenance or r.window.name not in in_use) and r.window.end > self._now
             if (nodes := tuple(node for node in r.window.nodes if node in self._working))
         ]
-        nodes_now, warnings = list(self._working.values()), tuple(dict.fromkeys(self._warnings))
-        return Snapshot(
-            self._now, nodes_now, waiting, running, {}, {}, windows, self._stuck, warnings=warnings
-        )
+        working, warnings = list(self._working.values()), tuple(dict.fromkeys(self._warnings))
+        return Snapshot(self._now, working, waiting, running, {}, {}, windows, self._stuck, warnings=warnings)
 
     def _in_pools(self, nodes: Iterable[SlurmNode]) -> Iterable[tuple[str, Node]]:
         node_pools = NodePools(self._settings, "slurm")
@@ -236,10 +233,8 @@ class Dependencies:
     """Which unfinished jobs each job waits for. Slurm does not keep this up to date for a held one."""
 
     def __init__(self, jobs: Sequence[SlurmJob]) -> None:
-        self._by_id, self._by_name = (
-            defaultdict[str, list[SlurmJob]](list),
-            defaultdict[object, list[SlurmJob]](list),
-        )
+        self._by_id = defaultdict[str, list[SlurmJob]](list)
+        self._by_name = defaultdict[object, list[SlurmJob]](list)
         self._throttled: dict[str, SlurmJob] = {}
         for job in sorted(jobs, key=lambda job: (job.is_waiting, not job.pin_note, _id_numbers(job))):
             whole = str(_id_numbers(job)[0])
@@ -260,9 +255,8 @@ class Dependencies:
     def _awaited(self, job: SlurmJob, term: str) -> list[SlurmJob]:
         kind, *ids = term.split(":")
         if kind == "singleton":
-            return [
-                other for other in self._by_name[job.user, job.name] if _id_numbers(other) < _id_numbers(job)
-            ]
+            namesakes = self._by_name[job.user, job.name]
+            return [other for other in namesakes if _id_numbers(other) < _id_numbers(job)]
         if kind == "aftercorr" and "_" in job.id:
             ids = [f"{array}_{_id_numbers(job)[1]}" for array in ids]
         others = [other for job_id in ids for other in self._by_id.get(job_id, ())]

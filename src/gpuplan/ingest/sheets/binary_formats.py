@@ -1,14 +1,10 @@
-"""Reading a sheet from any kind of file, and applying the user's `--column` options to it.
-
-Excel workbooks and Parquet files are parsed here, and CSV and JSON in `text_formats`.
-"""
+"""Parsing Excel workbooks and Parquet files."""
 
 import io
 import warnings
 import zipfile
 from collections.abc import Collection, Iterator
 from datetime import datetime
-from difflib import get_close_matches
 from itertools import dropwhile, islice
 from pathlib import Path
 from typing import Any
@@ -17,10 +13,6 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from gpuplan.ingest.export import ReadOptions
-from gpuplan.ingest.jobs import JOB_COLUMNS
-from gpuplan.ingest.readers.demand_columns import UNIT_NAMES
-from gpuplan.ingest.sheets import text_formats
 from gpuplan.ingest.sheets.content import check_bytes, check_shape
 from gpuplan.ingest.sheets.sheet import (
     MOST_TITLE_ROWS,
@@ -28,16 +20,11 @@ from gpuplan.ingest.sheets.sheet import (
     Sheet,
     breadth,
     cell_text,
-    column_name,
-    letters_of,
     names_known,
     sheet_of,
     with_cells,
 )
-from gpuplan.ingest.sheets.text_formats import read_delimited
 from gpuplan.model.errors import InputError
-
-OUR_COLUMNS = (*JOB_COLUMNS, "ended", "time", "service", "requests", "tokens", "busy", *UNIT_NAMES)
 
 EXCEL_ROWS = 2**20
 DAY_ZERO = datetime(1899, 12, 31)  # noqa: DTZ001
@@ -46,61 +33,7 @@ DAY_ZERO = datetime(1899, 12, 31)  # noqa: DTZ001
 ROWS_AT_ONCE = 4096
 
 
-def read_binary(path: Path, content: bytes, known: Collection[str], options: ReadOptions) -> Sheet | None:
-    """Read a Parquet file or a workbook. Returns None if the content is neither."""
-    if content.startswith(b"PAR1"):
-        return _with_options(_read_parquet(path, content), options)
-    if content.startswith(b"PK\x03\x04"):
-        return _with_options(_read_workbook(path, content, _headings(known, options)), options)
-    return None
-
-
-def read_records(path: Path, document: Any, options: ReadOptions) -> Sheet:
-    return _with_options(text_formats.read_records(path, document), options)
-
-
-def read_text(path: Path, text: str, known: Collection[str], options: ReadOptions) -> Sheet:
-    return _with_options(read_delimited(path, text, _headings(known, options)), options)
-
-
-def _headings(known: Collection[str], options: ReadOptions) -> set[str]:
-    return {letters_of(heading) for heading in (*known, *options.columns.values())} - {""}
-
-
-def _with_options(sheet: Sheet, options: ReadOptions) -> Sheet:
-    """Give the sheet its options, and rename the columns that `--column` names."""
-    sheet.options = options
-    found = {
-        ours: name
-        for ours, theirs in options.columns.items()
-        if (name := _mapped_column(sheet, ours, theirs))
-    }
-    named = {ours: sheet.cells[name] for ours, name in found.items()}
-    sheet.headings |= {ours: sheet.heading(name) for ours, name in found.items()}
-    sheet.cells = sheet.cells.drop(columns=list(found.values())).assign(**named)
-    return sheet
-
-
-def _mapped_column(sheet: Sheet, ours: str, theirs: str) -> str | None:
-    """The column that `--column ours=theirs` means. None if this file, one of several, needs no mapping."""
-    option = f"--column {ours}={theirs}"
-    if theirs == "*" and ours in UNIT_NAMES:  # The unit of every series in a wide table.
-        return None
-    if column_name(theirs) in sheet.cells:
-        if ours not in OUR_COLUMNS and (near := get_close_matches(ours, OUR_COLUMNS, n=1, cutoff=0.88)):
-            raise InputError(f"{option}: gpuplan has no column {ours}. Is it {near[0]}?")
-        return column_name(theirs)
-    if ours in sheet.cells and ours in OUR_COLUMNS:
-        sheet.note(f"It has no {theirs!r}, so {ours} is its own column of that name.")
-        return None
-    if ours in sheet.cells:
-        raise InputError(f"{option}: gpuplan's name comes first. Write --column {theirs}={ours}.")
-    near = get_close_matches(column_name(theirs), list(sheet.cells.columns), n=1)
-    fix = f"Is it {sheet.heading(near[0])!r}?" if near else sheet.list_headings()
-    raise InputError(f"{sheet.path}: has no column {theirs!r} for {option}. {fix}")
-
-
-def _read_workbook(path: Path, content: bytes, known: Collection[str]) -> Sheet:
+def read_workbook(path: Path, content: bytes, known: Collection[str]) -> Sheet:
     """Read the worksheet whose header has the most of the `known` headings."""
     import openpyxl
 
@@ -161,7 +94,7 @@ def _excel_cell_text(cell: Any) -> str:
     return cell_text(cell.value)
 
 
-def _read_parquet(path: Path, content: bytes) -> Sheet:
+def read_parquet(path: Path, content: bytes) -> Sheet:
     try:
         table = _read_batches(path, pq.ParquetFile(pa.BufferReader(content)), len(content))
         cells = table.rename_columns([str(n) for n in range(table.num_columns)]).to_pandas().astype("str")
@@ -176,16 +109,13 @@ def _read_parquet(path: Path, content: bytes) -> Sheet:
 def _read_batches(path: Path, file: Any, packed: int) -> Any:
     metadata = file.metadata
     check_shape(path, metadata.num_rows, metadata.num_columns)
-    check_bytes(
-        path, sum(metadata.row_group(n).total_byte_size for n in range(metadata.num_row_groups)), packed
-    )
+    groups = map(metadata.row_group, range(metadata.num_row_groups))
+    check_bytes(path, sum(group.total_byte_size for group in groups), packed)
     names = file.schema_arrow.names
     batches, size = [], 0
     for batch in file.iter_batches(ROWS_AT_ONCE):
         batch.validate(full=True)
-        batches.append(
-            pa.record_batch([_cast_to_text(column) for column in batch.columns], batch.schema.names)
-        )
+        batches.append(pa.record_batch(list(map(_cast_to_text, batch.columns)), batch.schema.names))
         size += batches[-1].nbytes
         check_bytes(path, size)
     return pa.Table.from_batches(batches, pa.schema([(name, pa.large_string()) for name in names]))
