@@ -11,9 +11,11 @@ from gpuplan.environment import tune_garbage_collector
 PRELOADED = [
     "gpuplan.training",  # First, since it sets variables that MLflow reads.
     "gpuplan.cli.app",
-    "gpuplan.controller.replan_log",
+    "gpuplan.controller.writer",
     "gpuplan.integrations.exports",
+    "gpuplan.reports.plan_chart",
     "gpuplan.storage.imports",
+    "gpuplan.training.drift",
     "gpuplan.training.retraining",
     "mlflow.store.model_registry.sqlalchemy_store",
     "mlflow.store.tracking.sqlalchemy_store",

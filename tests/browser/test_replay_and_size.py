@@ -2,7 +2,7 @@ from playwright.sync_api import expect
 
 from gpuplan.reports.replay import run_replay
 from gpuplan.reports.sizing import write_size_page
-from gpuplan.simulation.sizing_options import TITLES, SizingResult, SizingTargets, SizingTrial, TrialMetrics
+from gpuplan.simulation.sizing import TITLES, SizingResult, SizingTargets, SizingTrial, TrialMetrics
 from tests.browser.chromium import visit
 from tests.scheduler.builders import cluster
 from tests.simulation.builders import written_case

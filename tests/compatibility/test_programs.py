@@ -13,8 +13,7 @@ from gpuplan.cli.app import app
 from gpuplan.config.settings import Settings
 from gpuplan.reports.sizing import write_size_json
 from gpuplan.simulation.case import load_case
-from gpuplan.simulation.sizing import run_trial, summarize
-from gpuplan.simulation.sizing_options import SizingTargets, sweep_options, unmet_limits
+from gpuplan.simulation.sizing import SizingTargets, run_trial, summarize, sweep_options, unmet_limits
 from gpuplan.storage.database import open_database
 from gpuplan.storage.history import History
 from tests.compatibility import probes

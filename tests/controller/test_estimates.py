@@ -3,8 +3,8 @@ from itertools import pairwise
 import pytest
 
 from gpuplan.controller.estimates import estimate_job
-from gpuplan.forecast.estimates.estimate import EstimateRequest, Experience
-from gpuplan.forecast.estimates.request import Work
+from gpuplan.forecast.estimates.estimate import Experience
+from gpuplan.forecast.estimates.request import EstimateRequest, Work
 from gpuplan.ingest.jobs import as_of, job_table
 from gpuplan.model.errors import InputError
 from gpuplan.model.jobs import Attempt, JobSpec

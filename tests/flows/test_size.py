@@ -10,8 +10,7 @@ from distributed import Client, LocalCluster
 from gpuplan.controller.supervision import sweep_workers
 from gpuplan.controller.supervision.sweep_workers import DaskWorkers, LocalWorkers
 from gpuplan.model.errors import GpuplanError
-from gpuplan.simulation.sizing import run_trial
-from gpuplan.simulation.sizing_options import BASELINE, SizingOption, SizingTargets
+from gpuplan.simulation.sizing import BASELINE, SizingOption, SizingTargets, run_trial
 from tests.harness import forked
 from tests.scheduler.builders import chat, cluster
 from tests.simulation.builders import save_case, written_case

@@ -16,8 +16,7 @@ from gpuplan.optimizer.planner import solve
 from gpuplan.scheduler.baselines import backfill, fifo, first_fit
 from gpuplan.scheduler.cycle import cycle
 from gpuplan.simulation.loading import case_of_history
-from gpuplan.simulation.sizing import run_trial
-from gpuplan.simulation.sizing_options import SizingOption, SizingTargets
+from gpuplan.simulation.sizing import SizingOption, SizingTargets, run_trial
 from tests.optimizer import builders as problems
 from tests.scheduler.builders import NOW, Scene, cluster, started
 

@@ -4,14 +4,15 @@ import pytest
 
 from gpuplan.model.errors import InputError
 from gpuplan.reports.sizing import findings, write_size_json, write_size_page
-from gpuplan.simulation.sizing import run_trial, summarize
-from gpuplan.simulation.sizing_options import (
+from gpuplan.simulation.sizing import (
     BASELINE,
     PLANNER,
     SizingOption,
     SizingResult,
     SizingTargets,
     SizingTrial,
+    run_trial,
+    summarize,
     sweep_options,
     unmet_limits,
 )

@@ -8,10 +8,9 @@ from typing import Annotated
 import typer
 
 from gpuplan.cli.demo import demo
-from gpuplan.cli.estimate import estimate
 from gpuplan.cli.import_ import import_
 from gpuplan.cli.operate import pause, release, replan, resume, retrain, rollback, up, watchdog
-from gpuplan.cli.plan import plan
+from gpuplan.cli.plan import estimate, plan
 from gpuplan.cli.replay import replay, size
 from gpuplan.cli.report import report
 from gpuplan.cli.setup import doctor, init

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gpuplan.cli.options import warn
-from gpuplan.cli.report import show_report
+from gpuplan.cli.report import print_report
 from gpuplan.model.errors import InputError
 
 if TYPE_CHECKING:
@@ -29,6 +29,7 @@ def demo(
 
     from gpuplan.config.settings import Settings
     from gpuplan.controller.supervision.servers import connect
+    from gpuplan.reports.usage.generate import write_report
 
     settings = Settings.load(config)
     gpus = sum(node.gpus for node in settings.cluster_nodes())
@@ -41,7 +42,7 @@ def demo(
         wait_for_server()
         _run_flows(settings, config, folder / "grid.svg")
     print("\n4. The report: hours, bill, waste and triage", flush=True)
-    show_report(settings, folder / "report")
+    print_report(write_report(settings, folder / "report"), folder / "report")
     print(
         f"Chart of the plan  {folder / 'grid.svg'}"
         f"\nMLflow runs        {settings.state_dir / 'mlflow'}"
@@ -80,8 +81,7 @@ def _replay(settings: "Settings", out: Path) -> None:
 
 
 def _run_flows(settings: "Settings", config: Path, chart: Path) -> None:
-    from gpuplan.controller.replan_log import save_chart
-    from gpuplan.flows.replan import replan
+    from gpuplan.flows.replan import replan, save_chart
     from gpuplan.flows.retrain import retrain
 
     print("\n2. The retrain flow: backtest, log to MLflow, register", flush=True)

@@ -9,6 +9,7 @@ import typer
 from gpuplan.cli import options
 from gpuplan.cli.options import DEFAULT_CONFIG, Config, load_settings, warn
 from gpuplan.model.errors import InputError
+from gpuplan.model.wording import counted, printable
 
 if TYPE_CHECKING:
     from gpuplan.config.settings import Settings
@@ -47,7 +48,6 @@ def import_(
     given = options.read_options(columns, time_zone, dates, origin, duration_unit, service, node, job)
 
     from gpuplan.ingest.demand import capacity_advice
-    from gpuplan.model.wording import printable
     from gpuplan.storage.database import open_database
     from gpuplan.storage.history import History
     from gpuplan.storage.imports import store_exports
@@ -126,7 +126,7 @@ def _summary(path: Path, export: "Export", changes: "Changes") -> list[str]:
         lines.append(f"Left out: {', '.join(reasons)}.")
     if export.bad_rows:
         lines.append(
-            f"Not stored: {_counted(len(export.bad_rows), 'bad row')}. Mend and import the file again."
+            f"Not stored: {counted(len(export.bad_rows), 'bad row')}. Mend and import the file again."
         )
     return lines
 
@@ -138,11 +138,7 @@ def _contents(export: "Export") -> str:
     if export.kind == "jobs":
         jobs, times = int((~table.duplicated(["id", "submitted"])).sum()), table["submitted"]
         attempts = f" in {len(table):,} attempts" if jobs < len(table) else ""
-        what = f"{_counted(jobs, 'job')}{attempts}, submitted"
+        what = f"{counted(jobs, 'job')}{attempts}, submitted"
     else:
-        what, times = f"{_counted(len(table), NOUNS[export.kind])},", table["time"]
+        what, times = f"{counted(len(table), NOUNS[export.kind])},", table["time"]
     return f"{what} from {times.min():%Y-%m-%d %H:%M} to {times.max():%Y-%m-%d %H:%M} UTC."
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

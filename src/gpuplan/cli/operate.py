@@ -119,20 +119,17 @@ def release(config: Config = DEFAULT_CONFIG) -> None:
 
     try:
         switch_to(settings.state_dir, "released")
-        unrecorded = []
+        unrecorded = None
     except (GpuplanError, OSError) as error:
-        unrecorded = [
-            f"The release was not recorded, so stop `gpuplan up` or it will take over again: {error}"
-        ]
+        unrecorded = f"The release was not recorded, so stop `gpuplan up` or it will take over again: {error}"
     released = hand_back(settings, "operator")
     _report(released)
-    for problem in unrecorded:
-        print(problem, file=sys.stderr)
+    if unrecorded:
+        print(unrecorded, file=sys.stderr)
     if released.failed or unrecorded:
         raise typer.Exit(1)
-    print(
-        f"{'That is everything' if released.done else 'Nothing was held'}. `gpuplan resume` takes over again."
-    )
+    outcome = "That is everything" if released.done else "Nothing was held"
+    print(f"{outcome}. `gpuplan resume` takes over again.")
 
 
 def watchdog(config: Config = DEFAULT_CONFIG) -> None:
@@ -145,10 +142,8 @@ def watchdog(config: Config = DEFAULT_CONFIG) -> None:
     from gpuplan.controller.supervision.processes import interrupt_on_termination
 
     interrupt_on_termination()
-    print(
-        f"Watching. It releases after {settings.schedule.watchdog_minutes:g} min without a heartbeat.",
-        flush=True,
-    )
+    minutes = settings.schedule.watchdog_minutes
+    print(f"Watching. It releases after {minutes:g} min without a heartbeat.", flush=True)
     last = None
     with suppress(KeyboardInterrupt):
         for released in watch(config):

@@ -31,7 +31,7 @@ Config = Annotated[
 _read_option = partial(typer.Option, rich_help_panel="Only if a file does not say", show_default=False)
 
 DateOrder = Literal["day-first", "month-first"]
-Unit = Literal["milliseconds", "seconds", "minutes", "hours", "days"]
+TimeUnit = Literal["milliseconds", "seconds", "minutes", "hours", "days"]
 
 Columns = Annotated[
     list[str] | None,
@@ -46,7 +46,7 @@ Origin = Annotated[
     str | None,
     _read_option("--origin", metavar="TIME", help="When relative times count from, like 2026-03-02T00:00Z."),
 ]
-DurationUnit = Annotated[Unit | None, _read_option("--duration-unit", help="The unit of bare durations.")]
+DurationUnit = Annotated[TimeUnit | None, _read_option("--duration-unit", help="The unit of bare durations.")]
 Service = Annotated[
     str | None, _read_option("--service", metavar="NAME", help="The service whose demand it is.")
 ]
@@ -78,7 +78,7 @@ def read_options(
     time_zone: str | None,
     dates: DateOrder | None,
     origin: str | None,
-    duration_unit: Unit | None,
+    duration_unit: TimeUnit | None,
     service: str | None,
     node: str | None = None,
     job: str | None = None,

@@ -1,4 +1,4 @@
-"""`gpuplan plan`: the plan for one problem file."""
+"""The commands that look ahead, and need no cluster: `plan` and `estimate`."""
 
 import json
 from pathlib import Path
@@ -6,8 +6,16 @@ from typing import Annotated
 
 import typer
 
-from gpuplan.cli.options import warn
+from gpuplan.cli.options import DEFAULT_CONFIG, load_settings, warn
+from gpuplan.model.errors import InputError
 from gpuplan.model.plan import Mode
+from gpuplan.model.wording import printable
+
+METHOD_HELP = (
+    "Training: full, continued_pretraining, lora, qlora, dora, dpo, dpo_lora, ppo, grpo or distillation. "
+    "Quantization: bitsandbytes, awq or gptq. Or batch_inference."
+)
+CONFIG_HELP = f"The installation's YAML file. Without it, {DEFAULT_CONFIG} if there is one."
 
 
 def plan(
@@ -26,7 +34,6 @@ def plan(
 
     from rich.console import Console
 
-    from gpuplan.model.wording import printable
     from gpuplan.optimizer import planner
     from gpuplan.reports.plan_grid import draw_plan
 
@@ -39,3 +46,69 @@ def plan(
         fifo = planned if mode == "fifo" else planner.solve(problem, "fifo")
         console.print(draw_plan(problem, planned, fifo, console.width))
     warn([printable(warning) for warning in planned.warnings])
+
+
+def estimate(
+    method: Annotated[str, typer.Argument(metavar="METHOD", help=METHOD_HELP)],
+    *,
+    params: Annotated[str, typer.Option(metavar="COUNT", help="The model's parameters, such as 8B.")],
+    tokens: Annotated[
+        str | None, typer.Option(metavar="COUNT", help="Training: over all epochs, such as 200M.")
+    ] = None,
+    tokens_in: Annotated[
+        str | None, typer.Option(metavar="COUNT", help="Batch inference: read by the whole job.")
+    ] = None,
+    tokens_out: Annotated[
+        str | None, typer.Option(metavar="COUNT", help="Batch inference: written by the whole job.")
+    ] = None,
+    details: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="NAME=VALUE", help="A detail, such as seq_len=4096. Repeatable."),
+    ] = None,
+    gpu_type: Annotated[
+        list[str] | None,
+        typer.Option(metavar="TYPE", help="Such as H100, in place of every pool. Repeatable."),
+    ] = None,
+    gpus: Annotated[
+        list[int] | None, typer.Option(metavar="N", help="A size, in place of the likely ones. Repeatable.")
+    ] = None,
+    price: Annotated[
+        float | None, typer.Option(metavar="AMOUNT", help="For a GPU-hour, in place of the pools' prices.")
+    ] = None,
+    team: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Learn from this team's jobs, in place of all.")
+    ] = None,
+    config: Annotated[
+        Path | None, typer.Option("--config", "-c", envvar="GPUPLAN_CONFIG", help=CONFIG_HELP)
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print only the estimate, as JSON.")] = False,
+) -> None:
+    """Estimate a job's time, GPU memory and cost on each size, and say what that rests on.
+
+    For example: gpuplan estimate lora --params 8B --tokens 200M --gpu-type H100 --price 2.5
+    """
+    from gpuplan.controller.estimates import estimate_job
+    from gpuplan.forecast.estimates.request import EstimateRequest, Work
+
+    counts = {"tokens": tokens, "tokens_in": tokens_in, "tokens_out": tokens_out}
+    given = dict(map(_detail, details or ())) | {name: x for name, x in counts.items() if x is not None}
+    request = EstimateRequest(Work.read(method, params, given), gpu_type or (), gpus or (), price, team)
+    settings = load_settings(config or DEFAULT_CONFIG) if config or DEFAULT_CONFIG.exists() else None
+    estimated = estimate_job(request, settings)
+
+    from rich.console import Console
+
+    from gpuplan.reports.estimate import draw_estimate
+
+    if as_json:
+        print(json.dumps(estimated.to_dict()))
+    else:
+        Console(highlight=False).print(draw_estimate(estimated))
+    warn(map(printable, estimated.warnings))
+
+
+def _detail(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise InputError(f"--set: '{text}' has no value. Write it like seq_len=4096.")
+    return name.strip().replace("-", "_"), value

@@ -16,7 +16,7 @@ from gpuplan.model.errors import InputError
 if TYPE_CHECKING:
     from gpuplan.ingest.export import ReadOptions
     from gpuplan.simulation.case import Case
-    from gpuplan.simulation.sizing_options import SizingOption, SizingResult, SizingTargets, SizingTrial
+    from gpuplan.simulation.sizing import SizingOption, SizingResult, SizingTargets, SizingTrial
 
 REPLAY_OUT = Path("gpuplan-replay")
 SIZE_OUT = Path("gpuplan-size")
@@ -132,8 +132,7 @@ def size(
     opened = _open_case(case, config, start, until, given)
     opened.require_jobs()
 
-    from gpuplan.simulation.sizing import summarize
-    from gpuplan.simulation.sizing_options import SizingTargets, sweep_options, unmet_limits
+    from gpuplan.simulation.sizing import SizingTargets, summarize, sweep_options, unmet_limits
 
     targets = SizingTargets(mean_wait, p99_wait, unmet_limits(opened.settings, unmet))
     trials = _sweep(opened, targets, sweep_options(opened.settings, nodes or (), served), out, dask)

@@ -8,7 +8,7 @@ import typer
 from gpuplan.cli.options import DEFAULT_CONFIG, Config, load_settings
 
 if TYPE_CHECKING:
-    from gpuplan.config.settings import Settings
+    from gpuplan.reports.usage.report import Report
 
 DEFAULT_OUT = Path("gpuplan-report")
 
@@ -33,24 +33,19 @@ def report(
     ] = False,
 ) -> None:
     """Show where the GPU-hours and the money went, and what was wasted."""
-    show_report(load_settings(config), out, start, until, month, time_zone, reissue)
+    settings = load_settings(config)
+
+    from gpuplan.reports.usage.generate import write_report
+
+    print_report(write_report(settings, out, start, until, month, time_zone, reissue=reissue), out)
 
 
-def show_report(
-    settings: "Settings",
-    out: Path,
-    start: str | None = None,
-    until: str | None = None,
-    month: str | None = None,
-    zone: str | None = None,
-    reissue: bool = False,
-) -> None:
-    """Write the report into `out`, and print its totals and main findings."""
+def print_report(written: "Report", out: Path) -> None:
+    """Print the totals and main findings of a report that was written into `out`."""
     from gpuplan.cli.terminal import print_points
-    from gpuplan.reports.usage.generate import PAGE, write_report
+    from gpuplan.reports.usage.generate import PAGE
     from gpuplan.reports.usage.output import period_text, totals, worth
 
-    written = write_report(settings, out, start, until, month, zone, reissue=reissue)
     data = written.data
     print(period_text(data) + (". The history is synthetic." if data.synthetic else ""))
     for name, figure, remark in totals(written):

@@ -33,10 +33,8 @@ def init(
 
     settings, notes = write_first_config(config, [m.value for m in managers], kubeconfig, prometheus)
     warn(notes)
-    nodes, option = (
-        settings.cluster_nodes(),
-        "" if config == DEFAULT_CONFIG else f" -c {shlex.quote(str(config))}",
-    )
+    nodes = settings.cluster_nodes()
+    option = "" if config == DEFAULT_CONFIG else f" -c {shlex.quote(str(config))}"
     print(
         f"Wrote {config}. Nodes: {len(nodes)}, GPUs: {sum(node.gpus for node in nodes)}, "
         f"queues: {len(settings.queues)}, services: {len(settings.services)}.\n"

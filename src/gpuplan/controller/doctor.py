@@ -46,9 +46,8 @@ def run_checks(settings: Settings) -> Iterator[tuple[str, list[CheckResult]]]:
             findings.append(CheckResult("error", str(error)))
         except Exception as error:  # Whatever a client library raises, the other checks must still run.
             what = f"The check failed ({type(error).__name__}: {str(error)[:300]})."
-            findings.append(
-                CheckResult("error", what, f"Check {subject}'s settings, and that it is running.")
-            )
+            fix = f"Check {subject}'s settings, and that it is running."
+            findings.append(CheckResult("error", what, fix))
         yield subject, findings
 
 
@@ -58,22 +57,18 @@ def _applied(settings: Settings) -> list[str]:
 
 def _configuration(settings: Settings) -> Iterator[CheckResult]:
     if not settings.managers:
-        yield CheckResult(
-            "ok", "It is valid. It names neither slurm nor kubernetes, so the cluster is simulated."
-        )
+        what = "It is valid. It names neither slurm nor kubernetes, so the cluster is simulated."
+        yield CheckResult("ok", what)
         return
     applied = ", ".join(_applied(settings))
-    yield CheckResult(
-        "ok", f"It is valid, and applies to {applied}." if applied else "It is valid, and all in shadow."
-    )
+    scope = f"applies to {applied}" if applied else "all in shadow"
+    yield CheckResult("ok", f"It is valid, and {scope}.")
     if not settings.queues:
-        yield CheckResult(
-            "warning", "No queue is listed, so jobs are only observed.", "List one under queues."
-        )
+        what = "No queue is listed, so jobs are only observed."
+        yield CheckResult("warning", what, "List one under queues.")
     if settings.services and not settings.prometheus:
-        yield CheckResult(
-            "warning", "The services' demand is unknown, so they lend nothing.", "Set prometheus.url."
-        )
+        what = "The services' demand is unknown, so they lend nothing."
+        yield CheckResult("warning", what, "Set prometheus.url.")
 
 
 def _state_folder(settings: Settings) -> Iterator[CheckResult]:

@@ -5,15 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from gpuplan.config.settings import Settings
-from gpuplan.forecast.estimates.estimate import (
-    Correction,
-    Estimate,
-    EstimateRequest,
-    Experience,
-    estimate,
-    without_history,
-)
-from gpuplan.forecast.estimates.request import GpuOffer, choose_offers, pool_offers
+from gpuplan.forecast.estimates.estimate import Correction, Estimate, Experience, estimate, without_history
+from gpuplan.forecast.estimates.request import EstimateRequest, GpuOffer, choose_offers, pool_offers
 from gpuplan.model.units import Instant
 
 
@@ -37,11 +30,11 @@ def _learn_from_history(
     from gpuplan.forecast.estimates.peers import find_peers
     from gpuplan.installation import open_installation
     from gpuplan.storage.history import History
-    from gpuplan.training.champions import LOOKBACK, Models, job_origin, load_models
+    from gpuplan.training.champions import LOOKBACK, Models, load_models, origin_of
 
     work, now = request.work, clock()
     with open_installation(settings, clock, read_only=True) as installation:
-        history = History(installation.engine, job_origin(installation))
+        history = History(installation.engine, origin_of(installation, "run-time"))
         jobs = history.jobs(now - LOOKBACK)
         peers = find_peers(work, history.jobs() if jobs.empty else jobs, request.team, pools, now)
         if not peers:

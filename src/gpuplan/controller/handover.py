@@ -45,11 +45,9 @@ def hand_back(settings: Settings, cause: str) -> ReleaseResult:
     Failures are left out of the audit log, since this is repeated for as long as they last.
     """
     released, now = RealCluster(state_folder.as_ever_applied(settings)).release(), time.time()
+    records = [AuditRecord(now, "apply", cause, "release", what, applied=now) for what in released.done]
     with suppress(OSError):  # A full disk must not hide what was done.
-        _spool(
-            settings.state_dir,
-            (AuditRecord(now, "apply", cause, "release", what, applied=now) for what in released.done),
-        )
+        _spool(settings.state_dir, records)
     return released
 
 
@@ -76,10 +74,9 @@ def store_spooled(engine: Engine, state_dir: Path) -> None:
     spool = state_dir / SPOOL
     if spool.exists():
         with _spool_lock(state_dir):
+            records = filter(None, map(_parse_record, spool.read_text().splitlines()))
             with writing(engine) as connection:
-                add_audit_records(
-                    connection, filter(None, map(_parse_record, spool.read_text().splitlines()))
-                )
+                add_audit_records(connection, records)
             spool.unlink()
 
 

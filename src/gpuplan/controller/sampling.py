@@ -10,14 +10,8 @@ from gpuplan.integrations.prometheus.source import Prometheus
 from gpuplan.integrations.real_cluster import OVERLAP, PAST
 from gpuplan.model.units import DAY, HOUR, WEEK, Instant
 from gpuplan.reports.usage.sections.triage import worsened
+from gpuplan.simulation.synthetic import usage
 from gpuplan.simulation.synthetic.demand import synthetic_demand
-from gpuplan.simulation.synthetic.usage import (
-    habitual_jobs,
-    job_samples,
-    placed,
-    replica_samples,
-    with_projects,
-)
 from gpuplan.storage.database import open_database
 from gpuplan.storage.journal import Journal
 from gpuplan.storage.utilization import Utilization
@@ -74,11 +68,8 @@ def _read(installation: Installation, now: Instant) -> None:
 
 def _simulate(installation: Installation, now: Instant) -> None:
     """A simulated job gets its samples and its project once it has ended."""
-    settings, journal, seed = (
-        installation.settings,
-        installation.journal,
-        installation.settings.simulation.seed,
-    )
+    settings, journal = installation.settings, installation.journal
+    seed = settings.simulation.seed
     past = min(PAST, MOST_SYNTHETIC_GPU_SECONDS / sum(node.gpus for node in settings.cluster_nodes()))
     mark = journal.get("sampled synthetic") or {"until": 0, "worse_from": now - 4 * DAY}
     since, until = max(mark["until"], now - past), (journal.get("marks") or {}).get("simulated", 0)
@@ -87,13 +78,13 @@ def _simulate(installation: Installation, now: Instant) -> None:
     jobs = installation.history.jobs(since - 2 * WEEK)
     ends = start_instants(jobs) + jobs["run_seconds"]
     jobs = jobs[(ends > since) & ~jobs["outcome"].isin(UNFINISHED)]
-    jobs = pd.concat([jobs, habitual_jobs(since, until)], ignore_index=True)
-    tables = [replica_samples(settings, synthetic_demand(settings, since, until, seed))]
+    jobs = pd.concat([jobs, usage.habitual_jobs(since, until)], ignore_index=True)
+    tables = [usage.replica_samples(settings, synthetic_demand(settings, since, until, seed))]
     if not jobs.empty:
-        jobs = with_projects(jobs.drop_duplicates(["id", "attempt"]))
+        jobs = usage.with_projects(jobs.drop_duplicates(["id", "attempt"]))
         if not mark["until"]:  # Later, the nodes are the planner's to give.
-            jobs = placed(jobs, settings, until)
+            jobs = usage.placed(jobs, settings, until)
         installation.history.add_jobs(jobs)
-        tables.append(job_samples(jobs, seed, mark["worse_from"]))
+        tables.append(usage.job_samples(jobs, seed, mark["worse_from"]))
     Utilization(installation.engine, "synthetic").add(pd.concat(tables, ignore_index=True))
     journal.put("sampled synthetic", mark | {"until": until})

@@ -49,12 +49,9 @@ class Committed:
 def propose(installation: Installation, models: Models) -> Plan:
     """Solve in full mode, with no lock, and store the order and sizes that it found."""
     mode, observed = operating_modes(installation.settings)[0], installation.observe()
-    settings, snapshot, forecasts = inputs_for_mode(
-        mode, installation.settings, observed, models.forecast(installation, observed)
-    )
-    plan = cycle.propose(
-        *apply_safeguards(settings, snapshot, forecasts, _scheduler_state(installation.journal.state(mode)))
-    )
+    inputs = inputs_for_mode(mode, installation.settings, observed, models.forecast(installation, observed))
+    state = _scheduler_state(installation.journal.state(mode))
+    plan = cycle.propose(*apply_safeguards(*inputs, state))
     installation.journal.put_solve(StoredProposal(observed.time, proposal_of(plan), plan.gap))
     return plan
 
@@ -63,9 +60,8 @@ def commit(installation: Installation, models: Models) -> Committed:
     """Commit the current step, from the latest proposal and the cluster as it is now."""
     with writer_lock(installation.engine, installation.settings.state_dir):
         solve = installation.journal.last_solve()
-        return _commit(
-            installation, models, installation.observe(), "replan", solve.proposal if solve else Proposal()
-        )
+        proposal = solve.proposal if solve else Proposal()
+        return _commit(installation, models, installation.observe(), "replan", proposal)
 
 
 def react(
@@ -74,8 +70,7 @@ def react(
     """Observe the cluster, and run a cycle from the last job order if `cause_of` finds a reason to."""
     with writer_lock(installation.engine, installation.settings.state_dir):
         snapshot = installation.cluster.observe(installation.clock())
-        cause = cause_of(snapshot)
-        if cause:
+        if cause := cause_of(snapshot):
             return _commit(installation, models, installation.record(snapshot), cause, None)
         beat(installation.settings.state_dir, "planner")
         return None
@@ -190,11 +185,8 @@ def _stored_cycle(
     settings: Settings, snapshot: Snapshot, forecasts: Forecasts, decision: Decision
 ) -> StoredCycle:
     assert decision.problem and decision.plan
-    scheduling, steps = (
-        SchedulingContext(settings, snapshot, forecasts, decision.state, DEFAULT_PARAMETERS),
-        slice(settings.horizon_steps),
-    )
-    bands = {}
+    scheduling = SchedulingContext(settings, snapshot, forecasts, decision.state, DEFAULT_PARAMETERS)
+    steps, bands = slice(settings.horizon_steps), {}
     for target in scheduling.targets:
         forecast = forecasts.demand[target.service.name]
         p10, p50, p90 = (
@@ -225,11 +217,8 @@ def _after_refusals(
     """Jobs that were refused are backed off, and a service gets back the swaps that it could not make."""
     state = stored.context.scheduler_state
     spent = earlier.swaps_spent if earlier.step_start == state.step_start else {}
-    refunds = {
-        r.action.service: spent.get(r.action.service, 0)
-        for r in refusals
-        if isinstance(r.action, ScaleService)
-    }
+    unscaled = [r.action.service for r in refusals if isinstance(r.action, ScaleService)]
+    refunds = {service: spent.get(service, 0) for service in unscaled}
     failed = {r.action.job_id: r.reason for r in refusals if isinstance(r.action, StartJob)}
     state = backed_off(replace(state, swaps_spent={**state.swaps_spent, **refunds}), failed, now)
     warnings = tuple(dict.fromkeys([*stored.context.warnings, *(refusal.reason for refusal in refusals)]))
@@ -240,7 +229,6 @@ def _vanished(before: Snapshot, now: Snapshot) -> pd.DataFrame:
     """Jobs that are gone from nodes which are still there. Kubernetes keeps no record of a deleted one."""
     present = {job.id for job in now.waiting} | {a.job.id for a in now.running if not a.terminating}
     nodes = {node.name for node in now.nodes}
-    gone = (
-        a for a in before.running if not (a.terminating or a.job.id in present or nodes.isdisjoint(a.nodes))
-    )
+    missing = (a for a in before.running if not a.terminating and a.job.id not in present)
+    gone = (a for a in missing if not nodes.isdisjoint(a.nodes))
     return job_table((replace(a, ended=now.time, outcome="cancelled") for a in gone), (), now.time)

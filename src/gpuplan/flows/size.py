@@ -10,7 +10,7 @@ from prefect.futures import as_completed
 from prefect.task_runners import ThreadPoolTaskRunner
 
 from gpuplan.controller.supervision.sweep_workers import Workers
-from gpuplan.simulation.sizing_options import SizingOption, SizingTargets, SizingTrial
+from gpuplan.simulation.sizing import SizingOption, SizingTargets, SizingTrial
 
 
 def sweep(

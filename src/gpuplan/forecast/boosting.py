@@ -1,4 +1,7 @@
-"""LightGBM, with an error that says what to install, and the settings that make a fit repeatable."""
+"""LightGBM, with an error that says what to install, repeatable settings, and a checked way to load."""
+
+from hashlib import sha256
+from pathlib import Path
 
 from gpuplan.model.errors import GpuplanError
 
@@ -12,4 +15,12 @@ except OSError as error:
 
 REPEATABLE = {"seed": 0, "num_threads": 1, "deterministic": True, "force_col_wise": True, "verbosity": -1}
 
-__all__ = ["REPEATABLE", "lightgbm"]
+__all__ = ["REPEATABLE", "lightgbm", "read_booster"]
+
+
+def read_booster(path: Path, digest: str) -> lightgbm.Booster:
+    text = path.read_bytes()
+    # LightGBM can abort the whole process on a damaged file, so it must never see one.
+    if sha256(text).hexdigest() != digest:
+        raise ValueError(f"{path.name} has changed since it was saved")
+    return lightgbm.Booster(model_str=text.decode())

@@ -13,7 +13,7 @@ import plotly.graph_objects as go
 from gpuplan.model.units import iso
 from gpuplan.reports.pages import TextTable, write_page
 from gpuplan.reports.replay_findings import hours
-from gpuplan.simulation.sizing_options import (
+from gpuplan.simulation.sizing import (
     BASELINE,
     PLANNER,
     TITLES,

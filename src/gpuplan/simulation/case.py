@@ -99,9 +99,8 @@ class Case:
         """Each job that has run, as its last attempt. One that was cut short counts as having timed out."""
         ran = self.jobs[self.jobs["outcome"] != "waiting"]
         last = ran[ran["attempt"] == ran.groupby("id")["attempt"].transform("max")]
-        return last.replace({"outcome": {"running": "timeout", "preempted": "timeout"}}).sort_values(
-            "submitted", kind="stable"
-        )
+        ended = last.replace({"outcome": {"running": "timeout", "preempted": "timeout"}})
+        return ended.sort_values("submitted", kind="stable")
 
 
 def load_case(folder: Path, options: ReadOptions | None = None) -> Case:

@@ -34,10 +34,7 @@ class SimulatedJob:
 
 @dataclass(slots=True)
 class SimulatedState:
-    """All that a simulated cluster knows.
-
-    It is stored, so a renamed field needs an entry in `STORED_NAMES`.
-    """
+    """All that a simulated cluster knows. It is stored, so a renamed field must go in `STORED_NAMES`."""
 
     now: Instant = 0.0
     unfinished: dict[str, SimulatedJob] = field(default_factory=dict)
@@ -76,9 +73,12 @@ class SimulatedCluster:
         heapq.heappush(self.state.arrivals, (job.submitted, self.state.submissions, job.id))
         self.state.submissions += 1
 
-    def resume(self, job_id: str, nodes: GpusByNode, started: Instant) -> None:
-        """Start a waiting job that has really been running since `started`."""
-        self._start(job_id, nodes, started)
+    def start(self, job_id: str, nodes: GpusByNode, time: Instant) -> None:
+        """Start a waiting job. `time` is in the past for one that has really been running since then."""
+        state, simulated = self.state, self.state.unfinished[job_id]
+        attempt = Attempt(state.waiting.pop(job_id), time, dict(nodes), simulated.attempts)
+        state.running[job_id] = attempt
+        state.ends[job_id] = time + simulated.run_seconds / self._pace(attempt)
 
     def report_demand(self, samples: Iterable[DemandSample]) -> None:
         for sample in samples:
@@ -107,15 +107,11 @@ class SimulatedCluster:
         return self.state.ended[bisect_left(self.state.ended, since, key=attrgetter("ended")) :]
 
     def demand_since(self, since: Instant) -> Sequence[DemandSample]:
-        lag = self._settings.step_seconds
+        first, last = since - self._settings.step_seconds, self.state.now - self._settings.step_seconds
         return [
             sample
-            for samples in self.state.demand.values()
-            for sample in samples[
-                bisect_left(samples, since - lag, key=_time) : bisect_right(
-                    samples, self.state.now - lag, key=_time
-                )
-            ]
+            for own in self.state.demand.values()
+            for sample in own[bisect_left(own, first, key=_time) : bisect_right(own, last, key=_time)]
         ]
 
     def apply(self, actions: Sequence[Action]) -> None:
@@ -124,7 +120,7 @@ class SimulatedCluster:
                 case StartJob(_, nodes) | ScaleService(_, nodes) if not self._down.isdisjoint(nodes):
                     raise RuntimeError(f"{action} books a node that is down")
                 case StartJob(job_id, nodes) if job_id in self.state.waiting:
-                    self._start(job_id, nodes, self.state.now)
+                    self.start(job_id, nodes, self.state.now)
                 case StopJob(job_id) if job_id in self.state.running:
                     self._requeue(job_id, "preempted")
                 case ScaleService(service, nodes):
@@ -146,12 +142,6 @@ class SimulatedCluster:
         waiting, running = tuple(state.waiting.values()), tuple(state.running.values())
         windows = [window for window in self._windows if window.end > state.now]
         return Snapshot(state.now, self._nodes, waiting, running, holdings, maintenance=windows)
-
-    def _start(self, job_id: str, nodes: GpusByNode, time: Instant) -> None:
-        state, simulated = self.state, self.state.unfinished[job_id]
-        attempt = Attempt(state.waiting.pop(job_id), time, dict(nodes), simulated.attempts)
-        state.running[job_id] = attempt
-        state.ends[job_id] = time + simulated.run_seconds / self._pace(attempt)
 
     def _pace(self, attempt: Attempt) -> float:
         return acceleration(attempt.job.gpus, attempt.gpus) * self._speeds[next(iter(attempt.nodes))]

@@ -82,7 +82,7 @@ class LearnedRunTimes:
 
     def _forecast_run_times(self, jobs: Sequence[JobSpec], now: Instant) -> None:
         """Each is forecast again when its age has doubled, as its siblings will have shown more by then."""
-        for job, curve in zip(jobs, self._forecaster.forecast(jobs, now) if jobs else (), strict=True):
+        for job, curve in zip(jobs, self._forecaster.forecast(jobs, now), strict=True):
             self._curves[job.id] = curve
             self._refresh_at[job.id] = now + (now - job.submitted)
 
@@ -90,9 +90,8 @@ class LearnedRunTimes:
         now = snapshot.time
         self._finished.append(job_table(self._newly_finished, [], now))
         self._newly_finished = []
-        jobs = pd.concat(
-            [*self._finished, job_table(snapshot.running, snapshot.waiting, now)], ignore_index=True
-        )
+        unfinished = job_table(snapshot.running, snapshot.waiting, now)
+        jobs = pd.concat([*self._finished, unfinished], ignore_index=True)
         self._forecaster.model = run_time.train(jobs, now)
         self._retrain_at = now + RETRAIN_EVERY
 
@@ -107,15 +106,12 @@ class LearnedForecasts(LearnedRunTimes):
 
     def forecasts(self, snapshot: Snapshot, ended: Sequence[Attempt]) -> Forecasts:
         settings, samples, now = self._case.settings, self._case.demand, snapshot.time
+        step = settings.step_seconds
         if now >= self._retrain_at:
-            self._demand_model = demand.train(samples, settings.services, now, settings.step_seconds)
+            self._demand_model = demand.train(samples, settings.services, now, step)
         if settings.step_start(now) != self._step_start:
-            self._demand = {
-                service.name: demand.forecast(
-                    self._demand_model, samples, service, now, settings.step_seconds
-                )
-                for service in settings.services
-            }
+            model = self._demand_model
+            self._demand = {s.name: demand.forecast(model, samples, s, now, step) for s in settings.services}
         return Forecasts(super().forecasts(snapshot, ended).run_times, self._demand)
 
 
@@ -160,9 +156,7 @@ class PointForecasts(LearnedForecasts):
         super().__init__(case)
         self._median_curve = lru_cache(maxsize=1 << 14)(lambda curve: _certain(curve.quantile(0.5)))
         self._median_demand = lru_cache(maxsize=64)(
-            lambda forecast: DemandForecast.certain(
-                forecast.start, forecast.step_seconds, forecast.quantile(0.5)
-            )
+            lambda learned: DemandForecast.certain(learned.start, learned.step_seconds, learned.quantile(0.5))
         )
 
     def forecasts(self, snapshot: Snapshot, ended: Sequence[Attempt]) -> Forecasts:

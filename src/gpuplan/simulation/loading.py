@@ -17,7 +17,7 @@ from gpuplan.ingest.jobs import TIME, job_specs, to_instants
 from gpuplan.model.errors import InputError
 from gpuplan.model.placement import block_for
 from gpuplan.model.units import DAY, WEEK, Instant, iso
-from gpuplan.model.wording import counted
+from gpuplan.model.wording import MOST_NAMED, counted
 from gpuplan.scheduler.admission import eligibility_of
 from gpuplan.simulation.case import Case, load_case
 from gpuplan.simulation.cluster import SimulatedCluster
@@ -29,7 +29,6 @@ LONGEST_DEFAULT = 4 * WEEK
 # Any further beyond the jobs, and empty days would make the cluster look idle.
 LONGEST_OVERHANG = DAY
 
-MOST_NAMED = 3
 SHAPE = ["gpus", "gpus_per_node", "pool", "gpu_memory_gb", "cpus", "memory_gb"]
 
 
@@ -49,9 +48,8 @@ def read_case(
     case = case if first is None else case.since(first)
     case = case if last is None else case.until(last)
     if misfits := len(_never_fitting(case, case.arrivals)):
-        note = (
-            f"FIFO is blocked for ever: {counted(misfits, 'job')} cannot fit, with any service at its peak."
-        )
+        jobs = counted(misfits, "job")
+        note = f"FIFO is blocked for ever: {jobs} cannot fit, with any service at its peak."
         return replace(case, notes=(note,))
     return case
 

@@ -149,9 +149,8 @@ def job_outcomes(trace: Trace) -> pd.DataFrame:
         ended = (attempt.ended or trace.end) if attempt else trace.end + trace.queued_seconds[job.id]
         completion = ended - job.submitted
         rows.append((job.gpus, job.team, job.priority, attempt is not None, wait / HOUR, completion / HOUR))
-    return pd.DataFrame(
-        rows, columns=["gpus", "team", "priority", "started", "wait_hours", "completion_hours"]
-    )
+    columns = ["gpus", "team", "priority", "started", "wait_hours", "completion_hours"]
+    return pd.DataFrame(rows, columns=columns)
 
 
 def _waits_by(jobs: pd.DataFrame, column: str) -> dict[str, Waits]:

@@ -63,9 +63,8 @@ class PersistentCluster:
         since = marks.get("simulated", 0.0)
         unplanned = [attempt for attempt in self._unplanned if attempt.ended and attempt.ended >= since]
         ended = [*unplanned, *self._cluster.ended_since(since)]
-        return ClusterRecords(
-            ended, self._cluster.demand_since(since), {"simulated": self._cluster.state.now}
-        )
+        demand = self._cluster.demand_since(since)
+        return ClusterRecords(ended, demand, {"simulated": self._cluster.state.now})
 
     def apply(self, actions: Sequence[Action]) -> Sequence[Refusal]:
         self._cluster.apply(actions)

@@ -11,29 +11,15 @@ from gpuplan.model.forecasts import Forecasts
 from gpuplan.model.placement import block_for
 from gpuplan.model.plan import proposal_of
 from gpuplan.model.snapshot import Snapshot, StartJob
+from gpuplan.scheduler import baselines
 from gpuplan.scheduler.admission import eligibility_of
-from gpuplan.scheduler.baselines import (
-    backfill,
-    best_window,
-    fifo,
-    first_fit,
-    night_window,
-    reactive,
-    shortest_first,
-)
 from gpuplan.scheduler.cycle import cycle, propose
 from gpuplan.scheduler.parameters import SchedulerParameters
 from gpuplan.scheduler.state import Decision, Policy, SchedulerState, StartEstimate
+from gpuplan.simulation import forecasters
 from gpuplan.simulation.case import Case
 from gpuplan.simulation.cluster import SimulatedCluster
-from gpuplan.simulation.forecasters import (
-    LearnedForecasts,
-    LearnedRunTimes,
-    NoForecasts,
-    Oracle,
-    PointForecasts,
-    ReplayForecaster,
-)
+from gpuplan.simulation.forecasters import ReplayForecaster
 from gpuplan.simulation.metrics import Trace
 
 BASELINES = ("fifo", "first-fit")
@@ -49,13 +35,11 @@ def simulate(
 
     `on_progress` is told the share of the case that is done.
     """
-    settings, jobs = case.settings, list(job_specs(case.arrivals))
+    settings, arrivals, jobs = case.settings, case.arrivals, list(job_specs(case.arrivals))
     cluster = SimulatedCluster(settings, outages=case.outages)
     cluster.report_demand(samples(case.demand))
-    for job, run_seconds, outcome in zip(
-        jobs, case.arrivals["run_seconds"], case.arrivals["outcome"], strict=True
-    ):
-        cluster.submit(job, run_seconds, outcome)
+    for job, seconds, outcome in zip(jobs, arrivals["run_seconds"], arrivals["outcome"], strict=True):
+        cluster.submit(job, seconds, outcome)
 
     if case.carried:
         _resume_running(case, cluster, forecaster)
@@ -82,26 +66,20 @@ def simulate(
         now = min(cluster.next_event(), settings.step_start(now) + settings.step_seconds)
         on_progress(min((now - case.start) / (case.end - case.start), 1))
 
-    unfinished = [
-        replace(attempt, ended=cluster.state.ends[job_id])
-        for job_id, attempt in cluster.state.running.items()
-    ]
-    attempts = [*cluster.state.ended, *unfinished]
+    final = cluster.state
+    running = [replace(attempt, ended=final.ends[job_id]) for job_id, attempt in final.running.items()]
+    queued = {key: job.run_seconds for key, job in final.unfinished.items() if key not in final.running}
     return Trace(
         settings,
         case.start,
         case.end,
         [job for job in jobs if job.id not in case.carried],
-        attempts,
-        cluster.state.holdings,
-        cluster.state.demand,
+        [*final.ended, *running],
+        final.holdings,
+        final.demand,
         first_forecasts,
         start_estimates,
-        {
-            job_id: simulated.run_seconds
-            for job_id, simulated in cluster.state.unfinished.items()
-            if job_id not in cluster.state.running
-        },
+        queued,
         case.outages,
     )
 
@@ -115,7 +93,7 @@ def _resume_running(case: Case, cluster: SimulatedCluster, forecaster: ReplayFor
     rules = eligibility_of(case.settings, snapshot.nodes)
     for job in sorted(running, key=lambda job: -job.gpus):
         if block := block_for(job, rules, cluster.observe(case.start).free_gpus()):
-            cluster.resume(job.id, block, started[job.id])
+            cluster.start(job.id, block, started[job.id])
             forecaster.started(cluster.state.running[job.id])
 
 
@@ -143,22 +121,23 @@ def _solve_each_step(
 
 def _best_night_window(case: Case) -> Policy:
     earlier = case.demand[to_instants(case.demand["time"]) <= case.start - case.settings.step_seconds]
-    return night_window(
-        {service.name: best_window(service, earlier, case.parameters) for service in case.settings.services}
-    )
+    windows = {s.name: baselines.best_window(s, earlier, case.parameters) for s in case.settings.services}
+    return baselines.night_window(windows)
 
 
 POLICIES = {
-    "fast": NamedPolicy("gpuplan", lambda _: cycle, LearnedForecasts),
-    "full": NamedPolicy("gpuplan, with the MILP", lambda _: _solve_each_step, LearnedForecasts),
-    "point": NamedPolicy("gpuplan, point forecasts", lambda _: cycle, PointForecasts),
-    "perfect": NamedPolicy("gpuplan, perfect knowledge", lambda _: cycle, Oracle),
-    "fifo": NamedPolicy("FIFO", lambda _: fifo, lambda _: NoForecasts()),
-    "first-fit": NamedPolicy("First fit", lambda _: first_fit, lambda _: NoForecasts()),
-    "backfill": NamedPolicy("Backfill", lambda _: backfill, LearnedRunTimes),
-    "shortest-first": NamedPolicy("Shortest first", lambda _: shortest_first, LearnedRunTimes),
-    "night-window": NamedPolicy("Night window", _best_night_window, LearnedRunTimes),
-    "reactive": NamedPolicy("Reactive autoscaling", lambda _: reactive, Oracle),
+    "fast": NamedPolicy("gpuplan", lambda _: cycle, forecasters.LearnedForecasts),
+    "full": NamedPolicy("gpuplan, with the MILP", lambda _: _solve_each_step, forecasters.LearnedForecasts),
+    "point": NamedPolicy("gpuplan, point forecasts", lambda _: cycle, forecasters.PointForecasts),
+    "perfect": NamedPolicy("gpuplan, perfect knowledge", lambda _: cycle, forecasters.Oracle),
+    "fifo": NamedPolicy("FIFO", lambda _: baselines.fifo, lambda _: forecasters.NoForecasts()),
+    "first-fit": NamedPolicy("First fit", lambda _: baselines.first_fit, lambda _: forecasters.NoForecasts()),
+    "backfill": NamedPolicy("Backfill", lambda _: baselines.backfill, forecasters.LearnedRunTimes),
+    "shortest-first": NamedPolicy(
+        "Shortest first", lambda _: baselines.shortest_first, forecasters.LearnedRunTimes
+    ),
+    "night-window": NamedPolicy("Night window", _best_night_window, forecasters.LearnedRunTimes),
+    "reactive": NamedPolicy("Reactive autoscaling", lambda _: baselines.reactive, forecasters.Oracle),
 }
 
 

@@ -31,8 +31,11 @@ def open_database(settings: Settings) -> Iterator[Engine]:
     engine = postgres.engine_for(url) if url else sqlite.engine_for(path)
     place, backend = url or str(path), postgres if url else sqlite
     try:
-        with _migration_lock(engine, settings.state_dir):
-            current, known = _revision(engine), _known_revisions()
+        with _locked(engine, settings.state_dir / "migration.lock", Lock.MIGRATION):
+            with engine.connect() as connection:
+                current = MigrationContext.configure(connection).get_current_revision()
+            newest_first = ScriptDirectory(MIGRATIONS).walk_revisions()
+            known = [script.revision for script in newest_first]
             if current is not None and current not in known:
                 raise GpuplanError(
                     f"{place}: has schema {current}, and this gpuplan knows only up to {known[0]}. "
@@ -67,28 +70,12 @@ def migrate(engine: Engine) -> None:
         command.upgrade(config, "head")
 
 
-def _revision(engine: Engine) -> str | None:
-    with engine.connect() as connection:
-        return MigrationContext.configure(connection).get_current_revision()
-
-
-def _known_revisions() -> list[str]:
-    """Newest first."""
-    return [script.revision for script in ScriptDirectory(MIGRATIONS).walk_revisions()]
-
-
-def _migration_lock(engine: Engine, state_dir: Path) -> AbstractContextManager[object]:
-    return _locked(engine, state_dir / "migration.lock", Lock.MIGRATION)
-
-
 @contextmanager
 def _locked(engine: Engine, file: Path, lock: Lock) -> Iterator[None]:
     """Hold a file lock and, on PostgreSQL, an advisory lock.
 
     PostgreSQL's lock reaches other machines. The file's also holds while the database restarts.
     """
-    with (
-        FileLock(file),
-        advisory_lock(engine, lock) if engine.dialect.name == "postgresql" else nullcontext(),
-    ):
+    is_postgres = engine.dialect.name == "postgresql"
+    with FileLock(file), advisory_lock(engine, lock) if is_postgres else nullcontext():
         yield

@@ -88,10 +88,9 @@ class History:
         return self._has_rows(schema.utilization)
 
     def _has_rows(self, table: sa.Table, *conditions: sa.ColumnElement[bool]) -> bool:
+        query = sa.select(sa.exists().where(table.c.origin == self.origin, *conditions))
         with self.engine.connect() as connection:
-            return bool(
-                connection.scalar(sa.select(sa.exists().where(table.c.origin == self.origin, *conditions)))
-            )
+            return bool(connection.scalar(query))
 
     def _add(self, table: pd.DataFrame, merge: Callable[[sa.Connection, str, pd.DataFrame], Changes]) -> int:
         if table.empty:
@@ -186,9 +185,7 @@ def count_rows(connection: sa.Connection, origin: str, table: sa.Table) -> int:
 
 
 def slices(table: pd.DataFrame) -> Iterator[pd.DataFrame]:
-    """Cut a table into batches. As Python's objects, rows take many times the memory that they take in a
-    table.
-    """
+    """Cut a table into batches, since rows take many times the memory once they are Python's objects."""
     return (table.iloc[first : first + ROWS_AT_ONCE] for first in range(0, len(table), ROWS_AT_ONCE))
 
 

@@ -7,7 +7,6 @@ from sqlalchemy import Connection, Engine, delete, func, insert, select
 
 from gpuplan.ingest.export import Export
 from gpuplan.integrations.slurm.sacct_records import join_requeues
-from gpuplan.storage import schema
 from gpuplan.storage.database import writing
 from gpuplan.storage.history import Changes, count_rows, merge_demand, merge_jobs, withdraw
 from gpuplan.storage.schema import jobs
@@ -26,20 +25,20 @@ def _store(connection: Connection, export: Export) -> Changes:
     if export.kind == "demand":
         return merge_demand(connection, "real", export.table)
     withdraw(connection, "real", export.withdrawn)
-    before = count_rows(connection, "real", schema.jobs)
+    before = count_rows(connection, "real", jobs)
     changes = merge_jobs(connection, "real", export.table, export.stated, export.is_estimate)
     if not export.table["manager"].eq("slurm").any():
         return changes
-    _rejoin_requeues(connection, "real")
-    return changes._replace(new=max(count_rows(connection, "real", schema.jobs) - before, 0))
+    _rejoin_requeues(connection)
+    return changes._replace(new=max(count_rows(connection, "real", jobs) - before, 0))
 
 
-def _rejoin_requeues(connection: Connection, origin: str) -> None:
+def _rejoin_requeues(connection: Connection) -> None:
     """Join up each requeued Slurm job whose attempts came from different exports.
 
     A requeue resets the job's submit time, so an export that lacks the earlier attempts shows a new job.
     """
-    ours = (jobs.c.origin == origin) & (jobs.c.manager == "slurm")
+    ours = (jobs.c.origin == "real") & (jobs.c.manager == "slurm")
     resubmitted = func.min(jobs.c.submitted) < func.max(jobs.c.submitted)
     split = select(jobs.c.id).where(ours).group_by(jobs.c.id).having(resubmitted)
     query = select(jobs).where(ours, jobs.c.id.in_(split)).order_by(jobs.c.id)

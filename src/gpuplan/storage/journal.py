@@ -66,10 +66,8 @@ class StoredCycle:
     plan: Plan
 
     def dump(self) -> dict[str, Any]:
-        return {
-            "basis": _CONTEXT.dump_python(self.context, mode="json", by_alias=True),
-            "plan": self.plan.to_dict(),
-        }
+        context = _CONTEXT.dump_python(self.context, mode="json", by_alias=True)
+        return {"basis": context, "plan": self.plan.to_dict()}
 
     @classmethod
     def load(cls, stored: dict[str, Any]) -> "StoredCycle":

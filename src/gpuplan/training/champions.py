@@ -3,9 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Generic
+from typing import Any, Generic
 
-from gpuplan.config.settings import Settings
 from gpuplan.forecast import demand
 from gpuplan.forecast.demand.model import DemandModel
 from gpuplan.forecast.run_time.model import RunTimeForecaster, RunTimeModel
@@ -20,6 +19,7 @@ from gpuplan.training.tracking import open_mlflow
 
 # How much of the cluster's history a forecast is given.
 LOOKBACK = 12 * WEEK
+_LOADERS: dict[str, Callable[[Path], object]] = {"run-time": RunTimeModel.load, "demand": DemandModel.load}
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,39 +92,35 @@ class Models:
         new = [job for job in jobs if job.id not in known.curves]
         for job in () if is_new_step else new:
             known.forecaster.submitted(job)
-        known.curves.update(
-            zip((job.id for job in new), known.forecaster.forecast(new, snapshot.time), strict=True)
-        )
+        curves = known.forecaster.forecast(new, snapshot.time)
+        known.curves.update(zip((job.id for job in new), curves, strict=True))
         return Forecasts(known.curves, known.demand)
 
     def _read_history(self, installation: Installation, snapshot: Snapshot) -> _StepForecasts:
         settings, now = installation.settings, snapshot.time
         samples = installation.history.demand(now - LOOKBACK)
-        return _StepForecasts(
-            RunTimeForecaster(self.run_time.model, installation.jobs(snapshot, now - LOOKBACK), now),
-            {},
-            {
-                service.name: demand.forecast(self.demand.model, samples, service, now, settings.step_seconds)
-                for service in settings.services
-            },
-        )
+        forecaster = RunTimeForecaster(self.run_time.model, installation.jobs(snapshot, now - LOOKBACK), now)
+        demands = {
+            service.name: demand.forecast(self.demand.model, samples, service, now, settings.step_seconds)
+            for service in settings.services
+        }
+        return _StepForecasts(forecaster, {}, demands)
 
 
 def load_models(installation: Installation) -> Models:
     """Load each champion from MLflow. A failure leaves the priors in its place, with a warning."""
-    settings = installation.settings
-    run_time = _load_champion(settings, model_name("run-time", job_origin(installation)), RunTimeModel.load)
-    if not settings.services:
+    run_time = _load_champion(installation, "run-time")
+    if not installation.settings.services:
         return Models(run_time)
-    name = model_name("demand", demand_origin(installation))
-    return Models(run_time, _load_champion(settings, name, DemandModel.load))
+    return Models(run_time, _load_champion(installation, "demand"))
 
 
-def _load_champion(settings: Settings, name: str, load: Callable[[Path], ModelT]) -> ChosenModel[ModelT]:
+def _load_champion(installation: Installation, forecaster: str) -> ChosenModel[Any]:
+    name = model_name(forecaster, origin_of(installation, forecaster))
     try:
-        with open_mlflow(settings) as client:
+        with open_mlflow(installation.settings) as client:
             registry = Registry(client, name)
-            if champion := registry.champion(load):
+            if champion := registry.champion(_LOADERS[forecaster]):
                 return ChosenModel(champion.model, f"{name}/{champion.version}", version=champion.version)
             if registry.priors_were_chosen():
                 return ChosenModel()
@@ -138,14 +134,11 @@ def model_name(forecaster: str, origin: Origin) -> str:
     return f"gpuplan-{forecaster}" if origin == "real" else f"gpuplan-{forecaster}-synthetic"
 
 
-def job_origin(installation: Installation) -> Origin:
-    """The history that models learn from: the real one if there is any, or else the simulated cluster's."""
-    return "real" if History(installation.engine, "real").has_jobs() else installation.origin
-
-
-def demand_origin(installation: Installation) -> Origin:
+def origin_of(installation: Installation, forecaster: str) -> Origin:
+    """The history that it learns from: the real one if there is any, or else the simulated cluster's."""
     real = History(installation.engine, "real", installation.settings.services)
-    return "real" if real.has_demand() else installation.origin
+    has_real = real.has_jobs() if forecaster == "run-time" else real.has_demand()
+    return "real" if has_real else installation.origin
 
 
 def roll_back(installation: Installation, forecaster: str, to: str | None = None) -> str:
@@ -153,20 +146,15 @@ def roll_back(installation: Installation, forecaster: str, to: str | None = None
 
     By default, the champion gives way to what it replaced.
     """
-    load: Callable[[Path], object]
-    if forecaster == "run-time":
-        origin, load = job_origin(installation), RunTimeModel.load
-    else:
-        origin, load = demand_origin(installation), DemandModel.load
-    state_dir, name = installation.settings.state_dir, model_name(forecaster, origin)
-    with open_mlflow(installation.settings) as client, registry_lock(state_dir):
+    settings, name = installation.settings, model_name(forecaster, origin_of(installation, forecaster))
+    with open_mlflow(settings) as client, registry_lock(settings.state_dir):
         registry = Registry(client, name)
         current = registry.current()
         target = _previous(registry, current) if to is None else to
         if target == current:
             return f"{name} already uses {_label(current)}. Nothing was changed."
         if target != PRIORS:
-            _require_working(registry, target, load)
+            _require_working(registry, target, _LOADERS[forecaster])
         registry.roll_back(target)
     return (
         f"{name} went from {_label(current)} to {_label(target)}, starting with the next replan.\n"

@@ -4,19 +4,18 @@ import json
 import math
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
 
 from gpuplan.installation import Installation
 from gpuplan.model.units import DAY, HOUR, Instant
-from gpuplan.training.champions import LOOKBACK, Models, demand_origin, job_origin, model_name
+from gpuplan.training.champions import LOOKBACK, Models, model_name, origin_of
 from gpuplan.training.learners import (
     NO_SCORE,
     BacktestScore,
     Learner,
     ScoreFormat,
     TrainedT,
-    read_demand_learner,
-    read_run_time_learner,
+    forecasters,
+    read_learner,
 )
 from gpuplan.training.registry import Registry
 from gpuplan.training.tracking import open_mlflow
@@ -77,22 +76,20 @@ class Drift:
 
 def check_drift(installation: Installation, models: Models) -> list[Drift]:
     """Compare the two scores of each forecaster that has had a trial."""
-    checks: list[Any] = [("run-time", job_origin(installation), models.run_time, read_run_time_learner)]
-    if installation.settings.services:
-        checks.append(("demand", demand_origin(installation), models.demand, read_demand_learner))
+    origins = {each: origin_of(installation, each) for each in forecasters(installation.settings)}
     results = []
     with open_mlflow(installation.settings) as client:
-        for forecaster, origin, choice, read in checks:
+        for forecaster, origin in origins.items():
+            choice = models.run_time if forecaster == "run-time" else models.demand
             registry = Registry(client, model_name(forecaster, origin))
             if not (latest := registry.tags()):
                 continue
             # The priors have no version of their own, but they stand in every trial.
             tags = registry.tags(choice.version) if choice.version else latest
-            promised = BacktestScore(
-                **json.loads(tags["readings"])["candidate" if choice.version else "priors"]
-            )
+            entrant = "candidate" if choice.version else "priors"
+            promised = BacktestScore(**json.loads(tags["readings"])[entrant])
             since = float(tags["trained_until"])
-            learner = read(installation, since - LOOKBACK)
+            learner = read_learner(installation, forecaster, since - LOOKBACK)
             has_new_history = bool(learner.known_at > float(latest["trained_until"]))
             observed = recent_score(learner, choice.model, since)
             results.append(Drift(forecaster, learner.score_format, promised, observed, has_new_history))

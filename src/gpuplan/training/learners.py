@@ -17,7 +17,7 @@ from gpuplan.ingest.jobs import start_instants, to_instants
 from gpuplan.installation import Installation
 from gpuplan.model.units import Instant
 from gpuplan.storage.history import History, Origin
-from gpuplan.training.champions import demand_origin, job_origin, model_name
+from gpuplan.training.champions import model_name, origin_of
 
 # Misses in the logarithm of the run time: from none to a factor of 400.
 _MISSES = np.linspace(0, 6, 601)
@@ -100,30 +100,23 @@ class Learner(Generic[TrainedT]):
         return hashlib.sha256(rows.to_numpy().tobytes()).hexdigest()[:16]
 
 
+def forecasters(settings: Settings) -> list[str]:
+    return ["run-time", "demand"] if settings.services else ["run-time"]
+
+
 def read_learners(installation: Installation) -> list[Learner[Any]]:
-    """The learner of run times, and that of demand if there are services."""
     installation.observe()
-    learners: list[Learner[Any]] = [read_run_time_learner(installation)]
-    if installation.settings.services:
-        learners.append(read_demand_learner(installation))
-    return learners
+    return [read_learner(installation, forecaster) for forecaster in forecasters(installation.settings)]
 
 
-def read_run_time_learner(
-    installation: Installation, since: Instant | None = None
-) -> Learner[run_time.RunTimeModel]:
-    origin = job_origin(installation)
+def read_learner(installation: Installation, forecaster: str, since: Instant | None = None) -> Learner[Any]:
+    origin = origin_of(installation, forecaster)
+    history = History(installation.engine, origin, installation.settings.services)
+    if forecaster == "demand":
+        return demand_learner(history.demand(since), origin, installation.settings)
     if origin == installation.origin:
         return run_time_learner(installation.jobs(installation.observe(), since), origin)
-    return run_time_learner(History(installation.engine, origin).jobs(since), origin)
-
-
-def read_demand_learner(
-    installation: Installation, since: Instant | None = None
-) -> Learner[demand.DemandModel]:
-    origin = demand_origin(installation)
-    history = History(installation.engine, origin, installation.settings.services)
-    return demand_learner(history.demand(since), origin, installation.settings)
+    return run_time_learner(history.jobs(since), origin)
 
 
 def run_time_learner(jobs: pd.DataFrame, origin: Origin) -> Learner[run_time.RunTimeModel]:
@@ -142,10 +135,7 @@ def run_time_learner(jobs: pd.DataFrame, origin: Origin) -> Learner[run_time.Run
         score=run_time_score,
         score_format=RUN_TIME_FORMAT,
         error="log_error",
-        naive={
-            "last three jobs": "log_error_of_last_three",
-            "median of all": "log_error_of_history_median",
-        },
+        naive={"last three jobs": "log_error_of_last_three", "median of all": "log_error_of_history_median"},
         groups=("team", "kind"),
         config={},
     )
@@ -210,9 +200,8 @@ def _pinball_margin(loss: float, baseline: float) -> str:
     if not baseline:
         return "its ranges were no closer to the actual demand"
     change = loss / baseline - 1
-    return (
-        f"its ranges were {abs(change):.1%} {'closer to' if change < 0 else 'further from'} the actual demand"
-    )
+    direction = "closer to" if change < 0 else "further from"
+    return f"its ranges were {abs(change):.1%} {direction} the actual demand"
 
 
 RUN_TIME_FORMAT = ScoreFormat("jobs", lambda error: f"a factor of {math.exp(error):.2f}", _likelihood_margin)

@@ -84,9 +84,8 @@ class Registry:
                 return Champion(version, until, rows, load(Path(files)))
             except Exception as error:  # Damaged files can fail in any way.
                 reason = str(error).replace(scratch, "its artifacts").rstrip(".")
-                raise BrokenModelError(
-                    f"{self.name} version {version} cannot be loaded ({reason})."
-                ) from error
+                message = f"{self.name} version {version} cannot be loaded ({reason})."
+                raise BrokenModelError(message) from error
 
     def register(
         self, run: MlflowRun, trained_until: Instant, trained_rows: int, tags: Mapping[str, str]
@@ -161,6 +160,9 @@ def package(
     run: MlflowRun, forecaster: str, save: Callable[[Path], None], config: Mapping[str, object]
 ) -> None:
     """Put a model among the run's artifacts, in the form that `mlflow.pyfunc.load_model` reads."""
+    # To infer the requirements, MLflow takes many seconds, and warns if pip is missing.
+    packages = {"pip": [f"gpuplan=={installed_version('gpuplan')}"]}
+    dependencies = [f"python={platform.python_version()}", "pip", packages]
     with TemporaryDirectory() as scratch, warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*An input example was not provided")
         files = Path(scratch, "files")
@@ -171,17 +173,8 @@ def package(
             artifacts={"files": str(files)},
             model_config={"forecaster": forecaster, **config},
             signature=ModelSignature(outputs=Schema(list(OUTPUTS[forecaster]))),
-            conda_env=_environment(),
+            conda_env={"channels": ["conda-forge"], "dependencies": dependencies},
         )
-
-
-def _environment() -> dict[str, object]:
-    """The model's requirements. To infer them, MLflow takes many seconds, and warns if pip is missing."""
-    packages = {"pip": [f"gpuplan=={installed_version('gpuplan')}"]}
-    return {
-        "channels": ["conda-forge"],
-        "dependencies": [f"python={platform.python_version()}", "pip", packages],
-    }
 
 
 def prune_retrains(settings: Settings, now: Instant) -> int:
@@ -196,10 +189,8 @@ def prune_retrains(settings: Settings, now: Instant) -> int:
                 continue
             versions = client.search_model_versions(f"run_id = '{run.run_id}'")
             # A retrain's run is named after its model.
-            if any(
-                v.name != run.run_name or str(v.version) in Registry(client, v.name).needed()
-                for v in versions
-            ):
+            registry = Registry(client, run.run_name)
+            if any(v.name != registry.name or str(v.version) in registry.needed() for v in versions):
                 continue
             for version in versions:
                 client.delete_model_version(version.name, version.version)

@@ -2,14 +2,17 @@
 
 import json
 import math
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from gpuplan.config.settings import Settings
 from gpuplan.model.units import WEEK, Instant, iso
-from gpuplan.training.charts import save_bar_chart, save_calibration_chart
+from gpuplan.model.wording import printable
 from gpuplan.training.learners import BacktestScore, Learner, Trained, TrainedT
 from gpuplan.training.registry import BrokenModelError, Champion, Registry, package, registry_lock
 from gpuplan.training.tracking import MlflowRun, open_mlflow, start_run
@@ -22,6 +25,11 @@ WINDOW_SHARE = 0.25
 FEWEST_ROWS = 20
 # A champion has missed its past once that holds this many times the rows that it was trained on.
 OUTGROWN = 1.1
+
+# The charts are small SVG files, which MLflow can show.
+MOST_BARS = 30
+LONGEST_LABEL = 40
+_TEMPLATES = Environment(loader=PackageLoader("gpuplan.training"), autoescape=True, undefined=StrictUndefined)
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,7 +92,10 @@ def retrain_model(settings: Settings, learner: Learner[TrainedT]) -> Retrained:
         return Retrained(learner.name, None, False, f"the {learner.origin} history has nothing for it")
     with open_mlflow(settings) as client, registry_lock(settings.state_dir):
         registry = Registry(client, learner.name)
-        champion, warnings = _working_champion(registry, learner)
+        try:
+            champion, warnings = registry.champion(learner.load), []
+        except BrokenModelError as error:
+            champion, warnings = None, [f"{error} The candidate was judged against the priors."]
         fingerprint = learner.fingerprint()
         with start_run(client, "retrain", learner.name) as run:
             trial = hold_trial(learner, champion, registry.rolled_back_at())
@@ -99,9 +110,8 @@ def retrain_model(settings: Settings, learner: Learner[TrainedT]) -> Retrained:
         if trial.promote:
             registry.promote(version)
     warnings += trial.warnings(learner.forecaster)
-    return Retrained(
-        learner.name, version, trial.promote, trial.reason, _scoreboard(learner, trial), warnings
-    )
+    scoreboard = _scoreboard(learner, trial)
+    return Retrained(learner.name, version, trial.promote, trial.reason, scoreboard, tuple(warnings))
 
 
 def hold_trial(
@@ -162,15 +172,6 @@ def _rows_from(learner: Learner[Any], start: Instant) -> int:
     return int((learner.times >= start).sum())
 
 
-def _working_champion(
-    registry: Registry, learner: Learner[TrainedT]
-) -> tuple[Champion[TrainedT] | None, tuple[str, ...]]:
-    try:
-        return registry.champion(learner.load), ()
-    except BrokenModelError as error:
-        return None, (f"{error} The candidate was judged against the priors.",)
-
-
 def _scoreboard(learner: Learner[Any], trial: ModelTrial) -> tuple[str, ...]:
     """A line for each entrant's error. A naive forecast has no distribution, so it can never be champion."""
     errors = {entrant: scores[learner.error] for entrant, scores in trial.scores.items()}
@@ -182,9 +183,8 @@ def _scoreboard(learner: Learner[Any], trial: ModelTrial) -> tuple[str, ...]:
         if name in trial.scores:
             note = f"{trial.scores[name]['p90_coverage']:.0%} stayed within its P90"
         else:
-            note = "a naive guess" + (
-                ", yet closer than the candidate" if error < errors["candidate"] else ""
-            )
+            is_closer = error < errors["candidate"]
+            note = "a naive guess, yet closer than the candidate" if is_closer else "a naive guess"
         if not math.isnan(error):
             lines.append(f"  {name:<16} off by {learner.score_format.miss(error)} on average; {note}")
     return tuple(lines)
@@ -211,16 +211,33 @@ def _draw_charts(run: MlflowRun, learner: Learner[Any], trial: ModelTrial, model
     calibration = learner.calibration(trial.backtest)
     save_calibration_chart(calibration, subject, run.folder / "calibration.svg")
     save_bar_chart(model.importance(), subject, "share of the gain", run.folder / "importance.svg")
+    measure = learner.error.replace("_", " ")
     for column in learner.groups:
         table = _metrics_by(column, learner, trial.backtest)
         table.reset_index().to_json(run.folder / f"error-by-{column}.json", orient="records", indent=1)
         errors = {str(name): row[learner.error] for name, row in table.iterrows()}
-        save_bar_chart(
-            errors, subject, learner.error.replace("_", " "), run.folder / f"error-by-{column}.svg"
-        )
+        save_bar_chart(errors, subject, measure, run.folder / f"error-by-{column}.svg")
 
 
 def _metrics_by(column: str, learner: Learner[Any], backtest: pd.DataFrame) -> pd.DataFrame:
     names = backtest[column].fillna("").replace("", "(not stated)")
     largest = names.value_counts().index[:MOST_GROUPS]
     return pd.DataFrame([learner.metrics(backtest[names == name]) for name in largest], index=largest)
+
+
+def save_calibration_chart(calibration: pd.DataFrame, title: str, path: Path) -> None:
+    """Draw the share of outcomes that was `observed` at or below each quantile `level` of the forecast."""
+    points = calibration[["level", "observed"]].dropna().to_numpy()
+    _save_chart("calibration.svg", path, title=title, points=points)
+
+
+def save_bar_chart(values: Mapping[str, float], title: str, measure: str, path: Path) -> None:
+    """Draw the largest values as bars, from the top down. No value may be negative."""
+    measured = [(name[:LONGEST_LABEL], value) for name, value in values.items() if math.isfinite(value)]
+    bars = sorted(measured, key=lambda bar: -bar[1])[:MOST_BARS]
+    _save_chart("bars.svg", path, title=title, measure=measure, bars=bars)
+
+
+def _save_chart(template: str, path: Path, **values: object) -> None:
+    svg = _TEMPLATES.get_template(template).render(values)
+    path.write_text(printable(" ".join(svg.split())), encoding="utf-8")

@@ -11,8 +11,7 @@ from gpuplan.controller.estimates import estimate_job
 from gpuplan.controller.status import views
 from gpuplan.controller.status.overview import UnknownJobError, audit_entries, read_job, read_status
 from gpuplan.controller.status.source import open_source, read_plan
-from gpuplan.forecast.estimates.estimate import EstimateRequest
-from gpuplan.forecast.estimates.request import Work
+from gpuplan.forecast.estimates.request import EstimateRequest, Work
 from gpuplan.model.errors import InputError
 from gpuplan.model.units import Instant
 

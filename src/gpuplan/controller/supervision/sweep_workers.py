@@ -14,8 +14,7 @@ from typing import Any, Protocol
 from gpuplan.controller.supervision.parent_watch import stop_with_parent
 from gpuplan.model.errors import GpuplanError, InputError
 from gpuplan.simulation.case import Case
-from gpuplan.simulation.sizing import run_trial
-from gpuplan.simulation.sizing_options import SizingOption, SizingTargets, SizingTrial
+from gpuplan.simulation.sizing import SizingOption, SizingTargets, SizingTrial, run_trial
 
 CONNECT_SECONDS = 10
 
@@ -73,9 +72,8 @@ class DaskWorkers:
 
     def run(self, targets: SizingTargets, option: SizingOption) -> SizingTrial:
         try:
-            trial: SizingTrial = self._client.submit(
-                run_trial, self._case, targets, option, pure=False
-            ).result()
+            future = self._client.submit(run_trial, self._case, targets, option, pure=False)
+            trial: SizingTrial = future.result()
         except Exception as error:
             raise GpuplanError(
                 f"A replay failed on the Dask cluster at {self._address}: {error!r}"

@@ -6,14 +6,13 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
 from gpuplan.config.services import ServiceSettings
-from gpuplan.forecast.boosting import lightgbm
+from gpuplan.forecast.boosting import lightgbm, read_booster
 from gpuplan.forecast.demand.baseline import FEATURES, BaselineForecast, DemandHistory, announced
 from gpuplan.forecast.demand.series import DemandSeries, known_series
 from gpuplan.model.errors import GpuplanError
@@ -110,29 +109,17 @@ class DemandModel:
                     f"{folder}: the demand model has format {manifest['version']}, and this gpuplan reads "
                     f"{FORMAT_VERSION}. Upgrade gpuplan, or run `gpuplan retrain`."
                 )
-            return cls._from_manifest(folder, manifest)
+            services = {
+                name: ServiceFit(np.array(stored["tails"], np.float64), int(stored["days"]))
+                for name, stored in manifest["services"].items()
+            }
+            files = zip(BOOSTER_FILES, manifest["booster_sha256"], strict=True) if services else ()
+            boosters = tuple(read_booster(folder / name, digest) for name, digest in files)
+            return cls(boosters, services, dict(manifest["trained_with"]))
         except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
             raise GpuplanError(
                 f"{folder}: the demand model is missing or damaged ({error}). Run `gpuplan retrain`."
             ) from None
-
-    @classmethod
-    def _from_manifest(cls, folder: Path, manifest: dict[str, Any]) -> "DemandModel":
-        services = {
-            name: ServiceFit(np.array(stored["tails"], np.float64), int(stored["days"]))
-            for name, stored in manifest["services"].items()
-        }
-        files = zip(BOOSTER_FILES, manifest["booster_sha256"], strict=True) if services else ()
-        boosters = tuple(_booster(folder / name, digest) for name, digest in files)
-        return cls(boosters, services, dict(manifest["trained_with"]))
-
-
-def _booster(path: Path, digest: str) -> lightgbm.Booster:
-    text = path.read_bytes()
-    # LightGBM can abort the whole process on a truncated file, so it must never see one.
-    if hashlib.sha256(text).hexdigest() != digest:
-        raise ValueError(f"{path.name} has changed since it was saved")
-    return lightgbm.Booster(model_str=text.decode())
 
 
 def forecast(
@@ -151,9 +138,8 @@ def forecast(
     if series is None or not _covers_a_week(series):
         return _peak(service, steps, step_seconds, "has less than a week of demand history")
     if series.stale:
-        return _peak(
-            service, steps, step_seconds, f"has had no demand sample since {iso(series.last_sample)}"
-        )
+        since = iso(series.last_sample)
+        return _peak(service, steps, step_seconds, f"has had no demand sample since {since}")
     baseline = DemandHistory(series, service, now).baseline(len(series.gpus))
     by_period = (model or DemandModel()).quantiles(service.name, baseline)
     ahead = series.position(steps).astype(np.int64) - len(series.gpus)

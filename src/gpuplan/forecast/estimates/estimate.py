@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, Literal, NamedTuple
 
-from gpuplan.forecast.estimates.request import GpuOffer, Work
+from gpuplan.forecast.estimates.request import EstimateRequest, GpuOffer, Work
 from gpuplan.forecast.priors.memory import EVERY_SIZE, USUAL_RANK, fewest_gpus, needed_memory_gb
 from gpuplan.forecast.priors.run_time import (
     ARITHMETIC_SPREAD,
@@ -16,9 +16,9 @@ from gpuplan.forecast.priors.run_time import (
     variant_of,
     weight_bytes,
 )
-from gpuplan.model.errors import InputError
 from gpuplan.model.problem import doublings
 from gpuplan.model.units import HOUR
+from gpuplan.model.wording import counted
 
 FORMAT_VERSION = 1
 
@@ -28,25 +28,6 @@ MEASURED_METHODS = ("full", "lora", "qlora", "gptq", "awq")
 MEASURED_FACTOR = 2.0
 # For the rest, the 90th percentile of the planner's own log-logistic prior.
 UNMEASURED_FACTOR = 9 ** (ARITHMETIC_SPREAD * math.sqrt(3) / math.pi)
-
-
-@dataclass(frozen=True, slots=True)
-class EstimateRequest:
-    """What a user asks to have estimated.
-
-    Without `gpu_types` it is about every pool, and without `sizes` about the likely ones.
-    """
-
-    work: Work
-    gpu_types: Sequence[str] = ()
-    sizes: Sequence[int] = ()
-    price: float | None = None
-    team: str | None = None
-
-    def __post_init__(self) -> None:
-        for gpus in self.sizes:
-            if not 1 <= gpus <= EVERY_SIZE[-1]:
-                raise InputError(f"gpus: {gpus} is not from 1 to {EVERY_SIZE[-1]}.")
 
 
 class Range(NamedTuple):
@@ -62,10 +43,7 @@ class Range(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class SizeEstimate:
-    """The estimate for one number of GPUs of one type.
-
-    A size that does not fit in memory has no time and no cost.
-    """
+    """The estimate for one number of GPUs of one type. It has no time or cost unless it fits in memory."""
 
     offer: GpuOffer
     gpus: int
@@ -151,7 +129,7 @@ def estimate(
         for offer in offers
         for gpus in sorted(set(request.sizes)) or _likely_sizes(work, offer)
     ]
-    basis = _statements(work, correction, offers, request.team)
+    basis = [*_evidence(work, correction, request.team), *_unknown_hardware(offers), *_validation(work)]
     return Estimate(work, options, currency, correction.experience, basis, [*warnings, *_obstacles(options)])
 
 
@@ -179,12 +157,6 @@ def _obstacles(options: Sequence[SizeEstimate]) -> list[str]:
 def without_history(work: Work) -> Correction:
     factor = MEASURED_FACTOR if work.method in MEASURED_METHODS else UNMEASURED_FACTOR
     return Correction(Range(1 / factor, 1.0, factor))
-
-
-def _statements(
-    work: Work, correction: Correction, offers: Sequence[GpuOffer], team: str | None
-) -> list[str]:
-    return [*_evidence(work, correction, team), *_unknown_hardware(offers), *_validation(work)]
 
 
 def assumptions(work: Work) -> dict[str, str | float | bool]:
@@ -219,17 +191,16 @@ def _evidence(work: Work, correction: Correction, team: str | None) -> list[str]
             f"The range is a factor of {correction.factors.p90:.2g} each way."
         ]
     whose = f"team '{seen.team}'" if seen.team else "all teams"
-    jobs = f"{seen.peers:,} completed {kind} job{'s' * (seen.peers != 1)}"
+    jobs = counted(seen.peers, f"completed {kind} job")
     model = f"and by the champion model {seen.model}" if seen.model else "with no trained model"
     lines = [f"Arithmetic, corrected by {jobs} of {whose}, {model}."]
     if team and not seen.team:
         lines.append(f"Team '{team}' has completed no {kind} job that describes itself.")
     if seen.origin == "synthetic":
-        return [*lines, "That history is synthetic, so the correction says nothing of a real cluster."]
-    return [
-        *lines,
-        "That history is real. Learning from described jobs was checked only on synthetic history.",
-    ]
+        caveat = "That history is synthetic, so the correction says nothing of a real cluster."
+    else:
+        caveat = "That history is real. Learning from described jobs was checked only on synthetic history."
+    return [*lines, caveat]
 
 
 def _unknown_hardware(offers: Sequence[GpuOffer]) -> list[str]:

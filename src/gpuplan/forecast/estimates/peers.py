@@ -63,6 +63,5 @@ def find_peers(
     # The question is how long the work takes, and a job that gave up shows only that it takes longer.
     outcomes = jobs["outcome"].mask(jobs["outcome"].isin(("failed", "cancelled")), "preempted")
     jobs = jobs.assign(kind=work.kind, outcome=outcomes)
-    return SimilarJobs(
-        jobs, team, len(completed), int(gpus), stated or None, stated or types.get(pool, only_type)
-    )
+    actual = stated or types.get(pool, only_type)
+    return SimilarJobs(jobs, team, len(completed), int(gpus), stated or None, actual)

@@ -17,7 +17,7 @@ from gpuplan.forecast.priors.description import (
     as_word,
     gpu_name,
 )
-from gpuplan.forecast.priors.memory import gpu_memory_gb
+from gpuplan.forecast.priors.memory import EVERY_SIZE, gpu_memory_gb
 from gpuplan.forecast.priors.run_time import START_UP_SECONDS, working_seconds
 from gpuplan.model.errors import InputError
 from gpuplan.model.jobs import JobKind
@@ -55,10 +55,7 @@ HIGHEST_PRICE = 1e6
 
 @dataclass(frozen=True, slots=True)
 class Work:
-    """The job that is asked about.
-
-    Whoever asks can put a mistake right, so here a value that makes no sense is an error.
-    """
+    """The job that is asked about. A senseless value is an error, since whoever asks can put it right."""
 
     method: str
     description: Description
@@ -95,6 +92,25 @@ class Work:
         """By arithmetic alone."""
         working = working_seconds(replace(self.description, gpu_type=gpu_type), gpus)[self.kind]
         return START_UP_SECONDS + (working or 0.0)
+
+
+@dataclass(frozen=True, slots=True)
+class EstimateRequest:
+    """What a user asks to have estimated.
+
+    Without `gpu_types` it is about every pool, and without `sizes` about the likely ones.
+    """
+
+    work: Work
+    gpu_types: Sequence[str] = ()
+    sizes: Sequence[int] = ()
+    price: float | None = None
+    team: str | None = None
+
+    def __post_init__(self) -> None:
+        for gpus in self.sizes:
+            if not 1 <= gpus <= EVERY_SIZE[-1]:
+                raise InputError(f"gpus: {gpus} is not from 1 to {EVERY_SIZE[-1]}.")
 
 
 def _value(name: str, text: str) -> object:

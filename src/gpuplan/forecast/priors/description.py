@@ -91,10 +91,7 @@ def compute_speed(name: str | None) -> float:
 
 @dataclass(frozen=True, slots=True)
 class Description:
-    """What a job says about its work.
-
-    Users write these values, so whatever makes no sense counts as missing.
-    """
+    """What a job says about its work. Users write it, so whatever makes no sense counts as missing."""
 
     params_b: float | None = None
     active_params_b: float | None = None

@@ -70,9 +70,8 @@ def metrics(backtest: pd.DataFrame) -> dict[str, float]:
     }
     p50, p90 = _observed(backtest, (0.5, 0.9)).tolist()
     counts = {"jobs": float(len(backtest)), "endings": float(len(ended))}
-    return (
-        errors | {"p50_coverage": p50, "p90_coverage": p90, "loss": float(backtest["loss"].mean())} | counts
-    )
+    loss = float(backtest["loss"].mean())
+    return errors | {"p50_coverage": p50, "p90_coverage": p90, "loss": loss} | counts
 
 
 def calibration(backtest: pd.DataFrame) -> pd.DataFrame:
@@ -85,9 +84,8 @@ def _observed(backtest: pd.DataFrame, levels: Sequence[float]) -> Floats:
     ran = backtest.dropna(subset="level")
     if ran["lower_bound"].all():
         return np.full(len(levels), math.nan)
-    return np.asarray(
-        ecdf(CensoredData.right_censored(ran["level"], ran["lower_bound"])).cdf.evaluate(levels)
-    )
+    outcomes = CensoredData.right_censored(ran["level"], ran["lower_bound"])
+    return np.asarray(ecdf(outcomes).cdf.evaluate(levels))
 
 
 def _judge(

@@ -13,7 +13,7 @@ import pandas as pd
 from pydantic import Field
 
 from gpuplan.config.documents import Schema, read_document, validate
-from gpuplan.forecast.boosting import lightgbm
+from gpuplan.forecast.boosting import lightgbm, read_booster
 from gpuplan.forecast.priors.run_time import Prior
 from gpuplan.forecast.run_time.baseline import BIN_OF_CELL, BINS, baseline_hazards, bounded, chances
 from gpuplan.forecast.run_time.features import COLUMNS, features
@@ -93,7 +93,8 @@ class RunTimeModel:
 
     def save(self, folder: Path) -> None:
         text = self.booster.model_to_string().encode() if self.booster else None
-        manifest = self.manifest.model_copy(update={"booster_sha256": _digest(text) if text else None})
+        digest = hashlib.sha256(text).hexdigest() if text else None
+        manifest = self.manifest.model_copy(update={"booster_sha256": digest})
         try:
             folder.mkdir(parents=True, exist_ok=True)
             if text:
@@ -112,23 +113,13 @@ class RunTimeModel:
                 "Upgrade gpuplan, or run `gpuplan retrain`."
             )
         manifest = validate(Manifest, document, source=str(path))
-        digest = manifest.booster_sha256
-        return cls(_read_booster(folder / BOOSTER_FILE, digest) if digest else None, manifest)
-
-
-def _read_booster(path: Path, digest: str) -> lightgbm.Booster:
-    try:
-        text = path.read_bytes()
-    except OSError as error:
-        raise GpuplanError(f"{path}: cannot be read ({error.strerror}). Run `gpuplan retrain`.") from None
-    # LightGBM can crash the process on a damaged file, so it never sees one.
-    if _digest(text) != digest:
-        raise GpuplanError(f"{path}: has changed since it was saved. Run `gpuplan retrain`.")
-    return lightgbm.Booster(model_str=text.decode())
-
-
-def _digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()
+        path, digest = folder / BOOSTER_FILE, manifest.booster_sha256
+        try:
+            return cls(read_booster(path, digest) if digest else None, manifest)
+        except OSError as error:
+            raise GpuplanError(f"{path}: cannot be read ({error.strerror}). Run `gpuplan retrain`.") from None
+        except ValueError:
+            raise GpuplanError(f"{path}: has changed since it was saved. Run `gpuplan retrain`.") from None
 
 
 class RunTimeForecaster:

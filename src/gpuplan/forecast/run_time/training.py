@@ -104,9 +104,8 @@ def _lives(
     ended = (np.arange(baseline.BINS) == last_bin[:, None]) & chosen["exact"].to_numpy()[:, None]
     lived = exposure > 0
     (example, bins), table = lived.nonzero(), features(profiles, evidence, base, codes)
-    return SurvivalRows(
-        bins, table[lived], ended[lived], exposure[lived], chosen["weight"].to_numpy()[example]
-    )
+    weight = chosen["weight"].to_numpy()[example]
+    return SurvivalRows(bins, table[lived], ended[lived], exposure[lived], weight)
 
 
 def _tail(lives: SurvivalRows) -> Floats:
@@ -118,9 +117,8 @@ def _tail(lives: SurvivalRows) -> Floats:
     expected = np.bincount(lives.bin, lives.weight * lives.exposure, baseline.BINS)
     ratios = np.ones(baseline.BINS)
     for late in np.flatnonzero(KNOT_SECONDS[baseline.BIN_STARTS] > TAIL_FROM):
-        ratios[late] = (ended[late] + EARLIER_BIN_WORTH * ratios[late - 1]) / (
-            expected[late] + EARLIER_BIN_WORTH
-        )
+        borrowed = EARLIER_BIN_WORTH * ratios[late - 1]
+        ratios[late] = (ended[late] + borrowed) / (expected[late] + EARLIER_BIN_WORTH)
     return np.log(ratios)
 
 

@@ -34,9 +34,8 @@ def synthetic_demand(
     tables = [demand_table([])]
     for service in settings.services:
         gpus = _gpus(service, times, f"{seed}/{service.name}", bursts=interval < settings.step_seconds)
-        tables.append(
-            pd.DataFrame({"time": to_times(pd.Series(times)), "service": service.name, "gpus": gpus})
-        )
+        columns = {"time": to_times(pd.Series(times)), "service": service.name, "gpus": gpus}
+        tables.append(pd.DataFrame(columns))
     return pd.concat(tables).astype(DEMAND_COLUMNS).sort_values("time", kind="stable", ignore_index=True)
 
 
@@ -67,9 +66,8 @@ def _season(service: ServiceSettings, times: Floats, seed: str) -> Floats:
 
 def _smooth_noise(seed: str, times: Floats, seconds: float) -> Floats:
     knots, fraction = np.divmod(times / seconds, 1)
-    left, right = (
-        KeyedRng(seed, knots.astype(np.int64) + side).normal(f"drift {seconds}") for side in (0, 1)
-    )
+    keys = knots.astype(np.int64)
+    left, right = (KeyedRng(seed, keys + side).normal(f"drift {seconds}") for side in (0, 1))
     return np.asarray(left + (right - left) * fraction)
 
 

@@ -73,9 +73,8 @@ def _training(burst: KeyedRng, job: KeyedRng, gpus: Ints) -> Work:
     batch = job.choice("batch", {1: 2, 2: 3, 4: 3, 8: 2})
     precision = burst.choice("precision", {"bf16": 8, "fp16": 2})
     checkpointing = burst.chance("checkpointing", 0.6)
-    sharding = np.where(
-        gpus > 1, burst.choice("sharding", {"ddp": 3, "fsdp": 4, "zero2": 1, "zero3": 2}), "none"
-    )
+    strategy = burst.choice("sharding", {"ddp": 3, "fsdp": 4, "zero2": 1, "zero3": 2})
+    sharding = np.where(gpus > 1, strategy, "none")
     flops = params_b * 1e9 * (_look_up(variant, {k: v for k, (_, v) in VARIANTS.items()}) + 2 * checkpointing)
     efficiency = np.where(np.isin(sharding, ("fsdp", "zero3")), 0.9, 0.95) ** np.log2(gpus)
     per_token = (flops / (ACHIEVED_FLOPS * efficiency) + 0.08 / (batch * seq_len)) / gpus
@@ -101,11 +100,8 @@ def _batch_inference(burst: KeyedRng, job: KeyedRng, gpus: Ints) -> Work:
     per_token_read = 2e9 * params_b * (1 + 5 * written_per_read) / (ACHIEVED_FLOPS * gpus**0.9)
     seconds = _intended_seconds(burst, 40 * MINUTE, sigma=1.2) * job.lognormal("shard", 0.2)
     tokens_in = _two_digits(seconds / per_token_read)
-    columns = {
-        "params_b": params_b,
-        "tokens_in": tokens_in,
-        "tokens_out": _two_digits(tokens_in * written_per_read),
-    }
+    tokens_out = _two_digits(tokens_in * written_per_read)
+    columns = {"params_b": params_b, "tokens_in": tokens_in, "tokens_out": tokens_out}
     return columns, _loading_seconds(params_b) + tokens_in * per_token_read
 
 
@@ -142,9 +138,8 @@ def synthetic_jobs(
         bursts, times = _arrivals(str(seed), start - LARGEST_BURST * SIBLING_SECONDS, end, mean_interval)
     jobs = _jobs(str(seed), bursts, times, sizes)
     submitted = to_instants(jobs["submitted"])
-    return jobs[(submitted >= start) & (submitted < end)].sort_values(
-        "submitted", kind="stable", ignore_index=True
-    )
+    in_period = (submitted >= start) & (submitted < end)
+    return jobs[in_period].sort_values("submitted", kind="stable", ignore_index=True)
 
 
 def _spare_gpus(settings: Settings) -> dict[str, int]:
@@ -188,9 +183,8 @@ def _arrivals(seed: str, start: Instant, end: Instant, mean_interval: float) -> 
 
 def _activity(times: Floats) -> Floats:
     weekend = (times // DAY + 3) % 7 >= 5  # The epoch was a Thursday.
-    return np.asarray(
-        (0.55 + 0.35 * np.cos((times - 14 * HOUR) * math.tau / DAY)) * np.where(weekend, 0.5, 1)
-    )
+    by_hour = 0.55 + 0.35 * np.cos((times - 14 * HOUR) * math.tau / DAY)
+    return np.asarray(by_hour * np.where(weekend, 0.5, 1))
 
 
 def _jobs(

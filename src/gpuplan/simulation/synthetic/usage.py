@@ -71,9 +71,8 @@ def replica_samples(settings: Settings, demand: pd.DataFrame) -> pd.DataFrame:
             node, gpu = free[service.pool].pop()
             pod = f"{name}-7c9d5b6f4-{rank // service.replica_gpus:05d}"
             labels = {"node": node, "gpu": str(gpu), "namespace": namespace, "pod": pod}
-            tables.append(
-                completed(wanted[["time"]].assign(busy=busy, memory_gb=30.0, **labels)[rank < held])
-            )
+            samples = wanted[["time"]].assign(busy=busy, memory_gb=30.0, **labels)
+            tables.append(completed(samples[rank < held]))
     return pd.concat(tables, ignore_index=True)
 
 
