@@ -56,12 +56,13 @@ def test_a_program_that_only_plans_keeps_its_own_environment():
         (["cli.app"], {"numpy", "pandas"}),
         (["controller.estimates"], {"pandas"}),
         (
-            ["controller.handover", "controller.status.overview", "controller.status.terminal", "web.app"],
-            set(),
+            ["controller.status.overview", "controller.status.terminal", "cli.terminal"],
+            {"jinja2", "plotly"},
         ),
+        (["controller.handover", "web.app"], set()),
         (["optimizer.milp.highs"], {"pandas"}),
     ],
-    ids=["help", "estimate", "pause, status and the web server", "the MILP's process"],
+    ids=["help", "estimate", "status", "pause and the web server", "the MILP's process"],
 )
 def test_a_quick_command_loads_no_slow_library(modules, also_avoided):
     _, loaded = after_importing(*(f"gpuplan.{module}" for module in modules))

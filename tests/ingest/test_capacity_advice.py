@@ -4,7 +4,7 @@ import yaml
 from gpuplan.controller.doctor import run_checks
 from gpuplan.ingest.demand import capacity_advice
 from gpuplan.storage.database import open_database
-from gpuplan.storage.history import History, last_demand
+from gpuplan.storage.history import History
 from tests.ingest.series_files import CHAT, read_text, settings_with, timed
 
 RATES = timed("time,rps", 10, 20, 40)
@@ -35,7 +35,7 @@ def suggested(history):
 
 def test_rates_are_unused_until_a_capacity_is_set_and_then_follow_it(history):
     unset = history(timed("time,rps,replicas", "10,1", "20,1"))
-    assert (len(unset.demand()), unset.has_demand(), last_demand(unset)) == (0, False, {})
+    assert (len(unset.demand()), unset.has_demand(), unset.last_demand()) == (0, False, {})
     for capacity, gpus in ((10, [2, 4]), (20, [1, 2])):
         known = history(replica_requests_per_second=capacity)
         assert (known.demand()["gpus"].tolist(), known.has_demand()) == (gpus, True)

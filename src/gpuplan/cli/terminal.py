@@ -13,7 +13,7 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from gpuplan.model.wording import printable
-from gpuplan.reports.pages import TextTable
+from gpuplan.reports.formatting import TextTable
 
 WIDEST_HEADING = 16
 GAP = 2

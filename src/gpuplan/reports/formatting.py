@@ -1,12 +1,24 @@
-"""Times and durations as the terminal and the dashboard show them, in this machine's time zone."""
+"""What the terminal and the pages share: tables of text, durations, and times in this machine's zone."""
 
 import re
+from collections.abc import Sequence
+from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from gpuplan.model.units import DAY, HOUR, MINUTE, Instant
 from gpuplan.model.wording import printable
 
 _ISO = re.compile(r"\b[12]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\dZ")
+
+
+@dataclass(frozen=True, slots=True)
+class TextTable:
+    """A table whose cells are already formatted, so that the terminal and a page can both show it."""
+
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    note: str = ""
 
 
 def local(time: Instant) -> datetime:

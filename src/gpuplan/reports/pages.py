@@ -1,9 +1,8 @@
-"""What the HTML reports share: writing a page with its Plotly charts, tables of text, and CSV."""
+"""What the HTML reports share: writing a page with its Plotly charts, and CSV."""
 
 import csv
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -17,16 +16,6 @@ JOBS, SERVING, HEADROOM, UNMET, DOWN = "#3b6fb6", "#e8912d", "#f8dcb8", "#c62828
 _PAGES = Environment(loader=PackageLoader("gpuplan.reports"), autoescape=True, undefined=StrictUndefined)
 
 _FORMULA = re.compile(r"[=+\-@\t\r](?![\d.]*$)")
-
-
-@dataclass(frozen=True, slots=True)
-class TextTable:
-    """A table whose cells are already formatted, so that the terminal and a page can both show it."""
-
-    title: str
-    header: Sequence[str]
-    rows: Sequence[Sequence[str]]
-    note: str = ""
 
 
 def write_page(template: str, path: Path, charts: Mapping[str, Any], **values: Any) -> None:

@@ -16,15 +16,8 @@ import plotly.graph_objects as go
 from gpuplan.model.errors import InputError
 from gpuplan.model.services import Holding
 from gpuplan.model.units import Floats, Instant, iso
+from gpuplan.reports import replay_findings
 from gpuplan.reports.pages import DOWN, HEADROOM, JOBS, SERVING, UNMET, styled, write_csv, write_page
-from gpuplan.reports.replay_findings import (
-    contention,
-    describe_contention,
-    describe_fidelity,
-    details,
-    fidelity,
-    headline,
-)
 from gpuplan.simulation.case import Case
 from gpuplan.simulation.forecasters import LearnedForecasts, NoForecasts
 from gpuplan.simulation.metrics import ReplayMetrics, Trace, replay_metrics
@@ -59,11 +52,12 @@ def run_replay(
     make_folder(out, FILES)
     traces = {name: _replay(case, name, name == names[0], on_progress) for name in names}
     metrics = {name: replay_metrics(trace) for name, trace in traces.items()}
-    contended = contention(case, metrics["fifo"])
-    findings = [describe_contention(contended, metrics["fifo"])]
-    if closeness := fidelity(case, {name: metrics[name] for name in BASELINES}):
+    contended = replay_findings.contention(case, metrics["fifo"])
+    findings = [replay_findings.describe_contention(contended, metrics["fifo"])]
+    if closeness := replay_findings.fidelity(case, {name: metrics[name] for name in BASELINES}):
         gain = metrics[closeness.baseline].mean_wait_hours - metrics[names[0]].mean_wait_hours
-        findings.append(describe_fidelity(closeness, POLICIES[closeness.baseline].title, gain))
+        title = POLICIES[closeness.baseline].title
+        findings.append(replay_findings.describe_fidelity(closeness, title, gain))
     findings += case.notes
     summary = {
         "version": SUMMARY_VERSION,
@@ -148,8 +142,8 @@ def _write_replay_page(
         trace=trace,
         period=f"{iso(trace.start)} to {iso(trace.end)}",
         findings=findings,
-        headline=headline(figures),
-        details=details(figures),
+        headline=replay_findings.headline(figures),
+        details=replay_findings.details(figures),
     )
 
 
@@ -168,8 +162,7 @@ def _constant_stretches(
 
 def _usage_chart(trace: Trace) -> Any:
     times = _times(trace)
-    attempts = trace.attempts
-    jobs = _total(times, [(a.started, a.ended or trace.end, a.gpus) for a in attempts])
+    jobs = _total(times, [(a.started, a.ended or trace.end, a.gpus) for a in trace.attempts])
     served, spare, unmet = np.zeros((3, len(times)))
     for service in trace.settings.services:
         covered = trace.coverage(service)
@@ -185,19 +178,10 @@ def _usage_chart(trace: Trace) -> Any:
             ("Held, not needed", spare, HEADROOM),
             ("Unmet", unmet, UNMET),
         ]
-    figure = go.Figure(
-        [
-            go.Scatter(
-                x=_dates(times),
-                y=y,
-                name=name,
-                stackgroup="gpus",
-                fillcolor=colour,
-                line={"width": 0, "color": colour},
-            )
-            for name, y, colour in layers
-        ]
-    )
+    figure = go.Figure()
+    for name, gpus, colour in layers:
+        look = {"fillcolor": colour, "line": {"width": 0, "color": colour}}
+        figure.add_scatter(x=_dates(times), y=gpus, name=name, stackgroup="gpus", **look)
     figure.add_hline(trace.gpus, line={"dash": "dot", "width": 1}, annotation_text=f"{trace.gpus} GPUs")
     return styled(figure, "GPUs")
 

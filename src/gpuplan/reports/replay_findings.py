@@ -6,7 +6,7 @@ from itertools import groupby
 
 from gpuplan.ingest.jobs import to_instants
 from gpuplan.model.units import HOUR
-from gpuplan.reports.pages import TextTable
+from gpuplan.reports.formatting import TextTable
 from gpuplan.simulation.case import Case
 from gpuplan.simulation.metrics import ReplayMetrics, Waits
 
@@ -165,9 +165,8 @@ def _waits(
     rows = [
         (title, *(hours(groups(f)[group].mean_hours) for group in shown)) for title, f in policies.items()
     ]
-    note = (
-        f"The {len(shown)} with most jobs; summary.json has all {len(every)}." if shown != list(every) else ""
-    )
+    is_cut = len(shown) < len(every)
+    note = f"The {len(shown)} with most jobs; summary.json has all {len(every)}." if is_cut else ""
     return TextTable(f"Mean wait by {name}", ("Policy", *(group or "(none)" for group in shown)), rows, note)
 
 
@@ -184,6 +183,5 @@ def _work(policies: Mapping[str, ReplayMetrics]) -> TextTable:
         )
         for title, f in policies.items()
     ]
-    return TextTable(
-        "Work", header, rows, "Promises kept: jobs that started within the first range they were given."
-    )
+    note = "Promises kept: jobs that started within the first range they were given."
+    return TextTable("Work", header, rows, note)

@@ -11,7 +11,8 @@ from typing import Any
 import plotly.graph_objects as go
 
 from gpuplan.model.units import iso
-from gpuplan.reports.pages import TextTable, write_page
+from gpuplan.reports.formatting import TextTable
+from gpuplan.reports.pages import write_page
 from gpuplan.reports.replay_findings import hours
 from gpuplan.simulation.sizing import (
     BASELINE,

@@ -68,7 +68,7 @@ class History:
         rows = self._read(schema.demand, "time", since)
         return ordered(rows.assign(time=to_times(rows["time"])))
 
-    def is_usable_demand(self) -> sa.ColumnElement[bool]:
+    def _is_usable_demand(self) -> sa.ColumnElement[bool]:
         """The SQL condition for a stored sample that `demand` returns."""
         stored = schema.demand.c
         converts = {
@@ -78,11 +78,35 @@ class History:
         converts["replicas"] &= sa.and_(*(stored[rate].is_(None) for rate in RATES))
         return sa.or_(stored.gpus.is_not(None), *converts.values())
 
+    def job_count(self) -> int:
+        """How many jobs are stored. Each attempt counts."""
+        with self.engine.connect() as connection:
+            return count_rows(connection, self.origin, schema.jobs)
+
+    def last_demand(self) -> dict[str, Instant]:
+        """The time of each service's newest sample."""
+        columns = schema.demand.c
+        query = sa.select(columns.service, sa.func.max(columns.time)).where(columns.origin == self.origin)
+        query = query.where(self._is_usable_demand()).group_by(columns.service)
+        with self.engine.connect() as connection:
+            return dict(connection.execute(query).all())
+
+    def last_attempt(self, job_id: str) -> sa.Row[Any] | None:
+        """The last attempt of the latest job with that id."""
+        query = sa.select(schema.jobs).filter_by(origin=self.origin, id=job_id)
+        with self.engine.connect() as connection:
+            return connection.execute(query.order_by(_JOBS.submitted.desc(), _JOBS.attempt.desc())).first()
+
+    def latest_ids(self, most: int) -> list[str]:
+        query = sa.select(_JOBS.id).filter_by(origin=self.origin).order_by(_JOBS.submitted.desc()).limit(most)
+        with self.engine.connect() as connection:
+            return list(connection.scalars(query))
+
     def has_jobs(self) -> bool:
         return self._has_rows(schema.jobs)
 
     def has_demand(self) -> bool:
-        return self._has_rows(schema.demand, self.is_usable_demand())
+        return self._has_rows(schema.demand, self._is_usable_demand())
 
     def has_utilization(self) -> bool:
         return self._has_rows(schema.utilization)
@@ -105,35 +129,6 @@ class History:
         with self.engine.connect() as connection:
             rows = connection.execute(query).all()
         return pd.DataFrame(rows, columns=table.c.keys()).drop(columns="origin")
-
-
-def job_count(history: History) -> int:
-    """How many jobs are stored. Each attempt counts."""
-    query = sa.select(sa.func.count()).where(_JOBS.origin == history.origin)
-    with history.engine.connect() as connection:
-        return connection.execute(query).scalar_one()
-
-
-def last_demand(history: History) -> dict[str, Instant]:
-    """The time of each service's newest sample."""
-    columns = schema.demand.c
-    query = sa.select(columns.service, sa.func.max(columns.time)).where(columns.origin == history.origin)
-    query = query.where(history.is_usable_demand()).group_by(columns.service)
-    with history.engine.connect() as connection:
-        return dict(connection.execute(query).all())
-
-
-def last_attempt(history: History, job_id: str) -> sa.Row[Any] | None:
-    """The last attempt of the latest job with that id."""
-    query = sa.select(schema.jobs).filter_by(origin=history.origin, id=job_id)
-    with history.engine.connect() as connection:
-        return connection.execute(query.order_by(_JOBS.submitted.desc(), _JOBS.attempt.desc())).first()
-
-
-def latest_ids(history: History, most: int) -> list[str]:
-    query = sa.select(_JOBS.id).filter_by(origin=history.origin).order_by(_JOBS.submitted.desc()).limit(most)
-    with history.engine.connect() as connection:
-        return list(connection.scalars(query))
 
 
 def merge_jobs(

@@ -15,7 +15,7 @@ from gpuplan.model.errors import GpuplanError
 from gpuplan.model.units import Instant
 from gpuplan.web.access import TOKEN_VARIABLE, has_token, is_loopback, names_loopback, require_safe
 from gpuplan.web.api import api_routes
-from gpuplan.web.dashboard.pages import page_routes
+from gpuplan.web.dashboard import page_routes
 from gpuplan.web.metrics import StatusMetrics
 
 POLICY = (
@@ -43,9 +43,7 @@ def create_app(settings: Callable[[], Settings], clock: Callable[[], Instant] = 
     _guard(app, settings())
     app.include_router(api_routes(settings, clock))
     app.include_router(page_routes(settings, clock))
-    app.mount(
-        "/static", StaticFiles(packages=[("gpuplan.web.dashboard", "static"), ("gpuplan.reports", "static")])
-    )
+    app.mount("/static", StaticFiles(packages=[("gpuplan.web", "static"), ("gpuplan.reports", "static")]))
 
     def probe() -> tuple[Status, bool]:
         try:

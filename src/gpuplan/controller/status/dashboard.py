@@ -14,7 +14,7 @@ from gpuplan.model.problem import MaintenanceSteps
 from gpuplan.model.units import DAY, HOUR, WEEK, Instant
 from gpuplan.reports.plan_chart import PlanLayout
 from gpuplan.reports.plan_grid import GridSpan, fill_grid
-from gpuplan.storage.history import History, job_count, last_demand
+from gpuplan.storage.history import History
 from gpuplan.storage.journal import Journal
 
 if TYPE_CHECKING:  # It loads MLflow, which a reader does not need.
@@ -46,13 +46,13 @@ class DashboardData:
 
 
 def read_dashboard(source: StatusSource) -> DashboardData:
-    data = DashboardData(last_demand=last_demand(source.history), accuracy=read_accuracy(source.journal))
+    data = DashboardData(last_demand=source.history.last_demand(), accuracy=read_accuracy(source.journal))
     if source.states:
         data = replace(data, layout=_layout(source), timelines=_timelines(source))
     if source.states and source.settings.managers:
         return data
     real = History(source.engine, "real", source.settings.services)
-    return replace(data, imported_jobs=job_count(real), imported_demand=_last_weeks(real))
+    return replace(data, imported_jobs=real.job_count(), imported_demand=_last_weeks(real))
 
 
 def store_accuracy(journal: Journal, drifts: Iterable["Drift"], now: Instant) -> None:
@@ -97,7 +97,7 @@ def _timelines(source: StatusSource) -> dict[str, ServiceTimeline]:
 
 def _last_weeks(history: History) -> dict[str, ServiceTimeline]:
     """An export may be old, so each service's week ends at its newest sample."""
-    newest = last_demand(history)
+    newest = history.last_demand()
     return {
         name: ServiceTimeline(_samples(history.demand(newest[name] - WEEK), name)) for name in sorted(newest)
     }

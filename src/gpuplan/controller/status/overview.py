@@ -21,7 +21,6 @@ from gpuplan.model.jobs import Attempt, JobSpec
 from gpuplan.model.units import MINUTE, Instant, iso
 from gpuplan.storage import state_folder
 from gpuplan.storage.audit import read_audit
-from gpuplan.storage.history import last_attempt, latest_ids
 from gpuplan.storage.journal import StoredCycle
 from gpuplan.storage.state_folder import OperatingMode, operating_modes
 
@@ -137,10 +136,8 @@ class LiveJobs:
         return self._view(job, "starting", gpus=gpus, nodes=run.nodes, started=now, end=end)
 
     def _start(self, job: JobSpec) -> views.StartRange | None:
-        estimate, step = (
-            self._context.scheduler_state.start_estimates.get(job.id),
-            self._explanation.starts.get(job.id),
-        )
+        estimate = self._context.scheduler_state.start_estimates.get(job.id)
+        step = self._explanation.starts.get(job.id)
         if estimate is None or step is None:
             return None
         earliest = max(estimate.earliest, job.ready, self._context.snapshot.time)
@@ -217,7 +214,7 @@ def _display_order(job: views.JobView) -> tuple[bool, bool, float]:
 
 
 def _ended(source: StatusSource, job_id: str) -> views.JobView | None:
-    row = None if _UNSTORABLE.search(job_id) else last_attempt(source.history, job_id)
+    row = None if _UNSTORABLE.search(job_id) else source.history.last_attempt(job_id)
     if row is None:
         return None
     team, queue, description = row.team or "", row.queue or "", row.description or {}
@@ -230,7 +227,7 @@ def _ended(source: StatusSource, job_id: str) -> views.JobView | None:
 
 def _nearest(source: StatusSource, wanted: str, live: list[views.JobView]) -> list[str]:
     """People type a job's name, or its id without the prefix."""
-    ids = list(dict.fromkeys([*(job.id for job in live), *latest_ids(source.history, IDS_SEARCHED)]))
+    ids = list(dict.fromkeys([*(job.id for job in live), *source.history.latest_ids(IDS_SEARCHED)]))
     named = [job.id for job in live if job.name == wanted]
     ending = sorted((known for known in ids if wanted and known.endswith(wanted)), key=len)
     return (list(dict.fromkeys([*named, *ending])) or get_close_matches(wanted, ids))[:3]

@@ -79,12 +79,10 @@ def _jobs(
     live = job_table(snapshot.running, snapshot.waiting, snapshot.time)
     jobs = pd.concat([source.history.jobs(), live]).sort_values(["submitted", "attempt"], kind="stable")
     jobs = jobs.drop_duplicates(["id", "submitted"])
-    jobs = jobs.assign(
-        start=start_instants(jobs), ready=to_instants(jobs[["submitted", "earliest"]].max(axis=1))
-    )
-    jobs = jobs[
-        jobs["start"].between(since, snapshot.time) | jobs["start"].isna() & jobs["id"].isin(live["id"])
-    ]
+    ready_at = jobs[["submitted", "earliest"]].max(axis=1)
+    jobs = jobs.assign(start=start_instants(jobs), ready=to_instants(ready_at))
+    still_waits = jobs["start"].isna() & jobs["id"].isin(live["id"])
+    jobs = jobs[jobs["start"].between(since, snapshot.time) | still_waits]
     if settings.managers:
         jobs = jobs[jobs["queue"].isin([queue.name for queue in settings.queues])]
     chosen = defaultdict(list)
@@ -115,11 +113,9 @@ def _service(
     steps = steps.assign(hours=(ends - steps["time"].clip(lower=since)) / HOUR)
     own = demand[demand["service"] == service.name]
     times = to_instants(own["time"])
-    wanted = {
-        "time": times - times % context.step_seconds,
-        "wanted": own["gpus"].clip(upper=service.max_gpus),
-    }
-    samples = pd.DataFrame(wanted).merge(steps.astype({"time": "float64"}), on="time")
+    wanted = own["gpus"].clip(upper=service.max_gpus)
+    samples = pd.DataFrame({"time": times - times % context.step_seconds, "wanted": wanted})
+    samples = samples.merge(steps.astype({"time": "float64"}), on="time")
     hours = samples["hours"] / samples.groupby("time")["hours"].transform("size")
     return ServiceComparison(
         name=service.name,

@@ -126,27 +126,21 @@ def service_steps(source: StatusSource) -> dict[str, list[ServiceStep]]:
     While others are applied, a service in shadow is planned at its peak, so its steps come from the shadow
     plan.
     """
-    shadow = source.states.get("shadow")
+    shadow, cycle = source.states.get("shadow"), source.state.context.snapshot.time
     steps = _service_steps(source.state)
-    if (
-        source.mode == "apply"
-        and shadow
-        and shadow.context.snapshot.time == source.state.context.snapshot.time
-    ):
+    if source.mode == "apply" and shadow and shadow.context.snapshot.time == cycle:
         applied = {service.name for service in source.settings.services if service.apply}
         steps |= {name: own for name, own in _service_steps(shadow).items() if name not in applied}
     return steps
 
 
 def _service_steps(state: StoredCycle) -> dict[str, list[ServiceStep]]:
-    steps = {}
+    context, steps = state.context, {}
     for service in state.plan.services:
-        band = state.context.bands[service.name]
+        band = context.bands[service.name]
         rows = enumerate(zip(service.gpus, band.floor, band.p10, band.p50, band.p90, strict=True))
         steps[service.name] = [
-            ServiceStep(
-                time=time_of(state.context, i), gpus=len(gpus), floor=floor, p10=p10, p50=p50, p90=p90
-            )
+            ServiceStep(time=time_of(context, i), gpus=len(gpus), floor=floor, p10=p10, p50=p50, p90=p90)
             for i, (gpus, floor, p10, p50, p90) in rows
         ]
     return steps

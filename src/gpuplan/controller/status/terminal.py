@@ -11,8 +11,7 @@ from rich.text import Text
 from gpuplan.controller.status import views
 from gpuplan.model.units import Instant
 from gpuplan.model.wording import listed, printable
-from gpuplan.reports.formatting import ago, clock, local, sentence, span
-from gpuplan.reports.pages import TextTable
+from gpuplan.reports.formatting import TextTable, ago, clock, local, sentence, span
 
 MOST_JOBS = 20
 MOST_GAINS = 10
@@ -114,21 +113,15 @@ def _service(service: views.ServiceView, now: Instant) -> list[str]:
 
 
 def _running(job: views.JobView, now: Instant) -> list[str]:
-    note = job.reason or (
-        "only observed" if job.control == "observed" else "starting" * (job.state != "running")
-    )
+    usual = "only observed" if job.control == "observed" else "starting" * (job.state != "running")
+    note = job.reason or usual
     times = clock(job.started, now), clock(job.end, now)
     return [job.id, str(job.gpus), listed(job.nodes) if job.nodes else "-", *times, sentence(note, now)]
 
 
 def _waiting(job: views.JobView, now: Instant) -> list[str]:
-    return [
-        job.id,
-        str(job.gpus),
-        span(now - job.submitted),
-        _start(job, now),
-        sentence(job.reason or "", now),
-    ]
+    waited, reason = span(now - job.submitted), sentence(job.reason or "", now)
+    return [job.id, str(job.gpus), waited, _start(job, now), reason]
 
 
 def _start(job: views.JobView, now: Instant) -> str:
@@ -186,23 +179,17 @@ def _waits(jobs: list[views.JobComparison]) -> TextTable:
                 figures[1::2] = ["unknown"] * 2
             rows.append([name, f"{len(group):,}", *figures])
     header = ("Jobs", "Count", "Median real", "Median would-be", "Mean real", "Mean would-be")
-    return TextTable(
-        "Waits", header, rows, "A job that was not chosen might have waited longer under gpuplan."
-    )
+    note = "A job that was not chosen might have waited longer under gpuplan."
+    return TextTable("Waits", header, rows, note)
 
 
 def _largest_gains(jobs: list[views.JobComparison]) -> TextTable:
     sooner = [job for job in jobs if job.would_wait_seconds < job.wait_seconds]
     sooner.sort(key=lambda job: job.would_wait_seconds - job.wait_seconds)
-    rows = [
-        (
-            j.id,
-            str(j.gpus),
-            span(j.wait_seconds) + " so far" * (j.started is None),
-            span(j.would_wait_seconds),
-        )
-        for j in sooner[:MOST_GAINS]
-    ]
+    rows = []
+    for job in sooner[:MOST_GAINS]:
+        real = span(job.wait_seconds) + " so far" * (job.started is None)
+        rows.append((job.id, str(job.gpus), real, span(job.would_wait_seconds)))
     return TextTable("The largest differences", ("Job", "GPUs", "Real wait", "Would-be wait"), rows)
 
 
@@ -224,6 +211,5 @@ def _service_comparison(services: list[views.ServiceComparison]) -> TextTable:
         for s in services
     ]
     header = ("Service", "Held", "Could have lent", "Demand", "Floors would have missed", "Really missed")
-    return TextTable(
-        "Services, in GPU-hours", header, rows, "As if each had lent everything above its floor."
-    )
+    note = "As if each had lent everything above its floor."
+    return TextTable("Services, in GPU-hours", header, rows, note)

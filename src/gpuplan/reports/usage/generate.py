@@ -136,9 +136,8 @@ def _origin(settings: Settings, engine: Engine) -> Origin:
 
 def _with_running(jobs: pd.DataFrame, journal: Journal) -> pd.DataFrame:
     """Add the live jobs. They count up to the last observation, unless the history knows more of them."""
-    snapshots = [
-        state.context.snapshot for state in (journal.state("apply"), journal.state("shadow")) if state
-    ]
+    states = journal.state("apply"), journal.state("shadow")
+    snapshots = [state.context.snapshot for state in states if state]
     if not snapshots:
         return jobs
     latest = max(snapshots, key=lambda snapshot: snapshot.time)

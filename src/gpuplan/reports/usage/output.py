@@ -92,9 +92,8 @@ def totals(report: Report) -> list[tuple[str, str, str]]:
         ("Busy", "unknown", _why_unknown(report.data)),
     ]
     if sampled:
-        remark = (
-            f"of the {sampled:,.0f} GPU-hours with samples, which are {_share(sampled / held)} of allocated"
-        )
+        share = _share(sampled / held)
+        remark = f"of the {sampled:,.0f} GPU-hours with samples, which are {share} of allocated"
         figures[2] = ("Busy", f"{busy:,.0f}", remark)
     if charges := report.tables.get("cost_by_team"):
         total = charges.rows.loc[charges.rows["payer"] == TOTAL, "cost"].iloc[-1]
@@ -176,9 +175,8 @@ def _allocation_chart(data: ReportData, usage: UsageTable) -> Any:
 
 
 def _team_chart(usage: UsageTable) -> Any:
-    sums = (
-        usage.lines.groupby("team")[["gpu_hours", "sampled", "busy"]].sum().nlargest(MOST_BARS, "gpu_hours")
-    )
+    by_team = usage.lines.groupby("team")[["gpu_hours", "sampled", "busy"]].sum()
+    sums = by_team.nlargest(MOST_BARS, "gpu_hours")
     layers = [
         ("Busy", sums["busy"], BUSY),
         ("Allocated, not busy", sums["sampled"] - sums["busy"], NOT_BUSY),

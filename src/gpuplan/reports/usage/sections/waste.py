@@ -78,10 +78,8 @@ def _summary(kinds: list[WasteKind]) -> pd.DataFrame:
     rows = pd.DataFrame([(k.name, *_cells(k.result), k.overlaps) for k in kinds], columns=columns)
     rows = rows.astype(dict.fromkeys(AMOUNTS, float))
     priced = rows["cost"][rows["gpu_hours"] > 0].notna().all()
-    waste = rows[rows["kind"] != SPOT]
-    waste = waste.sort_values(
-        ["cost", "gpu_hours"] if priced else "gpu_hours", ascending=False, kind="stable"
-    )
+    order = ["cost", "gpu_hours"] if priced else "gpu_hours"
+    waste = rows[rows["kind"] != SPOT].sort_values(order, ascending=False, kind="stable")
     return pd.concat([waste, rows[rows["kind"] == SPOT]])
 
 

@@ -6,6 +6,7 @@ import pandas as pd
 
 from gpuplan.config.settings import Settings
 from gpuplan.model.units import HOUR, MINUTE
+from gpuplan.model.wording import counted
 from gpuplan.reports.usage.sections import ReportTable, Unit
 from gpuplan.reports.usage.sections.waste_measures import (
     AMOUNTS,
@@ -14,7 +15,6 @@ from gpuplan.reports.usage.sections.waste_measures import (
     UnknownWaste,
     WasteResult,
     WorkloadSamples,
-    counted,
     is_notebook,
     measured,
     money,

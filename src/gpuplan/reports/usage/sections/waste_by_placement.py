@@ -9,6 +9,7 @@ import pandas as pd
 from gpuplan.config.cluster import PoolSettings
 from gpuplan.config.settings import Settings
 from gpuplan.model.units import HOUR, MINUTE, Floats
+from gpuplan.model.wording import counted
 from gpuplan.reports.usage.inputs import ReportData, pool_prices
 from gpuplan.reports.usage.sections import ReportTable, Unit
 from gpuplan.reports.usage.sections.waste_by_services import ServiceSpans
@@ -17,7 +18,6 @@ from gpuplan.reports.usage.sections.waste_measures import (
     UnknownWaste,
     WasteResult,
     WorkloadSamples,
-    counted,
     measured,
 )
 

@@ -1,5 +1,7 @@
 """Waste that inference services cause: GPUs held above demand, surplus replicas and cold starts."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
@@ -7,6 +9,7 @@ from gpuplan.config.services import ServiceSettings
 from gpuplan.forecast.demand.series import SHORTEST_GAP
 from gpuplan.ingest.jobs import to_instants
 from gpuplan.model.units import DAY, HOUR, MINUTE, Floats
+from gpuplan.model.wording import counted
 from gpuplan.reports.usage.inputs import ReportData, price_of
 from gpuplan.reports.usage.sections import ReportTable, Unit
 from gpuplan.reports.usage.sections.waste_measures import (
@@ -15,7 +18,6 @@ from gpuplan.reports.usage.sections.waste_measures import (
     MeasuredWaste,
     UnknownWaste,
     WasteResult,
-    counted,
     measured,
 )
 from gpuplan.reports.usage.usage_table import UsageTable, step_edges
@@ -134,10 +136,7 @@ def cold_starts(spans: ServiceSpans) -> WasteResult:
         "Keep images and weights on the nodes' own disks. Raise `min_gpus` where a service starts from zero.",
     )
     every = rows.sort_values("gpu_hours", ascending=False, ignore_index=True)
-    return MeasuredWaste(
-        ReportTable(found.table.name, found.table.title, every, COLD_START_UNITS | AMOUNTS, COLD_START_NOTE),
-        found.finding,
-    )
+    return MeasuredWaste(replace(found.table, rows=every), found.finding)
 
 
 def _whole_replicas(gpus: Floats, service: ServiceSettings) -> Floats:

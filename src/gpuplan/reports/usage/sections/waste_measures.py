@@ -104,10 +104,6 @@ def totals(rows: pd.DataFrame, by: list[str], columns: list[str]) -> pd.DataFram
     return groups[columns].sum(skipna=False).reset_index()
 
 
-def counted(count: float, noun: str) -> str:
-    return f"{count:,.0f} {noun}{'' if count == 1 else 's'}"
-
-
 def _samples(data: ReportData) -> pd.DataFrame:
     table = data.utilization[data.utilization["busy"].notna()]
     table = table[to_instants(table["time"]).between(data.start, data.end, inclusive="right")]

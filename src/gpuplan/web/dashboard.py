@@ -18,14 +18,14 @@ from gpuplan.model.units import Instant
 from gpuplan.reports import formatting
 from gpuplan.reports.formatting import ago, span
 from gpuplan.reports.plan_chart import plan_chart
-from gpuplan.web.dashboard.service_chart import service_chart
+from gpuplan.web.service_chart import service_chart
 
 JOBS_ON_A_PAGE = 100
 # A replan or a sample is overdue after this many of its intervals.
 MISSED_ROUNDS = 2
 
 _PAGES = Environment(
-    loader=ChoiceLoader([PackageLoader("gpuplan.web.dashboard"), PackageLoader("gpuplan.reports")]),
+    loader=ChoiceLoader([PackageLoader("gpuplan.web"), PackageLoader("gpuplan.reports")]),
     autoescape=True,
     undefined=StrictUndefined,
     trim_blocks=True,
@@ -124,9 +124,8 @@ def _tiles(settings: Settings, status: Status, data: DashboardData | None) -> li
         return basic
     accuracy = [_accuracy(measured, status.time) for measured in data.accuracy]
     unmeasured = Tile("Forecast accuracy", "Not measured", "Each replan checks it, after a first retrain.")
-    return [*basic, _replan(settings, status), _gap(status), _freshness(settings, status, data)] + (
-        accuracy or [unmeasured]
-    )
+    planning = [_replan(settings, status), _gap(status), _freshness(settings, status, data)]
+    return basic + planning + (accuracy or [unmeasured])
 
 
 def _planner(status: Status) -> Tile:
@@ -134,11 +133,9 @@ def _planner(status: Status) -> Tile:
     if heartbeat.last_beat is None:
         return Tile("Planner", "Not started", "It has never run.")
     note = f"Last heard {ago(heartbeat.last_beat, status.time)}."
-    return (
-        Tile("Planner", "Running", note, "good")
-        if heartbeat.alive
-        else Tile("Planner", "Silent", note, "bad")
-    )
+    if heartbeat.alive:
+        return Tile("Planner", "Running", note, "good")
+    return Tile("Planner", "Silent", note, "bad")
 
 
 def _watchdog(status: Status) -> Tile:
@@ -163,9 +160,8 @@ def _replan(settings: Settings, status: Status) -> Tile:
 def _gap(status: Status) -> Tile:
     if status.gap is None:
         return Tile("Solver gap", "Unknown", "No full solve has given a bound.")
-    return Tile(
-        "Solver gap", f"at most {status.gap:.1%}", "From a bound that no plan can beat. It may be loose."
-    )
+    note = "From a bound that no plan can beat. It may be loose."
+    return Tile("Solver gap", f"at most {status.gap:.1%}", note)
 
 
 def _freshness(settings: Settings, status: Status, data: DashboardData) -> Tile:

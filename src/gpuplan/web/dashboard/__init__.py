@@ -1,1 +1,0 @@
-"""The pages that people read: drawn on the server, as HTML with inline SVG."""
