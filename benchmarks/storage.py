@@ -41,7 +41,7 @@ def queue_jobs(settings: Settings) -> None:
         cluster.submit(job, WEEK, "completed")
     cluster.observe(now)
     (settings.state_dir / "simulated-cluster.json").write_bytes(
-        _SAVED.dump_json(SavedCluster(state=cluster.state), by_alias=True)
+        _SAVED.dump_json(SavedCluster(state=cluster.state))
     )
 
 

@@ -135,6 +135,10 @@ class Settings(Schema):
         return next((queue for queue in self.queues if queue.name == name), None)
 
     @property
+    def applied_queues(self) -> set[str]:
+        return {queue.name for queue in self.queues if queue.apply}
+
+    @property
     def managers(self) -> tuple[ManagerName, ...]:
         """With none, the cluster is the simulated one."""
         return tuple(name for name in get_args(ManagerName) if getattr(self, name) is not None)

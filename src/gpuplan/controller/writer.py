@@ -139,7 +139,7 @@ def inputs_for_mode(
     services = tuple(service for service in settings.services if service.name in snapshot.holdings)
     if mode == "shadow" or not settings.managers:
         return settings.model_copy(update={"services": services}), snapshot, forecasts
-    applied = {queue.name for queue in settings.queues if queue.apply}
+    applied = settings.applied_queues
     peaks = {service.name: at_peak(service, forecasts) for service in services if not service.apply}
     services = tuple(s if s.apply else s.model_copy(update={"swap_cap": 0}) for s in services)
     return (

@@ -70,7 +70,7 @@ class PersistentCluster:
         self._cluster.apply(actions)
         self._cluster.forget_before(self._cluster.state.now - DAY)
         draft = self._path.with_suffix(".draft")
-        draft.write_bytes(_SAVED.dump_json(SavedCluster(state=self._cluster.state), by_alias=True))
+        draft.write_bytes(_SAVED.dump_json(SavedCluster(state=self._cluster.state)))
         draft.replace(self._path)
         return ()
 

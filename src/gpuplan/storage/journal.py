@@ -25,7 +25,7 @@ _STORED_KEYS = {
     "terminating": "remnant",
     "unfinished": "fates",
 }
-STORED_NAMES = ConfigDict(alias_generator=lambda name: _STORED_KEYS.get(name, name))
+STORED_NAMES = ConfigDict(alias_generator=lambda name: _STORED_KEYS.get(name, name), serialize_by_alias=True)
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,8 +66,7 @@ class StoredCycle:
     plan: Plan
 
     def dump(self) -> dict[str, Any]:
-        context = _CONTEXT.dump_python(self.context, mode="json", by_alias=True)
-        return {"basis": context, "plan": self.plan.to_dict()}
+        return {"basis": _CONTEXT.dump_python(self.context, mode="json"), "plan": self.plan.to_dict()}
 
     @classmethod
     def load(cls, stored: dict[str, Any]) -> "StoredCycle":
@@ -94,7 +93,7 @@ class Journal:
     engine: Engine
 
     def put_solve(self, solve: StoredProposal) -> None:
-        self.put("solve", _SOLVE.dump_python(solve, mode="json", by_alias=True))
+        self.put("solve", _SOLVE.dump_python(solve, mode="json"))
 
     def last_solve(self) -> StoredProposal | None:
         stored = self.get("solve")

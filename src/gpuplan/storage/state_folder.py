@@ -93,7 +93,7 @@ def note_applied(settings: Settings) -> None:
     `release` then still frees one that has since been switched off.
     """
     known = _applied(settings.state_dir)
-    queues = known.queues | {queue.name for queue in settings.queues if queue.apply}
+    queues = known.queues | settings.applied_queues
     services = known.services | {service.name for service in settings.services if service.apply}
     if (queues, services) != (known.queues, known.services):
         draft = settings.state_dir / "applied.draft"
@@ -108,7 +108,7 @@ def forget_applied(state_dir: Path) -> None:
 def as_ever_applied(settings: Settings) -> Settings:
     """The settings, with `apply` on for each queue and service that gpuplan has acted on."""
     known = _applied(settings.state_dir)
-    names = known.queues | {queue.name for queue in settings.queues if queue.apply}
+    names = known.queues | settings.applied_queues
     services = (
         s.model_copy(update={"apply": s.apply or s.name in known.services}) for s in settings.services
     )

@@ -98,7 +98,7 @@ def _holding(
 def _other_partitions(
     settings: Settings, nodes: Sequence[SlurmNode], config: Mapping[str, str]
 ) -> Iterator[CheckResult]:
-    applied = {queue.name for queue in settings.queues if queue.apply}
+    applied = settings.applied_queues
     shared = {name for node in nodes if node.gpus and node.partitions & applied for name in node.partitions}
     if others := ", ".join(sorted(shared - applied)):
         fix = "gpuplan plans around them. For firm start times, give applied partitions their own nodes."

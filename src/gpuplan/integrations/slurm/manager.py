@@ -31,7 +31,7 @@ class Slurm:
 
     def __init__(self, settings: Settings) -> None:
         self._settings, self._commands = settings, SlurmCommands(settings.slurm or SlurmSettings())
-        self._applied = {queue.name for queue in settings.queues if queue.apply}
+        self._applied = settings.applied_queues
         self._submitted: dict[str, Instant] = {}  # Only saves asking the accounting again.
 
     def observe(self, now: Instant) -> Snapshot:

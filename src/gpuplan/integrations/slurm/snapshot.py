@@ -34,7 +34,7 @@ class SlurmSnapshotBuilder:
         self._settings, self._now, self._jobs, self._reservations = settings, now, jobs, reservations
         self._warnings: list[str] = []
         self._stuck: dict[str, str] = {}
-        self._applied = {queue.name for queue in settings.queues if queue.apply}
+        self._applied = settings.applied_queues
         self._pool_nodes = dict(self._in_pools(nodes))
         self._slurm_nodes = [node for node in nodes if node.name in self._pool_nodes]
         self._working = {name: node for name, node in self._pool_nodes.items() if node.state != "failed"}

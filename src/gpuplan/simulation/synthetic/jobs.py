@@ -43,7 +43,7 @@ DESCRIPTION_COLUMNS = {
     "user": "str",
 }
 
-Work: TypeAlias = tuple[dict[str, NDArray[Any]], Floats]
+_Work: TypeAlias = tuple[dict[str, NDArray[Any]], Floats]
 
 MODEL_SIZES: Floats = np.array([0.5, 1.5, 3, 8, 14, 32, 70])
 ACHIEVED_FLOPS = 130e12
@@ -65,7 +65,7 @@ SECONDS_PER_BILLION = {"bitsandbytes": 6, "awq": 110, "gptq": 150}
 CALIBRATION_EFFORT = {"none": 1, "light": 0.5, "standard": 1, "heavy": 3}
 
 
-def _training(burst: KeyedRng, job: KeyedRng, gpus: Ints) -> Work:
+def _training(burst: KeyedRng, job: KeyedRng, gpus: Ints) -> _Work:
     variant = burst.choice("variant", {name: weight for name, (weight, _) in VARIANTS.items()})
     adapter = np.isin(variant, ADAPTERS)
     params_b = _model_size(burst, largest=gpus * np.where(adapter, 14, 4))
@@ -93,7 +93,7 @@ def _training(burst: KeyedRng, job: KeyedRng, gpus: Ints) -> Work:
     return columns, _loading_seconds(params_b) + tokens * per_token
 
 
-def _batch_inference(burst: KeyedRng, job: KeyedRng, gpus: Ints) -> Work:
+def _batch_inference(burst: KeyedRng, job: KeyedRng, gpus: Ints) -> _Work:
     params_b = _model_size(burst, largest=gpus * 32)
     written_per_read = 0.3 * burst.lognormal("answers", 0.8)
     # Writing a token is bound by memory, and costs several times what reading one does.
@@ -105,7 +105,7 @@ def _batch_inference(burst: KeyedRng, job: KeyedRng, gpus: Ints) -> Work:
     return columns, _loading_seconds(params_b) + tokens_in * per_token_read
 
 
-def _quantization(burst: KeyedRng, job: KeyedRng, gpus: Ints) -> Work:
+def _quantization(burst: KeyedRng, job: KeyedRng, gpus: Ints) -> _Work:
     params_b = _model_size(burst, largest=gpus * 70)
     algorithm = burst.choice("algorithm", {"bitsandbytes": 2, "awq": 4, "gptq": 4})
     calibrated = algorithm != "bitsandbytes"
