@@ -38,7 +38,7 @@ class Occupancy:
     def add(self, job: JobRequest, nodes: Iterable[str], gpus: int, times: int = 1) -> None:
         """Count a job in, or with `times=-1` out."""
         self.team_gpus[job.team] += times * gpus
-        for node in nodes if job.needs_cpus_or_memory else ():
+        for node in nodes if job.minds_neighbours else ():
             self._cpus[node] += times * job.cpus
             self._memory_gb[node] += times * job.memory_gb
 
@@ -103,6 +103,11 @@ class Eligibility:
     def within_cap(self, job: JobRequest, gpus: int, beside: Occupancy | None = None) -> bool:
         """Whether the job's team may take `gpus` more, beside what it holds."""
         return (beside or self._empty).team_gpus[job.team] + gpus <= self.team_cap(job)
+
+    @cached_property
+    def limits_neighbours(self) -> bool:
+        """Whether a node here can be too crowded for a job that `minds_neighbours`."""
+        return any((node.cpus, node.memory_gb) != (None, None) for node in self._nodes)
 
     @cached_property
     def _pool_by_pool(self) -> list[Node]:

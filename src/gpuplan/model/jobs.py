@@ -39,7 +39,8 @@ class JobRequest:
     checkpointable: bool = False  # Only then may it be stopped.
 
     @property
-    def needs_cpus_or_memory(self) -> bool:
+    def minds_neighbours(self) -> bool:
+        """Whether it and the other jobs on a node can be in each other's way, apart from GPUs."""
         return bool(self.cpus or self.memory_gb)
 
     def may_use(self, pool: str) -> bool:

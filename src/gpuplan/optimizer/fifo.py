@@ -101,7 +101,7 @@ class _Board:
             node = self._node_of[(left & -left).bit_length() - 1]
             own = left >> self._first_gpu[node.name] & (1 << node.gpus) - 1
             left ^= own << self._first_gpu[node.name]
-            is_crowded = job.needs_cpus_or_memory and any(moment.shortage(job, node) for moment in moments)
+            is_crowded = job.minds_neighbours and any(moment.shortage(job, node) for moment in moments)
             if node.name not in closed and not is_crowded:
                 nodes.append(node)
                 room[node.name] = own.bit_count() if job.gpus_per_node else _longest_run(own)

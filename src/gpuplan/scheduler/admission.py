@@ -36,8 +36,7 @@ class Admission:
         self.drained = frozenset(node.name for node in snapshot.nodes if node.state != "up")
         self._occupancy = Occupancy()
         self._unfit: dict[object, frozenset[str]] = {}
-        self._has_limits = any((node.cpus, node.memory_gb) != (None, None) for node in snapshot.nodes)
-        for attempt in snapshot.running if self.rules.teams or self._has_limits else ():
+        for attempt in snapshot.running if self.rules.teams or self.rules.limits_neighbours else ():
             self.count(attempt)
 
     def count(self, attempt: Attempt, times: int = 1) -> None:
@@ -75,7 +74,7 @@ class Admission:
     def barred(self, job: JobSpec, run_seconds: float) -> frozenset[str]:
         """The nodes that it may not start on now, if it runs that long."""
         barred = self.unfit(job) | self.in_maintenance(run_seconds)
-        if not (self._has_limits and job.needs_cpus_or_memory):
+        if not (self.rules.limits_neighbours and job.minds_neighbours):
             return barred
         return barred | {node.name for node in self._snapshot.nodes if self._occupancy.shortage(job, node)}
 

@@ -17,6 +17,7 @@ from gpuplan.model.plan import Plan
 from gpuplan.model.services import DemandSample
 from gpuplan.model.snapshot import Snapshot
 from gpuplan.model.units import DAY, HOUR, iso
+from gpuplan.reports.usage.attempts import UNATTRIBUTED
 from gpuplan.reports.usage.generate import write_report
 from gpuplan.reports.usage.inputs import ReportData
 from gpuplan.reports.usage.output import totals
@@ -283,11 +284,13 @@ def test_spare_replicas_do_not_open_the_report_beside_the_reservation_that_inclu
 
 def test_a_section_that_is_listed_appears_in_the_page_and_as_files(tmp_path, monkeypatch):
     def queues(data, usage):
-        rows = usage.attempts.groupby("queue", as_index=False)["gpu_hours"].sum()
+        jobs = usage.attempts.fillna({"queue": UNATTRIBUTED})
+        rows = jobs.groupby("queue", as_index=False)["gpu_hours"].sum()
         return Section("Queues", [ReportTable("hours_by_queue", "By queue", rows, {"gpu_hours": "hours"})])
 
     monkeypatch.setattr("gpuplan.reports.usage.report.SECTIONS", [*SECTIONS, queues])
-    store(cluster(tmp_path), ran("j", MARCH, 3, queue="night"))
+    store(cluster(tmp_path), ran("j", MARCH, 3, queue="night"), ran("k", MARCH, 2))
     report(cluster(tmp_path))
-    assert (tmp_path / "out" / "hours_by_queue.csv").read_text().split() == ["queue,gpu_hours", "night,3.0"]
+    lines = (tmp_path / "out" / "hours_by_queue.csv").read_text().split()
+    assert lines == ["queue,gpu_hours", "(unattributed),2.0", "night,3.0"]
     assert "<h2>Queues</h2>" in (tmp_path / "out" / "report.html").read_text()

@@ -56,7 +56,7 @@ class Openings:
         ends = {}
         for run in sorted(running_on, key=lambda run: run.end):
             ends.update(dict.fromkeys(run.gpus, min(run.end, FARTHEST_STEP)))
-            for node in run.nodes() if run.job.needs_cpus_or_memory else ():
+            for node in run.nodes() if run.job.minds_neighbours else ():
                 self._runs[node].append(run)
         self._ends = {node.name: [ends.get(gpu, 0) for gpu in node.gpu_names()] for node in problem.nodes}
         self._has_gpus_from = cache(self._find_gpus)
@@ -66,7 +66,7 @@ class Openings:
 
         def free_from(node: Node, gpus: int) -> float:
             step = self._has_gpus_from(node.name, gpus, not job.gpus_per_node)
-            return max(step, self._has_room_from(node, job)) if job.needs_cpus_or_memory else step
+            return max(step, self._has_room_from(node, job)) if job.minds_neighbours else step
 
         nodes = by_pool(self._rules.usable_nodes(job))
         openings = []

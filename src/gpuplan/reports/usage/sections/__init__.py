@@ -3,7 +3,8 @@
 To add a section, write a module in this folder with one function:
 
     def section(data: ReportData, usage: UsageTable) -> Section:
-        rows = usage.attempts.groupby("queue", as_index=False)["gpu_hours"].sum()
+        jobs = usage.attempts.fillna({"queue": UNATTRIBUTED})
+        rows = jobs.groupby("queue", as_index=False)["gpu_hours"].sum()
         return Section("Queues", [ReportTable("hours_by_queue", "By queue", rows, {"gpu_hours": "hours"})])
 
 Then add that function to `SECTIONS` in `gpuplan.reports.usage.report`. Its tables appear in the page and as
