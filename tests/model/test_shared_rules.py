@@ -13,8 +13,10 @@ from gpuplan.model.placement import find_block
 from gpuplan.model.problem import MaintenanceSteps
 from gpuplan.model.units import DAY, HOUR, iso
 from gpuplan.optimizer.planner import solve
+from gpuplan.scheduler.admission import Admission
 from gpuplan.scheduler.baselines import backfill, fifo, first_fit
 from gpuplan.scheduler.cycle import cycle
+from gpuplan.scheduler.parameters import DEFAULT_PARAMETERS
 from gpuplan.simulation.loading import case_of_history
 from gpuplan.simulation.sizing import SizingOption, SizingTargets, run_trial
 from tests.optimizer import builders as problems
@@ -77,6 +79,20 @@ def test_a_live_job_may_end_just_as_maintenance_opens(policy, limit, starts):
 )
 def test_a_block_has_all_of_a_jobs_gpus_or_there_is_none(gpus, per_node, block):
     assert find_block([Node("a", 8), Node("b", 8)], {"a": 8, "b": 8}, gpus, per_node) == block
+
+
+def test_of_two_islands_that_fit_alike_the_first_listed_wins_even_if_its_first_node_is_full():
+    nodes = [Node("a1", 4, island="a"), Node("b1", 4, island="b"), Node("a2", 4, island="a")]
+    assert find_block(nodes, {"a1": 0, "b1": 4, "a2": 4}, 4) == {"a2": 4}
+
+
+@pytest.mark.parametrize(("pools", "is_crowded_out"), [(("busy",), True), (("idle",), False)])
+def test_a_job_is_crowded_out_only_of_nodes_that_it_may_use(pools, is_crowded_out):
+    nodes = [{"name": name, "gpus": 8, "cpus": 8, "pool": name} for name in ("busy", "idle")]
+    scene = Scene(cluster(nodes=nodes)).runs("hog", {"busy-0": 1}, hours=9, cpus=8)
+    settings, snapshot, _ = scene.waits("job", 1, hours=1, cpus=4, pools=pools).inputs()
+    admission = Admission(settings, snapshot, DEFAULT_PARAMETERS)
+    assert admission.is_crowded_out(snapshot.waiting[0]) == is_crowded_out
 
 
 def ran(name, **needs):

@@ -104,10 +104,10 @@ def validate(model: type[SchemaT], document: object, source: str) -> SchemaT:
     raise InputError("\n".join(f"{source}: {_describe(d)}" for d in (causes or details)[:MOST_ERRORS_SHOWN]))
 
 
-def require_unique(field: str, names: Iterable[str]) -> None:
+def require_unique(field: str, names: Iterable[str], fix: str = "give each a name of its own") -> None:
     for name, count in Counter(names).items():
         if count > 1:
-            raise ValueError(f"{field}: {name!r} appears {count} times; give it once")
+            raise ValueError(f"{field}: {name!r} appears {count} times; {fix}")
 
 
 @cache

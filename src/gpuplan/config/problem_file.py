@@ -7,6 +7,7 @@ import difflib
 import os
 from collections.abc import Collection, Iterable
 from dataclasses import MISSING, fields
+from functools import partial
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -41,6 +42,8 @@ _BOUNDS: dict[object, object] = {
     "speedup": Annotated[float, Field(ge=0.1, le=10)],
     "holding": tuple[str, ...],
 }
+
+_given_once = partial(require_unique, fix="give it once")
 
 VERSION = 1
 MOST_GPUS = 32_768
@@ -200,12 +203,12 @@ class ProblemFile(Schema):
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
-        require_unique("nodes", (node.name for node in self.nodes))
-        require_unique("services", (service.name for service in self.services))
-        require_unique("jobs", (job.id for job in self.jobs))
-        require_unique("pools", (pool.name for pool in self.pools))
-        require_unique("teams", (team.name for team in self.teams))
-        require_unique("maintenance", (window.name for window in self.maintenance))
+        _given_once("nodes", (node.name for node in self.nodes))
+        _given_once("services", (service.name for service in self.services))
+        _given_once("jobs", (job.id for job in self.jobs))
+        _given_once("pools", (pool.name for pool in self.pools))
+        _given_once("teams", (team.name for team in self.teams))
+        _given_once("maintenance", (window.name for window in self.maintenance))
         for index, service in enumerate(self.services):
             if len(service.demand) != self.horizon_steps:
                 raise ValueError(
@@ -279,7 +282,7 @@ def _refuse_unknown(field: str, entries: Iterable[Iterable[str]], where: str, kn
 def _refuse_unknown_gpus(field: str, holdings: Iterable[tuple[str, ...]], gpus: list[str]) -> None:
     known = set(gpus)
     for index, holding in enumerate(holdings):
-        require_unique(f"{field}[{index}].holding", holding)
+        _given_once(f"{field}[{index}].holding", holding)
         for gpu in holding:
             if gpu not in known:
                 raise ValueError(

@@ -74,8 +74,7 @@ def _blocks(
     """In each island, the cheapest block of each shape that the job may take."""
     islands = defaultdict(list)
     for node in nodes:
-        if room[node.name] > 0:
-            islands[node.pool, node.island].append(node)
+        islands[node.pool, node.island].append(node)
     for island in islands.values():
         found = [_equal_shares(island, room, gpus, min(gpus_per_node or gpus, gpus), cost)]
         if not gpus_per_node:

@@ -13,7 +13,8 @@ import pandas as pd
 
 from gpuplan.config.settings import Settings
 from gpuplan.ingest.export import ReadOptions
-from gpuplan.ingest.jobs import TIME, job_specs, to_instants
+from gpuplan.ingest.jobs import JOB_COLUMNS, TIME, job_specs, to_instants
+from gpuplan.model.eligibility import OBSTACLES
 from gpuplan.model.errors import InputError
 from gpuplan.model.placement import block_for
 from gpuplan.model.units import DAY, WEEK, Instant, iso
@@ -29,7 +30,7 @@ LONGEST_DEFAULT = 4 * WEEK
 # Any further beyond the jobs, and empty days would make the cluster look idle.
 LONGEST_OVERHANG = DAY
 
-SHAPE = ["gpus", "gpus_per_node", "pool", "gpu_memory_gb", "cpus", "memory_gb"]
+SHAPE = ["gpus", "gpus_per_node", "pool", *(name for name in OBSTACLES if name in JOB_COLUMNS)]
 
 
 def read_case(

@@ -8,6 +8,7 @@ import pytest
 
 from gpuplan.controller.supervision import processes
 from gpuplan.controller.supervision.processes import running
+from gpuplan.model.errors import GpuplanError
 from tests.harness import PATIENCE_SECONDS, alive, eventually
 
 # `timeit` stands in for a server: a module that can be told to start a process of its own, and to stay.
@@ -27,15 +28,13 @@ interrupt_on_termination()
 with running("server", sys.argv[1:], pathlib.Path("server.log").absolute()) as child:
     sys.exit(child.process.wait())
 """
-# A pool that is set up as a sweep's, with a worker that has started a process of its own.
+# A sweep's pool, with a worker that has something long to do.
 POOL = """
-import multiprocessing, subprocess
-from concurrent.futures import ProcessPoolExecutor
-from gpuplan.controller.supervision.parent_watch import stop_with_parent
-context = multiprocessing.get_context("spawn")
-their_end, our_end = context.Pipe(duplex=False)
-pool = ProcessPoolExecutor(1, context, stop_with_parent, (their_end,))
-pool.submit(subprocess.run, ["sleep", "600"]).result()
+import os, time
+from gpuplan.controller.supervision.sweep_workers import LocalWorkers
+workers = LocalWorkers(case=None)
+print(workers._pool.submit(os.getpid).result(), flush=True)
+workers._pool.submit(time.sleep, 600).result()
 """
 
 
@@ -68,9 +67,24 @@ def test_no_descendant_outlives_the_parent(tmp_path, how):
         assert_all_end_with(parent, how)
 
 
-def test_no_descendant_of_a_pool_outlives_a_parent_that_is_killed():
-    with subprocess.Popen([sys.executable, "-c", POOL]) as parent:
-        assert_all_end_with(parent, signal.SIGKILL)
+def test_a_sweeps_worker_shares_its_parents_group_and_ends_when_that_is_killed():
+    with subprocess.Popen([sys.executable, "-c", POOL], stdout=subprocess.PIPE) as parent:
+        try:
+            worker = int(parent.stdout.readline())
+            assert os.getpgid(worker) == os.getpgid(parent.pid)  # Ctrl-Z goes to the group.
+            family = psutil.Process(parent.pid).children(recursive=True)
+        finally:
+            parent.kill()
+    eventually(lambda: not alive(family))
+
+
+def test_a_child_that_has_lost_its_log_fails_its_check(tmp_path):
+    with running("server", SERVER, tmp_path / "server.log") as child:
+        child.check()
+        child.log_writer.kill()
+        child.log_writer.wait()
+        with pytest.raises(GpuplanError, match=r"server\.log has ended"):
+            child.check()
 
 
 def test_a_child_that_fails_is_named_and_restarted_after_a_growing_pause(tmp_path, capsys, monkeypatch):

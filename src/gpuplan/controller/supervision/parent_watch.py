@@ -19,18 +19,18 @@ STOP_SECONDS = 10
 
 
 def stop_with_parent(pipe: Connection | int) -> None:
-    """Make this process lead a process group, and stop that group once the parent's end of `pipe` closes.
+    """Stop this process, and the group that it leads if any, once the parent's end of `pipe` closes.
 
     The parent must never write to the pipe. The system closes its end, however the parent dies.
     """
 
     def watch() -> None:
         wait([pipe])
-        os.killpg(0, signal.SIGTERM)
+        target = -os.getpid() if os.getpgrp() == os.getpid() else os.getpid()
+        os.kill(target, signal.SIGTERM)
         time.sleep(STOP_SECONDS)
-        os.killpg(0, signal.SIGKILL)
+        os.kill(target, signal.SIGKILL)
 
-    os.setpgid(0, 0)
     Thread(target=watch, daemon=True).start()
 
 

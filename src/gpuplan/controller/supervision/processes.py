@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from threading import Event, Thread
-from typing import IO, TypeAlias
+from typing import TypeAlias
 
 from gpuplan.controller.supervision.parent_watch import STOP_SECONDS
 from gpuplan.model.errors import GpuplanError
@@ -31,12 +31,15 @@ class ChildProcess:
     name: str
     process: subprocess.Popen[bytes]
     log: Path
+    log_writer: subprocess.Popen[bytes]
 
     def check(self) -> None:
-        """Raise an error that names the log, if the child has ended."""
+        """Raise an error that names the log, if the child has ended or can no longer write to it."""
         if (code := self.process.poll()) is not None:
             how = f"was killed by signal {-code}" if code < 0 else f"stopped with exit code {code}"
             raise GpuplanError(f"The {self.name} {how}. Its log is {self.log}")
+        if self.log_writer.poll() is not None:
+            raise GpuplanError(f"The process that writes {self.log} has ended.")
 
     def lower_priority(self) -> None:
         """Raise its niceness. The processes that it starts afterwards inherit that."""
@@ -66,11 +69,11 @@ def running(
     """Run `python -m COMMAND` until the block ends. The last run's log is kept as `.previous`."""
     writable_folder(log.parent)
     with (
-        _log_writer(log) as output,
+        _log_writer(log) as writer,
         subprocess.Popen(
             [sys.executable, "-P", "-m", f"{__package__}.parent_watch", *command],
             stdin=subprocess.PIPE,
-            stdout=output,
+            stdout=writer.stdin,
             stderr=subprocess.STDOUT,
             cwd=log.parent,
             env={**os.environ, **(environment or {})},
@@ -78,7 +81,7 @@ def running(
             process_group=0,
         ) as process,
     ):
-        child = ChildProcess(name, process, log)
+        child = ChildProcess(name, process, log, writer)
         try:
             yield child
         finally:
@@ -86,8 +89,8 @@ def running(
 
 
 @contextmanager
-def _log_writer(log: Path) -> Iterator[IO[bytes]]:
-    """Yield a pipe into the log. Leaving waits until all that was sent is written."""
+def _log_writer(log: Path) -> Iterator[subprocess.Popen[bytes]]:
+    """Yield a process whose input goes into the log. Leaving waits until all that was sent is written."""
     with subprocess.Popen(
         [sys.executable, "-P", "-m", f"{__package__}.log_writer", log, str(MOST_LOG_BYTES)],
         stdin=subprocess.PIPE,
@@ -97,7 +100,7 @@ def _log_writer(log: Path) -> Iterator[IO[bytes]]:
     ) as writer:
         assert writer.stdin
         try:
-            yield writer.stdin
+            yield writer
         finally:
             writer.stdin.close()
             with suppress(subprocess.TimeoutExpired):

@@ -6,9 +6,11 @@ A worker is sent the case, and needs neither its files nor Prefect.
 import multiprocessing
 import os
 import pickle
+import signal
 import warnings
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from importlib.metadata import version
+from multiprocessing.connection import Connection
 from typing import Any, Protocol
 
 from gpuplan.controller.supervision.parent_watch import stop_with_parent
@@ -41,7 +43,7 @@ class LocalWorkers:
         context = multiprocessing.get_context("spawn")
         # Closing our end stops the workers, even in the middle of a replay.
         their_end, self._pipe = context.Pipe(duplex=False)
-        self._pool = ProcessPoolExecutor(self.slots, context, stop_with_parent, (their_end,))
+        self._pool = ProcessPoolExecutor(self.slots, context, _start_worker, (their_end,))
 
     def run(self, targets: SizingTargets, option: SizingOption) -> SizingTrial:
         try:
@@ -54,6 +56,12 @@ class LocalWorkers:
     def close(self) -> None:
         self._pipe.close()
         self._pool.shutdown(cancel_futures=True)
+
+
+def _start_worker(pipe: Connection) -> None:
+    """A worker stays in the terminal's process group, so Ctrl-Z suspends it. Ctrl-C is for its parent."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    stop_with_parent(pipe)
 
 
 class DaskWorkers:

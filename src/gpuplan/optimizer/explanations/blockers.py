@@ -85,9 +85,11 @@ class Blockers:
         up = [node for node in nodes if node.state == "up"]
         for size in job.sizes():
             if block := cheapest_block(up, size, job.gpus_per_node, distance):
-                short = [node for node in block.nodes if self._is_short(node, job, size)]
+                # Of whole nodes, the one that is furthest from ready is named first.
+                chosen = block.nodes if job.gpus_per_node else block.nodes[::-1]
+                short = [node for node in chosen if self._is_short(node, job, size)]
                 gpus = [gpu for node in short for gpu in node.gpu_names()]
-                return self._quota(job, size) or self._on_block(job, size, nodes, block.nodes, gpus)
+                return self._quota(job, size) or self._on_block(job, size, nodes, chosen, gpus)
         return ""
 
     def _quota(self, job: Job, size: int) -> str:

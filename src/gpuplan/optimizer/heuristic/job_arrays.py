@@ -155,7 +155,7 @@ def _reachable(problem: Problem, startable: set[str]) -> list[str]:
 
 
 def _gains(problem: Problem, gpu_index: GpuIndex, options: Sequence[Option], hours: Floats) -> Floats:
-    """`domain.score.job_value` for every option, pool and start, plus the waiting saved."""
+    """`model.score.job_value` for every option, pool and start, plus the waiting saved."""
     horizon, edges = problem.horizon_steps, np.arange(problem.horizon_steps + 1)
     starts, weights = edges[:-1], problem.decay**edges
     worked = np.concatenate(([0.0], weights[:-1].cumsum())) * problem.step_hours

@@ -9,14 +9,14 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from itertools import pairwise
 from operator import attrgetter
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, get_args
 
 import numpy as np
 import pulp
 from numpy.typing import NDArray
 
-from gpuplan.model.checker import RESOURCES
 from gpuplan.model.cluster import Node, by_pool
+from gpuplan.model.eligibility import Resource
 from gpuplan.model.problem import Job
 from gpuplan.model.runs import running_now, team_loads
 from gpuplan.model.score import borrowing_cost, expected_loads
@@ -256,7 +256,7 @@ def fit_cpus_and_memory(model: CountModel) -> None:
     """Summed over each pool whose nodes all have a limit."""
     problem = model.relaxation.problem
     for pool, nodes in by_pool(node for node in problem.nodes if node.state == "up").items():
-        for resource in RESOURCES:
+        for resource in get_args(Resource):
             if all(getattr(node, resource) is not None for node in nodes):
                 _fit_resource(model, pool, nodes, attrgetter(resource))
 

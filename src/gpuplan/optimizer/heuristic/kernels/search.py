@@ -48,7 +48,7 @@ def search(
 
     Returns its worth (what its jobs gain, less the price of all unmet demand) and its worth by counts alone.
     `undisturbed` is that price with no job started, or NaN if this call is to find it. A move that loses
-    up to `heat` may be accepted at first, and none that loses anything at the end.
+    up to `temperature` may be accepted at first, and none that loses anything at the end.
     """
     gain = build(cluster, jobs, limits, risk, grid, usage, best, kept)
     best_worth = worth = gain - _unmet(cluster, services, grid, routes, undisturbed)
