@@ -1,15 +1,45 @@
 """Installations for any test to use: an empty one, and one with champions."""
 
 import shutil
+from unittest.mock import patch
 
 import pytest
 from filelock import FileLock
 
+from gpuplan.forecast.demand import training as demand_training
 from gpuplan.installation import open_installation
+from gpuplan.training import tracking
 from gpuplan.training.learners import read_learners
 from gpuplan.training.retraining import retrain_model
+from gpuplan.training.tracking import open_mlflow
 from tests.installations import DEMAND, RUN_TIME, Clock, small_cluster
 from tests.mlflow_folders import relocate_mlflow
+
+
+@pytest.fixture(scope="session")
+def empty_mlflow(tmp_path_factory):
+    state_dir = tmp_path_factory.mktemp("empty")
+    with open_mlflow(small_cluster(state_dir)):
+        return state_dir
+
+
+@pytest.fixture
+def quick_training(request, monkeypatch):
+    """For tests of what is done with a model, and not of how good it is.
+
+    The demand model learns from a quarter of the usual forecasts, and a new MLflow database is copied from an
+    empty one, since migrating it takes seconds.
+    """
+    create = tracking._create
+
+    def copy_empty(folder):
+        with patch.object(tracking, "_create", create):
+            empty = request.getfixturevalue("empty_mlflow")
+        shutil.copy(empty / "mlflow" / "mlflow.db", folder)
+        relocate_mlflow(folder.parent, empty)
+
+    monkeypatch.setattr(tracking, "_create", copy_empty)
+    monkeypatch.setattr(demand_training, "ORIGINS_IN_ALL", demand_training.FEWEST_ORIGINS_EACH)
 
 
 @pytest.fixture

@@ -16,6 +16,8 @@ from gpuplan.training.learners import run_time_learner
 from gpuplan.training.retraining import retrain_model
 from tests.installations import MONDAY_NOON, Clock, small_cluster
 
+pytestmark = pytest.mark.usefixtures("quick_training")
+
 LORA = Work.read("lora", "8B", {"tokens": "200M"})
 TWO_POOLS = {
     "nodes": [{"name": "old", "gpus": 8}, {"name": "new", "gpus": 4, "pool": "fast"}],

@@ -11,6 +11,8 @@ from gpuplan.simulation.replay import POLICIES
 from tests.scheduler.builders import NOW, chat, cluster
 from tests.simulation.builders import replayed, written_case
 
+pytestmark = pytest.mark.usefixtures("quick_training")
+
 
 def at(hours):
     return iso(NOW + hours * HOUR)

@@ -73,6 +73,7 @@ def test_completion_is_weighted_by_priority_and_counts_the_work_left_at_the_end(
     assert found.weighted_completion_hours == pytest.approx((4 * 2 + 2 * 8.5 + 1 * 11 + 3 * 5) / 10)
 
 
+@pytest.mark.usefixtures("quick_training")
 def test_a_case_that_starts_off_the_half_hour_keeps_its_own_steps(tmp_path, reference_data):
     case = synthetic_case(days=1)
     folder = save_case(replace(case, start=case.start + 11 * MINUTE), tmp_path / "case")
@@ -80,6 +81,7 @@ def test_a_case_that_starts_off_the_half_hour_keeps_its_own_steps(tmp_path, refe
     assert referee(reference_data, folder, tmp_path)["replay"]["batch_gpu_hours"] > 0
 
 
+@pytest.mark.usefixtures("quick_training")
 def test_a_real_trace_replays_legally(reference_data, tmp_path):
     case, until = reference_data / "replay" / "itp02", "2021-04-03T00:00:00Z"
     command(case, "--out", tmp_path, "--until", until)
@@ -87,6 +89,7 @@ def test_a_real_trace_replays_legally(reference_data, tmp_path):
     assert verdict["replay"]["mean_wait_hours"] < verdict["fifo"]["mean_wait_hours"]
 
 
+@pytest.mark.usefixtures("quick_training")
 def test_changing_the_future_changes_no_earlier_decision():
     case, cut = synthetic_case(), NOW + 30 * HOUR
     trace = replayed(case)

@@ -7,6 +7,8 @@ from gpuplan.training.registry import Registry, prune_retrains
 from gpuplan.training.tracking import open_mlflow, prune_replans, start_run
 from tests.installations import small_cluster
 
+pytestmark = pytest.mark.usefixtures("quick_training")
+
 
 @pytest.fixture
 def settings(tmp_path):

@@ -18,6 +18,8 @@ from gpuplan.training.retraining import hold_trial, retrain_model
 from gpuplan.training.tracking import open_mlflow, tracking_uri
 from tests.installations import DEMAND, MONDAY_NOON, RUN_TIME, learner_at
 
+pytestmark = pytest.mark.usefixtures("quick_training")
+
 PLAIN_MLFLOW = """
 import sys, mlflow, pandas as pd
 mlflow.set_tracking_uri(sys.argv[1])

@@ -12,6 +12,8 @@ from gpuplan.training.retraining import hold_trial, retrain_model
 from gpuplan.training.tracking import open_mlflow
 from tests.installations import DEMAND, MONDAY_NOON, RUN_TIME, learner_at
 
+pytestmark = pytest.mark.usefixtures("quick_training")
+
 
 def in_use(installation):
     return load_models(installation).run_time.version

@@ -9,6 +9,8 @@ from gpuplan.training.registry import Champion
 from gpuplan.training.retraining import hold_trial
 from tests.installations import MONDAY_NOON, small_cluster
 
+pytestmark = pytest.mark.usefixtures("quick_training")
+
 
 @pytest.mark.parametrize(
     ("candidate", "champion", "winner", "warns"),
