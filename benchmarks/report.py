@@ -5,8 +5,7 @@ import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from tables import heading, row, verdict
-
+from benchmarks.tables import heading, row, verdict
 from gpuplan.config.settings import Settings
 from gpuplan.ingest.jobs import to_instants
 from gpuplan.model.units import WEEK

@@ -134,7 +134,7 @@ def test_a_planner_that_is_killed_at_any_stage_loses_and_repeats_nothing(site):
 
     stages = [(Installation, "record", always, 1), (Journal, "add_intent", always, 1)]
     stages += [(*site.client, site.is_a_change, times) for times in (1, 2, 3)]
-    for stage in [*stages, (Journal, "settle", always, 1)]:
+    for stage in [*stages, (Journal, "record_outcomes", always, 1)]:
         jobs = site.submit(3)
         (doomed := FORK.Process(target=tick_and_die, args=(site.config, *stage))).start()
         doomed.join()

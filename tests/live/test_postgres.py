@@ -5,7 +5,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import pytest
-from tests.storage.test_job_rules import *  # noqa: F403
 
 from gpuplan.model.errors import GpuplanError, OutageError
 from gpuplan.storage.database import open_database, writer_lock
@@ -15,6 +14,7 @@ from tests.live.postgres_rig import database_url, postgres  # noqa: F401
 from tests.storage.conftest import engine, settings  # noqa: F401
 from tests.storage.test_database import *  # noqa: F403
 from tests.storage.test_history import *  # noqa: F403
+from tests.storage.test_job_fields import *  # noqa: F403
 from tests.storage.test_journal import *  # noqa: F403
 from tests.storage.test_utilization import *  # noqa: F403
 
