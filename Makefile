@@ -2,9 +2,8 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/installed
-# A file's tests share their servers, and threads in several processes at once only fight. Workers often wait for
-# those servers, so three keep two cores busy.
-PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 3 --dist loadfile
+# A file's tests share their servers, and threads in several processes at once only fight.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 .PHONY: install demo test test-clusters test-install lint bench pins
 
@@ -20,7 +19,7 @@ test: $(INSTALLED)
 # Needs root, on Debian: it installs Slurm, Kubernetes, Prometheus and PostgreSQL, and starts them on loopback.
 test-clusters: $(INSTALLED)
 	tests/live/install.sh
-	$(PYTEST) tests/live
+	$(PYTEST) --numprocesses 3 tests/live
 
 # Installs the last commit four times over, with the newest dependencies, and runs the demo in each.
 test-install: $(INSTALLED)

@@ -13,11 +13,12 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-# A shuffled run starts with these, so that no worker is left with a long one at the end. The second needs no
-# planner, which leaves the first time to compile Numba's kernels for both.
+# A shuffled run starts with these, so that no worker is left with a long one at the end. The second and third
+# need no planner, which leaves the first time to compile Numba's kernels for both workers.
 FIRST_FILES = [
     "tests/simulation/test_replay.py",
     "tests/ingest/test_job_tables.py",
+    "tests/reports/usage/test_report.py",
     "tests/controller/supervision/test_up.py",
     "tests/cli/test_operating.py",
     "tests/training/test_retraining.py",
