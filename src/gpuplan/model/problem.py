@@ -138,8 +138,10 @@ class Problem:
     def suits(self, job: Job, pool: str) -> bool:
         return job.may_use(pool) and self.pool(pool).has_memory(job.gpu_memory_gb)
 
-    def under_maintenance(self, step: int) -> frozenset[str]:
-        return self.eligibility().closed_nodes(step, step + 1)
+    def under_maintenance(self, step: int) -> set[str]:
+        """The nodes that are closed in that step. The checker asks here, and so not `Eligibility`."""
+        windows = (window for window in self.maintenance if window.overlaps(step, step + 1))
+        return {node for window in windows for node in window.nodes}
 
     def run_steps(self, job: Job, size: int, speed: float = 1.0) -> int:
         return max(1, math.ceil(job.hours_on(size, speed) / self.step_hours - 1e-9))
