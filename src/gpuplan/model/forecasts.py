@@ -78,9 +78,25 @@ class DemandForecast:
 
 
 @dataclass(frozen=True, slots=True)
+class ArrivalClass:
+    """Jobs of about one size and length that are expected to go on arriving. Each figure is their mean.
+
+    They come in bursts of `burst` jobs, as an array does. `pools` are those that they may use, or any.
+    """
+
+    per_hour: float
+    gpus: float
+    hours: float
+    priority: float = 1.0
+    burst: float = 1.0
+    pools: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
 class Forecasts:
-    """A curve for every waiting and running job, by id, and a week of demand for every service, by name."""
+    """A curve for every waiting and running job, a week of demand for every service, and later arrivals."""
 
     run_times: Mapping[str, SurvivalCurve]
     demand: Mapping[str, DemandForecast]
     warnings: tuple[str, ...] = ()
+    arrivals: tuple[ArrivalClass, ...] = ()
