@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 
 from gpuplan.forecast import demand, run_time
+from gpuplan.forecast.arrivals import forecast_arrivals, last_refresh
 from gpuplan.ingest.jobs import job_specs, job_table, to_instants
-from gpuplan.model.forecasts import DemandForecast, Forecasts, SurvivalCurve
+from gpuplan.model.forecasts import ArrivalClass, DemandForecast, Forecasts, SurvivalCurve
 from gpuplan.model.jobs import Attempt, JobSpec
 from gpuplan.model.snapshot import Snapshot
 from gpuplan.model.units import DAY, WEEK, Floats, Instant
@@ -40,6 +41,30 @@ class NoForecasts:
         pass
 
 
+class _JobLog:
+    """The job table as the replay has made it so far, and the arrivals that it forecasts."""
+
+    def __init__(self, case: Case) -> None:
+        self._finished = case.history
+        self._newly_finished: list[Attempt] = []
+        self._arrivals: dict[Instant, tuple[ArrivalClass, ...]] = {}
+
+    def add(self, ended: Sequence[Attempt]) -> None:
+        self._newly_finished += ended
+
+    def table(self, snapshot: Snapshot) -> pd.DataFrame:
+        added = job_table([*self._newly_finished, *snapshot.running], snapshot.waiting, snapshot.time)
+        jobs = pd.concat([self._finished, added], ignore_index=True)
+        self._finished = jobs.iloc[: len(self._finished) + len(self._newly_finished)]
+        self._newly_finished = []
+        return jobs
+
+    def arrivals(self, snapshot: Snapshot) -> tuple[ArrivalClass, ...]:
+        if (refresh := last_refresh(snapshot.time)) not in self._arrivals:
+            self._arrivals = {refresh: forecast_arrivals(self.table(snapshot), refresh)}
+        return self._arrivals[refresh]
+
+
 class LearnedRunTimes:
     """The product's run-time forecaster, told only what has happened so far, and retrained daily."""
 
@@ -48,8 +73,7 @@ class LearnedRunTimes:
         self._forecaster = run_time.RunTimeForecaster(None, case.history, case.start)
         self._curves: dict[str, SurvivalCurve] = {}
         self._refresh_at: dict[str, Instant] = {}
-        self._finished = [case.history]
-        self._newly_finished: list[Attempt] = []
+        self._log = _JobLog(case)
         self._history_to_end = _ending_later(case)
         self._retrain_at = case.start
         self._step_start: Instant | None = None
@@ -78,7 +102,7 @@ class LearnedRunTimes:
         for attempt in ended:
             self._forecaster.ended(attempt)
             del self._curves[attempt.job.id], self._refresh_at[attempt.job.id]
-        self._newly_finished += ended
+        self._log.add(ended)
 
     def _forecast_run_times(self, jobs: Sequence[JobSpec], now: Instant) -> None:
         """Each is forecast again when its age has doubled, as its siblings will have shown more by then."""
@@ -88,11 +112,7 @@ class LearnedRunTimes:
 
     def _retrain(self, snapshot: Snapshot) -> None:
         now = snapshot.time
-        self._finished.append(job_table(self._newly_finished, [], now))
-        self._newly_finished = []
-        unfinished = job_table(snapshot.running, snapshot.waiting, now)
-        jobs = pd.concat([*self._finished, unfinished], ignore_index=True)
-        self._forecaster.model = run_time.train(jobs, now)
+        self._forecaster.model = run_time.train(self._log.table(snapshot), now)
         self._retrain_at = now + RETRAIN_EVERY
 
 
@@ -112,7 +132,8 @@ class LearnedForecasts(LearnedRunTimes):
         if settings.step_start(now) != self._step_start:
             model = self._demand_model
             self._demand = {s.name: demand.forecast(model, samples, s, now, step) for s in settings.services}
-        return Forecasts(super().forecasts(snapshot, ended).run_times, self._demand)
+        run_times = super().forecasts(snapshot, ended).run_times
+        return Forecasts(run_times, self._demand, arrivals=self._log.arrivals(snapshot))
 
 
 def _ending_later(case: Case) -> list[tuple[Instant, Attempt]]:
@@ -127,17 +148,20 @@ def _ending_later(case: Case) -> list[tuple[Instant, Attempt]]:
 
 
 class Oracle:
-    """The true run times and demand, which show what uncertainty costs."""
+    """The true run times and demand, which show what uncertainty costs. Arrivals are still forecast."""
 
     def __init__(self, case: Case) -> None:
         self._case = case
+        self._log = _JobLog(case)
         run_seconds = zip(case.arrivals["id"], case.arrivals["run_seconds"], strict=True)
         self._curves = {job_id: _certain(seconds) for job_id, seconds in run_seconds}
         self._peaks = {service.name: _step_peaks(case, service.name) for service in case.settings.services}
         self._demand_from = lru_cache(maxsize=1)(self._demand)
 
     def forecasts(self, snapshot: Snapshot, ended: Sequence[Attempt]) -> Forecasts:
-        return Forecasts(self._curves, self._demand_from(self._case.settings.step_start(snapshot.time)))
+        self._log.add(ended)
+        wanted = self._demand_from(self._case.settings.step_start(snapshot.time))
+        return Forecasts(self._curves, wanted, arrivals=self._log.arrivals(snapshot))
 
     def started(self, attempt: Attempt) -> None:
         pass
@@ -164,6 +188,7 @@ class PointForecasts(LearnedForecasts):
         return Forecasts(
             {job_id: self._median_curve(curve) for job_id, curve in learned.run_times.items()},
             {name: self._median_demand(forecast) for name, forecast in learned.demand.items()},
+            arrivals=learned.arrivals,
         )
 
 

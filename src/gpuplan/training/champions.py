@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Any, Generic
 
 from gpuplan.forecast import demand
+from gpuplan.forecast.arrivals import forecast_arrivals, last_refresh
 from gpuplan.forecast.demand.model import DemandModel
 from gpuplan.forecast.run_time.model import RunTimeForecaster, RunTimeModel
 from gpuplan.installation import Installation
 from gpuplan.model.errors import InputError
-from gpuplan.model.forecasts import DemandForecast, Forecasts, SurvivalCurve
+from gpuplan.model.forecasts import ArrivalClass, DemandForecast, Forecasts, SurvivalCurve
 from gpuplan.model.snapshot import Snapshot
 from gpuplan.model.units import WEEK, Instant
 from gpuplan.storage.history import History, Origin
@@ -44,6 +45,7 @@ class _StepForecasts:
     forecaster: RunTimeForecaster
     curves: dict[str, SurvivalCurve]
     demand: dict[str, DemandForecast]
+    arrivals: tuple[ArrivalClass, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,17 +96,18 @@ class Models:
             known.forecaster.submitted(job)
         curves = known.forecaster.forecast(new, snapshot.time)
         known.curves.update(zip((job.id for job in new), curves, strict=True))
-        return Forecasts(known.curves, known.demand)
+        return Forecasts(known.curves, known.demand, arrivals=known.arrivals)
 
     def _read_history(self, installation: Installation, snapshot: Snapshot) -> _StepForecasts:
         settings, now = installation.settings, snapshot.time
         samples = installation.history.demand(now - LOOKBACK)
-        forecaster = RunTimeForecaster(self.run_time.model, installation.jobs(snapshot, now - LOOKBACK), now)
+        jobs = installation.jobs(snapshot, now - LOOKBACK)
+        forecaster = RunTimeForecaster(self.run_time.model, jobs, now)
         demands = {
             service.name: demand.forecast(self.demand.model, samples, service, now, settings.step_seconds)
             for service in settings.services
         }
-        return _StepForecasts(forecaster, {}, demands)
+        return _StepForecasts(forecaster, {}, demands, forecast_arrivals(jobs, last_refresh(now)))
 
 
 def load_models(installation: Installation) -> Models:
