@@ -17,6 +17,7 @@ import timeit
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 
@@ -45,6 +46,7 @@ STUDY = {
 SMALL, LARGE = list(STUDY), ["busy-256", "busy-2048"]
 LIMIT_SECONDS = dict.fromkeys(SMALL, 30) | dict.fromkeys(LARGE, 60)
 BESIDE_FIFO = "Utilization, FIFO → ours", "Value, FIFO → ours"
+ALWAYS_COMPILE = "from gpuplan.optimizer import planner; planner.MOST_INTERPRETED_WORK = 0"
 CAVEAT = (
     "The seven scenarios are synthetic reconstructions of the study's shapes. They share only its numbers "
     "of GPUs and workloads, so the gains are not like for like."
@@ -86,6 +88,34 @@ def fast_table() -> dict[str, bool]:
         f"fast, the seven: {small:.2f} times the referee's FIFO's time (geometric mean) ≤ 1": small <= 1,
         f"fast, busy-256: {large:.3f} times the referee's FIFO's time ≤ 0.05": large <= 0.05,
     }
+
+
+def first_run_table() -> dict[str, bool]:
+    """The whole command with an empty cache, beside the faster of two warm ones."""
+    heading(
+        "`gpuplan plan`, seconds of CPU (and by the clock)", "First run", "Next run", "With compiled kernels"
+    )
+    ratios: list[float] = []
+    for name in SMALL:
+        with TemporaryDirectory() as cache:
+            first, again = (command_seconds(name, NUMBA_CACHE_DIR=cache) for _ in range(2))
+        compiled = command_seconds(name, ALWAYS_COMPILE)  # `fast_table` has filled the usual cache.
+        ratios += (cold / min(warm) for cold, *warm in zip(first, again, compiled, strict=True))
+        row(name, *(f"{cpu:.2f} ({clock:.2f})" for cpu, clock in (first, again, compiled)))
+    return {
+        f"first run, the seven: at most {max(ratios):.2f} times the warm command's time ≤ 3": max(ratios) <= 3
+    }
+
+
+def command_seconds(name: str, preamble: str = "", **variables: str) -> tuple[float, float]:
+    """The CPU time of `gpuplan plan` in a new process, and its time by the clock."""
+    program = f"{preamble}\nfrom gpuplan.cli.app import main; main()"
+    command = [sys.executable, "-c", program, "plan", str(SCENARIOS / f"{name}.json")]
+    before = os.times()
+    subprocess.run(command, env=os.environ | variables, capture_output=True, check=True)
+    after = os.times()
+    cpu = after.children_user + after.children_system - before.children_user - before.children_system
+    return cpu, after.elapsed - before.elapsed
 
 
 def full_table() -> dict[str, bool]:
@@ -191,6 +221,6 @@ if __name__ == "__main__":
         "--fast", action="store_true", help="leave out full mode, which takes up to six minutes"
     )
     only_fast = parser.parse_args().fast
-    held = fast_table() | ({} if only_fast else full_table())
+    held = fast_table() | first_run_table() | ({} if only_fast else full_table())
     live_table()
     sys.exit(verdict(held))

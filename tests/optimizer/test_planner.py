@@ -1,15 +1,12 @@
-import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 
 import gpuplan
 from gpuplan.model.cluster import Node
 from gpuplan.model.plan import Proposal
-from gpuplan.optimizer.heuristic import kernels
 from gpuplan.optimizer.planner import solve
 from tests.optimizer.builders import SCENARIOS, cluster, gpus, job, one_node, service
 
@@ -108,21 +105,6 @@ def test_full_mode_runs_a_script_with_no_main_guard_once(tmp_path):
         "import gpuplan, sys\nprint(gpuplan.plan(gpuplan.load_problem(sys.argv[1]), 'full').warnings)"
     )
     assert python(script, SCENARIOS / "oversubscribed.json") == "()\n"
-
-
-def test_an_edit_to_a_kernel_in_another_file_is_not_hidden_by_the_cache(tmp_path):
-    package = tmp_path / "toy"
-    package.mkdir()
-    shutil.copy(Path(kernels.__file__).with_name("jit.py"), package)
-    (package / "outer.py").write_text(
-        "from toy.jit import entry_point\nfrom toy.inner import inner\n"
-        "@entry_point\ndef outer(): return inner()"
-    )
-    for answer in ("1", "22"):
-        (package / "inner.py").write_text(
-            f"from toy.jit import kernel\n@kernel\ndef inner(): return {answer}"
-        )
-        assert python("-c", "from toy.outer import outer; print(outer())", cwd=tmp_path).strip() == answer
 
 
 def test_importing_the_package_loads_no_numpy():

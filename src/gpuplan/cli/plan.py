@@ -37,13 +37,13 @@ def plan(
     from gpuplan.optimizer import planner
     from gpuplan.reports.plan_grid import draw_plan
 
-    with Console(stderr=True).status("Planning. The first run also compiles the planner."):
-        planned = planner.solve(problem, mode, time_limit=time_limit)
+    with Console(stderr=True).status("Planning. A first large or full plan also compiles the planner."):
+        planned = planner.plan_once(problem, mode, time_limit=time_limit)
     if as_json:
         print(json.dumps(planned.to_dict()))
     else:
         console = Console()
-        fifo = planned if mode == "fifo" else planner.solve(problem, "fifo")
+        fifo = planned if mode == "fifo" else planner.plan(problem, "fifo")
         console.print(draw_plan(problem, planned, fifo, console.width))
     warn([printable(warning) for warning in planned.warnings])
 

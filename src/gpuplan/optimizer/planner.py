@@ -5,6 +5,7 @@
 
 import math
 import time
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import get_args
 
@@ -15,12 +16,15 @@ from gpuplan.model.problem import Problem
 from gpuplan.model.score import score
 from gpuplan.optimizer.explanations.reasons import explained
 from gpuplan.optimizer.fifo import solve_fifo
+from gpuplan.optimizer.heuristic.kernels.jit import interpreted
 from gpuplan.optimizer.heuristic.preemption import with_preemption
 from gpuplan.optimizer.heuristic.solve import solve_fast
 from gpuplan.optimizer.heuristic.workspace import Solution, Workspace
 from gpuplan.optimizer.milp.solve import solve_full
 
 LONGEST_LIMIT_SECONDS = 86_400
+MOST_INTERPRETED_WORK = 25_000  # About two seconds of plain Python.
+WORK_OF_A_WORKLOAD = 4  # In each step, where a GPU counts 1.
 
 
 def plan(problem: Problem, mode: Mode = "fast", *, time_limit: float = 30.0) -> Plan:
@@ -30,6 +34,18 @@ def plan(problem: Problem, mode: Mode = "fast", *, time_limit: float = 30.0) -> 
     `time_limit` seconds, and reports a bound on what any plan can score. `fifo` is the baseline.
     """
     return solve(problem, mode, time_limit=time_limit)
+
+
+def plan_once(problem: Problem, mode: Mode, *, time_limit: float) -> Plan:
+    """The same as `plan`, for a process that plans only one problem.
+
+    A small problem's kernels run as plain Python, which takes about as long as loading compiled ones, and far
+    less than compiling them. Full mode searches against the clock, so it always compiles.
+    """
+    gpus, workloads = sum(node.gpus for node in problem.nodes), len(problem.jobs) + len(problem.services)
+    is_small = problem.horizon_steps * (gpus + WORK_OF_A_WORKLOAD * workloads) <= MOST_INTERPRETED_WORK
+    with interpreted() if is_small and mode == "fast" else nullcontext():
+        return plan(problem, mode, time_limit=time_limit)
 
 
 def solve(

@@ -6,7 +6,6 @@ The schedule has the GPUs that the plan leaves, and takes services to repeat the
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from functools import cache
-from itertools import accumulate
 
 import numpy as np
 
@@ -38,9 +37,7 @@ def starts_past_horizon(
     floors = service_floors(problem, plan)
     most = {pool: gpus - floors[pool] for pool, gpus in zip(pools, supply.gpus.tolist(), strict=False)}
     backlog = _backlog(problem, jobs, runs, Openings(problem, running_on, most), teams)
-    start, end = np.full((2, len(jobs)), NEVER, np.int64)
-    list_schedule(supply, backlog, start, end)
-    steps = zip(jobs, start.tolist(), strict=True)
+    steps = zip(jobs, list_schedule(supply, backlog), strict=True)
     return {job.id: problem.horizon_steps + step for job, step in steps if step != NEVER}
 
 
@@ -104,7 +101,7 @@ def _backlog(
     examples = dict(zip(shapes, jobs, strict=True))
     row = {shape: index for index, shape in enumerate(examples)}
     table = np.array([openings.of(job) for job in examples.values()], np.int64)[[row[s] for s in shapes]]
-    size, opening = table[:, :, 0].copy(), table[:, :, 1]
+    size, opening = table[:, :, 0], table[:, :, 1]
 
     gpus, hours, speedup = np.array([(job.gpus, job.hours, job.speedup) for job in jobs], float).T[:, :, None]
     speed = [problem.pool(pool).speed for pool in openings.most] * speedup ** np.log2(size.clip(1) / gpus)
@@ -113,14 +110,13 @@ def _backlog(
     ready = np.maximum(opening, np.array(released, float).clip(0, FARTHEST_STEP).astype(np.int64)[:, None])
 
     number = {job.id: index for index, job in enumerate(jobs)}
-    after = [[number[other] for other in job.after if other in number] if job.after else [] for job in jobs]
+    after = [[number[other] for other in job.after if other in number] for job in jobs]
     return Backlog(
         size,
         steps,
-        np.ascontiguousarray(ready - problem.horizon_steps),
-        np.array([teams.get(job.team, UNLIMITED) for job in jobs], np.int64),
-        np.fromiter(accumulate(map(len, after), initial=0), np.int64),
-        np.array([other for others in after for other in others], np.int64),
+        ready - problem.horizon_steps,
+        [teams.get(job.team, UNLIMITED) for job in jobs],
+        after,
     )
 
 

@@ -1,9 +1,12 @@
 """A list schedule on counts of GPUs. Steps count from the horizon's end."""
 
+from bisect import bisect_left, bisect_right
+from functools import cache
 from typing import NamedTuple
 
+import numpy as np
+
 from gpuplan.model.units import Ints
-from gpuplan.optimizer.heuristic.kernels.jit import entry_point, merged
 
 NEVER = -1
 UNLIMITED = -1
@@ -28,64 +31,77 @@ class Backlog(NamedTuple):
     size: Ints  # [job, pool] 0 if it does not fit
     steps: Ints  # [job, pool]
     ready: Ints  # [job, pool]
-    team: Ints  # [job] its resource, or UNLIMITED
-    first_after: Ints  # [job] its place in `after`, and a last entry that closes the last range
-    after: Ints
+    team: list[int]  # [job] its resource, or UNLIMITED
+    after: list[list[int]]  # [job] the jobs that it depends on
 
 
-@entry_point
-def list_schedule(supply: Supply, backlog: Backlog, start: Ints, end: Ints) -> None:
-    """Give each job in turn its soonest end. `start` and `end` begin as NEVER."""
-    for job in range(len(start)):
-        ready, team, best = 0, backlog.team[job], NEVER
-        for index in range(backlog.first_after[job], backlog.first_after[job + 1]):
-            before = end[backlog.after[index]]
-            ready = NEVER if min(ready, before) == NEVER else max(ready, before)
-        for pool in range(len(supply.wanted)):
-            size, steps = backlog.size[job, pool], backlog.steps[job, pool]
-            if size and ready != NEVER and (team == UNLIMITED or size <= supply.gpus[team]):
-                step = _first_room(supply, pool, team, size, steps, max(ready, backlog.ready[job, pool]))
-                if best == NEVER or step + steps < end[job]:
-                    best, start[job], end[job] = pool, step, step + steps
+def list_schedule(supply: Supply, backlog: Backlog) -> list[int]:
+    """Give each job in turn its soonest end. Returns each one's start, or NEVER."""
+    timeline = _Timeline(supply)
+    starts: list[int] = []
+    ends: list[int] = []
+    by_pool = backlog.size.tolist(), backlog.steps.tolist(), backlog.ready.tolist()
+    for sizes, steps, ready, team, after in zip(*by_pool, backlog.team, backlog.after, strict=True):
+        waits_until = [ends[other] for other in after]
+        best = start = end = NEVER
+        for pool, size in enumerate(() if NEVER in waits_until else sizes):
+            if size and (team == UNLIMITED or size <= supply.gpus[team]):
+                step = timeline.first_room(pool, team, size, steps[pool], max(0, ready[pool], *waits_until))
+                if best == NEVER or step + steps[pool] < end:
+                    best, start, end = pool, step, step + steps[pool]
         for resource in (best, team):
             if best != NEVER and resource != UNLIMITED:
-                _take(supply, resource, backlog.size[job, best], start[job], end[job])
+                timeline.take(resource, sizes[best], start, end)
+        starts.append(start)
+        ends.append(end)
+    return starts
 
 
-@merged
-def _first_room(supply: Supply, pool: int, team: int, size: int, steps: int, start: int) -> int:
-    """A job that no valley of demand could hold gets its GPUs from services, as an overdue job does."""
-    last, spare, valley = supply.room.shape[1], supply.gpus[pool] - size, 0
-    for step in range(last):
-        valley = valley + 1 if supply.wanted[pool, step] <= spare else 0
-        if valley == steps:
-            break
-    most_wanted = supply.gpus[pool] if valley == steps else spare
-    step = start
-    while step < min(start + steps, last):
-        room = supply.room[pool, step] - min(supply.wanted[pool, step], most_wanted)
-        step += 1
-        if room < size or (team != UNLIMITED and supply.room[team, step - 1] < size):
-            start = step
-    for resource in (pool, team):
-        if resource != UNLIMITED and start + steps > last:
-            free_from = supply.free_from[resource, min(size, supply.slots[resource]) - 1]
-            start = max(start, free_from) if free_from > last else start
-    return start
+class _Timeline:
+    """What the jobs scheduled so far leave of a supply."""
 
+    def __init__(self, supply: Supply) -> None:
+        self._supply, self._last = supply, supply.room.shape[1]
+        self._room = list(supply.room.copy())
+        self._free_from: list[list[int]] = [
+            row[:slots].tolist() for row, slots in zip(supply.free_from, supply.slots, strict=True)
+        ]
+        self._needs = cache(self._find_needs)
 
-@merged
-def _take(supply: Supply, resource: int, size: int, start: int, end: int) -> None:
-    last, slots = supply.room.shape[1], supply.slots[resource]
-    for step in range(start, min(end, last)):
-        supply.room[resource, step] -= size
-    if end > last:
-        # Of the slots that are free in time, take those that came free last, and keep the row rising.
-        free_from, taken = supply.free_from[resource], min(size, slots)
-        slot = taken
-        while slot < slots and free_from[slot] < end:
-            if free_from[slot] > max(start, last):
-                free_from[slot - taken] = free_from[slot]
-            slot += 1
-        for index in range(slot - taken, slot):
-            free_from[index] = end
+    def first_room(self, pool: int, team: int, size: int, steps: int, start: int) -> int:
+        """A job that no valley of demand could hold gets its GPUs from services, as an overdue job does."""
+        longest_valley, beside_services, displacing = self._needs(pool, size)
+        has_room = self._room[pool] >= (beside_services if steps <= longest_valley else displacing)
+        if team != UNLIMITED:
+            has_room &= self._room[team] >= size
+        if start < self._last:
+            # With a byte for each step, a gap is a substring. Every step after the last counts as free.
+            gap = b"\1" * min(steps, self._last)
+            start = (has_room.tobytes() + gap).find(gap, start)
+        for resource in (pool, team):
+            if resource != UNLIMITED and start + steps > self._last:
+                slots = self._free_from[resource]
+                free_from = slots[min(size, len(slots)) - 1]
+                start = max(start, free_from) if free_from > self._last else start
+        return start
+
+    def take(self, resource: int, size: int, start: int, end: int) -> None:
+        if start < self._last:
+            self._room[resource][start:end] -= size
+        if end > self._last:
+            # Of the slots that are free in time, take those that came free last, and keep the row rising.
+            slots = self._free_from[resource]
+            taken = min(size, len(slots))
+            stop = bisect_right(slots, max(start, self._last), lo=taken)
+            del slots[stop - taken : stop]
+            place = bisect_left(slots, end)
+            slots[place:place] = [end] * taken
+
+    def _find_needs(self, pool: int, size: int) -> tuple[int, Ints, Ints]:
+        """The longest valley that holds this size, and the room that it needs in each step.
+
+        The room is given twice: with services' demand met, and with their peaks cut to let the job fit.
+        """
+        wanted, gpus = self._supply.wanted[pool], self._supply.gpus[pool]
+        longest_valley = max(map(len, (wanted <= gpus - size).tobytes().split(b"\0")))
+        return longest_valley, np.minimum(wanted, gpus) + size, np.minimum(wanted + size, gpus)

@@ -1,1 +1,1 @@
-"""The compiled inner loops of the heuristic. They allocate nothing and see only arrays."""
+"""The inner loops of the heuristic, which `jit` compiles. They allocate nothing and see only arrays."""

@@ -3,8 +3,6 @@
 GPUs are numbered node by node, nodes island by island, and islands pool by pool. An option is a waiting job
 at one of its sizes; its run time and gain depend on the pool too. A `first_*` array has a last entry that
 closes the last range.
-
-This module holds no kernel, so that the MILP's process can read the arrays without importing Numba.
 """
 
 from typing import NamedTuple, TypeAlias

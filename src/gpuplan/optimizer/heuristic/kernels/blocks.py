@@ -63,12 +63,11 @@ def _score(cluster: ClusterArrays, grid: Grid, request: BlockRequest, gpu: int) 
 
 @inlined
 def _run_in_one_node(cluster: ClusterArrays, grid: Grid, request: BlockRequest) -> bool:
-    size, best, best_first = request.size, UNUSABLE, -1
-    free_until = grid.until[request.start]
+    size, start, best, best_first = request.size, max(request.start, 0), UNUSABLE, -1
     gpu = cluster.first_gpu[request.first_node]
     stop = cluster.first_gpu[request.stop_node]
     while gpu + size <= stop and best > 0:
-        if free_until[gpu + size - 1] < request.end:
+        if grid.until[start, gpu + size - 1] < request.end:
             gpu += size
             continue
         low, node_end = gpu, cluster.first_gpu[cluster.node[gpu] + 1]

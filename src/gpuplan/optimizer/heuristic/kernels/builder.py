@@ -73,14 +73,18 @@ def counted_shortfall(cluster: ClusterArrays, grid: Grid) -> float:
 @inlined
 def _clear(cluster: ClusterArrays, grid: Grid) -> None:
     grid.in_the_way[0] = 0
-    for cell in range(grid.until.size):
-        grid.until.flat[cell] = cluster.until.flat[cell]
-    for cell in range(grid.load.size):
-        grid.load.flat[cell] = 0
-    for cell in range(grid.expected.size):
-        grid.expected.flat[cell] = 0.0
-    for cell in range(grid.no_fit.size):
-        grid.no_fit.flat[cell] = NEVER + 1
+    horizon, gpus = grid.until.shape
+    for step in range(horizon):
+        for gpu in range(gpus):
+            grid.until[step, gpu] = cluster.until[step, gpu]
+    for pool in range(len(grid.load)):
+        for step in range(horizon):
+            grid.load[pool, step] = 0
+        for period in range(grid.expected.shape[1]):
+            grid.expected[pool, period] = 0.0
+        for shape in range(grid.no_fit.shape[1]):
+            for step in range(horizon):
+                grid.no_fit[pool, shape, step] = NEVER + 1
 
 
 @merged

@@ -55,7 +55,7 @@ def search(
     _copy(best, current)
     for move in range(len(rng)):
         _copy(current, trial)
-        kept = _mutate(jobs, risk, trial, rng[move])
+        kept = _mutate(jobs, risk, trial, rng, move)
         least = worth - TIE - temperature * (1 - move / len(rng)) * rng[move, 3]
         trial_gain = build(cluster, jobs, limits, risk, grid, usage, trial, kept)
         # Routing is the dear part, and counts alone rule out most moves.
@@ -87,17 +87,17 @@ def _unmet(
 
 
 @kernel
-def _mutate(jobs: JobArrays, risk: RiskArrays, schedule: Schedule, rng: Floats) -> int:
+def _mutate(jobs: JobArrays, risk: RiskArrays, schedule: Schedule, rng: Floats, move: int) -> int:
     """Make one random change, and return how many jobs at the head of the order it cannot affect."""
-    order, kind = schedule.order, rng[0]
-    here, there = int(rng[1] * len(order)), int(rng[2] * len(order))
+    order, kind = schedule.order, rng[move, 0]
+    here, there = int(rng[move, 1] * len(order)), int(rng[move, 2] * len(order))
     job = order[here]
     first, sizes = jobs.first_option[job], jobs.first_option[job + 1] - jobs.first_option[job]
     if kind < FLIP and not is_live(risk):
         schedule.avoid_services[0] = 1 - schedule.avoid_services[0]
         return 0
     if kind < RESIZE_AND_MOVE and sizes > 1:
-        other = schedule.option[job] - first + 1 + int(rng[2] * (sizes - 1))
+        other = schedule.option[job] - first + 1 + int(rng[move, 2] * (sizes - 1))
         schedule.option[job] = first + other % sizes
         if kind < RESIZE:
             return here
@@ -105,7 +105,7 @@ def _mutate(jobs: JobArrays, risk: RiskArrays, schedule: Schedule, rng: Floats) 
         order[here], order[there] = order[there], job
         return min(here, there)
     if schedule.start[job] == WAITING:
-        there = int(rng[2] * here)
+        there = int(rng[move, 2] * here)
     direction = 1 if there > here else -1
     for position in range(here, there, direction):
         order[position] = order[position + direction]

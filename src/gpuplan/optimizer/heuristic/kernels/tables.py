@@ -32,20 +32,21 @@ def fill_services(
 @merged
 def _set_level(services: ServiceArrays, service: int) -> None:
     """The least that covers demand and moves no faster than the budget, as far as it can be reached."""
-    level, most, budget = services.level[service], services.most[service], services.budget[service]
-    ahead, room = 0, most[-1]
-    for step in range(len(level) - 1, -1, -1):
+    level, most, budget = services.level, services.most, services.budget
+    horizon = level.shape[1]
+    ahead, room = 0, most[service, horizon - 1]
+    for step in range(horizon - 1, -1, -1):
         # A floor that moves has both places for a step, and there may be no swap left to make room.
-        room = most[step] = min(room, most[step])
+        room = most[service, step] = min(room, most[service, step])
         wanted = math.ceil(min(services.unmet[service, step] / services.replica[service] - 1e-9, room))
-        level[step] = max(0, wanted, ahead)
-        ahead = level[step] - budget[step]
+        level[service, step] = max(0, wanted, ahead)
+        ahead = level[service, step] - budget[service, step]
     behind = swaps = 0
-    for step in range(len(level)):
-        behind = max(level[step], behind - budget[step])
-        swaps += budget[step]
+    for step in range(horizon):
+        behind = max(level[service, step], behind - budget[service, step])
+        swaps += budget[service, step]
         count = services.inherited[service]
-        level[step] = min(max(min(behind, most[step]), count - swaps), count + swaps)
+        level[service, step] = min(max(min(behind, most[service, step]), count - swaps), count + swaps)
 
 
 @entry_point
@@ -77,8 +78,8 @@ def fill_cluster(
 @merged
 def _set_squeeze(cluster: ClusterArrays, services: ServiceArrays, pool: int, step: int) -> int:
     """Sum the prices of the GPUs that the pool's services want, cheapest first, and return how many."""
-    prices, count = cluster.squeeze[pool, step], 0
-    prices[0], price = 0.0, -math.inf
+    count, price = 0, -math.inf
+    cluster.squeeze[pool, step, 0] = 0.0
     while price < math.inf:
         following = math.inf
         for service in range(len(services.pool)):
@@ -87,7 +88,7 @@ def _set_squeeze(cluster: ClusterArrays, services: ServiceArrays, pool: int, ste
                 if its_price > price:
                     following = min(following, its_price)
                 for _ in range(services.replica[service] if its_price == price else 0):
-                    prices[count + 1] = prices[count] + price
+                    cluster.squeeze[pool, step, count + 1] = cluster.squeeze[pool, step, count] + price
                     count += 1
         price = following
     return count
