@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     pass
 
 FORMAT_VERSION = 1
+FLOW_START_SECONDS = 60
 MOST_NODES = 100_000
 
 
@@ -126,6 +127,11 @@ class Settings(Schema):
             Maintenance(w.name, w.start.timestamp(), w.end.timestamp(), w.nodes or every_node)
             for w in self.maintenance
         )
+
+    @property
+    def solve_lead_seconds(self) -> float:
+        """How long before a step its MILP is begun: time for the flow to start, and for the solver."""
+        return min(FLOW_START_SECONDS + self.planning.time_limit_seconds, self.step_seconds / 2)
 
     def may_stop(self, job: JobSpec) -> bool:
         queue = self.queue(job.queue)

@@ -14,19 +14,17 @@ from gpuplan.ingest.jobs import job_table
 from gpuplan.installation import Installation
 from gpuplan.model.forecasts import Forecasts
 from gpuplan.model.jobs import JobSpec
-from gpuplan.model.plan import Plan, Proposal, proposal_of
+from gpuplan.model.plan import Plan
 from gpuplan.model.problem import Problem
 from gpuplan.model.runs import runs_of
-from gpuplan.model.snapshot import Action, Refusal, ScaleService, Snapshot, StartJob, WithdrawJob
+from gpuplan.model.snapshot import Action, Refusal, ScaleService, Snapshot, StartJob
 from gpuplan.model.units import Instant, iso
 from gpuplan.scheduler import cycle
-from gpuplan.scheduler.context import SchedulingContext
-from gpuplan.scheduler.parameters import DEFAULT_PARAMETERS
-from gpuplan.scheduler.safeguards import apply_safeguards, at_peak, backed_off
-from gpuplan.scheduler.state import Decision, SchedulerState
+from gpuplan.scheduler.safeguards import at_peak, backed_off
+from gpuplan.scheduler.state import Decision, Proposal, SchedulerState
 from gpuplan.storage.audit import AuditRecord, audit_record
 from gpuplan.storage.database import writer_lock
-from gpuplan.storage.journal import CycleContext, ForecastBand, StoredCycle, StoredProposal
+from gpuplan.storage.journal import CycleContext, ForecastBand, StoredCycle
 from gpuplan.storage.state_folder import OperatingMode, beat, note_applied, operating_modes, position
 from gpuplan.training.champions import Models
 
@@ -46,21 +44,17 @@ class Committed:
     warnings: tuple[str, ...]
 
 
-def propose(installation: Installation, models: Models) -> Plan:
+def propose(installation: Installation, models: Models) -> Proposal:
     """Solve in full mode, with no lock, and store the order and sizes that it found."""
     mode, observed = operating_modes(installation.settings)[0], installation.observe()
     inputs = inputs_for_mode(mode, installation.settings, observed, models.forecast(installation, observed))
     state = _scheduler_state(installation.journal.state(mode))
-    plan = cycle.propose(*apply_safeguards(*inputs, state))
-    installation.journal.put_solve(StoredProposal(observed.time, proposal_of(plan), plan.gap))
-    return plan
+    return cycle.propose(*inputs, state, seconds=installation.settings.planning.time_limit_seconds)
 
 
-def commit(installation: Installation, models: Models) -> Committed:
+def commit(installation: Installation, models: Models, proposal: Proposal | None = None) -> Committed:
     """Commit the current step, from the latest proposal and the cluster as it is now."""
     with writer_lock(installation.engine, installation.settings.state_dir):
-        solve = installation.journal.last_solve()
-        proposal = solve.proposal if solve else Proposal()
         return _commit(installation, models, installation.observe(), "replan", proposal)
 
 
@@ -107,15 +101,16 @@ def _commit_in(
     if before:
         installation.history.add_unrecorded_jobs(_vanished(before.context.snapshot, observed))
     settings, snapshot, forecasts = inputs_for_mode(mode, installation.settings, observed, forecasts)
-    stuck = observed.stuck if mode == "apply" else {}
-    state = backed_off(_scheduler_state(before), stuck, now)
-    if mode == "shadow":  # Its swaps were never made.
-        state = replace(state, swaps_spent={}, warming={})
-    settings, snapshot, forecasts, state = apply_safeguards(settings, snapshot, forecasts, state)
+    state = _scheduler_state(before)
+    if mode == "shadow":  # Nothing that it decided was done.
+        snapshot, state = (
+            replace(snapshot, stuck={}),
+            replace(state, swaps_spent={}, warming={}, followed=None),
+        )
     decision = cycle.cycle(settings, snapshot, forecasts, state, proposal, publish=True)
-    assert decision.problem and decision.plan, "a cycle that is told to publish always plans"
-    actions = (*map(WithdrawJob, stuck), *decision.actions)
-    stored = _stored_cycle(settings, snapshot, forecasts, decision)
+    assert decision.drawing, "a cycle that is told to publish always draws its plan"
+    actions = decision.actions
+    stored = _stored_cycle(settings, snapshot, decision)
     records = [audit_record(action, now, mode, cause) for action in actions]
     if mode == "shadow":
         journal.add_intent(mode, stored, _not_yet_logged(installation, records))
@@ -125,7 +120,9 @@ def _commit_in(
         if refusals := _apply(installation, actions, record_ids):
             stored = _after_refusals(stored, _scheduler_state(before), refusals, installation.clock())
             journal.add_intent(mode, stored, ())
-    return Committed(mode, now, actions, decision.problem, decision.plan, stored.context.warnings)
+    return Committed(
+        mode, now, actions, decision.drawing.problem, decision.drawing.plan, stored.context.warnings
+    )
 
 
 def inputs_for_mode(
@@ -181,18 +178,16 @@ def _scheduler_state(stored: StoredCycle | None) -> SchedulerState:
     return stored.context.scheduler_state if stored else SchedulerState()
 
 
-def _stored_cycle(
-    settings: Settings, snapshot: Snapshot, forecasts: Forecasts, decision: Decision
-) -> StoredCycle:
-    assert decision.problem and decision.plan
-    scheduling = SchedulingContext(settings, snapshot, forecasts, decision.state, DEFAULT_PARAMETERS)
+def _stored_cycle(settings: Settings, snapshot: Snapshot, decision: Decision) -> StoredCycle:
+    drawing = decision.drawing
+    assert drawing
     steps, bands = slice(settings.horizon_steps), {}
-    for target in scheduling.targets:
-        forecast = forecasts.demand[target.service.name]
+    for service, floor in drawing.floors.items():
+        forecast = drawing.demand[service]
         p10, p50, p90 = (
             tuple(forecast.quantile(level)[steps].round(2).tolist()) for level in (0.1, 0.5, 0.9)
         )
-        bands[target.service.name] = ForecastBand(p10, p50, p90, tuple(target.floor[steps].tolist()))
+        bands[service] = ForecastBand(p10, p50, p90, tuple(floor[steps].tolist()))
     unstarted = {job.id for job in snapshot.waiting} | set(snapshot.stuck)
     backoffs = (
         f"Job {job_id} did not start, and is tried again at {iso(round(backoff.until))}. {backoff.reason}"
@@ -202,13 +197,13 @@ def _stored_cycle(
     context = CycleContext(
         snapshot,
         decision.state,
-        scheduling.step_start,
+        settings.step_start(snapshot.time),
         settings.step_seconds,
-        {run.job.id: run.end - run.start for run in runs_of(decision.problem, decision.plan.jobs)},
+        {run.job.id: run.end - run.start for run in runs_of(drawing.problem, drawing.plan.jobs)},
         bands,
         tuple(dict.fromkeys([*snapshot.warnings, *backoffs, *decision.warnings])),
     )
-    return StoredCycle(context, decision.plan)
+    return StoredCycle(context, drawing.plan)
 
 
 def _after_refusals(

@@ -7,6 +7,7 @@ the plan may not worsen it.
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from gpuplan.model.cluster import Node, node_of, nodes_by_gpu
 from gpuplan.model.plan import PlacedJob, Plan
@@ -17,6 +18,14 @@ Steps = tuple[tuple[str, ...], ...]
 
 RESOURCES = {"cpus": "CPUs", "memory_gb": "GB of memory"}
 ROUNDING = 1e-9
+
+
+def checked(problem: Problem, draft: Plan) -> Plan:
+    """The plan, with warnings of the faults that it inherits and the deadlines that it misses."""
+    if broken := violations(problem, draft):
+        raise AssertionError(f"gpuplan made an illegal plan, which is a bug: {'; '.join(broken[:5])}")
+    warnings = (*inherited_faults(problem), *missed_deadlines(problem, draft), *draft.warnings)
+    return replace(draft, warnings=warnings)
 
 
 def violations(problem: Problem, plan: Plan) -> list[str]:

@@ -42,6 +42,18 @@ class Occupancy:
             self._cpus[node] += times * job.cpus
             self._memory_gb[node] += times * job.memory_gb
 
+    def copy(self) -> "Occupancy":
+        other = Occupancy()
+        other.team_gpus = self.team_gpus.copy()
+        other._cpus, other._memory_gb = self._cpus.copy(), self._memory_gb.copy()
+        return other
+
+    def left_beside(self, job: JobRequest, node: Node) -> tuple[float, float]:
+        """The CPUs and the memory that the node would have left with this job on it too."""
+        cpus = math.inf if node.cpus is None else node.cpus - self._cpus[node.name] - job.cpus
+        memory_gb = math.inf if node.memory_gb is None else node.memory_gb - self._memory_gb[node.name]
+        return cpus, memory_gb - job.memory_gb
+
     def shortage(self, job: JobRequest, node: Node) -> Resource | None:
         """What the node has too little of for one more job. A job is never short of what it does not need."""
         if job.cpus and node.cpus is not None and self._cpus[node.name] + job.cpus > node.cpus + ROUNDING:

@@ -9,5 +9,9 @@ class InputError(GpuplanError, ValueError):
     """A file or an argument is wrong. The message names the file, the row or field, and the fix."""
 
 
+class SolverError(GpuplanError):
+    """A MILP solver crashed, or found nothing. The heuristic's plan is used instead."""
+
+
 class OutageError(GpuplanError):
     """An outside system did not answer, or refused. Trying again later may work."""

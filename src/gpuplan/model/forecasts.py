@@ -12,6 +12,7 @@ from gpuplan.model.units import Floats, Instant
 KNOTS_PER_DOUBLING = 4
 KNOT_SECONDS: Floats = 2.0 ** (np.arange(24 * KNOTS_PER_DOUBLING + 1) / KNOTS_PER_DOUBLING)
 _LOG_KNOTS = np.log(KNOT_SECONDS)
+_KNOT_WIDTHS = np.diff(KNOT_SECONDS, prepend=0)
 # Interpolating between chances that are near the smallest float overflows.
 _NO_CHANCE = 1e-100
 
@@ -35,6 +36,13 @@ class SurvivalCurve:
     def at(self, seconds: Floats) -> Floats:
         return np.interp(np.log(np.maximum(seconds, 1.0)), _LOG_KNOTS, self.chances)
 
+    def after(self, seconds: float) -> "SurvivalCurve":
+        """What is left of a job that has done that much. If it has outlived the curve, as much again."""
+        alive = float(self.at(np.array(seconds)))
+        if alive < _NO_CHANCE:
+            return SurvivalCurve.log_normal(max(seconds, 1.0), 1.0)
+        return SurvivalCurve(self.at(seconds + KNOT_SECONDS) / alive)
+
     def quantile(self, level: float, age: float = 0.0) -> float:
         """Seconds from its start by which `level` of the jobs that reached `age` have ended."""
         alive = float(self.at(np.array(age))) if age else 1.0
@@ -52,6 +60,21 @@ def chances_at(curves: Sequence[SurvivalCurve], seconds: Floats) -> Floats:
     rows = np.arange(len(curves))[:, None]
     low, high = chances[rows, below], chances[rows, below + 1]
     return np.asarray(low + (high - low) * (position - below))
+
+
+def mean_chances(chances: Floats, seconds: Floats) -> Floats:
+    """The mean of each curve between each time and the next, or 0 where the two are equal.
+
+    `chances` has a row for each curve. `seconds` has the curves as its first axis, and times as its last.
+    """
+    slopes = (chances + np.concatenate([chances[:, :1], chances[:, :-1]], axis=1)) / 2
+    areas = (slopes * _KNOT_WIDTHS).cumsum(axis=1)
+    seconds = np.minimum(seconds, KNOT_SECONDS[-1])
+    above = np.ceil(np.log2(np.maximum(seconds, 1.0)) * KNOTS_PER_DOUBLING).astype(np.int64)
+    cells = above + np.arange(0, chances.size, len(KNOT_SECONDS)).reshape(-1, *[1] * (seconds.ndim - 1))
+    area = areas.take(cells) - slopes.take(cells) * (KNOT_SECONDS.take(above) - seconds)
+    widths = np.maximum(seconds[..., 1:] - seconds[..., :-1], 1e-3)
+    return np.asarray(np.minimum(np.maximum((area[..., 1:] - area[..., :-1]) / widths, 0), 1))
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -40,8 +40,8 @@ def find_block(
     """
     rank = preference or room.__getitem__
     for pool in by_pool(nodes).values():
-        if blocks := list(_blocks(pool, room, gpus, gpus_per_node, lambda node, _: rank(node.name))):
-            best = min(blocks, key=lambda block: (len(block.nodes), block.cost))
+        if found := list(blocks(pool, room, gpus, gpus_per_node, lambda node, _: rank(node.name))):
+            best = min(found, key=lambda block: (len(block.nodes), block.cost))
             return {node.name: share for node, share in zip(best.nodes, best.gpus, strict=True)}
     return None
 
@@ -55,7 +55,7 @@ def cheapest_block(
 ) -> Block | None:
     """The block, in any pool, whose dearest node costs least. Without `room`, the nodes count as empty."""
     room = {node.name: node.gpus for node in nodes} if room is None else room
-    return min(_blocks(nodes, room, gpus, gpus_per_node, cost), key=attrgetter("cost"), default=None)
+    return min(blocks(nodes, room, gpus, gpus_per_node, cost), key=attrgetter("cost"), default=None)
 
 
 def block_for(job: JobRequest, rules: Eligibility, room: Mapping[str, int]) -> GpusByNode | None:
@@ -68,7 +68,7 @@ def could_ever_start(job: JobRequest, rules: Eligibility) -> bool:
     return cheapest_block(rules.usable_nodes(job), job.gpus, job.gpus_per_node) is not None
 
 
-def _blocks(
+def blocks(
     nodes: Iterable[Node], room: Mapping[str, int], gpus: int, gpus_per_node: int | None, cost: Cost
 ) -> Iterator[Block]:
     """In each island, the cheapest block of each shape that the job may take."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 from gpuplan.model.cluster import Maintenance, Node
 from gpuplan.model.jobs import Attempt, GpusByNode, JobSpec
@@ -51,12 +51,24 @@ class Snapshot:
         return free
 
 
+Solver: TypeAlias = Literal["heuristic", "milp"]
+
+
+@dataclass(frozen=True, slots=True)
+class Reason:
+    """Who decided an action, and why, in a sentence. The baselines give none."""
+
+    by: Solver
+    text: str
+
+
 @dataclass(frozen=True, slots=True)
 class StartJob:
     """Start a waiting job on these GPUs of each node."""
 
     job_id: str
     nodes: GpusByNode
+    reason: Reason | None = field(default=None, compare=False, repr=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,6 +77,7 @@ class ScaleService:
 
     service: str
     nodes: GpusByNode
+    reason: Reason | None = field(default=None, compare=False, repr=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,6 +85,7 @@ class StopJob:
     """Preempt a job. It returns to the queue, and loses what it has not checkpointed."""
 
     job_id: str
+    reason: Reason | None = field(default=None, compare=False, repr=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,6 +93,7 @@ class WithdrawJob:
     """Return a job that was told to start, and has not, to the queue as it was submitted."""
 
     job_id: str
+    reason: Reason | None = field(default=None, compare=False, repr=False)
 
 
 Action: TypeAlias = StartJob | StopJob | WithdrawJob | ScaleService

@@ -9,7 +9,7 @@ from contextlib import nullcontext
 from dataclasses import replace
 from typing import get_args
 
-from gpuplan.model.checker import inherited_faults, missed_deadlines, violations
+from gpuplan.model.checker import checked
 from gpuplan.model.errors import InputError
 from gpuplan.model.plan import Mode, Plan, Proposal
 from gpuplan.model.problem import Problem
@@ -103,10 +103,7 @@ def _read(problem: Problem, space: Workspace, solution: Solution, mode: Mode) ->
 
 
 def _checked(problem: Problem, draft: Plan) -> Plan:
-    if broken := violations(problem, draft):
-        raise AssertionError(f"gpuplan made an illegal plan, which is a bug: {'; '.join(broken[:5])}")
-    warnings = (*inherited_faults(problem), *missed_deadlines(problem, draft), *draft.warnings)
-    return replace(draft, objective=score(problem, draft).objective, warnings=warnings)
+    return replace(checked(problem, draft), objective=score(problem, draft).objective)
 
 
 def _proven(bound: float, best: Plan) -> float | None:

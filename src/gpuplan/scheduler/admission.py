@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from copy import copy
 from functools import cached_property, partial
 
 from gpuplan.config.settings import Settings
@@ -34,14 +35,19 @@ class Admission:
         self.rules = eligibility_of(settings, snapshot.nodes, snapshot.maintenance)
         self.claims: dict[str, JobSpec] = {}  # By team: a job for which its others must leave quota.
         self.drained = frozenset(node.name for node in snapshot.nodes if node.state != "up")
-        self._occupancy = Occupancy()
+        self.occupancy = Occupancy()
         self._unfit: dict[object, frozenset[str]] = {}
         for attempt in snapshot.running if self.rules.teams or self.rules.limits_neighbours else ():
             self.count(attempt)
 
+    def copy(self) -> "Admission":
+        other = copy(self)
+        other.claims, other.occupancy = dict(self.claims), self.occupancy.copy()
+        return other
+
     def count(self, attempt: Attempt, times: int = 1) -> None:
         """Count a job in, or with -1 out."""
-        self._occupancy.add(attempt.job, attempt.nodes, attempt.gpus, times)
+        self.occupancy.add(attempt.job, attempt.nodes, attempt.gpus, times)
         if self.claims.get(attempt.job.team) is attempt.job:
             del self.claims[attempt.job.team]
 
@@ -57,12 +63,12 @@ class Admission:
             return self.is_ready(job)
         claim = self.claims.get(job.team)
         claimed = claim.gpus if claim and claim.id != job.id else 0
-        return self.rules.within_cap(job, gpus + claimed, self._occupancy) and self.is_ready(job)
+        return self.rules.within_cap(job, gpus + claimed, self.occupancy) and self.is_ready(job)
 
     def quota_left(self, team: str) -> float:
         """The GPUs that the team is still owed. It is negative while the team borrows."""
         quota = self.rules.teams[team].quota if team in self.rules.teams else None
-        return math.inf if quota is None else quota - self._occupancy.team_gpus[team]
+        return math.inf if quota is None else quota - self.occupancy.team_gpus[team]
 
     def unfit(self, job: JobSpec) -> frozenset[str]:
         """The nodes that would not take it even if they were empty."""
@@ -76,7 +82,7 @@ class Admission:
         barred = self.unfit(job) | self.in_maintenance(run_seconds)
         if not (self.rules.limits_neighbours and job.minds_neighbours):
             return barred
-        return barred | {node.name for node in self._snapshot.nodes if self._occupancy.shortage(job, node)}
+        return barred | {node.name for node in self._snapshot.nodes if self.occupancy.shortage(job, node)}
 
     def is_crowded_out(self, job: JobSpec) -> bool:
         """Whether other jobs' CPUs or memory keep it off some node."""

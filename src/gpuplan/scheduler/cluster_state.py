@@ -1,6 +1,8 @@
 """The cluster as a policy's decisions change it, one by one, and the actions that add up to them."""
 
-from collections.abc import Collection, Hashable, Iterable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from copy import copy
 from dataclasses import replace
 
 from gpuplan.config.services import ServiceSettings
@@ -8,9 +10,10 @@ from gpuplan.config.settings import Settings
 from gpuplan.model.cluster import by_pool
 from gpuplan.model.jobs import Attempt, GpusByNode, JobSpec
 from gpuplan.model.placement import find_block
-from gpuplan.model.snapshot import Action, ScaleService, Snapshot, StartJob, StopJob
+from gpuplan.model.snapshot import Action, Reason, ScaleService, Snapshot, StartJob, StopJob
 from gpuplan.model.units import MINUTE
 from gpuplan.scheduler.admission import Admission
+from gpuplan.scheduler.packing import empty_gpus_by_island
 from gpuplan.scheduler.parameters import SchedulerParameters
 from gpuplan.scheduler.state import Warming
 
@@ -35,9 +38,28 @@ class ClusterState:
         self.started: dict[str, Attempt] = {}
         self.stopped: dict[str, Attempt] = {}
         self.pools = by_pool(snapshot.nodes)
+        self.scaled_because: dict[str, Reason | None] = {}
+        self._job_reasons: dict[str, Reason | None] = {}
+        self._reason: Reason | None = None
         self._observed = snapshot
         self._spent_before = swaps_spent
         self._warming = {name: cold for name, cold in warming.items() if cold.until > snapshot.time}
+
+    def copy(self) -> "ClusterState":
+        """Another working copy, on which to try other decisions."""
+        other = copy(self)
+        other.admission = self.admission.copy()
+        other.holdings = {name: dict(nodes) for name, nodes in self.holdings.items()}
+        other.free, other.started, other.stopped = dict(self.free), dict(self.started), dict(self.stopped)
+        other.scaled_because, other._job_reasons = dict(self.scaled_because), dict(self._job_reasons)
+        return other
+
+    @contextmanager
+    def because(self, reason: Reason) -> Iterator[None]:
+        """Give this reason to all that is started, stopped or scaled inside."""
+        outer, self._reason = self._reason, reason
+        yield
+        self._reason = outer
 
     def pools_for(self, job: JobSpec) -> list[str]:
         return [pool for pool in self.pools if job.may_use(pool)]
@@ -75,6 +97,7 @@ class ClusterState:
 
     def start(self, job: JobSpec, nodes: GpusByNode) -> None:
         self.started[job.id] = Attempt(job, self._observed.time, nodes)
+        self._job_reasons[job.id] = self._reason
         self.admission.count(self.started[job.id])
         for node, gpus in nodes.items():
             self.free[node] -= gpus
@@ -105,9 +128,22 @@ class ClusterState:
 
     def stop(self, attempt: Attempt) -> None:
         self.stopped[attempt.job.id] = attempt
+        self._job_reasons[attempt.job.id] = self._reason
         self.admission.count(attempt, -1)
         for node, gpus in attempt.nodes.items():
             self.free[node] += gpus
+
+    def explain_stop(self, attempt: Attempt, reason: Reason) -> None:
+        self._job_reasons[attempt.job.id] = reason
+
+    def has_room_for(self, attempt: Attempt) -> bool:
+        """Whether nothing has taken the place of a job that is stopped."""
+        job, admission = attempt.job, self.admission
+        nodes = (node for pool in self.pools.values() for node in pool if node.name in attempt.nodes)
+        return admission.rules.within_cap(job, attempt.gpus, admission.occupancy) and all(
+            self.free[node.name] >= attempt.nodes[node.name] and not admission.occupancy.shortage(job, node)
+            for node in nodes
+        )
 
     def undo_preemption(self, attempt: Attempt) -> None:
         """Take a stop back."""
@@ -120,6 +156,7 @@ class ClusterState:
         """Give the service `gpus` more of a node, or fewer if negative."""
         holding = self.holdings.setdefault(service.name, {})
         holding[node] = holding.get(node, 0) + gpus
+        self.scaled_because[service.name] = self._reason
         self.free[node] -= gpus
         if not holding[node]:
             del holding[node]
@@ -135,12 +172,15 @@ class ClusterState:
                 wanted -= gpus
 
     def nodes_to_grow_on(self, service: ServiceSettings, avoid: Collection[str] = ()) -> list[str]:
-        """Its own nodes first, then the fullest, so that whole nodes stay free."""
+        """Its own nodes first, then the fullest, so that whole nodes and large islands stay free."""
         holding = self.holdings.get(service.name, {})
         closed, leaving = self.admission.drained | self.admission.in_maintenance(0), self.admission.leaving
-        nodes = [n.name for n in reversed(self.pools.get(service.pool, ())) if n.name not in avoid]
-        usable = (node for node in nodes if node not in closed)
-        return sorted(usable, key=lambda node: (node in leaving, node not in holding, self.free[node]))
+        nodes = self.pools.get(service.pool, ())
+        whole = empty_gpus_by_island(nodes, self.free)
+        usable = {
+            n.name: whole[n.island] for n in reversed(nodes) if n.name not in avoid and n.name not in closed
+        }
+        return sorted(usable, key=lambda n: (n in leaving, n not in holding, self.free[n], usable[n]))
 
     def shrink(self, service: ServiceSettings, target: int, among: Collection[str] | None = None) -> None:
         """Remove replicas down to `target` GPUs, first from the nodes that this leaves empty soonest."""
@@ -158,14 +198,19 @@ class ClusterState:
     def actions(self) -> tuple[Action, ...]:
         changed = {n: h for n, h in self.holdings.items() if h != self._observed.holdings.get(n, {})}
         return (
-            *(StopJob(job_id) for job_id in self.stopped),
-            *(ScaleService(name, holding) for name, holding in changed.items()),
-            *(StartJob(job_id, attempt.nodes) for job_id, attempt in self.started.items()),
+            *(StopJob(job_id, self._job_reasons[job_id]) for job_id in self.stopped),
+            *(ScaleService(name, holding, self.scaled_because[name]) for name, holding in changed.items()),
+            *(
+                StartJob(job_id, attempt.nodes, self._job_reasons[job_id])
+                for job_id, attempt in self.started.items()
+            ),
         )
 
     def outcome(self) -> Snapshot:
         """The snapshot that the actions lead to."""
         observed = self._observed
+        if not (self.started or self.stopped):
+            return replace(observed, holdings=self.holdings)
         waiting = [job for job in observed.waiting if job.id not in self.started]
         waiting += [attempt.job for attempt in self.stopped.values()]
         running = [attempt for attempt in observed.running if attempt.job.id not in self.stopped]

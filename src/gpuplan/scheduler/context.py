@@ -2,8 +2,11 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
+from copy import copy
+from dataclasses import replace
 from functools import cached_property, lru_cache
+from operator import attrgetter
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,21 +14,22 @@ from numpy.typing import NDArray
 from gpuplan.config.settings import Settings
 from gpuplan.forecast.priors.memory import smallest_size
 from gpuplan.model.cluster import Team, by_pool, fair_weights
-from gpuplan.model.forecasts import Forecasts, chances_at
+from gpuplan.model.forecasts import ArrivalClass, Forecasts, SurvivalCurve, chances_at, mean_chances
 from gpuplan.model.jobs import Attempt, JobSpec
-from gpuplan.model.problem import acceleration
+from gpuplan.model.problem import acceleration, doublings
 from gpuplan.model.snapshot import Snapshot
-from gpuplan.model.units import DAY, HOUR, Floats, Instant
+from gpuplan.model.units import DAY, HOUR, Floats, Instant, Ints
 from gpuplan.scheduler.parameters import SchedulerParameters
 from gpuplan.scheduler.risk import PoolRisk, exposure_of, period_edges
 from gpuplan.scheduler.service_targets import ServiceTarget, effective_penalty, service_target
-from gpuplan.scheduler.state import SchedulerState, TeamUsage
+from gpuplan.scheduler.state import Progress, SchedulerState, TeamUsage
 
 LEAST_CHANCE = 1e-6
 
-# Both change once a step, and are read at each of its events.
+# These change once a step, and are read at each of its events.
 _service_target = lru_cache(maxsize=64)(service_target)
-_exposure_of = lru_cache(maxsize=16)(exposure_of)
+_exposure_of = lru_cache(maxsize=64)(exposure_of)
+_curve_after = lru_cache(maxsize=1024)(SurvivalCurve.after)
 
 
 class SchedulingContext:
@@ -39,22 +43,67 @@ class SchedulingContext:
         state: SchedulerState,
         parameters: SchedulerParameters,
     ) -> None:
-        self.settings, self.snapshot, self.forecasts = settings, snapshot, forecasts
-        self.parameters, self._state = parameters, state
+        self.settings, self.snapshot, self.state, self.parameters = settings, snapshot, state, parameters
+        self._whole_jobs = forecasts
         self.step_start = settings.step_start(snapshot.time)
         self.pools = by_pool(snapshot.nodes)
         self.teams = _teams_of(settings, state.usage)
         self.weights = fair_weights(self.teams)
-        self.bookings = state.bookings
-        self.targets = [
+        self._still_running: dict[str, tuple[list[Attempt], Floats]] = {}
+        self._risks: dict[str, PoolRisk] = {}
+
+    def of(self, snapshot: Snapshot, state: SchedulerState | None = None) -> "SchedulingContext":
+        return SchedulingContext(
+            self.settings, snapshot, self._whole_jobs, state or self.state, self.parameters
+        )
+
+    def after_stopping(self, attempts: Sequence[Attempt]) -> "SchedulingContext":
+        """These running jobs alone, as they would wait if they were stopped now."""
+        snapshot = replace(self.snapshot, waiting=[attempt.job for attempt in attempts], running=())
+        return self.of(snapshot, replace(self.state, progress=self.progress_after(attempts)))
+
+    def progress_after(self, stopped: Iterable[Attempt]) -> dict[str, Progress]:
+        """The work that jobs have kept, if these are stopped now too."""
+        now, progress = self.snapshot.time, dict(self._progress)
+        for attempt in stopped:
+            job, ran = attempt.job, now - attempt.started
+            pace = self.pace(job, attempt.gpus, self.pool_of(attempt))
+            earlier = progress[job.id].seconds if job.id in progress else 0.0
+            progress[job.id] = Progress(earlier + (ran - self.settings.seconds_lost(job, ran)) * pace, now)
+        return progress
+
+    @cached_property
+    def forecasts(self) -> Forecasts:
+        """A job that was stopped has the curve of what is left of it."""
+        whole = self._whole_jobs.run_times
+        left = {job_id: _curve_after(whole[job_id], done.seconds) for job_id, done in self._progress.items()}
+        return replace(self._whole_jobs, run_times={**whole, **left}) if left else self._whole_jobs
+
+    @cached_property
+    def targets(self) -> list[ServiceTarget]:
+        """For each service, the most important first."""
+        demand, records = self._whole_jobs.demand, self.state.records
+        return [
             _service_target(
-                s, forecasts.demand[s.name], self.step_start, effective_penalty(s, state.records, parameters)
+                s, demand[s.name], self.step_start, effective_penalty(s, records, self.parameters)
             )
-            for s in sorted(settings.services, key=lambda service: -service.priority)
+            for s in sorted(self.settings.services, key=lambda service: -service.priority)
         ]
 
-    def of(self, snapshot: Snapshot) -> "SchedulingContext":
-        return SchedulingContext(self.settings, snapshot, self.forecasts, self._state, self.parameters)
+    @cached_property
+    def running_ids(self) -> set[str]:
+        return {attempt.job.id for attempt in self.snapshot.running}
+
+    def waiting_job(self, job_id: str) -> JobSpec | None:
+        return next((job for job in self.snapshot.waiting if job.id == job_id), None)
+
+    def seconds_waited(self, jobs: Sequence[JobSpec]) -> Floats:
+        """Since each was ready, less the work that it has done."""
+        ready = np.fromiter(map(attrgetter("submitted"), jobs), np.float64)
+        if self._progress or any(map(attrgetter("earliest"), jobs)):
+            done = {job_id: progress.seconds for job_id, progress in self._progress.items()}
+            ready = np.array([job.ready + done.get(job.id, 0.0) for job in jobs])
+        return np.maximum(self.snapshot.time - ready, 0)
 
     @cached_property
     def deadlines(self) -> dict[str, Instant]:
@@ -67,25 +116,33 @@ class SchedulingContext:
         return deadlines
 
     @cached_property
+    def period_steps(self) -> Ints:
+        return period_edges(self.settings.step_seconds, self.parameters.period_ends_hours)
+
+    @cached_property
     def period_seconds(self) -> Floats:
-        """From now to the middle of each period of risk."""
-        step = self.settings.step_seconds
-        starts = self.step_start + period_edges(step, self.parameters) * step
-        edges = np.maximum(starts - self.snapshot.time, 0)
-        return np.asarray((edges[:-1] + edges[1:]) / 2)
+        """From now until each period begins, and then until the last one ends."""
+        starts = self.step_start + self.period_steps * self.settings.step_seconds
+        return np.asarray(np.maximum(starts - self.snapshot.time, 0))
 
     @cached_property
     def typical_priority(self) -> float:
         """Penalties are scaled by it, so that a service is as safe whatever scale the priorities use."""
         jobs = [*self.snapshot.waiting, *(attempt.job for attempt in self.snapshot.running)]
-        return sum(job.priority for job in jobs) / len(jobs) if jobs else 1.0
+        return float(sum(map(attrgetter("priority"), jobs))) / len(jobs) if jobs else 1.0
 
     def targets_in(self, pool: str) -> tuple[ServiceTarget, ...]:
         return tuple(target for target in self.targets if target.service.pool == pool)
 
+    def pool_of(self, attempt: Attempt) -> str:
+        return self._pool_of[next(iter(attempt.nodes))]
+
     def running_in(self, pool: str) -> list[Attempt]:
         nodes = {node.name for node in self.pools[pool]}
         return [attempt for attempt in self.snapshot.running if not nodes.isdisjoint(attempt.nodes)]
+
+    def sizes(self, job: JobSpec, pool: str) -> list[int]:
+        return doublings(self.fewest_gpus(job, pool), job.max_gpus)
 
     def fewest_gpus(self, job: JobSpec, pool: str) -> int:
         """The smallest of the job's sizes whose memory it fits in."""
@@ -95,24 +152,63 @@ class SchedulingContext:
         return smallest_size(job, hardware.gpu_type, hardware.gpu_memory_gb)
 
     def risk_in(self, pool: str) -> PoolRisk:
-        """The risk that the running jobs already pose to the pool's services."""
-        targets, capacity = self.targets_in(pool), sum(node.gpus for node in self.pools[pool])
-        exposure = _exposure_of(targets, self.settings.step_seconds, self.parameters)
-        risk = PoolRisk(capacity, exposure, self.typical_priority, self.parameters)
-        if targets:
-            running = self.running_in(pool)
-            alive = self._until_stopped([a.job for a in running], self._still_alive(running, pool))
-            risk.add([attempt.gpus for attempt in running], alive)
-            for gpus, closed in self._closures(pool):
-                risk.add([gpus], closed[None, :].astype(float))
-        return risk
+        """The load of the pool's running jobs and its price, for the caller to add to."""
+        if pool not in self._risks:
+            capacity, step = sum(node.gpus for node in self.pools[pool]), self.settings.step_seconds
+            arrivals = _arrivals_in(pool, self._whole_jobs.arrivals, self._capacities)
+            exposure = _exposure_of(self.targets_in(pool), arrivals, capacity, step, self.parameters)
+            risk = self._risks[pool] = PoolRisk(capacity, exposure, self.typical_priority, self.parameters)
+            running, alive = self.still_running(pool)
+            firm = self._until_stopped([attempt.job for attempt in running], alive, self.period_seconds)
+            risk.add([attempt.gpus for attempt in running], firm)
+            risk.mean = risk.mean + self.closed_gpus(pool)
+        return copy(self._risks[pool])
 
-    def alive_if_started(
+    def still_running(self, pool: str) -> tuple[list[Attempt], Floats]:
+        """The pool's running jobs, and `[job, period]`: the chance that each runs in the period's middle."""
+        if pool not in self._still_running:
+            running = self.running_in(pool)
+            ages = self.snapshot.time - np.array([attempt.started for attempt in running])
+            pace = np.array([self.pace(attempt.job, attempt.gpus, pool) for attempt in running])
+            seconds = (ages[:, None] + np.append(0, _middles(self.period_seconds))) * pace[:, None]
+            alive = chances_at([self.forecasts.run_times[a.job.id] for a in running], seconds)
+            now, later = alive[:, :1], alive[:, 1:]
+            # A job that has outlived its whole curve is taken to run on.
+            alive = np.divide(later, now, out=np.ones_like(later), where=now > LEAST_CHANCE)
+            self._still_running[pool] = running, alive
+        return self._still_running[pool]
+
+    def firm_if_started(
         self, jobs: Sequence[JobSpec], gpus: Sequence[int], pool: str, delay: float = 0.0
     ) -> Floats:
-        """`[job, period]`: the chance that it runs then, if it starts on that many GPUs after `delay`."""
-        since_start = self.period_seconds[None, :] - delay
-        return self._until_stopped(jobs, self._alive(jobs, gpus, pool, since_start) * (since_start >= 0))
+        """`[job, period]`: the chance that it runs then and cannot be stopped, if it starts after `delay`."""
+        since_start = np.maximum(self.period_seconds - delay, 0)
+        pace = np.array([self.pace(job, size, pool) for job, size in zip(jobs, gpus, strict=True)])
+        chances = np.array([self.forecasts.run_times[job.id].chances for job in jobs])
+        return self._until_stopped(jobs, mean_chances(chances, since_start * pace[:, None]), since_start)
+
+    def is_within_loan(self, since_start: Floats) -> NDArray[np.bool_]:
+        """Whether a job that may be stopped is still too young for that, in each period between these times."""
+        return _middles(since_start) <= self.parameters.shortest_loan
+
+    def opening(self, pool: str, gpus: int, share: int) -> int:
+        """The first period in which enough nodes should be empty, for a job that needs them whole."""
+        largest = max(node.gpus for node in self.pools[pool])
+        return int(np.searchsorted(self._empty_gpus[pool], gpus - largest / 2)) if share >= largest else 0
+
+    def closed_gpus(self, pool: str) -> Floats:
+        """In each period, the GPUs that neither jobs nor services will have."""
+        times = self.snapshot.time + _middles(self.period_seconds)
+        closed = np.zeros(len(times))
+        if drained := [node.name for node in self.pools[pool] if node.state != "up"]:
+            free = self.snapshot.free_gpus()
+            closed += sum(free[node] for node in drained)
+        for window in self.snapshot.maintenance:
+            gpus = sum(node.gpus for node in self.pools[pool] if node.name in window.nodes)
+            # If the whole pool closes, no loan is to blame.
+            if gpus < sum(node.gpus for node in self.pools[pool]):
+                closed += gpus * ((window.start <= times) & (times < window.end))
+        return closed
 
     def run_seconds(self, job: JobSpec, level: float) -> float:
         """That quantile of its forecast run time."""
@@ -127,11 +223,11 @@ class SchedulingContext:
         return min(self.run_seconds(job, self.parameters.safe_quantile) / pace, job.limit_seconds or np.inf)
 
     def pace(self, job: JobSpec, gpus: int, pool: str) -> float:
-        return acceleration(job.gpus, gpus) * self._speeds[pool]
+        return self._speeds[pool] * (1.0 if gpus == job.gpus else acceleration(job.gpus, gpus))
 
     def seconds_left(self, attempt: Attempt, level: float) -> float:
         """How much longer it runs, at that quantile of what its age leaves possible."""
-        pace = self.pace(attempt.job, attempt.gpus, self._pool_of[next(iter(attempt.nodes))])
+        pace = self.pace(attempt.job, attempt.gpus, self.pool_of(attempt))
         age = (self.snapshot.time - attempt.started) * pace
         left = self.forecasts.run_times[attempt.job.id].quantile(level, age) - age
         # With nothing left of its curve, expect as long again.
@@ -145,36 +241,51 @@ class SchedulingContext:
     def _pool_of(self) -> dict[str, str]:
         return {node.name: node.pool for node in self.snapshot.nodes}
 
-    def _closures(self, pool: str) -> Iterator[tuple[int, NDArray[np.bool_]]]:
-        """GPUs that the services will not have, and in which periods."""
-        times = self.snapshot.time + self.period_seconds
-        if drained := [node.name for node in self.pools[pool] if node.state != "up"]:
-            free = self.snapshot.free_gpus()
-            yield sum(free[node] for node in drained), times > 0
-        for window in self.snapshot.maintenance:
-            named = set(window.nodes)
-            gpus = sum(node.gpus for node in self.pools[pool] if node.name in named)
-            # If the whole pool closes, no loan is to blame.
-            if 0 < gpus < sum(node.gpus for node in self.pools[pool]):
-                yield gpus, (window.start <= times) & (times < window.end)
+    @cached_property
+    def _capacities(self) -> tuple[tuple[str, int], ...]:
+        return tuple((pool, sum(node.gpus for node in nodes)) for pool, nodes in self.pools.items())
 
-    def _until_stopped(self, jobs: Sequence[JobSpec], alive: Floats) -> Floats:
-        if stoppable := [row for row, job in enumerate(jobs) if self.settings.may_stop(job)]:
-            alive[stoppable] *= self.period_seconds <= self.parameters.shortest_loan
-        return alive
+    @cached_property
+    def _empty_gpus(self) -> dict[str, Floats]:
+        """By pool and period: the GPUs expected on nodes that all of today's jobs have left."""
+        gpus = {}
+        for pool, nodes in self.pools.items():
+            empty = {node.name: np.full(len(self.period_steps) - 1, float(node.gpus)) for node in nodes}
+            for attempt, alive in zip(*self.still_running(pool), strict=True):
+                for node in empty.keys() & attempt.nodes:
+                    empty[node] *= 1 - alive
+            gpus[pool] = np.sum(list(empty.values()), axis=0)
+        return gpus
 
-    def _still_alive(self, running: Sequence[Attempt], pool: str) -> Floats:
-        ages = np.array([self.snapshot.time - attempt.started for attempt in running])
-        seconds = ages[:, None] + np.append(0, self.period_seconds)
-        alive = self._alive([a.job for a in running], [a.gpus for a in running], pool, seconds)
-        now, later = alive[:, :1], alive[:, 1:]
-        # A job that has outlived its whole curve is taken to run on.
-        return np.divide(later, now, out=np.ones_like(later), where=now > LEAST_CHANCE)
+    @cached_property
+    def _progress(self) -> dict[str, Progress]:
+        """A job that has run since before its stop was never really stopped."""
+        if not (kept := self.state.progress):
+            return {}
+        since = {job.id: math.inf for job in self.snapshot.waiting}
+        since |= {attempt.job.id: attempt.started for attempt in self.snapshot.running}
+        return {job_id: done for job_id, done in kept.items() if since.get(job_id, 0) >= done.stopped}
 
-    def _alive(self, jobs: Sequence[JobSpec], gpus: Sequence[int], pool: str, seconds: Floats) -> Floats:
-        pace = [self.pace(job, size, pool) for job, size in zip(jobs, gpus, strict=True)]
-        curves = [self.forecasts.run_times[job.id] for job in jobs]
-        return chances_at(curves, seconds * np.array(pace)[:, None])
+    def _until_stopped(self, jobs: Sequence[JobSpec], alive: Floats, since_start: Floats) -> Floats:
+        may_stop = np.array(list(map(self.settings.may_stop, jobs)), bool)
+        return np.asarray(alive * (~may_stop[:, None] | self.is_within_loan(since_start)))
+
+
+def _middles(edges: Floats) -> Floats:
+    return (edges[..., :-1] + edges[..., 1:]) / 2
+
+
+@lru_cache(maxsize=64)
+def _arrivals_in(
+    pool: str, arrivals: tuple[ArrivalClass, ...], capacities: tuple[tuple[str, int], ...]
+) -> tuple[ArrivalClass, ...]:
+    """Jobs that may use several pools are shared among them by their sizes."""
+
+    def share(each: ArrivalClass) -> float:
+        usable = {name: gpus for name, gpus in capacities if not each.pools or name in each.pools}
+        return usable.get(pool, 0) / (sum(usable.values()) or 1)
+
+    return tuple(replace(each, per_hour=each.per_hour * share(each)) for each in arrivals if share(each))
 
 
 def record_usage(settings: Settings, usage: TeamUsage, snapshot: Snapshot) -> TeamUsage:

@@ -1,140 +1,202 @@
-"""Starting jobs, in the standing order, on GPUs that are free now and that the services can do without."""
+"""The heuristic's step 0: starting jobs in order, wherever there is room and they are worth their price."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from functools import cached_property
+from operator import attrgetter
 
+import numpy as np
+
+from gpuplan.model.eligibility import OBSTACLES
 from gpuplan.model.jobs import JobSpec
-from gpuplan.model.plan import Proposal
-from gpuplan.model.problem import doublings
-from gpuplan.model.units import Floats
-from gpuplan.scheduler.bookings import not_booked_for
+from gpuplan.model.snapshot import Reason
+from gpuplan.model.units import Floats, Ints
 from gpuplan.scheduler.cluster_state import ClusterState
 from gpuplan.scheduler.context import SchedulingContext
 from gpuplan.scheduler.lending import Lender
-from gpuplan.scheduler.queue import Queue
-from gpuplan.scheduler.reservations import may_backfill
-from gpuplan.scheduler.state import Reservation
+from gpuplan.scheduler.queue import Queue, is_due
+from gpuplan.scheduler.reservations import barred_nodes
+from gpuplan.scheduler.risk import PoolRisk
+from gpuplan.scheduler.state import Reservation, StandingPlan
+
+# If one job cannot start, no other can that agrees with it on these and is forecast alike.
+_likeness = attrgetter("gpus", "max_gpus", "gpus_per_node", "team", "queue", "checkpointable", *OBSTACLES)
 
 
 def dispatch(
     context: SchedulingContext,
     cluster: ClusterState,
-    standing: Proposal,
+    plan: StandingPlan,
     reserved: Mapping[str, Reservation],
-    only: str | None = None,
+    queue: Queue | None = None,
 ) -> None:
-    queue = Queue(context)
-    in_order = [(queue.jobs[index], queue.worth[index]) for index in queue.order(standing)]
-    if only is not None:
-        in_order = [(job, worth) for job, worth in in_order if job.id == only]
-    hardware = map(context.settings.pool, cluster.pools)
-    for pool in (best.name for best in sorted(hardware, key=lambda pool: (-pool.speed, pool.price or 0))):
-        waiting = [
-            (job, worth) for job, worth in in_order if job.may_use(pool) and job.id not in cluster.started
-        ]
-        _PoolDispatch(context, cluster, pool, reserved.get(pool)).run(waiting, standing.sizes)
+    """Start what can start, in the plan's order: on the fastest pool, then the cheapest, then the fullest."""
+    pools = [PoolDispatch(context, cluster, pool, reserved.get(pool)) for pool in cluster.pools]
+    if not (pools := [pool for pool in pools if pool.spare > 0]):
+        return
+    queue = queue or Queue(context)
+    order = queue.order(plan)
+    hardware = {pool: context.settings.pool(pool.name) for pool in pools}
+    for pool in sorted(
+        pools, key=lambda pool: (-hardware[pool].speed, hardware[pool].price or 0, pool.spare)
+    ):
+        pool.start_in_order(queue, order, plan)
 
 
-@dataclass(frozen=True, slots=True)
-class _Bid:
-    """A job, what starting it now is worth, and its chance of still running in each period of risk."""
-
-    job: JobSpec
-    gpus: int
-    worth: float
-    alive: Floats
+def serve_reservations(
+    context: SchedulingContext, cluster: ClusterState, reserved: Mapping[str, Reservation]
+) -> dict[str, Reservation]:
+    """Start each reservation's job, or else move services out of its way. Returns those that remain."""
+    pools = (PoolDispatch(context, cluster, pool, held) for pool, held in reserved.items())
+    return {pool.name: reserved[pool.name] for pool in pools if not pool.serve_owner()}
 
 
-class _PoolDispatch:
+class PoolDispatch:
+    """Starts jobs in one pool. Each start uses up room, and raises the price of the next."""
+
     def __init__(
-        self, context: SchedulingContext, cluster: ClusterState, pool: str, reservation: Reservation | None
+        self, context: SchedulingContext, cluster: ClusterState, name: str, reservation: Reservation | None
     ) -> None:
-        self._context, self._cluster, self._pool, self._reservation = context, cluster, pool, reservation
-        self._lender = Lender(cluster, pool, context.targets_in(pool))
-        self._recallable = Lender(cluster, pool, context.targets_in(pool), recallable=True)
-        self._spare = self._recallable.spare()
-        self._unlent = self._spare - self._lender.spare()
-        self._no_room: set[tuple[Lender, int, int | None, frozenset[str]]] = set()
+        self.name, self._context, self._cluster, self._reservation = name, context, cluster, reservation
+        self._lenders = {
+            recallable: Lender(cluster, name, context.targets_in(name), recallable)
+            for recallable in (False, True)
+        }
+        self.spare = self._lenders[True].spare()
+        self._no_room: set[object] = set()
 
-    def run(self, waiting: Sequence[tuple[JobSpec, float]], sizes: Mapping[str, int]) -> None:
-        owner_id = self._reservation and self._reservation.job_id
-        wanting = [(job, worth) for job, worth in waiting if job.gpus <= self._spare or job.id == owner_id]
-        if not wanting or self._spare <= 0:
+    def start_in_order(self, queue: Queue, order: Ints, plan: StandingPlan) -> None:
+        """Jobs within their team's quota go before any that would borrow."""
+        if not len(order := self._affordable(queue, order[queue.gpus[order] <= self.spare])):
             return
-        self._risk = self._context.risk_in(self._pool)
-        bids = self._bids(wanting, sizes)
-        ceiling = float("inf")
-        if owner := next((bid for bid in bids if bid.job.id == owner_id), None):
-            bids = [bid for bid in bids if bid is not owner]
-            ceiling = self._serve_owner(owner)
-        # Each start only raises the price of the next, so a job that is too risky now is not asked again.
-        prices = self._risk.prices([bid.gpus for bid in bids], [bid.alive for bid in bids])
-        borrowers = []
-        for bid, price in zip(bids, prices, strict=True):
-            if price > (most := min(bid.worth, ceiling)):
-                continue
-            if bid.gpus > self._cluster.admission.quota_left(bid.job.team):
-                borrowers.append((bid, most))
-            else:
-                self._try_to_start(bid, most)
-        for bid, most in borrowers:
-            self._try_to_start(bid, most)
+        skipped, refused, borrowers = (
+            {*plan.held, *self._cluster.started, *self._cluster.stopped},
+            set(),
+            list[int](),
+        )
+        wanted, admission = int(queue.gpus[order].sum()), self._cluster.admission
+        for indexes in (order.tolist(), borrowers):
+            for index in indexes:
+                if self.spare <= 0:
+                    return
+                job = queue.jobs[index]
+                if job.id in skipped or (likeness := (queue.curve_of[index], _likeness(job))) in refused:
+                    continue
+                if not job.may_use(self.name) or not admission.is_ready(job):
+                    wanted -= job.gpus
+                elif indexes is not borrowers and job.gpus > admission.quota_left(job.team):
+                    borrowers.append(index)
+                else:
+                    wanted -= job.gpus
+                    if not self._start_at_best_size(queue, index, plan, idle=self.spare - wanted):
+                        refused.add(likeness)
 
-    def _bids(self, waiting: Sequence[tuple[JobSpec, float]], sizes: Mapping[str, int]) -> list[_Bid]:
-        jobs = [job for job, _ in waiting]
-        gpus = [self._size(job, sizes.get(job.id, job.gpus)) for job in jobs]
-        alive = self._context.alive_if_started(jobs, gpus, self._pool)
-        return [_Bid(job, gpus[row], worth, alive[row]) for row, (job, worth) in enumerate(waiting)]
-
-    def _size(self, job: JobSpec, planned: int) -> int:
-        """The planned size, unless waiting for it would leave the job's smallest size idle."""
-        fewest = self._context.fewest_gpus(job, self._pool)
-        if planned == fewest or planned > self._spare or planned not in doublings(fewest, job.max_gpus):
-            return fewest
-        return planned if self._cluster.free_block(job, gpus=planned) else fewest
-
-    def _serve_owner(self, owner: _Bid) -> float:
-        """Start the reservation's job or make way for it. Returns the most risk that any other may take."""
+    def serve_owner(self) -> bool:
+        """Whether the reservation's job could be started. If not, the services begin to leave its nodes."""
         assert self._reservation
-        parameters = self._context.parameters
-        late = self._context.snapshot.time - self._reservation.due
-        worth = owner.worth * 2 ** min(
-            max(late, 0) / parameters.late_doubling, parameters.most_late_doublings
-        )
-        if self._try_to_start(owner, worth):
-            self._reservation = None
-            return float("inf")
-        self._lender.drain(self._reservation.nodes)
-        alive = self._context.alive_if_started([owner.job], [owner.gpus], self._pool, max(-late, 0))
-        self._risk.add([owner.gpus], alive)
-        return float(parameters.share_of_owners_risk * worth)
+        job, gpus, worth = self._owner
+        alive = self._context.firm_if_started([job], [gpus], self.name)
+        with self._cluster.because(
+            Reason("heuristic", f"Job {job.id} has waited so long that it reserved nodes.")
+        ):
+            is_room = job.id not in self._cluster.started and gpus <= self.spare
+            if is_room and self._context.risk_in(self.name).prices([gpus], alive)[0] <= worth:
+                self.start(job, gpus)
+            if job.id not in self._cluster.started and self.spare > 0:
+                self._lenders[False].drain(self._reservation.nodes)
+        return job.id in self._cluster.started
 
-    def _try_to_start(self, bid: _Bid, most_risk: float) -> bool:
-        may_stop = self._context.settings.may_stop(bid.job)
-        lender, spare = (
-            (self._recallable, self._spare) if may_stop else (self._lender, self._spare - self._unlent)
-        )
-        if bid.gpus > spare or not self._cluster.admission.allows(bid.job, bid.gpus):
+    def start(self, job: JobSpec, gpus: int) -> bool:
+        """Start the job if the rules and the floors leave it a block, whatever its price."""
+        lender = self._lenders[self._context.settings.may_stop(job)]
+        if gpus > lender.spare() or not self._cluster.admission.allows(job, gpus):
             return False
-        shape = (bid.gpus, bid.job.gpus_per_node, self._barred(bid))
-        if (lender, *shape) in self._no_room or self._risk.prices([bid.gpus], [bid.alive])[0] > most_risk:
+        barred = barred_nodes(self._context, self._cluster.admission, job, gpus, self.name, self._reservation)
+        if (shape := (lender, gpus, job.gpus_per_node, barred)) in self._no_room:
             return False
-        if not (block := lender.clear_block(*shape)):
-            self._no_room.add((lender, *shape))
+        if not (block := lender.clear_block(job, gpus, barred)):
+            self._no_room.add(shape)
             return False
-        self._cluster.start(bid.job, block)
-        self._risk.add([bid.gpus], bid.alive[None, :])
-        self._spare -= bid.gpus
+        self._cluster.start(job, block)
+        self.spare -= gpus
         return True
 
-    def _barred(self, bid: _Bid) -> frozenset[str]:
-        context, job, held = self._context, bid.job, self._reservation
-        if context.bookings:
-            return self._cluster.admission.barred(job, 0) | not_booked_for(context, self._cluster, job)
-        pace = context.pace(job, bid.gpus, self._pool)
-        barred = self._cluster.admission.barred(
-            job, context.safe_seconds(job, pace) if context.snapshot.maintenance else 0
+    def prices(self, jobs: Collection[JobSpec], gpus: list[int]) -> Floats:
+        """What starting each would cost others. It is infinite if that would put a reservation off."""
+        prices = self._risk.prices(gpus, self._context.firm_if_started(list(jobs), gpus, self.name))
+        if not self._reservation:
+            return prices
+        return np.where(
+            prices > self._context.parameters.share_of_owners_risk * self._owner[2], np.inf, prices
         )
-        if held and held.job_id != job.id and not may_backfill(context, job, held):
-            return barred.union(held.nodes)
-        return barred
+
+    def _affordable(self, queue: Queue, order: Ints) -> Ints:
+        """Prices only rise, so a job that is too dear now need not be asked again."""
+        if len(order) < 2:
+            return order
+        kinds = queue.curve_of[order] * (self.spare + 1) + queue.gpus[order]
+        _, first, kind_of = np.unique(kinds, return_index=True, return_inverse=True)
+        # The cheapest that any of a kind can be: on the GPUs that it asked for, and stoppable if one is.
+        examples = [queue.jobs[index] for index in order[first].tolist()]
+        prices = self.prices(examples, [job.gpus for job in examples])
+        is_sure = np.array([not job.max_gpus for job in examples]) & (np.bincount(kind_of) == 1)
+        is_dear = is_sure & (prices > queue.worth(order[first]))
+        return order[~is_dear[kind_of]]
+
+    def _start_at_best_size(self, queue: Queue, index: int, plan: StandingPlan, idle: int) -> bool:
+        """It grows as far as the plan says, or else into `idle` GPUs, which no other job wants."""
+        context, job = self._context, queue.jobs[index]
+        planned = plan.starts.get(job.id)
+        is_sized = planned is not None and plan.by == "milp" and planned.pool == self.name
+        fewest, *larger = context.sizes(job, self.name)
+        most = min(planned.gpus if planned and is_sized else idle, self.spare)
+        if fewest > self.spare:
+            return False
+        sizes = [fewest, *(size for size in larger if size <= most)]
+        pace = np.array([context.pace(job, size, self.name) for size in sizes])
+        delays = np.array([0, context.settings.planning.horizon_hours])
+        costs = queue.costs(np.full(len(sizes), index), pace, delays)
+        gains = costs[0, 1] - costs[:, 0] - self.prices([job] * len(sizes), sizes)
+        with self._cluster.because(_reason(context, job, plan)):
+            for option in np.argsort(-gains, kind="stable").tolist():
+                if gains[option] >= 0 and self.start(job, sizes[option]):
+                    self._risk.add(
+                        [sizes[option]], context.firm_if_started([job], [sizes[option]], self.name)
+                    )
+                    return True
+        return False
+
+    @cached_property
+    def _owner(self) -> tuple[JobSpec, int, float]:
+        """The reservation's job, its size, and its worth, which doubles again and again once it is late."""
+        assert self._reservation
+        context, parameters = self._context, self._context.parameters
+        job = context.waiting_job(self._reservation.job_id)
+        assert job
+        doublings = max(context.snapshot.time - self._reservation.due, 0) / parameters.late_doubling
+        worth = Queue(context, [job]).worth(np.zeros(1, np.int64))[0]
+        return (
+            job,
+            context.sizes(job, self.name)[0],
+            worth * 2 ** min(doublings, parameters.most_late_doublings),
+        )
+
+    @cached_property
+    def _risk(self) -> PoolRisk:
+        """Of the jobs that run, those started since the snapshot, and the one that has reserved nodes."""
+        context, risk = self._context, self._context.risk_in(self.name)
+        for attempt in self._cluster.started.values():
+            if attempt.job.id not in context.running_ids and context.pool_of(attempt) == self.name:
+                risk.add([attempt.gpus], context.firm_if_started([attempt.job], [attempt.gpus], self.name))
+        if self._reservation:
+            job, gpus, _ = self._owner
+            delay = max(self._reservation.due - context.snapshot.time, 0)
+            risk.add([gpus], context.firm_if_started([job], [gpus], self.name, delay))
+        return risk
+
+
+def _reason(context: SchedulingContext, job: JobSpec, plan: StandingPlan) -> Reason:
+    if is_due(context, job):
+        return Reason("heuristic", f"The deadline of job {job.id} is near.")
+    if plan.by == "milp" and job.id in plan.starts:
+        return Reason("heuristic", f"Job {job.id} was the first in the MILP's order that had room.")
+    return Reason("heuristic", f"Job {job.id} was the most urgent that had room and was worth its risk.")

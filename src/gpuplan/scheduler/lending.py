@@ -1,12 +1,14 @@
 """Moving GPUs between services and jobs. A service gives GPUs up only to a job or service that needs them."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
-from gpuplan.model.jobs import GpusByNode
-from gpuplan.model.placement import find_block
+from gpuplan.model.jobs import GpusByNode, JobSpec
+from gpuplan.model.snapshot import Reason
+from gpuplan.model.wording import gpu_count
 from gpuplan.scheduler.cluster_state import ClusterState, whole_replicas
-from gpuplan.scheduler.context import SchedulingContext
+from gpuplan.scheduler.packing import best_block
 from gpuplan.scheduler.service_targets import ServiceTarget
+from gpuplan.scheduler.state import Reservation
 
 
 class Lender:
@@ -25,18 +27,24 @@ class Lender:
         above_floor = sum(self._cluster.held(target.service) - self._kept(target) for target in self._targets)
         return self._cluster.free_in(self._pool) + above_floor
 
-    def clear_block(self, gpus: int, gpus_per_node: int | None, barred: Collection[str]) -> GpusByNode | None:
+    def room(self) -> dict[str, int]:
+        """Each node's free GPUs, with those that its services have the swaps to leave."""
+        room = dict(self._cluster.free)
+        for target in self._targets:
+            movable = whole_replicas(target.service, self._cluster.swaps_left(target.service))
+            for node, held in self._cluster.holdings.get(target.service.name, {}).items():
+                room[node] += min(held, movable)
+        return room
+
+    def clear_block(self, job: JobSpec, gpus: int, barred: Collection[str]) -> GpusByNode | None:
         """A block that is now free, or None with nothing changed."""
         cluster = self._cluster
         nodes = [node for node in cluster.pools[self._pool] if node.name not in barred]
-        if block := find_block(nodes, cluster.free, gpus, gpus_per_node):
+        if block := best_block(job, gpus, nodes, cluster.free, cluster.free, cluster.admission.occupancy):
             return block
-        room = dict(cluster.free)
-        for target in self._targets:
-            movable = whole_replicas(target.service, cluster.swaps_left(target.service))
-            for node, held in cluster.holdings.get(target.service.name, {}).items():
-                room[node] += min(held, movable)
-        block = find_block(nodes, room, gpus, gpus_per_node, lambda node: (-cluster.free[node], room[node]))
+        if not self._targets:
+            return None
+        block = best_block(job, gpus, nodes, self.room(), cluster.free, cluster.admission.occupancy)
         return block if block and self._vacate(block) else None
 
     def drain(self, nodes: Collection[str]) -> None:
@@ -55,13 +63,12 @@ class Lender:
                     cluster.shrink(service, held, among=nodes)
 
     def _kept(self, target: ServiceTarget) -> int:
-        unlent = 0 if self._recallable else target.service.unlent_gpus
-        return max(self._cluster.must_keep(target.service, int(target.floor[0])), unlent)
+        return kept_gpus(self._cluster, target, self._recallable)
 
     def _vacate(self, block: GpusByNode) -> bool:
         cluster = self._cluster
         free, holdings = dict(cluster.free), {name: dict(held) for name, held in cluster.holdings.items()}
-        unharmed = True
+        reasons, unharmed = dict(cluster.scaled_because), True
         for target in reversed(self._targets):
             service = target.service
             keep, budget = min(cluster.held(service), self._kept(target)), cluster.swaps_left(service)
@@ -75,40 +82,83 @@ class Lender:
             unharmed &= budget >= 0 and cluster.held(service) >= keep
         if unharmed and all(cluster.free[node] >= gpus for node, gpus in block.items()):
             return True
-        cluster.free, cluster.holdings = free, holdings
+        cluster.free, cluster.holdings, cluster.scaled_because = free, holdings, reasons
         return False
 
 
+def kept_gpus(cluster: ClusterState, target: ServiceTarget, recallable: bool) -> int:
+    """What a service does not lend. `max_lent` binds only loans that cannot be recalled."""
+    unlent = 0 if recallable else target.service.unlent_gpus
+    return max(cluster.must_keep(target.service, int(target.floor[0])), unlent)
+
+
 def restore_floors(
-    context: SchedulingContext, cluster: ClusterState, reserved_nodes: Collection[str]
+    targets: Sequence[ServiceTarget], cluster: ClusterState, reserved: Mapping[str, Reservation]
 ) -> None:
     """Before any job starts, in order of priority: from free GPUs, others' surplus, then reserved nodes."""
-    for target in context.targets:
-        service, floor = target.service, int(target.floor[0])
-        cluster.shrink(service, service.max_gpus)
-        cluster.grow(service, floor, avoid=reserved_nodes)
-        for other in reversed(context.targets_in(service.pool)):
-            while other is not target and cluster.can_grow(service, floor):
-                held = cluster.held(other.service)
-                kept = cluster.must_keep(other.service, int(other.floor[0]))
-                cluster.shrink(other.service, max(held - other.service.replica_gpus, kept))
-                cluster.grow(service, floor, avoid=reserved_nodes)
-                if cluster.held(other.service) == held:
-                    break
-        cluster.grow(service, floor)
+    floors = {target.service.name: int(target.floor[0]) for target in targets}
+    for target in targets:
+        service = target.service
+        if not floors[service.name] <= cluster.held(service) <= service.max_gpus:
+            with cluster.because(floor_reason(target)):
+                cluster.shrink(service, service.max_gpus)
+                scale_up(cluster, target, targets, floors, reserved)
+                cluster.grow(service, floors[service.name])
 
 
-def leave_for_maintenance(context: SchedulingContext, cluster: ClusterState) -> None:
+def floor_reason(target: ServiceTarget) -> Reason:
+    service = target.service
+    if target.warning:
+        return Reason(
+            "heuristic", f"Service {service.name} needs {gpu_count(target.floor[0])}. {target.warning}"
+        )
+    return Reason(
+        "heuristic", f"Service {service.name} needs {gpu_count(target.floor[0])} for its forecast demand."
+    )
+
+
+def scale_up(
+    cluster: ClusterState,
+    target: ServiceTarget,
+    targets: Sequence[ServiceTarget],
+    wanted: Mapping[str, int],
+    reserved: Mapping[str, Reservation],
+) -> None:
+    """Bring a service to its `wanted` GPUs, from free ones and then from what others hold above theirs."""
+    service, avoid = target.service, _nodes_of(reserved)
+    gpus = min(wanted.get(service.name, 0), service.max_gpus)
+    cluster.grow(service, gpus, avoid)
+    for other in reversed(targets):
+        while other is not target and other.service.pool == service.pool and cluster.can_grow(service, gpus):
+            held = cluster.held(other.service)
+            kept = max(kept_gpus(cluster, other, recallable=True), wanted.get(other.service.name, held))
+            cluster.shrink(other.service, max(held - other.service.replica_gpus, kept))
+            cluster.grow(service, gpus, avoid)
+            if cluster.held(other.service) == held:
+                break
+
+
+def leave_for_maintenance(targets: Sequence[ServiceTarget], cluster: ClusterState) -> None:
     """Move replicas off nodes that are about to close, if the pool has any that stay open."""
     leaving = cluster.admission.leaving
     for pool, nodes in cluster.pools.items() if leaving else ():
         if any(node.name not in leaving for node in nodes):
-            Lender(cluster, pool, context.targets_in(pool)).drain(leaving)
+            with cluster.because(
+                Reason("heuristic", "Some of its nodes are about to close for maintenance.")
+            ):
+                Lender(cluster, pool, [t for t in targets if t.service.pool == pool]).drain(leaving)
 
 
 def hand_over_idle(
-    context: SchedulingContext, cluster: ClusterState, reserved_nodes: Collection[str]
+    targets: Sequence[ServiceTarget], cluster: ClusterState, reserved: Mapping[str, Reservation]
 ) -> None:
     """Once a step, GPUs that no job took go to the services, as far as they could conceivably need them."""
-    for target in context.targets:
-        cluster.grow(target.service, target.headroom, avoid=cluster.admission.leaving.union(reserved_nodes))
+    with cluster.because(Reason("heuristic", "No job took these GPUs, and its demand could need them.")):
+        for target in targets:
+            cluster.grow(
+                target.service, target.headroom, avoid=cluster.admission.leaving | _nodes_of(reserved)
+            )
+
+
+def _nodes_of(reserved: Mapping[str, Reservation]) -> set[str]:
+    return {node for held in reserved.values() for node in held.nodes}

@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 
-from gpuplan.model.units import HOUR, MINUTE, WEEK
+import numpy as np
+
+from gpuplan.model.units import HOUR, MINUTE, WEEK, Floats, Ints
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -33,11 +35,26 @@ class SchedulerParameters:
     value_at_stake: float = 0.5
     # A job goes to the front once it has less than this to spare before its deadline.
     deadline_margin: float = 12 * HOUR
-    # The moves that the heuristic makes in each step, in search of a better order.
-    search_moves: int = 50
-    # Its order is used only if it gains this share of what the whole queue is worth. Half of all run times
-    # are off by a factor of two, so a small gain on paper is none.
-    clear_gain: float = 0.02
+    # A later arrival that finds its GPUs taken is expected to wait this many hours.
+    arrival_wait_hours: float = 2.0
+    # Each hour by which a start is put off beyond the last plan's costs this share more.
+    put_off_share: float = 0.25
+
+    # The solvers
+
+    # The other plans that the heuristic tries in each step.
+    search_moves: int = 3
+    fresh_order: bool = False
+    # A plan replaces another only if it costs this many GPU-hours less, at the jobs' mean priority.
+    clear_gain: float = 10.0
+    # Jobs are grouped more coarsely until there are this few classes, and the problem holds at most that many.
+    few_classes: int = 20
+    most_classes: int = 64
+    # The MILP considers stopping this many jobs, and counts the work that a stop loses this many times.
+    most_stops: int = 8
+    stop_cost_factor: float = 2.0
+    # It explores this many branch-and-bound nodes at most.
+    milp_nodes: int = 20
 
     # The price of a service's shortfall
 
@@ -87,14 +104,8 @@ class SchedulerParameters:
     # After this wait, a job's team keeps quota free for it.
     quota_patience: float = 24 * HOUR
 
-    # Keeping to the published plan
+    # Start estimates
 
-    # A job may be likely to overrun its booking by this share of it.
-    booking_leeway: float = 0.25
-    # A booked job was judged worth its risk once. This factor on its priority keeps that verdict.
-    booked_priority: float = 1e3
-    # Dispatch never cuts into a floor. This factor on services' priority keeps the plan from doing so.
-    floor_priority: float = 1e7
     # A start is estimated from the planned wait, less a step, times the first, to that wait times the second,
     # plus a step.
     start_estimate_factors: tuple[float, float] = (0.125, 3)
@@ -104,7 +115,7 @@ class SchedulerParameters:
     # A job that fails to start is paused for the first of these. Each failure doubles that, up to the second.
     first_backoff: float = MINUTE
     longest_backoff: float = 4 * HOUR
-    # Forecasts learn of a surge a step late, so lending stays stopped for this many steps after it.
+    # Forecasts learn of a surge a step late, so lending stops for this many steps, counting its own.
     steps_after_surge: int = 2
 
     # The baselines
@@ -115,6 +126,10 @@ class SchedulerParameters:
     reactive_utilization: float = 0.7
     # The night window covers this quantile of the demand in each of its hours.
     night_window_quantile: float = 0.95
+
+    def hourly_wait_cost(self, priority: Floats, gpus: Floats | Ints) -> Floats:
+        """What an hour's wait costs each of some new jobs."""
+        return np.asarray(self.wait_cost * priority * gpus**self.size_exponent)
 
 
 DEFAULT_PARAMETERS = SchedulerParameters()

@@ -6,12 +6,13 @@ from functools import partial
 
 from gpuplan.config.services import ServiceSettings
 from gpuplan.model.jobs import Attempt, JobSpec
-from gpuplan.model.plan import Proposal
+from gpuplan.model.snapshot import Reason
 from gpuplan.scheduler.cluster_state import ClusterState
 from gpuplan.scheduler.context import SchedulingContext
 from gpuplan.scheduler.dispatch import dispatch
+from gpuplan.scheduler.lending import floor_reason
 from gpuplan.scheduler.queue import Queue
-from gpuplan.scheduler.state import Reservation
+from gpuplan.scheduler.state import Reservation, StandingPlan
 
 
 def preempt_for_services(context: SchedulingContext, cluster: ClusterState) -> None:
@@ -20,9 +21,10 @@ def preempt_for_services(context: SchedulingContext, cluster: ClusterState) -> N
         service, floor = target.service, int(target.floor[0])
         while cluster.can_grow(service, floor):
             victims = _stoppable(context, cluster, cluster.nodes_to_grow_on(service))
-            if not _stop_until(cluster, victims, partial(_has_room_for_replica, cluster, service)):
-                break
-            cluster.grow(service, floor)
+            with cluster.because(floor_reason(target)):
+                if not _stop_until(cluster, victims, partial(_has_room_for_replica, cluster, service)):
+                    break
+                cluster.grow(service, floor)
 
 
 def preempt_for_quotas(
@@ -32,11 +34,12 @@ def preempt_for_quotas(
     if not context.teams or not _borrowers(context, cluster, cluster.free):
         return
     admission, queue, refused = cluster.admission, Queue(context), set()
-    for job in (queue.jobs[index] for index in queue.order(Proposal())):
+    for job in (queue.jobs[index] for index in queue.order()):
         is_owed = job.gpus <= admission.quota_left(job.team) < math.inf and admission.allows(job, job.gpus)
         if not is_owed or job.id in cluster.started or (shape := cluster.shape_of(job)) in refused:
             continue
-        if not any(
+        _dispatch_alone(context, cluster, job, reserved)
+        if job.id not in cluster.started and not any(
             _start_by_stopping(context, cluster, job, pool, reserved) for pool in cluster.pools_for(job)
         ):
             refused.add(shape)
@@ -53,11 +56,22 @@ def _start_by_stopping(
     closed = cluster.admission.unfit(job) | cluster.admission.in_maintenance(seconds)
     usable = {node.name for node in cluster.pools[pool]} - closed
     has_room = partial(cluster.free_block, job, cluster.free.keys() - usable)
-    if stopped := _stop_until(cluster, _borrowers(context, cluster, usable), has_room):
-        dispatch(context.of(cluster.outcome()), cluster, Proposal(), reserved, only=job.id)
+    text = f"Its team was over its quota, and job {job.id} of team {job.team} was owed the GPUs."
+    with cluster.because(Reason("heuristic", text)):
+        stopped = _stop_until(cluster, _borrowers(context, cluster, usable), has_room)
+    if stopped:
+        _dispatch_alone(context, cluster, job, reserved)
         for attempt in stopped if job.id not in cluster.started else ():
             cluster.undo_preemption(attempt)
     return job.id in cluster.started
+
+
+def _dispatch_alone(
+    context: SchedulingContext, cluster: ClusterState, job: JobSpec, reserved: Mapping[str, Reservation]
+) -> None:
+    context = context.of(cluster.outcome())
+    others = {pool: held for pool, held in reserved.items() if held.job_id not in (job.id, *cluster.started)}
+    dispatch(context, cluster, StandingPlan(), others, Queue(context, [job]))
 
 
 def _has_room_for_replica(cluster: ClusterState, service: ServiceSettings) -> bool:

@@ -1,25 +1,20 @@
 """What each waiting job's delay costs, what starting it is worth, and the order that follows."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import repeat
+from operator import attrgetter
 
 import numpy as np
 
-from gpuplan.model.forecasts import KNOT_SECONDS
+from gpuplan.model.forecasts import KNOT_SECONDS, SurvivalCurve
 from gpuplan.model.jobs import JobSpec
-from gpuplan.model.plan import Proposal
-from gpuplan.model.units import HOUR, WEEK, Floats
+from gpuplan.model.units import HOUR, WEEK, Floats, Ints
 from gpuplan.scheduler.context import SchedulingContext
+from gpuplan.scheduler.state import PlannedStart, StandingPlan
 
 _KNOT_HOURS = KNOT_SECONDS / HOUR
-_HOURS_PER_KNOT = np.gradient(_KNOT_HOURS)
-
-
-def wait_cost(context: SchedulingContext, job: JobSpec) -> float:
-    """The cost of one more hour's wait. It grows without limit, so every job outbids the rest in time."""
-    parameters = context.parameters
-    overdue = max(context.snapshot.time - job.ready, 0) / parameters.patience
-    weight = job.priority * context.weights.get(job.team, 1.0)
-    return float(parameters.wait_cost * weight * job.gpus**parameters.size_exponent * (1 + overdue**2))
+_HOURS_PER_KNOT = np.gradient(_KNOT_HOURS) * (KNOT_SECONDS <= WEEK)
+_UNPLANNED = PlannedStart(place=-1)
 
 
 def is_due(context: SchedulingContext, job: JobSpec) -> bool:
@@ -33,38 +28,72 @@ def is_due(context: SchedulingContext, job: JobSpec) -> bool:
 
 
 class Queue:
-    """The waiting jobs, with an array for each thing that the cycle weighs."""
+    """Jobs that want GPUs, with an array for each thing that is weighed. Each job is known by its index.
 
-    def __init__(self, context: SchedulingContext) -> None:
-        self.jobs: Sequence[JobSpec] = context.snapshot.waiting
-        planning = context.settings.planning
-        chances = np.array([context.forecasts.run_times[job.id].chances for job in self.jobs])
-        gpus = np.array([job.gpus for job in self.jobs])
-        gpu_hours = chances.reshape(-1, len(KNOT_SECONDS)) * _HOURS_PER_KNOT * gpus[:, None]
-        decay = 0.5 ** (_KNOT_HOURS / planning.half_life_hours) * (planning.horizon_hours >= _KNOT_HOURS)
-        value = np.array([job.priority for job in self.jobs]) * (gpu_hours @ decay)
-        self.wait_costs: Floats = np.array([wait_cost(context, job) for job in self.jobs])
-        # What starting now gains over not starting within the horizon.
-        self.worth: Floats = (
-            context.parameters.value_at_stake * value + self.wait_costs * planning.horizon_hours
-        )
-        self._urgency = self.wait_costs / np.maximum(gpu_hours @ (KNOT_SECONDS <= WEEK), 1e-9)
-        self._due = sorted(
-            (context.deadlines[job.id], i) for i, job in enumerate(self.jobs) if is_due(context, job)
-        )
+    By default they are the waiting jobs. There can be many thousands, so nothing here loops over them.
+    """
 
-    def order(self, standing: Proposal) -> list[int]:
+    def __init__(self, context: SchedulingContext, jobs: Sequence[JobSpec] | None = None) -> None:
+        self._context, parameters = context, context.parameters
+        self.jobs = jobs = context.snapshot.waiting if jobs is None else jobs
+        self.ids: list[str] = list(map(attrgetter("id"), jobs))
+        curves = list(map(context.forecasts.run_times.__getitem__, self.ids))
+        numbers = {curve: number for number, curve in enumerate(dict.fromkeys(curves))}
+        # The jobs of an array share one curve.
+        self.curves: list[SurvivalCurve] = list(numbers)
+        self.curve_of: Ints = np.fromiter(map(numbers.__getitem__, curves), np.int64)
+        self.chances: Floats = np.array([c.chances for c in self.curves]).reshape(-1, len(KNOT_SECONDS))
+        self.gpus: Ints = np.fromiter(map(attrgetter("gpus"), jobs), np.int64)
+        self.priority = _floats(map(attrgetter("priority"), jobs))
+        self.hours: Floats = np.maximum(self.chances @ _HOURS_PER_KNOT, 1e-9)[self.curve_of]
+        self.waited = context.seconds_waited(jobs) / HOUR
+        fair = _floats(context.weights.get(job.team, 1.0) for job in jobs) if context.weights else 1.0
+        self.first_wait_costs = parameters.hourly_wait_cost(self.priority * fair, self.gpus)
+        # It grows without limit, so every job outbids the rest in time.
+        self.wait_costs: Floats = self.first_wait_costs * (
+            1 + (self.waited * HOUR / parameters.patience) ** 2
+        )
+        self.urgency: Floats = self.wait_costs / (self.gpus * self.hours)
+
+    def costs(self, indexes: Ints, pace: Floats, delays: Floats) -> Floats:
+        """`[job, delay]`: the cost of starting after that many hours, and then running at `pace`.
+
+        It is the cost of the time until the job ends, less the decayed value of its work.
+        """
+        parameters, half_life = self._context.parameters, self._context.settings.planning.half_life_hours
+        waited, patience = self.waited[indexes, None], parameters.patience / HOUR
+        aging = ((waited + delays) ** 3 - waited**3) / (3 * patience**2)
+        hours = delays + aging + (self.hours[indexes] / pace)[:, None]
+        decay = 0.5 ** (_KNOT_HOURS / pace[:, None] / half_life)
+        work = self.gpus[indexes] * ((self.chances[self.curve_of[indexes]] * decay) @ _HOURS_PER_KNOT)
+        value = (parameters.value_at_stake * self.priority[indexes] * work)[:, None] * 0.5 ** (
+            delays / half_life
+        )
+        return np.asarray(self.first_wait_costs[indexes, None] * hours - value)
+
+    def worth(self, indexes: Ints) -> Floats:
+        """What starting each job now gains over not starting it within the horizon."""
+        delays = np.array([0, self._context.settings.planning.horizon_hours])
+        return np.diff(self.costs(indexes, np.ones(len(indexes)), delays))[:, 0]
+
+    def order(self, plan: StandingPlan | None = None) -> Ints:
         """Indexes of the jobs, by cost of waiting for each GPU-hour needed.
 
-        Jobs that the standing order names keep that order, in the places that they would have had together.
-        Those with a near deadline go before all.
+        Jobs that the plan knows keep its order, in the places that they would have had together. Those with a
+        near deadline go before all.
         """
-        by_urgency: list[int] = np.argsort(-self._urgency, kind="stable").tolist()
-        index_of = {job.id: index for index, job in enumerate(self.jobs)}
-        named = [index_of[job_id] for job_id in standing.order if job_id in index_of]
-        is_named, replacements = set(named), iter(named)
-        order = [next(replacements) if index in is_named else index for index in by_urgency]
-        return list(dict.fromkeys([*(index for _, index in self._due), *order])) if self._due else order
+        order = np.argsort(-self.urgency, kind="stable")
+        if plan and plan.starts:
+            planned = map(plan.starts.get, self.ids, repeat(_UNPLANNED))
+            places = np.fromiter(map(attrgetter("place"), planned), np.int64)
+            known = order[is_known := places[order] >= 0]
+            order[is_known] = known[np.argsort(places[known], kind="stable")]
+        if not (deadlines := self._context.deadlines):
+            return order
+        due = sorted((deadlines[job.id], i) for i, job in enumerate(self.jobs) if is_due(self._context, job))
+        first = np.array([index for _, index in due], np.int64)
+        return np.concatenate([first, order[~np.isin(order, first)]])
 
-    def proposal(self, standing: Proposal) -> Proposal:
-        return Proposal(tuple(self.jobs[index].id for index in self.order(standing)), standing.sizes)
+
+def _floats(values: Iterable[float]) -> Floats:
+    return np.fromiter(values, np.float64)

@@ -6,10 +6,10 @@ from functools import cache
 from gpuplan.model.cluster import Node
 from gpuplan.model.jobs import JobSpec
 from gpuplan.model.placement import could_ever_start, find_block
-from gpuplan.model.plan import Proposal
-from gpuplan.model.units import WEEK
+from gpuplan.model.units import HOUR, WEEK
 from gpuplan.scheduler.admission import Admission
 from gpuplan.scheduler.context import SchedulingContext
+from gpuplan.scheduler.packing import empty_gpus_by_island
 from gpuplan.scheduler.queue import Queue, is_due
 from gpuplan.scheduler.state import Reservation
 
@@ -55,10 +55,24 @@ def claim_quotas(context: SchedulingContext, admission: Admission) -> None:
             admission.claims[job.team] = job
 
 
-def may_backfill(context: SchedulingContext, job: JobSpec, reservation: Reservation) -> bool:
-    """Only a job that is as likely to end in time as those that the due time rests on."""
-    ends = context.snapshot.time + context.run_seconds(job, context.parameters.reservation_quantile)
-    return ends <= reservation.due
+def barred_nodes(
+    context: SchedulingContext,
+    admission: Admission,
+    job: JobSpec,
+    gpus: int,
+    pool: str,
+    reservation: Reservation | None,
+) -> frozenset[str]:
+    """The nodes that the rules or a reservation keep the job off now.
+
+    It may backfill reserved nodes only if it is as likely to end in time as the jobs that the due time rests on.
+    """
+    pace = context.pace(job, gpus, pool)
+    barred = admission.barred(job, context.safe_seconds(job, pace) if context.snapshot.maintenance else 0)
+    if not reservation or reservation.job_id == job.id:
+        return barred
+    ends = context.snapshot.time + context.run_seconds(job, context.parameters.reservation_quantile) / pace
+    return barred if ends <= reservation.due else barred.union(reservation.nodes)
 
 
 def _pressing(context: SchedulingContext, admission: Admission) -> Iterator[tuple[float, JobSpec]]:
@@ -68,15 +82,14 @@ def _pressing(context: SchedulingContext, admission: Admission) -> Iterator[tupl
     """
     queue, ahead, parameters = Queue(context), 0.0, context.parameters
     smallest_pool = min(sum(node.gpus for node in nodes) for nodes in context.pools.values())
-    for index in queue.order(Proposal()):
-        job, cost = queue.jobs[index], queue.wait_costs[index]
-        age = context.snapshot.time - job.ready
-        gpus = max(context.fewest_gpus(job, pool) for pool in context.pools)
-        has_a_case = gpus >= parameters.large_job_share * smallest_pool or cost >= ahead
-        is_overdue = age >= (parameters.earliest_reservation if has_a_case else parameters.latest_reservation)
-        is_pressed = (is_overdue or is_due(context, job)) and not context.bookings.get(job.id)
-        if is_pressed and (gpus > 1 or admission.is_crowded_out(job)):
-            yield cost, job
+    for index in queue.order().tolist():
+        job, cost, age = queue.jobs[index], queue.wait_costs[index], queue.waited[index] * HOUR
+        if (is_pressed := is_due(context, job)) or age >= parameters.earliest_reservation:
+            gpus = max(context.fewest_gpus(job, pool) for pool in context.pools)
+            has_a_case = gpus >= parameters.large_job_share * smallest_pool or cost >= ahead
+            is_pressed = is_pressed or has_a_case or age >= parameters.latest_reservation
+            if is_pressed and (gpus > 1 or admission.is_crowded_out(job)):
+                yield cost, job
         ahead += cost
 
 
@@ -100,7 +113,10 @@ class _Draining:
         seconds = self._context.safe_seconds(job, self._context.pace(job, gpus, self._pool))
         unfit = self._admission.unfit(job) | self._admission.in_maintenance(seconds)
         nodes = [node for node in self._nodes if node.name not in unfit]
-        block = find_block(nodes, self._sizes, gpus, job.gpus_per_node, ready.__getitem__)
+        # Of the nodes that empty as soon, those of the smallest island are the least missed.
+        islands = empty_gpus_by_island(self._nodes, self._sizes)
+        rank = {node.name: (ready[node.name], islands[node.island]) for node in nodes}
+        block = find_block(nodes, self._sizes, gpus, job.gpus_per_node, rank.__getitem__)
         if not block:
             return None
         return Reservation(
@@ -112,7 +128,8 @@ class _Draining:
         blocking = reservation.due - now + self._context.run_seconds(job, parameters.reservation_quantile)
         disruption = blocking * job.gpus / sum(self._sizes.values())
         earned = parameters.earliest_reservation + parameters.wait_per_disruption * disruption
-        return now - job.ready >= min(earned, parameters.latest_reservation) or is_due(self._context, job)
+        waited = float(self._context.seconds_waited([job])[0])
+        return waited >= min(earned, parameters.latest_reservation) or is_due(self._context, job)
 
     def _seconds_until_room(self, gpus: int) -> dict[str, float]:
         """When each node has `gpus` free, or is empty if it has fewer."""

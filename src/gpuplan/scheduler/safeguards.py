@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 
@@ -38,8 +39,9 @@ def apply_safeguards(
     parameters: SchedulerParameters = DEFAULT_PARAMETERS,
 ) -> tuple[Settings, Snapshot, Forecasts, SchedulerState]:
     """The cycle's inputs, with jobs that are backed off not yet ready, and surging services at their peak."""
-    settings, forecasts = _without_new_loans(settings, snapshot, forecasts)
-    until = snapshot.time + parameters.steps_after_surge * settings.step_seconds
+    if snapshot.metrics_stale:
+        settings, forecasts = _without_new_loans(settings, snapshot, forecasts)
+    until = settings.step_start(snapshot.time) + parameters.steps_after_surge * settings.step_seconds
     surges = {name: end for name, end in state.surges.items() if end > snapshot.time}
     surges |= dict.fromkeys(snapshot.saturated, until)
     peaks = {
@@ -49,6 +51,9 @@ def apply_safeguards(
         for service in settings.services
         if service.name in surges
     }
+    forecasts = replace(forecasts, demand={**forecasts.demand, **peaks})
+    if not state.backoffs:
+        return settings, snapshot, forecasts, replace(state, surges=surges)
     present = {job.id for job in snapshot.waiting} | {attempt.job.id for attempt in snapshot.running}
     # An absent job's is kept for a while, since its manager may only be out of reach.
     backoffs = {j: b for j, b in state.backoffs.items() if j in present or b.until + HOUR > snapshot.time}
@@ -60,13 +65,8 @@ def apply_safeguards(
     return (
         settings,
         replace(snapshot, waiting=[delayed(job) for job in snapshot.waiting]),
-        replace(forecasts, demand={**forecasts.demand, **peaks}),
-        replace(
-            state,
-            backoffs=backoffs,
-            surges=surges,
-            bookings={} if peaks or snapshot.metrics_stale else state.bookings,
-        ),
+        forecasts,
+        replace(state, backoffs=backoffs, surges=surges),
     )
 
 
@@ -84,6 +84,10 @@ def _without_new_loans(
 
 
 def at_peak(service: ServiceSettings, forecasts: Forecasts, warning: str | None = None) -> DemandForecast:
-    usual = forecasts.demand[service.name]
-    peak = np.full(len(usual.quantiles), float(service.max_gpus))
+    return _flat(forecasts.demand[service.name], service.max_gpus, warning)
+
+
+@lru_cache(maxsize=64)  # Targets are cached by the identity of their forecast.
+def _flat(usual: DemandForecast, gpus: int, warning: str | None) -> DemandForecast:
+    peak = np.full(len(usual.quantiles), float(gpus))
     return DemandForecast.certain(usual.start, usual.step_seconds, peak, warning)

@@ -6,7 +6,7 @@ of demand that it must serve, so that nobody tunes weights.
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -32,6 +32,12 @@ class ServiceTarget:
     quantiles: Floats
     floor: Ints
     headroom: int
+    warning: str | None = None
+
+    def after(self, steps: int) -> "ServiceTarget":
+        """The same forecast's target, that many steps from now."""
+        first = min(steps, len(self.floor) - 1)
+        return replace(self, quantiles=self.quantiles[first:], floor=self.floor[first:])
 
     @property
     def firm(self) -> Ints:
@@ -62,7 +68,7 @@ def service_target(
     if service.replica_gpus > 1:  # A job that takes one GPU of a replica's takes the use of them all.
         quantiles = np.ceil(quantiles / service.replica_gpus) * service.replica_gpus
     headroom = max(int(holding(QUANTILE_LEVELS[-1])[0]), service.unlent_gpus)
-    return ServiceTarget(service, penalty, quantiles, floor, headroom)
+    return ServiceTarget(service, penalty, quantiles, floor, headroom, forecast.warning)
 
 
 def _ahead(demand: Floats, steps: int) -> Floats:

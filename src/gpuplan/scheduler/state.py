@@ -9,12 +9,11 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from gpuplan.config.settings import Settings
-from gpuplan.model.forecasts import Forecasts
-from gpuplan.model.jobs import GpusByNode
-from gpuplan.model.plan import Plan, Proposal
+from gpuplan.model.forecasts import DemandForecast, Forecasts
+from gpuplan.model.plan import Plan
 from gpuplan.model.problem import Problem
-from gpuplan.model.snapshot import Action, Snapshot
-from gpuplan.model.units import Instant
+from gpuplan.model.snapshot import Action, Snapshot, Solver
+from gpuplan.model.units import Instant, Ints
 from gpuplan.scheduler.parameters import SchedulerParameters
 
 
@@ -65,21 +64,75 @@ class TeamUsage:
 
 
 @dataclass(frozen=True, slots=True)
-class Booking:
-    """Where and when the latest plan runs a job. Its edges are those of steps."""
+class PlannedStart:
+    """A waiting job's place in the plan's order, and when, where and on how many GPUs it is to start.
 
-    start: Instant
-    end: Instant
-    nodes: tuple[str, ...]
-    gpus: int
+    `time` is None for a job that is not to start within the week.
+    """
+
+    place: int
+    time: Instant | None = None
+    pool: str = ""
+    gpus: int = 0
 
 
 @dataclass(frozen=True, slots=True)
-class Route:
-    """What the latest plan gives a service in its next step, and the floors that it assumed from then."""
+class StandingPlan:
+    """What the latest plan left waiting, which the heuristic follows until the next step.
 
-    nodes: GpusByNode
-    floors: tuple[int, ...]
+    The `held` jobs would fit, but the plan chose not to start them in this step.
+    """
+
+    by: Solver = "heuristic"
+    starts: Mapping[str, PlannedStart] = field(default_factory=dict)
+    held: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Progress:
+    """The work that a job has kept from its stopped attempts, as run time, and when it was last stopped."""
+
+    seconds: float
+    stopped: Instant
+
+
+@dataclass(frozen=True, slots=True)
+class Proposal:
+    """The MILP's answer for the step that begins at `step_start`, from the cluster as it was at `time`.
+
+    `plan` is None unless it beat the heuristic's. `starts`, `stops` and `replicas` are then its step 0, and
+    `changes` says in words how that differs. No plan can cost less than `bound`. A solve that failed, or has
+    not answered yet, has only a `warning`.
+    """
+
+    time: Instant
+    step_start: Instant
+    plan: StandingPlan | None = None
+    starts: Mapping[str, PlannedStart] = field(default_factory=dict)
+    stops: tuple[str, ...] = ()
+    replicas: Mapping[str, int] = field(default_factory=dict)
+    changes: tuple[str, ...] = ()
+    heuristic_cost: float | None = None
+    cost: float | None = None
+    bound: float | None = None
+    warning: str | None = None
+
+    @classmethod
+    def unanswered(cls, time: Instant, step_start: Instant, why: str) -> "Proposal":
+        """`why` completes "The MILP ...", as "is late" does."""
+        return cls(time, step_start, warning=f"The MILP {why}, so the heuristic's plan is committed.")
+
+    @property
+    def gain(self) -> float:
+        """How much less its plan costs than the heuristic's."""
+        return (self.heuristic_cost or 0.0) - (self.cost or 0.0)
+
+    @property
+    def gap(self) -> float | None:
+        """The most by which a better plan could beat this one, as a share of its cost."""
+        if self.cost is None or self.bound is None:
+            return None
+        return max(0.0, self.cost - self.bound) / max(abs(self.cost), abs(self.bound), 1.0)
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,36 +146,42 @@ class Backoff:
 
 @dataclass(frozen=True, slots=True)
 class SchedulerState:
-    """All that one cycle hands to the next.
-
-    `bookings` has the latest plan's jobs, with None for those left waiting, until something is new.
-    """
+    """All that one cycle hands to the next. `followed` is the `time` of the last proposal that was taken up."""
 
     step_start: Instant | None = None
     swaps_spent: Mapping[str, int] = field(default_factory=dict)
     warming: Mapping[str, Warming] = field(default_factory=dict)
-    standing: Proposal = field(default_factory=Proposal)
+    plan: StandingPlan = field(default_factory=StandingPlan)
+    followed: Instant | None = None
     start_estimates: Mapping[str, StartEstimate] = field(default_factory=dict)
     reservations: Mapping[str, Reservation] = field(default_factory=dict)
     records: Mapping[str, ServiceRecord] = field(default_factory=dict)
     usage: TeamUsage = field(default_factory=TeamUsage)
-    bookings: Mapping[str, Booking | None] = field(default_factory=dict)
-    routes: Mapping[str, Route] = field(default_factory=dict)
+    progress: Mapping[str, Progress] = field(default_factory=dict)
     backoffs: Mapping[str, Backoff] = field(default_factory=dict)
     surges: Mapping[str, Instant] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
-class Decision:
-    """What a policy decided.
+class Drawing:
+    """A plan laid out on numbered GPUs for people to see, with the forecasts that it rests on.
 
-    Where there is a plan, its step 0 is the cluster as the actions leave it.
+    Its step 0 is the cluster as the actions leave it.
     """
+
+    problem: Problem
+    plan: Plan
+    demand: Mapping[str, DemandForecast]
+    floors: Mapping[str, Ints]
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    """What a policy decided. Each of gpuplan's own actions says who decided it, and why."""
 
     actions: tuple[Action, ...]
     state: SchedulerState
-    problem: Problem | None = None
-    plan: Plan | None = None
+    drawing: Drawing | None = None
     warnings: tuple[str, ...] = ()
 
 

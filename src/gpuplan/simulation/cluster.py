@@ -85,9 +85,10 @@ class SimulatedCluster:
             insort(self.state.demand.setdefault(sample.service, []), sample, key=_time)
 
     def next_event(self) -> Instant:
-        """When a job next arrives or ends, or a node fails or returns."""
+        """When a job next arrives or ends, a node fails or returns, or a service's demand passes its GPUs."""
         arrival = self.state.arrivals[0][0] if self.state.arrivals else math.inf
         edges = [time for o in self._outages for time in (o.start, o.end) if time > self.state.now]
+        edges += [time for time in map(self._surge_from, self._settings.services) if time > self.state.now]
         return min(arrival, min(self.state.ends.values(), default=math.inf), min(edges, default=math.inf))
 
     def observe(self, now: Instant) -> Snapshot:
@@ -101,7 +102,8 @@ class SimulatedCluster:
         if self._outages:
             self._lose_nodes({o.node for o in self._outages if o.start <= state.now < o.end})
         self._seat_new_services()
-        return replace(self._snapshot(), readings=self._latest_readings())
+        saturated = frozenset(s.name for s in self._settings.services if self._surge_from(s) == state.now)
+        return replace(self._snapshot(), readings=self._latest_readings(), saturated=saturated)
 
     def ended_since(self, since: Instant) -> Sequence[Attempt]:
         return self.state.ended[bisect_left(self.state.ended, since, key=attrgetter("ended")) :]
@@ -142,6 +144,18 @@ class SimulatedCluster:
         waiting, running = tuple(state.waiting.values()), tuple(state.running.values())
         windows = [window for window in self._windows if window.end > state.now]
         return Snapshot(state.now, self._nodes, waiting, running, holdings, maintenance=windows)
+
+    def _surge_from(self, service: ServiceSettings) -> Instant:
+        """The first time in the rest of this step at which it wants more than its warm GPUs, if any."""
+        now, samples = self.state.now, self.state.demand.get(service.name, [])
+        holdings = self.state.holdings.get(service.name, [])
+        recent = holdings[_in_force(holdings, now - service.warmup_minutes * MINUTE, "since") :]
+        warm = (
+            sum(min(held.nodes.get(node, 0) for held in recent) for node in recent[-1].nodes) if recent else 0
+        )
+        end = self._settings.step_start(now) + self._settings.step_seconds
+        ahead = samples[_in_force(samples, now, "time") : bisect_left(samples, end, key=_time)]
+        return next((max(sample.time, now) for sample in ahead if sample.gpus > warm), math.inf)
 
     def _pace(self, attempt: Attempt) -> float:
         return acceleration(attempt.job.gpus, attempt.gpus) * self._speeds[next(iter(attempt.nodes))]

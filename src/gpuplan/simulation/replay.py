@@ -1,5 +1,6 @@
 """A replay: a policy driven over a case on a simulated clock, and the policies that it can run by name."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -9,13 +10,12 @@ from gpuplan.ingest.jobs import job_specs, to_instants
 from gpuplan.model.errors import InputError
 from gpuplan.model.forecasts import Forecasts
 from gpuplan.model.placement import block_for
-from gpuplan.model.plan import proposal_of
 from gpuplan.model.snapshot import Snapshot, StartJob
 from gpuplan.scheduler import baselines
 from gpuplan.scheduler.admission import eligibility_of
-from gpuplan.scheduler.cycle import cycle, propose
+from gpuplan.scheduler.cycle import cycle, next_wake, propose
 from gpuplan.scheduler.parameters import SchedulerParameters
-from gpuplan.scheduler.state import Decision, Policy, SchedulerState, StartEstimate
+from gpuplan.scheduler.state import Decision, Policy, Proposal, SchedulerState, StartEstimate
 from gpuplan.simulation import forecasters
 from gpuplan.simulation.case import Case
 from gpuplan.simulation.cluster import SimulatedCluster
@@ -25,13 +25,53 @@ from gpuplan.simulation.metrics import Trace
 BASELINES = ("fifo", "first-fit")
 
 
+class WithMilp:
+    """The cycle as it runs live, taking up in each step what the MILP solved ahead of it.
+
+    The solver is bounded by its work alone, so a replay is repeatable. `proposals` has every answer.
+    """
+
+    def __init__(self) -> None:
+        self.proposals: list[Proposal] = []
+
+    def solve_ahead(
+        self,
+        settings: Settings,
+        snapshot: Snapshot,
+        forecasts: Forecasts,
+        state: SchedulerState,
+        parameters: SchedulerParameters,
+    ) -> None:
+        step_start = snapshot.time + settings.solve_lead_seconds
+        if (
+            snapshot.waiting
+            or len(settings.services) > 1
+            or any(settings.may_stop(a.job) for a in snapshot.running)
+        ):
+            self.proposals.append(
+                propose(settings, snapshot, forecasts, state, step_start, parameters=parameters)
+            )
+
+    def __call__(
+        self,
+        settings: Settings,
+        snapshot: Snapshot,
+        forecasts: Forecasts,
+        state: SchedulerState,
+        *,
+        parameters: SchedulerParameters,
+    ) -> Decision:
+        proposal = self.proposals[-1] if self.proposals else None
+        return cycle(settings, snapshot, forecasts, state, proposal, parameters=parameters)
+
+
 def simulate(
     case: Case,
     policy: Policy,
     forecaster: ReplayForecaster,
     on_progress: Callable[[float], None] = lambda _: None,
 ) -> Trace:
-    """Call the policy at every arrival, ending and step of the case.
+    """Call the policy at every step of the case, and at each event that would wake the live controller.
 
     `on_progress` is told the share of the case that is done.
     """
@@ -44,7 +84,11 @@ def simulate(
     if case.carried:
         _resume_running(case, cluster, forecaster)
 
-    state, now, ended_seen = SchedulerState(), case.start, 0
+    state, now, event, ended_seen = SchedulerState(), case.start, case.start, 0
+    solve_at = math.inf
+    if isinstance(policy, WithMilp):
+        solve_at = settings.step_start(now + settings.solve_lead_seconds) + settings.step_seconds
+        solve_at -= settings.solve_lead_seconds
     first_forecasts: dict[str, tuple[float, float]] = {}
     start_estimates: dict[str, StartEstimate] = {}
     while now < case.end:
@@ -55,15 +99,23 @@ def simulate(
             if job.id not in first_forecasts:
                 curve = forecasts.run_times[job.id]
                 first_forecasts[job.id] = curve.quantile(0.5), curve.quantile(0.9)
+        if isinstance(policy, WithMilp) and now == solve_at:
+            policy.solve_ahead(settings, snapshot, forecasts, state, case.parameters)
+            solve_at += settings.step_seconds
+            if now < event:
+                now = min(event, solve_at)
+                continue
         decision = policy(settings, snapshot, forecasts, state, parameters=case.parameters)
         cluster.apply(decision.actions)
         for action in decision.actions:
             if isinstance(action, StartJob):
                 forecaster.started(cluster.state.running[action.job_id])
-        state = decision.state
-        if decision.plan:
+        is_new_step, state = decision.state.step_start != state.step_start, decision.state
+        if is_new_step:
             start_estimates = {**state.start_estimates, **start_estimates}
-        now = min(cluster.next_event(), settings.step_start(now) + settings.step_seconds)
+        next_step = settings.step_start(now) + settings.step_seconds
+        event = min(cluster.next_event(), next_wake(snapshot, state), next_step)
+        now = min(event, solve_at)
         on_progress(min((now - case.start) / (case.end - case.start), 1))
 
     final = cluster.state
@@ -106,19 +158,6 @@ class NamedPolicy:
     forecaster: Callable[[Case], ReplayForecaster]
 
 
-def _solve_each_step(
-    settings: Settings,
-    snapshot: Snapshot,
-    forecasts: Forecasts,
-    state: SchedulerState,
-    parameters: SchedulerParameters,
-) -> Decision:
-    """The cycle as it runs live, with a full solve at the start of each step."""
-    due = snapshot.waiting and state.step_start != settings.step_start(snapshot.time)
-    proposal = proposal_of(propose(settings, snapshot, forecasts, state, parameters)) if due else None
-    return cycle(settings, snapshot, forecasts, state, proposal, parameters=parameters)
-
-
 def _best_night_window(case: Case) -> Policy:
     earlier = case.demand[to_instants(case.demand["time"]) <= case.start - case.settings.step_seconds]
     windows = {s.name: baselines.best_window(s, earlier, case.parameters) for s in case.settings.services}
@@ -127,7 +166,7 @@ def _best_night_window(case: Case) -> Policy:
 
 POLICIES = {
     "fast": NamedPolicy("gpuplan", lambda _: cycle, forecasters.LearnedForecasts),
-    "full": NamedPolicy("gpuplan, with the MILP", lambda _: _solve_each_step, forecasters.LearnedForecasts),
+    "full": NamedPolicy("gpuplan, with the MILP", lambda _: WithMilp(), forecasters.LearnedForecasts),
     "point": NamedPolicy("gpuplan, point forecasts", lambda _: cycle, forecasters.PointForecasts),
     "perfect": NamedPolicy("gpuplan, perfect knowledge", lambda _: cycle, forecasters.Oracle),
     "fifo": NamedPolicy("FIFO", lambda _: baselines.fifo, lambda _: forecasters.NoForecasts()),

@@ -1,0 +1,49 @@
+"""The heuristic's starts after step 0: each class in turn takes the periods that cost it least."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+
+from gpuplan.model.units import Floats
+from gpuplan.optimizer.live.problem import JobClass, LiveProblem, Load, Option, PoolCapacity, Schedule
+
+# A class is placed in at least this many batches, since each one raises the price of the next.
+BATCHES = 3
+# A job may overfill a period by this many GPUs, or the far tail of one run time would block all others.
+SLACK = 0.25
+
+
+def with_later_starts(problem: LiveProblem, step_0: Schedule, order: Iterable[JobClass]) -> Schedule:
+    """The schedule, completed for the jobs that its step 0 leaves waiting."""
+    loads = problem.loads(step_0)
+    schedule = replace(step_0, starts={option: jobs.copy() for option, jobs in step_0.starts.items()})
+    for job_class in order:
+        left = round(schedule.to_start(job_class))
+        batch = -(-left // BATCHES)
+        while left > 0 and job_class.options:
+            offers = [
+                _cheapest_start(option, problem.pools[option.pool], loads[option.pool], min(batch, left))
+                for option in job_class.options
+            ]
+            (cost, period, jobs), option = min(
+                zip(offers, job_class.options, strict=True), key=lambda o: o[0]
+            )
+            if cost >= job_class.cost_of_never:
+                break
+            schedule.starts.setdefault(option, np.zeros(len(option.costs)))[period] += jobs
+            loads[option.pool].held[:] += jobs * option.load.held[period]
+            loads[option.pool].firm[:] += jobs * option.load.firm[period]
+            left -= jobs
+    return schedule
+
+
+def _cheapest_start(option: Option, pool: PoolCapacity, load: Load, most: int) -> tuple[float, int, int]:
+    """The cost for each job, the period, and how many of `most` jobs have room in it."""
+    first = option.first_period
+    room = np.maximum(pool.room - load.held, 0) + SLACK
+    jobs: Floats = np.floor(1 / np.maximum((option.load.held[first:] / room).max(axis=1), 1 / (most + 0.5)))
+    added = pool.cost(load.firm + jobs[:, None] * option.load.firm[first:]) - pool.cost(load.firm)
+    costs = np.where(jobs > 0, option.costs[first:] + added.sum(axis=1) / np.maximum(jobs, 1), np.inf)
+    best = int(costs.argmin())
+    return float(costs[best]), first + best, int(jobs[best])

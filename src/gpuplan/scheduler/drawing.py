@@ -1,0 +1,344 @@
+"""Drawing the plan: laying it out on numbered GPUs, step by step, for people to see and the checker to judge.
+
+The plan gives the jobs' order, sizes and pools, and holds back those that are not yet worth their risk. It
+counts in expected GPUs, so here each job gets a real block, and keeps it for its median run time.
+"""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gpuplan.model.checker import checked
+from gpuplan.model.cluster import node_of
+from gpuplan.model.jobs import Attempt, GpusByNode, JobSpec
+from gpuplan.model.plan import PlacedJob, Plan, ServiceHolding
+from gpuplan.model.problem import Job, MaintenanceSteps, Problem, Service
+from gpuplan.model.units import HOUR, Instant
+from gpuplan.optimizer.live.later_starts import with_later_starts
+from gpuplan.scheduler.admission import pool_of
+from gpuplan.scheduler.cluster_state import ClusterState
+from gpuplan.scheduler.context import SchedulingContext
+from gpuplan.scheduler.heuristic import standing_plan
+from gpuplan.scheduler.lending import Lender, leave_for_maintenance, restore_floors
+from gpuplan.scheduler.problem import Step
+from gpuplan.scheduler.service_targets import ServiceTarget
+from gpuplan.scheduler.start_estimates import estimate_around
+from gpuplan.scheduler.state import Decision, Drawing, PlannedStart, Proposal, Reservation, StartEstimate
+
+
+@dataclass(frozen=True, slots=True)
+class _Entry:
+    """A waiting job, its size in each pool that it may take, and the step in which the plan starts it."""
+
+    job: JobSpec
+    sizes: Mapping[str, int]
+    planned: float
+    is_risky: bool
+
+
+def draw(context: SchedulingContext, decision: Decision, proposal: Proposal | None) -> Decision:
+    """The decision with its drawing and warnings. `context` has the cluster as the actions leave it."""
+    from gpuplan.optimizer.explanations.reasons import RISK, explained
+
+    state, plan = context.state, context.state.plan
+    step = Step(context, ClusterState(context.settings, context.snapshot, {}, {}, context.parameters))
+    order = step.queue.order(plan)
+    schedule = with_later_starts(step.problem, step.step_0_of(step.cluster), step.classes_in(order))
+    starts = standing_plan(step, step.cluster, schedule, plan).starts
+    if plan.by == "milp":
+        starts = {job_id: plan.starts.get(job_id, start) for job_id, start in starts.items()}
+    entries = _entries(step, starts)
+
+    grid = _Grid(context)
+    grid.fill(entries)
+    problem = grid.problem()
+    draft = Plan("full" if plan.by == "milp" else "fast", 0.0, tuple(grid.jobs), (), grid.services())
+    verdicts = dict.fromkeys(starts, 0) | {each.job.id: RISK for each in entries if each.is_risky}
+    drawn = replace(
+        checked(problem, explained(problem, draft, verdicts)), objective=-step.problem.cost(schedule)
+    )
+    if proposal and proposal.cost is not None and proposal.bound is not None:
+        drawn = replace(drawn, objective=-proposal.cost, bound=-proposal.bound)
+
+    floors = {target.service.name: target.floor for target in context.targets}
+    forecasts = context.forecasts
+    warnings = [forecast.warning for forecast in forecasts.demand.values() if forecast.warning]
+    return Decision(
+        decision.actions,
+        replace(state, start_estimates=_estimates(context, starts, drawn)),
+        Drawing(problem, drawn, forecasts.demand, floors),
+        (*warnings, *forecasts.warnings, *drawn.warnings),
+    )
+
+
+def _entries(step: Step, starts: Mapping[str, PlannedStart]) -> list[_Entry]:
+    """In the plan's order, with the jobs that have reserved nodes first."""
+    context, queue, plan = step.context, step.queue, step.context.state.plan
+    is_risky = np.ones(len(queue.jobs), bool)
+    worth = queue.worth(np.arange(len(queue.jobs)))
+    for pool in context.pools:
+        if here := [index for index, job in enumerate(queue.jobs) if job.may_use(pool)]:
+            jobs, gpus = [queue.jobs[index] for index in here], queue.gpus[here].tolist()
+            prices = context.risk_in(pool).prices(gpus, context.firm_if_started(jobs, gpus, pool))
+            is_risky[here] &= (prices > worth[here]) & bool(context.targets_in(pool))
+    risky = dict(zip(queue.ids, is_risky.tolist(), strict=True))
+    owners = {held.job_id for held in context.state.reservations.values()}
+    pools = sorted(map(context.settings.pool, context.pools), key=lambda pool: (-pool.speed, pool.price or 0))
+    entries = []
+    for job_id in sorted(starts, key=lambda job_id: job_id not in owners):
+        job, start = step.jobs[job_id], starts[job_id]
+        if step.can_ever_start(job):
+            sizes = {
+                pool.name: context.fewest_gpus(job, pool.name) for pool in pools if job.may_use(pool.name)
+            }
+            if start.pool in sizes and plan.by == "milp" and start.gpus in context.sizes(job, start.pool):
+                sizes = {start.pool: start.gpus}
+            planned = math.inf if start.time is None else _step_at(context, start.time)
+            entries.append(_Entry(job, sizes, planned, risky[job_id]))
+    return entries
+
+
+class _Grid:
+    """The cluster's GPUs over the horizon, filled one step after another."""
+
+    def __init__(self, context: SchedulingContext) -> None:
+        self._context, snapshot = context, context.snapshot
+        self._seconds, self._horizon = context.settings.step_seconds, context.settings.horizon_steps
+        self._free = defaultdict(list, {node.name: node.gpu_names() for node in snapshot.nodes})
+        # The jobs that end last are numbered first, and services from the other end, so what frees is adjacent.
+        left = sorted(((_hours_left(context, a), a) for a in snapshot.running), key=lambda pair: -pair[0])
+        self._running = [_running_job(context, a, hours, self._take(a.nodes)) for hours, a in left]
+        self._waiting = {job.id: _waiting_job(context, job) for job in snapshot.waiting}
+        self.jobs = [PlacedJob(job.id, 0, job.holding) for job in self._running]
+        self._held = {
+            target.service.name: [self._take(snapshot.holdings.get(target.service.name, {}), from_end=True)]
+            for target in context.targets
+        }
+        self._frame = self.problem()
+        self._runs = [
+            (attempt, job.holding, self._frame.run_steps(job, attempt.gpus))
+            for job, (_, attempt) in zip(self._running, left, strict=True)
+        ]
+
+    def problem(self) -> Problem:
+        context, settings = self._context, self._context.settings
+        return Problem(
+            nodes=tuple(context.snapshot.nodes),
+            services=tuple(
+                _service(t, self._held[t.service.name][0], self._horizon) for t in context.targets
+            ),
+            jobs=(*self._running, *self._waiting.values()),
+            step_minutes=settings.step_minutes,
+            horizon_steps=self._horizon,
+            half_life_hours=settings.planning.half_life_hours,
+            pools=tuple(pool_of(settings, name) for name in context.pools),
+            teams=context.teams,
+            maintenance=tuple(
+                MaintenanceSteps(
+                    w.name,
+                    max(math.floor(_step_at(context, w.start)), 0),
+                    math.ceil(_step_at(context, w.end)),
+                    w.nodes,
+                )
+                for w in context.snapshot.maintenance
+            ),
+        )
+
+    def services(self) -> tuple[ServiceHolding, ...]:
+        return tuple(ServiceHolding(name, tuple(steps)) for name, steps in self._held.items())
+
+    def fill(self, entries: Sequence[_Entry]) -> None:
+        context = self._context
+        windows = [
+            replace(real, start=self._time(steps.start), end=self._time(steps.end))
+            for real, steps in zip(context.snapshot.maintenance, self._frame.maintenance, strict=True)
+        ]
+        # Jobs that are only observed are drawn too, since their own manager will start them.
+        waiting = [job if job.managed else replace(job, managed=True) for job in context.snapshot.waiting]
+        snapshot = replace(context.snapshot, waiting=waiting, maintenance=windows)
+        left, reserved = list(entries), dict(context.state.reservations)
+        for step in range(1, self._horizon):
+            self._give_back([gpu for _, gpus, end in self._runs if end == step for gpu in gpus])
+            self._runs = [run for run in self._runs if run[2] > step]
+            snapshot = replace(snapshot, time=self._time(step), running=[run[0] for run in self._runs])
+            cluster = ClusterState(context.settings, snapshot, {}, {}, context.parameters)
+            targets = [target.after(step) for target in context.targets]
+            restore_floors(targets, cluster, reserved)
+            leave_for_maintenance(targets, cluster)
+            lenders = {
+                pool: Lender(cluster, pool, [t for t in targets if t.service.pool == pool])
+                for pool in cluster.pools
+            }
+            ends = self._start_jobs(cluster, lenders, left, step, reserved)
+            reserved = {pool: held for pool, held in reserved.items() if held.job_id not in cluster.started}
+            for pool, held in reserved.items():
+                lenders[pool].drain(held.nodes)
+            self._number(cluster, step, ends)
+            if cluster.started:
+                left = [entry for entry in left if entry.job.id not in cluster.started]
+            snapshot = cluster.outcome()
+
+    def _start_jobs(
+        self,
+        cluster: ClusterState,
+        lenders: Mapping[str, Lender],
+        entries: Sequence[_Entry],
+        step: int,
+        reserved: Mapping[str, Reservation],
+    ) -> dict[str, int]:
+        """Start those that have room, and return the step in which each ends."""
+        context, admission = self._context, cluster.admission
+        spare, no_room, ends = (
+            {pool: lender.spare() for pool, lender in lenders.items()},
+            set(),
+            dict[str, int](),
+        )
+        for entry in entries:
+            if max(spare.values(), default=0) <= 0:
+                break
+            job = entry.job if entry.job.managed else replace(entry.job, managed=True)
+            for pool, gpus in entry.sizes.items():
+                if gpus > spare[pool] or not admission.allows(job, gpus):
+                    continue
+                end = step + self._frame.run_steps(self._waiting[job.id], gpus, self._frame.pool(pool).speed)
+                if step < entry.planned and (
+                    entry.is_risky or not self._spares_floors(job, pool, gpus, step, end, ends, cluster)
+                ):
+                    continue
+                safe = (
+                    context.safe_seconds(job, context.pace(job, gpus, pool)) if self._frame.maintenance else 0
+                )
+                barred = admission.barred(job, max(safe, (end - step) * self._seconds))
+                if (held := reserved.get(pool)) and held.job_id != job.id and self._time(end) > held.due:
+                    barred = barred.union(held.nodes)
+                if (shape := (pool, gpus, job.gpus_per_node, barred)) in no_room:
+                    continue
+                if block := lenders[pool].clear_block(job, gpus, barred):
+                    cluster.start(job, block)
+                    spare[pool], ends[job.id] = lenders[pool].spare(), end
+                    break
+                no_room.add(shape)
+        return ends
+
+    def _spares_floors(
+        self,
+        job: JobSpec,
+        pool: str,
+        gpus: int,
+        start: int,
+        end: int,
+        ends: Mapping[str, int],
+        cluster: ClusterState,
+    ) -> bool:
+        """Whether the services could keep their floors for as long as it runs, or cannot be stopped."""
+        context = self._context
+        if not (targets := context.targets_in(pool)) or context.settings.may_stop(job):
+            return True
+        steps = np.arange(start, min(end, start + self._horizon))
+        wanted = gpus + sum(target.firm.take(steps, mode="clip") for target in targets)
+        runs = [(a, until) for a, _, until in self._runs] + [(a, ends[j]) for j, a in cluster.started.items()]
+        here = np.array([(a.gpus, until) for a, until in runs if context.pool_of(a) == pool]).reshape(-1, 2)
+        wanted = wanted + here[:, 0] @ (here[:, 1:] > steps)
+        return bool(wanted.max() <= sum(node.gpus for node in context.pools[pool] if node.state == "up"))
+
+    def _number(self, cluster: ClusterState, step: int, ends: Mapping[str, int]) -> None:
+        """Name the GPUs that the services and the new jobs hold in this step."""
+        kept = {}
+        for name, steps in self._held.items():
+            wanted, kept[name] = Counter(cluster.holdings.get(name, {})), list[str]()
+            for gpu in steps[-1]:
+                wanted[node_of(gpu)] -= 1
+                if wanted[node_of(gpu)] >= 0:
+                    kept[name].append(gpu)
+                else:
+                    self._give_back([gpu])
+        for job_id, attempt in cluster.started.items():
+            self.jobs.append(PlacedJob(job_id, step, gpus := self._take(attempt.nodes)))
+            self._runs.append((attempt, gpus, ends[job_id]))
+            if len(attempt.nodes) == 1:  # A cluster manager picks the GPUs, so they need not be adjacent.
+                self._waiting[job_id] = replace(self._waiting[job_id], gpus_per_node=attempt.gpus)
+        for name, steps in self._held.items():
+            gained = Counter(cluster.holdings.get(name, {})) - Counter(map(node_of, kept[name]))
+            steps.append((*kept[name], *self._take(gained, from_end=True)))
+
+    def _take(self, nodes: GpusByNode, from_end: bool = False) -> tuple[str, ...]:
+        return tuple(
+            self._free[node].pop(-1 if from_end else 0) for node, n in nodes.items() for _ in range(n)
+        )
+
+    def _give_back(self, gpus: Sequence[str]) -> None:
+        for gpu in gpus:
+            self._free[node_of(gpu)].append(gpu)
+        for node in set(map(node_of, gpus)):
+            self._free[node].sort(key=lambda gpu: (len(gpu), gpu))
+
+    def _time(self, step: int) -> Instant:
+        return self._context.step_start + step * self._seconds
+
+
+def _estimates(
+    context: SchedulingContext, starts: Mapping[str, PlannedStart], drawn: Plan
+) -> dict[str, StartEstimate]:
+    """Each range takes in both the planned start and the one that is drawn."""
+    estimates = {}
+    for job_id, step in drawn.explanation.starts.items():
+        if step is not None:
+            shown = context.step_start + step * context.settings.step_seconds
+            around = estimate_around(context, max(starts[job_id].time or shown, context.snapshot.time))
+            estimates[job_id] = StartEstimate(min(around.earliest, shown), max(around.latest, shown))
+    return estimates
+
+
+def _step_at(context: SchedulingContext, time: Instant) -> float:
+    return (time - context.step_start) / context.settings.step_seconds
+
+
+def _hours_left(context: SchedulingContext, attempt: Attempt) -> float:
+    """Step 0 is partly over, and a plan counts from its start."""
+    left = context.seconds_left(attempt, context.parameters.planning_quantile)
+    return (context.snapshot.time - context.step_start + left) / HOUR
+
+
+def _running_job(context: SchedulingContext, attempt: Attempt, hours: float, holding: tuple[str, ...]) -> Job:
+    job, settings = attempt.job, context.settings
+    return Job(
+        **job.request(gpus=attempt.gpus, checkpointable=settings.may_stop(job)),
+        hours=hours,
+        holding=holding,
+        deadline_step=_deadline_step(context, job),
+        lost_hours=settings.planning.lost_work_minutes / 60,
+    )
+
+
+def _waiting_job(context: SchedulingContext, job: JobSpec) -> Job:
+    return Job(
+        **job.request(),
+        hours=context.likely_seconds(job) / HOUR,
+        min_gpus=min((context.fewest_gpus(job, p) for p in context.pools if job.may_use(p)), default=0),
+        release_step=max(0, math.ceil(_step_at(context, job.earliest))) if job.earliest else 0,
+        deadline_step=_deadline_step(context, job),
+    )
+
+
+def _deadline_step(context: SchedulingContext, job: JobSpec) -> int | None:
+    return None if job.deadline is None else math.floor(_step_at(context, job.deadline))
+
+
+def _service(target: ServiceTarget, holding: tuple[str, ...], steps: int) -> Service:
+    """Step 0 is decided, so it has no swaps left."""
+    service = target.service
+    return Service(
+        name=service.name,
+        demand=tuple(target.firm.take(range(steps), mode="clip").tolist()),
+        min_gpus=service.min_gpus,
+        max_gpus=service.max_gpus,
+        swap_cap=service.swap_cap,
+        priority=target.penalty,
+        holding=holding,
+        pool=service.pool,
+        replica_gpus=service.replica_gpus,
+        swaps_spent=service.swap_cap,
+    )

@@ -1,0 +1,70 @@
+"""The heuristic: dispatch in order for step 0, a list schedule for the rest, and a short search."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+
+from gpuplan.optimizer.live.later_starts import with_later_starts
+from gpuplan.optimizer.live.problem import Schedule
+from gpuplan.scheduler.cluster_state import ClusterState
+from gpuplan.scheduler.dispatch import dispatch
+from gpuplan.scheduler.lending import hand_over_idle
+from gpuplan.scheduler.problem import Step
+from gpuplan.scheduler.state import Reservation, StandingPlan
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    """A plan for a step: the cluster as its step 0 leaves it, its whole schedule, and what that costs."""
+
+    cluster: ClusterState
+    plan: StandingPlan
+    schedule: Schedule
+    cost: float
+
+
+def solve(step: Step, reserved: Mapping[str, Reservation]) -> Answer:
+    """The best of a few plans. The last plan's order stands unless another is clearly better."""
+    standing = StandingPlan(starts=step.context.state.plan.starts)
+    fresh = StandingPlan()
+    if step.context.parameters.fresh_order:
+        standing = fresh
+    best = _build(step, reserved, standing)
+    for plan in _alternatives(step, best):
+        if (other := _build(step, reserved, plan)).cost < best.cost - clear_gain(step):
+            best = other
+    return replace(best, plan=standing_plan(step, best.cluster, best.schedule, best.plan))
+
+
+def clear_gain(step: Step) -> float:
+    """The least gain that is acted on. Half of all run times are off by a factor of two, so a small one is none."""
+    return step.context.parameters.clear_gain * step.context.typical_priority
+
+
+def standing_plan(step: Step, cluster: ClusterState, schedule: Schedule, plan: StandingPlan) -> StandingPlan:
+    """The plan, with a start from the schedule for each job that is left waiting."""
+    order = map(step.queue.ids.__getitem__, step.queue.order(plan).tolist())
+    waiting = [
+        job_id for job_id in dict.fromkeys([*order, *cluster.stopped]) if job_id not in cluster.started
+    ]
+    return replace(plan, starts=step.planned_starts(schedule, waiting))
+
+
+def _alternatives(step: Step, first: Answer) -> Iterator[StandingPlan]:
+    """The order of urgency, and then holding back each of the largest jobs that would start."""
+    moves = step.context.parameters.search_moves
+    if moves and (step.queue.order() != step.queue.order(first.plan)).any():
+        yield StandingPlan()
+    started = [
+        attempt for job_id, attempt in first.cluster.started.items() if job_id not in step.cluster.started
+    ]
+    for attempt in sorted(started, key=lambda attempt: -attempt.gpus)[: max(moves - 1, 0)]:
+        yield replace(first.plan, held=(attempt.job.id,))
+
+
+def _build(step: Step, reserved: Mapping[str, Reservation], plan: StandingPlan) -> Answer:
+    cluster = step.cluster.copy()
+    dispatch(step.context, cluster, plan, reserved, step.queue)
+    hand_over_idle(step.context.targets, cluster, reserved)
+    order = step.classes_in(step.queue.order(plan))
+    schedule = with_later_starts(step.problem, step.step_0_of(cluster), order)
+    return Answer(cluster, plan, schedule, step.problem.cost(schedule))

@@ -1,0 +1,154 @@
+"""The MILP's part in a step: improving on the heuristic's answer, and carrying out what it proposed."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from gpuplan.model.snapshot import Reason
+from gpuplan.model.units import Instant
+from gpuplan.model.wording import gpu_count, named
+from gpuplan.optimizer.live.problem import Schedule
+from gpuplan.scheduler import heuristic
+from gpuplan.scheduler.cluster_state import ClusterState
+from gpuplan.scheduler.context import SchedulingContext
+from gpuplan.scheduler.dispatch import PoolDispatch
+from gpuplan.scheduler.lending import hand_over_idle, scale_up
+from gpuplan.scheduler.limits import step_0_limits
+from gpuplan.scheduler.problem import Step
+from gpuplan.scheduler.state import PlannedStart, Proposal, Reservation, StandingPlan
+
+
+def improve(step: Step, reserved: Mapping[str, Reservation], time: Instant, seconds: float) -> Proposal:
+    """Solve the step from the heuristic's answer, and propose the better of the two plans.
+
+    Both first steps are judged with the best later starts that follow from them, so that the MILP wins only
+    by what it would commit.
+    """
+    from gpuplan.optimizer.live.milp import Effort, Milp
+
+    context, first, least_gain = step.context, heuristic.solve(step, reserved), heuristic.clear_gain(step)
+    effort = Effort(context.parameters.milp_nodes, least_gain, seconds)
+    milp = Milp(step.problem, step_0_limits(step, reserved, first.cluster), effort)
+    _, cost = milp.completed(first.schedule)
+    found, found_cost, bound = milp.improved()
+    proposal = Proposal(time, context.step_start, heuristic_cost=cost, cost=cost, bound=min(bound, cost))
+    if found_cost >= cost - least_gain:
+        return proposal
+
+    cluster = step.cluster.copy()
+    follow(context, cluster, _step_0(step, found, proposal), reserved)
+    hand_over_idle(context.targets, cluster, reserved)
+    schedule, found_cost = milp.completed(step.step_0_of(cluster))
+    if found_cost >= cost - least_gain:
+        return proposal
+    starts = {
+        job_id: PlannedStart(place, context.snapshot.time, context.pool_of(attempt), attempt.gpus)
+        for place, (job_id, attempt) in enumerate(cluster.started.items())
+        if job_id not in step.cluster.started
+    }
+    return replace(
+        proposal,
+        plan=_standing(step, cluster, schedule, reserved),
+        starts=starts,
+        stops=tuple(job_id for job_id in cluster.stopped if job_id not in step.cluster.stopped),
+        replicas={target.service.name: cluster.held(target.service) for target in context.targets},
+        changes=tuple(_changes(context, first.cluster, cluster)),
+        cost=found_cost,
+        bound=min(bound, found_cost),
+    )
+
+
+def follow(
+    context: SchedulingContext, cluster: ClusterState, proposal: Proposal, reserved: Mapping[str, Reservation]
+) -> None:
+    """Carry out as much of a proposal as is still legal. A stop that then serves nobody is taken back."""
+    stoppable = (
+        a for a in context.snapshot.running if context.settings.may_stop(a.job) and not a.terminating
+    )
+    stopped = [attempt for attempt in stoppable if attempt.job.id in proposal.stops]
+    for attempt in stopped:
+        cluster.stop(attempt)
+    jobs = [job for job in context.snapshot.waiting if job.id in proposal.starts]
+    for job in sorted(jobs, key=lambda job: -proposal.starts[job.id].gpus):
+        pool, gpus = proposal.starts[job.id].pool, proposal.starts[job.id].gpus
+        if pool in context.pools and gpus in context.sizes(job, pool):
+            text = f"The plan of least cost starts job {job.id} now, on {gpu_count(gpus)}."
+            with cluster.because(Reason("milp", text)):
+                PoolDispatch(context, cluster, pool, reserved.get(pool)).start(job, gpus)
+    for target in context.targets:
+        name = target.service.name
+        text = f"The plan of least cost gives service {name} these GPUs, against its expected shortfall."
+        with cluster.because(Reason("milp", text)):
+            scale_up(cluster, target, context.targets, proposal.replicas, reserved)
+    for attempt in stopped:
+        if cluster.has_room_for(attempt):
+            cluster.undo_preemption(attempt)
+        else:
+            cluster.explain_stop(attempt, Reason("milp", _why_stopped(context, cluster, attempt.nodes)))
+
+
+def _why_stopped(context: SchedulingContext, cluster: ClusterState, nodes: Mapping[str, int]) -> str:
+    jobs = [job_id for job_id, attempt in cluster.started.items() if nodes.keys() & attempt.nodes]
+    before = context.snapshot.holdings
+    services = [
+        name
+        for name, held in cluster.holdings.items()
+        if any(held.get(node, 0) > before.get(name, {}).get(node, 0) for node in nodes)
+    ]
+    takers = named("job", jobs) if jobs else named("service", services)
+    return f"Its GPUs went to {takers}, which gains more by them than the stop loses."
+
+
+def _step_0(step: Step, schedule: Schedule, proposal: Proposal) -> Proposal:
+    """Of each class, the most urgent jobs take its starts."""
+    starts = {}
+    for job_class in step.problem.classes:
+        options = [o for o in job_class.options for _ in range(round(schedule.starts[o][0]))]
+        for job_id, option in zip(job_class.jobs, options, strict=False):
+            starts[job_id] = PlannedStart(0, None, step.problem.pools[option.pool].name, option.gpus)
+    return replace(
+        proposal,
+        starts=starts,
+        stops=tuple(job_class.jobs[0] for job_class in step.problem.classes if job_class in schedule.stops),
+        replicas={service.service: gpus for service, gpus in schedule.replicas.items()},
+    )
+
+
+def _standing(
+    step: Step, cluster: ClusterState, schedule: Schedule, reserved: Mapping[str, Reservation]
+) -> StandingPlan:
+    """The jobs that are left, by their planned starts. Those that would fit now are held for the step."""
+    starts = heuristic.standing_plan(step, cluster, schedule, StandingPlan()).starts
+    order = sorted(starts, key=lambda job_id: starts[job_id].time or np.inf)
+    spare = {
+        pool: PoolDispatch(step.context, cluster, pool, reserved.get(pool)).spare for pool in cluster.pools
+    }
+    fitting = (
+        job.id
+        for job in step.queue.jobs
+        if job.id in starts and cluster.admission.is_ready(job)
+        if any(job.gpus <= spare[pool] for pool in cluster.pools_for(job))
+    )
+    return StandingPlan(
+        "milp",
+        {job_id: replace(starts[job_id], place=place) for place, job_id in enumerate(order)},
+        tuple(dict.fromkeys([*fitting, *cluster.stopped])),
+    )
+
+
+def _changes(context: SchedulingContext, before: ClusterState, after: ClusterState) -> Iterator[str]:
+    """How the MILP's step 0 differs from the heuristic's."""
+    for job_id in {**before.started, **after.started}:
+        old, new = before.started.get(job_id), after.started.get(job_id)
+        places = [f"{gpu_count(a.gpus)} of pool {context.pool_of(a)}" if a else "" for a in (old, new)]
+        if not new:
+            yield f"It holds back job {job_id}."
+        elif not old:
+            yield f"It starts job {job_id}, on {places[1]}."
+        elif places[0] != places[1]:
+            yield f"It starts job {job_id} on {places[1]}, not {places[0]}."
+    yield from (f"It stops job {job_id}." for job_id in after.stopped if job_id not in before.stopped)
+    for service in context.settings.services:
+        if (gpus := after.held(service)) != before.held(service):
+            yield f"It gives service {service.name} {gpu_count(gpus)}, not {before.held(service)}."
