@@ -27,7 +27,7 @@ from pathlib import Path
 from gpuplan.config.settings import Settings
 from gpuplan.installation import open_installation
 from gpuplan.training.champions import Models
-from gpuplan.controller.writer import propose
+from gpuplan.controller.solving import propose
 os.nice(10)  # As `up` runs its flows.
 with open_installation(Settings.load(Path(sys.argv[1]))) as installation:
     while True:

@@ -16,7 +16,10 @@ deployments:
   - name: replan
     entrypoint: replan.py:replan
     schedules:
-      - cron: "*/30 * * * *"
+      # 90 seconds before each step of 30 minutes.
+      - interval: 1800
+        anchor_date: "2025-01-01T00:28:30Z"
+        timezone: UTC
     parameters: *parameters
     work_pool: *work_pool
     concurrency_limit: *one_at_a_time

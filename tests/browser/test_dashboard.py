@@ -10,11 +10,10 @@ from gpuplan.controller.status.dashboard import store_accuracy
 from gpuplan.controller.writer import commit
 from gpuplan.installation import open_installation
 from gpuplan.model.cluster import Maintenance, Node
-from gpuplan.model.plan import Proposal
 from gpuplan.model.units import DAY, HOUR, WEEK
+from gpuplan.scheduler.state import Proposal
 from gpuplan.simulation.synthetic.demand import synthetic_demand
 from gpuplan.storage.history import History
-from gpuplan.storage.journal import StoredProposal
 from gpuplan.storage.state_folder import set_position
 from gpuplan.training import learners
 from gpuplan.training.champions import Models
@@ -58,7 +57,7 @@ def test_the_overview_shows_the_plan_the_service_and_their_health(browser, insta
     installation.history.add_demand(synthetic_demand(installation.settings, NOW - DAY, NOW))
     cycle_on(replace(installation, clock=Clock(NOW - HOUR / 2)), holdings={"chat": {"node-0": 2}})
     cycle_on(installation, waiting=[job("train", kind="training")], holdings={"chat": {"node-0": 2}})
-    installation.journal.put_solve(StoredProposal(NOW - 600, Proposal(), 0.025))
+    installation.journal.put_proposal("apply", Proposal(NOW - 600, NOW - 60, cost=100, bound=97.5))
     drifts = [
         Drift("demand", learners.DEMAND_FORMAT, BacktestScore(0.1, 0.9, 99), BacktestScore(0.4, 0.5, 99)),
         Drift(

@@ -55,6 +55,11 @@ def last_commit(folder):
         return Journal(engine).state("apply").context.snapshot.time
 
 
+def last_artifact(folder, name):
+    found = (folder / "state" / "mlflow" / "artifacts" / "replan").rglob(name)
+    return json.loads(max(found, key=lambda path: path.stat().st_mtime).read_text())
+
+
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory):
     """A folder in which the demo has run from nothing, and what it printed. No test may change it."""
@@ -165,9 +170,14 @@ def test_explain_describes_a_job_that_status_lists(folder):
 def test_a_replan_commits_even_when_the_solve_fails(folder):
     before = last_commit(folder)
     result = forked(folder, "replan", script=REPLAN_WITH_A_BROKEN_SOLVE)
-    assert result.returncode == 1
-    assert result.stderr.startswith("error: The solve failed (ZeroDivisionError")
+    assert result.returncode == 0
+    assert "Decided   by the " in result.stdout
+    assert "Solve     no answer" in result.stdout
     assert last_commit(folder) > before
+    logged = last_artifact(folder, "plan.json")["warnings"]
+    shown = json.loads(forked(folder, "status", "--json").stdout)["warnings"]
+    for told in (result.stderr, " ".join(logged), " ".join(shown)):
+        assert "The MILP failed (ZeroDivisionError" in told
 
 
 def test_drift_is_logged_and_starts_one_retrain(folder):

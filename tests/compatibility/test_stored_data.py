@@ -14,12 +14,13 @@ from gpuplan.controller.handover import store_spooled
 from gpuplan.controller.sampling import keep_samples
 from gpuplan.controller.status.dashboard import read_accuracy
 from gpuplan.installation import open_installation
+from gpuplan.scheduler.state import PlannedStart, Proposal, StandingPlan
 from gpuplan.simulation.case import load_case
 from gpuplan.simulation.persistent_cluster import PersistentCluster
 from gpuplan.storage.audit import read_audit
 from gpuplan.storage.database import open_database
 from gpuplan.storage.history import History
-from gpuplan.storage.journal import Journal
+from gpuplan.storage.journal import Journal, StoredSolve
 from gpuplan.storage.schema import utilization
 from gpuplan.storage.state_folder import as_ever_applied
 from gpuplan.storage.utilization import Utilization
@@ -122,18 +123,56 @@ def test_the_audit_log_keeps_every_entry_and_takes_in_those_that_awaited_it(engi
 )
 def test_the_scheduler_state_and_its_plan_keep_every_key(installations, untouched, name, mode):
     # In `connected` no field has its default, so one that is ignored on reading cannot be written back.
+    stored = stored_document(untouched / name, mode)
+    for converted in ("standing", "bookings", "routes"):
+        del stored["basis"]["memory"][converted]
     with open_database(settings_of(installations / name)) as engine:
-        assert_holds(Journal(engine).state(mode).dump(), stored_document(untouched / name, mode))
+        assert_holds(Journal(engine).state(mode).dump(), stored)
 
 
-def test_the_last_solve_and_the_accuracy_keep_every_key(engine, connected, untouched):
-    journal = Journal(engine)
-    solve = journal.last_solve()
-    journal.put("solve", {})
-    journal.put_solve(solve)
-    assert_holds(stored_document(connected, "solve"), stored_document(untouched / "connected", "solve"))
-    accuracy = [each.model_dump(by_alias=True) for each in read_accuracy(journal)]
+@pytest.mark.parametrize("mode", ["apply", "shadow"])
+def test_the_order_and_the_bookings_become_the_standing_plan(engine, mode):
+    state = Journal(engine).state(mode).context.scheduler_state
+    starts = {"imaging/later": PlannedStart(0, NOW - 60 + 2 * HOUR, "a100", 2), "unplaced": PlannedStart(1)}
+    assert (state.plan, state.followed, state.progress) == (StandingPlan("heuristic", starts), None, {})
+
+
+def test_the_standing_plan_has_each_job_that_the_stored_plan_left_waiting(simulated):
+    with open_database(settings_of(simulated)) as engine:
+        stored = Journal(engine).state("apply")
+    later = sorted((job for job in stored.plan.jobs if job.start), key=lambda job: job.start)
+    assert later
+    starts = {
+        job.id: PlannedStart(place, NOW - 60 + job.start * HOUR, "default", len(job.gpus))
+        for place, job in enumerate(later)
+    }
+    plan = stored.context.scheduler_state.plan
+    assert {job_id: start for job_id, start in plan.starts.items() if start.time} == starts
+    assert plan.starts.keys() - starts.keys() == {job.id for job in stored.plan.waiting}
+
+
+def test_the_last_solve_keeps_its_time_order_sizes_and_gap(engine):
+    plan = StandingPlan("milp", {"imaging/later": PlannedStart(0, gpus=2), "unplaced": PlannedStart(1)})
+    assert Journal(engine).last_solve() == StoredSolve(Proposal(NOW - 20, NOW - 20, plan), gap=0.04)
+
+
+def test_the_accuracy_keeps_every_key(engine, untouched):
+    accuracy = [each.model_dump(by_alias=True) for each in read_accuracy(Journal(engine))]
     assert_holds(accuracy, stored_document(untouched / "connected", "accuracy"))
+
+
+def test_the_switch_leaves_the_database_alone_and_status_backs_it_up_to_migrate_it(connected, untouched):
+    config, state = connected / "gpuplan.yaml", connected / "state"
+    output("resume", "-c", config)
+    output("pause", "-c", config)
+    assert (state / "gpuplan.db").read_bytes() == (untouched / "connected/state/gpuplan.db").read_bytes()
+    first, last = (json.loads(line) for line in (state / "audit.jsonl").read_text().strip().splitlines()[::4])
+    assert last["entry"].keys() <= first["entry"].keys()  # The release's own loop could still read it.
+    output("status", "-c", config)
+    for table in ("latest", "audit", "alembic_version"):
+        assert probes.rows(
+            state / "gpuplan.schema-0001.db", f"SELECT * FROM {table} ORDER BY 1"
+        ) == stored_rows(untouched / "connected", table, "1")
 
 
 def test_status_shows_the_stored_switch_heartbeats_and_cycle(installations):

@@ -2,13 +2,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from filelock import FileLock
 
-from gpuplan.controller.writer import commit, propose
+from gpuplan.controller.writer import commit
 from gpuplan.forecast.boosting import lightgbm
 from gpuplan.forecast.run_time.model import RunTimeModel
 from gpuplan.installation import open_installation
-from gpuplan.model.plan import proposal_of
 from gpuplan.model.snapshot import ScaleService, StartJob
 from gpuplan.model.units import HOUR
 from gpuplan.simulation.persistent_cluster import PersistentCluster
@@ -22,15 +20,6 @@ def started(committed):
 
 def running(installation):
     return {attempt.job.id for attempt in installation.observe().running}
-
-
-def test_a_full_solve_needs_no_lock_and_stores_only_a_proposal(installation):
-    with FileLock(installation.settings.state_dir / "writer.lock"):
-        plan = propose(installation, Models())
-    assert plan.mode == "full"
-    assert installation.journal.last_solve().proposal == proposal_of(plan)
-    assert installation.journal.state("apply") is None
-    assert not running(installation)
 
 
 def test_only_the_current_step_is_committed(installation):

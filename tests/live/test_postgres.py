@@ -5,10 +5,17 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import pytest
+from alembic import command
+from alembic.config import Config
+from sqlalchemy import MetaData, select
 
 from gpuplan.model.errors import GpuplanError, OutageError
-from gpuplan.storage.database import open_database, writer_lock
+from gpuplan.storage import postgres as server
+from gpuplan.storage import sqlite
+from gpuplan.storage.audit import read_audit
+from gpuplan.storage.database import MIGRATIONS, open_database, writer_lock
 from gpuplan.storage.journal import Journal
+from tests.compatibility.recorded import unpack
 from tests.installations import small_cluster
 from tests.live.postgres_rig import database_url, postgres  # noqa: F401
 from tests.storage.conftest import engine, settings  # noqa: F401
@@ -27,6 +34,30 @@ def writer_on_another_machine(settings, name):
     own = settings.model_copy(update={"state_dir": settings.state_dir / name})
     with open_database(own) as engine, writer_lock(engine, own.state_dir):
         yield Journal(engine)
+
+
+@pytest.mark.parametrize("name", ["connected", "simulated"])
+def test_what_release_0_1_stored_is_migrated_as_it_is_on_sqlite(settings, tmp_path, name):
+    state_dir, tables = unpack(tmp_path) / name / "state", MetaData()
+    old, new = sqlite.engine_for(state_dir / "gpuplan.db"), server.engine_for(settings.database.url)
+    with old.connect() as source, new.begin() as target:
+        config = Config(attributes={"connection": target})
+        config.set_main_option("script_location", str(MIGRATIONS))
+        command.upgrade(config, "0001")
+        tables.reflect(target, only=["latest", "audit"])
+        for table in tables.sorted_tables:
+            target.execute(table.insert(), source.execute(select(table)).mappings().all())
+    old.dispose()
+    new.dispose()
+
+    def content(settings):
+        with open_database(settings) as engine:
+            journal = Journal(engine)
+            return journal.state("apply"), journal.state("shadow"), journal.last_solve(), read_audit(engine)
+
+    migrated = content(settings)
+    assert migrated == content(small_cluster(state_dir))
+    assert migrated[0].context.scheduler_state.plan.starts
 
 
 def test_writers_on_several_machines_take_turns(settings):

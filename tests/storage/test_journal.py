@@ -7,13 +7,13 @@ from sqlalchemy import text
 from gpuplan.model.cluster import Node
 from gpuplan.model.errors import GpuplanError
 from gpuplan.model.jobs import JobSpec
-from gpuplan.model.plan import PlacedJob, Plan, Proposal, ServiceHolding
-from gpuplan.model.snapshot import ScaleService, Snapshot, StartJob, StopJob
+from gpuplan.model.plan import PlacedJob, Plan, ServiceHolding
+from gpuplan.model.snapshot import Reason, ScaleService, Snapshot, StartJob, StopJob
 from gpuplan.model.units import DAY
 from gpuplan.optimizer.planner import plan
-from gpuplan.scheduler.state import SchedulerState, StartEstimate
+from gpuplan.scheduler.state import PlannedStart, Proposal, SchedulerState, StandingPlan, StartEstimate
 from gpuplan.storage.audit import AuditRecord, audit_record, prune_audit, read_audit
-from gpuplan.storage.journal import CycleContext, ForecastBand, Journal, StoredCycle, StoredProposal
+from gpuplan.storage.journal import CycleContext, ForecastBand, Journal, StoredCycle, StoredSolve
 from tests.optimizer.builders import job, one_node
 
 PLAN = Plan("fast", 1.5, (PlacedJob("a", 0, ("n/0",)),), (), (ServiceHolding("chat", (("n/1",), ())),))
@@ -38,7 +38,11 @@ def test_each_mode_keeps_only_its_latest_state(engine):
 
 
 def test_an_action_is_an_intent_until_its_outcome_is_recorded(engine):
-    actions = (StartJob("a", {"n": 1}), StopJob("b'; --"), ScaleService("chat", {"n": 1}))
+    actions = (
+        StartJob("a", {"n": 1}),
+        StopJob("b'; --", Reason("milp", "Why.")),
+        ScaleService("chat", {"n": 1}),
+    )
     start, stop, scale = entries = [audit_record(action, 5, "apply", "replan") for action in actions]
     started, stopped, _ = Journal(engine).add_intent("apply", state_at(5), entries)
     assert read_audit(engine) == entries
@@ -46,6 +50,7 @@ def test_an_action_is_an_intent_until_its_outcome_is_recorded(engine):
     assert read_audit(engine) == [replace(start, applied=6), replace(stop, error="refused"), scale]
     assert [entry.action for entry in read_audit(engine, subject="b'; --")] == ["stop"]
     assert read_audit(engine, most=1) == [scale]
+    assert (stop.decided_by, stop.reason) == ("milp", "Why.")
 
 
 def test_a_steps_last_observation_gives_its_holdings(engine):
@@ -73,12 +78,19 @@ def test_a_stored_plan_keeps_its_expected_starts_and_reasons(engine):
     assert "never fit" in stored.waiting[1].reason
 
 
-def test_the_latest_solve_stands(engine):
-    journal, second = Journal(engine), StoredProposal(2, Proposal(("b", "a"), {"b": 4}), gap=0.01)
-    assert journal.last_solve() is None
-    journal.put_solve(StoredProposal(1, Proposal(("a", "b"))))
-    journal.put_solve(second)
-    assert journal.last_solve() == second
+def test_a_proposal_is_kept_for_its_own_mode_and_step(engine):
+    journal, starts = Journal(engine), {"a": PlannedStart(0, 1800, "default", 4)}
+    answer = Proposal(
+        1, 0, StandingPlan("milp", starts, ("b",)), starts, ("c",), {"chat": 2}, ("More.",), 9, 8, 6
+    )
+    late = Proposal.unanswered(1700, 1800, "is late")
+    for proposal in (Proposal.unanswered(0, 0, "is late"), answer, late):
+        journal.put_proposal("apply", proposal)
+    assert [journal.proposal("apply", step) for step in (0, 1800, 3600)] == [answer, late, None]
+    assert journal.proposal("shadow", 0) is None
+    journal.put_proposal("apply", Proposal.unanswered(3500, 3600, "failed"))
+    assert journal.proposal("apply", 0) is None
+    assert journal.last_solve() == StoredSolve(answer, gap=0.25)
 
 
 def test_a_record_keeps_infinity_and_odd_text(engine):
@@ -88,7 +100,7 @@ def test_a_record_keeps_infinity_and_odd_text(engine):
 
 
 def test_a_record_in_a_newer_format_is_refused(engine):
-    Journal(engine).put_solve(StoredProposal(1, Proposal()))
+    Journal(engine).put_proposal("apply", Proposal(1, 0, cost=1))
     with engine.begin() as connection:
         connection.execute(text("""UPDATE latest SET content = '{"version": 2, "data": []}'"""))
     with pytest.raises(GpuplanError, match="newer gpuplan"):

@@ -9,9 +9,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from gpuplan.config.connections import WebSettings
 from gpuplan.model.errors import InputError
-from gpuplan.model.plan import Proposal
 from gpuplan.model.units import HOUR
-from gpuplan.storage.journal import StoredProposal
+from gpuplan.scheduler.state import Proposal
 from gpuplan.web.__main__ import FollowedSettings
 from gpuplan.web.access import require_safe
 from gpuplan.web.app import create_app
@@ -35,7 +34,7 @@ def metrics(client):
 def client(installation):
     waiting = [job("research/train", 2), job("research/huge", 64, team="vision")]
     cycle_on(installation, waiting=waiting, holdings={"chat": {"node-0": 2}})
-    installation.journal.put_solve(StoredProposal(NOW - 90, Proposal(), 0.25))
+    installation.journal.put_proposal("apply", Proposal(NOW - 90, NOW - 60, cost=100, bound=75))
     return client_of(installation)
 
 
@@ -55,6 +54,16 @@ def test_the_audit_log_is_filtered(installation):
     client = client_of(installation)
     queries = ("", "limit=1", "subject=a/1", "since=2026-03-03T00:00:00Z")
     assert [len(client.get(f"/api/v1/audit?{query}").json()["entries"]) for query in queries] == [2, 1, 1, 0]
+
+
+def test_the_audit_log_and_the_overview_say_who_decided_and_why(installation):
+    cycle_on(installation, waiting=[job("research/train", 1)])
+    client = client_of(installation)
+    [entry] = client.get("/api/v1/audit?subject=research/train").json()["entries"]
+    assert (entry["cause"], entry["decided_by"]) == ("replan", "heuristic")
+    assert entry["reason"].startswith("Job research/train was the most urgent")
+    assert client.get("/api/v1/status").json()["decided_by"] == "heuristic"
+    assert entry["reason"] in client.get("/").text
 
 
 def test_an_estimate_takes_the_commands_options(client):

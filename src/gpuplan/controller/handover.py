@@ -81,7 +81,9 @@ def store_spooled(engine: Engine, state_dir: Path) -> None:
 
 
 def _spool(state_dir: Path, records: Iterable[AuditRecord]) -> None:
-    if lines := [json.dumps({"version": SPOOL_VERSION, "entry": asdict(record)}) for record in records]:
+    # Without the empty fields, a loop of an older release that is still running can read these too.
+    entries = ({k: v for k, v in asdict(record).items() if v is not None} for record in records)
+    if lines := [json.dumps({"version": SPOOL_VERSION, "entry": entry}) for entry in entries]:
         with _spool_lock(state_dir), (state_dir / SPOOL).open("a") as spool:
             spool.write("".join(f"\n{line}" for line in lines))
 

@@ -4,6 +4,7 @@
 """
 
 import logging
+import math
 import sys
 import time
 from collections.abc import Callable
@@ -25,7 +26,7 @@ from gpuplan.training.champions import Models, load_models
 RELOAD_MODELS_EVERY = REPEAT_WARNINGS_EVERY = 10 * MINUTE
 # At the start, champions are waited for this long before the priors forecast.
 FIRST_LOAD_SECONDS = 10.0
-# Some things change by the clock alone, such as the end of a back-off or of a warm-up.
+# Even with no event, waiting jobs grow more urgent and the stored plan grows stale.
 LONGEST_QUIET = MINUTE
 
 log = logging.getLogger("gpuplan")
@@ -63,6 +64,7 @@ class EventLoop:
         self._models, self._models_due = Models(), 0.0
         self._loading: Thread | None = None
         self._seen: Snapshot | None = None
+        self._wake = math.inf
         self._position: Position | None = None
 
     def tick(self) -> Committed | None:
@@ -77,7 +79,9 @@ class EventLoop:
             except OSError as error:
                 _warn_sparingly(f"The operator's actions could not be moved into the audit log: {error}")
             self._refresh_models(installation)
-            return react(installation, self._models, self._cause)
+            if committed := react(installation, self._models, self._cause):
+                self._wake = committed.wake
+            return committed
         except Exception:
             with self._opened.pop_all():  # The database then explains its own errors.
                 self.close()
@@ -103,7 +107,7 @@ class EventLoop:
             self.settings, self._position, self._models = settings, now, self._models.without_cache()
 
     def _cause(self, snapshot: Snapshot) -> str | None:
-        if cause := _cause_between(self.settings, self._seen, snapshot):
+        if cause := _cause_between(self.settings, self._seen, snapshot, self._wake):
             self._seen = snapshot
         return cause
 
@@ -120,7 +124,7 @@ class EventLoop:
             self._loading.join(FIRST_LOAD_SECONDS if is_first else 0)
 
 
-def _cause_between(settings: Settings, before: Snapshot | None, now: Snapshot) -> str | None:
+def _cause_between(settings: Settings, before: Snapshot | None, now: Snapshot, wake: Instant) -> str | None:
     """The most urgent reason to run a cycle, or None. `before` is what the last cycle saw."""
     if before is None:
         return "start"
@@ -135,7 +139,7 @@ def _cause_between(settings: Settings, before: Snapshot | None, now: Snapshot) -
         "arrival": waiting - were_waiting,
         "change": (running, waiting, now.holdings, now.metrics_stale)
         != (were_running, were_waiting, before.holdings, before.metrics_stale),
-        "clock": now.time - before.time >= LONGEST_QUIET,
+        "clock": now.time >= min(wake, before.time + LONGEST_QUIET),
     }
     return next((cause for cause, happened in causes.items() if happened), None)
 

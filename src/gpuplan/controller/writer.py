@@ -1,7 +1,7 @@
 """The single writer: the only code that applies the scheduler's decisions to the cluster.
 
-A slow solve only stores a proposal. `commit` and `react` take the writer's lock, run a cycle, store its
-actions as an intent, and only then apply them.
+`commit` and `react` take the writer's lock, run a cycle with the step's stored proposal, store its actions as
+an intent, and only then apply them.
 """
 
 from collections.abc import Callable, Sequence
@@ -33,7 +33,8 @@ from gpuplan.training.champions import Models
 class Committed:
     """The result of one cycle.
 
-    Step 0 of `plan` is what `actions` did, or in shadow mode would have. The rest is a forecast.
+    Step 0 of `plan` is what `actions` did, or in shadow mode would have. The rest is a forecast. `state`
+    is what the next cycle begins from, and `wake` is when the clock alone calls for that.
     """
 
     mode: OperatingMode
@@ -42,37 +43,29 @@ class Committed:
     problem: Problem
     plan: Plan
     warnings: tuple[str, ...]
+    state: SchedulerState
+    wake: Instant
 
 
-def propose(installation: Installation, models: Models) -> Proposal:
-    """Solve in full mode, with no lock, and store the order and sizes that it found."""
-    mode, observed = operating_modes(installation.settings)[0], installation.observe()
-    inputs = inputs_for_mode(mode, installation.settings, observed, models.forecast(installation, observed))
-    state = _scheduler_state(installation.journal.state(mode))
-    return cycle.propose(*inputs, state, seconds=installation.settings.planning.time_limit_seconds)
-
-
-def commit(installation: Installation, models: Models, proposal: Proposal | None = None) -> Committed:
-    """Commit the current step, from the latest proposal and the cluster as it is now."""
+def commit(installation: Installation, models: Models) -> Committed:
+    """Commit the current step, from its proposal and the cluster as it is now."""
     with writer_lock(installation.engine, installation.settings.state_dir):
-        return _commit(installation, models, installation.observe(), "replan", proposal)
+        return _commit(installation, models, installation.observe(), "replan")
 
 
 def react(
     installation: Installation, models: Models, cause_of: Callable[[Snapshot], str | None]
 ) -> Committed | None:
-    """Observe the cluster, and run a cycle from the last job order if `cause_of` finds a reason to."""
+    """Observe the cluster, and run a cycle if `cause_of` finds a reason to."""
     with writer_lock(installation.engine, installation.settings.state_dir):
         snapshot = installation.cluster.observe(installation.clock())
         if cause := cause_of(snapshot):
-            return _commit(installation, models, installation.record(snapshot), cause, None)
+            return _commit(installation, models, installation.record(snapshot), cause)
         beat(installation.settings.state_dir, "planner")
         return None
 
 
-def _commit(
-    installation: Installation, models: Models, snapshot: Snapshot, cause: str, proposal: Proposal | None
-) -> Committed:
+def _commit(installation: Installation, models: Models, snapshot: Snapshot, cause: str) -> Committed:
     """Run a cycle in each operating mode, and return the first.
 
     An intent that was stored but never applied is not retried: the next cycle decides from what it sees.
@@ -80,7 +73,7 @@ def _commit(
     forecasts = models.forecast(installation, snapshot)
     snapshot = replace(snapshot, warnings=(*snapshot.warnings, *models.failures))
     made = [
-        _commit_in(mode, installation, snapshot, forecasts, cause, proposal)
+        _commit_in(mode, installation, snapshot, forecasts, cause)
         for mode in operating_modes(installation.settings)
     ]
     beat(installation.settings.state_dir, "planner")
@@ -88,29 +81,21 @@ def _commit(
 
 
 def _commit_in(
-    mode: OperatingMode,
-    installation: Installation,
-    observed: Snapshot,
-    forecasts: Forecasts,
-    cause: str,
-    proposal: Proposal | None,
+    mode: OperatingMode, installation: Installation, observed: Snapshot, forecasts: Forecasts, cause: str
 ) -> Committed:
     """Decide, store the intent, apply it unless in shadow mode, and store what the cluster refused."""
     journal, now = installation.journal, observed.time
     before = journal.state(mode)
     if before:
         installation.history.add_unrecorded_jobs(_vanished(before.context.snapshot, observed))
-    settings, snapshot, forecasts = inputs_for_mode(mode, installation.settings, observed, forecasts)
-    state = _scheduler_state(before)
-    if mode == "shadow":  # Nothing that it decided was done.
-        snapshot, state = (
-            replace(snapshot, stuck={}),
-            replace(state, swaps_spent={}, warming={}, followed=None),
-        )
-    decision = cycle.cycle(settings, snapshot, forecasts, state, proposal, publish=True)
+    settings, snapshot, forecasts, state = cycle_inputs(
+        mode, installation.settings, observed, forecasts, before
+    )
+    proposal = journal.proposal(mode, settings.step_start(now))
+    decision = _decide(settings, snapshot, forecasts, state, proposal)
     assert decision.drawing, "a cycle that is told to publish always draws its plan"
     actions = decision.actions
-    stored = _stored_cycle(settings, snapshot, decision)
+    stored = _stored_cycle(settings, replace(snapshot, stuck=observed.stuck), decision)
     records = [audit_record(action, now, mode, cause) for action in actions]
     if mode == "shadow":
         journal.add_intent(mode, stored, _not_yet_logged(installation, records))
@@ -120,9 +105,43 @@ def _commit_in(
         if refusals := _apply(installation, actions, record_ids):
             stored = _after_refusals(stored, _scheduler_state(before), refusals, installation.clock())
             journal.add_intent(mode, stored, ())
-    return Committed(
-        mode, now, actions, decision.drawing.problem, decision.drawing.plan, stored.context.warnings
-    )
+    drawing, state, warnings = decision.drawing, stored.context.scheduler_state, stored.context.warnings
+    wake = cycle.next_wake(snapshot, state)
+    return Committed(mode, now, actions, drawing.problem, drawing.plan, warnings, state, wake)
+
+
+def _decide(
+    settings: Settings,
+    snapshot: Snapshot,
+    forecasts: Forecasts,
+    state: SchedulerState,
+    proposal: Proposal | None,
+) -> Decision:
+    try:
+        return cycle.cycle(settings, snapshot, forecasts, state, proposal, publish=True)
+    except Exception as error:  # A stored proposal must not stop every cycle of its step.
+        if not (proposal and proposal.plan):
+            raise
+        why = f"gave a plan that could not be followed ({error!r})"
+        return _decide(
+            settings, snapshot, forecasts, state, Proposal.unanswered(proposal.time, proposal.step_start, why)
+        )
+
+
+def cycle_inputs(
+    mode: OperatingMode,
+    settings: Settings,
+    observed: Snapshot,
+    forecasts: Forecasts,
+    last: StoredCycle | None,
+) -> tuple[Settings, Snapshot, Forecasts, SchedulerState]:
+    """All that a cycle or a solve in this mode begins from. Nothing that a shadow cycle decided was done."""
+    settings, snapshot, forecasts = inputs_for_mode(mode, settings, observed, forecasts)
+    state = _scheduler_state(last)
+    if mode == "shadow":
+        snapshot = replace(snapshot, stuck={})
+        state = replace(state, swaps_spent={}, warming={}, followed=None, progress={})
+    return settings, snapshot, forecasts, state
 
 
 def inputs_for_mode(

@@ -1,10 +1,12 @@
-"""The `replan` flow: solve, commit one step, and start a retrain if the forecasts have drifted.
+"""The `replan` flow: solve ahead, commit one step, and start a retrain if the forecasts have drifted.
 
 It plans from the wall clock, never from the time that it was scheduled for.
 """
 
 import json
-from dataclasses import dataclass, replace
+import time
+from collections import Counter
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from prefect import flow, get_client, get_run_logger
@@ -13,17 +15,18 @@ from prefect.runtime import deployment
 
 from gpuplan.config.settings import Settings
 from gpuplan.controller.sampling import keep_samples
+from gpuplan.controller.solving import announce, propose, step_ahead
 from gpuplan.controller.status.dashboard import store_accuracy
 from gpuplan.controller.supervision.supervisor import cluster_name
-from gpuplan.controller.writer import Committed, commit, propose
+from gpuplan.controller.writer import Committed, commit
 from gpuplan.flows import as_task
 from gpuplan.flows.retrain import retrain
 from gpuplan.installation import Installation, open_installation
-from gpuplan.model.errors import GpuplanError
-from gpuplan.model.plan import Plan
-from gpuplan.model.snapshot import StartJob
 from gpuplan.model.units import HOUR, iso
+from gpuplan.model.wording import counted
 from gpuplan.reports.plan_chart import save_plan_chart
+from gpuplan.scheduler.state import Proposal
+from gpuplan.storage.audit import AuditRecord, audit_record, read_audit
 from gpuplan.training.champions import Models, load_models
 from gpuplan.training.drift import COOL_DOWN, Drift, check_drift, cooling_down, note_retrain
 from gpuplan.training.tracking import open_mlflow, start_run
@@ -31,11 +34,12 @@ from gpuplan.training.tracking import open_mlflow, start_run
 
 @dataclass(frozen=True, slots=True)
 class Replan:
-    """The outcome of a replan. `solved` is the full solve, whose proposal the commit began from."""
+    """The outcome of a replan. `actions` are those of its step, which the event loop may have begun."""
 
     models: Models
-    solved: Plan
+    proposal: Proposal
     committed: Committed
+    actions: tuple[AuditRecord, ...]
     warnings: tuple[str, ...]
     drift: tuple[Drift, ...] = ()
     place: str = "on the simulated cluster"
@@ -44,41 +48,68 @@ class Replan:
         return replace(self, warnings=(*self.warnings, *warnings))
 
     @property
-    def started(self) -> list[StartJob]:
-        return [action for action in self.committed.actions if isinstance(action, StartJob)]
+    def started(self) -> list[AuditRecord]:
+        return [record for record in self.actions if record.action == "start"]
+
+    @property
+    def changes(self) -> tuple[str, ...]:
+        """How the step differs from the heuristic's, if it follows this solve."""
+        return self.proposal.changes if self.is_followed else ()
+
+    @property
+    def is_followed(self) -> bool:
+        return self.committed.state.followed == self.proposal.time
+
+    @property
+    def cost(self) -> float | None:
+        return self.proposal.cost if self.is_followed else self.proposal.heuristic_cost
 
     def summary(self) -> str:
-        plan, gap = self.committed.plan, self.solved.gap
+        plan, gap = self.committed.plan, self.proposal.gap
         held = ", ".join(f"{service.name} {len(service.gpus[0])}" for service in plan.services)
         running, later = sum(job.start == 0 for job in plan.jobs), sum(job.start > 0 for job in plan.jobs)
         lines = {
             "Jobs": f"{len(self.started)} started, {running} running, {later} planned for later, "
             f"{len(plan.waiting)} not yet placed",
             "Services": f"GPUs held: {held}" if held else "none",
-            "Solve": "no bound within the time limit" if gap is None else f"within {gap:.1%} of the optimum",
+            "Decided": self._who_decided(),
+            "Solve": "no answer" if gap is None else f"within {gap:.1%} of the optimum",
             "Models": f"run time {self.models.run_time.label}, demand {self.models.demand.label}",
         }
         did = "Committed a step" if self.committed.mode == "apply" else "Changed nothing, in shadow mode,"
         title = f"{did} {self.place} at {iso(round(self.committed.time))}."
         return "\n".join([title, *(f"  {name:<9} {text}" for name, text in lines.items())])
 
+    def _who_decided(self) -> str:
+        if self.is_followed:
+            changes, gain = counted(len(self.changes), "change"), self.proposal.gain
+            return f"by the MILP: {changes} to the heuristic's plan, which cut its cost by {gain:,.1f}"
+        who = (
+            "by the MILP, earlier in the step"
+            if self.committed.state.plan.by == "milp"
+            else "by the heuristic"
+        )
+        is_unbeaten = self.proposal.cost is not None and not self.proposal.plan
+        return f"{who}: this solve found no clearly better plan" if is_unbeaten else who
+
 
 @flow(name="replan", persist_result=False)
 def replan(config: str) -> Replan:
-    """Forecast, solve in full mode, commit the current step, check for drift, and log to MLflow."""
+    """Forecast, solve the MILP, commit a step, check for drift, and log to MLflow.
+
+    A scheduled run shortly before a step solves for that step, and waits for it. Any other solves for now.
+    """
     settings, logger = Settings.load(Path(config)), get_run_logger()
     with open_installation(settings, read_only=True) as installation:
+        step_start = step_ahead(settings, installation.clock()) if deployment.id else None
+        if step_start:
+            announce(installation, step_start)
         models = as_task("load models", load_models, installation)
-        try:
-            solved = as_task("solve", propose, installation, models)
-        except Exception as error:
-            as_task("commit", _commit, Path(config), models)
-            raise GpuplanError(
-                f"The solve failed ({error!r}), so the step was committed from the last proposal."
-            ) from error
+        proposal = as_task("solve", propose, installation, models, step_start)
+        while step_start and (left := step_start - installation.clock()) > 0:
+            time.sleep(left)
         committed = as_task("commit", _commit, Path(config), models)
-        warnings = dict.fromkeys([*models.warnings, *solved.warnings, *committed.warnings])
-        done = Replan(models, solved, committed, tuple(warnings), place=f"on {cluster_name(settings)}")
+        done = _outcome(installation, models, proposal, committed)
         done = _handle_drift(config, installation, done)
         try:
             as_task("keep samples", keep_samples, installation)
@@ -98,6 +129,21 @@ def _commit(config: Path, models: Models) -> Committed:
     """Read the configuration again and commit: applying may have been switched off during the solve."""
     with open_installation(Settings.load(config)) as installation:
         return commit(installation, models.without_cache())
+
+
+def _outcome(installation: Installation, models: Models, proposal: Proposal, committed: Committed) -> Replan:
+    """What the step committed. In shadow mode nothing is done, so the last cycle repeats all of it."""
+    settings = installation.settings
+    if committed.mode == "shadow":
+        actions = [audit_record(action, committed.time, "shadow", "replan") for action in committed.actions]
+    else:
+        logged = read_audit(installation.engine, max(proposal.time, settings.step_start(committed.time)))
+        actions = [r for r in logged if r.decided_by and r.applied and r.time <= committed.time]
+    warnings = [*models.warnings, *filter(None, [proposal.warning]), *committed.warnings]
+    if proposal.plan and proposal.step_start != settings.step_start(committed.time):
+        warnings.append("The MILP answered after its step had ended, so its plan is not used.")
+    place = f"on {cluster_name(settings)}"
+    return Replan(models, proposal, committed, tuple(actions), tuple(dict.fromkeys(warnings)), place=place)
 
 
 def _handle_drift(config: str, installation: Installation, done: Replan) -> Replan:
@@ -141,20 +187,29 @@ def _run_retrain_deployment(config: str) -> bool:
 
 
 def log_replan(settings: Settings, replan: Replan) -> None:
-    """Log a replan as an MLflow run: its figures, its plans and a chart. The commit never waits on this."""
-    committed, solved = replan.committed, replan.solved
+    """Log a replan as an MLflow run: its figures, its plan, a chart, and what the MILP changed."""
+    committed, proposal = replan.committed, replan.proposal
     with open_mlflow(settings) as client, start_run(client, "replan", iso(round(committed.time))) as run:
         parameters = {
             "applied": committed.mode == "apply",
-            "mode": solved.mode,
+            "mode": committed.plan.mode,
+            "decided_by": committed.state.plan.by,
             "time_limit_seconds": settings.planning.time_limit_seconds,
             "run_time_model": replan.models.run_time.label,
             "demand_model": replan.models.demand.label,
         }
+        by_milp = Counter(record.action for record in replan.actions if record.decided_by == "milp")
         metrics = {
-            "objective": solved.objective,
-            "bound": solved.bound,
-            "gap": solved.gap,
+            "objective": committed.plan.objective,
+            "bound": committed.plan.bound,
+            "gap": proposal.gap,
+            "heuristic_cost": proposal.heuristic_cost,
+            "committed_cost": replan.cost,
+            "gain": proposal.gain if replan.is_followed else 0,
+            "milp_changes": len(replan.changes),
+            "milp_starts": by_milp["start"],
+            "milp_stops": by_milp["stop"],
+            "milp_scalings": by_milp["scale"],
             "jobs_started": len(replan.started),
             "jobs_planned": len(committed.plan.jobs),
             "jobs_unplaced": len(committed.plan.waiting),
@@ -163,9 +218,13 @@ def log_replan(settings: Settings, replan: Replan) -> None:
         for drift in replan.drift:
             metrics |= drift.metrics()
         run.log(parameters, metrics)
-        documents = {"plan": replace(committed.plan, warnings=replan.warnings), "full-solve": solved}
-        for name, plan in documents.items():
-            (run.folder / f"{name}.json").write_text(json.dumps(plan.to_dict()))
+        plan = replace(committed.plan, warnings=replan.warnings).to_dict()
+        decisions = {"changes": replan.changes, "actions": list(map(asdict, replan.actions))}
+        documents = {"plan": plan, "decisions": decisions}
+        if replan.is_followed or (proposal.cost is not None and not proposal.plan):
+            documents["full-solve"] = plan
+        for name, document in documents.items():
+            (run.folder / f"{name}.json").write_text(json.dumps(document))
         save_chart(settings, committed, run.folder / "grid.svg")
 
 

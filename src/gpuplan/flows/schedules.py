@@ -20,7 +20,7 @@ from gpuplan.flows.retrain import retrain
 from gpuplan.model.errors import OutageError
 
 POLL_SECONDS = 2
-# Intervals count from here, so that replans fall on the steps of the clock.
+# Steps count from here, and so do the schedules. Replans keep their lead ahead of it.
 EPOCH = datetime.fromtimestamp(0, UTC)
 # A run that comes due while the last is still going is dropped, not queued.
 ONE_AT_A_TIME = ConcurrencyLimitConfig(limit=1, collision_strategy=ConcurrencyLimitStrategy.CANCEL_NEW)
@@ -33,8 +33,12 @@ async def serve(config: Path, start_id: str) -> None:
     """
     settings = Settings.load(config)
     runner = Runner(name="gpuplan", query_seconds=POLL_SECONDS, prefetch_seconds=0)
-    for flow, seconds in ((replan, settings.replan_seconds), (retrain, settings.retrain_seconds)):
-        deployment_id = await _deploy(runner, flow, config, timedelta(seconds=seconds))
+    ahead = EPOCH - timedelta(seconds=settings.solve_lead_seconds)
+    for flow, seconds, anchor in (
+        (replan, settings.replan_seconds, ahead),
+        (retrain, settings.retrain_seconds, EPOCH),
+    ):
+        deployment_id = await _deploy(runner, flow, config, timedelta(seconds=seconds), anchor)
         # Each also runs at once, or a new installation would wait a day for its first model.
         once = f"gpuplan-{start_id}" if flow is retrain else None
         async with get_client() as client:
@@ -42,11 +46,13 @@ async def serve(config: Path, start_id: str) -> None:
     await runner.start()
 
 
-async def _deploy(runner: Runner, flow: Flow[..., Any], config: Path, every: timedelta) -> UUID:
+async def _deploy(
+    runner: Runner, flow: Flow[..., Any], config: Path, every: timedelta, anchor: datetime
+) -> UUID:
     return await runner.aadd_flow(
         flow,
         name="gpuplan",
-        schedule=Interval(every, anchor_date=EPOCH),
+        schedule=Interval(every, anchor_date=anchor),
         parameters={"config": str(config)},
         concurrency_limit=ONE_AT_A_TIME,
         entrypoint_type=EntrypointType.MODULE_PATH,

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
+from functools import partial
 
 from sqlalchemy import Connection, Engine, select
 
 from gpuplan.config.settings import Settings
 from gpuplan.model.jobs import GpusByNode
-from gpuplan.model.snapshot import Action, ScaleService, StartJob, StopJob, WithdrawJob
+from gpuplan.model.snapshot import Action, ScaleService, Solver, StartJob, StopJob, WithdrawJob
 from gpuplan.model.units import DAY, Instant
 from gpuplan.storage.database import open_database, writing
 from gpuplan.storage.schema import audit
@@ -21,7 +22,8 @@ class AuditRecord:
     """One line of the audit log.
 
     `action` is start, stop, withdraw or scale, and `subject` is the job or service. An operator's action is
-    pause, resume or release. `applied` is when it took effect.
+    pause, resume or release. `cause` is the event that woke the cycle, `reason` is why the cycle chose this
+    action, and `applied` is when it took effect.
     """
 
     time: Instant
@@ -32,18 +34,22 @@ class AuditRecord:
     nodes: GpusByNode = field(default_factory=dict)
     applied: Instant | None = None
     error: str | None = None
+    decided_by: Solver | None = None
+    reason: str | None = None
 
 
 def audit_record(action: Action, time: Instant, mode: OperatingMode, cause: str) -> AuditRecord:
+    decided_by, reason = (action.reason.by, action.reason.text) if action.reason else (None, None)
+    record = partial(AuditRecord, time, mode, cause, decided_by=decided_by, reason=reason)
     match action:
         case StartJob(job_id, nodes):
-            return AuditRecord(time, mode, cause, "start", job_id, dict(nodes))
+            return record("start", job_id, dict(nodes))
         case StopJob(job_id):
-            return AuditRecord(time, mode, cause, "stop", job_id)
+            return record("stop", job_id)
         case WithdrawJob(job_id):
-            return AuditRecord(time, mode, cause, "withdraw", job_id)
+            return record("withdraw", job_id)
         case ScaleService(service, nodes):
-            return AuditRecord(time, mode, cause, "scale", service, dict(nodes))
+            return record("scale", service, dict(nodes))
 
 
 def add_audit_records(connection: Connection, records: Iterable[AuditRecord]) -> list[int]:

@@ -8,16 +8,16 @@ import pandas as pd
 from pydantic import ConfigDict, TypeAdapter, with_config
 from sqlalchemy import Connection, Engine, select
 
-from gpuplan.model.plan import PlacedJob, Plan, Proposal, ServiceHolding, StoredExplanation, WaitingJob
+from gpuplan.model.plan import PlacedJob, Plan, ServiceHolding, StoredExplanation, WaitingJob
 from gpuplan.model.snapshot import Snapshot
 from gpuplan.model.units import Instant
-from gpuplan.scheduler.state import SchedulerState
+from gpuplan.scheduler.state import Proposal, SchedulerState
 from gpuplan.storage.audit import AuditRecord, add_audit_records
 from gpuplan.storage.database import writing
 from gpuplan.storage.schema import audit, holdings, latest, upsert
 from gpuplan.storage.state_folder import OperatingMode
 
-# Version 1 of the stored state spells these fields differently from the code.
+# The stored state spells these fields differently from the code.
 _STORED_KEYS = {
     "scheduler_state": "memory",
     "start_estimates": "promises",
@@ -74,29 +74,41 @@ class StoredCycle:
 
 
 @dataclass(frozen=True, slots=True)
-class StoredProposal:
-    """A full solve's proposal, and how far from the optimum it can be."""
+class StoredSolve:
+    """The last solve that answered. `gap` is apart, since a solve of release 0.1 has no costs to give it."""
 
-    time: Instant
     proposal: Proposal
     gap: float | None = None
 
 
 _CONTEXT = TypeAdapter(CycleContext)
-_SOLVE = TypeAdapter(StoredProposal)
+_PROPOSAL = TypeAdapter(Proposal)
+_SOLVE = TypeAdapter(StoredSolve)
 
 
 @dataclass(frozen=True, slots=True)
 class Journal:
-    """The latest proposal, the latest cycle of each operating mode, and other small documents, by name."""
+    """The latest cycle and proposals of each operating mode, and other small documents, by name."""
 
     engine: Engine
 
-    def put_solve(self, solve: StoredProposal) -> None:
-        self.put("solve", _SOLVE.dump_python(solve, mode="json"))
+    def put_proposal(self, mode: OperatingMode, proposal: Proposal) -> None:
+        """Store it in place of any other for its step. Two steps are kept: the current one and the next."""
+        name, new = f"{mode} proposals", _PROPOSAL.dump_python(proposal, mode="json")
+        with writing(self.engine) as connection:
+            by_step = {stored["step_start"]: stored for stored in [*(_get(connection, name) or ()), new]}
+            _put(connection, name, [by_step[step] for step in sorted(by_step)[-2:]])
+            if proposal.cost is not None:
+                solve = StoredSolve(proposal, proposal.gap)
+                _put(connection, "last solve", _SOLVE.dump_python(solve, mode="json"))
 
-    def last_solve(self) -> StoredProposal | None:
-        stored = self.get("solve")
+    def proposal(self, mode: OperatingMode, step_start: Instant) -> Proposal | None:
+        """What was solved for this mode and step, if anything."""
+        found = [each for each in self.get(f"{mode} proposals") or () if each["step_start"] == step_start]
+        return _PROPOSAL.validate_python(found[0]) if found else None
+
+    def last_solve(self) -> StoredSolve | None:
+        stored = self.get("last solve")
         return _SOLVE.validate_python(stored) if stored else None
 
     def state(self, mode: OperatingMode) -> StoredCycle | None:
@@ -137,7 +149,7 @@ class Journal:
 
     def get(self, name: str) -> Any:
         with self.engine.connect() as connection:
-            return connection.scalar(select(latest.c.content).filter_by(name=name))
+            return _get(connection, name)
 
 
 def _load_plan(stored: dict[str, Any]) -> Plan:
@@ -156,6 +168,10 @@ def _load_plan(stored: dict[str, Any]) -> Plan:
         tuple(stored["warnings"]),
         explanation,
     )
+
+
+def _get(connection: Connection, name: str) -> Any:
+    return connection.scalar(select(latest.c.content).filter_by(name=name))
 
 
 def _put(connection: Connection, name: str, content: Any) -> None:

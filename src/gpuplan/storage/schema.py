@@ -94,7 +94,7 @@ holdings = Table(
 )
 
 
-# Only the newest of each is kept: the proposal, the marks, and the state of each mode.
+# Only the newest of each is kept: the last solve, the marks, and each mode's state and proposals.
 latest = Table(
     "latest",
     metadata,
@@ -115,6 +115,8 @@ audit = Table(
     Column("nodes", Document, nullable=False),
     Column("applied", Double),
     Column("error", Text),
+    Column("decided_by", Text),
+    Column("reason", Text),
 )
 
 

@@ -12,7 +12,7 @@ from gpuplan.config.settings import Settings
 from gpuplan.controller.status.dashboard import DashboardData, read_dashboard
 from gpuplan.controller.status.overview import read_basic_status, read_status, status_of
 from gpuplan.controller.status.source import NotStartedError, open_source
-from gpuplan.controller.status.views import MODES, Accuracy, JobView, Status
+from gpuplan.controller.status.views import MODES, SOLVERS, Accuracy, JobView, Status
 from gpuplan.model.errors import GpuplanError
 from gpuplan.model.units import Instant
 from gpuplan.reports import formatting
@@ -30,7 +30,7 @@ _PAGES = Environment(
     undefined=StrictUndefined,
     trim_blocks=True,
 )
-_PAGES.filters["commas"] = "{:,}".format
+_PAGES.filters |= {"commas": "{:,}".format, "solver": SOLVERS.get}
 _PAGES.filters |= {name: getattr(formatting, name) for name in ("ago", "clock", "local", "sentence", "span")}
 
 
@@ -160,7 +160,7 @@ def _replan(settings: Settings, status: Status) -> Tile:
 def _gap(status: Status) -> Tile:
     if status.gap is None:
         return Tile("Solver gap", "Unknown", "No full solve has given a bound.")
-    note = "From a bound that no plan can beat. It may be loose."
+    note = "From a bound that no plan can beat."
     return Tile("Solver gap", f"at most {status.gap:.1%}", note)
 
 

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from gpuplan.controller.status.overview import audit_entries
 from gpuplan.controller.status.source import StatusSource, service_steps
-from gpuplan.controller.status.views import Accuracy, ServiceStep
+from gpuplan.controller.status.views import Accuracy, AuditEntry, ServiceStep
 from gpuplan.ingest.jobs import to_instants
 from gpuplan.model.problem import MaintenanceSteps
 from gpuplan.model.units import DAY, HOUR, WEEK, Instant
@@ -19,6 +20,8 @@ from gpuplan.storage.journal import Journal
 
 if TYPE_CHECKING:  # It loads MLflow, which a reader does not need.
     from gpuplan.training.drift import Drift
+
+LATEST_ACTIONS = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,12 +35,13 @@ class ServiceTimeline:
 
 @dataclass(frozen=True, slots=True)
 class DashboardData:
-    """The plan, each service's timeline, the forecasts' accuracy, and a summary of imported history.
+    """The plan, the latest actions, each service's timeline, the forecasts' accuracy, and imported history.
 
     Imported history is given only where the plan does not show it: with no plan, or a simulated one.
     """
 
     layout: PlanLayout | None = None
+    actions: list[AuditEntry] = field(default_factory=list)
     timelines: dict[str, ServiceTimeline] = field(default_factory=dict)
     last_demand: dict[str, Instant] = field(default_factory=dict)
     accuracy: list[Accuracy] = field(default_factory=list)
@@ -48,7 +52,8 @@ class DashboardData:
 def read_dashboard(source: StatusSource) -> DashboardData:
     data = DashboardData(last_demand=source.history.last_demand(), accuracy=read_accuracy(source.journal))
     if source.states:
-        data = replace(data, layout=_layout(source), timelines=_timelines(source))
+        actions = audit_entries(source, 0, None, LATEST_ACTIONS)[::-1]
+        data = replace(data, layout=_layout(source), actions=actions, timelines=_timelines(source))
     if source.states and source.settings.managers:
         return data
     real = History(source.engine, "real", source.settings.services)

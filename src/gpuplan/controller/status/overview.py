@@ -165,8 +165,9 @@ def _with_plan(status: views.Status, source: StatusSource) -> views.Status:
     context, solve = source.state.context, source.journal.last_solve()
     known = {
         "cycle": context.snapshot.time,
-        "solve": solve and solve.time,
+        "solve": solve and solve.proposal.time,
         "gap": solve and solve.gap,
+        "decided_by": context.scheduler_state.plan.by,
         "gpus": sum(node.gpus for node in context.snapshot.nodes),
         "services": _services(source),
         "jobs": LiveJobs(source.state, source.mode).all(),

@@ -35,6 +35,7 @@ def draw_status(status: views.Status) -> Group:
         "Watchdog": _heartbeat(status.watchdog, now),
         "Last cycle": ago(status.cycle, now),
         "Last solve": ago(status.solve, now) + gap,
+        "Plan by": status.decided_by and views.SOLVERS[status.decided_by],
         "GPUs": f"{status.gpus:,}, of which jobs hold {sum(j.gpus for j in running):,}" * bool(status.gpus),
     }
     services = [_service(service, now) for service in status.services]
@@ -70,18 +71,20 @@ def draw_job(detail: views.JobDetail) -> Group:
         "Team": job.team,
         "Queue": job.queue,
         "State": job.state.replace("_", " ") + outcome,
-        "Decided by": job.control and CONTROLS[job.control],
+        "Run by": job.control and CONTROLS[job.control],
         "GPUs": f"{job.gpus:,} on {_nodes(job.nodes)}" if job.nodes else f"{job.gpus:,}",
         "Submitted": clock(job.submitted, now),
         "Started": None if job.started is None else clock(job.started, now),
         "Starts": _start(job, now) if job.start else None,
         "Ended" if job.state == "ended" else "Ends about": None if job.end is None else clock(job.end, now),
         "Why": sentence(job.reason or "", now),
+        "Last stopped": _last_stop(detail.audit, now),
         "Failed starts": f"{backoff.failures}. The last: {backoff.reason}" if backoff else None,
         "As of": f"the last cycle, {ago(detail.cycle, now)}; times are in {local(now):%Z}",
     }
     entries = [_entry(entry, now) for entry in detail.audit]
-    return Group(_facts(facts), *_table("Audit log", ("Time", "Action", "Nodes", "Cause", "Result"), entries))
+    header = ("Time", "Action", "Nodes", "Decided by", "Why", "Result")
+    return Group(_facts(facts), *_table("Audit log", header, entries))
 
 
 def shadow_period(compared: views.ShadowComparison) -> str:
@@ -132,10 +135,17 @@ def _start(job: views.JobView, now: Instant) -> str:
     return f"{clock(start.expected, now)} ({clock(start.earliest, now)} to {clock(start.latest, now)})"
 
 
+def _last_stop(entries: Sequence[views.AuditEntry], now: Instant) -> str | None:
+    stop = next((entry for entry in reversed(entries) if entry.action == "stop" and entry.applied), None)
+    if not (stop and stop.decided_by):
+        return None
+    return f"{clock(stop.time, now)}, by {views.SOLVERS[stop.decided_by]}. {stop.reason}"
+
+
 def _entry(entry: views.AuditEntry, now: Instant) -> list[str]:
-    unapplied = "shadow: not done" if entry.mode == "shadow" else "not confirmed"
-    result = f"failed: {entry.error}" if entry.error else unapplied if entry.applied is None else "done"
-    return [clock(entry.time, now), entry.action, _nodes(entry.nodes), entry.cause, result]
+    who = views.SOLVERS[entry.decided_by] if entry.decided_by else "-"
+    why = sentence(entry.reason or "Not recorded.", now)
+    return [clock(entry.time, now), entry.action, _nodes(entry.nodes), who, why, entry.result]
 
 
 def _nodes(nodes: Mapping[str, int]) -> str:

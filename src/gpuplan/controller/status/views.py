@@ -4,6 +4,7 @@ from typing import Annotated, Literal, TypeAlias
 
 from pydantic import BaseModel, ConfigDict, PlainSerializer, WithJsonSchema
 
+from gpuplan.model.snapshot import Solver
 from gpuplan.model.units import Instant, iso
 
 Time: TypeAlias = Annotated[
@@ -21,6 +22,7 @@ MODES = {
     "paused": "gpuplan changes nothing, and held jobs stay held, until `gpuplan resume`.",
     "released": "the cluster managers decide alone, until `gpuplan resume`.",
 }
+SOLVERS = {"heuristic": "the heuristic", "milp": "the MILP"}
 
 
 class View(BaseModel):
@@ -105,7 +107,8 @@ class ServiceView(View):
 class Status(Versioned):
     """The whole installation: its mode, its health, its services and its live jobs.
 
-    `cycle` and `solve` are when the last of each began. `synthetic` means the simulated cluster.
+    `cycle` and `solve` are when the last of each began; a solve that failed does not count. `decided_by` is
+    the solver whose plan is in force. `synthetic` means the simulated cluster.
     """
 
     time: Time
@@ -116,6 +119,7 @@ class Status(Versioned):
     cycle: Time | None = None
     solve: Time | None = None
     gap: float | None = None
+    decided_by: Solver | None = None
     gpus: int = 0
     services: list[ServiceView] = []
     jobs: list[JobView] = []
@@ -125,7 +129,9 @@ class Status(Versioned):
 class AuditEntry(View):
     """One action that gpuplan took, or would have taken.
 
-    `applied` is empty in shadow mode, on an `error`, and if the planner died before it could tell.
+    `cause` is the event that woke the cycle. `decided_by` and `reason` say who chose the action and why; they
+    are empty for an operator's action, and for any from release 0.1. `applied` is empty in shadow mode, on an
+    `error`, and if the planner died before it could tell.
     """
 
     time: Time
@@ -136,6 +142,13 @@ class AuditEntry(View):
     nodes: dict[str, int]
     applied: Time | None
     error: str | None
+    decided_by: Solver | None
+    reason: str | None
+
+    @property
+    def result(self) -> str:
+        unapplied = "shadow: not done" if self.mode == "shadow" else "not confirmed"
+        return f"failed: {self.error}" if self.error else unapplied if self.applied is None else "done"
 
 
 class JobDetail(Versioned):
