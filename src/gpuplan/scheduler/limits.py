@@ -20,7 +20,7 @@ from gpuplan.scheduler.reservations import barred_nodes
 from gpuplan.scheduler.state import Reservation
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class _Start:
     """An option that may be taken now, a job of its class, and the nodes that it must keep off."""
 
