@@ -19,17 +19,11 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import numpy as np
-
 import gpuplan
 from benchmarks.tables import heading, row, verdict
-from gpuplan.model.cluster import DEFAULT_POOL, Node
-from gpuplan.model.forecasts import SurvivalCurve
-from gpuplan.model.plan import Plan, Proposal
-from gpuplan.model.problem import Job, Problem, RiskTable, Service
+from gpuplan.model.plan import Plan
+from gpuplan.model.problem import Problem
 from gpuplan.model.score import score
-from gpuplan.model.units import HOUR
-from gpuplan.optimizer import planner
 
 SCENARIOS = Path(__file__).parents[1] / "configs" / "scenarios"
 BOUNDS = json.loads(Path(__file__).with_name("bounds.json").read_text())
@@ -183,38 +177,6 @@ def peak_megabytes(name: str) -> float:
     return peak * (1 if sys.platform == "darwin" else 1024) / 1e6
 
 
-def live_table() -> None:
-    heading("Jobs waiting, on 704 GPUs", "ms to build", "ms with 50 moves")
-    for waiting in (20, 200, 1000):
-        solve = partial(planner.solve, live_problem(waiting), proposal=Proposal())
-        row(
-            str(waiting),
-            *(f"{ms:.1f}" for ms in milliseconds(partial(solve, moves=0), partial(solve, moves=50))),
-        )
-
-
-def live_problem(waiting: int) -> Problem:
-    """Shaped like the control cycle's: 300 running jobs, two services, survival curves and a week of risk."""
-    rng = np.random.default_rng(0)
-    nodes = tuple(Node(f"node-{index}", 8) for index in range(88))
-    free = [gpu for node in nodes for gpu in node.gpu_names()]
-    jobs = []
-    for index, size in enumerate(rng.choice([1, 1, 1, 2, 4], 300).tolist()):
-        holding = tuple(free.pop(0) for _ in range(size))
-        jobs.append(Job(f"running-{index}", size, rng.lognormal(2, 1.5), holding=holding))
-    for index, size in enumerate(rng.choice([1, 1, 1, 2, 4, 8, 16], waiting).tolist()):
-        curve = SurvivalCurve.log_normal(rng.lognormal(0, 1.5) * HOUR, 1.5)
-        jobs.append(Job(f"job-{index}", size, curve.quantile(0.7) / HOUR, wait_cost=1, survival=curve))
-    day = 0.65 - 0.35 * np.cos(np.arange(48) / 48 * 2 * np.pi)
-    services = []
-    for peak in (128, 64):
-        holding = tuple(free.pop() for _ in range(peak // 3))
-        services.append(Service(f"peak-{peak}", tuple((peak * day).tolist()), 1, peak, peak // 4, 5, holding))
-    hours = np.geomspace(0.25, 168, 32)
-    cost = np.maximum(0, np.arange(705) - 60 - 3 * hours[:, None]) ** 2 / 100
-    return Problem(nodes, tuple(services), tuple(jobs), risk=RiskTable(hours, {DEFAULT_POOL: cost}))
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
@@ -222,5 +184,4 @@ if __name__ == "__main__":
     )
     only_fast = parser.parse_args().fast
     held = fast_table() | first_run_table() | ({} if only_fast else full_table())
-    live_table()
     sys.exit(verdict(held))

@@ -1,11 +1,8 @@
 from dataclasses import astuple
 
-import numpy as np
 import pytest
 
-from gpuplan.model.forecasts import SurvivalCurve
 from gpuplan.model.plan import PlacedJob, Plan, ServiceHolding
-from gpuplan.model.problem import RiskTable
 from gpuplan.model.score import score
 from tests.optimizer.builders import gpus, job, one_node, service
 
@@ -30,17 +27,3 @@ def test_a_bigger_block_earns_nothing_for_the_gpus_that_it_wastes():
 
 def test_work_past_the_horizon_earns_nothing():
     assert scored(one_node(job("j", 1, 99)), PlacedJob("j", 3, gpus(0))).value == pytest.approx(1 / 8)
-
-
-def test_waiting_is_charged_until_the_start_or_the_horizon():
-    problem = one_node(job("late", 1, 1, wait_cost=10), job("never", 1, 1, wait_cost=100))
-    assert scored(problem, PlacedJob("late", 2, gpus(0))).objective == pytest.approx(1 / 4 - 20 - 400)
-
-
-def test_risk_prices_the_expected_load_of_new_jobs_only():
-    # Doubled, the job's median of 4 hours becomes 2. So 1 of its 2 GPUs is expected at hour 3.
-    risk = RiskTable(np.array([0.0, 3.0]), {"default": np.array([10.0 * np.arange(9)] * 2)})
-    new = job("new", 1, 4, max_gpus=2, speedup=2, survival=SurvivalCurve.log_normal(4 * 3600, 1))
-    problem = one_node(job("old", 1, 9, holding=gpus(7)), new, risk=risk)
-    found = scored(problem, PlacedJob("old", 0, gpus(7)), PlacedJob("new", 1, gpus(0, 1)))
-    assert found.value - found.objective == pytest.approx(10, rel=1e-3)

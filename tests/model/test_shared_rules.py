@@ -12,7 +12,7 @@ from gpuplan.model.jobs import Attempt, JobRequest, JobSpec
 from gpuplan.model.placement import find_block
 from gpuplan.model.problem import MaintenanceSteps
 from gpuplan.model.units import DAY, HOUR, iso
-from gpuplan.optimizer.planner import solve
+from gpuplan.optimizer.planner import plan
 from gpuplan.scheduler.admission import Admission
 from gpuplan.scheduler.baselines import backfill, fifo, first_fit
 from gpuplan.scheduler.cycle import cycle
@@ -31,7 +31,7 @@ UNEVEN = {"a": 4, "b": 6, "c": 2}
 def test_a_plan_finds_whole_nodes_that_add_up(mode):
     # Taking nodes greedily gives 4 + 2, and no more fits. Only 6 + 2 makes 8.
     problem = problems.cluster([Node(*node) for node in UNEVEN.items()], problems.job("wide", 8, 1))
-    (placed,) = solve(problem, mode).jobs
+    (placed,) = plan(problem, mode).jobs
     assert (placed.start, {gpu[0] for gpu in placed.gpus}) == (0, {"b", "c"})
 
 
@@ -45,7 +45,7 @@ def test_a_policy_finds_whole_nodes_that_add_up(policy):
 def test_shares_of_a_cpu_that_add_up_fit_in_a_plan(mode):
     # In floating point, 0.1 + 0.2 is more than 0.3.
     jobs = problems.job("a", 1, 1, cpus=0.1), problems.job("b", 1, 1, cpus=0.2)
-    made = solve(problems.cluster([Node("n", 8, cpus=0.3)], *jobs), mode)
+    made = plan(problems.cluster([Node("n", 8, cpus=0.3)], *jobs), mode)
     assert made.start_of("a") == made.start_of("b") == 0
 
 
@@ -61,7 +61,7 @@ def test_shares_of_a_cpu_that_add_up_fit_under_a_policy(policy):
 def test_a_planned_job_may_end_just_as_maintenance_opens(mode, hours, start):
     window = MaintenanceSteps("firmware", 2, 3, ("n",))
     problem = problems.one_node(problems.job("job", 8, hours), maintenance=(window,))
-    assert solve(problem, mode).start_of("job") == start
+    assert plan(problem, mode).start_of("job") == start
 
 
 @every_policy

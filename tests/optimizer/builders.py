@@ -6,11 +6,8 @@ import random
 from dataclasses import asdict, replace
 from pathlib import Path
 
-import numpy as np
-
 from gpuplan.model.cluster import Node, Pool, Team
-from gpuplan.model.forecasts import SurvivalCurve
-from gpuplan.model.problem import Job, MaintenanceSteps, Problem, RiskTable, Service
+from gpuplan.model.problem import Job, MaintenanceSteps, Problem, Service
 
 SCENARIOS = Path(__file__).parents[2] / "configs" / "scenarios"
 
@@ -78,8 +75,8 @@ def random_problem(seed, most_nodes=4, most_gpus=8, most_jobs=10, most_steps=14)
     return Problem(tuple(nodes), tuple(services), tuple(jobs), 30, horizon, 4, rng.choice([0.5, 8]))
 
 
-def random_live_problem(seed, **limits):
-    """Pools, shapes, replicas, waiting costs and risk, from a state that may break the rules."""
+def random_pooled_problem(seed, **limits):
+    """Pools, shapes and replicas, from a state that may break the rules."""
     problem, rng = random_problem(seed, **limits), random.Random(-seed)
     nodes = tuple(replace(node, pool=rng.choice("aab")) for node in problem.nodes)
     names = [gpu for node in nodes for gpu in node.gpu_names()]
@@ -100,23 +97,16 @@ def random_live_problem(seed, **limits):
             j,
             pools=rng.choice([(), (), ("a",), ("b", "a")]),
             gpus_per_node=rng.choice([None, None, 1, 2, j.gpus]),
-            wait_cost=rng.choice([0, 3]),
-            survival=rng.choice([None, SurvivalCurve.log_normal(j.hours * 3600, 1.0)]),
         )
         for j in problem.jobs
     )
-    hours = np.array([0, 0.5, 1.25, 3, 9, 40])
-    cost = {}
-    for pool in "ab":
-        load = np.arange(1 + max(1, sum(node.gpus for node in nodes if node.pool == pool)))
-        cost[pool] = np.array([rng.random() * np.maximum(0, load - rng.randint(0, 4)) ** 2 for _ in hours])
-    return replace(problem, nodes=nodes, services=services, jobs=jobs, risk=RiskTable(hours, cost))
+    return replace(problem, nodes=nodes, services=services, jobs=jobs)
 
 
 def random_ruled_problem(seed, **limits):
-    """Every optional rule, from a state that may break them. Half of these are live problems."""
+    """Every optional rule, from a state that may break them. Half of these are pooled problems."""
     rng = random.Random(f"rules {seed}")
-    problem = rng.choice([random_problem, random_live_problem])(seed, **limits)
+    problem = rng.choice([random_problem, random_pooled_problem])(seed, **limits)
     horizon, names = problem.horizon_steps, [node.name for node in problem.nodes]
 
     def sometimes(value, otherwise=None, chance=0.3):

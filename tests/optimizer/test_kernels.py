@@ -42,9 +42,9 @@ def test_the_command_plans_and_explains_a_small_problem_without_numba():
     assert python("-c", program, SCENARIOS / "scale-test.json").endswith("\nFalse\n")
 
 
-def test_explanations_import_no_part_of_the_heuristic_that_compiles():
+def test_explanations_import_no_part_of_the_heuristic():
     program = "import sys, gpuplan.optimizer.explanations.reasons; print(*sys.modules)"
-    assert f"{kernels.__name__}.jit" not in python("-c", program).split()
+    assert "gpuplan.optimizer.heuristic" not in python("-c", program).split()
 
 
 def test_an_edit_to_a_kernel_in_another_file_is_not_hidden_by_the_cache(toy, monkeypatch):

@@ -8,7 +8,7 @@ import pytest
 from gpuplan import load_problem
 from gpuplan.model.cluster import Node, Pool, Team, node_of
 from gpuplan.model.problem import MaintenanceSteps
-from gpuplan.optimizer.planner import solve
+from gpuplan.optimizer.planner import plan
 from tests.optimizer.builders import SCENARIOS, cluster, gpus, job, one_node, service
 
 TWO_POOLS = [Node("n", 2, "slow"), Node("m", 2, "quick")]
@@ -145,7 +145,7 @@ LOOSE_BOUNDS = {"a job waits for its named node": 2 + 2}
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_the_best_plan_is_found(name, mode):
     problem, places, objective = EXAMPLES[name]
-    made = solve(problem, mode)
+    made = plan(problem, mode)
     assert {j.id: (j.start, " ".join(sorted(set(map(node_of, j.gpus))))) for j in made.jobs} == places
     assert made.objective == pytest.approx(objective)
     assert made.warnings == ()
@@ -155,12 +155,12 @@ def test_the_best_plan_is_found(name, mode):
 
 def test_full_mode_makes_a_stop_that_only_pays_in_value():
     problem = one_node(job("old", 2, 9, checkpointable=True, **HOG), job("a", 2, 1, priority=9), size=2)
-    made = solve(problem, "full")
+    made = plan(problem, "full")
     assert [(entry.id, entry.start, entry.stop) for entry in made.jobs] == [("old", 0, 0), ("a", 0, None)]
     assert made.objective == pytest.approx(18 - 2 * 0.25)
 
 
 def test_the_example_file_meets_its_deadline_and_stops_its_sweep():
-    made = solve(load_problem(SCENARIOS.parent / "rules.yaml"))
+    made = plan(load_problem(SCENARIOS.parent / "rules.yaml"))
     assert (made.waiting, made.warnings) == ((), ())
     assert [entry.id for entry in made.jobs if entry.stop is not None] == ["sweep"]

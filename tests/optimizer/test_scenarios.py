@@ -4,9 +4,7 @@ from pathlib import Path
 import pytest
 
 import gpuplan
-from gpuplan.model.plan import proposal_of
 from gpuplan.model.score import score
-from gpuplan.optimizer.planner import solve
 from tests.optimizer.builders import SCENARIOS, load_referee
 
 BOUNDS = json.loads((Path(__file__).parents[2] / "benchmarks" / "bounds.json").read_text())
@@ -29,9 +27,9 @@ def test_the_referee_accepts_the_fast_plan(name, reference_data):
     assert [*referee.violations(document, made), *referee.false_claims(document, made)] == []
 
 
-def test_full_mode_improves_on_a_plain_build_and_its_proposal_keeps_the_gain():
+@pytest.mark.usefixtures("no_search")
+def test_full_mode_improves_on_a_plain_build():
     problem = gpuplan.load_problem(SCENARIOS / "oversubscribed.json")
-    full = solve(problem, "full", moves=0)
-    assert solve(problem, moves=0).objective < full.objective
+    full = gpuplan.plan(problem, "full")
+    assert gpuplan.plan(problem).objective < full.objective
     assert full.bound == pytest.approx(BOUNDS["oversubscribed"], rel=1e-3)
-    assert solve(problem, proposal=proposal_of(full), moves=0).objective == pytest.approx(full.objective)

@@ -4,6 +4,7 @@ import pytest
 
 from gpuplan import plan
 from gpuplan.model.cluster import Node, Pool, Team
+from gpuplan.model.plan import Plan, ServiceHolding
 from gpuplan.optimizer.explanations import reasons
 from tests.optimizer.builders import cluster, gpus, job, one_node, random_ruled_problem, service
 
@@ -123,3 +124,10 @@ def test_every_job_that_does_not_start_now_is_explained(mode):
             assert "  " not in reason and " ." not in reason and " ," not in reason, (seed, reason)
             if start is not None and made.start_of(j.id) is None:
                 assert start >= max(problem.horizon_steps, j.release_step), seed
+
+
+def test_a_job_that_is_kept_out_for_its_risk_is_told_whose_gpus_it_might_hold():
+    problem = one_node(service([0, 0]), job("wild", 4, 1))
+    draft = Plan("fast", 0, (), (), (ServiceHolding("chat", ((), ())),))
+    (waiting,) = reasons.explained(problem, draft, {"wild": reasons.RISK}).waiting
+    assert "needed by service chat, and is not worth that risk" in waiting.reason

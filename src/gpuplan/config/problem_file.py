@@ -27,7 +27,7 @@ Amount = Annotated[float, Field(ge=0, le=1e12)]
 Duration = Annotated[float, Field(ge=1e-6, le=1e9)]
 
 # A problem file is the certain case, so its jobs lack what only a live problem has.
-_FROM_FORECASTS = ("min_gpus", "wait_cost", "survival")
+_FROM_FORECASTS = ("min_gpus",)
 _BOUNDS: dict[object, object] = {
     str: Label,
     float: Weight,

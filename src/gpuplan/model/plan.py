@@ -129,8 +129,3 @@ class Plan:
             "services": [{"name": s.name, "gpus": [list(gpus) for gpus in s.gpus]} for s in self.services],
             "warnings": list(self.warnings),
         }
-
-
-def proposal_of(plan: Plan) -> Proposal:
-    order = (*(job.id for job in plan.jobs), *(job.id for job in plan.waiting))
-    return Proposal(order, {job.id: len(job.gpus) for job in plan.jobs})

@@ -1,31 +1,23 @@
 """A problem: what the optimizer is asked to solve, in steps and named GPUs.
 
-The scheduler builds one from a snapshot and its forecasts. One read from a problem file has no uncertainty,
-and so no risk or waiting cost.
+It is read from a problem file. The scheduler also builds one from a snapshot, to check and explain its plan.
 """
 
 import heapq
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from operator import attrgetter
 
-import numpy as np
-
 from gpuplan.model.cluster import DEFAULT_POOL, Maintenance, Node, Pool, Team
 from gpuplan.model.eligibility import OBSTACLES, Eligibility
-from gpuplan.model.forecasts import SurvivalCurve
 from gpuplan.model.jobs import DEFAULT_SPEEDUP, JobRequest
-from gpuplan.model.units import Floats
 
 
 @dataclass(frozen=True, slots=True)
 class Job(JobRequest):
-    """A job in a problem: what it asks for, how long it runs, and when it may start.
-
-    The hard rules take `hours` as its run time. `survival`, its run time on `gpus` GPUs, only prices risk.
-    """
+    """A job in a problem: what it asks for, how long it runs, and when it may start."""
 
     hours: float
     _: KW_ONLY
@@ -35,8 +27,6 @@ class Job(JobRequest):
     deadline_step: int | None = None  # It should end by the start of this step.
     lost_hours: float = 0.5  # Of its work, if it is stopped.
     min_gpus: int = 0  # The smallest of its sizes that its model fits on.
-    wait_cost: float = 0.0  # For each hour until it starts or the horizon ends.
-    survival: SurvivalCurve | None = None
 
     def sizes(self) -> list[int]:
         if self.holding:
@@ -80,26 +70,6 @@ class MaintenanceSteps(Maintenance):
     end: int
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class RiskTable:
-    """The price of the shortfall to be expected if jobs outlast their planned hours, or demand its forecast.
-
-    `cost[pool][period, gpus]` is paid when the jobs that the plan starts are expected to hold that many GPUs
-    at `hours[period]` from now. Each row starts at zero, rises, is convex, and is linear between whole GPUs.
-    It has a column for each GPU of the pool and keeps its last slope beyond. Periods run past the horizon.
-    """
-
-    hours: Floats
-    cost: Mapping[str, Floats]
-
-    def price(self, pool: str, load: Floats) -> float:
-        """The cost of a load, given for each period."""
-        cost, periods = self.cost[pool], np.arange(len(self.hours))
-        below = np.minimum(load.astype(np.int64), cost.shape[1] - 2)
-        low, high = cost[periods, below], cost[periods, below + 1]
-        return float((low + (high - low) * (load - below)).sum())
-
-
 @dataclass(frozen=True, slots=True)
 class Problem:
     """A cluster and its workloads over `horizon_steps` steps.
@@ -115,7 +85,6 @@ class Problem:
     horizon_steps: int = 48
     half_life_hours: float = 12
     penalty: float = 8
-    risk: RiskTable | None = None
     pools: tuple[Pool, ...] = ()
     teams: tuple[Team, ...] = ()
     maintenance: tuple[MaintenanceSteps, ...] = ()

@@ -1,17 +1,12 @@
-"""The objective: a plan's value, less the cost of shortfall, waiting, risk and the optional rules."""
+"""The objective: a plan's value, less the cost of shortfall and of the optional rules."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from gpuplan.model.cluster import fair_weights, node_of
-from gpuplan.model.forecasts import chances_at
 from gpuplan.model.plan import Plan, ServiceHolding
-from gpuplan.model.problem import Job, Problem, RiskTable, acceleration
+from gpuplan.model.problem import Job, Problem
 from gpuplan.model.runs import PlannedRun, late_jobs, runs_of, team_loads
-from gpuplan.model.units import HOUR, Floats
 
 # A missed deadline costs the job's own work, and this many hours of the whole cluster's.
 DEADLINE_HOURS = 4
@@ -39,11 +34,7 @@ def score(problem: Problem, plan: Plan) -> Score:
     hours, horizon = problem.step_hours, problem.horizon_steps
     value = _value(problem, runs)
     busy = sum(len(run.gpus) * min(run.hours, (min(run.end, horizon) - run.start) * hours) for run in runs)
-    starts = {entry.id: entry.start for entry in plan.jobs}
-    costs = sum(job.wait_cost * starts.get(job.id, horizon) * hours for job in problem.jobs)
-    costs += _charges(problem, runs)
-    if problem.risk is not None:
-        costs += _risk(problem, problem.risk, runs)
+    costs = _charges(problem, runs)
 
     shortfall = 0.0
     serving = {entry.name: serving_gpus(problem, entry) for entry in plan.services}
@@ -85,42 +76,12 @@ def serving_gpus(problem: Problem, holding: ServiceHolding) -> list[int]:
     return counts
 
 
-def expected_loads(
-    problem: Problem, starts: Sequence[tuple[Job, int, int]], hours: Floats, speed: float = 1.0
-) -> Floats:
-    """[start, time]: the GPUs that each (job, size, step) is expected to hold, that many hours from now."""
-    facts = [
-        (size, step, job.hours_on(size, speed), speed * acceleration(job.gpus, size, job.speedup))
-        for job, size, step in starts
-    ]
-    size, step, run_hours, faster = np.array(facts, float).reshape(-1, 4).T[:, :, None]
-    elapsed = hours - step * problem.step_hours
-    running = (elapsed < run_hours).astype(np.float64)
-    curves = {row: job.survival for row, (job, _, _) in enumerate(starts) if job.survival is not None}
-    running[list(curves)] = chances_at(list(curves.values()), (elapsed * HOUR * faster)[list(curves)])
-    return np.asarray(size * running * (elapsed >= 0))
-
-
 def _value(problem: Problem, runs: Sequence[PlannedRun]) -> float:
     weights, shares, total = fair_weights(problem.teams), price_shares(problem), 0.0
     for job, _, pool, hours, start, end, is_stopped in runs:
         value = _run_value(problem, job, hours, start, end if is_stopped else None)
         total += value * weights.get(job.team, 1.0) * (1.0 if job.holding else 1 - shares.get(pool, 0.0))
     return total
-
-
-def _risk(problem: Problem, risk: RiskTable, runs: Sequence[PlannedRun]) -> float:
-    starts = defaultdict(list)
-    for run in runs:
-        if not run.job.holding:
-            starts[run.pool].append((run.job, len(run.gpus), run.start))
-    return sum(
-        risk.price(
-            pool, expected_loads(problem, starts[pool], risk.hours, problem.pool(pool).speed).sum(axis=0)
-        )
-        for pool in risk.cost
-        if pool in starts
-    )
 
 
 def _charges(problem: Problem, runs: Sequence[PlannedRun]) -> float:

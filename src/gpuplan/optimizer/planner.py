@@ -1,7 +1,4 @@
-"""The way in to the solvers. Every plan is checked and scored here.
-
-`plan` is the public `gpuplan.plan`. `solve` is the same with the options that only gpuplan itself uses.
-"""
+"""The way in to the solvers. Every plan is checked and scored here. `plan` is the public `gpuplan.plan`."""
 
 import math
 import time
@@ -11,10 +8,10 @@ from typing import get_args
 
 from gpuplan.model.checker import checked
 from gpuplan.model.errors import InputError
-from gpuplan.model.plan import Mode, Plan, Proposal
+from gpuplan.model.plan import Mode, Plan
 from gpuplan.model.problem import Problem
 from gpuplan.model.score import score
-from gpuplan.optimizer.explanations.reasons import explained
+from gpuplan.optimizer.explanations.reasons import NO_ROOM, SHORTFALL, explained
 from gpuplan.optimizer.fifo import solve_fifo
 from gpuplan.optimizer.heuristic.kernels.jit import interpreted
 from gpuplan.optimizer.heuristic.preemption import with_preemption
@@ -32,35 +29,8 @@ def plan(problem: Problem, mode: Mode = "fast", *, time_limit: float = 30.0) -> 
 
     `fast` searches a fixed number of moves, and always gives the same plan. `full` improves on that for up to
     `time_limit` seconds, and reports a bound on what any plan can score. `fifo` is the baseline.
-    """
-    return solve(problem, mode, time_limit=time_limit)
 
-
-def plan_once(problem: Problem, mode: Mode, *, time_limit: float) -> Plan:
-    """The same as `plan`, for a process that plans only one problem.
-
-    A small problem's kernels run as plain Python, which takes about as long as loading compiled ones, and far
-    less than compiling them. Full mode searches against the clock, so it always compiles.
-    """
-    gpus, workloads = sum(node.gpus for node in problem.nodes), len(problem.jobs) + len(problem.services)
-    is_small = problem.horizon_steps * (gpus + WORK_OF_A_WORKLOAD * workloads) <= MOST_INTERPRETED_WORK
-    with interpreted() if is_small and mode == "fast" else nullcontext():
-        return plan(problem, mode, time_limit=time_limit)
-
-
-def solve(
-    problem: Problem,
-    mode: Mode = "fast",
-    *,
-    time_limit: float = 30.0,
-    proposal: Proposal | None = None,
-    moves: int | None = None,
-) -> Plan:
-    """Plan a problem.
-
-    The search starts from `proposal`: jobs that it does not name follow, and unknown ids are ignored.
-    It makes `moves` moves, or a number that suits the problem's size; 0 only builds. `time_limit` binds
-    full mode, which always finishes its fast plan, and leaves out the time to load or compile the kernels.
+    The time limit leaves out loading or compiling the kernels, and the fast plan is always finished.
     """
     if mode not in get_args(Mode):
         raise InputError(f"mode: {mode!r} is unknown; use {', '.join(get_args(Mode))}.")
@@ -70,7 +40,7 @@ def solve(
         return _checked(problem, solve_fifo(problem))
     space = Workspace(problem)
     began = time.monotonic()
-    solution = solve_fast(space, proposal, moves)
+    solution = solve_fast(space)
     solved = time.monotonic()
     quick = _checked(problem, _read(problem, *with_preemption(space, solution), mode))
     if mode == "fast":
@@ -88,17 +58,22 @@ def solve(
     return replace(best, bound=bound, warnings=warnings)
 
 
-def build_within(problem: Problem, narrowed: Problem, proposal: Proposal) -> Plan:
-    """Build, with no search, under the tighter limits of `narrowed`. Check and explain as `problem`."""
-    space = Workspace(narrowed)
-    space, solution = with_preemption(space, solve_fast(space, proposal, 0))
-    return _checked(problem, _read(problem, space, solution, "fast"))
+def plan_once(problem: Problem, mode: Mode, *, time_limit: float) -> Plan:
+    """The same as `plan`, for a process that plans only one problem.
+
+    A small problem's kernels run as plain Python, which takes about as long as loading compiled ones, and far
+    less than compiling them. Full mode searches against the clock, so it always compiles.
+    """
+    gpus, workloads = sum(node.gpus for node in problem.nodes), len(problem.jobs) + len(problem.services)
+    is_small = problem.horizon_steps * (gpus + WORK_OF_A_WORKLOAD * workloads) <= MOST_INTERPRETED_WORK
+    with interpreted() if is_small and mode == "fast" else nullcontext():
+        return plan(problem, mode, time_limit=time_limit)
 
 
 def _read(problem: Problem, space: Workspace, solution: Solution, mode: Mode) -> Plan:
     jobs, services = space.placed_jobs(solution), space.holdings(solution)
-    blocker = solution.schedule.blocker.tolist()
-    blockers = {space.waiting[job].id: blocker[job] for job in solution.schedule.order.tolist()}
+    order, declined = solution.schedule.order.tolist(), solution.schedule.declined.tolist()
+    blockers = {space.waiting[job].id: SHORTFALL if declined[job] else NO_ROOM for job in order}
     return explained(problem, Plan(mode, 0.0, tuple(jobs), (), tuple(services)), blockers)
 
 

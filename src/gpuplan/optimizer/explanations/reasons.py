@@ -11,7 +11,10 @@ from gpuplan.model.runs import PlannedRun, runs_of
 from gpuplan.model.wording import named
 from gpuplan.optimizer.explanations.blockers import Blockers, StepOccupancy, misfit
 from gpuplan.optimizer.explanations.expected_starts import service_floors, starts_past_horizon
-from gpuplan.optimizer.heuristic.kernels.arrays import RISK, SHORTFALL
+
+# What stopped a planner from placing a job: no block, the demand that it would leave unmet, or the chance
+# that it runs on into a service's peak. Only the scheduler, which has forecasts, gives the last.
+NO_ROOM, SHORTFALL, RISK = range(3)
 
 
 def explained(problem: Problem, draft: Plan, blockers: Mapping[str, int]) -> Plan:

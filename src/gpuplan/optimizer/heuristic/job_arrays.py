@@ -10,17 +10,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuplan.model.cluster import fair_weights, node_of
-from gpuplan.model.forecasts import KNOT_SECONDS, KNOTS_PER_DOUBLING
 from gpuplan.model.problem import Job, Problem, acceleration
 from gpuplan.model.score import borrowing_cost, late_cost, price_shares
-from gpuplan.model.units import HOUR, Floats, Ints
+from gpuplan.model.units import Floats, Ints
 from gpuplan.optimizer.gpu_index import GpuIndex, firsts, has_block, ints
 from gpuplan.optimizer.heuristic.kernels.arrays import (
     NEVER,
     NOBODY,
     JobArrays,
     LimitArrays,
-    RiskArrays,
     UsageArrays,
 )
 
@@ -28,7 +26,6 @@ Option = tuple[Job, int]
 
 # A job that is worth nothing still runs where it costs nothing.
 LEAST_GAIN = 1e-12
-_CERTAIN = np.full(len(KNOT_SECONDS), -1.0)
 _needs = attrgetter(
     "gpus", "min_gpus", "max_gpus", "gpus_per_node", "pools", "gpu_memory_gb", "nodes", "cpus", "memory_gb"
 )
@@ -49,7 +46,7 @@ _NO_LIMITS = LimitArrays(
 )
 
 
-def job_arrays(problem: Problem, gpu_index: GpuIndex) -> tuple[list[Job], JobArrays, RiskArrays]:
+def job_arrays(problem: Problem, gpu_index: GpuIndex) -> tuple[list[Job], JobArrays]:
     """Leaves out jobs that are running, cannot start within the horizon, or fit nowhere."""
     jobs, sizes = _startable(problem, gpu_index)
     options = [(job, size) for job, fitting in zip(jobs, sizes, strict=True) for size in fitting]
@@ -77,7 +74,7 @@ def job_arrays(problem: Problem, gpu_index: GpuIndex) -> tuple[list[Job], JobArr
         shape=ints(shapes.setdefault(key, len(shapes)) for key in keys),
         gain=gain,
     )
-    return jobs, arrays, _risk(problem, gpu_index, jobs, hours, faster)
+    return jobs, arrays
 
 
 def allowed_starts(gpu_index: GpuIndex, waiting: Sequence[Job], jobs: JobArrays) -> NDArray[np.bool_]:
@@ -155,8 +152,8 @@ def _reachable(problem: Problem, startable: set[str]) -> list[str]:
 
 
 def _gains(problem: Problem, gpu_index: GpuIndex, options: Sequence[Option], hours: Floats) -> Floats:
-    """`model.score.job_value` for every option, pool and start, plus the waiting saved."""
-    horizon, edges = problem.horizon_steps, np.arange(problem.horizon_steps + 1)
+    """`model.score.job_value` for every option, pool and start."""
+    edges = np.arange(problem.horizon_steps + 1)
     starts, weights = edges[:-1], problem.decay**edges
     worked = np.concatenate(([0.0], weights[:-1].cumsum())) * problem.step_hours
     weighted_hours = np.interp(starts + hours[:, :, None] / problem.step_hours, edges, worked) - worked[:-1]
@@ -166,10 +163,7 @@ def _gains(problem: Problem, gpu_index: GpuIndex, options: Sequence[Option], hou
         fair, shares = fair_weights(problem.teams), price_shares(problem)
         rate *= np.array([fair.get(job.team, 1.0) for job, _ in options])[:, None]
         rate *= [1 - shares.get(pool, 0.0) for pool in gpu_index.pools]
-    gain = rate[:, :, None] * weighted_hours
-    if any(wait_cost := [job.wait_cost for job, _ in options]):
-        gain += np.array(wait_cost, float)[:, None, None] * ((horizon - starts) * problem.step_hours)
-    return np.asarray(np.maximum(gain, LEAST_GAIN))
+    return np.asarray(np.maximum(rate[:, :, None] * weighted_hours, LEAST_GAIN))
 
 
 def _charge_lateness(problem: Problem, options: Sequence[Option], steps: Floats, gain: Floats) -> None:
@@ -178,31 +172,6 @@ def _charge_lateness(problem: Problem, options: Sequence[Option], steps: Floats,
         if job.deadline_step is not None:
             is_late = np.arange(problem.horizon_steps) + steps[option, :, None] > job.deadline_step
             gain[option] += cost_of_leaving(problem, job, gpus) - late_cost(job, gpus) * is_late
-
-
-def _risk(
-    problem: Problem, gpu_index: GpuIndex, jobs: Sequence[Job], hours: Floats, faster: Floats
-) -> RiskArrays:
-    if problem.risk is None:
-        none = np.zeros((0, 0))
-        return RiskArrays(np.zeros((len(gpu_index.pools), 0, 2)), none, none, none, none, none)
-    periods, tables = problem.risk.hours, problem.risk.cost
-    cost = np.zeros((len(gpu_index.pools), len(periods), max([2, *(t.shape[1] for t in tables.values())])))
-    for number, pool in enumerate(gpu_index.pools):
-        if pool in tables and (width := tables[pool].shape[1]) > 1:
-            table, beyond = tables[pool], np.arange(1, cost.shape[2] - width + 1)
-            cost[number, :, :width] = table
-            cost[number, :, width:] = table[:, -1:] + (table[:, -1:] - table[:, -2:-1]) * beyond
-    elapsed = periods - np.arange(problem.horizon_steps)[:, None] * float(problem.step_hours)
-    curves = [_CERTAIN if job.survival is None else job.survival.chances for job in jobs]
-    return RiskArrays(
-        cost=cost,
-        elapsed=elapsed,
-        knot=np.log2(np.maximum(elapsed * HOUR, 1e-30)) * KNOTS_PER_DOUBLING,
-        curve=np.array(curves, float).reshape(len(jobs), len(KNOT_SECONDS)),
-        hours=hours,
-        shift=np.log2(faster) * KNOTS_PER_DOUBLING,
-    )
 
 
 def limit_arrays(problem: Problem, gpu_index: GpuIndex, waiting: Sequence[Job]) -> LimitArrays:

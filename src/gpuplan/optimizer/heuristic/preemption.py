@@ -9,10 +9,10 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
-from gpuplan.model.plan import Plan, Proposal
+from gpuplan.model.plan import Plan
 from gpuplan.model.runs import PlannedRun, runs_of, team_loads
 from gpuplan.model.score import score, serving_gpus, stop_cost
-from gpuplan.optimizer.heuristic.solve import solve_fast
+from gpuplan.optimizer.heuristic.solve import SizedOrder, build_in_order
 from gpuplan.optimizer.heuristic.workspace import Solution, Workspace
 
 MOST_TRIALS = 32
@@ -70,9 +70,9 @@ def _attempt(space: Workspace, solution: Solution) -> _Candidate:
 def _replan(known: _Candidate, stops: dict[str, int], first: tuple[str, ...] = ()) -> _Candidate:
     schedule, ids = known.solution.schedule, [job.id for job in known.space.waiting]
     sizes = dict(zip(ids, known.space.jobs.size[schedule.option].tolist(), strict=True))
-    proposal = Proposal((*first, *(ids[job] for job in schedule.order.tolist())), sizes)
+    order = SizedOrder((*first, *(ids[job] for job in schedule.order.tolist())), sizes)
     space = Workspace(known.space.problem, stops)
-    return _attempt(space, solve_fast(space, proposal, moves=0))
+    return _attempt(space, build_in_order(space, order))
 
 
 def _for_services(known: _Candidate, runs: Sequence[PlannedRun]) -> Iterator[list[_StopChoice]]:

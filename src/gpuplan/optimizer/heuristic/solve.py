@@ -1,10 +1,10 @@
 """The heuristic: build from a promising order, then search a bounded number of moves."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
-from gpuplan.model.plan import Proposal
 from gpuplan.model.units import Floats, Ints
 from gpuplan.optimizer.gpu_index import ints
 from gpuplan.optimizer.heuristic.kernels.pricing import Market, find_prices
@@ -21,32 +21,42 @@ LEADS = (1.0, 2.0, 0.5, 3.0, 1.5, 5.0)
 JOBS_FOR_EACH_LEAD = 16
 
 
-def solve_fast(space: Workspace, proposal: Proposal | None, moves: int | None) -> Solution:
-    best = max((build(space, *start) for start in _starts(space, proposal)), key=lambda s: s.worth)
-    return improve(space, best, default_moves(space) if moves is None else moves)
+class SizedOrder(NamedTuple):
+    """An order of jobs by id, and their sizes. Unlike a schedule, it holds in any workspace of a problem."""
+
+    order: tuple[str, ...]
+    sizes: Mapping[str, int]
+
+
+def solve_fast(space: Workspace) -> Solution:
+    best = max((build(space, *start) for start in _starts(space)), key=lambda solution: solution.worth)
+    return improve(space, best, default_moves(space))
 
 
 def build(space: Workspace, order: Ints, option: Ints) -> Solution:
-    """Build with jobs displacing services and without, and keep the better.
+    """Build with jobs displacing services and without, and keep the better."""
+    both = (space.solve(order, option, avoid_services) for avoid_services in (False, True))
+    return max(both, key=lambda solution: solution.worth)
 
-    In a live problem jobs hold back only if services cannot move in time: holding back may never end.
-    """
-    bold = space.solve(order, option, avoid_services=False)
-    if space.problem.risk is not None and bold.worth >= bold.counted - 1e-6:
-        return bold
-    return max(bold, space.solve(order, option, avoid_services=True), key=lambda solution: solution.worth)
+
+def build_in_order(space: Workspace, given: SizedOrder) -> Solution:
+    """Build with no search. Jobs that `given` does not name follow, and unknown ids and sizes are ignored."""
+    numbers = {job.id: number for number, job in enumerate(space.waiting)}
+    named = [numbers[job_id] for job_id in given.order if job_id in numbers]
+    others = (-_density(space)).argsort(kind="stable").tolist()
+    option, sizes = space.jobs.first_option.tolist(), space.jobs.size.tolist()
+    for number, job in enumerate(space.waiting):
+        allowed = sizes[option[number] : option[number + 1]]
+        if (size := given.sizes.get(job.id)) in allowed:
+            option[number] += allowed.index(size)
+    return build(space, ints(dict.fromkeys(named + others)), ints(option[:-1]))
 
 
 def improve(space: Workspace, solution: Solution, moves: int, seed: int = SEED) -> Solution:
     if moves <= 0 or not space.waiting:
         return solution
     temperature = HEAT * float(solution.schedule.net.mean())
-    found = space.improve(solution, np.random.default_rng(seed).random((moves, 4)), temperature)
-    if space.problem.risk is None or not found.schedule.avoid_services[0]:
-        return found
-    # The new order may no longer have a reason to hold back, and its proposal must rebuild it.
-    rebuilt = build(space, found.schedule.order, found.schedule.option)
-    return max(solution, rebuilt, key=lambda candidate: candidate.worth)
+    return space.improve(solution, np.random.default_rng(seed).random((moves, 4)), temperature)
 
 
 def default_moves(space: Workspace) -> int:
@@ -76,12 +86,9 @@ def _density(space: Workspace) -> Floats:
     return np.asarray((by_pool * jobs.eligible).max(axis=1, initial=0))
 
 
-def _starts(space: Workspace, proposal: Proposal | None) -> Iterator[tuple[Ints, Ints]]:
+def _starts(space: Workspace) -> Iterator[tuple[Ints, Ints]]:
     jobs, density = space.jobs, _density(space)
     order, smallest = (-density).argsort(kind="stable"), jobs.first_option[:-1]
-    if proposal is not None:
-        yield _follow(space, proposal, order)
-        return
     yield order, smallest
     if len(jobs.size) > 1:
         market = market_of(space, PRICE_ROUNDS)
@@ -89,14 +96,3 @@ def _starts(space: Workspace, proposal: Proposal | None) -> Iterator[tuple[Ints,
         option = np.lexsort((-market.votes, job_of))[smallest]
         for lead in LEADS[: 1 + len(order) // JOBS_FOR_EACH_LEAD]:
             yield np.lexsort((-density, market.start - lead * np.log2(jobs.size[option]))), option
-
-
-def _follow(space: Workspace, proposal: Proposal, default_order: Ints) -> tuple[Ints, Ints]:
-    numbers = {job.id: number for number, job in enumerate(space.waiting)}
-    named = [numbers[job_id] for job_id in proposal.order if job_id in numbers]
-    option, sizes = space.jobs.first_option.tolist(), space.jobs.size.tolist()
-    for number, job in enumerate(space.waiting):
-        allowed = sizes[option[number] : option[number + 1]]
-        if (size := proposal.sizes.get(job.id)) in allowed:
-            option[number] += allowed.index(size)
-    return ints(dict.fromkeys(named + default_order.tolist())), ints(option[:-1])

@@ -26,13 +26,12 @@ NO_DICE = np.zeros((0, 4))
 class Solution:
     """One answer of the heuristic, in arrays.
 
-    `worth` differs from the objective by a constant. `counted` is its worth if no service had to move.
+    `worth` differs from the objective by a constant.
     """
 
     schedule: arrays.Schedule
     owner: arrays.Cells
     worth: float
-    counted: float
 
 
 class Workspace:
@@ -46,7 +45,7 @@ class Workspace:
             raise InputError(f"The horizon has over {MOST_STEPS:,} steps. Use fewer, longer ones.")
         self.problem = problem
         self.gpu_index = GpuIndex(problem, stops)
-        self.waiting, self.jobs, self.risk = job_arrays(problem, self.gpu_index)
+        self.waiting, self.jobs = job_arrays(problem, self.gpu_index)
         self.services, self.floors = service_arrays(problem, self.gpu_index)
         self.limits = limit_arrays(problem, self.gpu_index, self.waiting)
         self.cluster = self._cluster()
@@ -56,7 +55,7 @@ class Workspace:
         self._scratch = self._schedule(zeros, zeros), self._schedule(zeros, zeros)
 
         no_jobs = self._schedule(zeros[:0], zeros)
-        self.idle = Solution(no_jobs, self._routes.owner, np.nan, np.nan)
+        self.idle = Solution(no_jobs, self._routes.owner, np.nan)
         self.idle = self._search(no_jobs, 0, NO_DICE, 0.0)
         (self.idle.owner != arrays.NOBODY).cumsum(axis=0, dtype=np.int16, out=self.cluster.wanted[1:])
 
@@ -103,8 +102,8 @@ class Workspace:
         return np.where((floors.since <= steps) & (steps < floors.until), floors.service, solution.owner)
 
     def _search(self, schedule: arrays.Schedule, kept: int, rng: Floats, temperature: float) -> Solution:
-        tables = self.cluster, self.jobs, self.limits, self.risk, self.services
-        worth, counted = search(
+        tables = self.cluster, self.jobs, self.limits, self.services
+        worth = search(
             *tables,
             self._grid,
             self._usage,
@@ -117,7 +116,7 @@ class Workspace:
             temperature,
         )
         is_idle = not self._grid.in_the_way[0] and not math.isnan(self.idle.worth)
-        return Solution(schedule, self.idle.owner if is_idle else self._routes.owner.copy(), worth, counted)
+        return Solution(schedule, self.idle.owner if is_idle else self._routes.owner.copy(), worth)
 
     def _cluster(self) -> arrays.ClusterArrays:
         gpu_index, services, horizon = self.gpu_index, self.services, self.problem.horizon_steps
@@ -149,7 +148,6 @@ class Workspace:
             until=np.empty_like(self.cluster.until),
             load=np.empty_like(self.cluster.free),
             in_the_way=np.zeros(1, np.int64),
-            expected=np.empty(self.risk.cost.shape[:2]),
             no_fit=np.empty((pools, self.jobs.shape.max(initial=0) + 1, horizon), np.int64),
             toll=np.empty(horizon + 1),
             barred=np.zeros(len(self.gpu_index.nodes), np.int64),
@@ -180,7 +178,7 @@ class Workspace:
             start=rows[0],
             pool=rows[1],
             taken=rows[2],
-            blocker=rows[3],
+            declined=rows[3],
             gpus=np.zeros(self.jobs.first_slot[-1], np.int64),
             net=np.zeros(len(option)),
         )

@@ -19,14 +19,11 @@ from gpuplan.model.cluster import Node, by_pool
 from gpuplan.model.eligibility import Resource
 from gpuplan.model.problem import Job
 from gpuplan.model.runs import running_now, team_loads
-from gpuplan.model.score import borrowing_cost, expected_loads
-from gpuplan.model.units import Floats
+from gpuplan.model.score import borrowing_cost
 from gpuplan.optimizer.milp.relaxation import Counts, Relaxation
 
 Variable: TypeAlias = Any
 Terms: TypeAlias = list[tuple[Variable, float]]
-
-RISK_SEGMENTS = 8
 
 
 class CountModel:
@@ -107,7 +104,6 @@ def build(relaxation: Relaxation, first: Counts) -> CountModel:
     cap_service_swaps(model)
     hold_whole_replicas(model)
     price_unmet_demand(model)
-    price_risk(model)
     stop_each_job_at_most_once(model)
     follow_dependencies(model)
     cap_teams_and_price_borrowing(model)
@@ -166,41 +162,6 @@ def price_unmet_demand(model: CountModel) -> None:
             unmet = model.variable(max(0, demand - model.total(serving)))
             model.require([(unmet, 1), *serving], pulp.LpConstraintGE, demand)
             model.costs.append((unmet, problem.penalty * service.priority * problem.step_hours))
-
-
-def price_risk(model: CountModel) -> None:
-    """A few of the table's own segments, extended. It is convex, so they lie below it and the bound holds."""
-    relaxation, risk = model.relaxation, model.relaxation.problem.risk
-    if risk is None:
-        return
-    choices = relaxation.choices
-    jobs = [relaxation.waiting[job] for job in choices.job]
-    starts = list(zip(jobs, model.sizes.tolist(), choices.start.tolist(), strict=True))
-    for pool, name in enumerate(relaxation.pools):
-        columns = np.flatnonzero(choices.pool == pool).tolist()
-        speed = relaxation.problem.pool(name).speed
-        loads = expected_loads(relaxation.problem, [starts[column] for column in columns], risk.hours, speed)
-        for load, row in zip(loads.T.tolist(), risk.cost.get(name, ()), strict=False):
-            terms = [(model.starts[c], gpus) for c, gpus in zip(columns, load, strict=True) if gpus > 1e-6]
-            if terms and row[-1] > 0:
-                _price_load(model, terms, row)
-
-
-def _price_load(model: CountModel, terms: Terms, row: Floats) -> None:
-    now = model.total(terms)
-    load = model.variable(now)
-    model.require([*terms, (load, -1)], pulp.LpConstraintEQ, 0)
-    # The segments are closest together around the starting plan's load, where the answer is likely to be.
-    offsets = np.geomspace(1, len(row), RISK_SEGMENTS // 2)
-    points = np.unique(
-        np.concatenate((now - offsets, [now], now + offsets)).clip(0, len(row) - 2).astype(int)
-    )
-    slopes = row[points + 1] - row[points]
-    intercepts = row[points] - slopes * points
-    cost = model.variable(max(0.0, (intercepts + slopes * now).max()))
-    for slope, intercept in zip(slopes.tolist(), intercepts.tolist(), strict=True):
-        model.require([(cost, 1), (load, -slope)], pulp.LpConstraintGE, intercept)
-    model.costs.append((cost, 1))
 
 
 def stop_each_job_at_most_once(model: CountModel) -> None:

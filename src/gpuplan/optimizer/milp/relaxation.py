@@ -80,7 +80,7 @@ class Relaxation:
     def bound_at(self, prices: Floats) -> float:
         """No plan scores more than the rent of every GPU plus each workload's best profit, at any prices ≥ 0.
 
-        It leaves out risk and borrowing, which only ever cost, and every limit that jobs share but GPUs.
+        It leaves out borrowing, which only ever costs, and every limit that jobs share but GPUs.
         """
         problem = self.problem
         total = self.constant + (prices * self.capacity).sum() + self.best_profits(self.profits(prices)).sum()
@@ -100,7 +100,7 @@ def _worth_of_starting_nothing(problem: Problem) -> float:
     return sum(
         job_value(problem, job, len(job.holding), 0) * weights.get(job.team, 1.0)
         if job.holding
-        else -job.wait_cost * problem.horizon_steps * problem.step_hours - cost_of_leaving(problem, job, gpus)
+        else -cost_of_leaving(problem, job, gpus)
         for job in problem.jobs
     )
 

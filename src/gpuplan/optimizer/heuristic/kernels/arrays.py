@@ -18,9 +18,6 @@ NOBODY = -1
 WAITING = -1
 NEVER = 2**40
 
-# Why a job was left waiting. Of those that it met, the highest is reported.
-NO_ROOM, SHORTFALL, RISK = range(3)
-
 
 class ClusterArrays(NamedTuple):
     first_node: Ints  # [pool]
@@ -49,9 +46,7 @@ class JobArrays(NamedTuple):
     per_node: Ints  # [option] 0 unless the job states its shape
     steps: Ints  # [option, pool] not cut by the horizon if a window lies past it
     shape: Ints  # [option] equal for options that fit in the same places
-    gain: (
-        Floats  # [option, pool, start] value, plus the waiting and lateness saved; never rises with the start
-    )
+    gain: Floats  # [option, pool, start] value, plus the lateness saved; never rises with the start
 
 
 class LimitArrays(NamedTuple):
@@ -76,15 +71,6 @@ class UsageArrays(NamedTuple):
     room: Floats
     held: Ints
     end: Ints  # [job] NOBODY before its turn, and NEVER if it is left waiting
-
-
-class RiskArrays(NamedTuple):
-    cost: Floats  # [pool, period, gpus]
-    elapsed: Floats  # [start, period] hours from the start to the period
-    knot: Floats  # [start, period] the same, as a position on a survival curve
-    curve: Floats  # [job, knot] negative for a job whose run time is certain
-    hours: Floats  # [option, pool]
-    shift: Floats  # [option, pool] how many knots further along its curve the speed-up puts it
 
 
 class ServiceArrays(NamedTuple):
@@ -122,9 +108,9 @@ class Schedule(NamedTuple):
     start: Ints  # [job] or WAITING
     pool: Ints  # [job]
     taken: Ints  # [job] the option that was placed
-    blocker: Ints  # [job]
+    declined: Ints  # [job] whether it passed over a start that was not worth the shortfall
     gpus: Ints  # [slot]
-    net: Floats  # [job] its gain less the risk and the borrowing that it adds
+    net: Floats  # [job] its gain less the borrowing that it adds
 
 
 class Grid(NamedTuple):
@@ -133,7 +119,6 @@ class Grid(NamedTuple):
     until: Cells  # the step at which the GPU is next taken; the step itself if it is taken now
     load: Ints  # [pool, step] GPUs held by the jobs placed
     in_the_way: Ints  # [1] the cells that jobs take of those that services would hold
-    expected: Floats  # [pool, period] the same in expectation
     no_fit: Ints  # [pool, shape, start] the earliest end for which no block was found
     toll: Floats  # [step] the shortfall that the job in hand would add before this step
     barred: Ints  # [node] whether the job in hand must keep off it

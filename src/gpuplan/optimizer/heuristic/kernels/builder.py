@@ -8,22 +8,17 @@ import math
 from gpuplan.model.units import Ints
 from gpuplan.optimizer.heuristic.kernels.arrays import (
     NEVER,
-    NO_ROOM,
     NOBODY,
-    RISK,
-    SHORTFALL,
     WAITING,
     ClusterArrays,
     Grid,
     JobArrays,
     LimitArrays,
-    RiskArrays,
     Schedule,
     UsageArrays,
 )
 from gpuplan.optimizer.heuristic.kernels.blocks import BlockRequest, find_block
 from gpuplan.optimizer.heuristic.kernels.jit import inlined, kernel, merged
-from gpuplan.optimizer.heuristic.kernels.pricing import added_risk, chance_running, is_live
 
 ROUNDING = 5e-10  # Half of what the checker allows, since the sums are taken in another order.
 
@@ -33,7 +28,6 @@ def build(
     cluster: ClusterArrays,
     jobs: JobArrays,
     limits: LimitArrays,
-    risk: RiskArrays,
     grid: Grid,
     usage: UsageArrays,
     schedule: Schedule,
@@ -49,9 +43,9 @@ def build(
             _pull_forward(limits, usage, schedule, position)
         job = max(schedule.order[position], 0)  # Numba then leaves out its test for a negative index.
         if position >= kept:
-            _place(cluster, jobs, limits, risk, grid, usage, schedule, job)
+            _place(cluster, jobs, limits, grid, usage, schedule, job)
         if schedule.start[job] != WAITING:
-            _occupy(cluster, jobs, risk, grid, schedule, job)
+            _occupy(cluster, jobs, grid, schedule, job)
             total += schedule.net[job]
             if is_limited:
                 _use(cluster, jobs, limits, usage, schedule, job)
@@ -80,8 +74,6 @@ def _clear(cluster: ClusterArrays, grid: Grid) -> None:
     for pool in range(len(grid.load)):
         for step in range(horizon):
             grid.load[pool, step] = 0
-        for period in range(grid.expected.shape[1]):
-            grid.expected[pool, period] = 0.0
         for shape in range(grid.no_fit.shape[1]):
             for step in range(horizon):
                 grid.no_fit[pool, shape, step] = NEVER + 1
@@ -92,21 +84,18 @@ def _place(
     cluster: ClusterArrays,
     jobs: JobArrays,
     limits: LimitArrays,
-    risk: RiskArrays,
     grid: Grid,
     usage: UsageArrays,
     schedule: Schedule,
     job: int,
 ) -> None:
     """Try the job's chosen size in each of its pools, and smaller sizes only if that fails."""
-    schedule.start[job], schedule.blocker[job] = WAITING, NO_ROOM
+    schedule.start[job], schedule.declined[job] = WAITING, 0
     worth = 0.0
     for option in range(schedule.option[job], jobs.first_option[job] - 1, -1):
         for pool in range(len(grid.load)):
             if jobs.eligible[job, pool]:
-                worth = _try_starts(
-                    cluster, jobs, limits, risk, grid, usage, schedule, job, option, pool, worth
-                )
+                worth = _try_starts(cluster, jobs, limits, grid, usage, schedule, job, option, pool, worth)
         if schedule.start[job] != WAITING:
             return
 
@@ -116,7 +105,6 @@ def _try_starts(
     cluster: ClusterArrays,
     jobs: JobArrays,
     limits: LimitArrays,
-    risk: RiskArrays,
     grid: Grid,
     usage: UsageArrays,
     schedule: Schedule,
@@ -125,11 +113,7 @@ def _try_starts(
     pool: int,
     worth: float,
 ) -> float:
-    """Take the earliest start at which the job gains more than `worth`, and return the gain.
-
-    A live problem is planned again as its horizon moves, and a job that held out for a better start
-    could do so for ever. With no risk table the horizon is all there is, so the best start wins.
-    """
+    """Take the start at which the job gains most, if that is more than `worth`. Returns the best gain."""
     horizon, size, avoid_services = len(grid.until), jobs.size[option], schedule.avoid_services[0]
     shape, is_limited = jobs.shape[option], len(limits.team) > 0
     low, high = cluster.first_node[pool], cluster.first_node[pool + 1]
@@ -149,23 +133,20 @@ def _try_starts(
         counted = end
         gain, toll = jobs.gain[option, pool, start], paid - grid.toll[start]
         if gain - toll <= worth:
-            schedule.blocker[job] = max(schedule.blocker[job], SHORTFALL)
+            schedule.declined[job] = 1
         elif true_end < grid.no_fit[pool, shape, start]:
             gain -= _borrowing(limits, usage, job, size, start, end) if is_limited else 0.0
-            added = added_risk(jobs, risk, grid, job, option, pool, start, gain - toll - worth)
             request = BlockRequest(low, high, size, jobs.per_node[option], start, end, avoid_services)
-            if gain - toll - added <= worth:
-                schedule.blocker[job] = RISK if gain - toll > worth else schedule.blocker[job]
+            if gain - toll <= worth:
+                pass  # Borrowing costs too much, which says nothing of whether there is a block.
             elif (
                 not is_limited or _open_nodes(cluster, limits, usage, grid.barred, job, pool, start, true_end)
             ) and find_block(cluster, grid, pool, request):
-                worth = gain - toll - added
+                worth = gain - toll
                 schedule.start[job], schedule.pool[job], schedule.taken[job] = start, pool, option
-                schedule.net[job] = gain - added
+                schedule.net[job] = gain
                 for slot in range(size):
                     schedule.gpus[jobs.first_slot[job] + slot] = grid.block[slot]
-                if is_live(risk):
-                    break
             else:
                 grid.no_fit[pool, shape, start] = true_end
         start += 1
@@ -191,9 +172,7 @@ def _squeeze(cluster: ClusterArrays, grid: Grid, pool: int, step: int, size: int
 
 
 @inlined
-def _occupy(
-    cluster: ClusterArrays, jobs: JobArrays, risk: RiskArrays, grid: Grid, schedule: Schedule, job: int
-) -> None:
+def _occupy(cluster: ClusterArrays, jobs: JobArrays, grid: Grid, schedule: Schedule, job: int) -> None:
     option, pool, start = schedule.taken[job], max(schedule.pool[job], 0), max(schedule.start[job], 0)
     size, end = jobs.size[option], min(start + jobs.steps[option, pool], len(grid.until))
     for slot in range(jobs.first_slot[job], jobs.first_slot[job] + size):
@@ -207,8 +186,6 @@ def _occupy(
             step -= 1
     for step in range(start, end):
         grid.load[pool, step] += size
-    for period in range(grid.expected.shape[1]):
-        grid.expected[pool, period] += size * chance_running(risk, job, option, pool, start, period)
 
 
 @kernel

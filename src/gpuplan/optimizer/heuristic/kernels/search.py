@@ -9,7 +9,6 @@ from gpuplan.optimizer.heuristic.kernels.arrays import (
     Grid,
     JobArrays,
     LimitArrays,
-    RiskArrays,
     Routes,
     Schedule,
     ServiceArrays,
@@ -17,7 +16,6 @@ from gpuplan.optimizer.heuristic.kernels.arrays import (
 )
 from gpuplan.optimizer.heuristic.kernels.builder import build, counted_shortfall
 from gpuplan.optimizer.heuristic.kernels.jit import entry_point, inlined, kernel
-from gpuplan.optimizer.heuristic.kernels.pricing import is_live
 from gpuplan.optimizer.heuristic.kernels.router import route
 
 TIE = 1e-9
@@ -31,7 +29,6 @@ def search(
     cluster: ClusterArrays,
     jobs: JobArrays,
     limits: LimitArrays,
-    risk: RiskArrays,
     services: ServiceArrays,
     grid: Grid,
     usage: UsageArrays,
@@ -43,21 +40,21 @@ def search(
     rng: Floats,
     undisturbed: float,
     temperature: float,
-) -> tuple[float, float]:
+) -> float:
     """Build `best` after its first `kept` jobs, try a move for each row of `rng`, and leave it in `grid`.
 
-    Returns its worth (what its jobs gain, less the price of all unmet demand) and its worth by counts alone.
+    Returns its worth: what its jobs gain, less the price of all unmet demand.
     `undisturbed` is that price with no job started, or NaN if this call is to find it. A move that loses
     up to `temperature` may be accepted at first, and none that loses anything at the end.
     """
-    gain = build(cluster, jobs, limits, risk, grid, usage, best, kept)
+    gain = build(cluster, jobs, limits, grid, usage, best, kept)
     best_worth = worth = gain - _unmet(cluster, services, grid, routes, undisturbed)
     _copy(best, current)
     for move in range(len(rng)):
         _copy(current, trial)
-        kept = _mutate(jobs, risk, trial, rng, move)
+        kept = _mutate(jobs, trial, rng, move)
         least = worth - TIE - temperature * (1 - move / len(rng)) * rng[move, 3]
-        trial_gain = build(cluster, jobs, limits, risk, grid, usage, trial, kept)
+        trial_gain = build(cluster, jobs, limits, grid, usage, trial, kept)
         # Routing is the dear part, and counts alone rule out most moves.
         if trial_gain - counted_shortfall(cluster, grid) - undisturbed < least:
             continue
@@ -71,9 +68,9 @@ def search(
             best_worth = worth
             _copy(trial, best)
     if len(rng):
-        gain = build(cluster, jobs, limits, risk, grid, usage, best, len(best.order))
+        build(cluster, jobs, limits, grid, usage, best, len(best.order))
         _unmet(cluster, services, grid, routes, undisturbed)
-    return best_worth, gain - counted_shortfall(cluster, grid) - undisturbed
+    return best_worth
 
 
 @inlined
@@ -87,13 +84,13 @@ def _unmet(
 
 
 @kernel
-def _mutate(jobs: JobArrays, risk: RiskArrays, schedule: Schedule, rng: Floats, move: int) -> int:
+def _mutate(jobs: JobArrays, schedule: Schedule, rng: Floats, move: int) -> int:
     """Make one random change, and return how many jobs at the head of the order it cannot affect."""
     order, kind = schedule.order, rng[move, 0]
     here, there = int(rng[move, 1] * len(order)), int(rng[move, 2] * len(order))
     job = order[here]
     first, sizes = jobs.first_option[job], jobs.first_option[job + 1] - jobs.first_option[job]
-    if kind < FLIP and not is_live(risk):
+    if kind < FLIP:
         schedule.avoid_services[0] = 1 - schedule.avoid_services[0]
         return 0
     if kind < RESIZE_AND_MOVE and sizes > 1:
@@ -132,7 +129,7 @@ def _copy(source: Schedule, target: Schedule) -> None:
         target.order[job], target.option[job] = source.order[job], source.option[job]
         target.start[job] = source.start[job]
         target.pool[job], target.taken[job] = source.pool[job], source.taken[job]
-        target.blocker[job], target.net[job] = source.blocker[job], source.net[job]
+        target.declined[job], target.net[job] = source.declined[job], source.net[job]
     target.avoid_services[0] = source.avoid_services[0]
     for slot in range(len(source.gpus)):
         target.gpus[slot] = source.gpus[slot]
