@@ -9,10 +9,13 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from operator import attrgetter
+from typing import TypeVar
 
 from gpuplan.model.cluster import DEFAULT_POOL, Maintenance, Node, Pool, Team
 from gpuplan.model.eligibility import OBSTACLES, Eligibility
 from gpuplan.model.jobs import DEFAULT_SPEEDUP, JobRequest
+
+AnyJob = TypeVar("AnyJob", bound=JobRequest)
 
 
 @dataclass(frozen=True, slots=True)
@@ -120,7 +123,7 @@ class Problem:
 shape_of = attrgetter("gpus", "min_gpus", "max_gpus", "gpus_per_node", *OBSTACLES)
 
 
-def dependencies_first(jobs: Sequence[Job]) -> list[Job]:
+def dependencies_first(jobs: Sequence[AnyJob]) -> list[AnyJob]:
     """The jobs in their order, but each after those that it depends on. A cycle's jobs are left out."""
     if not any(job.after for job in jobs):
         return list(jobs)
