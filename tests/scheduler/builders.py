@@ -8,8 +8,8 @@ from gpuplan.config.settings import Settings
 from gpuplan.model.forecasts import DemandForecast, Forecasts, SurvivalCurve
 from gpuplan.model.jobs import Attempt, JobSpec
 from gpuplan.model.snapshot import ScaleService, Snapshot, StartJob, StopJob
-from gpuplan.model.units import HOUR
-from gpuplan.scheduler.cycle import cycle
+from gpuplan.model.units import HOUR, MINUTE
+from gpuplan.scheduler.cycle import cycle, propose
 from gpuplan.scheduler.state import SchedulerState
 
 NOW = 1_772_409_600.0  # Monday 2 March 2026, midnight UTC
@@ -31,7 +31,7 @@ class Scene:
     def __init__(self, settings):
         self.settings = settings
         self.waiting, self.running, self.holdings, self.curves, self.demand = [], [], {}, {}, {}
-        self.drained = set()
+        self.drained, self.arrivals = set(), ()
 
     def waits(self, job_id, gpus, hours, spread=0.1, waited=0.0, **more):
         self.waiting.append(JobSpec(job_id, gpus, submitted=NOW - waited * HOUR, **more))
@@ -61,10 +61,20 @@ class Scene:
         snapshot = Snapshot(
             time, nodes, self.waiting, self.running, self.holdings, {}, self.settings.windows()
         )
-        return self.settings, snapshot, Forecasts(self.curves, self.demand)
+        return self.settings, snapshot, Forecasts(self.curves, self.demand, arrivals=self.arrivals)
 
     def decide(self, policy=cycle, state=None, time=NOW):
         return policy(*self.inputs(time), state or SchedulerState())
+
+    def publish(self, state=None, time=NOW, proposal=None):
+        return cycle(*self.inputs(time), state or SchedulerState(), proposal, publish=True)
+
+    def propose(self, state=None, time=NOW):
+        """The MILP's answer for that time, solved a minute ahead."""
+        return propose(*self.inputs(time - MINUTE), state or SchedulerState(), time)
+
+    def decide_in_full(self, state=None, time=NOW):
+        return self.publish(state, time, self.propose(state, time))
 
 
 def started(decision):

@@ -3,10 +3,7 @@ from collections import Counter
 import pytest
 
 from gpuplan.model.cluster import node_of
-from gpuplan.model.plan import proposal_of
 from gpuplan.model.units import HOUR, MINUTE
-from gpuplan.scheduler.cycle import cycle, propose
-from gpuplan.scheduler.state import SchedulerState
 from tests.scheduler.builders import NOW, Scene, chat, cluster, scaled, started
 
 # Two GPUs until 08:00, then all eight.
@@ -144,23 +141,23 @@ def test_an_overdue_job_reserves_a_node_and_only_short_jobs_backfill_it():
 
 def test_a_job_that_can_never_fit_reserves_nothing_and_is_explained():
     scene = Scene(cluster(nodes=2)).waits("odd", gpus=12, hours=1, waited=500).waits("plain", 8, hours=50)
-    decision = scene.decide()
+    decision = scene.publish()
     assert list(started(decision)) == ["plain"]
-    assert [job.id for job in decision.plan.waiting] == ["odd"]
-    assert "never" in decision.plan.waiting[0].reason
+    assert [job.id for job in decision.drawing.plan.waiting] == ["odd"]
+    assert "never" in decision.drawing.plan.waiting[0].reason
 
 
 @pytest.mark.parametrize("full", [False, True])
 def test_step_0_of_the_plan_is_what_is_committed(full):
     scene = night().waits("now", gpus=4, hours=2).waits("next", gpus=4, hours=3)
-    inputs, time = scene.inputs(NOW + 7 * MINUTE), NOW + 7 * MINUTE
-    decision = cycle(
-        *inputs, SchedulerState(), proposal_of(propose(*inputs, SchedulerState())) if full else None
-    )
-    in_step_0 = {job.id: Counter(map(node_of, job.gpus)) for job in decision.plan.jobs if job.start == 0}
+    time = NOW + 7 * MINUTE
+    decision = scene.decide_in_full(time=time) if full else scene.publish(time=time)
+    in_step_0 = {
+        job.id: Counter(map(node_of, job.gpus)) for job in decision.drawing.plan.jobs if job.start == 0
+    }
     assert len(in_step_0) == 1
     assert in_step_0 == started(decision)
-    assert Counter(map(node_of, decision.plan.services[0].gpus[0])) == scaled(decision)["chat"]
+    assert Counter(map(node_of, decision.drawing.plan.services[0].gpus[0])) == scaled(decision)["chat"]
     (promise,) = decision.state.start_estimates.values()
     assert time <= promise.earliest < time + 2 * HOUR < promise.latest
 
@@ -169,7 +166,7 @@ def test_between_steps_an_arrival_starts_without_a_new_plan():
     state = night().decide().state
     decision = night().waits("arrival", gpus=2, hours=1).decide(state=state, time=NOW + MINUTE)
     assert "arrival" in started(decision)
-    assert decision.plan is None
+    assert decision.state.plan is state.plan
 
 
 @pytest.mark.parametrize(("gpu_type", "gpus"), [("H200", 2), ("A100", 4)])
@@ -183,9 +180,9 @@ def test_a_job_that_may_grow_gets_no_size_that_its_model_does_not_fit_in(gpu_typ
 def test_a_job_that_may_grow_waits_rather_than_run_out_of_memory():
     scene = Scene(cluster(pools=[{"gpu_type": "A100"}])).runs("other", {"node-0": 6}, hours=0.9)
     scene.waits("tune", 1, hours=1, max_gpus=8, description={"params_b": 13, "variant": "full"})
-    decision = scene.decide()
+    decision = scene.publish()
     assert started(decision) == {}
-    assert decision.plan.start_of("tune") == 2
+    assert decision.drawing.plan.start_of("tune") == 2
 
 
 @pytest.mark.parametrize(("max_lent", "jobs"), [("100%", 7), ("50%", 4), ("0%", 0)])

@@ -24,7 +24,7 @@ def holdings_with_a_backlog(service, samples, start, steps, held):
         for n in range(8):
             scene.waits(f"{len(holdings)}-{n}", gpus=1, hours=0.2, waited=(NOW - now) / HOUR)
         decision = cycle(*scene.inputs(now), state, publish=True)
-        assert violations(decision.problem, decision.plan) == []
+        assert violations(decision.drawing.problem, decision.drawing.plan) == []
         state, nodes = decision.state, scaled(decision).get("chat", nodes)
         holdings.append(sum(nodes.values()))
     return holdings

@@ -28,10 +28,10 @@ def planned_starts(settings, jobs, demand):
     state, starts = SchedulerState(), {job.id: set() for job, _ in jobs}
     for step in range(48):
         snapshot = simulated.observe(NOW + step * STEP)
-        decision = cycle(settings, snapshot, Forecasts(curves, {"chat": forecast}), state)
+        decision = cycle(settings, snapshot, Forecasts(curves, {"chat": forecast}), state, publish=True)
         simulated.apply(decision.actions)
         state = decision.state
-        for entry in decision.plan.jobs:
+        for entry in decision.drawing.plan.jobs:
             if entry.start:
                 starts[entry.id].add(step + entry.start)
         for action in decision.actions:

@@ -111,9 +111,9 @@ def test_a_job_goes_first_only_while_its_deadline_is_near_and_within_reach(hours
 
 def test_only_a_job_that_should_end_before_maintenance_starts():
     scene = Scene(cluster(maintenance=[window(6, 8)])).waits("short", 1, hours=2).waits("long", 1, hours=10)
-    decision = scene.waits("unsure", 1, hours=4, spread=0.8).decide()
+    decision = scene.waits("unsure", 1, hours=4, spread=0.8).publish()
     assert list(started(decision)) == ["short"]
-    assert decision.plan.start_of("long") == decision.plan.start_of("unsure") == 16
+    assert decision.drawing.plan.start_of("long") == decision.drawing.plan.start_of("unsure") == 16
 
 
 def test_a_service_moves_off_a_node_before_its_maintenance():
@@ -199,6 +199,6 @@ def test_a_deadline_passes_to_the_job_that_must_come_first():
 
 def test_a_state_that_breaks_the_rules_gets_a_plan_and_warnings():
     settings = cluster(teams=[{"name": "nlp", "quota": 2}], maintenance=[window(-1, 2)])
-    decision = Scene(settings).runs("job", {"node-0": 4}, hours=9, team="nlp", deadline=NOW - HOUR).decide()
+    decision = Scene(settings).runs("job", {"node-0": 4}, hours=9, team="nlp", deadline=NOW - HOUR).publish()
     assert not decision.actions
     assert all(word in " ".join(decision.warnings) for word in ("nlp", "firmware", "deadline"))

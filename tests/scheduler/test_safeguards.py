@@ -2,16 +2,14 @@ from dataclasses import replace
 
 from gpuplan.model.units import HOUR, MINUTE
 from gpuplan.scheduler.cycle import cycle
-from gpuplan.scheduler.safeguards import apply_safeguards, backed_off
+from gpuplan.scheduler.safeguards import backed_off
 from gpuplan.scheduler.state import SchedulerState
 from tests.scheduler.builders import NOW, Scene, chat, cluster, scaled, started, stopped
 
 
 def decide(scene, state=None, time=NOW, **observed):
     settings, snapshot, forecasts = scene.inputs(time)
-    return cycle(
-        *apply_safeguards(settings, replace(snapshot, **observed), forecasts, state or SchedulerState())
-    )
+    return cycle(settings, replace(snapshot, **observed), forecasts, state or SchedulerState())
 
 
 def on_loan():

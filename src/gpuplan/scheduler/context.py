@@ -27,8 +27,8 @@ from gpuplan.scheduler.state import Progress, SchedulerState, TeamUsage
 LEAST_CHANCE = 1e-6
 
 # These change once a step, and are read at each of its events.
-_service_target = lru_cache(maxsize=64)(service_target)
-_exposure_of = lru_cache(maxsize=64)(exposure_of)
+_service_target = lru_cache(maxsize=512)(service_target)
+_exposure_of = lru_cache(maxsize=256)(exposure_of)
 _curve_after = lru_cache(maxsize=1024)(SurvivalCurve.after)
 
 

@@ -5,7 +5,6 @@ the step begins, and follows that plan at each event until the next.
 """
 
 import math
-from collections.abc import Mapping
 from dataclasses import replace
 
 from gpuplan.config.settings import Settings
@@ -16,14 +15,13 @@ from gpuplan.model.units import Instant
 from gpuplan.scheduler import heuristic
 from gpuplan.scheduler.cluster_state import ClusterState
 from gpuplan.scheduler.context import SchedulingContext, record_usage
-from gpuplan.scheduler.dispatch import dispatch, serve_reservations
+from gpuplan.scheduler.dispatch import dispatch
 from gpuplan.scheduler.drawing import draw
-from gpuplan.scheduler.lending import hand_over_idle, leave_for_maintenance, restore_floors
+from gpuplan.scheduler.lending import hand_over_idle
+from gpuplan.scheduler.obligations import meet_obligations, unserved
 from gpuplan.scheduler.parameters import DEFAULT_PARAMETERS, SchedulerParameters
-from gpuplan.scheduler.preemption import preempt_for_quotas, preempt_for_services
 from gpuplan.scheduler.problem import Step, stoppable_jobs
 from gpuplan.scheduler.proposals import follow, improve
-from gpuplan.scheduler.reservations import claim_quotas, reserve
 from gpuplan.scheduler.safeguards import apply_safeguards, backed_off
 from gpuplan.scheduler.service_targets import record_step
 from gpuplan.scheduler.start_estimates import start_estimates
@@ -104,44 +102,22 @@ def _begin(
     forecasts: Forecasts,
     state: SchedulerState,
     parameters: SchedulerParameters,
-) -> tuple[SchedulingContext, ClusterState, Mapping[str, Reservation]]:
-    """Do what no solver may decide against: the safeguards, the services' floors, reservations and quotas."""
+) -> tuple[SchedulingContext, ClusterState, dict[str, Reservation]]:
+    """Renew what lasts for a step, apply the safeguards, and do what no solver may decide against."""
     step_start = settings.step_start(snapshot.time)
     if is_new_step := state.step_start != step_start:
         records = record_step(settings, state.records, snapshot.readings, parameters)
         state = replace(state, step_start=step_start, swaps_spent={}, records=records)
     state = backed_off(state, snapshot.stuck, snapshot.time, parameters)
-    context = SchedulingContext(
-        *apply_safeguards(settings, snapshot, forecasts, state, parameters), parameters
-    )
-    cluster = ClusterState(context.settings, context.snapshot, state.swaps_spent, state.warming, parameters)
-    claim_quotas(context, cluster.admission)
-    reserved = reserve(context, cluster.admission, state.reservations) if is_new_step else state.reservations
-    reserved = {
-        pool: held
-        for pool, held in reserved.items()
-        if context.waiting_job(held.job_id) and pool in context.pools
-    }
-
-    restore_floors(context.targets, cluster, reserved)
-    preempt_for_services(context, cluster)
-    leave_for_maintenance(context.targets, cluster)
-    reserved = serve_reservations(context, cluster, reserved)
-    preempt_for_quotas(context, cluster, reserved)
-    reserved = {pool: held for pool, held in reserved.items() if held.job_id not in cluster.started}
-    if cluster.started or cluster.stopped:
-        context = context.of(
-            cluster.outcome(),
-            replace(context.state, progress=context.progress_after(cluster.stopped.values())),
-        )
-    return context, cluster, reserved
+    inputs = apply_safeguards(settings, snapshot, forecasts, state, parameters)
+    return meet_obligations(SchedulingContext(*inputs, parameters), is_new_step)
 
 
 def _remember(
     context: SchedulingContext,
     cluster: ClusterState,
     state: SchedulerState,
-    reserved: Mapping[str, Reservation],
+    reserved: dict[str, Reservation],
 ) -> SchedulerState:
     settings = context.settings
     stopped = [attempt for attempt in cluster.stopped.values() if attempt.job.id in context.running_ids]
@@ -149,7 +125,7 @@ def _remember(
         state,
         swaps_spent=cluster.swaps_spent(),
         warming={service.name: cold for service in settings.services if (cold := cluster.warming(service))},
-        reservations={pool: held for pool, held in reserved.items() if held.job_id not in cluster.started},
+        reservations=unserved(reserved, cluster),
         progress=context.progress_after(stopped),
         usage=record_usage(settings, state.usage, cluster.outcome()) if settings.teams else state.usage,
     )

@@ -1,13 +1,16 @@
 """Drawing the plan: laying it out on numbered GPUs, step by step, for people to see and the checker to judge.
 
-The plan gives the jobs' order, sizes and pools, and holds back those that are not yet worth their risk. It
-counts in expected GPUs, so here each job gets a real block, and keeps it for its median run time.
+The plan counts in expected GPUs. Here each job gets a real block and keeps it for its median run time, so
+the drawing shows what following the plan leads to if all goes as forecast and no other job arrives.
 """
 
 import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
+from itertools import compress
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,22 +24,22 @@ from gpuplan.optimizer.live.later_starts import with_later_starts
 from gpuplan.scheduler.admission import pool_of
 from gpuplan.scheduler.cluster_state import ClusterState
 from gpuplan.scheduler.context import SchedulingContext
+from gpuplan.scheduler.dispatch import dispatch
 from gpuplan.scheduler.heuristic import standing_plan
-from gpuplan.scheduler.lending import Lender, leave_for_maintenance, restore_floors
+from gpuplan.scheduler.lending import hand_over_idle
+from gpuplan.scheduler.obligations import meet_obligations, unserved
 from gpuplan.scheduler.problem import Step
+from gpuplan.scheduler.queue import Queue
 from gpuplan.scheduler.service_targets import ServiceTarget
 from gpuplan.scheduler.start_estimates import estimate_around
-from gpuplan.scheduler.state import Decision, Drawing, PlannedStart, Proposal, Reservation, StartEstimate
-
-
-@dataclass(frozen=True, slots=True)
-class _Entry:
-    """A waiting job, its size in each pool that it may take, and the step in which the plan starts it."""
-
-    job: JobSpec
-    sizes: Mapping[str, int]
-    planned: float
-    is_risky: bool
+from gpuplan.scheduler.state import (
+    Decision,
+    Drawing,
+    PlannedStart,
+    Proposal,
+    StandingPlan,
+    StartEstimate,
+)
 
 
 def draw(context: SchedulingContext, decision: Decision, proposal: Proposal | None) -> Decision:
@@ -50,13 +53,12 @@ def draw(context: SchedulingContext, decision: Decision, proposal: Proposal | No
     starts = standing_plan(step, step.cluster, schedule, plan).starts
     if plan.by == "milp":
         starts = {job_id: plan.starts.get(job_id, start) for job_id, start in starts.items()}
-    entries = _entries(step, starts)
 
     grid = _Grid(context)
-    grid.fill(entries)
+    grid.fill(replace(plan, starts=starts, held=()))
     problem = grid.problem()
-    draft = Plan("full" if plan.by == "milp" else "fast", 0.0, tuple(grid.jobs), (), grid.services())
-    verdicts = dict.fromkeys(starts, 0) | {each.job.id: RISK for each in entries if each.is_risky}
+    draft = Plan("full" if plan.by == "milp" else "fast", 0.0, tuple(grid.jobs.values()), (), grid.services())
+    verdicts = dict.fromkeys(starts, 0) | dict.fromkeys(_too_risky(context, step.queue), RISK)
     drawn = replace(
         checked(problem, explained(problem, draft, verdicts)), objective=-step.problem.cost(schedule)
     )
@@ -74,31 +76,20 @@ def draw(context: SchedulingContext, decision: Decision, proposal: Proposal | No
     )
 
 
-def _entries(step: Step, starts: Mapping[str, PlannedStart]) -> list[_Entry]:
-    """In the plan's order, with the jobs that have reserved nodes first."""
-    context, queue, plan = step.context, step.queue, step.context.state.plan
-    is_risky = np.ones(len(queue.jobs), bool)
-    worth = queue.worth(np.arange(len(queue.jobs)))
+def _too_risky(context: SchedulingContext, queue: Queue) -> list[str]:
+    """The jobs whose risk to services is now above their worth, in every pool that they may use."""
+    worth, is_risky = queue.worth(np.arange(len(queue.jobs))), np.ones(len(queue.jobs), bool)
     for pool in context.pools:
         if here := [index for index, job in enumerate(queue.jobs) if job.may_use(pool)]:
             jobs, gpus = [queue.jobs[index] for index in here], queue.gpus[here].tolist()
             prices = context.risk_in(pool).prices(gpus, context.firm_if_started(jobs, gpus, pool))
             is_risky[here] &= (prices > worth[here]) & bool(context.targets_in(pool))
-    risky = dict(zip(queue.ids, is_risky.tolist(), strict=True))
-    owners = {held.job_id for held in context.state.reservations.values()}
-    pools = sorted(map(context.settings.pool, context.pools), key=lambda pool: (-pool.speed, pool.price or 0))
-    entries = []
-    for job_id in sorted(starts, key=lambda job_id: job_id not in owners):
-        job, start = step.jobs[job_id], starts[job_id]
-        if step.can_ever_start(job):
-            sizes = {
-                pool.name: context.fewest_gpus(job, pool.name) for pool in pools if job.may_use(pool.name)
-            }
-            if start.pool in sizes and plan.by == "milp" and start.gpus in context.sizes(job, start.pool):
-                sizes = {start.pool: start.gpus}
-            planned = math.inf if start.time is None else _step_at(context, start.time)
-            entries.append(_Entry(job, sizes, planned, risky[job_id]))
-    return entries
+    return list(compress(queue.ids, is_risky))
+
+
+class _Run(NamedTuple):
+    attempt: Attempt
+    end: int
 
 
 class _Grid:
@@ -112,16 +103,16 @@ class _Grid:
         left = sorted(((_hours_left(context, a), a) for a in snapshot.running), key=lambda pair: -pair[0])
         self._running = [_running_job(context, a, hours, self._take(a.nodes)) for hours, a in left]
         self._waiting = {job.id: _waiting_job(context, job) for job in snapshot.waiting}
-        self.jobs = [PlacedJob(job.id, 0, job.holding) for job in self._running]
+        self.jobs = {job.id: PlacedJob(job.id, 0, job.holding) for job in self._running}
         self._held = {
             target.service.name: [self._take(snapshot.holdings.get(target.service.name, {}), from_end=True)]
             for target in context.targets
         }
         self._frame = self.problem()
-        self._runs = [
-            (attempt, job.holding, self._frame.run_steps(job, attempt.gpus))
+        self._runs = {
+            job.id: _Run(attempt, self._frame.run_steps(job, attempt.gpus))
             for job, (_, attempt) in zip(self._running, left, strict=True)
-        ]
+        }
 
     def problem(self) -> Problem:
         context, settings = self._context, self._context.settings
@@ -150,101 +141,40 @@ class _Grid:
     def services(self) -> tuple[ServiceHolding, ...]:
         return tuple(ServiceHolding(name, tuple(steps)) for name, steps in self._held.items())
 
-    def fill(self, entries: Sequence[_Entry]) -> None:
+    def fill(self, plan: StandingPlan) -> None:
+        """Follow the plan through the horizon, with the code that will carry it out."""
         context = self._context
         windows = [
             replace(real, start=self._time(steps.start), end=self._time(steps.end))
             for real, steps in zip(context.snapshot.maintenance, self._frame.maintenance, strict=True)
         ]
-        # Jobs that are only observed are drawn too, since their own manager will start them.
-        waiting = [job if job.managed else replace(job, managed=True) for job in context.snapshot.waiting]
+        # Jobs that are only observed are drawn too. A drawing has no way to stop a job that it starts.
+        as_drawn = partial(replace, managed=True, checkpointable=False, queue="", limit_seconds=None)
+        waiting = list(map(as_drawn, context.snapshot.waiting))
         snapshot = replace(context.snapshot, waiting=waiting, maintenance=windows)
-        left, reserved = list(entries), dict(context.state.reservations)
+        state = replace(context.state, swaps_spent={}, warming={})
         for step in range(1, self._horizon):
-            self._give_back([gpu for _, gpus, end in self._runs if end == step for gpu in gpus])
-            self._runs = [run for run in self._runs if run[2] > step]
-            snapshot = replace(snapshot, time=self._time(step), running=[run[0] for run in self._runs])
-            cluster = ClusterState(context.settings, snapshot, {}, {}, context.parameters)
-            targets = [target.after(step) for target in context.targets]
-            restore_floors(targets, cluster, reserved)
-            leave_for_maintenance(targets, cluster)
-            lenders = {
-                pool: Lender(cluster, pool, [t for t in targets if t.service.pool == pool])
-                for pool in cluster.pools
-            }
-            ends = self._start_jobs(cluster, lenders, left, step, reserved)
-            reserved = {pool: held for pool, held in reserved.items() if held.job_id not in cluster.started}
-            for pool, held in reserved.items():
-                lenders[pool].drain(held.nodes)
-            self._number(cluster, step, ends)
-            if cluster.started:
-                left = [entry for entry in left if entry.job.id not in cluster.started]
-            snapshot = cluster.outcome()
+            self._end([job_id for job_id, run in self._runs.items() if run.end == step])
+            snapshot = replace(
+                snapshot, time=self._time(step), running=[r.attempt for r in self._runs.values()]
+            )
+            then, cluster, reserved = meet_obligations(context.of(snapshot, state), is_new_step=True)
+            dispatch(then, cluster, plan, reserved)
+            hand_over_idle(then.targets, cluster, reserved)
+            for job_id in cluster.stopped:
+                self.jobs[job_id] = replace(self.jobs[job_id], stop=step)
+            self._end(list(cluster.stopped))
+            self._number(cluster, step)
+            waiting = [job for job in snapshot.waiting if job.id not in self.jobs]
+            snapshot = replace(snapshot, waiting=waiting, holdings=cluster.holdings)
+            state = replace(state, reservations=unserved(reserved, cluster))
 
-    def _start_jobs(
-        self,
-        cluster: ClusterState,
-        lenders: Mapping[str, Lender],
-        entries: Sequence[_Entry],
-        step: int,
-        reserved: Mapping[str, Reservation],
-    ) -> dict[str, int]:
-        """Start those that have room, and return the step in which each ends."""
-        context, admission = self._context, cluster.admission
-        spare, no_room, ends = (
-            {pool: lender.spare() for pool, lender in lenders.items()},
-            set(),
-            dict[str, int](),
-        )
-        for entry in entries:
-            if max(spare.values(), default=0) <= 0:
-                break
-            job = entry.job if entry.job.managed else replace(entry.job, managed=True)
-            for pool, gpus in entry.sizes.items():
-                if gpus > spare[pool] or not admission.allows(job, gpus):
-                    continue
-                end = step + self._frame.run_steps(self._waiting[job.id], gpus, self._frame.pool(pool).speed)
-                if step < entry.planned and (
-                    entry.is_risky or not self._spares_floors(job, pool, gpus, step, end, ends, cluster)
-                ):
-                    continue
-                safe = (
-                    context.safe_seconds(job, context.pace(job, gpus, pool)) if self._frame.maintenance else 0
-                )
-                barred = admission.barred(job, max(safe, (end - step) * self._seconds))
-                if (held := reserved.get(pool)) and held.job_id != job.id and self._time(end) > held.due:
-                    barred = barred.union(held.nodes)
-                if (shape := (pool, gpus, job.gpus_per_node, barred)) in no_room:
-                    continue
-                if block := lenders[pool].clear_block(job, gpus, barred):
-                    cluster.start(job, block)
-                    spare[pool], ends[job.id] = lenders[pool].spare(), end
-                    break
-                no_room.add(shape)
-        return ends
+    def _end(self, job_ids: Sequence[str]) -> None:
+        for job_id in job_ids:
+            del self._runs[job_id]
+            self._give_back(self.jobs[job_id].gpus)
 
-    def _spares_floors(
-        self,
-        job: JobSpec,
-        pool: str,
-        gpus: int,
-        start: int,
-        end: int,
-        ends: Mapping[str, int],
-        cluster: ClusterState,
-    ) -> bool:
-        """Whether the services could keep their floors for as long as it runs, or cannot be stopped."""
-        context = self._context
-        if not (targets := context.targets_in(pool)) or context.settings.may_stop(job):
-            return True
-        steps = np.arange(start, min(end, start + self._horizon))
-        wanted = gpus + sum(target.firm.take(steps, mode="clip") for target in targets)
-        runs = [(a, until) for a, _, until in self._runs] + [(a, ends[j]) for j, a in cluster.started.items()]
-        here = np.array([(a.gpus, until) for a, until in runs if context.pool_of(a) == pool]).reshape(-1, 2)
-        wanted = wanted + here[:, 0] @ (here[:, 1:] > steps)
-        return bool(wanted.max() <= sum(node.gpus for node in context.pools[pool] if node.state == "up"))
-
-    def _number(self, cluster: ClusterState, step: int, ends: Mapping[str, int]) -> None:
+    def _number(self, cluster: ClusterState, step: int) -> None:
         """Name the GPUs that the services and the new jobs hold in this step."""
         kept = {}
         for name, steps in self._held.items():
@@ -256,8 +186,11 @@ class _Grid:
                 else:
                     self._give_back([gpu])
         for job_id, attempt in cluster.started.items():
-            self.jobs.append(PlacedJob(job_id, step, gpus := self._take(attempt.nodes)))
-            self._runs.append((attempt, gpus, ends[job_id]))
+            speed = self._frame.pool(self._context.pool_of(attempt)).speed
+            self.jobs[job_id] = PlacedJob(job_id, step, self._take(attempt.nodes))
+            self._runs[job_id] = _Run(
+                attempt, step + self._frame.run_steps(self._waiting[job_id], attempt.gpus, speed)
+            )
             if len(attempt.nodes) == 1:  # A cluster manager picks the GPUs, so they need not be adjacent.
                 self._waiting[job_id] = replace(self._waiting[job_id], gpus_per_node=attempt.gpus)
         for name, steps in self._held.items():

@@ -89,9 +89,6 @@ class Step:
             for place, job_id in enumerate(order)
         }
 
-    def can_ever_start(self, job: JobSpec) -> bool:
-        return job.id in self._class_of or bool(self._places_for(job))
-
     def _starts_of(self, job_class: JobClass, schedule: Schedule) -> Iterator[tuple[Instant, str, int]]:
         """Those after step 0. A job that the schedule divides starts where the middle of it does."""
         options = [option for option in job_class.options if option in schedule.starts]

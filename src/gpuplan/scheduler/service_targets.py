@@ -6,7 +6,7 @@ of demand that it must serve, so that nobody tunes weights.
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -33,11 +33,6 @@ class ServiceTarget:
     floor: Ints
     headroom: int
     warning: str | None = None
-
-    def after(self, steps: int) -> "ServiceTarget":
-        """The same forecast's target, that many steps from now."""
-        first = min(steps, len(self.floor) - 1)
-        return replace(self, quantiles=self.quantiles[first:], floor=self.floor[first:])
 
     @property
     def firm(self) -> Ints:

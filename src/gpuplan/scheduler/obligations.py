@@ -1,0 +1,44 @@
+"""What is done before any solver is asked, since none may decide against it."""
+
+from dataclasses import replace
+
+from gpuplan.scheduler.cluster_state import ClusterState
+from gpuplan.scheduler.context import SchedulingContext
+from gpuplan.scheduler.dispatch import serve_reservations
+from gpuplan.scheduler.lending import leave_for_maintenance, restore_floors
+from gpuplan.scheduler.preemption import preempt_for_quotas, preempt_for_services
+from gpuplan.scheduler.reservations import claim_quotas, reserve
+from gpuplan.scheduler.state import Reservation
+
+
+def meet_obligations(
+    context: SchedulingContext, is_new_step: bool
+) -> tuple[SchedulingContext, ClusterState, dict[str, Reservation]]:
+    """See to the services' floors, maintenance, overdue jobs and quotas, in that order.
+
+    Returns the context and the cluster as that leaves them, and each pool's reservation.
+    """
+    state = context.state
+    cluster = ClusterState(
+        context.settings, context.snapshot, state.swaps_spent, state.warming, context.parameters
+    )
+    claim_quotas(context, cluster.admission)
+    reserved = reserve(context, cluster.admission, state.reservations) if is_new_step else state.reservations
+    reserved = {
+        p: held for p, held in reserved.items() if p in context.pools and context.waiting_job(held.job_id)
+    }
+
+    restore_floors(context.targets, cluster, reserved)
+    preempt_for_services(context, cluster)
+    leave_for_maintenance(context.targets, cluster)
+    reserved = serve_reservations(context, cluster, reserved)
+    preempt_for_quotas(context, cluster, reserved)
+
+    if cluster.started or cluster.stopped:
+        state = replace(state, progress=context.progress_after(cluster.stopped.values()))
+        context = context.of(cluster.outcome(), state)
+    return context, cluster, unserved(reserved, cluster)
+
+
+def unserved(reserved: dict[str, Reservation], cluster: ClusterState) -> dict[str, Reservation]:
+    return {pool: held for pool, held in reserved.items() if held.job_id not in cluster.started}

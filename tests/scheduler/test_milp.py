@@ -1,0 +1,153 @@
+"""Steps in which the MILP finds a better plan than the heuristic, and what becomes of that plan."""
+
+from dataclasses import replace
+
+import pytest
+
+from gpuplan.model.errors import SolverError
+from gpuplan.model.units import HOUR, MINUTE
+from gpuplan.optimizer.live.milp import Milp
+from gpuplan.scheduler.cycle import cycle
+from gpuplan.scheduler.state import SchedulerState
+from tests.scheduler.builders import NOW, Scene, chat, cluster, scaled, started, stopped
+
+
+def two_fit_where_one_is_more_urgent():
+    # The 5-GPU job is the most urgent, but would leave three GPUs idle for ten hours.
+    scene = Scene(cluster()).waits("five", 5, hours=10)
+    return scene.waits("four", 4, hours=13).waits("another four", 4, hours=13)
+
+
+def growing_would_block_the_next():
+    # Nothing else fits now, but the 8-GPU job needs both halves of the node once "half" ends.
+    scene = Scene(cluster()).runs("half", {"node-0": 4}, hours=12)
+    return (
+        scene.waits("elastic", 1, hours=36, max_gpus=4).waits("whole", 8, hours=2).waits("three", 3, hours=70)
+    )
+
+
+def a_long_job_is_in_the_way():
+    scene = Scene(cluster()).runs("long", {"node-0": 8}, hours=100, age=5, checkpointable=True)
+    return scene.waits("short", 8, hours=1)
+
+
+def sizes(decision):
+    return {job: sum(nodes.values()) for job, nodes in started(decision).items()}
+
+
+def deciders(decision):
+    return {action.reason.by for action in decision.actions}
+
+
+def test_the_milp_starts_other_jobs():
+    scene = two_fit_where_one_is_more_urgent()
+    assert sizes(scene.decide()) == {"five": 5}
+    assert sizes(decision := scene.decide_in_full()) == {"four": 4, "another four": 4}
+    assert (deciders(scene.decide()), deciders(decision)) == ({"heuristic"}, {"milp"})
+
+
+def test_the_milp_chooses_another_size():
+    scene = growing_would_block_the_next()
+    assert sizes(scene.decide()) == {"elastic": 1, "three": 3}
+    assert sizes(scene.decide_in_full()) == {"elastic": 4}
+
+
+def test_the_milp_stops_a_job_and_says_for_whom():
+    scene = a_long_job_is_in_the_way()
+    assert not scene.decide().actions
+    decision = scene.decide_in_full()
+    assert (stopped(decision), sizes(decision), deciders(decision)) == (["long"], {"short": 8}, {"milp"})
+    assert "job short" in decision.actions[0].reason.text
+    assert decision.drawing.plan.start_of("long") == 2
+
+
+def test_the_milp_moves_replicas_between_services():
+    scene = Scene(cluster(chat(max_gpus=8), chat(name="code", served="90%")))
+    scene.serves("chat", {"node-0": 4}, [1]).serves("code", {"node-0": 4}, [4])
+    # Half of the time "code" wants its floor of four, and once in ten it wants all eight.
+    scene.demand["code"].quantiles[:, 5:] = 8
+    assert not scene.decide().actions
+    decision = scene.decide_in_full()
+    assert (scaled(decision), deciders(decision)) == (
+        {"chat": {"node-0": 1}, "code": {"node-0": 7}},
+        {"milp"},
+    )
+
+
+def test_a_proposal_says_what_it_changed_and_what_that_gains():
+    proposal = two_fit_where_one_is_more_urgent().propose()
+    assert "It holds back job five." in proposal.changes
+    assert "It starts job four, on 4 GPUs of pool default." in proposal.changes
+    assert proposal.bound <= proposal.cost < proposal.heuristic_cost
+    assert proposal.gap < 0.02
+
+
+def test_the_plan_that_is_shown_is_the_milps():
+    plan = two_fit_where_one_is_more_urgent().decide_in_full().drawing.plan
+    assert plan.mode == "full"
+    assert [plan.start_of(job) for job in ("four", "another four", "five")] == [0, 0, 26]
+
+
+def test_the_heuristics_plan_stands_where_nothing_beats_it():
+    scene = Scene(cluster()).waits("short", 8, hours=1).waits("long", 8, hours=9)
+    assert (scene.propose().plan, scene.propose().gain) == (None, 0)
+    assert (sizes(decision := scene.decide_in_full()), deciders(decision)) == ({"short": 8}, {"heuristic"})
+
+
+@pytest.mark.parametrize("job", [{"checkpointable": False, "age": 5}, {"checkpointable": True, "age": 1}])
+def test_no_job_is_stopped_unless_it_opted_in_and_has_had_time_to_make_progress(job):
+    scene = Scene(cluster()).runs("long", {"node-0": 8}, hours=100, **job).waits("short", 8, hours=1)
+    assert not scene.decide_in_full().actions
+
+
+def test_a_stopped_job_is_forecast_by_what_is_left_of_it():
+    scene = Scene(cluster()).runs("long", {"node-0": 8}, hours=100, age=90, spread=0.01, checkpointable=True)
+    state = scene.waits("short", 8, hours=0.1, priority=9).decide_in_full().state
+    later = Scene(cluster()).waits("long", 8, hours=100, spread=0.01, waited=90).waits("new", 8, hours=30)
+    assert list(started(later.decide(state=state, time=NOW + HOUR))) == ["long"]
+
+
+def test_a_stop_is_dropped_if_its_reason_has_gone_by_the_start_of_the_step():
+    scene = a_long_job_is_in_the_way()
+    proposal = scene.propose()
+    scene.waiting.clear()
+    assert not scene.publish(proposal=proposal).actions
+
+
+def test_what_is_still_legal_is_kept_and_the_heuristic_fills_in_the_rest():
+    scene = two_fit_where_one_is_more_urgent()
+    proposal = scene.propose()
+    del scene.waiting[-1]
+    decision = scene.waits("new", 2, hours=1).publish(proposal=proposal)
+    assert {action.job_id: action.reason.by for action in decision.actions} == {
+        "four": "milp",
+        "new": "heuristic",
+    }
+
+
+def test_a_surge_overrules_a_proposal():
+    scene = (
+        Scene(cluster(chat(), nodes=2)).serves("chat", {"node-0": 1}, [1]).runs("fixed", {"node-0": 7}, 99)
+    )
+    scene.waits("five", 5, hours=10).waits("four", 4, hours=13).waits("another four", 4, hours=13)
+    assert (proposal := scene.propose()).starts
+    settings, snapshot, forecasts = scene.inputs()
+    surging = replace(snapshot, saturated=frozenset({"chat"}))
+    decision = cycle(settings, surging, forecasts, SchedulerState(), proposal)
+    assert (started(decision), scaled(decision)) == ({}, {"chat": {"node-0": 1, "node-1": 7}})
+
+
+def test_a_proposal_for_another_step_is_ignored():
+    scene = two_fit_where_one_is_more_urgent()
+    assert sizes(scene.publish(time=NOW + 30 * MINUTE, proposal=scene.propose())) == {"five": 5}
+
+
+def test_a_failed_solve_commits_the_heuristics_plan_with_a_warning(monkeypatch):
+    def fail(*_):
+        raise SolverError("out of memory")
+
+    monkeypatch.setattr(Milp, "improved", fail)
+    scene = two_fit_where_one_is_more_urgent()
+    decision = scene.decide_in_full()
+    assert decision.actions == scene.decide().actions
+    assert decision.warnings == ("The MILP failed (out of memory), so the heuristic's plan is committed.",)
