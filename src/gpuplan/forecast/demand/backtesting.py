@@ -8,7 +8,7 @@ import pandas as pd
 from sklearn.metrics import mean_pinball_loss
 
 from gpuplan.config.services import ServiceSettings
-from gpuplan.forecast.demand.model import DemandModel, forecast
+from gpuplan.forecast.demand.model import DemandForecaster, DemandModel
 from gpuplan.forecast.demand.series import known_series
 from gpuplan.ingest.jobs import to_times
 from gpuplan.model.forecasts import QUANTILE_LEVELS
@@ -38,10 +38,10 @@ def backtest(
         truth = known_series(samples, service.name, end, step_seconds)
         if truth is None:
             continue
-        own = samples[samples["service"] == service.name]
+        forecaster = DemandForecaster(model, samples, service, step_seconds)
         for origin in origins:
             times = np.arange(origin, origin + DAY, step_seconds)
-            quantiles = forecast(model, own, service, origin, step_seconds).quantiles[: len(times)]
+            quantiles = forecaster.forecast(origin).quantiles[: len(times)]
             facts = np.full(len(times), origin), times, truth.at(times), truth.at(times - WEEK)
             blocks.append(np.column_stack([*facts, quantiles]))
             names += [service.name] * len(times)

@@ -56,7 +56,7 @@ SHORTEST_SLOT = 30 * MINUTE
 class BaselineForecast:
     """The profile's forecast of one service.
 
-    A row for each coming period. LightGBM forecasts (root of demand − centre) / spread from `features`.
+    A row for each period. LightGBM forecasts (root of demand − centre) / spread from `features`.
     """
 
     lead: Floats
@@ -66,31 +66,52 @@ class BaselineForecast:
 
 
 class DemandHistory:
-    """A series on its service's calendar, with announced events taken out."""
+    """A series on its service's calendar, with announced events taken out.
+
+    What changes from one period to the next is worked out once, for every period, from the periods up to it.
+    """
 
     def __init__(self, series: DemandSeries, service: ServiceSettings, now: Instant) -> None:
         self.period = series.period
-        starts = np.arange(series.start, now + WEEK + series.period, series.period)
-        self.calendar = _local_calendar(service, starts, series.period)
+        self.calendar = _local_calendar(service, period_starts(series, now), series.period)
         self.roots = np.sqrt(_without_events(series, service, now))
-        self.profile = WeeklyProfile.of(self.roots, self.calendar)
+        self._profile = WeeklyProfile.of(self.roots, self.calendar)
+        self._today = self.calendar.day[len(self.roots)]
+        self._expected = self._profile.expected(self._today)
+        self._usual_root = self._recent(self.roots, WEEK)
+        self._days_seen = np.maximum(np.cumsum(~np.isnan(self.roots + self._past)) * self.period / DAY, 1)
 
-    def baseline(self, known: int) -> BaselineForecast:
-        """The periods after the first `known`, from those alone."""
-        roots, calendar = self.roots[:known], self.calendar
-        profile = self.profile.expected(today=calendar.day[known])
-        level = self._level(roots, profile[:known], LEVEL_HALF_LIFE)
-        errors = roots - profile[:known] * np.append(1, level[:-1])
-        last_error, usual = np.nan_to_num(errors[-1]), self._usual_error(errors)
+    @property
+    def _past(self) -> Floats:
+        return self._expected[: len(self.roots)]
 
-        coming, days = profile[known:], calendar.day[known:]
-        lead = np.arange(1, len(coming) + 1, dtype=np.float64) * self.period
-        persistence, fade = self._persistence(errors, len(coming)), 0.5 ** (lead / LEVEL_FADES_IN)
-        rescaled = coming * (1 + (level[-1] - 1) * fade)
+    def coming(self) -> BaselineForecast:
+        """Every period of the calendar that comes after the series."""
+        ahead = np.arange(len(self.calendar.day) - len(self.roots))
+        return self.baseline(np.full(len(ahead), len(self.roots)), ahead)
+
+    def baseline(self, known: Ints, ahead: Ints) -> BaselineForecast:
+        """A row for each pair: period `known + ahead`, forecast from the first `known` periods alone.
+
+        What changes slowly, such as the errors' autocorrelation, is as of the least of `known`. So those
+        should lie within days of each other.
+        """
+        calendar, first, last, target = self.calendar, int(known.min()), known - 1, known + ahead
+        roots, past = self.roots[: known.max()], self._past[: known.max()]
+        doubt = LEVEL_DOUBT * self._usual_root[first - 1]
+        level = self._level(roots, past, doubt, LEVEL_HALF_LIFE)
+        errors = roots - past * np.append(1, level[:-1])
+        last_error, usual = np.nan_to_num(errors[last]), self._usual_error(errors)[last]
+
+        (before, coming), days = self._profile_at(known, target), calendar.day[target]
+        lead = (ahead + 1.0) * self.period
+        persistence = self._persistence(errors[:first], int(ahead.max()) + 1)[ahead]
+        fade = 0.5 ** (lead / LEVEL_FADES_IN)
+        rescaled = coming * (1 + (level[last] - 1) * fade)
         centre = np.maximum(rescaled + persistence * last_error, 0)
-        drift = self._recent((level - 1) ** 2, WEEK) * coming**2
+        drift = self._recent((level - 1) ** 2, WEEK)[last] * coming**2
         # A surge may last or pass, so it widens the forecast and leaves its centre alone.
-        surge = self._surge(roots, profile[:known], level) * coming * 0.5 ** (lead / SURGE_FADES_IN)
+        surge = self._surge(roots, past, doubt, level)[last] * coming * 0.5 ** (lead / SURGE_FADES_IN)
         spread = np.sqrt(
             usual**2 * (1 - persistence**2)
             + drift * (1 - fade**2)
@@ -100,57 +121,69 @@ class DemandHistory:
 
         features = {
             "lead_hours": lead / HOUR,
-            "expected_level": centre / max(self._recent(roots, WEEK), NO_SPREAD),
-            "profile_slope": np.diff(profile[known - 1 :]) / usual,
+            "expected_level": centre / np.maximum(self._usual_root[last], NO_SPREAD),
+            "profile_slope": (coming - before) / usual,
             "day_off": calendar.day_off[days],
             "last_error": last_error / usual,
-            "error_of_3_hours": self._recent(errors, 3 * HOUR) / usual,
-            "distance_from_last_value": (centre - roots[-1]) / usual,
-            "spread_of_6_hours": np.sqrt(self._recent(errors**2, 6 * HOUR)) / usual,
-            "spread_at_this_time_of_day": self._spread_by_slot(errors / usual)[calendar.slot[known:]],
+            "error_of_3_hours": self._recent(errors, 3 * HOUR)[last] / usual,
+            "distance_from_last_value": (centre - roots[last]) / usual,
+            "spread_of_6_hours": np.sqrt(self._recent(errors**2, 6 * HOUR)[last]) / usual,
+            "spread_at_this_time_of_day": self._spread_by_slot(errors[:first])[calendar.slot[target]] / usual,
         }
-        columns = np.broadcast_arrays(*(features[name] for name in FEATURES))
-        return BaselineForecast(lead, centre, spread, np.column_stack(columns))
+        return BaselineForecast(lead, centre, spread, np.column_stack([features[name] for name in FEATURES]))
 
-    def _usual_error(self, errors: Floats) -> float:
-        """The recent root mean square, raised where few days stand behind it."""
-        variance = np.mean([self._recent(errors**2, half_life) for half_life in ERROR_HALF_LIVES])
-        days = max(np.count_nonzero(~np.isnan(errors)) * self.period / DAY, 1)
-        return max(float(np.sqrt(variance) * (1 + 1 / days)), NO_SPREAD)
+    def _profile_at(self, known: Ints, target: Ints) -> Floats:
+        """The profile in the period before each target and in the target, as of the day of `known`."""
+        values, days = np.empty((2, len(target))), self.calendar.day[known]
+        for today in np.unique(days):
+            expected = self._expected if today == self._today else self._profile.expected(today)
+            own = days == today
+            values[:, own] = expected[target[own] - 1], expected[target[own]]
+        return values
 
-    def _level(self, roots: Floats, profile: Floats, half_life: float) -> Floats:
+    def _usual_error(self, errors: Floats) -> Floats:
+        """After each period, the recent root mean square, raised where few days stand behind it."""
+        variances = [self._recent(errors**2, half_life) for half_life in ERROR_HALF_LIVES]
+        raised = np.sqrt(np.mean(variances, axis=0)) * (1 + 1 / self._days_seen[: len(errors)])
+        return np.asarray(np.maximum(raised, NO_SPREAD))
+
+    def _level(self, roots: Floats, profile: Floats, doubt: float, half_life: float) -> Floats:
         """After each period, recent demand over what the profile expected. A gap draws it back to 1."""
         pairs = np.where(np.isnan(roots + profile), 0, [roots, profile])
         decay = 0.5 ** (self.period / half_life)
-        doubt = LEVEL_DOUBT * self._recent(roots, WEEK)
         observed, expected = lfilter([1 - decay], [1, -decay], pairs) + doubt
         return np.minimum(_ratio(observed, expected, otherwise=1), HIGHEST_LEVEL)
 
-    def _surge(self, roots: Floats, profile: Floats, level: Floats) -> float:
-        """How far the last hours stand above the level, beyond their usual wandering."""
-        above = self._level(roots, profile, SURGE_HALF_LIFE) - level
-        return max(float(above[-1] - SURGE_THRESHOLD * self._recent(np.abs(above), WEEK)), 0)
+    def _surge(self, roots: Floats, profile: Floats, doubt: float, level: Floats) -> Floats:
+        """After each period, how far the last hours stand above the level, beyond their usual wandering."""
+        above = self._level(roots, profile, doubt, SURGE_HALF_LIFE) - level
+        return np.maximum(above - SURGE_THRESHOLD * self._recent(np.abs(above), WEEK), 0)
 
     def _persistence(self, errors: Floats, periods: int) -> Floats:
         """The share of an error that remains after each lead: the autocorrelation, never rising again."""
-        spectrum = np.fft.rfft(np.nan_to_num(errors), n=2 * len(errors) + periods)
+        spectrum = np.fft.rfft(np.where(np.isnan(errors), 0, errors), n=2 * len(errors) + periods)
         covariance = np.fft.irfft(np.abs(spectrum) ** 2)
         correlation = np.resize(covariance, periods + 1)[1:] / max(covariance[0], NO_SPREAD)
         return np.minimum.accumulate(np.clip(correlation, 0, 0.99))
 
-    def _recent(self, values: Floats, half_life: float) -> float:
-        seen = np.flatnonzero(~np.isnan(values))
-        if not len(seen):
-            return 0.0
-        weights = np.exp2((seen - seen[-1]) * (self.period / half_life))
-        return float(weights @ values[seen] / weights.sum())
+    def _recent(self, values: Floats, half_life: float) -> Floats:
+        """After each period, the exponentially weighted mean of the values so far, or 0 if there is none."""
+        seen, decay = ~np.isnan(values), 0.5 ** (self.period / half_life)
+        total, weight = lfilter([1.0], [1.0, -decay], [np.where(seen, values, 0), seen])
+        return np.asarray(total / np.where(weight, weight, 1))
 
     def _spread_by_slot(self, errors: Floats) -> Floats:
         seen = np.flatnonzero(~np.isnan(errors))
         slots, size = self.calendar.slot[seen], self.calendar.slots_a_day
         sums = np.array([np.bincount(slots, np.abs(errors[seen]), size), np.bincount(slots, None, size)])
-        total, count = np.roll(sums, 1, axis=1) + 2 * sums + np.roll(sums, -1, axis=1)
+        slot = np.arange(size)
+        total, count = sums[:, slot - 1] + 2 * sums + sums[:, (slot + 1) % size]
         return _ratio(total, count, otherwise=np.nan)
+
+
+def period_starts(series: DemandSeries, now: Instant) -> Floats:
+    """The series' periods, and those that follow it until a week from `now`."""
+    return np.arange(series.start, now + WEEK + series.period, series.period)
 
 
 def _without_events(series: DemandSeries, service: ServiceSettings, now: Instant) -> Floats:
@@ -195,10 +228,9 @@ class WeeklyProfile:
     @classmethod
     def of(cls, values: Floats, calendar: Calendar) -> "WeeklyProfile":
         seen = np.flatnonzero(~np.isnan(values))
-        cells = calendar.day[seen], calendar.slot[seen]
-        totals, counts = np.zeros((2, len(calendar.weekday), calendar.slots_a_day))
-        np.add.at(totals, cells, values[seen])
-        np.add.at(counts, cells, 1)
+        cells, days = calendar.day[seen] * calendar.slots_a_day + calendar.slot[seen], len(calendar.weekday)
+        sums = [np.bincount(cells, each, days * calendar.slots_a_day) for each in (values[seen], None)]
+        totals, counts = np.array(sums, np.float64).reshape(2, days, -1)
         return cls(calendar, totals, counts)
 
     def expected(self, today: int) -> Floats:
@@ -206,13 +238,13 @@ class WeeklyProfile:
         calendar = self.calendar
         days = np.arange(len(calendar.weekday))
         age = np.minimum(days, today)[:, None] - days
-        recency = np.where(age > 0, 0.5 ** (age / HALF_LIFE_DAYS), 0)
+        recency = np.append(0, 0.5 ** (days[1:] / HALF_LIFE_DAYS))[np.maximum(age, 0)]
         same_weekday = calendar.weekday[:, None] == calendar.weekday
         same_kind = calendar.day_off[:, None] == calendar.day_off
         likeness = np.where(same_weekday, SAME_WEEKDAY, np.where(same_kind, SAME_KIND_OF_DAY, OTHER_DAY))
         weights = recency * likeness
         shape = _ratio(weights @ self.totals, weights @ self.counts, otherwise=np.nan)
-        shape *= self._weekday_factor(np.nan_to_num(shape), recency * same_weekday)[:, None]
+        shape *= self._weekday_factor(np.fmax(shape, 0), recency * same_weekday)[:, None]
         return shape[calendar.day, calendar.slot]
 
     def _weekday_factor(self, shape: Floats, weights: Floats) -> Floats:
@@ -239,7 +271,9 @@ def _local_calendar(service: ServiceSettings, starts: Floats, period: float) -> 
     weekend = sorted(public.weekend) if public is not None else WEEKEND
     holiday = np.array([public is not None and today in public for today in dates])
     weekday = np.where(holiday, weekend[-1], [today.weekday() for today in dates])
-    return Calendar(day - day.min(), slot, slots_a_day, weekday, np.isin(weekday, weekend), holiday)
+    return Calendar(
+        day - day.min(), slot, slots_a_day, weekday, np.isin(weekday, weekend, kind="sort"), holiday
+    )
 
 
 def announced(events: Sequence[EventSettings], starts: Floats, seconds: float) -> tuple[Floats, Floats]:

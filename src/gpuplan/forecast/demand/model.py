@@ -3,7 +3,7 @@
 import hashlib
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -13,8 +13,14 @@ from scipy.special import stdtrit
 
 from gpuplan.config.services import ServiceSettings
 from gpuplan.forecast.boosting import lightgbm, read_booster
-from gpuplan.forecast.demand.baseline import FEATURES, BaselineForecast, DemandHistory, announced
-from gpuplan.forecast.demand.series import DemandSeries, known_series
+from gpuplan.forecast.demand.baseline import (
+    FEATURES,
+    BaselineForecast,
+    DemandHistory,
+    announced,
+    period_starts,
+)
+from gpuplan.forecast.demand.series import DemandSeries, ServiceSamples
 from gpuplan.model.errors import GpuplanError
 from gpuplan.model.forecasts import QUANTILE_LEVELS, DemandForecast
 from gpuplan.model.units import DAY, HOUR, WEEK, Floats, Instant, Ints, iso
@@ -122,6 +128,55 @@ class DemandModel:
             ) from None
 
 
+class DemandForecaster:
+    """Forecasts one service at any time, from those of `samples` that were known by then.
+
+    Without a model the profile answers alone. Without fit samples the service keeps its peak.
+    """
+
+    def __init__(
+        self, model: DemandModel | None, samples: pd.DataFrame, service: ServiceSettings, step_seconds: float
+    ) -> None:
+        self._model, self._samples = model or DemandModel(), ServiceSamples(samples, service.name)
+        self._service, self._step_seconds = service, step_seconds
+        self._latest: dict[Hashable, Floats] = {}
+
+    def forecast(self, now: Instant) -> DemandForecast:
+        """A week of demand, from the step that `now` is in."""
+        service, step_seconds = self._service, self._step_seconds
+        steps = now - now % step_seconds + np.arange(math.ceil(WEEK / step_seconds)) * step_seconds
+        series = self._samples.series(now, step_seconds)
+        if series is None or not _covers_a_week(series):
+            return _peak(service, steps, step_seconds, "has less than a week of demand history")
+        if series.stale:
+            since = iso(series.last_sample)
+            return _peak(service, steps, step_seconds, f"has had no demand sample since {since}")
+        ahead = series.position(steps).astype(np.int64) - len(series.gpus)
+        factor, added = announced(service.events, steps, step_seconds)
+        quantiles = self._by_period(series, now)[np.maximum(ahead, 0)] * factor[:, None] + added[:, None]
+        # A sample that is taken less often than every step may already tell the first steps.
+        quantiles[ahead < 0] = series.at(steps[ahead < 0])[:, None]
+        unseen = np.isnan(quantiles)
+        warning = f"{service.name} has no demand history at some times of day, and keeps its peak then."
+        quantiles = np.where(unseen, service.max_gpus, quantiles.round(6))
+        return DemandForecast(float(steps[0]), step_seconds, quantiles, warning if unseen.any() else None)
+
+    def _by_period(self, series: DemandSeries, now: Instant) -> Floats:
+        """The quantiles of the coming periods. They are kept, since a period may last several steps."""
+        events_over = sum(event.end.timestamp() <= now for event in self._service.events)
+        inputs = (
+            series.start,
+            series.period,
+            series.gpus.tobytes(),
+            period_starts(series, now)[-1],
+            events_over,
+        )
+        if inputs not in self._latest:
+            baseline = DemandHistory(series, self._service, now).coming()
+            self._latest = {inputs: self._model.quantiles(self._service.name, baseline)}
+        return self._latest[inputs]
+
+
 def forecast(
     model: DemandModel | None,
     samples: pd.DataFrame,
@@ -129,28 +184,8 @@ def forecast(
     now: Instant,
     step_seconds: float,
 ) -> DemandForecast:
-    """A week of demand for one service, made afresh from the latest samples.
-
-    Without a model the profile answers alone. Without fit samples the service keeps its peak.
-    """
-    steps = now - now % step_seconds + np.arange(math.ceil(WEEK / step_seconds)) * step_seconds
-    series = known_series(samples, service.name, now, step_seconds)
-    if series is None or not _covers_a_week(series):
-        return _peak(service, steps, step_seconds, "has less than a week of demand history")
-    if series.stale:
-        since = iso(series.last_sample)
-        return _peak(service, steps, step_seconds, f"has had no demand sample since {since}")
-    baseline = DemandHistory(series, service, now).baseline(len(series.gpus))
-    by_period = (model or DemandModel()).quantiles(service.name, baseline)
-    ahead = series.position(steps).astype(np.int64) - len(series.gpus)
-    factor, added = announced(service.events, steps, step_seconds)
-    quantiles = by_period[np.maximum(ahead, 0)] * factor[:, None] + added[:, None]
-    # A sample that is taken less often than every step may already tell the first steps.
-    quantiles[ahead < 0] = series.at(steps[ahead < 0])[:, None]
-    unseen = np.isnan(quantiles)
-    warning = f"{service.name} has no demand history at some times of day, and keeps its peak then."
-    quantiles = np.where(unseen, service.max_gpus, quantiles.round(6))
-    return DemandForecast(float(steps[0]), step_seconds, quantiles, warning if unseen.any() else None)
+    """A week of demand for one service, made afresh from the latest samples."""
+    return DemandForecaster(model, samples, service, step_seconds).forecast(now)
 
 
 def _covers_a_week(series: DemandSeries) -> bool:

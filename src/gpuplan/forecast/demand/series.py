@@ -1,6 +1,7 @@
 """A service's samples as they were known at an instant, on a regular grid. Forecasts read them only here."""
 
 from dataclasses import dataclass
+from statistics import median
 
 import numpy as np
 import pandas as pd
@@ -34,17 +35,34 @@ class DemandSeries:
         return np.append(self.gpus, np.nan)[positions]
 
 
+class ServiceSamples:
+    """One service's samples, read from the demand table once. Of two with the same time, the later counts."""
+
+    def __init__(self, samples: pd.DataFrame, service: str) -> None:
+        self._times, self._gpus = _samples_of(samples, service)
+
+    def series(self, now: Instant, step_seconds: float) -> DemandSeries | None:
+        """A sample is known from one step after its time. None if there are not yet two."""
+        known = slice(
+            np.searchsorted(self._times, now - LOOKBACK),
+            np.searchsorted(self._times, now - step_seconds, side="right"),
+        )
+        return _series(self._times[known], self._gpus[known], now, step_seconds)
+
+
 def known_series(
     samples: pd.DataFrame, service: str, now: Instant, step_seconds: float
 ) -> DemandSeries | None:
-    """A sample is known from one step after its time. None if there are not yet two."""
-    times, gpus = _samples_between(samples, service, now - LOOKBACK, now - step_seconds)
+    return ServiceSamples(samples, service).series(now, step_seconds)
+
+
+def _series(times: Floats, gpus: Floats, now: Instant, step_seconds: float) -> DemandSeries | None:
     if len(times) < 2:
         return None
     intervals = np.diff(times)
-    usual = float(np.median(intervals[-RECENT_SAMPLES:]))
+    usual = median(intervals[-RECENT_SAMPLES:].tolist())
     # A sample holds until the next, unless the silence is far longer than this service's usual ones.
-    longest = max(SHORTEST_GAP, 3 * float(np.quantile(intervals, 0.9, method="lower")))
+    longest = max(SHORTEST_GAP, 3 * float(np.sort(intervals)[int(0.9 * (len(intervals) - 1))]))
     ends = times + np.append(np.where(intervals > longest, np.minimum(usual, intervals), intervals), usual)
     period = _period(times[-RECENT_SAMPLES:], usual, step_seconds)
     start = times[0] - times[0] % period
@@ -54,14 +72,12 @@ def known_series(
     return DemandSeries(start, period, _maxima(times, ends, gpus, edges), times[-1], stale)
 
 
-def _samples_between(
-    samples: pd.DataFrame, service: str, first: Instant, last: Instant
-) -> tuple[Floats, Floats]:
+def _samples_of(samples: pd.DataFrame, service: str) -> tuple[Floats, Floats]:
     if samples.empty:
         return np.empty(0), np.empty(0)
     times = samples["time"].to_numpy("datetime64[us]").astype(np.int64) / 1e6
     gpus = samples["gpus"].to_numpy(np.float64)
-    wanted = (samples["service"] == service).to_numpy() & (times >= first) & (times <= last) & (gpus >= 0)
+    wanted = (samples["service"] == service).to_numpy() & (gpus >= 0)
     times, gpus = times[wanted], gpus[wanted]
     order = np.argsort(times, kind="stable")
     latest = order[np.diff(times[order], append=np.inf) > 0]

@@ -14,14 +14,16 @@ from gpuplan.forecast.demand.model import ANCHORS, DemandModel, ServiceFit, fit_
 from gpuplan.forecast.demand.series import known_series
 from gpuplan.model.units import DAY, WEEK, Floats, Instant, Ints, iso
 
-BOOSTING = {"learning_rate": 0.15, "num_leaves": 6, "min_data_in_leaf": 100, "max_bin": 31}
-MOST_ROUNDS = 60
+BOOSTING = {"learning_rate": 0.25, "num_leaves": 6, "min_data_in_leaf": 100, "max_bin": 31}
+MOST_ROUNDS, PATIENCE = 20, 3
 WARM_UP = 3 * DAY
-ORIGINS_IN_ALL = 800
+ORIGINS_IN_ALL = 300
 FEWEST_ORIGINS_EACH = 200
 NEAR_LEADS, FAR_LEADS = 3, 9
 FEWEST_EXAMPLES = 200
 LARGEST_ERROR = 8
+# Origins are forecast from together, in batches over which the history grows by this factor.
+BATCH_GROWTH = 1.2
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -68,14 +70,18 @@ def _examples(past: DemandHistory, origins: int) -> Examples:
     """From each origin, the next few periods and some far ones, spread evenly over the lead's logarithm."""
     random = np.random.default_rng(0)
     candidates = np.arange(round(WARM_UP / past.period), len(past.roots))
+    chosen = random.permutation(candidates)[:origins]
+    far = np.exp(random.uniform(np.log(NEAR_LEADS), np.log(WEEK / past.period), (len(chosen), FAR_LEADS)))
+    leads = np.hstack([np.tile(np.arange(NEAR_LEADS), (len(chosen), 1)), np.sort(far).astype(np.int64)])
+    wanted = (np.diff(leads, prepend=-1) > 0) & (chosen[:, None] + leads < len(past.roots))
+    every_known, every_ahead = chosen[wanted.nonzero()[0]], leads[wanted]
+    batches = np.log(every_known) // np.log(BATCH_GROWTH)
     rows = []
-    for known in random.permutation(candidates)[:origins]:
-        far = np.exp(random.uniform(np.log(NEAR_LEADS), np.log(WEEK / past.period), FAR_LEADS))
-        ahead = np.union1d(np.arange(NEAR_LEADS), far.astype(np.int64))
-        ahead = ahead[known + ahead < len(past.roots)]
-        baseline = past.baseline(known)
-        errors = (past.roots[known + ahead] - baseline.centre[ahead]) / baseline.spread[ahead]
-        rows.append(np.column_stack([known + ahead, baseline.lead[ahead], errors, baseline.features[ahead]]))
+    for batch in np.unique(batches):
+        known, ahead = every_known[batches == batch], every_ahead[batches == batch]
+        baseline = past.baseline(known, ahead)
+        errors = (past.roots[known + ahead] - baseline.centre) / baseline.spread
+        rows.append(np.column_stack([known + ahead, baseline.lead, errors, baseline.features]))
     table = np.concatenate(rows)
     table = table[~np.isnan(table[:, 2])]
     periods = table[:, 0].astype(np.int64)
@@ -92,7 +98,7 @@ def _boost(examples: Sequence[Examples], level: float) -> tuple[lightgbm.Booster
     errors = np.concatenate([found.errors for found in examples])
     data = lightgbm.Dataset(features, errors, feature_name=list(FEATURES), params=parameters)
     splits = [(np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)) for fold in (0, 1)]
-    stop = lightgbm.early_stopping(8, verbose=False)
+    stop = lightgbm.early_stopping(PATIENCE, verbose=False)
     trial: dict[str, Any] = lightgbm.cv(
         parameters, data, MOST_ROUNDS, splits, callbacks=[stop], return_cvbooster=True
     )
