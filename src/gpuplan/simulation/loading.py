@@ -23,8 +23,6 @@ from gpuplan.scheduler.admission import eligibility_of
 from gpuplan.simulation.case import Case, load_case
 from gpuplan.simulation.cluster import SimulatedCluster
 from gpuplan.simulation.incidents import parse_time
-from gpuplan.storage.database import open_database
-from gpuplan.storage.history import History
 
 LONGEST_DEFAULT = 4 * WEEK
 # Any further beyond the jobs, and empty days would make the cluster look idle.
@@ -56,6 +54,10 @@ def read_case(
 
 
 def _stored_case(config: Path, start: Instant | None, end: Instant | None) -> Case:
+    # These are slow to import, and a case in a folder does not need them.
+    from gpuplan.storage.database import open_database
+    from gpuplan.storage.history import History
+
     settings = Settings.load(config)
     with open_database(settings) as engine:
         real, synthetic = History(engine, "real", settings.services), History(engine, "synthetic")
