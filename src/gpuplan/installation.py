@@ -57,9 +57,11 @@ class Installation:
         unfinished = job_table(
             (a for a in snapshot.running if not a.terminating), snapshot.waiting, snapshot.time
         )
-        jobs = pd.concat([unfinished, self.history.jobs(since)]).drop_duplicates(
-            ["id", "submitted", "attempt"]
-        )
+        stored = self.history.jobs(since)
+        # A job that waits again has the number of its first attempt, whose record must not give way to it.
+        waits, stopped = unfinished["outcome"] == "waiting", stored["outcome"] == "preempted"
+        parts = [unfinished[~waits], stored[stopped], unfinished[waits], stored[~stopped]]
+        jobs = pd.concat(parts).drop_duplicates(["id", "submitted", "attempt"])
         return jobs.sort_values(["submitted", "id", "attempt"], ignore_index=True)
 
 

@@ -28,9 +28,10 @@ def _learn_from_history(
 ) -> tuple[Correction, list[str]] | None:
     # These take seconds to import, and arithmetic needs none of them.
     from gpuplan.forecast.estimates.peers import find_peers
+    from gpuplan.forecast.refresh import LOOKBACK
     from gpuplan.installation import open_installation
     from gpuplan.storage.history import History
-    from gpuplan.training.champions import LOOKBACK, Models, load_models, origin_of
+    from gpuplan.training.champions import Models, load_models, origin_of
 
     work, now = request.work, clock()
     with open_installation(settings, clock, read_only=True) as installation:

@@ -13,7 +13,6 @@ from gpuplan.model.forecasts import ArrivalClass
 from gpuplan.model.units import DAY, HOUR, MINUTE, WEEK, Floats, Instant
 
 WINDOW = 2 * WEEK
-REFRESH_EVERY = 6 * HOUR
 SHORTEST_HISTORY = DAY
 FEWEST_JOBS = 20
 BURST_SECONDS = 30 * MINUTE
@@ -36,11 +35,6 @@ class _Jobs(NamedTuple):
 
     def where(self, chosen: NDArray[np.bool_]) -> "_Jobs":
         return _Jobs._make(column[chosen] for column in self)
-
-
-def last_refresh(now: Instant) -> Instant:
-    """The time as of which arrivals are forecast at `now`. It is on the clock, so every process agrees."""
-    return now - now % REFRESH_EVERY
 
 
 def forecast_arrivals(jobs: pd.DataFrame, now: Instant) -> tuple[ArrivalClass, ...]:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import fields
 from typing import Any, Final
 
+import numpy as np
 import pandas as pd
 
 from gpuplan.model.jobs import Attempt, JobSpec
@@ -50,7 +51,8 @@ YEAR_2200: Instant = 7_258_118_400
 
 
 def to_instants(times: "pd.Series[Any]") -> "pd.Series[float]":
-    return (times - pd.Timestamp(0, tz="UTC")).dt.total_seconds()
+    seconds = (times.to_numpy("datetime64[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "s")
+    return pd.Series(seconds, times.index, name=times.name, copy=False)
 
 
 def to_times(instants: "pd.Series[Any]") -> "pd.Series[Any]":
@@ -79,10 +81,18 @@ def job_table(attempts: Iterable[Attempt], waiting: Iterable[JobSpec], now: Inst
     """Build the table from attempts and waiting jobs. An attempt with no end has run until `now`."""
     rows = [_attempt_row(attempt, now) for attempt in attempts]
     rows += [_job_row(job) | {"attempt": 0, "outcome": "waiting"} for job in waiting]
-    table = pd.DataFrame(rows)
-    table = table.reindex(columns=[*JOB_COLUMNS, *table.columns.difference(list(JOB_COLUMNS))])
-    times = {column: to_times(table[column]) for column in TIME_COLUMNS}
-    return table.assign(**times).astype(JOB_COLUMNS)
+    known = {name: _column([row.get(name) for row in rows], dtype) for name, dtype in JOB_COLUMNS.items()}
+    described = sorted({name for row in rows for name in row}.difference(JOB_COLUMNS))
+    return pd.DataFrame(
+        known | {name: [row.get(name, np.nan) for row in rows] for name in described}, copy=False
+    )
+
+
+def _column(values: list[Any], dtype: str) -> Any:
+    if dtype == TIME:
+        microseconds = (np.array(values, np.float64) * 1e6).round()
+        return pd.DatetimeIndex(microseconds.astype("datetime64[us]"), tz="UTC").array
+    return pd.array(values, dtype=dtype)
 
 
 def job_specs(jobs: pd.DataFrame) -> Iterator[JobSpec]:
@@ -99,6 +109,22 @@ def job_specs(jobs: pd.DataFrame) -> Iterator[JobSpec]:
             pools=(row["pool"],) if row["pool"] else (),
             description={column: row[column] for column in described if row[column] is not None},
         )
+
+
+def ended_attempts(jobs: pd.DataFrame) -> list[Attempt]:
+    """The attempts of rows that have all ended, without their nodes."""
+    rows = zip(
+        job_specs(jobs),
+        start_instants(jobs),
+        jobs["run_seconds"],
+        jobs["attempt"],
+        jobs["outcome"],
+        strict=True,
+    )
+    return [
+        Attempt(job, start, {}, number, start + seconds, outcome)
+        for job, start, seconds, number, outcome in rows
+    ]
 
 
 def _job_row(job: JobSpec) -> dict[str, object]:

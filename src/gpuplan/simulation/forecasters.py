@@ -1,17 +1,18 @@
 """Where a replay's forecasts come from: the product's own models, or an oracle that knows the future."""
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
+from operator import attrgetter
 from typing import Protocol
 
 import numpy as np
 import pandas as pd
 
 from gpuplan.forecast import demand, run_time
-from gpuplan.forecast.arrivals import forecast_arrivals, last_refresh
-from gpuplan.ingest.jobs import job_specs, job_table, to_instants
+from gpuplan.forecast.refresh import LOOKBACK, CurrentArrivals, RefreshSchedule, RunTimeCurves
+from gpuplan.ingest.jobs import ended_attempts, job_table, to_instants
 from gpuplan.model.forecasts import ArrivalClass, DemandForecast, Forecasts, SurvivalCurve
-from gpuplan.model.jobs import Attempt, JobSpec
+from gpuplan.model.jobs import Attempt
 from gpuplan.model.snapshot import Snapshot
 from gpuplan.model.units import DAY, WEEK, Floats, Instant
 from gpuplan.simulation.case import Case
@@ -45,106 +46,85 @@ class _JobLog:
     """The job table as the replay has made it so far, and the arrivals that it forecasts."""
 
     def __init__(self, case: Case) -> None:
-        self._finished = case.history
+        self._table, self._finished = case.history, len(case.history)
+        self._made_for: Snapshot | None = None
         self._newly_finished: list[Attempt] = []
-        self._arrivals: dict[Instant, tuple[ArrivalClass, ...]] = {}
+        self._arrivals = CurrentArrivals()
 
     def add(self, ended: Sequence[Attempt]) -> None:
         self._newly_finished += ended
 
     def table(self, snapshot: Snapshot) -> pd.DataFrame:
-        added = job_table([*self._newly_finished, *snapshot.running], snapshot.waiting, snapshot.time)
-        jobs = pd.concat([self._finished, added], ignore_index=True)
-        self._finished = jobs.iloc[: len(self._finished) + len(self._newly_finished)]
-        self._newly_finished = []
-        return jobs
+        if self._made_for is not snapshot:
+            added = job_table([*self._newly_finished, *snapshot.running], snapshot.waiting, snapshot.time)
+            self._table = pd.concat([self._table.iloc[: self._finished], added], ignore_index=True)
+            self._finished += len(self._newly_finished)
+            self._newly_finished, self._made_for = [], snapshot
+        return self._table
 
     def arrivals(self, snapshot: Snapshot) -> tuple[ArrivalClass, ...]:
-        if (refresh := last_refresh(snapshot.time)) not in self._arrivals:
-            self._arrivals = {refresh: forecast_arrivals(self.table(snapshot), refresh)}
-        return self._arrivals[refresh]
+        return self._arrivals.at(snapshot.time, lambda: self.table(snapshot))
 
 
 class LearnedRunTimes:
-    """The product's run-time forecaster, told only what has happened so far, and retrained daily."""
+    """The product's run-time forecasts, from only what has happened so far, and retrained daily."""
 
     def __init__(self, case: Case) -> None:
         self._case = case
-        self._forecaster = run_time.RunTimeForecaster(None, case.history, case.start)
-        self._curves: dict[str, SurvivalCurve] = {}
-        self._refresh_at: dict[str, Instant] = {}
+        self._schedule = RefreshSchedule(case.settings, case.start)
+        self._curves = RunTimeCurves(self._schedule)
+        recent = case.history[to_instants(case.history["submitted"]) >= case.start - LOOKBACK]
+        self._curves.read(None, recent, case.start)
         self._log = _JobLog(case)
-        self._history_to_end = _ending_later(case)
+        late = recent[to_instants(recent["submitted"]) + recent["run_seconds"] > case.start]
+        self._history_to_end = sorted(ended_attempts(late), key=attrgetter("ended"), reverse=True)
         self._retrain_at = case.start
-        self._step_start: Instant | None = None
 
     def forecasts(self, snapshot: Snapshot, ended: Sequence[Attempt]) -> Forecasts:
-        now = snapshot.time
-        self._learn_of(ended, now)
-        due = [job for job in snapshot.waiting if job.id not in self._curves]
-        for job in due:
-            self._forecaster.submitted(job)
+        now, forecaster = snapshot.time, self._curves.forecaster
+        while self._history_to_end and (self._history_to_end[-1].ended or now) <= now:
+            forecaster.ended(self._history_to_end.pop())
+        for attempt in ended:
+            forecaster.ended(attempt)
+        self._log.add(ended)
         if now >= self._retrain_at:
             self._retrain(snapshot)
-        if (step_start := self._case.settings.step_start(now)) != self._step_start:
-            self._step_start = step_start
-            present = [*snapshot.waiting, *(attempt.job for attempt in snapshot.running)]
-            due += [job for job in present if self._refresh_at.get(job.id, now + 1) <= now]
-        self._forecast_run_times(due, now)
-        return Forecasts(self._curves, {})
+            self._retrain_at = now + RETRAIN_EVERY
+        return Forecasts(self._curves.of(snapshot), {})
 
     def started(self, attempt: Attempt) -> None:
-        self._forecaster.started(attempt)
-
-    def _learn_of(self, ended: Sequence[Attempt], now: Instant) -> None:
-        while self._history_to_end and self._history_to_end[-1][0] <= now:
-            self._forecaster.ended(self._history_to_end.pop()[1])
-        for attempt in ended:
-            self._forecaster.ended(attempt)
-            del self._curves[attempt.job.id], self._refresh_at[attempt.job.id]
-        self._log.add(ended)
-
-    def _forecast_run_times(self, jobs: Sequence[JobSpec], now: Instant) -> None:
-        """Each is forecast again when its age has doubled, as its siblings will have shown more by then."""
-        for job, curve in zip(jobs, self._forecaster.forecast(jobs, now), strict=True):
-            self._curves[job.id] = curve
-            self._refresh_at[job.id] = now + (now - job.submitted)
+        self._curves.forecaster.started(attempt)
 
     def _retrain(self, snapshot: Snapshot) -> None:
-        now = snapshot.time
-        self._forecaster.model = run_time.train(self._log.table(snapshot), now)
-        self._retrain_at = now + RETRAIN_EVERY
+        self._curves.use(run_time.train(self._log.table(snapshot), snapshot.time))
 
 
 class LearnedForecasts(LearnedRunTimes):
-    """The product's run-time and demand forecasters, retrained daily."""
+    """The product's forecasts of run times, demand and arrivals, retrained daily."""
 
     def __init__(self, case: Case) -> None:
         super().__init__(case)
-        self._demand_model: demand.DemandModel | None = None
+        self._services: dict[str, demand.DemandForecaster] = {}
         self._demand: dict[str, DemandForecast] = {}
+        self._demand_as_of: Instant | None = None
 
     def forecasts(self, snapshot: Snapshot, ended: Sequence[Attempt]) -> Forecasts:
-        settings, samples, now = self._case.settings, self._case.demand, snapshot.time
-        step = settings.step_seconds
-        if now >= self._retrain_at:
-            self._demand_model = demand.train(samples, settings.services, now, step)
-        if settings.step_start(now) != self._step_start:
-            model = self._demand_model
-            self._demand = {s.name: demand.forecast(model, samples, s, now, step) for s in settings.services}
         run_times = super().forecasts(snapshot, ended).run_times
+        if (as_of := self._schedule.demand_as_of(snapshot.time)) != self._demand_as_of:
+            self._demand = {name: forecaster.forecast(as_of) for name, forecaster in self._services.items()}
+            self._demand_as_of = as_of
         return Forecasts(run_times, self._demand, arrivals=self._log.arrivals(snapshot))
 
-
-def _ending_later(case: Case) -> list[tuple[Instant, Attempt]]:
-    """The history's jobs that end during the replay, latest first."""
-    ends = to_instants(case.history["submitted"]) + case.history["run_seconds"]
-    late = case.history[ends > case.start]
-    rows = zip(job_specs(late), ends[ends > case.start], late["attempt"], late["outcome"], strict=True)
-    ending = [
-        (end, Attempt(job, job.submitted, {}, number, end, outcome)) for job, end, number, outcome in rows
-    ]
-    return sorted(ending, key=lambda pair: -pair[0])
+    def _retrain(self, snapshot: Snapshot) -> None:
+        super()._retrain(snapshot)
+        services, samples, step = (
+            self._case.settings.services,
+            self._case.demand,
+            self._case.settings.step_seconds,
+        )
+        model = demand.train(samples, services, snapshot.time, step)
+        self._services = {s.name: demand.DemandForecaster(model, samples, s, step) for s in services}
+        self._demand_as_of = None
 
 
 class Oracle:
@@ -154,7 +134,8 @@ class Oracle:
         self._case = case
         self._log = _JobLog(case)
         run_seconds = zip(case.arrivals["id"], case.arrivals["run_seconds"], strict=True)
-        self._curves = {job_id: _certain(seconds) for job_id, seconds in run_seconds}
+        certain = cache(_certain)
+        self._curves = {job_id: certain(seconds) for job_id, seconds in run_seconds}
         self._peaks = {service.name: _step_peaks(case, service.name) for service in case.settings.services}
         self._demand_from = lru_cache(maxsize=1)(self._demand)
 

@@ -55,7 +55,15 @@ class History:
 
     def jobs(self, since: Instant | None = None) -> pd.DataFrame:
         """The job table, in order of submission."""
-        rows = self._read(schema.jobs, "submitted", since)
+        return self._job_table(self._read(schema.jobs, "submitted", since))
+
+    def ended_jobs(self, since: Instant, ended_since: Instant) -> pd.DataFrame:
+        """The rows of `jobs(since)` whose attempts ended at `ended_since` or later."""
+        ended = sa.func.coalesce(_JOBS.started, _JOBS.submitted) + _JOBS.run_seconds >= ended_since
+        return self._job_table(self._read(schema.jobs, "submitted", since, ended, ~_WAS_UNFINISHED))
+
+    @staticmethod
+    def _job_table(rows: pd.DataFrame) -> pd.DataFrame:
         described = pd.DataFrame([description or {} for description in rows.pop("description")])
         times = {column: to_times(rows[column]) for column in TIME_COLUMNS}
         return rows.assign(**times)[list(JOB_COLUMNS)].astype(JOB_COLUMNS).join(described)
@@ -122,8 +130,12 @@ class History:
         with writing(self.engine) as connection:
             return merge(connection, self.origin, table).new
 
-    def _read(self, table: sa.Table, time: str, since: Instant | None) -> pd.DataFrame:
-        query = sa.select(table).where(table.c.origin == self.origin).order_by(*table.primary_key)
+    def _read(
+        self, table: sa.Table, time: str, since: Instant | None, *conditions: sa.ColumnElement[bool]
+    ) -> pd.DataFrame:
+        query = (
+            sa.select(table).where(table.c.origin == self.origin, *conditions).order_by(*table.primary_key)
+        )
         if since is not None:
             query = query.where(table.c[time] >= since)
         with self.engine.connect() as connection:

@@ -1,25 +1,25 @@
 """The champions, which are the models that planning uses: their loading, forecasts and rollback."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Generic
 
 from gpuplan.forecast import demand
-from gpuplan.forecast.arrivals import forecast_arrivals, last_refresh
 from gpuplan.forecast.demand.model import DemandModel
-from gpuplan.forecast.run_time.model import RunTimeForecaster, RunTimeModel
+from gpuplan.forecast.refresh import LOOKBACK, CurrentArrivals, RefreshSchedule, RunTimeCurves
+from gpuplan.forecast.run_time.model import RunTimeModel
+from gpuplan.ingest.jobs import ended_attempts
 from gpuplan.installation import Installation
 from gpuplan.model.errors import InputError
-from gpuplan.model.forecasts import ArrivalClass, DemandForecast, Forecasts, SurvivalCurve
+from gpuplan.model.forecasts import DemandForecast, Forecasts
 from gpuplan.model.snapshot import Snapshot
-from gpuplan.model.units import WEEK, Instant
+from gpuplan.model.units import Instant
 from gpuplan.storage.history import History, Origin
 from gpuplan.training.registry import PRIORS, BrokenModelError, ModelT, Registry, registry_lock
 from gpuplan.training.tracking import open_mlflow
 
-# How much of the cluster's history a forecast is given.
-LOOKBACK = 12 * WEEK
 _LOADERS: dict[str, Callable[[Path], object]] = {"run-time": RunTimeModel.load, "demand": DemandModel.load}
 
 
@@ -38,14 +38,15 @@ class ChosenModel(Generic[ModelT]):
     failed: bool = False
 
 
-@dataclass(frozen=True, slots=True)
-class _StepForecasts:
-    """One step's forecasts. Reading the history is slow, so it is done once, and later arrivals are added."""
+@dataclass(slots=True)
+class _Cache:
+    """What is kept between forecasts. Reading the history is slow, so it is done once in each step."""
 
-    forecaster: RunTimeForecaster
-    curves: dict[str, SurvivalCurve]
-    demand: dict[str, DemandForecast]
-    arrivals: tuple[ArrivalClass, ...]
+    schedule: RefreshSchedule
+    curves: RunTimeCurves
+    arrivals: CurrentArrivals = field(default_factory=CurrentArrivals)
+    step_start: Instant | None = None
+    demand: dict[str, DemandForecast] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,7 +55,7 @@ class Models:
 
     run_time: ChosenModel[RunTimeModel] = field(default_factory=ChosenModel)
     demand: ChosenModel[DemandModel] = field(default_factory=ChosenModel)
-    _steps: dict[Instant, _StepForecasts] = field(default_factory=dict, compare=False, repr=False)
+    _caches: dict[Origin, _Cache] = field(default_factory=dict, compare=False, repr=False)
 
     @property
     def warnings(self) -> list[str]:
@@ -72,7 +73,7 @@ class Models:
         run_time = self.run_time if loaded.run_time.failed and self.run_time.model else loaded.run_time
         demand = self.demand if loaded.demand.failed and self.demand.model else loaded.demand
         is_same = (run_time.label, demand.label) == (self.run_time.label, self.demand.label)
-        return Models(run_time, demand, self._steps if is_same else {})
+        return Models(run_time, demand, self._caches if is_same else {})
 
     def forecast(self, installation: Installation, snapshot: Snapshot) -> Forecasts:
         """Forecast each job's run time and each service's demand. The priors do it if a champion fails."""
@@ -85,29 +86,36 @@ class Models:
             return replace(Models().forecast(installation, snapshot), warnings=(warning,))
 
     def _forecast(self, installation: Installation, snapshot: Snapshot) -> Forecasts:
-        step_start = installation.settings.step_start(snapshot.time)
-        if is_new_step := step_start not in self._steps:
-            self._steps.clear()
-            self._steps[step_start] = self._read_history(installation, snapshot)
-        known = self._steps[step_start]
-        jobs = [*snapshot.waiting, *(attempt.job for attempt in snapshot.running)]
-        new = [job for job in jobs if job.id not in known.curves]
-        for job in () if is_new_step else new:
-            known.forecaster.submitted(job)
-        curves = known.forecaster.forecast(new, snapshot.time)
-        known.curves.update(zip((job.id for job in new), curves, strict=True))
-        return Forecasts(known.curves, known.demand, arrivals=known.arrivals)
+        settings, now, history = installation.settings, snapshot.time, installation.history
+        if not (cache := self._caches.get(installation.origin)):
+            schedule = RefreshSchedule(settings, _first_forecast(installation, now))
+            cache = self._caches[installation.origin] = _Cache(schedule, RunTimeCurves(schedule))
+        jobs = functools.cache(lambda: installation.jobs(snapshot, now - LOOKBACK))
+        if (step_start := settings.step_start(now)) != cache.step_start:
+            samples, as_of = history.demand(now - LOOKBACK), cache.schedule.demand_as_of(now)
+            cache.demand = {
+                service.name: demand.forecast(
+                    self.demand.model, samples, service, as_of, settings.step_seconds
+                )
+                for service in settings.services
+            }
+            cache.curves.read(self.run_time.model, jobs(), now)
+            cache.step_start = step_start
+        elif cache.curves.new_jobs(snapshot):
+            for attempt in ended_attempts(history.ended_jobs(now - LOOKBACK, step_start)):
+                cache.curves.forecaster.ended(attempt)
+            for attempt in (running for running in snapshot.running if not running.terminating):
+                cache.curves.forecaster.started(attempt)
+        return Forecasts(cache.curves.of(snapshot), cache.demand, arrivals=cache.arrivals.at(now, jobs))
 
-    def _read_history(self, installation: Installation, snapshot: Snapshot) -> _StepForecasts:
-        settings, now = installation.settings, snapshot.time
-        samples = installation.history.demand(now - LOOKBACK)
-        jobs = installation.jobs(snapshot, now - LOOKBACK)
-        forecaster = RunTimeForecaster(self.run_time.model, jobs, now)
-        demands = {
-            service.name: demand.forecast(self.demand.model, samples, service, now, settings.step_seconds)
-            for service in settings.services
-        }
-        return _StepForecasts(forecaster, {}, demands, forecast_arrivals(jobs, last_refresh(now)))
+
+def _first_forecast(installation: Installation, now: Instant) -> Instant:
+    """When this cluster was first forecast. It is stored, so that all processes follow one schedule."""
+    key = f"forecast {installation.origin}"
+    if (stored := installation.journal.get(key)) and stored["since"] <= now:
+        return float(stored["since"])
+    installation.journal.put(key, {"since": now})
+    return now
 
 
 def load_models(installation: Installation) -> Models:

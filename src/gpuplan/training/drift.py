@@ -5,9 +5,10 @@ import math
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from gpuplan.forecast.refresh import LOOKBACK
 from gpuplan.installation import Installation
 from gpuplan.model.units import DAY, HOUR, Instant
-from gpuplan.training.champions import LOOKBACK, Models, model_name, origin_of
+from gpuplan.training.champions import Models, model_name, origin_of
 from gpuplan.training.learners import (
     NO_SCORE,
     BacktestScore,

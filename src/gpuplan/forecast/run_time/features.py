@@ -66,11 +66,13 @@ def features(
         evidence.siblings.apart[:, :1],
         evidence.siblings.apart[:, 3:4],
     )
-    table = np.empty((len(profiles), BINS, len(COLUMNS)), dtype=np.float32)
-    table[:, :, : len(STATED)] = np.array([_encoded(profile, codes) for profile in profiles], float)[:, None]
+    table = np.empty((len(COLUMNS), len(profiles), BINS), dtype=np.float32)
+    distinct: dict[JobProfile, int] = {}
+    numbers = [distinct.setdefault(profile, len(distinct)) for profile in profiles]
+    table[: len(STATED)] = np.array([_encoded(each, codes) for each in distinct], float).T[:, numbers, None]
     for column, values in enumerate(derived, start=len(STATED)):
-        table[:, :, column] = values
-    return table
+        table[column] = values
+    return table.transpose(1, 2, 0)
 
 
 def _encoded(profile: JobProfile, codes: Codes) -> list[str | float | None]:

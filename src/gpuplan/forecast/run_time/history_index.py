@@ -5,10 +5,12 @@ Training, backtests and live forecasts all read the history through `JobHistoryI
 
 import math
 import re
-from bisect import bisect_left, bisect_right, insort
-from collections import defaultdict
+from array import array
+from bisect import bisect_left
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, fields, replace
+from functools import lru_cache
 from itertools import accumulate, pairwise
 from typing import NamedTuple, TypeAlias
 
@@ -19,10 +21,12 @@ from numpy.typing import ArrayLike, NDArray
 from gpuplan.forecast.priors.description import Description
 from gpuplan.forecast.priors.run_time import Prior, prior_of
 from gpuplan.ingest.jobs import JOB_COLUMNS, UNFINISHED, job_specs, start_instants, to_instants
-from gpuplan.model.jobs import Attempt, JobSpec
-from gpuplan.model.units import Floats, Instant
+from gpuplan.model.jobs import Attempt, JobKind, JobSpec
+from gpuplan.model.units import Floats, Instant, Ints
 
-_COLUMNS = ("team", "kind", "gpus", "limit_seconds", "user", "name", *(f.name for f in fields(Description)))
+_DESCRIBED = tuple(field.name for field in fields(Description))
+_COLUMNS = ("team", "kind", "gpus", "limit_seconds", "user", "name", *_DESCRIBED)
+_NUMBERS = re.compile(r"\d+")
 
 # An attempt that ended in any other way was cut short, so its run time is only a lower bound.
 RAN_ITS_COURSE = ("completed", "failed", "cancelled")
@@ -35,9 +39,11 @@ ENDINGS = 8
 FAR_APART = 1e9
 _WIDTHS = (len(LAGS), len(LAGS), 2 * SIBLINGS_EACH_WAY, ENDINGS)
 _PARTS = [slice(*edges) for edges in pairwise(accumulate(_WIDTHS, initial=0))]
+_LAGGED, _LAST_ENDINGS = -np.array(LAGS), -1 - np.arange(ENDINGS)
+_EARLIER_SIBLINGS, _LATER_SIBLINGS = -1 - np.arange(SIBLINGS_EACH_WAY), np.arange(SIBLINGS_EACH_WAY)
 
-# Rows of the index, in the order of an event's time.
-Timeline: TypeAlias = list[tuple[Instant, int]]
+# Its time, the first row of its job, and its own row.
+Event: TypeAlias = tuple[Instant, float, int]
 
 # The index has a row for each attempt, after one that pads short lists of peers. What has not happened yet
 # happens at infinity.
@@ -61,22 +67,44 @@ class JobProfile:
     size_circle: Hashable
     sibling_circle: Hashable
 
-    @classmethod
-    def of(cls, job: JobSpec) -> "JobProfile":
-        description = Description.read(job.description)
-        prior = prior_of(job, description)
-        limit = job.limit_seconds if job.limit_seconds and 0 < job.limit_seconds < math.inf else None
+    @staticmethod
+    def of(job: JobSpec) -> "JobProfile":
+        given = job.description
+        said = tuple((name, str(value)) for name, value in given.items() if name in _DESCRIBED)
         # The runs of a sweep differ by a number in their name.
-        name = re.sub(r"\d+", "", str(job.description.get("name", "")))
-        team = (job.team, job.kind, prior.arithmetic)
-        size = (*team, job.gpus)
-        siblings = (*size, str(job.description.get("user", "")), name, limit)
-        return cls(job.team, job.kind, job.gpus, limit, description, prior, team, size, siblings)
+        name = _NUMBERS.sub("", str(given.get("name", "")))
+        return _profile(
+            job.team, job.kind, job.gpus, job.limit_seconds, str(given.get("user", "")), name, said
+        )
+
+    def __hash__(self) -> int:
+        """Far quicker than a hash of every field, and nearly as good at telling profiles apart."""
+        return hash((self.sibling_circle, self.prior.median_seconds))
 
     @property
     def scale(self) -> float:
         """Peers' run times are compared as multiples of this, so a small job can teach about a large one."""
         return self.prior.median_seconds if self.prior.arithmetic else 1.0
+
+
+@lru_cache(maxsize=1 << 12)
+def _profile(
+    team: str,
+    kind: JobKind | None,
+    gpus: int,
+    limit_seconds: float | None,
+    user: str,
+    name: str,
+    said: tuple[tuple[str, str], ...],
+) -> JobProfile:
+    description = Description.read(dict(said))
+    prior = prior_of(JobSpec("", gpus, kind=kind, submitted=0.0, limit_seconds=limit_seconds), description)
+    limit = limit_seconds if limit_seconds and 0 < limit_seconds < math.inf else None
+    team_circle = (team, kind, prior.arithmetic)
+    size = (*team_circle, gpus)
+    return JobProfile(
+        team, kind, gpus, limit, description, prior, team_circle, size, (*size, user, name, limit)
+    )
 
 
 def profiles(jobs: pd.DataFrame) -> list[JobProfile]:
@@ -89,9 +117,9 @@ def profiles(jobs: pd.DataFrame) -> list[JobProfile]:
 
 
 class PeerQuery(NamedTuple):
-    """A job to forecast, judging by what was known at `now`."""
+    """A job to forecast, judging by what was known at `now`. With no `id`, any job of an array."""
 
-    id: str
+    id: str | None
     submitted: Instant
     profile: JobProfile
     now: Instant
@@ -119,6 +147,31 @@ class PeerEvidence:
     endings: Peers  # of the size circle, latest first
 
 
+class Timeline:
+    """Rows of the index, in the order of an event's time. Ties are in the order of their jobs."""
+
+    def __init__(self) -> None:
+        self.events: list[Event] = []
+        self._rows = array("q", [_NOBODY])
+
+    def add(self, event: Event) -> None:
+        place = (
+            bisect_left(self.events, event) if self.events and event < self.events[-1] else len(self.events)
+        )
+        self.events.insert(place, event)
+        self._rows.insert(place + 1, event[-1])
+
+    def remove(self, event: Event) -> None:
+        place = bisect_left(self.events, event)
+        del self.events[place], self._rows[place + 1]
+
+    def rows_near(self, marks: Sequence[tuple[float, ...]], offsets: Ints) -> Ints:
+        """For each mark, the rows at these offsets from it: -1 is the last before it, and 0 the next."""
+        places = np.array([bisect_left(self.events, mark) + 1 for mark in marks])[:, None] + offsets
+        places[places > len(self.events)] = 0
+        return np.frombuffer(self._rows, np.int64).take(places, mode="clip")
+
+
 class JobHistoryIndex:
     """Every attempt so far, grouped into circles of peers.
 
@@ -127,10 +180,10 @@ class JobHistoryIndex:
 
     def __init__(self, jobs: pd.DataFrame) -> None:
         self.profiles = profiles(jobs)
-        self._team_starts: dict[Hashable, Timeline] = defaultdict(list)
-        self._size_starts: dict[Hashable, Timeline] = defaultdict(list)
-        self._size_endings: dict[Hashable, Timeline] = defaultdict(list)
-        self._arrivals: dict[Hashable, Timeline] = defaultdict(list)
+        self._team_starts: dict[Hashable, Timeline] = defaultdict(Timeline)
+        self._size_starts: dict[Hashable, Timeline] = defaultdict(Timeline)
+        self._size_endings: dict[Hashable, Timeline] = defaultdict(Timeline)
+        self._arrivals: dict[Hashable, Timeline] = defaultdict(Timeline)
         ids, rows = jobs["id"].tolist(), range(1, len(jobs) + 1)
         self._rows = dict(zip(zip(ids, jobs["attempt"].tolist(), strict=True), rows, strict=True))
         self._first_rows = dict(zip(reversed(ids), reversed(rows), strict=True))
@@ -152,25 +205,33 @@ class JobHistoryIndex:
 
     def record(self, attempt: Attempt) -> None:
         """Note its start and, if it has one, its end. Saying the same again changes nothing."""
-        job = replace(attempt.job, gpus=attempt.gpus)
+        job = attempt.job if attempt.gpus == attempt.job.gpus else replace(attempt.job, gpus=attempt.gpus)
         row = self._rows.get((job.id, attempt.number)) or self._add(job, attempt.number)
         if self._facts[row, _STARTED] == math.inf:
             if attempt.number == 0 and job.gpus != self.profiles[row - 1].gpus:
                 self._resize(row, job)
             self._facts[row, _STARTED] = attempt.started
-            insort(self._team_starts[self.profiles[row - 1].team_circle], (attempt.started, row))
-            insort(self._size_starts[self.profiles[row - 1].size_circle], (attempt.started, row))
+            self._team_starts[self.profiles[row - 1].team_circle].add(self._event(row, _STARTED))
+            self._size_starts[self.profiles[row - 1].size_circle].add(self._event(row, _STARTED))
         if attempt.ended is not None and self._facts[row, _ENDED] == math.inf:
-            self._facts[row, [_ENDED, _EXACT]] = attempt.ended, attempt.outcome in RAN_ITS_COURSE
+            self._facts[row, _ENDED] = attempt.ended
             if attempt.outcome in RAN_ITS_COURSE:
-                insort(self._size_endings[self.profiles[row - 1].size_circle], (attempt.ended, row))
+                self._facts[row, _EXACT] = 1.0
+                self._size_endings[self.profiles[row - 1].size_circle].add(self._event(row, _ENDED))
+
+    def submitted_together(self, circle: Hashable, submitted: Instant) -> Counter[JobProfile]:
+        """How many jobs of each profile in a circle of siblings were submitted at that very time."""
+        events = self._arrivals[circle].events
+        together = events[bisect_left(events, (submitted,)) : bisect_left(events, (submitted, math.inf))]
+        return Counter(self.profiles[row - 1] for _, _, row in together)
 
     def evidence(self, queries: Sequence[PeerQuery]) -> PeerEvidence:
         """What each job's peers had shown by its query's `now`. No job is its own peer."""
-        chosen = np.array([self._peer_rows(query) for query in queries])
-        asked = [(q.now, q.submitted, q.profile.scale, self._first_rows.get(q.id, 0)) for q in queries]
+        jobs = [self._first_rows.get(query.id, math.inf) if query.id is not None else 0 for query in queries]
+        chosen = self._peer_rows(queries, jobs)
+        asked = [(q.now, q.submitted, q.profile.scale, job) for q, job in zip(queries, jobs, strict=True)]
         now, submitted, scale, job = np.array(asked).T[:, :, None]
-        peer = np.moveaxis(self._facts[chosen], -1, 0)
+        peer = self._facts.take(chosen, axis=0).transpose(2, 0, 1)
         visible = (peer[_SUBMITTED] <= now) & (peer[_JOB] != job)
         ran = np.maximum(np.minimum(peer[_ENDED], now) - peer[_STARTED], 0.0)
         exact = visible & (peer[_ENDED] <= now) & (peer[_EXACT] > 0)
@@ -178,20 +239,28 @@ class JobHistoryIndex:
         apart = np.where(visible, np.abs(peer[_SUBMITTED] - submitted), FAR_APART)
         return PeerEvidence(*(Peers(seconds[:, part], exact[:, part], apart[:, part]) for part in _PARTS))
 
-    def _peer_rows(self, query: PeerQuery) -> list[int]:
-        profile, now = query.profile, query.now
-        arrivals = self._arrivals.get(profile.sibling_circle, [])
-        own = (query.submitted, self._first_rows.get(query.id, math.inf))
-        before, after = bisect_left(arrivals, own), bisect_right(arrivals, own)
-        endings = self._size_endings.get(profile.size_circle, [])
-        ended = bisect_right(endings, (now, math.inf))
-        return [
-            *_lagged(self._team_starts.get(profile.team_circle, []), now),
-            *_lagged(self._size_starts.get(profile.size_circle, []), now),
-            *_padded(arrivals[max(before - SIBLINGS_EACH_WAY, 0) : before][::-1], SIBLINGS_EACH_WAY),
-            *_padded(arrivals[after : after + SIBLINGS_EACH_WAY], SIBLINGS_EACH_WAY),
-            *_padded(endings[max(ended - ENDINGS, 0) : ended][::-1], ENDINGS),
-        ]
+    def _peer_rows(self, queries: Sequence[PeerQuery], jobs: Sequence[float]) -> Ints:
+        """The columns of `PeerEvidence`, side by side. `jobs` has the first row of each query's job."""
+        profiles, until_now = [query.profile for query in queries], [(query.now,) for query in queries]
+        sizes = _places([profile.size_circle for profile in profiles])
+        siblings = _places([profile.sibling_circle for profile in profiles])
+        own = [(query.submitted, job, job) for query, job in zip(queries, jobs, strict=True)]
+        parts = (
+            (self._team_starts, _places([profile.team_circle for profile in profiles]), until_now, _LAGGED),
+            (self._size_starts, sizes, until_now, _LAGGED),
+            (self._arrivals, siblings, own, _EARLIER_SIBLINGS),
+            (self._arrivals, siblings, [(*mark, math.inf) for mark in own], _LATER_SIBLINGS),
+            (self._size_endings, sizes, [(query.now, math.inf) for query in queries], _LAST_ENDINGS),
+        )
+        blocks = []
+        for timelines, circles, marks, offsets in parts:
+            blocks.append(block := np.empty((len(queries), len(offsets)), np.int64))
+            for circle, places in circles.items():
+                block[places] = timelines[circle].rows_near([marks[place] for place in places], offsets)
+        return np.hstack(blocks)
+
+    def _event(self, row: int, column: int) -> Event:
+        return self._facts.item(row, column), self._facts.item(row, _JOB), row
 
     def _file_all(self, first_attempts: NDArray[np.bool_]) -> None:
         facts = self._facts[1:]
@@ -202,10 +271,12 @@ class JobHistoryIndex:
             (self._size_endings, "size_circle", _ENDED, ended),
             (self._arrivals, "sibling_circle", _SUBMITTED, first_attempts),
         ):
-            order = np.argsort(facts[:, event], kind="stable")
+            order = np.lexsort((facts[:, _JOB], facts[:, event]))
             order = order[happened[order]]
-            for entry in zip(facts[order, event].tolist(), (order + 1).tolist(), strict=True):
-                timelines[getattr(self.profiles[entry[1] - 1], circle)].append(entry)
+            for time, job, place in zip(
+                *facts[order][:, [event, _JOB]].T.tolist(), order.tolist(), strict=True
+            ):
+                timelines[getattr(self.profiles[place], circle)].add((time, job, place + 1))
 
     def _add(self, job: JobSpec, attempt: int) -> int:
         profile = JobProfile.of(job)
@@ -214,16 +285,16 @@ class JobHistoryIndex:
         if row == len(self._facts):
             self._facts = np.vstack([self._facts, np.tile(_EMPTY_ROW, (row, 1))])
         first_row = self._first_rows.setdefault(job.id, row)
-        self._facts[row, [_SUBMITTED, _SCALE, _JOB]] = job.submitted, profile.scale, first_row
+        self._facts[row] = job.submitted, math.inf, math.inf, 0.0, profile.scale, first_row
         if attempt == 0:
-            insort(self._arrivals[profile.sibling_circle], (job.submitted, row))
+            self._arrivals[profile.sibling_circle].add(self._event(row, _SUBMITTED))
         return row
 
     def _resize(self, row: int, job: JobSpec) -> None:
         """The job table keeps only the size that a job ran on, so the index does the same."""
-        arrival, resized = (self._facts[row, _SUBMITTED], row), JobProfile.of(job)
+        arrival, resized = self._event(row, _SUBMITTED), JobProfile.of(job)
         self._arrivals[self.profiles[row - 1].sibling_circle].remove(arrival)
-        insort(self._arrivals[resized.sibling_circle], arrival)
+        self._arrivals[resized.sibling_circle].add(arrival)
         self.profiles[row - 1], self._facts[row, _SCALE] = resized, resized.scale
 
 
@@ -234,10 +305,8 @@ def recent(jobs: pd.DataFrame) -> pd.DataFrame:
     return jobs[latest | jobs["outcome"].isin(UNFINISHED)]
 
 
-def _lagged(starts: Timeline, now: Instant) -> list[int]:
-    count = bisect_left(starts, (now, _NOBODY))
-    return [starts[count - lag][1] if lag <= count else _NOBODY for lag in LAGS]
-
-
-def _padded(entries: Timeline, length: int) -> list[int]:
-    return [row for _, row in entries] + [_NOBODY] * (length - len(entries))
+def _places(circles: Sequence[Hashable]) -> dict[Hashable, list[int]]:
+    places = defaultdict(list)
+    for place, circle in enumerate(circles):
+        places[circle].append(place)
+    return places

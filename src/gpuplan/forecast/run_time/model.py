@@ -5,6 +5,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Literal, TypeAlias
 
@@ -143,10 +144,27 @@ class RunTimeForecaster:
 
     def forecast(self, jobs: Sequence[JobSpec], now: Instant) -> list[SurvivalCurve]:
         """Each job's whole curve, from its start on `job.gpus` GPUs. Its own age is left to the caller."""
-        if not jobs:
+        return self._curves([PeerQuery(job.id, job.submitted, JobProfile.of(job), now) for job in jobs])
+
+    def forecast_shared(self, queries: Sequence[PeerQuery]) -> list[SurvivalCurve]:
+        """A curve for each query's job, which also serves the like jobs that were submitted with it.
+
+        No job is its own peer. But the jobs of an array tell the most about each other, so all of them count.
+        """
+        together = cache(self._index.submitted_together)
+        return self._curves(
+            [
+                query._replace(id=None)
+                if together(query.profile.sibling_circle, query.submitted)[query.profile] > 1
+                else query
+                for query in queries
+            ]
+        )
+
+    def _curves(self, queries: Sequence[PeerQuery]) -> list[SurvivalCurve]:
+        if not queries:
             return []
-        profiles = [JobProfile.of(job) for job in jobs]
-        queries = [PeerQuery(job.id, job.submitted, p, now) for job, p in zip(jobs, profiles, strict=True)]
+        profiles = [query.profile for query in queries]
         hazards = (self.model or RunTimeModel()).hazards(profiles, self._index.evidence(queries))
         limits = np.array([profile.limit_seconds or math.inf for profile in profiles])
         return [SurvivalCurve(row) for row in chances(hazards, limits)]

@@ -4,7 +4,7 @@ That is the likelihood of a piecewise proportional hazard, so a lower bound coun
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -38,13 +38,14 @@ BLENDS = np.arange(11) / 10
 BENEFIT_OF_DOUBT = 3.0
 BOOSTING: Parameters = {
     "objective": "poisson",
-    "num_iterations": 60,
-    "learning_rate": 0.15,
+    "num_iterations": 30,
+    "learning_rate": 0.3,
     "num_leaves": 16,
     "min_data_in_leaf": 100,
     "lambda_l2": 150.0,
     "feature_fraction": 0.4,
     "max_bin": 63,
+    "bin_construct_sample_cnt": 5000,
     "poisson_max_delta_step": 0.1,
     "max_delta_step": 2.0,
 }
@@ -56,6 +57,8 @@ SHORTEST_DELAY, LONGEST_DELAY = 2 * MINUTE, 4 * DAY
 HALF_WEIGHT_AGE = 2 * WEEK
 BURST_SECONDS = 30 * MINUTE
 BURST_DISCOUNT = 0.75
+# The arrays of this many examples fit in the processor's cache.
+AT_ONCE = 400
 
 
 class SurvivalRows(NamedTuple):
@@ -77,24 +80,27 @@ def train(jobs: pd.DataFrame, now: Instant) -> RunTimeModel:
         return RunTimeModel(manifest=Manifest(parameters=facts))
     index, chosen = JobHistoryIndex(known), _examples(known)
     profiles = [index.profiles[row] for row in chosen.index]
-    codes = _codes(profiles)
-    lives = _lives(index, chosen, profiles, codes)
+    codes = _codes(set(profiles))
+    parts = [slice(first, first + AT_ONCE) for first in range(0, len(chosen), AT_ONCE)]
+    rows = [_lives(index, chosen.iloc[part], profiles[part], codes) for part in parts]
+    lives = SurvivalRows._make(map(np.concatenate, zip(*rows, strict=True)))
     tail = _tail(lives)
     lives = lives._replace(exposure=lives.exposure * np.exp(tail[lives.bin]))
+    data = _dataset(lives)
     manifest = Manifest(
         parameters=facts | {"examples": len(chosen)} | BOOSTING,
         codes=codes,
         familiar=_familiar(profiles),
         tail=tuple(tail.tolist()),
-        blend=_blend(lives),
+        blend=_blend(lives, data),
     )
-    return RunTimeModel(_boost(lives), manifest)
+    return RunTimeModel(_boost(data), manifest)
 
 
 def _lives(
     index: JobHistoryIndex, chosen: pd.DataFrame, profiles: Sequence[JobProfile], codes: Codes
 ) -> SurvivalRows:
-    asked = zip(chosen["id"], chosen["submitted"], profiles, chosen["asked"], strict=True)
+    asked = zip(chosen["id"].tolist(), chosen["submitted"], profiles, chosen["asked"], strict=True)
     evidence = index.evidence([PeerQuery(*query) for query in asked])
     base = baseline_hazards([profile.prior for profile in profiles], evidence)
     seconds, age = chosen["seconds"].to_numpy(), (chosen["asked"] - chosen["started"]).to_numpy()
@@ -122,30 +128,34 @@ def _tail(lives: SurvivalRows) -> Floats:
     return np.log(ratios)
 
 
-def _boost(lives: SurvivalRows) -> lightgbm.Booster:
-    data = lightgbm.Dataset(
+def _dataset(lives: SurvivalRows) -> lightgbm.Dataset:
+    return lightgbm.Dataset(
         lives.features,
         label=lives.ended,
         weight=lives.weight,
         init_score=np.log(lives.exposure),
         feature_name=list(COLUMNS),
         categorical_feature=list(CATEGORICAL),
+        params=BOOSTING | REPEATABLE,
     )
+
+
+def _boost(data: lightgbm.Dataset) -> lightgbm.Booster:
     return lightgbm.train(BOOSTING | REPEATABLE, data)
 
 
-def _blend(lives: SurvivalRows) -> float:
+def _blend(lives: SurvivalRows, data: lightgbm.Dataset) -> float:
     """How much of its correction helps on the latest jobs, for a booster that saw only the earlier ones."""
-    parts = train_test_split(*lives, test_size=HELD_OUT, shuffle=False)
-    earlier, latest = SurvivalRows(*parts[::2]), SurvivalRows(*parts[1::2])
-    if not earlier.ended.any():
+    earlier, later = train_test_split(np.arange(len(lives.bin)), test_size=HELD_OUT, shuffle=False)
+    if not lives.ended[earlier].any():
         return 0.0
-    scores = np.outer(BLENDS, _boost(earlier).predict(latest.features, raw_score=True, num_threads=1))
+    booster, latest = _boost(data.subset(earlier.tolist())), SurvivalRows._make(part[later] for part in lives)
+    scores = np.outer(BLENDS, booster.predict(latest.features, raw_score=True, num_threads=1))
     losses = (latest.exposure * np.exp(scores) - latest.ended * scores) @ latest.weight
     return float(BLENDS[np.argmin(losses + BENEFIT_OF_DOUBT * (1 - BLENDS) ** 2)])
 
 
-def _codes(profiles: Sequence[JobProfile]) -> dict[str, dict[str, int]]:
+def _codes(profiles: Iterable[JobProfile]) -> dict[str, dict[str, int]]:
     """The encoder's result as plain data: it is stored as JSON, and read for one job at a time."""
     values = np.array([[stated(profile, name) or "" for name in CATEGORICAL] for profile in profiles], object)
     return {
