@@ -74,14 +74,6 @@ class ServiceHolding:
 
 
 @dataclass(frozen=True, slots=True)
-class Proposal:
-    """All of a plan that outlives the state it was made for: an order of jobs, and their sizes."""
-
-    order: tuple[str, ...] = ()
-    sizes: Mapping[str, int] = field(default_factory=dict)
-
-
-@dataclass(frozen=True, slots=True)
 class Plan:
     """The answer to a problem: when and where each job runs, and what each service holds.
 
