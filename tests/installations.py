@@ -1,6 +1,8 @@
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
+import yaml
+
 from gpuplan.config.settings import Settings
 from gpuplan.ingest.jobs import as_of
 from gpuplan.model.units import WEEK
@@ -29,6 +31,13 @@ def small_cluster(state_dir, **changes):
         }
         | changes
     )
+
+
+def config_of(settings, folder):
+    """Write the settings to a configuration file, and return its path."""
+    path = folder / "gpuplan.yaml"
+    path.write_text(yaml.safe_dump(settings.model_dump(mode="json", exclude_defaults=True)))
+    return path
 
 
 def learner_at(installation, now):

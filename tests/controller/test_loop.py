@@ -3,10 +3,6 @@
 from collections import Counter
 from dataclasses import replace
 
-import pytest
-import yaml
-
-from gpuplan.controller import loop as loop_module
 from gpuplan.controller.handover import switch_to
 from gpuplan.controller.loop import EventLoop
 from gpuplan.controller.writer import commit
@@ -17,22 +13,6 @@ from gpuplan.simulation.persistent_cluster import PersistentCluster
 from gpuplan.storage.audit import read_audit
 from gpuplan.storage.state_folder import last_beat
 from gpuplan.training.champions import Models
-from tests.installations import small_cluster
-
-
-@pytest.fixture
-def config(tmp_path, monkeypatch):
-    monkeypatch.setattr(loop_module, "load_models", lambda _: Models())  # Opening MLflow takes seconds.
-    document = small_cluster(tmp_path).model_dump(mode="json", exclude_defaults=True)
-    (tmp_path / "gpuplan.yaml").write_text(yaml.safe_dump(document))
-    return tmp_path / "gpuplan.yaml"
-
-
-@pytest.fixture
-def loop(config, clock):
-    loop = EventLoop(config, clock)
-    yield loop
-    loop.close()
 
 
 def audit(loop):

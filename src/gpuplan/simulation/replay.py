@@ -10,7 +10,7 @@ from gpuplan.ingest.jobs import job_specs, to_instants
 from gpuplan.model.errors import InputError
 from gpuplan.model.forecasts import Forecasts
 from gpuplan.model.placement import block_for
-from gpuplan.model.snapshot import Snapshot, StartJob
+from gpuplan.model.snapshot import Snapshot, StartJob, StopJob
 from gpuplan.scheduler import baselines
 from gpuplan.scheduler.admission import eligibility_of
 from gpuplan.scheduler.cycle import cycle, next_wake, propose
@@ -85,7 +85,7 @@ def simulate(
         _resume_running(case, cluster, forecaster)
 
     state, now, event, ended_seen = SchedulerState(), case.start, case.start, 0
-    solve_at = math.inf
+    solve_at, is_requeued = math.inf, False
     if isinstance(policy, WithMilp):
         solve_at = settings.step_start(now + settings.solve_lead_seconds) + settings.step_seconds
         solve_at -= settings.solve_lead_seconds
@@ -115,6 +115,9 @@ def simulate(
             start_estimates = {**state.start_estimates, **start_estimates}
         next_step = settings.step_start(now) + settings.step_seconds
         event = min(cluster.next_event(), next_wake(snapshot, state), next_step)
+        # A stopped job returns to the queue at once, which wakes the live loop too.
+        is_requeued = not is_requeued and any(isinstance(action, StopJob) for action in decision.actions)
+        event = now if is_requeued else event
         now = min(event, solve_at)
         on_progress(min((now - case.start) / (case.end - case.start), 1))
 
