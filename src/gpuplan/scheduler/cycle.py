@@ -21,7 +21,7 @@ from gpuplan.scheduler.lending import hand_over_idle
 from gpuplan.scheduler.obligations import meet_obligations, unserved
 from gpuplan.scheduler.parameters import DEFAULT_PARAMETERS, SchedulerParameters
 from gpuplan.scheduler.problem import Step, stoppable_jobs
-from gpuplan.scheduler.proposals import follow, improve
+from gpuplan.scheduler.proposals import follow, has_a_choice, improve
 from gpuplan.scheduler.safeguards import apply_safeguards, backed_off
 from gpuplan.scheduler.service_targets import record_step
 from gpuplan.scheduler.start_estimates import start_estimates
@@ -53,14 +53,13 @@ def cycle(
         dispatch(context, cluster, plan, reserved)
         hand_over_idle(context.targets, cluster, reserved)
     elif is_new_step:
-        answer = heuristic.solve(Step(context, cluster), reserved)
-        cluster, plan = answer.cluster, answer.plan
+        cluster, plan = heuristic.decide(context, cluster, reserved)
     elif context.snapshot.waiting:
         dispatch(context, cluster, plan, reserved)
 
     after = context.of(cluster.outcome(), _remember(context, cluster, replace(state, plan=plan), reserved))
     decision = Decision((*_withdrawals(snapshot), *cluster.actions()), after.state)
-    if plan is not context.state.plan:
+    if plan.starts is not context.state.plan.starts:
         decision = replace(decision, state=replace(after.state, start_estimates=start_estimates(after)))
     if publish:
         decision = draw(after, decision, proposal)
@@ -75,16 +74,21 @@ def propose(
     state: SchedulerState,
     time: Instant | None = None,
     seconds: float = math.inf,
+    always: bool = True,
     parameters: SchedulerParameters = DEFAULT_PARAMETERS,
 ) -> Proposal:
     """Solve the MILP for the cluster as it should be at `time`, which by default is now.
 
-    The solver's work is bounded, so with no limit on `seconds` the answer is repeatable.
+    The solver's work is bounded, so with no limit on `seconds` the answer is repeatable. Unless `always`, a
+    step that leaves nothing to choose is not solved, which changes no decision and only loses its figures.
     """
     ahead = replace(snapshot, time=max(time or 0, snapshot.time))
     context, cluster, reserved = _begin(settings, ahead, forecasts, state, parameters)
+    stoppable = stoppable_jobs(context)
+    if not (always or has_a_choice(context, cluster, stoppable)):
+        return Proposal(snapshot.time, context.step_start)
     try:
-        return improve(Step(context, cluster, stoppable_jobs(context)), reserved, snapshot.time, seconds)
+        return improve(Step(context, cluster, stoppable), reserved, snapshot.time, seconds)
     except SolverError as error:
         return Proposal.unanswered(snapshot.time, context.step_start, f"failed ({error})")
 

@@ -5,6 +5,7 @@ from functools import cached_property
 from operator import attrgetter
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpuplan.model.eligibility import OBSTACLES
 from gpuplan.model.jobs import JobSpec
@@ -13,6 +14,7 @@ from gpuplan.model.units import Floats, Ints
 from gpuplan.scheduler.cluster_state import ClusterState
 from gpuplan.scheduler.context import SchedulingContext
 from gpuplan.scheduler.lending import Lender
+from gpuplan.scheduler.packing import empty_gpus_by_island
 from gpuplan.scheduler.queue import Queue, is_due
 from gpuplan.scheduler.reservations import barred_nodes
 from gpuplan.scheduler.risk import PoolRisk
@@ -66,7 +68,7 @@ class PoolDispatch:
 
     def start_in_order(self, queue: Queue, order: Ints, plan: StandingPlan) -> None:
         """Jobs within their team's quota go before any that would borrow."""
-        if not len(order := self._affordable(queue, order[queue.gpus[order] <= self.spare])):
+        if not len(order := self._affordable(queue, order[self.may_fit(queue)[order]])):
             return
         skipped, refused, borrowers = (
             {*plan.held, *self._cluster.started, *self._cluster.stopped},
@@ -90,16 +92,27 @@ class PoolDispatch:
                     if not self._start_at_best_size(queue, index, plan, idle=self.spare - wanted):
                         refused.add(likeness)
 
+    def may_fit(self, queue: Queue) -> NDArray[np.bool_]:
+        """For each job, whether the pool has the GPUs, and has them on one node or on empty ones."""
+        room, nodes = self._lenders[True].room(), self._cluster.pools[self.name]
+        largest = max(*(room[node.name] for node in nodes), 0, *empty_gpus_by_island(nodes, room).values())
+        return (queue.gpus <= self.spare) & ((queue.gpus <= largest) | queue.states_shape)
+
     def serve_owner(self) -> bool:
         """Whether the reservation's job could be started. If not, the services begin to leave its nodes."""
         assert self._reservation
         job, gpus, worth = self._owner
-        alive = self._context.firm_if_started([job], [gpus], self.name)
         with self._cluster.because(
             Reason("heuristic", f"Job {job.id} has waited so long that it reserved nodes.")
         ):
             is_room = job.id not in self._cluster.started and gpus <= self.spare
-            if is_room and self._context.risk_in(self.name).prices([gpus], alive)[0] <= worth:
+            if (
+                is_room
+                and self._context.risk_in(self.name).prices(
+                    [gpus], self._context.firm_if_started([job], [gpus], self.name)
+                )[0]
+                <= worth
+            ):
                 self.start(job, gpus)
             if job.id not in self._cluster.started and self.spare > 0:
                 self._lenders[False].drain(self._reservation.nodes)

@@ -3,9 +3,12 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from gpuplan.optimizer.live.later_starts import with_later_starts
 from gpuplan.optimizer.live.problem import Schedule
 from gpuplan.scheduler.cluster_state import ClusterState
+from gpuplan.scheduler.context import SchedulingContext
 from gpuplan.scheduler.dispatch import dispatch
 from gpuplan.scheduler.lending import hand_over_idle
 from gpuplan.scheduler.problem import Step
@@ -22,22 +25,46 @@ class Answer:
     cost: float
 
 
+def decide(
+    context: SchedulingContext, cluster: ClusterState, reserved: Mapping[str, Reservation]
+) -> tuple[ClusterState, StandingPlan]:
+    """The cluster as the heuristic leaves it in a new step, and the plan for the jobs that still wait.
+
+    If no job is new and none can start, there is nothing to choose, and the last plan stands.
+    """
+    standing, tried = StandingPlan(starts=context.state.plan.starts), cluster.copy()
+    dispatch(context, tried, standing, reserved)
+    if tried.started or standing.starts.keys() != {job.id for job in context.snapshot.waiting}:
+        answer = solve(Step(context, cluster), reserved)
+        return answer.cluster, answer.plan
+    hand_over_idle(context.targets, cluster, reserved)
+    return cluster, standing
+
+
 def solve(step: Step, reserved: Mapping[str, Reservation]) -> Answer:
     """The best of a few plans. The last plan's order stands unless another is clearly better."""
-    standing = StandingPlan(starts=step.context.state.plan.starts)
-    fresh = StandingPlan()
-    if step.context.parameters.fresh_order:
-        standing = fresh
+    standing = StandingPlan(
+        starts={} if step.context.parameters.fresh_order else step.context.state.plan.starts
+    )
     best = _build(step, reserved, standing)
+    least_gain = clear_gain(step)
     for plan in _alternatives(step, best):
-        if (other := _build(step, reserved, plan)).cost < best.cost - clear_gain(step):
+        if (other := _build(step, reserved, plan)).cost < best.cost - least_gain:
             best = other
     return replace(best, plan=standing_plan(step, best.cluster, best.schedule, best.plan))
 
 
 def clear_gain(step: Step) -> float:
     """The least gain that is acted on. Half of all run times are off by a factor of two, so a small one is none."""
-    return step.context.parameters.clear_gain * step.context.typical_priority
+    context = step.context
+    return context.parameters.clear_gain * context.typical_priority + cost_of_changing(step)
+
+
+def cost_of_changing(step: Step) -> float:
+    context, queue = step.context, step.queue
+    is_planned = np.array([job_id in context.state.plan.starts for job_id in queue.ids], bool)
+    sureness = np.array([curve.quantile(0.5) / curve.quantile(0.9) for curve in queue.curves]) ** 4
+    return context.parameters.change_hours * float((queue.wait_costs * sureness[queue.curve_of]) @ is_planned)
 
 
 def standing_plan(step: Step, cluster: ClusterState, schedule: Schedule, plan: StandingPlan) -> StandingPlan:

@@ -39,6 +39,7 @@ class SchedulerParameters:
     arrival_wait_hours: float = 2.0
     # Each hour by which a start is put off beyond the last plan's costs this share more.
     put_off_share: float = 0.25
+    change_hours: float = 0
 
     # The solvers
 

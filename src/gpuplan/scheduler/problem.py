@@ -133,6 +133,13 @@ class Step:
         context, kinds = self.context, dict[Hashable, int]()
         kind = np.array([kinds.setdefault(self._kind_of(job), len(kinds)) for job in queue.jobs], np.int64)
         order = queue.order(context.state.plan)
+        if failing := context.state.backoffs:  # No room is kept for a job that has failed to start.
+            order = order[
+                [
+                    queue.ids[index] not in failing or self.cluster.admission.is_ready(queue.jobs[index])
+                    for index in order.tolist()
+                ]
+            ]
         features = np.log([queue.hours, queue.wait_costs.clip(1e-9)])[:, order]
         for factor in LIKENESS_FACTORS:
             buckets = np.floor(features / math.log(factor)).astype(np.int64).tolist()
@@ -269,7 +276,7 @@ class Step:
 
 def _at_own_size(job_class: JobClass, attempt: Attempt) -> list[Option]:
     options = [option for option in job_class.options if option.gpus == attempt.gpus]
-    return [replace(option, costs=option.costs - option.costs[0]) for option in options]
+    return [replace(option, costs=option.costs - option.costs[0], first_period=1) for option in options]
 
 
 def _ready_times(context: SchedulingContext) -> Mapping[str, Instant]:

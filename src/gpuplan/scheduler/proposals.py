@@ -1,10 +1,11 @@
 """The MILP's part in a step: improving on the heuristic's answer, and carrying out what it proposed."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from gpuplan.model.jobs import Attempt
 from gpuplan.model.snapshot import Reason
 from gpuplan.model.units import Instant
 from gpuplan.model.wording import gpu_count, named
@@ -16,7 +17,16 @@ from gpuplan.scheduler.dispatch import PoolDispatch
 from gpuplan.scheduler.lending import hand_over_idle, scale_up
 from gpuplan.scheduler.limits import step_0_limits
 from gpuplan.scheduler.problem import Step
+from gpuplan.scheduler.queue import Queue
 from gpuplan.scheduler.state import PlannedStart, Proposal, Reservation, StandingPlan
+
+
+def has_a_choice(context: SchedulingContext, cluster: ClusterState, stoppable: Sequence[Attempt]) -> bool:
+    """Whether step 0 could be decided in more than one way."""
+    if len(context.targets) > 1 or (stoppable and (context.snapshot.waiting or context.targets)):
+        return True
+    queue = Queue(context)
+    return any(PoolDispatch(context, cluster, pool, None).may_fit(queue).any() for pool in context.pools)
 
 
 def improve(step: Step, reserved: Mapping[str, Reservation], time: Instant, seconds: float) -> Proposal:

@@ -44,6 +44,7 @@ class Queue:
         self.curve_of: Ints = np.fromiter(map(numbers.__getitem__, curves), np.int64)
         self.chances: Floats = np.array([c.chances for c in self.curves]).reshape(-1, len(KNOT_SECONDS))
         self.gpus: Ints = np.fromiter(map(attrgetter("gpus"), jobs), np.int64)
+        self.states_shape = np.fromiter(map(attrgetter("gpus_per_node"), jobs), bool)
         self.priority = _floats(map(attrgetter("priority"), jobs))
         self.hours: Floats = np.maximum(self.chances @ _HOURS_PER_KNOT, 1e-9)[self.curve_of]
         self.waited = context.seconds_waited(jobs) / HOUR

@@ -43,14 +43,9 @@ class WithMilp:
         parameters: SchedulerParameters,
     ) -> None:
         step_start = snapshot.time + settings.solve_lead_seconds
-        if (
-            snapshot.waiting
-            or len(settings.services) > 1
-            or any(settings.may_stop(a.job) for a in snapshot.running)
-        ):
-            self.proposals.append(
-                propose(settings, snapshot, forecasts, state, step_start, parameters=parameters)
-            )
+        self.proposals.append(
+            propose(settings, snapshot, forecasts, state, step_start, always=False, parameters=parameters)
+        )
 
     def __call__(
         self,

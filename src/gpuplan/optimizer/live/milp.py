@@ -83,7 +83,7 @@ class Milp:
         )
         self._highs.setOptionValue("solve_relaxation", False)
         self._highs.setSolution(start)
-        return *self._run(), self._highs.getInfo().mip_dual_bound + self._constant
+        return *self._run(), float(self._highs.getInfo().mip_dual_bound + self._constant)
 
     def _each_job_starts_once_or_never(self) -> None:
         for job_class in self._problem.classes:
@@ -193,7 +193,7 @@ class Milp:
             frozenset(job_class for job_class, stop in self._stops.items() if values[stop.index]),
             {s: int(s.gpus[int(values[gained.index])]) for s, gained in self._replicas.items()},
         )
-        return schedule, highs.getInfo().objective_function_value + self._constant
+        return schedule, float(highs.getInfo().objective_function_value + self._constant)
 
 
 def _replica_gpus(service: Replicas) -> int:
