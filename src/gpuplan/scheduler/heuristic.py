@@ -3,8 +3,6 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from gpuplan.optimizer.live.later_starts import with_later_starts
 from gpuplan.optimizer.live.problem import Schedule
 from gpuplan.scheduler.cluster_state import ClusterState
@@ -47,24 +45,10 @@ def solve(step: Step, reserved: Mapping[str, Reservation]) -> Answer:
         starts={} if step.context.parameters.fresh_order else step.context.state.plan.starts
     )
     best = _build(step, reserved, standing)
-    least_gain = clear_gain(step)
     for plan in _alternatives(step, best):
-        if (other := _build(step, reserved, plan)).cost < best.cost - least_gain:
+        if (other := _build(step, reserved, plan)).cost < best.cost - step.least_gain:
             best = other
     return replace(best, plan=standing_plan(step, best.cluster, best.schedule, best.plan))
-
-
-def clear_gain(step: Step) -> float:
-    """The least gain that is acted on. Half of all run times are off by a factor of two, so a small one is none."""
-    context = step.context
-    return context.parameters.clear_gain * context.typical_priority + cost_of_changing(step)
-
-
-def cost_of_changing(step: Step) -> float:
-    context, queue = step.context, step.queue
-    is_planned = np.array([job_id in context.state.plan.starts for job_id in queue.ids], bool)
-    sureness = np.array([curve.quantile(0.5) / curve.quantile(0.9) for curve in queue.curves]) ** 4
-    return context.parameters.change_hours * float((queue.wait_costs * sureness[queue.curve_of]) @ is_planned)
 
 
 def standing_plan(step: Step, cluster: ClusterState, schedule: Schedule, plan: StandingPlan) -> StandingPlan:

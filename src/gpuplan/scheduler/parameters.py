@@ -37,9 +37,6 @@ class SchedulerParameters:
     deadline_margin: float = 12 * HOUR
     # A later arrival that finds its GPUs taken is expected to wait this many hours.
     arrival_wait_hours: float = 2.0
-    # Each hour by which a start is put off beyond the last plan's costs this share more.
-    put_off_share: float = 0.25
-    change_hours: float = 0
 
     # The solvers
 
@@ -48,6 +45,8 @@ class SchedulerParameters:
     fresh_order: bool = False
     # A plan replaces another only if it costs this many GPU-hours less, at the jobs' mean priority.
     clear_gain: float = 10.0
+    # Moving a planned start whose forecast is sure costs as much as this many hours of its wait.
+    change_hours: float = 4.0
     # Jobs are grouped more coarsely until there are this few classes, and the problem holds at most that many.
     few_classes: int = 20
     most_classes: int = 64

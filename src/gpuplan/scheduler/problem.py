@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -33,6 +34,8 @@ from gpuplan.scheduler.state import PlannedStart
 
 # Jobs are alike within one of these factors in run time and cost of waiting: the first that leaves few classes.
 LIKENESS_FACTORS = (1.2, 2, 4, 16)
+# A forecast is sure as far as the job is likely to end within this factor of its median.
+SURE_WITHIN = 1.5
 
 
 class Step:
@@ -57,6 +60,21 @@ class Step:
         self.problem = LiveProblem(
             self._hours, self._pools, classes, list(map(self._replicas, context.targets))
         )
+
+    @cached_property
+    def least_gain(self) -> float:
+        """What a plan must save to replace the standing one.
+
+        A small gain on paper is lost in the forecasts' error. A change also moves the starts that were
+        planned, and that costs most where the forecasts were sharp enough for people to rely on them.
+        """
+        context, queue = self.context, self.queue
+        is_planned = np.fromiter(map(context.state.plan.starts.__contains__, queue.ids), bool)
+        median = KNOT_SECONDS[(queue.chances > 0.5).sum(axis=1).clip(max=len(KNOT_SECONDS) - 1), None]
+        sureness = -np.diff(chances_at(queue.curves, median * [1 / SURE_WITHIN, SURE_WITHIN]))[:, 0]
+        moved = (queue.wait_costs * sureness[queue.curve_of] ** 4) @ is_planned
+        parameters = context.parameters
+        return parameters.clear_gain * context.typical_priority + parameters.change_hours * float(moved)
 
     def step_0_of(self, decided: ClusterState) -> Schedule:
         """What has been decided on a copy of the cluster, as a schedule with no later starts."""
@@ -215,7 +233,7 @@ class Step:
         classes = []
         for number, (group, index) in enumerate(zip(groups, examples, strict=True)):
             own, job = np.flatnonzero(owner == number), jobs[number]
-            own_costs = costs[own] + self._put_off(queue, index) + self._lateness(queue, index, pace[own])
+            own_costs = costs[own] + self._lateness(queue, index, pace[own])
             own_costs -= own_costs[:, 0].min()
             first = np.clip(opening[own], max(self._ready_period(job), 1), len(hours) - 2)
             options = [
@@ -232,15 +250,6 @@ class Step:
         alive = alive * (np.arange(alive.shape[-1]) > 0)
         mean = pool.cost(pool.running.firm + alive * gpus[:, None, None]) - pool.cost(pool.running.firm)
         return np.maximum(self.context.risk_in(pool.name).prices(gpus, alive) - mean.sum(axis=-1), 0)
-
-    def _put_off(self, queue: Queue, index: int) -> Floats:
-        """The added cost of starting later than the last plan said, which keeps planned starts stable."""
-        planned = self.context.state.plan.starts.get(queue.ids[index])
-        if planned is None or planned.time is None:
-            return np.zeros(len(self._hours))
-        promised = np.searchsorted(self._hours[:-1], (planned.time - self.context.snapshot.time) / HOUR)
-        late = np.maximum(self._hours - self._hours[promised], 0)
-        return np.asarray(self.context.parameters.put_off_share * queue.wait_costs[index] * late)
 
     def _lateness(self, queue: Queue, index: int, pace: Floats) -> Floats | float:
         """The cost of a missed deadline, as problem files have it, times the chance of missing it."""

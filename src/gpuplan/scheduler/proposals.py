@@ -9,6 +9,7 @@ from gpuplan.model.jobs import Attempt
 from gpuplan.model.snapshot import Reason
 from gpuplan.model.units import Instant
 from gpuplan.model.wording import gpu_count, named
+from gpuplan.optimizer.live.later_starts import with_later_starts
 from gpuplan.optimizer.live.problem import Schedule
 from gpuplan.scheduler import heuristic
 from gpuplan.scheduler.cluster_state import ClusterState
@@ -37,7 +38,7 @@ def improve(step: Step, reserved: Mapping[str, Reservation], time: Instant, seco
     """
     from gpuplan.optimizer.live.milp import Effort, Milp
 
-    context, first, least_gain = step.context, heuristic.solve(step, reserved), heuristic.clear_gain(step)
+    context, first, least_gain = step.context, heuristic.solve(step, reserved), step.least_gain
     effort = Effort(context.parameters.milp_nodes, least_gain, seconds)
     milp = Milp(step.problem, step_0_limits(step, reserved, first.cluster), effort)
     _, cost = milp.completed(first.schedule)
@@ -50,7 +51,8 @@ def improve(step: Step, reserved: Mapping[str, Reservation], time: Instant, seco
     follow(context, cluster, _step_0(step, found, proposal), reserved)
     hand_over_idle(context.targets, cluster, reserved)
     schedule, found_cost = milp.completed(step.step_0_of(cluster))
-    if found_cost >= cost - least_gain:
+    plan = _standing(step, cluster, schedule, reserved)
+    if found_cost >= cost - least_gain or _cost_in_whole_jobs(step, cluster, plan) >= first.cost:
         return proposal
     starts = {
         job_id: PlannedStart(place, context.snapshot.time, context.pool_of(attempt), attempt.gpus)
@@ -59,13 +61,22 @@ def improve(step: Step, reserved: Mapping[str, Reservation], time: Instant, seco
     }
     return replace(
         proposal,
-        plan=_standing(step, cluster, schedule, reserved),
+        plan=plan,
         starts=starts,
         stops=tuple(job_id for job_id in cluster.stopped if job_id not in step.cluster.stopped),
         replicas={target.service.name: cluster.held(target.service) for target in context.targets},
         changes=tuple(_changes(context, first.cluster, cluster)),
         cost=found_cost,
         bound=min(bound, found_cost),
+    )
+
+
+def _cost_in_whole_jobs(step: Step, cluster: ClusterState, plan: StandingPlan) -> float:
+    """Later periods may start part of a job, so on paper it can pay to put every job off, step after step."""
+    step_0, stopped = step.step_0_of(cluster), [each for each in step.problem.classes if each.stop]
+    orders = (step.classes_in(step.queue.order(each)) for each in (plan, None))
+    return min(
+        step.problem.cost(with_later_starts(step.problem, step_0, order + stopped)) for order in orders
     )
 
 
