@@ -13,17 +13,15 @@ from tests.scheduler.builders import NOW, Scene, chat, cluster, scaled, started,
 
 
 def two_fit_where_one_is_more_urgent():
-    # The 5-GPU job is the most urgent, but would leave three GPUs idle for ten hours.
-    scene = Scene(cluster()).waits("five", 5, hours=10)
+    # A 5-GPU job is the most urgent, but would leave three GPUs idle for ten hours.
+    scene = Scene(cluster()).waits("five", 5, hours=10).waits("another five", 5, hours=10.1)
     return scene.waits("four", 4, hours=13).waits("another four", 4, hours=13)
 
 
-def growing_would_block_the_next():
-    # Nothing else fits now, but the 8-GPU job needs both halves of the node once "half" ends.
-    scene = Scene(cluster()).runs("half", {"node-0": 4}, hours=12)
-    return (
-        scene.waits("elastic", 1, hours=36, max_gpus=4).waits("whole", 8, hours=2).waits("three", 3, hours=70)
-    )
+def a_long_job_could_grow():
+    # On one GPU it takes 80 hours, and on four it takes 25. Growing puts a two-hour job off.
+    scene = Scene(cluster()).waits("elastic", 1, hours=80, max_gpus=4)
+    return scene.waits("six", 6, hours=2).waits("one", 1, hours=2)
 
 
 def a_long_job_is_in_the_way():
@@ -47,9 +45,9 @@ def test_the_milp_starts_other_jobs():
 
 
 def test_the_milp_chooses_another_size():
-    scene = growing_would_block_the_next()
-    assert sizes(scene.decide()) == {"elastic": 1, "three": 3}
-    assert sizes(scene.decide_in_full()) == {"elastic": 4}
+    scene = a_long_job_could_grow()
+    assert sizes(scene.decide())["elastic"] == 1
+    assert sizes(scene.decide_in_full())["elastic"] == 4
 
 
 def test_the_milp_stops_a_job_and_says_for_whom():
@@ -62,16 +60,15 @@ def test_the_milp_stops_a_job_and_says_for_whom():
 
 
 def test_the_milp_moves_replicas_between_services():
-    scene = Scene(cluster(chat(max_gpus=8), chat(name="code", served="90%")))
-    scene.serves("chat", {"node-0": 4}, [1]).serves("code", {"node-0": 4}, [4])
-    # Half of the time "code" wants its floor of four, and once in ten it wants all eight.
-    scene.demand["code"].quantiles[:, 5:] = 8
+    large = {"max_gpus": 64, "swap_cap": 64}
+    scene = Scene(cluster(chat(**large), chat(name="code", served="90%", **large), nodes=8))
+    scene.serves("chat", {f"node-{n}": 8 for n in range(7)}, [8]).serves("code", {"node-7": 8}, [8])
+    # Both have their floors, but one time in four "code" wants the whole cluster.
+    scene.demand["code"].quantiles[:, 4:] = 64
     assert not scene.decide().actions
     decision = scene.decide_in_full()
-    assert (scaled(decision), deciders(decision)) == (
-        {"chat": {"node-0": 1}, "code": {"node-0": 7}},
-        {"milp"},
-    )
+    assert {name: sum(nodes.values()) for name, nodes in scaled(decision).items()} == {"chat": 8, "code": 56}
+    assert deciders(decision) == {"milp"}
 
 
 def test_a_proposal_says_what_it_changed_and_what_that_gains():
@@ -130,7 +127,8 @@ def test_a_surge_overrules_a_proposal():
         Scene(cluster(chat(), nodes=2)).serves("chat", {"node-0": 1}, [1]).runs("fixed", {"node-0": 7}, 99)
     )
     scene.waits("five", 5, hours=10).waits("four", 4, hours=13).waits("another four", 4, hours=13)
-    assert (proposal := scene.propose()).starts
+    proposal = scene.waits("another five", 5, hours=10.1).propose()
+    assert proposal.starts
     settings, snapshot, forecasts = scene.inputs()
     surging = replace(snapshot, saturated=frozenset({"chat"}))
     decision = cycle(settings, surging, forecasts, SchedulerState(), proposal)

@@ -1,3 +1,4 @@
+import inspect
 import re
 from dataclasses import fields, replace
 from functools import partial
@@ -28,6 +29,6 @@ def test_a_replay_runs_with_its_cases_parameters():
 
 def test_the_scheduler_reads_every_parameter():
     source = "".join(path.read_text() for path in Path(scheduler.__file__).parent.glob("*.py"))
-    assert set(re.findall(r"(?:parameters|self)\.(\w+)", source)) >= {
-        f.name for f in fields(SchedulerParameters)
-    }
+    source += inspect.getsource(SchedulerParameters).replace("self.", "parameters.")
+    read = set(re.findall(r"parameters\.(\w+)", source)) - {"hourly_wait_cost"}
+    assert read == {f.name for f in fields(SchedulerParameters)}
