@@ -17,13 +17,13 @@ from gpuplan.model.units import DAY, WEEK, Floats, Instant, Ints, iso
 BOOSTING = {"learning_rate": 0.25, "num_leaves": 6, "min_data_in_leaf": 100, "max_bin": 31}
 MOST_ROUNDS, PATIENCE = 20, 3
 WARM_UP = 3 * DAY
-ORIGINS_IN_ALL = 300
+ORIGINS_IN_ALL = 240
 FEWEST_ORIGINS_EACH = 200
 NEAR_LEADS, FAR_LEADS = 3, 9
 FEWEST_EXAMPLES = 200
 LARGEST_ERROR = 8
 # Origins are forecast from together, in batches over which the history grows by this factor.
-BATCH_GROWTH = 1.2
+BATCH_GROWTH = 1.4
 
 
 @dataclass(frozen=True, slots=True, eq=False)

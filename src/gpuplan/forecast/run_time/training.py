@@ -45,7 +45,7 @@ BOOSTING: Parameters = {
     "lambda_l2": 150.0,
     "feature_fraction": 0.4,
     "max_bin": 63,
-    "bin_construct_sample_cnt": 5000,
+    "bin_construct_sample_cnt": 3000,
     "poisson_max_delta_step": 0.1,
     "max_delta_step": 2.0,
 }
@@ -57,6 +57,7 @@ SHORTEST_DELAY, LONGEST_DELAY = 2 * MINUTE, 4 * DAY
 HALF_WEIGHT_AGE = 2 * WEEK
 BURST_SECONDS = 30 * MINUTE
 BURST_DISCOUNT = 0.75
+SLIGHT_EXPOSURE = 0.2  # expected endings
 # The arrays of this many examples fit in the processor's cache.
 AT_ONCE = 400
 
@@ -85,7 +86,7 @@ def train(jobs: pd.DataFrame, now: Instant) -> RunTimeModel:
     rows = [_lives(index, chosen.iloc[part], profiles[part], codes) for part in parts]
     lives = SurvivalRows._make(map(np.concatenate, zip(*rows, strict=True)))
     tail = _tail(lives)
-    lives = lives._replace(exposure=lives.exposure * np.exp(tail[lives.bin]))
+    lives = _thinned(lives._replace(exposure=lives.exposure * np.exp(tail[lives.bin])))
     data = _dataset(lives)
     manifest = Manifest(
         parameters=facts | {"examples": len(chosen)} | BOOSTING,
@@ -126,6 +127,13 @@ def _tail(lives: SurvivalRows) -> Floats:
         borrowed = EARLIER_BIN_WORTH * ratios[late - 1]
         ratios[late] = (ended[late] + borrowed) / (expected[late] + EARLIER_BIN_WORTH)
     return np.log(ratios)
+
+
+def _thinned(lives: SurvivalRows) -> SurvivalRows:
+    """A sample of the rows where no ending was likely and none came, weighted to stand for all of them."""
+    chance = np.where(lives.ended, 1.0, np.minimum(lives.exposure / SLIGHT_EXPOSURE, 1.0))
+    kept = np.random.default_rng(0).random(len(chance)) < chance
+    return SurvivalRows._make(part[kept] for part in lives._replace(weight=lives.weight / chance))
 
 
 def _dataset(lives: SurvivalRows) -> lightgbm.Dataset:
