@@ -28,6 +28,38 @@ from gpuplan.scheduler import cycle
 cycle.propose = lambda *_: 1 / 0
 main()
 """
+# The step begins once the flow waits for it, and the event loop gets there first.
+SCHEDULED_REPLAN = """
+from functools import partial
+from pathlib import Path
+from types import SimpleNamespace
+from gpuplan import installation
+from gpuplan.cli.options import load_settings
+from gpuplan.controller.supervision.servers import connect
+from tests.installations import Clock
+from tests.scheduler.builders import NOW, Scene
+from tests.web import builders
+settings, clock = load_settings(Path("gpuplan.yaml")), Clock(NOW - 80)
+scene = Scene(settings).runs("long", {"node-0": 8}, hours=60, age=3, checkpointable=True)
+scene.waits("short", 8, hours=0.5, priority=10, waited=1)
+shown = builders.Scene(settings.cluster_nodes(), scene.waiting, scene.running)
+installation.PersistentCluster = lambda _: shown
+with connect(settings.state_dir, settings.prefect.url) as wait_for_server:
+    from gpuplan.controller.writer import react
+    from gpuplan.flows import replan as flows
+    def sleep(seconds):
+        clock.now += seconds
+        with flows.open_installation(settings) as loops_own:
+            print("The loop took", len(react(loops_own, flows.Models(), lambda _: "step").actions), "actions.")
+        stopped = shown.running.pop()
+        scene.runs("short", stopped.nodes, hours=0.5)
+        shown.waiting[:] = [stopped.job]
+    flows.Models.forecast = lambda *_: scene.inputs()[2]
+    flows.open_installation = partial(installation.open_installation, clock=clock)
+    flows.deployment, flows.time = SimpleNamespace(id="scheduled"), SimpleNamespace(sleep=sleep)
+    wait_for_server()
+    print(flows.replan("gpuplan.yaml").summary())
+"""
 REPLANS_UNDER_LASTING_DRIFT = """
 from pathlib import Path
 from gpuplan.cli.options import load_settings, warn
@@ -178,6 +210,51 @@ def test_a_replan_commits_even_when_the_solve_fails(folder):
     shown = json.loads(forked(folder, "status", "--json").stdout)["warnings"]
     for told in (result.stderr, " ".join(logged), " ".join(shown)):
         assert "The MILP failed (ZeroDivisionError" in told
+
+
+def test_a_scheduled_replan_solves_ahead_and_tells_what_its_step_committed(folder, prefect_url):
+    (folder / "state" / "gpuplan.db").unlink()
+    write_config(
+        folder,
+        state_dir="state",
+        nodes=[{"name": "node", "gpus": 8}],
+        services=[],
+        prefect={"url": prefect_url},
+    )
+    result = forked(folder, script=SCHEDULED_REPLAN)
+    assert result.returncode == 0, result.stderr
+    assert (
+        "The loop took 2 actions.\nCommitted a step on the simulated cluster at 2026-03-02T00:00:00Z"
+        in result.stdout
+    )
+    assert "1 started" in result.stdout
+    assert "by the MILP: 2 changes" in result.stdout
+
+    decisions = last_artifact(folder, "decisions.json")
+    assert "It stops job long." in decisions["changes"]
+    assert [
+        (each["action"], each["subject"], each["decided_by"], each["cause"]) for each in decisions["actions"]
+    ] == [
+        ("stop", "long", "milp", "step"),
+        ("start", "short", "milp", "step"),
+    ]
+    newest = "WHERE run_uuid = (SELECT run_uuid FROM runs ORDER BY start_time DESC LIMIT 1)"
+    parameters, metrics = (
+        dict(rows(folder / "state" / "mlflow" / "mlflow.db", f"SELECT key, value FROM {table} {newest}"))
+        for table in ("params", "metrics")
+    )
+    assert parameters["decided_by"] == "milp"
+    assert [metrics[name] for name in ("milp_changes", "milp_starts", "milp_stops", "jobs_started")] == [
+        2,
+        1,
+        1,
+        1,
+    ]
+    assert 0 < metrics["gain"] == pytest.approx(metrics["heuristic_cost"] - metrics["committed_cost"])
+    assert -metrics["committed_cost"] == metrics["objective"] <= metrics["bound"]
+    with open_database(Settings.load(folder / "gpuplan.yaml")) as engine:
+        on_the_dashboard = Journal(engine).state("apply").plan.to_dict()
+    assert last_artifact(folder, "plan.json") | {"warnings": []} == on_the_dashboard
 
 
 def test_drift_is_logged_and_starts_one_retrain(folder):
