@@ -7,6 +7,7 @@ The forecasts are synthetic. Neither manager has jobs whose size gpuplan may cho
 
 import time
 from contextlib import closing
+from datetime import UTC, datetime, timedelta
 
 import numpy as np
 import pytest
@@ -26,8 +27,12 @@ from tests.live.kubernetes_rig import cluster, control_plane, until  # noqa: F40
 from tests.live.prometheus_rig import prometheus, vllm  # noqa: F401
 from tests.live.slurm_rig import slurm, slurm_rig  # noqa: F401
 
-# The 5-GPU job is the most urgent, but would leave three GPUs of the node idle for ten hours.
-GPUS_AND_HOURS = {"five": (5, 10), "four": (4, 13), "another-four": (4, 13)}
+
+def contenders():
+    """Each job's GPUs, hours and description. The 8-GPU ones are more urgent, but make the others late."""
+    deadline = datetime.now(UTC) + timedelta(hours=36)
+    urgent, due = (8, 20, {"priority": 2}), (4, 18, {"deadline": deadline.isoformat()})
+    return {"eight": urgent, "later-eight": urgent, "four": due, "another-four": due}
 
 
 @pytest.fixture(autouse=True)
@@ -83,13 +88,14 @@ def what(action):
 def test_slurm_carries_out_the_milps_starts_and_its_stop(slurm, tmp_path):
     nodes, pools = [{"name": "a100", "names": ["n1"], "gpus": 8}], [{"gpu_type": "a100"}]
     config = slurm.config(tmp_path, nodes=nodes, pools=pools)
-    five, four, another = (
-        slurm.submit(f"--time={hours}:00:00", gpus=gpus) for gpus, hours in GPUS_AND_HOURS.values()
+    eight, later, four, another = (
+        slurm.submit(f"--time={hours}:00:00", gpus=gpus, **says)
+        for gpus, hours, says in contenders().values()
     )
-    assert step_after(config, 1) == ({(StartJob, five)}, {(StartJob, four), (StartJob, another)})
+    assert step_after(config, 1) == ({(StartJob, eight)}, {(StartJob, four), (StartJob, another)})
     slurm.wait_for("RUNNING", four, another)
-    assert slurm.states()[five] == "HELD"
-    slurm.cancel(five, four, another)
+    assert slurm.states()[eight] == "HELD"
+    slurm.cancel(eight, later, four, another)
 
     long = slurm.submit("--time=100:00:00", gpus=8, checkpointable=True)
     with closing(EventLoop(config)) as loop:
@@ -116,11 +122,11 @@ def run_until(config, condition):
 
 def test_kubernetes_carries_out_the_milps_starts_and_its_stop(cluster, one_node):
     config = one_node()
-    for name, (gpus, hours) in GPUS_AND_HOURS.items():
-        cluster.submit(name, gpus, job={"activeDeadlineSeconds": hours * 3600})
-    assert step_after(config, 1) == ({(StartJob, "five")}, {(StartJob, "four"), (StartJob, "another-four")})
+    for name, (gpus, hours, says) in contenders().items():
+        cluster.submit(name, gpus, says=says, job={"activeDeadlineSeconds": hours * 3600})
+    assert step_after(config, 1) == ({(StartJob, "eight")}, {(StartJob, "four"), (StartJob, "another-four")})
     run_until(config, lambda: cluster.gpus_of("four") == cluster.gpus_of("another-four") == {"n1": 4})
-    assert cluster.job("five")["spec"]["suspend"]
+    assert cluster.job("eight")["spec"]["suspend"]
     cluster.reset(["n1"])
 
     cluster.submit("long", 8, says={"checkpointable": True}, job={"activeDeadlineSeconds": 100 * 3600})

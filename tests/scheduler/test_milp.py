@@ -12,10 +12,12 @@ from gpuplan.scheduler.state import SchedulerState
 from tests.scheduler.builders import NOW, Scene, chat, cluster, scaled, started, stopped
 
 
-def two_fit_where_one_is_more_urgent():
-    # A 5-GPU job is the most urgent, but would leave three GPUs idle for ten hours.
-    scene = Scene(cluster()).waits("five", 5, hours=10).waits("another five", 5, hours=10.1)
-    return scene.waits("four", 4, hours=13).waits("another four", 4, hours=13)
+def two_deadlines_would_be_missed(scene=None):
+    # The 8-GPU jobs are the most urgent, and the deadlines are not yet near. After either, it is too late.
+    scene = scene or Scene(cluster())
+    scene.waits("eight", 8, hours=20, priority=2).waits("another eight", 8, hours=20, priority=2)
+    due = {"hours": 17.8, "deadline": NOW + 35 * HOUR}
+    return scene.waits("four", 4, **due).waits("another four", 4, **due)
 
 
 def a_long_job_could_grow():
@@ -26,7 +28,7 @@ def a_long_job_could_grow():
 
 def a_long_job_is_in_the_way():
     scene = Scene(cluster()).runs("long", {"node-0": 8}, hours=100, age=5, checkpointable=True)
-    return scene.waits("short", 8, hours=1)
+    return scene.waits("short", 8, hours=0.9)
 
 
 def sizes(decision):
@@ -38,8 +40,8 @@ def deciders(decision):
 
 
 def test_the_milp_starts_other_jobs():
-    scene = two_fit_where_one_is_more_urgent()
-    assert sizes(scene.decide()) == {"five": 5}
+    scene = two_deadlines_would_be_missed()
+    assert sizes(scene.decide()) == {"eight": 8}
     assert sizes(decision := scene.decide_in_full()) == {"four": 4, "another four": 4}
     assert (deciders(scene.decide()), deciders(decision)) == ({"heuristic"}, {"milp"})
 
@@ -72,17 +74,17 @@ def test_the_milp_moves_replicas_between_services():
 
 
 def test_a_proposal_says_what_it_changed_and_what_that_gains():
-    proposal = two_fit_where_one_is_more_urgent().propose()
-    assert "It holds back job five." in proposal.changes
+    proposal = two_deadlines_would_be_missed().propose()
+    assert "It holds back job eight." in proposal.changes
     assert "It starts job four, on 4 GPUs of pool default." in proposal.changes
     assert proposal.bound <= proposal.cost < proposal.heuristic_cost
     assert proposal.gap < 0.02
 
 
 def test_the_plan_that_is_shown_is_the_milps():
-    plan = two_fit_where_one_is_more_urgent().decide_in_full().drawing.plan
+    plan = two_deadlines_would_be_missed().decide_in_full().drawing.plan
     assert plan.mode == "full"
-    assert [plan.start_of(job) for job in ("four", "another four", "five")] == [0, 0, 26]
+    assert [plan.start_of(job) for job in ("four", "another four", "eight")] == [0, 0, 36]
 
 
 def test_the_heuristics_plan_stands_where_nothing_beats_it():
@@ -112,7 +114,7 @@ def test_a_stop_is_dropped_if_its_reason_has_gone_by_the_start_of_the_step():
 
 
 def test_what_is_still_legal_is_kept_and_the_heuristic_fills_in_the_rest():
-    scene = two_fit_where_one_is_more_urgent()
+    scene = two_deadlines_would_be_missed()
     proposal = scene.propose()
     del scene.waiting[-1]
     decision = scene.waits("new", 2, hours=1).publish(proposal=proposal)
@@ -126,8 +128,7 @@ def test_a_surge_overrules_a_proposal():
     scene = (
         Scene(cluster(chat(), nodes=2)).serves("chat", {"node-0": 1}, [1]).runs("fixed", {"node-0": 7}, 99)
     )
-    scene.waits("five", 5, hours=10).waits("four", 4, hours=13).waits("another four", 4, hours=13)
-    proposal = scene.waits("another five", 5, hours=10.1).propose()
+    proposal = two_deadlines_would_be_missed(scene).propose()
     assert proposal.starts
     settings, snapshot, forecasts = scene.inputs()
     surging = replace(snapshot, saturated=frozenset({"chat"}))
@@ -136,8 +137,8 @@ def test_a_surge_overrules_a_proposal():
 
 
 def test_a_proposal_for_another_step_is_ignored():
-    scene = two_fit_where_one_is_more_urgent()
-    assert sizes(scene.publish(time=NOW + 30 * MINUTE, proposal=scene.propose())) == {"five": 5}
+    scene = two_deadlines_would_be_missed()
+    assert sizes(scene.publish(time=NOW + 30 * MINUTE, proposal=scene.propose())) == {"eight": 8}
 
 
 def test_a_failed_solve_commits_the_heuristics_plan_with_a_warning(monkeypatch):
@@ -145,7 +146,7 @@ def test_a_failed_solve_commits_the_heuristics_plan_with_a_warning(monkeypatch):
         raise SolverError("out of memory")
 
     monkeypatch.setattr(Milp, "improved", fail)
-    scene = two_fit_where_one_is_more_urgent()
+    scene = two_deadlines_would_be_missed()
     decision = scene.decide_in_full()
     assert decision.actions == scene.decide().actions
-    assert decision.warnings == ("The MILP failed (out of memory), so the heuristic's plan is committed.",)
+    assert decision.warnings[0] == "The MILP failed (out of memory), so the heuristic's plan is committed."

@@ -188,7 +188,7 @@ class SchedulingContext:
         return self._until_stopped(jobs, mean_chances(chances, since_start * pace[:, None]), since_start)
 
     def is_within_loan(self, since_start: Floats) -> NDArray[np.bool_]:
-        """Whether a job that may be stopped is still too young for that, in each period between these times."""
+        """Whether a job is still too young to be stopped, in each period between these times."""
         return _middles(since_start) <= self.parameters.shortest_loan
 
     def opening(self, pool: str, gpus: int, share: int) -> int:

@@ -99,7 +99,7 @@ class _Grid:
         self._context, snapshot = context, context.snapshot
         self._seconds, self._horizon = context.settings.step_seconds, context.settings.horizon_steps
         self._free = defaultdict(list, {node.name: node.gpu_names() for node in snapshot.nodes})
-        # The jobs that end last are numbered first, and services from the other end, so what frees is adjacent.
+        # The jobs that end last are numbered first, and services from the other end, so free GPUs adjoin.
         left = sorted(((_hours_left(context, a), a) for a in snapshot.running), key=lambda pair: -pair[0])
         self._running = [_running_job(context, a, hours, self._take(a.nodes)) for hours, a in left]
         self._waiting = {job.id: _waiting_job(context, job) for job in snapshot.waiting}

@@ -86,7 +86,7 @@ def _gpus(step: Step, pool: str, starts: list[_Start], stops: Mapping[JobClass, 
 def _blocks(
     step: Step, pool: str, starts: list[_Start], stops: Mapping[JobClass, Attempt]
 ) -> Iterator[Limit]:
-    """The nodes that some jobs may use hold only so many pieces of each size. A stop adds those that it frees."""
+    """The nodes that some jobs may use hold only so many pieces of each size. A stop frees more."""
     room = Lender(step.cluster, pool, step.context.targets_in(pool)).room()
     nodes = step.context.pools[pool]
 

@@ -47,7 +47,7 @@ class SchedulerParameters:
     clear_gain: float = 10.0
     # Moving a planned start whose forecast is sure costs as much as this many hours of its wait.
     change_hours: float = 4.0
-    # Jobs are grouped more coarsely until there are this few classes, and the problem holds at most that many.
+    # Jobs are grouped more coarsely until there are few classes. The problem holds no more than the most.
     few_classes: int = 20
     most_classes: int = 64
     # The MILP considers stopping this many jobs, and counts the work that a stop loses this many times.

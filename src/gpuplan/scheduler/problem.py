@@ -32,7 +32,8 @@ from gpuplan.scheduler.risk import expected_unmet
 from gpuplan.scheduler.service_targets import ServiceTarget
 from gpuplan.scheduler.state import PlannedStart
 
-# Jobs are alike within one of these factors in run time and cost of waiting: the first that leaves few classes.
+# Jobs are alike if their run times and costs of waiting are within the first of these factors that leaves
+# few classes.
 LIKENESS_FACTORS = (1.2, 2, 4, 16)
 # A forecast is sure as far as the job is likely to end within this factor of its median.
 SURE_WITHIN = 1.5
@@ -289,7 +290,7 @@ def _at_own_size(job_class: JobClass, attempt: Attempt) -> list[Option]:
 
 
 def _ready_times(context: SchedulingContext) -> Mapping[str, Instant]:
-    """For the jobs that must wait for a time or for other jobs: the soonest that they are likely to be ready."""
+    """When each job that waits for a time or for other jobs is likely to be ready."""
     snapshot = context.snapshot
     ready = {job.id: job.earliest for job in snapshot.waiting if job.earliest}
     if any(job.after for job in snapshot.waiting):
@@ -302,7 +303,7 @@ def _ready_times(context: SchedulingContext) -> Mapping[str, Instant]:
 
 
 def stoppable_jobs(context: SchedulingContext) -> list[Attempt]:
-    """The running jobs that the MILP may stop: the least urgent of those that have had time to make progress."""
+    """The running jobs that the MILP may stop: the least urgent that have had time to make progress."""
     now, parameters = context.snapshot.time, context.parameters
     attempts = [
         attempt

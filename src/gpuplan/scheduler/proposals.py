@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,12 +15,15 @@ from gpuplan.optimizer.live.problem import Schedule
 from gpuplan.scheduler import heuristic
 from gpuplan.scheduler.cluster_state import ClusterState
 from gpuplan.scheduler.context import SchedulingContext
-from gpuplan.scheduler.dispatch import PoolDispatch
+from gpuplan.scheduler.dispatch import PoolDispatch, dispatch
 from gpuplan.scheduler.lending import hand_over_idle, scale_up
 from gpuplan.scheduler.limits import step_0_limits
 from gpuplan.scheduler.problem import Step
 from gpuplan.scheduler.queue import Queue
 from gpuplan.scheduler.state import PlannedStart, Proposal, Reservation, StandingPlan
+
+if TYPE_CHECKING:
+    from gpuplan.optimizer.live.milp import Milp
 
 
 def has_a_choice(context: SchedulingContext, cluster: ClusterState, stoppable: Sequence[Attempt]) -> bool:
@@ -41,18 +45,22 @@ def improve(step: Step, reserved: Mapping[str, Reservation], time: Instant, seco
     context, first, least_gain = step.context, heuristic.solve(step, reserved), step.least_gain
     effort = Effort(context.parameters.milp_nodes, least_gain, seconds)
     milp = Milp(step.problem, step_0_limits(step, reserved, first.cluster), effort)
-    _, cost = milp.completed(first.schedule)
+    cost = step.problem.cost(milp.completed(first.schedule)[0])
     found, found_cost, bound = milp.improved()
     proposal = Proposal(time, context.step_start, heuristic_cost=cost, cost=cost, bound=min(bound, cost))
     if found_cost >= cost - least_gain:
         return proposal
 
-    cluster = step.cluster.copy()
-    follow(context, cluster, _step_0(step, found, proposal), reserved)
-    hand_over_idle(context.targets, cluster, reserved)
-    schedule, found_cost = milp.completed(step.step_0_of(cluster))
-    plan = _standing(step, cluster, schedule, reserved)
-    if found_cost >= cost - least_gain or _cost_in_whole_jobs(step, cluster, plan) >= first.cost:
+    placed = step.cluster.copy()
+    follow(context, placed, _step_0(step, found, proposal), reserved)
+    # Later periods may start part of a job, so on paper it can pay to leave GPUs that no whole job could use.
+    filled = placed.copy()
+    dispatch(context, filled, StandingPlan(), reserved, step.queue)
+    candidates = [placed, filled] if filled.started != placed.started else [placed]
+    answers = [_completed(step, milp, cluster, reserved) for cluster in candidates]
+    best = min(answers, key=lambda answer: answer.cost)
+    cluster, plan, found_cost = best.cluster, best.plan, step.problem.cost(best.schedule)
+    if found_cost >= cost - least_gain or best.cost >= first.cost:
         return proposal
     starts = {
         job_id: PlannedStart(place, context.snapshot.time, context.pool_of(attempt), attempt.gpus)
@@ -71,13 +79,17 @@ def improve(step: Step, reserved: Mapping[str, Reservation], time: Instant, seco
     )
 
 
-def _cost_in_whole_jobs(step: Step, cluster: ClusterState, plan: StandingPlan) -> float:
-    """Later periods may start part of a job, so on paper it can pay to put every job off, step after step."""
+def _completed(
+    step: Step, milp: "Milp", cluster: ClusterState, reserved: Mapping[str, Reservation]
+) -> heuristic.Answer:
+    """A placed step 0 with the MILP's later starts. Its cost is the heuristic's kind: that of whole jobs."""
+    hand_over_idle(step.context.targets, cluster, reserved)
     step_0, stopped = step.step_0_of(cluster), [each for each in step.problem.classes if each.stop]
-    orders = (step.classes_in(step.queue.order(each)) for each in (plan, None))
-    return min(
-        step.problem.cost(with_later_starts(step.problem, step_0, order + stopped)) for order in orders
-    )
+    schedule, _ = milp.completed(step_0)
+    plan = _standing(step, cluster, schedule, reserved)
+    orders = (step.classes_in(step.queue.order(each)) + stopped for each in (plan, None))
+    cost = min(step.problem.cost(with_later_starts(step.problem, step_0, order)) for order in orders)
+    return heuristic.Answer(cluster, plan, schedule, cost)
 
 
 def follow(

@@ -65,7 +65,7 @@ def barred_nodes(
 ) -> frozenset[str]:
     """The nodes that the rules or a reservation keep the job off now.
 
-    It may backfill reserved nodes only if it is as likely to end in time as the jobs that the due time rests on.
+    It may backfill reserved nodes only if it is as likely to end in time as the jobs already on them.
     """
     pace = context.pace(job, gpus, pool)
     barred = admission.barred(job, context.safe_seconds(job, pace) if context.snapshot.maintenance else 0)

@@ -24,8 +24,8 @@ _LEVELS = np.append((_EDGES[:-1] + _EDGES[1:]) / 2, QUANTILE_LEVELS[-1])
 _LEVEL_CHANCES = np.diff(_EDGES, append=1.0)
 _INTERPOLATION = np.array([np.interp(_LEVELS, QUANTILE_LEVELS, row) for row in np.eye(len(QUANTILE_LEVELS))])
 
-# The cost of a load is read where it leaves these shares of a pool, and kept where its slope passes one of these
-# shares of the price of an unmet GPU-hour.
+# The cost of a load is read where it leaves these shares of a pool, and kept where its slope passes one of
+# these shares of the price of an unmet GPU-hour.
 _SHARES_LEFT = np.linspace(0, 1, 40) ** 2
 _SLOPES = np.geomspace(5e-4, 0.7, 11)
 
@@ -136,9 +136,8 @@ class PoolRisk:
     def segments(self, period_hours: Floats) -> tuple[Floats, Floats]:
         """`[period, point]`: some mean loads and their cost, with the variance and the price frozen."""
         loads = np.unique((self._capacity * (1 - _SHARES_LEFT)).round())
-        loads = np.append(
-            loads, 2 * self._capacity
-        )  # Closed GPUs count as load, and jobs may overrun on them.
+        # Closed GPUs count as load, and jobs may overrun on them.
+        loads = np.append(loads, 2 * self._capacity)
         unmet, waiting = self._losses_at(loads[:, None] + np.zeros(len(self.mean)))
         costs = (unmet * self._price_at(self._losses_at(self.mean[None])[0].sum()) + waiting).T
         slopes = np.diff(costs) / np.diff(loads)

@@ -146,7 +146,7 @@ class Backoff:
 
 @dataclass(frozen=True, slots=True)
 class SchedulerState:
-    """All that one cycle hands to the next. `followed` is the `time` of the last proposal that was taken up."""
+    """All that one cycle hands to the next. `followed` is the `time` of the last proposal taken up."""
 
     step_start: Instant | None = None
     swaps_spent: Mapping[str, int] = field(default_factory=dict)

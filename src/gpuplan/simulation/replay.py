@@ -179,7 +179,7 @@ POLICIES = {
 
 
 def choose(names: Sequence[str]) -> list[str]:
-    """The named policies, then the baselines. `all` is every one but `full`, which takes hours."""
+    """The named policies, then the baselines. `all` is every one but `full`, which must be asked for."""
     chosen: list[str] = []
     for name in names or ["fast"]:
         if name != "all" and name not in POLICIES:
