@@ -95,7 +95,8 @@ def propose(
 
 def next_wake(snapshot: Snapshot, state: SchedulerState) -> Instant:
     """When the clock alone next changes what may start: a warm-up or back-off ends, or a job is ready."""
-    times = [each.until for each in (*state.warming.values(), *state.backoffs.values())]
+    times = [warming.until for warming in state.warming.values()]
+    times += [backoff.until for backoff in state.backoffs.values()]
     times += filter(None, [job.earliest for job in snapshot.waiting])
     return min((time for time in times if time > snapshot.time), default=math.inf)
 

@@ -96,7 +96,7 @@ class PoolDispatch:
         """For each job, whether the pool has the GPUs, and has them on one node or on empty ones."""
         room, nodes = self._lenders[True].room(), self._cluster.pools[self.name]
         largest = max(*(room[node.name] for node in nodes), 0, *empty_gpus_by_island(nodes, room).values())
-        return (queue.gpus <= self.spare) & ((queue.gpus <= largest) | queue.states_shape)
+        return np.asarray((queue.gpus <= self.spare) & ((queue.gpus <= largest) | queue.states_shape))
 
     def serve_owner(self) -> bool:
         """Whether the reservation's job could be started. If not, the services begin to leave its nodes."""
@@ -153,7 +153,7 @@ class PoolDispatch:
         prices = self.prices(examples, [job.gpus for job in examples])
         is_sure = np.array([not job.max_gpus for job in examples]) & (np.bincount(kind_of) == 1)
         is_dear = is_sure & (prices > queue.worth(order[first]))
-        return order[~is_dear[kind_of]]
+        return np.asarray(order[~is_dear[kind_of]])
 
     def _start_at_best_size(self, queue: Queue, index: int, plan: StandingPlan, idle: int) -> bool:
         """It grows as far as the plan says, or else into `idle` GPUs, which no other job wants."""

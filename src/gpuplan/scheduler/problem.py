@@ -250,7 +250,8 @@ class Step:
         """A job holds all of its GPUs or none, which is worse for a service than its mean load would be."""
         alive = alive * (np.arange(alive.shape[-1]) > 0)
         mean = pool.cost(pool.running.firm + alive * gpus[:, None, None]) - pool.cost(pool.running.firm)
-        return np.maximum(self.context.risk_in(pool.name).prices(gpus, alive) - mean.sum(axis=-1), 0)
+        prices = self.context.risk_in(pool.name).prices(gpus, alive)
+        return np.asarray(np.maximum(prices - mean.sum(axis=-1), 0))
 
     def _lateness(self, queue: Queue, index: int, pace: Floats) -> Floats | float:
         """The cost of a missed deadline, as problem files have it, times the chance of missing it."""
@@ -276,7 +277,7 @@ class Step:
             running, alive = context.still_running(pool)
             held = attempt.gpus * alive[running.index(attempt)]
             lost = context.settings.seconds_lost(attempt.job, context.snapshot.time - attempt.started) / HOUR
-            cost = lost * (queue.wait_costs[index] + attempt.job.priority * attempt.gpus)
+            cost = lost * float(queue.wait_costs[index] + attempt.job.priority * attempt.gpus)
             load = Load(held, held * context.is_within_loan(context.period_seconds))
             # Running on is its cheapest choice, so no restart may seem to gain by another size.
             stop = Stop(list(context.pools).index(pool), cost * context.parameters.stop_cost_factor, load)

@@ -45,7 +45,7 @@ def improve(step: Step, reserved: Mapping[str, Reservation], time: Instant, seco
     context, first, least_gain = step.context, heuristic.solve(step, reserved), step.least_gain
     effort = Effort(context.parameters.milp_nodes, least_gain, seconds)
     milp = Milp(step.problem, step_0_limits(step, reserved, first.cluster), effort)
-    cost = step.problem.cost(milp.completed(first.schedule)[0])
+    cost = step.problem.cost(milp.completed(first.schedule))
     found, found_cost, bound = milp.improved()
     proposal = Proposal(time, context.step_start, heuristic_cost=cost, cost=cost, bound=min(bound, cost))
     if found_cost >= cost - least_gain:
@@ -85,7 +85,7 @@ def _completed(
     """A placed step 0 with the MILP's later starts. Its cost is the heuristic's kind: that of whole jobs."""
     hand_over_idle(step.context.targets, cluster, reserved)
     step_0, stopped = step.step_0_of(cluster), [each for each in step.problem.classes if each.stop]
-    schedule, _ = milp.completed(step_0)
+    schedule = milp.completed(step_0)
     plan = _standing(step, cluster, schedule, reserved)
     orders = (step.classes_in(step.queue.order(each)) + stopped for each in (plan, None))
     cost = min(step.problem.cost(with_later_starts(step.problem, step_0, order)) for order in orders)

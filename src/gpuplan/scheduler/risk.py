@@ -164,5 +164,5 @@ class PoolRisk:
         return np.asarray((low + (high - low) * (left - below)) @ _NORMAL_WEIGHTS)
 
 
-def _sum_from_right(table: Floats) -> Floats:
-    return np.cumsum(table[:, ::-1], axis=1)[:, ::-1]
+def _sum_from_right(table: Floats | Ints) -> Floats:
+    return np.cumsum(table[:, ::-1], axis=1, dtype=np.float64)[:, ::-1]

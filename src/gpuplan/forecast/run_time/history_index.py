@@ -169,7 +169,7 @@ class Timeline:
         """For each mark, the rows at these offsets from it: -1 is the last before it, and 0 the next."""
         places = np.array([bisect_left(self.events, mark) + 1 for mark in marks])[:, None] + offsets
         places[places > len(self.events)] = 0
-        return np.frombuffer(self._rows, np.int64).take(places, mode="clip")
+        return np.asarray(np.frombuffer(self._rows, np.int64).take(places, mode="clip"))
 
 
 class JobHistoryIndex:

@@ -63,15 +63,15 @@ class Milp:
         self._limits = [self._step_0_keeps_within(limit) for limit in limits]
         self._highs = self._load()
 
-    def completed(self, step_0: Schedule) -> tuple[Schedule, float]:
-        """The best later starts after this step 0, and the cost of the whole.
+    def completed(self, step_0: Schedule) -> Schedule:
+        """This step 0, with the best later starts that can follow it.
 
         The step has been placed on nodes, which is better proof that it fits than the limits are.
         """
         values = self._values_of(step_0)
         self._bound_step_0(values, values, np.full(len(self._limits), np.inf))
         self._highs.setOptionValue("solve_relaxation", True)
-        return self._run()
+        return self._run()[0]
 
     def improved(self) -> tuple[Schedule, float, float]:
         """The best schedule found from the last one, its cost, and a cost that none can go below."""
