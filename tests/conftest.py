@@ -13,8 +13,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-# A shuffled run starts with these, so that no worker is left with a long one at the end. The second and third
-# need no planner, which leaves the first time to compile Numba's kernels for both workers.
+# A shuffled run starts with these, so that no worker is left with a long one at the end.
 FIRST_FILES = [
     "tests/simulation/test_replay.py",
     "tests/ingest/test_job_tables.py",

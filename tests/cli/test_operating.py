@@ -50,7 +50,8 @@ with connect(settings.state_dir, settings.prefect.url) as wait_for_server:
     def sleep(seconds):
         clock.now += seconds
         with flows.open_installation(settings) as loops_own:
-            print("The loop took", len(react(loops_own, flows.Models(), lambda _: "step").actions), "actions.")
+            actions = react(loops_own, flows.Models(), lambda _: "step").actions
+        print("The loop took", len(actions), "actions.")
         stopped = shown.running.pop()
         scene.runs("short", stopped.nodes, hours=0.5)
         shown.waiting[:] = [stopped.job]

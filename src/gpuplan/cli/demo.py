@@ -36,8 +36,7 @@ def demo(
     print(f"A simulated cluster of {gpus} GPUs. All of its jobs and demand are synthetic.")
     # The replay needs no server, so it runs while Prefect starts.
     with connect(settings.state_dir, settings.prefect.url) as wait_for_server:
-        print(f"\n1. Replaying {REPLAYED_DAYS} days, beside the usual schedulers")
-        print("A first run also compiles the planner.", flush=True)
+        print(f"\n1. Replaying {REPLAYED_DAYS} days, beside the usual schedulers", flush=True)
         _replay(settings, folder / "replay")
         wait_for_server()
         _run_flows(settings, config, folder / "grid.svg")

@@ -88,11 +88,11 @@ def job_table(attempts: Iterable[Attempt], waiting: Iterable[JobSpec], now: Inst
     )
 
 
-def _column(values: list[Any], dtype: str) -> Any:
+def _column(values: list[Any], dtype: Any) -> Any:
     if dtype == TIME:
         microseconds = (np.array(values, np.float64) * 1e6).round()
         return pd.DatetimeIndex(microseconds.astype("datetime64[us]"), tz="UTC").array
-    return pd.array(values, dtype=pd.api.types.pandas_dtype(dtype))
+    return pd.array(values, dtype=dtype)
 
 
 def job_specs(jobs: pd.DataFrame) -> Iterator[JobSpec]:

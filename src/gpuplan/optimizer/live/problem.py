@@ -45,7 +45,7 @@ class PoolCapacity:
     @cached_property
     def _offsets(self) -> Floats:
         """Laying the periods end to end lets one interpolation read them all."""
-        return np.arange(len(self.room)) * 4 * float(self.loads[0, -1] + 1)
+        return np.asarray(np.arange(len(self.room)) * 4 * (self.loads[0, -1] + 1))
 
     @cached_property
     def _points(self) -> Floats:
