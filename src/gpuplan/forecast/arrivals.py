@@ -61,11 +61,11 @@ def _jobs_as_of(attempts: pd.DataFrame, now: Instant) -> _Jobs:
     job, _ = pd.factorize(attempts["id"])
     first = np.unique(job, return_index=True)[1]
     return _Jobs(
-        to_instants(attempts["submitted"]).to_numpy()[first],
+        np.asarray(to_instants(attempts["submitted"]))[first],
         attempts["gpus"].to_numpy(float)[first],
         attempts["priority"].to_numpy(float, na_value=1.0)[first],
         attempts["pool"].fillna("").to_numpy(str)[first],
-        np.asarray(np.bincount(job, np.nan_to_num(np.minimum(seconds, age)).clip(min=0.0)) / HOUR),
+        np.bincount(job, np.nan_to_num(np.minimum(seconds, age)).clip(min=0.0)) / HOUR,
         np.bincount(job, ended) > 0,
     )
 
