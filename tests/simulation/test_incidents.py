@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pandas as pd
 import pytest
 
@@ -5,6 +7,7 @@ from gpuplan.ingest.jobs import to_instants
 from gpuplan.model.errors import InputError
 from gpuplan.model.units import HOUR, iso
 from gpuplan.reports.replay import write_allocations
+from gpuplan.scheduler.parameters import SchedulerParameters
 from gpuplan.simulation.incidents import inject
 from gpuplan.simulation.metrics import replay_metrics
 from gpuplan.simulation.replay import POLICIES
@@ -55,17 +58,33 @@ def test_a_spike_multiplies_demand_from_its_start_to_its_end():
     assert list(zip(hours, demand["gpus"], strict=True)) == [(0, 2), (0.5, 4), (1, 6), (1.5, 3), (3, 1)]
 
 
+def lending_case():
+    # With under a week of demand the service would keep its peak, whatever it foresaw.
+    demand = [(step / 2, 4) for step in range(-9 * 48, 8)]
+    jobs = [(f"job-{i}", i / 10, 1, 1.2) for i in range(34)]
+    return written_case(cluster(chat(min_gpus=2, swap_cap=4), nodes=2), 3.5, jobs, demand)
+
+
+@pytest.mark.parametrize("policy", ["fast", "full"])
+def test_a_spike_stops_lending_before_any_forecast_has_seen_it(policy):
+    def lent(trace):
+        return [a for a in trace.attempts if 2.2 * HOUR < a.started - NOW < 2.5 * HOUR]
+
+    case = inject(lending_case(), spikes=[f"chat,{at(2.2)},1h,2"])
+    unguarded = replace(case, parameters=SchedulerParameters(steps_after_surge=0))
+    assert lent(replayed(lending_case(), policy))
+    assert not lent(trace := replayed(case, policy))
+    assert replay_metrics(trace).unmet_demand < replay_metrics(replayed(unguarded, policy)).unmet_demand
+
+
 def test_nothing_is_decided_on_an_incident_before_it_shows():
     def early(trace):
         starts = [(a.job.id, a.started, a.nodes) for a in trace.attempts if a.started < NOW + 2.5 * HOUR]
         return sorted(starts), [held for held in trace.holdings["chat"] if held.since < NOW + 2.5 * HOUR]
 
-    # With under a week of demand the service would keep its peak, whatever it foresaw.
-    demand = [(step / 2, 4) for step in range(-9 * 48, 8)]
-    jobs = [(f"job-{i}", i / 10, 1, 1.2) for i in range(24)]
-    case = written_case(cluster(chat(min_gpus=2, swap_cap=4), nodes=2), 3.5, jobs, demand)
+    case = lending_case()
     calm = replayed(case)
-    hit = replayed(inject(case, [f"node-0,{at(2.5)},1h"], [f"chat,{at(2)},2h,3"]))
+    hit = replayed(inject(case, [f"node-0,{at(2.5)},1h"], [f"chat,{at(2.5)},2h,3"]))
     _, holdings = early(calm)
     assert sum(holdings[-1].nodes.values()) < 8
     assert early(hit) == early(calm)

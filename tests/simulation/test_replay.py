@@ -1,5 +1,6 @@
 import json
 from dataclasses import replace
+from statistics import median
 
 import pandas as pd
 import pytest
@@ -12,7 +13,9 @@ from gpuplan.model.errors import InputError
 from gpuplan.model.units import HOUR, MINUTE, iso
 from gpuplan.reports.replay import run_replay
 from gpuplan.simulation.case import load_case
+from gpuplan.simulation.forecasters import LearnedForecasts
 from gpuplan.simulation.metrics import replay_metrics
+from gpuplan.simulation.replay import WithMilp, simulate
 from tests.scheduler.builders import NOW, cluster
 from tests.simulation.builders import referee, replayed, save_case, start_hours, synthetic_case, written_case
 
@@ -46,6 +49,17 @@ def test_the_planner_waits_less_than_both_baselines(out):
 def test_two_runs_give_the_same_allocations(folder, out, tmp_path):
     command(folder, "--out", tmp_path)
     assert (tmp_path / "allocations.csv").read_text() == (out / "allocations.csv").read_text()
+
+
+@pytest.mark.usefixtures("quick_training")
+def test_full_mode_is_repeatable_and_proves_its_plans_nearly_best():
+    case = synthetic_case(days=1)
+    case = replace(case, jobs=case.jobs.assign(checkpointable=True))
+    first, second = WithMilp(), WithMilp()
+    traces = [simulate(case, policy, LearnedForecasts(case)) for policy in (first, second)]
+    assert (traces[0].attempts, traces[0].holdings) == (traces[1].attempts, traces[1].holdings)
+    assert any(proposal.plan for proposal in first.proposals)
+    assert median(proposal.gap for proposal in first.proposals if proposal.gap is not None) <= 0.02
 
 
 def test_the_referee_agrees_with_every_figure(folder, out, reference_data):
