@@ -1,7 +1,7 @@
 """The product on the four public cases: `python -m benchmarks.replay [--policy NAME]... [--cases FOLDER]`.
 
-Each case is replayed by the real command. The independent referee in GPUPLAN_REFERENCE_DATA, if there is one,
-checks that the result is legal, and supplies the figures that the targets are held to.
+Each case is replayed by the real command, in fast mode and in full. GPUPLAN_REFERENCE_DATA, if it is set, adds
+the mixed cases and an independent referee, which checks each result and supplies the targets' figures.
 """
 
 import argparse
@@ -10,9 +10,9 @@ import os
 import subprocess
 import sys
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from datetime import datetime
-from functools import partial
 from pathlib import Path
 from statistics import fmean, geometric_mean
 
@@ -20,13 +20,15 @@ from benchmarks.tables import heading, row, verdict
 from gpuplan.simulation.replay import POLICIES
 
 CASES = ("philly", "itp04", "itp06", "itp02")
+MIXED = ("mixed-itp04", "mixed-itp06", "mixed-itp02")
+GPUPLAN = Path(sys.executable).with_name("gpuplan")
 REFERENCE = os.environ.get("GPUPLAN_REFERENCE_DATA")
 WAITS = ("mean_wait_hours", "gpu_weighted_wait_hours", "p99_wait_hours", "max_wait_hours")
 
 
-def replay(case: Path, out: Path, options: list[str]) -> dict:
+def replay(case: Path, out: Path, options: list[str], gpuplan: Path = GPUPLAN) -> dict:
     """The replay's summary, with the memory and CPU time that it took."""
-    command = [Path(sys.executable).with_name("gpuplan"), "replay", case, "--out", out, *options]
+    command = [gpuplan, "replay", case, "--out", out, *options]
     process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     if status:
@@ -40,7 +42,7 @@ def judge(case: Path, out: Path, options: list[str]) -> dict:
     summary = replay(case, out / case.name, options)
     if not REFERENCE:
         return summary | {
-            "replay": summary["policies"]["fast"],
+            "replay": summary["policies"][summary["policy"]],
             "first_fit": summary["policies"]["first-fit"],
         }
     referee = [sys.executable, f"{REFERENCE}/referee/replay.py", case, out / case.name]
@@ -79,7 +81,7 @@ def lending_targets(results: dict[str, dict]) -> dict[str, bool]:
     return {
         f"unmet demand: at most {max(unmet):.2%} (1%)": max(unmet) <= 0.01,
         f"unmet demand: {fmean(unmet):.2%} on average (0.5%)": fmean(unmet) <= 0.005,
-        f"mean wait: {gain:.2f} times lower than first fit's in the geometric mean (3.5)": gain >= 3.5,
+        f"mean wait: {gain:.2f} times lower than first fit's in the geometric mean (4.5)": gain >= 4.5,
         f"mean wait: at least {min(gains):.2f} times lower (1.5)": min(gains) >= 1.5,
         "GPU-weighted, P99 and longest waits: no worse than first fit's": all(
             ours[wait] <= theirs[wait] for ours, theirs in pairs for wait in WAITS
@@ -88,6 +90,26 @@ def lending_targets(results: dict[str, dict]) -> dict[str, bool]:
             ours["batch_gpu_hours"] >= 0.995 * theirs["batch_gpu_hours"] for ours, theirs in pairs
         ),
     }
+
+
+def milp_targets(fast: dict[str, dict], full: dict[str, dict]) -> dict[str, bool]:
+    """Full mode beside fast mode. Only the mixed cases have priorities, sizes and stops to choose among."""
+    figures = {"mean_wait_hours": ".2f", "weighted_completion_hours": ".2f", "unmet_demand": ".2%"}
+    heading("Fast mode → full mode", "Mean wait, h", "Weighted completion, h", "Unmet", "CPU seconds")
+    for name in full:
+        ours, theirs = full[name]["replay"], fast[name]["replay"]
+        cells = (f"{theirs[key]:{form}} → {ours[key]:{form}}" for key, form in figures.items())
+        row(name, *cells, f"{full[name]['seconds']:.0f}")
+
+    def change(names: tuple[str, ...], key: str) -> float:
+        return geometric_mean(full[name]["replay"][key] / fast[name]["replay"][key] for name in names) - 1
+
+    wait = change(CASES, "mean_wait_hours")
+    targets = {f"full mode's mean wait: {wait:+.1%} in the geometric mean (+3%)": wait <= 0.03}
+    if MIXED[0] in full:
+        sooner = change(MIXED, "weighted_completion_hours")
+        targets[f"full mode's weighted completion on the mixed cases: {sooner:+.1%} (-5%)"] = sooner <= -0.05
+    return targets
 
 
 def forecast_targets(results: dict[str, dict]) -> dict[str, bool]:
@@ -126,13 +148,26 @@ def main() -> int:
     if not given.cases:
         print("Skipped: build the cases with benchmarks.build_cases, and name their folder with --cases.")
         return 0
-    options = [f"--policy={name}" for name in ["fast", *given.policy]]
+    cases = {name: given.cases / name for name in CASES}
+    cases |= {name: Path(REFERENCE, "suite", name) for name in MIXED if REFERENCE}
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(os.cpu_count()) as pool:
-        work = partial(judge, out=given.out or Path(scratch), options=options)
-        results = dict(zip(CASES, pool.map(work, [given.cases / name for name in CASES]), strict=True))
-        cost = {} if given.policy else cost_targets(given.cases / "philly", results["philly"], Path(scratch))
-    policy_table(results)
-    return verdict(lending_targets(results) | cost | (forecast_targets(results) if REFERENCE else {}))
+
+        def start(name: str, mode: str, others: Sequence[str] = ()) -> Future[dict]:
+            options = [f"--policy={policy}" for policy in (mode, *others)]
+            return pool.submit(judge, cases[name], (given.out or Path(scratch)) / mode, options)
+
+        runs = (
+            {name: start(name, "full") for name in cases},
+            {name: start(name, "fast", given.policy if name in CASES else ()) for name in cases},
+        )
+        full, fast = ({name: run.result() for name, run in each.items()} for each in runs)
+        cost = {} if given.policy else cost_targets(cases["philly"], fast["philly"], Path(scratch))
+    plain = {name: fast[name] for name in CASES}
+    policy_table(
+        {n: r | {"policies": {"full": full[n]["policies"]["full"]} | r["policies"]} for n, r in plain.items()}
+    )
+    targets = lending_targets(plain) | milp_targets(fast, full) | cost
+    return verdict(targets | (forecast_targets(plain) if REFERENCE else {}))
 
 
 if __name__ == "__main__":

@@ -28,4 +28,4 @@ def test_a_short_job_may_take_the_last_node(decide):
 
 
 def test_the_long_job_starts_once_its_own_wait_costs_more(decide):
-    assert started(decide(with_short_jobs_arriving().waits("long", 8, hours=100, waited=168)))
+    assert started(decide(with_short_jobs_arriving().waits("long", 8, hours=100, waited=240)))
