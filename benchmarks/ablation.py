@@ -18,7 +18,7 @@ from gpuplan.model.forecasts import Forecasts, SurvivalCurve
 from gpuplan.model.jobs import Attempt
 from gpuplan.model.snapshot import Snapshot
 from gpuplan.model.units import HOUR
-from gpuplan.scheduler.parameters import SchedulerParameters
+from gpuplan.scheduler.parameters import DEFAULT_PARAMETERS, SchedulerParameters
 from gpuplan.scheduler.state import Proposal
 from gpuplan.simulation.case import Case, load_case
 from gpuplan.simulation.forecasters import LearnedForecasts, ReplayForecaster
@@ -51,7 +51,7 @@ class WithoutRunTimes(WithoutBoosters):
 @dataclass(frozen=True)
 class Variant:
     policy: str = "fast"
-    parameters: SchedulerParameters = SchedulerParameters()
+    parameters: SchedulerParameters = DEFAULT_PARAMETERS
     forecaster: Callable[[Case], ReplayForecaster] = LearnedForecasts
 
 

@@ -1,6 +1,6 @@
 """The product on the four public cases: `python -m benchmarks.replay [--policy NAME]... [--cases FOLDER]`.
 
-Each case is replayed by the real command, in fast mode and in full. GPUPLAN_REFERENCE_DATA, if it is set, adds
+Each case is replayed by the real command, in fast mode and in full. GPUPLAN_REFERENCE_DATA, if set, adds
 the mixed cases and an independent referee, which checks each result and supplies the targets' figures.
 """
 

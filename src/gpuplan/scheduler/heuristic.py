@@ -41,10 +41,7 @@ def decide(
 
 def solve(step: Step, reserved: Mapping[str, Reservation]) -> Answer:
     """The best of a few plans. The last plan's order stands unless another is clearly better."""
-    standing = StandingPlan(
-        starts={} if step.context.parameters.fresh_order else step.context.state.plan.starts
-    )
-    best = _build(step, reserved, standing)
+    best = _build(step, reserved, StandingPlan(starts=step.context.state.plan.starts))
     for plan in _alternatives(step, best):
         if (other := _build(step, reserved, plan)).cost < best.cost - step.least_gain:
             best = other

@@ -42,7 +42,6 @@ class SchedulerParameters:
 
     # The other plans that the heuristic tries in each step.
     search_moves: int = 3
-    fresh_order: bool = False
     # A plan replaces another only if it costs this many GPU-hours less, at the jobs' mean priority.
     clear_gain: float = 10.0
     # Moving a planned start whose forecast is sure costs as much as this many hours of its wait.
