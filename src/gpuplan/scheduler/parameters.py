@@ -66,7 +66,7 @@ class SchedulerParameters:
     # The price doubles for each this many days' allowance that a service has missed beyond that aim.
     days_of_debt_per_doubling: float = 3.0
     # How far the price may fall and rise, in doublings.
-    least_doublings: float = -1.0
+    least_doublings: float = -3.0
     most_doublings: float = 4.0
 
     # The risk of lending

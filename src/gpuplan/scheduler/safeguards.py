@@ -41,9 +41,8 @@ def apply_safeguards(
     """The cycle's inputs, with jobs that are backed off not yet ready, and surging services at their peak."""
     if snapshot.metrics_stale:
         settings, forecasts = _without_new_loans(settings, snapshot, forecasts)
-    until = settings.step_start(snapshot.time) + parameters.steps_after_surge * settings.step_seconds
-    surges = {name: end for name, end in state.surges.items() if end > snapshot.time}
-    surges |= dict.fromkeys(snapshot.saturated, until)
+    surges = dict.fromkeys(snapshot.saturated, _first_forecast_to_see(settings, snapshot.time))
+    surges |= {name: end for name, end in state.surges.items() if end > snapshot.time}
     peaks = {
         service.name: at_peak(
             service, forecasts, f"{service.name} was saturated, so it lends nothing for now."
@@ -68,6 +67,12 @@ def apply_safeguards(
         forecasts,
         replace(state, backoffs=backoffs, surges=surges),
     )
+
+
+def _first_forecast_to_see(settings: Settings, time: Instant) -> Instant:
+    """Demand is known a step late, and is forecast at the start of each step."""
+    step_start = settings.step_start(time)
+    return step_start + (1 if time == step_start else 2) * settings.step_seconds
 
 
 def _without_new_loans(
