@@ -31,10 +31,16 @@ def test_a_surge_stops_lending_and_reclaims_only_what_may_be_reclaimed():
     assert (started(decision), stopped(decision), scaled(decision)) == ({}, ["spot"], {"chat": {"node-0": 6}})
 
 
-def test_lending_resumes_two_steps_after_a_surge():
+@pytest.mark.parametrize(("begins", "seen"), [(0, 0.5), (0.1, 1), (0.45, 1)])
+def test_lending_resumes_with_the_first_forecast_that_has_seen_the_surge(begins, seen):
+    state = decide(on_loan(), time=NOW + begins * HOUR, saturated=frozenset({"chat"})).state
+    assert not started(decide(on_loan(), state, NOW + (seen - 0.01) * HOUR))
+    assert started(decide(on_loan(), state, NOW + seen * HOUR))
+
+
+def test_lending_never_resumes_while_a_service_is_saturated():
     state = decide(on_loan(), saturated=frozenset({"chat"})).state
-    assert not started(decide(on_loan(), state, NOW + 0.9 * HOUR))
-    assert started(decide(on_loan(), state, NOW + HOUR))
+    assert not started(decide(on_loan(), state, NOW + 2 * HOUR, saturated=frozenset({"chat"})))
 
 
 def test_a_service_whose_demand_is_unseen_lends_nothing_new_and_stops_no_job():

@@ -1,4 +1,3 @@
-from dataclasses import replace
 
 import pandas as pd
 import pytest
@@ -7,7 +6,6 @@ from gpuplan.ingest.jobs import to_instants
 from gpuplan.model.errors import InputError
 from gpuplan.model.units import HOUR, iso
 from gpuplan.reports.replay import write_allocations
-from gpuplan.scheduler.parameters import SchedulerParameters
 from gpuplan.simulation.incidents import inject
 from gpuplan.simulation.metrics import replay_metrics
 from gpuplan.simulation.replay import POLICIES
@@ -70,11 +68,14 @@ def test_a_spike_stops_lending_before_any_forecast_has_seen_it(policy):
     def lent(trace):
         return [a for a in trace.attempts if 2.2 * HOUR < a.started - NOW < 2.5 * HOUR]
 
-    case = inject(lending_case(), spikes=[f"chat,{at(2.2)},1h,2"])
-    unguarded = replace(case, parameters=SchedulerParameters(steps_after_surge=0))
-    assert lent(replayed(lending_case(), policy))
-    assert not lent(trace := replayed(case, policy))
-    assert replay_metrics(trace).unmet_demand < replay_metrics(replayed(unguarded, policy)).unmet_demand
+    def held(trace):
+        return sum([h for h in trace.holdings["chat"] if h.since < NOW + 2.5 * HOUR][-1].nodes.values())
+
+    calm = replayed(lending_case(), policy)
+    spiked = replayed(inject(lending_case(), spikes=[f"chat,{at(2.2)},1h,2"]), policy)
+    assert lent(calm)
+    assert not lent(spiked)
+    assert held(spiked) > held(calm)
 
 
 def test_nothing_is_decided_on_an_incident_before_it_shows():

@@ -54,7 +54,7 @@ def test_two_runs_give_the_same_allocations(folder, out, tmp_path):
 @pytest.mark.usefixtures("quick_training")
 def test_full_mode_is_repeatable_and_proves_its_plans_nearly_best():
     case = synthetic_case(days=1)
-    case = replace(case, jobs=case.jobs.assign(checkpointable=True))
+    case = replace(case, jobs=case.jobs.assign(checkpointable=True, max_gpus=4 * case.jobs["gpus"]))
     first, second = WithMilp(), WithMilp()
     traces = [simulate(case, policy, LearnedForecasts(case)) for policy in (first, second)]
     assert (traces[0].attempts, traces[0].holdings) == (traces[1].attempts, traces[1].holdings)

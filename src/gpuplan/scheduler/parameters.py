@@ -90,7 +90,7 @@ class SchedulerParameters:
     earliest_reservation: float = 6 * HOUR
     latest_reservation: float = WEEK
     # In between, it waits this many times as long as its draining and running would hold up the pool.
-    wait_per_disruption: float = 12
+    wait_per_disruption: float = 36
     # A job of this share of the smallest pool may reserve nodes however many jobs are ahead of it.
     large_job_share: float = 0.25
     # A reservation is due when each job on its nodes has ended with this chance.
@@ -114,8 +114,6 @@ class SchedulerParameters:
     # A job that fails to start is paused for the first of these. Each failure doubles that, up to the second.
     first_backoff: float = MINUTE
     longest_backoff: float = 4 * HOUR
-    # Forecasts learn of a surge a step late, so lending stops for this many steps, counting its own.
-    steps_after_surge: int = 2
 
     # The baselines
 
