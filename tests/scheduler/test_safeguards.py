@@ -1,5 +1,7 @@
 from dataclasses import replace
 
+import pytest
+
 from gpuplan.model.units import HOUR, MINUTE
 from gpuplan.scheduler.cycle import cycle
 from gpuplan.scheduler.safeguards import backed_off
