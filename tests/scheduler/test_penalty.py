@@ -26,4 +26,4 @@ def test_shortfall_raises_the_penalty_and_a_good_week_brings_it_back():
 
 def test_the_penalty_is_clamped_both_ways():
     assert penalty_after((500, 4.0)) == pytest.approx(640)
-    assert penalty_after((5000, 0.0)) == pytest.approx(20)
+    assert penalty_after((5000, 0.0)) == pytest.approx(5)

@@ -113,7 +113,9 @@ def test_changing_the_future_changes_no_earlier_decision():
     jobs.loc[unknown, "run_seconds"] *= 3
     jobs.loc[unknown, "outcome"] = "failed"
     jobs.loc[submitted > cut, "gpus"] = 1
-    demand.loc[to_instants(demand["time"]) > cut - case.settings.step_seconds, "gpus"] = 16
+    # A surge shows at once, so the samples that are still unknown at the cut may only fall.
+    demand.loc[to_instants(demand["time"]) > cut - case.settings.step_seconds, "gpus"] = 0
+    demand.loc[to_instants(demand["time"]) > cut, "gpus"] = 16
     other = replayed(replace(case, jobs=jobs, demand=demand))
 
     def decided(trace, until):

@@ -90,7 +90,7 @@ class SchedulerParameters:
     earliest_reservation: float = 6 * HOUR
     latest_reservation: float = WEEK
     # In between, it waits this many times as long as its draining and running would hold up the pool.
-    wait_per_disruption: float = 36
+    wait_per_disruption: float = 12
     # A job of this share of the smallest pool may reserve nodes however many jobs are ahead of it.
     large_job_share: float = 0.25
     # A reservation is due when each job on its nodes has ended with this chance.
