@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from gpuplan.model.errors import SolverError
-from gpuplan.model.units import HOUR, MINUTE
+from gpuplan.model.units import HOUR, MINUTE, iso
 from gpuplan.optimizer.live.milp import Milp
 from gpuplan.scheduler.cycle import cycle
 from gpuplan.scheduler.state import SchedulerState
@@ -111,6 +111,84 @@ def test_a_stop_is_dropped_if_its_reason_has_gone_by_the_start_of_the_step():
     proposal = scene.propose()
     scene.waiting.clear()
     assert not scene.publish(proposal=proposal).actions
+
+
+def test_no_job_is_stopped_if_free_gpus_have_appeared_by_the_start_of_the_step():
+    scene = Scene(cluster(nodes=2)).runs("long", {"node-0": 8}, hours=100, age=5, checkpointable=True)
+    proposal = scene.runs("other", {"node-1": 8}, hours=100).waits("short", 8, hours=0.9).propose()
+    assert proposal.stops == ("long",)
+    scene.running.pop()
+    decision = scene.publish(proposal=proposal)
+    assert (stopped(decision), started(decision)) == ([], {"short": {"node-1": 8}})
+
+
+def test_a_job_that_has_restarted_since_the_solve_is_not_stopped():
+    scene = a_long_job_is_in_the_way()
+    proposal = scene.propose()
+    scene.running[0] = replace(scene.running[0], started=NOW - 20)
+    assert not scene.publish(proposal=proposal).actions
+
+
+def test_a_stop_is_not_carried_out_for_a_lesser_job_that_was_to_share_the_gpus():
+    scene = Scene(cluster()).runs("long", {"node-0": 8}, hours=20, age=3, checkpointable=True)
+    proposal = scene.waits("tiny", 1, hours=100, priority=0.1).waits("vip", 7, hours=1, priority=20).propose()
+    assert proposal.stops == ("long",)
+    scene.waiting.pop()
+    assert not scene.publish(proposal=proposal).actions
+
+
+def test_a_team_over_its_cap_has_no_job_stopped_for_nobody():
+    scene = Scene(cluster(nodes=2, teams=[{"name": "red", "quota": 8}]))
+    scene.runs("a", {"node-0": 8}, hours=100, age=3, checkpointable=True, team="red")
+    scene.runs("b", {"node-1": 4}, hours=100, age=3, team="red")
+    proposal = scene.waits("vip", 8, hours=1, priority=20).propose()
+    assert proposal.stops == ("a",)
+    scene.waiting.clear()
+    assert not scene.publish(proposal=proposal).actions
+
+
+@pytest.mark.parametrize("spread", [0.5, 1, 1.5])
+def test_like_jobs_do_not_stop_each_other(spread):
+    like = {"hours": 60, "spread": spread, "checkpointable": True}
+    assert (
+        not Scene(cluster())
+        .runs("a", {"node-0": 8}, age=3, **like)
+        .waits("b", 8, **like)
+        .decide_in_full()
+        .actions
+    )
+
+
+def test_a_borrower_neither_passes_nor_stops_a_job_that_is_within_its_quota():
+    settings = cluster(teams=[{"name": "red", "quota": 8}, {"name": "blue", "quota": 4, "borrow": 8}])
+    borrower = {"job_id": "borrower", "gpus": 8, "hours": 1, "priority": 20, "team": "blue"}
+    scene = Scene(settings).waits("own", 8, hours=10, team="red").waits(**borrower)
+    assert sizes(scene.decide()) == sizes(scene.decide_in_full()) == {"own": 8}
+    scene = Scene(settings).runs("own", {"node-0": 8}, hours=100, age=3, team="red", checkpointable=True)
+    assert not scene.waits(**borrower).decide_in_full().actions
+
+
+def test_jobs_that_the_problem_has_no_room_for_still_get_idle_gpus():
+    pools = [{"name": "a", "gpus": 8, "pool": "a"}, {"name": "b", "count": 16, "gpus": 8, "pool": "b"}]
+    scene = Scene(cluster(nodes=pools)).runs("old", {"a-0": 8}, hours=100, age=3, checkpointable=True)
+    scene.waits("vip", 8, hours=1, priority=20, pools=("a",))
+    for number in range(100):
+        scene.waits(f"job-{number}", 1, hours=2, deadline=NOW + (100 + number) * HOUR, pools=("b",))
+    decision = scene.decide_in_full()
+    assert (stopped(decision), len(started(decision))) == (["old"], 101)
+
+
+@pytest.mark.parametrize("closed_node", ["drained", "running a job", "serving"])
+def test_a_node_in_maintenance_is_counted_once(closed_node):
+    window = {"name": "m", "start": iso(NOW - HOUR), "end": iso(NOW + 24 * HOUR), "nodes": ["node-1"]}
+    scene = Scene(cluster(chat(swap_cap=2), nodes=2, maintenance=[window])).waits("new", 2, hours=4)
+    scene.serves("chat", {"node-1" if closed_node == "serving" else "node-0": 2}, [2])
+    if closed_node == "drained":
+        scene.drained = {"node-1"}
+    if closed_node == "running a job":
+        scene.runs("old", {"node-1": 8}, hours=30)
+    assert scene.propose().warning is None
+    assert sizes(scene.decide_in_full()) == {"new": 2}
 
 
 def test_what_is_still_legal_is_kept_and_the_heuristic_fills_in_the_rest():

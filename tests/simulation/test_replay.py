@@ -52,14 +52,20 @@ def test_two_runs_give_the_same_allocations(folder, out, tmp_path):
 
 
 @pytest.mark.usefixtures("quick_training")
-def test_full_mode_is_repeatable_and_proves_its_plans_nearly_best():
+def test_full_mode_is_repeatable():
     case = synthetic_case(days=1)
     case = replace(case, jobs=case.jobs.assign(checkpointable=True, max_gpus=4 * case.jobs["gpus"]))
     first, second = WithMilp(), WithMilp()
     traces = [simulate(case, policy, LearnedForecasts(case)) for policy in (first, second)]
     assert (traces[0].attempts, traces[0].holdings) == (traces[1].attempts, traces[1].holdings)
     assert any(proposal.plan for proposal in first.proposals)
-    assert median(proposal.gap for proposal in first.proposals if proposal.gap is not None) <= 0.02
+
+
+@pytest.mark.usefixtures("quick_training")
+def test_full_mode_proves_its_plans_nearly_best():
+    case, policy = synthetic_case(), WithMilp()
+    simulate(case, policy, LearnedForecasts(case))
+    assert median(proposal.gap for proposal in policy.proposals if proposal.gap is not None) <= 0.02
 
 
 def test_the_referee_agrees_with_every_figure(folder, out, reference_data):

@@ -1,7 +1,7 @@
 """The one file that configures an installation, and the checks between its sections."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Self, get_args
+from typing import Self, get_args
 
 from pydantic import Field, PositiveFloat, field_validator, model_validator
 
@@ -20,9 +20,6 @@ from gpuplan.model.cluster import Maintenance, Node
 from gpuplan.model.errors import InputError
 from gpuplan.model.jobs import JobSpec, ManagerName
 from gpuplan.model.units import HOUR, MINUTE, Instant
-
-if TYPE_CHECKING:
-    pass
 
 FORMAT_VERSION = 1
 FLOW_START_SECONDS = 60

@@ -133,18 +133,6 @@ class ClusterState:
         for node, gpus in attempt.nodes.items():
             self.free[node] += gpus
 
-    def explain_stop(self, attempt: Attempt, reason: Reason) -> None:
-        self._job_reasons[attempt.job.id] = reason
-
-    def has_room_for(self, attempt: Attempt) -> bool:
-        """Whether nothing has taken the place of a job that is stopped."""
-        job, admission = attempt.job, self.admission
-        nodes = (node for pool in self.pools.values() for node in pool if node.name in attempt.nodes)
-        return admission.rules.within_cap(job, attempt.gpus, admission.occupancy) and all(
-            self.free[node.name] >= attempt.nodes[node.name] and not admission.occupancy.shortage(job, node)
-            for node in nodes
-        )
-
     def undo_preemption(self, attempt: Attempt) -> None:
         """Take a stop back."""
         del self.stopped[attempt.job.id]

@@ -199,16 +199,21 @@ class SchedulingContext:
     def closed_gpus(self, pool: str) -> Floats:
         """In each period, the GPUs that neither jobs nor services will have."""
         times = self.snapshot.time + _middles(self.period_seconds)
-        closed = np.zeros(len(times))
-        if drained := [node.name for node in self.pools[pool] if node.state != "up"]:
-            free = self.snapshot.free_gpus()
-            closed += sum(free[node] for node in drained)
+        nodes, closed = self.pools[pool], dict[str, Floats]()
         for window in self.snapshot.maintenance:
-            gpus = sum(node.gpus for node in self.pools[pool] if node.name in window.nodes)
+            closing = [node for node in nodes if node.name in window.nodes]
             # If the whole pool closes, no loan is to blame.
-            if gpus < sum(node.gpus for node in self.pools[pool]):
-                closed += gpus * ((window.start <= times) & (times < window.end))
-        return closed
+            for node in closing if len(closing) < len(nodes) else ():
+                gpus = node.gpus * ((window.start <= times) & (times < window.end))
+                closed[node.name] = np.maximum(closed.get(node.name, 0.0), gpus)
+        # A job that overruns into a window is already counted as load.
+        for attempt, alive in zip(*self.still_running(pool), strict=True) if closed else ():
+            for name in closed.keys() & attempt.nodes:
+                closed[name] = np.maximum(closed[name] - attempt.nodes[name] * alive, 0)
+        drained = [node.name for node in nodes if node.state != "up"]
+        free = self.snapshot.free_gpus() if drained else {}
+        closed |= {name: np.maximum(closed.get(name, np.zeros(len(times))), free[name]) for name in drained}
+        return sum(closed.values(), np.zeros(len(times)))
 
     def run_seconds(self, job: JobSpec, level: float) -> float:
         """That quantile of its forecast run time."""

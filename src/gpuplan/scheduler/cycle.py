@@ -20,7 +20,8 @@ from gpuplan.scheduler.drawing import draw
 from gpuplan.scheduler.lending import hand_over_idle
 from gpuplan.scheduler.obligations import meet_obligations, unserved
 from gpuplan.scheduler.parameters import DEFAULT_PARAMETERS, SchedulerParameters
-from gpuplan.scheduler.problem import Step, stoppable_jobs
+from gpuplan.scheduler.preemption import stoppable_jobs
+from gpuplan.scheduler.problem import Step
 from gpuplan.scheduler.proposals import follow, has_a_choice, improve
 from gpuplan.scheduler.safeguards import apply_safeguards, backed_off
 from gpuplan.scheduler.service_targets import record_step
@@ -85,7 +86,7 @@ def propose(
     ahead = replace(snapshot, time=max(time or 0, snapshot.time))
     context, cluster, reserved = _begin(settings, ahead, forecasts, state, parameters)
     stoppable = stoppable_jobs(context)
-    if not (always or has_a_choice(context, cluster, stoppable)):
+    if not context.pools or not (always or has_a_choice(context, cluster, stoppable)):
         return Proposal(snapshot.time, context.step_start)
     try:
         return improve(Step(context, cluster, stoppable), reserved, snapshot.time, seconds)

@@ -102,9 +102,8 @@ class PoolDispatch:
         """Whether the reservation's job could be started. If not, the services begin to leave its nodes."""
         assert self._reservation
         job, gpus, worth = self._owner
-        with self._cluster.because(
-            Reason("heuristic", f"Job {job.id} has waited so long that it reserved nodes.")
-        ):
+        why = "is so near its deadline" if is_due(self._context, job) else "has waited so long"
+        with self._cluster.because(Reason("heuristic", f"Job {job.id} {why} that it reserved nodes.")):
             is_room = job.id not in self._cluster.started and gpus <= self.spare
             if (
                 is_room
@@ -148,9 +147,9 @@ class PoolDispatch:
             return order
         kinds = queue.curve_of[order] * (self.spare + 1) + queue.gpus[order]
         _, first, kind_of = np.unique(kinds, return_index=True, return_inverse=True)
-        # The cheapest that any of a kind can be: on the GPUs that it asked for, and stoppable if one is.
         examples = [queue.jobs[index] for index in order[first].tolist()]
         prices = self.prices(examples, [job.gpus for job in examples])
+        # Another size, or another job of the same curve and size, may be cheaper or worth more.
         is_sure = np.array([not job.max_gpus for job in examples]) & (np.bincount(kind_of) == 1)
         is_dear = is_sure & (prices > queue.worth(order[first]))
         return np.asarray(order[~is_dear[kind_of]])

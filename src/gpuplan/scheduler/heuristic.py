@@ -1,5 +1,6 @@
 """The heuristic: dispatch in order for step 0, a list schedule for the rest, and a short search."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
@@ -62,8 +63,12 @@ def _alternatives(step: Step, first: Answer) -> Iterator[StandingPlan]:
     moves = step.context.parameters.search_moves
     if moves and (step.queue.order() != step.queue.order(first.plan)).any():
         yield StandingPlan()
+    # A team's quota is its due, so its job is not held back for a borrower to pass it.
     started = [
-        attempt for job_id, attempt in first.cluster.started.items() if job_id not in step.cluster.started
+        attempt
+        for job_id, attempt in first.cluster.started.items()
+        if job_id not in step.cluster.started
+        and step.cluster.admission.quota_left(attempt.job.team) == math.inf
     ]
     for attempt in sorted(started, key=lambda attempt: -attempt.gpus)[: max(moves - 1, 0)]:
         yield replace(first.plan, held=(attempt.job.id,))

@@ -30,7 +30,7 @@ class SchedulerParameters:
     # After waiting this long, it costs twice that.
     patience: float = 48 * HOUR
     # A bigger job's wait costs its GPUs to this power more, or it would always be last.
-    size_exponent: float = 0.25
+    size_exponent: float = 0.5
     # Work that is put off is not lost, so a job may risk only this share of its value.
     value_at_stake: float = 0.5
     # A job goes to the front once it has less than this to spare before its deadline.
@@ -52,7 +52,9 @@ class SchedulerParameters:
     # The MILP considers stopping this many jobs, and counts the work that a stop loses this many times.
     most_stops: int = 8
     stop_cost_factor: float = 2.0
-    # It explores this many branch-and-bound nodes at most.
+    # A job is stopped only for one that is this many times as urgent, or whose deadline is near.
+    urgency_to_stop: float = 2.0
+    # The MILP explores this many branch-and-bound nodes at most.
     milp_nodes: int = 20
 
     # The price of a service's shortfall

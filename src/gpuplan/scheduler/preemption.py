@@ -1,30 +1,80 @@
-"""Stopping checkpointable jobs, to give GPUs back to a service or to a team within its quota."""
+"""Stopping checkpointable jobs, for a service, for a team within its quota, or for a far more urgent job."""
 
 import math
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
+from itertools import compress
+
+import numpy as np
 
 from gpuplan.config.services import ServiceSettings
 from gpuplan.model.jobs import Attempt, JobSpec
 from gpuplan.model.snapshot import Reason
+from gpuplan.model.units import Floats
 from gpuplan.scheduler.cluster_state import ClusterState
 from gpuplan.scheduler.context import SchedulingContext
 from gpuplan.scheduler.dispatch import dispatch
 from gpuplan.scheduler.lending import floor_reason
-from gpuplan.scheduler.queue import Queue
+from gpuplan.scheduler.queue import Queue, is_due
 from gpuplan.scheduler.state import Reservation, StandingPlan
 
 
 def preempt_for_services(context: SchedulingContext, cluster: ClusterState) -> None:
     """For a floor that free GPUs could not restore."""
     for target in context.targets:
-        service, floor = target.service, int(target.floor[0])
-        while cluster.can_grow(service, floor):
-            victims = _stoppable(context, cluster, cluster.nodes_to_grow_on(service))
-            with cluster.because(floor_reason(target)):
-                if not _stop_until(cluster, victims, partial(_has_room_for_replica, cluster, service)):
-                    break
-                cluster.grow(service, floor)
+        with cluster.because(floor_reason(target)):
+            grow_by_stopping(context, cluster, target.service, int(target.floor[0]), context.snapshot.running)
+
+
+def grow_by_stopping(
+    context: SchedulingContext,
+    cluster: ClusterState,
+    service: ServiceSettings,
+    gpus: int,
+    attempts: Sequence[Attempt],
+) -> None:
+    """Bring a service to `gpus`, by stopping as few of these running jobs as will do."""
+    while cluster.can_grow(service, gpus):
+        victims = _stoppable(context, cluster, cluster.nodes_to_grow_on(service), attempts)
+        if not _stop_until(cluster, victims, partial(_has_room_for_replica, cluster, service)):
+            break
+        cluster.grow(service, gpus)
+
+
+def stop_for_job(
+    context: SchedulingContext,
+    cluster: ClusterState,
+    job: JobSpec,
+    attempts: Sequence[Attempt],
+    has_room: Callable[[], object],
+) -> None:
+    """Make room for a job by stopping as few of these as will do.
+
+    It must be due, or far more urgent than each, or two like jobs could stop each other for ever. A job that
+    would borrow stops none of another team that is within its quota.
+    """
+    quota_left, victims = cluster.admission.quota_left, _stoppable(context, cluster, cluster.free, attempts)
+    if job.gpus > quota_left(job.team):
+        victims = [a for a in victims if a.job.team == job.team or not 0 <= quota_left(a.job.team) < math.inf]
+    if victims and not is_due(context, job):
+        most = Queue(context, [job]).urgency[0] / context.parameters.urgency_to_stop
+        victims = list(compress(victims, _urgency_if_stopped(context, victims) < most))
+    _stop_until(cluster, victims, has_room)
+
+
+def stoppable_jobs(context: SchedulingContext) -> list[Attempt]:
+    """The running jobs that the MILP may stop: the least urgent that have had time to make progress."""
+    attempts = [attempt for attempt in context.snapshot.running if has_made_progress(context, attempt)]
+    if not attempts:
+        return []
+    order = np.argsort(_urgency_if_stopped(context, attempts), kind="stable")
+    return [attempts[index] for index in order[: context.parameters.most_stops]]
+
+
+def has_made_progress(context: SchedulingContext, attempt: Attempt) -> bool:
+    """Whether it may be stopped, and has run for long enough to outweigh the work that this would lose."""
+    age = context.snapshot.time - attempt.started
+    return age >= context.parameters.shortest_loan and _may_stop(context, attempt)
 
 
 def preempt_for_quotas(
@@ -78,16 +128,24 @@ def _has_room_for_replica(cluster: ClusterState, service: ServiceSettings) -> bo
     return any(cluster.free[node] >= service.replica_gpus for node in cluster.nodes_to_grow_on(service))
 
 
-def _stoppable(context: SchedulingContext, cluster: ClusterState, nodes: Collection[str]) -> list[Attempt]:
-    """Those on these nodes, the cheapest to stop first."""
+def _may_stop(context: SchedulingContext, attempt: Attempt) -> bool:
+    return context.settings.may_stop(attempt.job) and not attempt.terminating
+
+
+def _urgency_if_stopped(context: SchedulingContext, attempts: Sequence[Attempt]) -> Floats:
+    return Queue(context.after_stopping(attempts), [attempt.job for attempt in attempts]).urgency
+
+
+def _stoppable(
+    context: SchedulingContext, cluster: ClusterState, nodes: Collection[str], attempts: Sequence[Attempt]
+) -> list[Attempt]:
+    """Those of `attempts` that may be stopped and are on these nodes, the cheapest to stop first."""
     settings, now = context.settings, context.snapshot.time
 
     def cost(attempt: Attempt) -> float:
         return attempt.job.priority * attempt.gpus * settings.seconds_lost(attempt.job, now - attempt.started)
 
-    running = (
-        a for a in context.snapshot.running if settings.may_stop(a.job) and a.job.id not in cluster.stopped
-    )
+    running = (a for a in attempts if _may_stop(context, a) and a.job.id not in cluster.stopped)
     return sorted((attempt for attempt in running if any(node in nodes for node in attempt.nodes)), key=cost)
 
 
@@ -95,12 +153,12 @@ def _borrowers(context: SchedulingContext, cluster: ClusterState, nodes: Collect
     """Only so many of each team's as bring it within its quota, and none too young to have made progress."""
     left: dict[str, float] = {}
     borrowers = []
-    for attempt in _stoppable(context, cluster, nodes):
-        team, is_young = (
-            attempt.job.team,
-            context.snapshot.time - attempt.started < context.parameters.shortest_loan,
-        )
-        if not is_young and left.setdefault(team, cluster.admission.quota_left(team)) < 0:
+    for attempt in _stoppable(context, cluster, nodes, context.snapshot.running):
+        team = attempt.job.team
+        if (
+            has_made_progress(context, attempt)
+            and left.setdefault(team, cluster.admission.quota_left(team)) < 0
+        ):
             left[team] += attempt.gpus
             borrowers.append(attempt)
     return borrowers

@@ -57,7 +57,7 @@ class Step:
         self.jobs = {job.id: job for job in (*self.queue.jobs, *(attempt.job for attempt in stoppable))}
         classes = self._classes(self.queue, self._alike(self.queue))
         classes += self._stoppable(stoppable) if stoppable else []
-        self._class_of = {job_id: job_class for job_class in classes for job_id in job_class.jobs}
+        self.class_of = {job_id: job_class for job_class in classes for job_id in job_class.jobs}
         self.problem = LiveProblem(
             self._hours, self._pools, classes, list(map(self._replicas, context.targets))
         )
@@ -81,7 +81,7 @@ class Step:
         """What has been decided on a copy of the cluster, as a schedule with no later starts."""
         starts: dict[Option, Floats] = {}
         for job_id, attempt in decided.started.items():
-            for option in self._class_of[job_id].options if job_id in self._class_of else ():
+            for option in self.class_of[job_id].options if job_id in self.class_of else ():
                 if (self._pools[option.pool].name, option.gpus) == (
                     self.context.pool_of(attempt),
                     attempt.gpus,
@@ -96,14 +96,14 @@ class Step:
     def classes_in(self, order: Ints) -> list[JobClass]:
         """The classes, by the first of their jobs in this order of the queue."""
         ids = map(self.queue.ids.__getitem__, order.tolist())
-        return list(dict.fromkeys(self._class_of[job_id] for job_id in ids if job_id in self._class_of))
+        return list(dict.fromkeys(self.class_of[job_id] for job_id in ids if job_id in self.class_of))
 
     def planned_starts(self, schedule: Schedule, order: Sequence[str]) -> dict[str, PlannedStart]:
         """For these jobs, in this order: each takes the earliest of the starts that its class has left."""
         starts = {job_class: self._starts_of(job_class, schedule) for job_class in self.problem.classes}
         return {
-            job_id: PlannedStart(place, *next(starts[self._class_of[job_id]], ()))
-            if job_id in self._class_of
+            job_id: PlannedStart(place, *next(starts[self.class_of[job_id]], ()))
+            if job_id in self.class_of
             else PlannedStart(place)
             for place, job_id in enumerate(order)
         }
@@ -127,8 +127,11 @@ class Step:
             floor = target.floor.take(context.period_steps[:-1], mode="clip")
             floors += np.minimum(floor, min(floor[0], self.cluster.held(target.service)))
         capacity = sum(node.gpus for node in context.pools[pool])
-        closed = context.closed_gpus(pool)
-        held = running + np.minimum(closed, closed[0])
+        closed = self.cluster.admission.drained | self.cluster.admission.in_maintenance(0)
+        idle = sum(
+            max(self.cluster.free[node.name], 0) for node in context.pools[pool] if node.name in closed
+        )
+        held = running + np.minimum(context.closed_gpus(pool), idle)
         room = np.maximum(capacity - floors, held)
         loads, costs = risk.segments(np.diff(self._hours).clip(1e-6))
         costs[0] = 0  # Step 0's shortfall is that of the replicas.
@@ -301,19 +304,3 @@ def _ready_times(context: SchedulingContext) -> Mapping[str, Instant]:
             ready[job.id] = max(snapshot.time, job.ready, *(ends.get(other, 0) for other in job.after))
             ends[job.id] = ready[job.id] + context.likely_seconds(job)
     return ready
-
-
-def stoppable_jobs(context: SchedulingContext) -> list[Attempt]:
-    """The running jobs that the MILP may stop: the least urgent that have had time to make progress."""
-    now, parameters = context.snapshot.time, context.parameters
-    attempts = [
-        attempt
-        for attempt in context.snapshot.running
-        if context.settings.may_stop(attempt.job)
-        and not attempt.terminating
-        and now - attempt.started >= parameters.shortest_loan
-    ]
-    if not attempts:
-        return []
-    urgency = Queue(context.after_stopping(attempts), [attempt.job for attempt in attempts]).urgency
-    return [attempts[index] for index in np.argsort(urgency, kind="stable")[: parameters.most_stops]]

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gpuplan.model.jobs import Attempt
+from gpuplan.model.jobs import Attempt, JobSpec
 from gpuplan.model.snapshot import Reason
 from gpuplan.model.units import Instant
-from gpuplan.model.wording import gpu_count, named
+from gpuplan.model.wording import gpu_count
 from gpuplan.optimizer.live.later_starts import with_later_starts
 from gpuplan.optimizer.live.problem import Schedule
 from gpuplan.scheduler import heuristic
@@ -18,6 +18,7 @@ from gpuplan.scheduler.context import SchedulingContext
 from gpuplan.scheduler.dispatch import PoolDispatch, dispatch
 from gpuplan.scheduler.lending import hand_over_idle, scale_up
 from gpuplan.scheduler.limits import step_0_limits
+from gpuplan.scheduler.preemption import grow_by_stopping, has_made_progress, stop_for_job
 from gpuplan.scheduler.problem import Step
 from gpuplan.scheduler.queue import Queue
 from gpuplan.scheduler.state import PlannedStart, Proposal, Reservation, StandingPlan
@@ -95,42 +96,43 @@ def _completed(
 def follow(
     context: SchedulingContext, cluster: ClusterState, proposal: Proposal, reserved: Mapping[str, Reservation]
 ) -> None:
-    """Carry out as much of a proposal as is still legal. A stop that then serves nobody is taken back."""
-    stoppable = (
-        a for a in context.snapshot.running if context.settings.may_stop(a.job) and not a.terminating
-    )
-    stopped = [attempt for attempt in stoppable if attempt.job.id in proposal.stops]
-    for attempt in stopped:
-        cluster.stop(attempt)
+    """Carry out as much of a proposal as is still legal. A job is stopped only if its GPUs are then needed."""
+    running = context.snapshot.running
+    stops = [a for a in running if a.job.id in proposal.stops and has_made_progress(context, a)]
     jobs = [job for job in context.snapshot.waiting if job.id in proposal.starts]
     for job in sorted(jobs, key=lambda job: -proposal.starts[job.id].gpus):
         pool, gpus = proposal.starts[job.id].pool, proposal.starts[job.id].gpus
         if pool in context.pools and gpus in context.sizes(job, pool):
-            text = f"The plan of least cost starts job {job.id} now, on {gpu_count(gpus)}."
-            with cluster.because(Reason("milp", text)):
-                PoolDispatch(context, cluster, pool, reserved.get(pool)).start(job, gpus)
+            _start(context, cluster, job, proposal.starts[job.id], reserved, stops)
     for target in context.targets:
-        name = target.service.name
-        text = f"The plan of least cost gives service {name} these GPUs, against its expected shortfall."
+        service = target.service
+        text = (
+            f"The plan of least cost gives service {service.name} these GPUs, against its expected shortfall."
+        )
         with cluster.because(Reason("milp", text)):
             scale_up(cluster, target, context.targets, proposal.replicas, reserved)
-    for attempt in stopped:
-        if cluster.has_room_for(attempt):
-            cluster.undo_preemption(attempt)
-        else:
-            cluster.explain_stop(attempt, Reason("milp", _why_stopped(context, cluster, attempt.nodes)))
+            grow_by_stopping(context, cluster, service, proposal.replicas.get(service.name, 0), stops)
 
 
-def _why_stopped(context: SchedulingContext, cluster: ClusterState, nodes: Mapping[str, int]) -> str:
-    jobs = [job_id for job_id, attempt in cluster.started.items() if nodes.keys() & attempt.nodes]
-    before = context.snapshot.holdings
-    services = [
-        name
-        for name, held in cluster.holdings.items()
-        if any(held.get(node, 0) > before.get(name, {}).get(node, 0) for node in nodes)
-    ]
-    takers = named("job", jobs) if jobs else named("service", services)
-    return f"Its GPUs went to {takers}, which gains more by them than the stop loses."
+def _start(
+    context: SchedulingContext,
+    cluster: ClusterState,
+    job: JobSpec,
+    planned: PlannedStart,
+    reserved: Mapping[str, Reservation],
+    stops: Sequence[Attempt],
+) -> None:
+    def start_on(cluster: ClusterState) -> bool:
+        text = f"The plan of least cost starts job {job.id} now, on {gpu_count(planned.gpus)}."
+        with cluster.because(Reason("milp", text)):
+            pool = PoolDispatch(context, cluster, planned.pool, reserved.get(planned.pool))
+            return pool.start(job, planned.gpus)
+
+    if not start_on(cluster) and stops:
+        text = f"Its GPUs went to job {job.id}, which gains more by them than the stop loses."
+        with cluster.because(Reason("milp", text)):
+            stop_for_job(context, cluster, job, stops, has_room=lambda: start_on(cluster.copy()))
+        start_on(cluster)
 
 
 def _step_0(step: Step, schedule: Schedule, proposal: Proposal) -> Proposal:
@@ -151,7 +153,7 @@ def _step_0(step: Step, schedule: Schedule, proposal: Proposal) -> Proposal:
 def _standing(
     step: Step, cluster: ClusterState, schedule: Schedule, reserved: Mapping[str, Reservation]
 ) -> StandingPlan:
-    """The jobs that are left, by their planned starts. Those that would fit now are held for the step."""
+    """The jobs that are left, by their planned starts. Any that it weighed, and would fit now, is held."""
     starts = heuristic.standing_plan(step, cluster, schedule, StandingPlan()).starts
     order = sorted(starts, key=lambda job_id: starts[job_id].time or np.inf)
     spare = {
@@ -160,7 +162,7 @@ def _standing(
     fitting = (
         job.id
         for job in step.queue.jobs
-        if job.id in starts and cluster.admission.is_ready(job)
+        if job.id in starts and job.id in step.class_of and cluster.admission.is_ready(job)
         if any(job.gpus <= spare[pool] for pool in cluster.pools_for(job))
     )
     return StandingPlan(
