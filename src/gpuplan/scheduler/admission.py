@@ -70,6 +70,10 @@ class Admission:
         quota = self.rules.teams[team].quota if team in self.rules.teams else None
         return math.inf if quota is None else quota - self.occupancy.team_gpus[team]
 
+    def is_owed(self, job: JobSpec) -> bool:
+        """Whether its team has a quota, and enough of it left."""
+        return job.gpus <= self.quota_left(job.team) < math.inf
+
     def unfit(self, job: JobSpec) -> frozenset[str]:
         """The nodes that would not take it even if they were empty."""
         if (key := requirements_of(job)) not in self._unfit:

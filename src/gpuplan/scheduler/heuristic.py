@@ -1,6 +1,5 @@
 """The heuristic: dispatch in order for step 0, a list schedule for the rest, and a short search."""
 
-import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
@@ -67,8 +66,7 @@ def _alternatives(step: Step, first: Answer) -> Iterator[StandingPlan]:
     started = [
         attempt
         for job_id, attempt in first.cluster.started.items()
-        if job_id not in step.cluster.started
-        and step.cluster.admission.quota_left(attempt.job.team) == math.inf
+        if job_id not in step.cluster.started and not step.cluster.admission.is_owed(attempt.job)
     ]
     for attempt in sorted(started, key=lambda attempt: -attempt.gpus)[: max(moves - 1, 0)]:
         yield replace(first.plan, held=(attempt.job.id,))

@@ -85,7 +85,7 @@ def preempt_for_quotas(
         return
     admission, queue, refused = cluster.admission, Queue(context), set()
     for job in (queue.jobs[index] for index in queue.order()):
-        is_owed = job.gpus <= admission.quota_left(job.team) < math.inf and admission.allows(job, job.gpus)
+        is_owed = admission.is_owed(job) and admission.allows(job, job.gpus)
         if not is_owed or job.id in cluster.started or (shape := cluster.shape_of(job)) in refused:
             continue
         _dispatch_alone(context, cluster, job, reserved)

@@ -54,6 +54,9 @@ def improve(step: Step, reserved: Mapping[str, Reservation], time: Instant, seco
 
     placed = step.cluster.copy()
     follow(context, placed, _step_0(step, found, proposal), reserved)
+    # The problem does not know that a job within its team's quota goes first, so none is held back.
+    if owed := [job for job in step.queue.jobs if placed.admission.is_owed(job)]:
+        dispatch(context, placed, StandingPlan(), reserved, Queue(context, owed))
     # Later periods may start part of a job, so on paper it can pay to leave GPUs that no whole job could use.
     filled = placed.copy()
     dispatch(context, filled, StandingPlan(), reserved, step.queue)
@@ -96,7 +99,7 @@ def _completed(
 def follow(
     context: SchedulingContext, cluster: ClusterState, proposal: Proposal, reserved: Mapping[str, Reservation]
 ) -> None:
-    """Carry out as much of a proposal as is still legal. A job is stopped only if its GPUs are then needed."""
+    """Carry out as much of a proposal as is still legal. A job is stopped only if its GPUs are needed."""
     running = context.snapshot.running
     stops = [a for a in running if a.job.id in proposal.stops and has_made_progress(context, a)]
     jobs = [job for job in context.snapshot.waiting if job.id in proposal.starts]
