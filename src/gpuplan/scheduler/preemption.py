@@ -10,7 +10,7 @@ import numpy as np
 from gpuplan.config.services import ServiceSettings
 from gpuplan.model.jobs import Attempt, JobSpec
 from gpuplan.model.snapshot import Reason
-from gpuplan.model.units import Floats
+from gpuplan.model.units import HOUR
 from gpuplan.scheduler.cluster_state import ClusterState
 from gpuplan.scheduler.context import SchedulingContext
 from gpuplan.scheduler.dispatch import dispatch
@@ -58,17 +58,28 @@ def stop_for_job(
         victims = [a for a in victims if a.job.team == job.team or not 0 <= quota_left(a.job.team) < math.inf]
     if victims and not is_due(context, job):
         most = Queue(context, [job]).urgency[0] / context.parameters.urgency_to_stop
-        victims = list(compress(victims, _urgency_if_stopped(context, victims) < most))
+        victims = list(compress(victims, _as_if_stopped(context, victims).urgency < most))
     _stop_until(cluster, victims, has_room)
 
 
 def stoppable_jobs(context: SchedulingContext) -> list[Attempt]:
-    """The running jobs that the MILP may stop: the least urgent that have had time to make progress."""
+    """The running jobs that the MILP may stop: the least urgent, and those that would gain most by growing.
+
+    One that has already waited long is left alone, or nodes would be emptied for it again and again.
+    """
     attempts = [attempt for attempt in context.snapshot.running if has_made_progress(context, attempt)]
     if not attempts:
         return []
-    order = np.argsort(_urgency_if_stopped(context, attempts), kind="stable")
-    return [attempts[index] for index in order[: context.parameters.most_stops]]
+    queue, most = _as_if_stopped(context, attempts), context.parameters.most_stops
+    patient = np.flatnonzero(queue.waited * HOUR < context.parameters.longest_wait_to_stop).tolist()
+    least_urgent = sorted(patient, key=queue.urgency.__getitem__)
+    gains = queue.wait_costs * queue.hours / queue.gpus
+    growing = sorted((index for index in patient if can_grow(attempts[index])), key=lambda i: -gains[i])
+    return [attempts[index] for index in dict.fromkeys([*least_urgent[:most], *growing[:most]])]
+
+
+def can_grow(attempt: Attempt) -> bool:
+    return 2 * attempt.gpus <= (attempt.job.max_gpus or 0)
 
 
 def has_made_progress(context: SchedulingContext, attempt: Attempt) -> bool:
@@ -132,8 +143,8 @@ def _may_stop(context: SchedulingContext, attempt: Attempt) -> bool:
     return context.settings.may_stop(attempt.job) and not attempt.terminating
 
 
-def _urgency_if_stopped(context: SchedulingContext, attempts: Sequence[Attempt]) -> Floats:
-    return Queue(context.after_stopping(attempts), [attempt.job for attempt in attempts]).urgency
+def _as_if_stopped(context: SchedulingContext, attempts: Sequence[Attempt]) -> Queue:
+    return Queue(context.after_stopping(attempts), [attempt.job for attempt in attempts])
 
 
 def _stoppable(

@@ -282,15 +282,23 @@ class Step:
             lost = context.settings.seconds_lost(attempt.job, context.snapshot.time - attempt.started) / HOUR
             cost = lost * float(queue.wait_costs[index] + attempt.job.priority * attempt.gpus)
             load = Load(held, held * context.is_within_loan(context.period_seconds))
-            # Running on is its cheapest choice, so no restart may seem to gain by another size.
             stop = Stop(list(context.pools).index(pool), cost * context.parameters.stop_cost_factor, load)
-            classes.append(replace(job_class, stop=stop, options=_at_own_size(job_class, attempt)))
+            classes.append(
+                replace(job_class, stop=stop, options=_restarts(job_class, stop.pool, attempt.gpus))
+            )
         return classes
 
 
-def _at_own_size(job_class: JobClass, attempt: Attempt) -> list[Option]:
-    options = [option for option in job_class.options if option.gpus == attempt.gpus]
-    return [replace(option, costs=option.costs - option.costs[0], first_period=1) for option in options]
+def _restarts(job_class: JobClass, pool: int, gpus: int) -> list[Option]:
+    """A running job's options after a stop: its own size or a larger one, with costs beside running on."""
+    same = [option for option in job_class.options if option.gpus == gpus]
+    restarts = [replace(option, costs=option.costs - option.costs[0], first_period=1) for option in same]
+    return restarts + [
+        replace(larger, costs=larger.costs - own.costs[0])
+        for own in same
+        for larger in job_class.options
+        if larger.pool == own.pool == pool and larger.gpus > gpus
+    ]
 
 
 def _ready_times(context: SchedulingContext) -> Mapping[str, Instant]:

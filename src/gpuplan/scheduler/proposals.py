@@ -18,7 +18,7 @@ from gpuplan.scheduler.context import SchedulingContext
 from gpuplan.scheduler.dispatch import PoolDispatch, dispatch
 from gpuplan.scheduler.lending import hand_over_idle, scale_up
 from gpuplan.scheduler.limits import step_0_limits
-from gpuplan.scheduler.preemption import grow_by_stopping, has_made_progress, stop_for_job
+from gpuplan.scheduler.preemption import can_grow, grow_by_stopping, has_made_progress, stop_for_job
 from gpuplan.scheduler.problem import Step
 from gpuplan.scheduler.queue import Queue
 from gpuplan.scheduler.state import PlannedStart, Proposal, Reservation, StandingPlan
@@ -32,7 +32,9 @@ def has_a_choice(context: SchedulingContext, cluster: ClusterState, stoppable: S
     if len(context.targets) > 1 or (stoppable and (context.snapshot.waiting or context.targets)):
         return True
     queue = Queue(context)
-    return any(PoolDispatch(context, cluster, pool, None).may_fit(queue).any() for pool in context.pools)
+    return any(map(can_grow, stoppable)) or any(
+        PoolDispatch(context, cluster, pool, None).may_fit(queue).any() for pool in context.pools
+    )
 
 
 def improve(step: Step, reserved: Mapping[str, Reservation], time: Instant, seconds: float) -> Proposal:
@@ -53,7 +55,7 @@ def improve(step: Step, reserved: Mapping[str, Reservation], time: Instant, seco
         return proposal
 
     placed = step.cluster.copy()
-    follow(context, placed, _step_0(step, found, proposal), reserved)
+    restarts = follow(context, placed, _step_0(step, found, proposal), reserved)
     # The problem does not know that a job within its team's quota goes first, so none is held back.
     if owed := [job for job in step.queue.jobs if placed.admission.is_owed(job)]:
         dispatch(context, placed, StandingPlan(), reserved, Queue(context, owed))
@@ -73,7 +75,8 @@ def improve(step: Step, reserved: Mapping[str, Reservation], time: Instant, seco
     }
     return replace(
         proposal,
-        plan=plan,
+        plan=_with_restarts(context, plan, cluster, restarts),
+        restarts=restarts,
         starts=starts,
         stops=tuple(job_id for job_id in cluster.stopped if job_id not in step.cluster.stopped),
         replicas={target.service.name: cluster.held(target.service) for target in context.targets},
@@ -98,8 +101,11 @@ def _completed(
 
 def follow(
     context: SchedulingContext, cluster: ClusterState, proposal: Proposal, reserved: Mapping[str, Reservation]
-) -> None:
-    """Carry out as much of a proposal as is still legal. A job is stopped only if its GPUs are needed."""
+) -> dict[str, int]:
+    """Carry out as much of a proposal as is still legal. Returns those of its restarts that were.
+
+    A job is stopped only if its GPUs are needed, or if there is room for it to grow.
+    """
     running = context.snapshot.running
     stops = [a for a in running if a.job.id in proposal.stops and has_made_progress(context, a)]
     jobs = [job for job in context.snapshot.waiting if job.id in proposal.starts]
@@ -115,6 +121,45 @@ def follow(
         with cluster.because(Reason("milp", text)):
             scale_up(cluster, target, context.targets, proposal.replicas, reserved)
             grow_by_stopping(context, cluster, service, proposal.replicas.get(service.name, 0), stops)
+    return _stop_to_grow(context, cluster, proposal, reserved, stops)
+
+
+def _stop_to_grow(
+    context: SchedulingContext,
+    cluster: ClusterState,
+    proposal: Proposal,
+    reserved: Mapping[str, Reservation],
+    stops: Sequence[Attempt],
+) -> dict[str, int]:
+    """Each job restarts in a later cycle, once it is back in the queue. `later` is the cluster by then."""
+    later, restarts = cluster.copy(), {}
+    for attempt in stops:
+        job, pool = attempt.job, context.pool_of(attempt)
+        if (gpus := proposal.restarts.get(job.id)) and job.id not in cluster.stopped:
+            later.stop(attempt)
+            if PoolDispatch(context, later, pool, reserved.get(pool)).start(job, gpus):
+                text = f"It should end sooner if it restarts on {gpu_count(gpus)}."
+                with cluster.because(Reason("milp", text)):
+                    cluster.stop(attempt)
+                restarts[job.id] = gpus
+            else:
+                later.undo_preemption(attempt)
+    return restarts
+
+
+def _with_restarts(
+    context: SchedulingContext, plan: StandingPlan, cluster: ClusterState, restarts: Mapping[str, int]
+) -> StandingPlan:
+    """The plan, with the jobs that were stopped to grow due to start at once."""
+    now = context.snapshot.time
+    starts = {
+        job_id: replace(
+            plan.starts[job_id], time=now, pool=context.pool_of(cluster.stopped[job_id]), gpus=gpus
+        )
+        for job_id, gpus in restarts.items()
+    }
+    held = tuple(job_id for job_id in plan.held if job_id not in restarts)
+    return replace(plan, starts={**plan.starts, **starts}, held=held)
 
 
 def _start(
@@ -145,10 +190,18 @@ def _step_0(step: Step, schedule: Schedule, proposal: Proposal) -> Proposal:
         options = [o for o in job_class.options for _ in range(round(schedule.starts[o][0]))]
         for job_id, option in zip(job_class.jobs, options, strict=False):
             starts[job_id] = PlannedStart(0, None, step.problem.pools[option.pool].name, option.gpus)
+    stopped = [job_class for job_class in step.problem.classes if job_class in schedule.stops]
+    sizes = {attempt.job.id: attempt.gpus for attempt in step.context.snapshot.running}
     return replace(
         proposal,
         starts=starts,
-        stops=tuple(job_class.jobs[0] for job_class in step.problem.classes if job_class in schedule.stops),
+        stops=tuple(job_class.jobs[0] for job_class in stopped),
+        restarts={
+            job_class.jobs[0]: option.gpus
+            for job_class in stopped
+            for option in job_class.options
+            if option.gpus > sizes[job_class.jobs[0]] and schedule.starts[option][1] > 0.5
+        },
         replicas={service.service: gpus for service, gpus in schedule.replicas.items()},
     )
 

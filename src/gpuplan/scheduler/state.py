@@ -101,8 +101,8 @@ class Proposal:
     """The MILP's answer for the step that begins at `step_start`, from the cluster as it was at `time`.
 
     `plan` is None unless it beat the heuristic's. `starts`, `stops` and `replicas` are then its step 0, and
-    `changes` says in words how that differs. No plan can cost less than `bound`. A solve that failed, or has
-    not answered yet, has only a `warning`.
+    `changes` says in words how that differs. `restarts` has the larger size of each job that is stopped to
+    grow. No plan can cost less than `bound`. A solve that failed, or has not answered, has only a `warning`.
     """
 
     time: Instant
@@ -110,6 +110,7 @@ class Proposal:
     plan: StandingPlan | None = None
     starts: Mapping[str, PlannedStart] = field(default_factory=dict)
     stops: tuple[str, ...] = ()
+    restarts: Mapping[str, int] = field(default_factory=dict)
     replicas: Mapping[str, int] = field(default_factory=dict)
     changes: tuple[str, ...] = ()
     heuristic_cost: float | None = None
