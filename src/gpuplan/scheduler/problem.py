@@ -26,7 +26,7 @@ from gpuplan.optimizer.live.problem import (
 )
 from gpuplan.scheduler.cluster_state import ClusterState, whole_replicas
 from gpuplan.scheduler.context import SchedulingContext
-from gpuplan.scheduler.lending import kept_gpus
+from gpuplan.scheduler.lending import Lender, kept_gpus
 from gpuplan.scheduler.queue import Queue
 from gpuplan.scheduler.risk import expected_unmet
 from gpuplan.scheduler.service_targets import ServiceTarget
@@ -273,7 +273,7 @@ class Step:
         context = self.context
         queue = Queue(context.after_stopping(attempts), [attempt.job for attempt in attempts])
         groups = [np.array([index]) for index, job in enumerate(queue.jobs) if self._places_for(job)]
-        classes = []
+        classes, unwanted = [], {pool: self._unwanted_gpus(pool) for pool in context.pools}
         for job_class, (index,) in zip(self._classes(queue, groups), groups, strict=True):
             attempt = attempts[index]
             pool = context.pool_of(attempt)
@@ -284,20 +284,32 @@ class Step:
             load = Load(held, held * context.is_within_loan(context.period_seconds))
             stop = Stop(list(context.pools).index(pool), cost * context.parameters.stop_cost_factor, load)
             classes.append(
-                replace(job_class, stop=stop, options=_restarts(job_class, stop.pool, attempt.gpus))
+                replace(
+                    job_class,
+                    stop=stop,
+                    options=_restarts(job_class, stop.pool, attempt.gpus, unwanted[pool]),
+                )
             )
         return classes
 
+    def _unwanted_gpus(self, pool: str) -> int:
+        """Those that would be spare even if every waiting job started."""
+        spare = Lender(self.cluster, pool, self.context.targets_in(pool), recallable=True).spare()
+        return spare - sum(job.gpus for job in self.queue.jobs if job.may_use(pool))
 
-def _restarts(job_class: JobClass, pool: int, gpus: int) -> list[Option]:
-    """A running job's options after a stop: its own size or a larger one, with costs beside running on."""
+
+def _restarts(job_class: JobClass, pool: int, gpus: int, unwanted: int) -> list[Option]:
+    """A running job's options after a stop, with their costs beside running on.
+
+    It grows only into `unwanted` GPUs. A larger size is less efficient, which a long queue would pay for.
+    """
     same = [option for option in job_class.options if option.gpus == gpus]
     restarts = [replace(option, costs=option.costs - option.costs[0], first_period=1) for option in same]
     return restarts + [
         replace(larger, costs=larger.costs - own.costs[0])
         for own in same
         for larger in job_class.options
-        if larger.pool == own.pool == pool and larger.gpus > gpus
+        if larger.pool == own.pool == pool and gpus < larger.gpus <= gpus + unwanted
     ]
 
 
