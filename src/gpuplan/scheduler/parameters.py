@@ -54,8 +54,6 @@ class SchedulerParameters:
     stop_cost_factor: float = 2.0
     # A job is stopped only for one that is this many times as urgent, or whose deadline is near.
     urgency_to_stop: float = 2.0
-    # Once a job has waited this long in all, the MILP no longer stops it.
-    longest_wait_to_stop: float = 48 * HOUR
     # The MILP explores this many branch-and-bound nodes at most.
     milp_nodes: int = 20
 

@@ -10,7 +10,6 @@ import numpy as np
 from gpuplan.config.services import ServiceSettings
 from gpuplan.model.jobs import Attempt, JobSpec
 from gpuplan.model.snapshot import Reason
-from gpuplan.model.units import HOUR
 from gpuplan.scheduler.cluster_state import ClusterState
 from gpuplan.scheduler.context import SchedulingContext
 from gpuplan.scheduler.dispatch import dispatch
@@ -63,18 +62,14 @@ def stop_for_job(
 
 
 def stoppable_jobs(context: SchedulingContext) -> list[Attempt]:
-    """The running jobs that the MILP may stop: the least urgent, and those that would gain most by growing.
-
-    One that has already waited long is left alone, or nodes would be emptied for it again and again.
-    """
+    """The running jobs that the MILP may stop: the least urgent, and those that gain most by growing."""
     attempts = [attempt for attempt in context.snapshot.running if has_made_progress(context, attempt)]
     if not attempts:
         return []
     queue, most = _as_if_stopped(context, attempts), context.parameters.most_stops
-    patient = np.flatnonzero(queue.waited * HOUR < context.parameters.longest_wait_to_stop).tolist()
-    least_urgent = sorted(patient, key=queue.urgency.__getitem__)
-    gains = queue.wait_costs * queue.hours / queue.gpus
-    growing = sorted((index for index in patient if can_grow(attempts[index])), key=lambda i: -gains[i])
+    least_urgent = np.argsort(queue.urgency, kind="stable").tolist()
+    by_gain = np.argsort(-queue.wait_costs * queue.hours / queue.gpus, kind="stable").tolist()
+    growing = [index for index in by_gain if can_grow(attempts[index])]
     return [attempts[index] for index in dict.fromkeys([*least_urgent[:most], *growing[:most]])]
 
 
