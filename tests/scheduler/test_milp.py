@@ -61,6 +61,17 @@ def test_the_milp_stops_a_job_and_says_for_whom():
     assert decision.drawing.plan.start_of("long") == 2
 
 
+def test_the_milp_restarts_a_job_at_a_larger_size_on_gpus_that_no_other_wants():
+    job = {"hours": 80, "max_gpus": 4, "checkpointable": True}
+    scene = Scene(cluster()).runs("elastic", {"node-0": 1}, age=3, **job)
+    decision = scene.decide_in_full()
+    assert stopped(decision) == ["elastic"]
+    assert decision.actions[0].reason.text == "It should end sooner if it restarts on 4 GPUs."
+    requeued = Scene(cluster()).waits("elastic", 1, waited=3, **job).waits("new", 8, hours=500)
+    assert sizes(requeued.decide(state=decision.state)) == {"elastic": 4}
+    assert not stopped(scene.waits("new", 8, hours=500).decide_in_full())
+
+
 def test_the_milp_moves_replicas_between_services():
     large = {"max_gpus": 64, "swap_cap": 64}
     scene = Scene(cluster(chat(**large), chat(name="code", served="90%", **large), nodes=8))

@@ -26,13 +26,13 @@ class SchedulerParameters:
     # The order of the queue
 
     # An hour's wait costs a new one-GPU job of priority 1 this many GPU-hours.
-    wait_cost: float = 2.0
+    wait_cost: float = 3.0
     # After waiting this long, it costs twice that.
     patience: float = 48 * HOUR
     # A bigger job's wait costs its GPUs to this power more, or it would always be last.
-    size_exponent: float = 0.5
+    size_exponent: float = 0.25
     # Work that is put off is not lost, so a job may risk only this share of its value.
-    value_at_stake: float = 0.5
+    value_at_stake: float = 0.15
     # A job goes to the front once it has less than this to spare before its deadline.
     deadline_margin: float = 12 * HOUR
     # A later arrival that finds its GPUs taken is expected to wait this many hours.
