@@ -21,9 +21,9 @@ def two_deadlines_would_be_missed(scene=None):
 
 
 def a_long_job_could_grow():
-    # On one GPU it takes 80 hours, and on four it takes 25. Growing puts a two-hour job off.
-    scene = Scene(cluster()).waits("elastic", 1, hours=80, max_gpus=4)
-    return scene.waits("six", 6, hours=2).waits("one", 1, hours=2)
+    # On one GPU it takes 20 hours, and on four about 6. Growing puts a wide job off by less than it saves.
+    scene = Scene(cluster()).waits("elastic", 1, hours=20, max_gpus=4)
+    return scene.waits("six", 6, hours=8).waits("one", 1, hours=2)
 
 
 def a_long_job_is_in_the_way():

@@ -59,12 +59,7 @@ def improve(step: Step, reserved: Mapping[str, Reservation], time: Instant, seco
     # The problem does not know that a job within its team's quota goes first, so none is held back.
     if owed := [job for job in step.queue.jobs if placed.admission.is_owed(job)]:
         dispatch(context, placed, StandingPlan(), reserved, Queue(context, owed))
-    # Later periods may start part of a job, so on paper it can pay to leave GPUs that no whole job could use.
-    filled = placed.copy()
-    dispatch(context, filled, StandingPlan(), reserved, step.queue)
-    candidates = [placed, filled] if filled.started != placed.started else [placed]
-    answers = [_completed(step, milp, cluster, reserved) for cluster in candidates]
-    best = min(answers, key=lambda answer: answer.cost)
+    best = min(_with_gaps_filled(step, milp, placed, reserved), key=lambda answer: answer.cost)
     cluster, plan, found_cost = best.cluster, best.plan, step.problem.cost(best.schedule)
     if found_cost >= cost - least_gain or best.cost >= first.cost:
         return proposal
@@ -84,6 +79,22 @@ def improve(step: Step, reserved: Mapping[str, Reservation], time: Instant, seco
         cost=found_cost,
         bound=min(bound, found_cost),
     )
+
+
+def _with_gaps_filled(
+    step: Step, milp: "Milp", placed: ClusterState, reserved: Mapping[str, Reservation]
+) -> Iterator[heuristic.Answer]:
+    """The MILP's step 0 as it is, and with the GPUs that it leaves offered to the jobs that it put off.
+
+    Later periods may start part of a job, so on paper it can pay to put off what could as well start now.
+    """
+    yield (answer := _completed(step, milp, placed.copy(), reserved))
+    tried = [placed.started]
+    for plan in (StandingPlan(), replace(answer.plan, held=())):
+        dispatch(step.context, filled := placed.copy(), plan, reserved, step.queue)
+        if filled.started not in tried:
+            tried.append(filled.started)
+            yield _completed(step, milp, filled, reserved)
 
 
 def _completed(
