@@ -74,7 +74,7 @@ def test_the_milp_restarts_a_job_at_a_larger_size_on_gpus_that_no_other_wants():
 
 def test_the_milp_moves_replicas_between_services():
     large = {"max_gpus": 64, "swap_cap": 64}
-    scene = Scene(cluster(chat(**large), chat(name="code", served="90%", **large), nodes=8))
+    scene = Scene(cluster(chat(**large), chat(name="code", served="87.5%", **large), nodes=8))
     scene.serves("chat", {f"node-{n}": 8 for n in range(7)}, [8]).serves("code", {"node-7": 8}, [8])
     # Both have their floors, but one time in four "code" wants the whole cluster.
     scene.demand["code"].quantiles[:, 4:] = 64
