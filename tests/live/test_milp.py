@@ -20,6 +20,7 @@ from gpuplan.model.forecasts import DemandForecast, Forecasts, SurvivalCurve
 from gpuplan.model.snapshot import ScaleService, StartJob, StopJob
 from gpuplan.model.units import HOUR, WEEK
 from gpuplan.scheduler.cycle import cycle
+from gpuplan.scheduler.problem import Step
 from gpuplan.storage.audit import read_audit
 from gpuplan.training.champions import Models
 from tests.installations import Clock
@@ -31,7 +32,7 @@ from tests.live.slurm_rig import slurm, slurm_rig  # noqa: F401
 def contenders():
     """Each job's GPUs, hours and description. The 8-GPU ones are more urgent, but make the others late."""
     deadline = datetime.now(UTC) + timedelta(hours=36)
-    urgent, due = (8, 20, {"priority": 2}), (4, 18, {"deadline": deadline.isoformat()})
+    urgent, due = (8, 20, {}), (4, 18, {"priority": 0.5, "deadline": deadline.isoformat()})
     return {"eight": urgent, "later-eight": urgent, "four": due, "another-four": due}
 
 
@@ -137,7 +138,9 @@ def test_kubernetes_carries_out_the_milps_starts_and_its_stop(cluster, one_node)
     assert cluster.job("long")["spec"]["suspend"] and not cluster.pods("long")
 
 
-def test_kubernetes_carries_out_the_milps_replica_counts(cluster, one_node, prometheus):
+def test_kubernetes_carries_out_the_milps_replica_counts(cluster, one_node, prometheus, monkeypatch):
+    # On eight GPUs, no change of replicas alone is a clear gain.
+    monkeypatch.setattr(Step, "least_gain", 0.1)
     span, services = (time.time() - HOUR, time.time() + 2 * HOUR), []
     prometheus.serve(vllm("chat", lambda _: 0.5, *span), vllm("code", lambda _: 3, *span))
     for name, served in (("chat", "99%"), ("code", "90%")):
