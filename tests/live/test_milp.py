@@ -87,7 +87,7 @@ def what(action):
 
 
 def test_slurm_carries_out_the_milps_starts_and_its_stop(slurm, tmp_path):
-    nodes, pools = [{"name": "a100", "names": ["n1"], "gpus": 8}], [{"gpu_type": "a100"}]
+    nodes, pools = [{"name": "a100", "names": ["n1"], "gpus": 8}], [{"manager": "slurm"}]
     config = slurm.config(tmp_path, nodes=nodes, pools=pools)
     eight, later, four, another = (
         slurm.submit(f"--time={hours}:00:00", gpus=gpus, **says)
