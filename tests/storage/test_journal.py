@@ -81,7 +81,7 @@ def test_a_stored_plan_keeps_its_expected_starts_and_reasons(engine):
 def test_a_proposal_is_kept_for_its_own_mode_and_step(engine):
     journal, starts = Journal(engine), {"a": PlannedStart(0, 1800, "default", 4)}
     answer = Proposal(
-        1, 0, StandingPlan("milp", starts, ("b",)), starts, ("c",), {"chat": 2}, ("More.",), 9, 8, 6
+        1, 0, StandingPlan("milp", starts, ("b",)), starts, ("c",), {"c": 2}, {"chat": 2}, ("More.",), 9, 8, 6
     )
     late = Proposal.unanswered(1700, 1800, "is late")
     for proposal in (Proposal.unanswered(0, 0, "is late"), answer, late):
