@@ -270,10 +270,10 @@ def test_drift_is_logged_and_starts_one_retrain(folder):
 
 
 def test_a_rollback_says_what_it_did_and_how_to_undo_it(folder):
-    result = forked(folder, "rollback", "demand")
+    result = forked(folder, "rollback", "run-time")
     assert (result.returncode, result.stderr) == (0, "")
-    assert "gpuplan-demand-synthetic went from version 1 to the priors" in result.stdout
-    assert result.stdout.endswith("gpuplan rollback demand --to 1\n")
+    assert "gpuplan-run-time-synthetic went from version 1 to the priors" in result.stdout
+    assert result.stdout.endswith("gpuplan rollback run-time --to 1\n")
 
 
 def test_a_retrain_says_what_became_of_each_forecaster(folder):
