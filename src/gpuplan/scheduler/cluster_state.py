@@ -115,12 +115,14 @@ class ClusterState:
         return block is not None
 
     def start_what_fits(self, jobs: Iterable[JobSpec]) -> None:
-        no_room = set()
+        no_room, free = set(), sum(max(gpus, 0) for gpus in self.free.values())
         for job in jobs:
-            if self.admission.allows(job, job.gpus):
-                shape = self.shape_of(job)
-                if shape not in no_room and not self.try_to_start(job):
-                    no_room.add(shape)
+            if job.gpus > free or not self.admission.allows(job, job.gpus):
+                continue
+            if (shape := self.shape_of(job)) not in no_room and self.try_to_start(job):
+                free -= job.gpus
+            else:
+                no_room.add(shape)
 
     def shape_of(self, job: JobSpec) -> Hashable:
         """If one job finds no free block, no other of its shape will."""

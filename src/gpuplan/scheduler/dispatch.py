@@ -68,13 +68,9 @@ class PoolDispatch:
 
     def start_in_order(self, queue: Queue, order: Ints, plan: StandingPlan) -> None:
         """Jobs within their team's quota go before any that would borrow."""
-        if not len(order := self._affordable(queue, order[self.may_fit(queue)[order]])):
-            return
-        skipped, refused, borrowers = (
-            {*plan.held, *self._cluster.started, *self._cluster.stopped},
-            set(),
-            list[int](),
-        )
+        order, too_dear = self._affordable(queue, order[self.may_fit(queue)[order]])
+        skipped = {*plan.held, *self._cluster.started, *self._cluster.stopped}
+        refused, borrowers = set(), list[int]()
         wanted, admission = int(queue.gpus[order].sum()), self._cluster.admission
         for indexes in (order.tolist(), borrowers):
             for index in indexes:
@@ -89,7 +85,9 @@ class PoolDispatch:
                     borrowers.append(index)
                 else:
                     wanted -= job.gpus
-                    if not self._start_at_best_size(queue, index, plan, idle=self.spare - wanted):
+                    if index in too_dear or not self._start_at_best_size(
+                        queue, index, plan, self.spare - wanted
+                    ):
                         refused.add(likeness)
 
     def may_fit(self, queue: Queue) -> NDArray[np.bool_]:
@@ -141,18 +139,20 @@ class PoolDispatch:
             prices > self._context.parameters.share_of_owners_risk * self._owner[2], np.inf, prices
         )
 
-    def _affordable(self, queue: Queue, order: Ints) -> Ints:
-        """Prices only rise, so a job that is too dear now need not be asked again."""
+    def _affordable(self, queue: Queue, order: Ints) -> tuple[Ints, set[int]]:
+        """Price the first job of each curve and size. Prices only rise, so one that is too dear stays so.
+
+        Returns the order without those that are too dear and have no like, and the rest that are too dear.
+        """
         if len(order) < 2:
-            return order
+            return order, set()
         kinds = queue.curve_of[order] * (self.spare + 1) + queue.gpus[order]
         _, first, kind_of = np.unique(kinds, return_index=True, return_inverse=True)
         examples = [queue.jobs[index] for index in order[first].tolist()]
         prices = self.prices(examples, [job.gpus for job in examples])
-        # Another size, or another job of the same curve and size, may be cheaper or worth more.
-        is_sure = np.array([not job.max_gpus for job in examples]) & (np.bincount(kind_of) == 1)
-        is_dear = is_sure & (prices > queue.worth(order[first]))
-        return np.asarray(order[~is_dear[kind_of]])
+        is_dear = np.array([not job.max_gpus for job in examples]) & (prices > queue.worth(order[first]))
+        is_dropped = is_dear & (np.bincount(kind_of) == 1)
+        return order[~is_dropped[kind_of]], set(order[first[is_dear & ~is_dropped]].tolist())
 
     def _start_at_best_size(self, queue: Queue, index: int, plan: StandingPlan, idle: int) -> bool:
         """It grows as far as the plan says, or else into `idle` GPUs, which no other job wants."""
