@@ -7,7 +7,6 @@ import signal
 import socket
 from collections import Counter
 from contextlib import closing
-from functools import partial
 
 import pytest
 
@@ -100,8 +99,11 @@ def on_slurm(slurm, tmp_path):  # noqa: F811
 
 @pytest.fixture(autouse=True)
 def impatient(monkeypatch):
-    at_once = partial(safeguards.backed_off, parameters=SchedulerParameters(first_backoff=0))
-    monkeypatch.setattr("gpuplan.controller.writer.backed_off", at_once)
+    def at_once(state, reasons, now, _parameters=None):
+        return safeguards.backed_off(state, reasons, now, SchedulerParameters(first_backoff=0))
+
+    for module in ("controller.writer", "scheduler.cycle"):
+        monkeypatch.setattr(f"gpuplan.{module}.backed_off", at_once)
     monkeypatch.setattr(loop_module, "load_models", lambda _: Models())
 
 
