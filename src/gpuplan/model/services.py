@@ -63,11 +63,14 @@ def coverage(
         window = holdings[max(bisect_right(changes, since) - 1, 0) : max(bisect_right(changes, until), 1)]
         return sum(min(holding.nodes.get(node, 0) for holding in window) for node in window[-1].nodes)
 
+    def held_for(seconds: float) -> Floats:
+        return np.array([held_throughout(time - seconds, time) for time in middles.tolist()], dtype=float)
+
     return Coverage(
         edges,
         wanted=gpus[np.searchsorted(sampled, middles, side="right")],
-        held=np.array([held_throughout(time, time) for time in middles], dtype=float),
-        serving=np.array([held_throughout(time - warmup_seconds, time) for time in middles], dtype=float),
+        held=(held := held_for(0)),
+        serving=held_for(warmup_seconds) if warmup_seconds else held,
     )
 
 

@@ -69,6 +69,8 @@ class PoolDispatch:
     def start_in_order(self, queue: Queue, order: Ints, plan: StandingPlan) -> None:
         """Jobs within their team's quota go before any that would borrow."""
         order, too_dear = self._affordable(queue, order[self.may_fit(queue)[order]])
+        if not len(order):
+            return
         skipped = {*plan.held, *self._cluster.started, *self._cluster.stopped}
         refused, borrowers = set(), list[int]()
         wanted, admission = int(queue.gpus[order].sum()), self._cluster.admission

@@ -31,8 +31,10 @@ def decide(
     If no job is new and none can start, there is nothing to choose, and the last plan stands.
     """
     standing, tried = StandingPlan(starts=context.state.plan.starts), cluster.copy()
-    dispatch(context, tried, standing, reserved)
-    if tried.started or standing.starts.keys() != {job.id for job in context.snapshot.waiting}:
+    is_same_queue = standing.starts.keys() == {job.id for job in context.snapshot.waiting}
+    if is_same_queue and standing.starts:
+        dispatch(context, tried, standing, reserved)
+    if tried.started or not is_same_queue:
         answer = solve(Step(context, cluster), reserved)
         return answer.cluster, answer.plan
     hand_over_idle(context.targets, cluster, reserved)

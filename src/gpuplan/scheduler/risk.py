@@ -127,9 +127,9 @@ class PoolRisk:
 
     def prices(self, gpus: Sequence[int] | Ints, alive: Floats) -> Floats:
         """The cost that starting each of these jobs, alone, would add. `alive` is `[job, ..., period]`."""
-        sizes, size_of = np.unique(np.append(0, gpus), return_inverse=True)
+        sizes = np.array(sorted({0, *gpus}))
         losses = self._losses_at(self.mean + sizes[:, None])
-        added = (losses - losses[:, :1])[:, size_of[1:]]
+        added = (losses - losses[:, :1])[:, sizes.searchsorted(gpus)]
         unmet, waiting = np.einsum("kjp,j...p->kj...", added, alive)
         return np.asarray(unmet * self._price_at(losses[0, 0].sum() + unmet / 2) + waiting)
 

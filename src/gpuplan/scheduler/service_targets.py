@@ -67,6 +67,8 @@ def service_target(
 
 
 def _ahead(demand: Floats, steps: int) -> Floats:
+    if not steps:
+        return demand
     padded = np.pad(demand, (0, steps), mode="edge")
     return np.asarray(np.lib.stride_tricks.sliding_window_view(padded, steps + 1).max(axis=1))
 

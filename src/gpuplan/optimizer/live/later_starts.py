@@ -43,7 +43,10 @@ def _cheapest_start(option: Option, pool: PoolCapacity, load: Load, most: int) -
     first = option.first_period
     room = np.maximum(pool.room - load.held, 0) + SLACK
     jobs: Floats = np.floor(1 / np.maximum((option.load.held[first:] / room).max(axis=1), 1 / (most + 0.5)))
-    added = pool.cost(load.firm + jobs[:, None] * option.load.firm[first:]) - pool.cost(load.firm)
-    costs = np.where(jobs > 0, option.costs[first:] + added.sum(axis=1) / np.maximum(jobs, 1), np.inf)
+    if not len(fitting := np.flatnonzero(jobs)):
+        return np.inf, first, 0
+    jobs, periods = jobs[fitting], first + fitting
+    added = pool.cost(load.firm + jobs[:, None] * option.load.firm[periods]) - pool.cost(load.firm)
+    costs = option.costs[periods] + added.sum(axis=1) / jobs
     best = int(costs.argmin())
-    return float(costs[best]), first + best, int(jobs[best])
+    return float(costs[best]), int(periods[best]), int(jobs[best])
