@@ -82,7 +82,10 @@ def test_whatever_forecasts_is_held_to_its_own_trial(with_champions, clock):
     assert [(drift.judged, drift.found, drift.has_new_history) for drift in champions] == [
         (True, False, True)
     ] * 2
-    assert champions[0].promised.error < priors[0].promised.error
+    # The error is read off a grid, so two forecasters may tie on it.
+    better, worse = champions[0].promised, priors[0].promised
+    assert better.error <= worse.error
+    assert abs(better.p90_coverage - 0.9) < abs(worse.p90_coverage - 0.9)
 
 
 def test_before_any_trial_there_is_nothing_to_drift_from(installation):

@@ -12,12 +12,13 @@ from gpuplan.forecast.boosting import REPEATABLE, lightgbm
 from gpuplan.forecast.demand.baseline import FEATURES, DemandHistory
 from gpuplan.forecast.demand.model import ANCHORS, DemandModel, ServiceFit, fit_tails
 from gpuplan.forecast.demand.series import known_series
-from gpuplan.model.units import DAY, WEEK, Floats, Instant, Ints, iso
+from gpuplan.model.units import DAY, HOUR, WEEK, Floats, Instant, Ints, iso
 
 BOOSTING = {"learning_rate": 0.25, "num_leaves": 6, "min_data_in_leaf": 100, "max_bin": 31}
 MOST_ROUNDS, PATIENCE = 20, 3
 WARM_UP = 3 * DAY
-ORIGINS_IN_ALL = 240
+# A finer series has more origins to learn from, up to the second of these.
+HOURS_OF_ORIGINS, ORIGINS_IN_ALL = 240, 800
 FEWEST_ORIGINS_EACH = 200
 NEAR_LEADS, FAR_LEADS = 3, 9
 FEWEST_EXAMPLES = 200
@@ -40,11 +41,12 @@ class Examples:
 def train(
     samples: pd.DataFrame, services: Sequence[ServiceSettings], now: Instant, step_seconds: float
 ) -> DemandModel:
-    origins = max(ORIGINS_IN_ALL // max(len(services), 1), FEWEST_ORIGINS_EACH)
     examples = {}
     for service in services:
         series = known_series(samples, service.name, now, step_seconds)
         if series and len(series.gpus) * series.period > WARM_UP + DAY:
+            in_all = min(ORIGINS_IN_ALL, round(HOURS_OF_ORIGINS * HOUR / series.period))
+            origins = max(in_all // len(services), FEWEST_ORIGINS_EACH)
             found = _examples(DemandHistory(series, service, now), origins)
             if np.bincount(found.days % 2, minlength=2).min() >= FEWEST_EXAMPLES / 2:
                 examples[service.name] = found
