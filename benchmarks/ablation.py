@@ -21,7 +21,7 @@ from gpuplan.model.units import HOUR
 from gpuplan.scheduler.parameters import DEFAULT_PARAMETERS, SchedulerParameters
 from gpuplan.scheduler.state import Proposal
 from gpuplan.simulation.case import Case, load_case
-from gpuplan.simulation.forecasters import LearnedForecasts, ReplayForecaster
+from gpuplan.simulation.forecasters import LearnedForecasts, NoForecasts, ReplayForecaster
 from gpuplan.simulation.metrics import ReplayMetrics, replay_metrics
 from gpuplan.simulation.replay import POLICIES, simulate
 
@@ -48,6 +48,10 @@ class WithoutRunTimes(WithoutBoosters):
         return replace(learned, run_times=dict.fromkeys(learned.run_times, self.CURVE))
 
 
+def _no_forecasts(_: Case) -> ReplayForecaster:
+    return NoForecasts()
+
+
 @dataclass(frozen=True)
 class Variant:
     policy: str = "fast"
@@ -64,7 +68,7 @@ VARIANTS = {
     "Without the forecast of arrivals too": Variant(parameters=_NO_ARRIVALS),
     "Without LightGBM too": Variant(parameters=_NO_ARRIVALS, forecaster=WithoutBoosters),
     "Without any forecast of run times too": Variant(parameters=_NO_ARRIVALS, forecaster=WithoutRunTimes),
-    "First fit, with the peak reserved": Variant("first-fit", forecaster=WithoutBoosters),
+    "First fit, with the peak reserved": Variant("first-fit", forecaster=_no_forecasts),
 }
 
 

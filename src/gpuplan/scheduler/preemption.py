@@ -57,7 +57,7 @@ def stop_for_job(
         victims = [a for a in victims if a.job.team == job.team or not 0 <= quota_left(a.job.team) < math.inf]
     if victims and not is_due(context, job):
         most = Queue(context, [job]).urgency[0] / context.parameters.urgency_to_stop
-        victims = list(compress(victims, _as_if_stopped(context, victims).urgency < most))
+        victims = list(compress(victims, Queue(context.after_stopping(victims)).urgency < most))
     _stop_until(cluster, victims, has_room)
 
 
@@ -66,14 +66,14 @@ def stoppable_jobs(context: SchedulingContext) -> list[Attempt]:
     attempts = [attempt for attempt in context.snapshot.running if has_made_progress(context, attempt)]
     if not attempts:
         return []
-    queue, most = _as_if_stopped(context, attempts), context.parameters.most_stops
+    queue, most = Queue(context.after_stopping(attempts)), context.parameters.most_stops
     least_urgent = np.argsort(queue.urgency, kind="stable").tolist()
     by_gain = np.argsort(-queue.wait_costs * queue.hours / queue.gpus, kind="stable").tolist()
-    growing = [index for index in by_gain if can_grow(attempts[index])]
+    growing = [index for index in by_gain if can_double(attempts[index])]
     return [attempts[index] for index in dict.fromkeys([*least_urgent[:most], *growing[:most]])]
 
 
-def can_grow(attempt: Attempt) -> bool:
+def can_double(attempt: Attempt) -> bool:
     return 2 * attempt.gpus <= (attempt.job.max_gpus or 0)
 
 
@@ -136,10 +136,6 @@ def _has_room_for_replica(cluster: ClusterState, service: ServiceSettings) -> bo
 
 def _may_stop(context: SchedulingContext, attempt: Attempt) -> bool:
     return context.settings.may_stop(attempt.job) and not attempt.terminating
-
-
-def _as_if_stopped(context: SchedulingContext, attempts: Sequence[Attempt]) -> Queue:
-    return Queue(context.after_stopping(attempts), [attempt.job for attempt in attempts])
 
 
 def _stoppable(

@@ -271,7 +271,7 @@ class Step:
     def _stoppable(self, attempts: Sequence[Attempt]) -> list[JobClass]:
         """Each is a class of its own, with what would be left of it after a stop."""
         context = self.context
-        queue = Queue(context.after_stopping(attempts), [attempt.job for attempt in attempts])
+        queue = Queue(context.after_stopping(attempts))
         groups = [np.array([index]) for index, job in enumerate(queue.jobs) if self._places_for(job)]
         classes, unwanted = [], {pool: self._unwanted_gpus(pool) for pool in context.pools}
         for job_class, (index,) in zip(self._classes(queue, groups), groups, strict=True):

@@ -18,7 +18,7 @@ from gpuplan.scheduler.context import SchedulingContext
 from gpuplan.scheduler.dispatch import PoolDispatch, dispatch
 from gpuplan.scheduler.lending import hand_over_idle, scale_up
 from gpuplan.scheduler.limits import step_0_limits
-from gpuplan.scheduler.preemption import can_grow, grow_by_stopping, has_made_progress, stop_for_job
+from gpuplan.scheduler.preemption import can_double, grow_by_stopping, has_made_progress, stop_for_job
 from gpuplan.scheduler.problem import Step
 from gpuplan.scheduler.queue import Queue
 from gpuplan.scheduler.state import PlannedStart, Proposal, Reservation, StandingPlan
@@ -32,7 +32,7 @@ def has_a_choice(context: SchedulingContext, cluster: ClusterState, stoppable: S
     if len(context.targets) > 1 or (stoppable and (context.snapshot.waiting or context.targets)):
         return True
     queue = Queue(context)
-    return any(map(can_grow, stoppable)) or any(
+    return any(map(can_double, stoppable)) or any(
         PoolDispatch(context, cluster, pool, None).may_fit(queue).any() for pool in context.pools
     )
 
