@@ -238,4 +238,5 @@ def test_a_failed_solve_commits_the_heuristics_plan_with_a_warning(monkeypatch):
     scene = two_deadlines_would_be_missed()
     decision = scene.decide_in_full()
     assert decision.actions == scene.decide().actions
-    assert decision.warnings[0] == "The MILP failed (out of memory), so the heuristic's plan is committed."
+    failed = "The MILP failed (out of memory), so the heuristic's plan is committed."
+    assert decision.warnings == (failed, *scene.publish().warnings)

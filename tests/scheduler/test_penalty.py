@@ -15,13 +15,13 @@ def penalty_after(*spells):
     return effective_penalty(SETTINGS.services[0], records)
 
 
-def test_the_default_target_starts_at_forty():
+def test_the_default_target_starts_at_fifty():
     assert penalty_after() == pytest.approx(50)
 
 
 def test_shortfall_raises_the_penalty_and_a_good_week_brings_it_back():
     assert penalty_after((3, 1.0)) > 70
-    assert penalty_after((3, 1.0), (336, 0.0)) < 50
+    assert penalty_after((3, 1.0), (336, 0.0)) < 40
 
 
 def test_the_penalty_is_clamped_both_ways():
