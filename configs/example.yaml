@@ -1,5 +1,5 @@
 # Copy this to gpuplan.yaml and edit it. Only `nodes` is required; docs/configuration.md lists every key.
-version: 1
+version: 2
 
 # The database, the models and the logs. A relative path lies beside this file.
 state_dir: .gpuplan
@@ -39,6 +39,8 @@ planning:
   horizon_hours: 24
   half_life_hours: 12        # Work this far ahead is worth half.
   time_limit_seconds: 30     # For each replan's full solve.
+  preempt_for_jobs: true     # A checkpointable job may be stopped for a more urgent one, and resumes later.
+  max_stops_per_day: 4       # After this many stops for each day since its submission, no job displaces it.
 
 schedule:
   replan_minutes: 30         # Left out, it follows step_minutes.

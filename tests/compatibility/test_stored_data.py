@@ -31,6 +31,7 @@ from tests.compatibility.probes import MODELS, NOW, RELEASE, output
 from tests.compatibility.recorded import RECORDED, assert_holds, stored_document
 
 HOUR = 3600
+MIGRATED = {"version": 2}
 
 
 def settings_of(installation):
@@ -62,10 +63,20 @@ def engine(connected):
 def test_a_configuration_keeps_every_key():
     settings = Settings.load(RELEASE / "every-key.yaml")
     paths = {"state_dir": str(settings.state_dir)}  # It is resolved, and /var may be a link.
-    recorded = RECORDED["every key"] | paths
+    recorded = RECORDED["every key"] | paths | MIGRATED
     recorded["kubernetes"] = recorded["kubernetes"] | {"kubeconfig": f"{settings.state_dir}/kubeconfig"}
     assert settings.state_dir.match("var/lib/gpuplan")
     assert_holds(settings.model_dump(mode="json", by_alias=True), recorded)
+
+
+@pytest.mark.parametrize("version", ["", "version: 1\n"])
+def test_an_older_configuration_reads_as_version_2_and_is_not_rewritten(tmp_path, version):
+    path, keys = tmp_path / "gpuplan.yaml", (RELEASE / "every-key.yaml").read_text().split("version: 1\n")[1]
+    path.write_text("version: 2\n" + keys)
+    current = Settings.load(path)
+    path.write_text(version + keys)
+    assert Settings.load(path) == current
+    assert path.read_text() == version + keys
 
 
 def test_a_problem_file_keeps_every_key():
@@ -78,7 +89,7 @@ def test_a_problem_file_keeps_every_key():
 
 def test_a_case_keeps_its_period_its_tables_and_the_defaults_that_it_relies_on():
     case = load_case(RELEASE / "case")
-    assert_holds(case.settings.model_dump(mode="json", by_alias=True), RECORDED["case"])
+    assert_holds(case.settings.model_dump(mode="json", by_alias=True), RECORDED["case"] | MIGRATED)
     assert (case.start, case.end) == (NOW - 60 - 12 * HOUR, NOW - 60 - 9 * HOUR)
     assert (list(case.jobs["run_seconds"]), list(case.demand["gpus"])) == ([3600, 1800], [1.5, 2.5])
 

@@ -97,6 +97,12 @@ def test_decimal_commas_empty_headings_and_any_letter_case_are_understood(tmp_pa
     assert settings.billing.time_zone == "Europe/Berlin"
 
 
+def test_a_file_of_version_1_may_use_the_keys_of_version_2(tmp_path):
+    text = "version: 1\nnodes: [{name: n, gpus: 8}]\nplanning: {preempt_for_jobs: no, max_stops_per_day: 2}"
+    planning = settings_from(tmp_path, text).planning
+    assert (planning.preempt_for_jobs, planning.max_stops_per_day) == (False, 2)
+
+
 def test_aliases_may_be_merged_and_overridden(tmp_path):
     text = "nodes: [&a {name: a, gpus: 8}, &b {<<: *a, name: b}, {<<: *b, name: c, gpus: 4}]"
     assert [node.gpus for node in settings_from(tmp_path, text).nodes] == [8, 8, 4]
@@ -109,6 +115,9 @@ def test_aliases_may_be_merged_and_overridden(tmp_path):
         ("planning: {horizon-hours: 4}", "planning: unknown key 'horizon-hours'; did you mean 'horizon_h"),
         ("services: [{metrics: {modle: a}}]", "services[0].metrics: unknown key 'modle'; did you mean 'mod"),
         ("horizon_hours: 4", "indent it under 'planning'"),
+        ("version: 3", "version: this gpuplan reads versions 1 to 2; upgrade it"),
+        ("version: 0", "version: this gpuplan reads versions 1 to 2"),
+        ("planning: {max_stops_per_day: 0}", "planning.max_stops_per_day: Input should be greater"),
         ("NODES: []", "'nodes' is given twice"),
         ("pools: [{price: 1,5}]", "write decimals with a point"),
         ("pools:\n- price: 1,500", "pools[0].price: a comma may mark decimals or thousands"),

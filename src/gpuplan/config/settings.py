@@ -21,7 +21,7 @@ from gpuplan.model.errors import InputError
 from gpuplan.model.jobs import JobSpec, ManagerName
 from gpuplan.model.units import HOUR, MINUTE, Instant
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 FLOW_START_SECONDS = 60
 MOST_NODES = 100_000
 
@@ -52,6 +52,8 @@ class PlanningSettings(Schema):
     half_life_hours: PositiveFloat = 12
     time_limit_seconds: PositiveFloat = 30
     lost_work_minutes: float = Field(default=30, ge=0, le=24 * 60)
+    preempt_for_jobs: bool = True
+    max_stops_per_day: int = Field(default=4, ge=1)
     usage_half_life_days: PositiveFloat = 7
 
 
@@ -164,10 +166,13 @@ class Settings(Schema):
 
     @field_validator("version")
     @classmethod
-    def _readable_version(cls, version: int) -> int:
-        if version != FORMAT_VERSION:
-            raise ValueError(f"this gpuplan reads version {FORMAT_VERSION}; upgrade it to read a newer file")
-        return version
+    def _migrated(cls, version: int) -> int:
+        """Version 2 only added keys that have defaults, so a file of version 1 needs no other change."""
+        if not 1 <= version <= FORMAT_VERSION:
+            raise ValueError(
+                f"this gpuplan reads versions 1 to {FORMAT_VERSION}; upgrade it to read a newer file"
+            )
+        return FORMAT_VERSION
 
     @field_validator("nodes")
     @classmethod
