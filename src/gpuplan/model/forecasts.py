@@ -62,6 +62,15 @@ def chances_at(curves: Sequence[SurvivalCurve], seconds: Floats) -> Floats:
     return np.asarray(low + (high - low) * (position - below))
 
 
+def chances_after(curves: Sequence[SurvivalCurve], seconds: Floats) -> Floats:
+    """`SurvivalCurve.after` for many curves at once: a row of chances for each."""
+    chances = chances_at(curves, seconds[:, None] + np.append(0, KNOT_SECONDS))
+    alive, left = chances[:, :1], chances[:, 1:] / np.maximum(chances[:, :1], _NO_CHANCE)
+    for row in np.flatnonzero(alive < _NO_CHANCE).tolist():
+        left[row] = curves[row].after(float(seconds[row])).chances
+    return np.asarray(left)
+
+
 def mean_chances(chances: Floats, seconds: Floats) -> Floats:
     """The mean of each curve between each time and the next, or 0 where the two are equal.
 

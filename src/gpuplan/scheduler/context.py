@@ -25,9 +25,11 @@ from gpuplan.scheduler.service_targets import ServiceTarget, effective_penalty, 
 from gpuplan.scheduler.state import Progress, SchedulerState, TeamUsage
 
 LEAST_CHANCE = 1e-6
+_NO_PROGRESS = Progress(0.0, 0.0, stops=0)
 
 # These change once a step, and are read at each of its events.
 _service_target = lru_cache(maxsize=512)(service_target)
+_with_recallable = lru_cache(maxsize=512)(ServiceTarget.with_recallable)
 _exposure_of = lru_cache(maxsize=256)(exposure_of)
 _curve_after = lru_cache(maxsize=1024)(SurvivalCurve.after)
 
@@ -68,9 +70,12 @@ class SchedulingContext:
         for attempt in stopped:
             job, ran = attempt.job, now - attempt.started
             pace = self.pace(job, attempt.gpus, self.pool_of(attempt))
-            earlier = progress[job.id].seconds if job.id in progress else 0.0
-            progress[job.id] = Progress(earlier + (ran - self.settings.seconds_lost(job, ran)) * pace, now)
+            earlier, kept = progress.get(job.id, _NO_PROGRESS), ran - self.settings.seconds_lost(job, ran)
+            progress[job.id] = Progress(earlier.seconds + kept * pace, now, earlier.stops + 1)
         return progress
+
+    def stops_so_far(self, job: JobSpec) -> int:
+        return self._progress.get(job.id, _NO_PROGRESS).stops
 
     @cached_property
     def forecasts(self) -> Forecasts:
@@ -83,12 +88,17 @@ class SchedulingContext:
     def targets(self) -> list[ServiceTarget]:
         """For each service, the most important first."""
         demand, records = self._whole_jobs.demand, self.state.records
-        return [
-            _service_target(
-                s, demand[s.name], self.step_start, effective_penalty(s, records, self.parameters)
-            )
-            for s in sorted(self.settings.services, key=lambda service: -service.priority)
-        ]
+        recallable, targets = Counter[str](), []
+        if self.settings.services and self.settings.planning.preempt_for_jobs:
+            for attempt in filter(lambda attempt: self.settings.may_stop(attempt.job), self.snapshot.running):
+                recallable[self.pool_of(attempt)] += attempt.gpus
+        for s in sorted(self.settings.services, key=lambda service: -service.priority):
+            penalty = effective_penalty(s, records, self.parameters)
+            target = _service_target(s, demand[s.name], self.step_start, penalty, self.parameters)
+            if gpus := min(recallable[s.pool], int(target.floor[0] - target.recall_floor[0])):
+                target, recallable[s.pool] = _with_recallable(target, gpus), recallable[s.pool] - gpus
+            targets.append(target)
+        return targets
 
     @cached_property
     def running_ids(self) -> set[str]:
@@ -158,9 +168,7 @@ class SchedulingContext:
             arrivals = _arrivals_in(pool, self._whole_jobs.arrivals, self._capacities)
             exposure = _exposure_of(self.targets_in(pool), arrivals, capacity, step, self.parameters)
             risk = self._risks[pool] = PoolRisk(capacity, exposure, self.typical_priority, self.parameters)
-            running, alive = self.still_running(pool)
-            firm = self._until_stopped([attempt.job for attempt in running], alive, self.period_seconds)
-            risk.add([attempt.gpus for attempt in running], firm)
+            risk.add([attempt.gpus for attempt in self.still_running(pool)[0]], self.firm_running(pool))
             risk.mean = risk.mean + self.closed_gpus(pool)
         return copy(self._risks[pool])
 
@@ -178,6 +186,13 @@ class SchedulingContext:
             self._still_running[pool] = running, alive
         return self._still_running[pool]
 
+    def firm_running(self, pool: str) -> Floats:
+        """Like `still_running`, but only for as long as each job cannot be stopped."""
+        running, alive = self.still_running(pool)
+        ages = self.snapshot.time - np.array([attempt.started for attempt in running])
+        since_start = ages[:, None] + self.period_seconds
+        return self._until_stopped([attempt.job for attempt in running], alive, since_start)
+
     def firm_if_started(
         self, jobs: Sequence[JobSpec], gpus: Sequence[int], pool: str, delay: float = 0.0
     ) -> Floats:
@@ -189,7 +204,7 @@ class SchedulingContext:
 
     def is_within_loan(self, since_start: Floats) -> NDArray[np.bool_]:
         """Whether a job is still too young to be stopped, in each period between these times."""
-        return _middles(since_start) <= self.parameters.shortest_loan
+        return _middles(since_start) <= self.parameters.shortest_loan * self.parameters.young_firm
 
     def opening(self, pool: str, gpus: int, share: int) -> int:
         """The first period in which enough nodes should be empty, for a job that needs them whole."""

@@ -20,7 +20,7 @@ from gpuplan.scheduler.drawing import draw
 from gpuplan.scheduler.lending import hand_over_idle
 from gpuplan.scheduler.obligations import meet_obligations, unserved
 from gpuplan.scheduler.parameters import DEFAULT_PARAMETERS, SchedulerParameters
-from gpuplan.scheduler.preemption import stoppable_jobs
+from gpuplan.scheduler.preemption import preempt_for_jobs, stoppable_jobs
 from gpuplan.scheduler.problem import Step
 from gpuplan.scheduler.proposals import follow, has_a_choice, improve
 from gpuplan.scheduler.safeguards import apply_safeguards, backed_off
@@ -57,6 +57,7 @@ def cycle(
         cluster, plan = heuristic.decide(context, cluster, reserved)
     elif context.snapshot.waiting:
         dispatch(context, cluster, plan, reserved)
+    preempt_for_jobs(context, cluster, plan, reserved)
 
     after = context.of(cluster.outcome(), _remember(context, cluster, replace(state, plan=plan), reserved))
     decision = Decision((*_withdrawals(snapshot), *cluster.actions()), after.state)
@@ -98,6 +99,7 @@ def next_wake(snapshot: Snapshot, state: SchedulerState) -> Instant:
     """When the clock alone next changes what may start: a warm-up or back-off ends, or a job is ready."""
     times = [warming.until for warming in state.warming.values()]
     times += [backoff.until for backoff in state.backoffs.values()]
+    times += [response.until for response in state.responses.values()]
     times += filter(None, [job.earliest for job in snapshot.waiting])
     return min((time for time in times if time > snapshot.time), default=math.inf)
 

@@ -201,10 +201,13 @@ class PoolDispatch:
         for attempt in self._cluster.started.values():
             if attempt.job.id not in context.running_ids and context.pool_of(attempt) == self.name:
                 risk.add([attempt.gpus], context.firm_if_started([attempt.job], [attempt.gpus], self.name))
+        if stopped := self._cluster.stopped:
+            gpus = [-a.gpus * (a.job.id in stopped) for a in context.still_running(self.name)[0]]
+            risk.add(gpus, context.firm_running(self.name))
         if self._reservation:
-            job, gpus, _ = self._owner
+            job, size, _ = self._owner
             delay = max(self._reservation.due - context.snapshot.time, 0)
-            risk.add([gpus], context.firm_if_started([job], [gpus], self.name, delay))
+            risk.add([size], context.firm_if_started([job], [size], self.name, delay))
         return risk
 
 

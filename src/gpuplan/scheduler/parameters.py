@@ -38,6 +38,17 @@ class SchedulerParameters:
     # A later arrival that finds its GPUs taken is expected to wait this many hours.
     arrival_wait_hours: float = 2.0
 
+    # Stopping jobs
+
+    shortest_trial: float = 2 * HOUR
+    wait_hours_saved: float = 5.0
+    pause_hours: float = 4.0
+    recall_share: float = 0.03
+    recall_quantile: float = 0.6
+    surge_step: float = 0.125
+    surge_patience: float = 2 * MINUTE
+    young_firm: bool = True
+
     # The solvers
 
     # The other plans that the heuristic tries in each step.

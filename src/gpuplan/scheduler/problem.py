@@ -281,7 +281,7 @@ class Step:
             held = attempt.gpus * alive[running.index(attempt)]
             lost = context.settings.seconds_lost(attempt.job, context.snapshot.time - attempt.started) / HOUR
             cost = lost * float(queue.wait_costs[index] + attempt.job.priority * attempt.gpus)
-            load = Load(held, held * context.is_within_loan(context.period_seconds))
+            load = Load(held, attempt.gpus * context.firm_running(pool)[running.index(attempt)])
             stop = Stop(list(context.pools).index(pool), cost * context.parameters.stop_cost_factor, load)
             classes.append(
                 replace(

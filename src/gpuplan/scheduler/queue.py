@@ -6,7 +6,7 @@ from operator import attrgetter
 
 import numpy as np
 
-from gpuplan.model.forecasts import KNOT_SECONDS, SurvivalCurve
+from gpuplan.model.forecasts import KNOT_SECONDS, SurvivalCurve, chances_after
 from gpuplan.model.jobs import JobSpec
 from gpuplan.model.units import HOUR, WEEK, Floats, Ints
 from gpuplan.scheduler.context import SchedulingContext
@@ -31,9 +31,12 @@ class Queue:
     """Jobs that want GPUs, with an array for each thing that is weighed. Each job is known by its index.
 
     By default they are the waiting jobs. There can be many thousands, so nothing here loops over them.
+    Running jobs are ranked in the same way, by what is left of them once they have `done` so many seconds.
     """
 
-    def __init__(self, context: SchedulingContext, jobs: Sequence[JobSpec] | None = None) -> None:
+    def __init__(
+        self, context: SchedulingContext, jobs: Sequence[JobSpec] | None = None, done: Floats | None = None
+    ) -> None:
         self._context, parameters = context, context.parameters
         self.jobs = jobs = context.snapshot.waiting if jobs is None else jobs
         self.ids: list[str] = list(map(attrgetter("id"), jobs))
@@ -43,18 +46,26 @@ class Queue:
         self.curves: list[SurvivalCurve] = list(numbers)
         self.curve_of: Ints = np.fromiter(map(numbers.__getitem__, curves), np.int64)
         self.chances: Floats = np.array([c.chances for c in self.curves]).reshape(-1, len(KNOT_SECONDS))
+        self.waited = context.seconds_waited(jobs) / HOUR
+        if done is not None:
+            self.curves, self.curve_of = curves, np.arange(len(jobs))
+            self.chances, self.waited = chances_after(curves, done), np.maximum(self.waited - done / HOUR, 0)
+        self.may_stop = np.fromiter(map(context.settings.may_stop, jobs), bool)
         self.gpus: Ints = np.fromiter(map(attrgetter("gpus"), jobs), np.int64)
         self.states_shape = np.fromiter(map(attrgetter("gpus_per_node"), jobs), bool)
         self.priority = _floats(map(attrgetter("priority"), jobs))
         self.hours: Floats = np.maximum(self.chances @ _HOURS_PER_KNOT, 1e-9)[self.curve_of]
-        self.waited = context.seconds_waited(jobs) / HOUR
         fair = _floats(context.weights.get(job.team, 1.0) for job in jobs) if context.weights else 1.0
         self.first_wait_costs = parameters.hourly_wait_cost(self.priority * fair, self.gpus)
         # It grows without limit, so every job outbids the rest in time.
         self.wait_costs: Floats = self.first_wait_costs * (
             1 + (self.waited * HOUR / parameters.patience) ** 2
         )
-        self.urgency: Floats = self.wait_costs / (self.gpus * self.hours)
+        hours = self.hours
+        if context.settings.planning.preempt_for_jobs and self.may_stop.any():
+            trials = _hours_per_ending(self.chances, parameters.shortest_trial)[self.curve_of]
+            hours = np.where(self.may_stop, np.minimum(trials, hours), hours)
+        self.urgency: Floats = self.wait_costs / (self.gpus * hours)
 
     def costs(self, indexes: Ints, pace: Floats, delays: Floats) -> Floats:
         """`[job, delay]`: the cost of starting after that many hours, and then running at `pace`.
@@ -94,6 +105,17 @@ class Queue:
         due = sorted((deadlines[job.id], i) for i, job in enumerate(self.jobs) if is_due(self._context, job))
         first = np.array([index for _, index in due], np.int64)
         return np.concatenate([first, order[~np.isin(order, first)]])
+
+
+def _hours_per_ending(chances: Floats, shortest: float) -> Floats:
+    """The inverse of each curve's Gittins index, which ranks a job that can be tried and then stopped.
+
+    It is the least ratio, over all trials of `shortest` seconds or more, of the hours that the trial is
+    expected to take to the chance that the job ends in it.
+    """
+    trials = (KNOT_SECONDS >= shortest) & (KNOT_SECONDS <= WEEK)
+    spent = (chances * _HOURS_PER_KNOT).cumsum(axis=1)[:, trials]
+    return np.asarray(np.maximum(spent / np.maximum(1 - chances[:, trials], 1e-9), 1e-9).min(axis=1))
 
 
 def _floats(values: Iterable[float]) -> Floats:

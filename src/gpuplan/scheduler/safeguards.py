@@ -1,5 +1,6 @@
 """What the cycle does about a job that will not start, and about a service that is overwhelmed."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import lru_cache
@@ -13,7 +14,7 @@ from gpuplan.model.jobs import JobSpec
 from gpuplan.model.snapshot import Snapshot
 from gpuplan.model.units import HOUR, Instant
 from gpuplan.scheduler.parameters import DEFAULT_PARAMETERS, SchedulerParameters
-from gpuplan.scheduler.state import Backoff, SchedulerState
+from gpuplan.scheduler.state import Backoff, SchedulerState, Warming
 
 
 def backed_off(
@@ -43,12 +44,17 @@ def apply_safeguards(
         settings, forecasts = _without_new_loans(settings, snapshot, forecasts)
     surges = dict.fromkeys(snapshot.saturated, _first_forecast_to_see(settings, snapshot.time))
     surges |= {name: end for name, end in state.surges.items() if end > snapshot.time}
+    responses = {name: r for name, r in state.responses.items() if name in surges}
+    for s in settings.services:
+        if s.name in snapshot.saturated:
+            last, held = responses.get(s.name), sum(snapshot.holdings.get(s.name, {}).values())
+            if not last or last.until <= snapshot.time:
+                more = math.ceil(parameters.surge_step * s.max_gpus)
+                until = snapshot.time + parameters.surge_patience + s.warmup_minutes * 60
+                responses[s.name] = Warming(min(max(held, last.gpus if last else 0) + more, s.max_gpus), until)
+    state = replace(state, responses=responses)
     peaks = {
-        service.name: at_peak(
-            service, forecasts, f"{service.name} was saturated, so it lends nothing for now."
-        )
-        for service in settings.services
-        if service.name in surges
+        name: _at_least(forecasts.demand[name], responses[name].gpus, surges[name]) for name in responses
     }
     forecasts = replace(forecasts, demand={**forecasts.demand, **peaks})
     if not state.backoffs:
@@ -96,3 +102,11 @@ def at_peak(service: ServiceSettings, forecasts: Forecasts, warning: str | None 
 def _flat(usual: DemandForecast, gpus: int, warning: str | None) -> DemandForecast:
     peak = np.full(len(usual.quantiles), float(gpus))
     return DemandForecast.certain(usual.start, usual.step_seconds, peak, warning)
+
+
+@lru_cache(maxsize=64)
+def _at_least(usual: DemandForecast, gpus: int, until: Instant) -> DemandForecast:
+    steps = math.ceil((until - usual.start) / usual.step_seconds)
+    quantiles = usual.quantiles.copy()
+    quantiles[:steps] = np.maximum(quantiles[:steps], gpus)
+    return replace(usual, quantiles=quantiles, warning="It was saturated.")

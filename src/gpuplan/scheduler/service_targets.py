@@ -6,7 +6,7 @@ of demand that it must serve, so that nobody tunes weights.
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -31,6 +31,7 @@ class ServiceTarget:
     penalty: float
     quantiles: Floats
     floor: Ints
+    recall_floor: Ints
     headroom: int
     warning: str | None = None
 
@@ -39,9 +40,14 @@ class ServiceTarget:
         """What a job that cannot be stopped may not cut into."""
         return np.maximum(self.floor, self.service.unlent_gpus)
 
+    def with_recallable(self, gpus: int) -> "ServiceTarget":
+        """The target when jobs that can be stopped hold that many GPUs, which stand in for some of its own."""
+        gpus -= gpus % self.service.replica_gpus
+        return replace(self, floor=np.maximum(self.floor - gpus, self.recall_floor))
+
 
 def service_target(
-    service: ServiceSettings, forecast: DemandForecast, step_start: Instant, penalty: float
+    service: ServiceSettings, forecast: DemandForecast, step_start: Instant, penalty: float, parameters: SchedulerParameters = DEFAULT_PARAMETERS
 ) -> ServiceTarget:
     step = forecast.step_seconds
     first = min(max(int((step_start + step / 2 - forecast.start) // step), 0), len(forecast.quantiles) - 1)
@@ -59,11 +65,13 @@ def service_target(
 
     # One more GPU is worth holding while the chance of needing it, times the penalty, beats lending it.
     floor = holding(max(0.5, 1 - 1 / penalty))
+    recall_share = min(parameters.recall_share + warmup_steps, 1)
+    recall_floor = np.minimum(floor, holding(max(parameters.recall_quantile, 1 - 1 / (penalty * recall_share))))
     quantiles = np.minimum(forecast.quantiles[first:], service.max_gpus)
     if service.replica_gpus > 1:  # A job that takes one GPU of a replica's takes the use of them all.
         quantiles = np.ceil(quantiles / service.replica_gpus) * service.replica_gpus
     headroom = max(int(holding(QUANTILE_LEVELS[-1])[0]), service.unlent_gpus)
-    return ServiceTarget(service, penalty, quantiles, floor, headroom, forecast.warning)
+    return ServiceTarget(service, penalty, quantiles, floor, recall_floor, headroom, forecast.warning)
 
 
 def _ahead(demand: Floats, steps: int) -> Floats:

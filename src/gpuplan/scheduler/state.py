@@ -94,6 +94,7 @@ class Progress:
 
     seconds: float
     stopped: Instant
+    stops: int = 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -161,6 +162,7 @@ class SchedulerState:
     progress: Mapping[str, Progress] = field(default_factory=dict)
     backoffs: Mapping[str, Backoff] = field(default_factory=dict)
     surges: Mapping[str, Instant] = field(default_factory=dict)
+    responses: Mapping[str, Warming] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
