@@ -144,6 +144,9 @@ class SchedulingContext:
     def targets_in(self, pool: str) -> tuple[ServiceTarget, ...]:
         return tuple(target for target in self.targets if target.service.pool == pool)
 
+    def arrivals_in(self, pool: str) -> tuple[ArrivalClass, ...]:
+        return _arrivals_in(pool, self._whole_jobs.arrivals, self._capacities)
+
     def pool_of(self, attempt: Attempt) -> str:
         return self._pool_of[next(iter(attempt.nodes))]
 
@@ -165,8 +168,7 @@ class SchedulingContext:
         """The load of the pool's running jobs and its price, for the caller to add to."""
         if pool not in self._risks:
             capacity, step = sum(node.gpus for node in self.pools[pool]), self.settings.step_seconds
-            arrivals = _arrivals_in(pool, self._whole_jobs.arrivals, self._capacities)
-            exposure = _exposure_of(self.targets_in(pool), arrivals, capacity, step, self.parameters)
+            exposure = _exposure_of(self.targets_in(pool), self.arrivals_in(pool), capacity, step, self.parameters)
             risk = self._risks[pool] = PoolRisk(capacity, exposure, self.typical_priority, self.parameters)
             risk.add([attempt.gpus for attempt in self.still_running(pool)[0]], self.firm_running(pool))
             risk.mean = risk.mean + self.closed_gpus(pool)

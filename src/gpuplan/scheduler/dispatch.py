@@ -68,7 +68,9 @@ class PoolDispatch:
 
     def start_in_order(self, queue: Queue, order: Ints, plan: StandingPlan) -> None:
         """Jobs within their team's quota go before any that would borrow."""
-        order, too_dear = self._affordable(queue, order[self.may_fit(queue)[order]])
+        if len(order := order[queue.may_use(self.name)[order]]):
+            order = order[self.may_fit(queue)[order]]
+        order, too_dear = self._affordable(queue, order)
         if not len(order):
             return
         skipped = {*plan.held, *self._cluster.started, *self._cluster.stopped}
@@ -81,7 +83,7 @@ class PoolDispatch:
                 job = queue.jobs[index]
                 if job.id in skipped or (likeness := (queue.curve_of[index], _likeness(job))) in refused:
                     continue
-                if not job.may_use(self.name) or not admission.is_ready(job):
+                if not admission.is_ready(job):
                     wanted -= job.gpus
                 elif indexes is not borrowers and job.gpus > admission.quota_left(job.team):
                     borrowers.append(index)
@@ -93,10 +95,11 @@ class PoolDispatch:
                         refused.add(likeness)
 
     def may_fit(self, queue: Queue) -> NDArray[np.bool_]:
-        """For each job, whether the pool has the GPUs, and has them on one node or on empty ones."""
+        """For each job, whether it may use the pool, which has the GPUs, and has them on one node or on empty ones."""
         room, nodes = self._lenders[True].room(), self._cluster.pools[self.name]
         largest = max(*(room[node.name] for node in nodes), 0, *empty_gpus_by_island(nodes, room).values())
-        return np.asarray((queue.gpus <= self.spare) & ((queue.gpus <= largest) | queue.states_shape))
+        has_block = (queue.gpus <= largest) | queue.states_shape
+        return np.asarray(queue.may_use(self.name) & (queue.gpus <= self.spare) & has_block)
 
     def serve_owner(self) -> bool:
         """Whether the reservation's job could be started. If not, the services begin to leave its nodes."""

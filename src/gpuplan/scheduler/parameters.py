@@ -100,10 +100,16 @@ class SchedulerParameters:
     # Reservations for jobs that smaller ones keep passing
 
     # The least and the most that a job waits before nodes are emptied for it.
-    earliest_reservation: float = 6 * HOUR
+    earliest_reservation: float = 1 * HOUR
     latest_reservation: float = WEEK
     # In between, it waits this many times as long as its draining and running would hold up the pool.
     wait_per_disruption: float = 12
+    order_power: float = 1.0
+    keep_order: bool = True
+    shut_out: float = 1.0
+    arrivals_half_life: float = 24
+    economic: float = 1.0
+    arrivals_hours: float = 4.0
     # A job of this share of the smallest pool may reserve nodes however many jobs are ahead of it.
     large_job_share: float = 0.25
     # A reservation is due when each job on its nodes has ended with this chance.

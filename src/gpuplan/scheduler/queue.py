@@ -4,13 +4,19 @@ from collections.abc import Iterable, Sequence
 from itertools import repeat
 from operator import attrgetter
 
+from functools import cached_property
+from typing import TypeVar
+
 import numpy as np
+from numpy.typing import NDArray
 
 from gpuplan.model.forecasts import KNOT_SECONDS, SurvivalCurve, chances_after
 from gpuplan.model.jobs import JobSpec
 from gpuplan.model.units import HOUR, WEEK, Floats, Ints
 from gpuplan.scheduler.context import SchedulingContext
 from gpuplan.scheduler.state import PlannedStart, StandingPlan
+
+T = TypeVar("T")
 
 _KNOT_HOURS = KNOT_SECONDS / HOUR
 _HOURS_PER_KNOT = np.gradient(_KNOT_HOURS) * (KNOT_SECONDS <= WEEK)
@@ -41,10 +47,8 @@ class Queue:
         self.jobs = jobs = context.snapshot.waiting if jobs is None else jobs
         self.ids: list[str] = list(map(attrgetter("id"), jobs))
         curves = list(map(context.forecasts.run_times.__getitem__, self.ids))
-        numbers = {curve: number for number, curve in enumerate(dict.fromkeys(curves))}
         # The jobs of an array share one curve.
-        self.curves: list[SurvivalCurve] = list(numbers)
-        self.curve_of: Ints = np.fromiter(map(numbers.__getitem__, curves), np.int64)
+        self.curves, self.curve_of = _distinct(curves)
         self.chances: Floats = np.array([c.chances for c in self.curves]).reshape(-1, len(KNOT_SECONDS))
         self.waited = context.seconds_waited(jobs) / HOUR
         if done is not None:
@@ -61,11 +65,20 @@ class Queue:
         self.wait_costs: Floats = self.first_wait_costs * (
             1 + (self.waited * HOUR / parameters.patience) ** 2
         )
-        hours = self.hours
+        power = parameters.order_power
+        hours = np.maximum((self.chances @ (np.diff(_KNOT_HOURS**power, prepend=0) * (KNOT_SECONDS <= WEEK))) ** (1 / power), 1e-9)[self.curve_of]
         if context.settings.planning.preempt_for_jobs and self.may_stop.any():
             trials = _hours_per_ending(self.chances, parameters.shortest_trial)[self.curve_of]
-            hours = np.where(self.may_stop, np.minimum(trials, hours), hours)
+            hours = np.where(self.may_stop, trials, hours)
         self.urgency: Floats = self.wait_costs / (self.gpus * hours)
+
+    def may_use(self, pool: str) -> NDArray[np.bool_]:
+        named, choice_of = self._choices_of_pools
+        return np.array([not pools or pool in pools for pools in named], bool)[choice_of]
+
+    @cached_property
+    def _choices_of_pools(self) -> tuple[list[tuple[str, ...]], Ints]:
+        return _distinct(list(map(attrgetter("pools"), self.jobs)))
 
     def costs(self, indexes: Ints, pace: Floats, delays: Floats) -> Floats:
         """`[job, delay]`: the cost of starting after that many hours, and then running at `pace`.
@@ -95,7 +108,7 @@ class Queue:
         near deadline go before all.
         """
         order = np.argsort(-self.urgency, kind="stable")
-        if plan and plan.starts:
+        if plan and plan.starts and (self._context.parameters.keep_order or plan.by == "milp"):
             planned = map(plan.starts.get, self.ids, repeat(_UNPLANNED))
             places = np.fromiter(map(attrgetter("place"), planned), np.int64)
             known = order[is_known := places[order] >= 0]
@@ -116,6 +129,12 @@ def _hours_per_ending(chances: Floats, shortest: float) -> Floats:
     trials = (KNOT_SECONDS >= shortest) & (KNOT_SECONDS <= WEEK)
     spent = (chances * _HOURS_PER_KNOT).cumsum(axis=1)[:, trials]
     return np.asarray(np.maximum(spent / np.maximum(1 - chances[:, trials], 1e-9), 1e-9).min(axis=1))
+
+
+def _distinct(values: Sequence[T]) -> tuple[list[T], Ints]:
+    """The different values, and the index among them of each."""
+    numbers = {value: number for number, value in enumerate(dict.fromkeys(values))}
+    return list(numbers), np.fromiter(map(numbers.__getitem__, values), np.int64)
 
 
 def _floats(values: Iterable[float]) -> Floats:

@@ -1,7 +1,9 @@
 """Keeping big jobs from starving: the most overdue job of each pool has nodes emptied for it."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cache
+from functools import cache, cached_property
+
+import numpy as np
 
 from gpuplan.model.cluster import Node
 from gpuplan.model.jobs import JobSpec
@@ -22,22 +24,21 @@ def reserve(
         return {}
     waiting = {job.id: job for job in context.snapshot.waiting if admission.allows(job, job.gpus)}
     owners = {pool: waiting[held.job_id] for pool, held in before.items() if held.job_id in waiting}
-    pressing = sorted(
-        (pair for pair in _pressing(context, admission) if pair[1].id in waiting), key=lambda pair: -pair[0]
-    )
     after: dict[str, Reservation] = {}
-    for pool in context.pools if owners or pressing else ():
+    queue = Queue(context)
+    for pool in context.pools:
         draining = _Draining(context, admission, pool)
         if pool in owners and (renewed := draining.reservation_for(owners[pool])):
             # The due time never moves later: once it is missed, nothing more is backfilled.
             after[pool] = Reservation(renewed.job_id, renewed.nodes, min(renewed.due, before[pool].due))
             continue
         taken = {held.job_id for held in (*before.values(), *after.values())}
-        for _, job in pressing:
+        for job, drain_hours in _pressing(context, admission, queue, pool):
             if (
-                job.id not in taken
+                job.id in waiting
+                and job.id not in taken
                 and (new := draining.reservation_for(job))
-                and draining.is_earned(job, new)
+                and new.due - context.snapshot.time <= drain_hours * HOUR
             ):
                 after[pool] = new
                 break
@@ -75,22 +76,27 @@ def barred_nodes(
     return barred if ends <= reservation.due else barred.union(reservation.nodes)
 
 
-def _pressing(context: SchedulingContext, admission: Admission) -> Iterator[tuple[float, JobSpec]]:
-    """Jobs that smaller ones could pass for ever, with the cost of their wait.
-
-    A middling job is left to the order for now, unless its wait costs more than all those ahead of it do.
-    """
-    queue, ahead, parameters = Queue(context), 0.0, context.parameters
-    smallest_pool = min(sum(node.gpus for node in nodes) for nodes in context.pools.values())
-    for index in queue.order().tolist():
-        job, cost, age = queue.jobs[index], queue.wait_costs[index], queue.waited[index] * HOUR
-        if (is_pressed := is_due(context, job)) or age >= parameters.earliest_reservation:
-            gpus = max(context.fewest_gpus(job, pool) for pool in context.pools)
-            has_a_case = gpus >= parameters.large_job_share * smallest_pool or cost >= ahead
-            is_pressed = is_pressed or has_a_case or age >= parameters.latest_reservation
-            if is_pressed and (gpus > 1 or admission.is_crowded_out(job)):
-                yield cost, job
-        ahead += cost
+def _pressing(context: SchedulingContext, admission: Admission, queue: Queue, pool: str) -> Iterator[tuple[JobSpec, float]]:
+    parameters, capacity = context.parameters, sum(node.gpus for node in context.pools[pool])
+    here = np.flatnonzero(queue.may_use(pool))
+    arriving = parameters.arrivals_hours * sum(a.per_hour * parameters.hourly_wait_cost(a.priority, a.gpus) for a in context.arrivals_in(pool))
+    total = queue.wait_costs[here].sum() + arriving
+    seen = set()
+    for index in here[np.argsort(-queue.wait_costs[here] * queue.waited[here], kind="stable")].tolist():
+        job, age = queue.jobs[index], queue.waited[index] * HOUR
+        if not (job.gpus > 1 or admission.is_crowded_out(job)):
+            continue
+        if is_due(context, job) or age >= parameters.latest_reservation:
+            yield job, np.inf
+        elif age >= parameters.earliest_reservation:
+            like = here[(queue.gpus[here] == job.gpus) & (queue.urgency[here] >= queue.urgency[index] / 2)]
+            ahead = like[queue.urgency[like] > 2 * queue.urgency[index]]
+            if len(ahead):
+                continue
+            others = max(total - queue.wait_costs[like].sum(), 1e-9) * job.gpus / capacity * parameters.economic
+            hours = (queue.wait_costs[like] @ queue.waited[like]) / others - queue.hours[like].sum()
+            if hours > 0:
+                yield job, hours
 
 
 class _Draining:
@@ -100,7 +106,6 @@ class _Draining:
         self._admission = admission
         self._context, self._pool, self._nodes = context, pool, context.pools[pool]
         self._sizes = {node.name: node.gpus for node in self._nodes}
-        self._leaving = _departures(context, self._nodes)
         self._seconds_until = cache(self._seconds_until_room)
 
     def reservation_for(self, job: JobSpec) -> Reservation | None:
@@ -123,13 +128,9 @@ class _Draining:
             job.id, tuple(block), self._context.snapshot.time + max(map(ready.__getitem__, block))
         )
 
-    def is_earned(self, job: JobSpec, reservation: Reservation) -> bool:
-        now, parameters = self._context.snapshot.time, self._context.parameters
-        blocking = reservation.due - now + self._context.run_seconds(job, parameters.reservation_quantile)
-        disruption = blocking * job.gpus / sum(self._sizes.values())
-        earned = parameters.earliest_reservation + parameters.wait_per_disruption * disruption
-        waited = float(self._context.seconds_waited([job])[0])
-        return waited >= min(earned, parameters.latest_reservation) or is_due(self._context, job)
+    @cached_property
+    def _leaving(self) -> dict[str, list[tuple[float, int]]]:
+        return _departures(self._context, self._nodes)
 
     def _seconds_until_room(self, gpus: int) -> dict[str, float]:
         """When each node has `gpus` free, or is empty if it has fewer."""

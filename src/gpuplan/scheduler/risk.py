@@ -72,7 +72,7 @@ def exposure_of(
         floor = sum(target.floor.take(steps, mode="clip") for target in targets)
         floors = np.add.reduceat(floor, edges[:-1]) // np.diff(edges)
     if arrivals:
-        waiting = _arrivals_waiting(arrivals, columns, step_seconds, parameters)
+        waiting = _arrivals_waiting(arrivals, capacity, columns, step_seconds, parameters)
         losses[1] = np.take_along_axis(waiting, np.arange(columns, 2 * columns) - floors[:, None], axis=1)
     allowed = sum(allowance(t.service, parameters) * max(float(t.quantiles.mean()), 1) for t in targets)
     penalty = max((target.penalty for target in targets), default=0.0)
@@ -86,7 +86,7 @@ def expected_unmet(quantiles: Floats, gpus: Ints) -> Floats:
 
 @lru_cache(maxsize=64)
 def _arrivals_waiting(
-    arrivals: tuple[ArrivalClass, ...], columns: int, step_seconds: float, parameters: SchedulerParameters
+    arrivals: tuple[ArrivalClass, ...], capacity: int, columns: int, step_seconds: float, parameters: SchedulerParameters
 ) -> Floats:
     """`[period, columns + gpus]`: what later arrivals pay for waiting if that many GPUs are left for them.
 
@@ -104,7 +104,13 @@ def _arrivals_waiting(
     z = (mean - np.arange(-columns, columns)) / spread
     without_gpus = spread * (z * ndtr(z) + np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi))
     prices = -np.diff(urgency[order], append=0) * parameters.arrival_wait_hours
-    return np.asarray(prices @ without_gpus * np.diff(edges)[:, None])
+    load = rate * gpus * hours
+    turnover = load @ (gpus * hours) / load.sum() / capacity
+    brief = hours < step_seconds / HOUR
+    stream = rate[brief] @ parameters.hourly_wait_cost(priority, gpus)[brief]
+    shut_out = np.maximum(1 - np.arange(-columns, columns) / max(load[brief].sum(), 1), 0) * stream * turnover * parameters.shut_out
+    weights = np.diff(edges) * 0.5 ** ((edges[:-1] + edges[1:]) / 2 / parameters.arrivals_half_life)
+    return np.asarray((prices @ without_gpus + shut_out) * weights[:, None])
 
 
 class PoolRisk:
