@@ -71,7 +71,7 @@ class SchedulerParameters:
     # The price of a service's shortfall
 
     # An unmet GPU-hour first costs this many GPU-hours of batch work, over the share that may go unserved.
-    penalty_per_allowance: float = 0.25
+    penalty_per_allowance: float = 0.06
     # That share counts as at least this, so that a target of 100% has a price.
     least_allowance: float = 1e-5
     # The shortfall is steered at this much of the allowance. Steering at all of it would miss half the time.

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
-from scipy.special import ndtr
+from scipy.special import gammaincc
 
 from gpuplan.model.forecasts import QUANTILE_LEVELS, ArrivalClass
 from gpuplan.model.units import HOUR, Floats, Ints
@@ -100,9 +100,10 @@ def _arrivals_waiting(
     edges = period_edges(step_seconds, parameters.period_ends_hours) * step_seconds / HOUR
     means = rate * gpus * hours * -np.expm1(-(edges[:-1] + edges[1:])[:, None] / 2 / hours)
     mean = means[:, order].cumsum(axis=1)[:, :, None]
-    spread = np.sqrt((means * gpus * burst)[:, order].cumsum(axis=1))[:, :, None] + 1e-6
-    z = (mean - np.arange(-columns, columns)) / spread
-    without_gpus = spread * (z * ndtr(z) + np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi))
+    scale = (means * gpus * burst)[:, order].cumsum(axis=1)[:, :, None] / mean
+    left = np.arange(-columns, columns)
+    shape, scaled = mean / scale, np.maximum(left, 0) / scale
+    without_gpus = mean * gammaincc(shape + 1, scaled) - left * gammaincc(shape, scaled)
     prices = -np.diff(urgency[order], append=0) * parameters.arrival_wait_hours
     load = rate * gpus * hours
     turnover = load @ (gpus * hours) / load.sum() / capacity
