@@ -108,6 +108,7 @@ class SchedulerParameters:
     keep_order: bool = True
     shut_out: float = 1.0
     arrivals_half_life: float = 24
+    share_power: float = 1.5
     economic: float = 1.0
     arrivals_hours: float = 4.0
     # A job of this share of the smallest pool may reserve nodes however many jobs are ahead of it.

@@ -93,7 +93,7 @@ def _pressing(context: SchedulingContext, admission: Admission, queue: Queue, po
             ahead = like[queue.urgency[like] > 2 * queue.urgency[index]]
             if len(ahead):
                 continue
-            others = max(total - queue.wait_costs[like].sum(), 1e-9) * job.gpus / capacity * parameters.economic
+            others = max(total - queue.wait_costs[like].sum(), 1e-9) * (2 * job.gpus / capacity) ** parameters.share_power / 2 * parameters.economic
             hours = (queue.wait_costs[like] @ queue.waited[like]) / others - queue.hours[like].sum()
             if hours > 0:
                 yield job, hours
