@@ -168,7 +168,9 @@ class SchedulingContext:
         """The load of the pool's running jobs and its price, for the caller to add to."""
         if pool not in self._risks:
             capacity, step = sum(node.gpus for node in self.pools[pool]), self.settings.step_seconds
-            exposure = _exposure_of(self.targets_in(pool), self.arrivals_in(pool), capacity, step, self.parameters)
+            exposure = _exposure_of(
+                self.targets_in(pool), self.arrivals_in(pool), capacity, step, self.parameters
+            )
             risk = self._risks[pool] = PoolRisk(capacity, exposure, self.typical_priority, self.parameters)
             risk.add([attempt.gpus for attempt in self.still_running(pool)[0]], self.firm_running(pool))
             risk.mean = risk.mean + self.closed_gpus(pool)

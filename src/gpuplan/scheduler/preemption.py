@@ -1,6 +1,7 @@
 """Stopping checkpointable jobs, for a service, for a team within its quota, or for a far more urgent job."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
 from itertools import compress
@@ -9,15 +10,14 @@ import numpy as np
 
 from gpuplan.config.services import ServiceSettings
 from gpuplan.model.jobs import Attempt, JobSpec
+from gpuplan.model.placement import cheapest_block
 from gpuplan.model.snapshot import Reason
 from gpuplan.scheduler.cluster_state import ClusterState
 from gpuplan.scheduler.context import SchedulingContext
 from gpuplan.scheduler.dispatch import PoolDispatch, dispatch
-from gpuplan.scheduler.reservations import barred_nodes
-from gpuplan.model.placement import cheapest_block
-from collections import defaultdict
 from gpuplan.scheduler.lending import Lender, floor_reason
 from gpuplan.scheduler.queue import Queue, is_due
+from gpuplan.scheduler.reservations import barred_nodes
 from gpuplan.scheduler.state import Reservation, StandingPlan
 
 
@@ -41,7 +41,9 @@ def grow_by_stopping(
         if victims:
             ranked = Victims(context, victims)
             need = min(gpus - cluster.held(service), cluster.swaps_left(service))
-            victims = [victims[i] for i in np.argsort(ranked.harm / np.minimum(ranked.gpus, need), kind="stable")]
+            victims = [
+                victims[i] for i in np.argsort(ranked.harm / np.minimum(ranked.gpus, need), kind="stable")
+            ]
         if not _stop_until(cluster, victims, partial(_has_room_for_replica, cluster, service)):
             break
         cluster.grow(service, gpus)
@@ -55,7 +57,11 @@ class Victims:
         self.gpus, self.urgency = np.array([a.gpus for a in attempts]), queue.urgency
         lost = np.array([context.settings.seconds_lost(a.job, now - a.started) for a in attempts]) / 3600
         self.lost = lost * self.gpus
-        self.harm = self.lost * queue.priority + queue.wait_costs * lost + context.parameters.pause_hours * queue.urgency * self.gpus
+        self.harm = (
+            self.lost * queue.priority
+            + queue.wait_costs * lost
+            + context.parameters.pause_hours * queue.urgency * self.gpus
+        )
 
 
 def preempt_for_jobs(context, cluster, plan, reserved) -> None:
@@ -64,7 +70,10 @@ def preempt_for_jobs(context, cluster, plan, reserved) -> None:
         return
     now = context.snapshot.time
     attempts = [
-        a for a in context.snapshot.running if has_made_progress(context, a) and a.job.id not in cluster.stopped
+        a
+        for a in context.snapshot.running
+        if has_made_progress(context, a)
+        and a.job.id not in cluster.stopped
         and context.stops_so_far(a.job) < planning.max_stops_per_day * max((now - a.job.submitted) / 86400, 1)
     ]
     if not attempts:
@@ -78,9 +87,16 @@ def preempt_for_jobs(context, cluster, plan, reserved) -> None:
         job = queue.jobs[index]
         is_pressed = is_due(context, job) or job.id in owners
         most = np.inf if is_pressed else queue.urgency[index] / parameters.urgency_to_stop
-        if job.id in cluster.started or job.id in cluster.stopped or not (mask := left & (victims.urgency < most)).any():
+        if (
+            job.id in cluster.started
+            or job.id in cluster.stopped
+            or not (mask := left & (victims.urgency < most)).any()
+        ):
             continue
-        if not cluster.admission.allows(job, job.gpus) or (shape := (cluster.shape_of(job), is_pressed)) in refused:
+        if (
+            not cluster.admission.allows(job, job.gpus)
+            or (shape := (cluster.shape_of(job), is_pressed)) in refused
+        ):
             continue
         for pool in cluster.pools_for(job):
             gpus = context.fewest_gpus(job, pool)
@@ -88,7 +104,11 @@ def preempt_for_jobs(context, cluster, plan, reserved) -> None:
             lender = Lender(cluster, pool, context.targets_in(pool), context.settings.may_stop(job))
             barred = barred_nodes(context, cluster.admission, job, gpus, pool, reserved.get(pool))
             unit = victims.harm / np.minimum(victims.gpus, gpus)
-            here = [i for i in np.argsort(unit, kind="stable").tolist() if mask[i] and context.pool_of(attempts[i]) == pool]
+            here = [
+                i
+                for i in np.argsort(unit, kind="stable").tolist()
+                if mask[i] and context.pool_of(attempts[i]) == pool
+            ]
             if lender.spare() + victims.gpus[here].sum() < gpus:
                 continue
             room, on = lender.room(), defaultdict(list)
@@ -97,6 +117,7 @@ def preempt_for_jobs(context, cluster, plan, reserved) -> None:
                     room[node] += n
                     on[node].append((i, n))
             surplus = max(lender.spare() - cluster.free_in(pool), 0)
+
             def harm(node, share):
                 need, total = share - cluster.free[node.name], 0.0
                 movable = room[node.name] - cluster.free[node.name] - sum(n for _, n in on[node.name])
@@ -105,24 +126,40 @@ def preempt_for_jobs(context, cluster, plan, reserved) -> None:
                     if need > 0:
                         total, need = total + unit[i] * min(n, gpus), need - n
                 return total + 1e3 * max(need, 0)
-            block = cheapest_block([n for n in nodes if n.name not in barred], gpus, job.gpus_per_node, harm, room)
+
+            block = cheapest_block(
+                [n for n in nodes if n.name not in barred], gpus, job.gpus_per_node, harm, room
+            )
             if not block:
                 continue
             names = {n.name for n in block.nodes}
             first = [i for i in here if not names.isdisjoint(attempts[i].nodes)]
             services = sum(h.get(n, 0) for h in cluster.holdings.values() for n in names)
             rest = [i for i in here if i not in first][: services + max(-lender.spare(), 0)]
+
             def has_room():
                 return PoolDispatch(context, cluster.copy(), pool, reserved.get(pool)).start(job, gpus)
+
             with cluster.because(Reason("heuristic", f"Job {job.id} was far more urgent.")):
                 stopped = _stop_until(cluster, [attempts[i] for i in first + rest], has_room)
             if not stopped:
                 continue
             chosen = [i for i in first + rest if attempts[i].job.id in cluster.stopped]
-            helped = order[(waiting & (queue.urgency > parameters.urgency_to_stop * victims.urgency[chosen].max()))[order]]
-            helped = helped[(helped != index) & (queue.gpus[helped] <= (over := victims.gpus[chosen].sum() - gpus))]
-            gain = queue.wait_costs[index] + queue.wait_costs[helped[queue.gpus[helped].cumsum() <= over]].sum()
-            if is_pressed or victims.lost[chosen].sum() * context.typical_priority <= parameters.wait_hours_saved * gain:
+            helped = order[
+                (waiting & (queue.urgency > parameters.urgency_to_stop * victims.urgency[chosen].max()))[
+                    order
+                ]
+            ]
+            helped = helped[
+                (helped != index) & (queue.gpus[helped] <= (over := victims.gpus[chosen].sum() - gpus))
+            ]
+            gain = (
+                queue.wait_costs[index] + queue.wait_costs[helped[queue.gpus[helped].cumsum() <= over]].sum()
+            )
+            if (
+                is_pressed
+                or victims.lost[chosen].sum() * context.typical_priority <= parameters.wait_hours_saved * gain
+            ):
                 if job.id in owners and reserved.get(pool) and reserved[pool].job_id == job.id:
                     PoolDispatch(context, cluster, pool, reserved[pool]).serve_owner()
                 else:

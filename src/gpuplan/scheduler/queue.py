@@ -1,16 +1,15 @@
 """What each waiting job's delay costs, what starting it is worth, and the order that follows."""
 
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from itertools import repeat
 from operator import attrgetter
-
-from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuplan.model.forecasts import KNOT_SECONDS, SurvivalCurve, chances_after
+from gpuplan.model.forecasts import KNOT_SECONDS, chances_after
 from gpuplan.model.jobs import JobSpec
 from gpuplan.model.units import HOUR, WEEK, Floats, Ints
 from gpuplan.scheduler.context import SchedulingContext
@@ -66,7 +65,10 @@ class Queue:
             1 + (self.waited * HOUR / parameters.patience) ** 2
         )
         power = parameters.order_power
-        hours = np.maximum((self.chances @ (np.diff(_KNOT_HOURS**power, prepend=0) * (KNOT_SECONDS <= WEEK))) ** (1 / power), 1e-9)[self.curve_of]
+        hours = np.maximum(
+            (self.chances @ (np.diff(_KNOT_HOURS**power, prepend=0) * (KNOT_SECONDS <= WEEK))) ** (1 / power),
+            1e-9,
+        )[self.curve_of]
         if context.settings.planning.preempt_for_jobs and self.may_stop.any():
             trials = _hours_per_ending(self.chances, parameters.shortest_trial)[self.curve_of]
             hours = np.where(self.may_stop, trials, hours)
@@ -126,7 +128,7 @@ def _hours_per_ending(chances: Floats, shortest: float) -> Floats:
     It is the least ratio, over all trials of `shortest` seconds or more, of the hours that the trial is
     expected to take to the chance that the job ends in it.
     """
-    trials = (KNOT_SECONDS >= shortest) & (KNOT_SECONDS <= WEEK)
+    trials = (shortest <= KNOT_SECONDS) & (KNOT_SECONDS <= WEEK)
     spent = (chances * _HOURS_PER_KNOT).cumsum(axis=1)[:, trials]
     return np.asarray(np.maximum(spent / np.maximum(1 - chances[:, trials], 1e-9), 1e-9).min(axis=1))
 

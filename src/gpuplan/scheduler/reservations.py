@@ -76,10 +76,14 @@ def barred_nodes(
     return barred if ends <= reservation.due else barred.union(reservation.nodes)
 
 
-def _pressing(context: SchedulingContext, admission: Admission, queue: Queue, pool: str) -> Iterator[tuple[JobSpec, float]]:
+def _pressing(
+    context: SchedulingContext, admission: Admission, queue: Queue, pool: str
+) -> Iterator[tuple[JobSpec, float]]:
     parameters, capacity = context.parameters, sum(node.gpus for node in context.pools[pool])
     here = np.flatnonzero(queue.may_use(pool))
-    arriving = parameters.arrivals_hours * sum(a.per_hour * parameters.hourly_wait_cost(a.priority, a.gpus) for a in context.arrivals_in(pool))
+    arriving = parameters.arrivals_hours * sum(
+        a.per_hour * parameters.hourly_wait_cost(a.priority, a.gpus) for a in context.arrivals_in(pool)
+    )
     total = queue.wait_costs[here].sum() + arriving
     seen = set()
     for index in here[np.argsort(-queue.wait_costs[here] * queue.waited[here], kind="stable")].tolist():
@@ -93,7 +97,12 @@ def _pressing(context: SchedulingContext, admission: Admission, queue: Queue, po
             ahead = like[queue.urgency[like] > 2 * queue.urgency[index]]
             if len(ahead):
                 continue
-            others = max(total - queue.wait_costs[like].sum(), 1e-9) * (2 * job.gpus / capacity) ** parameters.share_power / 2 * parameters.economic
+            others = (
+                max(total - queue.wait_costs[like].sum(), 1e-9)
+                * (2 * job.gpus / capacity) ** parameters.share_power
+                / 2
+                * parameters.economic
+            )
             hours = (queue.wait_costs[like] @ queue.waited[like]) / others - queue.hours[like].sum()
             if hours > 0:
                 yield job, hours

@@ -86,7 +86,11 @@ def expected_unmet(quantiles: Floats, gpus: Ints) -> Floats:
 
 @lru_cache(maxsize=64)
 def _arrivals_waiting(
-    arrivals: tuple[ArrivalClass, ...], capacity: int, columns: int, step_seconds: float, parameters: SchedulerParameters
+    arrivals: tuple[ArrivalClass, ...],
+    capacity: int,
+    columns: int,
+    step_seconds: float,
+    parameters: SchedulerParameters,
 ) -> Floats:
     """`[period, columns + gpus]`: what later arrivals pay for waiting if that many GPUs are left for them.
 
@@ -109,7 +113,12 @@ def _arrivals_waiting(
     turnover = load @ (gpus * hours) / load.sum() / capacity
     brief = hours < step_seconds / HOUR
     stream = rate[brief] @ parameters.hourly_wait_cost(priority, gpus)[brief]
-    shut_out = np.maximum(1 - np.arange(-columns, columns) / max(load[brief].sum(), 1), 0) * stream * turnover * parameters.shut_out
+    shut_out = (
+        np.maximum(1 - np.arange(-columns, columns) / max(load[brief].sum(), 1), 0)
+        * stream
+        * turnover
+        * parameters.shut_out
+    )
     weights = np.diff(edges) * 0.5 ** ((edges[:-1] + edges[1:]) / 2 / parameters.arrivals_half_life)
     return np.asarray((prices @ without_gpus + shut_out) * weights[:, None])
 

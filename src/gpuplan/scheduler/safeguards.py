@@ -51,7 +51,9 @@ def apply_safeguards(
             if not last or last.until <= snapshot.time:
                 more = math.ceil(parameters.surge_step * s.max_gpus)
                 until = snapshot.time + parameters.surge_patience + s.warmup_minutes * 60
-                responses[s.name] = Warming(min(max(held, last.gpus if last else 0) + more, s.max_gpus), until)
+                responses[s.name] = Warming(
+                    min(max(held, last.gpus if last else 0) + more, s.max_gpus), until
+                )
     state = replace(state, responses=responses)
     peaks = {
         name: _at_least(forecasts.demand[name], responses[name].gpus, surges[name]) for name in responses

@@ -47,7 +47,11 @@ class ServiceTarget:
 
 
 def service_target(
-    service: ServiceSettings, forecast: DemandForecast, step_start: Instant, penalty: float, parameters: SchedulerParameters = DEFAULT_PARAMETERS
+    service: ServiceSettings,
+    forecast: DemandForecast,
+    step_start: Instant,
+    penalty: float,
+    parameters: SchedulerParameters = DEFAULT_PARAMETERS,
 ) -> ServiceTarget:
     step = forecast.step_seconds
     first = min(max(int((step_start + step / 2 - forecast.start) // step), 0), len(forecast.quantiles) - 1)
@@ -66,7 +70,9 @@ def service_target(
     # One more GPU is worth holding while the chance of needing it, times the penalty, beats lending it.
     floor = holding(max(0.5, 1 - 1 / penalty))
     recall_share = min(parameters.recall_share + warmup_steps, 1)
-    recall_floor = np.minimum(floor, holding(max(parameters.recall_quantile, 1 - 1 / (penalty * recall_share))))
+    recall_floor = np.minimum(
+        floor, holding(max(parameters.recall_quantile, 1 - 1 / (penalty * recall_share)))
+    )
     quantiles = np.minimum(forecast.quantiles[first:], service.max_gpus)
     if service.replica_gpus > 1:  # A job that takes one GPU of a replica's takes the use of them all.
         quantiles = np.ceil(quantiles / service.replica_gpus) * service.replica_gpus
