@@ -208,7 +208,7 @@ class SchedulingContext:
 
     def is_within_loan(self, since_start: Floats) -> NDArray[np.bool_]:
         """Whether a job is still too young to be stopped, in each period between these times."""
-        return _middles(since_start) <= self.parameters.shortest_loan * self.parameters.young_firm
+        return _middles(since_start) <= self.parameters.shortest_loan
 
     def opening(self, pool: str, gpus: int, share: int) -> int:
         """The first period in which enough nodes should be empty, for a job that needs them whole."""

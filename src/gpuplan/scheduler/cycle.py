@@ -27,6 +27,7 @@ from gpuplan.scheduler.safeguards import apply_safeguards, backed_off
 from gpuplan.scheduler.service_targets import record_step
 from gpuplan.scheduler.start_estimates import start_estimates
 from gpuplan.scheduler.state import Decision, Proposal, Reservation, SchedulerState
+from gpuplan.scheduler.victims import record_losses
 
 
 def cycle(
@@ -57,7 +58,8 @@ def cycle(
         cluster, plan = heuristic.decide(context, cluster, reserved)
     elif context.snapshot.waiting:
         dispatch(context, cluster, plan, reserved)
-    preempt_for_jobs(context, cluster, plan, reserved)
+    preempt_for_jobs(context, cluster, plan, reserved, context.snapshot.running)
+    hand_over_idle([t for t in context.targets if t.service.name in snapshot.saturated], cluster, reserved)
 
     after = context.of(cluster.outcome(), _remember(context, cluster, replace(state, plan=plan), reserved))
     decision = Decision((*_withdrawals(snapshot), *cluster.actions()), after.state)
@@ -96,10 +98,10 @@ def propose(
 
 
 def next_wake(snapshot: Snapshot, state: SchedulerState) -> Instant:
-    """When the clock alone next changes what may start: a warm-up or back-off ends, or a job is ready."""
+    """When the clock alone next changes what may start: a warm-up, boost or back-off ends, or a job is ready."""
     times = [warming.until for warming in state.warming.values()]
     times += [backoff.until for backoff in state.backoffs.values()]
-    times += [response.until for response in state.responses.values()]
+    times += [boost.until for boost in state.boosts.values()]
     times += filter(None, [job.earliest for job in snapshot.waiting])
     return min((time for time in times if time > snapshot.time), default=math.inf)
 
@@ -135,6 +137,7 @@ def _remember(
         warming={service.name: cold for service in settings.services if (cold := cluster.warming(service))},
         reservations=unserved(reserved, cluster),
         progress=context.progress_after(stopped),
+        lost_work=record_losses(context, stopped),
         usage=record_usage(settings, state.usage, cluster.outcome()) if settings.teams else state.usage,
     )
 

@@ -9,6 +9,7 @@ from gpuplan.scheduler.lending import leave_for_maintenance, restore_floors
 from gpuplan.scheduler.preemption import preempt_for_quotas, preempt_for_services
 from gpuplan.scheduler.reservations import claim_quotas, reserve
 from gpuplan.scheduler.state import Reservation
+from gpuplan.scheduler.victims import record_losses
 
 
 def meet_obligations(
@@ -31,13 +32,19 @@ def meet_obligations(
     restore_floors(context.targets, cluster, reserved)
     preempt_for_services(context, cluster)
     leave_for_maintenance(context.targets, cluster)
-    reserved = serve_reservations(context, cluster, reserved)
-    preempt_for_quotas(context, cluster, reserved)
+    left = serve_reservations(context, cluster, reserved)
+    preempt_for_quotas(context, cluster, left)
 
     if cluster.started or cluster.stopped:
-        state = replace(state, progress=context.progress_after(cluster.stopped.values()))
+        stopped = cluster.stopped.values()
+        state = replace(
+            state, progress=context.progress_after(stopped), lost_work=record_losses(context, stopped)
+        )
         context = context.of(cluster.outcome(), state)
-    return context, cluster, unserved(reserved, cluster)
+    if len(left := unserved(left, cluster)) < len(reserved):
+        # Smaller jobs would take the nodes that the next overdue job needs before the step ends.
+        left = reserve(context, cluster.admission, left)
+    return context, cluster, left
 
 
 def unserved(reserved: dict[str, Reservation], cluster: ClusterState) -> dict[str, Reservation]:

@@ -37,17 +37,21 @@ class SchedulerParameters:
     deadline_margin: float = 12 * HOUR
     # A later arrival that finds its GPUs taken is expected to wait this many hours.
     arrival_wait_hours: float = 2.0
+    # The waits of later arrivals count for half when they are this far off.
+    arrivals_half_life_hours: float = 24
 
     # Stopping jobs
 
+    # A job that may be stopped is ranked by its chance of ending in a trial of at least this long.
     shortest_trial: float = 2 * HOUR
-    wait_hours_saved: float = 5.0
+    # A job is stopped only for one that is this many times as urgent, or whose deadline is near.
+    urgency_to_stop: float = 2.0
+    # A stop is taken to spare the waiting jobs this many hours, and to hold the stopped one up for this many.
+    wait_hours_saved: float = 10.0
     pause_hours: float = 4.0
-    recall_share: float = 0.03
-    recall_quantile: float = 0.6
-    surge_step: float = 0.125
-    surge_patience: float = 2 * MINUTE
-    young_firm: bool = True
+    # Stops may lose this share of the work done, and may run ahead of it by this many hours' worth.
+    lost_share: float = 0.03
+    lost_budget_hours: float = 72
 
     # The solvers
 
@@ -63,8 +67,6 @@ class SchedulerParameters:
     # The MILP considers stopping this many jobs, and counts the work that a stop loses this many times.
     most_stops: int = 8
     stop_cost_factor: float = 2.0
-    # A job is stopped only for one that is this many times as urgent, or whose deadline is near.
-    urgency_to_stop: float = 2.0
     # The MILP explores this many branch-and-bound nodes at most.
     milp_nodes: int = 20
 
@@ -94,6 +96,10 @@ class SchedulerParameters:
     risk_budget_hours: float = 72
     # A job that may be stopped is a risk for only this long: enough to outweigh the work that a stop loses.
     shortest_loan: float = 2 * HOUR
+    # If a loan can be recalled, a miss lasts for this share of a step, and for the replica's warm-up.
+    recall_share: float = 0.03
+    # Even so, a service holds this quantile of its demand, since each recall loses work.
+    recall_quantile: float = 0.6
     # Services move off a node this long before its maintenance, which leaves time for swap caps and warm-up.
     moving_time: float = 3 * HOUR
 
@@ -102,17 +108,12 @@ class SchedulerParameters:
     # The least and the most that a job waits before nodes are emptied for it.
     earliest_reservation: float = 1 * HOUR
     latest_reservation: float = WEEK
-    # In between, it waits this many times as long as its draining and running would hold up the pool.
-    wait_per_disruption: float = 12
-    order_power: float = 1.0
-    keep_order: bool = True
-    shut_out: float = 1.0
-    arrivals_half_life: float = 24
-    share_power: float = 1.5
+    # In between, it waits until that has cost as much as emptying nodes would cost the jobs that wait, and
+    # those that arrive in this many hours.
+    hours_of_arrivals: float = 4.0
+    # They are held up by the job's share of the pool to this power, since a small drain leaves others room.
+    share_exponent: float = 1.5
     economic: float = 1.0
-    arrivals_hours: float = 4.0
-    # A job of this share of the smallest pool may reserve nodes however many jobs are ahead of it.
-    large_job_share: float = 0.25
     # A reservation is due when each job on its nodes has ended with this chance.
     reservation_quantile: float = 0.8
     # While a reservation waits, no other job may take more than this share of the risk that its owner may.
@@ -134,6 +135,10 @@ class SchedulerParameters:
     # A job that fails to start is paused for the first of these. Each failure doubles that, up to the second.
     first_backoff: float = MINUTE
     longest_backoff: float = 4 * HOUR
+    # A saturated service first gains this share of its most GPUs, and has this long to recover on them.
+    boost_share: float = 0.125
+    boost_trial: float = 2 * MINUTE
+    boost_growth: int = 2
 
     # The baselines
 

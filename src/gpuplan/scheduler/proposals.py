@@ -18,10 +18,11 @@ from gpuplan.scheduler.context import SchedulingContext
 from gpuplan.scheduler.dispatch import PoolDispatch, dispatch
 from gpuplan.scheduler.lending import hand_over_idle, scale_up
 from gpuplan.scheduler.limits import step_0_limits
-from gpuplan.scheduler.preemption import can_double, grow_by_stopping, has_made_progress, stop_for_job
+from gpuplan.scheduler.preemption import can_double, grow_by_stopping, stop_for_job
 from gpuplan.scheduler.problem import Step
 from gpuplan.scheduler.queue import Queue
 from gpuplan.scheduler.state import PlannedStart, Proposal, Reservation, StandingPlan
+from gpuplan.scheduler.victims import may_yield
 
 if TYPE_CHECKING:
     from gpuplan.optimizer.live.milp import Milp
@@ -118,7 +119,7 @@ def follow(
     A job is stopped only if its GPUs are needed, or if there is room for it to grow.
     """
     running = context.snapshot.running
-    stops = [a for a in running if a.job.id in proposal.stops and has_made_progress(context, a)]
+    stops = [a for a in running if a.job.id in proposal.stops and may_yield(context, a)]
     jobs = [job for job in context.snapshot.waiting if job.id in proposal.starts]
     for job in sorted(jobs, key=lambda job: -proposal.starts[job.id].gpus):
         pool, gpus = proposal.starts[job.id].pool, proposal.starts[job.id].gpus

@@ -64,11 +64,7 @@ class Queue:
         self.wait_costs: Floats = self.first_wait_costs * (
             1 + (self.waited * HOUR / parameters.patience) ** 2
         )
-        power = parameters.order_power
-        hours = np.maximum(
-            (self.chances @ (np.diff(_KNOT_HOURS**power, prepend=0) * (KNOT_SECONDS <= WEEK))) ** (1 / power),
-            1e-9,
-        )[self.curve_of]
+        hours = self.hours
         if context.settings.planning.preempt_for_jobs and self.may_stop.any():
             trials = _hours_per_ending(self.chances, parameters.shortest_trial)[self.curve_of]
             hours = np.where(self.may_stop, trials, hours)
@@ -110,7 +106,7 @@ class Queue:
         near deadline go before all.
         """
         order = np.argsort(-self.urgency, kind="stable")
-        if plan and plan.starts and (self._context.parameters.keep_order or plan.by == "milp"):
+        if plan and plan.starts:
             planned = map(plan.starts.get, self.ids, repeat(_UNPLANNED))
             places = np.fromiter(map(attrgetter("place"), planned), np.int64)
             known = order[is_known := places[order] >= 0]

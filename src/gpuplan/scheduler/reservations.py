@@ -33,7 +33,7 @@ def reserve(
             after[pool] = Reservation(renewed.job_id, renewed.nodes, min(renewed.due, before[pool].due))
             continue
         taken = {held.job_id for held in (*before.values(), *after.values())}
-        for job, drain_hours in _pressing(context, admission, queue, pool):
+        for job, drain_hours in _overdue(context, admission, queue, pool):
             if (
                 job.id in waiting
                 and job.id not in taken
@@ -76,36 +76,39 @@ def barred_nodes(
     return barred if ends <= reservation.due else barred.union(reservation.nodes)
 
 
-def _pressing(
+def _overdue(
     context: SchedulingContext, admission: Admission, queue: Queue, pool: str
 ) -> Iterator[tuple[JobSpec, float]]:
+    """Jobs that smaller ones could pass for ever, each with the hours of draining that it has earned.
+
+    Nodes are emptied once waiting has cost as much as emptying them would cost the others, which keeps the
+    total within twice that of the best choice in hindsight. Jobs of one size can follow each other onto the
+    same nodes, so the most urgent of them plead together.
+    """
     parameters, capacity = context.parameters, sum(node.gpus for node in context.pools[pool])
     here = np.flatnonzero(queue.may_use(pool))
-    arriving = parameters.arrivals_hours * sum(
-        a.per_hour * parameters.hourly_wait_cost(a.priority, a.gpus) for a in context.arrivals_in(pool)
-    )
-    total = queue.wait_costs[here].sum() + arriving
-    seen = set()
-    for index in here[np.argsort(-queue.wait_costs[here] * queue.waited[here], kind="stable")].tolist():
-        job, age = queue.jobs[index], queue.waited[index] * HOUR
-        if not (job.gpus > 1 or admission.is_crowded_out(job)):
-            continue
-        if is_due(context, job) or age >= parameters.latest_reservation:
-            yield job, np.inf
-        elif age >= parameters.earliest_reservation:
-            like = here[(queue.gpus[here] == job.gpus) & (queue.urgency[here] >= queue.urgency[index] / 2)]
-            ahead = like[queue.urgency[like] > 2 * queue.urgency[index]]
-            if len(ahead):
-                continue
-            others = (
-                max(total - queue.wait_costs[like].sum(), 1e-9)
-                * (2 * job.gpus / capacity) ** parameters.share_power
-                / 2
-                * parameters.economic
-            )
-            hours = (queue.wait_costs[like] @ queue.waited[like]) / others - queue.hours[like].sum()
-            if hours > 0:
-                yield job, hours
+    old = here[queue.waited[here] * HOUR >= parameters.earliest_reservation]
+    pressed = [i for i in here.tolist() if is_due(context, queue.jobs[i])] if context.deadlines else []
+    starved = old[queue.waited[old] * HOUR >= parameters.latest_reservation]
+    cases = [
+        (np.inf, index) for index in [*pressed, *starved[np.argsort(-queue.wait_costs[starved])].tolist()]
+    ]
+    arrivals = context.arrivals_in(pool)
+    arriving = sum(each.per_hour * parameters.hourly_wait_cost(each.priority, each.gpus) for each in arrivals)
+    total = queue.wait_costs[here].sum() + parameters.hours_of_arrivals * arriving
+    earned = []
+    for gpus in np.unique(queue.gpus[old]).tolist():
+        like = old[queue.gpus[old] == gpus]
+        like = like[np.argsort(-queue.urgency[like], kind="stable")]
+        paid = np.cumsum(queue.wait_costs[like] * queue.waited[like])
+        share = (2 * gpus / capacity) ** parameters.share_exponent / 2 * parameters.economic
+        hourly = np.maximum(total - queue.wait_costs[like].cumsum(), 1e-9) * share
+        hours = paid / hourly - queue.hours[like].cumsum()
+        if hours.max() > 0:
+            earned.append((paid[hours.argmax()], float(hours.max()), int(like[0])))
+    for hours, index in [*cases, *((hours, index) for _, hours, index in sorted(earned, reverse=True))]:
+        if (job := queue.jobs[index]).gpus > 1 or admission.is_crowded_out(job):
+            yield job, hours
 
 
 class _Draining:

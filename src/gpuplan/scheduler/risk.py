@@ -94,7 +94,8 @@ def _arrivals_waiting(
 ) -> Floats:
     """`[period, columns + gpus]`: what later arrivals pay for waiting if that many GPUs are left for them.
 
-    The most urgent classes get the GPUs. The load that each would have by a period is taken to be normal.
+    The most urgent classes get the GPUs. The load that each would have by a period is taken to be gamma
+    distributed. Far periods count for less, since later plans can still make room in them.
     """
     rate, gpus, hours, priority, burst = np.array(
         [(each.per_hour, each.gpus, each.hours, each.priority, each.burst) for each in arrivals]
@@ -102,24 +103,20 @@ def _arrivals_waiting(
     urgency = parameters.hourly_wait_cost(priority, gpus) / (gpus * np.maximum(hours, step_seconds / HOUR))
     order = np.argsort(-urgency, kind="stable")
     edges = period_edges(step_seconds, parameters.period_ends_hours) * step_seconds / HOUR
-    means = rate * gpus * hours * -np.expm1(-(edges[:-1] + edges[1:])[:, None] / 2 / hours)
+    middles = (edges[:-1] + edges[1:]) / 2
+    means = rate * gpus * hours * -np.expm1(-middles[:, None] / hours)
     mean = means[:, order].cumsum(axis=1)[:, :, None]
     scale = (means * gpus * burst)[:, order].cumsum(axis=1)[:, :, None] / mean
     left = np.arange(-columns, columns)
     shape, scaled = mean / scale, np.maximum(left, 0) / scale
     without_gpus = mean * gammaincc(shape + 1, scaled) - left * gammaincc(shape, scaled)
     prices = -np.diff(urgency[order], append=0) * parameters.arrival_wait_hours
-    load = rate * gpus * hours
-    turnover = load @ (gpus * hours) / load.sum() / capacity
-    brief = hours < step_seconds / HOUR
-    stream = rate[brief] @ parameters.hourly_wait_cost(priority, gpus)[brief]
-    shut_out = (
-        np.maximum(1 - np.arange(-columns, columns) / max(load[brief].sum(), 1), 0)
-        * stream
-        * turnover
-        * parameters.shut_out
-    )
-    weights = np.diff(edges) * 0.5 ** ((edges[:-1] + edges[1:]) / 2 / parameters.arrivals_half_life)
+    # Brief jobs add little load, but if no GPU is left, their whole stream waits until a running job ends.
+    load, is_brief = rate * gpus * hours, hours < step_seconds / HOUR
+    hours_to_wait = load @ (gpus * hours) / load.sum() / capacity
+    stream = rate[is_brief] @ parameters.hourly_wait_cost(priority, gpus)[is_brief]
+    shut_out = np.maximum(1 - left / max(load[is_brief].sum(), 1), 0) * stream * hours_to_wait
+    weights = np.diff(edges) * 0.5 ** (middles / parameters.arrivals_half_life_hours)
     return np.asarray((prices @ without_gpus + shut_out) * weights[:, None])
 
 

@@ -1,7 +1,7 @@
 """What the cycle does about a job that will not start, and about a service that is overwhelmed."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import lru_cache
 
@@ -12,9 +12,9 @@ from gpuplan.config.settings import Settings
 from gpuplan.model.forecasts import DemandForecast, Forecasts
 from gpuplan.model.jobs import JobSpec
 from gpuplan.model.snapshot import Snapshot
-from gpuplan.model.units import HOUR, Instant
+from gpuplan.model.units import HOUR, MINUTE, Instant
 from gpuplan.scheduler.parameters import DEFAULT_PARAMETERS, SchedulerParameters
-from gpuplan.scheduler.state import Backoff, SchedulerState, Warming
+from gpuplan.scheduler.state import Backoff, Boost, SchedulerState
 
 
 def backed_off(
@@ -39,28 +39,26 @@ def apply_safeguards(
     state: SchedulerState,
     parameters: SchedulerParameters = DEFAULT_PARAMETERS,
 ) -> tuple[Settings, Snapshot, Forecasts, SchedulerState]:
-    """The cycle's inputs, with jobs that are backed off not yet ready, and surging services at their peak."""
-    if snapshot.metrics_stale:
-        settings, forecasts = _without_new_loans(settings, snapshot, forecasts)
+    """The cycle's inputs, with jobs that are backed off not yet ready, and saturated services boosted."""
     surges = dict.fromkeys(snapshot.saturated, _first_forecast_to_see(settings, snapshot.time))
     surges |= {name: end for name, end in state.surges.items() if end > snapshot.time}
-    responses = {name: r for name, r in state.responses.items() if name in surges}
-    for s in settings.services:
-        if s.name in snapshot.saturated:
-            last, held = responses.get(s.name), sum(snapshot.holdings.get(s.name, {}).values())
-            if not last or last.until <= snapshot.time:
-                more = math.ceil(parameters.surge_step * s.max_gpus)
-                until = snapshot.time + parameters.surge_patience + s.warmup_minutes * 60
-                responses[s.name] = Warming(
-                    min(max(held, last.gpus if last else 0) + more, s.max_gpus), until
-                )
-    state = replace(state, responses=responses)
-    peaks = {
-        name: _at_least(forecasts.demand[name], responses[name].gpus, surges[name]) for name in responses
-    }
-    forecasts = replace(forecasts, demand={**forecasts.demand, **peaks})
+    boosts = {name: boost for name, boost in state.boosts.items() if name in surges}
+    demand = dict(forecasts.demand)
+    for service in settings.services:
+        name, held = service.name, sum(snapshot.holdings.get(service.name, {}).values())
+        if name in snapshot.metrics_stale:
+            demand[name] = replace(demand[name], quantiles=np.maximum(demand[name].quantiles, held))
+        if name in snapshot.saturated:
+            boosts[name] = _boosted(service, held, boosts.get(name), snapshot.time, parameters)
+        if name in boosts:
+            warning = f"{name} was saturated, so it takes GPUs back for now."
+            demand[name] = _at_least(demand[name], boosts[name].gpus, surges[name], warning)
+    if boosts or snapshot.metrics_stale:
+        forecasts = replace(forecasts, demand=demand)
+        settings = _without_firm_loans(settings, {*snapshot.saturated, *snapshot.metrics_stale})
+    state = replace(state, surges=surges, boosts=boosts)
     if not state.backoffs:
-        return settings, snapshot, forecasts, replace(state, surges=surges)
+        return settings, snapshot, forecasts, state
     present = {job.id for job in snapshot.waiting} | {attempt.job.id for attempt in snapshot.running}
     # An absent job's is kept for a while, since its manager may only be out of reach.
     backoffs = {j: b for j, b in state.backoffs.items() if j in present or b.until + HOUR > snapshot.time}
@@ -73,7 +71,7 @@ def apply_safeguards(
         settings,
         replace(snapshot, waiting=[delayed(job) for job in snapshot.waiting]),
         forecasts,
-        replace(state, backoffs=backoffs, surges=surges),
+        replace(state, backoffs=backoffs),
     )
 
 
@@ -83,32 +81,38 @@ def _first_forecast_to_see(settings: Settings, time: Instant) -> Instant:
     return step_start + (1 if time == step_start else 2) * settings.step_seconds
 
 
-def _without_new_loans(
-    settings: Settings, snapshot: Snapshot, forecasts: Forecasts
-) -> tuple[Settings, Forecasts]:
-    """A service whose demand cannot be seen keeps what it has, and takes what is idle."""
-    demand, services = dict(forecasts.demand), []
-    for service in settings.services:
-        if is_stale := service.name in snapshot.metrics_stale:
-            usual, held = demand[service.name], sum(snapshot.holdings[service.name].values())
-            demand[service.name] = replace(usual, quantiles=np.maximum(usual.quantiles, held))
-        services.append(service.model_copy(update={"max_lent": 0}) if is_stale else service)
-    return settings.model_copy(update={"services": tuple(services)}), replace(forecasts, demand=demand)
+def _boosted(
+    service: ServiceSettings, held: int, last: Boost | None, now: Instant, parameters: SchedulerParameters
+) -> Boost:
+    """Its demand is only known to exceed what it holds, so it grows in doubling steps, each given time to serve."""
+    if last and last.until > now:
+        return last
+    step = last.next_step if last else math.ceil(parameters.boost_share * service.max_gpus)
+    gpus = min(max(held, last.gpus if last else 0) + step, service.max_gpus)
+    until = now + parameters.boost_trial + service.warmup_minutes * MINUTE
+    return Boost(gpus, until, min(parameters.boost_growth * step, service.max_gpus))
 
 
-def at_peak(service: ServiceSettings, forecasts: Forecasts, warning: str | None = None) -> DemandForecast:
-    return _flat(forecasts.demand[service.name], service.max_gpus, warning)
+def _without_firm_loans(settings: Settings, names: Collection[str]) -> Settings:
+    """A service whose demand cannot be seen takes what is idle, and lends only what it can recall."""
+    if not names:
+        return settings
+    services = (s.model_copy(update={"max_lent": 0}) if s.name in names else s for s in settings.services)
+    return settings.model_copy(update={"services": tuple(services)})
+
+
+def at_peak(service: ServiceSettings, forecasts: Forecasts) -> DemandForecast:
+    return _flat(forecasts.demand[service.name], service.max_gpus)
 
 
 @lru_cache(maxsize=64)  # Targets are cached by the identity of their forecast.
-def _flat(usual: DemandForecast, gpus: int, warning: str | None) -> DemandForecast:
-    peak = np.full(len(usual.quantiles), float(gpus))
-    return DemandForecast.certain(usual.start, usual.step_seconds, peak, warning)
+def _flat(usual: DemandForecast, gpus: int) -> DemandForecast:
+    return DemandForecast.certain(usual.start, usual.step_seconds, np.full(len(usual.quantiles), float(gpus)))
 
 
 @lru_cache(maxsize=64)
-def _at_least(usual: DemandForecast, gpus: int, until: Instant) -> DemandForecast:
+def _at_least(usual: DemandForecast, gpus: int, until: Instant, warning: str) -> DemandForecast:
     steps = math.ceil((until - usual.start) / usual.step_seconds)
     quantiles = usual.quantiles.copy()
     quantiles[:steps] = np.maximum(quantiles[:steps], gpus)
-    return replace(usual, quantiles=quantiles, warning="It was saturated.")
+    return replace(usual, quantiles=quantiles, warning=warning)

@@ -55,6 +55,23 @@ class Warming:
 
 
 @dataclass(frozen=True, slots=True)
+class Boost:
+    """The GPUs that a saturated service is given. If it is still saturated at `until`, it gets `next_step` more."""
+
+    gpus: int
+    until: Instant
+    next_step: int
+
+
+@dataclass(frozen=True, slots=True)
+class LostWork:
+    """The GPU-hours that stops have lost, as of `time`, beyond their allowed share of the work done."""
+
+    time: Instant = 0.0
+    gpu_hours: float = 0.0
+
+
+@dataclass(frozen=True, slots=True)
 class TeamUsage:
     """Each team's decayed GPU-hours as of `time`, and the GPUs that it has held since."""
 
@@ -162,7 +179,8 @@ class SchedulerState:
     progress: Mapping[str, Progress] = field(default_factory=dict)
     backoffs: Mapping[str, Backoff] = field(default_factory=dict)
     surges: Mapping[str, Instant] = field(default_factory=dict)
-    responses: Mapping[str, Warming] = field(default_factory=dict)
+    boosts: Mapping[str, Boost] = field(default_factory=dict)
+    lost_work: LostWork = field(default_factory=LostWork)
 
 
 @dataclass(frozen=True, slots=True)
