@@ -115,6 +115,11 @@ class SchedulingContext:
             ready = np.array([job.ready + done.get(job.id, 0.0) for job in jobs])
         return np.maximum(self.snapshot.time - ready, 0)
 
+    def seconds_queued(self, jobs: Sequence[JobSpec]) -> Floats:
+        """Since each was ready, or was last stopped."""
+        since = [max(job.ready, self._progress.get(job.id, _NO_PROGRESS).stopped) for job in jobs]
+        return np.maximum(self.snapshot.time - np.array(since), 0)
+
     @cached_property
     def deadlines(self) -> dict[str, Instant]:
         """By waiting job: its own, or the time at which a job that depends on it must start."""

@@ -100,7 +100,9 @@ class _Preemption:
         gpus, reservation = context.fewest_gpus(job, pool), self._reserved.get(pool)
         barred = barred_nodes(context, cluster.admission, job, gpus, pool, reservation)
         nodes = [node for node in cluster.pools[pool] if node.name not in barred]
-        urgency = np.inf if is_pressed else self._queue.urgency[index]
+        urgency = self._queue.urgency[index]
+        if is_pressed:
+            urgency = np.where(is_due(context, job) | (victims.gpus < gpus), np.inf, urgency)
         among = self._still_running & victims.outranked_by(job, urgency, cluster.admission)
         if not nodes or not (in_the_way := victims.in_the_way(job, nodes, cluster, among)):
             return False

@@ -86,21 +86,22 @@ def _overdue(
     same nodes, so the most urgent of them plead together.
     """
     parameters, capacity = context.parameters, sum(node.gpus for node in context.pools[pool])
-    here = np.flatnonzero(queue.may_use(pool))
-    old = here[queue.waited[here] * HOUR >= parameters.earliest_reservation]
+    here, queued = np.flatnonzero(queue.may_use(pool)), context.seconds_queued(queue.jobs)
+    old = here[queued[here] >= parameters.earliest_reservation]
     pressed = [i for i in here.tolist() if is_due(context, queue.jobs[i])] if context.deadlines else []
-    starved = old[queue.waited[old] * HOUR >= parameters.latest_reservation]
+    starved = old[queued[old] >= parameters.latest_reservation]
     cases = [
         (np.inf, index) for index in [*pressed, *starved[np.argsort(-queue.wait_costs[starved])].tolist()]
     ]
-    arrivals = context.arrivals_in(pool)
-    arriving = sum(each.per_hour * parameters.hourly_wait_cost(each.priority, each.gpus) for each in arrivals)
+    arrivals = [(each.per_hour, each.priority, each.gpus) for each in context.arrivals_in(pool)]
+    per_hour, priority, sizes = np.reshape(arrivals, (-1, 3)).T
+    arriving = per_hour @ parameters.hourly_wait_cost(priority, sizes)
     total = queue.wait_costs[here].sum() + parameters.hours_of_arrivals * arriving
     earned = []
     for gpus in np.unique(queue.gpus[old]).tolist():
         like = old[queue.gpus[old] == gpus]
         like = like[np.argsort(-queue.urgency[like], kind="stable")]
-        paid = np.cumsum(queue.wait_costs[like] * queue.waited[like])
+        paid = np.cumsum(queue.wait_costs[like] * queued[like] / HOUR)
         share = (2 * gpus / capacity) ** parameters.share_exponent / 2 * parameters.economic
         hourly = np.maximum(total - queue.wait_costs[like].cumsum(), 1e-9) * share
         hours = paid / hourly - queue.hours[like].cumsum()

@@ -68,7 +68,7 @@ class Victims:
         """Indexes, by the harm done for each of the `wanted` GPUs that a stop would free."""
         return np.argsort(self.harm / np.minimum(self.gpus, wanted), kind="stable")
 
-    def outranked_by(self, job: JobSpec, urgency: float, admission: Admission) -> NDArray[np.bool_]:
+    def outranked_by(self, job: JobSpec, urgency: float | Floats, admission: Admission) -> NDArray[np.bool_]:
         """Those that may be stopped for a job of that urgency.
 
         It must be far more urgent than each, or two like jobs could stop each other for ever. A job that
