@@ -95,7 +95,7 @@ class PoolDispatch:
                         refused.add(likeness)
 
     def may_fit(self, queue: Queue) -> NDArray[np.bool_]:
-        """For each job, whether it may use the pool, which has the GPUs, and has them on one node or on empty ones."""
+        """For each job, whether it may use the pool, and the GPUs are there, on one node or on empty ones."""
         room, nodes = self._lenders[True].room(), self._cluster.pools[self.name]
         largest = max(*(room[node.name] for node in nodes), 0, *empty_gpus_by_island(nodes, room).values())
         has_block = (queue.gpus <= largest) | queue.states_shape
@@ -104,20 +104,19 @@ class PoolDispatch:
     def serve_owner(self) -> bool:
         """Whether the reservation's job could be started. If not, the services begin to leave its nodes."""
         assert self._reservation
-        job, gpus, worth = self._owner
-        why = "is so near its deadline" if is_due(self._context, job) else "has waited so long"
-        with self._cluster.because(Reason("heuristic", f"Job {job.id} {why} that it reserved nodes.")):
-            is_room = job.id not in self._cluster.started and gpus <= self.spare
-            if (
-                is_room
-                and self._context.risk_in(self.name).prices(
-                    [gpus], self._context.firm_if_started([job], [gpus], self.name)
-                )[0]
-                <= worth
-            ):
-                self.start(job, gpus)
-            if job.id not in self._cluster.started and self.spare > 0:
+        if not (has_started := self.start_owner()) and self.spare > 0:
+            with self._cluster.because(_reason_to_reserve(self._context, self._owner[0])):
                 self._lenders[False].drain(self._reservation.nodes)
+        return has_started
+
+    def start_owner(self) -> bool:
+        """Start the reservation's job, if it has room and is worth its price. If not, nothing changes."""
+        context, (job, gpus, worth) = self._context, self._owner
+        if job.id not in self._cluster.started and gpus <= self.spare:
+            firm = context.firm_if_started([job], [gpus], self.name)
+            if context.risk_in(self.name).prices([gpus], firm)[0] <= worth:
+                with self._cluster.because(_reason_to_reserve(context, job)):
+                    self.start(job, gpus)
         return job.id in self._cluster.started
 
     def start(self, job: JobSpec, gpus: int) -> bool:
@@ -212,6 +211,11 @@ class PoolDispatch:
             delay = max(self._reservation.due - context.snapshot.time, 0)
             risk.add([size], context.firm_if_started([job], [size], self.name, delay))
         return risk
+
+
+def _reason_to_reserve(context: SchedulingContext, job: JobSpec) -> Reason:
+    why = "is so near its deadline" if is_due(context, job) else "has waited so long"
+    return Reason("heuristic", f"Job {job.id} {why} that it reserved nodes.")
 
 
 def _reason(context: SchedulingContext, job: JobSpec, plan: StandingPlan) -> Reason:

@@ -114,7 +114,7 @@ class _Preemption:
             )
         chosen = [victim for victim in in_the_way if victims.attempts[victim].job.id in cluster.stopped]
         if chosen and reservation and reservation.job_id == job.id:
-            PoolDispatch(context, cluster, pool, reservation).serve_owner()
+            PoolDispatch(context, cluster, pool, reservation).start_owner()
         elif chosen and (is_pressed or self._pays(index, gpus, chosen)):
             dispatch(context, cluster, StandingPlan(), self._reserved, Queue(context, [job]))
         if job.id in cluster.started:
