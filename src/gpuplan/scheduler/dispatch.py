@@ -1,6 +1,7 @@
 """The heuristic's step 0: starting jobs in order, wherever there is room and they are worth their price."""
 
 from collections.abc import Collection, Mapping
+from copy import copy
 from functools import cached_property
 from operator import attrgetter
 
@@ -136,12 +137,15 @@ class PoolDispatch:
 
     def prices(self, jobs: Collection[JobSpec], gpus: list[int]) -> Floats:
         """What starting each would cost others. It is infinite if that would put a reservation off."""
-        prices = self._risk.prices(gpus, self._context.firm_if_started(list(jobs), gpus, self.name))
+        context = self._context
+        prices = self._risk.prices(gpus, context.firm_if_started(list(jobs), gpus, self.name))
         if not self._reservation:
             return prices
-        return np.where(
-            prices > self._context.parameters.share_of_owners_risk * self._owner[2], np.inf, prices
-        )
+        _, size, worth = self._owner
+        others = copy(self._risk)
+        others.add([-size], self._owners_load)
+        slack = worth / 2 - others.prices([size], self._owners_load)[0]
+        return np.where(prices > max(context.parameters.share_of_owners_risk * worth, slack), np.inf, prices)
 
     def _affordable(self, queue: Queue, order: Ints) -> tuple[Ints, set[int]]:
         """Price the first job of each curve and size. Prices only rise, so one that is too dear stays so.
@@ -207,10 +211,14 @@ class PoolDispatch:
             gpus = [-a.gpus * (a.job.id in stopped) for a in context.still_running(self.name)[0]]
             risk.add(gpus, context.firm_running(self.name))
         if self._reservation:
-            job, size, _ = self._owner
-            delay = max(self._reservation.due - context.snapshot.time, 0)
-            risk.add([size], context.firm_if_started([job], [size], self.name, delay))
+            risk.add([self._owner[1]], self._owners_load)
         return risk
+
+    @cached_property
+    def _owners_load(self) -> Floats:
+        assert self._reservation
+        (job, size, _), now = self._owner, self._context.snapshot.time
+        return self._context.firm_if_started([job], [size], self.name, max(self._reservation.due - now, 0))
 
 
 def _reason_to_reserve(context: SchedulingContext, job: JobSpec) -> Reason:

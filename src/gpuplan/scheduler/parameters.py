@@ -73,16 +73,16 @@ class SchedulerParameters:
     # The price of a service's shortfall
 
     # An unmet GPU-hour first costs this many GPU-hours of batch work, over the share that may go unserved.
-    penalty_per_allowance: float = 0.06
+    penalty_per_allowance: float = 0.035
     # That share counts as at least this, so that a target of 100% has a price.
     least_allowance: float = 1e-5
     # The shortfall is steered at this much of the allowance. Steering at all of it would miss half the time.
     allowance_aim: float = 0.7
     # The price doubles for each this many days' allowance that a service has missed beyond that aim.
-    days_of_debt_per_doubling: float = 3.0
+    days_of_debt_per_doubling: float = 2.0
     # How far the price may fall and rise, in doublings.
-    least_doublings: float = -3.0
-    most_doublings: float = 4.0
+    least_doublings: float = -1.0
+    most_doublings: float = 6.0
 
     # The risk of lending
 
@@ -93,7 +93,7 @@ class SchedulerParameters:
     # Jobs come in bursts that overrun together. Taken as independent, many small ones would look safe.
     overrun_correlation: float = 0.15
     # The price of risk doubles when the shortfall already expected equals this many hours' allowance.
-    risk_budget_hours: float = 72
+    risk_budget_hours: float = 24
     # A job that may be stopped is a risk for only this long: enough to outweigh the work that a stop loses.
     shortest_loan: float = 2 * HOUR
     # If a loan can be recalled, a miss lasts for this share of a step, and for the replica's warm-up.
@@ -114,6 +114,7 @@ class SchedulerParameters:
     # They are held up by the job's share of the pool to this power, since a small drain leaves others room.
     share_exponent: float = 1.0
     economic: float = 4.0
+    run_weight: float = 4.0
     # A reservation is due when each job on its nodes has ended with this chance.
     reservation_quantile: float = 0.8
     # While a reservation waits, no other job may take more than this share of the risk that its owner may.
