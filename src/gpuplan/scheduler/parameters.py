@@ -36,7 +36,7 @@ class SchedulerParameters:
     # A job goes to the front once it has less than this to spare before its deadline.
     deadline_margin: float = 12 * HOUR
     # A later arrival that finds its GPUs taken is expected to wait this many hours.
-    arrival_wait_hours: float = 2.0
+    arrival_wait_hours: float = 4.0
     # The waits of later arrivals count for half when they are this far off.
     arrivals_half_life_hours: float = 24
 
@@ -113,8 +113,7 @@ class SchedulerParameters:
     hours_of_arrivals: float = 4.0
     # They are held up by the job's share of the pool to this power, since a small drain leaves others room.
     share_exponent: float = 1.0
-    economic: float = 4.0
-    run_weight: float = 4.0
+    economic: float = 8.0
     # A reservation is due when each job on its nodes has ended with this chance.
     reservation_quantile: float = 0.8
     # While a reservation waits, no other job may take more than this share of the risk that its owner may.

@@ -104,7 +104,7 @@ def _overdue(
         paid = np.cumsum(queue.wait_costs[like] * queued[like] / HOUR)
         share = (2 * gpus / capacity) ** parameters.share_exponent / 2 * parameters.economic
         hourly = np.maximum(total - queue.wait_costs[like].cumsum(), 1e-9) * share
-        hours = paid / hourly - min(1, parameters.run_weight * gpus / capacity) * queue.hours[like].cumsum()
+        hours = paid / hourly - queue.hours[like].cumsum()
         if hours.max() > 0:
             earned.append((paid[hours.argmax()], float(hours.max()), int(like[0])))
     for hours, index in [*cases, *((hours, index) for _, hours, index in sorted(earned, reverse=True))]:
