@@ -115,7 +115,7 @@ class PoolDispatch:
         context, (job, gpus, worth) = self._context, self._owner
         if job.id not in self._cluster.started and gpus <= self.spare:
             firm = context.firm_if_started([job], [gpus], self.name)
-            if context.risk_in(self.name).prices([gpus], firm)[0] <= worth:
+            if context.risk_in(self.name).shortfall_prices([gpus], firm)[0] <= worth:
                 with self._cluster.because(_reason_to_reserve(context, job)):
                     self.start(job, gpus)
         return job.id in self._cluster.started
@@ -144,7 +144,7 @@ class PoolDispatch:
         _, size, worth = self._owner
         others = copy(self._risk)
         others.add([-size], self._owners_load)
-        slack = worth / 2 - others.prices([size], self._owners_load)[0]
+        slack = worth / 2 - others.shortfall_prices([size], self._owners_load)[0]
         return np.where(prices > max(context.parameters.share_of_owners_risk * worth, slack), np.inf, prices)
 
     def _affordable(self, queue: Queue, order: Ints) -> tuple[Ints, set[int]]:

@@ -113,7 +113,8 @@ class SchedulerParameters:
     hours_of_arrivals: float = 4.0
     # They are held up by the job's share of the pool to this power, since a small drain leaves others room.
     share_exponent: float = 1.0
-    economic: float = 8.0
+    economic: float = 4.0
+    longest_hold: float = 36 * HOUR
     # A reservation is due when each job on its nodes has ended with this chance.
     reservation_quantile: float = 0.8
     # While a reservation waits, no other job may take more than this share of the risk that its owner may.

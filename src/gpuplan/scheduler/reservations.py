@@ -97,6 +97,8 @@ def _overdue(
     per_hour, priority, sizes = np.reshape(arrivals, (-1, 3)).T
     arriving = per_hour @ parameters.hourly_wait_cost(priority, sizes)
     total = queue.wait_costs[here].sum() + parameters.hours_of_arrivals * arriving
+    spare = capacity - sum(attempt.gpus for attempt in context.running_in(pool))
+    spare -= sum(int(target.floor[0]) for target in context.targets_in(pool))
     earned = []
     for gpus in np.unique(queue.gpus[old]).tolist():
         like = old[queue.gpus[old] == gpus]
@@ -105,7 +107,9 @@ def _overdue(
         share = (2 * gpus / capacity) ** parameters.share_exponent / 2 * parameters.economic
         hourly = np.maximum(total - queue.wait_costs[like].cumsum(), 1e-9) * share
         hours = paid / hourly - queue.hours[like].cumsum()
-        if hours.max() > 0:
+        if gpus <= spare and queued[like].max() >= parameters.longest_hold:
+            earned.append((paid[-1], max(float(hours.max()), 1), int(like[queued[like].argmax()])))
+        elif hours.max() > 0:
             earned.append((paid[hours.argmax()], float(hours.max()), int(like[0])))
     for hours, index in [*cases, *((hours, index) for _, hours, index in sorted(earned, reverse=True))]:
         if (job := queue.jobs[index]).gpus > 1 or admission.is_crowded_out(job):

@@ -140,11 +140,11 @@ class PoolRisk:
 
     def prices(self, gpus: Sequence[int] | Ints, alive: Floats) -> Floats:
         """The cost that starting each of these jobs, alone, would add. `alive` is `[job, ..., period]`."""
-        sizes = np.array(sorted({0, *gpus}))
-        losses = self._losses_at(self.mean + sizes[:, None])
-        added = (losses - losses[:, :1])[:, sizes.searchsorted(gpus)]
-        unmet, waiting = np.einsum("kjp,j...p->kj...", added, alive)
-        return np.asarray(unmet * self._price_at(losses[0, 0].sum() + unmet / 2) + waiting)
+        return np.add(*self._both_prices(gpus, alive))
+
+    def shortfall_prices(self, gpus: Sequence[int], alive: Floats) -> Floats:
+        """The services' part of `prices`."""
+        return self._both_prices(gpus, alive)[0]
 
     def segments(self, period_hours: Floats) -> tuple[Floats, Floats]:
         """`[period, point]`: some mean loads and their cost, with the variance and the price frozen."""
@@ -158,6 +158,13 @@ class PoolRisk:
         inner = (slopes[:, None, :] <= (dearest * period_hours[:, None] * _SLOPES)[:, :, None]).sum(axis=2)
         points = np.pad(inner, ((0, 0), (1, 1)), constant_values=(0, len(loads) - 1))
         return loads[points], np.take_along_axis(costs, points, axis=1)
+
+    def _both_prices(self, gpus: Sequence[int] | Ints, alive: Floats) -> tuple[Floats, Floats]:
+        sizes = np.array(sorted({0, *gpus}))
+        losses = self._losses_at(self.mean + sizes[:, None])
+        added = (losses - losses[:, :1])[:, sizes.searchsorted(gpus)]
+        unmet, waiting = np.einsum("kjp,j...p->kj...", added, alive)
+        return unmet * self._price_at(losses[0, 0].sum() + unmet / 2), waiting
 
     def _price_at(self, expected: Floats) -> Floats:
         """It rises before any shortfall is seen, so no one bet can spend weeks of a service's allowance."""
