@@ -23,6 +23,7 @@ from gpuplan.scheduler.parameters import DEFAULT_PARAMETERS, SchedulerParameters
 from gpuplan.scheduler.preemption import preempt_for_jobs, stoppable_jobs
 from gpuplan.scheduler.problem import Step
 from gpuplan.scheduler.proposals import follow, has_a_choice, improve
+from gpuplan.scheduler.resizing import grow_jobs
 from gpuplan.scheduler.safeguards import apply_safeguards, backed_off
 from gpuplan.scheduler.service_targets import record_step
 from gpuplan.scheduler.start_estimates import start_estimates
@@ -56,6 +57,7 @@ def cycle(
         hand_over_idle(context.targets, cluster, reserved)
     elif is_new_step:
         cluster, plan = heuristic.decide(context, cluster, reserved)
+        grow_jobs(context, cluster, reserved)
     elif context.snapshot.waiting:
         dispatch(context, cluster, plan, reserved)
     preempt_for_jobs(context, cluster, plan, reserved, context.snapshot.running)

@@ -147,6 +147,14 @@ class PoolDispatch:
         slack = worth / 2 - others.shortfall_prices([size], self._owners_load)[0]
         return np.where(prices > max(context.parameters.share_of_owners_risk * worth, slack), np.inf, prices)
 
+    def gains(self, queue: Queue, index: int, sizes: list[int]) -> Floats:
+        """What starting a job now at each size gains, after its price, over leaving it for the horizon."""
+        context, job = self._context, queue.jobs[index]
+        pace = np.array([context.pace(job, size, self.name) for size in sizes])
+        delays = np.array([0, context.settings.planning.horizon_hours])
+        costs = queue.costs(np.full(len(sizes), index), pace, delays)
+        return np.asarray(costs[0, 1] - costs[:, 0] - self.prices([job] * len(sizes), sizes))
+
     def _affordable(self, queue: Queue, order: Ints) -> tuple[Ints, set[int]]:
         """Price the first job of each curve and size. Prices only rise, so one that is too dear stays so.
 
@@ -172,10 +180,7 @@ class PoolDispatch:
         if fewest > self.spare:
             return False
         sizes = [fewest, *(size for size in larger if size <= most)]
-        pace = np.array([context.pace(job, size, self.name) for size in sizes])
-        delays = np.array([0, context.settings.planning.horizon_hours])
-        costs = queue.costs(np.full(len(sizes), index), pace, delays)
-        gains = costs[0, 1] - costs[:, 0] - self.prices([job] * len(sizes), sizes)
+        gains = self.gains(queue, index, sizes)
         with self._cluster.because(_reason(context, job, plan)):
             for option in np.argsort(-gains, kind="stable").tolist():
                 if gains[option] >= 0 and self.start(job, sizes[option]):

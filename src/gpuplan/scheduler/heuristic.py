@@ -1,14 +1,16 @@
 """The heuristic: dispatch in order for step 0, a list schedule for the rest, and a short search."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from gpuplan.model.jobs import Attempt
 from gpuplan.optimizer.live.later_starts import with_later_starts
 from gpuplan.optimizer.live.problem import Schedule
 from gpuplan.scheduler.cluster_state import ClusterState
 from gpuplan.scheduler.context import SchedulingContext
 from gpuplan.scheduler.dispatch import dispatch
 from gpuplan.scheduler.lending import hand_over_idle
+from gpuplan.scheduler.preemption import preempt_for_jobs
 from gpuplan.scheduler.problem import Step
 from gpuplan.scheduler.state import Reservation, StandingPlan
 
@@ -47,6 +49,8 @@ def solve(step: Step, reserved: Mapping[str, Reservation]) -> Answer:
     for plan in _alternatives(step, best):
         if (other := _build(step, reserved, plan)).cost < best.cost - step.least_gain:
             best = other
+    if step.stoppable:  # The cycle would make these stops, so they are part of what the MILP must beat.
+        best = min(best, _build(step, reserved, best.plan, step.stoppable), key=lambda answer: answer.cost)
     return replace(best, plan=standing_plan(step, best.cluster, best.schedule, best.plan))
 
 
@@ -74,10 +78,14 @@ def _alternatives(step: Step, first: Answer) -> Iterator[StandingPlan]:
         yield replace(first.plan, held=(attempt.job.id,))
 
 
-def _build(step: Step, reserved: Mapping[str, Reservation], plan: StandingPlan) -> Answer:
+def _build(
+    step: Step, reserved: Mapping[str, Reservation], plan: StandingPlan, stoppable: Sequence[Attempt] = ()
+) -> Answer:
     cluster = step.cluster.copy()
     dispatch(step.context, cluster, plan, reserved, step.queue)
+    preempt_for_jobs(step.context, cluster, plan, reserved, stoppable)
     hand_over_idle(step.context.targets, cluster, reserved)
-    order = step.classes_in(step.queue.order(plan))
-    schedule = with_later_starts(step.problem, step.step_0_of(cluster), order)
+    step_0 = step.step_0_of(cluster)
+    stopped = [job_class for job_class in step.problem.classes if job_class in step_0.stops]
+    schedule = with_later_starts(step.problem, step_0, step.classes_in(step.queue.order(plan)) + stopped)
     return Answer(cluster, plan, schedule, step.problem.cost(schedule))

@@ -15,6 +15,7 @@ from gpuplan.scheduler.dispatch import PoolDispatch, dispatch
 from gpuplan.scheduler.lending import floor_reason
 from gpuplan.scheduler.queue import Queue, is_due
 from gpuplan.scheduler.reservations import barred_nodes
+from gpuplan.scheduler.resizing import can_double
 from gpuplan.scheduler.state import Reservation, StandingPlan
 from gpuplan.scheduler.victims import Victims, budget_left, has_made_progress, may_stop, may_yield, stop_until
 
@@ -161,10 +162,6 @@ def stoppable_jobs(context: SchedulingContext) -> list[Attempt]:
     by_gain = np.argsort(-queue.wait_costs * queue.hours / queue.gpus, kind="stable").tolist()
     growing = [index for index in by_gain if can_double(attempts[index])]
     return [attempts[index] for index in dict.fromkeys([*least_urgent[:most], *growing[:most]])]
-
-
-def can_double(attempt: Attempt) -> bool:
-    return 2 * attempt.gpus <= (attempt.job.max_gpus or 0)
 
 
 def preempt_for_quotas(

@@ -28,9 +28,11 @@ from gpuplan.scheduler.cluster_state import ClusterState, whole_replicas
 from gpuplan.scheduler.context import SchedulingContext
 from gpuplan.scheduler.lending import Lender, kept_gpus
 from gpuplan.scheduler.queue import Queue
+from gpuplan.scheduler.resizing import wanted_gpus
 from gpuplan.scheduler.risk import expected_unmet
 from gpuplan.scheduler.service_targets import ServiceTarget
 from gpuplan.scheduler.state import PlannedStart
+from gpuplan.scheduler.victims import stop_costs
 
 # Jobs are alike if their run times and costs of waiting are within the first of these factors that leaves
 # few classes.
@@ -48,7 +50,7 @@ class Step:
     def __init__(
         self, context: SchedulingContext, cluster: ClusterState, stoppable: Sequence[Attempt] = ()
     ) -> None:
-        self.context, self.cluster = context, cluster
+        self.context, self.cluster, self.stoppable = context, cluster, stoppable
         self.queue = Queue(context)
         self._hours = context.period_seconds / HOUR
         self._pools = [self._capacity(pool) for pool in context.pools]
@@ -274,15 +276,14 @@ class Step:
         queue = Queue(context.after_stopping(attempts))
         groups = [np.array([index]) for index, job in enumerate(queue.jobs) if self._places_for(job)]
         classes, unwanted = [], {pool: self._unwanted_gpus(pool) for pool in context.pools}
+        costs = stop_costs(context, self.cluster, attempts, queue)
         for job_class, (index,) in zip(self._classes(queue, groups), groups, strict=True):
             attempt = attempts[index]
             pool = context.pool_of(attempt)
             running, alive = context.still_running(pool)
             held = attempt.gpus * alive[running.index(attempt)]
-            lost = context.settings.seconds_lost(attempt.job, context.snapshot.time - attempt.started) / HOUR
-            cost = lost * float(queue.wait_costs[index] + attempt.job.priority * attempt.gpus)
             load = Load(held, attempt.gpus * context.firm_running(pool)[running.index(attempt)])
-            stop = Stop(list(context.pools).index(pool), cost * context.parameters.stop_cost_factor, load)
+            stop = Stop(list(context.pools).index(pool), float(costs[index]), load)
             classes.append(
                 replace(
                     job_class,
@@ -295,7 +296,7 @@ class Step:
     def _unwanted_gpus(self, pool: str) -> int:
         """Those that would be spare even if every waiting job started."""
         spare = Lender(self.cluster, pool, self.context.targets_in(pool), recallable=True).spare()
-        return spare - sum(job.gpus for job in self.queue.jobs if job.may_use(pool))
+        return spare - wanted_gpus(self.context, self.cluster, pool)
 
 
 def _restarts(job_class: JobClass, pool: int, gpus: int, unwanted: int) -> list[Option]:

@@ -18,9 +18,10 @@ from gpuplan.scheduler.context import SchedulingContext
 from gpuplan.scheduler.dispatch import PoolDispatch, dispatch
 from gpuplan.scheduler.lending import hand_over_idle, scale_up
 from gpuplan.scheduler.limits import step_0_limits
-from gpuplan.scheduler.preemption import can_double, grow_by_stopping, stop_for_job
+from gpuplan.scheduler.preemption import grow_by_stopping, stop_for_job
 from gpuplan.scheduler.problem import Step
 from gpuplan.scheduler.queue import Queue
+from gpuplan.scheduler.resizing import can_double, stop_to_grow
 from gpuplan.scheduler.state import PlannedStart, Proposal, Reservation, StandingPlan
 from gpuplan.scheduler.victims import may_yield
 
@@ -133,30 +134,7 @@ def follow(
         with cluster.because(Reason("milp", text)):
             scale_up(cluster, target, context.targets, proposal.replicas, reserved)
             grow_by_stopping(context, cluster, service, proposal.replicas.get(service.name, 0), stops)
-    return _stop_to_grow(context, cluster, proposal, reserved, stops)
-
-
-def _stop_to_grow(
-    context: SchedulingContext,
-    cluster: ClusterState,
-    proposal: Proposal,
-    reserved: Mapping[str, Reservation],
-    stops: Sequence[Attempt],
-) -> dict[str, int]:
-    """Each job restarts in a later cycle, once it is back in the queue. `later` is the cluster by then."""
-    later, restarts = cluster.copy(), {}
-    for attempt in stops:
-        job, pool = attempt.job, context.pool_of(attempt)
-        if (gpus := proposal.restarts.get(job.id)) and job.id not in cluster.stopped:
-            later.stop(attempt)
-            if PoolDispatch(context, later, pool, reserved.get(pool)).start(job, gpus):
-                text = f"It should end sooner if it restarts on {gpu_count(gpus)}."
-                with cluster.because(Reason("milp", text)):
-                    cluster.stop(attempt)
-                restarts[job.id] = gpus
-            else:
-                later.undo_preemption(attempt)
-    return restarts
+    return stop_to_grow(context, cluster, stops, proposal.restarts, reserved, "milp")
 
 
 def _with_restarts(

@@ -20,6 +20,8 @@ from gpuplan.scheduler.state import LostWork
 
 # The harm that stands for a GPU which neither a stop nor a service's surplus would free.
 _OUT_OF_REACH = 1e3
+# A spent budget counts as this much, so that a stop has a finite cost.
+_LEAST_BUDGET = 0.01
 
 
 def may_stop(context: SchedulingContext, attempt: Attempt) -> bool:
@@ -140,6 +142,16 @@ def stop_until(
         if is_enough and not has_room():
             cluster.stop(attempt)
     return [attempt for attempt in stopped if attempt.job.id in cluster.stopped]
+
+
+def stop_costs(
+    context: SchedulingContext, cluster: ClusterState, attempts: Sequence[Attempt], queue: Queue
+) -> Floats:
+    """What a plan pays to stop each of these, which `queue` ranks. It rises as the budget runs out."""
+    now, gpus = context.snapshot.time, np.array([attempt.gpus for attempt in attempts])
+    hours = np.array([context.settings.seconds_lost(a.job, now - a.started) for a in attempts]) / HOUR
+    factor = context.parameters.stop_cost_factor / max(budget_left(context, cluster), _LEAST_BUDGET)
+    return np.asarray(factor * hours * (queue.wait_costs + queue.priority * gpus))
 
 
 def record_losses(context: SchedulingContext, stopped: Iterable[Attempt]) -> LostWork:
