@@ -118,7 +118,7 @@ class SchedulingContext:
     def seconds_queued(self, jobs: Sequence[JobSpec]) -> Floats:
         """Since each was ready, or was last stopped."""
         since = [max(job.ready, self._progress.get(job.id, _NO_PROGRESS).stopped) for job in jobs]
-        return np.maximum(self.snapshot.time - np.array(since), 0)
+        return np.maximum(self.snapshot.time - np.fromiter(since, np.float64), 0)
 
     @cached_property
     def deadlines(self) -> dict[str, Instant]:

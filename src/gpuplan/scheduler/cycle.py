@@ -100,7 +100,7 @@ def propose(
 
 
 def next_wake(snapshot: Snapshot, state: SchedulerState) -> Instant:
-    """When the clock alone next changes what may start: a warm-up, boost or back-off ends, or a job is ready."""
+    """When the clock alone next matters: a warm-up, boost or back-off ends, or a job becomes ready."""
     times = [warming.until for warming in state.warming.values()]
     times += [backoff.until for backoff in state.backoffs.values()]
     times += [boost.until for boost in state.boosts.values()]

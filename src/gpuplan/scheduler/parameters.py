@@ -139,7 +139,6 @@ class SchedulerParameters:
     # A saturated service first gains this share of its most GPUs, and has this long to recover on them.
     boost_share: float = 0.125
     boost_trial: float = 2 * MINUTE
-    boost_growth: int = 2
 
     # The baselines
 

@@ -96,7 +96,10 @@ class _Preemption:
         )
 
     def _start(self, index: int, pool: str, is_pressed: bool) -> bool:
-        """A job that is due, or has reserved nodes, may stop any. If it does not start, nothing is stopped."""
+        """Whether the job could be started. If not, nothing is stopped.
+
+        One that is due may stop any job, and one that has reserved nodes any that is smaller.
+        """
         context, cluster, victims, job = self._context, self._cluster, self._victims, self._queue.jobs[index]
         gpus, reservation = context.fewest_gpus(job, pool), self._reserved.get(pool)
         barred = barred_nodes(context, cluster.admission, job, gpus, pool, reservation)
@@ -126,7 +129,7 @@ class _Preemption:
         return False
 
     def _pays(self, index: int, gpus: int, chosen: list[int]) -> bool:
-        """Whether the waits that end outweigh the work lost: the job's, and those that fit in what it leaves."""
+        """Whether the work lost is worth the waits that end: the job's, and those of any that also fit."""
         context, victims, queue, order = self._context, self._victims, self._queue, self._order
         left_over = victims.gpus[chosen].sum() - gpus
         least = victims.urgency[chosen].max() * context.parameters.urgency_to_stop
@@ -222,7 +225,7 @@ def _stoppable(
     attempts: Sequence[Attempt],
     wanted: int,
 ) -> list[Attempt]:
-    """Those of `attempts` that may be stopped and are on these nodes, the cheapest way to `wanted` GPUs first."""
+    """Those of `attempts` on these nodes that may be stopped, the cheapest for each wanted GPU first."""
     running = (a for a in attempts if may_stop(context, a) and a.job.id not in cluster.stopped)
     there = [attempt for attempt in running if any(node in nodes for node in attempt.nodes)]
     return there and [there[index] for index in Victims(context, there).cheapest_first(wanted)]

@@ -41,7 +41,7 @@ def grow_jobs(context: SchedulingContext, cluster: ClusterState, reserved: Mappi
 
 
 def wanted_gpus(context: SchedulingContext, cluster: ClusterState, pool: str) -> int:
-    """Those that the pool's waiting jobs ask for. A larger size is less efficient, so none grows into them."""
+    """Those that waiting jobs ask of the pool. A larger size is less efficient, so none grows into them."""
     return sum(j.gpus for j in context.snapshot.waiting if j.may_use(pool) and j.id not in cluster.started)
 
 

@@ -132,7 +132,7 @@ class PoolRisk:
         self.mean, self._sum_of_variances, self._sum_of_spreads = np.zeros((3, exposure.losses.shape[1]))
 
     def add(self, gpus: Sequence[int], alive: Floats) -> None:
-        """Count in some jobs, or out with negative GPUs. `alive[job, period]` is the chance that each runs."""
+        """Count jobs in, or out with negative GPUs. `alive[job, period]` is the chance that each runs."""
         sizes, doubt = np.array(gpus, dtype=float), np.abs(alive * (1 - alive))
         self.mean = self.mean + sizes @ alive
         self._sum_of_variances = np.maximum(self._sum_of_variances + (sizes * np.abs(sizes)) @ doubt, 0)

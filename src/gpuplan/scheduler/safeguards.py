@@ -84,13 +84,13 @@ def _first_forecast_to_see(settings: Settings, time: Instant) -> Instant:
 def _boosted(
     service: ServiceSettings, held: int, last: Boost | None, now: Instant, parameters: SchedulerParameters
 ) -> Boost:
-    """Its demand is only known to exceed what it holds, so it grows in doubling steps, each given time to serve."""
+    """Its demand is only known to exceed its GPUs, so it grows in doubling steps, each given time to serve."""
     if last and last.until > now:
         return last
     step = last.next_step if last else math.ceil(parameters.boost_share * service.max_gpus)
     gpus = min(max(held, last.gpus if last else 0) + step, service.max_gpus)
     until = now + parameters.boost_trial + service.warmup_minutes * MINUTE
-    return Boost(gpus, until, min(parameters.boost_growth * step, service.max_gpus))
+    return Boost(gpus, until, min(2 * step, service.max_gpus))
 
 
 def _without_firm_loans(settings: Settings, names: Collection[str]) -> Settings:

@@ -24,7 +24,8 @@ from gpuplan.scheduler.state import ServiceRecord
 class ServiceTarget:
     """The GPUs that one service should hold from now on.
 
-    `quantiles` and `floor` have a row for each step from the current one. No job may cut into `floor`.
+    `quantiles` and `floor` have a row for each step from the current one. No job may cut into `floor`. It
+    falls as far as `recall_floor` while jobs that can be stopped hold the difference.
     """
 
     service: ServiceSettings
@@ -41,7 +42,7 @@ class ServiceTarget:
         return np.maximum(self.floor, self.service.unlent_gpus)
 
     def with_recallable(self, gpus: int) -> "ServiceTarget":
-        """The target when jobs that can be stopped hold that many GPUs, which stand in for some of its own."""
+        """The target when jobs that can be stopped hold that many GPUs, which stand in for its own."""
         gpus -= gpus % self.service.replica_gpus
         return replace(self, floor=np.maximum(self.floor - gpus, self.recall_floor))
 

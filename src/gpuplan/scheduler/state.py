@@ -56,7 +56,7 @@ class Warming:
 
 @dataclass(frozen=True, slots=True)
 class Boost:
-    """The GPUs that a saturated service is given. If it is still saturated at `until`, it gets `next_step` more."""
+    """The GPUs that a saturated service is given. If still saturated at `until`, it gets `next_step` more."""
 
     gpus: int
     until: Instant

@@ -91,7 +91,7 @@ class Victims:
         cluster: ClusterState,
         among: NDArray[np.bool_],
     ) -> list[int]:
-        """Those on the job's least harmful block of these nodes, then any that would house displaced replicas.
+        """Those on the job's least harmful block of these nodes, then any that would make way for replicas.
 
         The list is empty if stopping all of `among` would leave no block.
         """
