@@ -84,7 +84,7 @@ def _first_forecast_to_see(settings: Settings, time: Instant) -> Instant:
 def _boosted(
     service: ServiceSettings, held: int, last: Boost | None, now: Instant, parameters: SchedulerParameters
 ) -> Boost:
-    """Its demand is only known to exceed its GPUs, so it grows in doubling steps, each given time to serve."""
+    """Demand is only known to exceed its GPUs, so it grows in doubling steps, each given time to serve."""
     if last and last.until > now:
         return last
     step = last.next_step if last else math.ceil(parameters.boost_share * service.max_gpus)
