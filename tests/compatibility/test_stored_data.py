@@ -1,6 +1,8 @@
 """What users stored with release 0.1 opens whole: files, database, state folder and registered models."""
 
 import json
+import sqlite3
+from contextlib import closing
 from dataclasses import asdict
 
 import pandas as pd
@@ -13,6 +15,7 @@ from gpuplan.config.settings import Settings
 from gpuplan.controller.handover import store_spooled
 from gpuplan.controller.sampling import keep_samples
 from gpuplan.controller.status.dashboard import read_accuracy
+from gpuplan.ingest.jobs import job_specs
 from gpuplan.installation import open_installation
 from gpuplan.scheduler.state import PlannedStart, Proposal, StandingPlan
 from gpuplan.simulation.case import load_case
@@ -107,6 +110,21 @@ def test_the_history_keeps_every_value(installations, untouched, name, origin):
         assert_holds(records(history.demand_as_stored()), demand)
         holdings = stored_rows(untouched / name, "holdings", "time, service")
         assert_holds(records(Journal(engine).holdings()), holdings)
+
+
+@pytest.mark.parametrize(
+    ("said", "seconds", "kept"), [(90, 90, None), (-1, None, -1), ("soon", None, "soon"), (True, None, True)]
+)
+def test_a_restart_time_that_only_described_a_job_moves_to_its_column(connected, said, seconds, kept):
+    description = json.dumps({"version": 1, "data": {"restart_seconds": said, "user": "restart_seconds"}})
+    with closing(sqlite3.connect(connected / "state" / "gpuplan.db")) as database, database:
+        database.execute("UPDATE jobs SET description = ? WHERE id = 'ended'", [description])
+    with open_database(settings_of(connected)) as engine:
+        jobs = {job.id: job for job in job_specs(History(engine, "real").jobs())}
+    ended = jobs.pop("ended")
+    assert (ended.restart_seconds, ended.description.get("described_restart_seconds")) == (seconds, kept)
+    assert ended.description["user"] == "restart_seconds"
+    assert {(job.checkpoint_interval_seconds, job.restart_seconds) for job in jobs.values()} == {(None, None)}
 
 
 def test_utilization_keeps_every_value(engine, untouched):
@@ -215,7 +233,7 @@ def test_the_simulated_cluster_keeps_every_key(simulated):
     cluster.observe(NOW)
     path.unlink()
     cluster.apply([])
-    assert_holds(json.loads(path.read_text()), stored)
+    assert_holds(json.loads(path.read_text()), stored | MIGRATED)
 
 
 def test_sampling_and_the_cool_down_go_on_from_their_marks(simulated):

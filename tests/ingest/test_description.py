@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -40,6 +41,10 @@ def test_a_job_that_says_nothing_still_works(text):
         ('{"priority": 2, "deadline": "9999-12-31T23:59:59-23:00"}', '"deadline"'),
         ('{"priority": NaN}', '"priority"'),
         ('{"priority": 2, "model": {"a": 1}}', '"model"'),
+        ('{"priority": 2, "restart_seconds": -1}', '"restart_seconds"'),
+        ('{"priority": 2, "restart_seconds": "soon"}', '"restart_seconds"'),
+        ('{"priority": 2, "checkpoint_interval_seconds": NaN}', '"checkpoint_interval_seconds"'),
+        ('{"priority": 2, "checkpoint_interval_seconds": 1e300}', '"checkpoint_interval_seconds"'),
         ("{" + " " * 5000 + "}", "4,096"),
     ],
 )
@@ -47,6 +52,28 @@ def test_a_malformed_description_is_reported_and_ignored(text, fault):
     job, warning = described(JOB, "007", text, SETTINGS)
     assert job.priority == 1
     assert warning.startswith("Job 42") and fault in warning
+
+
+@pytest.mark.parametrize(
+    ("queue", "said", "lost"),
+    [
+        ("", {}, 7200),
+        ("", {"checkpoint_interval_seconds": 60}, 7200),
+        ("", {"checkpointable": True}, 1800),
+        ("", {"checkpointable": True, "restart_seconds": 120}, 1920),
+        ("", {"checkpointable": True, "checkpoint_interval_seconds": 0}, 0),
+        ("", {"checkpointable": True, "checkpoint_interval_seconds": 7000, "restart_seconds": 900}, 7200),
+        ("spot", {}, 600 + 300),
+        ("spot", {"checkpoint_interval_seconds": 60}, 60 + 300),
+        ("spot", {"restart_seconds": 0}, 600),
+    ],
+)
+def test_a_stop_loses_the_checkpoint_interval_and_the_restart_time(queue, said, lost):
+    spot = {"name": "spot", "checkpointable": True, "checkpoint_interval_minutes": 10, "restart_minutes": 5}
+    settings = cluster(queues=[spot])
+    job, _ = described(replace(JOB, queue=queue), "007", json.dumps(said), settings)
+    assert (settings.seconds_lost(job, 7200), job.description) == (lost, JOB.description)
+    assert settings.seconds_lost(replace(job, managed=False), 7200) == 7200
 
 
 def test_a_replayed_job_stays_with_its_manager():

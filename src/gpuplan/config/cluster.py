@@ -79,11 +79,16 @@ class TeamSettings(Schema):
 
 
 class QueueSettings(Schema):
-    """A queue of jobs, and whether gpuplan applies its decisions to it."""
+    """A queue of jobs, and whether gpuplan applies its decisions to it.
+
+    The checkpoint interval and the restart time are for those of its jobs that state none.
+    """
 
     name: Name
     apply: bool = False
     checkpointable: bool = False
+    checkpoint_interval_minutes: float | None = Field(default=None, ge=0, le=24 * 60)
+    restart_minutes: float = Field(default=0, ge=0, le=24 * 60)
 
 
 class MaintenanceSettings(Schema):

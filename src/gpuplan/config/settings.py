@@ -133,11 +133,16 @@ class Settings(Schema):
         return min(FLOW_START_SECONDS + self.planning.time_limit_seconds, self.step_seconds / 2)
 
     def may_stop(self, job: JobSpec) -> bool:
+        if job.checkpointable or not job.managed:
+            return job.managed
         queue = self.queue(job.queue)
-        return job.managed and (job.checkpointable or (queue is not None and queue.checkpointable))
+        return queue is not None and queue.checkpointable
 
     def queue(self, name: str) -> QueueSettings | None:
-        return next((queue for queue in self.queues if queue.name == name), None)
+        for queue in self.queues:  # A generator would take several times as long, and the solvers ask often.
+            if queue.name == name:
+                return queue
+        return None
 
     @property
     def applied_queues(self) -> set[str]:
@@ -153,9 +158,24 @@ class Settings(Schema):
         return tuple(pool.name for pool in self.cluster_pools() if (pool.manager or sole) == manager)
 
     def seconds_lost(self, job: JobSpec, run_seconds: float) -> float:
-        """What stopping it after that long throws away."""
-        since_checkpoint = self.planning.lost_work_minutes * MINUTE
-        return min(run_seconds, since_checkpoint) if self.may_stop(job) else run_seconds
+        """What stopping it after that long throws away: a checkpoint interval, and the time to restart."""
+        if not self.may_stop(job):
+            return run_seconds
+        interval, restart = self.checkpoint_defaults(job.queue)
+        if job.checkpoint_interval_seconds is not None:
+            interval = job.checkpoint_interval_seconds
+        if job.restart_seconds is not None:
+            restart = job.restart_seconds
+        return min(run_seconds, interval + restart)
+
+    def checkpoint_defaults(self, queue_name: str) -> tuple[float, float]:
+        """The checkpoint interval and the restart time, in seconds, of a queue's jobs that state none."""
+        interval, restart = self.planning.lost_work_minutes, 0.0
+        if queue := self.queue(queue_name):
+            restart = queue.restart_minutes
+            if queue.checkpoint_interval_minutes is not None:
+                interval = queue.checkpoint_interval_minutes
+        return interval * MINUTE, restart * MINUTE
 
     def cluster_pools(self) -> tuple[PoolSettings, ...]:
         """Every pool that has a node, described or not."""

@@ -10,7 +10,7 @@ from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, PositiveFloat,
 
 from gpuplan.config.cluster import TeamSettings
 from gpuplan.config.settings import Settings
-from gpuplan.ingest.jobs import JOB_COLUMNS
+from gpuplan.ingest.jobs import JOB_COLUMNS, LONGEST_SECONDS
 from gpuplan.model.jobs import JobKind, JobSpec
 
 MOST_CHARACTERS = 4096
@@ -27,6 +27,8 @@ class _Description(BaseModel):
     priority: PositiveFloat = 1
     deadline: Annotated[AwareDatetime, Field(ge=_EPOCH, lt=_EPOCH.replace(year=2200))] | None = None
     checkpointable: bool = False
+    checkpoint_interval_seconds: float | None = Field(default=None, ge=0, le=LONGEST_SECONDS)
+    restart_seconds: float | None = Field(default=None, ge=0, le=LONGEST_SECONDS)
     gpu_memory_gb: float = Field(default=0, ge=0)
     after: tuple[str, ...] = ()
 
@@ -48,6 +50,8 @@ def described(job: JobSpec, owner: str, text: str, settings: Settings) -> tuple[
         priority=min(description.priority, most),
         deadline=description.deadline.timestamp() if description.deadline else job.deadline,
         checkpointable=description.checkpointable,
+        checkpoint_interval_seconds=description.checkpoint_interval_seconds,
+        restart_seconds=description.restart_seconds,
         gpu_memory_gb=description.gpu_memory_gb,
         after=(*job.after, *description.after),
         description={**work, **job.description},

@@ -41,6 +41,8 @@ JOB_COLUMNS = {
     "deadline": TIME,
     "after": "str",
     "checkpointable": "boolean",
+    "checkpoint_interval_seconds": "float64",
+    "restart_seconds": "float64",
 }
 TIME_COLUMNS = tuple(column for column, dtype in JOB_COLUMNS.items() if dtype == TIME)
 _SPEC_COLUMNS = tuple(field.name for field in fields(JobSpec) if field.name in JOB_COLUMNS)

@@ -69,6 +69,8 @@ class JobSpec(JobRequest):
     deadline: Instant | None = None
     manager: ManagerName | None = None
     managed: bool = True
+    checkpoint_interval_seconds: float | None = None  # If unset, `Settings.seconds_lost` has a default.
+    restart_seconds: float | None = None  # Likewise.
 
     @property
     def ready(self) -> Instant:

@@ -30,9 +30,12 @@ BACKLOG = DAY
 @with_config(STORED_NAMES)
 @dataclass(frozen=True, slots=True)
 class SavedCluster:
-    """The file that keeps the simulated cluster between processes."""
+    """The file that keeps the simulated cluster between processes.
 
-    version: Literal[1] = 1
+    Version 2 added each job's checkpoint interval and restart time. The jobs of version 1 state neither.
+    """
+
+    version: Literal[1, 2] = 2
     state: SimulatedState = field(default_factory=SimulatedState)
 
 

@@ -173,6 +173,25 @@ def test_headroom_and_lost_work_go_to_their_payers_and_a_lent_hour_is_billed_onc
     assert charged == {"(total)": 384} | expected
 
 
+@pytest.mark.parametrize(
+    ("says", "hours"),
+    [
+        ({"checkpointable": True, "checkpoint_interval_seconds": 2 * HOUR, "restart_seconds": HOUR}, 3),
+        ({"checkpointable": True, "restart_seconds": 9 * HOUR}, 4),
+        ({"queue": "spot"}, 1.5),
+        ({"queue": "spot", "checkpoint_interval_seconds": 0}, 0.5),
+        ({"checkpoint_interval_seconds": 0}, 4),
+    ],
+)
+def test_the_lost_work_is_what_the_scheduler_counts(tmp_path, says, hours):
+    spot = {"name": "spot", "checkpointable": True, "checkpoint_interval_minutes": 60, "restart_minutes": 30}
+    settings = cluster(tmp_path, queues=[spot])
+    stopped = ran("stopped", MARCH, 4, gpus=1, outcome="preempted", **says)
+    store(settings, stopped, ran("x", MARCH + DAY / 2, 2))
+    assert settings.seconds_lost(stopped.job, 4 * HOUR) == hours * HOUR
+    assert costs(report(settings))["(cluster)"] == hours * settings.pool("default").price
+
+
 def test_accounts_and_namespaces_are_mapped_and_the_rest_is_unattributed(tmp_path):
     settings = cluster(tmp_path, teams=[{"name": "vision", "accounts": ["cv"], "namespaces": ["img"]}])
     by_account = ran("1", MARCH, 1, team="", description={"account": "cv"})

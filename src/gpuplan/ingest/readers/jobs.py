@@ -120,7 +120,7 @@ def _column(sheet: Sheet, column: str) -> "pd.Series[Any]":
         return pd.Series(index=sheet.cells.index, dtype="float64" if dtype.lower() == "int64" else dtype)
     if column in ("kind", "manager"):
         return values.keywords(sheet, column)
-    if column == "limit_seconds":
+    if column in ("limit_seconds", "checkpoint_interval_seconds", "restart_seconds"):
         return values.durations(sheet, column)
     if dtype == "str":
         return values.names(sheet, column)
@@ -183,6 +183,8 @@ JOBS = DataFrameSchema(
         "memory_gb": Column(checks=_NOT_NEGATIVE, nullable=True),
         "earliest": Column(checks=_RECENT, nullable=True),
         "deadline": Column(checks=_RECENT, nullable=True),
+        "checkpoint_interval_seconds": Column(checks=_SECONDS, nullable=True),
+        "restart_seconds": Column(checks=_SECONDS, nullable=True),
     }
 )
 

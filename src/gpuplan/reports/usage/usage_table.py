@@ -8,7 +8,7 @@ import pandas as pd
 from gpuplan.config.services import ServiceSettings
 from gpuplan.config.settings import Settings
 from gpuplan.ingest.jobs import start_instants, to_instants
-from gpuplan.model.units import DAY, HOUR, MINUTE, Floats
+from gpuplan.model.units import DAY, HOUR, Floats
 from gpuplan.reports.usage.attempts import UNATTRIBUTED, attempts_in_period, job_samples, service_hours
 from gpuplan.reports.usage.inputs import ReportData, cost_of, pool_prices, pool_sizes, price_changes
 
@@ -95,11 +95,14 @@ def _job_lines(data: ReportData, ran: pd.DataFrame, samples: pd.DataFrame) -> li
 
 
 def _lost_from(data: ReportData, ran: pd.DataFrame) -> "pd.Series[float]":
-    """When the lost work of each attempt begins: a preempted one loses all since its last checkpoint."""
+    """When the lost work of each attempt begins: a preempted one loses its `Settings.seconds_lost`."""
     settings = data.settings
     queues = [queue.name for queue in settings.queues if queue.checkpointable]
     checkpoints = ran["checkpointable"].fillna(False).astype(bool) | ran["queue"].isin(queues)
-    kept = (ran["run_seconds"] - settings.planning.lost_work_minutes * MINUTE).where(checkpoints, 0)
+    codes, names = pd.factorize(ran["queue"].fillna(""))
+    defaults = np.reshape([settings.checkpoint_defaults(name) for name in names], (-1, 2))[codes]
+    stated = ran[["checkpoint_interval_seconds", "restart_seconds"]]
+    kept = (ran["run_seconds"] - stated.where(stated.notna(), defaults).sum(axis=1)).where(checkpoints, 0)
     return (start_instants(ran) + kept).where(ran["outcome"] == "preempted", np.inf)
 
 
