@@ -129,7 +129,10 @@ def _cause_between(settings: Settings, before: Snapshot | None, now: Snapshot, w
     if before is None:
         return "start"
     running, were_running = ({attempt.job.id for attempt in seen.running} for seen in (now, before))
-    waiting, were_waiting = ({(job.id, job.managed) for job in seen.waiting} for seen in (now, before))
+    # A stopped job loses its earliest start once its last processes have gone, which may be early.
+    waiting, were_waiting = (
+        {(job.id, job.managed, job.earliest is None) for job in seen.waiting} for seen in (now, before)
+    )
     causes = {
         "surge": now.saturated - before.saturated,
         "node": list(now.nodes) != list(before.nodes),

@@ -101,7 +101,8 @@ class ActionRunner:
                     raise ApiRefusedError("it has ended, or was deleted")
                 if job["spec"].get("suspend"):
                     self._check_place(job, action, room)
-                    start_stop.start(self._api, job, action.nodes, self._now)
+                    free_by = self._inventory.free_by(action.nodes)
+                    start_stop.start(self._api, job, action.nodes, self._now, free_by)
                     room.subtract(action.nodes)
                     unplaced.append(job)
 
@@ -116,6 +117,8 @@ class ActionRunner:
             start_stop.continue_starts(self._api, inventory, self._now, self._grace)
 
     def _check_place(self, job: Object, action: StartJob, room: Counter[str]) -> None:
+        if self._inventory.job_gone_by(job) > self._now:
+            raise ApiRefusedError("the pods of its last attempt are still terminating")
         spec = job["spec"]["template"]["spec"]
         pod_gpus, shares = requests(spec).gpus, action.nodes.values()
         if not pod_gpus or sum(shares) != pod_gpus * pod_count(job) or any(n % pod_gpus for n in shares):

@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from gpuplan.config.node_pools import NodePools
@@ -12,6 +12,7 @@ from gpuplan.integrations.kubernetes.api import KubernetesApi
 from gpuplan.integrations.kubernetes.autoscalers import Autoscaler, autoscalers_of
 from gpuplan.integrations.kubernetes.objects import Object
 from gpuplan.model.cluster import Node
+from gpuplan.model.units import Instant
 
 # A cordon makes the node drained, for every job alike.
 _CORDON = "node.kubernetes.io/unschedulable"
@@ -48,9 +49,24 @@ class Inventory:
         for pod in pods:
             if pod["status"].get("phase") not in ("Succeeded", "Failed"):
                 self._add(pod)
+        self._free_by: dict[str, Instant] = defaultdict(float)
+        self._job_gone_by: dict[str | None, Instant] = defaultdict(float)
+        for pod in filter(objects.is_terminating, filter(objects.node_of, self.pods)):
+            gone = objects.instant(pod["metadata"]["deletionTimestamp"])
+            node, owner = objects.node_of(pod), objects.controller_of(pod).get("uid")
+            self._free_by[node] = max(self._free_by[node], gone)
+            self._job_gone_by[owner] = max(self._job_gone_by[owner], gone)
 
     def pods_of(self, job: Object) -> list[Object]:
         return self._staying[job["metadata"]["uid"]]
+
+    def job_gone_by(self, job: Object) -> Instant:
+        """When the grace periods of a Job's terminating pods end, or 0 if it has none on a node."""
+        return self._job_gone_by[job["metadata"]["uid"]]
+
+    def free_by(self, nodes: Iterable[str]) -> Instant:
+        """When the grace periods of the terminating pods on these nodes end, or 0 if there are none."""
+        return max((self._free_by[node] for node in nodes), default=0.0)
 
     def replicas_of(self, deployment: Object) -> list[Object]:
         return self._staying[objects.key_of(deployment)]

@@ -106,7 +106,9 @@ class KubernetesSnapshotBuilder:
         elif gang:  # It has no node now, and cannot be started before it is withdrawn.
             self._waiting.append(replace(job, managed=False))
         elif not any(map(node_of, pods)) and (job.managed or workloads.NO_NODE not in job.nodes):
-            self._waiting.append(job)
+            # New pods must not read a checkpoint that the old ones are still writing.
+            gone = self._inventory.job_gone_by(obj)
+            self._waiting.append(replace(job, earliest=gone) if job.managed and gone > self._now else job)
 
     def _reserve(self, gang: Gang) -> Counter[str]:
         nodes = sum((self._claim(node, gang.pod_gpus) for node in gang.reserved_nodes()), Counter[str]())

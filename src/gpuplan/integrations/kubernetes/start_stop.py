@@ -4,6 +4,7 @@ To start a Job, gpuplan resumes it with a scheduling gate in its pod template. O
 pins each to its planned node and lifts the gate.
 """
 
+import math
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ from gpuplan.integrations.kubernetes.workloads import (
     next_number,
     open_attempt,
     pod_count,
+    pod_start,
     recorded_attempts,
 )
 from gpuplan.model.jobs import GpusByNode
@@ -76,13 +78,19 @@ class Gang:
             return f"Its image cannot be used: {min(fatal)}."
         if not has_room:
             return "A node that it was given has failed, or other pods have taken its GPUs."
-        since = max(map(created, self.pods)) if self.run.begun else self.run.started
+        since = max(map(created, self.pods)) if self.run.begun else self._had_its_gpus()
         if now - since <= grace:
             return None
         if len(self.pods) < self.size:
             reasons.append(f"only {len(self.pods)} of {self.size} exist; see the Job's events")
         why = "; ".join(reasons) or "no reason is given"
         return f"Its pods are not all running after {grace:g} s: {why}."
+
+    def _had_its_gpus(self) -> Instant:
+        """The time that other pods took to terminate is no part of its own time to start."""
+        is_bound = len(self.pods) >= self.size and all(map(node_of, self.pods))
+        bound = max(map(pod_start, self.pods), default=math.inf) if is_bound else math.inf
+        return max(self.run.started, min(self.run.free_by, bound))
 
     def _pinned(self) -> list[str]:
         working = (node for node in self.run.nodes if node in self.inventory.nodes)
@@ -97,13 +105,13 @@ def gang_of(job: Object, inventory: Inventory) -> Gang | None:
     return Gang(job, run, inventory) if run and not (job["spec"].get("suspend") or ending_of(job)) else None
 
 
-def start(api: KubernetesApi, job: Object, nodes: GpusByNode, now: Instant) -> None:
+def start(api: KubernetesApi, job: Object, nodes: GpusByNode, now: Instant, free_by: Instant = 0) -> None:
     """Resume a suspended Job behind the gate, and note the attempt. `continue_starts` places its pods."""
 
     def change(job: Object) -> Object | None:
         if not job["spec"].get("suspend"):
             return None
-        run = RecordedAttempt(number=next_number(job), started=now, nodes=dict(nodes))
+        run = RecordedAttempt(number=next_number(job), started=now, nodes=dict(nodes), free_by=free_by)
         gated = {"spec": _gates(job["spec"]["template"]["spec"], True)}
         return {
             "metadata": {"annotations": attempts_annotation(job, run)},

@@ -170,6 +170,7 @@ class RecordedAttempt(BaseModel, frozen=True):
     """An attempt that gpuplan started, as it is noted on the Job.
 
     It has `begun` once all its pods have run together. `ended` is set only if it was suspended again.
+    `free_by` is when the grace periods end of the pods that were terminating on its nodes as it started.
     """
 
     number: int = Field(ge=0, le=1_000_000)
@@ -178,6 +179,7 @@ class RecordedAttempt(BaseModel, frozen=True):
     begun: bool = False
     pinned: bool = True
     ended: _Time | None = None
+    free_by: _Time = 0
 
 
 class _AttemptsAnnotation(BaseModel):
