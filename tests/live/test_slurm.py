@@ -126,6 +126,7 @@ def test_a_stopped_job_returns_as_submitted_and_each_attempt_is_recorded_once(sl
     slurm.wait_for("RUNNING", job)
     time.sleep(1)  # So that the requeue's submit time differs.
     assert not manager.apply([StopJob(job)])
+    until(lambda: waiting(manager)[job].earliest is None)
     assert slurm.field("%n/%x/%k")[job] == f"/n4/{comment}"
     assert waiting(manager)[job] == waiting(Slurm(manager._settings))[job] == submitted
 

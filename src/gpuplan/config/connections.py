@@ -63,6 +63,7 @@ class SlurmSettings(Schema):
     prefix: tuple[str, ...] = ()
     timeout_seconds: PositiveFloat = 20
     start_grace_seconds: PositiveFloat = 60
+    max_notice_seconds: float = Field(default=600, ge=0, le=24 * 3600)
 
 
 class KubernetesSettings(Schema):

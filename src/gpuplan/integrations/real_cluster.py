@@ -124,7 +124,7 @@ class RealCluster:
             if name == "slurm":
                 from gpuplan.integrations.slurm.manager import Slurm
 
-                self._managers[name] = Slurm(self._settings)
+                self._managers[name] = Slurm(self._settings, self._read_only)
             else:
                 from gpuplan.integrations.kubernetes.manager import Kubernetes
 

@@ -69,6 +69,8 @@ def started_on(nodes: Collection[str]) -> Goal:
 
     def step(job: SlurmJob) -> Step:
         is_pinned = job.pin_note is not None and set(expand_hostlist(job.required)) == set(nodes)
+        if job.is_being_stopped:
+            raise CommandRefusedError("its last attempt is still being stopped")
         if job.is_running:
             if set(job.nodes) != set(nodes):
                 raise CommandRefusedError(f"it runs on {', '.join(job.nodes)}")
@@ -104,9 +106,23 @@ def withdrawn(job: SlurmJob) -> Step:
     return "update", f"JobId={job.id}", f"ReqNodeList={job.own_nodes}", f"Comment={job.comment}", *at_once
 
 
+def noted(pin_note: PinNote) -> Goal:
+    """The goal of a pinned job whose note is to change."""
+
+    def step(job: SlurmJob) -> Step:
+        if job.pin_note in (None, pin_note):
+            return ()
+        return "update", f"JobId={job.id}", f"Comment={with_pin_note(job.comment, pin_note)}"
+
+    return step
+
+
 def stopped(job: SlurmJob) -> Step:
-    """The goal of a preempted job: requeued, held and unpinned."""
-    if not job.is_running:
+    """The goal of a preempted job: requeued, held and unpinned. That includes one that exited on notice."""
+    # Until its processes have gone, it may prove to be cancelled, and Slurm would undo a new start time.
+    if job.is_being_stopped and job.completing_on:
+        return ()
+    if job.is_waiting:
         return withdrawn(job)
     if job.pin_note is None:
         raise CommandRefusedError("gpuplan did not start it")
@@ -116,7 +132,12 @@ def stopped(job: SlurmJob) -> Step:
 
 
 def handed_back(job: SlurmJob) -> Step:
-    """The goal of a job that is left to Slurm: unpinned and released."""
+    """The goal of a job that is left to Slurm: unpinned and released.
+
+    One that has had notice is requeued now, since nobody might be left to do that when it exits.
+    """
+    if job.is_being_stopped and not job.is_waiting:
+        return stopped(job)
     if job.is_running:
         return ()
     if job.pin_note:

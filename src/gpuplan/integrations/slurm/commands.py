@@ -37,6 +37,7 @@ _USER_DEFAULTS = ("SQUEUE_", "SINFO_", "SACCT_", "SCONTROL_", "SLURM_JSON")
 
 _HOLDING = {"RUNNING", "SUSPENDED", "CONFIGURING", "STOPPED", "SIGNALING", "RESIZING"}
 _WAITING = {"PENDING", "REQUEUED", "REQUEUE_HOLD", "SPECIAL_EXIT"}
+_EXITED = {"COMPLETED", "FAILED", "COMPLETING"}
 
 _FAILED = {"DOWN", "FUTURE", "ERROR"}
 _DRAINED = {"DRAIN", "DRAINED", "DRAINING", "FAIL", "FAILING", "NOT_RESPONDING", "INVALID_REG", "INVAL"}
@@ -49,6 +50,7 @@ class SlurmJob:
     """A job in `squeue --json`.
 
     `gpus`, `cpus` and `memory_gb` are totals. `nodes` has the GPUs on each node that it runs on.
+    `completing_on` are the nodes on which its last attempt's processes have yet to go.
     """
 
     id: str
@@ -60,6 +62,8 @@ class SlurmJob:
     account: str
     user: str
     name: str
+    command: str
+    qos: str
     comment: str
     pin_note: PinNote | None
     submitted: Instant
@@ -74,6 +78,7 @@ class SlurmJob:
     cpus: float
     memory_gb: float
     nodes: Mapping[str, int]
+    completing_on: tuple[str, ...]
     required: str
     excluded: str
     features: str
@@ -92,6 +97,16 @@ class SlurmJob:
         # 22.05 shows a requeued job as completing until its processes have gone.
         is_requeued = self.attempt > 0 and self.reason in ("JobHeldUser", "BeginTime")
         return self.state in _WAITING or (self.state == "COMPLETING" and is_requeued)
+
+    @property
+    def notice_ends(self) -> Instant | None:
+        """When it is to be requeued, if gpuplan is stopping it and nobody has cancelled it since."""
+        is_wanted = self.may_requeue and (self.is_running or self.is_waiting or self.state in _EXITED)
+        return self.pin_note.notice_ends if self.pin_note and is_wanted else None
+
+    @property
+    def is_being_stopped(self) -> bool:
+        return self.notice_ends is not None
 
     @property
     def is_held(self) -> bool:
@@ -175,8 +190,8 @@ class SlurmCommands:
         raise OutageError("Slurm: sinfo --version names no version.")
 
     def jobs(self) -> tuple[list[SlurmJob], list[str]]:
-        jobs, warnings = read_jobs(self._json("squeue", "--all", "--json")["jobs"])
-        return [job for job in jobs if job.is_waiting or job.is_running], warnings
+        jobs, warnings = read_jobs(self._json("squeue", "--all", "--states=all", "--json")["jobs"])
+        return [job for job in jobs if job.is_waiting or job.is_running or job.is_being_stopped], warnings
 
     def nodes(self) -> list[SlurmNode]:
         command = ("scontrol", "--all", "--json", "show", "node")
@@ -265,7 +280,8 @@ def _job(entry: Mapping[str, Any]) -> SlurmJob:
 
     ranges = text("array_task_string").partition("%")[0]
     task = f"[{ranges}]" if ranges else number_in(entry.get("array_task_id"))
-    state = words_in(entry["job_state"])[0]
+    states = words_in(entry["job_state"])
+    state = states[0]
     tres = (text("tres_alloc_str") if state in _HOLDING else "") or text("tres_req_str")
     nodes = expand_hostlist(text("nodes")) if state in _HOLDING else ()
     node_count = len(nodes) or number("node_count") or 1
@@ -292,6 +308,8 @@ def _job(entry: Mapping[str, Any]) -> SlurmJob:
         account=text("account"),
         user=text("user_name") or text("user_id"),
         name=text("name"),
+        command=text("command"),
+        qos=text("qos"),
         comment=comment,
         pin_note=pin_note,
         submitted=float(number("submit_time")),
@@ -306,6 +324,7 @@ def _job(entry: Mapping[str, Any]) -> SlurmJob:
         cpus=cpus,
         memory_gb=memory_gb,
         nodes=dict(zip(nodes, given, strict=True)) if len(given) == len(nodes) else spread(gpus, nodes),
+        completing_on=expand_hostlist(text("nodes")) if "COMPLETING" in states else (),
         required=text("required_nodes"),
         excluded=text("excluded_nodes"),
         features=text("features"),

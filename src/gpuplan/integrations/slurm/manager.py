@@ -12,10 +12,11 @@ from gpuplan.config.node_pools import NodePools
 from gpuplan.config.settings import Settings
 from gpuplan.integrations.interface import CheckResult, Discovery, FoundNode, ReleaseResult
 from gpuplan.integrations.slurm import checks
-from gpuplan.integrations.slurm.actions import Goal, handed_back, reach_goals, started_on, stopped, withdrawn
+from gpuplan.integrations.slurm.actions import Goal, handed_back, reach_goals, started_on, withdrawn
 from gpuplan.integrations.slurm.commands import SlurmCommands, SlurmJob, tasks_of
 from gpuplan.integrations.slurm.sacct_records import SacctRecord, attempt_of, attempts
 from gpuplan.integrations.slurm.snapshot import SlurmSnapshotBuilder
+from gpuplan.integrations.slurm.stops import begin_stop, goals_of_stops
 from gpuplan.model.errors import OutageError
 from gpuplan.model.jobs import Attempt
 from gpuplan.model.snapshot import Action, Refusal, ScaleService, Snapshot, StartJob, StopJob, WithdrawJob
@@ -29,17 +30,25 @@ log = logging.getLogger(__name__)
 class Slurm:
     """The `ClusterManager` of the pools that Slurm runs."""
 
-    def __init__(self, settings: Settings) -> None:
-        self._settings, self._commands = settings, SlurmCommands(settings.slurm or SlurmSettings())
-        self._applied = settings.applied_queues
+    def __init__(self, settings: Settings, read_only: bool = False) -> None:
+        self._settings, self._own = settings, settings.slurm or SlurmSettings()
+        self._commands = SlurmCommands(self._own)
+        self._applied, self._read_only = settings.applied_queues, read_only
         self._submitted: dict[str, Instant] = {}  # Only saves asking the accounting again.
 
     def observe(self, now: Instant) -> Snapshot:
-        nodes, (jobs, unreadable) = self._commands.nodes(), self._commands.jobs()
+        """Take a snapshot. Unless it is read-only, it first carries on the stops that it has begun."""
+        nodes, (jobs, warnings) = self._commands.nodes(), self._commands.jobs()
+        working = {node.name for node in nodes if node.state == "up"}
+        ours = [] if self._read_only else list(filter(self._is_applied, jobs))
+        if goals := goals_of_stops(ours, working, now, self._own.start_grace_seconds):
+            failures = reach_goals(self._commands, jobs, goals)
+            jobs, warnings = self._commands.jobs()
+            warnings += [f"Job {job_id}: {why}." for job_id, why in failures.items()]
         tasks = self._as_first_submitted([task for job in jobs for task in tasks_of(job)])
         reservations = self._commands.reservations()
         snapshot = SlurmSnapshotBuilder(self._settings, now, nodes, tasks, reservations).snapshot()
-        return replace(snapshot, warnings=(*unreadable, *snapshot.warnings))
+        return replace(snapshot, warnings=(*warnings, *snapshot.warnings))
 
     def ended_since(self, since: Instant) -> Sequence[Attempt]:
         return ended_since(self._commands, self._settings, since)
@@ -64,9 +73,16 @@ class Slurm:
 
     def _change_jobs(self, actions: Sequence[StartJob | StopJob | WithdrawJob]) -> list[Refusal]:
         jobs = self._commands.jobs()[0] if actions else []
-        ours = {task.id for job in jobs if self._is_applied(job) for task in tasks_of(job)}
-        goals = {action.job_id: _goal(action) for action in actions if action.job_id in ours}
-        failures = {a.job_id: "it is in no applied partition now" for a in actions if a.job_id not in ours}
+        ours = {task.id: task for job in jobs if self._is_applied(job) for task in tasks_of(job)}
+        goals: dict[str, Goal] = {}
+        failures: dict[str, str] = {}
+        for action in actions:
+            if (job := ours.get(action.job_id)) is None:
+                failures[action.job_id] = "it is in no applied partition now"
+            elif not isinstance(action, StopJob):
+                goals[job.id] = started_on(action.nodes) if isinstance(action, StartJob) else withdrawn
+            elif failure := begin_stop(self._commands, job, self._own.max_notice_seconds):
+                failures[job.id] = failure
         failures |= reach_goals(self._commands, jobs, goals)
         return [Refusal(a, f"Job {a.job_id}: {failures[a.job_id]}.") for a in actions if a.job_id in failures]
 
@@ -85,12 +101,6 @@ class Slurm:
         ]
         self._submitted = {job.id: job.submitted for job in jobs}
         return jobs
-
-
-def _goal(action: Action) -> Goal:
-    if isinstance(action, StartJob):
-        return started_on(action.nodes)
-    return stopped if isinstance(action, StopJob) else withdrawn
 
 
 def discover_slurm(settings: SlurmSettings) -> Discovery:

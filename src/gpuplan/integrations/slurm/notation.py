@@ -23,7 +23,7 @@ _DURATION = re.compile(r"(?:(\d+)-)?(\d+)(?::(\d+))?(?::(\d+))?(?:\.\d+)?")
 _AMOUNT = re.compile(r"\d{1,20}(?:\.\d+)?")
 _GB = {"K": 1024**-2, "M": 1 / 1024, "G": 1, "T": 1024, "P": 1024**2}
 
-_PIN_NOTE = re.compile(r" ?#gpuplan:1:(\d{1,12}):(\d{1,6}):([\w.,\[\]-]*)\Z")
+_PIN_NOTE = re.compile(r" ?#gpuplan:[12]:(\d{1,12}):(\d{1,6}):([\w.,\[\]-]*)(?::(\d{1,12}))?\Z")
 
 
 @lru_cache(maxsize=4096)
@@ -152,19 +152,24 @@ class PinNote(NamedTuple):
     """What gpuplan notes at the end of a job's comment when it pins the job to nodes.
 
     It has the time, the attempt, and the ReqNodeList that the job had until then. It is in Comment because an
-    Operator may not write AdminComment.
+    Operator may not write AdminComment. Format 2 is for a job that is being stopped, and adds `notice_ends`.
     """
 
     time: int
     attempt: int
     own_nodes: str
+    notice_ends: int | None = None
 
 
 def with_pin_note(comment: str, pin_note: PinNote) -> str:
-    return f"{comment} #gpuplan:1:{pin_note.time}:{pin_note.attempt}:{pin_note.own_nodes}"
+    pin = f"{pin_note.time}:{pin_note.attempt}:{pin_note.own_nodes}"
+    if pin_note.notice_ends is None:
+        return f"{comment} #gpuplan:1:{pin}"
+    return f"{comment} #gpuplan:2:{pin}:{pin_note.notice_ends}"
 
 
 def split_pin_note(comment: str) -> tuple[str, PinNote | None]:
     if found := _PIN_NOTE.search(comment):
-        return comment[: found.start()], PinNote(int(found[1]), int(found[2]), found[3])
+        notice_ends = int(found[4]) if found[4] else None
+        return comment[: found.start()], PinNote(int(found[1]), int(found[2]), found[3], notice_ends)
     return comment, None

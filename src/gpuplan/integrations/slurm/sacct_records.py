@@ -127,7 +127,10 @@ def attempt_of(record: SacctRecord, number: int, node_pools: NodePools, settings
     if job.pools and len(held) > 1:
         held = {node: gpus for node, gpus in held.items() if node_pools.node(node, 0, record.gpu_type)}
     started = max(record.started, job.submitted)
-    return Attempt(job, started, held, number, record.ended and max(record.ended, started), record.outcome)
+    note, outcome = notation.split_pin_note(record.comment)[1], record.outcome
+    if note and note.notice_ends is not None and outcome in ("completed", "failed"):
+        outcome = "preempted"  # It exited on gpuplan's notice.
+    return Attempt(job, started, held, number, record.ended and max(record.ended, started), outcome)
 
 
 def join_requeues(rows: Iterable[StoredRow]) -> Iterator[StoredRow]:

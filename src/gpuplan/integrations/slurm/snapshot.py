@@ -15,7 +15,7 @@ from gpuplan.integrations.slurm.notation import NO_LIMIT_SECONDS, expand_hostlis
 from gpuplan.model.cluster import Maintenance, Node
 from gpuplan.model.jobs import Attempt, JobSpec
 from gpuplan.model.snapshot import Snapshot
-from gpuplan.model.units import Instant
+from gpuplan.model.units import MINUTE, Instant
 
 FATAL_REASONS = ("BadConstraints", "DependencyNeverSatisfied", "PartitionTimeLimit", "JobHeldAdmin")
 
@@ -31,15 +31,16 @@ class SlurmSnapshotBuilder:
         jobs: Sequence[SlurmJob],
         reservations: Sequence[SlurmReservation],
     ) -> None:
-        self._settings, self._now, self._jobs, self._reservations = settings, now, jobs, reservations
+        self._settings, self._now, self._reservations = settings, now, reservations
         self._warnings: list[str] = []
         self._stuck: dict[str, str] = {}
         self._applied = settings.applied_queues
+        self._jobs = [self._as_requeued(job) for job in jobs]
         self._pool_nodes = dict(self._in_pools(nodes))
         self._slurm_nodes = [node for node in nodes if node.name in self._pool_nodes]
         self._working = {name: node for name, node in self._pool_nodes.items() if node.state != "failed"}
         self._free = {name: node.gpus for name, node in self._working.items()}
-        self._dependencies = Dependencies(jobs)
+        self._dependencies = Dependencies(self._jobs)
 
     def snapshot(self) -> Snapshot:
         running = [attempt for job in self._jobs if job.is_running and (attempt := self._running(job))]
@@ -64,6 +65,16 @@ class SlurmSnapshotBuilder:
         working, warnings = list(self._working.values()), tuple(dict.fromkeys(self._warnings))
         return Snapshot(self._now, working, waiting, running, {}, {}, windows, self._stuck, warnings=warnings)
 
+    def _as_requeued(self, job: SlurmJob) -> SlurmJob:
+        """A job that is being stopped waits, and is not ready until it has gone. Its GPUs count as free.
+
+        Were it shown as running, the job that it makes room for would be withdrawn, or would stop another.
+        """
+        if not (job.is_being_stopped and self._is_applied(job)):
+            return job
+        held = replace(job, state="PENDING", reason="JobHeldUser", priority=0, pin_note=None)
+        return replace(held, required=job.own_nodes, eligible=max(job.notice_ends or 0, self._now + MINUTE))
+
     def _in_pools(self, nodes: Iterable[SlurmNode]) -> Iterable[tuple[str, Node]]:
         node_pools = NodePools(self._settings, "slurm")
         for node in (node for node in nodes if node.gpus):
@@ -84,7 +95,11 @@ class SlurmSnapshotBuilder:
             return None
         shares = set(job.nodes.values())
         share = min(shares) if len(shares) == 1 and job.node_count > 1 else None
-        return self._claim(job, self._job_spec(job, held, share), held, job.started)
+        job_spec = self._job_spec(job, held, share)
+        if not job.may_requeue and self._settings.may_stop(job_spec):
+            # Its queue is checkpointable, but Slurm would refuse the stop.
+            job_spec = replace(job_spec, managed=False)
+        return self._claim(job, job_spec, held, job.started)
 
     def _waiting(self, job: SlurmJob) -> JobSpec | None:
         nodes = _suitable(job, self._slurm_nodes) if job.gpus else []
