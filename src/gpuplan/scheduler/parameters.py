@@ -38,6 +38,17 @@ class SchedulerParameters:
     # A later arrival that finds its GPUs taken is expected to wait this many hours.
     arrival_wait_hours: float = 2.0
 
+    # Stopping jobs
+
+    shortest_trial: float = 2 * HOUR
+    wait_hours_saved: float = 5.0
+    pause_hours: float = 4.0
+    recall_share: float = 0.03
+    recall_quantile: float = 0.6
+    surge_step: float = 0.125
+    surge_patience: float = 2 * MINUTE
+    young_firm: bool = True
+
     # The solvers
 
     # The other plans that the heuristic tries in each step.
@@ -60,7 +71,7 @@ class SchedulerParameters:
     # The price of a service's shortfall
 
     # An unmet GPU-hour first costs this many GPU-hours of batch work, over the share that may go unserved.
-    penalty_per_allowance: float = 0.25
+    penalty_per_allowance: float = 0.06
     # That share counts as at least this, so that a target of 100% has a price.
     least_allowance: float = 1e-5
     # The shortfall is steered at this much of the allowance. Steering at all of it would miss half the time.
@@ -89,10 +100,17 @@ class SchedulerParameters:
     # Reservations for jobs that smaller ones keep passing
 
     # The least and the most that a job waits before nodes are emptied for it.
-    earliest_reservation: float = 6 * HOUR
+    earliest_reservation: float = 1 * HOUR
     latest_reservation: float = WEEK
     # In between, it waits this many times as long as its draining and running would hold up the pool.
     wait_per_disruption: float = 12
+    order_power: float = 1.0
+    keep_order: bool = True
+    shut_out: float = 1.0
+    arrivals_half_life: float = 24
+    share_power: float = 1.5
+    economic: float = 1.0
+    arrivals_hours: float = 4.0
     # A job of this share of the smallest pool may reserve nodes however many jobs are ahead of it.
     large_job_share: float = 0.25
     # A reservation is due when each job on its nodes has ended with this chance.

@@ -4,13 +4,19 @@ from collections.abc import Iterable, Sequence
 from itertools import repeat
 from operator import attrgetter
 
-import numpy as np
+from functools import cached_property
+from typing import TypeVar
 
-from gpuplan.model.forecasts import KNOT_SECONDS, SurvivalCurve
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuplan.model.forecasts import KNOT_SECONDS, SurvivalCurve, chances_after
 from gpuplan.model.jobs import JobSpec
 from gpuplan.model.units import HOUR, WEEK, Floats, Ints
 from gpuplan.scheduler.context import SchedulingContext
 from gpuplan.scheduler.state import PlannedStart, StandingPlan
+
+T = TypeVar("T")
 
 _KNOT_HOURS = KNOT_SECONDS / HOUR
 _HOURS_PER_KNOT = np.gradient(_KNOT_HOURS) * (KNOT_SECONDS <= WEEK)
@@ -31,30 +37,48 @@ class Queue:
     """Jobs that want GPUs, with an array for each thing that is weighed. Each job is known by its index.
 
     By default they are the waiting jobs. There can be many thousands, so nothing here loops over them.
+    Running jobs are ranked in the same way, by what is left of them once they have `done` so many seconds.
     """
 
-    def __init__(self, context: SchedulingContext, jobs: Sequence[JobSpec] | None = None) -> None:
+    def __init__(
+        self, context: SchedulingContext, jobs: Sequence[JobSpec] | None = None, done: Floats | None = None
+    ) -> None:
         self._context, parameters = context, context.parameters
         self.jobs = jobs = context.snapshot.waiting if jobs is None else jobs
         self.ids: list[str] = list(map(attrgetter("id"), jobs))
         curves = list(map(context.forecasts.run_times.__getitem__, self.ids))
-        numbers = {curve: number for number, curve in enumerate(dict.fromkeys(curves))}
         # The jobs of an array share one curve.
-        self.curves: list[SurvivalCurve] = list(numbers)
-        self.curve_of: Ints = np.fromiter(map(numbers.__getitem__, curves), np.int64)
+        self.curves, self.curve_of = _distinct(curves)
         self.chances: Floats = np.array([c.chances for c in self.curves]).reshape(-1, len(KNOT_SECONDS))
+        self.waited = context.seconds_waited(jobs) / HOUR
+        if done is not None:
+            self.curves, self.curve_of = curves, np.arange(len(jobs))
+            self.chances, self.waited = chances_after(curves, done), np.maximum(self.waited - done / HOUR, 0)
+        self.may_stop = np.fromiter(map(context.settings.may_stop, jobs), bool)
         self.gpus: Ints = np.fromiter(map(attrgetter("gpus"), jobs), np.int64)
         self.states_shape = np.fromiter(map(attrgetter("gpus_per_node"), jobs), bool)
         self.priority = _floats(map(attrgetter("priority"), jobs))
         self.hours: Floats = np.maximum(self.chances @ _HOURS_PER_KNOT, 1e-9)[self.curve_of]
-        self.waited = context.seconds_waited(jobs) / HOUR
         fair = _floats(context.weights.get(job.team, 1.0) for job in jobs) if context.weights else 1.0
         self.first_wait_costs = parameters.hourly_wait_cost(self.priority * fair, self.gpus)
         # It grows without limit, so every job outbids the rest in time.
         self.wait_costs: Floats = self.first_wait_costs * (
             1 + (self.waited * HOUR / parameters.patience) ** 2
         )
-        self.urgency: Floats = self.wait_costs / (self.gpus * self.hours)
+        power = parameters.order_power
+        hours = np.maximum((self.chances @ (np.diff(_KNOT_HOURS**power, prepend=0) * (KNOT_SECONDS <= WEEK))) ** (1 / power), 1e-9)[self.curve_of]
+        if context.settings.planning.preempt_for_jobs and self.may_stop.any():
+            trials = _hours_per_ending(self.chances, parameters.shortest_trial)[self.curve_of]
+            hours = np.where(self.may_stop, trials, hours)
+        self.urgency: Floats = self.wait_costs / (self.gpus * hours)
+
+    def may_use(self, pool: str) -> NDArray[np.bool_]:
+        named, choice_of = self._choices_of_pools
+        return np.array([not pools or pool in pools for pools in named], bool)[choice_of]
+
+    @cached_property
+    def _choices_of_pools(self) -> tuple[list[tuple[str, ...]], Ints]:
+        return _distinct(list(map(attrgetter("pools"), self.jobs)))
 
     def costs(self, indexes: Ints, pace: Floats, delays: Floats) -> Floats:
         """`[job, delay]`: the cost of starting after that many hours, and then running at `pace`.
@@ -84,7 +108,7 @@ class Queue:
         near deadline go before all.
         """
         order = np.argsort(-self.urgency, kind="stable")
-        if plan and plan.starts:
+        if plan and plan.starts and (self._context.parameters.keep_order or plan.by == "milp"):
             planned = map(plan.starts.get, self.ids, repeat(_UNPLANNED))
             places = np.fromiter(map(attrgetter("place"), planned), np.int64)
             known = order[is_known := places[order] >= 0]
@@ -94,6 +118,23 @@ class Queue:
         due = sorted((deadlines[job.id], i) for i, job in enumerate(self.jobs) if is_due(self._context, job))
         first = np.array([index for _, index in due], np.int64)
         return np.concatenate([first, order[~np.isin(order, first)]])
+
+
+def _hours_per_ending(chances: Floats, shortest: float) -> Floats:
+    """The inverse of each curve's Gittins index, which ranks a job that can be tried and then stopped.
+
+    It is the least ratio, over all trials of `shortest` seconds or more, of the hours that the trial is
+    expected to take to the chance that the job ends in it.
+    """
+    trials = (KNOT_SECONDS >= shortest) & (KNOT_SECONDS <= WEEK)
+    spent = (chances * _HOURS_PER_KNOT).cumsum(axis=1)[:, trials]
+    return np.asarray(np.maximum(spent / np.maximum(1 - chances[:, trials], 1e-9), 1e-9).min(axis=1))
+
+
+def _distinct(values: Sequence[T]) -> tuple[list[T], Ints]:
+    """The different values, and the index among them of each."""
+    numbers = {value: number for number, value in enumerate(dict.fromkeys(values))}
+    return list(numbers), np.fromiter(map(numbers.__getitem__, values), np.int64)
 
 
 def _floats(values: Iterable[float]) -> Floats:

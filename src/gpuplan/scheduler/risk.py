@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
-from scipy.special import ndtr
+from scipy.special import gammaincc
 
 from gpuplan.model.forecasts import QUANTILE_LEVELS, ArrivalClass
 from gpuplan.model.units import HOUR, Floats, Ints
@@ -72,7 +72,7 @@ def exposure_of(
         floor = sum(target.floor.take(steps, mode="clip") for target in targets)
         floors = np.add.reduceat(floor, edges[:-1]) // np.diff(edges)
     if arrivals:
-        waiting = _arrivals_waiting(arrivals, columns, step_seconds, parameters)
+        waiting = _arrivals_waiting(arrivals, capacity, columns, step_seconds, parameters)
         losses[1] = np.take_along_axis(waiting, np.arange(columns, 2 * columns) - floors[:, None], axis=1)
     allowed = sum(allowance(t.service, parameters) * max(float(t.quantiles.mean()), 1) for t in targets)
     penalty = max((target.penalty for target in targets), default=0.0)
@@ -86,7 +86,7 @@ def expected_unmet(quantiles: Floats, gpus: Ints) -> Floats:
 
 @lru_cache(maxsize=64)
 def _arrivals_waiting(
-    arrivals: tuple[ArrivalClass, ...], columns: int, step_seconds: float, parameters: SchedulerParameters
+    arrivals: tuple[ArrivalClass, ...], capacity: int, columns: int, step_seconds: float, parameters: SchedulerParameters
 ) -> Floats:
     """`[period, columns + gpus]`: what later arrivals pay for waiting if that many GPUs are left for them.
 
@@ -100,11 +100,18 @@ def _arrivals_waiting(
     edges = period_edges(step_seconds, parameters.period_ends_hours) * step_seconds / HOUR
     means = rate * gpus * hours * -np.expm1(-(edges[:-1] + edges[1:])[:, None] / 2 / hours)
     mean = means[:, order].cumsum(axis=1)[:, :, None]
-    spread = np.sqrt((means * gpus * burst)[:, order].cumsum(axis=1))[:, :, None] + 1e-6
-    z = (mean - np.arange(-columns, columns)) / spread
-    without_gpus = spread * (z * ndtr(z) + np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi))
+    scale = (means * gpus * burst)[:, order].cumsum(axis=1)[:, :, None] / mean
+    left = np.arange(-columns, columns)
+    shape, scaled = mean / scale, np.maximum(left, 0) / scale
+    without_gpus = mean * gammaincc(shape + 1, scaled) - left * gammaincc(shape, scaled)
     prices = -np.diff(urgency[order], append=0) * parameters.arrival_wait_hours
-    return np.asarray(prices @ without_gpus * np.diff(edges)[:, None])
+    load = rate * gpus * hours
+    turnover = load @ (gpus * hours) / load.sum() / capacity
+    brief = hours < step_seconds / HOUR
+    stream = rate[brief] @ parameters.hourly_wait_cost(priority, gpus)[brief]
+    shut_out = np.maximum(1 - np.arange(-columns, columns) / max(load[brief].sum(), 1), 0) * stream * turnover * parameters.shut_out
+    weights = np.diff(edges) * 0.5 ** ((edges[:-1] + edges[1:]) / 2 / parameters.arrivals_half_life)
+    return np.asarray((prices @ without_gpus + shut_out) * weights[:, None])
 
 
 class PoolRisk:
@@ -119,10 +126,10 @@ class PoolRisk:
         self.mean, self._sum_of_variances, self._sum_of_spreads = np.zeros((3, exposure.losses.shape[1]))
 
     def add(self, gpus: Sequence[int], alive: Floats) -> None:
-        """Count in some jobs. `alive[job, period]` is the chance that each still runs."""
+        """Count in some jobs, or out with negative GPUs. `alive[job, period]` is the chance that each runs."""
         sizes, doubt = np.array(gpus, dtype=float), np.abs(alive * (1 - alive))
         self.mean = self.mean + sizes @ alive
-        self._sum_of_variances = self._sum_of_variances + sizes**2 @ doubt
+        self._sum_of_variances = np.maximum(self._sum_of_variances + (sizes * np.abs(sizes)) @ doubt, 0)
         self._sum_of_spreads = self._sum_of_spreads + sizes @ np.sqrt(doubt)
 
     def prices(self, gpus: Sequence[int] | Ints, alive: Floats) -> Floats:
