@@ -19,7 +19,7 @@ from gpuplan.model.units import Floats, Instant, iso
 from gpuplan.reports import replay_findings
 from gpuplan.reports.pages import DOWN, HEADROOM, JOBS, SERVING, UNMET, styled, write_csv, write_page
 from gpuplan.simulation.case import Case
-from gpuplan.simulation.forecasters import LearnedForecasts, NoForecasts
+from gpuplan.simulation.forecasters import LearnedRunTimesAndPresentDemand, NoForecasts
 from gpuplan.simulation.metrics import ReplayMetrics, Trace, replay_metrics
 from gpuplan.simulation.replay import BASELINES, POLICIES, choose, simulate
 
@@ -125,7 +125,7 @@ def _replay(case: Case, name: str, needs_forecasts: bool, on_progress: Callable[
     entry = POLICIES[name]
     forecaster = entry.forecaster(case)
     if needs_forecasts and isinstance(forecaster, NoForecasts):
-        forecaster = LearnedForecasts(case)
+        forecaster = LearnedRunTimesAndPresentDemand(case)
     return simulate(case, entry.policy(case), forecaster, partial(on_progress, entry.title))
 
 
@@ -190,8 +190,10 @@ def _queue_chart(traces: Mapping[str, Trace]) -> Any:
     figure = go.Figure()
     for title, trace in traces.items():
         starts = {a.job.id: a.started for a in trace.attempts if a.outcome != "preempted"}
-        times = _times(trace)
-        waiting = _total(times, [(job.submitted, starts.get(job.id, trace.end), 1) for job in trace.jobs])
+        times, judged = _times(trace), {job.id for job in trace.jobs}
+        spans = [(job.submitted, starts.get(job.id, trace.end), 1) for job in trace.jobs]
+        stopped = (a for a in trace.attempts if a.outcome == "preempted" and a.job.id in judged)
+        waiting = _total(times, [*spans, *((a.started, a.ended or trace.end, -1) for a in stopped)])
         figure.add_scatter(x=_dates(times), y=waiting, name=title, line={"width": 1.5})
     return styled(figure, "Jobs waiting")
 

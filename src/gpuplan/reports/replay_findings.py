@@ -63,10 +63,11 @@ def fidelity(case: Case, baselines: Mapping[str, ReplayMetrics]) -> Fidelity | N
 
 
 def describe_contention(found: Contention, fifo: ReplayMetrics) -> str:
+    open_to_jobs = "the GPU time that no service reserves" if fifo.services else "the cluster's GPU time"
     load = (
         "The services' peaks reserve every GPU"
         if found.offered_load is None
-        else f"Jobs ask for {found.offered_load:.0%} of the GPU time that no service reserves"
+        else f"Jobs ask for {found.offered_load:.0%} of {open_to_jobs}"
     )
     if found.left_to_lending >= MATERIAL_SHARE:
         verdict = (
@@ -76,7 +77,8 @@ def describe_contention(found: Contention, fifo: ReplayMetrics) -> str:
     elif found.fifo_is_good_enough:
         verdict = "FIFO is good enough here: planning has little to gain, unless the cluster shrinks."
     else:
-        verdict = "The cluster is contended, so order and lending matter."
+        what = "order and lending matter" if fifo.services else "the order of jobs matters"
+        verdict = f"The cluster is contended, so {what}."
     return f"{load}, and under FIFO jobs wait {hours(fifo.mean_wait_hours)} on average. {verdict}"
 
 
@@ -91,20 +93,19 @@ def describe_fidelity(found: Fidelity, baseline_title: str, gain_hours: float | 
 
 
 def headline(policies: Mapping[str, ReplayMetrics]) -> TextTable:
-    header = ("Policy", "Unmet demand", "Mean wait", "P99 wait", "Longest wait", "GPUs busy", "Job GPU-h")
-    rows = [
-        (
-            title,
-            f"{f.unmet_demand:.2%}" if f.services else "-",
-            hours(f.mean_wait_hours),
-            hours(f.p99_wait_hours),
-            hours(f.max_wait_hours),
-            f"{f.utilization:.1%}",
-            f"{f.batch_gpu_hours:,.0f}",
-        )
-        for title, f in policies.items()
-    ]
-    return TextTable("Policies", header, rows)
+    """The main figures of each policy. A cluster with no service has no column for unmet demand."""
+    columns: dict[str, Callable[[ReplayMetrics], str]] = {
+        "Unmet demand": lambda f: f"{f.unmet_demand:.2%}",
+        "Mean wait": lambda f: hours(f.mean_wait_hours),
+        "P99 wait": lambda f: hours(f.p99_wait_hours),
+        "Longest wait": lambda f: hours(f.max_wait_hours),
+        "GPUs busy": lambda f: f"{f.utilization:.1%}",
+        "Job GPU-h": lambda f: f"{f.batch_gpu_hours:,.0f}",
+    }
+    if not any(f.services for f in policies.values()):
+        del columns["Unmet demand"]
+    rows = [(title, *(cell(f) for cell in columns.values())) for title, f in policies.items()]
+    return TextTable("Policies", ("Policy", *columns), rows)
 
 
 def details(policies: Mapping[str, ReplayMetrics]) -> list[TextTable]:
@@ -119,6 +120,7 @@ def details(policies: Mapping[str, ReplayMetrics]) -> list[TextTable]:
         *(_service(policies, name) for name in first.services),
         *(_waits(policies, name, groups) for name, groups in groupings.items() if len(groups(first)) > 1),
         _work(policies),
+        _stops(policies),
     ]
 
 
@@ -171,12 +173,11 @@ def _waits(
 
 
 def _work(policies: Mapping[str, ReplayMetrics]) -> TextTable:
-    header = ("Policy", "GPU-h × priority", "Lost GPU-h", "GPU-weighted wait", "Not started", "Promises kept")
+    header = ("Policy", "GPU-h × priority", "GPU-weighted wait", "Not started", "Promises kept")
     rows = [
         (
             title,
             f"{f.priority_weighted_gpu_hours:,.0f}",
-            f"{f.lost_gpu_hours:,.0f}",
             hours(f.gpu_weighted_wait_hours),
             f"{f.never_started:,}",
             "-" if f.promises_kept is None else f"{f.promises_kept:.0%}",
@@ -185,3 +186,19 @@ def _work(policies: Mapping[str, ReplayMetrics]) -> TextTable:
     ]
     note = "Promises kept: jobs that started within the first range they were given."
     return TextTable("Work", header, rows, note)
+
+
+def _stops(policies: Mapping[str, ReplayMetrics]) -> TextTable:
+    header = ("Policy", "Stops", "Most of one job", "Lost GPU-h", "Share of job GPU-h")
+    rows = [
+        (
+            title,
+            f"{f.stops:,}",
+            f"{f.most_stops_of_a_job:,}",
+            f"{f.lost_gpu_hours:,.0f}",
+            f"{f.lost_gpu_hours / f.batch_gpu_hours:.1%}" if f.batch_gpu_hours else "-",
+        )
+        for title, f in policies.items()
+    ]
+    note = "Stops: attempts that the policy or a node's failure cut short."
+    return TextTable("Stops and work lost", header, rows, note)

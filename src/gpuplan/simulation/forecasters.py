@@ -33,7 +33,7 @@ class ReplayForecaster(Protocol):
 
 
 class NoForecasts:
-    """No forecasts at all, for a policy that reads none when none is to be written either."""
+    """No run-time forecasts, for a policy that reads none when none is to be written either."""
 
     def forecasts(self, snapshot: Snapshot, ended: Sequence[Attempt]) -> Forecasts:
         return Forecasts({}, {})
@@ -127,31 +127,61 @@ class LearnedForecasts(LearnedRunTimes):
         self._demand_as_of = None
 
 
-class Oracle:
-    """The true run times and demand, which show what uncertainty costs. Arrivals are still forecast."""
+class PresentDemand(NoForecasts):
+    """Each service's true peak in the current step, as an autoscaler with no delay sees it, and no more."""
 
     def __init__(self, case: Case) -> None:
-        self._case = case
-        self._log = _JobLog(case)
-        run_seconds = zip(case.arrivals["id"], case.arrivals["run_seconds"], strict=True)
-        certain = cache(_certain)
-        self._curves = {job_id: certain(seconds) for job_id, seconds in run_seconds}
-        self._peaks = {service.name: _step_peaks(case, service.name) for service in case.settings.services}
-        self._demand_from = lru_cache(maxsize=1)(self._demand)
+        self._demand = _TrueDemand(case, case.settings.step_seconds)
 
     def forecasts(self, snapshot: Snapshot, ended: Sequence[Attempt]) -> Forecasts:
-        self._log.add(ended)
-        wanted = self._demand_from(self._case.settings.step_start(snapshot.time))
-        return Forecasts(self._curves, wanted, arrivals=self._log.arrivals(snapshot))
+        return Forecasts({}, self._demand.at(snapshot.time))
 
-    def started(self, attempt: Attempt) -> None:
-        pass
+
+class LearnedRunTimesAndPresentDemand(LearnedRunTimes):
+    """The product's run-time forecasts, with the demand that `PresentDemand` gives."""
+
+    def __init__(self, case: Case) -> None:
+        super().__init__(case)
+        self._demand = _TrueDemand(case, case.settings.step_seconds)
+
+    def forecasts(self, snapshot: Snapshot, ended: Sequence[Attempt]) -> Forecasts:
+        return Forecasts(super().forecasts(snapshot, ended).run_times, self._demand.at(snapshot.time))
+
+
+class _TrueDemand:
+    """Each service's peak in each step, from the current one to `seconds` ahead."""
+
+    def __init__(self, case: Case, seconds: float) -> None:
+        self._case, self._steps = case, int(seconds // case.settings.step_seconds)
+        self._peaks = {service.name: _step_peaks(case, service.name) for service in case.settings.services}
+        self._from_step = lru_cache(maxsize=1)(self._demand)
+
+    def at(self, time: Instant) -> dict[str, DemandForecast]:
+        return self._from_step(self._case.settings.step_start(time))
 
     def _demand(self, start: float) -> dict[str, DemandForecast]:
         step = self._case.settings.step_seconds
         first = round((start - self._case.settings.step_start(self._case.start)) / step)
-        week = slice(first, first + int(WEEK // step))
-        return {name: DemandForecast.certain(start, step, peaks[week]) for name, peaks in self._peaks.items()}
+        seen = slice(first, first + self._steps)
+        return {name: DemandForecast.certain(start, step, peaks[seen]) for name, peaks in self._peaks.items()}
+
+
+class Oracle:
+    """The true run times and demand, which show what uncertainty costs. Arrivals are still forecast."""
+
+    def __init__(self, case: Case) -> None:
+        self._log = _JobLog(case)
+        run_seconds = zip(case.arrivals["id"], case.arrivals["run_seconds"], strict=True)
+        certain = cache(_certain)
+        self._curves = {job_id: certain(seconds) for job_id, seconds in run_seconds}
+        self._demand = _TrueDemand(case, WEEK)
+
+    def forecasts(self, snapshot: Snapshot, ended: Sequence[Attempt]) -> Forecasts:
+        self._log.add(ended)
+        return Forecasts(self._curves, self._demand.at(snapshot.time), arrivals=self._log.arrivals(snapshot))
+
+    def started(self, attempt: Attempt) -> None:
+        pass
 
 
 class PointForecasts(LearnedForecasts):

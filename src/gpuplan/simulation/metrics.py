@@ -1,6 +1,6 @@
 """The trace of a replay, and the metrics by which it is judged."""
 
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -11,6 +11,7 @@ from gpuplan.config.services import ServiceSettings
 from gpuplan.config.settings import Settings
 from gpuplan.model.cluster import Outage
 from gpuplan.model.jobs import Attempt, JobSpec
+from gpuplan.model.problem import acceleration
 from gpuplan.model.services import Coverage, DemandSample, Holding, coverage
 from gpuplan.model.units import HOUR, MINUTE, Instant
 from gpuplan.scheduler.state import StartEstimate
@@ -54,10 +55,24 @@ class Trace:
         return ran - self.settings.seconds_lost(attempt.job, ran)
 
     def useful_gpu_seconds(self, attempt: Attempt) -> float:
+        """What an attempt used within the replay, less what a stop threw away."""
         if attempt.outcome != "preempted":
             return self.gpu_seconds(attempt)
         checkpoint = attempt.started + self.saved_seconds(attempt)
         return attempt.gpus * max(0.0, checkpoint - max(attempt.started, self.start))
+
+    def work_gpu_seconds(self, attempt: Attempt) -> float:
+        """What its useful work would have taken on the GPUs that it asked for. Growing adds no work."""
+        asked = attempt.job.gpus
+        return self.useful_gpu_seconds(attempt) * acceleration(asked, attempt.gpus) * asked / attempt.gpus
+
+    def saved_by_job(self) -> dict[str, float]:
+        """The seconds of each job's stopped attempts that checkpoints kept, which are not waiting."""
+        saved = dict.fromkeys((job.id for job in self.jobs), 0.0)
+        for attempt in self.attempts:
+            if attempt.outcome == "preempted" and attempt.job.id in saved:
+                saved[attempt.job.id] += self.saved_seconds(attempt)
+        return saved
 
     def coverage(self, service: ServiceSettings) -> Coverage:
         holdings, samples = self.holdings[service.name], self.demand.get(service.name, [])
@@ -95,6 +110,8 @@ class ReplayMetrics:
     batch_gpu_hours: float
     priority_weighted_gpu_hours: float
     lost_gpu_hours: float
+    stops: int
+    most_stops_of_a_job: int
     mean_wait_hours: float
     gpu_weighted_wait_hours: float
     p99_wait_hours: float
@@ -114,14 +131,17 @@ def replay_metrics(trace: Trace) -> ReplayMetrics:
     coverages = {service: trace.coverage(service) for service in trace.settings.services}
     wanted = sum(covered.gpu_seconds(covered.wanted) for covered in coverages.values()) / HOUR
     unmet = sum(covered.gpu_seconds(covered.unmet) for covered in coverages.values()) / HOUR
-    useful = [(attempt, trace.useful_gpu_seconds(attempt)) for attempt in trace.attempts]
-    work = sum(seconds for _, seconds in useful) / HOUR
+    done = [(attempt, trace.work_gpu_seconds(attempt)) for attempt in trace.attempts]
+    work = sum(seconds for _, seconds in done) / HOUR
+    stops = Counter(attempt.job.id for attempt in trace.attempts if attempt.outcome == "preempted")
     return ReplayMetrics(
         unmet_demand=unmet / wanted if wanted else 0.0,
         utilization=(work + wanted - unmet) / (trace.gpus * (trace.end - trace.start) / HOUR),
         batch_gpu_hours=work,
-        priority_weighted_gpu_hours=sum(seconds * a.job.priority for a, seconds in useful) / HOUR,
-        lost_gpu_hours=sum(trace.gpu_seconds(a) - seconds for a, seconds in useful) / HOUR,
+        priority_weighted_gpu_hours=sum(seconds * a.job.priority for a, seconds in done) / HOUR,
+        lost_gpu_hours=sum(trace.gpu_seconds(a) - trace.useful_gpu_seconds(a) for a in trace.attempts) / HOUR,
+        stops=stops.total(),
+        most_stops_of_a_job=max(stops.values(), default=0),
         mean_wait_hours=float(waits.mean()),
         gpu_weighted_wait_hours=float(np.average(waits, weights=jobs["gpus"])),
         p99_wait_hours=float(np.quantile(waits, 0.99, method="inverted_cdf")),
@@ -138,9 +158,7 @@ def replay_metrics(trace: Trace) -> ReplayMetrics:
 
 def job_outcomes(trace: Trace) -> pd.DataFrame:
     """A row for each job. It waits until the attempt that is not stopped, but for work that it saved."""
-    saved = defaultdict[str, float](float)
-    for stopped in (attempt for attempt in trace.attempts if attempt.outcome == "preempted"):
-        saved[stopped.job.id] += trace.saved_seconds(stopped)
+    saved = trace.saved_by_job()
     kept = {attempt.job.id: attempt for attempt in trace.attempts if attempt.outcome != "preempted"}
     rows = []
     for job in trace.jobs:

@@ -174,7 +174,15 @@ POLICIES = {
         "Shortest first", lambda _: baselines.shortest_first, forecasters.LearnedRunTimes
     ),
     "night-window": NamedPolicy("Night window", _best_night_window, forecasters.LearnedRunTimes),
-    "reactive": NamedPolicy("Reactive autoscaling", lambda _: baselines.reactive, forecasters.Oracle),
+    "reactive": NamedPolicy("Reactive autoscaling", lambda _: baselines.reactive, forecasters.PresentDemand),
+    "reactive-shortest-first": NamedPolicy(
+        "Reactive, shortest first",
+        lambda _: baselines.reactive_shortest_first,
+        forecasters.LearnedRunTimesAndPresentDemand,
+    ),
+    "least-attained-service": NamedPolicy(
+        "Least attained service", lambda _: baselines.least_attained_service, forecasters.PresentDemand
+    ),
 }
 
 

@@ -229,10 +229,9 @@ def _measure(case: Case, trace: Trace) -> tuple[TrialMetrics, list[JobSpec]]:
     starts = {a.job.id: a.started for a in trace.attempts if a.outcome != "preempted"}
     jobs = list(job_specs(case.arrivals))
     waiting = [job for job in jobs if job.id not in starts]
-    run_seconds = dict(zip(case.arrivals["id"], case.arrivals["run_seconds"], strict=True))
-    starts |= _late_starts(trace, waiting, run_seconds)
-    judged = (job for job in jobs if job.id not in case.carried)
-    waits = np.array([starts.get(job.id, trace.end) - job.submitted for job in judged]) / HOUR
+    starts |= _late_starts(trace, waiting, trace.queued_seconds)
+    saved = trace.saved_by_job()
+    waits = np.array([starts.get(j.id, trace.end) - j.submitted - saved[j.id] for j in trace.jobs]) / HOUR
     stranded, found = [job for job in waiting if job.id not in starts], replay_metrics(trace)
     measured = TrialMetrics(
         mean_wait_hours=float(waits.mean()),
