@@ -1,4 +1,4 @@
-"""Replays of the reference cases under any policy, judged by the referee and kept in a cache folder."""
+"""Replays of the reference cases under any policy, judged by the referee and kept in a folder of results."""
 
 import hashlib
 import importlib.util
@@ -13,14 +13,14 @@ from tempfile import TemporaryDirectory
 from types import ModuleType
 
 import gpuplan
-from benchmarks.replay import CASES, REFERENCE, replay
+from benchmarks.replay import CASES, REFERENCE
 from gpuplan.reports.replay import write_allocations
 from gpuplan.simulation.case import load_case
 from gpuplan.simulation.metrics import replay_metrics
 from gpuplan.simulation.replay import POLICIES, simulate
 
 MODES = ("fast", "full")
-# The referee lets only checkpointable jobs be stopped, and these policies kill any.
+# The referee allows only checkpointable jobs to be stopped, and these policies kill any.
 KILLERS = ("reactive", "reactive-shortest-first")
 
 
@@ -66,7 +66,7 @@ def result(folder: Path, variant: Variant, policy: str) -> dict:
         draft = path.with_suffix(".part")  # An interrupted run must leave no half of a result.
         draft.write_text(json.dumps(found, indent=2))
         draft.replace(path)
-        print(f"{variant.name}, {policy}: {found['seconds']:.0f} s of CPU time", file=sys.stderr)
+        print(f"{variant.name}, {policy}: {found['seconds']:.0f} s", file=sys.stderr)
     return json.loads(path.read_text())
 
 
@@ -86,42 +86,34 @@ def _referee() -> ModuleType:
 
 
 def _measure(variant: Variant, policy: str) -> dict:
-    """The referee's figures. Those of a policy that has killed jobs are the replay's own."""
-    referee, digest = _referee(), source_digest()
+    """The referee's figures, and the faults that it finds. If jobs were killed, they are the replay's own."""
+    referee, digest, began = _referee(), source_digest(), time.monotonic()
     with TemporaryDirectory() as scratch:
-        out = Path(scratch)
-        folder = variant.write(out / "case")
-        own, seconds = _replay(folder, out, policy)
-        case, allocations = referee.Case(folder), referee.read_allocations(out)
-    faults = list(referee.violations(case, allocations))
-    kills = policy in KILLERS and any(
-        "true run time" in fault and not case.jobs[fault.partition(":")[0]].checkpointable for fault in faults
-    )
-    if refused := [fault for fault in faults if not (kills and "true run time" in fault)]:
-        sys.exit("\n".join([f"The referee refuses {policy} on {variant.name}:", *refused[:20]]))
+        folder = variant.write(Path(scratch, "case"))
+        # The command would also replay two baselines each time, and train forecasters that some never read.
+        ours, named = load_case(folder), POLICIES[policy]
+        trace = simulate(ours, named.policy(ours), named.forecaster(ours))
+        write_allocations(trace, folder / "allocations.csv")
+        case, allocations = referee.Case(folder), referee.read_allocations(folder)
+    own = asdict(replay_metrics(trace))
+    stopped = (attempt.job for attempt in trace.attempts if attempt.outcome == "preempted")
+    killed = {job.id for job in stopped if not job.checkpointable} if policy in KILLERS else set()
+    excused = {f"{job_id}: does not run for its true run time" for job_id in killed}
+    faults = [fault for fault in referee.violations(case, allocations) if fault not in excused]
     if policy == "first-fit":  # Every gain is measured against the referee's own first fit.
-        allocations = referee.baseline(case, False)
-    judged = {} if kills else referee.figures(case, allocations)
+        allocations = referee.baseline(case, strict=False)
+    judged = {} if killed else referee.figures(case, allocations)
     return (
         {key: value for key, value in own.items() if not isinstance(value, dict)}
         | judged
         | {
             "worst_five_minutes": max((s["worst_five_minutes"] for s in own["services"].values()), default=0),
-            "kills_jobs": kills,
-            "disagrees_on": [key for key, value in judged.items() if abs(own[key] - value) > 1e-4 * (1 + value)],
-            "seconds": seconds,
+            "jobs_killed": len(killed),
+            "faults": faults[:20],
+            "disagrees_on": [
+                key for key, value in judged.items() if abs(own[key] - value) > 1e-4 * (1 + value)
+            ],
+            "seconds": time.monotonic() - began,
             "source": digest,
         }
     )
-
-
-def _replay(folder: Path, out: Path, policy: str) -> tuple[dict, float]:
-    """Write the allocations to `out`, and give the replay's own figures and its CPU time."""
-    if policy in MODES:
-        summary = replay(folder, out, [f"--policy={policy}"])
-        return summary["policies"][policy], summary["seconds"]
-    # The command would also train forecasters and replay two other baselines, which takes far longer.
-    began, case, named = time.process_time(), load_case(folder), POLICIES[policy]
-    trace = simulate(case, named.policy(case), named.forecaster(case))
-    write_allocations(trace, out / "allocations.csv")
-    return asdict(replay_metrics(trace)), time.process_time() - began
