@@ -32,8 +32,8 @@ lint: $(INSTALLED)
 	$(BIN)/lint-imports
 
 # Every benchmark runs even if an earlier one misses a target. BENCH=planning runs only that one.
-BENCH ?= run_time_priors demand run_time_scale drift replay ablation replay_speed three_services planning \
-	reaction storage report importing
+BENCH ?= run_time_priors demand run_time_scale drift replay situations ablation replay_speed three_services \
+	planning reaction storage report importing
 bench: $(INSTALLED)
 	@missed=; for name in $(BENCH); do \
 		printf '\n## %s\n' $$name; $(BIN)/python -m benchmarks.$$name || missed="$$missed $$name"; \

@@ -41,6 +41,10 @@ class Variant:
     def source(self) -> Path:
         return Path(REFERENCE, "replay" if self.case in CASES else "suite", self.case)
 
+    @property
+    def gpus(self) -> int:
+        return sum(group["count"] * group["gpus"] for group in self.settings()["nodes"])
+
     def settings(self) -> dict:
         settings = json.loads((self.source / "case.json").read_text())
         start = datetime.fromisoformat(settings["start"]) + timedelta(days=self.days_later)

@@ -143,10 +143,10 @@ class SchedulerParameters:
     reactive_utilization: float = 0.7
     # The night window covers this quantile of the demand in each of its hours.
     night_window_quantile: float = 0.95
-    # Under least attained service, a job drops a level on having had each of these.
-    attained_levels_gpu_hours: tuple[float, ...] = (4, 32, 256)
+    # Under least attained service, a job drops a level on having had each of these, times its priority.
+    attained_levels_gpu_hours: tuple[float, ...] = (32, 256)
     # It is stopped for another job only once its attempt has run this long, or stops would undo its work.
-    attained_shortest_run: float = 2 * HOUR
+    attained_shortest_run: float = 4 * HOUR
 
     def hourly_wait_cost(self, priority: Floats, gpus: Floats | Ints) -> Floats:
         """What an hour's wait costs each of some new jobs."""
