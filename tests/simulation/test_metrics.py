@@ -3,7 +3,7 @@ import pytest
 from gpuplan.model.jobs import Attempt, JobSpec
 from gpuplan.model.services import DemandSample, Holding
 from gpuplan.model.units import HOUR, MINUTE
-from gpuplan.reports.replay_findings import details
+from gpuplan.reports.replay_findings import details, headline
 from gpuplan.simulation.metrics import Trace, replay_metrics
 from tests.scheduler.builders import NOW, chat, cluster
 
@@ -46,6 +46,30 @@ def test_stopped_work_is_lost_and_work_past_the_end_does_not_count():
     found = judged(attempts=[stopped, Attempt(JOB, NOW + HOUR, {"node-0": 4}, 1, NOW + 9 * HOUR)])
     assert (found.lost_gpu_hours, found.batch_gpu_hours, found.priority_weighted_gpu_hours) == (2, 4, 8)
     assert (found.mean_wait_hours, found.utilization) == (1, 4 / 32)
+
+
+def test_the_report_counts_stops_and_the_work_that_they_lose():
+    # Two attempts of half an hour are thrown away, and an hour is kept.
+    cut = [
+        Attempt(JOB, NOW + n * HOUR / 2, {"node-0": 4}, n, NOW + (n + 1) * HOUR / 2, "preempted")
+        for n in (0, 1)
+    ]
+    found = judged(attempts=[*cut, Attempt(JOB, NOW + HOUR, {"node-0": 4}, 2, NOW + 2 * HOUR)])
+    table = next(table for table in details({"FIFO": found}) if table.title == "Stops and work lost")
+    assert table.rows == [("FIFO", "2", "2", "4", "100.0%")]
+
+
+def test_the_report_shows_the_worst_five_minutes():
+    found = {"FIFO": judged(wanted=[(0, 4), (10, 8), (15, 4)])}
+    [table] = (table for table in details(found) if table.title == "Service chat")
+    assert table.rows[0][table.header.index("Worst 5 minutes")] == "50%"
+    assert "Unmet demand" in headline(found).header
+
+
+def test_a_job_that_grows_does_no_more_work():
+    # On twice its GPUs, an hour does the work of 1.8.
+    found = judged(attempts=[Attempt(JOB, NOW, {"node-0": 8}, 0, NOW + HOUR)])
+    assert (found.batch_gpu_hours, found.lost_gpu_hours) == (pytest.approx(4 * 1.8), 0)
 
 
 def test_jobs_that_never_start_wait_until_the_end_and_are_shown_in_bands_of_size():

@@ -11,7 +11,7 @@ from gpuplan.ingest.jobs import to_instants
 from gpuplan.model.cluster import Outage
 from gpuplan.model.errors import InputError
 from gpuplan.model.units import HOUR, MINUTE, iso
-from gpuplan.reports.replay import run_replay
+from gpuplan.reports.replay import _queue_chart, run_replay
 from gpuplan.simulation.case import load_case
 from gpuplan.simulation.forecasters import LearnedForecasts
 from gpuplan.simulation.metrics import replay_metrics
@@ -139,6 +139,24 @@ def test_a_job_of_half_the_cluster_starts_under_an_endless_stream_of_small_ones(
     case = written_case(cluster(nodes=2), 72, [*stream, ("big", 4, 8, 2)])
     assert "big" not in start_hours(replayed(case, "first-fit"))
     assert start_hours(replayed(case))["big"] < 4 + 60
+
+
+def test_a_cluster_with_no_service_is_reported_under_every_baseline(tmp_path):
+    case = written_case(cluster(), 12, [("a", 0, 8, 5), ("b", 0, 8, 5)])
+    found = run_replay(case, tmp_path, ["least-attained-service", "reactive-shortest-first", "night-window"])
+    assert [figures.mean_wait_hours for figures in found.figures.values()] == [2.5] * 5
+    assert found.findings[0].startswith("Jobs ask for 83% of the cluster's GPU time")
+    assert list(pd.read_csv(tmp_path / "forecasts.csv")["id"]) == ["a", "b"]
+    page = (tmp_path / "report.html").read_text()
+    assert ("Stops and work lost" in page, "Unmet demand" in page) == (True, False)
+
+
+def test_the_queue_chart_counts_a_stopped_job_only_while_it_waits():
+    # `long` runs until hour 5, and waits for an hour while `short` runs.
+    case = written_case(cluster(), 8, [("long", 0, 8, 10), ("short", 5, 8, 1)])
+    trace = replayed(replace(case, jobs=case.jobs.assign(checkpointable=True)), "least-attained-service")
+    [line] = _queue_chart({"policy": trace}).data
+    assert list(line.y[::4]) == [0, 0, 0, 0, 0, 1, 0, 0]
 
 
 def test_hostile_names_stay_text(tmp_path):
