@@ -28,7 +28,7 @@ def test_a_replay_runs_with_its_cases_parameters():
 
 
 def test_the_scheduler_reads_every_parameter():
-    source = "".join(path.read_text() for path in Path(scheduler.__file__).parent.glob("*.py"))
+    source = "".join(path.read_text() for path in Path(scheduler.__file__).parent.rglob("*.py"))
     source += inspect.getsource(SchedulerParameters).replace("self.", "parameters.")
     read = set(re.findall(r"parameters\.(\w+)", source)) - {"hourly_wait_cost"}
     assert read == {f.name for f in fields(SchedulerParameters)}
