@@ -73,7 +73,7 @@ class SchedulerParameters:
     # The price of a service's shortfall
 
     # An unmet GPU-hour first costs this many GPU-hours of batch work, over the share that may go unserved.
-    penalty_per_allowance: float = 0.035
+    penalty_per_allowance: float = 0.025
     # That share counts as at least this, so that a target of 100% has a price.
     least_allowance: float = 1e-5
     # The shortfall is steered at this much of the allowance. Steering at all of it would miss half the time.
@@ -93,7 +93,7 @@ class SchedulerParameters:
     # Jobs come in bursts that overrun together. Taken as independent, many small ones would look safe.
     overrun_correlation: float = 0.15
     # The price of risk doubles when the shortfall already expected equals this many hours' allowance.
-    risk_budget_hours: float = 24
+    risk_budget_hours: float = 10
     # A job that may be stopped is a risk for only this long: enough to outweigh the work that a stop loses.
     shortest_loan: float = 2 * HOUR
     # If a loan can be recalled, a miss lasts for this share of a step, and for the replica's warm-up.

@@ -105,7 +105,9 @@ def _overdue(
         like = like[np.argsort(-queue.urgency[like], kind="stable")]
         paid = np.cumsum(queue.wait_costs[like] * queued[like] / HOUR)
         share = (2 * gpus / capacity) ** parameters.share_exponent / 2 * parameters.economic
-        hourly = np.maximum(total - queue.wait_costs[like].cumsum(), 1e-9) * share
+        hourly = (
+            np.maximum(total - queue.wait_costs[like].cumsum(), queue.first_wait_costs[like[0]] / 4) * share
+        )
         hours = paid / hourly - queue.hours[like].cumsum()
         if gpus <= spare and queued[like].max() >= parameters.longest_hold:
             earned.append((paid[-1], max(float(hours.max()), 1), int(like[queued[like].argmax()])))
