@@ -3,7 +3,11 @@
 from hashlib import sha256
 from pathlib import Path
 
+import numpy as np
+from numpy.typing import NDArray
+
 from gpuplan.model.errors import GpuplanError
+from gpuplan.model.units import Floats
 
 try:
     import lightgbm
@@ -15,7 +19,11 @@ except OSError as error:
 
 REPEATABLE = {"seed": 0, "num_threads": 1, "deterministic": True, "force_col_wise": True, "verbosity": -1}
 
-__all__ = ["REPEATABLE", "lightgbm", "read_booster"]
+__all__ = ["REPEATABLE", "lightgbm", "raw_scores", "read_booster"]
+
+
+def raw_scores(booster: lightgbm.Booster, rows: NDArray[np.floating]) -> Floats:
+    return np.asarray(booster.predict(rows, raw_score=True, num_threads=1))
 
 
 def read_booster(path: Path, digest: str) -> lightgbm.Booster:

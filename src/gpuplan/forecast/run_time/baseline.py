@@ -24,9 +24,10 @@ _BY_RANK = np.tile(np.arange(1, SIBLINGS_EACH_WAY + 1), 2) ** -0.5
 
 CELLS = len(KNOT_SECONDS)
 
-# The booster scales the hazard of each bin. A bin is one doubling, but for the first and the last.
+# The booster corrects the curve once in each bin. A bin is one doubling, but for the first and the last.
 BIN_STARTS = np.array([0, *range(4 * KNOTS_PER_DOUBLING + 1, 21 * KNOTS_PER_DOUBLING, KNOTS_PER_DOUBLING)])
 BINS = len(BIN_STARTS)
+BIN_ENDS = np.append(BIN_STARTS[1:], CELLS) - 1
 BIN_OF_CELL = np.searchsorted(BIN_STARTS, np.arange(CELLS), side="right") - 1
 
 # Between these no run time is impossible, and no curve underflows to zero.

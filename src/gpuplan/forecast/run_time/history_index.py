@@ -10,7 +10,7 @@ from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, fields, replace
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import accumulate, pairwise
 from typing import NamedTuple, TypeAlias
 
@@ -57,6 +57,7 @@ class JobProfile:
     """All that the forecaster reads from a job, and by which it tells the job's peers."""
 
     team: str
+    user: str
     kind: str | None
     gpus: int
     limit_seconds: float | None
@@ -103,7 +104,7 @@ def _profile(
     team_circle = (team, kind, prior.arithmetic)
     size = (*team_circle, gpus)
     return JobProfile(
-        team, kind, gpus, limit, description, prior, team_circle, size, (*size, user, name, limit)
+        team, user, kind, gpus, limit, description, prior, team_circle, size, (*size, user, name, limit)
     )
 
 
@@ -135,6 +136,7 @@ class Peers:
     seconds: Floats  # run so far, rescaled to the job asked about
     exact: NDArray[np.bool_]  # False where `seconds` is a lower bound
     apart: Floats  # seconds between the peer's submission and the job's; `FAR_APART` if there is no peer
+    ago: Floats  # seconds from the peer's ending to the query's time; `FAR_APART` if it has not ended
 
 
 @dataclass(frozen=True, slots=True)
@@ -145,6 +147,8 @@ class PeerEvidence:
     size: Peers  # by start, latest first
     siblings: Peers  # those submitted before the job, nearest first, then those after it
     endings: Peers  # of the size circle, latest first
+    submitted: Floats  # when the job itself was, as a column
+    now: Floats  # the query's time, as a column
 
 
 class Timeline:
@@ -219,11 +223,15 @@ class JobHistoryIndex:
                 self._facts[row, _EXACT] = 1.0
                 self._size_endings[self.profiles[row - 1].size_circle].add(self._event(row, _ENDED))
 
-    def submitted_together(self, circle: Hashable, submitted: Instant) -> Counter[JobProfile]:
-        """How many jobs of each profile in a circle of siblings were submitted at that very time."""
-        events = self._arrivals[circle].events
-        together = events[bisect_left(events, (submitted,)) : bisect_left(events, (submitted, math.inf))]
-        return Counter(self.profiles[row - 1] for _, _, row in together)
+    def shared(self, queries: Sequence[PeerQuery]) -> list[PeerQuery]:
+        """The queries, with those for a job of an array changed to ask about any job of that array."""
+        together = cache(self._submitted_together)
+        return [
+            query._replace(id=None)
+            if together(query.profile.sibling_circle, query.submitted)[query.profile] > 1
+            else query
+            for query in queries
+        ]
 
     def evidence(self, queries: Sequence[PeerQuery]) -> PeerEvidence:
         """What each job's peers had shown by its query's `now`. No job is its own peer."""
@@ -237,7 +245,17 @@ class JobHistoryIndex:
         exact = visible & (peer[_ENDED] <= now) & (peer[_EXACT] > 0)
         seconds = np.maximum(ran, exact) * visible * scale / peer[_SCALE]
         apart = np.where(visible, np.abs(peer[_SUBMITTED] - submitted), FAR_APART)
-        return PeerEvidence(*(Peers(seconds[:, part], exact[:, part], apart[:, part]) for part in _PARTS))
+        ago = np.where(exact, now - peer[_ENDED], FAR_APART)
+        team, size, siblings, endings = (
+            Peers(seconds[:, part], exact[:, part], apart[:, part], ago[:, part]) for part in _PARTS
+        )
+        return PeerEvidence(team, size, siblings, endings, submitted, now)
+
+    def _submitted_together(self, circle: Hashable, submitted: Instant) -> Counter[JobProfile]:
+        """How many jobs of each profile in a circle of siblings were submitted at that very time."""
+        events = self._arrivals[circle].events
+        together = events[bisect_left(events, (submitted,)) : bisect_left(events, (submitted, math.inf))]
+        return Counter(self.profiles[row - 1] for _, _, row in together)
 
     def _peer_rows(self, queries: Sequence[PeerQuery], jobs: Sequence[float]) -> Ints:
         """The columns of `PeerEvidence`, side by side. `jobs` has the first row of each query's job."""

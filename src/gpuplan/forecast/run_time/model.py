@@ -5,7 +5,6 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cache
 from pathlib import Path
 from typing import Literal, TypeAlias
 
@@ -14,9 +13,10 @@ import pandas as pd
 from pydantic import Field
 
 from gpuplan.config.documents import Schema, read_document, validate
-from gpuplan.forecast.boosting import lightgbm, read_booster
+from gpuplan.forecast.boosting import lightgbm, raw_scores, read_booster
 from gpuplan.forecast.priors.run_time import Prior
 from gpuplan.forecast.run_time.baseline import BIN_OF_CELL, BINS, baseline_hazards, bounded, chances
+from gpuplan.forecast.run_time.correction import corrected, in_doubt
 from gpuplan.forecast.run_time.features import COLUMNS, features
 from gpuplan.forecast.run_time.history_index import (
     JobHistoryIndex,
@@ -32,7 +32,7 @@ from gpuplan.model.jobs import Attempt, JobSpec
 from gpuplan.model.units import Floats, Instant
 
 # Raise this whenever a column or the baseline changes its meaning: an older booster would misread them.
-FORMAT = 1
+FORMAT = 2
 MANIFEST_FILE, BOOSTER_FILE = "run-time.json", "run-time.booster.txt"
 
 Parameters: TypeAlias = dict[str, int | float | str]
@@ -41,7 +41,7 @@ Parameters: TypeAlias = dict[str, int | float | str]
 class Manifest(Schema):
     """All of a stored model but its booster."""
 
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2
     parameters: Parameters = Field(default_factory=dict)
     codes: dict[str, dict[str, int]] = Field(default_factory=dict)
     # For each kind of arithmetic, the least and the most seconds that it gave a job in the training data.
@@ -55,9 +55,9 @@ class Manifest(Schema):
 
 @dataclass(frozen=True, slots=True)
 class RunTimeModel:
-    """A booster that scales the baseline's hazard in each bin of a job's run time.
+    """A booster that corrects the baseline's curve in each bin of a job's run time.
 
-    Without a booster, as with too little history, the baseline answers alone.
+    It has no booster if there was too little history, or if the booster lost to the baseline on recent jobs.
     """
 
     booster: lightgbm.Booster | None = None
@@ -65,14 +65,20 @@ class RunTimeModel:
 
     def hazards(self, profiles: Sequence[JobProfile], evidence: PeerEvidence) -> Floats:
         base = baseline_hazards([profile.prior for profile in profiles], evidence)
-        hazards = base.hazards
-        if self.booster:
-            rows = features(profiles, evidence, base, self.manifest.codes).reshape(-1, len(COLUMNS))
-            scores = np.asarray(self.booster.predict(rows, raw_score=True, num_threads=1)).reshape(-1, BINS)
-            scores = self.manifest.blend * scores + self.manifest.tail
-            trust = np.array([self._trust(profile.prior) for profile in profiles])
-            hazards = hazards * np.exp(scores * trust[:, None])[:, BIN_OF_CELL]
-        return bounded(hazards)
+        trust = np.array([self._trust(profile.prior) for profile in profiles])
+        hazards = bounded(base.hazards * np.exp(np.outer(trust, self.manifest.tail))[:, BIN_OF_CELL])
+        if not self.booster:
+            return hazards
+        table, shares = features(profiles, evidence, base, self.manifest.codes), self.manifest.blend * trust
+        if self.manifest.format == 1:
+            # Its scores are the logs of factors on each bin's hazard.
+            rows = table[:, :, : self.booster.num_feature()]
+            scores = raw_scores(self.booster, np.concatenate(rows)).reshape(-1, BINS)
+            return bounded(hazards * np.exp(scores * shares[:, None])[:, BIN_OF_CELL])
+        asked, scores = in_doubt(base.hazards), np.zeros((len(profiles), BINS))
+        if asked.any():
+            scores[asked] = raw_scores(self.booster, table[asked])
+        return bounded(corrected(hazards, scores, asked, shares))
 
     def _trust(self, prior: Prior) -> float:
         """Trees cannot extrapolate and arithmetic can, so the booster fades beyond the jobs that it saw."""
@@ -88,7 +94,7 @@ class RunTimeModel:
         """Each feature's share of the booster's gain, largest first."""
         gains: Counter[str] = Counter()
         if self.booster:
-            for column, gain in zip(COLUMNS, self.booster.feature_importance("gain").tolist(), strict=True):
+            for column, gain in zip(COLUMNS, self.booster.feature_importance("gain").tolist(), strict=False):
                 gains[column.partition("__")[0]] += gain
         return {name: gain / (gains.total() or 1) for name, gain in gains.most_common()}
 
@@ -108,9 +114,9 @@ class RunTimeModel:
     def load(cls, folder: Path) -> "RunTimeModel":
         path = folder / MANIFEST_FILE
         document = read_document(path, parse_float=float)
-        if document.get("format") != FORMAT:
+        if document.get("format") not in range(1, FORMAT + 1):
             raise GpuplanError(
-                f"{path}: has format {document.get('format')!r}, and this gpuplan reads format {FORMAT}. "
+                f"{path}: has format {document.get('format')!r}, and this gpuplan reads up to {FORMAT}. "
                 "Upgrade gpuplan, or run `gpuplan retrain`."
             )
         manifest = validate(Manifest, document, source=str(path))
@@ -151,15 +157,7 @@ class RunTimeForecaster:
 
         No job is its own peer. But the jobs of an array tell the most about each other, so all of them count.
         """
-        together = cache(self._index.submitted_together)
-        return self._curves(
-            [
-                query._replace(id=None)
-                if together(query.profile.sibling_circle, query.submitted)[query.profile] > 1
-                else query
-                for query in queries
-            ]
-        )
+        return self._curves(self._index.shared(queries))
 
     def _curves(self, queries: Sequence[PeerQuery]) -> list[SurvivalCurve]:
         if not queries:

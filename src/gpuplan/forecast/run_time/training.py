@@ -1,6 +1,6 @@
-"""Training the run-time model: a Poisson model of endings, with the baseline's hazard as the exposure.
+"""Training the run-time model: a classifier of whether a job outlasts each bin, from the baseline's odds.
 
-That is the likelihood of a piecewise proportional hazard, so a lower bound counts for just the time it ran.
+It is kept only if it beats the baseline on the latest jobs, when fitted to the earlier ones.
 """
 
 from collections import defaultdict
@@ -10,12 +10,14 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from scipy.special import expit
 from sklearn.model_selection import train_test_split
 from sklearn.preprocessing import OrdinalEncoder
 
-from gpuplan.forecast.boosting import REPEATABLE, lightgbm
+from gpuplan.forecast.boosting import REPEATABLE, lightgbm, raw_scores
 from gpuplan.forecast.run_time import baseline
-from gpuplan.forecast.run_time.baseline import baseline_hazards
+from gpuplan.forecast.run_time.baseline import BIN_ENDS, baseline_hazards
+from gpuplan.forecast.run_time.correction import in_doubt, log_odds
 from gpuplan.forecast.run_time.features import CATEGORICAL, COLUMNS, Codes, features, stated
 from gpuplan.forecast.run_time.history_index import (
     RAN_ITS_COURSE,
@@ -25,7 +27,7 @@ from gpuplan.forecast.run_time.history_index import (
     recent,
 )
 from gpuplan.forecast.run_time.model import Manifest, Parameters, RunTimeModel
-from gpuplan.ingest.jobs import as_of, start_instants, to_instants
+from gpuplan.ingest.jobs import as_of, to_instants
 from gpuplan.model.forecasts import KNOT_SECONDS
 from gpuplan.model.units import DAY, MINUTE, WEEK, Floats, Instant, Ints, iso
 
@@ -33,42 +35,47 @@ FEWEST_ENDINGS = 50
 TAIL_FROM = 3 * DAY
 EARLIER_BIN_WORTH = 10.0  # endings
 HELD_OUT = 0.25
-BLENDS = np.arange(11) / 10
-# In units of log likelihood, so that a few unlucky jobs do not switch the booster off.
-BENEFIT_OF_DOUBT = 3.0
+BLENDS = np.arange(1, 11) / 10
+# A few bursts decide the held-out loss, so the blend leaves the usual one only for a clear gain.
+USUAL_BLEND, PULL_TO_USUAL = 0.6, 100.0
+DOUBT = 0.0
 BOOSTING: Parameters = {
-    "objective": "poisson",
+    "objective": "cross_entropy",
     "num_iterations": 30,
-    "learning_rate": 0.3,
+    "learning_rate": 0.2,
     "num_leaves": 16,
     "min_data_in_leaf": 100,
-    "lambda_l2": 150.0,
-    "feature_fraction": 0.4,
-    "max_bin": 63,
+    "lambda_l2": 100.0,
+    "feature_fraction_bynode": 0.2,
+    "max_bin": 15,
     "bin_construct_sample_cnt": 3000,
-    "poisson_max_delta_step": 0.1,
-    "max_delta_step": 2.0,
 }
 
 # These caps hold the cost of a fit steady, however long the history is.
 MOST_AT_SUBMISSION = 6000
-MOST_LATER = 3000
+MOST_LATER = 1500
 SHORTEST_DELAY, LONGEST_DELAY = 2 * MINUTE, 4 * DAY
-HALF_WEIGHT_AGE = 2 * WEEK
+HALF_WEIGHT_AGE = 8 * WEEK
 BURST_SECONDS = 30 * MINUTE
-BURST_DISCOUNT = 0.75
-SLIGHT_EXPOSURE = 0.2  # expected endings
+BURST_DISCOUNT = 0.25
 # The arrays of this many examples fit in the processor's cache.
 AT_ONCE = 400
 
 
-class SurvivalRows(NamedTuple):
-    """A row for each example and each bin that it was seen to run in, in order of submission."""
+class Examples(NamedTuple):
+    """The baseline's hazards for each example, and the booster's inputs for each of its bins in doubt."""
 
-    bin: Ints
+    hazards: Floats
+    asked: NDArray[np.bool_]
     features: NDArray[np.float32]
-    ended: NDArray[np.bool_]
-    exposure: Floats
+
+
+class Rows(NamedTuple):
+    """A row for each example and each of its bins in doubt, in order of submission."""
+
+    features: NDArray[np.float32]
+    outlasted: Floats
+    log_odds: Floats
     weight: Floats
 
 
@@ -79,49 +86,46 @@ def train(jobs: pd.DataFrame, now: Instant) -> RunTimeModel:
     facts: Parameters = {"as_of": iso(now), "jobs": len(known), "endings": endings}
     if endings < FEWEST_ENDINGS:
         return RunTimeModel(manifest=Manifest(parameters=facts))
-    index, chosen = JobHistoryIndex(known), _examples(known)
+    index, chosen = JobHistoryIndex(known), _examples(known, now)
     profiles = [index.profiles[row] for row in chosen.index]
     codes = _codes(set(profiles))
     parts = [slice(first, first + AT_ONCE) for first in range(0, len(chosen), AT_ONCE)]
-    rows = [_lives(index, chosen.iloc[part], profiles[part], codes) for part in parts]
-    lives = SurvivalRows._make(map(np.concatenate, zip(*rows, strict=True)))
-    tail = _tail(lives)
-    lives = _thinned(lives._replace(exposure=lives.exposure * np.exp(tail[lives.bin])))
-    data = _dataset(lives)
+    described = [_describe(index, chosen.iloc[part], profiles[part], codes) for part in parts]
+    examples = Examples._make(map(np.concatenate, zip(*described, strict=True)))
+    tail = _tail(chosen, examples.hazards)
+    booster, blend = _proven_booster(_rows(chosen, examples, tail))
     manifest = Manifest(
         parameters=facts | {"examples": len(chosen)} | BOOSTING,
         codes=codes,
         familiar=_familiar(profiles),
         tail=tuple(tail.tolist()),
-        blend=_blend(lives, data),
+        blend=blend,
     )
-    return RunTimeModel(_boost(data), manifest)
+    return RunTimeModel(booster, manifest)
 
 
-def _lives(
+def _describe(
     index: JobHistoryIndex, chosen: pd.DataFrame, profiles: Sequence[JobProfile], codes: Codes
-) -> SurvivalRows:
-    asked = zip(chosen["id"].tolist(), chosen["submitted"], profiles, chosen["asked"], strict=True)
-    evidence = index.evidence([PeerQuery(*query) for query in asked])
+) -> Examples:
+    wanted = zip(chosen["id"].tolist(), chosen["submitted"], profiles, chosen["asked"], strict=True)
+    queries = [PeerQuery(*query) for query in wanted]
+    # An array shares a curve, as it does live. Not so later, when a job would be among its own peers.
+    pairs = zip(queries, index.shared(queries), strict=True)
+    evidence = index.evidence([shared if own.now == own.submitted else own for own, shared in pairs])
     base = baseline_hazards([profile.prior for profile in profiles], evidence)
-    seconds, age = chosen["seconds"].to_numpy(), (chosen["asked"] - chosen["started"]).to_numpy()
-    watched = baseline.share_lived(seconds) - baseline.share_lived(age)
-    exposure = baseline.by_bin(baseline.bounded(base.hazards) * watched)
-    last_bin = baseline.BIN_OF_CELL[baseline.cell(seconds)]
-    ended = (np.arange(baseline.BINS) == last_bin[:, None]) & chosen["exact"].to_numpy()[:, None]
-    lived = exposure > 0
-    (example, bins), table = lived.nonzero(), features(profiles, evidence, base, codes)
-    weight = chosen["weight"].to_numpy()[example]
-    return SurvivalRows(bins, table[lived], ended[lived], exposure[lived], weight)
+    asked = in_doubt(base.hazards)
+    return Examples(baseline.bounded(base.hazards), asked, features(profiles, evidence, base, codes)[asked])
 
 
-def _tail(lives: SurvivalRows) -> Floats:
+def _tail(chosen: pd.DataFrame, hazards: Floats) -> Floats:
     """Calibrate the last bins on the whole cluster, since too few jobs reach them for trees to split on.
 
     A bin with little evidence keeps the ratio of the one before.
     """
-    ended = np.bincount(lives.bin, lives.weight * lives.ended, baseline.BINS)
-    expected = np.bincount(lives.bin, lives.weight * lives.exposure, baseline.BINS)
+    is_long = (chosen["seconds"] > TAIL_FROM).to_numpy()
+    seconds, exact, weight = (chosen[name].to_numpy()[is_long] for name in ("seconds", "exact", "weight"))
+    ended = np.bincount(baseline.BIN_OF_CELL[baseline.cell(seconds)], weight * exact, baseline.BINS)
+    expected = weight @ baseline.by_bin(hazards[is_long] * baseline.share_lived(seconds))
     ratios = np.ones(baseline.BINS)
     for late in np.flatnonzero(KNOT_SECONDS[baseline.BIN_STARTS] > TAIL_FROM):
         borrowed = EARLIER_BIN_WORTH * ratios[late - 1]
@@ -129,38 +133,48 @@ def _tail(lives: SurvivalRows) -> Floats:
     return np.log(ratios)
 
 
-def _thinned(lives: SurvivalRows) -> SurvivalRows:
-    """A sample of the rows where no ending was likely and none came, weighted to stand for all of them."""
-    chance = np.where(lives.ended, 1.0, np.minimum(lives.exposure / SLIGHT_EXPOSURE, 1.0))
-    kept = np.random.default_rng(0).random(len(chance)) < chance
-    return SurvivalRows._make(part[kept] for part in lives._replace(weight=lives.weight / chance))
+def _rows(chosen: pd.DataFrame, examples: Examples, tail: Floats) -> Rows:
+    """Past a lower bound the outcome is unknown, so the label is the baseline's chance from there on."""
+    hazards = examples.hazards * np.exp(tail)[baseline.BIN_OF_CELL]
+    seconds, exact, weight = (chosen[name].to_numpy() for name in ("seconds", "exact", "weight"))
+    example, bins = examples.asked.nonzero()
+    by_end = hazards.cumsum(axis=1)[example, BIN_ENDS[bins]]
+    lived = (hazards * baseline.share_lived(seconds)).sum(axis=1)[example]
+    unseen = np.where(exact[example], 0.0, np.exp(np.minimum(lived - by_end, 0.0)))
+    outlasted = np.where(seconds[example] > KNOT_SECONDS[BIN_ENDS[bins]], 1.0, unseen)
+    return Rows(examples.features, outlasted, log_odds(by_end), weight[example])
 
 
-def _dataset(lives: SurvivalRows) -> lightgbm.Dataset:
-    return lightgbm.Dataset(
-        lives.features,
-        label=lives.ended,
-        weight=lives.weight,
-        init_score=np.log(lives.exposure),
+def _proven_booster(rows: Rows) -> tuple[lightgbm.Booster | None, float]:
+    """The booster and its blend, if one that saw only the earlier jobs beats the baseline on the latest."""
+    if len(rows.weight) < FEWEST_ENDINGS:
+        return None, 0.0
+    data = lightgbm.Dataset(
+        rows.features,
+        label=rows.outlasted,
+        weight=rows.weight,
+        init_score=rows.log_odds,
         feature_name=list(COLUMNS),
         categorical_feature=list(CATEGORICAL),
         params=BOOSTING | REPEATABLE,
     )
+    earlier, later = train_test_split(np.arange(len(rows.weight)), test_size=HELD_OUT, shuffle=False)
+    gains = _gains(_boost(data.subset(earlier.tolist())), Rows._make(part[later] for part in rows))
+    if gains.max() <= -DOUBT:
+        return None, 0.0
+    return _boost(data), float(BLENDS[np.argmax(gains - PULL_TO_USUAL * (BLENDS - USUAL_BLEND) ** 2)])
 
 
 def _boost(data: lightgbm.Dataset) -> lightgbm.Booster:
     return lightgbm.train(BOOSTING | REPEATABLE, data)
 
 
-def _blend(lives: SurvivalRows, data: lightgbm.Dataset) -> float:
-    """How much of its correction helps on the latest jobs, for a booster that saw only the earlier ones."""
-    earlier, later = train_test_split(np.arange(len(lives.bin)), test_size=HELD_OUT, shuffle=False)
-    if not lives.ended[earlier].any():
-        return 0.0
-    booster, latest = _boost(data.subset(earlier.tolist())), SurvivalRows._make(part[later] for part in lives)
-    scores = np.outer(BLENDS, booster.predict(latest.features, raw_score=True, num_threads=1))
-    losses = (latest.exposure * np.exp(scores) - latest.ended * scores) @ latest.weight
-    return float(BLENDS[np.argmin(losses + BENEFIT_OF_DOUBT * (1 - BLENDS) ** 2)])
+def _gains(booster: lightgbm.Booster, rows: Rows) -> Floats:
+    """By how much each of `BLENDS` raises the log likelihood of these rows above the baseline's."""
+    plain, boosted = expit(rows.log_odds), expit(rows.log_odds + raw_scores(booster, rows.features))
+    change = np.outer(BLENDS, boosted - plain)
+    gains = rows.outlasted * np.log1p(change / plain) + (1 - rows.outlasted) * np.log1p(-change / (1 - plain))
+    return np.asarray(gains @ rows.weight)
 
 
 def _codes(profiles: Iterable[JobProfile]) -> dict[str, dict[str, int]]:
@@ -180,7 +194,7 @@ def _familiar(profiles: Sequence[JobProfile]) -> dict[str, tuple[float, float]]:
     return {kind: (min(seconds), max(seconds)) for kind, seconds in medians.items()}
 
 
-def _examples(jobs: pd.DataFrame) -> pd.DataFrame:
+def _examples(jobs: pd.DataFrame, now: Instant) -> pd.DataFrame:
     """Jobs as of their submission, and some again as of a later time, which is `asked`.
 
     The rows are in order of submission, and indexed by their place in `jobs`.
@@ -188,10 +202,10 @@ def _examples(jobs: pd.DataFrame) -> pd.DataFrame:
     random = np.random.default_rng(0)
     table = _weighted(jobs.reset_index(drop=True)).dropna(subset="seconds")
     first = table.assign(asked=table["submitted"])
-    # The delay owes nothing to the outcome, so learning only from the time after it biases nothing.
+    # A curve is not conditioned on the job's own age, so whether the job had ended by then plays no part.
     delay = SHORTEST_DELAY * (LONGEST_DELAY / SHORTEST_DELAY) ** random.random(len(table))
     later = table.assign(asked=table["submitted"] + delay)
-    later = later[later["asked"] < later["started"] + later["seconds"]]
+    later = later[later["asked"] <= now]
     chosen = pd.concat([_sample(first, MOST_AT_SUBMISSION, random), _sample(later, MOST_LATER, random)])
     return chosen.sort_values("submitted", kind="stable")
 
@@ -203,7 +217,6 @@ def _weighted(jobs: pd.DataFrame) -> pd.DataFrame:
     recency = 1 / (1 + (submitted.max() - submitted) / HALF_WEIGHT_AGE)
     return jobs[["id"]].assign(
         submitted=submitted,
-        started=start_instants(jobs),
         seconds=jobs["run_seconds"].clip(lower=1.0),
         exact=jobs["outcome"].isin(RAN_ITS_COURSE),
         weight=recency / burst.transform("size") ** BURST_DISCOUNT,
