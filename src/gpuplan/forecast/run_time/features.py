@@ -9,10 +9,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuplan.forecast.priors.description import CHOICES, Description
-from gpuplan.forecast.run_time.baseline import BIN_ENDS, BIN_STARTS, BINS, BaselineHazards, RiskCounts, by_bin, position
-from gpuplan.forecast.run_time.history_index import ENDINGS, FAR_APART, JobProfile, PeerEvidence, Peers
-from gpuplan.model.forecasts import KNOT_SECONDS, KNOTS_PER_DOUBLING
-from gpuplan.model.units import DAY, HOUR, MINUTE, Floats
+from gpuplan.forecast.run_time.baseline import (
+    BIN_ENDS,
+    BIN_STARTS,
+    BINS,
+    BaselineHazards,
+    RiskCounts,
+    by_bin,
+    position,
+)
+from gpuplan.forecast.run_time.history_index import FAR_APART, JobProfile, PeerEvidence, Peers
+from gpuplan.forecast.run_time.votes import VOTES, nearest_seen, votes
+from gpuplan.model.forecasts import KNOTS_PER_DOUBLING
+from gpuplan.model.units import DAY, Floats
 
 # The code of each value of each categorical feature.
 Codes: TypeAlias = Mapping[str, Mapping[str, int]]
@@ -39,28 +48,37 @@ DERIVED = (
     # A booster of format 1 reads only the columns above.
     USER,
     "baseline__median",
-    "baseline__from_median",
     "baseline__spread",
-    "last_runs__surprise",
-    "size_peers__surprise",
-    "team_peers__surprise",
+    "baseline__outlasting",
+    *VOTES,
+    "size_peers__mean_vote",
+    "size_peers__mean_odds",
+    "size_peers__apart",
     "last_runs__ago",
     "last_runs__fourth_ago",
     "last_runs__chained",
     "sibling_peers__previous",
     "sibling_peers__unfinished",
     "sibling_peers__waiting",
-    "arrival_gap__array",
-    "arrival_gap__minute",
-    "arrival_gap__hour",
+    "arrival_gap__second",
+    "arrival_gap__eighth",
+    "arrival_gap__sixteenth",
     "arrival_gap__team",
     "arrival_gap__time_of_day",
     "arrival_gap__since",
 )
 COLUMNS = (*STATED, *DERIVED)
 
+# Peers that ran longer never shorten a forecast, so the trees cannot learn the reverse from one odd burst.
+RISING = (*VOTES, "size_peers__mean_vote", "size_peers__mean_odds")
+FALLING = (
+    *(f"{circle}_peers__excess" for circle in ("team", "size", "sibling")),
+    "last_runs__latest",
+    "last_runs__mean",
+    "sibling_peers__previous",
+)
+
 _BIN_MIDDLES = BIN_STARTS + (KNOTS_PER_DOUBLING / 2 - 1)
-_BY_ENDING = 0.7 ** np.arange(ENDINGS)
 
 
 def stated(profile: JobProfile, name: str) -> str | float | None:
@@ -94,11 +112,9 @@ def features(
         evidence.siblings.apart[:, 3:4],
         np.array([[users.get(profile.user, math.nan)] for profile in profiles]),
         median,
-        BIN_ENDS - median,
         late - early,
-        _surprise(evidence.endings, _BY_ENDING, at_ends),
-        _surprise(evidence.size, 1 / 3, at_ends),
-        _surprise(evidence.team, 1 / (1 + evidence.team.apart / (30 * MINUTE)), at_ends),
+        at_ends,
+        *_votes(evidence, at_ends),
         *_activity(evidence),
     )
     table = np.empty((len(COLUMNS), len(profiles), BINS), dtype=np.float32)
@@ -132,40 +148,30 @@ def _last_runs(endings: Peers) -> tuple[Floats, ...]:
     )
 
 
-def _surprise(peers: Peers, weights: Floats | float, outlasting: Floats) -> Floats:
-    """By how much the share of these peers that outlasted each bin exceeds the baseline's chance of it.
-
-    The baseline counts as one more peer, so that a few peers make only a small surprise.
-    """
-    count, last_bin = len(outlasting), np.searchsorted(KNOT_SECONDS[BIN_ENDS[:-1]], peers.seconds)
-    places = last_bin + BINS * (~peers.exact + 2 * np.arange(count)[:, None])
-    seen = np.bincount(places.ravel(), (weights * (peers.seconds > 0)).ravel(), 2 * BINS * count)
-    ended, bounds = seen.reshape(count, 2, BINS).swapaxes(0, 1)
-    # Past its last bin, a lower bound is taken to go on as the baseline says.
-    reaching = np.concatenate([np.ones((count, 1)), outlasting[:, :-1]], axis=1)
-    gone = (ended + bounds).cumsum(axis=1) - outlasting * (bounds / reaching).cumsum(axis=1)
-    total = seen.reshape(count, -1).sum(axis=1, keepdims=True)
-    return np.asarray((total * (1 - outlasting) - gone) / (total + 1))
+def _votes(evidence: PeerEvidence, outlasting: Floats) -> tuple[Floats, ...]:
+    """Each vote, their mean, and the factor by which that mean would change the baseline's odds."""
+    each = votes(evidence, outlasting)
+    mean = each.mean(axis=0)
+    voted, plain = np.clip([outlasting + mean, outlasting], 0.01, 0.99)
+    return *each, mean, voted * (1 - plain) / (plain * (1 - voted))
 
 
 def _activity(evidence: PeerEvidence) -> tuple[Floats, ...]:
     """What the submitter was doing: following up a job that just ended, sending a burst, or starting anew."""
     endings, siblings = evidence.endings, evidence.siblings
     seen = siblings.apart < FAR_APART
-    counted = (
-        seen & ~siblings.exact,
-        seen & (siblings.seconds == 0),
-        siblings.apart == 0,
-        siblings.apart < MINUTE,
-        siblings.apart < HOUR,
-    )
     return (
+        nearest_seen(evidence.size),
         endings.ago[:, :1],
         endings.ago[:, 3:4],
         # Near zero if a peer was submitted one run time before this job, as in a pipeline.
         np.abs(endings.apart - endings.seconds).min(axis=1, keepdims=True),
         _BIN_MIDDLES - np.where(siblings.seconds[:, :1] > 0, position(siblings.seconds[:, :1]), math.nan),
-        *np.sum(counted, axis=2, keepdims=True),
+        (seen & ~siblings.exact).sum(axis=1, keepdims=True),
+        (seen & (siblings.seconds == 0)).sum(axis=1, keepdims=True),
+        siblings.apart[:, 1:2],
+        siblings.apart[:, 7:8],
+        siblings.apart[:, 15:16],
         evidence.team.apart.min(axis=1, keepdims=True),
         evidence.submitted % DAY,
         evidence.now - evidence.submitted,

@@ -37,8 +37,11 @@ LAGS: list[int] = np.unique(np.geomspace(1, 2000, 56).round().astype(int)).tolis
 SIBLINGS_EACH_WAY = 16
 ENDINGS = 8
 FAR_APART = 1e9
-_WIDTHS = (len(LAGS), len(LAGS), 2 * SIBLINGS_EACH_WAY, ENDINGS)
-_PARTS = [slice(*edges) for edges in pairwise(accumulate(_WIDTHS, initial=0))]
+# A job's rhythm is the log of the time since each of these earlier siblings was submitted.
+RHYTHM_LAGS = np.array([1, 2, 4, 8, SIBLINGS_EACH_WAY])
+_LONGEST_GAP = 1e6
+_WIDTHS = (len(LAGS), len(LAGS), ENDINGS, 2 * SIBLINGS_EACH_WAY)
+_TEAM, _SIZE, _ENDINGS, _SIBLINGS = (slice(*edges) for edges in pairwise(accumulate(_WIDTHS, initial=0)))
 _LAGGED, _LAST_ENDINGS = -np.array(LAGS), -1 - np.arange(ENDINGS)
 _EARLIER_SIBLINGS, _LATER_SIBLINGS = -1 - np.arange(SIBLINGS_EACH_WAY), np.arange(SIBLINGS_EACH_WAY)
 
@@ -137,6 +140,7 @@ class Peers:
     exact: NDArray[np.bool_]  # False where `seconds` is a lower bound
     apart: Floats  # seconds between the peer's submission and the job's; `FAR_APART` if there is no peer
     ago: Floats  # seconds from the peer's ending to the query's time; `FAR_APART` if it has not ended
+    rhythm: NDArray[np.float32]  # with a leading axis for `RHYTHM_LAGS`
 
 
 @dataclass(frozen=True, slots=True)
@@ -147,6 +151,8 @@ class PeerEvidence:
     size: Peers  # by start, latest first
     siblings: Peers  # those submitted before the job, nearest first, then those after it
     endings: Peers  # of the size circle, latest first
+    size_and_endings: Peers  # those two side by side
+    rhythm: NDArray[np.float32]  # the job's own, as a column for each of `RHYTHM_LAGS`
     submitted: Floats  # when the job itself was, as a column
     now: Floats  # the query's time, as a column
 
@@ -158,16 +164,24 @@ class Timeline:
         self.events: list[Event] = []
         self._rows = array("q", [_NOBODY])
 
-    def add(self, event: Event) -> None:
+    def add(self, event: Event) -> int:
+        """File the event, and give its place."""
         place = (
             bisect_left(self.events, event) if self.events and event < self.events[-1] else len(self.events)
         )
         self.events.insert(place, event)
         self._rows.insert(place + 1, event[-1])
+        return place
 
-    def remove(self, event: Event) -> None:
+    def remove(self, event: Event) -> int:
+        """Take the event out, and give the place that it had."""
         place = bisect_left(self.events, event)
         del self.events[place], self._rows[place + 1]
+        return place
+
+    def rows_from(self, place: int) -> list[int]:
+        """The rows from this place on. A negative place pads the list."""
+        return [_NOBODY] * -place + self._rows[max(place, 0) + 1 :].tolist()
 
     def rows_near(self, marks: Sequence[tuple[float, ...]], offsets: Ints) -> Ints:
         """For each mark, the rows at these offsets from it: -1 is the last before it, and 0 the next."""
@@ -202,6 +216,9 @@ class JobHistoryIndex:
         ]
         self._facts = np.vstack([_EMPTY_ROW, np.column_stack(columns).astype(np.float64)])
         self._file_all(first_attempts=(jobs["attempt"] == 0).to_numpy())
+        self._rhythms = np.zeros((len(RHYTHM_LAGS), len(self._facts)), np.float32)
+        # For each circle of siblings, the first place whose rhythm is yet to be worked out.
+        self._stale_from = dict.fromkeys(self._arrivals, 0)
 
     def submit(self, job: JobSpec) -> None:
         if job.id not in self._first_rows:
@@ -246,10 +263,32 @@ class JobHistoryIndex:
         seconds = np.maximum(ran, exact) * visible * scale / peer[_SCALE]
         apart = np.where(visible, np.abs(peer[_SUBMITTED] - submitted), FAR_APART)
         ago = np.where(exact, now - peer[_ENDED], FAR_APART)
-        team, size, siblings, endings = (
-            Peers(seconds[:, part], exact[:, part], apart[:, part], ago[:, part]) for part in _PARTS
+        self._update_rhythms()
+        rhythm = self._rhythms.take(np.maximum(peer[_JOB], _NOBODY).astype(np.int64), axis=1)
+        team, size, siblings, endings, size_and_endings = (
+            Peers(seconds[:, part], exact[:, part], apart[:, part], ago[:, part], rhythm[:, :, part])
+            for part in (_TEAM, _SIZE, _SIBLINGS, _ENDINGS, slice(_SIZE.start, _ENDINGS.stop))
         )
-        return PeerEvidence(team, size, siblings, endings, submitted, now)
+        own = _rhythm(siblings.apart.T[RHYTHM_LAGS - 1, :, None])
+        return PeerEvidence(team, size, siblings, endings, size_and_endings, own, submitted, now)
+
+    def _update_rhythms(self) -> None:
+        """Work out the rhythm of each job that has arrived, or whose earlier siblings have changed."""
+        rows: list[int] = []
+        stale: list[int] = []
+        for circle, place in self._stale_from.items():
+            first = len(rows) + SIBLINGS_EACH_WAY
+            rows += self._arrivals[circle].rows_from(place - SIBLINGS_EACH_WAY)
+            stale += range(first, len(rows))
+        self._stale_from = {}
+        if stale:
+            listed, places = np.array(rows), np.array(stale)
+            times = self._facts[listed, _SUBMITTED]
+            gaps = np.abs(times[places] - times[places - RHYTHM_LAGS[:, None]])
+            self._rhythms[:, listed[places]] = _rhythm(gaps)
+
+    def _mark_stale(self, circle: Hashable, place: int) -> None:
+        self._stale_from[circle] = min(place, self._stale_from.get(circle, place))
 
     def _submitted_together(self, circle: Hashable, submitted: Instant) -> Counter[JobProfile]:
         """How many jobs of each profile in a circle of siblings were submitted at that very time."""
@@ -266,9 +305,9 @@ class JobHistoryIndex:
         parts = (
             (self._team_starts, _places([profile.team_circle for profile in profiles]), until_now, _LAGGED),
             (self._size_starts, sizes, until_now, _LAGGED),
+            (self._size_endings, sizes, [(query.now, math.inf) for query in queries], _LAST_ENDINGS),
             (self._arrivals, siblings, own, _EARLIER_SIBLINGS),
             (self._arrivals, siblings, [(*mark, math.inf) for mark in own], _LATER_SIBLINGS),
-            (self._size_endings, sizes, [(query.now, math.inf) for query in queries], _LAST_ENDINGS),
         )
         blocks = []
         for timelines, circles, marks, offsets in parts:
@@ -302,17 +341,20 @@ class JobHistoryIndex:
         row = self._rows[job.id, attempt] = len(self.profiles)
         if row == len(self._facts):
             self._facts = np.vstack([self._facts, np.tile(_EMPTY_ROW, (row, 1))])
+            self._rhythms = np.hstack([self._rhythms, np.zeros_like(self._rhythms)])
         first_row = self._first_rows.setdefault(job.id, row)
         self._facts[row] = job.submitted, math.inf, math.inf, 0.0, profile.scale, first_row
         if attempt == 0:
-            self._arrivals[profile.sibling_circle].add(self._event(row, _SUBMITTED))
+            circle = profile.sibling_circle
+            self._mark_stale(circle, self._arrivals[circle].add(self._event(row, _SUBMITTED)))
         return row
 
     def _resize(self, row: int, job: JobSpec) -> None:
         """The job table keeps only the size that a job ran on, so the index does the same."""
         arrival, resized = self._event(row, _SUBMITTED), JobProfile.of(job)
-        self._arrivals[self.profiles[row - 1].sibling_circle].remove(arrival)
-        self._arrivals[resized.sibling_circle].add(arrival)
+        left, joined = self.profiles[row - 1].sibling_circle, resized.sibling_circle
+        self._mark_stale(left, self._arrivals[left].remove(arrival))
+        self._mark_stale(joined, self._arrivals[joined].add(arrival))
         self.profiles[row - 1], self._facts[row, _SCALE] = resized, resized.scale
 
 
@@ -321,6 +363,11 @@ def recent(jobs: pd.DataFrame) -> pd.DataFrame:
     jobs = jobs.sort_values("submitted", kind="stable")
     latest = np.arange(len(jobs)) >= len(jobs) - MOST_JOBS_READ
     return jobs[latest | jobs["outcome"].isin(UNFINISHED)]
+
+
+def _rhythm(gaps: Floats) -> NDArray[np.float32]:
+    """The two seconds keep a gap of nothing close to a gap of one."""
+    return np.asarray(np.log(2 + np.minimum(gaps, _LONGEST_GAP)), np.float32)
 
 
 def _places(circles: Sequence[Hashable]) -> dict[Hashable, list[int]]:

@@ -18,7 +18,7 @@ from gpuplan.forecast.boosting import REPEATABLE, lightgbm, raw_scores
 from gpuplan.forecast.run_time import baseline
 from gpuplan.forecast.run_time.baseline import BIN_ENDS, baseline_hazards
 from gpuplan.forecast.run_time.correction import in_doubt, log_odds
-from gpuplan.forecast.run_time.features import CATEGORICAL, COLUMNS, Codes, features, stated
+from gpuplan.forecast.run_time.features import CATEGORICAL, COLUMNS, FALLING, RISING, Codes, features, stated
 from gpuplan.forecast.run_time.history_index import (
     RAN_ITS_COURSE,
     JobHistoryIndex,
@@ -46,18 +46,19 @@ BOOSTING: Parameters = {
     "num_leaves": 16,
     "min_data_in_leaf": 100,
     "lambda_l2": 100.0,
-    "feature_fraction_bynode": 0.2,
-    "max_bin": 15,
+    "feature_fraction": 0.3,
+    "max_bin": 31,
     "bin_construct_sample_cnt": 3000,
 }
+_MONOTONE = {"monotone_constraints": [(name in RISING) - (name in FALLING) for name in COLUMNS]}
 
 # These caps hold the cost of a fit steady, however long the history is.
 MOST_AT_SUBMISSION = 6000
 MOST_LATER = 1500
 SHORTEST_DELAY, LONGEST_DELAY = 2 * MINUTE, 4 * DAY
-HALF_WEIGHT_AGE = 8 * WEEK
+HALF_WEIGHT_AGE = 3 * WEEK
 BURST_SECONDS = 30 * MINUTE
-BURST_DISCOUNT = 0.25
+BURST_DISCOUNT = 0.15
 # The arrays of this many examples fit in the processor's cache.
 AT_ONCE = 400
 
@@ -166,7 +167,7 @@ def _proven_booster(rows: Rows) -> tuple[lightgbm.Booster | None, float]:
 
 
 def _boost(data: lightgbm.Dataset) -> lightgbm.Booster:
-    return lightgbm.train(BOOSTING | REPEATABLE, data)
+    return lightgbm.train({**BOOSTING, **REPEATABLE, **_MONOTONE}, data)
 
 
 def _gains(booster: lightgbm.Booster, rows: Rows) -> Floats:
