@@ -26,6 +26,8 @@ from gpuplan.model.units import DAY, HOUR, WEEK
 from gpuplan.simulation.synthetic.jobs import synthetic_jobs
 
 CASES = ("itp02", "itp04", "itp06", "philly")
+# It starts with almost no history. It is reported, and the targets are set on the others.
+FURTHER_CASE = "plain-itp01"
 HOURS_AHEAD = np.array([6, 24, 72, 168])
 
 
@@ -57,10 +59,13 @@ def replay_case(name, jobs, days):
         f"better naive {naive:.3f}), P90 coverage {figures['p90_coverage']:.1%}, "
         f"loss {figures['loss']:.3f} (no booster {untrained['loss']:.3f})"
     )
+    kept = sum(model.booster is not None for model in models.values())
+    change = figures["log_error"] / untrained["log_error"]
+    print(f"  the booster changes log error by {change - 1:+.1%}, and was kept on {kept} of {len(days)} days")
     held = sum(outlasting(model, jobs, day + 12 * HOUR) for day, model in models.items())
     for hours, (forecast, observed) in zip(HOURS_AHEAD, (held / held[:, :1]).T[1:], strict=True):
         print(f"  running GPUs still held {hours} h later: forecast {forecast:.1%}, observed {observed:.1%}")
-    return figures["log_error"] / naive, figures["p90_coverage"]
+    return figures["log_error"] / naive, change, figures["p90_coverage"]
 
 
 def synthetic():
@@ -90,10 +95,21 @@ def main():
     folder = Path(os.environ["GPUPLAN_REFERENCE_DATA"])
     referee = runpy.run_path(str(folder / "referee" / "replay.py"))
     results = [replay_case(name, *queued(referee, folder / "replay" / name)) for name in CASES]
-    mean = geometric_mean(ratio for ratio, _ in results)
+    replay_case(FURTHER_CASE, *queued(referee, folder / "suite" / FURTHER_CASE))
+    to_naive, to_untrained, coverage = np.array(results).T
+    mean, boosted = geometric_mean(to_naive), geometric_mean(to_untrained)
     print(f"Log error is {1 - mean:.1%} below the better naive forecast's, in the geometric mean")
-    met = mean <= 0.93 and all(ratio <= 1 and 0.85 <= coverage <= 0.95 for ratio, coverage in results)
-    return None if met else "A target was missed."
+    print(f"Log error is {1 - boosted:.1%} lower with the booster than without, in the geometric mean")
+    targets = {
+        "log error at least 7% below the better naive forecast's": mean <= 0.93,
+        "log error above the better naive forecast's on no case": to_naive.max() <= 1,
+        "log error at least 3% lower with the booster than without": boosted <= 0.97,
+        "log error over 1% higher with the booster on no case": to_untrained.max() <= 1.01,
+        "P90 coverage from 85% to 95% on every case": coverage.min() >= 0.85 and coverage.max() <= 0.95,
+    }
+    for target, is_met in targets.items():
+        print(f"{'met   ' if is_met else 'MISSED'}  {target}")
+    return None if all(targets.values()) else "A target was missed."
 
 
 if __name__ == "__main__":

@@ -109,10 +109,7 @@ def _describe(
     index: JobHistoryIndex, chosen: pd.DataFrame, profiles: Sequence[JobProfile], codes: Codes
 ) -> Examples:
     wanted = zip(chosen["id"].tolist(), chosen["submitted"], profiles, chosen["asked"], strict=True)
-    queries = [PeerQuery(*query) for query in wanted]
-    # An array shares a curve, as it does live. Not so later, when a job would be among its own peers.
-    pairs = zip(queries, index.shared(queries), strict=True)
-    evidence = index.evidence([shared if own.now == own.submitted else own for own, shared in pairs])
+    evidence = index.evidence([PeerQuery(*query) for query in wanted])
     base = baseline_hazards([profile.prior for profile in profiles], evidence)
     asked = in_doubt(base.hazards)
     return Examples(baseline.bounded(base.hazards), asked, features(profiles, evidence, base, codes)[asked])
@@ -225,10 +222,12 @@ def _weighted(jobs: pd.DataFrame) -> pd.DataFrame:
 
 
 def _sample(table: pd.DataFrame, most: int, random: np.random.Generator) -> pd.DataFrame:
-    """Priority sampling: the heavier are likelier to stay, and the weights still add up to those of all."""
+    """Priority sampling: the heavier are likelier to stay, and then weigh more nearly alike."""
     if len(table) <= most:
         return table
     priority = table["weight"] / (1 - random.random(len(table)))
     threshold = priority.nlargest(most + 1).iloc[-1]
     kept: pd.DataFrame = table[priority > threshold]
-    return kept.assign(weight=kept["weight"].clip(lower=threshold))
+    weight = kept["weight"].clip(lower=threshold)
+    # A sample is only as much evidence as the jobs in it, however many it stands for.
+    return kept.assign(weight=weight * table["weight"].mean() / weight.mean())
