@@ -35,10 +35,10 @@ FEWEST_ENDINGS = 50
 TAIL_FROM = 3 * DAY
 EARLIER_BIN_WORTH = 10.0  # endings
 HELD_OUT = 0.25
-BLENDS = np.arange(1, 11) / 10
-# A few bursts decide the held-out loss, so the blend leaves the usual one only for a clear gain.
-USUAL_BLEND, PULL_TO_USUAL = 0.6, 100.0
-DOUBT = 0.0
+# The share of the correction that applies. The best share on held-out jobs says little about the next day's.
+BLEND = 0.6
+# A booster passes its trial if even this share of its correction helps, since it has not seen the latest jobs.
+TRIAL_BLEND = 0.1
 BOOSTING: Parameters = {
     "objective": "cross_entropy",
     "num_iterations": 30,
@@ -94,13 +94,13 @@ def train(jobs: pd.DataFrame, now: Instant) -> RunTimeModel:
     described = [_describe(index, chosen.iloc[part], profiles[part], codes) for part in parts]
     examples = Examples._make(map(np.concatenate, zip(*described, strict=True)))
     tail = _tail(chosen, examples.hazards)
-    booster, blend = _proven_booster(_rows(chosen, examples, tail))
+    booster = _proven_booster(_rows(chosen, examples, tail))
     manifest = Manifest(
         parameters=facts | {"examples": len(chosen)} | BOOSTING,
         codes=codes,
         familiar=_familiar(profiles),
         tail=tuple(tail.tolist()),
-        blend=blend,
+        blend=BLEND if booster else 0.0,
     )
     return RunTimeModel(booster, manifest)
 
@@ -143,10 +143,10 @@ def _rows(chosen: pd.DataFrame, examples: Examples, tail: Floats) -> Rows:
     return Rows(examples.features, outlasted, log_odds(by_end), weight[example])
 
 
-def _proven_booster(rows: Rows) -> tuple[lightgbm.Booster | None, float]:
-    """The booster and its blend, if one that saw only the earlier jobs beats the baseline on the latest."""
+def _proven_booster(rows: Rows) -> lightgbm.Booster | None:
+    """The booster, if one that saw only the earlier jobs beats the baseline on the latest."""
     if len(rows.weight) < FEWEST_ENDINGS:
-        return None, 0.0
+        return None
     data = lightgbm.Dataset(
         rows.features,
         label=rows.outlasted,
@@ -157,22 +157,20 @@ def _proven_booster(rows: Rows) -> tuple[lightgbm.Booster | None, float]:
         params=BOOSTING | REPEATABLE,
     )
     earlier, later = train_test_split(np.arange(len(rows.weight)), test_size=HELD_OUT, shuffle=False)
-    gains = _gains(_boost(data.subset(earlier.tolist())), Rows._make(part[later] for part in rows))
-    if gains.max() <= -DOUBT:
-        return None, 0.0
-    return _boost(data), float(BLENDS[np.argmax(gains - PULL_TO_USUAL * (BLENDS - USUAL_BLEND) ** 2)])
+    gain = _gain(_boost(data.subset(earlier.tolist())), Rows._make(part[later] for part in rows))
+    return _boost(data) if gain > 0 else None
 
 
 def _boost(data: lightgbm.Dataset) -> lightgbm.Booster:
     return lightgbm.train({**BOOSTING, **REPEATABLE, **_MONOTONE}, data)
 
 
-def _gains(booster: lightgbm.Booster, rows: Rows) -> Floats:
-    """By how much each of `BLENDS` raises the log likelihood of these rows above the baseline's."""
+def _gain(booster: lightgbm.Booster, rows: Rows) -> float:
+    """By how much the booster raises the log likelihood of these rows above the baseline's."""
     plain, boosted = expit(rows.log_odds), expit(rows.log_odds + raw_scores(booster, rows.features))
-    change = np.outer(BLENDS, boosted - plain)
+    change = TRIAL_BLEND * (boosted - plain)
     gains = rows.outlasted * np.log1p(change / plain) + (1 - rows.outlasted) * np.log1p(-change / (1 - plain))
-    return np.asarray(gains @ rows.weight)
+    return float(gains @ rows.weight)
 
 
 def _codes(profiles: Iterable[JobProfile]) -> dict[str, dict[str, int]]:
