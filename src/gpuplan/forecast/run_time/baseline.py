@@ -8,6 +8,7 @@ Curves are held as hazards: cell `k` is minus the log of the chance of getting f
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -29,6 +30,7 @@ BIN_STARTS = np.array([0, *range(4 * KNOTS_PER_DOUBLING + 1, 21 * KNOTS_PER_DOUB
 BINS = len(BIN_STARTS)
 BIN_ENDS = np.append(BIN_STARTS[1:], CELLS) - 1
 BIN_OF_CELL = np.searchsorted(BIN_STARTS, np.arange(CELLS), side="right") - 1
+_CELL_IN_BIN = np.eye(BINS)[BIN_OF_CELL]
 
 # Between these no run time is impossible, and no curve underflows to zero.
 LEAST_HAZARD, MOST_HAZARD = 1e-7, 5.0
@@ -69,15 +71,15 @@ def baseline_hazards(priors: Sequence[Prior], evidence: PeerEvidence) -> Baselin
         _tally(evidence.size, _relevance(evidence.size), _MEDIUM),
         _tally(evidence.siblings, _BY_RANK * _closeness(evidence.siblings), _NARROW),
     )
-    ending = _prior_ending(priors)
+    ending = np.array([_prior_ending(prior.median_seconds, prior.spread) for prior in priors])
     for tally, worth in zip(tallies, WORTH, strict=True):
         ending = _updated(ending, worth, tally)
     return BaselineHazards(-np.log1p(-ending), *tallies)
 
 
-def _prior_ending(priors: Sequence[Prior]) -> Floats:
+@lru_cache(maxsize=1 << 12)
+def _prior_ending(median: float, spread: float) -> Floats:
     """The chance of ending in each cell once there. A log-logistic's heavy tails forgive a bad guess."""
-    median, spread = np.array([(prior.median_seconds, prior.spread) for prior in priors]).T[:, :, None]
     outlasting = 1 / (1 + np.exp((_LOG_KNOTS - np.log(median)) * (np.pi / np.sqrt(3) / spread)))
     return np.asarray(1 - outlasting / _shifted(outlasting))
 
@@ -89,12 +91,15 @@ def _updated(ending: Floats, worth: float, tally: RiskCounts) -> Floats:
 
 def _shifted(outlasting: Floats) -> Floats:
     """From the chance of outlasting each cell to the chance of reaching it."""
-    return np.concatenate([np.ones((len(outlasting), 1)), outlasting[:, :-1]], axis=1)
+    reaching = np.empty_like(outlasting)
+    reaching[..., 0], reaching[..., 1:] = 1.0, outlasting[..., :-1]
+    return reaching
 
 
 def _relevance(peers: Peers) -> Floats:
     """Jobs of one burst repeat each other, so they count for less, unless the burst is the job's own."""
-    gaps = np.abs(np.diff(peers.apart, axis=1, prepend=-FAR_APART))
+    gaps = peers.apart + FAR_APART
+    gaps[:, 1:] = np.abs(peers.apart[:, 1:] - peers.apart[:, :-1])
     return np.asarray(_BY_LAG * (0.4 + 0.6 * gaps / (gaps + MINUTE) + 4 * _closeness(peers)))
 
 
@@ -132,7 +137,7 @@ def share_lived(seconds: Floats) -> Floats:
 
 
 def by_bin(cells: Floats) -> Floats:
-    return np.add.reduceat(cells, BIN_STARTS, axis=-1)
+    return np.asarray(cells @ _CELL_IN_BIN)
 
 
 def chances(hazards: Floats, limit_seconds: Floats) -> Floats:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
+from operator import attrgetter
 from typing import TypeAlias
 
 import numpy as np
@@ -27,7 +28,8 @@ from gpuplan.model.units import DAY, Floats
 Codes: TypeAlias = Mapping[str, Mapping[str, int]]
 
 DESCRIBED = tuple(field.name for field in fields(Description))
-STATED = ("team", "kind", "gpus", *DESCRIBED)
+_GIVEN = ("team", "kind", "gpus")
+STATED = (*_GIVEN, *DESCRIBED)
 USER = "team__user"
 CATEGORICAL = ("team", "kind", "gpu_type", *CHOICES, USER)
 
@@ -79,7 +81,9 @@ FALLING = (
     "sibling_peers__previous",
 )
 
+_OF_JOB, _OF_DESCRIPTION = attrgetter(*_GIVEN), attrgetter(*DESCRIBED)
 _BIN_MIDDLES = BIN_STARTS + (KNOTS_PER_DOUBLING / 2 - 1)
+_QUARTILES = -np.log([0.75, 0.5, 0.25])[:, None, None]
 
 
 def stated(profile: JobProfile, name: str) -> str | float | None:
@@ -96,12 +100,12 @@ def features(
     within = by_bin(baseline.hazards)
     ending = -np.expm1(-baseline.hazards)
     prior, limit = np.array([(p.prior.median_seconds, p.limit_seconds or math.nan) for p in profiles]).T
-    outlasting = np.exp(-baseline.hazards.cumsum(axis=1))
-    early, median, late = ((outlasting > level).sum(axis=1, keepdims=True) for level in (0.75, 0.5, 0.25))
-    at_ends, users = outlasting[:, BIN_ENDS], codes.get(USER, {})
+    so_far = within.cumsum(axis=1)
+    early, median, late = (baseline.hazards.cumsum(axis=1) < _QUARTILES).sum(axis=2, keepdims=True)
+    at_ends, users = np.exp(-so_far), codes.get(USER, {})
     derived = (
         _BIN_MIDDLES,
-        within.cumsum(axis=1) - within,
+        so_far - within,
         within,
         _BIN_MIDDLES - position(prior)[:, None],
         _BIN_MIDDLES - position(limit)[:, None],
@@ -128,7 +132,7 @@ def features(
 
 
 def _encoded(profile: JobProfile, codes: Codes) -> list[str | float | None]:
-    values = ((name, stated(profile, name)) for name in STATED)
+    values = zip(STATED, (*_OF_JOB(profile), *_OF_DESCRIPTION(profile.description)), strict=True)
     return [codes[name].get(str(value)) if name in codes else value for name, value in values]
 
 
@@ -140,20 +144,22 @@ def _against_baseline(tally: RiskCounts, ending: Floats) -> tuple[Floats, Floats
 
 def _last_runs(endings: Peers) -> tuple[Floats, ...]:
     where, seen = position(endings.seconds), endings.exact
-    mean = _mean(where, seen)
+    counts = seen.cumsum(axis=1)
+    counts = np.where(counts, counts, math.nan)
+    means = (where * seen).cumsum(axis=1) / counts
     return (
-        _BIN_MIDDLES - _mean(where[:, :1], seen[:, :1]),
-        _BIN_MIDDLES - _mean(where[:, :3], seen[:, :3]),
-        _mean(np.abs(where - mean), seen),
+        _BIN_MIDDLES - means[:, :1],
+        _BIN_MIDDLES - means[:, 2:3],
+        (np.abs(where - means[:, -1:]) * seen).sum(axis=1, keepdims=True) / counts[:, -1:],
         endings.apart[:, :1],
     )
 
 
-def _votes(evidence: PeerEvidence, outlasting: Floats) -> tuple[Floats, ...]:
+def _votes(evidence: PeerEvidence, outlasting: Floats) -> tuple[NDArray[np.floating], ...]:
     """Each vote, their mean, and the factor by which that mean would change the baseline's odds."""
     each = votes(evidence, outlasting)
-    mean = each.mean(axis=0)
-    voted, plain = np.clip([outlasting + mean, outlasting], 0.01, 0.99)
+    mean = each.sum(axis=0) / len(each)
+    voted, plain = np.minimum(np.maximum([outlasting + mean, outlasting], 0.01), 0.99)
     return *each, mean, voted * (1 - plain) / (plain * (1 - voted))
 
 
@@ -178,8 +184,3 @@ def _activity(evidence: PeerEvidence) -> tuple[Floats, ...]:
         evidence.submitted % DAY,
         evidence.now - evidence.submitted,
     )
-
-
-def _mean(values: Floats, seen: NDArray[np.bool_]) -> Floats:
-    count = seen.sum(axis=1, keepdims=True)
-    return np.asarray((values * seen).sum(axis=1, keepdims=True) / np.where(count, count, math.nan))

@@ -8,10 +8,11 @@ import re
 from array import array
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cache, lru_cache
 from itertools import accumulate, pairwise
+from operator import attrgetter, itemgetter
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -160,9 +161,10 @@ class PeerEvidence:
 class Timeline:
     """Rows of the index, in the order of an event's time. Ties are in the order of their jobs."""
 
-    def __init__(self) -> None:
-        self.events: list[Event] = []
-        self._rows = array("q", [_NOBODY])
+    def __init__(self, events: Sequence[Event] = ()) -> None:
+        """`events` must be in order."""
+        self.events = list(events)
+        self._rows = array("q", [_NOBODY, *map(itemgetter(-1), events)])
 
     def add(self, event: Event) -> int:
         """File the event, and give its place."""
@@ -185,8 +187,9 @@ class Timeline:
 
     def rows_near(self, marks: Sequence[tuple[float, ...]], offsets: Ints) -> Ints:
         """For each mark, the rows at these offsets from it: -1 is the last before it, and 0 the next."""
-        places = np.array([bisect_left(self.events, mark) + 1 for mark in marks])[:, None] + offsets
-        places[places > len(self.events)] = 0
+        events = self.events
+        places = np.array([bisect_left(events, mark) + 1 for mark in marks])[:, None] + offsets
+        places[places > len(events)] = 0
         return np.asarray(np.frombuffer(self._rows, np.int64).take(places, mode="clip"))
 
 
@@ -264,7 +267,7 @@ class JobHistoryIndex:
         apart = np.where(visible, np.abs(peer[_SUBMITTED] - submitted), FAR_APART)
         ago = np.where(exact, now - peer[_ENDED], FAR_APART)
         self._update_rhythms()
-        rhythm = self._rhythms.take(np.maximum(peer[_JOB], _NOBODY).astype(np.int64), axis=1)
+        rhythm = self._rhythms.take(peer[_JOB].astype(np.int64), axis=1, mode="clip")
         team, size, siblings, endings, size_and_endings = (
             Peers(seconds[:, part], exact[:, part], apart[:, part], ago[:, part], rhythm[:, :, part])
             for part in (_TEAM, _SIZE, _SIBLINGS, _ENDINGS, slice(_SIZE.start, _ENDINGS.stop))
@@ -314,7 +317,7 @@ class JobHistoryIndex:
             blocks.append(block := np.empty((len(queries), len(offsets)), np.int64))
             for circle, places in circles.items():
                 block[places] = timelines[circle].rows_near([marks[place] for place in places], offsets)
-        return np.hstack(blocks)
+        return np.concatenate(blocks, axis=1)
 
     def _event(self, row: int, column: int) -> Event:
         return self._facts.item(row, column), self._facts.item(row, _JOB), row
@@ -330,10 +333,11 @@ class JobHistoryIndex:
         ):
             order = np.lexsort((facts[:, _JOB], facts[:, event]))
             order = order[happened[order]]
-            for time, job, place in zip(
-                *facts[order][:, [event, _JOB]].T.tolist(), order.tolist(), strict=True
-            ):
-                timelines[getattr(self.profiles[place], circle)].add((time, job, place + 1))
+            times, jobs = facts[order, event].tolist(), facts[order, _JOB].tolist()
+            events = list(zip(times, jobs, (order + 1).tolist(), strict=True))
+            circles = map(attrgetter(circle), map(self.profiles.__getitem__, order.tolist()))
+            for key, places in _places(circles).items():
+                timelines[key] = Timeline([events[place] for place in places])
 
     def _add(self, job: JobSpec, attempt: int) -> int:
         profile = JobProfile.of(job)
@@ -370,7 +374,7 @@ def _rhythm(gaps: Floats) -> NDArray[np.float32]:
     return np.asarray(np.log(2 + np.minimum(gaps, _LONGEST_GAP)), np.float32)
 
 
-def _places(circles: Sequence[Hashable]) -> dict[Hashable, list[int]]:
+def _places(circles: Iterable[Hashable]) -> dict[Hashable, list[int]]:
     places = defaultdict(list)
     for place, circle in enumerate(circles):
         places[circle].append(place)

@@ -39,16 +39,17 @@ HELD_OUT = 0.25
 BLEND = 0.6
 # A booster passes its trial if even this share of its correction helps, since it has not seen the latest jobs.
 TRIAL_BLEND = 0.1
+ROUNDS, TRIAL_ROUNDS = 30, 8
 BOOSTING: Parameters = {
     "objective": "cross_entropy",
-    "num_iterations": 30,
+    "num_iterations": ROUNDS,
     "learning_rate": 0.2,
     "num_leaves": 16,
-    "min_data_in_leaf": 100,
-    "lambda_l2": 100.0,
+    "min_data_in_leaf": 50,
+    "lambda_l2": 50.0,
     "feature_fraction": 0.3,
     "max_bin": 31,
-    "bin_construct_sample_cnt": 3000,
+    "bin_construct_sample_cnt": 1000,
 }
 _MONOTONE = {"monotone_constraints": [(name in RISING) - (name in FALLING) for name in COLUMNS]}
 
@@ -60,11 +61,11 @@ HALF_WEIGHT_AGE = 3 * WEEK
 BURST_SECONDS = 30 * MINUTE
 BURST_DISCOUNT = 0.15
 # The arrays of this many examples fit in the processor's cache.
-AT_ONCE = 400
+AT_ONCE = 200
 
 
 class Examples(NamedTuple):
-    """The baseline's hazards for each example, and the booster's inputs for each of its bins in doubt."""
+    """The baseline's hazards for each example, and the booster's inputs for the bins that are `asked` about."""
 
     hazards: Floats
     asked: NDArray[np.bool_]
@@ -72,7 +73,7 @@ class Examples(NamedTuple):
 
 
 class Rows(NamedTuple):
-    """A row for each example and each of its bins in doubt, in order of submission."""
+    """A row for each example and each bin asked about, in order of submission."""
 
     features: NDArray[np.float32]
     outlasted: Floats
@@ -111,8 +112,13 @@ def _describe(
     wanted = zip(chosen["id"].tolist(), chosen["submitted"], profiles, chosen["asked"], strict=True)
     evidence = index.evidence([PeerQuery(*query) for query in wanted])
     base = baseline_hazards([profile.prior for profile in profiles], evidence)
-    asked = in_doubt(base.hazards)
+    asked = _thinned(in_doubt(base.hazards), chosen.index.to_numpy())
     return Examples(baseline.bounded(base.hazards), asked, features(profiles, evidence, base, codes)[asked])
+
+
+def _thinned(asked: NDArray[np.bool_], rows: Ints) -> NDArray[np.bool_]:
+    """Every other bin of each job, since a bin teaches nearly the same as its neighbours."""
+    return np.asarray(asked & ((rows[:, None] + np.arange(baseline.BINS)) % 2 == 0))
 
 
 def _tail(chosen: pd.DataFrame, hazards: Floats) -> Floats:
@@ -157,12 +163,14 @@ def _proven_booster(rows: Rows) -> lightgbm.Booster | None:
         params=BOOSTING | REPEATABLE,
     )
     earlier, later = train_test_split(np.arange(len(rows.weight)), test_size=HELD_OUT, shuffle=False)
-    gain = _gain(_boost(data.subset(earlier.tolist())), Rows._make(part[later] for part in rows))
-    return _boost(data) if gain > 0 else None
+    gain = _gain(
+        _boost(data.subset(earlier.tolist()), TRIAL_ROUNDS), Rows._make(part[later] for part in rows)
+    )
+    return _boost(data, ROUNDS) if gain > 0 else None
 
 
-def _boost(data: lightgbm.Dataset) -> lightgbm.Booster:
-    return lightgbm.train({**BOOSTING, **REPEATABLE, **_MONOTONE}, data)
+def _boost(data: lightgbm.Dataset, rounds: int) -> lightgbm.Booster:
+    return lightgbm.train({**BOOSTING, **REPEATABLE, **_MONOTONE, "num_iterations": rounds}, data)
 
 
 def _gain(booster: lightgbm.Booster, rows: Rows) -> float:
