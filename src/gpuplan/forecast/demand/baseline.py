@@ -40,6 +40,9 @@ FEATURES = (
     "distance_from_last_value",
     "spread_of_6_hours",
     "spread_at_this_time_of_day",
+    # Boosters of format 1 read only the features above.
+    "distance_from_latest_sample",
+    "burst_within_step",
 )
 
 # How the weekly profile weighs earlier days.
@@ -75,6 +78,7 @@ class DemandHistory:
         self.period = series.period
         self.calendar = _local_calendar(service, period_starts(series, now), series.period)
         self.roots = np.sqrt(_without_events(series, service, now))
+        self._to_latest = np.sqrt(series.latest) - np.sqrt(series.gpus)
         self._profile = WeeklyProfile.of(self.roots, self.calendar)
         self._today = self.calendar.day[len(self.roots)]
         self._expected = self._profile.expected(self._today)
@@ -129,6 +133,8 @@ class DemandHistory:
             "distance_from_last_value": (centre - roots[last]) / usual,
             "spread_of_6_hours": np.sqrt(self._recent(errors**2, 6 * HOUR)[last]) / usual,
             "spread_at_this_time_of_day": self._spread_by_slot(errors[:first])[calendar.slot[target]] / usual,
+            "distance_from_latest_sample": (centre - roots[last] - self._to_latest[last]) / spread,
+            "burst_within_step": self._recent(np.abs(self._to_latest), HOUR)[last] / usual,
         }
         return BaselineForecast(lead, centre, spread, np.column_stack([features[name] for name in FEATURES]))
 

@@ -6,13 +6,14 @@ import math
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
 from gpuplan.config.services import ServiceSettings
-from gpuplan.forecast.boosting import lightgbm, read_booster
+from gpuplan.forecast.boosting import lightgbm, raw_scores, read_booster
 from gpuplan.forecast.demand.baseline import (
     FEATURES,
     BaselineForecast,
@@ -25,10 +26,10 @@ from gpuplan.model.errors import GpuplanError
 from gpuplan.model.forecasts import QUANTILE_LEVELS, DemandForecast
 from gpuplan.model.units import DAY, HOUR, WEEK, Floats, Instant, Ints, iso
 
-# The boosters weigh as much as the prior once they have seen this many days of a service.
-PRIOR_DAYS = 14
+# In format 1, the boosters weigh as much as the prior once they have seen this many days of a service.
+_FORMAT_1_PRIOR_DAYS = 14
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "demand.json"
 
 LEAST_DAYS_SEEN = 5
@@ -43,20 +44,34 @@ PRIOR_EXCEEDANCES = 5
 _LEVELS = np.array(QUANTILE_LEVELS)
 # Student's t with four degrees of freedom: surges are far commoner than a normal curve allows.
 PRIOR: Floats = np.tile(stdtrit(4, _LEVELS) / stdtrit(4, ANCHORS[-1]), (len(LEAD_EDGES) + 1, 1))
-PRIOR_ANCHORS = np.array([-1.4, 0, 1.4])
+PRIOR_ERRORS: Floats = 1.4 * PRIOR[0]
 BOOSTER_FILES = tuple(f"demand-p{level * 100:.0f}.txt" for level in ANCHORS)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class ServiceFit:
-    """What was learned of one service, and from how many days."""
+    """What was learned of one service, and from how many days.
+
+    For each band of leads, `weights` has the share of the forecast that is learned. The rest is the prior's.
+    """
 
     tails: Floats
     days: int
+    weights: Floats
 
     def __post_init__(self) -> None:
         if self.tails.shape != PRIOR.shape or not np.all(np.diff(self.tails) >= 0) or self.days < 0:
             raise ValueError("its tails are not quantiles")
+        if self.weights.shape != (len(PRIOR),) or not np.all((self.weights >= 0) & (self.weights <= 1)):
+            raise ValueError("its weights are not shares")
+
+    @classmethod
+    def read(cls, stored: Mapping[str, Any], version: int) -> "ServiceFit":
+        days = int(stored["days"])
+        weights = (
+            [days / (abs(days) + _FORMAT_1_PRIOR_DAYS)] * len(PRIOR) if version == 1 else stored["weights"]
+        )
+        return cls(np.array(stored["tails"], np.float64), days, np.array(weights, np.float64))
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -72,11 +87,14 @@ class DemandModel:
 
     def quantiles(self, service: str, baseline: BaselineForecast) -> Floats:
         """GPUs wanted: a row for each of the baseline's periods, and a column for each level."""
-        errors = _all_levels(np.tile(PRIOR_ANCHORS, (len(baseline.lead), 1)), baseline.lead, PRIOR)
+        errors = np.tile(PRIOR_ERRORS, (len(baseline.lead), 1))
         if learned := self.services.get(service):
-            predictions = [booster.predict(baseline.features, num_threads=1) for booster in self.boosters]
-            boosted = _all_levels(np.column_stack(predictions), baseline.lead, learned.tails)
-            errors += learned.days / (learned.days + PRIOR_DAYS) * (boosted - errors)
+            weights = learned.weights[lead_band(baseline.lead)]
+            if (used := weights > 0).any():
+                rows = baseline.features[used]
+                anchors = [raw_scores(booster, rows[:, : booster.num_feature()]) for booster in self.boosters]
+                boosted = all_levels(np.column_stack(anchors), baseline.lead[used], learned.tails)
+                errors[used] += weights[used, None] * (boosted - PRIOR_ERRORS)
         return np.maximum(baseline.centre[:, None] + errors * baseline.spread[:, None], 0) ** 2
 
     def parameters(self) -> dict[str, float | str]:
@@ -85,9 +103,9 @@ class DemandModel:
 
     def importance(self) -> dict[str, float]:
         """Each feature's share of the gain."""
-        gains = sum(
-            (booster.feature_importance("gain") for booster in self.boosters), np.zeros(len(FEATURES))
-        )
+        gains = np.zeros(len(FEATURES))
+        for booster in self.boosters:
+            gains[: booster.num_feature()] += booster.feature_importance("gain")
         return dict(zip(FEATURES, (gains / (gains.sum() or 1)).tolist(), strict=True))
 
     def save(self, folder: Path) -> None:
@@ -99,7 +117,11 @@ class DemandModel:
             "version": FORMAT_VERSION,
             "booster_sha256": [hashlib.sha256(text).hexdigest() for text in texts],
             "services": {
-                name: {"tails": learned.tails.tolist(), "days": learned.days}
+                name: {
+                    "tails": learned.tails.tolist(),
+                    "days": learned.days,
+                    "weights": learned.weights.tolist(),
+                }
                 for name, learned in self.services.items()
             },
             "trained_with": dict(self.trained_with),
@@ -110,13 +132,13 @@ class DemandModel:
     def load(cls, folder: Path) -> "DemandModel":
         try:
             manifest = json.loads((folder / MANIFEST).read_bytes())
-            if manifest["version"] != FORMAT_VERSION:
+            if manifest["version"] not in range(1, FORMAT_VERSION + 1):
                 raise GpuplanError(
                     f"{folder}: the demand model has format {manifest['version']}, and this gpuplan reads "
-                    f"{FORMAT_VERSION}. Upgrade gpuplan, or run `gpuplan retrain`."
+                    f"up to {FORMAT_VERSION}. Upgrade gpuplan, or run `gpuplan retrain`."
                 )
             services = {
-                name: ServiceFit(np.array(stored["tails"], np.float64), int(stored["days"]))
+                name: ServiceFit.read(stored, manifest["version"])
                 for name, stored in manifest["services"].items()
             }
             files = zip(BOOSTER_FILES, manifest["booster_sha256"], strict=True) if services else ()
@@ -168,6 +190,7 @@ class DemandForecaster:
             series.start,
             series.period,
             series.gpus.tobytes(),
+            series.latest.tobytes(),
             period_starts(series, now)[-1],
             events_over,
         )
@@ -200,10 +223,14 @@ def _peak(service: ServiceSettings, steps: Floats, step_seconds: float, reason: 
     return DemandForecast.certain(float(steps[0]), step_seconds, gpus, warning)
 
 
-def _all_levels(anchors: Floats, lead: Floats, tails: Floats) -> Floats:
+def lead_band(lead: Floats) -> Ints:
+    return np.searchsorted(LEAD_EDGES, lead)
+
+
+def all_levels(anchors: Floats, lead: Floats, tails: Floats) -> Floats:
     """From three quantiles to all of them: each level lies so many half-widths from the median, by lead."""
     median, below, above = _half_widths(anchors)
-    multiples = tails[np.searchsorted(LEAD_EDGES, lead)]
+    multiples = tails[lead_band(lead)]
     return median[:, None] + multiples * np.where(multiples < 0, below[:, None], above[:, None])
 
 
@@ -213,7 +240,7 @@ def fit_tails(anchors: Floats, lead: Floats, outcomes: Floats, periods: Ints) ->
     multiples = (outcomes - median) / np.where(outcomes < median, below, above)
     # One change of regime would otherwise stretch the tails for weeks, on top of the spread that it raised.
     multiples = np.clip(multiples, -LARGEST_MULTIPLE, LARGEST_MULTIPLE)
-    band = np.searchsorted(LEAD_EDGES, lead)
+    band = lead_band(lead)
     tails = PRIOR.copy()
     for row in np.unique(band):
         exceedances = len(np.unique(periods[band == row])) * np.minimum(_LEVELS, 1 - _LEVELS)

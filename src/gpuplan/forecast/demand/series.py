@@ -18,7 +18,8 @@ RECENT_SAMPLES = 24
 class DemandSeries:
     """The most GPUs wanted in each whole period from `start`; NaN in a gap.
 
-    A period is a step, or the samples' own interval where that is several steps.
+    A period is a step, or the samples' own interval where that is several steps. `latest` has, for
+    each period, the newest sample that was known while that period was the last whole one.
     """
 
     start: Instant
@@ -26,6 +27,7 @@ class DemandSeries:
     gpus: Floats
     last_sample: Instant
     stale: bool
+    latest: Floats
 
     def position(self, times: Floats) -> Floats:
         return np.floor((times - self.start) / self.period)
@@ -69,7 +71,10 @@ def _series(times: Floats, gpus: Floats, now: Instant, step_seconds: float) -> D
     whole_periods = (times[-1] + min(usual, period) - start) // period
     edges = start + np.arange(whole_periods + 1) * period
     stale = now - step_seconds - times[-1] > longest
-    return DemandSeries(start, period, _maxima(times, ends, gpus, edges), times[-1], stale)
+    # Each period is given the same look past its end as the last one has now.
+    looks = times[-1] - (edges[-1] - edges[1:])
+    latest = np.append(np.nan, gpus)[np.searchsorted(times, looks, side="right")]
+    return DemandSeries(start, period, _maxima(times, ends, gpus, edges), times[-1], stale, latest)
 
 
 def _samples_of(samples: pd.DataFrame, service: str) -> tuple[Floats, Floats]:

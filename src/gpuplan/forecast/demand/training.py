@@ -10,8 +10,17 @@ import pandas as pd
 from gpuplan.config.services import ServiceSettings
 from gpuplan.forecast.boosting import REPEATABLE, lightgbm
 from gpuplan.forecast.demand.baseline import FEATURES, DemandHistory
-from gpuplan.forecast.demand.model import ANCHORS, DemandModel, ServiceFit, fit_tails
+from gpuplan.forecast.demand.model import (
+    ANCHORS,
+    PRIOR_ERRORS,
+    DemandModel,
+    ServiceFit,
+    all_levels,
+    fit_tails,
+    lead_band,
+)
 from gpuplan.forecast.demand.series import known_series
+from gpuplan.model.forecasts import QUANTILE_LEVELS
 from gpuplan.model.units import DAY, HOUR, WEEK, Floats, Instant, Ints, iso
 
 BOOSTING = {"learning_rate": 0.25, "num_leaves": 6, "min_data_in_leaf": 100, "max_bin": 31}
@@ -25,6 +34,11 @@ FEWEST_EXAMPLES = 200
 LARGEST_ERROR = 8
 # Origins are forecast from together, in batches over which the history grows by this factor.
 BATCH_GROWTH = 1.4
+# For each band of leads, the days of examples after which the boosters may weigh as much as the prior.
+# Near forecasts miss independently many times a day, so they are learned sooner.
+PRIOR_DAYS = np.array([2, 4, 14, 14, 14])
+TRIAL_DAYS = 14
+SHARES_TRIED = np.array([0, 0.5, 1])
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -36,6 +50,8 @@ class Examples:
     errors: Floats
     periods: Ints
     days: Ints
+    centre: Floats
+    spread: Floats
 
 
 def train(
@@ -61,11 +77,25 @@ def train(
         return DemandModel(trained_with=trained_with)
     boosters, unseen = zip(*(_boost(list(examples.values()), level) for level in ANCHORS), strict=True)
     anchors = np.split(np.column_stack(unseen), np.cumsum(sizes)[:-1])
-    learned = {
-        name: ServiceFit(fit_tails(own, found.lead, found.errors, found.periods), len(np.unique(found.days)))
-        for (name, found), own in zip(examples.items(), anchors, strict=True)
-    }
+    learned = {name: _fit(found, own) for (name, found), own in zip(examples.items(), anchors, strict=True)}
     return DemandModel(boosters, learned, trained_with)
+
+
+def _fit(found: Examples, anchors: Floats) -> ServiceFit:
+    """A service's tails, and for each band of leads the weight that did best on its latest days.
+
+    `anchors` come from boosters that never saw the day. A band in which they lose to the prior gets no weight.
+    """
+    tails, days = fit_tails(anchors, found.lead, found.errors, found.periods), len(np.unique(found.days))
+    weights = np.outer(SHARES_TRIED, days / (days + PRIOR_DAYS))
+    recent = found.days > found.days.max() - TRIAL_DAYS
+    lead, centre, spread = found.lead[recent], found.centre[recent, None], found.spread[recent, None]
+    band, change = lead_band(lead), all_levels(anchors[recent], lead, tails) - PRIOR_ERRORS
+    forecasts = np.maximum(centre + spread * (PRIOR_ERRORS + weights[:, band, None] * change), 0) ** 2
+    short, levels = (centre + spread * found.errors[recent, None]) ** 2 - forecasts, np.array(QUANTILE_LEVELS)
+    pinball = np.maximum(levels * short, (levels - 1) * short).sum(axis=2)
+    best = np.argmin([np.bincount(band, losses, len(PRIOR_DAYS)) for losses in pinball], axis=0)
+    return ServiceFit(tails, days, weights[best, np.arange(len(best))])
 
 
 def _examples(past: DemandHistory, origins: int) -> Examples:
@@ -83,12 +113,13 @@ def _examples(past: DemandHistory, origins: int) -> Examples:
         known, ahead = every_known[batches == batch], every_ahead[batches == batch]
         baseline = past.baseline(known, ahead)
         errors = (past.roots[known + ahead] - baseline.centre) / baseline.spread
-        rows.append(np.column_stack([known + ahead, baseline.lead, errors, baseline.features]))
+        columns = known + ahead, baseline.lead, errors, baseline.centre, baseline.spread, baseline.features
+        rows.append(np.column_stack(columns))
     table = np.concatenate(rows)
     table = table[~np.isnan(table[:, 2])]
     periods = table[:, 0].astype(np.int64)
     errors = np.clip(table[:, 2], -LARGEST_ERROR, LARGEST_ERROR)
-    return Examples(table[:, 3:], table[:, 1], errors, periods, past.calendar.day[periods])
+    return Examples(table[:, 5:], table[:, 1], errors, periods, past.calendar.day[periods], *table[:, 3:5].T)
 
 
 def _boost(examples: Sequence[Examples], level: float) -> tuple[lightgbm.Booster, Floats]:
