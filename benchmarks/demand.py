@@ -1,6 +1,7 @@
 """Demand forecasts on public traces, beside repeating last week: `python -m benchmarks.demand`.
 
 Hourly values are forecast from every hour, by a model that is retrained each day on the days before.
+The services of a bursty replay case, sampled every ten minutes, are forecast from every step.
 """
 
 import os
@@ -11,17 +12,21 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from sklearn.metrics import mean_pinball_loss
 
 from gpuplan.config.services import ServiceSettings
 from gpuplan.forecast.demand.backtesting import QUANTILE_COLUMNS, metrics
-from gpuplan.forecast.demand.model import forecast
+from gpuplan.forecast.demand.model import DemandForecaster, forecast
+from gpuplan.forecast.demand.series import known_series
 from gpuplan.forecast.demand.training import train
 from gpuplan.ingest.jobs import to_times
 from gpuplan.model.units import DAY, HOUR
+from gpuplan.simulation.case import load_case
 
 # The traces have no dates. BurstGPT's first day behaves as a Wednesday; ServeGen's weekdays are unknown.
 WEDNESDAY = pd.Timestamp("2025-01-01T00:00Z").timestamp()
 LEADS = {"1 h": (1, 1), "1 to 24 h": (1, 24), "1 to 7 days": (25, 168)}
+UPPER = (0.9, 0.95, 0.98, 0.995)
 
 
 @dataclass(frozen=True)
@@ -80,6 +85,31 @@ def score(forecasts: pd.DataFrame, first: int, last: int) -> dict[str, float]:
     }
 
 
+def near_term(folder: Path) -> pd.DataFrame:
+    """For each service of a replay case, how its upper quantiles did over the next two hours."""
+    case = load_case(folder)
+    services, step = case.settings.services, case.settings.step_seconds
+    days, ahead = np.arange(case.start, case.end, DAY), np.arange(0, 2 * HOUR, step)
+    models = [train(case.demand, services, day, step) for day in days]
+    table = {}
+    for service in services:
+        truth, blocks = known_series(case.demand, service.name, case.end + step, step), []
+        for day, model in zip(days, models, strict=True):
+            rivals = [DemandForecaster(each, case.demand, service, step) for each in (model, None)]
+            for now in np.arange(day, day + DAY, step):
+                made = [rival.forecast(now) for rival in rivals]
+                upper = [each.quantile(level)[: len(ahead)] for each in made for level in UPPER]
+                # In a gap the service keeps its peak, whatever the model.
+                if not made[0].warning:
+                    blocks.append(np.column_stack([truth.at(now + ahead), *upper]))
+        actual, *quantiles = pd.DataFrame(np.concatenate(blocks)).dropna().to_numpy().T
+        losses = [mean_pinball_loss(actual, q, alpha=a) for q, a in zip(quantiles, UPPER * 2, strict=True)]
+        boosted, plain = np.reshape(losses, (2, -1)).mean(axis=1) / actual.mean()
+        coverage = {f"P{100 * a:g}": np.mean(actual <= q) for a, q in zip(UPPER, quantiles, strict=False)}
+        table[service.name] = coverage | {"upper loss": boosted, "upper loss, no model": plain}
+    return pd.DataFrame(table).T
+
+
 def main() -> int:
     if not (reference := os.environ.get("GPUPLAN_REFERENCE_DATA")):
         print("Skipped: set GPUPLAN_REFERENCE_DATA to the folder with the public traces.")
@@ -97,6 +127,7 @@ def main() -> int:
         ):
             missed.append(trace.name)
     print(pd.DataFrame(table).T.to_string(float_format="{:.3f}".format))
+    print(near_term(Path(reference) / "suite" / "bursty-itp04").to_string(float_format="{:.4f}".format))
     print(f"Targets missed on: {'; '.join(missed)}" if missed else "All targets are met.")
     return 1 if missed else 0
 

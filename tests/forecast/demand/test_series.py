@@ -19,6 +19,14 @@ def test_a_steps_demand_is_its_maximum_and_a_step_half_known_is_left_out():
     assert_array_equal(series.gpus, [5, 7])
 
 
+def test_each_step_keeps_the_newest_sample_that_was_known_with_it():
+    # At 01:30 the sample of 01:00 is known, and it opens a step that is not yet whole.
+    samples = table(MONDAY + np.arange(9) * 10 * MINUTE, np.arange(9))
+    series = known_series(samples, "chat", MONDAY + 3 * STEP, STEP)
+    assert_array_equal(series.gpus, [2, 5])
+    assert_array_equal(series.latest, [3, 6])
+
+
 def test_a_sample_holds_until_the_next():
     samples = table(MONDAY + np.array([0, 40, 70, 100]) * MINUTE, [8, 2, 3, 1])
     assert_array_equal(known_series(samples, "chat", MONDAY + 3 * HOUR, STEP).gpus, [8, 8, 3, 3])

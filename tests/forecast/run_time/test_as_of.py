@@ -68,6 +68,19 @@ def test_a_forecaster_that_knows_the_future_does_not_use_it(model):
     np.testing.assert_array_equal(chances(knowing, CUT), chances(honest, CUT))
 
 
+def test_siblings_that_are_heard_of_out_of_order_give_the_same_forecast(model):
+    past = [a for a in ATTEMPTS if a.number == 0 and a.ended < CUT]
+    # Ties are broken by the order of hearing, so there are none.
+    for time in (lambda a: a.job.submitted, lambda a: a.started, lambda a: a.ended):
+        past = list({time(a): a for a in past}.values())
+    live = RunTimeForecaster(model, table(), CUT)
+    for attempt in reversed(past):
+        live.ended(attempt)
+        live.forecast([attempt.job], CUT)
+    fresh = RunTimeForecaster(model, table(past), CUT)
+    np.testing.assert_allclose(chances(live, CUT), chances(fresh, CUT))
+
+
 def test_events_a_fresh_table_and_a_backtest_all_agree(model):
     live, medians = RunTimeForecaster(model, table(ATTEMPTS), TRAINED), {}
 

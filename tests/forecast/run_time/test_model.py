@@ -35,6 +35,38 @@ def test_the_booster_learns_what_peers_cannot_show():
     assert with_booster["loss"] < without["loss"]
 
 
+def bursts_and_loners(burst_seconds, lone_seconds, days):
+    """Synthetic jobs of one team and size. Every three hours comes a burst of eight, or three that are apart."""
+    attempts, random = [], np.random.default_rng(0)
+    for first in np.arange(NOW + days.start * DAY, NOW + days.stop * DAY, 3 * HOUR).tolist():
+        in_burst = random.random() < 0.5
+        count, seconds, every = (8, burst_seconds, 2) if in_burst else (3, lone_seconds, HOUR)
+        attempts += runs(count, seconds, first=first, every=every)
+    return attempts
+
+
+def test_the_booster_tells_jobs_apart_by_how_they_arrive():
+    jobs, start = table(bursts_and_loners(10 * MINUTE, 5 * HOUR, range(-30, 0))), NOW - 7 * DAY
+    with_booster, without = (metrics(backtest(m, jobs, start, NOW)) for m in (train(jobs, start), None))
+    assert with_booster["log_error"] < 0.7 * without["log_error"]
+
+
+def test_a_booster_that_loses_on_the_latest_jobs_is_dropped():
+    def history(swapped_from):
+        """Heavy calibration is the slow kind until that hour, and the quick kind from then on."""
+        attempts = []
+        for hour, heavy in enumerate((np.random.default_rng(0).random(800) < 0.5).tolist()):
+            seconds = 20 * MINUTE if heavy == (hour < swapped_from) else MINUTE
+            said = {"calibration": "heavy" if heavy else "light"}
+            attempts += runs(1, seconds, first=NOW - (800 - hour) * HOUR, description=said)
+        return table(attempts)
+
+    steady, swapped = train(history(800), NOW), train(history(600), NOW)
+    assert steady.booster is not None
+    assert swapped.booster is None
+    assert swapped.parameters()["blend"] == 0
+
+
 @pytest.mark.parametrize(
     "history",
     [
@@ -54,7 +86,7 @@ def test_any_history_can_be_trained_on(history):
 def test_a_long_history_is_sampled_and_still_learned():
     history = runs(7000, 2 * HOUR, every=5 * MINUTE)
     trained = train(table(history), NOW)
-    assert trained.parameters()["examples"] <= 9000 < 2 * trained.parameters()["jobs"]
+    assert trained.parameters()["examples"] <= 7500 < 2 * trained.parameters()["jobs"]
     assert curve(history, model=trained).quantile(0.5) == pytest.approx(2 * HOUR, rel=0.1)
 
 
@@ -79,7 +111,7 @@ def test_a_damaged_model_is_refused_by_name(saved, name, damage):
 
 
 def test_a_newer_model_asks_for_an_upgrade(saved):
-    (saved / "run-time.json").write_text(json.dumps({"format": 2, "new": True}))
+    (saved / "run-time.json").write_text(json.dumps({"format": 3, "new": True}))
     with pytest.raises(GpuplanError, match="Upgrade gpuplan"):
         RunTimeModel.load(saved)
 

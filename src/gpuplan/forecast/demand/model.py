@@ -26,8 +26,8 @@ from gpuplan.model.errors import GpuplanError
 from gpuplan.model.forecasts import QUANTILE_LEVELS, DemandForecast
 from gpuplan.model.units import DAY, HOUR, WEEK, Floats, Instant, Ints, iso
 
-# In format 1, the boosters weigh as much as the prior once they have seen this many days of a service.
-_FORMAT_1_PRIOR_DAYS = 14
+# The learned range weighs at most as much as the prior's until it rests on this many days of a service.
+PRIOR_DAYS = 14
 
 FORMAT_VERSION = 2
 MANIFEST = "demand.json"
@@ -42,6 +42,7 @@ LARGEST_MULTIPLE = 5
 PRIOR_EXCEEDANCES = 5
 
 _LEVELS = np.array(QUANTILE_LEVELS)
+_MEDIAN = QUANTILE_LEVELS.index(0.5)
 # Student's t with four degrees of freedom: surges are far commoner than a normal curve allows.
 PRIOR: Floats = np.tile(stdtrit(4, _LEVELS) / stdtrit(4, ANCHORS[-1]), (len(LEAD_EDGES) + 1, 1))
 PRIOR_ERRORS: Floats = 1.4 * PRIOR[0]
@@ -68,9 +69,7 @@ class ServiceFit:
     @classmethod
     def read(cls, stored: Mapping[str, Any], version: int) -> "ServiceFit":
         days = int(stored["days"])
-        weights = (
-            [days / (abs(days) + _FORMAT_1_PRIOR_DAYS)] * len(PRIOR) if version == 1 else stored["weights"]
-        )
+        weights = [days / (abs(days) + PRIOR_DAYS)] * len(PRIOR) if version == 1 else stored["weights"]
         return cls(np.array(stored["tails"], np.float64), days, np.array(weights, np.float64))
 
 
@@ -94,7 +93,7 @@ class DemandModel:
                 rows = baseline.features[used]
                 anchors = [raw_scores(booster, rows[:, : booster.num_feature()]) for booster in self.boosters]
                 boosted = all_levels(np.column_stack(anchors), baseline.lead[used], learned.tails)
-                errors[used] += weights[used, None] * (boosted - PRIOR_ERRORS)
+                errors[used] = blended(boosted, weights[used], learned.days)
         return np.maximum(baseline.centre[:, None] + errors * baseline.spread[:, None], 0) ** 2
 
     def parameters(self) -> dict[str, float | str]:
@@ -221,6 +220,16 @@ def _peak(service: ServiceSettings, steps: Floats, step_seconds: float, reason: 
     gpus = np.full(len(steps), float(service.max_gpus))
     warning = f"{service.name} {reason}, so it keeps its peak of {service.max_gpus} GPUs."
     return DemandForecast.certain(float(steps[0]), step_seconds, gpus, warning)
+
+
+def blended(boosted: Floats, weights: Floats, days: int) -> Floats:
+    """Each row's errors, moved from the prior's toward the boosters' by its weight.
+
+    A few days show where the median lies, but not how large a surge can be, so the range moves more slowly.
+    """
+    change = boosted - PRIOR_ERRORS
+    shift, of_range = change[:, _MEDIAN, None], np.minimum(weights, days / (days + PRIOR_DAYS))
+    return np.asarray(PRIOR_ERRORS + weights[:, None] * shift + of_range[:, None] * (change - shift))
 
 
 def lead_band(lead: Floats) -> Ints:

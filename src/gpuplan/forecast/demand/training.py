@@ -12,10 +12,10 @@ from gpuplan.forecast.boosting import REPEATABLE, lightgbm
 from gpuplan.forecast.demand.baseline import FEATURES, DemandHistory
 from gpuplan.forecast.demand.model import (
     ANCHORS,
-    PRIOR_ERRORS,
     DemandModel,
     ServiceFit,
     all_levels,
+    blended,
     fit_tails,
     lead_band,
 )
@@ -36,7 +36,7 @@ LARGEST_ERROR = 8
 BATCH_GROWTH = 1.4
 # For each band of leads, the days of examples after which the boosters may weigh as much as the prior.
 # Near forecasts miss independently many times a day, so they are learned sooner.
-PRIOR_DAYS = np.array([2, 4, 14, 14, 14])
+DAYS_TO_TRUST = np.array([2, 4, 14, 14, 14])
 TRIAL_DAYS = 14
 SHARES_TRIED = np.array([0, 0.5, 1])
 
@@ -87,14 +87,15 @@ def _fit(found: Examples, anchors: Floats) -> ServiceFit:
     `anchors` come from boosters that never saw the day. A band in which they lose to the prior gets no weight.
     """
     tails, days = fit_tails(anchors, found.lead, found.errors, found.periods), len(np.unique(found.days))
-    weights = np.outer(SHARES_TRIED, days / (days + PRIOR_DAYS))
+    weights = np.outer(SHARES_TRIED, days / (days + DAYS_TO_TRUST))
     recent = found.days > found.days.max() - TRIAL_DAYS
     lead, centre, spread = found.lead[recent], found.centre[recent, None], found.spread[recent, None]
-    band, change = lead_band(lead), all_levels(anchors[recent], lead, tails) - PRIOR_ERRORS
-    forecasts = np.maximum(centre + spread * (PRIOR_ERRORS + weights[:, band, None] * change), 0) ** 2
+    band, boosted = lead_band(lead), all_levels(anchors[recent], lead, tails)
+    errors = np.array([blended(boosted, tried[band], days) for tried in weights])
+    forecasts = np.maximum(centre + spread * errors, 0) ** 2
     short, levels = (centre + spread * found.errors[recent, None]) ** 2 - forecasts, np.array(QUANTILE_LEVELS)
     pinball = np.maximum(levels * short, (levels - 1) * short).sum(axis=2)
-    best = np.argmin([np.bincount(band, losses, len(PRIOR_DAYS)) for losses in pinball], axis=0)
+    best = np.argmin([np.bincount(band, losses, len(DAYS_TO_TRUST)) for losses in pinball], axis=0)
     return ServiceFit(tails, days, weights[best, np.arange(len(best))])
 
 

@@ -19,7 +19,13 @@ from gpuplan.forecast.run_time.baseline import (
     by_bin,
     position,
 )
-from gpuplan.forecast.run_time.history_index import FAR_APART, JobProfile, PeerEvidence, Peers
+from gpuplan.forecast.run_time.history_index import (
+    FAR_APART,
+    SIBLINGS_EACH_WAY,
+    JobProfile,
+    PeerEvidence,
+    Peers,
+)
 from gpuplan.forecast.run_time.votes import VOTES, nearest_seen, votes
 from gpuplan.model.forecasts import KNOTS_PER_DOUBLING
 from gpuplan.model.units import DAY, Floats
@@ -62,7 +68,6 @@ DERIVED = (
     "sibling_peers__previous",
     "sibling_peers__unfinished",
     "sibling_peers__waiting",
-    "arrival_gap__array",
     "arrival_gap__second",
     "arrival_gap__eighth",
     "arrival_gap__sixteenth",
@@ -82,6 +87,7 @@ FALLING = (
 )
 
 _OF_JOB, _OF_DESCRIPTION = attrgetter(*_GIVEN), attrgetter(*DESCRIBED)
+_EARLIER = np.arange(2 * SIBLINGS_EACH_WAY) < SIBLINGS_EACH_WAY
 _BIN_MIDDLES = BIN_STARTS + (KNOTS_PER_DOUBLING / 2 - 1)
 _QUARTILES = -np.log([0.75, 0.5, 0.25])[:, None, None]
 
@@ -166,7 +172,8 @@ def _votes(evidence: PeerEvidence, outlasting: Floats) -> tuple[NDArray[np.float
 def _activity(evidence: PeerEvidence) -> tuple[Floats, ...]:
     """What the submitter was doing: following up a job that just ended, sending a burst, or starting anew."""
     endings, siblings = evidence.endings, evidence.siblings
-    seen = siblings.apart < FAR_APART
+    # Only earlier siblings count, since a job may be forecast before the rest of its array is heard of.
+    seen = (siblings.apart < FAR_APART) & _EARLIER
     return (
         nearest_seen(evidence.size),
         endings.ago[:, :1],
@@ -176,7 +183,6 @@ def _activity(evidence: PeerEvidence) -> tuple[Floats, ...]:
         _BIN_MIDDLES - np.where(siblings.seconds[:, :1] > 0, position(siblings.seconds[:, :1]), math.nan),
         (seen & ~siblings.exact).sum(axis=1, keepdims=True),
         (seen & (siblings.seconds == 0)).sum(axis=1, keepdims=True),
-        (siblings.apart == 0).sum(axis=1, keepdims=True),
         siblings.apart[:, 1:2],
         siblings.apart[:, 7:8],
         siblings.apart[:, 15:16],

@@ -29,7 +29,7 @@ from gpuplan.forecast.run_time.history_index import (
 from gpuplan.forecast.run_time.model import Manifest, Parameters, RunTimeModel
 from gpuplan.ingest.jobs import as_of, to_instants
 from gpuplan.model.forecasts import KNOT_SECONDS
-from gpuplan.model.units import DAY, MINUTE, WEEK, Floats, Instant, Ints, iso
+from gpuplan.model.units import DAY, MINUTE, WEEK, Floats, Instant, iso
 
 FEWEST_ENDINGS = 50
 TAIL_FROM = 3 * DAY
@@ -112,13 +112,8 @@ def _describe(
     wanted = zip(chosen["id"].tolist(), chosen["submitted"], profiles, chosen["asked"], strict=True)
     evidence = index.evidence([PeerQuery(*query) for query in wanted])
     base = baseline_hazards([profile.prior for profile in profiles], evidence)
-    asked = _thinned(in_doubt(base.hazards), chosen.index.to_numpy())
+    asked = in_doubt(base.hazards) & (np.arange(baseline.BINS) % 2 == chosen["parity"].to_numpy()[:, None])
     return Examples(baseline.bounded(base.hazards), asked, features(profiles, evidence, base, codes)[asked])
-
-
-def _thinned(asked: NDArray[np.bool_], rows: Ints) -> NDArray[np.bool_]:
-    """Every other bin of each job, since a bin teaches nearly the same as its neighbours."""
-    return np.asarray(asked & ((rows[:, None] + np.arange(baseline.BINS)) % 2 == 0))
 
 
 def _tail(chosen: pd.DataFrame, hazards: Floats) -> Floats:
@@ -211,6 +206,8 @@ def _examples(jobs: pd.DataFrame, now: Instant) -> pd.DataFrame:
     later = table.assign(asked=table["submitted"] + delay)
     later = later[later["asked"] <= now]
     chosen = pd.concat([_sample(first, MOST_AT_SUBMISSION, random), _sample(later, MOST_LATER, random)])
+    # A bin teaches nearly the same as its neighbours, so each example gives only its odd or its even ones.
+    chosen = chosen.assign(parity=random.integers(2, size=len(chosen)))
     return chosen.sort_values("submitted", kind="stable")
 
 
