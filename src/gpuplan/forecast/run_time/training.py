@@ -36,7 +36,7 @@ TAIL_FROM = 3 * DAY
 EARLIER_BIN_WORTH = 10.0  # endings
 HELD_OUT = 0.25
 # The share of the correction that applies. The best share on held-out jobs says little about the next day's.
-BLEND = 0.6
+BLEND = 0.5
 # A booster passes its trial if even this share of its correction helps, since it has not seen the latest jobs.
 TRIAL_BLEND = 0.1
 ROUNDS, TRIAL_ROUNDS = 30, 8
@@ -44,10 +44,10 @@ BOOSTING: Parameters = {
     "objective": "cross_entropy",
     "num_iterations": ROUNDS,
     "learning_rate": 0.2,
-    "num_leaves": 16,
+    "num_leaves": 24,
     "min_data_in_leaf": 50,
-    "lambda_l2": 50.0,
-    "feature_fraction": 0.3,
+    "lambda_l2": 30.0,
+    "feature_fraction_bynode": 0.2,
     "max_bin": 31,
     "bin_construct_sample_cnt": 1000,
 }
@@ -57,7 +57,7 @@ _MONOTONE = {"monotone_constraints": [(name in RISING) - (name in FALLING) for n
 MOST_AT_SUBMISSION = 6000
 MOST_LATER = 1500
 SHORTEST_DELAY, LONGEST_DELAY = 2 * MINUTE, 4 * DAY
-HALF_WEIGHT_AGE = 3 * WEEK
+HALF_WEIGHT_AGE = 2 * WEEK
 BURST_SECONDS = 30 * MINUTE
 BURST_DISCOUNT = 0.15
 # The arrays of this many examples fit in the processor's cache.
