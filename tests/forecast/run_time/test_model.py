@@ -36,7 +36,7 @@ def test_the_booster_learns_what_peers_cannot_show():
 
 
 def bursts_and_loners(burst_seconds, lone_seconds, days):
-    """Synthetic jobs of one team and size. Every three hours comes a burst of eight, or three that are apart."""
+    """Synthetic jobs of one team and size. Every three hours come eight in a burst, or three apart."""
     attempts, random = [], np.random.default_rng(0)
     for first in np.arange(NOW + days.start * DAY, NOW + days.stop * DAY, 3 * HOUR).tolist():
         in_burst = random.random() < 0.5
@@ -49,6 +49,16 @@ def test_the_booster_tells_jobs_apart_by_how_they_arrive():
     jobs, start = table(bursts_and_loners(10 * MINUTE, 5 * HOUR, range(-30, 0))), NOW - 7 * DAY
     with_booster, without = (metrics(backtest(m, jobs, start, NOW)) for m in (train(jobs, start), None))
     assert with_booster["log_error"] < 0.7 * without["log_error"]
+
+
+def test_described_jobs_get_the_whole_correction_where_it_wins():
+    def tuning(seconds, packed, first):
+        said = {"params_b": 7, "tokens": 1e8, "padding_free": packed}
+        return runs(300, seconds, first=first, description=said)
+
+    history = tuning(5 * MINUTE, True, NOW - 30 * DAY) + tuning(5 * HOUR, False, NOW - 30 * DAY + 30 * MINUTE)
+    manifest = train(table(history), NOW).manifest
+    assert (manifest.blend, manifest.described_blend) == (0.5, 1.0)
 
 
 def test_a_booster_that_loses_on_the_latest_jobs_is_dropped():

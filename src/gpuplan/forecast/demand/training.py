@@ -84,7 +84,7 @@ def train(
 def _fit(found: Examples, anchors: Floats) -> ServiceFit:
     """A service's tails, and for each band of leads the weight that did best on its latest days.
 
-    `anchors` come from boosters that never saw the day. A band in which they lose to the prior gets no weight.
+    `anchors` come from boosters that never saw the day. Where they lose to the prior, the weight is 0.
     """
     tails, days = fit_tails(anchors, found.lead, found.errors, found.periods), len(np.unique(found.days))
     weights = np.outer(SHARES_TRIED, days / (days + DAYS_TO_TRUST))

@@ -40,4 +40,4 @@ def corrected(hazards: Floats, scores: Floats, asked: NDArray[np.bool_], shares:
     outlasting = np.exp(-hazards.cumsum(axis=1))
     gain = np.log1p(shares[:, None] * (odds / (1 + outlasting * (odds - 1)) - 1))
     gain[:, 1:] = gain[:, 1:] - gain[:, :-1]
-    return np.maximum(hazards - gain, LEAST_SHARE * hazards)
+    return np.asarray(np.maximum(hazards - gain, LEAST_SHARE * hazards))

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 
 from gpuplan.forecast.priors.description import CHOICES, Description
 from gpuplan.forecast.run_time.baseline import (
-    BIN_ENDS,
     BIN_STARTS,
     BINS,
     BaselineHazards,

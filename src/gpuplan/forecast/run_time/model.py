@@ -50,6 +50,8 @@ class Manifest(Schema):
     tail: tuple[float, ...] = Field(default=(0.0,) * BINS, min_length=BINS, max_length=BINS)
     # How much of the booster's correction is applied: 0 leaves the baseline as it is.
     blend: float = Field(default=0.0, ge=0, le=1)
+    # The same for jobs that have arithmetic, where it differs.
+    described_blend: float | None = Field(default=None, ge=0, le=1)
     booster_sha256: str | None = None
 
 
@@ -69,7 +71,8 @@ class RunTimeModel:
         hazards = bounded(base.hazards * np.exp(np.outer(trust, self.manifest.tail))[:, BIN_OF_CELL])
         if not self.booster:
             return hazards
-        table, shares = features(profiles, evidence, base, self.manifest.codes), self.manifest.blend * trust
+        table = features(profiles, evidence, base, self.manifest.codes)
+        shares = trust * [self._blend(profile.prior) for profile in profiles]
         if self.manifest.format == 1:
             # Its scores are the logs of factors on each bin's hazard.
             rows = table[:, :, : self.booster.num_feature()]
@@ -79,6 +82,10 @@ class RunTimeModel:
         if asked.any():
             scores[asked] = raw_scores(self.booster, table[asked])
         return bounded(corrected(hazards, scores, asked, shares))
+
+    def _blend(self, prior: Prior) -> float:
+        described = self.manifest.described_blend
+        return described if prior.arithmetic and described is not None else self.manifest.blend
 
     def _trust(self, prior: Prior) -> float:
         """Trees cannot extrapolate and arithmetic can, so the booster fades beyond the jobs that it saw."""

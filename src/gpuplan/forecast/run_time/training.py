@@ -37,7 +37,7 @@ EARLIER_BIN_WORTH = 10.0  # endings
 HELD_OUT = 0.25
 # The share of the correction that applies. The best share on held-out jobs says little about the next day's.
 BLEND = 0.5
-# A booster passes its trial if even this share of its correction helps, since it has not seen the latest jobs.
+# A booster passes its trial if this share of its correction helps on jobs that it has not seen.
 TRIAL_BLEND = 0.1
 ROUNDS, TRIAL_ROUNDS = 30, 8
 BOOSTING: Parameters = {
@@ -65,7 +65,7 @@ AT_ONCE = 200
 
 
 class Examples(NamedTuple):
-    """The baseline's hazards for each example, and the booster's inputs for the bins that are `asked` about."""
+    """The baseline's hazards for each example, and the booster's inputs for the bins `asked` about."""
 
     hazards: Floats
     asked: NDArray[np.bool_]
@@ -79,6 +79,7 @@ class Rows(NamedTuple):
     outlasted: Floats
     log_odds: Floats
     weight: Floats
+    described: NDArray[np.bool_]
 
 
 def train(jobs: pd.DataFrame, now: Instant) -> RunTimeModel:
@@ -95,13 +96,15 @@ def train(jobs: pd.DataFrame, now: Instant) -> RunTimeModel:
     described = [_describe(index, chosen.iloc[part], profiles[part], codes) for part in parts]
     examples = Examples._make(map(np.concatenate, zip(*described, strict=True)))
     tail = _tail(chosen, examples.hazards)
-    booster = _proven_booster(_rows(chosen, examples, tail))
+    chosen = chosen.assign(described=[bool(profile.prior.arithmetic) for profile in profiles])
+    booster, described_blend = _proven_booster(_rows(chosen, examples, tail))
     manifest = Manifest(
         parameters=facts | {"examples": len(chosen)} | BOOSTING,
         codes=codes,
         familiar=_familiar(profiles),
         tail=tuple(tail.tolist()),
         blend=BLEND if booster else 0.0,
+        described_blend=described_blend,
     )
     return RunTimeModel(booster, manifest)
 
@@ -141,13 +144,17 @@ def _rows(chosen: pd.DataFrame, examples: Examples, tail: Floats) -> Rows:
     lived = (hazards * baseline.share_lived(seconds)).sum(axis=1)[example]
     unseen = np.where(exact[example], 0.0, np.exp(np.minimum(lived - by_end, 0.0)))
     outlasted = np.where(seconds[example] > KNOT_SECONDS[BIN_ENDS[bins]], 1.0, unseen)
-    return Rows(examples.features, outlasted, log_odds(by_end), weight[example])
+    described = chosen["described"].to_numpy()[example]
+    return Rows(examples.features, outlasted, log_odds(by_end), weight[example], described)
 
 
-def _proven_booster(rows: Rows) -> lightgbm.Booster | None:
-    """The booster, if one that saw only the earlier jobs beats the baseline on the latest."""
+def _proven_booster(rows: Rows) -> tuple[lightgbm.Booster | None, float | None]:
+    """The booster, if one that saw only the earlier jobs beats the baseline on the latest.
+
+    With it comes a blend of 1 for described jobs, if the whole correction beats the usual share on them.
+    """
     if len(rows.weight) < FEWEST_ENDINGS:
-        return None
+        return None, None
     data = lightgbm.Dataset(
         rows.features,
         label=rows.outlasted,
@@ -158,22 +165,26 @@ def _proven_booster(rows: Rows) -> lightgbm.Booster | None:
         params=BOOSTING | REPEATABLE,
     )
     earlier, later = train_test_split(np.arange(len(rows.weight)), test_size=HELD_OUT, shuffle=False)
-    gain = _gain(
-        _boost(data.subset(earlier.tolist()), TRIAL_ROUNDS), Rows._make(part[later] for part in rows)
+    trial, latest = (
+        _boost(data.subset(earlier.tolist()), TRIAL_ROUNDS),
+        Rows._make(part[later] for part in rows),
     )
-    return _boost(data, ROUNDS) if gain > 0 else None
+    cautious, usual, whole = _gains(trial, latest, (TRIAL_BLEND, BLEND, 1.0))
+    if cautious.sum() <= 0:
+        return None, None
+    return _boost(data, ROUNDS), 1.0 if (whole - usual)[latest.described].sum() > 0 else None
 
 
 def _boost(data: lightgbm.Dataset, rounds: int) -> lightgbm.Booster:
     return lightgbm.train({**BOOSTING, **REPEATABLE, **_MONOTONE, "num_iterations": rounds}, data)
 
 
-def _gain(booster: lightgbm.Booster, rows: Rows) -> float:
-    """By how much the booster raises the log likelihood of these rows above the baseline's."""
+def _gains(booster: lightgbm.Booster, rows: Rows, blends: Sequence[float]) -> Floats:
+    """For each blend and row, by how much the booster raises the log likelihood above the baseline's."""
     plain, boosted = expit(rows.log_odds), expit(rows.log_odds + raw_scores(booster, rows.features))
-    change = TRIAL_BLEND * (boosted - plain)
+    change = np.outer(blends, boosted - plain)
     gains = rows.outlasted * np.log1p(change / plain) + (1 - rows.outlasted) * np.log1p(-change / (1 - plain))
-    return float(gains @ rows.weight)
+    return np.asarray(gains * rows.weight)
 
 
 def _codes(profiles: Iterable[JobProfile]) -> dict[str, dict[str, int]]:

@@ -105,7 +105,8 @@ def _tally(peers: Peers, weights: NDArray[np.floating]) -> Floats:
     size = kinds * count * BINS
     last_bins = BIN_OF_CELL[cell(peers.seconds)]
     places = np.arange(0, size, BINS).reshape(kinds, count, 1) + (last_bins + size * ~peers.exact)
-    return np.bincount(places.ravel(), weights.ravel(), 2 * size).reshape(2, kinds, count, BINS)
+    tally = np.bincount(places.ravel(), weights.ravel(), 2 * size)
+    return np.asarray(tally, np.float64).reshape(2, kinds, count, BINS)
 
 
 def _cumulative(by_bin: _Singles) -> _Singles:
