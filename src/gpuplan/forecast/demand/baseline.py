@@ -79,6 +79,9 @@ class DemandHistory:
         self.calendar = _local_calendar(service, period_starts(series, now), series.period)
         self.roots = np.sqrt(_without_events(series, service, now))
         self._to_latest = np.sqrt(series.latest) - np.sqrt(series.gpus)
+        if not np.any(np.abs(self._to_latest) > 0):
+            # With one sample to a period, the newest tells nothing that the last value does not.
+            self._to_latest[:] = np.nan
         self._profile = WeeklyProfile.of(self.roots, self.calendar)
         self._today = self.calendar.day[len(self.roots)]
         self._expected = self._profile.expected(self._today)

@@ -5,6 +5,7 @@ Scoring the odds at each time, and not the hazard, keeps an error in an early bi
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.ndimage import convolve1d
 
 from gpuplan.forecast.run_time.baseline import BIN_ENDS, BINS, CELLS
 from gpuplan.model.units import Floats
@@ -14,7 +15,10 @@ LEAST_DOUBT = 0.05
 # No correction takes a hazard below this share of the baseline's, so the curve always falls.
 LEAST_SHARE = 0.1
 
-_TO_CELLS = np.array([np.interp(np.arange(CELLS), BIN_ENDS, row) for row in np.eye(BINS)])
+# Scores are drawn a little toward their neighbours, since each step between them distorts a hazard.
+_TO_CELLS = np.array(
+    [np.interp(np.arange(CELLS), BIN_ENDS, row) for row in convolve1d(np.eye(BINS), [0.1, 0.8, 0.1])]
+)
 
 
 def in_doubt(hazards: Floats) -> NDArray[np.bool_]:
