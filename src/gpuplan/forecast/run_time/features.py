@@ -3,23 +3,40 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
+from operator import attrgetter
 from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuplan.forecast.priors.description import CHOICES, Description
-from gpuplan.forecast.run_time.baseline import BIN_STARTS, BINS, BaselineHazards, RiskCounts, by_bin, position
-from gpuplan.forecast.run_time.history_index import JobProfile, PeerEvidence, Peers
+from gpuplan.forecast.run_time.baseline import (
+    BIN_STARTS,
+    BINS,
+    BaselineHazards,
+    RiskCounts,
+    by_bin,
+    position,
+)
+from gpuplan.forecast.run_time.history_index import (
+    FAR_APART,
+    SIBLINGS_EACH_WAY,
+    JobProfile,
+    PeerEvidence,
+    Peers,
+)
+from gpuplan.forecast.run_time.votes import VOTES, nearest_seen, votes
 from gpuplan.model.forecasts import KNOTS_PER_DOUBLING
-from gpuplan.model.units import Floats
+from gpuplan.model.units import DAY, Floats
 
 # The code of each value of each categorical feature.
 Codes: TypeAlias = Mapping[str, Mapping[str, int]]
 
 DESCRIBED = tuple(field.name for field in fields(Description))
-STATED = ("team", "kind", "gpus", *DESCRIBED)
-CATEGORICAL = ("team", "kind", "gpu_type", *CHOICES)
+_GIVEN = ("team", "kind", "gpus")
+STATED = (*_GIVEN, *DESCRIBED)
+USER = "team__user"
+CATEGORICAL = ("team", "kind", "gpu_type", *CHOICES, USER)
 
 # A column is named for its feature, and after "__" for the way in which it shows that feature.
 DERIVED = (
@@ -35,13 +52,48 @@ DERIVED = (
     "last_runs__apart",
     "arrival_gap__previous",
     "arrival_gap__fourth",
+    # A booster of format 1 reads only the columns above.
+    USER,
+    "baseline__median",
+    "baseline__spread",
+    "baseline__outlasting",
+    *VOTES,
+    "size_peers__mean_vote",
+    "size_peers__mean_odds",
+    "size_peers__apart",
+    "last_runs__ago",
+    "last_runs__fourth_ago",
+    "last_runs__chained",
+    "sibling_peers__previous",
+    "sibling_peers__unfinished",
+    "sibling_peers__waiting",
+    "arrival_gap__second",
+    "arrival_gap__eighth",
+    "arrival_gap__sixteenth",
+    "arrival_gap__team",
+    "arrival_gap__time_of_day",
+    "arrival_gap__since",
 )
 COLUMNS = (*STATED, *DERIVED)
 
+# Peers that ran longer never shorten a forecast, so the trees cannot learn the reverse from one odd burst.
+RISING = (*VOTES, "size_peers__mean_vote", "size_peers__mean_odds")
+FALLING = (
+    *(f"{circle}_peers__excess" for circle in ("team", "size", "sibling")),
+    "last_runs__latest",
+    "last_runs__mean",
+    "sibling_peers__previous",
+)
+
+_OF_JOB, _OF_DESCRIPTION = attrgetter(*_GIVEN), attrgetter(*DESCRIBED)
+_EARLIER = np.arange(2 * SIBLINGS_EACH_WAY) < SIBLINGS_EACH_WAY
 _BIN_MIDDLES = BIN_STARTS + (KNOTS_PER_DOUBLING / 2 - 1)
+_QUARTILES = -np.log([0.75, 0.5, 0.25])[:, None, None]
 
 
 def stated(profile: JobProfile, name: str) -> str | float | None:
+    if name == USER:
+        return profile.user
     value: str | float | None = getattr(profile.description if name in DESCRIBED else profile, name)
     return value
 
@@ -53,9 +105,12 @@ def features(
     within = by_bin(baseline.hazards)
     ending = -np.expm1(-baseline.hazards)
     prior, limit = np.array([(p.prior.median_seconds, p.limit_seconds or math.nan) for p in profiles]).T
+    so_far = within.cumsum(axis=1)
+    early, median, late = (baseline.hazards.cumsum(axis=1) < _QUARTILES).sum(axis=2, keepdims=True)
+    at_ends, users = np.exp(-so_far), codes.get(USER, {})
     derived = (
         _BIN_MIDDLES,
-        within.cumsum(axis=1) - within,
+        so_far - within,
         within,
         _BIN_MIDDLES - position(prior)[:, None],
         _BIN_MIDDLES - position(limit)[:, None],
@@ -65,6 +120,12 @@ def features(
         *_last_runs(evidence.endings),
         evidence.siblings.apart[:, :1],
         evidence.siblings.apart[:, 3:4],
+        np.array([[users.get(profile.user, math.nan)] for profile in profiles]),
+        median,
+        late - early,
+        at_ends,
+        *_votes(evidence, at_ends),
+        *_activity(evidence),
     )
     table = np.empty((len(COLUMNS), len(profiles), BINS), dtype=np.float32)
     distinct: dict[JobProfile, int] = {}
@@ -76,7 +137,7 @@ def features(
 
 
 def _encoded(profile: JobProfile, codes: Codes) -> list[str | float | None]:
-    values = ((name, stated(profile, name)) for name in STATED)
+    values = zip(STATED, (*_OF_JOB(profile), *_OF_DESCRIPTION(profile.description)), strict=True)
     return [codes[name].get(str(value)) if name in codes else value for name, value in values]
 
 
@@ -88,15 +149,43 @@ def _against_baseline(tally: RiskCounts, ending: Floats) -> tuple[Floats, Floats
 
 def _last_runs(endings: Peers) -> tuple[Floats, ...]:
     where, seen = position(endings.seconds), endings.exact
-    mean = _mean(where, seen)
+    counts = seen.cumsum(axis=1)
+    counts = np.where(counts, counts, math.nan)
+    means = (where * seen).cumsum(axis=1) / counts
     return (
-        _BIN_MIDDLES - _mean(where[:, :1], seen[:, :1]),
-        _BIN_MIDDLES - _mean(where[:, :3], seen[:, :3]),
-        _mean(np.abs(where - mean), seen),
+        _BIN_MIDDLES - means[:, :1],
+        _BIN_MIDDLES - means[:, 2:3],
+        (np.abs(where - means[:, -1:]) * seen).sum(axis=1, keepdims=True) / counts[:, -1:],
         endings.apart[:, :1],
     )
 
 
-def _mean(values: Floats, seen: NDArray[np.bool_]) -> Floats:
-    count = seen.sum(axis=1, keepdims=True)
-    return np.asarray((values * seen).sum(axis=1, keepdims=True) / np.where(count, count, math.nan))
+def _votes(evidence: PeerEvidence, outlasting: Floats) -> tuple[NDArray[np.floating], ...]:
+    """Each vote, their mean, and the factor by which that mean would change the baseline's odds."""
+    each = votes(evidence, outlasting)
+    mean = each.sum(axis=0) / len(each)
+    voted, plain = np.minimum(np.maximum([outlasting + mean, outlasting], 0.01), 0.99)
+    return *each, mean, voted * (1 - plain) / (plain * (1 - voted))
+
+
+def _activity(evidence: PeerEvidence) -> tuple[Floats, ...]:
+    """What the submitter was doing: following up a job that just ended, sending a burst, or starting anew."""
+    endings, siblings = evidence.endings, evidence.siblings
+    # Only earlier siblings count, since a job may be forecast before the rest of its array is heard of.
+    seen = (siblings.apart < FAR_APART) & _EARLIER
+    return (
+        nearest_seen(evidence.size),
+        endings.ago[:, :1],
+        endings.ago[:, 3:4],
+        # Near zero if a peer was submitted one run time before this job, as in a pipeline.
+        np.abs(endings.apart - endings.seconds).min(axis=1, keepdims=True),
+        _BIN_MIDDLES - np.where(siblings.seconds[:, :1] > 0, position(siblings.seconds[:, :1]), math.nan),
+        (seen & ~siblings.exact).sum(axis=1, keepdims=True),
+        (seen & (siblings.seconds == 0)).sum(axis=1, keepdims=True),
+        siblings.apart[:, 1:2],
+        siblings.apart[:, 7:8],
+        siblings.apart[:, 15:16],
+        evidence.team.apart.min(axis=1, keepdims=True),
+        evidence.submitted % DAY,
+        evidence.now - evidence.submitted,
+    )
