@@ -36,7 +36,7 @@ class SchedulerParameters:
     # A job goes to the front once it has less than this to spare before its deadline.
     deadline_margin: float = 12 * HOUR
     # A later arrival that finds its GPUs taken is expected to wait this many hours.
-    arrival_wait_hours: float = 4.0
+    arrival_wait_hours: float = 5.0
     # The waits of later arrivals count for half when they are this far off.
     arrivals_half_life_hours: float = 24
 
@@ -114,6 +114,7 @@ class SchedulerParameters:
     # They are held up by the job's share of the pool to this power, since a small drain leaves others room.
     share_exponent: float = 1.0
     economic: float = 4.0
+    small_share: float = 0.1
     longest_hold: float = 36 * HOUR
     # A reservation is due when each job on its nodes has ended with this chance.
     reservation_quantile: float = 0.8

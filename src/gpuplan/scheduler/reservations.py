@@ -109,7 +109,10 @@ def _overdue(
             np.maximum(total - queue.wait_costs[like].cumsum(), queue.first_wait_costs[like[0]] / 4) * share
         )
         hours = paid / hourly - queue.hours[like].cumsum()
-        if gpus <= spare and queued[like].max() >= parameters.longest_hold:
+        if (
+            gpus <= min(spare, parameters.small_share * capacity)
+            and queued[like].max() >= parameters.longest_hold
+        ):
             earned.append((paid[-1], max(float(hours.max()), 1), int(like[queued[like].argmax()])))
         elif hours.max() > 0:
             earned.append((paid[hours.argmax()], float(hours.max()), int(like[0])))
