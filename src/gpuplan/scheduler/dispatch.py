@@ -111,7 +111,7 @@ class PoolDispatch:
         return has_started
 
     def start_owner(self) -> bool:
-        """Start the reservation's job, if it has room and is worth its price. If not, nothing changes."""
+        """Start the reservation's job, if it has room and is worth its risk. Later arrivals must wait."""
         context, (job, gpus, worth) = self._context, self._owner
         if job.id not in self._cluster.started and gpus <= self.spare:
             firm = context.firm_if_started([job], [gpus], self.name)
@@ -144,7 +144,7 @@ class PoolDispatch:
         _, size, worth = self._owner
         others = copy(self._risk)
         others.add([-size], self._owners_load)
-        slack = worth / 2 - others.shortfall_prices([size], self._owners_load)[0]
+        slack = (worth - others.shortfall_prices([size], self._owners_load)[0]) / 2
         return np.where(prices > max(context.parameters.share_of_owners_risk * worth, slack), np.inf, prices)
 
     def gains(self, queue: Queue, index: int, sizes: list[int]) -> Floats:

@@ -28,7 +28,7 @@ class SchedulerParameters:
     # An hour's wait costs a new one-GPU job of priority 1 this many GPU-hours.
     wait_cost: float = 3.0
     # After waiting this long, it costs twice that.
-    patience: float = 48 * HOUR
+    patience: float = 96 * HOUR
     # A bigger job's wait costs its GPUs to this power more, or it would always be last.
     size_exponent: float = 0.25
     # Work that is put off is not lost, so a job may risk only this share of its value.
@@ -111,14 +111,16 @@ class SchedulerParameters:
     # In between, it waits until that has cost as much as emptying nodes would cost the jobs that wait, and
     # those that arrive in this many hours.
     hours_of_arrivals: float = 4.0
-    # They are held up by the job's share of the pool to this power, since a small drain leaves others room.
-    share_exponent: float = 1.0
-    economic: float = 4.0
+    # Each hour of draining holds them up for this many hours, times the root of the job's share of the pool.
+    drain_cost: float = 1.25
+    # Even if none is in sight, this many like jobs are taken to be held up.
+    fewest_held_up: float = 0.25
+    # A job that has room, and needs at most this share of its pool, yields to later arrivals only this long.
     small_share: float = 0.1
     longest_hold: float = 36 * HOUR
     # A reservation is due when each job on its nodes has ended with this chance.
     reservation_quantile: float = 0.8
-    # While a reservation waits, no other job may take more than this share of the risk that its owner may.
+    # While a reservation waits, others may take this share of its owner's risk, or half of what it leaves.
     share_of_owners_risk: float = 0.02
     # An owner's worth doubles this often once it is overdue, so that nodes never idle for long.
     late_doubling: float = 12 * HOUR

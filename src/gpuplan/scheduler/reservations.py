@@ -8,7 +8,7 @@ import numpy as np
 from gpuplan.model.cluster import Node
 from gpuplan.model.jobs import JobSpec
 from gpuplan.model.placement import could_ever_start, find_block
-from gpuplan.model.units import HOUR, WEEK
+from gpuplan.model.units import HOUR, WEEK, Floats
 from gpuplan.scheduler.admission import Admission
 from gpuplan.scheduler.context import SchedulingContext
 from gpuplan.scheduler.packing import empty_gpus_by_island
@@ -79,46 +79,50 @@ def barred_nodes(
 def _overdue(
     context: SchedulingContext, admission: Admission, queue: Queue, pool: str
 ) -> Iterator[tuple[JobSpec, float]]:
-    """Jobs that smaller ones could pass for ever, each with the hours of draining that it has earned.
+    """Jobs that smaller ones could pass for ever, each with the hours of draining that it may ask for."""
+    parameters, queued = context.parameters, context.seconds_queued(queue.jobs)
+    here = np.flatnonzero(queue.may_use(pool))
+    due = [i for i in here.tolist() if is_due(context, queue.jobs[i])] if context.deadlines else []
+    starved = here[queued[here] >= parameters.latest_reservation]
+    pressed = [(index, np.inf) for index in [*due, *starved[np.argsort(-queue.wait_costs[starved])].tolist()]]
+    for index, hours in [*pressed, *_earned(context, queue, queued, pool)]:
+        if (job := queue.jobs[index]).gpus > 1 or admission.is_crowded_out(job):
+            yield job, hours
 
-    Nodes are emptied once waiting has cost as much as emptying them would cost the others, which keeps the
-    total within twice that of the best choice in hindsight. Jobs of one size can follow each other onto the
-    same nodes, so the most urgent of them plead together.
+
+def _earned(context: SchedulingContext, queue: Queue, queued: Floats, pool: str) -> list[tuple[int, float]]:
+    """A job of each size, and the hours of draining that its size has earned, the costliest wait first.
+
+    As in the ski-rental problem, nodes are emptied once waiting has cost as much as that would cost others.
+    Jobs of one size can follow each other onto the same nodes, so the most urgent of them count together.
     """
     parameters, capacity = context.parameters, sum(node.gpus for node in context.pools[pool])
-    here, queued = np.flatnonzero(queue.may_use(pool)), context.seconds_queued(queue.jobs)
+    here = np.flatnonzero(queue.may_use(pool))
     old = here[queued[here] >= parameters.earliest_reservation]
-    pressed = [i for i in here.tolist() if is_due(context, queue.jobs[i])] if context.deadlines else []
-    starved = old[queued[old] >= parameters.latest_reservation]
-    cases = [
-        (np.inf, index) for index in [*pressed, *starved[np.argsort(-queue.wait_costs[starved])].tolist()]
-    ]
+    if not len(old):
+        return []
     arrivals = [(each.per_hour, each.priority, each.gpus) for each in context.arrivals_in(pool)]
     per_hour, priority, sizes = np.reshape(arrivals, (-1, 3)).T
-    arriving = per_hour @ parameters.hourly_wait_cost(priority, sizes)
-    total = queue.wait_costs[here].sum() + parameters.hours_of_arrivals * arriving
-    spare = capacity - sum(attempt.gpus for attempt in context.running_in(pool))
-    spare -= sum(int(target.floor[0]) for target in context.targets_in(pool))
+    arriving = parameters.hours_of_arrivals * per_hour @ parameters.hourly_wait_cost(priority, sizes)
+    everyone = queue.wait_costs[here].sum() + arriving
+    floors = sum(int(target.floor[0]) for target in context.targets_in(pool))
+    spare = capacity - floors - sum(attempt.gpus for attempt in context.running_in(pool))
     earned = []
     for gpus in np.unique(queue.gpus[old]).tolist():
         like = old[queue.gpus[old] == gpus]
         like = like[np.argsort(-queue.urgency[like], kind="stable")]
         paid = np.cumsum(queue.wait_costs[like] * queued[like] / HOUR)
-        share = (2 * gpus / capacity) ** parameters.share_exponent / 2 * parameters.economic
-        hourly = (
-            np.maximum(total - queue.wait_costs[like].cumsum(), queue.first_wait_costs[like[0]] / 4) * share
-        )
+        others = everyone - queue.wait_costs[like].cumsum()
+        others = np.maximum(others, parameters.fewest_held_up * queue.first_wait_costs[like[0]])
+        hourly = parameters.drain_cost * np.sqrt(gpus / capacity) * others
         hours = paid / hourly - queue.hours[like].cumsum()
-        if (
-            gpus <= min(spare, parameters.small_share * capacity)
-            and queued[like].max() >= parameters.longest_hold
-        ):
-            earned.append((paid[-1], max(float(hours.max()), 1), int(like[queued[like].argmax()])))
+        is_small_and_fits = gpus <= min(spare, parameters.small_share * capacity)
+        if is_small_and_fits and queued[like].max() >= parameters.longest_hold:
+            # An hour is enough for replicas to leave its nodes.
+            earned.append((paid[-1], int(like[queued[like].argmax()]), max(float(hours.max()), 1)))
         elif hours.max() > 0:
-            earned.append((paid[hours.argmax()], float(hours.max()), int(like[0])))
-    for hours, index in [*cases, *((hours, index) for _, hours, index in sorted(earned, reverse=True))]:
-        if (job := queue.jobs[index]).gpus > 1 or admission.is_crowded_out(job):
-            yield job, hours
+            earned.append((paid[hours.argmax()], int(like[0]), float(hours.max())))
+    return [(index, hours) for _, index, hours in sorted(earned, reverse=True)]
 
 
 class _Draining:
