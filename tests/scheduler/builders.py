@@ -10,6 +10,7 @@ from gpuplan.model.jobs import Attempt, JobSpec
 from gpuplan.model.snapshot import ScaleService, Snapshot, StartJob, StopJob
 from gpuplan.model.units import HOUR, MINUTE
 from gpuplan.scheduler.cycle import cycle, propose
+from gpuplan.scheduler.parameters import DEFAULT_PARAMETERS
 from gpuplan.scheduler.state import SchedulerState
 
 NOW = 1_772_409_600.0  # Monday 2 March 2026, midnight UTC
@@ -28,8 +29,8 @@ def cluster(*services, nodes=1, **more):
 class Scene:
     """One instant: who runs, who waits, and what is forecast."""
 
-    def __init__(self, settings):
-        self.settings = settings
+    def __init__(self, settings, parameters=DEFAULT_PARAMETERS):
+        self.settings, self.parameters = settings, parameters
         self.waiting, self.running, self.holdings, self.curves, self.demand = [], [], {}, {}, {}
         self.drained, self.arrivals = set(), ()
 
@@ -64,14 +65,16 @@ class Scene:
         return self.settings, snapshot, Forecasts(self.curves, self.demand, arrivals=self.arrivals)
 
     def decide(self, policy=cycle, state=None, time=NOW):
-        return policy(*self.inputs(time), state or SchedulerState())
+        return policy(*self.inputs(time), state or SchedulerState(), parameters=self.parameters)
 
     def publish(self, state=None, time=NOW, proposal=None):
-        return cycle(*self.inputs(time), state or SchedulerState(), proposal, publish=True)
+        return cycle(*self.inputs(time), state or SchedulerState(), proposal, True, self.parameters)
 
     def propose(self, state=None, time=NOW):
         """The MILP's answer for that time, solved a minute ahead."""
-        return propose(*self.inputs(time - MINUTE), state or SchedulerState(), time)
+        return propose(
+            *self.inputs(time - MINUTE), state or SchedulerState(), time, parameters=self.parameters
+        )
 
     def decide_in_full(self, state=None, time=NOW):
         return self.publish(state, time, self.propose(state, time))

@@ -8,8 +8,12 @@ from gpuplan.model.errors import SolverError
 from gpuplan.model.units import HOUR, MINUTE, iso
 from gpuplan.optimizer.live.milp import Milp
 from gpuplan.scheduler.cycle import cycle
+from gpuplan.scheduler.parameters import SchedulerParameters
 from gpuplan.scheduler.state import SchedulerState
 from tests.scheduler.builders import NOW, Scene, chat, cluster, scaled, started, stopped
+
+# The heuristic then finds no stop worth its loss, which leaves the stops to the MILP.
+RELUCTANT = SchedulerParameters(wait_hours_saved=0)
 
 
 def two_deadlines_would_be_missed(scene=None):
@@ -27,7 +31,7 @@ def a_long_job_could_grow():
 
 
 def a_long_job_is_in_the_way():
-    scene = Scene(cluster()).runs("long", {"node-0": 8}, hours=100, age=5, checkpointable=True)
+    scene = Scene(cluster(), RELUCTANT).runs("long", {"node-0": 8}, hours=100, age=5, checkpointable=True)
     return scene.waits("short", 8, hours=0.9)
 
 
@@ -74,7 +78,7 @@ def test_the_milp_restarts_a_job_at_a_larger_size_on_gpus_that_no_other_wants():
 
 def test_the_milp_moves_replicas_between_services():
     large = {"max_gpus": 64, "swap_cap": 64}
-    scene = Scene(cluster(chat(**large), chat(name="code", served="87.5%", **large), nodes=8))
+    scene = Scene(cluster(chat(**large), chat(name="code", served="99%", **large), nodes=8))
     scene.serves("chat", {f"node-{n}": 8 for n in range(7)}, [8]).serves("code", {"node-7": 8}, [8])
     # Both have their floors, but one time in four "code" wants the whole cluster.
     scene.demand["code"].quantiles[:, 4:] = 64
@@ -125,7 +129,9 @@ def test_a_stop_is_dropped_if_its_reason_has_gone_by_the_start_of_the_step():
 
 
 def test_no_job_is_stopped_if_free_gpus_have_appeared_by_the_start_of_the_step():
-    scene = Scene(cluster(nodes=2)).runs("long", {"node-0": 8}, hours=100, age=5, checkpointable=True)
+    scene = Scene(cluster(nodes=2), RELUCTANT).runs(
+        "long", {"node-0": 8}, hours=100, age=5, checkpointable=True
+    )
     proposal = scene.runs("other", {"node-1": 8}, hours=100).waits("short", 8, hours=0.9).propose()
     assert proposal.stops == ("long",)
     scene.running.pop()
@@ -141,7 +147,7 @@ def test_a_job_that_has_restarted_since_the_solve_is_not_stopped():
 
 
 def test_a_stop_is_not_carried_out_for_a_lesser_job_that_was_to_share_the_gpus():
-    scene = Scene(cluster()).runs("long", {"node-0": 8}, hours=20, age=3, checkpointable=True)
+    scene = Scene(cluster(), RELUCTANT).runs("long", {"node-0": 8}, hours=20, age=3, checkpointable=True)
     proposal = scene.waits("tiny", 1, hours=100, priority=0.1).waits("vip", 7, hours=1, priority=20).propose()
     assert proposal.stops == ("long",)
     scene.waiting.pop()
@@ -149,7 +155,7 @@ def test_a_stop_is_not_carried_out_for_a_lesser_job_that_was_to_share_the_gpus()
 
 
 def test_a_team_over_its_cap_has_no_job_stopped_for_nobody():
-    scene = Scene(cluster(nodes=2, teams=[{"name": "red", "quota": 8}]))
+    scene = Scene(cluster(nodes=2, teams=[{"name": "red", "quota": 8}]), RELUCTANT)
     scene.runs("a", {"node-0": 8}, hours=100, age=3, checkpointable=True, team="red")
     scene.runs("b", {"node-1": 4}, hours=100, age=3, team="red")
     proposal = scene.waits("vip", 8, hours=1, priority=20).propose()

@@ -1,12 +1,10 @@
 import inspect
 import re
 from dataclasses import fields, replace
-from functools import partial
 from pathlib import Path
 
 from gpuplan import scheduler
 from gpuplan.model.units import HOUR
-from gpuplan.scheduler.cycle import cycle
 from gpuplan.scheduler.parameters import SchedulerParameters
 from tests.scheduler.builders import Scene, cluster, started
 from tests.simulation.builders import replayed, start_hours, written_case
@@ -14,9 +12,9 @@ from tests.simulation.builders import replayed, start_hours, written_case
 
 def test_less_patience_puts_an_old_job_before_a_shorter_one():
     scene = Scene(cluster()).waits("old", 8, hours=4, waited=5).waits("short", 8, hours=2)
-    impatient = partial(cycle, parameters=SchedulerParameters(patience=HOUR))
     assert list(started(scene.decide())) == ["short"]
-    assert list(started(scene.decide(impatient))) == ["old"]
+    scene.parameters = SchedulerParameters(patience=HOUR)
+    assert list(started(scene.decide())) == ["old"]
 
 
 def test_a_replay_runs_with_its_cases_parameters():

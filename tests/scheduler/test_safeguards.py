@@ -33,11 +33,29 @@ def test_a_surge_stops_lending_and_reclaims_only_what_may_be_reclaimed():
     assert (started(decision), stopped(decision), scaled(decision)) == ({}, ["spot"], {"chat": {"node-0": 6}})
 
 
+def lent_to_small_jobs(held):
+    scene = Scene(cluster(chat(max_gpus=16, swap_cap=16), nodes=2)).serves("chat", {"node-0": held}, [2])
+    for gpu in range(held, 16):
+        scene.runs(f"spot-{gpu}", {f"node-{gpu // 8}": 1}, hours=9, checkpointable=True)
+    return scene
+
+
+def test_a_saturated_service_recalls_gpus_in_doubling_steps():
+    state, held, seen = None, 2, []
+    for minute in (0, 1, 2):
+        decision = decide(lent_to_small_jobs(held), state, NOW + minute * MINUTE, saturated={"chat"})
+        state, held = decision.state, held + len(stopped(decision))
+        seen.append(held)
+    assert seen == [4, 4, 8]
+
+
 @pytest.mark.parametrize(("begins", "seen"), [(0, 0.5), (0.1, 1), (0.45, 1)])
-def test_lending_resumes_with_the_first_forecast_that_has_seen_the_surge(begins, seen):
-    state = decide(on_loan(), time=NOW + begins * HOUR, saturated=frozenset({"chat"})).state
-    assert not started(decide(on_loan(), state, NOW + (seen - 0.01) * HOUR))
-    assert started(decide(on_loan(), state, NOW + seen * HOUR))
+def test_a_boost_lasts_until_the_first_forecast_that_has_seen_the_surge(begins, seen):
+    scene = Scene(cluster(chat())).serves("chat", {"node-0": 4}, [2]).runs("firm", {"node-0": 4}, hours=9)
+    state = decide(scene, time=NOW + begins * HOUR, saturated=frozenset({"chat"})).state
+    scene.waits("next", 1, hours=1)
+    assert not started(decide(scene, state, NOW + (seen - 0.01) * HOUR))
+    assert started(decide(scene, state, NOW + seen * HOUR))
 
 
 def test_lending_never_resumes_while_a_service_is_saturated():

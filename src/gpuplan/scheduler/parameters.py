@@ -28,11 +28,11 @@ class SchedulerParameters:
     # An hour's wait costs a new one-GPU job of priority 1 this many GPU-hours.
     wait_cost: float = 3.0
     # After waiting this long, it costs twice that.
-    patience: float = 96 * HOUR
+    patience: float = 60 * HOUR
     # A bigger job's wait costs its GPUs to this power more, or it would always be last.
     size_exponent: float = 0.25
     # Work that is put off is not lost, so a job may risk only this share of its value.
-    value_at_stake: float = 0.15
+    value_at_stake: float = 0.1
     # A job goes to the front once it has less than this to spare before its deadline.
     deadline_margin: float = 12 * HOUR
     # A later arrival that finds its GPUs taken is expected to wait this many hours.
@@ -73,7 +73,7 @@ class SchedulerParameters:
     # The price of a service's shortfall
 
     # An unmet GPU-hour first costs this many GPU-hours of batch work, over the share that may go unserved.
-    penalty_per_allowance: float = 0.025
+    penalty_per_allowance: float = 0.02
     # That share counts as at least this, so that a target of 100% has a price.
     least_allowance: float = 1e-5
     # The shortfall is steered at this much of the allowance. Steering at all of it would miss half the time.
@@ -112,7 +112,7 @@ class SchedulerParameters:
     # those that arrive in this many hours.
     hours_of_arrivals: float = 4.0
     # Each hour of draining holds them up for this many hours, times the root of the job's share of the pool.
-    drain_cost: float = 1.25
+    drain_cost: float = 2.2
     # Even if none is in sight, this many like jobs are taken to be held up.
     fewest_held_up: float = 0.25
     # A job that has room, and needs at most this share of its pool, yields to later arrivals only this long.

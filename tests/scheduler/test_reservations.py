@@ -1,0 +1,53 @@
+"""When a job earns nodes of its own."""
+
+import numpy as np
+import pytest
+
+from gpuplan.model.forecasts import ArrivalClass
+from gpuplan.model.units import HOUR
+from gpuplan.scheduler.state import Progress, SchedulerState
+from gpuplan.simulation.metrics import replay_metrics
+from tests.scheduler.builders import NOW, Scene, cluster, started
+from tests.simulation.builders import replayed, written_case
+
+
+def behind_small_jobs(**job):
+    scene = Scene(cluster(nodes=2)).runs("a", {"node-0": 1}, hours=2).runs("b", {"node-1": 1}, hours=2)
+    scene.arrivals = (ArrivalClass(per_hour=0.25, gpus=1, hours=2),)
+    return scene.waits("wide", 16, **job)
+
+
+def test_a_brief_job_earns_a_reservation_sooner_than_a_long_one():
+    assert behind_small_jobs(hours=0.1, waited=6).decide().state.reservations
+    assert not behind_small_jobs(hours=30, waited=6).decide().state.reservations
+    assert behind_small_jobs(hours=30, waited=48).decide().state.reservations
+
+
+def test_a_stopped_job_earns_its_reservation_anew():
+    state = SchedulerState(progress={"wide": Progress(HOUR, NOW - HOUR / 2)})
+    assert not behind_small_jobs(hours=30, waited=48).decide(state=state).state.reservations
+
+
+def test_a_small_job_with_room_yields_to_later_arrivals_for_a_day_and_a_half():
+    def starts_after(hours):
+        scene = Scene(cluster(nodes=11)).runs("old", {f"node-{n}": 8 for n in range(10)}, hours=500)
+        scene.arrivals = (ArrivalClass(per_hour=16, gpus=1, hours=0.5),)
+        return list(started(scene.waits("long", 8, hours=100, waited=hours).decide()))
+
+    assert (starts_after(35), starts_after(36)) == ([], ["long"])
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_wide_jobs_that_run_for_minutes_wait_less_than_under_first_fit_in_a_busy_synthetic_pool(seed):
+    random, first, hours = np.random.default_rng(seed), -120, 120
+
+    def jobs(name, count, gpus, run_hours):
+        times = np.sort(random.uniform(first, hours, count))
+        return [
+            (f"{name}-{n}", at, gpus, random.lognormal(np.log(run_hours), 0.7)) for n, at in enumerate(times)
+        ]
+
+    case = written_case(cluster(nodes=9), hours, jobs("small", 300, 4, 6) + jobs("wide", 60, 32, 0.1))
+    ours, first_fit = (replay_metrics(replayed(case, policy)) for policy in ("fast", "first-fit"))
+    assert ours.mean_wait_hours < first_fit.mean_wait_hours
+    assert ours.waits_by_gpus["32"].max_hours < 24 < first_fit.waits_by_gpus["32"].max_hours
