@@ -48,12 +48,15 @@ def test_a_peak_beyond_the_horizon_is_priced():
 
 
 def test_a_burst_of_jobs_that_each_look_harmless_is_cut_short():
-    scene = Scene(cluster(chat(max_gpus=32, swap_cap=32), nodes=4))
-    scene.serves("chat", {f"node-{i}": 8 for i in range(4)}, [1] * 16 + [24])
-    for index in range(30):
-        scene.waits(f"job-{index}", gpus=1, hours=6, spread=1.0)
-    # Eight GPUs are never wanted. Some more are lent on the chance of ending, but far from all 30.
-    assert 8 < len(started(scene.decide())) < 24
+    def lent(served):
+        scene = Scene(cluster(chat(max_gpus=32, swap_cap=32, served=served), nodes=4))
+        scene.serves("chat", {f"node-{i}": 8 for i in range(4)}, [1] * 16 + [24])
+        for index in range(30):
+            scene.waits(f"job-{index}", gpus=1, hours=6, spread=1.0)
+        return len(started(scene.decide()))
+
+    # Eight GPUs are never wanted. More are lent on the chance of ending, as far as the target allows.
+    assert 8 < lent("99.9%") < 24 < lent("99.5%") < 30
 
 
 def test_a_service_keeps_idle_gpus_that_no_job_wants():

@@ -61,6 +61,29 @@ def test_stops_pause_once_they_have_lost_their_share_of_the_work_and_resume_as_w
     assert (stops_after(0), stops_after(72)) == ([], ["long"])
 
 
+@both_modes
+@pytest.mark.parametrize(("due_in", "expected"), [(2, ["long"]), (12, []), (200, ["long"])])
+def test_a_job_is_not_stopped_if_that_could_make_it_miss_a_deadline(decide, due_in, expected):
+    assert stopped(decide(in_the_way(hours=30, age=20, deadline=NOW + due_in * HOUR))) == expected
+
+
+def test_a_stop_that_did_not_take_effect_leaves_the_jobs_record_as_it_was():
+    before = SchedulerState(progress={"long": Progress(10 * HOUR, NOW - 6 * HOUR, stops=3)})
+    told, still_running = in_the_way().decide(state=before).state, in_the_way()
+    still_running.waiting.clear()
+    kept = still_running.decide(state=told, time=NOW + MINUTE).state.progress["long"]
+    assert (told.progress["long"].stops, kept.stops, kept.seconds) == (4, 3, 10 * HOUR)
+
+
+@pytest.mark.parametrize("team", ["blue", ""])
+@pytest.mark.parametrize(("gpus", "stops"), [(2, 1), (8, 0)])
+def test_a_borrower_takes_only_what_a_team_holds_beyond_its_quota(team, gpus, stops):
+    scene = Scene(cluster(teams=[{"name": "red", "quota": 6}, {"name": "blue", "quota": 0, "borrow": 8}]))
+    for name in "abcd":
+        scene.runs(name, {"node-0": 2}, hours=100, age=5, checkpointable=True, team="red")
+    assert len(stopped(scene.waits("short", gpus, hours=1, team=team).decide())) == stops
+
+
 def test_the_job_that_loses_least_is_stopped():
     scene = Scene(cluster(nodes=2)).waits("short", 8, hours=1)
     job = {"hours": 100, "age": 5, "checkpointable": True}

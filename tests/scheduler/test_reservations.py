@@ -38,7 +38,7 @@ def test_a_small_job_with_room_yields_to_later_arrivals_for_a_day_and_a_half():
 
 
 @pytest.mark.parametrize("seed", range(2))
-def test_wide_jobs_that_run_for_minutes_wait_less_than_under_first_fit_in_a_busy_synthetic_pool(seed):
+def test_wide_jobs_that_run_for_minutes_are_not_starved_in_an_overloaded_synthetic_pool(seed):
     random, first, hours = np.random.default_rng(seed), -120, 120
 
     def jobs(name, count, gpus, run_hours):
@@ -47,7 +47,7 @@ def test_wide_jobs_that_run_for_minutes_wait_less_than_under_first_fit_in_a_busy
             (f"{name}-{n}", at, gpus, random.lognormal(np.log(run_hours), 0.7)) for n, at in enumerate(times)
         ]
 
-    case = written_case(cluster(nodes=9), hours, jobs("small", 300, 4, 6) + jobs("wide", 60, 32, 0.1))
+    case = written_case(cluster(nodes=9), hours, jobs("small", 150, 8, 12) + jobs("wide", 200, 32, 0.1))
     ours, first_fit = (replay_metrics(replayed(case, policy)) for policy in ("fast", "first-fit"))
     assert ours.mean_wait_hours < first_fit.mean_wait_hours
-    assert ours.waits_by_gpus["32"].max_hours < 24 < first_fit.waits_by_gpus["32"].max_hours
+    assert ours.waits_by_gpus["32"].max_hours < 0.6 * first_fit.waits_by_gpus["32"].max_hours

@@ -49,6 +49,12 @@ def test_a_saturated_service_recalls_gpus_in_doubling_steps():
     assert seen == [4, 4, 8]
 
 
+def test_a_saturated_service_takes_idle_gpus_before_even_a_job_that_could_be_stopped():
+    scene = Scene(cluster(chat(max_gpus=16, swap_cap=16), nodes=2)).serves("chat", {"node-0": 8}, [2])
+    decision = decide(scene.waits("spot", 4, hours=9, checkpointable=True), saturated={"chat"})
+    assert (started(decision), scaled(decision)) == ({}, {"chat": {"node-0": 8, "node-1": 8}})
+
+
 @pytest.mark.parametrize(("begins", "seen"), [(0, 0.5), (0.1, 1), (0.45, 1)])
 def test_a_boost_lasts_until_the_first_forecast_that_has_seen_the_surge(begins, seen):
     scene = Scene(cluster(chat())).serves("chat", {"node-0": 4}, [2]).runs("firm", {"node-0": 4}, hours=9)

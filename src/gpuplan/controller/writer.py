@@ -21,7 +21,7 @@ from gpuplan.model.snapshot import Action, Refusal, ScaleService, Snapshot, Star
 from gpuplan.model.units import Instant, iso
 from gpuplan.scheduler import cycle
 from gpuplan.scheduler.safeguards import at_peak, backed_off
-from gpuplan.scheduler.state import Decision, Proposal, SchedulerState
+from gpuplan.scheduler.state import Decision, LostWork, Proposal, SchedulerState
 from gpuplan.storage.audit import AuditRecord, audit_record
 from gpuplan.storage.database import writer_lock
 from gpuplan.storage.journal import CycleContext, ForecastBand, StoredCycle
@@ -140,7 +140,7 @@ def cycle_inputs(
     state = _scheduler_state(last)
     if mode == "shadow":
         snapshot = replace(snapshot, stuck={})
-        state = replace(state, swaps_spent={}, warming={}, followed=None, progress={})
+        state = replace(state, swaps_spent={}, warming={}, followed=None, progress={}, lost_work=LostWork())
     return settings, snapshot, forecasts, state
 
 

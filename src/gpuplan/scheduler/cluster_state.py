@@ -135,7 +135,7 @@ class ClusterState:
         for node, gpus in attempt.nodes.items():
             self.free[node] += gpus
 
-    def undo_preemption(self, attempt: Attempt) -> None:
+    def undo_stop(self, attempt: Attempt) -> None:
         """Take a stop back."""
         del self.stopped[attempt.job.id]
         self.admission.count(attempt)

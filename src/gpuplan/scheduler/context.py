@@ -71,7 +71,9 @@ class SchedulingContext:
             job, ran = attempt.job, now - attempt.started
             pace = self.pace(job, attempt.gpus, self.pool_of(attempt))
             earlier, kept = progress.get(job.id, _NO_PROGRESS), ran - self.settings.seconds_lost(job, ran)
-            progress[job.id] = Progress(earlier.seconds + kept * pace, now, earlier.stops + 1)
+            progress[job.id] = Progress(
+                earlier.seconds + kept * pace, now, earlier.stops + 1, earlier.seconds
+            )
         return progress
 
     def stops_so_far(self, job: JobSpec) -> int:
@@ -148,6 +150,9 @@ class SchedulingContext:
 
     def targets_in(self, pool: str) -> tuple[ServiceTarget, ...]:
         return tuple(target for target in self.targets if target.service.pool == pool)
+
+    def is_saturated(self, pool: str) -> bool:
+        return any(target.service.name in self.snapshot.saturated for target in self.targets_in(pool))
 
     def arrivals_in(self, pool: str) -> tuple[ArrivalClass, ...]:
         return _arrivals_in(pool, self._whole_jobs.arrivals, self._capacities)
@@ -288,12 +293,18 @@ class SchedulingContext:
 
     @cached_property
     def _progress(self) -> dict[str, Progress]:
-        """A job that has run since before its stop was never really stopped."""
+        """If a job has run since before its last stop, that stop did not take effect."""
         if not (kept := self.state.progress):
             return {}
         since = {job.id: math.inf for job in self.snapshot.waiting}
         since |= {attempt.job.id: attempt.started for attempt in self.snapshot.running}
-        return {job_id: done for job_id, done in kept.items() if since.get(job_id, 0) >= done.stopped}
+        progress = {}
+        for job_id, done in kept.items():
+            if since.get(job_id, 0) >= done.stopped:
+                progress[job_id] = done
+            elif job_id in since and done.stops > 1:
+                progress[job_id] = Progress(done.seconds_before, since[job_id], done.stops - 1)
+        return progress
 
     def _until_stopped(self, jobs: Sequence[JobSpec], alive: Floats, since_start: Floats) -> Floats:
         may_stop = np.array(list(map(self.settings.may_stop, jobs)), bool)

@@ -57,10 +57,11 @@ def cycle(
         hand_over_idle(context.targets, cluster, reserved)
     elif is_new_step:
         cluster, plan = heuristic.decide(context, cluster, reserved)
-        grow_jobs(context, cluster, reserved)
     elif context.snapshot.waiting:
         dispatch(context, cluster, plan, reserved)
     preempt_for_jobs(context, cluster, plan, reserved, context.snapshot.running)
+    if is_new_step and plan.by == "heuristic":
+        grow_jobs(context, cluster, reserved)
     hand_over_idle([t for t in context.targets if t.service.name in snapshot.saturated], cluster, reserved)
 
     after = context.of(cluster.outcome(), _remember(context, cluster, replace(state, plan=plan), reserved))
@@ -90,7 +91,7 @@ def propose(
     """
     ahead = replace(snapshot, time=max(time or 0, snapshot.time))
     context, cluster, reserved = _begin(settings, ahead, forecasts, state, parameters)
-    stoppable = stoppable_jobs(context)
+    stoppable = stoppable_jobs(context, cluster)
     if not context.pools or not (always or has_a_choice(context, cluster, stoppable)):
         return Proposal(snapshot.time, context.step_start)
     try:

@@ -122,7 +122,9 @@ class PoolDispatch:
 
     def start(self, job: JobSpec, gpus: int) -> bool:
         """Start the job if the rules and the floors leave it a block, whatever its price."""
-        lender = self._lenders[self._context.settings.may_stop(job)]
+        # A saturated service might recall a loan within minutes, so it makes none.
+        is_recallable = self._context.settings.may_stop(job) and not self._context.is_saturated(self.name)
+        lender = self._lenders[is_recallable]
         if gpus > lender.spare() or not self._cluster.admission.allows(job, gpus):
             return False
         barred = barred_nodes(self._context, self._cluster.admission, job, gpus, self.name, self._reservation)

@@ -113,8 +113,11 @@ class SchedulerParameters:
     hours_of_arrivals: float = 4.0
     # Each hour of draining holds them up for this many hours, times the root of the job's share of the pool.
     drain_cost: float = 2.2
-    # Even if none is in sight, this many like jobs are taken to be held up.
-    fewest_held_up: float = 0.25
+    # A job of this share of its pool seldom finds room by chance. If it runs for under this many hours, the
+    # nodes soon come back, so only this much of the cost counts.
+    wide_share: float = 0.25
+    brief_hours: float = 1.0
+    brief_discount: float = 0.25
     # A job that has room, and needs at most this share of its pool, yields to later arrivals only this long.
     small_share: float = 0.1
     longest_hold: float = 36 * HOUR

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
-from itertools import compress
+from itertools import compress, filterfalse
 
 import numpy as np
 
@@ -85,7 +85,8 @@ class _Preemption:
             shape = cluster.shape_of(job), is_pressed
             if shape in refused or not cluster.admission.allows(job, job.gpus):
                 continue
-            if any(self._start(index, pool, is_pressed) for pool in cluster.pools_for(job)):
+            pools = filterfalse(self._context.is_saturated, cluster.pools_for(job))
+            if any(self._start(index, pool, is_pressed) for pool in pools):
                 dispatch(self._context, cluster, self._plan, self._reserved, queue)
             else:
                 refused.add(shape)
@@ -125,7 +126,7 @@ class _Preemption:
             self._still_running[chosen] = False
             return True
         for attempt in stopped:
-            cluster.undo_preemption(attempt)
+            cluster.undo_stop(attempt)
         return False
 
     def _pays(self, index: int, gpus: int, chosen: list[int]) -> bool:
@@ -155,10 +156,10 @@ def stop_for_job(
         stop_until(cluster, compress(victims, outranked), has_room)
 
 
-def stoppable_jobs(context: SchedulingContext) -> list[Attempt]:
+def stoppable_jobs(context: SchedulingContext, cluster: ClusterState) -> list[Attempt]:
     """The running jobs that the MILP may stop: the least urgent, and those that gain most by growing."""
     attempts = [attempt for attempt in context.snapshot.running if may_yield(context, attempt)]
-    if not attempts:
+    if not attempts or not budget_left(context, cluster):
         return []
     queue, most = Queue(context.after_stopping(attempts)), context.parameters.most_stops
     least_urgent = np.argsort(queue.urgency, kind="stable").tolist()
@@ -202,7 +203,7 @@ def _start_by_stopping(
     if stopped:
         _dispatch_alone(context, cluster, job, reserved)
         for attempt in stopped if job.id not in cluster.started else ():
-            cluster.undo_preemption(attempt)
+            cluster.undo_stop(attempt)
     return job.id in cluster.started
 
 

@@ -112,9 +112,11 @@ def _earned(context: SchedulingContext, queue: Queue, queued: Floats, pool: str)
         like = old[queue.gpus[old] == gpus]
         like = like[np.argsort(-queue.urgency[like], kind="stable")]
         paid = np.cumsum(queue.wait_costs[like] * queued[like] / HOUR)
-        others = everyone - queue.wait_costs[like].cumsum()
-        others = np.maximum(others, parameters.fewest_held_up * queue.first_wait_costs[like[0]])
-        hourly = parameters.drain_cost * np.sqrt(gpus / capacity) * others
+        # Even if no other job is in sight, one like it is taken to be held up.
+        others = np.maximum(everyone - queue.wait_costs[like].cumsum(), queue.first_wait_costs[like[0]])
+        hourly = parameters.drain_cost * np.sqrt(gpus / capacity) * np.maximum(others, 1e-9)
+        if gpus >= parameters.wide_share * capacity and queue.hours[like[0]] < parameters.brief_hours:
+            hourly *= parameters.brief_discount
         hours = paid / hourly - queue.hours[like].cumsum()
         is_small_and_fits = gpus <= min(spare, parameters.small_share * capacity)
         if is_small_and_fits and queued[like].max() >= parameters.longest_hold:

@@ -94,7 +94,7 @@ def _boosted(
 
 
 def _without_firm_loans(settings: Settings, names: Collection[str]) -> Settings:
-    """A service whose demand cannot be seen takes what is idle, and lends only what it can recall."""
+    """A service whose demand cannot be seen takes what is idle, and makes no loan that it cannot recall."""
     if not names:
         return settings
     services = (s.model_copy(update={"max_lent": 0}) if s.name in names else s for s in settings.services)

@@ -107,11 +107,15 @@ class StandingPlan:
 
 @dataclass(frozen=True, slots=True)
 class Progress:
-    """The work that a job has kept from its stopped attempts, as run time, and when it was last stopped."""
+    """The work that a job has kept from its stopped attempts, as run time, and when it was last stopped.
+
+    `seconds_before` is what it had kept before that stop, which stands if the stop never takes effect.
+    """
 
     seconds: float
     stopped: Instant
     stops: int = 1
+    seconds_before: float = 0.0
 
 
 @dataclass(frozen=True, slots=True)

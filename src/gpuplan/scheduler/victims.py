@@ -20,8 +20,6 @@ from gpuplan.scheduler.state import LostWork
 
 # The harm that stands for a GPU which neither a stop nor a service's surplus would free.
 _OUT_OF_REACH = 1e3
-# A spent budget counts as this much, so that a stop has a finite cost.
-_LEAST_BUDGET = 0.01
 
 
 def may_stop(context: SchedulingContext, attempt: Attempt) -> bool:
@@ -44,7 +42,16 @@ def may_yield(context: SchedulingContext, attempt: Attempt) -> bool:
     if not planning.preempt_for_jobs or not has_made_progress(context, attempt):
         return False
     days = max((context.snapshot.time - attempt.job.submitted) // DAY + 1, 1)
-    return context.stops_so_far(attempt.job) < planning.max_stops_per_day * days
+    has_stops_left = context.stops_so_far(attempt.job) < planning.max_stops_per_day * days
+    return has_stops_left and not _is_racing_its_deadline(context, attempt)
+
+
+def _is_racing_its_deadline(context: SchedulingContext, attempt: Attempt) -> bool:
+    if attempt.job.deadline is None:
+        return False
+    parameters, left = context.parameters, attempt.job.deadline - context.snapshot.time
+    safe = context.seconds_left(attempt, parameters.safe_quantile) + parameters.deadline_margin
+    return context.seconds_left(attempt, parameters.planning_quantile) <= left <= safe
 
 
 class Victims:
@@ -73,15 +80,18 @@ class Victims:
     def outranked_by(self, job: JobSpec, urgency: float | Floats, admission: Admission) -> NDArray[np.bool_]:
         """Those that may be stopped for a job of that urgency.
 
-        It must be far more urgent than each, or two like jobs could stop each other for ever. A job that
-        would borrow stops none of another team that is within its quota.
+        It must be far more urgent than each, or two like jobs could stop each other for ever. Unless it is
+        within a quota itself, it takes from another team only what that team holds beyond its quota.
         """
         outranked = self.urgency * self._context.parameters.urgency_to_stop < urgency
-        if job.gpus > admission.quota_left(job.team):
-            teams = [attempt.job.team for attempt in self.attempts]
-            outranked &= [
-                team == job.team or not 0 <= admission.quota_left(team) < math.inf for team in teams
-            ]
+        if admission.is_owed(job) or not admission.rules.teams:
+            return outranked
+        left: dict[str, float] = {}
+        for index in self.cheapest_first(job.gpus).tolist():
+            team = self.attempts[index].job.team
+            if outranked[index] and team != job.team:
+                outranked[index] = not 0 <= left.setdefault(team, admission.quota_left(team)) < math.inf
+                left[team] += self.gpus[index]
         return outranked
 
     def in_the_way(
@@ -138,7 +148,7 @@ def stop_until(
         stopped.append(attempt)
     is_enough = has_room()
     for attempt in stopped[::-1]:
-        cluster.undo_preemption(attempt)
+        cluster.undo_stop(attempt)
         if is_enough and not has_room():
             cluster.stop(attempt)
     return [attempt for attempt in stopped if attempt.job.id in cluster.stopped]
@@ -150,7 +160,7 @@ def stop_costs(
     """What a plan pays to stop each of these, which `queue` ranks. It rises as the budget runs out."""
     now, gpus = context.snapshot.time, np.array([attempt.gpus for attempt in attempts])
     hours = np.array([context.settings.seconds_lost(a.job, now - a.started) for a in attempts]) / HOUR
-    factor = context.parameters.stop_cost_factor / max(budget_left(context, cluster), _LEAST_BUDGET)
+    factor = context.parameters.stop_cost_factor / budget_left(context, cluster)
     return np.asarray(factor * hours * (queue.wait_costs + queue.priority * gpus))
 
 

@@ -88,7 +88,7 @@ def _follow_demand(turn: Turn, victims: Sequence[Attempt]) -> None:
                 turn.grow(service, target(service))
     for attempt in reversed(list(turn.stopped.values())):  # A later victim may have made it needless.
         if all(turn.free[node] >= gpus for node, gpus in attempt.nodes.items()):
-            turn.undo_preemption(attempt)
+            turn.undo_stop(attempt)
     # While the swap cap holds a service back, a job started in its pool would soon be stopped.
     owed = {service.pool for service in turn.services if turn.held(service) < target(service)}
     turn.admission.drained |= turn.nodes_in(owed)
