@@ -1,10 +1,12 @@
+from types import SimpleNamespace
+
 import pytest
 
-from gpuplan.controller.writer import inputs_for_mode
+from gpuplan.controller.writer import cycle_inputs, inputs_for_mode
 from gpuplan.scheduler.cycle import cycle
 from gpuplan.scheduler.state import SchedulerState
 from gpuplan.storage.state_folder import operating_modes
-from tests.scheduler.builders import Scene, chat, cluster, scaled, started
+from tests.scheduler.builders import Scene, chat, cluster, scaled, started, stopped
 
 
 def on_kubernetes(tmp_path, queue=False, service=False):
@@ -29,3 +31,12 @@ def test_a_loan_needs_both_the_queue_and_the_service_to_be_applied(tmp_path, que
     decision = cycle(*inputs_for_mode("apply", *scene.inputs()), SchedulerState())
     assert bool(started(decision)) == bool(scaled(decision)) == (queue and service)
     assert started(cycle(*inputs_for_mode("shadow", *scene.inputs()), SchedulerState()))
+
+
+def test_a_stop_that_shadow_mode_only_imagines_uses_none_of_the_budget_for_lost_work():
+    scene = Scene(cluster()).runs("long", {"node-0": 8}, 100, age=5, checkpointable=True).waits("short", 8, 1)
+    last = None
+    for _ in range(6):
+        decision = cycle(*cycle_inputs("shadow", *scene.inputs(), last))
+        last = SimpleNamespace(context=SimpleNamespace(scheduler_state=decision.state))
+        assert stopped(decision) == ["long"]

@@ -50,4 +50,4 @@ def test_wide_jobs_that_run_for_minutes_are_not_starved_in_an_overloaded_synthet
     case = written_case(cluster(nodes=9), hours, jobs("small", 150, 8, 12) + jobs("wide", 200, 32, 0.1))
     ours, first_fit = (replay_metrics(replayed(case, policy)) for policy in ("fast", "first-fit"))
     assert ours.mean_wait_hours < first_fit.mean_wait_hours
-    assert ours.waits_by_gpus["32"].max_hours < 0.6 * first_fit.waits_by_gpus["32"].max_hours
+    assert ours.waits_by_gpus["32"].max_hours < 36 < first_fit.waits_by_gpus["32"].max_hours

@@ -228,11 +228,13 @@ def _stored_cycle(settings: Settings, snapshot: Snapshot, decision: Decision) ->
 def _after_refusals(
     stored: StoredCycle, earlier: SchedulerState, refusals: Sequence[Refusal], now: Instant
 ) -> StoredCycle:
-    """Jobs that were refused are backed off, and a service gets back the swaps that it could not make."""
+    """Jobs that were refused are backed off. Swaps and stops that could not be made are not charged for."""
     state = stored.context.scheduler_state
     spent = earlier.swaps_spent if earlier.step_start == state.step_start else {}
     unscaled = [r.action.service for r in refusals if isinstance(r.action, ScaleService)]
     refunds = {service: spent.get(service, 0) for service in unscaled}
+    if any(isinstance(refusal.action, StopJob) for refusal in refusals):
+        state = replace(state, lost_work=earlier.lost_work)
     failed = {r.action.job_id: r.reason for r in refusals if isinstance(r.action, StartJob)}
     state = backed_off(replace(state, swaps_spent={**state.swaps_spent, **refunds}), failed, now)
     warnings = tuple(dict.fromkeys([*stored.context.warnings, *(refusal.reason for refusal in refusals)]))
