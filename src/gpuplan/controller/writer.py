@@ -17,7 +17,7 @@ from gpuplan.model.jobs import JobSpec
 from gpuplan.model.plan import Plan
 from gpuplan.model.problem import Problem
 from gpuplan.model.runs import runs_of
-from gpuplan.model.snapshot import Action, Refusal, ScaleService, Snapshot, StartJob
+from gpuplan.model.snapshot import Action, Refusal, ScaleService, Snapshot, StartJob, StopJob
 from gpuplan.model.units import Instant, iso
 from gpuplan.scheduler import cycle
 from gpuplan.scheduler.safeguards import at_peak, backed_off
