@@ -102,7 +102,8 @@ def _lost_from(data: ReportData, ran: pd.DataFrame) -> "pd.Series[float]":
     codes, names = pd.factorize(ran["queue"].fillna(""))
     defaults = np.reshape([settings.checkpoint_defaults(name) for name in names], (-1, 2))[codes]
     stated = ran[["checkpoint_interval_seconds", "restart_seconds"]]
-    kept = (ran["run_seconds"] - stated.where(stated.notna(), defaults).sum(axis=1)).where(checkpoints, 0)
+    lost = stated.fillna(pd.DataFrame(defaults, stated.index, stated.columns)).sum(axis=1)
+    kept = (ran["run_seconds"] - lost).where(checkpoints, 0)
     return (start_instants(ran) + kept).where(ran["outcome"] == "preempted", np.inf)
 
 
