@@ -50,3 +50,9 @@ def reference_data():
     if not folder:
         pytest.skip("set GPUPLAN_REFERENCE_DATA to the folder with the referees and the public traces")
     return Path(folder).resolve()
+
+
+@pytest.fixture
+def reluctant_heuristic(monkeypatch):
+    """The heuristic finds no stop for another job worth its loss, which leaves those stops to the MILP."""
+    monkeypatch.setattr("gpuplan.scheduler.preemption._Preemption._pays", lambda *_: False)

@@ -213,6 +213,7 @@ def test_a_replan_commits_even_when_the_solve_fails(folder):
         assert "The MILP failed (ZeroDivisionError" in told
 
 
+@pytest.mark.usefixtures("reluctant_heuristic")
 def test_a_scheduled_replan_solves_ahead_and_tells_what_its_step_committed(folder, prefect_url):
     (folder / "state" / "gpuplan.db").unlink()
     write_config(

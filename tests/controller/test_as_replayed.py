@@ -83,7 +83,9 @@ def run_live(case, config, cluster, with_milp):
 
 @pytest.mark.usefixtures("no_champions")
 @pytest.mark.parametrize("policy", ["fast", "full"])
-def test_the_controller_and_a_replay_take_the_same_actions(tmp_path, monkeypatch, applied, policy):
+def test_the_controller_and_a_replay_take_the_same_actions(request, tmp_path, monkeypatch, applied, policy):
+    if policy == "full":
+        request.getfixturevalue("reluctant_heuristic")
     planning = {"horizon_hours": 4, "time_limit_seconds": 30}
     settings = cluster(chat(max_gpus=6, warmup_minutes=5), nodes=2, planning=planning, state_dir=tmp_path)
     case = written_case(settings, 4, JOBS, USUAL_DEMAND + SURGE)

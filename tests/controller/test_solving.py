@@ -28,7 +28,7 @@ STEP, LEAD = NOW + HOUR, 90
 
 
 @pytest.fixture
-def scene(tmp_path):
+def scene(tmp_path, reluctant_heuristic):
     """A job with days to go fills the cluster, and short, urgent ones wait. Only the MILP would stop it."""
     scene = Scene(cluster(state_dir=tmp_path, planning={"horizon_hours": 4}))
     scene.runs("long", {"node-0": 8}, hours=60, age=3, checkpointable=True, queue="batch")
