@@ -86,6 +86,7 @@ def what(action):
     return type(action), action.job_id.removeprefix("default/")
 
 
+@pytest.mark.usefixtures("reluctant_heuristic")
 def test_slurm_carries_out_the_milps_starts_and_its_stop(slurm, tmp_path):
     nodes, pools = [{"name": "a100", "names": ["n1"], "gpus": 8}], [{"manager": "slurm"}]
     config = slurm.config(tmp_path, nodes=nodes, pools=pools)
@@ -121,6 +122,7 @@ def run_until(config, condition):
         until(lambda: (loop.tick(), condition())[1])
 
 
+@pytest.mark.usefixtures("reluctant_heuristic")
 def test_kubernetes_carries_out_the_milps_starts_and_its_stop(cluster, one_node):
     config = one_node()
     for name, (gpus, hours, says) in contenders().items():
@@ -143,7 +145,7 @@ def test_kubernetes_carries_out_the_milps_replica_counts(cluster, one_node, prom
     monkeypatch.setattr(Step, "least_gain", 0.1)
     span, services = (time.time() - HOUR, time.time() + 2 * HOUR), []
     prometheus.serve(vllm("chat", lambda _: 0.5, *span), vllm("code", lambda _: 3, *span))
-    for name, served in (("chat", "99%"), ("code", "90%")):
+    for name, served in (("chat", "99.92%"), ("code", "99.2%")):
         cluster.deploy(name, 4, gpus=1)
         band = {"min_gpus": 1, "max_gpus": 8, "swap_cap": 8, "served": served}
         reading = {"model": name, "replica_concurrency": 32}
