@@ -30,6 +30,8 @@ main()
 """
 # The step begins once the flow waits for it, and the event loop gets there first.
 SCHEDULED_REPLAN = """
+from gpuplan.scheduler import preemption
+preemption._Preemption._pays = lambda *_: False  # This leaves the stop to the MILP.
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -213,7 +215,6 @@ def test_a_replan_commits_even_when_the_solve_fails(folder):
         assert "The MILP failed (ZeroDivisionError" in told
 
 
-@pytest.mark.usefixtures("reluctant_heuristic")
 def test_a_scheduled_replan_solves_ahead_and_tells_what_its_step_committed(folder, prefect_url):
     (folder / "state" / "gpuplan.db").unlink()
     write_config(

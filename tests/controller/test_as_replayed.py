@@ -89,7 +89,9 @@ def test_the_controller_and_a_replay_take_the_same_actions(request, tmp_path, mo
     planning = {"horizon_hours": 4, "time_limit_seconds": 30}
     settings = cluster(chat(max_gpus=6, warmup_minutes=5), nodes=2, planning=planning, state_dir=tmp_path)
     case = written_case(settings, 4, JOBS, USUAL_DEMAND + SURGE)
-    case = replace(case, jobs=case.jobs.assign(checkpointable=case.jobs["id"].isin(["long", "borrower"])))
+    case = replace(
+        case, jobs=case.jobs.assign(checkpointable=case.jobs["id"].isin(["long", "borrower", "in-the-surge"]))
+    )
     unforeseen = replace(case, demand=case.demand.head(1))
 
     simulate(case, POLICIES[policy].policy(case), Oracle(unforeseen))
