@@ -30,7 +30,7 @@ JOBS = [
     ("borrower", 0.2, 4, 20),
     ("queued", 0.3, 2, 0.3),
     ("after-the-solve", 0.99, 1, 0.4),
-    ("in-the-surge", 1.3, 2, 0.5),
+    ("in-the-surge", 1.3, 3, 0.5),
     *((f"wide-{number}", 2.1, 8, 0.4) for number in range(3)),
 ]
 USUAL_DEMAND, SURGE = [(-1, 2)], [(1.2, 6), (1.6, 2)]
@@ -89,9 +89,7 @@ def test_the_controller_and_a_replay_take_the_same_actions(request, tmp_path, mo
     planning = {"horizon_hours": 4, "time_limit_seconds": 30}
     settings = cluster(chat(max_gpus=6, warmup_minutes=5), nodes=2, planning=planning, state_dir=tmp_path)
     case = written_case(settings, 4, JOBS, USUAL_DEMAND + SURGE)
-    case = replace(
-        case, jobs=case.jobs.assign(checkpointable=case.jobs["id"].isin(["long", "borrower", "in-the-surge"]))
-    )
+    case = replace(case, jobs=case.jobs.assign(checkpointable=case.jobs["id"].isin(["long", "borrower"])))
     unforeseen = replace(case, demand=case.demand.head(1))
 
     simulate(case, POLICIES[policy].policy(case), Oracle(unforeseen))
