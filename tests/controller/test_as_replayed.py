@@ -30,7 +30,7 @@ JOBS = [
     ("borrower", 0.2, 4, 20),
     ("queued", 0.3, 2, 0.3),
     ("after-the-solve", 0.99, 1, 0.4),
-    ("in-the-surge", 1.3, 3, 0.5),
+    ("in-the-surge", 1.3, 1, 0.5),
     *((f"wide-{number}", 2.1, 8, 0.4) for number in range(3)),
 ]
 USUAL_DEMAND, SURGE = [(-1, 2)], [(1.2, 6), (1.6, 2)]
