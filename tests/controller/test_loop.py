@@ -22,7 +22,8 @@ def audit(loop):
 
 def test_it_commits_only_when_something_has_happened(loop, clock):
     assert loop.tick().actions
-    assert not loop.tick().actions  # It sees its own starts.
+    assert loop.tick().state.boosts  # It sees its own starts, and that its loans left the service short.
+    assert not loop.tick().actions
     assert loop.tick() is None
     assert last_beat(loop.settings.state_dir, "planner")
     for _ in range(30):
