@@ -118,6 +118,9 @@ class SchedulerParameters:
     wide_share: float = 0.25
     brief_hours: float = 1.0
     brief_discount: float = 0.25
+    # After this wait, such a job may hold up any queue for these hours, however fast that queue grows.
+    longest_wide_wait: float = 48 * HOUR
+    short_delay_hours: float = 5.0
     # A job that has room, and needs at most this share of its pool, yields to later arrivals only this long.
     small_share: float = 0.1
     longest_hold: float = 36 * HOUR

@@ -118,6 +118,8 @@ def _earned(context: SchedulingContext, queue: Queue, queued: Floats, pool: str)
         if gpus >= parameters.wide_share * capacity and queue.hours[like[0]] < parameters.brief_hours:
             hourly *= parameters.brief_discount
         hours = paid / hourly - queue.hours[like].cumsum()
+        if gpus >= parameters.wide_share * capacity and queued[like[0]] >= parameters.longest_wide_wait:
+            hours[0] = max(hours[0], parameters.short_delay_hours - queue.hours[like[0]])
         is_small_and_fits = gpus <= min(spare, parameters.small_share * capacity)
         if is_small_and_fits and queued[like].max() >= parameters.longest_hold:
             # An hour is enough for replicas to leave its nodes.
