@@ -81,11 +81,13 @@ class TeamSettings(Schema):
 class QueueSettings(Schema):
     """A queue of jobs, and whether gpuplan applies its decisions to it.
 
-    The checkpoint interval and the restart time are for those of its jobs that state none.
+    With `control: hold`, its jobs wait until gpuplan starts them. With `priority`, Slurm starts them, and
+    gpuplan only sets their order. The checkpoint interval and the restart time are for jobs that state none.
     """
 
     name: Name
     apply: bool = False
+    control: Literal["hold", "priority"] = "hold"
     checkpointable: bool = False
     checkpoint_interval_minutes: float | None = Field(default=None, ge=0, le=24 * 60)
     restart_minutes: float = Field(default=0, ge=0, le=24 * 60)

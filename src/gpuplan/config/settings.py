@@ -149,6 +149,16 @@ class Settings(Schema):
         return {queue.name for queue in self.queues if queue.apply}
 
     @property
+    def held_queues(self) -> set[str]:
+        """The applied queues whose jobs gpuplan starts."""
+        return {queue.name for queue in self.queues if queue.apply and queue.control == "hold"}
+
+    @property
+    def ranked_queues(self) -> set[str]:
+        """The applied queues whose jobs gpuplan only puts in order."""
+        return self.applied_queues - self.held_queues
+
+    @property
     def managers(self) -> tuple[ManagerName, ...]:
         """With none, the cluster is the simulated one."""
         return tuple(name for name in get_args(ManagerName) if getattr(self, name) is not None)
@@ -234,6 +244,9 @@ def _each_pool_has_one_manager(settings: "Settings") -> None:
     for pool in settings.cluster_pools() if settings.managers else ():
         if pool.name not in managed:
             raise ValueError(f"pools: give '{pool.name}' a manager: {' or '.join(settings.managers)}")
+    for index, queue in enumerate(settings.queues):
+        if queue.control == "priority" and settings.managers == ("kubernetes",):
+            raise ValueError(f"queues[{index}].control: only Slurm can be steered by priority; remove it")
     for index, service in enumerate(settings.services):
         if settings.managers and not (service.deployment and service.pool in settings.pools_of("kubernetes")):
             raise ValueError(

@@ -49,6 +49,8 @@ class RealCluster:
             maintenance=[*announced, *(window for part in parts for window in part.maintenance)],
             stuck={job_id: reason for part in parts for job_id, reason in part.stuck.items()},
             warnings=[*outages, *(warning for part in parts for warning in part.warnings)],
+            limits=[limit for part in parts for limit in part.limits],
+            unlisted={job_id: more for part in parts for job_id, more in part.unlisted.items()},
         )
         return self._with_health(merged)
 

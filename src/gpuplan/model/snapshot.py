@@ -21,10 +21,24 @@ class ServiceUsage:
 
 
 @dataclass(frozen=True, slots=True)
+class UsageLimit:
+    """A cluster manager's own cap on what some jobs may hold at once, such as those of one user.
+
+    `amounts` is what each job that it covers, running or waiting, counts for while it runs. Together, those
+    that run may have `most`. `name` completes "It waits for ...", as "QOS normal's MaxJobsPerUser of 2" does.
+    """
+
+    name: str
+    most: float
+    amounts: Mapping[str, float]
+
+
+@dataclass(frozen=True, slots=True)
 class Snapshot:
     """A cluster at one instant: its nodes, its jobs, and the GPUs that each service holds.
 
-    `nodes` are those that are up or drained, and `waiting` is in order of submission.
+    `nodes` are those that are up or drained, and `waiting` is in order of submission. Only the next tasks of
+    a long array are listed there. `unlisted` has, by the last of them, how many more wait behind it.
 
     A job that was told to start counts as running. If it has failed to for too long, `stuck` says why. A
     service in `saturated` wants more than it holds, right now. Nothing recent is known of one in
@@ -42,6 +56,8 @@ class Snapshot:
     saturated: frozenset[str] = frozenset()
     metrics_stale: frozenset[str] = frozenset()
     warnings: Sequence[str] = ()
+    limits: Sequence[UsageLimit] = ()
+    unlisted: Mapping[str, int] = field(default_factory=dict)
 
     def free_gpus(self) -> dict[str, int]:
         free = {node.name: node.gpus for node in self.nodes}

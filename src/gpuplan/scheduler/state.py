@@ -202,12 +202,16 @@ class Drawing:
 
 @dataclass(frozen=True, slots=True)
 class Decision:
-    """What a policy decided. Each of gpuplan's own actions says who decided it, and why."""
+    """What a policy decided. Each of gpuplan's own actions says who decided it, and why.
+
+    `order` has the waiting jobs of the queues that are steered by priority, with the first to start first.
+    """
 
     actions: tuple[Action, ...]
     state: SchedulerState
     drawing: Drawing | None = None
     warnings: tuple[str, ...] = ()
+    order: tuple[str, ...] = ()
 
 
 class Policy(Protocol):

@@ -14,7 +14,7 @@ from gpuplan.ingest.export import ReadOptions
 from gpuplan.ingest.jobs import job_table
 from gpuplan.integrations.exports import read_file
 from gpuplan.integrations.slurm import sacct_export
-from gpuplan.integrations.slurm.manager import ended_since
+from gpuplan.integrations.slurm.history import ended_since
 from gpuplan.integrations.slurm.sacct_export import is_sacct_text, json_export, text_export
 from gpuplan.integrations.slurm.sacct_records import read_text
 from gpuplan.model.errors import InputError
