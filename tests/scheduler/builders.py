@@ -7,7 +7,7 @@ import numpy as np
 from gpuplan.config.settings import Settings
 from gpuplan.model.forecasts import DemandForecast, Forecasts, SurvivalCurve
 from gpuplan.model.jobs import Attempt, JobSpec
-from gpuplan.model.snapshot import ScaleService, Snapshot, StartJob, StopJob
+from gpuplan.model.snapshot import ScaleService, Snapshot, StartJob, StopJob, UsageLimit
 from gpuplan.model.units import HOUR, MINUTE
 from gpuplan.scheduler.cycle import cycle, propose
 from gpuplan.scheduler.parameters import DEFAULT_PARAMETERS
@@ -32,7 +32,7 @@ class Scene:
     def __init__(self, settings, parameters=DEFAULT_PARAMETERS):
         self.settings, self.parameters = settings, parameters
         self.waiting, self.running, self.holdings, self.curves, self.demand = [], [], {}, {}, {}
-        self.drained, self.arrivals = set(), ()
+        self.drained, self.arrivals, self.limits = set(), (), []
 
     def waits(self, job_id, gpus, hours, spread=0.1, waited=0.0, **more):
         self.waiting.append(JobSpec(job_id, gpus, submitted=NOW - waited * HOUR, **more))
@@ -54,6 +54,10 @@ class Scene:
         self.demand[name] = DemandForecast.certain(NOW, self.settings.step_seconds, week)
         return self
 
+    def limit(self, name, most, job_ids, amount=1):
+        self.limits.append(UsageLimit(name, most, dict.fromkeys(job_ids, amount)))
+        return self
+
     def inputs(self, time=NOW):
         nodes = [
             replace(n, state="drained") if n.name in self.drained else n
@@ -62,6 +66,7 @@ class Scene:
         snapshot = Snapshot(
             time, nodes, self.waiting, self.running, self.holdings, {}, self.settings.windows()
         )
+        snapshot = replace(snapshot, limits=self.limits)
         return self.settings, snapshot, Forecasts(self.curves, self.demand, arrivals=self.arrivals)
 
     def decide(self, policy=cycle, state=None, time=NOW):

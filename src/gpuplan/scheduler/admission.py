@@ -1,7 +1,7 @@
 """What the rules allow a waiting job right now. The cycle and every baseline obey it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from copy import copy
 from functools import cached_property, partial
 
@@ -9,6 +9,7 @@ from gpuplan.config.settings import Settings
 from gpuplan.forecast.priors.memory import gpu_memory_gb
 from gpuplan.model.cluster import Maintenance, Node, Pool, Team
 from gpuplan.model.eligibility import Eligibility, Occupancy, requirements_of
+from gpuplan.model.headroom import Headroom
 from gpuplan.model.jobs import Attempt, JobSpec
 from gpuplan.model.snapshot import Snapshot
 from gpuplan.scheduler.parameters import SchedulerParameters
@@ -28,7 +29,7 @@ def eligibility_of(
 
 
 class Admission:
-    """The rules of `Eligibility`, applied to a snapshot and to the starts and stops decided since."""
+    """The rules of `Eligibility` and `Headroom`, for a snapshot and the starts and stops decided since."""
 
     def __init__(self, settings: Settings, snapshot: Snapshot, parameters: SchedulerParameters) -> None:
         self._snapshot, self._parameters = snapshot, parameters
@@ -36,6 +37,8 @@ class Admission:
         self.claims: dict[str, JobSpec] = {}  # By team: a job for which its others must leave quota.
         self.drained = frozenset(node.name for node in snapshot.nodes if node.state != "up")
         self.occupancy = Occupancy()
+        self.headroom = Headroom(snapshot.limits, (attempt.job.id for attempt in snapshot.running))
+        self._ranked_queues: Collection[str] = ()
         self._unfit: dict[object, frozenset[str]] = {}
         for attempt in snapshot.running if self.rules.teams or self.rules.limits_neighbours else ():
             self.count(attempt)
@@ -43,17 +46,34 @@ class Admission:
     def copy(self) -> "Admission":
         other = copy(self)
         other.claims, other.occupancy = dict(self.claims), self.occupancy.copy()
+        other.headroom = self.headroom.copy()
+        return other
+
+    def for_manager(self, ranked_queues: Collection[str]) -> "Admission":
+        """A copy that also admits the jobs of these queues, which their cluster manager starts."""
+        other = self.copy()
+        other._ranked_queues = ranked_queues
         return other
 
     def count(self, attempt: Attempt, times: int = 1) -> None:
-        """Count a job in, or with -1 out."""
+        """Count a job in, or with -1 out. A stop frees no usage limit, as the job takes time to go."""
         self.occupancy.add(attempt.job, attempt.nodes, attempt.gpus, times)
+        self.headroom.add(attempt.job.id)
         if self.claims.get(attempt.job.team) is attempt.job:
             del self.claims[attempt.job.team]
 
     def is_ready(self, job: JobSpec) -> bool:
-        """Whether it is gpuplan's to start, its time has come, and the jobs before it have ended."""
-        if not job.managed or (job.earliest and job.earliest > self._snapshot.time):
+        """Whether it is gpuplan's to start, it is released, and no usage limit keeps it from starting."""
+        is_ours = job.managed or job.queue in self._ranked_queues
+        return is_ours and self.is_released(job) and not self.is_limited(job)
+
+    def is_limited(self, job: JobSpec) -> bool:
+        """Whether a usage limit keeps it from starting."""
+        return bool(self.headroom.limits and self.headroom.blocking(job.id))
+
+    def is_released(self, job: JobSpec) -> bool:
+        """Whether its time has come, and the jobs before it have ended."""
+        if job.earliest and job.earliest > self._snapshot.time:
             return False
         return not job.after or self._unfinished.isdisjoint(job.after)
 

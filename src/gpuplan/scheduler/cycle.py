@@ -23,6 +23,7 @@ from gpuplan.scheduler.parameters import DEFAULT_PARAMETERS, SchedulerParameters
 from gpuplan.scheduler.preemption import preempt_for_jobs, stoppable_jobs
 from gpuplan.scheduler.problem import Step
 from gpuplan.scheduler.proposals import follow, has_a_choice, improve
+from gpuplan.scheduler.ranking import rank
 from gpuplan.scheduler.resizing import grow_jobs
 from gpuplan.scheduler.safeguards import apply_safeguards, backed_off
 from gpuplan.scheduler.service_targets import record_step
@@ -68,6 +69,9 @@ def cycle(
     decision = Decision((*_withdrawals(snapshot), *cluster.actions()), after.state)
     if plan.starts is not context.state.plan.starts:
         decision = replace(decision, state=replace(after.state, start_estimates=start_estimates(after)))
+    if settings.ranked_queues or state.overdue:
+        order, overdue = rank(after, cluster)
+        decision = replace(decision, order=order, state=replace(decision.state, overdue=overdue))
     if publish:
         decision = draw(after, decision, proposal)
     late = [proposal.warning] if proposal and proposal.warning else []

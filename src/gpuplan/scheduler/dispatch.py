@@ -71,12 +71,14 @@ class PoolDispatch:
         """Jobs within their team's quota go before any that would borrow."""
         if len(order := order[queue.may_use(self.name)[order]]):
             order = order[self.may_fit(queue)[order]]
+        if (admission := self._cluster.admission).headroom.limits:
+            order = order[[not admission.is_limited(queue.jobs[index]) for index in order.tolist()]]
         order, too_dear = self._affordable(queue, order)
         if not len(order):
             return
         skipped = {*plan.held, *self._cluster.started, *self._cluster.stopped}
         refused, borrowers = set(), list[int]()
-        wanted, admission = int(queue.gpus[order].sum()), self._cluster.admission
+        wanted = int(queue.gpus[order].sum())
         for indexes in (order.tolist(), borrowers):
             for index in indexes:
                 if self.spare <= 0:

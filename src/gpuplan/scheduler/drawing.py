@@ -30,6 +30,7 @@ from gpuplan.scheduler.lending import hand_over_idle
 from gpuplan.scheduler.obligations import meet_obligations, unserved
 from gpuplan.scheduler.problem import Step
 from gpuplan.scheduler.queue import Queue
+from gpuplan.scheduler.ranking import start_as_manager
 from gpuplan.scheduler.service_targets import ServiceTarget
 from gpuplan.scheduler.start_estimates import estimate_around
 from gpuplan.scheduler.state import (
@@ -44,9 +45,9 @@ from gpuplan.scheduler.state import (
 
 def draw(context: SchedulingContext, decision: Decision, proposal: Proposal | None) -> Decision:
     """The decision with its drawing and warnings. `context` has the cluster as the actions leave it."""
-    from gpuplan.optimizer.explanations.reasons import RISK, explained
+    from gpuplan.optimizer.explanations.reasons import RANKED, RISK, explained
 
-    state, plan = context.state, context.state.plan
+    plan = context.state.plan
     step = Step(context, ClusterState(context.settings, context.snapshot, {}, {}, context.parameters))
     order = step.queue.order(plan)
     schedule = with_later_starts(step.problem, step.step_0_of(step.cluster), step.classes_in(order))
@@ -55,13 +56,14 @@ def draw(context: SchedulingContext, decision: Decision, proposal: Proposal | No
         starts = {job_id: plan.starts.get(job_id, start) for job_id, start in starts.items()}
 
     grid = _Grid(context)
-    grid.fill(replace(plan, starts=starts, held=()))
+    grid.fill(replace(plan, starts=starts, held=()), decision.order)
     problem = grid.problem()
     draft = Plan("full" if plan.by == "milp" else "fast", 0.0, tuple(grid.jobs.values()), (), grid.services())
     verdicts = dict.fromkeys(starts, 0) | dict.fromkeys(_too_risky(context, step.queue), RISK)
-    drawn = replace(
-        checked(problem, explained(problem, draft, verdicts)), objective=-step.problem.cost(schedule)
-    )
+    if ranked := dict.fromkeys(filter(starts.__contains__, decision.order), RANKED):
+        verdicts = {job_id: verdict for job_id, verdict in verdicts.items() if job_id not in ranked} | ranked
+    draft = explained(problem, draft, verdicts, context.snapshot.limits)
+    drawn = replace(checked(problem, draft), objective=-step.problem.cost(schedule))
     if proposal and proposal.cost is not None and proposal.bound is not None:
         drawn = replace(drawn, objective=-proposal.cost, bound=-proposal.bound)
 
@@ -70,9 +72,10 @@ def draw(context: SchedulingContext, decision: Decision, proposal: Proposal | No
     warnings = [forecast.warning for forecast in forecasts.demand.values() if forecast.warning]
     return Decision(
         decision.actions,
-        replace(state, start_estimates=_estimates(context, starts, drawn)),
+        replace(decision.state, start_estimates=_estimates(context, starts, drawn)),
         Drawing(problem, drawn, forecasts.demand, floors),
         (*warnings, *forecasts.warnings, *drawn.warnings),
+        decision.order,
     )
 
 
@@ -141,8 +144,11 @@ class _Grid:
     def services(self) -> tuple[ServiceHolding, ...]:
         return tuple(ServiceHolding(name, tuple(steps)) for name, steps in self._held.items())
 
-    def fill(self, plan: StandingPlan) -> None:
-        """Follow the plan through the horizon, with the code that will carry it out."""
+    def fill(self, plan: StandingPlan, order: Sequence[str]) -> None:
+        """Follow the plan through the horizon, with the code that will carry it out.
+
+        The jobs in `order` start as their cluster manager should start them.
+        """
         context = self._context
         windows = [
             replace(real, start=self._time(steps.start), end=self._time(steps.end))
@@ -150,7 +156,9 @@ class _Grid:
         ]
         # Jobs that are only observed are drawn too. A drawing has no way to stop a job that it starts.
         as_drawn = partial(replace, managed=True, checkpointable=False, queue="", limit_seconds=None)
-        waiting = list(map(as_drawn, context.snapshot.waiting))
+        jobs = {job.id: as_drawn(job) for job in context.snapshot.waiting}
+        ranked = {job_id: jobs[job_id] for job_id in order if job_id in jobs}
+        waiting = [replace(job, managed=False) if job.id in ranked else job for job in jobs.values()]
         snapshot = replace(context.snapshot, waiting=waiting, maintenance=windows)
         state = replace(context.state, swaps_spent={}, warming={})
         for step in range(1, self._horizon):
@@ -160,6 +168,7 @@ class _Grid:
             )
             then, cluster, reserved = meet_obligations(context.of(snapshot, state), is_new_step=True)
             dispatch(then, cluster, plan, reserved)
+            start_as_manager(then, cluster, [job for job in ranked.values() if job.id not in self.jobs])
             hand_over_idle(then.targets, cluster, reserved)
             for job_id in cluster.stopped:
                 self.jobs[job_id] = replace(self.jobs[job_id], stop=step)

@@ -1,10 +1,10 @@
-"""What step 0 has room for, as the MILP is told it: GPUs, blocks of each size, and quotas.
+"""What step 0 has room for, as the MILP is told it: GPUs, blocks of each size, quotas and usage limits.
 
 The limits count GPUs by node but choose no node, so the MILP's answer is placed afterwards, and any start
 that then finds no block is dropped.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
@@ -45,7 +45,8 @@ def step_0_limits(step: Step, reserved: Mapping[str, Reservation], heuristic: Cl
     others = {
         option: 1.0 for each in step.problem.classes for option in each.options if option not in possible
     }
-    return [*limits, *_quotas(step, starts, stops, heuristic), Limit(0, others, {}, {})]
+    limits += [*_quotas(step, starts, stops, heuristic), *_usage_limits(step, starts)]
+    return [*limits, Limit(0, others, {}, {})]
 
 
 def _possible_starts(step: Step, number: int, reservation: Reservation | None) -> Iterator[_Start]:
@@ -109,6 +110,14 @@ def _blocks(
             for job_class, on in ((job_class, attempt.nodes) for job_class, attempt in stops.items())
         }
         yield Limit(sum(max(room[node], 0) // size for node in usable), taken, freed, {})
+
+
+def _usage_limits(step: Step, starts: list[_Start]) -> Iterator[Limit]:
+    headroom, taken = step.cluster.admission.headroom, defaultdict[int, dict[Option, float]](dict)
+    for start in starts:
+        for number, amount in headroom.needs(start.job.id):
+            taken[number][start.option] = amount
+    return (Limit(headroom.left[number], amounts, {}, {}) for number, amounts in taken.items())
 
 
 def _quotas(

@@ -28,6 +28,8 @@ def meet_obligations(
     reserved = {
         p: held for p, held in reserved.items() if p in context.pools and context.waiting_job(held.job_id)
     }
+    # An owner is counted against its usage limits, or smaller jobs would use them up while its nodes drain.
+    reserved = {p: held for p, held in reserved.items() if cluster.admission.headroom.take(held.job_id)}
 
     restore_floors(context.targets, cluster, reserved)
     preempt_for_services(context, cluster)
@@ -44,6 +46,7 @@ def meet_obligations(
     if len(left := unserved(left, cluster)) < len(reserved):
         # Smaller jobs would take the nodes that the next overdue job needs before the step ends.
         left = reserve(context, cluster.admission, left)
+        left = {p: held for p, held in left.items() if cluster.admission.headroom.take(held.job_id)}
     return context, cluster, left
 
 

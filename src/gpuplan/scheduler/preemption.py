@@ -136,6 +136,7 @@ class _Preemption:
         least = victims.urgency[chosen].max() * context.parameters.urgency_to_stop
         others = order[((queue.urgency > least) & (queue.gpus <= left_over))[order] & (order != index)]
         others = others[np.array([self._is_waiting(queue.ids[other]) for other in others.tolist()], bool)]
+        others = others[[not self._cluster.admission.is_limited(queue.jobs[i]) for i in others.tolist()]]
         others = others[queue.gpus[others].cumsum() <= left_over]
         hours = context.parameters.wait_hours_saved * budget_left(context, self._cluster)
         saved = hours * (queue.wait_costs[index] + queue.wait_costs[others].sum())

@@ -61,7 +61,7 @@ class Step:
         classes += self._stoppable(stoppable) if stoppable else []
         self.class_of = {job_id: job_class for job_class in classes for job_id in job_class.jobs}
         self.problem = LiveProblem(
-            self._hours, self._pools, classes, list(map(self._replicas, context.targets))
+            self._hours, self._pools, classes, list(map(self._replicas, context.targets)), self._headroom()
         )
 
     @cached_property
@@ -139,6 +139,16 @@ class Step:
         costs[0] = 0  # Step 0's shortfall is that of the replicas.
         return PoolCapacity(pool, Load(held, risk.mean), room, loads, costs)
 
+    def _headroom(self) -> Floats:
+        """`[limit, period]`: what is left of each usage limit, which grows as the running jobs end."""
+        headroom = self.cluster.admission.headroom
+        left = np.outer(headroom.left, np.ones(len(self._hours) - 1))
+        for pool in self.context.pools if headroom.limits else ():
+            for attempt, alive in zip(*self.context.still_running(pool), strict=True):
+                for limit, amount in headroom.amounts(attempt.job.id):
+                    left[limit] += amount * (1 - alive) * (self.context.pool_of(attempt) == pool)
+        return left
+
     def _replicas(self, target: ServiceTarget) -> Replicas:
         service, cluster = target.service, self.cluster
         held, swaps = cluster.held(service), cluster.swaps_left(service)
@@ -172,7 +182,9 @@ class Step:
                 classes[tuple(key)].append(index)
             if len(classes) <= context.parameters.few_classes:
                 break
-        possible = (members for members in classes.values() if self._places_for(queue.jobs[members[0]]))
+        possible = [members for members in classes.values() if self._places_for(queue.jobs[members[0]])]
+        if len(possible) > context.parameters.most_classes:
+            possible.sort(key=lambda members: self.cluster.admission.is_limited(queue.jobs[members[0]]))
         return [np.array(members) for members in possible][: context.parameters.most_classes]
 
     def _kind_of(self, job: JobSpec) -> Hashable:
@@ -184,6 +196,7 @@ class Step:
             admission.is_ready(job),
             job.id in self._ready and self._ready_period(job),
             context.deadlines.get(job.id),
+            tuple(admission.headroom.needs(job.id)),
         )
 
     def _shape_of(self, job: JobSpec) -> Hashable:
@@ -198,6 +211,8 @@ class Step:
 
     def _places_for(self, job: JobSpec) -> list[tuple[int, int, int]]:
         """Each pool and size at which it could ever run, and the period in which a block should open."""
+        if self.cluster.admission.headroom.forbidding(job.id):
+            return []
         if (shape := self._shape_of(job)) not in self._places:
             admission, places = self.cluster.admission, []
             for number, (pool, nodes) in enumerate(self.context.pools.items()):
@@ -248,7 +263,8 @@ class Step:
                 )
                 for row, cost, period in zip(own.tolist(), own_costs, first.tolist(), strict=True)
             ]
-            classes.append(JobClass([queue.ids[i] for i in group.tolist()], options, own_costs[:, -1].max()))
+            ids, usage = [queue.ids[i] for i in group.tolist()], self.cluster.admission.headroom.needs(job.id)
+            classes.append(JobClass(ids, options, own_costs[:, -1].max(), usage=usage))
         return classes
 
     def _risk_premiums(self, pool: PoolCapacity, gpus: Ints, alive: Floats) -> Floats:

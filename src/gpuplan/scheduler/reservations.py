@@ -25,9 +25,9 @@ def reserve(
     waiting = {job.id: job for job in context.snapshot.waiting if admission.allows(job, job.gpus)}
     owners = {pool: waiting[held.job_id] for pool, held in before.items() if held.job_id in waiting}
     after: dict[str, Reservation] = {}
-    queue = Queue(context)
+    queue = Queue(context, [job for job in context.snapshot.waiting if not admission.is_limited(job)])
     for pool in context.pools:
-        draining = _Draining(context, admission, pool)
+        draining = Draining(context, admission, pool)
         if pool in owners and (renewed := draining.reservation_for(owners[pool])):
             # The due time never moves later: once it is missed, nothing more is backfilled.
             after[pool] = Reservation(renewed.job_id, renewed.nodes, min(renewed.due, before[pool].due))
@@ -129,7 +129,7 @@ def _earned(context: SchedulingContext, queue: Queue, queued: Floats, pool: str)
     return [(index, hours) for _, index, hours in sorted(earned, reverse=True)]
 
 
-class _Draining:
+class Draining:
     """When the nodes of one pool would empty, if nothing new started on them."""
 
     def __init__(self, context: SchedulingContext, admission: Admission, pool: str) -> None:

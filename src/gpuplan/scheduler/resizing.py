@@ -42,7 +42,8 @@ def grow_jobs(context: SchedulingContext, cluster: ClusterState, reserved: Mappi
 
 def wanted_gpus(context: SchedulingContext, cluster: ClusterState, pool: str) -> int:
     """Those that waiting jobs ask of the pool. A larger size is less efficient, so none grows into them."""
-    return sum(j.gpus for j in context.snapshot.waiting if j.may_use(pool) and j.id not in cluster.started)
+    jobs = (job for job in context.snapshot.waiting if job.may_use(pool) and job.id not in cluster.started)
+    return sum(job.gpus for job in jobs if not cluster.admission.is_limited(job))
 
 
 def stop_to_grow(

@@ -169,7 +169,10 @@ class Backoff:
 
 @dataclass(frozen=True, slots=True)
 class SchedulerState:
-    """All that one cycle hands to the next. `followed` is the `time` of the last proposal taken up."""
+    """All that one cycle hands to the next. `followed` is the `time` of the last proposal taken up.
+
+    `overdue` is like `reservations`, for the ranked queues. Its jobs head their order, and no nodes are held.
+    """
 
     step_start: Instant | None = None
     swaps_spent: Mapping[str, int] = field(default_factory=dict)
@@ -185,6 +188,7 @@ class SchedulerState:
     surges: Mapping[str, Instant] = field(default_factory=dict)
     boosts: Mapping[str, Boost] = field(default_factory=dict)
     lost_work: LostWork = field(default_factory=LostWork)
+    overdue: Mapping[str, Reservation] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,12 +11,20 @@ import numpy as np
 
 from gpuplan.model.cluster import Node, by_pool, node_of
 from gpuplan.model.eligibility import Occupancy
+from gpuplan.model.headroom import Headroom
 from gpuplan.model.placement import cheapest_block
 from gpuplan.model.plan import Plan
 from gpuplan.model.problem import Job, Problem, dependencies_first, shape_of
 from gpuplan.model.runs import PlannedRun
 from gpuplan.model.units import Ints
-from gpuplan.optimizer.explanations.list_schedule import NEVER, UNLIMITED, Backlog, Supply, list_schedule
+from gpuplan.optimizer.explanations.list_schedule import (
+    NEVER,
+    UNLIMITED,
+    Backlog,
+    Supply,
+    Turns,
+    list_schedule,
+)
 
 DAYS_IN_DETAIL = 14
 MOST_STEPS_IN_DETAIL = 4096
@@ -24,7 +32,7 @@ FARTHEST_STEP = 2**40  # Keeps sums of steps inside 64 bits.
 
 
 def starts_past_horizon(
-    problem: Problem, plan: Plan, runs: Mapping[str, PlannedRun], left: Sequence[Job]
+    problem: Problem, plan: Plan, runs: Mapping[str, PlannedRun], left: Sequence[Job], headroom: Headroom
 ) -> dict[str, int]:
     """For those of the jobs left waiting that can ever start."""
     pools, jobs = list(by_pool(problem.nodes)), dependencies_first(left)
@@ -37,7 +45,8 @@ def starts_past_horizon(
     floors = service_floors(problem, plan)
     most = {pool: gpus - floors[pool] for pool, gpus in zip(pools, supply.gpus.tolist(), strict=False)}
     backlog = _backlog(problem, jobs, runs, Openings(problem, running_on, most), teams)
-    steps = zip(jobs, list_schedule(supply, backlog), strict=True)
+    turns = Turns(headroom, {run.job.id: run.end - problem.horizon_steps for run in running_on})
+    steps = zip(jobs, list_schedule(supply, backlog, turns), strict=True)
     return {job.id: problem.horizon_steps + step for job, step in steps if step != NEVER}
 
 
@@ -112,6 +121,7 @@ def _backlog(
     number = {job.id: index for index, job in enumerate(jobs)}
     after = [[number[other] for other in job.after if other in number] for job in jobs]
     return Backlog(
+        [job.id for job in jobs],
         size,
         steps,
         ready - problem.horizon_steps,

@@ -1,11 +1,15 @@
 """A list schedule on counts of GPUs. Steps count from the horizon's end."""
 
 from bisect import bisect_left, bisect_right
+from collections.abc import Mapping
 from functools import cache
+from heapq import heappop, heappush
 from typing import NamedTuple
 
 import numpy as np
 
+from gpuplan.model.eligibility import ROUNDING
+from gpuplan.model.headroom import Headroom
 from gpuplan.model.units import Ints
 
 NEVER = -1
@@ -28,6 +32,7 @@ class Supply(NamedTuple):
 class Backlog(NamedTuple):
     """The jobs to schedule. Each comes after those that it depends on."""
 
+    ids: list[str]
     size: Ints  # [job, pool] 0 if it does not fit
     steps: Ints  # [job, pool]
     ready: Ints  # [job, pool]
@@ -35,14 +40,48 @@ class Backlog(NamedTuple):
     after: list[list[int]]  # [job] the jobs that it depends on
 
 
-def list_schedule(supply: Supply, backlog: Backlog) -> list[int]:
+class Turns:
+    """When the usage limits have room for each next job. Under one limit, jobs start in turn.
+
+    `headroom` has no job counted, and `ends` has the end of each job that already runs.
+    """
+
+    def __init__(self, headroom: Headroom, ends: Mapping[str, int]) -> None:
+        self._headroom, self._left = headroom, list(headroom.left)
+        self._ends: list[list[tuple[int, float]]] = [[] for _ in self._left]
+        self._open_from = [0] * len(self._left)
+        for job_id, end in ends.items():
+            self.take(job_id, end)
+
+    def wait_for(self, job_id: str) -> int:
+        """The step by which enough jobs have ended to leave it room, or NEVER."""
+        if self._headroom.forbidding(job_id):
+            return NEVER
+        step = 0
+        for limit, amount in self._headroom.amounts(job_id):
+            while amount > self._left[limit] + ROUNDING and self._ends[limit]:
+                end, freed = heappop(self._ends[limit])
+                self._left[limit] += freed
+                self._open_from[limit] = max(self._open_from[limit], end)
+            step = max(step, self._open_from[limit])
+        return step
+
+    def take(self, job_id: str, end: int) -> None:
+        for limit, amount in self._headroom.amounts(job_id):
+            self._left[limit] -= amount
+            heappush(self._ends[limit], (end, amount))
+
+
+def list_schedule(supply: Supply, backlog: Backlog, turns: Turns) -> list[int]:
     """Give each job in turn its soonest end. Returns each one's start, or NEVER."""
     timeline = _Timeline(supply)
     starts: list[int] = []
     ends: list[int] = []
     by_pool = backlog.size.tolist(), backlog.steps.tolist(), backlog.ready.tolist()
-    for sizes, steps, ready, team, after in zip(*by_pool, backlog.team, backlog.after, strict=True):
-        waits_until = [ends[other] for other in after]
+    for job_id, sizes, steps, ready, team, after in zip(
+        backlog.ids, *by_pool, backlog.team, backlog.after, strict=True
+    ):
+        waits_until = [turns.wait_for(job_id) if any(sizes) else NEVER, *(ends[other] for other in after)]
         best = start = end = NEVER
         for pool, size in enumerate(() if NEVER in waits_until else sizes):
             if size and (team == UNLIMITED or size <= supply.gpus[team]):
@@ -52,6 +91,8 @@ def list_schedule(supply: Supply, backlog: Backlog) -> list[int]:
         for resource in (best, team):
             if best != NEVER and resource != UNLIMITED:
                 timeline.take(resource, sizes[best], start, end)
+        if best != NEVER:
+            turns.take(job_id, end)
         starts.append(start)
         ends.append(end)
     return starts

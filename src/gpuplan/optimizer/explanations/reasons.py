@@ -1,23 +1,28 @@
 """A plan's expected starts and reasons, which cost nothing until they are read."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
 from gpuplan.model.cluster import Node
+from gpuplan.model.headroom import Headroom
 from gpuplan.model.plan import Plan, WaitingJob
 from gpuplan.model.problem import Job, Problem, shape_of
 from gpuplan.model.runs import PlannedRun, runs_of
+from gpuplan.model.snapshot import UsageLimit
 from gpuplan.model.wording import named
 from gpuplan.optimizer.explanations.blockers import Blockers, StepOccupancy, misfit
 from gpuplan.optimizer.explanations.expected_starts import service_floors, starts_past_horizon
 
 # What stopped a planner from placing a job: no block, the demand that it would leave unmet, or the chance
-# that it runs on into a service's peak. Only the scheduler, which has forecasts, gives the last.
-NO_ROOM, SHORTFALL, RISK = range(3)
+# that it runs on into a service's peak. Only the scheduler, which has forecasts, gives that, and `RANKED`:
+# the job is its cluster manager's to start, in the planner's order.
+NO_ROOM, SHORTFALL, RISK, RANKED = range(4)
 
 
-def explained(problem: Problem, draft: Plan, blockers: Mapping[str, int]) -> Plan:
+def explained(
+    problem: Problem, draft: Plan, blockers: Mapping[str, int], limits: Sequence[UsageLimit] = ()
+) -> Plan:
     """The draft, with every job that it does not place listed as waiting.
 
     `blockers` has what stopped each job that the planner tried, in the order in which it tried them.
@@ -26,14 +31,17 @@ def explained(problem: Problem, draft: Plan, blockers: Mapping[str, int]) -> Pla
     left = [job for job in blockers if job not in placed]
     if len(placed) + len(left) < len(problem.jobs):
         left += [job.id for job in problem.jobs if job.id not in placed and job.id not in blockers]
-    explanation = _Explanation(problem, draft, left, blockers)
+    explanation = _Explanation(problem, draft, left, blockers, Headroom(limits))
     waiting = tuple([WaitingJob(job, explanation) for job in left])
     return replace(draft, waiting=waiting, explanation=explanation)
 
 
 class _Explanation:
-    def __init__(self, problem: Problem, draft: Plan, left: list[str], blockers: Mapping[str, int]) -> None:
+    def __init__(
+        self, problem: Problem, draft: Plan, left: list[str], blockers: Mapping[str, int], headroom: Headroom
+    ) -> None:
         self._problem, self._draft, self._left, self._blockers = problem, draft, left, blockers
+        self._headroom = headroom
 
     @cached_property
     def starts(self) -> dict[str, int | None]:
@@ -41,12 +49,12 @@ class _Explanation:
         if self._left:
             left = [self._jobs[job] for job in self._left]
             starts |= dict.fromkeys(self._left)
-            starts |= starts_past_horizon(self._problem, self._draft, self._runs, left)
+            starts |= starts_past_horizon(self._problem, self._draft, self._runs, left, self._headroom)
         return starts
 
     @cached_property
     def reasons(self) -> dict[str, str]:
-        reasons = Reasons(self._problem, self._draft, self._runs, self.starts)
+        reasons = Reasons(self._problem, self._draft, self._runs, self.starts, self._headroom)
         return {job: reasons.of(self._jobs[job], self._blockers.get(job)) for job in self.starts}
 
     @cached_property
@@ -62,16 +70,23 @@ class Reasons:
     """Why each job does not start sooner, in plain words.
 
     A job is judged in the last step in which it waits: the one before its start, or the plan's last.
+    A usage limit that holds it now is named in any case. `headroom` has no job counted.
     """
 
     def __init__(
-        self, problem: Problem, plan: Plan, runs: Mapping[str, PlannedRun], starts: Mapping[str, int | None]
+        self,
+        problem: Problem,
+        plan: Plan,
+        runs: Mapping[str, PlannedRun],
+        starts: Mapping[str, int | None],
+        headroom: Headroom,
     ) -> None:
         self._problem, self._plan, self._runs, self._starts = problem, plan, runs, starts
         self._floors = service_floors(problem, plan)
         self._misfits: dict[object, str | None] = {}
         self._rules = problem.eligibility()
         self._blockers: dict[int, Blockers] = {}
+        self._headroom, self._headrooms = headroom, dict[int, Headroom]()
 
     def of(self, job: Job, verdict: int | None) -> str:
         """`verdict` is what stopped the planner from placing it, if the planner says."""
@@ -83,12 +98,18 @@ class Reasons:
             return self._dependency(others)
         if job.release_step > step and not run:
             return f"It may not start before step {job.release_step}, after this plan ends."
+        if limit := self._headroom_in(0).blocking(job.id) or self._headroom_in(step).blocking(job.id):
+            return f"It waits for {limit.name}."
         nodes = self._rules.suitable_nodes(job)
         if not run and verdict in (RISK, SHORTFALL):
             return self._choice(nodes, verdict)
         blocker = self._blockers_in(step).of(job, nodes, run)
         if job.release_step > step:
             return f"{blocker} It may not start before step {job.release_step}.".lstrip()
+        if verdict == RANKED and not blocker:
+            if not step:
+                return "GPUs are free, and it is for its cluster manager to start it."
+            return "GPUs are free, but its cluster manager should keep them for a job that is ahead of it."
         return blocker or self._choice(nodes, verdict)
 
     def _blockers_in(self, step: int) -> Blockers:
@@ -97,7 +118,17 @@ class Reasons:
             self._blockers[step] = Blockers(self._problem, occupancy)
         return self._blockers[step]
 
+    def _headroom_in(self, step: int) -> Headroom:
+        if step not in self._headrooms:
+            self._headrooms[step] = self._headroom.copy()
+            for job_id, run in self._runs.items() if self._headroom.limits else ():
+                if run.start <= step < run.end:
+                    self._headrooms[step].add(job_id)
+        return self._headrooms[step]
+
     def _never(self, job: Job) -> str:
+        if limit := self._headroom.forbidding(job.id):
+            return f"It can never start: by itself it exceeds {limit.name}."
         if (key := (shape_of(job), job.team)) not in self._misfits:
             self._misfits[key] = misfit(self._problem, job, self._floors)
         stuck = (other for other in job.after if self._starts.get(other, 0) is None)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 
@@ -12,18 +13,22 @@ from gpuplan.optimizer.live.problem import JobClass, LiveProblem, Load, Option, 
 BATCHES = 3
 # A job may overfill a period by this many GPUs, or the far tail of one run time would block all others.
 SLACK = 0.25
+_UNLIMITED: Floats = np.full(1, np.inf)
 
 
 def with_later_starts(problem: LiveProblem, step_0: Schedule, order: Iterable[JobClass]) -> Schedule:
     """The schedule, completed for the jobs that its step 0 leaves waiting."""
-    loads = problem.loads(step_0)
+    loads, headroom = problem.loads(step_0), problem.headroom_after(step_0)
     schedule = replace(step_0, starts={option: jobs.copy() for option, jobs in step_0.starts.items()})
     for job_class in order:
         left = round(schedule.to_start(job_class))
         batch = -(-left // BATCHES)
         while left > 0 and job_class.options:
+            allowed = reduce(np.minimum, (headroom[limit] / n for limit, n in job_class.usage), _UNLIMITED)
             offers = [
-                _cheapest_start(option, problem.pools[option.pool], loads[option.pool], min(batch, left))
+                _cheapest_start(
+                    option, problem.pools[option.pool], loads[option.pool], allowed, min(batch, left)
+                )
                 for option in job_class.options
             ]
             (cost, period, jobs), option = min(
@@ -34,14 +39,21 @@ def with_later_starts(problem: LiveProblem, step_0: Schedule, order: Iterable[Jo
             schedule.starts.setdefault(option, np.zeros(len(option.costs)))[period] += jobs
             loads[option.pool].held[:] += jobs * option.load.held[period]
             loads[option.pool].firm[:] += jobs * option.load.firm[period]
+            for limit, amount in job_class.usage:
+                headroom[limit] -= jobs * amount / option.gpus * option.load.held[period]
             left -= jobs
     return schedule
 
 
-def _cheapest_start(option: Option, pool: PoolCapacity, load: Load, most: int) -> tuple[float, int, int]:
-    """The cost for each job, the period, and how many of `most` jobs have room in it."""
+def _cheapest_start(
+    option: Option, pool: PoolCapacity, load: Load, allowed: Floats, most: int
+) -> tuple[float, int, int]:
+    """The cost for each job, the period, and how many of `most` jobs have room in it.
+
+    `allowed` is how many more jobs of its class the usage limits let run in each period.
+    """
     first = option.first_period
-    room = np.maximum(pool.room - load.held, 0) + SLACK
+    room = np.maximum(np.minimum(pool.room - load.held, allowed * option.gpus), 0) + SLACK
     jobs: Floats = np.floor(1 / np.maximum((option.load.held[first:] / room).max(axis=1), 1 / (most + 0.5)))
     if not len(fitting := np.flatnonzero(jobs)):
         return np.inf, first, 0

@@ -6,6 +6,7 @@ Step 0's starts, stops and replicas are integers. Later starts are continuous, s
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 import highspy
@@ -59,6 +60,7 @@ class Milp:
 
         self._each_job_starts_once_or_never()
         self._loads_fit_and_pay()
+        self._later_starts_keep_within_usage_limits()
         self._services_pay_for_shortfall()
         self._limits = [self._step_0_keeps_within(limit) for limit in limits]
         self._highs = self._load()
@@ -121,6 +123,16 @@ class Milp:
                 firm, recallable = self._firm[number, period], self._recallable[number, period]
                 self._at_most([*firm, *((segment, -1) for segment in segments)], -running.firm[period])
                 self._at_most([*recallable, *((segment, 1) for segment in segments)], room + 1e-6)
+
+    def _later_starts_keep_within_usage_limits(self) -> None:
+        rows: dict[tuple[int, int], Terms] = defaultdict(list)
+        for job_class in self._problem.classes:
+            for (limit, amount), option in product(job_class.usage, job_class.options):
+                for begins, start in self._starts[option].items():
+                    for period in np.flatnonzero((held := option.load.held[begins]) > NEGLIGIBLE).tolist():
+                        rows[limit, period].append((start, amount * held[period] / option.gpus))
+        for (limit, period), terms in rows.items():
+            self._at_most(terms, max(self._problem.headroom[limit, period], 0) + 1e-6)
 
     def _services_pay_for_shortfall(self) -> None:
         for service in self._problem.services:

@@ -76,13 +76,15 @@ class Stop:
 class JobClass:
     """Waiting jobs that are alike, the most urgent first. An array is one class.
 
-    With `stop` it is one running job instead, which needs a start only if it is stopped.
+    With `stop` it is one running job instead, which needs a start only if it is stopped. `usage` has
+    the index of each usage limit that covers its jobs, and what each job counts for in it.
     """
 
     jobs: Sequence[str]
     options: Sequence[Option]
     cost_of_never: float
     stop: Stop | None = None
+    usage: Sequence[tuple[int, float]] = ()
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -123,12 +125,25 @@ class Schedule:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class LiveProblem:
-    """What to start, stop and scale. `hours` is the time until each period begins, and the last one ends."""
+    """What to start, stop and scale. `hours` is the time until each period begins, and the last one ends.
+
+    `headroom[limit, period]` is what the running jobs are expected to leave of each usage limit.
+    """
 
     hours: Floats
     pools: Sequence[PoolCapacity]
     classes: Sequence[JobClass]
     services: Sequence[Replicas]
+    headroom: Floats
+
+    def headroom_after(self, schedule: Schedule) -> Floats:
+        """What is left of `headroom` beside all that the schedule starts."""
+        left = self.headroom.copy()
+        for job_class in self.classes:
+            for limit, amount in job_class.usage:
+                for option in filter(schedule.starts.__contains__, job_class.options):
+                    left[limit] -= amount / option.gpus * schedule.starts[option] @ option.load.held
+        return left
 
     def loads(self, schedule: Schedule) -> list[Load]:
         """For each pool, the load of its running jobs and of all that the schedule starts."""
