@@ -21,7 +21,9 @@ PLAN = Plan("fast", 1.5, (PlacedJob("a", 0, ("n/0",)),), (), (ServiceHolding("ch
 
 def state_at(time, chat=1):
     waiting = [JobSpec("a", submitted=1, gpus=1)]
-    snapshot = Snapshot(time, [Node("n", 8)], waiting, [], {"chat": {"n": chat}}, maintenance=[], warnings=[])
+    snapshot = Snapshot(
+        time, [Node("n", 8)], waiting, [], {"chat": {"n": chat}}, maintenance=[], warnings=[], limits=[]
+    )
     state = SchedulerState(
         step_start=0, swaps_spent={"chat": 1}, start_estimates={"c": StartEstimate(10, 20)}
     )
