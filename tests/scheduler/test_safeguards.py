@@ -2,9 +2,10 @@ from dataclasses import replace
 
 import pytest
 
+from gpuplan.model.jobs import Attempt
 from gpuplan.model.units import HOUR, MINUTE
-from gpuplan.scheduler.cycle import cycle
-from gpuplan.scheduler.safeguards import backed_off
+from gpuplan.scheduler.cycle import cycle, next_wake
+from gpuplan.scheduler.safeguards import backed_off, backoff_warnings
 from gpuplan.scheduler.state import SchedulerState
 from tests.scheduler.builders import NOW, Scene, chat, cluster, scaled, started, stopped
 
@@ -25,6 +26,59 @@ def test_each_failure_to_start_doubles_a_jobs_pause_and_others_pass_it():
     scene = Scene(cluster()).waits("bad", 8, hours=1).waits("good", 8, hours=5)
     assert list(started(decide(scene, state, NOW + MINUTE))) == ["good"]
     assert list(started(decide(scene, state, NOW + 2 * MINUTE))) == ["bad"]
+
+
+def array_of(tasks):
+    scene = Scene(cluster())
+    for number in range(tasks):
+        scene.waits(f"task{number}", 1, hours=1)
+    return scene
+
+
+def fails(scene, job_ids, state, time):
+    """The state after a cycle that sees these tasks stuck, for a cause that would stop all that wait."""
+    stuck = [Attempt(job, time, {"node-0": 1}) for job in scene.waiting if job.id in job_ids]
+    waiting = [job for job in scene.waiting if job.id not in job_ids]
+    reasons = {job_id: f"Slurm refused {job_id}." for job_id in job_ids}
+    same_cause = {job_id: [job.id for job in waiting if job.id != "other"] for job_id in job_ids}
+    decision = decide(
+        scene, state, time, waiting=waiting, running=stuck, stuck=reasons, same_cause=same_cause
+    )
+    assert set(started(decision)) <= {"other"}
+    return decision.state
+
+
+def test_jobs_with_the_same_cause_are_paused_together_with_one_warning():
+    scene = array_of(200).waits("other", 4, hours=9)
+    state = fails(scene, ["task0", "task1"], None, NOW)
+    assert list(started(decide(scene, state, NOW + 30))) == ["other"]
+    assert list(backoff_warnings(scene.inputs()[1], state)) == [
+        "Jobs task0, task1, task2 and 197 more are paused after a failed start, and the next try is at "
+        "2026-03-02T00:01:00Z. Slurm refused task0."
+    ]
+
+
+def test_the_pause_doubles_by_cause_while_one_job_at_a_time_probes_it():
+    scene, state, time, probe, pauses, probes = array_of(50), None, NOW, "task0", [], set()
+    for _ in range(10):
+        state = fails(scene, [probe], state, time)
+        wake = next_wake(scene.inputs(time)[1], state)
+        (probe,) = started(decide(scene, state, wake))
+        pauses.append((wake - time) / MINUTE)
+        probes.add(probe)
+        time = wake + 30
+    assert pauses == [1, 2, 4, 8, 15, 15, 15, 15, 15, 15]
+    assert len(probes) == 10
+    # The cause has gone: the last probe does not fail, so the rest follow it.
+    assert len(started(decide(scene, state, wake + 5 * MINUTE))) == 8
+
+
+def test_jobs_that_started_together_and_fail_in_different_cycles_count_as_one_failure():
+    scene = array_of(20)
+    second = scene.waiting.pop(1)
+    state = fails(scene, ["task0"], None, NOW)
+    scene.waiting.append(second)
+    assert {b.failures for b in fails(scene, ["task1"], state, NOW + 5).backoffs.values()} == {1}
 
 
 def test_a_surge_stops_lending_and_reclaims_only_what_may_be_reclaimed():

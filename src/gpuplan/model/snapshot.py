@@ -40,8 +40,10 @@ class Snapshot:
     `nodes` are those that are up or drained, and `waiting` is in order of submission. Only the next tasks of
     a long array are listed there. `unlisted` has, by the last of them, how many more wait behind it.
 
-    A job that was told to start counts as running. If it has failed to for too long, `stuck` says why. A
-    service in `saturated` wants more than it holds, right now. Nothing recent is known of one in
+    A job that was told to start counts as running. If it has failed to for too long, `stuck` says why, and
+    `same_cause` has the waiting jobs that this would stop too.
+
+    A service in `saturated` wants more than it holds, right now. Nothing recent is known of one in
     `metrics_stale`.
     """
 
@@ -58,6 +60,7 @@ class Snapshot:
     warnings: Sequence[str] = ()
     limits: Sequence[UsageLimit] = ()
     unlisted: Mapping[str, int] = field(default_factory=dict)
+    same_cause: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     def free_gpus(self) -> dict[str, int]:
         free = {node.name: node.gpus for node in self.nodes}

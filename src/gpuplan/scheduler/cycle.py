@@ -25,7 +25,7 @@ from gpuplan.scheduler.problem import Step
 from gpuplan.scheduler.proposals import follow, has_a_choice, improve
 from gpuplan.scheduler.ranking import rank
 from gpuplan.scheduler.resizing import grow_jobs
-from gpuplan.scheduler.safeguards import apply_safeguards, backed_off
+from gpuplan.scheduler.safeguards import apply_safeguards, backed_off, backed_off_by_cause
 from gpuplan.scheduler.service_targets import record_step
 from gpuplan.scheduler.start_estimates import start_estimates
 from gpuplan.scheduler.state import Decision, Proposal, Reservation, SchedulerState
@@ -126,6 +126,7 @@ def _begin(
         records = record_step(settings, state.records, snapshot.readings, parameters)
         state = replace(state, step_start=step_start, swaps_spent={}, records=records)
     state = backed_off(state, snapshot.stuck, snapshot.time, parameters)
+    state = backed_off_by_cause(state, snapshot, parameters)
     inputs = apply_safeguards(settings, snapshot, forecasts, state, parameters)
     return meet_obligations(SchedulingContext(*inputs, parameters), is_new_step)
 

@@ -145,6 +145,10 @@ class SchedulerParameters:
     # A job that fails to start is paused for the first of these. Each failure doubles that, up to the second.
     first_backoff: float = MINUTE
     longest_backoff: float = 4 * HOUR
+    # Of jobs that are paused for one cause, one is tried at least this often. The rest follow this much later
+    # at most, unless it has failed by then.
+    probe_interval: float = 15 * MINUTE
+    probe_trial: float = 5 * MINUTE
     # A saturated service first gains this share of its most GPUs, and has this long to recover on them.
     boost_share: float = 0.125
     boost_trial: float = 2 * MINUTE

@@ -1,7 +1,8 @@
 """What the cycle does about a job that will not start, and about a service that is overwhelmed."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from functools import lru_cache
 
@@ -12,7 +13,8 @@ from gpuplan.config.settings import Settings
 from gpuplan.model.forecasts import DemandForecast, Forecasts
 from gpuplan.model.jobs import JobSpec
 from gpuplan.model.snapshot import Snapshot
-from gpuplan.model.units import HOUR, MINUTE, Instant
+from gpuplan.model.units import HOUR, MINUTE, Instant, iso
+from gpuplan.model.wording import listed
 from gpuplan.scheduler.parameters import DEFAULT_PARAMETERS, SchedulerParameters
 from gpuplan.scheduler.state import Backoff, Boost, SchedulerState
 
@@ -27,9 +29,67 @@ def backed_off(
     backoffs = dict(state.backoffs)
     for job_id, reason in reasons.items():
         failures = backoffs[job_id].failures + 1 if job_id in backoffs else 1
-        pause = min(parameters.first_backoff * 2 ** min(failures - 1, 20), parameters.longest_backoff)
-        backoffs[job_id] = Backoff(now + pause, failures, reason)
+        backoffs[job_id] = Backoff(now + _pause(failures, parameters), failures, reason)
     return replace(state, backoffs=backoffs)
+
+
+def backed_off_by_cause(
+    state: SchedulerState, snapshot: Snapshot, parameters: SchedulerParameters
+) -> SchedulerState:
+    """Extend the stuck jobs' pauses to the waiting jobs that the same cause would stop.
+
+    Those jobs share a count of failures. One of them is tried first, as a probe. If it fails too, that pauses
+    the rest again before their turn has come.
+    """
+    now, backoffs = snapshot.time, dict(state.backoffs)
+    for stuck, waiting in _causes(snapshot):
+        reason = backoffs[stuck[0]].reason
+        earlier = (backoffs[job_id] for job_id in waiting if job_id in backoffs)
+        # Jobs that were started together may fail in different cycles, which is still one failure.
+        failures = max(
+            [backoffs[job_id].failures for job_id in stuck] + [b.failures + (b.until <= now) for b in earlier]
+        )
+        pause = _pause(failures, parameters)
+        until_probe = min(pause, parameters.probe_interval)
+        until_rest = until_probe + min(pause, parameters.probe_trial)
+        backoffs |= dict.fromkeys(stuck, Backoff(now + max(pause, until_rest), failures, reason))
+        backoffs |= dict.fromkeys(waiting, Backoff(now + until_rest, failures, reason))
+        # The probes take turns, or one job with a fault of its own would hold up the rest for ever.
+        backoffs[waiting[(failures - 1) % len(waiting)]] = Backoff(now + until_probe, failures, reason)
+    return replace(state, backoffs=backoffs)
+
+
+def _causes(snapshot: Snapshot) -> list[tuple[list[str], list[str]]]:
+    """The stuck jobs and the waiting jobs of each cause. Stuck jobs that name the same job share a cause."""
+    causes: list[set[str]] = []
+    for job_id in snapshot.stuck:
+        if jobs := set(snapshot.same_cause.get(job_id, ())):
+            jobs = jobs.union([job_id], *(cause for cause in causes if not cause.isdisjoint(jobs)))
+            causes = [*(cause for cause in causes if cause.isdisjoint(jobs)), jobs]
+    return [
+        ([job_id for job_id in snapshot.stuck if job_id in cause], waiting)
+        for cause in causes
+        if (waiting := [job.id for job in snapshot.waiting if job.id in cause])
+    ]
+
+
+def _pause(failures: int, parameters: SchedulerParameters) -> float:
+    return float(min(parameters.first_backoff * 2 ** min(failures - 1, 20), parameters.longest_backoff))
+
+
+def backoff_warnings(snapshot: Snapshot, state: SchedulerState) -> Iterator[str]:
+    """One warning for each reason for which jobs are paused."""
+    unstarted = {job.id for job in snapshot.waiting}.union(snapshot.stuck)
+    paused = defaultdict[str, dict[str, Instant]](dict)
+    for job_id, backoff in state.backoffs.items():
+        if backoff.until > snapshot.time and job_id in unstarted:
+            paused[backoff.reason][job_id] = backoff.until
+    for reason, jobs in paused.items():
+        who, at = listed(jobs), iso(round(min(jobs.values())))
+        if len(jobs) == 1:
+            yield f"Job {who} did not start, and is tried again at {at}. {reason}"
+        else:
+            yield f"Jobs {who} are paused after a failed start, and the next try is at {at}. {reason}"
 
 
 def apply_safeguards(
