@@ -51,6 +51,7 @@ class RealCluster:
             warnings=[*outages, *(warning for part in parts for warning in part.warnings)],
             limits=[limit for part in parts for limit in part.limits],
             unlisted={job_id: more for part in parts for job_id, more in part.unlisted.items()},
+            same_cause={job_id: jobs for part in parts for job_id, jobs in part.same_cause.items()},
         )
         return self._with_health(merged)
 
