@@ -16,6 +16,20 @@ groups:
         annotations:
           summary: The planner completes no cycles. See the output of `gpuplan up`.
 
+      - alert: GpuplanCyclesFailing
+        expr: gpuplan_failing_cycles > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: Every cycle fails, so gpuplan starts no job. `gpuplan status` says why.
+
+      - alert: GpuplanConfigurationBroken
+        expr: gpuplan_configuration_valid == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The configuration cannot be used, so the last good one is in force. `gpuplan status` says why.
+
       - alert: GpuplanDatabaseDown
         expr: gpuplan_database_up == 0
         for: 2m

@@ -288,6 +288,7 @@ def test_release_frees_everything_with_the_database_unreadable(slurm, manager, t
     with open_installation(Settings.load(config)) as installation:
         database = Path(installation.engine.url.database)
     database.write_bytes(b"not a database" * 100)
+    (database.parent / "planner.heartbeat").touch()  # This is the machine of a planner that has died.
 
     result = CliRunner().invoke(app, ["release", "--config", str(config)])
     assert result.exit_code == 0, result.output

@@ -6,7 +6,14 @@ from gpuplan.config.connections import DatabaseSettings, MlflowSettings
 from gpuplan.config.documents import validate
 from gpuplan.model.errors import GpuplanError, InputError
 from gpuplan.storage.database import open_database
-from gpuplan.storage.state_folder import beat, last_beat, position, set_position
+from gpuplan.storage.state_folder import (
+    as_ever_applied,
+    beat,
+    last_beat,
+    note_applied,
+    position,
+    set_position,
+)
 from tests.installations import small_cluster
 
 
@@ -53,6 +60,15 @@ def test_the_switch_stays_where_it_is_put_and_a_damaged_one_pauses(tmp_path):
     assert position(tmp_path) == "released"
     (tmp_path / "switch.json").write_text("{")
     assert position(tmp_path) == "paused"
+
+
+def test_a_queue_that_was_once_applied_keeps_its_control(tmp_path):
+    def on_slurm(*queues):
+        return small_cluster(tmp_path, services=[], slurm={}, queues=queues)
+
+    note_applied(on_slurm({"name": "ranked", "apply": True}, {"name": "gone", "apply": True}))
+    ever = as_ever_applied(on_slurm({"name": "ranked", "control": "priority"}, {"name": "never"}))
+    assert (ever.ranked_queues, ever.held_queues) == ({"ranked"}, {"gone"})
 
 
 def test_each_heartbeat_is_its_own(tmp_path):

@@ -27,10 +27,12 @@ class Scene:
     stuck: dict = field(default_factory=dict)
     ended: list = field(default_factory=list)
     demand: list = field(default_factory=list)
+    unlisted: dict = field(default_factory=dict)
     refusal: str | None = None
 
     def observe(self, now):
-        return Snapshot(now, self.nodes, self.waiting, self.running, self.holdings, stuck=self.stuck)
+        more = {"stuck": self.stuck, "unlisted": self.unlisted}
+        return Snapshot(now, self.nodes, self.waiting, self.running, self.holdings, **more)
 
     def records(self, marks):
         return ClusterRecords(self.ended, self.demand)

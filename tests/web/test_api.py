@@ -6,14 +6,17 @@ import pytest
 import yaml
 from fastapi.testclient import TestClient
 from prometheus_client.parser import text_string_to_metric_families
+from rich.console import Console
 
 from gpuplan.config.connections import WebSettings
+from gpuplan.controller.status.overview import read_status
+from gpuplan.controller.status.terminal import draw_status
 from gpuplan.model.errors import InputError
 from gpuplan.model.units import HOUR
 from gpuplan.scheduler.state import Proposal
-from gpuplan.web.__main__ import FollowedSettings
 from gpuplan.web.access import require_safe
 from gpuplan.web.app import create_app
+from tests.installations import small_cluster
 from tests.web.builders import NOW, cycle_on, job
 
 ALERTS = Path(__file__).parents[2] / "deploy/prometheus/alerts.yaml"
@@ -23,6 +26,12 @@ TOKEN = "a-token-for-this-test"
 def client_of(installation, **changes):
     settings = installation.settings.model_copy(update=changes)
     return TestClient(create_app(lambda: settings, installation.clock), "http://localhost:8470")
+
+
+def printed_status(installation):
+    with (console := Console(width=200)).capture() as captured:
+        console.print(draw_status(read_status(installation.settings, installation.clock())))
+    return captured.get()
 
 
 def metrics(client):
@@ -104,7 +113,8 @@ def test_a_broken_database_fails_health_but_not_the_metrics(installation, tmp_pa
     (broken / "planner.heartbeat").touch()
     client = client_of(installation, state_dir=broken)
     health = client.get("/health")
-    assert (health.status_code, health.json()) == (503, {"version": 1, "planner": True, "database": False})
+    parts = {"planner": True, "database": False, "configuration": True, "cycles": True}
+    assert (health.status_code, health.json()) == (503, {"version": 1, **parts})
     assert client.get("/api/v1/status").status_code == 503
     assert metrics(client)["gpuplan_database_up",] == 0
 
@@ -117,6 +127,31 @@ def test_every_metric_that_an_alert_names_is_served(client, installation):
     named = {found for r in rules for found in re.findall(r'(gpuplan_\w+)(?:{\w+="(\w+)"})?', r["expr"])}
     assert set() < named <= {(name, label) for name, *labels in served for label in ("", *labels)}
     assert (served["gpuplan_solve_age_seconds",], served["gpuplan_service_gpus", "chat"]) == (90, 2)
+
+
+def test_every_count_of_waiting_jobs_includes_an_arrays_unlisted_tasks(installation):
+    tasks = [job(f"7_{number}", gpus=4) for number in range(5)]
+    cycle_on(installation, waiting=tasks, unlisted={"7_4": 19_997})  # Two start, so 20,000 wait.
+    client = client_of(installation)
+    status, served = client.get("/api/v1/status").json(), metrics(client)
+    assert (status["waiting_jobs"], status["waiting_gpus"]) == (20_000, 80_000)
+    assert (served["gpuplan_jobs", "waiting"], served["gpuplan_job_gpus", "waiting"]) == (20_000, 80_000)
+    assert "2 running · 20,000 waiting" in client.get("/").text
+    assert "20,002 jobs" in client.get("/queue").text
+    assert "Waiting: 20,000" in printed_status(installation)
+
+
+def test_each_queue_shows_how_it_is_applied(installation):
+    cycle_on(installation)
+    queues = [
+        {"name": "a", "apply": True},
+        {"name": "b", "apply": True, "control": "priority"},
+        {"name": "c"},
+    ]
+    settings = small_cluster(installation.settings.state_dir, services=[], slurm={}, queues=queues)
+    on_slurm, told = replace(installation, settings=settings), "b is applied by priority"
+    assert f"a is applied by holding its jobs; {told}; c is in shadow" in printed_status(on_slurm)
+    assert told in client_of(on_slurm).get("/").text
 
 
 def test_on_loopback_only_loopback_names_are_answered(installation):
@@ -136,13 +171,3 @@ def test_off_loopback_it_needs_a_token(installation, monkeypatch):
     headers = {b"": 401, b"Bearer wrong": 401, b"Bearer \xe9": 401, f"Bearer {TOKEN}".encode(): 200}
     assert {h: client.get("/metrics", headers={"authorization": h}).status_code for h in headers} == headers
     assert "planner" in client.get("/health").json()
-
-
-def test_the_server_follows_the_configuration_but_not_a_half_edited_one(tmp_path):
-    config = tmp_path / "gpuplan.yaml"
-    config.write_text("nodes: [{name: node, count: 1, gpus: 8}]")
-    settings = FollowedSettings(config)
-    config.write_text("nodes: [{name: node, count: 2, gpus: 8}]")
-    assert len(settings().cluster_nodes()) == 2
-    config.write_text("nodes: [")
-    assert len(settings().cluster_nodes()) == 2

@@ -7,9 +7,10 @@ from typing import Annotated
 
 import typer
 
+from gpuplan.cli.control import pause, release, resume, watchdog
 from gpuplan.cli.demo import demo
 from gpuplan.cli.import_ import import_
-from gpuplan.cli.operate import pause, release, replan, resume, retrain, rollback, up, watchdog
+from gpuplan.cli.operate import replan, retrain, rollback, up
 from gpuplan.cli.plan import estimate, plan
 from gpuplan.cli.replay import replay, size
 from gpuplan.cli.report import report
@@ -62,6 +63,6 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()
-    except GpuplanError as error:
+    except (GpuplanError, OSError) as error:  # The system's own message names the file and the cause.
         print(f"error: {error}", file=sys.stderr)
         sys.exit(1)

@@ -14,6 +14,7 @@ from gpuplan.model.errors import InputError
 
 if TYPE_CHECKING:
     from gpuplan.config.settings import Settings
+    from gpuplan.controller.configuration import Configuration
     from gpuplan.ingest.export import ReadOptions
 
 DEFAULT_CONFIG = Path("gpuplan.yaml")
@@ -57,15 +58,33 @@ Job = Annotated[str | None, _read_option("--job", metavar="ID", help="The job of
 
 
 def load_settings(config: Path) -> "Settings":
-    """Load the configuration, or say how to get one if the file is missing."""
-    from gpuplan.config.settings import Settings
+    """Load the configuration, which must be usable as the file has it."""
+    configuration, settings = _load(config)
+    if configuration.error:
+        raise InputError(configuration.error)
+    return settings
 
-    if not config.exists():
-        raise InputError(
-            f"{config}: no such configuration file. Name one with --config or GPUPLAN_CONFIG, run "
-            f"`gpuplan demo` to get one, or write one like this:\n\n{SMALLEST_CONFIG}\n"
-        )
-    return Settings.load(config)
+
+def load_last_good(config: Path) -> "tuple[Configuration, Settings]":
+    """Load the configuration, or else the last good one with a warning, as an emergency needs."""
+    configuration, settings = _load(config)
+    warn(filter(None, [configuration.warning]))
+    return configuration, settings
+
+
+def _load(config: Path) -> "tuple[Configuration, Settings]":
+    from gpuplan.controller.configuration import Configuration
+
+    configuration = Configuration(config)
+    try:
+        return configuration, configuration.load()
+    except InputError:
+        if config.exists():
+            raise
+    raise InputError(
+        f"{config}: no such configuration file. Name one with --config or GPUPLAN_CONFIG, run "
+        f"`gpuplan demo` to get one, or write one like this:\n\n{SMALLEST_CONFIG}\n"
+    )
 
 
 def warn(warnings: Iterable[str]) -> None:

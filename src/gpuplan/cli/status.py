@@ -6,27 +6,29 @@ from typing import Annotated
 
 import typer
 
-from gpuplan.cli.options import DEFAULT_CONFIG, Config, load_settings, warn
+from gpuplan.cli.options import DEFAULT_CONFIG, Config, load_last_good, warn
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print only JSON, with times in UTC.")]
 
 
 def status(config: Config = DEFAULT_CONFIG, as_json: AsJson = False) -> None:
     """Show what runs, what waits and why, and whether gpuplan is well."""
-    settings = load_settings(config)
+    configuration, settings = load_last_good(config)
 
     from rich.console import Console
 
+    from gpuplan.controller.configuration import FALLBACK
     from gpuplan.controller.status.overview import read_status
     from gpuplan.controller.status.terminal import draw_status
     from gpuplan.reports.formatting import sentence
 
-    found = read_status(settings, time.time())
+    found = read_status(settings, time.time(), configuration.error)
     if as_json:
         print(json.dumps(found.model_dump(mode="json")))
     else:
         Console(highlight=False).print(draw_status(found))
-        warn(sentence(warning, found.time) for warning in found.warnings)
+        # Loading has already warned of the configuration.
+        warn(sentence(warning, found.time) for warning in found.warnings if not warning.startswith(FALLBACK))
 
 
 def explain(
@@ -35,7 +37,7 @@ def explain(
     as_json: AsJson = False,
 ) -> None:
     """Say when a job starts or ends, why it waits, and what gpuplan has done about it."""
-    settings = load_settings(config)
+    _, settings = load_last_good(config)
 
     from rich.console import Console
 
@@ -57,7 +59,7 @@ def compare(
     as_json: AsJson = False,
 ) -> None:
     """Set what gpuplan would have done in shadow mode beside what really happened."""
-    settings = load_settings(config)
+    _, settings = load_last_good(config)
 
     from gpuplan.cli.terminal import print_points, print_table
     from gpuplan.controller.status.shadow import compare_shadow

@@ -14,9 +14,10 @@ from filelock import FileLock
 from sqlalchemy import Engine
 
 from gpuplan.config.settings import Settings
+from gpuplan.controller.configuration import Configuration
 from gpuplan.integrations.interface import ReleaseResult
 from gpuplan.integrations.real_cluster import RealCluster
-from gpuplan.model.errors import GpuplanError, InputError
+from gpuplan.model.errors import GpuplanError
 from gpuplan.model.units import MINUTE
 from gpuplan.storage import state_folder
 from gpuplan.storage.audit import AuditRecord, add_audit_records
@@ -26,17 +27,20 @@ from gpuplan.storage.state_folder import Position, position
 # Audit records wait in this file until the event loop moves them into the database.
 SPOOL = "audit.jsonl"
 SPOOL_VERSION = 1
+# A loop that hangs while it holds the spool's lock must not hold up a release.
+SPOOL_WAIT_SECONDS = 5
 _VERBS: dict[Position, str] = {"running": "resume", "paused": "pause", "released": "release"}
 WATCHDOG_POLL_SECONDS = 10.0
 
 
 def switch_to(state_dir: Path, position: Position) -> None:
     """Pause, resume or release gpuplan, and record that an operator did."""
-    if position == "running" and state_folder.position(state_dir) == "released":
-        state_folder.forget_applied(state_dir)
+    was_released, now = state_folder.position(state_dir) == "released", time.time()
     state_folder.set_position(state_dir, position)
-    now = time.time()
-    _spool(state_dir, [AuditRecord(now, "apply", "operator", _VERBS[position], applied=now)])
+    with suppress(OSError):  # The switch is set, which a full disk must not hide.
+        if position == "running" and was_released:
+            state_folder.forget_applied(state_dir)
+        _spool(state_dir, [AuditRecord(now, "apply", "operator", _VERBS[position], applied=now)])
 
 
 def hand_back(settings: Settings, cause: str) -> ReleaseResult:
@@ -51,19 +55,19 @@ def hand_back(settings: Settings, cause: str) -> ReleaseResult:
     return released
 
 
-def watch(config: Path) -> Iterator[ReleaseResult]:
-    """The watchdog: hand the cluster back while the planner is silent, and yield each result. It never ends.
+def watch(configuration: Configuration) -> Iterator[ReleaseResult | None]:
+    """The watchdog: hand the cluster back while the planner is silent. It never ends.
 
-    It releases repeatedly, since new jobs still arrive held, and stops as soon as the planner is back.
+    It releases repeatedly, since new jobs still arrive held, and stops as soon as the planner is back. After
+    each look it yields the result, or None if it had no reason to release.
     """
-    settings, began = Settings.load(config), time.time()
+    began = time.time()
     while True:
-        with suppress(InputError):  # It may be half edited.
-            settings = Settings.load(config)
+        settings = configuration.load()
         state_dir, timeout = settings.state_dir, settings.schedule.watchdog_minutes * MINUTE
         is_silent = time.time() - max(state_folder.last_beat(state_dir, "planner") or 0, began) > timeout
-        if (switch := position(state_dir)) == "released" or (is_silent and switch == "running"):
-            yield hand_back(settings, "watchdog")
+        is_due = (switch := position(state_dir)) == "released" or (is_silent and switch == "running")
+        yield hand_back(settings, "watchdog") if is_due else None
         with suppress(GpuplanError, OSError):  # A full disk is just when it is needed.
             state_folder.beat(state_folder.writable_folder(state_dir), "watchdog")
         time.sleep(min(WATCHDOG_POLL_SECONDS, timeout / 3))
@@ -90,7 +94,7 @@ def _spool(state_dir: Path, records: Iterable[AuditRecord]) -> None:
 
 def _spool_lock(state_dir: Path) -> FileLock:
     """Open to all who can reach the folder, since an operator may be root while the planner is not."""
-    return FileLock(state_dir / "audit.lock", mode=0o666)
+    return FileLock(state_dir / "audit.lock", timeout=SPOOL_WAIT_SECONDS, mode=0o666)
 
 
 def _parse_record(line: str) -> AuditRecord | None:

@@ -8,19 +8,23 @@ import math
 import sys
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import lru_cache
 from pathlib import Path
 from threading import Thread
 
 from gpuplan.config.settings import Settings
+from gpuplan.controller.configuration import Configuration
 from gpuplan.controller.handover import hand_back, store_spooled
+from gpuplan.controller.remote_switch import answer_request
 from gpuplan.controller.writer import Committed, react
 from gpuplan.installation import Installation, open_installation
-from gpuplan.model.errors import GpuplanError, InputError
+from gpuplan.model.errors import GpuplanError
 from gpuplan.model.snapshot import Snapshot
 from gpuplan.model.units import MINUTE, Instant
-from gpuplan.storage.state_folder import Position, position
+from gpuplan.storage.failures import forget_failures, note_failure
+from gpuplan.storage.presence import planner_present
+from gpuplan.storage.state_folder import Position, beat, position
 from gpuplan.training.champions import Models, load_models
 
 RELOAD_MODELS_EVERY = REPEAT_WARNINGS_EVERY = 10 * MINUTE
@@ -35,7 +39,10 @@ log = logging.getLogger("gpuplan")
 def main() -> None:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     log.setLevel(logging.INFO)
-    run(Path(sys.argv[1]))
+    try:
+        run(Path(sys.argv[1]))
+    except GpuplanError as error:
+        sys.exit(f"error: {error}")
 
 
 def run(config: Path) -> None:
@@ -49,7 +56,7 @@ def run(config: Path) -> None:
             _warn_sparingly(str(error))
         except Exception:  # Whatever went wrong, the cluster must not be left unattended for it.
             log.exception("The cycle failed, and will be tried again.")
-            time.sleep(10 * loop.settings.schedule.poll_seconds)
+            time.sleep(min(10 * loop.settings.schedule.poll_seconds, MINUTE))
         time.sleep(loop.settings.schedule.poll_seconds)
 
 
@@ -57,9 +64,10 @@ class EventLoop:
     """What lasts between polls: the settings, the open installation, the models and the last snapshot."""
 
     def __init__(self, config: Path, clock: Callable[[], Instant] = time.time) -> None:
-        self.settings = Settings.load(config)
-        self._config, self._clock = config, clock
+        self._configuration, self._clock = Configuration(config), clock
+        self.settings = self._configuration.load()
         self._opened = ExitStack()
+        self._presence: ExitStack | None = None
         self._installation: Installation | None = None
         self._models, self._models_due = Models(), 0.0
         self._loading: Thread | None = None
@@ -69,11 +77,29 @@ class EventLoop:
 
     def tick(self) -> Committed | None:
         """Poll once, and commit if anything happened. After an error, the next tick starts afresh."""
+        try:
+            committed = self._poll()
+        except Exception as error:
+            said = str(error) if isinstance(error, GpuplanError) else f"{error!r}. See the event loop's log."
+            note_failure(self.settings.state_dir, said, self._clock())
+            raise
+        forget_failures(self.settings.state_dir)
+        return committed
+
+    def close(self) -> None:
+        self._start_afresh()
+        if self._presence:
+            self._presence.close()
+            self._presence = None
+
+    def _poll(self) -> Committed | None:
+        self._show_presence()
         self._reload_settings()
         try:
             if self._position == "released":
                 hand_back(self.settings, "released")
             installation = self._installation or self._open()
+            answer_request(installation)
             try:
                 store_spooled(installation.engine, self.settings.state_dir)
             except OSError as error:
@@ -84,10 +110,19 @@ class EventLoop:
             return committed
         except Exception:
             with self._opened.pop_all():  # The database then explains its own errors.
-                self.close()
+                self._start_afresh()
                 raise
 
-    def close(self) -> None:
+    def _show_presence(self) -> None:
+        """Let commands see that a planner runs here, and `up` that the loop does not hang."""
+        with suppress(GpuplanError, OSError):  # A released cluster is handed back even so.
+            if not self._presence:
+                presence = ExitStack()
+                presence.enter_context(planner_present(self.settings.state_dir))
+                self._presence = presence
+            beat(self.settings.state_dir, "loop")
+
+    def _start_afresh(self) -> None:
         self._installation = self._seen = None
         self._opened.close()
 
@@ -97,13 +132,13 @@ class EventLoop:
 
     def _reload_settings(self) -> None:
         """Follow a change to the configuration, or a pause, resume or release."""
-        try:
-            settings = Settings.load(self._config)
-        except InputError as error:  # It may be half edited.
-            settings = self.settings
-            _warn_sparingly(f"The last good configuration stays in use. {error}")
-        if (settings, now := position(settings.state_dir)) != (self.settings, self._position):
+        settings = self._configuration.load()
+        if self._configuration.warning:
+            _warn_sparingly(self._configuration.warning)
+        if settings.state_dir != self.settings.state_dir:
             self.close()
+        if (settings, now := position(settings.state_dir)) != (self.settings, self._position):
+            self._start_afresh()
             self.settings, self._position, self._models = settings, now, self._models.without_cache()
 
     def _cause(self, snapshot: Snapshot) -> str | None:

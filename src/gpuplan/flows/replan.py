@@ -14,6 +14,8 @@ from prefect.client.schemas.filters import FlowFilter, FlowFilterName
 from prefect.runtime import deployment
 
 from gpuplan.config.settings import Settings
+from gpuplan.controller.configuration import Configuration
+from gpuplan.controller.remote_switch import answer_request
 from gpuplan.controller.sampling import keep_samples
 from gpuplan.controller.solving import announce, propose, step_ahead
 from gpuplan.controller.status.dashboard import store_accuracy
@@ -99,7 +101,8 @@ def replan(config: str) -> Replan:
 
     A scheduled run shortly before a step solves for that step, and waits for it. Any other solves for now.
     """
-    settings, logger = Settings.load(Path(config)), get_run_logger()
+    configuration, logger = Configuration(Path(config)), get_run_logger()
+    settings = configuration.load()
     with open_installation(settings, read_only=True) as installation:
         step_start = step_ahead(settings, installation.clock()) if deployment.id else None
         if step_start:
@@ -108,8 +111,9 @@ def replan(config: str) -> Replan:
         proposal = as_task("solve", propose, installation, models, step_start)
         while step_start and (left := step_start - installation.clock()) > 0:
             time.sleep(left)
-        committed = as_task("commit", _commit, Path(config), models)
+        committed = as_task("commit", _commit, configuration, models)
         done = _outcome(installation, models, proposal, committed)
+        done = done.warned(*filter(None, [configuration.warning]))
         done = _handle_drift(config, installation, done)
         try:
             as_task("keep samples", keep_samples, installation)
@@ -125,9 +129,10 @@ def replan(config: str) -> Replan:
     return done
 
 
-def _commit(config: Path, models: Models) -> Committed:
+def _commit(configuration: Configuration, models: Models) -> Committed:
     """Read the configuration again and commit: applying may have been switched off during the solve."""
-    with open_installation(Settings.load(config)) as installation:
+    with open_installation(configuration.load()) as installation:
+        answer_request(installation)
         return commit(installation, models.without_cache())
 
 

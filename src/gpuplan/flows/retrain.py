@@ -10,6 +10,7 @@ from prefect import flow, get_client, get_run_logger
 from prefect.client.schemas import filters
 
 from gpuplan.config.settings import Settings
+from gpuplan.controller.configuration import Configuration
 from gpuplan.flows import as_task
 from gpuplan.installation import open_installation
 from gpuplan.model.units import DAY, Instant
@@ -27,7 +28,10 @@ FLOW_RUNS_KEPT = 14 * DAY
 @flow(name="retrain", persist_result=False)
 def retrain(config: str) -> list[Retrained]:
     """Backtest, log and register each forecaster, and promote it if it is better. Then prune old records."""
-    settings = Settings.load(Path(config))
+    configuration = Configuration(Path(config))
+    settings = configuration.load()
+    if configuration.warning:
+        get_run_logger().warning("%s", configuration.warning)
     try:
         return _retrain(settings)
     finally:

@@ -13,7 +13,7 @@ from prefect.runner import Runner
 from prefect.schedules import Interval
 from prefect.types.entrypoint import EntrypointType
 
-from gpuplan.config.settings import Settings
+from gpuplan.controller.configuration import Configuration
 from gpuplan.controller.supervision.servers import require_prefect
 from gpuplan.flows.replan import replan
 from gpuplan.flows.retrain import retrain
@@ -31,7 +31,7 @@ async def serve(config: Path, start_id: str) -> None:
 
     `start_id` is the same for each restart within one `up`, so that only the first start retrains at once.
     """
-    settings = Settings.load(config)
+    settings = Configuration(config).load()
     runner = Runner(name="gpuplan", query_seconds=POLL_SECONDS, prefetch_seconds=0)
     ahead = EPOCH - timedelta(seconds=settings.solve_lead_seconds)
     for flow, seconds, anchor in (

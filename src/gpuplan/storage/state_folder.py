@@ -3,10 +3,12 @@
 They are files so that `pause`, `release` and the watchdog work while the database is down.
 """
 
-import os
+import shutil
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, TypeVar
+from uuid import uuid4
 
 from pydantic import BaseModel, ValidationError
 
@@ -19,9 +21,14 @@ from gpuplan.model.units import Instant
 OperatingMode: TypeAlias = Literal["apply", "shadow"]
 # The operator's switch, as `gpuplan resume`, `pause` and `release` set it.
 Position: TypeAlias = Literal["running", "paused", "released"]
-HeartbeatSource: TypeAlias = Literal["planner", "watchdog"]
+# The planner beats when it has seen the cluster. The loop and the flow runner beat unless they hang.
+HeartbeatSource: TypeAlias = Literal["planner", "watchdog", "loop", "flows"]
+RecordT = TypeVar("RecordT", bound=BaseModel)
 
 APPLIED = "applied.json"
+SWITCH = "switch.json"
+# A full disk still takes empty files. An empty switch is paused, or released if this one lies beside it.
+RELEASED = "switch.released"
 
 
 class _Switch(BaseModel):
@@ -47,10 +54,32 @@ def writable_folder(folder: Path) -> Path:
     return folder
 
 
+def read_record(path: Path, kind: type[RecordT]) -> RecordT | None:
+    """A small JSON file's content, or None if it is missing or damaged."""
+    try:
+        return kind.model_validate_json(path.read_bytes())
+    except (OSError, ValueError):
+        return None
+
+
+def write_record(path: Path, record: BaseModel | None) -> None:
+    """Replace a file in one step, with the record as JSON or with an empty one."""
+    draft = path.with_name(f"{path.name}.{uuid4().hex}.draft")
+    try:
+        draft.write_bytes(record.model_dump_json().encode() if record else b"")
+        draft.replace(path)
+    finally:
+        with suppress(OSError):
+            draft.unlink()
+
+
 def position(state_dir: Path) -> Position:
     """The operator's switch. One that cannot be read counts as paused, since somebody set it."""
     try:
-        return _Switch.model_validate_json((state_dir / "switch.json").read_bytes()).position
+        content = (state_dir / SWITCH).read_bytes()
+        if not content and (state_dir / RELEASED).exists():
+            return "released"
+        return _Switch.model_validate_json(content).position
     except FileNotFoundError:
         return "running"
     except (OSError, ValidationError):
@@ -58,9 +87,32 @@ def position(state_dir: Path) -> Position:
 
 
 def set_position(state_dir: Path, position: Position) -> None:
-    draft = writable_folder(state_dir) / f"switch.{os.getpid()}.draft"
-    draft.write_text(_Switch(position=position).model_dump_json())
-    draft.replace(state_dir / "switch.json")
+    """Set the operator's switch, on a full disk too."""
+    switch, released = state_dir / SWITCH, state_dir / RELEASED
+    try:
+        state_dir.mkdir(parents=True, exist_ok=True)
+        if position != "released":
+            released.unlink(missing_ok=True)
+        with suppress(OSError):
+            return write_record(switch, _Switch(position=position))
+        if position == "running":
+            return switch.unlink(missing_ok=True)
+        if position == "released":
+            released.touch()
+        write_record(switch, None)
+    except OSError as error:
+        raise GpuplanError(
+            f"{switch}: cannot be written ({error.strerror}). Check the disk's space and permissions."
+        ) from None
+
+
+def carry_over(old_dir: Path, new_dir: Path) -> None:
+    """Take the switch and what was applied to a new state folder, so that a move undoes no pause."""
+    for name in (RELEASED, SWITCH, APPLIED):
+        old, new = old_dir / name, new_dir / name
+        if old.exists() and not (new.exists() and new.stat().st_mtime >= old.stat().st_mtime):
+            new_dir.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(old, new)
 
 
 def operating_modes(settings: Settings) -> tuple[OperatingMode, ...]:
@@ -96,9 +148,7 @@ def note_applied(settings: Settings) -> None:
     queues = known.queues | settings.applied_queues
     services = known.services | {service.name for service in settings.services if service.apply}
     if (queues, services) != (known.queues, known.services):
-        draft = settings.state_dir / "applied.draft"
-        draft.write_text(_Applied(queues=queues, services=services).model_dump_json())
-        draft.replace(settings.state_dir / APPLIED)
+        write_record(settings.state_dir / APPLIED, _Applied(queues=queues, services=services))
 
 
 def forget_applied(state_dir: Path) -> None:
@@ -112,12 +162,12 @@ def as_ever_applied(settings: Settings) -> Settings:
     services = (
         s.model_copy(update={"apply": s.apply or s.name in known.services}) for s in settings.services
     )
-    queues = (QueueSettings(name=name, apply=True) for name in sorted(names))
+    queues = (
+        (settings.queue(name) or QueueSettings(name=name)).model_copy(update={"apply": True})
+        for name in sorted(names)
+    )
     return settings.model_copy(update={"queues": tuple(queues), "services": tuple(services)})
 
 
 def _applied(state_dir: Path) -> _Applied:
-    try:
-        return _Applied.model_validate_json((state_dir / APPLIED).read_bytes())
-    except (OSError, ValueError):
-        return _Applied()
+    return read_record(state_dir / APPLIED, _Applied) or _Applied()

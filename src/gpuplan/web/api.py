@@ -24,13 +24,17 @@ class AuditLog(views.Versioned):
     entries: list[views.AuditEntry]
 
 
-def api_routes(settings: Callable[[], Settings], clock: Callable[[], Instant]) -> APIRouter:
+def api_routes(
+    settings: Callable[[], Settings],
+    clock: Callable[[], Instant],
+    configuration_error: Callable[[], str | None],
+) -> APIRouter:
     router = APIRouter(prefix="/api/v1")
 
     @router.get("/status")
     def status() -> views.Status:
         """The same as `gpuplan status --json`."""
-        return read_status(settings(), clock())
+        return read_status(settings(), clock(), configuration_error())
 
     @router.get("/jobs")
     def jobs(state: views.JobState | None = None, team: str | None = None) -> JobList:

@@ -30,33 +30,48 @@ HEADERS = {
 
 
 class Health(Versioned):
-    """Whether the planner is alive and the database can be read."""
+    """Whether each part is well: the heartbeat, the database, the configuration file and the cycles."""
 
     planner: bool
     database: bool
+    configuration: bool
+    cycles: bool
 
 
-def create_app(settings: Callable[[], Settings], clock: Callable[[], Instant] = time.time) -> FastAPI:
-    """Build the application. `settings` gives the configuration in force. The database may be down."""
+def create_app(
+    settings: Callable[[], Settings],
+    clock: Callable[[], Instant] = time.time,
+    configuration_error: Callable[[], str | None] = lambda: None,
+) -> FastAPI:
+    """Build the application. The database may be down.
+
+    `settings` gives the configuration in force, and `configuration_error` then gives its file's fault.
+    """
     # FastAPI's own documentation pages load their scripts from another host.
     app = FastAPI(title="gpuplan", version="1", docs_url=None, redoc_url=None)
     _guard(app, settings())
-    app.include_router(api_routes(settings, clock))
-    app.include_router(page_routes(settings, clock))
+    app.include_router(api_routes(settings, clock, configuration_error))
+    app.include_router(page_routes(settings, clock, configuration_error))
     app.mount("/static", StaticFiles(packages=[("gpuplan.web", "static"), ("gpuplan.reports", "static")]))
 
     def probe() -> tuple[Status, bool]:
         try:
-            return read_status(settings(), clock()), True
+            return read_status(settings(), clock(), configuration_error()), True
         except GpuplanError:
-            return read_basic_status(settings(), clock()), False
+            return read_basic_status(settings(), clock(), configuration_error()), False
 
     @app.get("/health", responses={503: {"model": Health}})
     def health(response: Response) -> Health:
-        """503 if the planner is silent or the database is down. It needs no token."""
+        """503 unless every part is well. It needs no token."""
         status, database_up = probe()
-        response.status_code = 200 if status.planner.alive and database_up else 503
-        return Health(planner=status.planner.alive, database=database_up)
+        parts = {
+            "planner": status.planner.alive,
+            "database": database_up,
+            "configuration": status.configuration_error is None,
+            "cycles": status.failing is None,
+        }
+        response.status_code = 200 if all(parts.values()) else 503
+        return Health.model_validate(parts)
 
     @app.get("/metrics", response_class=PlainTextResponse)
     def metrics() -> Response:

@@ -15,6 +15,7 @@ from gpuplan.controller.status.source import NotStartedError, open_source
 from gpuplan.controller.status.views import MODES, SOLVERS, Accuracy, JobView, Status
 from gpuplan.model.errors import GpuplanError
 from gpuplan.model.units import Instant
+from gpuplan.model.wording import listed
 from gpuplan.reports import formatting
 from gpuplan.reports.formatting import ago, span
 from gpuplan.reports.plan_chart import plan_chart
@@ -34,28 +35,32 @@ _PAGES.filters |= {"commas": "{:,}".format, "solver": SOLVERS.get}
 _PAGES.filters |= {name: getattr(formatting, name) for name in ("ago", "clock", "local", "sentence", "span")}
 
 
-def page_routes(settings: Callable[[], Settings], clock: Callable[[], Instant]) -> APIRouter:
+def page_routes(
+    settings: Callable[[], Settings],
+    clock: Callable[[], Instant],
+    configuration_error: Callable[[], str | None],
+) -> APIRouter:
     router = APIRouter(include_in_schema=False)
 
     @router.get("/")
     def overview(by: str = "") -> HTMLResponse:
-        return _overview(settings(), clock(), by)
+        return _overview(settings(), clock(), configuration_error(), by)
 
     @router.get("/queue")
     def queue(q: str = "", page: int = 1) -> HTMLResponse:
-        return _queue(settings(), clock(), q, page)
+        return _queue(settings(), clock(), configuration_error(), q, page)
 
     return router
 
 
-def _overview(settings: Settings, now: Instant, by: str) -> HTMLResponse:
+def _overview(settings: Settings, now: Instant, configuration_error: str | None, by: str) -> HTMLResponse:
     try:
         with open_source(settings, now) as source:
-            status, data = status_of(source), read_dashboard(source)
+            status, data = status_of(source, configuration_error), read_dashboard(source)
     except NotStartedError:
-        status, data = read_basic_status(settings, now), DashboardData()
+        status, data = read_basic_status(settings, now, configuration_error), DashboardData()
     except GpuplanError as error:
-        return _unavailable(settings, now, error)
+        return _unavailable(settings, now, configuration_error, error)
     layout = data.layout
     seconds = layout.step_seconds if layout else settings.step_seconds
     return _render(
@@ -70,19 +75,26 @@ def _overview(settings: Settings, now: Instant, by: str) -> HTMLResponse:
     )
 
 
-def _queue(settings: Settings, now: Instant, query: str, page: int) -> HTMLResponse:
+def _queue(
+    settings: Settings, now: Instant, configuration_error: str | None, query: str, page: int
+) -> HTMLResponse:
     try:
-        status = read_status(settings, now)
+        status = read_status(settings, now, configuration_error)
     except GpuplanError as error:
-        return _unavailable(settings, now, error)
+        return _unavailable(settings, now, configuration_error, error)
     terms = query.casefold().split()
     found = [job for job in status.jobs if all(term in _text_of(job) for term in terms)]
     found.sort(key=lambda job: (job.id != query, job.started is not None))
     pages = max(1, math.ceil(len(found) / JOBS_ON_A_PAGE))
     page = min(max(1, page), pages)
     jobs = found[(page - 1) * JOBS_ON_A_PAGE : page * JOBS_ON_A_PAGE]
-    shown = {"query": query, "found": len(found), "jobs": jobs, "page": page, "pages": pages}
+    counts = {"found": _count(found), "total": _count(status.jobs)}
+    shown = {"query": query, "jobs": jobs, "page": page, "pages": pages, **counts}
     return _render("queue.html", settings, status, **shown)
+
+
+def _count(jobs: list[JobView]) -> int:
+    return sum(1 + job.unlisted for job in jobs)
 
 
 def _text_of(job: JobView) -> str:
@@ -90,8 +102,10 @@ def _text_of(job: JobView) -> str:
     return " ".join(filter(None, (*fields, *job.nodes))).casefold()
 
 
-def _unavailable(settings: Settings, now: Instant, error: GpuplanError) -> HTMLResponse:
-    status = read_basic_status(settings, now)
+def _unavailable(
+    settings: Settings, now: Instant, configuration_error: str | None, error: GpuplanError
+) -> HTMLResponse:
+    status = read_basic_status(settings, now, configuration_error)
     page = _render("unavailable.html", settings, status, error=error, tiles=_tiles(settings, status, None))
     page.status_code = 503
     return page
@@ -119,7 +133,9 @@ class Tile(NamedTuple):
 
 def _tiles(settings: Settings, status: Status, data: DashboardData | None) -> list[Tile]:
     """`data` is None while the database is down."""
-    basic = [Tile("Mode", status.mode.capitalize(), MODES[status.mode]), _planner(status), _watchdog(status)]
+    basic = [_mode(status), _planner(status), _watchdog(status)]
+    if status.configuration_error:
+        basic.insert(0, Tile("Configuration", "Broken", "The last good one is in force.", "bad"))
     if data is None or data.layout is None:
         return basic
     accuracy = [_accuracy(measured, status.time) for measured in data.accuracy]
@@ -128,8 +144,17 @@ def _tiles(settings: Settings, status: Status, data: DashboardData | None) -> li
     return basic + planning + (accuracy or [unmeasured])
 
 
+def _mode(status: Status) -> Tile:
+    applied = [f"{queue.name} is {queue.handling}" for queue in status.queues if queue.mode == "apply"]
+    note = f"Queue {listed(applied)}." if applied else MODES[status.mode]
+    return Tile("Mode", status.mode.capitalize(), note)
+
+
 def _planner(status: Status) -> Tile:
     heartbeat = status.planner
+    if failing := status.failing:
+        note = f"{failing.count:,} cycles in a row, the first {ago(failing.since, status.time)}."
+        return Tile("Planner", "Failing", note, "bad")
     if heartbeat.last_beat is None:
         return Tile("Planner", "Not started", "It has never run.")
     note = f"Last heard {ago(heartbeat.last_beat, status.time)}."

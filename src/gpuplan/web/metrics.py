@@ -28,6 +28,9 @@ class StatusMetrics(Collector):
         yield _gauge("database_up", "Whether the database can be read.", self.database_up)
         yield _gauge("planner_up", "Whether the planner's heartbeat is fresh.", status.planner.alive)
         yield _gauge("watchdog_up", "Whether the watchdog's heartbeat is fresh.", status.watchdog.alive)
+        is_valid, failed = status.configuration_error is None, status.failing.count if status.failing else 0
+        yield _gauge("configuration_valid", "0 while the last good configuration stands in.", is_valid)
+        yield _gauge("failing_cycles", "Cycles that have failed in a row, from the second on.", failed)
         yield _gauges(
             "mode", "1 for the mode in force.", {m: m == status.mode for m in get_args(InstallationMode)}
         )
@@ -55,6 +58,8 @@ class StatusMetrics(Collector):
         for job in self.status.jobs:
             jobs[job.state] += 1
             gpus[job.state] += job.gpus
+            jobs["waiting"] += job.unlisted
+            gpus["waiting"] += job.unlisted * job.gpus
         states = [state for state in get_args(JobState) if state != "ended"]
         yield _gauges("jobs", "Jobs in each state.", {s: jobs[s] for s in states}, "state")
         yield _gauges("job_gpus", "GPUs that they hold or ask for.", {s: gpus[s] for s in states}, "state")

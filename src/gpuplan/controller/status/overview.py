@@ -5,6 +5,7 @@ from dataclasses import asdict
 from difflib import get_close_matches
 
 from gpuplan.config.settings import Settings
+from gpuplan.controller.configuration import FALLBACK
 from gpuplan.controller.status import views
 from gpuplan.controller.status.source import (
     NotStartedError,
@@ -21,12 +22,15 @@ from gpuplan.model.jobs import Attempt, JobSpec
 from gpuplan.model.units import MINUTE, Instant, iso
 from gpuplan.storage import state_folder
 from gpuplan.storage.audit import read_audit
+from gpuplan.storage.failures import read_failures
 from gpuplan.storage.journal import StoredCycle
 from gpuplan.storage.state_folder import OperatingMode, operating_modes
 
 OBSERVED = "gpuplan only observes it: its cluster manager decides when it starts."
 WOULD_START = "gpuplan would start it now, but in shadow mode it changes nothing."
 
+# One failed cycle may be a passing fault.
+FAILURES_REPORTED = 2
 MOST_ENTRIES = 200
 IDS_SEARCHED = 2000
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
@@ -36,29 +40,44 @@ class UnknownJobError(InputError):
     """No job has this id. The message names the nearest ids."""
 
 
-def read_status(settings: Settings, now: Instant) -> views.Status:
-    """The whole installation at a glance. Before the first cycle, it has only a warning that says so."""
+def read_status(settings: Settings, now: Instant, configuration_error: str | None = None) -> views.Status:
+    """The whole installation at a glance. Before the first cycle, a warning says that it has no plan."""
     try:
         with open_source(settings, now) as source:
-            return status_of(source)
+            return status_of(source, configuration_error)
     except NotStartedError:
-        return _not_started(read_basic_status(settings, now))
+        return _not_started(read_basic_status(settings, now, configuration_error))
 
 
-def status_of(source: StatusSource) -> views.Status:
-    status = read_basic_status(source.settings, source.now)
+def status_of(source: StatusSource, configuration_error: str | None = None) -> views.Status:
+    status = read_basic_status(source.settings, source.now, configuration_error)
     return _with_plan(status, source) if source.states else _not_started(status)
 
 
-def read_basic_status(settings: Settings, now: Instant) -> views.Status:
-    """The part of the status that needs no database: the mode and the heartbeats."""
-    position = state_folder.position(settings.state_dir)
+def read_basic_status(settings: Settings, now: Instant, configuration_error: str | None) -> views.Status:
+    """The part of the status that needs no database: the mode, the heartbeats and the planner's faults."""
+    position, failures = state_folder.position(settings.state_dir), read_failures(settings.state_dir)
+    failing, warnings = None, []
+    if failures and failures.count >= FAILURES_REPORTED:
+        failing = views.FailingCycles(count=failures.count, since=failures.since, error=failures.error)
+        since = iso(round(failures.since))
+        warnings.append(f"The last {failures.count:,} cycles have failed, since {since}. {failures.error}")
+    if configuration_error:
+        warnings.append(f"{FALLBACK} {' '.join(configuration_error.splitlines())}")
+    applied = settings.applied_queues if position == "running" else set()
     return views.Status(
         time=now,
         mode=operating_modes(settings)[0] if position == "running" else position,
         synthetic=not settings.managers,
         planner=_heartbeat(settings, "planner", now),
         watchdog=_heartbeat(settings, "watchdog", now),
+        configuration_error=configuration_error,
+        failing=failing,
+        queues=[
+            views.QueueView(name=q.name, mode="apply" if q.name in applied else "shadow", control=q.control)
+            for q in (settings.queues if settings.managers else ())
+        ],
+        warnings=warnings,
     )
 
 
@@ -148,11 +167,12 @@ class LiveJobs:
         backoff = self._context.scheduler_state.backoffs.get(job.id)
         control = self._mode if job.managed else "observed"
         shown = views.BackoffView(**asdict(backoff)) if backoff else None
-        return _job_view(job, state, control=control, backoff=shown, **known)
+        unlisted = self._context.snapshot.unlisted.get(job.id, 0)
+        return _job_view(job, state, control=control, backoff=shown, unlisted=unlisted, **known)
 
 
 def _not_started(status: views.Status) -> views.Status:
-    return status.model_copy(update={"warnings": [str(NotStartedError())]})
+    return status.model_copy(update={"warnings": [*status.warnings, str(NotStartedError())]})
 
 
 def _heartbeat(settings: Settings, name: state_folder.HeartbeatSource, now: Instant) -> views.Heartbeat:
@@ -163,6 +183,9 @@ def _heartbeat(settings: Settings, name: state_folder.HeartbeatSource, now: Inst
 
 def _with_plan(status: views.Status, source: StatusSource) -> views.Status:
     context, solve = source.state.context, source.journal.last_solve()
+    jobs = LiveJobs(source.state, source.mode).all()
+    # The tasks behind an array's last listed one still wait when that one has just been started.
+    waiting = [(job.unlisted + (job.started is None), job.gpus) for job in jobs]
     known = {
         "cycle": context.snapshot.time,
         "solve": solve and solve.proposal.time,
@@ -170,15 +193,17 @@ def _with_plan(status: views.Status, source: StatusSource) -> views.Status:
         "decided_by": context.scheduler_state.plan.by,
         "gpus": sum(node.gpus for node in context.snapshot.nodes),
         "services": _services(source),
-        "jobs": LiveJobs(source.state, source.mode).all(),
-        "warnings": [*_alarms(status), *map(steps_as_times(context), context.warnings)],
+        "jobs": jobs,
+        "waiting_jobs": sum(count for count, _ in waiting),
+        "waiting_gpus": sum(count * gpus for count, gpus in waiting),
+        "warnings": [*status.warnings, *_alarms(status), *map(steps_as_times(context), context.warnings)],
     }
     return status.model_copy(update=known)
 
 
 def _alarms(status: views.Status) -> list[str]:
     alarms = []
-    if not status.planner.alive:
+    if not (status.planner.alive or status.failing):
         alarms.append("The planner is silent, so this may be out of date. Start it with `gpuplan up`.")
     if status.mode in ("apply", "paused") and not (status.watchdog.alive or status.synthetic):
         alarms.append("No watchdog would release held jobs if the planner died. Run `gpuplan watchdog`.")

@@ -31,7 +31,10 @@ def draw_status(status: views.Status) -> Group:
         "Mode": f"{status.mode}: {views.MODES[status.mode]}",
         "Cluster": "simulated, with synthetic jobs and demand" if status.synthetic else "",
         "Time": f"{local(now):%Y-%m-%d %H:%M %Z}",
+        "Queues": "; ".join(f"{queue.name} is {queue.handling}" for queue in status.queues),
+        "Configuration": status.configuration_error and "BROKEN: the last good one is in force",
         "Planner": _heartbeat(status.planner, now),
+        "Cycles": f"FAILING since {clock(status.failing.since, now)}" if status.failing else None,
         "Watchdog": _heartbeat(status.watchdog, now),
         "Last cycle": ago(status.cycle, now),
         "Last solve": ago(status.solve, now) + gap,
@@ -50,7 +53,7 @@ def draw_status(status: views.Status) -> Group:
             [_running(job, now) for job in running[:MOST_JOBS]],
         ),
         *_table(
-            f"Waiting: {len(waiting):,}",
+            f"Waiting: {status.waiting_jobs:,}",
             ("Job", "GPUs", "Waited", "Starts", "Why"),
             [_waiting(job, now) for job in waiting[:MOST_JOBS]],
         ),
@@ -71,6 +74,7 @@ def draw_job(detail: views.JobDetail) -> Group:
         "Team": job.team,
         "Queue": job.queue,
         "State": job.state.replace("_", " ") + outcome,
+        "Behind it": f"{job.unlisted:,} more tasks of its array" * bool(job.unlisted),
         "Run by": job.control and CONTROLS[job.control],
         "GPUs": f"{job.gpus:,} on {_nodes(job.nodes)}" if job.nodes else f"{job.gpus:,}",
         "Submitted": clock(job.submitted, now),
@@ -124,7 +128,8 @@ def _running(job: views.JobView, now: Instant) -> list[str]:
 
 def _waiting(job: views.JobView, now: Instant) -> list[str]:
     waited, reason = span(now - job.submitted), sentence(job.reason or "", now)
-    return [job.id, str(job.gpus), waited, _start(job, now), reason]
+    more = f" and {job.unlisted:,} more" * bool(job.unlisted)
+    return [job.id + more, str(job.gpus), waited, _start(job, now), reason]
 
 
 def _start(job: views.JobView, now: Instant) -> str:

@@ -22,6 +22,7 @@ MODES = {
     "paused": "gpuplan changes nothing, and held jobs stay held, until `gpuplan resume`.",
     "released": "the cluster managers decide alone, until `gpuplan resume`.",
 }
+QUEUE_CONTROLS = {"hold": "applied by holding its jobs", "priority": "applied by priority"}
 SOLVERS = {"heuristic": "the heuristic", "milp": "the MILP"}
 
 
@@ -61,7 +62,10 @@ class StartRange(View):
 
 
 class JobView(View):
-    """One job. `nodes` are those that it has now. `end` is the plan's forecast, unless it has ended."""
+    """One job. `nodes` are those that it has now. `end` is the plan's forecast, unless it has ended.
+
+    `unlisted` is how many more tasks of its array wait behind it, which have no view of their own.
+    """
 
     id: str
     state: JobState
@@ -79,6 +83,27 @@ class JobView(View):
     outcome: str | None = None
     reason: str | None = None
     backoff: BackoffView | None = None
+    unlisted: int = 0
+
+
+class QueueView(View):
+    """One listed queue: whether gpuplan applies to it, and how."""
+
+    name: str
+    mode: Literal["apply", "shadow"]
+    control: Literal["hold", "priority"]
+
+    @property
+    def handling(self) -> str:
+        return "in shadow" if self.mode == "shadow" else QUEUE_CONTROLS[self.control]
+
+
+class FailingCycles(View):
+    """The cycles that have failed in a row, and the last one's error."""
+
+    count: int
+    since: Time
+    error: str
 
 
 class ServiceStep(View):
@@ -108,7 +133,9 @@ class Status(Versioned):
     """The whole installation: its mode, its health, its services and its live jobs.
 
     `cycle` and `solve` are when the last of each began; a solve that failed does not count. `decided_by` is
-    the solver whose plan is in force. `synthetic` means the simulated cluster.
+    the solver whose plan is in force. `synthetic` means the simulated cluster. `configuration_error` says
+    why the last good configuration stands in for the file. `waiting_jobs` and `waiting_gpus` include the
+    array tasks that `jobs` does not list.
     """
 
     time: Time
@@ -116,6 +143,9 @@ class Status(Versioned):
     synthetic: bool
     planner: Heartbeat
     watchdog: Heartbeat
+    configuration_error: str | None = None
+    failing: FailingCycles | None = None
+    queues: list[QueueView] = []
     cycle: Time | None = None
     solve: Time | None = None
     gap: float | None = None
@@ -123,6 +153,8 @@ class Status(Versioned):
     gpus: int = 0
     services: list[ServiceView] = []
     jobs: list[JobView] = []
+    waiting_jobs: int = 0
+    waiting_gpus: int = 0
     warnings: list[str] = []
 
 

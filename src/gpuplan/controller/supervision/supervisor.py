@@ -15,6 +15,7 @@ from gpuplan.controller.supervision.processes import POLL_SECONDS, ChildProcess,
 from gpuplan.controller.supervision.servers import HOST, claim_server, publish_address
 from gpuplan.model.errors import GpuplanError, InputError, OutageError
 from gpuplan.storage.database import open_database
+from gpuplan.storage.presence import planner_present
 from gpuplan.storage.state_folder import position, writable_folder
 
 
@@ -30,6 +31,7 @@ def start_all(config: Path, settings: Settings) -> Iterator[None]:
         started.enter_context(_lock_out_other_ups(settings.state_dir))
         _check_ports(config, settings)
         _check_database(settings)
+        started.enter_context(planner_present(settings.state_dir))
         if settings.prefect.url:
             servers.use_own_prefect(settings.prefect.url, settings.state_dir)
             launcher.prefect_answers.set()

@@ -1,0 +1,153 @@
+"""The emergency stop on a real Slurm: from another machine, on a full disk, and with a broken file."""
+
+import errno
+import os
+import subprocess
+from contextlib import closing, contextmanager, suppress
+from itertools import count
+from threading import Event, Thread
+
+import pytest
+
+from gpuplan.controller import loop as loop_module
+from gpuplan.controller import remote_switch
+from gpuplan.controller.loop import EventLoop
+from gpuplan.model.errors import GpuplanError
+from gpuplan.storage.state_folder import position
+from gpuplan.training.champions import Models
+from tests.compatibility.probes import run
+from tests.harness import GPUPLAN, gpuplan
+from tests.live.postgres_rig import database_url, postgres  # noqa: F401
+from tests.live.slurm_rig import slurm, slurm_rig  # noqa: F401
+
+# ruff: noqa: F811
+
+
+@pytest.fixture(autouse=True)
+def _no_champions(monkeypatch):
+    monkeypatch.setattr(loop_module, "load_models", lambda _: Models())
+
+
+@pytest.fixture
+def machine(slurm, tmp_path):
+    """Gives the configuration of a machine, which has a state folder of its own."""
+
+    def config(name, **more):
+        (tmp_path / name).mkdir()
+        return slurm.config(tmp_path / name, **more)
+
+    return config
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    (disk := tmp_path / "disk").mkdir()
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=4m,nr_inodes=200", "tmpfs", disk], check=True)
+    yield disk
+    subprocess.run(["umount", "--lazy", disk], check=True)
+
+
+@contextmanager
+def polling(loop):
+    stopping = Event()
+
+    def poll():
+        while not stopping.wait(0.2):
+            loop.tick()
+
+    (thread := Thread(target=poll)).start()
+    try:
+        yield
+    finally:
+        stopping.set()
+        thread.join()
+
+
+def ran_once(config):
+    with closing(EventLoop(config)) as loop:
+        assert loop.tick().mode == "apply"
+    return config
+
+
+def test_a_shared_database_carries_the_switch_to_the_live_planner(slurm, machine, database_url):
+    own, other = (machine(name, database={"url": database_url}) for name in ("own", "other"))
+    with closing(EventLoop(ran_once(own))) as loop, polling(loop):
+        assert "has confirmed it" in gpuplan(other.parent, "pause").stdout
+        assert position(loop.settings.state_dir) == "paused"
+        job = slurm.submit()
+        for command, expected in [("release", "released"), ("resume", "running")]:
+            result = gpuplan(other.parent, command)
+            assert (position(loop.settings.state_dir), "has confirmed" in result.stdout) == (expected, True)
+            slurm.wait_for("RUNNING", job)
+
+
+def test_a_planner_that_does_not_answer_fails_the_command_and_obeys_a_stop_later(
+    slurm, machine, database_url, monkeypatch
+):
+    monkeypatch.setattr(remote_switch, "ANSWER_SECONDS", 0)
+    own, other = (machine(name, database={"url": database_url}) for name in ("own", "other"))
+    ran_once(own)
+    job = slurm.submit()
+    for command in ("release", "resume"):
+        result = run(command, "-c", other)
+        assert (result.status, "has not confirmed" in result.err) == (1, True)
+        slurm.wait_for("RUNNING", job)
+        with closing(EventLoop(own)) as loop:
+            assert (loop.tick().mode, position(loop.settings.state_dir)) == ("shadow", "released")
+
+
+def test_with_the_database_down_only_the_planners_machine_is_sure(slurm, machine, database_url, postgres):
+    own, other = (machine(name, database={"url": database_url}) for name in ("own", "other"))
+    ran_once(own)
+    postgres.stop()
+    try:
+        for config, status in [(own, 0), (other, 1)]:
+            job = slurm.submit()
+            assert run("release", "-c", config).status == status
+            slurm.wait_for("RUNNING", job)
+    finally:
+        postgres.start()
+
+
+def test_with_nothing_shared_release_frees_the_jobs_and_fails(slurm, machine):
+    ran_once(machine("own"))
+    job, result = slurm.submit(), run("release", "-c", other := machine("other"))
+    assert (result.status, "could not be reached" in result.err) == (1, True)
+    slurm.wait_for("RUNNING", job)
+    assert "Nothing was held" not in run("release", "-c", other).out
+
+
+def test_a_watchdog_that_starts_on_a_broken_configuration_says_so_and_releases(slurm, machine):
+    config = ran_once(machine("own", schedule={"watchdog_minutes": 0.05}))
+    config.write_text("nodes: [")
+    job = slurm.submit()
+    with subprocess.Popen([GPUPLAN, "watchdog", "-c", config], stderr=subprocess.PIPE, text=True) as watchdog:
+        try:
+            assert "the last good one stays in force" in watchdog.stderr.readline()
+            slurm.wait_for("RUNNING", job)
+        finally:
+            watchdog.terminate()
+
+
+def test_on_a_full_disk_the_switch_works_and_with_no_inode_left_it_says_so(slurm, machine, small_disk):
+    config = ran_once(machine("own", state_dir=str(small_disk)))
+    with pytest.raises(OSError, match=os.strerror(errno.ENOSPC)):
+        (small_disk / "filler").write_bytes(bytes(5_000_000))
+    for command, expected in [("pause", "paused"), ("resume", "running"), ("release", "released")]:
+        result = gpuplan(config.parent, command)
+        assert (result.returncode, result.stderr, position(small_disk)) == (0, "", expected)
+    job = slurm.submit()
+    with closing(EventLoop(config)) as loop, pytest.raises(GpuplanError):
+        loop.tick()  # Its database fails, and it still lets new jobs go.
+    slurm.wait_for("RUNNING", job)
+
+    assert gpuplan(config.parent, "resume").returncode == 0
+    with suppress(OSError):
+        for number in count():
+            (small_disk / str(number)).touch()
+    job = slurm.submit()
+    for command in ("pause", "release"):
+        result = gpuplan(config.parent, command)
+        assert (result.returncode, "No space left on device" in result.stderr) == (1, True)
+        assert "Traceback" not in result.stderr
+    slurm.wait_for("RUNNING", job)
