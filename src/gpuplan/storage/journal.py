@@ -147,6 +147,11 @@ class Journal:
         with writing(self.engine) as connection:
             _put(connection, name, content)
 
+    def update(self, name: str, entries: Mapping[str, Any]) -> None:
+        """Change these entries of a document, and keep those that others have stored meanwhile."""
+        with writing(self.engine) as connection:
+            _put(connection, name, {**(_get(connection, name) or {}), **entries})
+
     def get(self, name: str) -> Any:
         with self.engine.connect() as connection:
             return _get(connection, name)
