@@ -87,6 +87,13 @@ class RunTimeCurves:
         """Change the model, so that every job is forecast anew."""
         self.forecaster.model, self._held, self._by_job, self._shared = model, {}, {}, {}
 
+    def forget_edited(self, snapshot: Snapshot) -> None:
+        """Have a waiting job forecast anew if its user has changed what the forecast rests on."""
+        for job in snapshot.waiting:
+            held = self._held.get(job.id)
+            if held and held.job != job and held.alike[:2] != (job.submitted, JobProfile.of(job)):
+                del self._held[job.id], self._by_job[job.id]
+
     def new_jobs(self, snapshot: Snapshot) -> list[JobSpec]:
         known = self._by_job
         running = [attempt.job for attempt in snapshot.running if attempt.job.id not in known]

@@ -87,9 +87,11 @@ class Models:
 
     def _forecast(self, installation: Installation, snapshot: Snapshot) -> Forecasts:
         settings, now, history = installation.settings, snapshot.time, installation.history
-        if not (cache := self._caches.get(installation.origin)):
+        # It is put back only at the end, since a forecast that fails may leave it half changed.
+        if not (cache := self._caches.pop(installation.origin, None)):
             schedule = RefreshSchedule(settings, _first_forecast(installation, now))
-            cache = self._caches[installation.origin] = _Cache(schedule, RunTimeCurves(schedule))
+            cache = _Cache(schedule, RunTimeCurves(schedule))
+        cache.curves.forget_edited(snapshot)
         jobs = functools.cache(lambda: installation.jobs(snapshot, now - LOOKBACK))
         if (step_start := settings.step_start(now)) != cache.step_start:
             samples, as_of = history.demand(now - LOOKBACK), cache.schedule.demand_as_of(now)
@@ -106,7 +108,9 @@ class Models:
                 cache.curves.forecaster.ended(attempt)
             for attempt in (running for running in snapshot.running if not running.terminating):
                 cache.curves.forecaster.started(attempt)
-        return Forecasts(cache.curves.of(snapshot), cache.demand, arrivals=cache.arrivals.at(now, jobs))
+        forecasts = Forecasts(cache.curves.of(snapshot), cache.demand, arrivals=cache.arrivals.at(now, jobs))
+        self._caches[installation.origin] = cache
+        return forecasts
 
 
 def _first_forecast(installation: Installation, now: Instant) -> Instant:
