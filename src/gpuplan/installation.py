@@ -2,19 +2,19 @@
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 
 import pandas as pd
 from sqlalchemy import Engine
 
 from gpuplan.config.settings import Settings
-from gpuplan.ingest.demand import demand_table
 from gpuplan.ingest.jobs import job_table
 from gpuplan.integrations.interface import Cluster
 from gpuplan.integrations.real_cluster import RealCluster
 from gpuplan.model.snapshot import Snapshot
 from gpuplan.model.units import Instant
+from gpuplan.recording import AccountingReader, store_records
 from gpuplan.simulation.persistent_cluster import PersistentCluster
 from gpuplan.storage.database import open_database
 from gpuplan.storage.history import History, Origin
@@ -30,6 +30,7 @@ class Installation:
     cluster: Cluster
     origin: Origin
     clock: Callable[[], Instant] = time.time
+    accounting: AccountingReader | None = None
 
     @property
     def journal(self) -> Journal:
@@ -40,17 +41,20 @@ class Installation:
         return History(self.engine, self.origin, self.settings.services)
 
     def observe(self) -> Snapshot:
-        """Take a snapshot of the cluster, and bring the history up to date."""
+        """Take a snapshot of the cluster, and bring the whole history up to date. That may take minutes."""
+        if self.accounting:
+            self.accounting.catch_up()
         return self.record(self.cluster.observe(self.clock()))
 
     def record(self, snapshot: Snapshot) -> Snapshot:
-        """Store what is new up to this observation, and add any warnings to it. Repeating it is harmless."""
-        marks = self.journal.get("marks") or {}
-        records = self.cluster.records(marks)
-        self.history.add_jobs(job_table(records.ended, (), snapshot.time))
-        self.history.add_demand(demand_table(records.demand))
-        self.journal.put("marks", {**marks, **records.marks})
-        return replace(snapshot, warnings=(*snapshot.warnings, *records.warnings))
+        """Store what is new up to this observation, and add any warnings to it. Repeating it is harmless.
+
+        It leaves Slurm's accounting to `accounting`, so it is quick.
+        """
+        records = self.cluster.records(self.journal.get("marks") or {})
+        warnings = store_records(self.history, records, snapshot.time)
+        warnings += self.accounting.warnings() if self.accounting else ()
+        return replace(snapshot, warnings=(*snapshot.warnings, *warnings))
 
     def jobs(self, snapshot: Snapshot, since: Instant | None = None) -> pd.DataFrame:
         """The cluster's job table. Its unfinished jobs come from the snapshot, so none is ever stale."""
@@ -74,7 +78,12 @@ def open_installation(
     `read_only` forbids changes to the cluster. A caller that observes without the writer's lock must set it.
     """
     with open_database(settings) as engine:
-        if settings.managers:
+        if not settings.managers:
+            yield Installation(settings, engine, PersistentCluster(settings), "synthetic", clock)
+        elif not settings.slurm:
             yield Installation(settings, engine, RealCluster(settings, read_only), "real", clock)
         else:
-            yield Installation(settings, engine, PersistentCluster(settings), "synthetic", clock)
+            with closing(AccountingReader(settings, engine, clock)) as accounting:
+                yield Installation(
+                    settings, engine, RealCluster(settings, read_only), "real", clock, accounting
+                )

@@ -8,7 +8,7 @@ from gpuplan.installation import Installation
 from gpuplan.integrations.kubernetes.workloads import with_owners
 from gpuplan.integrations.prometheus.source import Prometheus
 from gpuplan.integrations.real_cluster import OVERLAP, PAST
-from gpuplan.model.units import DAY, HOUR, WEEK, Instant
+from gpuplan.model.units import DAY, HOUR, MINUTE, WEEK, Instant
 from gpuplan.reports.usage.sections.triage import worsened
 from gpuplan.simulation.synthetic import usage
 from gpuplan.simulation.synthetic.demand import synthetic_demand
@@ -30,6 +30,8 @@ def keep_samples(installation: Installation) -> None:
     After an `OutageError`, the next call goes on from where reading stopped.
     """
     now = installation.clock()
+    if installation.accounting:  # No event loop may be running to do it.
+        installation.accounting.catch_up(most_seconds=MINUTE)
     if installation.origin == "synthetic":
         _simulate(installation, now)
     elif installation.settings.prometheus:
@@ -58,7 +60,8 @@ def _read(installation: Installation, now: Instant) -> None:
     source, journal = Prometheus(installation.settings), installation.journal
     mark = journal.get("sampled") or now - MOST_READ
     since, last = mark - OVERLAP, min(mark + MOST_READ, now)
-    job_ids = set(installation.jobs(installation.observe(), since - PAST)["id"])
+    snapshot = installation.record(installation.cluster.observe(now))
+    job_ids = set(installation.jobs(snapshot, since - PAST)["id"])
     while since < last:
         until = min(since + READ_AT_ONCE, last)
         samples = with_owners(source.utilization(since, until), job_ids)

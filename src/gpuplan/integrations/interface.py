@@ -3,6 +3,7 @@
 Any call to an outside system has a time limit, and raises `OutageError` if it fails as a whole.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
@@ -37,7 +38,7 @@ class Cluster(Protocol):
     def observe(self, now: Instant) -> Snapshot: ...
 
     def records(self, marks: Mapping[str, Instant]) -> ClusterRecords:
-        """What happened from each source's mark up to the last observation."""
+        """What happened from each source's mark up to the last observation, apart from Slurm's accounting."""
 
     def apply(self, actions: Sequence[Action]) -> Sequence[Refusal]:
         """Carry out the actions in order. One that has already taken effect is skipped."""
@@ -49,7 +50,8 @@ class ClusterManager(Protocol):
     def observe(self, now: Instant) -> Snapshot:
         """Its own pools' nodes and work. No GPU is counted twice, and no node holds more than it has."""
 
-    def ended_since(self, since: Instant) -> Sequence[Attempt]: ...
+    def ended_since(self, since: Instant, until: Instant = math.inf) -> Sequence[Attempt]:
+        """The attempts that ended in that span."""
 
     def apply(self, actions: Sequence[Action]) -> Sequence[Refusal]:
         """It refuses to touch a queue or a service for which applying is not switched on."""

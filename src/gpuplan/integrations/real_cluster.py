@@ -1,12 +1,13 @@
 """The real cluster, made of Slurm, Kubernetes or both, and Prometheus."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from operator import attrgetter
 
 from gpuplan.config.settings import Settings
 from gpuplan.integrations.interface import ClusterManager, ClusterRecords, ReleaseResult
 from gpuplan.integrations.prometheus.source import Prometheus
+from gpuplan.integrations.slices import in_slices
 from gpuplan.model.errors import OutageError
 from gpuplan.model.jobs import Attempt, ManagerName
 from gpuplan.model.services import DemandSample
@@ -64,10 +65,10 @@ class RealCluster:
         def since(source: str) -> Instant:
             return marks.get(source, now - PAST) - OVERLAP
 
-        for name in self._seen:
+        if "kubernetes" in self._seen:  # It may delete a Job soon after its end, so this cannot wait.
             try:
-                ended += self._manager(name).ended_since(since(name))
-                read.append(str(name))
+                ended += self._manager("kubernetes").ended_since(since("kubernetes"))
+                read.append("kubernetes")
             except OutageError as error:
                 warnings.append(f"Ended jobs will be read later. {error}")
         for service in self._settings.services if self._prometheus else ():
@@ -80,6 +81,12 @@ class RealCluster:
             except OutageError as error:
                 warnings.append(f"The demand of {service.name} will be read later. {error}")
         return ClusterRecords(ended, demand, dict.fromkeys(read, now), warnings)
+
+    def accounting(self, marks: Mapping[str, Instant], now: Instant) -> Iterator[ClusterRecords]:
+        """Slurm's ended jobs since its mark, one slice of time after another. This may take minutes."""
+        read = self._manager("slurm").ended_since
+        for until, ended in in_slices(read, min(marks.get("slurm", now - PAST), now), now, OVERLAP):
+            yield ClusterRecords(ended, marks={"slurm": until})
 
     def apply(self, actions: Sequence[Action]) -> Sequence[Refusal]:
         refusals: list[Refusal] = []

@@ -1,5 +1,6 @@
 """Kubernetes as a `ClusterManager`, and what `gpuplan init` discovers on it."""
 
+import math
 import time
 from collections import defaultdict
 from collections.abc import Sequence
@@ -36,7 +37,7 @@ class Kubernetes:
             inventory.warnings += continue_starts(self._api, inventory, now, self._grace)
         return KubernetesSnapshotBuilder(inventory, now, self._grace).snapshot()
 
-    def ended_since(self, since: Instant) -> Sequence[Attempt]:
+    def ended_since(self, since: Instant, until: Instant = math.inf) -> Sequence[Attempt]:
         jobs = [job for job in self._api.items("jobs") if _last_end(job) >= int(since)]
         if not jobs:
             return []
@@ -47,7 +48,7 @@ class Kubernetes:
         for job in jobs:
             if job_spec := workloads.spec_of_job(job, inventory)[0]:
                 ended += workloads.attempts_of(job, job_spec, pods[job["metadata"]["uid"]])
-        return [a for a in ended if a.ended is not None and a.ended >= int(since) and _ran_here(a, inventory)]
+        return [a for a in ended if a.ended and int(since) <= a.ended <= until and _ran_here(a, inventory)]
 
     def apply(self, actions: Sequence[Action]) -> Sequence[Refusal]:
         if not actions:

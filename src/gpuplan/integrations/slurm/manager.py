@@ -1,5 +1,6 @@
 """Slurm as a `ClusterManager`, and what `gpuplan init` discovers on it."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -41,8 +42,8 @@ class Slurm:
         snapshot = SlurmSnapshotBuilder(self._settings, now, nodes, tasks, reservations).snapshot()
         return replace(snapshot, warnings=(*warnings, *snapshot.warnings))
 
-    def ended_since(self, since: Instant) -> Sequence[Attempt]:
-        return ended_since(self._commands, self._settings, since)
+    def ended_since(self, since: Instant, until: Instant = math.inf) -> Sequence[Attempt]:
+        return ended_since(self._commands, self._settings, since, until)
 
     def apply(self, actions: Sequence[Action]) -> Sequence[Refusal]:
         refusals = [Refusal(a, "Slurm has nothing to scale.") for a in actions if isinstance(a, ScaleService)]
