@@ -2,7 +2,9 @@ import pytest
 
 from gpuplan.controller import loop as loop_module
 from gpuplan.controller.loop import EventLoop
+from gpuplan.integrations.real_cluster import RealCluster
 from gpuplan.training.champions import Models
+from tests.controller.site import Site
 from tests.installations import config_of, small_cluster
 
 
@@ -21,3 +23,11 @@ def loop(config, clock):
     loop = EventLoop(config, clock)
     yield loop
     loop.close()
+
+
+@pytest.fixture
+def site(tmp_path, clock, monkeypatch, no_champions):
+    site = Site(tmp_path, clock)
+    monkeypatch.setattr(RealCluster, "_manager", lambda cluster, _: site.manager(cluster._settings))
+    yield site
+    site.close()

@@ -38,5 +38,7 @@ def test_a_stop_that_shadow_mode_only_imagines_uses_none_of_the_budget_for_lost_
     last = None
     for _ in range(6):
         decision = cycle(*cycle_inputs("shadow", *scene.inputs(), last))
-        last = SimpleNamespace(context=SimpleNamespace(scheduler_state=decision.state))
+        last = SimpleNamespace(
+            context=SimpleNamespace(scheduler_state=decision.state, snapshot=scene.inputs()[1])
+        )
         assert stopped(decision) == ["long"]

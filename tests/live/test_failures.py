@@ -13,6 +13,7 @@ import pytest
 from gpuplan.config.settings import Settings
 from gpuplan.controller import loop as loop_module
 from gpuplan.controller.loop import EventLoop
+from gpuplan.controller.writer import commit
 from gpuplan.installation import Installation, open_installation
 from gpuplan.integrations.kubernetes.api import KubernetesApi
 from gpuplan.integrations.slurm.commands import SlurmCommands
@@ -204,8 +205,9 @@ def test_jobs_start_while_accounting_is_down_and_reach_the_history_later(on_slur
         on_slurm.rig.stop_accounting()
         try:
             job = on_slurm.rig.submit(seconds=1)
-            assert any("read later" in warning for warning in loop.tick().warnings)
+            loop.tick()
             on_slurm.rig.wait_for("COMPLETED", job)
+            until(lambda: any("read later" in warning for warning in commit(installation, Models()).warnings))
         finally:
             on_slurm.rig.start_accounting()
 

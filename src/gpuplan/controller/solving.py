@@ -1,18 +1,24 @@
 """Solving the MILP ahead of a step. It takes no lock, and stores only a proposal for the writer."""
 
 from dataclasses import replace
+from functools import partial
 
 from gpuplan.config.settings import Settings
+from gpuplan.controller import set_aside
 from gpuplan.controller.writer import cycle_inputs
 from gpuplan.installation import Installation
+from gpuplan.model.snapshot import Snapshot
 from gpuplan.model.units import Instant
+from gpuplan.model.wording import counted
 from gpuplan.scheduler import cycle
 from gpuplan.scheduler.state import Proposal
-from gpuplan.storage.state_folder import operating_modes
+from gpuplan.storage.state_folder import OperatingMode, operating_modes
 from gpuplan.training.champions import Models
 
 # A schedule may have been made for another time limit than the one in force, and so for another lead.
 MOST_LEADS_AHEAD = 2
+# A solve that only looks for the job at fault need not find a good plan.
+TRIAL_SECONDS = 0.1
 
 
 def step_ahead(settings: Settings, now: Instant) -> Instant | None:
@@ -36,10 +42,7 @@ def propose(installation: Installation, models: Models, step_start: Instant | No
     settings, journal, began = installation.settings, installation.journal, installation.clock()
     mode = operating_modes(settings)[0]
     try:
-        observed = installation.observe()
-        forecasts = models.forecast(installation, observed)
-        inputs = cycle_inputs(mode, settings, observed, forecasts, journal.state(mode))
-        proposal = cycle.propose(*inputs, step_start, settings.planning.time_limit_seconds)
+        proposal = _solve(installation, models, mode, step_start)
     except Exception as error:  # Whatever went wrong, the heuristic's plan is still to be committed.
         proposal = Proposal.unanswered(began, step_start or settings.step_start(began), f"failed ({error!r})")
     if step_start and not proposal.warning and (late := installation.clock() - step_start) > 0:
@@ -49,4 +52,24 @@ def propose(installation: Installation, models: Models, step_start: Instant | No
         )
         proposal = replace(proposal, warning=warning)
     journal.put_proposal(mode, proposal)
+    return proposal
+
+
+def _solve(
+    installation: Installation, models: Models, mode: OperatingMode, step_start: Instant | None
+) -> Proposal:
+    """Solve without the jobs that are set aside, and without any that only the MILP fails on."""
+    settings, journal = installation.settings, installation.journal
+    observed = installation.record(installation.cluster.observe(installation.clock()))
+    last, limit = journal.state(mode), settings.planning.time_limit_seconds
+
+    def solve(seen: Snapshot, seconds: float = limit) -> Proposal:
+        inputs = cycle_inputs(mode, settings, seen, models.forecast(installation, seen), last)
+        return cycle.propose(*inputs, step_start, seconds)
+
+    known = set_aside.load(journal, mode)
+    proposal, aside = set_aside.despite_jobs(solve, observed, known, partial(solve, seconds=TRIAL_SECONDS))
+    if new := [job_id for job_id in aside if job_id not in known]:
+        warning = f"The MILP left out {counted(len(new), 'job')} that it fails on, such as {new[0]}"
+        return replace(proposal, warning=proposal.warning or f"{warning} ({aside[new[0]].error}).")
     return proposal

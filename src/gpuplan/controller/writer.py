@@ -4,13 +4,14 @@
 an intent, and only then apply them.
 """
 
+import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-import pandas as pd
-
 from gpuplan.config.settings import Settings
-from gpuplan.ingest.jobs import job_table
+from gpuplan.controller import set_aside
+from gpuplan.controller.edits import without_edited_jobs
+from gpuplan.controller.stand_ins import with_jobs_set_aside
 from gpuplan.installation import Installation
 from gpuplan.model.forecasts import Forecasts
 from gpuplan.model.jobs import JobSpec
@@ -19,6 +20,7 @@ from gpuplan.model.problem import Problem
 from gpuplan.model.runs import runs_of
 from gpuplan.model.snapshot import Action, Refusal, ScaleService, Snapshot, StartJob, StopJob
 from gpuplan.model.units import Instant, iso
+from gpuplan.recording import store_attempts
 from gpuplan.scheduler import cycle
 from gpuplan.scheduler.safeguards import at_peak, backed_off
 from gpuplan.scheduler.state import Decision, LostWork, Proposal, SchedulerState
@@ -50,13 +52,16 @@ class Committed:
 def commit(installation: Installation, models: Models) -> Committed:
     """Commit the current step, from its proposal and the cluster as it is now."""
     with writer_lock(installation.engine, installation.settings.state_dir):
-        return _commit(installation, models, installation.observe(), "replan")
+        snapshot = installation.record(installation.cluster.observe(installation.clock()))
+        return _commit(installation, models, snapshot, "replan")
 
 
 def react(
     installation: Installation, models: Models, cause_of: Callable[[Snapshot], str | None]
 ) -> Committed | None:
     """Observe the cluster, and run a cycle if `cause_of` finds a reason to."""
+    if installation.accounting:
+        installation.accounting.catch_up_in_background()
     with writer_lock(installation.engine, installation.settings.state_dir):
         snapshot = installation.cluster.observe(installation.clock())
         if cause := cause_of(snapshot):
@@ -70,10 +75,9 @@ def _commit(installation: Installation, models: Models, snapshot: Snapshot, caus
 
     An intent that was stored but never applied is not retried: the next cycle decides from what it sees.
     """
-    forecasts = models.forecast(installation, snapshot)
     snapshot = replace(snapshot, warnings=(*snapshot.warnings, *models.failures))
     made = [
-        _commit_in(mode, installation, snapshot, forecasts, cause)
+        _commit_in(mode, installation, models, snapshot, cause)
         for mode in operating_modes(installation.settings)
     ]
     beat(installation.settings.state_dir, "planner")
@@ -81,21 +85,32 @@ def _commit(installation: Installation, models: Models, snapshot: Snapshot, caus
 
 
 def _commit_in(
-    mode: OperatingMode, installation: Installation, observed: Snapshot, forecasts: Forecasts, cause: str
+    mode: OperatingMode, installation: Installation, models: Models, observed: Snapshot, cause: str
 ) -> Committed:
     """Decide, store the intent, apply it unless in shadow mode, and store what the cluster refused."""
     journal, now = installation.journal, observed.time
     before = journal.state(mode)
     if before:
-        installation.history.add_unrecorded_jobs(_vanished(before.context.snapshot, observed))
-    settings, snapshot, forecasts, state = cycle_inputs(
-        mode, installation.settings, observed, forecasts, before
+        _record_vanished(installation, before.context.snapshot, observed)
+    proposal = journal.proposal(mode, installation.settings.step_start(now))
+
+    def plan(seen: Snapshot) -> tuple[Decision, StoredCycle]:
+        forecasts = models.forecast(installation, seen)
+        settings, snapshot, forecasts, state = cycle_inputs(
+            mode, installation.settings, seen, forecasts, before
+        )
+        decision = _decide(settings, snapshot, forecasts, state, proposal)
+        return decision, _storable(_stored_cycle(settings, replace(snapshot, stuck=seen.stuck), decision))
+
+    earlier = set_aside.load(journal, mode)
+    (decision, stored), aside = set_aside.despite_jobs(plan, observed, earlier)
+    if aside != earlier:
+        set_aside.store(journal, mode, aside)
+    stored = with_jobs_set_aside(
+        stored, _as_managed(mode, installation.settings, observed), set_aside.reasons(aside)
     )
-    proposal = journal.proposal(mode, settings.step_start(now))
-    decision = _decide(settings, snapshot, forecasts, state, proposal)
     assert decision.drawing, "a cycle that is told to publish always draws its plan"
     actions = decision.actions
-    stored = _stored_cycle(settings, replace(snapshot, stuck=observed.stuck), decision)
     records = [audit_record(action, now, mode, cause) for action in actions]
     if mode == "shadow":
         journal.add_intent(mode, stored, _not_yet_logged(installation, records))
@@ -106,7 +121,7 @@ def _commit_in(
             stored = _after_refusals(stored, _scheduler_state(before), refusals, installation.clock())
             journal.add_intent(mode, stored, ())
     drawing, state, warnings = decision.drawing, stored.context.scheduler_state, stored.context.warnings
-    wake = cycle.next_wake(snapshot, state)
+    wake = cycle.next_wake(stored.context.snapshot, state)
     return Committed(mode, now, actions, drawing.problem, drawing.plan, warnings, state, wake)
 
 
@@ -138,6 +153,8 @@ def cycle_inputs(
     """All that a cycle or a solve in this mode begins from. Nothing that a shadow cycle decided was done."""
     settings, snapshot, forecasts = inputs_for_mode(mode, settings, observed, forecasts)
     state = _scheduler_state(last)
+    if last:
+        state = without_edited_jobs(state, last.context.snapshot, snapshot)
     if mode == "shadow":
         snapshot = replace(snapshot, stuck={})
         state = replace(state, swaps_spent={}, warming={}, followed=None, progress={}, lost_work=LostWork())
@@ -155,19 +172,22 @@ def inputs_for_mode(
     services = tuple(service for service in settings.services if service.name in snapshot.holdings)
     if mode == "shadow" or not settings.managers:
         return settings.model_copy(update={"services": services}), snapshot, forecasts
-    applied = settings.applied_queues
     peaks = {service.name: at_peak(service, forecasts) for service in services if not service.apply}
     services = tuple(s if s.apply else s.model_copy(update={"swap_cap": 0}) for s in services)
     return (
         settings.model_copy(update={"services": services}),
-        _managing(snapshot, lambda job: job.queue in applied),
+        _as_managed(mode, settings, snapshot),
         replace(forecasts, demand={**forecasts.demand, **peaks}),
     )
 
 
-def _managing(snapshot: Snapshot, is_managed: Callable[[JobSpec], bool]) -> Snapshot:
+def _as_managed(mode: OperatingMode, settings: Settings, snapshot: Snapshot) -> Snapshot:
+    if mode == "shadow" or not settings.managers:
+        return snapshot
+    applied = settings.applied_queues
+
     def marked(job: JobSpec) -> JobSpec:
-        return job if is_managed(job) else replace(job, managed=False)
+        return job if job.queue in applied or not job.managed else replace(job, managed=False)
 
     running = [replace(attempt, job=marked(attempt.job)) for attempt in snapshot.running]
     return replace(snapshot, waiting=list(map(marked, snapshot.waiting)), running=running)
@@ -225,6 +245,12 @@ def _stored_cycle(settings: Settings, snapshot: Snapshot, decision: Decision) ->
     return StoredCycle(context, drawing.plan)
 
 
+def _storable(stored: StoredCycle) -> StoredCycle:
+    """Raise unless every database can hold it, and the next cycle can read it back."""
+    StoredCycle.load(json.loads(json.dumps(stored.dump(), allow_nan=False)))
+    return stored
+
+
 def _after_refusals(
     stored: StoredCycle, earlier: SchedulerState, refusals: Sequence[Refusal], now: Instant
 ) -> StoredCycle:
@@ -241,10 +267,15 @@ def _after_refusals(
     return replace(stored, context=replace(stored.context, scheduler_state=state, warnings=warnings))
 
 
-def _vanished(before: Snapshot, now: Snapshot) -> pd.DataFrame:
-    """Jobs that are gone from nodes which are still there. Kubernetes keeps no record of a deleted one."""
+def _record_vanished(installation: Installation, before: Snapshot, now: Snapshot) -> None:
+    """Enter jobs that are gone from nodes which are still there as cancelled, until a record says otherwise.
+
+    Kubernetes keeps no record of a deleted Job. Slurm's come soon, unless its accounting is out of reach.
+    """
     present = {job.id for job in now.waiting} | {a.job.id for a in now.running if not a.terminating}
     nodes = {node.name for node in now.nodes}
     missing = (a for a in before.running if not a.terminating and a.job.id not in present)
-    gone = (a for a in missing if not nodes.isdisjoint(a.nodes))
-    return job_table((replace(a, ended=now.time, outcome="cancelled") for a in gone), (), now.time)
+    gone = [replace(a, ended=now.time, outcome="cancelled") for a in missing if not nodes.isdisjoint(a.nodes)]
+    if gone and installation.accounting and installation.accounting.is_answering():
+        gone = [attempt for attempt in gone if attempt.job.manager != "slurm"]
+    store_attempts(installation.history.add_unrecorded_jobs, gone, now.time)
