@@ -13,7 +13,6 @@ from gpuplan.training.learners import read_learners
 from gpuplan.training.retraining import retrain_model
 from gpuplan.training.tracking import open_mlflow
 from tests.installations import DEMAND, RUN_TIME, Clock, small_cluster
-from tests.mlflow_folders import relocate_mlflow
 
 
 @pytest.fixture(scope="session")
@@ -36,7 +35,6 @@ def quick_training(request, monkeypatch):
         with patch.object(tracking, "_create", create):
             empty = request.getfixturevalue("empty_mlflow")
         shutil.copy(empty / "mlflow" / "mlflow.db", folder)
-        relocate_mlflow(folder.parent, empty)
 
     monkeypatch.setattr(tracking, "_create", copy_empty)
     monkeypatch.setattr(demand_training, "ORIGINS_IN_ALL", demand_training.FEWEST_ORIGINS_EACH)
@@ -76,6 +74,5 @@ def trained(tmp_path_factory, worker_id):
 @pytest.fixture
 def with_champions(trained, tmp_path_factory, clock):
     state_dir = shutil.copytree(trained, tmp_path_factory.mktemp("state"), dirs_exist_ok=True)
-    relocate_mlflow(state_dir, trained)
     with open_installation(small_cluster(state_dir), clock) as installation:
         yield installation

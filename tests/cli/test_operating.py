@@ -19,7 +19,6 @@ from gpuplan.storage.database import open_database
 from gpuplan.storage.journal import Journal
 from gpuplan.storage.state_folder import last_beat
 from tests.harness import environment, eventually, forked, gpuplan, up, write_config
-from tests.mlflow_folders import relocate_mlflow
 
 EXAMPLE = Path(__file__).parents[2] / "configs" / "example.yaml"
 REPLAN_WITH_A_BROKEN_SOLVE = """
@@ -119,7 +118,6 @@ def folder(demo, prefect_url, tmp_path):
     """A copy of the demo's installation, on the shared Prefect server and with a shorter solve."""
     original = demo[0] / "gpuplan-demo"
     shutil.copytree(original / "state", tmp_path / "state")
-    relocate_mlflow(tmp_path / "state", original / "state")
     config = yaml.safe_load((original / "gpuplan.yaml").read_text())
     config |= {"prefect": {"url": prefect_url}, "planning": {"time_limit_seconds": 1}}
     (tmp_path / "gpuplan.yaml").write_text(yaml.safe_dump(config))
@@ -216,7 +214,8 @@ def test_a_replan_commits_even_when_the_solve_fails(folder):
 
 
 def test_a_scheduled_replan_solves_ahead_and_tells_what_its_step_committed(folder, prefect_url):
-    (folder / "state" / "gpuplan.db").unlink()
+    for name in ("gpuplan.db", "database.json", "planner.heartbeat", "last-retrain"):  # A new installation.
+        (folder / "state" / name).unlink()
     write_config(
         folder,
         state_dir="state",

@@ -5,8 +5,7 @@ import tarfile
 
 import pytest
 
-from tests.compatibility.probes import RELEASE, WRITTEN_IN, fields, rows
-from tests.mlflow_folders import relocate_mlflow
+from tests.compatibility.probes import RELEASE, fields, rows
 
 RECORDED = json.loads((RELEASE / "recorded.json").read_text())
 
@@ -16,7 +15,6 @@ def unpack(folder):
     with tarfile.open(RELEASE / "installations.tar.xz") as archive:
         archive.extraction_filter = getattr(tarfile, "data_filter", None)  # New in Python 3.11.4.
         archive.extractall(folder)
-    relocate_mlflow(folder / "simulated" / "state", WRITTEN_IN / "simulated" / "state")
     return folder
 
 

@@ -29,6 +29,7 @@ from gpuplan.storage.state_folder import as_ever_applied
 from gpuplan.storage.utilization import Utilization
 from gpuplan.training.champions import load_models, model_name
 from gpuplan.training.drift import check_drift, cooling_down
+from gpuplan.training.tracking import open_mlflow
 from tests.compatibility import probes
 from tests.compatibility.probes import MODELS, NOW, RELEASE, output
 from tests.compatibility.recorded import RECORDED, assert_holds, stored_document
@@ -246,6 +247,8 @@ def test_sampling_and_the_cool_down_go_on_from_their_marks(simulated):
 
 
 def test_plain_mlflow_loads_both_champions_and_predicts_as_the_release_did(simulated):
+    with open_mlflow(settings_of(simulated)):  # The folder has moved, so gpuplan must have opened it once.
+        pass
     forecasts = probes.plain_mlflow_forecasts(simulated / "state")
     for name, recorded in RECORDED["plain mlflow"].items():
         assert forecasts[name] == [pytest.approx(row) for row in recorded]

@@ -71,6 +71,15 @@ def test_a_newer_schema_is_refused(engine, settings):
         pass
 
 
+def test_a_database_that_has_lost_its_tables_is_not_taken_for_a_new_one(engine, settings):
+    with engine.begin() as connection:
+        schema.metadata.drop_all(connection)
+        connection.execute(text("DROP TABLE alembic_version"))
+    with pytest.raises(GpuplanError, match=r"[Rr]estore"), open_database(settings):
+        pass
+    assert not inspect(engine).get_table_names()
+
+
 def test_several_writers_can_be_first_and_lose_no_update(settings):
     def count(_):
         with open_database(settings) as engine, writer_lock(engine, settings.state_dir):

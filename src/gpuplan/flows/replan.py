@@ -31,6 +31,7 @@ from gpuplan.scheduler.state import Proposal
 from gpuplan.storage.audit import AuditRecord, audit_record, read_audit
 from gpuplan.training.champions import Models, load_models
 from gpuplan.training.drift import COOL_DOWN, Drift, check_drift, cooling_down, note_retrain
+from gpuplan.training.registry import end_killed_runs
 from gpuplan.training.tracking import open_mlflow, start_run
 
 
@@ -231,6 +232,7 @@ def log_replan(settings: Settings, replan: Replan) -> None:
         for name, document in documents.items():
             (run.folder / f"{name}.json").write_text(json.dumps(document))
         save_chart(settings, committed, run.folder / "grid.svg")
+    end_killed_runs(settings)
 
 
 def save_chart(settings: Settings, committed: Committed, path: Path) -> None:

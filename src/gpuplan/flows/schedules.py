@@ -2,6 +2,7 @@
 
 import asyncio
 import sys
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from gpuplan.controller.supervision.servers import require_prefect
 from gpuplan.flows.replan import replan
 from gpuplan.flows.retrain import retrain
 from gpuplan.model.errors import OutageError
+from gpuplan.storage.state_folder import beat
 
 POLL_SECONDS = 2
 # Steps count from here, and so do the schedules. Replans keep their lead ahead of it.
@@ -43,7 +45,17 @@ async def serve(config: Path, start_id: str) -> None:
         once = f"gpuplan-{start_id}" if flow is retrain else None
         async with get_client() as client:
             await client.create_flow_run_from_deployment(deployment_id, idempotency_key=once)
+    beating = asyncio.create_task(_beat(settings.state_dir))
     await runner.start()
+    beating.cancel()
+
+
+async def _beat(state_dir: Path) -> None:
+    """Show `up` that the runner does not hang."""
+    while True:
+        with suppress(OSError):
+            beat(state_dir, "flows")
+        await asyncio.sleep(POLL_SECONDS)
 
 
 async def _deploy(

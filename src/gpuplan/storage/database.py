@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from alembic import command
 from alembic.config import Config
@@ -14,7 +15,7 @@ from sqlalchemy.exc import DBAPIError
 
 from gpuplan.config.settings import Settings
 from gpuplan.model.errors import GpuplanError
-from gpuplan.storage import postgres, sqlite
+from gpuplan.storage import losses, postgres, sqlite
 from gpuplan.storage.postgres import Lock, advisory_lock
 from gpuplan.storage.state_folder import writable_folder
 
@@ -25,13 +26,18 @@ MIGRATIONS = Path(__file__).with_name("migrations")
 def open_database(settings: Settings) -> Iterator[Engine]:
     """Open the database, and turn its errors into messages that say what to do.
 
-    It is created on first use, backed up before it is migrated, and refused if its schema is newer.
+    It is created on first use, backed up before it is migrated, and refused if it is newer or was lost.
     """
-    url, path = settings.database.url, writable_folder(settings.state_dir) / "gpuplan.db"
+    url, path = settings.database.url, writable_folder(settings.state_dir) / losses.FILE
     engine = postgres.engine_for(url) if url else sqlite.engine_for(path)
     place, backend = url or str(path), postgres if url else sqlite
     try:
         with _locked(engine, settings.state_dir / "migration.lock", Lock.MIGRATION):
+            if not url:
+                if not path.exists():
+                    losses.require_unused(settings)
+                    _create_file(path)
+                sqlite.guard(engine, path)
             with engine.connect() as connection:
                 current = MigrationContext.configure(connection).get_current_revision()
             newest_first = ScriptDirectory(MIGRATIONS).walk_revisions()
@@ -42,9 +48,12 @@ def open_database(settings: Settings) -> Iterator[Engine]:
                     "Upgrade gpuplan, or restore the backup that was made before the migration."
                 )
             if current != known[0]:
-                if current is not None:
+                if current is None:
+                    losses.require_unused(settings)
+                else:
                     backend.back_up(engine, current)
                 migrate(engine)
+            losses.note_in_use(settings)
         yield engine
     except DBAPIError as error:
         raise backend.explain(place, error) from error
@@ -68,6 +77,17 @@ def migrate(engine: Engine) -> None:
         config = Config(attributes={"connection": connection})
         config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
         command.upgrade(config, "head")
+
+
+def _create_file(path: Path) -> None:
+    """Build it under another name, so that a file without tables always means a loss."""
+    with TemporaryDirectory(dir=path.parent) as scratch:
+        engine = sqlite.engine_for(draft := Path(scratch, path.name))
+        try:
+            migrate(engine)
+        finally:
+            engine.dispose()
+        draft.replace(path)
 
 
 @contextmanager

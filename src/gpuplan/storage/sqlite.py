@@ -8,6 +8,7 @@ from sqlalchemy import URL, Connection, Engine, create_engine, event
 from sqlalchemy.exc import DBAPIError
 
 from gpuplan.model.errors import GpuplanError
+from gpuplan.storage.losses import how_to_restore, lost_file
 
 BUSY_SECONDS = 120
 
@@ -30,6 +31,16 @@ def engine_for(path: Path) -> Engine:
     return engine
 
 
+def guard(engine: Engine, path: Path) -> None:
+    """Refuse each use of a file that has been emptied or deleted, which SQLite would take for a new one."""
+
+    @event.listens_for(engine, "do_connect")
+    @event.listens_for(engine, "checkout")
+    def check(*_: object) -> None:
+        if not (path.exists() and path.stat().st_size):
+            raise lost_file(path.parent)
+
+
 def back_up(engine: Engine, revision: str) -> None:
     path = Path(str(engine.url.database))
     backup = path.with_name(f"gpuplan.schema-{revision}.db")
@@ -40,5 +51,5 @@ def back_up(engine: Engine, revision: str) -> None:
 def explain(place: str, error: DBAPIError) -> GpuplanError:
     return GpuplanError(
         f"{place}: {error.orig}. Check the disk's space and permissions; if the file is damaged, "
-        "restore a backup."
+        f"{how_to_restore(Path(place).parent)}."
     )

@@ -4,8 +4,10 @@ Each version is the forecaster's own files in an MLflow wrapper, and never a pic
 """
 
 import platform
+import time
 import warnings
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib.metadata import version as installed_version
 from pathlib import Path
@@ -13,7 +15,7 @@ from tempfile import TemporaryDirectory
 from typing import Generic, TypeVar
 
 import mlflow.pyfunc
-from filelock import FileLock
+from filelock import FileLock, Timeout
 from mlflow import MlflowClient
 from mlflow.entities.model_registry import RegisteredModel
 from mlflow.exceptions import MlflowException
@@ -23,14 +25,16 @@ from mlflow.types import ColSpec, Schema
 from gpuplan.config.settings import Settings
 from gpuplan.forecast.demand.backtesting import QUANTILE_COLUMNS
 from gpuplan.model.errors import GpuplanError
-from gpuplan.model.units import DAY, Instant
-from gpuplan.training.tracking import MlflowRun, experiment_runs, open_mlflow, purge_run
+from gpuplan.model.units import DAY, MINUTE, Instant
+from gpuplan.training.tracking import MlflowRun, experiment_runs, mark_killed, open_mlflow, purge_run
 
 CHAMPION = "champion"
 PRIORS = "priors"
 # On a model, from a rollback until the next promotion: how far the history had been trained on by then.
 ROLLED_BACK = "rolled_back_at"
 RETRAINS_KEPT = 30 * DAY
+# Logging a replan takes seconds, so a run that is older and still open was killed.
+LONGEST_LOGGING = 10 * MINUTE
 MODEL_SCRIPT = Path(__file__).with_name("model_script.py")
 # Inputs have no signature: any column may describe a job, and MLflow would drop those that it did not know.
 OUTPUTS = {
@@ -154,6 +158,14 @@ class Registry:
 def registry_lock(state_dir: Path) -> FileLock:
     """The lock for moving an alias, so that a retrain under way cannot overwrite a rollback."""
     return FileLock(state_dir / "retrain.lock")
+
+
+def end_killed_runs(settings: Settings) -> None:
+    """Mark the runs of flows that died as KILLED. A retrain that lives holds the registry's lock."""
+    with open_mlflow(settings) as client:
+        mark_killed(client, "replan", time.time() - LONGEST_LOGGING)
+        with suppress(Timeout), registry_lock(settings.state_dir).acquire(blocking=False):
+            mark_killed(client, "retrain")
 
 
 def package(

@@ -15,7 +15,7 @@ from gpuplan.model.units import WEEK, Instant, iso
 from gpuplan.model.wording import printable
 from gpuplan.training.learners import BacktestScore, Learner, Trained, TrainedT
 from gpuplan.training.registry import BrokenModelError, Champion, Registry, package, registry_lock
-from gpuplan.training.tracking import MlflowRun, open_mlflow, start_run
+from gpuplan.training.tracking import MlflowRun, mark_killed, open_mlflow, start_run
 
 # The most teams, kinds or services that an error is broken down by.
 MOST_GROUPS = 30
@@ -91,6 +91,7 @@ def retrain_model(settings: Settings, learner: Learner[TrainedT]) -> Retrained:
     if learner.table.empty:
         return Retrained(learner.name, None, False, f"the {learner.origin} history has nothing for it")
     with open_mlflow(settings) as client, registry_lock(settings.state_dir):
+        mark_killed(client, "retrain")
         registry = Registry(client, learner.name)
         try:
             champion, warnings = registry.champion(learner.load), []

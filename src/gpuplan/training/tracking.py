@@ -2,6 +2,7 @@
 
 import math
 import re
+import sqlite3
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
@@ -21,6 +22,7 @@ from gpuplan.config.settings import Settings
 from gpuplan.model.errors import GpuplanError, OutageError
 from gpuplan.model.units import DAY, Instant
 from gpuplan.storage.state_folder import writable_folder
+from gpuplan.training.relocation import relocate
 
 # The prefix keeps them apart from the other experiments on a shared server.
 EXPERIMENTS = {"retrain": "gpuplan-retrain", "replan": "gpuplan-replan"}
@@ -79,8 +81,9 @@ def _open_folder(folder: Path) -> Iterator[MlflowClient]:
         with FileLock(folder / "creation.lock"):
             if not (folder / "mlflow.db").exists():
                 _create(folder)
+            relocate(folder / "mlflow.db", _artifact_locations(folder))
         yield _client(folder / "mlflow.db")
-    except (MlflowException, SQLAlchemyError) as error:
+    except (MlflowException, SQLAlchemyError, sqlite3.Error) as error:
         reason = str(error).partition("\n")[0]
         raise GpuplanError(
             f"MLflow failed in {folder} ({reason}). Restore that folder, or move it away and retrain."
@@ -99,6 +102,14 @@ def start_run(client: MlflowClient, experiment: str, name: str) -> Iterator[Mlfl
         status = "FINISHED"
     finally:
         client.set_terminated(run_id, status)
+
+
+def mark_killed(client: MlflowClient, experiment: str, begun_before: Instant = math.inf) -> None:
+    """Mark as KILLED the runs that are still RUNNING. The caller knows that their processes have died."""
+    if found := client.get_experiment_by_name(EXPERIMENTS[experiment]):
+        for run in client.search_runs([found.experiment_id], "attributes.status = 'RUNNING'"):
+            if run.info.start_time / 1000 < begun_before:
+                client.set_terminated(run.info.run_id, "KILLED")
 
 
 def prune_replans(settings: Settings, now: Instant) -> int:
@@ -151,9 +162,13 @@ def _create(folder: Path) -> None:
     with TemporaryDirectory(dir=folder) as scratch:
         draft = Path(scratch, "mlflow.db")
         client = _client(draft)
-        for experiment, name in EXPERIMENTS.items():
-            client.create_experiment(name, (folder / "artifacts" / experiment).as_uri(), SHOW_RUNS)
+        for name, location in _artifact_locations(folder).items():
+            client.create_experiment(name, location, SHOW_RUNS)
         draft.replace(folder / "mlflow.db")
+
+
+def _artifact_locations(folder: Path) -> dict[str, str]:
+    return {name: (folder / "artifacts" / experiment).as_uri() for experiment, name in EXPERIMENTS.items()}
 
 
 def _client(database: Path) -> MlflowClient:

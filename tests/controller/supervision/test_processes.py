@@ -2,11 +2,14 @@ import os
 import signal
 import subprocess
 import sys
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from threading import Thread
 
 import psutil
 import pytest
 
-from gpuplan.controller.supervision import processes
+from gpuplan.controller.supervision import hangs, processes
 from gpuplan.controller.supervision.processes import running
 from gpuplan.model.errors import GpuplanError
 from tests.harness import PATIENCE_SECONDS, alive, eventually
@@ -103,6 +106,58 @@ def test_a_child_that_fails_is_named_and_restarted_after_a_growing_pause(tmp_pat
         for pause in (0.01, 0.02)
     ]
     assert "ZeroDivisionError" in log.with_suffix(".previous").read_text()
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    monkeypatch.setattr(processes, "FIRST_PAUSE_SECONDS", 0.01)
+    monkeypatch.setattr(hangs, "LOOK_SECONDS", 0.1)
+    monkeypatch.setattr(hangs, "SUSPENDED_SECONDS", 0.3)
+
+
+@contextmanager
+def kept_running(command, log, sign=None):
+    """Yields the list of the children that have been started."""
+    children = []
+
+    @contextmanager
+    def start(_):
+        with running("server", command, log) as child:
+            children.append(child)
+            yield child
+
+    with processes.supervised("server", start, sign) as tried:
+        tried.wait()
+        yield children
+
+
+@pytest.mark.parametrize("which", ["child", "its own child", "its log's writer"])
+def test_a_child_is_restarted_when_a_part_of_it_stays_suspended(tmp_path, capsys, impatient, which):
+    with kept_running(SERVER, tmp_path / "server.log") as children:
+        child = psutil.Process(children[0].process.pid)
+        family = [child, *eventually(child.children), psutil.Process(children[0].log_writer.pid)]
+        family[["child", "its own child", "its log's writer"].index(which)].suspend()
+        eventually(lambda: len(children) == 2)
+        assert not alive(family)
+    assert "The server hangs: process" in capsys.readouterr().err
+
+
+def test_a_child_that_runs_but_stops_beating_is_restarted(tmp_path, capsys, impatient):
+    with kept_running(SERVER, tmp_path / "server.log", hangs.beats(tmp_path, "loop", 0.3)) as children:
+        eventually(lambda: len(children) == 2)
+    assert "The server hangs: it has given no sign of life" in capsys.readouterr().err
+
+
+def test_the_signs_of_life_are_a_new_heartbeat_and_any_answer(tmp_path, monkeypatch):
+    heartbeat = hangs.beats(tmp_path, "loop", 1)
+    (tmp_path / "loop.heartbeat").touch()
+    assert (heartbeat.is_given(), heartbeat.is_given()) == (True, False)
+    with HTTPServer(("127.0.0.1", 0), BaseHTTPRequestHandler) as server:  # It answers with an error.
+        answer = hangs.answers(f"http://127.0.0.1:{server.server_port}/")
+        Thread(target=server.handle_request).start()
+        assert answer.is_given()
+        monkeypatch.setattr(hangs, "ANSWER_SECONDS", 0.1)
+        assert not answer.is_given()
 
 
 def test_a_full_log_is_set_aside_while_the_child_writes_on(tmp_path, monkeypatch):

@@ -181,6 +181,20 @@ def test_the_flows_yield_the_cpu_to_the_loop(stack):
     assert child(stack, "gpuplan.flows.schedules").nice() > child(stack, "gpuplan.controller.loop").nice()
 
 
+def test_a_suspended_loop_is_replaced_and_works_from_the_last_good_configuration(stack):
+    config, heartbeat = stack.folder / "gpuplan.yaml", stack.folder / ".gpuplan" / "planner.heartbeat"
+    good, loop = config.read_text(), child(stack, "gpuplan.controller.loop")
+    config.write_text("nodes: [")
+    try:
+        loop.suspend()
+        assert f"The event loop hangs: process {loop.pid} is suspended" in stack.process.stderr.readline()
+        last = heartbeat.stat().st_mtime
+        eventually(lambda: heartbeat.stat().st_mtime > last)
+        assert not alive([loop])
+    finally:
+        config.write_text(good)
+
+
 def test_the_schedules_resume_after_prefect_dies_and_the_loop_never_stops(stack):
     loop = child(stack, "gpuplan.controller.loop")
     start_replans(stack)

@@ -18,6 +18,7 @@ from gpuplan.model.units import Instant, iso
 from gpuplan.storage.database import open_database
 from gpuplan.storage.history import History
 from gpuplan.storage.journal import CycleContext, Journal, StoredCycle
+from gpuplan.storage.losses import FILE, require_unused
 from gpuplan.storage.state_folder import OperatingMode, operating_modes
 
 _STEP = r"\b(?P<word>In|at|before|from|to) step (?P<step>\d{1,7})\b"
@@ -64,7 +65,8 @@ class StatusSource:
 @contextmanager
 def open_source(settings: Settings, now: Instant) -> Iterator[StatusSource]:
     """Open the database for reading. It is not created if it is missing."""
-    if not (settings.database.url or (settings.state_dir / "gpuplan.db").exists()):
+    if not (settings.database.url or (settings.state_dir / FILE).exists()):
+        require_unused(settings)
         raise NotStartedError
     with open_database(settings) as engine:
         yield StatusSource(settings, engine, now)

@@ -1,4 +1,4 @@
-"""Child processes that are restarted when they fail, and never outlive the command that started them."""
+"""Child processes that are restarted when they fail or hang, and never outlive their parent."""
 
 import os
 import signal
@@ -12,6 +12,7 @@ from pathlib import Path
 from threading import Event, Thread
 from typing import TypeAlias
 
+from gpuplan.controller.supervision.hangs import HangWatch, SignOfLife
 from gpuplan.controller.supervision.parent_watch import STOP_SECONDS
 from gpuplan.model.errors import GpuplanError
 from gpuplan.storage.state_folder import writable_folder
@@ -49,6 +50,7 @@ class ChildProcess:
     def stop(self) -> None:
         """Send its group SIGTERM, and SIGKILL once the child has ended or run out of time."""
         self._signal_group(signal.SIGTERM)
+        self._signal_group(signal.SIGCONT)  # A suspended process takes no other signal but SIGKILL.
         try:
             with suppress(subprocess.TimeoutExpired):
                 self.process.wait(STOP_SECONDS)
@@ -121,13 +123,14 @@ Start: TypeAlias = Callable[[Event], AbstractContextManager[ChildProcess]]
 
 
 @contextmanager
-def supervised(name: str, start: Start) -> Iterator[Event]:
+def supervised(name: str, start: Start, sign: SignOfLife | None = None) -> Iterator[Event]:
     """Keep a child running until the block ends, from a thread of its own so that no child waits for another.
 
-    Yields an event that is set once the child has first started, or has failed to.
+    It is restarted if it ends, stays suspended, or no longer gives its `sign` of life. Yields an event that
+    is set once the child has first started, or has failed to.
     """
     tried, stopping = Event(), Event()
-    thread = Thread(target=_restart_until_stopped, args=(name, start, tried, stopping), daemon=True)
+    thread = Thread(target=_restart_until_stopped, args=(name, start, sign, tried, stopping), daemon=True)
     thread.start()
     try:
         yield tried
@@ -141,15 +144,20 @@ def warn(message: str) -> None:
         sys.stderr.write(f"warning: {message}\n")
 
 
-def _restart_until_stopped(name: str, start: Start, tried: Event, stopping: Event) -> None:
+def _restart_until_stopped(
+    name: str, start: Start, sign: SignOfLife | None, tried: Event, stopping: Event
+) -> None:
     pause = FIRST_PAUSE_SECONDS
     while not stopping.is_set():
         began = time.monotonic()
         try:
             with start(stopping) as child:
                 tried.set()
+                watch = HangWatch([child.process.pid, child.log_writer.pid], sign)
                 while not stopping.wait(POLL_SECONDS):
                     child.check()
+                    if symptom := watch.symptom():
+                        raise GpuplanError(f"The {name} hangs: {symptom}. Its log is {child.log}")
         except Exception as error:
             if stopping.is_set():
                 return

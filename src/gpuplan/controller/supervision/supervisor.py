@@ -11,12 +11,17 @@ from filelock import FileLock, Timeout
 
 from gpuplan.config.settings import Settings
 from gpuplan.controller.supervision import servers
+from gpuplan.controller.supervision.hangs import answers, beats
 from gpuplan.controller.supervision.processes import POLL_SECONDS, ChildProcess, running, supervised, warn
 from gpuplan.controller.supervision.servers import HOST, claim_server, publish_address
 from gpuplan.model.errors import GpuplanError, InputError, OutageError
+from gpuplan.model.units import MINUTE
 from gpuplan.storage.database import open_database
 from gpuplan.storage.presence import planner_present
 from gpuplan.storage.state_folder import position, writable_folder
+
+# A first cycle compiles the heuristic and reads weeks of history, which must not be taken for a hang.
+LONGEST_CYCLE = 5 * MINUTE
 
 
 @contextmanager
@@ -37,13 +42,20 @@ def start_all(config: Path, settings: Settings) -> Iterator[None]:
             launcher.prefect_answers.set()
         else:
             servers.use_prefect_at(f"http://{HOST}:{settings.prefect.port}", settings.state_dir)
-        started.enter_context(supervised("event loop", launcher.loop)).wait()
-        tried = [started.enter_context(supervised("API", launcher.api))]
+        patience = max(LONGEST_CYCLE, settings.schedule.watchdog_minutes * MINUTE)
+        loop_beats = beats(settings.state_dir, "loop", patience)
+        started.enter_context(supervised("event loop", launcher.loop, loop_beats)).wait()
+        # The API's /health waits for the database, whose faults a restart would not cure.
+        api_answers = answers(f"{_dashboard(settings)}/static/refresh.js")
+        tried = [started.enter_context(supervised("API", launcher.api, api_answers))]
         if not settings.prefect.url:
-            tried.append(started.enter_context(supervised("Prefect server", launcher.prefect)))
+            sign = answers(f"http://{HOST}:{settings.prefect.port}/api/health")
+            tried.append(started.enter_context(supervised("Prefect server", launcher.prefect, sign)))
         if not settings.mlflow.url:
-            tried.append(started.enter_context(supervised("MLflow server", launcher.mlflow)))
-        started.enter_context(supervised("flow runner", launcher.schedules))
+            sign = answers(f"http://{HOST}:{settings.mlflow.port}/health")
+            tried.append(started.enter_context(supervised("MLflow server", launcher.mlflow, sign)))
+        runner_beats = beats(settings.state_dir, "flows", patience)
+        started.enter_context(supervised("flow runner", launcher.schedules, runner_beats))
         for event in tried:
             event.wait()
         yield
@@ -136,11 +148,10 @@ def cluster_name(settings: Settings) -> str:
 
 def banner(settings: Settings) -> str:
     """What `up` prints once it has started: the cluster, the mode, the addresses and the schedule."""
-    host = f"[{settings.web.host}]" if ":" in settings.web.host else settings.web.host
     lines = {
         "Cluster": cluster_name(settings),
         "Mode": _mode(settings),
-        "Dashboard": f"http://{host}:{settings.web.port}",
+        "Dashboard": _dashboard(settings),
         "Prefect": settings.prefect.url or f"http://{HOST}:{settings.prefect.port}",
         "MLflow": settings.mlflow.url or f"http://{HOST}:{settings.mlflow.port}",
         "Logs": settings.state_dir / "logs",
@@ -152,12 +163,17 @@ def banner(settings: Settings) -> str:
     return "\n".join([*(f"{name:<10} {text}" for name, text in lines.items()), schedules])
 
 
+def _dashboard(settings: Settings) -> str:
+    host = f"[{settings.web.host}]" if ":" in settings.web.host else settings.web.host
+    return f"http://{host}:{settings.web.port}"
+
+
 def _mode(settings: Settings) -> str:
     if (switch := position(settings.state_dir)) != "running":
         return f"shadow: {switch} until `gpuplan resume`"
     if not settings.managers:
         return "apply"
-    parts = {f"queue {queue.name}": queue.apply for queue in settings.queues}
+    parts = {f"queue {q.name}" + " by priority" * (q.control == "priority"): q.apply for q in settings.queues}
     parts |= {f"service {service.name}": service.apply for service in settings.services}
     if not (applied := [name for name, applies in parts.items() if applies]):
         return "shadow: nothing on the cluster is changed"
