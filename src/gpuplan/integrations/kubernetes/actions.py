@@ -11,7 +11,7 @@ from gpuplan.integrations.interface import ReleaseResult
 from gpuplan.integrations.kubernetes import start_stop
 from gpuplan.integrations.kubernetes.api import ApiRefusedError, KubernetesApi, RejectedError, wait_for
 from gpuplan.integrations.kubernetes.inventory import Inventory, read_inventory
-from gpuplan.integrations.kubernetes.objects import Object, deployment_of, key_of, requests
+from gpuplan.integrations.kubernetes.objects import UNREADABLE, Object, deployment_of, key_of, requests
 from gpuplan.integrations.kubernetes.services import ServiceDeployment, services_of
 from gpuplan.integrations.kubernetes.snapshot import KubernetesSnapshotBuilder
 from gpuplan.integrations.kubernetes.start_stop import gang_of
@@ -55,7 +55,7 @@ class ActionRunner:
     def _refusing(self, action: Action) -> Iterator[None]:
         try:
             yield
-        except (ApiRefusedError, RejectedError) as error:
+        except (ApiRefusedError, RejectedError, *UNREADABLE) as error:
             what = f"Service {action.service}" if isinstance(action, ScaleService) else f"Job {action.job_id}"
             self._refusals.append(Refusal(action, f"{what}: {str(error).rstrip('.')}."))
 
@@ -144,7 +144,7 @@ def release(api: KubernetesApi, inventory: Inventory, now: Instant) -> ReleaseRe
         try:
             if change := step():
                 done.append(f"{subject} {change}.")
-        except GpuplanError as error:
+        except (GpuplanError, *UNREADABLE) as error:
             failed.append(f"{subject} could not be handed back: {str(error).rstrip('.')}.")
     return ReleaseResult(done, failed)
 

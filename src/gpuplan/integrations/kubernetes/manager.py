@@ -1,5 +1,6 @@
 """Kubernetes as a `ClusterManager`, and what `gpuplan init` discovers on it."""
 
+import logging
 import math
 import time
 from collections import defaultdict
@@ -20,6 +21,8 @@ from gpuplan.integrations.kubernetes.start_stop import continue_starts
 from gpuplan.model.jobs import Attempt
 from gpuplan.model.snapshot import Action, Refusal, Snapshot
 from gpuplan.model.units import Instant
+
+log = logging.getLogger(__name__)
 
 
 class Kubernetes:
@@ -46,8 +49,11 @@ class Kubernetes:
             pods[objects.controller_of(pod).get("uid")].append(pod)
         ended = []
         for job in jobs:
-            if job_spec := workloads.spec_of_job(job, inventory)[0]:
-                ended += workloads.attempts_of(job, job_spec, pods[job["metadata"]["uid"]])
+            try:
+                if job_spec := workloads.spec_of_job(job, inventory)[0]:
+                    ended += workloads.attempts_of(job, job_spec, pods[job["metadata"]["uid"]])
+            except objects.UNREADABLE as error:
+                log.warning("Job %s is left out of the history: %r.", objects.key_of(job), error)
         return [a for a in ended if a.ended and int(since) <= a.ended <= until and _ran_here(a, inventory)]
 
     def apply(self, actions: Sequence[Action]) -> Sequence[Refusal]:

@@ -17,6 +17,11 @@ GIB = 2**30
 HOSTNAME = "kubernetes.io/hostname"
 UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 
+# The API server accepts a quantity such as 1e400, which no float holds.
+LARGEST_QUANTITY, LARGEST_GPU_REQUEST = 1e18, 10**9
+# What reading an object of an unforeseen shape raises. One such object must not hide the others.
+UNREADABLE = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError)
+
 
 @dataclass(frozen=True, slots=True)
 class Resources:
@@ -67,7 +72,7 @@ def allocatable(node: Object) -> Resources:
 def requests(pod_spec: Object) -> Resources:
     """What a pod requests in all."""
     gpus, cpus, memory = (_requested(pod_spec, name) for name in (GPU, "cpu", "memory"))
-    return Resources(int(gpus), cpus, memory / GIB)
+    return Resources(min(int(gpus), LARGEST_GPU_REQUEST), cpus, memory / GIB)
 
 
 def _requested(spec: Object, resource: str) -> float:
@@ -92,7 +97,7 @@ def _asked(containers: Iterable[Object], resource: str) -> float:
 def _quantity(text: str) -> float:
     from kubernetes.utils import parse_quantity  # The client takes a second to load.
 
-    return float(parse_quantity(text))
+    return min(float(parse_quantity(text)), LARGEST_QUANTITY)
 
 
 def node_of(pod: Object) -> str:

@@ -8,7 +8,9 @@ from gpuplan.integrations.kubernetes import workloads
 from gpuplan.integrations.kubernetes.inventory import Inventory
 from gpuplan.integrations.kubernetes.objects import (
     GPU,
+    UNREADABLE,
     Object,
+    created,
     instant,
     is_terminating,
     key_of,
@@ -53,7 +55,11 @@ class KubernetesSnapshotBuilder:
         for pod in (pod for pod in lone if key_of(pod) not in terminating):
             self._add_pod(pod)
         for job in jobs:
-            self._add_job(job, held[key_of(job)])
+            try:
+                self._add_job(job, held[key_of(job)])
+            except UNREADABLE as error:
+                self._warn_of("Job", job, error)
+                self._add_as_pods(job, held[key_of(job)])
         self.room = dict(self._free)
         for service in services:
             self._add_pending(service)
@@ -83,7 +89,11 @@ class KubernetesSnapshotBuilder:
         return sum((self._claim(node_of(pod), requests(pod["spec"]).gpus) for pod in pods), Counter())
 
     def _add_pod(self, pod: Object, terminating: bool = False) -> None:
-        job, started = workloads.spec_of_pod(pod, self._inventory), workloads.pod_start(pod)
+        try:
+            job, started = workloads.spec_of_pod(pod, self._inventory), workloads.pod_start(pod)
+        except UNREADABLE as error:
+            self._warn_of("Pod", pod, error)
+            job, started = workloads.plain_spec_of_pod(pod), created(pod)
         if is_terminating(pod):
             job = replace(job, limit_seconds=max(instant(pod["metadata"]["deletionTimestamp"]) - started, 1))
         if nodes := self._claim_for([pod]):
@@ -95,7 +105,8 @@ class KubernetesSnapshotBuilder:
     def _add_job(self, obj: Object, nodes: Counter[str]) -> None:
         job, warning = workloads.spec_of_job(obj, self._inventory)
         self._warnings += filter(None, [warning, self._queue_warning(obj, job)])
-        if job is None:
+        if job is None:  # Its pods may have GPUs even so, as from a LimitRange.
+            self._add_as_pods(obj, nodes)
             return
         if gang := gang_of(obj, self._inventory):
             nodes += self._reserve(gang)
@@ -109,6 +120,16 @@ class KubernetesSnapshotBuilder:
             # New pods must not read a checkpoint that the old ones are still writing.
             gone = self._inventory.job_gone_by(obj)
             self._waiting.append(replace(job, earliest=gone) if job.managed and gone > self._now else job)
+
+    def _add_as_pods(self, job: Object, claimed: Counter[str]) -> None:
+        self._free.update(claimed)
+        for pod in self._staying(job):
+            self._add_pod(pod)
+
+    def _warn_of(self, kind: str, obj: Object, error: Exception) -> None:
+        self._warnings.append(
+            f"{kind} {key_of(obj)} cannot be read ({error!r:.200}), so only its GPUs are counted."
+        )
 
     def _reserve(self, gang: Gang) -> Counter[str]:
         nodes = sum((self._claim(node, gang.pod_gpus) for node in gang.reserved_nodes()), Counter[str]())

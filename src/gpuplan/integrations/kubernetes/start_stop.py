@@ -12,8 +12,17 @@ from http import HTTPStatus
 
 from gpuplan.integrations.kubernetes.api import ApiRefusedError, KubernetesApi, RejectedError, wait_for
 from gpuplan.integrations.kubernetes.inventory import Inventory
-from gpuplan.integrations.kubernetes.objects import HOSTNAME, Object, created, key_of, node_of, requests
+from gpuplan.integrations.kubernetes.objects import (
+    HOSTNAME,
+    UNREADABLE,
+    Object,
+    created,
+    key_of,
+    node_of,
+    requests,
+)
 from gpuplan.integrations.kubernetes.workloads import (
+    LATEST_NOTED,
     RecordedAttempt,
     attempts_annotation,
     ending_of,
@@ -111,7 +120,9 @@ def start(api: KubernetesApi, job: Object, nodes: GpusByNode, now: Instant, free
     def change(job: Object) -> Object | None:
         if not job["spec"].get("suspend"):
             return None
-        run = RecordedAttempt(number=next_number(job), started=now, nodes=dict(nodes), free_by=free_by)
+        run = RecordedAttempt(
+            number=next_number(job), started=now, nodes=dict(nodes), free_by=min(free_by, LATEST_NOTED)
+        )
         gated = {"spec": _gates(job["spec"]["template"]["spec"], True)}
         return {
             "metadata": {"annotations": attempts_annotation(job, run)},
@@ -146,7 +157,7 @@ def continue_starts(api: KubernetesApi, inventory: Inventory, now: Instant, grac
                     _ungate(api, pod)
             elif run := open_attempt(job):  # Its user has suspended it.
                 suspend(api, job, now if run.begun else None)
-        except (RejectedError, ApiRefusedError) as error:
+        except (RejectedError, ApiRefusedError, *UNREADABLE) as error:
             warnings.append(f"Job {key_of(job)}: its pods could not be placed: {error}")
     return warnings
 

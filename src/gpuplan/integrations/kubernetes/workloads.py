@@ -41,7 +41,8 @@ RUNS_KEPT = 5
 KUEUE = "kueue.x-k8s.io/queue-name"
 # No nodes at all would mean any node.
 NO_NODE = "(none matches its selector, affinity and tolerations)"
-_Time = Annotated[float, Field(ge=0, le=7e9)]
+LATEST_NOTED: Instant = 7e9
+_Time = Annotated[float, Field(ge=0, le=LATEST_NOTED)]
 
 
 def spec_of_job(job: Object, inventory: "Inventory") -> tuple[JobSpec | None, str | None]:
@@ -55,8 +56,15 @@ def spec_of_job(job: Object, inventory: "Inventory") -> tuple[JobSpec | None, st
 
 def spec_of_pod(pod: Object, inventory: "Inventory") -> JobSpec:
     """A pod that belongs to no Job or service. gpuplan plans around it, and never starts it."""
+    located = _with_eligible_nodes(plain_spec_of_pod(pod), pod["spec"], inventory)
+    text = annotations(pod).get(DESCRIPTION, "")
+    return described(located, pod["metadata"]["namespace"], text, inventory.settings)[0]
+
+
+def plain_spec_of_pod(pod: Object) -> JobSpec:
+    """What the pod's own fields ask for."""
     metadata, asked = pod["metadata"], requests(pod["spec"])
-    plain = JobSpec(
+    return JobSpec(
         id=f"{metadata['namespace']}/pod/{metadata['name']}",
         submitted=created(pod),
         gpus=asked.gpus,
@@ -68,8 +76,6 @@ def spec_of_pod(pod: Object, inventory: "Inventory") -> JobSpec:
         manager="kubernetes",
         managed=False,
     )
-    located, text = _with_eligible_nodes(plain, pod["spec"], inventory), annotations(pod).get(DESCRIPTION, "")
-    return described(located, metadata["namespace"], text, inventory.settings)[0]
 
 
 def is_managed(job: Object, settings: Settings) -> bool:
@@ -126,12 +132,14 @@ def pod_count(job: Object, succeeded: int = 0) -> int:
 
 def ending_of(job: Object) -> tuple[Instant, Outcome] | None:
     """When and how the Job ended, or None if it has not."""
-    if done := condition(job, "Complete"):
-        return instant(done["lastTransitionTime"]), "completed"
-    if failed := condition(job, "Failed"):
-        timed_out = failed.get("reason") == "DeadlineExceeded"
-        return instant(failed["lastTransitionTime"]), "timeout" if timed_out else "failed"
-    return None
+    if not (ending := condition(job, "Complete") or condition(job, "Failed")):
+        return None
+    # A controller other than Kubernetes' own may give no time.
+    time = ending.get("lastTransitionTime") or job["status"].get("startTime")
+    ended = instant(time) if time else created(job)
+    if ending["type"] == "Complete":
+        return ended, "completed"
+    return ended, "timeout" if ending.get("reason") == "DeadlineExceeded" else "failed"
 
 
 def attempts_of(job: Object, job_spec: JobSpec, pods: Sequence[Object] = ()) -> list[Attempt]:
