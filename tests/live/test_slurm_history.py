@@ -4,6 +4,7 @@ import threading
 import time
 from contextlib import closing, contextmanager
 
+import pandas as pd
 import pytest
 
 from gpuplan.config.settings import Settings
@@ -11,6 +12,7 @@ from gpuplan.controller import loop as loop_module
 from gpuplan.controller.loop import EventLoop
 from gpuplan.controller.solving import propose
 from gpuplan.controller.writer import commit
+from gpuplan.ingest.utilization import with_task_ids
 from gpuplan.installation import open_installation
 from gpuplan.integrations.slurm import history
 from gpuplan.integrations.slurm.commands import SlurmCommands
@@ -173,3 +175,15 @@ def test_a_busy_array_costs_a_cycle_no_query_and_the_history_only_its_ended_task
         queries.clear()
         ended = {attempt.job.id for attempt in Slurm(loop.settings).ended_since(time.time() - HOUR)}
     assert [ids for _, selection, ids in queries if selection.startswith("--jobs")] == [ended]
+
+
+def test_the_id_that_a_prolog_sees_finds_an_arrays_task(slurm, tmp_path):
+    seen = slurm.folder / "home" / "ids"
+    script = f"--wrap=echo $SLURM_JOB_ID ${{SLURM_ARRAY_JOB_ID}}_$SLURM_ARRAY_TASK_ID >> {seen}"
+    slurm.run("sbatch", "--array=1-3", "--gres=gpu:1", script, user="alice")
+    until(lambda: seen.exists() and len(seen.read_text().splitlines()) == 3)
+    tasks = dict(map(str.split, seen.read_text().splitlines()))
+    with open_installation(Settings.load(slurm.config(tmp_path))) as installation:
+        until(lambda: installation.observe() and all(outcomes(installation, task) for task in tasks.values()))
+        matched = with_task_ids(pd.DataFrame({"job": list(tasks)}), installation.history.jobs())
+    assert matched["job"].tolist() == list(tasks.values())

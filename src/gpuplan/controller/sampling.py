@@ -4,6 +4,7 @@ import pandas as pd
 
 from gpuplan.config.settings import Settings
 from gpuplan.ingest.jobs import UNFINISHED, start_instants
+from gpuplan.ingest.utilization import with_task_ids
 from gpuplan.installation import Installation
 from gpuplan.integrations.kubernetes.workloads import with_owners
 from gpuplan.integrations.prometheus.source import Prometheus
@@ -52,7 +53,8 @@ def _count_worsened(installation: Installation, now: Instant) -> None:
         return
     means = Utilization(installation.engine, installation.origin).job_means(now - PAST)
     if counted or not means.empty:
-        count = len(worsened(installation.history.jobs(now - PAST), means))
+        jobs = installation.history.jobs(now - PAST)
+        count = len(worsened(jobs, with_task_ids(means, jobs).drop_duplicates("job")))
         installation.journal.put("worsened", {"time": now, "count": count})
 
 

@@ -46,6 +46,8 @@ JOB_COLUMNS = {
 }
 TIME_COLUMNS = tuple(column for column, dtype in JOB_COLUMNS.items() if dtype == TIME)
 _SPEC_COLUMNS = tuple(field.name for field in fields(JobSpec) if field.name in JOB_COLUMNS)
+# It describes a task or a component of Slurm's, such as 14_3, with the number that its prolog sees.
+RAW_ID = "raw_id"
 UNFINISHED = ("waiting", "running")
 MOST_GPUS = 1_000_000
 LONGEST_SECONDS = 3650 * DAY

@@ -1,5 +1,7 @@
 """Triage of noisy synthetic traces, made here independently of the demo's."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -114,3 +116,9 @@ def test_a_recurring_job_is_flagged_when_its_latest_runs_are_worse(worse, runs, 
         for day, change in enumerate(changes)
     ]
     assert sum("recurring job nightly" in finding.what for finding in section(nights).findings) == flagged
+
+
+def test_samples_with_the_raw_id_of_an_arrays_task_are_that_tasks():
+    attempt, samples = run("17", "low")
+    task = replace(attempt.job, id="14_3", description={"raw_id": "17"})
+    assert patterns(section([(replace(attempt, job=task), samples)])) == {"14_3": FAULTS["low"]}

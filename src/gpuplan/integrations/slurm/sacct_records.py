@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from gpuplan.config.node_pools import NodePools
 from gpuplan.config.settings import Settings
 from gpuplan.ingest.description import described
-from gpuplan.ingest.jobs import LONGEST_SECONDS, MOST_GPUS, UNFINISHED
+from gpuplan.ingest.jobs import LONGEST_SECONDS, MOST_GPUS, RAW_ID, UNFINISHED
 from gpuplan.integrations.slurm import notation, sacct_text
 from gpuplan.integrations.slurm.sacct_text import SacctFault, SacctRows
 from gpuplan.model.jobs import Attempt, JobSpec, Outcome
@@ -31,14 +31,18 @@ Times = tuple[Instant | None, ...]
 StoredRow = dict[str, Any]
 
 COLUMNS = (
-    "JobID,JobName,User,Account,Partition,Submit,Start,End,Timelimit,NodeList,AllocTRES,ReqTRES,Comment,State"
+    "JobID,JobIDRaw,JobName,User,Account,Partition,Submit,Start,End,Timelimit,NodeList,AllocTRES,ReqTRES,"
+    "Comment,State"
 )
 # A requeue resets a job's submit time. Ids are reused too, but not so soon after the last job's end.
 REQUEUE_SECONDS = 10 * MINUTE
 
 
 class SacctRecord(NamedTuple):
-    """One attempt or wait of a job in the accounting. `gpus`, `cpus` and `memory_gb` are totals."""
+    """One attempt or wait of a job in the accounting. `gpus`, `cpus` and `memory_gb` are totals.
+
+    `raw_id` is the plain number of an array's task or a component that has run, and otherwise empty.
+    """
 
     id: str
     cluster: str
@@ -59,6 +63,7 @@ class SacctRecord(NamedTuple):
     name: str
     comment: str
     row: int
+    raw_id: str = ""
 
 
 @dataclass(slots=True)
@@ -100,7 +105,7 @@ def attempts(records: Iterable[SacctRecord]) -> Iterator[tuple[SacctRecord, int]
 def job_spec_of(record: SacctRecord, node_pools: NodePools, settings: Settings) -> JobSpec:
     assert record.submitted
     nodes = notation.expand_hostlist(record.hostlist)
-    count = len(nodes) or 1
+    count, said = len(nodes) or 1, {"user": record.user, "name": record.name, RAW_ID: record.raw_id}
     job = JobSpec(
         id=record.id,
         submitted=record.submitted,
@@ -108,7 +113,7 @@ def job_spec_of(record: SacctRecord, node_pools: NodePools, settings: Settings) 
         limit_seconds=None if record.limit_seconds == notation.NO_LIMIT_SECONDS else record.limit_seconds,
         gpus_per_node=record.gpus // count if count > 1 and not record.gpus % count else None,
         pools=node_pools.pools_of(nodes[: record.gpus], record.gpu_type),
-        description={key: text for key, text in (("user", record.user), ("name", record.name)) if text},
+        description={key: text for key, text in said.items() if text},
         queue=record.partition,
         cpus=record.cpus / count,
         memory_gb=record.memory_gb / count,
@@ -201,6 +206,7 @@ def _record_of(row: int, cells: Mapping[str, str], zone: tzinfo | None) -> Sacct
         intern(cell("jobname", "")),
         cell("comment", ""),
         row,
+        raw if started and (raw := cell("jobidraw", "")).isdecimal() and raw != job else "",
     )
 
 
@@ -300,6 +306,7 @@ def _as_cells(job: Mapping[str, Any]) -> dict[str, str]:
         "jobid": notation.job_id(
             job["job_id"], array["job_id"], task, het["job_id"], notation.number_in(het["job_offset"])
         ),
+        "jobidraw": job["job_id"],
         "state": "REQUEUED" if "REQUEUED" in states else states[0],
         "alloctres": ",".join(f"{t['type']}/{t['name'] or ''}".rstrip("/") + f"={t['count']}" for t in tres),
         "submit": notation.number_in(time["submission"]),

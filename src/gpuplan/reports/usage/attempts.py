@@ -8,6 +8,7 @@ import pandas as pd
 from gpuplan.config.services import ServiceSettings
 from gpuplan.config.settings import Settings
 from gpuplan.ingest.jobs import start_instants, to_instants
+from gpuplan.ingest.utilization import with_task_ids
 from gpuplan.integrations.kubernetes.workloads import with_owners
 from gpuplan.model.units import HOUR, MINUTE
 from gpuplan.reports.usage.inputs import ReportData, cost_of, pool_sizes
@@ -80,7 +81,7 @@ def samples_by_job(data: ReportData) -> pd.DataFrame:
     seconds) are its attempt's; for a job that the job table lacks, they are 0 and NaN.
     """
     jobs = data.jobs
-    samples = with_owners(data.utilization, jobs["id"])
+    samples = with_task_ids(with_owners(data.utilization, jobs["id"]), jobs)
     samples = samples[samples["job"] != ""]
     samples = samples.assign(instant=to_instants(samples["time"])).sort_values("instant", kind="stable")
     jobs = jobs[jobs["id"].isin(samples["job"].unique())]
