@@ -51,3 +51,10 @@ def test_wide_jobs_that_run_for_minutes_are_not_starved_in_an_overloaded_synthet
     ours, first_fit = (replay_metrics(replayed(case, policy)) for policy in ("fast", "first-fit"))
     assert ours.mean_wait_hours < first_fit.mean_wait_hours
     assert ours.waits_by_gpus["32"].max_hours < 36 < first_fit.waits_by_gpus["32"].max_hours
+
+
+def test_nodes_are_reserved_beside_a_job_that_spans_two_pools():
+    pools = [{"name": name, "gpus": 8, "pool": name} for name in "ab"]
+    scene = Scene(cluster(nodes=pools)).runs("spread", {"a-0": 1, "b-0": 1}, hours=5, managed=False)
+    reserved = scene.waits("wide", 8, hours=1, waited=200).publish().state.reservations
+    assert [held.job_id for held in reserved.values()] == ["wide"]
