@@ -202,3 +202,12 @@ def test_a_state_that_breaks_the_rules_gets_a_plan_and_warnings():
     decision = Scene(settings).runs("job", {"node-0": 4}, hours=9, team="nlp", deadline=NOW - HOUR).publish()
     assert not decision.actions
     assert all(word in " ".join(decision.warnings) for word in ("nlp", "firmware", "deadline"))
+
+
+def test_a_job_is_not_drawn_to_start_when_the_one_that_it_waits_for_is_only_stopped():
+    scene = Scene(cluster(chat(), nodes=2)).serves("chat", {"node-0": 1}, [1] * 4 + [8])
+    scene.runs("first", {"node-0": 7}, hours=50, age=3, checkpointable=True)
+    scene.runs("firm", {"node-1": 7}, hours=50).waits("second", 1, hours=1, after=("first",))
+    plan = scene.publish().drawing.plan
+    assert [job.id for job in plan.jobs if job.stop] == ["first"]
+    assert plan.start_of("second") is None

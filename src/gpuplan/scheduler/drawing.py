@@ -174,7 +174,12 @@ class _Grid:
                 self.jobs[job_id] = replace(self.jobs[job_id], stop=step)
             self._end(list(cluster.stopped))
             self._number(cluster, step)
-            waiting = [job for job in snapshot.waiting if job.id not in self.jobs]
+            waiting = [job for job in snapshot.waiting if job.id not in cluster.started]
+            # A stopped job is not drawn again, but it has not ended for those that wait for it.
+            awaited = {earlier for job in waiting for earlier in job.after} if cluster.stopped else ()
+            waiting += [
+                replace(a.job, managed=False, queue="") for i, a in cluster.stopped.items() if i in awaited
+            ]
             snapshot = replace(snapshot, waiting=waiting, holdings=cluster.holdings)
             state = replace(state, reservations=unserved(reserved, cluster))
 
