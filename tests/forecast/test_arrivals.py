@@ -46,3 +46,9 @@ def test_what_happens_later_changes_nothing():
 @pytest.mark.parametrize(("jobs", "hour"), [(0, 48), (5, 48), (100, 12)])
 def test_little_history_forecasts_no_arrivals(jobs, hour):
     assert forecast([run(f"j{i}", 0, 1) for i in range(jobs)], hour) == ()
+
+
+def test_jobs_that_end_at_once_still_have_a_length():
+    at_once = [run(f"s{hour}", hour, 0) for hour in range(48)]
+    brief, _ = forecast([*at_once, run("long", 0, 20)], hour=48)
+    assert 0 < brief.hours < 0.001

@@ -82,7 +82,7 @@ def _classes(jobs: _Jobs, edges: tuple[float, ...], hours_watched: float) -> Ite
                 yield ArrivalClass(
                     per_hour=count / hours_watched,
                     gpus=float(share @ jobs.gpus[own]) / count,
-                    hours=float(length.sum()) / count,
+                    hours=float(length.sum()) / count or 1 / HOUR,  # Prices divide by it.
                     priority=float(share @ jobs.priority[own]) / count,
                     burst=1 + float(share @ others) / count,
                     pools=(pool,) if pool else (),
