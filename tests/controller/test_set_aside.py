@@ -8,7 +8,7 @@ from sqlalchemy.exc import OperationalError
 
 from gpuplan.controller import set_aside
 from gpuplan.controller.solving import propose
-from gpuplan.forecast.run_time.history_index import JobHistoryIndex
+from gpuplan.forecast.run_time import history_index
 from gpuplan.installation import open_installation
 from gpuplan.model import checker
 from gpuplan.model.units import HOUR, MINUTE
@@ -18,7 +18,7 @@ from gpuplan.training.champions import Models
 
 # Where each stage is entered, and how to find the jobs that it was given.
 STAGES = {
-    "forecast": (JobHistoryIndex, "submit", lambda _, job: [job]),
+    "forecast": (history_index.JobHistoryIndex, "submit", lambda _, job: [job]),
     "cycle": (cycle, "meet_obligations", lambda context, _: jobs_in(context.snapshot)),
     "checker": (checker, "violations", lambda problem, _: problem.jobs),
     "explanation": (reasons, "explained", lambda problem, *_: problem.jobs),
@@ -198,3 +198,15 @@ def test_an_ended_job_that_the_history_cannot_hold_keeps_no_other_out(site):
     assert any("Job odd is left out of the history" in warning for warning in site.cycle().warnings)
     with open_installation(site.loop.settings, site.clock) as installation:
         assert set(installation.history.jobs().query("outcome == 'completed'")["id"]) == {"a", "b"}
+
+
+def test_an_ended_job_that_breaks_the_forecast_stops_no_later_cycle(site, break_on):
+    break_on(is_odd, (history_index.JobProfile, "of", lambda job: [job]))
+    site.submit("odd", hours=0.1, kind="quantization")
+    site.start("odd", {"n0": 1})
+    site.submit("a")
+    site.cycle()
+    for job_id, seconds in {"in its step": 10 * MINUTE, "in the next": 30 * MINUTE}.items():
+        site.submit(job_id)
+        site.cycle(seconds)
+        assert job_id in site.running and not aside(site)

@@ -4,7 +4,9 @@ Each forecast is made as of a time that follows from the clock, and sees nothing
 a process that starts later gives the same forecasts as one that has run all along.
 """
 
-from collections.abc import Callable, Mapping
+import logging
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import NamedTuple, TypeAlias
@@ -16,14 +18,19 @@ from gpuplan.forecast.arrivals import forecast_arrivals
 from gpuplan.forecast.run_time.history_index import JobProfile, PeerQuery
 from gpuplan.forecast.run_time.model import RunTimeForecaster, RunTimeModel
 from gpuplan.model.forecasts import ArrivalClass, SurvivalCurve
-from gpuplan.model.jobs import JobSpec
+from gpuplan.model.jobs import Attempt, JobSpec
 from gpuplan.model.snapshot import Snapshot
 from gpuplan.model.units import DAY, HOUR, WEEK, Instant
+from gpuplan.model.wording import listed
 
 # How much of the cluster's history a forecast is given.
 LOOKBACK = 12 * WEEK
 LONGEST_INTERVAL = DAY
 ARRIVALS_EVERY = 12 * HOUR
+# A row that breaks the forecaster takes at most a 256th of the history out with it.
+MOST_HALVINGS = 8
+
+log = logging.getLogger(__name__)
 
 # Jobs share a curve if they have the same time of submission, profile and time of forecast.
 _Alike: TypeAlias = tuple[Instant, JobProfile, Instant]
@@ -80,8 +87,17 @@ class RunTimeCurves:
         self._shared: dict[_Alike, SurvivalCurve] = {}
 
     def read(self, model: RunTimeModel | None, jobs: pd.DataFrame, now: Instant) -> None:
-        """Take the history from a job table, in place of what was known."""
-        self.forecaster = RunTimeForecaster(model, jobs.sort_values(["submitted", "id", "attempt"]), now)
+        """Take the history from a job table, in place of what was known. Rows that break it are left out."""
+        jobs = jobs.sort_values(["submitted", "id", "attempt"])
+        try:
+            self.forecaster = RunTimeForecaster(model, jobs, now)
+        except Exception:
+            self.forecaster = RunTimeForecaster(model, _readable(jobs, now, MOST_HALVINGS), now)
+
+    def add_ended(self, attempts: Iterable[Attempt]) -> None:
+        for attempt in attempts:
+            with suppress(Exception):  # The next `read` warns of it.
+                self.forecaster.ended(attempt)
 
     def use(self, model: RunTimeModel) -> None:
         """Change the model, so that every job is forecast anew."""
@@ -134,6 +150,18 @@ class RunTimeCurves:
             for job in members:
                 self._held[job.id] = _Held(job, alike, spans[job.submitted][1], curve)
                 self._by_job[job.id] = curve
+
+
+def _readable(jobs: pd.DataFrame, now: Instant, halvings: int) -> pd.DataFrame:
+    """The rows that the forecaster can take in, found by halving the table."""
+    try:
+        RunTimeForecaster(None, jobs, now)
+    except Exception as error:
+        if halvings and (half := len(jobs) // 2):
+            return pd.concat([_readable(part, now, halvings - 1) for part in (jobs[:half], jobs[half:])])
+        log.warning("Forecasts do without the history of %s: %r.", listed(jobs["id"].tolist()), error)
+        return jobs.iloc[:0]
+    return jobs
 
 
 class CurrentArrivals:

@@ -104,8 +104,7 @@ class Models:
             cache.curves.read(self.run_time.model, jobs(), now)
             cache.step_start = step_start
         elif cache.curves.new_jobs(snapshot):
-            for attempt in ended_attempts(history.ended_jobs(now - LOOKBACK, step_start)):
-                cache.curves.forecaster.ended(attempt)
+            cache.curves.add_ended(ended_attempts(history.ended_jobs(now - LOOKBACK, step_start)))
             for attempt in (running for running in snapshot.running if not running.terminating):
                 cache.curves.forecaster.started(attempt)
         forecasts = Forecasts(cache.curves.of(snapshot), cache.demand, arrivals=cache.arrivals.at(now, jobs))
