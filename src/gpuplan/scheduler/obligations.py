@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+from gpuplan.model.placement import cheapest_block
+from gpuplan.scheduler.admission import Admission
 from gpuplan.scheduler.cluster_state import ClusterState
 from gpuplan.scheduler.context import SchedulingContext
 from gpuplan.scheduler.dispatch import serve_reservations
@@ -24,10 +26,19 @@ def meet_obligations(
         context.settings, context.snapshot, state.swaps_spent, state.warming, context.parameters
     )
     claim_quotas(context, cluster.admission)
-    reserved = reserve(context, cluster.admission, state.reservations) if is_new_step else state.reservations
-    reserved = {
-        p: held for p, held in reserved.items() if p in context.pools and context.waiting_job(held.job_id)
+    waited_for = {
+        p: held
+        for p, held in state.reservations.items()
+        if p in context.pools and context.waiting_job(held.job_id)
     }
+    stale = [
+        pool for pool, held in waited_for.items() if not _still_suits(context, cluster.admission, pool, held)
+    ]
+    if is_new_step or stale:
+        sound = {pool: held for pool, held in state.reservations.items() if pool not in stale}
+        reserved = reserve(context, cluster.admission, sound)
+    else:
+        reserved = waited_for
     # An owner is counted against its usage limits, or smaller jobs would use them up while its nodes drain.
     reserved = {p: held for p, held in reserved.items() if cluster.admission.headroom.take(held.job_id)}
 
@@ -52,3 +63,16 @@ def meet_obligations(
 
 def unserved(reserved: dict[str, Reservation], cluster: ClusterState) -> dict[str, Reservation]:
     return {pool: held for pool, held in reserved.items() if held.job_id not in cluster.started}
+
+
+def _still_suits(context: SchedulingContext, admission: Admission, pool: str, held: Reservation) -> bool:
+    """Whether its job may start now, and on just those nodes. Its user may have edited it since."""
+    job = context.waiting_job(held.job_id)
+    if not (job and job.managed and admission.is_released(job) and job.may_use(pool)):
+        return False
+    nodes = [node for node in context.pools[pool] if node.name in held.nodes and node.state == "up"]
+    if len(nodes) < len(held.nodes):  # The next step replaces a node that is lost.
+        return True
+    fit = [node for node in nodes if not admission.rules.obstacle(job, node)]
+    block = cheapest_block(fit, context.fewest_gpus(job, pool), job.gpus_per_node)
+    return block is not None and len(block.nodes) == len(nodes)
