@@ -6,11 +6,13 @@ Import both fixtures: `slurm_rig` lasts for the module, and `slurm` is that rig,
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import tempfile
 import time
 from collections import Counter
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -27,6 +29,19 @@ def until(condition, seconds=40):
     return found
 
 
+def ticks_until(loop, condition, seconds=40):
+    """Poll as the event loop does, and give its actions."""
+    actions = []
+
+    def poll():
+        committed = loop.tick()
+        actions.extend(committed.actions if committed else ())
+        return condition()
+
+    until(poll, seconds)
+    return actions
+
+
 class SlurmRig:
     def __init__(self, folder):
         self.folder = folder
@@ -40,15 +55,20 @@ class SlurmRig:
         assert not (check and done.returncode), done.stderr
         return done.stdout.decode(errors="replace")
 
-    def config(self, folder, apply=True, grace=60, **more):
-        """Writes a configuration for this cluster, and returns its path. `more` replaces top-level keys."""
+    def config(self, folder, apply=True, grace=60, control="hold", **more):
+        """Writes a configuration for this cluster, and returns its path. `more` replaces top-level keys.
+
+        The queue is `planned` if it is held, and `gpu` if it is steered by priority.
+        """
         kinds = {"a100": ["n1", "n2"], "h100": ["n3", "n4"]}
         document = {
             "nodes": [
                 {"name": kind, "names": names, "gpus": 8, "pool": kind} for kind, names in kinds.items()
             ],
             "pools": [{"name": kind, "gpu_type": kind, "manager": "slurm"} for kind in kinds],
-            "queues": [{"name": "planned", "apply": apply}],
+            "queues": [
+                {"name": {"hold": "planned", "priority": "gpu"}[control], "apply": apply, "control": control}
+            ],
             "slurm": {"prefix": self.prefix(), "start_grace_seconds": grace},
         }
         path = folder / "gpuplan.yaml"
@@ -106,8 +126,63 @@ class SlurmRig:
         self._stop("slurmdbd")
 
     def start_accounting(self):
-        self.run("slurmdbd")
+        self.run("env", "LD_LIBRARY_PATH=/opt/libmariadb", "slurmdbd")
         until(lambda: self.run("sacctmgr", "-n", "list", "cluster", check=False))
+
+    def shown(self, job):
+        """The job's ReqNodeList and comment, as `scontrol show job` has them."""
+        text = self.run("scontrol", "show", "job", job)
+        nodes, comment = (
+            re.search(rf"(?m) {key}", text) for key in (r"ReqNodeList=(\S*)", "Comment=(.*?) ?$")
+        )
+        return nodes[1].replace("(null)", ""), comment[1] if comment else ""
+
+    def requests(self):
+        """How many requests slurmctld has had from gpuplan's user."""
+        found = re.search(r"(?m)^\s*planner .* count:(\d+)", self.run("sdiag"))
+        return int(found[1]) if found else 0
+
+    @contextmanager
+    def configured(self, *edits):
+        """With each pair's old text in slurm.conf replaced by its new."""
+        path = self.folder / "etc" / "slurm.conf"
+        text = usual = path.read_text()
+        for old, new in edits:
+            assert old in text
+            text = text.replace(old, new)
+        try:
+            self._restart_with(path, text)
+            yield
+        finally:
+            self.reset()
+            self._restart_with(path, usual)
+
+    @contextmanager
+    def limited(self, entity, *limits):
+        """With limits such as "MaxJobs=2" on an entity such as "qos normal"."""
+        try:
+            self.run("sacctmgr", "-i", "modify", *entity.split(), "set", *limits)
+            yield
+        finally:
+            lifted = (re.sub(r"=\d+\w?(?=,|$)", "=-1", limit) for limit in limits)
+            self.run("sacctmgr", "-i", "modify", *entity.split(), "set", *lifted)
+
+    @contextmanager
+    def with_plugin(self, script):
+        """Slurm loads a script again once its time, in whole seconds, has advanced."""
+        path = self.folder / "etc" / "job_submit.lua"
+        usual = path.read_text()
+
+        def put(text):
+            later = max(path.stat().st_mtime, time.time()) + 1
+            path.write_text(text)
+            os.utime(path, (later, later))
+
+        try:
+            put(script)
+            yield
+        finally:
+            put(usual)
 
     def reset(self):
         self.run("scancel", "--partition=planned")
@@ -119,24 +194,37 @@ class SlurmRig:
         for node in set(self.run("sinfo", "-hN", "--states=down,drain", "-o", "%N").split()):
             self.node_up(node)
 
+    def _restart_with(self, path, text):
+        self.stop_controller()
+        path.write_text(text)
+        self.start_controller()
+
     def _stop(self, daemon):
         """The id is of the rig's own namespace."""
         process = (self.folder / f"{daemon}.pid").read_text().strip()
         self.run("bash", "-c", 'kill "$0"; while [ -e "/proc/$0/exe" ]; do sleep 0.1; done', process)
 
 
-@pytest.fixture(scope="module")
-def slurm_rig():
+@contextmanager
+def started_rig(default_intervals=False):
+    """SLURM_ROOT in the environment names a debootstrap folder with another version of Slurm."""
     # The test users cannot enter pytest's own temporary folder.
     parent = Path(tempfile.mkdtemp(prefix="slurm-"))
     parent.chmod(0o755)
-    environment = os.environ | {"RUN": str(parent / "run")}
+    environment = os.environ | {"RUN": str(parent / "run"), "ROOT": os.environ.get("SLURM_ROOT", "/")}
+    environment |= {"SCHED": ""} if default_intervals else {}
     try:
-        subprocess.run([SCRIPTS / "start.sh"], env=environment, check=True)
+        subprocess.run([SCRIPTS / "start.sh"], env=environment, check=True, stdout=subprocess.DEVNULL)
         yield SlurmRig(parent / "run")
     finally:
         subprocess.run([SCRIPTS / "stop.sh"], env=environment, check=True)
         shutil.rmtree(parent, ignore_errors=True)
+
+
+@pytest.fixture(scope="module")
+def slurm_rig():
+    with started_rig() as rig:
+        yield rig
 
 
 @pytest.fixture

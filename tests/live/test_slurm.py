@@ -115,7 +115,8 @@ def test_a_job_that_will_not_start_is_backed_off_and_blocks_nothing(slurm, tmp_p
 
         slurm.cancel(behind)
         assert loop.tick().actions == ()
-    assert slurm.field("%r %n %k")[blocked] == "JobHeldUser n1 "
+    assert slurm.field("%r %n")[blocked] == "JobHeldUser n1"
+    assert slurm.shown(blocked)[1].endswith("Slurm did not start it on n1 (BadConstraints)")
 
 
 def test_a_stopped_job_returns_as_submitted_and_each_attempt_is_recorded_once(slurm, manager):
@@ -127,7 +128,7 @@ def test_a_stopped_job_returns_as_submitted_and_each_attempt_is_recorded_once(sl
     time.sleep(1)  # So that the requeue's submit time differs.
     assert not manager.apply([StopJob(job)])
     until(lambda: waiting(manager)[job].earliest is None)
-    assert slurm.field("%n/%x/%k")[job] == f"/n4/{comment}"
+    assert slurm.field("%n/%x/%k")[job] == f"/n4/{comment} #gpuplan:waits:1"
     assert waiting(manager)[job] == waiting(Slurm(manager._settings))[job] == submitted
 
     assert not manager.apply([StartJob(job, {"n3": 2})])
@@ -302,4 +303,4 @@ def test_the_plugin_keeps_users_from_starting_their_own_jobs(slurm):
     slurm.run("scontrol", "release", job, user="alice", check=False)
     slurm.run("scontrol", "update", f"JobId={job}", "Comment=#gpuplan:1:1:0:", user="alice", check=False)
     slurm.run("scontrol", "update", f"JobId={job}", "JobName=renamed", user="alice")
-    assert (slurm.states()[job], slurm.field("%j %k")[job]) == ("HELD", "renamed (null)")
+    assert (slurm.states()[job], slurm.field("%j%k")[job]) == ("HELD", "renamed #gpuplan:waits:0")

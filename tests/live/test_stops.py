@@ -16,7 +16,7 @@ from gpuplan.integrations.kubernetes.manager import Kubernetes
 from gpuplan.integrations.slurm.manager import Slurm
 from gpuplan.model.snapshot import StartJob, StopJob
 from tests.live.kubernetes_rig import PODS, cluster, control_plane  # noqa: F401
-from tests.live.slurm_rig import slurm, slurm_rig, until  # noqa: F401
+from tests.live.slurm_rig import slurm, slurm_rig, ticks_until, until  # noqa: F401
 
 # It logs each start and signal with its time. `on_notice` is what it does after logging USR1.
 SCRIPT = """#!/bin/bash
@@ -46,19 +46,6 @@ def events(slurm, job):
 
 def names(slurm, job):
     return [name for name, _ in events(slurm, job)]
-
-
-def ticks_until(loop, condition, seconds=40):
-    """Poll as the event loop does, and give its actions."""
-    actions = []
-
-    def poll():
-        committed = loop.tick()
-        actions.extend(committed.actions if committed else ())
-        return condition()
-
-    until(poll, seconds)
-    return actions
 
 
 @pytest.fixture

@@ -32,6 +32,8 @@ RELOAD_MODELS_EVERY = REPEAT_WARNINGS_EVERY = 10 * MINUTE
 FIRST_LOAD_SECONDS = 10.0
 # Even with no event, waiting jobs grow more urgent and the stored plan grows stale.
 LONGEST_QUIET = MINUTE
+# On Slurm, this many polls take the place of one for a while after an action. Later each is put off a little.
+BUSY_POLLS, BUSY_SECONDS, MOST_IDLE_DELAY = 10, 30.0, 3.0
 
 log = logging.getLogger("gpuplan")
 
@@ -57,7 +59,7 @@ def run(config: Path) -> None:
         except Exception:  # Whatever went wrong, the cluster must not be left unattended for it.
             log.exception("The cycle failed, and will be tried again.")
             time.sleep(min(10 * loop.settings.schedule.poll_seconds, MINUTE))
-        time.sleep(loop.settings.schedule.poll_seconds)
+        time.sleep(loop.pause_seconds())
 
 
 class EventLoop:
@@ -72,7 +74,8 @@ class EventLoop:
         self._models, self._models_due = Models(), 0.0
         self._loading: Thread | None = None
         self._seen: Snapshot | None = None
-        self._wake = math.inf
+        self._wake, self._last_action = math.inf, -math.inf
+        self._quiet_poll_seconds = 0.0  # How long a poll takes that runs no cycle.
         self._position: Position | None = None
 
     def tick(self) -> Committed | None:
@@ -85,6 +88,19 @@ class EventLoop:
             raise
         forget_failures(self.settings.state_dir)
         return committed
+
+    def pause_seconds(self) -> float:
+        """How long to wait before the next poll.
+
+        Every poll is a request to slurmctld, so they are fewer while nothing happens. But freed GPUs stay
+        idle until the next, so they come quickly while held jobs are being started.
+        """
+        usual = self.settings.schedule.poll_seconds
+        if not self.settings.slurm:
+            return usual
+        if self._clock() - self._last_action < BUSY_SECONDS:
+            return max(usual / BUSY_POLLS, min(self._quiet_poll_seconds, usual))
+        return usual + min(usual, MOST_IDLE_DELAY)
 
     def close(self) -> None:
         self._start_afresh()
@@ -105,8 +121,13 @@ class EventLoop:
             except OSError as error:
                 _warn_sparingly(f"The operator's actions could not be moved into the audit log: {error}")
             self._refresh_models(installation)
+            began = time.monotonic()
             if committed := react(installation, self._models, self._cause):
                 self._wake = committed.wake
+                if committed.mode == "apply" and committed.actions:
+                    self._last_action = committed.time
+            else:
+                self._quiet_poll_seconds = time.monotonic() - began
             return committed
         except Exception:
             with self._opened.pop_all():  # The database then explains its own errors.

@@ -12,6 +12,7 @@ from gpuplan.config.settings import Settings
 from gpuplan.controller import set_aside
 from gpuplan.controller.edits import without_edited_jobs
 from gpuplan.controller.stand_ins import with_jobs_set_aside
+from gpuplan.controller.steering import steer
 from gpuplan.installation import Installation
 from gpuplan.model.forecasts import Forecasts
 from gpuplan.model.jobs import JobSpec
@@ -19,10 +20,10 @@ from gpuplan.model.plan import Plan
 from gpuplan.model.problem import Problem
 from gpuplan.model.runs import runs_of
 from gpuplan.model.snapshot import Action, Refusal, ScaleService, Snapshot, StartJob, StopJob
-from gpuplan.model.units import Instant, iso
+from gpuplan.model.units import Instant
 from gpuplan.recording import store_attempts
 from gpuplan.scheduler import cycle
-from gpuplan.scheduler.safeguards import at_peak, backed_off
+from gpuplan.scheduler.safeguards import at_peak, backed_off, backoff_warnings
 from gpuplan.scheduler.state import Decision, LostWork, Proposal, SchedulerState
 from gpuplan.storage.audit import AuditRecord, audit_record
 from gpuplan.storage.database import writer_lock
@@ -119,6 +120,11 @@ def _commit_in(
         record_ids = journal.add_intent(mode, stored, records)
         if refusals := _apply(installation, actions, record_ids):
             stored = _after_refusals(stored, _scheduler_state(before), refusals, installation.clock())
+        if troubles := steer(installation, stored, decision.order, cause):
+            stored = replace(
+                stored, context=replace(stored.context, warnings=(*stored.context.warnings, *troubles))
+            )
+        if refusals or troubles:
             journal.add_intent(mode, stored, ())
     drawing, state, warnings = decision.drawing, stored.context.scheduler_state, stored.context.warnings
     wake = cycle.next_wake(stored.context.snapshot, state)
@@ -184,7 +190,7 @@ def inputs_for_mode(
 def _as_managed(mode: OperatingMode, settings: Settings, snapshot: Snapshot) -> Snapshot:
     if mode == "shadow" or not settings.managers:
         return snapshot
-    applied = settings.applied_queues
+    applied = settings.held_queues
 
     def marked(job: JobSpec) -> JobSpec:
         return job if job.queue in applied or not job.managed else replace(job, managed=False)
@@ -227,12 +233,7 @@ def _stored_cycle(settings: Settings, snapshot: Snapshot, decision: Decision) ->
             tuple(forecast.quantile(level)[steps].round(2).tolist()) for level in (0.1, 0.5, 0.9)
         )
         bands[service] = ForecastBand(p10, p50, p90, tuple(floor[steps].tolist()))
-    unstarted = {job.id for job in snapshot.waiting} | set(snapshot.stuck)
-    backoffs = (
-        f"Job {job_id} did not start, and is tried again at {iso(round(backoff.until))}. {backoff.reason}"
-        for job_id, backoff in decision.state.backoffs.items()
-        if backoff.until > snapshot.time and job_id in unstarted
-    )
+    backoffs = backoff_warnings(snapshot, decision.state)
     context = CycleContext(
         snapshot,
         decision.state,

@@ -4,9 +4,9 @@ Any call to an outside system has a time limit, and raises `OutageError` if it f
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, Protocol
+from typing import Literal, Protocol, runtime_checkable
 
 from gpuplan.model.jobs import Attempt
 from gpuplan.model.services import DemandSample
@@ -32,6 +32,14 @@ class ReleaseResult:
     failed: Sequence[str] = ()
 
 
+@dataclass(frozen=True, slots=True)
+class SteeringResult:
+    """By job, what was done to it: `rank`, `leave` to the manager, or `hold` again. And what could not be."""
+
+    done: Mapping[str, str] = field(default_factory=dict)
+    warnings: Sequence[str] = ()
+
+
 class Cluster(Protocol):
     """A real or simulated cluster, as the controller sees it."""
 
@@ -42,6 +50,14 @@ class Cluster(Protocol):
 
     def apply(self, actions: Sequence[Action]) -> Sequence[Refusal]:
         """Carry out the actions in order. One that has already taken effect is skipped."""
+
+
+@runtime_checkable
+class Steerable(Protocol):
+    """A cluster or a manager that also has a scheduler of its own to guide, as Slurm does."""
+
+    def steer(self, order: Sequence[str], explain: Callable[[str], str]) -> SteeringResult:
+        """Have it start ranked queues' jobs in this order, and tell each held job's owner why it waits."""
 
 
 class ClusterManager(Protocol):

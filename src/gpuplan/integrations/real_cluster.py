@@ -1,11 +1,17 @@
 """The real cluster, made of Slurm, Kubernetes or both, and Prometheus."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from operator import attrgetter
 
 from gpuplan.config.settings import Settings
-from gpuplan.integrations.interface import ClusterManager, ClusterRecords, ReleaseResult
+from gpuplan.integrations.interface import (
+    ClusterManager,
+    ClusterRecords,
+    ReleaseResult,
+    Steerable,
+    SteeringResult,
+)
 from gpuplan.integrations.prometheus.source import Prometheus
 from gpuplan.integrations.slices import in_slices
 from gpuplan.model.errors import OutageError
@@ -102,6 +108,13 @@ class RealCluster:
             except OutageError as error:
                 refusals += (Refusal(action, str(error)) for action in own)
         return refusals
+
+    def steer(self, order: Sequence[str], explain: Callable[[str], str]) -> SteeringResult:
+        slurm = self._manager("slurm") if "slurm" in self._seen else None
+        try:
+            return slurm.steer(order, explain) if isinstance(slurm, Steerable) else SteeringResult()
+        except OutageError as error:
+            return SteeringResult(warnings=[str(error)])
 
     def release(self) -> ReleaseResult:
         done: list[str] = []

@@ -1,12 +1,14 @@
 """Real output of Slurm 21.08 to 25.11."""
 
 import json
+from dataclasses import replace
 from datetime import UTC
 
 import pytest
 
 from gpuplan.config.settings import Settings
-from gpuplan.integrations.slurm.commands import read_jobs, read_nodes, read_reservations, tasks_of
+from gpuplan.integrations.slurm.commands import read_nodes, read_reservations
+from gpuplan.integrations.slurm.jobs import read_jobs
 from gpuplan.integrations.slurm.sacct_records import attempts, read_json, read_text
 from gpuplan.integrations.slurm.snapshot import SlurmSnapshotBuilder
 
@@ -91,8 +93,8 @@ def test_both_json_shapes_give_the_same_snapshot(formats, version):
     folder = formats / version
     nodes = [{"name": "n", "names": ["n1", "n2", "n3", "n4"], "gpus": 8}]
     settings = Settings(nodes=nodes, slurm={}, queues=[{"name": "planned", "apply": True}])
-    jobs = [task for job in jobs_in(folder / "squeue.json") for task in tasks_of(job)]
-    jobs = [job for job in jobs if job.is_running or job.is_waiting]
+    jobs = [job for job in jobs_in(folder / "squeue.json") if job.is_running or job.is_waiting]
+    jobs = [replace(job, is_held_by_first_plugin=job.is_held) for job in jobs]
     nodes = read_nodes(json.loads((folder / "sinfo.json").read_text()))
     seen = SlurmSnapshotBuilder(settings, max(job.submitted for job in jobs), nodes, jobs, []).snapshot()
     assert seen.free_gpus() == {"n1": 8, "n2": 4, "n3": 6, "n4": 8}

@@ -1,6 +1,13 @@
 import pytest
 
-from gpuplan.integrations.slurm.notation import expand_hostlist, gpus_in, indices_in, seconds_in
+from gpuplan.integrations.slurm.notation import (
+    expand_hostlist,
+    gpus_in,
+    indices_in,
+    seconds_in,
+    shared_gpus_in,
+)
+from gpuplan.integrations.slurm.notes import HoldNote, Notes, PinNote, split_notes
 from gpuplan.integrations.slurm.sacct_records import attempts, read_json, read_text
 
 
@@ -19,6 +26,32 @@ from gpuplan.integrations.slurm.sacct_records import attempts, read_json, read_t
 )
 def test_gpus_are_counted_once(resources, expected):
     assert gpus_in(resources) == expected
+
+
+@pytest.mark.parametrize(
+    ("detail", "expected"),
+    [
+        ("shard:2(IDX:0,3-4)", {0, 3, 4}),
+        ("shard:a100:3(0/2,2/2,0/2,1/2)", {1, 3}),
+        ("mps:(null):50(IDX:1)", {1}),
+        ("gpu:a100:2(IDX:0-1)", set()),
+    ],
+)
+def test_the_gpus_behind_a_jobs_shards(detail, expected):
+    assert shared_gpus_in(detail) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "notes"),
+    [
+        (" #gpuplan:1:5:0:n2", Notes(PinNote(5, 0, "n2"))),
+        (" #gpuplan:2:5:1::65", Notes(PinNote(5, 1, "", 65))),
+        (" #gpuplan:1:5:0: #gpuplan:held:0", Notes(PinNote(5, 0, ""), HoldNote("held", 0))),
+        (" #gpuplan:waits:2 No room: n1.", Notes(hold=HoldNote("waits", 2, "No room: n1."))),
+    ],
+)
+def test_every_format_of_the_notes_is_read_and_written(text, notes):
+    assert (split_notes(f"a #1{text}"), str(notes)) == (("a #1", notes), text)
 
 
 def test_durations_host_lists_and_ranges():

@@ -1,7 +1,7 @@
 import pytest
 
-from gpuplan.integrations.slurm.notation import PinNote, split_pin_note, with_pin_note
 from gpuplan.integrations.slurm.notice import Notice, own_signal
+from gpuplan.integrations.slurm.submission import options_in
 
 
 @pytest.mark.parametrize(
@@ -20,12 +20,4 @@ from gpuplan.integrations.slurm.notice import Notice, own_signal
     ],
 )
 def test_a_jobs_own_signal_is_read_as_sbatch_reads_it(line, script, notice):
-    assert own_signal(line, script, "/home/alice/train.sh") == notice
-
-
-@pytest.mark.parametrize(
-    ("text", "note"),
-    [("a #gpuplan:1:5:0:n2", PinNote(5, 0, "n2")), ("a #gpuplan:2:5:1::65", PinNote(5, 1, "", 65))],
-)
-def test_both_formats_of_the_note_are_read_and_written(text, note):
-    assert (split_pin_note(text), with_pin_note("a", note)) == (("a", note), text)
+    assert own_signal(options_in(line, script, "/home/alice/train.sh")) == notice

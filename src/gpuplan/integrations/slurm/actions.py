@@ -1,22 +1,25 @@
-"""Starting, stopping and releasing Slurm's jobs with `scontrol`.
+"""Starting, stopping, holding and releasing Slurm's jobs with `scontrol`.
 
 Each command follows from a job's state as just read, so exit 0 is never taken as proof.
 """
 
 import time
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import TypeAlias
 
-from gpuplan.integrations.slurm.commands import CommandRefusedError, SlurmCommands, SlurmJob, tasks_of
-from gpuplan.integrations.slurm.notation import PinNote, expand_hostlist, with_pin_note
+from gpuplan.integrations.slurm.commands import CommandRefusedError, SlurmCommands
+from gpuplan.integrations.slurm.jobs import SlurmJob, same_nodes, tasks_of
+from gpuplan.integrations.slurm.notation import array_id
+from gpuplan.integrations.slurm.notes import HoldNote, Notes, PinNote
 
-# The arguments of scontrol that bring a job nearer to a goal. There are none once it is there.
+# A verb of scontrol, and any fields to update, that bring a job nearer to a goal. It is empty once there.
 Step: TypeAlias = tuple[str, ...]
 Goal: TypeAlias = Callable[[SlurmJob], Step]
 
-MOST_STEPS = 4
-RELEASES_AT_ONCE = 100
+MOST_STEPS = 6
+JOBS_IN_A_COMMAND = 100
 
 
 def reach_goals(
@@ -26,7 +29,9 @@ def reach_goals(
     failures: dict[str, str] = {}
     taken: dict[str, list[Step]] = {job_id: [] for job_id in goals}
     while taken:
-        current = {task.id: task for job in jobs for task in (job, *tasks_of(job))}
+        current = {job.id: job for job in jobs}
+        if not taken.keys() <= current.keys():
+            current |= {task.id: task for job in list(current.values()) for task in tasks_of(job)}
         steps: dict[str, Step] = {}
         for job_id in filter(current.__contains__, taken):
             try:
@@ -34,10 +39,45 @@ def reach_goals(
                     steps[job_id] = step
             except CommandRefusedError as error:
                 failures[job_id] = str(error)
-        failures |= _run_steps(commands, steps)
+        failures |= run_steps(commands, steps)
         taken = {job_id: [*taken[job_id], step] for job_id, step in steps.items() if job_id not in failures}
         jobs = commands.jobs()[0] if taken else ()
     return failures
+
+
+def run_steps(commands: SlurmCommands, steps: Mapping[str, Step]) -> dict[str, str]:
+    """Jobs with the same step share a command. If it fails, each is tried alone, to learn which failed."""
+    alike, failures = defaultdict[Step, list[str]](list), {}
+    for job_id, step in steps.items():
+        alike[step].append(job_id)
+    for step, ids in alike.items():
+        # Given a ReqNodeList for several jobs, scontrol does nothing, and exits with 0.
+        size = 1 if any(field.startswith("ReqNodeList=") for field in step) else JOBS_IN_A_COMMAND
+        for first in range(0, len(ids), size):
+            if len(batch := ids[first : first + size]) > 1:
+                with suppress(CommandRefusedError):
+                    _run(commands, step, batch)
+                    continue
+            for job_id in batch:
+                try:
+                    _run(commands, step, [job_id])
+                except CommandRefusedError as error:
+                    failures[job_id] = str(error).rstrip(".")
+    return failures
+
+
+def _run(commands: SlurmCommands, step: Step, ids: Sequence[str]) -> None:
+    """An array's tasks are named together, which takes one request."""
+    named, tasks = [], defaultdict[str, list[int]](list)
+    for job_id in ids:
+        array, _, task = job_id.partition("_")
+        if task.isdecimal():
+            tasks[array].append(int(task))
+        else:
+            named.append(job_id)
+    named += (array_id(array, each) if each[1:] else f"{array}_{each[0]}" for array, each in tasks.items())
+    verb, *fields = step
+    commands.run("scontrol", verb, *([f"JobId={','.join(named)}", *fields] if fields else named))
 
 
 def _unless_tried(step: Step, taken: list[Step]) -> Step:
@@ -46,75 +86,75 @@ def _unless_tried(step: Step, taken: list[Step]) -> Step:
     return step
 
 
-def _run_steps(commands: SlurmCommands, steps: Mapping[str, Step]) -> dict[str, str]:
-    """Releases go many to a command. If that fails, each is tried alone, to learn whose fault it was."""
-    left, failures = dict(steps), {}
-    releases = [job_id for job_id, step in steps.items() if step[0] == "release"]
-    for first in range(0, len(releases), RELEASES_AT_ONCE):
-        batch = releases[first : first + RELEASES_AT_ONCE]
-        with suppress(CommandRefusedError):
-            commands.run("scontrol", "release", *(steps[job_id][1] for job_id in batch))
-            left = {job_id: step for job_id, step in left.items() if job_id not in batch}
-    for job_id, step in left.items():
-        try:
-            commands.run("scontrol", *step)
-        except CommandRefusedError as error:
-            failures[job_id] = str(error).rstrip(".")
-    return failures
+def write(job: SlurmJob, notes: Notes, *fields: str) -> Step:
+    """The step that gives a job these notes, and sets any other fields."""
+    if (comment := job.comment_with(notes)) is None:
+        raise CommandRefusedError("its comment leaves no room for gpuplan's note")
+    return ("update", *fields, f"Comment={comment}") if fields or notes != job.notes else ()
 
 
 def started_on(nodes: Collection[str]) -> Goal:
     """The goal of a held job that is to start: pinned to these nodes, and then released."""
-    now = int(time.time())
+    now, hostlist = int(time.time()), ",".join(nodes)
 
     def step(job: SlurmJob) -> Step:
-        is_pinned = job.pin_note is not None and set(expand_hostlist(job.required)) == set(nodes)
+        pin, notes = job.notes.pin, Notes(PinNote(now, job.attempt, job.own_nodes))
+        is_pinned = pin is not None and pin.attempt == job.attempt and same_nodes(job.required, hostlist)
         if job.is_being_stopped:
             raise CommandRefusedError("its last attempt is still being stopped")
+        if job.comment_with(notes) is None:  # A pin that is not noted could not be undone.
+            return ("release",) if job.waits_for_gpuplan else ()
         if job.is_running:
             if set(job.nodes) != set(nodes):
                 raise CommandRefusedError(f"it runs on {', '.join(job.nodes)}")
             return ()
         if is_pinned and job.priority != 0:
             return ()
-        if not job.is_held or job.is_heterogeneous:
+        if not job.waits_for_gpuplan:
             raise CommandRefusedError(f"it does not wait for gpuplan ({job.reason})")
         if is_pinned and job.reason == "BadConstraints":
             raise CommandRefusedError("Slurm finds that those nodes do not suit it (BadConstraints)")
-        if is_pinned:
-            return "release", job.id
+        if is_pinned and not job.notes.hold:
+            return ("release",)
         # One update, so that no crash leaves a pin without the note of what it replaced.
-        comment = with_pin_note(job.comment, PinNote(now, job.attempt, job.own_nodes))
-        return "update", f"JobId={job.id}", f"ReqNodeList={','.join(nodes)}", f"Comment={comment}"
+        return write(job, notes, f"ReqNodeList={hostlist}")
 
     return step
 
 
 def withdrawn(job: SlurmJob) -> Step:
-    """The goal of a start that is called off: held again, and unpinned.
+    """The goal of a start that is called off: held again, and unpinned. Someone else's hold stays theirs.
 
     It is held first: on a job that has just started, a new ReqNodeList would take nodes away.
     """
     if job.is_running:
         raise CommandRefusedError("it has started after all")
-    if job.pin_note is None:
+    if job.pin is None:
         return ()
-    if job.priority != 0 or job.reason not in ("JobHeldUser", "JobHeldAdmin"):
-        return "uhold", job.id
+    unpinned, waits = f"ReqNodeList={job.own_nodes}", HoldNote("waits", job.attempt)
+    if job.is_held_by_others:
+        return write(job, Notes(hold=job.notes.hold), unpinned)
+    if not job.is_held:  # The note goes first, to prove whose hold it is.
+        return write(job, Notes(job.notes.pin, waits)) or ("uhold",)
+    if job.reason != "JobHeldUser":
+        return ("uhold",)
     # A requeued job would otherwise wait two minutes.
-    at_once = ("StartTime=now",) if job.attempt > job.pin_note.attempt else ()
-    return "update", f"JobId={job.id}", f"ReqNodeList={job.own_nodes}", f"Comment={job.comment}", *at_once
+    at_once = ("StartTime=now",) if job.attempt > job.pin.attempt else ()
+    return write(job, Notes(hold=None if job.mark and not job.attempt else waits), unpinned, *at_once)
 
 
-def noted(pin_note: PinNote) -> Goal:
+def noted(pin: PinNote) -> Goal:
     """The goal of a pinned job whose note is to change."""
+    return lambda job: write(job, Notes(pin, job.notes.hold)) if job.pin else ()
 
-    def step(job: SlurmJob) -> Step:
-        if job.pin_note in (None, pin_note):
-            return ()
-        return "update", f"JobId={job.id}", f"Comment={with_pin_note(job.comment, pin_note)}"
 
-    return step
+def tidied(job: SlurmJob) -> Step:
+    """The goal of a running job: its own comment back, but for a note that nothing else could stand for."""
+    pin, hold = job.notes
+    if not job.is_running or job.is_being_stopped:
+        return ()
+    is_in_mark = pin and job.mark and same_nodes(pin.own_nodes, job.mark.own_nodes)
+    return write(job, Notes(None if is_in_mark else pin, hold if job.priority == 0 else None))
 
 
 def stopped(job: SlurmJob) -> Step:
@@ -124,24 +164,42 @@ def stopped(job: SlurmJob) -> Step:
         return ()
     if job.is_waiting:
         return withdrawn(job)
-    if job.pin_note is None:
+    if job.pin is None:
         raise CommandRefusedError("gpuplan did not start it")
     if not job.may_requeue:
         raise CommandRefusedError("it cannot be requeued")
-    return "requeuehold", job.id
+    return ("requeuehold",)
 
 
 def handed_back(job: SlurmJob) -> Step:
-    """The goal of a job that is left to Slurm: unpinned and released.
+    """The goal of a job that is given back to Slurm: unpinned, released, and with its own comment.
 
     One that has had notice is requeued now, since nobody might be left to do that when it exits.
     """
     if job.is_being_stopped and not job.is_waiting:
         return stopped(job)
     if job.is_running:
-        return ()
-    if job.pin_note:
+        return tidied(job)
+    if job.pin:
         return withdrawn(job)
-    if job.is_held and job.reason == "JobHeldUser":
-        return "release", str(job.number) if job.is_heterogeneous else job.id
-    return ()
+    if job.is_held:
+        return ("release",) if job.waits_for_gpuplan else ()
+    return write(job, Notes())
+
+
+def left_to_slurm(why: str) -> Goal:
+    """The goal of a held job that Slurm is to schedule for now. Its note lets it be `taken_back`."""
+
+    def step(job: SlurmJob) -> Step:
+        if not job.waits_for_gpuplan:
+            return ()
+        if job.pin:
+            return withdrawn(job)
+        notes = Notes(hold=HoldNote("left", job.attempt, why))
+        return (job.comment_with(notes) is not None and write(job, notes)) or ("release",)
+
+    return step
+
+
+def taken_back(job: SlurmJob) -> Step:
+    return ("uhold",) if job.is_left_to_slurm else ()

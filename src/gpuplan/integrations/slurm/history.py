@@ -9,7 +9,8 @@ from threading import Thread
 
 from gpuplan.config.node_pools import NodePools
 from gpuplan.config.settings import Settings
-from gpuplan.integrations.slurm.commands import SlurmCommands, SlurmJob
+from gpuplan.integrations.slurm.commands import SlurmCommands
+from gpuplan.integrations.slurm.jobs import SlurmJob
 from gpuplan.integrations.slurm.sacct_records import SacctRecord, attempt_of, attempts
 from gpuplan.model.errors import OutageError
 from gpuplan.model.jobs import Attempt

@@ -1,22 +1,41 @@
 """Slurm as a `ClusterManager`, and what `gpuplan init` discovers on it."""
 
 import math
-from collections.abc import Sequence
+import time
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from gpuplan.config.connections import SlurmSettings
 from gpuplan.config.settings import Settings
-from gpuplan.integrations.interface import CheckResult, Discovery, FoundNode, ReleaseResult
+from gpuplan.integrations.interface import CheckResult, Discovery, FoundNode, ReleaseResult, SteeringResult
 from gpuplan.integrations.slurm import checks
-from gpuplan.integrations.slurm.actions import Goal, handed_back, reach_goals, started_on, withdrawn
-from gpuplan.integrations.slurm.commands import SlurmCommands, SlurmJob, tasks_of
+from gpuplan.integrations.slurm.actions import (
+    Goal,
+    handed_back,
+    reach_goals,
+    run_steps,
+    started_on,
+    tidied,
+    withdrawn,
+)
+from gpuplan.integrations.slurm.causes import OF_THE_NODES
+from gpuplan.integrations.slurm.commands import SlurmCommands
+from gpuplan.integrations.slurm.explanations import steps_to_explain, to_explain
 from gpuplan.integrations.slurm.history import FirstSubmits, ended_since
+from gpuplan.integrations.slurm.holds import Handovers, handovers
+from gpuplan.integrations.slurm.jobs import SlurmJob, tasks_of
+from gpuplan.integrations.slurm.notation import expand_hostlist
+from gpuplan.integrations.slurm.priority import Ranker, credit_age
+from gpuplan.integrations.slurm.reading import Reader, Reading
 from gpuplan.integrations.slurm.snapshot import SlurmSnapshotBuilder
 from gpuplan.integrations.slurm.stops import begin_stop, goals_of_stops
 from gpuplan.model.errors import OutageError
 from gpuplan.model.jobs import Attempt
 from gpuplan.model.snapshot import Action, Refusal, ScaleService, Snapshot, StartJob, StopJob, WithdrawJob
-from gpuplan.model.units import Instant
+from gpuplan.model.units import MINUTE, Instant
+
+REFRESH_EXPLANATIONS_EVERY = 5 * MINUTE
 
 
 class Slurm:
@@ -24,23 +43,33 @@ class Slurm:
 
     def __init__(self, settings: Settings, read_only: bool = False) -> None:
         self._settings, self._own = settings, settings.slurm or SlurmSettings()
-        self._commands = SlurmCommands(self._own)
-        self._applied, self._read_only = settings.applied_queues, read_only
+        self._commands, self._read_only = SlurmCommands(self._own), read_only
+        self._reader, self._ranker = Reader(settings, self._commands), Ranker(self._commands)
         self._first_submits = FirstSubmits(self._commands)
+        self._seen: tuple[Reading, Handovers] | None = None
+        self._refused_on = defaultdict[str, set[str]](set)
+        self._explanations_due = -math.inf
 
     def observe(self, now: Instant) -> Snapshot:
-        """Take a snapshot. Unless it is read-only, it first carries on the stops that it has begun."""
-        nodes, (jobs, warnings) = self._commands.nodes(), self._commands.jobs()
-        working = {node.name for node in nodes if node.state == "up"}
-        ours = [] if self._read_only else list(filter(self._is_applied, jobs))
-        if goals := goals_of_stops(ours, working, now, self._own.start_grace_seconds):
-            failures = reach_goals(self._commands, jobs, goals)
-            jobs, warnings = self._commands.jobs()
-            warnings += [f"Job {job_id}: {why}." for job_id, why in failures.items()]
-        tasks = self._first_submits.restored([task for job in jobs for task in tasks_of(job)])
-        reservations = self._commands.reservations()
-        snapshot = SlurmSnapshotBuilder(self._settings, now, nodes, tasks, reservations).snapshot()
-        return replace(snapshot, warnings=(*warnings, *snapshot.warnings))
+        """Take a snapshot. Unless it is read-only, it first carries on the starts and stops under way."""
+        reading = self._reader.read()
+        if not self._read_only:
+            reading = self._carried_on(reading, now)
+        passing = handovers(self._settings, reading.jobs, reading.nodes, now)
+        self._seen = reading, passing
+        snapshot = SlurmSnapshotBuilder(
+            self._settings,
+            now,
+            reading.nodes,
+            self._first_submits.restored(reading.jobs),
+            reading.reservations,
+            reading.site,
+            reading.limits,
+            {job.number for job in reading.jobs if job.id in passing.to_slurm},
+            self._refused_on,
+        ).snapshot()
+        self._note_refusals(reading.jobs, snapshot)
+        return replace(snapshot, warnings=(*reading.warnings, *passing.warnings, *snapshot.warnings))
 
     def ended_since(self, since: Instant, until: Instant = math.inf) -> Sequence[Attempt]:
         return ended_since(self._commands, self._settings, since, until)
@@ -51,35 +80,101 @@ class Slurm:
         refusals += self._change_jobs([a for a in actions if isinstance(a, StopJob | WithdrawJob)])
         return refusals + self._change_jobs([a for a in actions if isinstance(a, StartJob)])
 
+    def steer(self, order: Sequence[str], explain: Callable[[str], str]) -> SteeringResult:
+        if not self._seen:
+            return SteeringResult()
+        reading, passing = self._seen
+        goals = {**passing.to_slurm, **passing.to_gpuplan}
+        jobs = self._reader.jobs()[0] if goals else []
+        failures = reach_goals(self._commands, jobs, goals)
+        released = [job for job in jobs if job.id in passing.to_slurm and job.id not in failures]
+        credit_age(self._commands, reading.site, released, time.time())
+        done = {job_id: "leave" if job_id in passing.to_slurm else "hold" for job_id in goals}
+        if queues := self._settings.ranked_queues:
+            changed, refused = self._ranker.rank(queues, order, reading.jobs, reading.nodes)
+            done, failures = done | dict.fromkeys(changed, "rank"), failures | refused
+        self._explain(reading.jobs, explain)
+        return SteeringResult(
+            {j: what for j, what in done.items() if j not in failures}, _sentences(failures)
+        )
+
     def release(self) -> ReleaseResult:
-        jobs, unreadable = self._commands.jobs()
-        ours = [job for job in jobs if (job.pin_note or self._is_applied(job)) and handed_back(job)]
+        jobs, unreadable = self._reader.jobs()
+        applied = self._settings.applied_queues
+        ours = [job for job in jobs if job.notes.pin or not applied.isdisjoint(job.partitions)]
+        ours = [job for job in ours if not _is_handed_back(job)]
         goals = {job.id: handed_back for job in sorted(ours, key=lambda job: (job.submitted, job.number))}
         failures = reach_goals(self._commands, jobs, goals)
-        done = [f"Job {job_id} is back in Slurm's hands." for job_id in goals if job_id not in failures]
-        failed = [f"Job {job_id} could not be released: {why}." for job_id, why in failures.items()]
+        released = [job for job in ours if not (job.id in failures or job.is_held_by_others)]
+        released = [job for job in released if job.is_waiting or job.is_being_stopped]
+        lowered, refused = self._ranker.restore(applied, jobs)
+        credit_age(self._commands, self._reader.site(), released, time.time())
+        done = [f"Job {job.id} is back in Slurm's hands." for job in released]
+        done += [f"Job {job_id} has its own priority back." for job_id in lowered]
+        failed = [
+            f"Job {job_id} could not be released: {why}." for job_id, why in (failures | refused).items()
+        ]
         return ReleaseResult(done, [*failed, *unreadable])
 
     def check(self) -> list[CheckResult]:
         return list(checks.check(self._commands, self._settings))
 
+    def _carried_on(self, reading: Reading, now: Instant) -> Reading:
+        """Give the jobs that have started their own comments back, and take each stop a step further."""
+        ours = list(filter(self._is_in_held_queue, reading.jobs))
+        run_steps(self._commands, {job.id: step for job in ours if (step := tidied(job))})
+        working = {node.name for node in reading.nodes if node.state == "up"}
+        if not (goals := goals_of_stops(ours, working, now, self._own.start_grace_seconds)):
+            return reading
+        failures = reach_goals(self._commands, reading.jobs, goals)
+        reading = self._reader.read()
+        return replace(reading, warnings=[*reading.warnings, *_sentences(failures)])
+
     def _change_jobs(self, actions: Sequence[StartJob | StopJob | WithdrawJob]) -> list[Refusal]:
-        jobs = self._commands.jobs()[0] if actions else []
-        ours = {task.id: task for job in jobs if self._is_applied(job) for task in tasks_of(job)}
+        jobs = self._reader.jobs()[0] if actions else []
+        ours = {task.id: task for job in jobs if self._is_in_held_queue(job) for task in tasks_of(job)}
         goals: dict[str, Goal] = {}
         failures: dict[str, str] = {}
         for action in actions:
             if (job := ours.get(action.job_id)) is None:
-                failures[action.job_id] = "it is in no applied partition now"
+                failures[action.job_id] = "it is in no partition that gpuplan holds now"
             elif not isinstance(action, StopJob):
                 goals[job.id] = started_on(action.nodes) if isinstance(action, StartJob) else withdrawn
             elif failure := begin_stop(self._commands, job, self._own.max_notice_seconds):
                 failures[job.id] = failure
-        failures |= reach_goals(self._commands, jobs, goals)
+        failures |= reach_goals(self._commands, ours.values(), goals)
         return [Refusal(a, f"Job {a.job_id}: {failures[a.job_id]}.") for a in actions if a.job_id in failures]
 
-    def _is_applied(self, job: SlurmJob) -> bool:
-        return not self._applied.isdisjoint(job.partitions)
+    def _explain(self, seen: Sequence[SlurmJob], explain: Callable[[str], str]) -> None:
+        """The jobs are read again first, since a note is written together with the owner's comment."""
+        is_due = time.monotonic() >= self._explanations_due
+        if to_explain(filter(self._is_in_held_queue, seen), is_due):
+            jobs = to_explain(filter(self._is_in_held_queue, self._reader.jobs()[0]), is_due)
+            run_steps(self._commands, steps_to_explain(jobs, explain))
+        if is_due:
+            self._explanations_due = time.monotonic() + REFRESH_EXPLANATIONS_EVERY
+
+    def _note_refusals(self, jobs: Sequence[SlurmJob], snapshot: Snapshot) -> None:
+        """Where Slurm finds no room that the plan can see, the job and its array try other nodes next."""
+        for job in jobs:
+            if job.id in snapshot.stuck and job.reason in OF_THE_NODES:
+                self._refused_on[job.family].update(expand_hostlist(job.required))
+        for family in self._refused_on.keys() - {job.family for job in jobs}:
+            del self._refused_on[family]
+
+    def _is_in_held_queue(self, job: SlurmJob) -> bool:
+        return not self._settings.held_queues.isdisjoint(job.partitions)
+
+
+def _is_handed_back(job: SlurmJob) -> bool:
+    try:
+        return not handed_back(job)
+    except OutageError:  # It is reported when it is tried.
+        return False
+
+
+def _sentences(failures: Mapping[str, str]) -> list[str]:
+    return [f"Job {job_id}: {why}." for job_id, why in failures.items()]
 
 
 def discover_slurm(settings: SlurmSettings) -> Discovery:

@@ -2,11 +2,11 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import datetime, tzinfo
 from functools import lru_cache
-from itertools import islice, product
-from typing import Any, NamedTuple
+from itertools import groupby, islice, product
+from typing import Any
 
 from gpuplan.ingest.jobs import YEAR_2200
 from gpuplan.model.units import DAY, Instant
@@ -22,8 +22,6 @@ _GPU = re.compile(r"(?:gres[:/])?gpu(?::(?!\d+$)([^:=]+))?(?::no_consume)?(?:[:=
 _DURATION = re.compile(r"(?:(\d+)-)?(\d+)(?::(\d+))?(?::(\d+))?(?:\.\d+)?")
 _AMOUNT = re.compile(r"\d{1,20}(?:\.\d+)?")
 _GB = {"K": 1024**-2, "M": 1 / 1024, "G": 1, "T": 1024, "P": 1024**2}
-
-_PIN_NOTE = re.compile(r" ?#gpuplan:[12]:(\d{1,12}):(\d{1,6}):([\w.,\[\]-]*)(?::(\d{1,12}))?\Z")
 
 
 @lru_cache(maxsize=4096)
@@ -62,6 +60,15 @@ def seconds_in(duration: str) -> float | None:
     if found[1] or found[4]:
         return float(((days * 24 + first) * 60 + second) * 60 + third)
     return float(first * 60 + second)
+
+
+def shared_gpus_in(detail: str) -> frozenset[int]:
+    """The GPUs of which a job has shards or MPS. Slurm lists their indices, or later its share of each."""
+    if not (found := re.search(r"\b(?:shard|mps)[^,(]*(?:\(null\)[^,(]*)?\((IDX:)?([\d,/-]+)\)", detail)):
+        return frozenset()
+    if found[1]:
+        return frozenset(map(int, indices_in(found[2])))
+    return frozenset(index for index, share in enumerate(found[2].split(",")) if not share.startswith("0/"))
 
 
 def local_zone() -> tzinfo | None:
@@ -124,6 +131,13 @@ def tasks_in(job: str) -> list[str]:
     return [f"{array}_{index}" for index in islice(indices_in(ranges.rstrip("]")), MOST_TASKS_OF_AN_ARRAY)]
 
 
+def array_id(array: object, tasks: Iterable[int]) -> str:
+    """An id such as `14_[1-3,7]`. It has no stride, which Slurm prints but does not take."""
+    runs = groupby(enumerate(sorted(tasks)), key=lambda pair: pair[1] - pair[0])
+    spans = ([task for _, task in run] for _, run in runs)
+    return f"{array}_[{','.join(f'{span[0]}-{span[-1]}' if span[1:] else str(span[0]) for span in spans)}]"
+
+
 def spread(gpus: int, nodes: tuple[str, ...]) -> dict[str, int]:
     """Share GPUs among nodes as evenly as can be, where Slurm gives only a total."""
     return {node: (gpus + len(nodes) - 1 - index) // len(nodes) for index, node in enumerate(nodes)}
@@ -146,30 +160,3 @@ def job_id(raw: object, array: object, task: object, leader: object, offset: obj
     if array and task is not None:
         return f"{array}_{task}"
     return f"{leader}+{offset or 0}" if leader else str(raw)
-
-
-class PinNote(NamedTuple):
-    """What gpuplan notes at the end of a job's comment when it pins the job to nodes.
-
-    It has the time, the attempt, and the ReqNodeList that the job had until then. It is in Comment because an
-    Operator may not write AdminComment. Format 2 is for a job that is being stopped, and adds `notice_ends`.
-    """
-
-    time: int
-    attempt: int
-    own_nodes: str
-    notice_ends: int | None = None
-
-
-def with_pin_note(comment: str, pin_note: PinNote) -> str:
-    pin = f"{pin_note.time}:{pin_note.attempt}:{pin_note.own_nodes}"
-    if pin_note.notice_ends is None:
-        return f"{comment} #gpuplan:1:{pin}"
-    return f"{comment} #gpuplan:2:{pin}:{pin_note.notice_ends}"
-
-
-def split_pin_note(comment: str) -> tuple[str, PinNote | None]:
-    if found := _PIN_NOTE.search(comment):
-        notice_ends = int(found[4]) if found[4] else None
-        return comment[: found.start()], PinNote(int(found[1]), int(found[2]), found[3], notice_ends)
-    return comment, None

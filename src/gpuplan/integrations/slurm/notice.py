@@ -6,11 +6,11 @@ It is the job's own `--signal`, or else SIGTERM if its partition or QOS has a Gr
 import re
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import takewhile
-from pathlib import PurePosixPath
 
-from gpuplan.integrations.slurm.commands import SlurmCommands, SlurmJob, entries_in
+from gpuplan.integrations.slurm.commands import SlurmCommands, entries_in
+from gpuplan.integrations.slurm.jobs import SlurmJob
 from gpuplan.integrations.slurm.notation import seconds_in
+from gpuplan.integrations.slurm.submission import submit_lines, submit_options
 from gpuplan.model.errors import OutageError
 
 DEFAULT_SIGNAL_SECONDS = 60  # Slurm's own, for a --signal with no time.
@@ -37,24 +37,18 @@ class Notice:
 
 def notice_for(commands: SlurmCommands, job: SlurmJob, most_seconds: float) -> Notice | None:
     """`most_seconds` bounds what the job asks for itself. A GraceTime is the site's choice, and is kept."""
-    line = _answer(commands, "sacct", "--allocations", "-nP", "--format=SubmitLine", f"--jobs={job.id}")
-    script = _answer(commands, "scontrol", "write", "batch_script", str(job.number), "-")
+    lines: dict[str, str] = {}
+    with suppress(OutageError):
+        lines = submit_lines(commands, [job.id])
     grace = _grace_seconds(commands, job)
-    if own := own_signal(line, script, job.command):
+    if own := own_signal(submit_options(commands, job, lines.get(job.family, ""))):
         return Notice(own.signal, max(min(own.seconds, most_seconds), grace), own.is_for_shell)
     return Notice("TERM", grace) if grace else None
 
 
-def own_signal(submit_line: str, script: str, command: str) -> Notice | None:
-    """The job's `--signal`. Slurm does not show it, so it is read from the command line, or else the script.
-
-    `command` is the script's path. The words after it on the command line are the script's own.
-    """
-    name = PurePosixPath(command.partition(" ")[0]).name
-    words = takewhile(lambda word: word[0] == "-" or PurePosixPath(word).name != name, submit_line.split())
-    header = takewhile(lambda line: line.lstrip()[:1] in ("", "#"), script.splitlines())
-    directives = (line.split("#")[1] for line in header if line.startswith("#SBATCH"))
-    if not (found := _SIGNAL.findall(" ".join([*directives, *words]))):
+def own_signal(options: str) -> Notice | None:
+    """The `--signal` among a job's options."""
+    if not (found := _SIGNAL.findall(options)):
         return None
     flags, signal, seconds = (part.upper() for part in found[-1])
     if signal in ("KILL", "9"):  # To scancel, this means cancelling the job.

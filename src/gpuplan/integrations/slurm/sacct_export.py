@@ -19,7 +19,8 @@ from gpuplan.ingest.sheets.content import MOST_BYTES, normalized
 from gpuplan.ingest.sheets.sheet import Sheet, letters_of
 from gpuplan.ingest.sheets.text_formats import OPENING
 from gpuplan.integrations.slurm import sacct_records, sacct_text
-from gpuplan.integrations.slurm.notation import MOST_TASKS_OF_AN_ARRAY, NoZoneError, split_pin_note, tasks_in
+from gpuplan.integrations.slurm.notation import MOST_TASKS_OF_AN_ARRAY, NoZoneError, tasks_in
+from gpuplan.integrations.slurm.notes import split_notes
 from gpuplan.integrations.slurm.sacct_records import Accounting, SacctRecord
 from gpuplan.integrations.slurm.sacct_text import SacctFault, SacctHeader, SacctRow, SacctRows
 from gpuplan.model.errors import InputError
@@ -207,7 +208,7 @@ class _JobTableBuilder:
         return pd.concat(self._tables).sort_values("submitted", kind="stable", ignore_index=True)
 
     def _add(self, record: SacctRecord, number: int) -> None:
-        if record.gpus and (warning := warning_about(record.id, split_pin_note(record.comment)[0])):
+        if record.gpus and (warning := warning_about(record.id, split_notes(record.comment)[0])):
             self.warnings.append(warning)
         if not record.gpus:
             self.left_out["jobs without GPUs"] += 1

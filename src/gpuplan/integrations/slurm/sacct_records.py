@@ -13,6 +13,7 @@ from gpuplan.config.settings import Settings
 from gpuplan.ingest.description import described
 from gpuplan.ingest.jobs import LONGEST_SECONDS, MOST_GPUS, RAW_ID, UNFINISHED
 from gpuplan.integrations.slurm import notation, sacct_text
+from gpuplan.integrations.slurm.notes import split_notes
 from gpuplan.integrations.slurm.sacct_text import SacctFault, SacctRows
 from gpuplan.model.jobs import Attempt, JobSpec, Outcome
 from gpuplan.model.units import MINUTE, Instant
@@ -120,7 +121,7 @@ def job_spec_of(record: SacctRecord, node_pools: NodePools, settings: Settings) 
         manager="slurm",
         managed=settings.queue(record.partition) is not None,
     )
-    return described(job, record.account, notation.split_pin_note(record.comment)[0], settings)[0]
+    return described(job, record.account, split_notes(record.comment)[0], settings)[0]
 
 
 def attempt_of(record: SacctRecord, number: int, node_pools: NodePools, settings: Settings) -> Attempt:
@@ -132,7 +133,7 @@ def attempt_of(record: SacctRecord, number: int, node_pools: NodePools, settings
     if job.pools and len(held) > 1:
         held = {node: gpus for node, gpus in held.items() if node_pools.node(node, 0, record.gpu_type)}
     started = max(record.started, job.submitted)
-    note, outcome = notation.split_pin_note(record.comment)[1], record.outcome
+    note, outcome = split_notes(record.comment)[1].pin, record.outcome
     if note and note.notice_ends is not None and outcome in ("completed", "failed"):
         outcome = "preempted"  # It exited on gpuplan's notice.
     return Attempt(job, started, held, number, record.ended and max(record.ended, started), outcome)

@@ -10,7 +10,8 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from gpuplan.integrations.slurm.actions import Goal, noted, reach_goals, stopped
-from gpuplan.integrations.slurm.commands import CommandRefusedError, SlurmCommands, SlurmJob
+from gpuplan.integrations.slurm.commands import CommandRefusedError, SlurmCommands
+from gpuplan.integrations.slurm.jobs import SlurmJob
 from gpuplan.integrations.slurm.notation import expand_hostlist
 from gpuplan.integrations.slurm.notice import notice_for
 from gpuplan.model.units import Instant
@@ -22,15 +23,15 @@ def begin_stop(commands: SlurmCommands, job: SlurmJob, most_seconds: float) -> s
     """Give the job its notice, or requeue it if it is owed none. Returns the reason if that failed."""
     if job.is_being_stopped:
         return None
-    if not (job.is_running and job.may_requeue and job.pin_note):
+    if not (job.is_running and job.may_requeue and job.pin):
         return _reach(commands, job, stopped)
     notice = notice_for(commands, job, most_seconds) if job.state == "RUNNING" else None
     # The note goes first, or a job that exited on the signal could pass for finished.
-    note = job.pin_note._replace(notice_ends=math.ceil(time.time() + notice.seconds) if notice else 0)
+    note = job.pin._replace(notice_ends=math.ceil(time.time() + notice.seconds) if notice else 0)
     if failure := _reach(commands, job, noted(note)):
         return failure
     if not notice:
-        return _reach(commands, replace(job, pin_note=note), stopped)
+        return _reach(commands, replace(job, notes=job.notes._replace(pin=note)), stopped)
     try:
         notice.send(commands, job.id)
     except CommandRefusedError as error:
@@ -53,10 +54,10 @@ def goals_of_stops(
         if job.notice_ends is not None:
             if (now >= job.notice_ends or not job.is_running) and not job.completing_on:
                 goals[job.id] = stopped
-        elif job.is_waiting and job.pin_note:
+        elif job.is_waiting and job.pin and not job.is_held:
             is_behind = not nodes.isdisjoint(expand_hostlist(job.required))
-            if is_behind and now - job.pin_note.time > start_grace / 4:
-                goals[job.id] = noted(job.pin_note._replace(time=int(now)))
+            if is_behind and now - job.pin.time > start_grace / 4:
+                goals[job.id] = noted(job.pin._replace(time=int(now)))
     return goals
 
 

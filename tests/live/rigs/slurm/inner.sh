@@ -8,6 +8,7 @@ mkdir -p etc state spool log dev db; mkdir -m 1777 home
 # Test users, /run and /etc/slurm exist in this mount namespace only.
 { cat /etc/passwd; i=4001; for u in alice bob planner; do echo "$u:x:$i:100::$RUN/home:/bin/bash"; i=$((i+1)); done; } > passwd
 echo "127.0.0.1 localhost $(uname -n)" > hosts
+[ -e /etc/hosts ] || touch /etc/hosts   # a debootstrap folder has none
 mount --bind passwd /etc/passwd; mount --bind hosts /etc/hosts; mount --bind etc /etc/slurm
 mount -t tmpfs -o mode=755 tmpfs /run; mkdir /run/munge
 cp job_submit.lua etc/
@@ -37,19 +38,22 @@ SelectType=select/cons_tres
 SelectTypeParameters=CR_Core_Memory
 DefMemPerCPU=1000
 SchedulerType=sched/backfill
-SchedulerParameters=sched_interval=1,bf_interval=2,batch_sched_delay=0
+${SCHED-SchedulerParameters=sched_interval=1,bf_interval=2,batch_sched_delay=0}
+MaxArraySize=20001
+MaxJobCount=50000
 MessageTimeout=4
 PriorityType=priority/multifactor
 PreemptType=preempt/qos
 PreemptMode=REQUEUE
 JobSubmitPlugins=lua
-GresTypes=gpu
+GresTypes=gpu,shard
+AccountingStorageEnforce=limits,qos
 AccountingStorageType=accounting_storage/slurmdbd
 AccountingStorageHost=127.0.0.1
 AccountingStorageTRES=gres/gpu,gres/gpu:a100,gres/gpu:h100
 AccountingStoreFlags=job_comment
-NodeName=n[1-2] NodeHostname=localhost NodeAddr=127.0.0.1 Port=1700[1-2] Sockets=2 CoresPerSocket=32 ThreadsPerCore=1 RealMemory=512000 Gres=gpu:a100:8 Features=a100
-NodeName=n[3-4] NodeHostname=localhost NodeAddr=127.0.0.1 Port=1700[3-4] Sockets=2 CoresPerSocket=32 ThreadsPerCore=1 RealMemory=512000 Gres=gpu:h100:8 Features=h100
+NodeName=n[1-2] NodeHostname=localhost NodeAddr=127.0.0.1 Port=1700[1-2] Sockets=2 CoresPerSocket=32 ThreadsPerCore=1 RealMemory=512000 Gres=gpu:a100:8,shard:16 Features=a100
+NodeName=n[3-4] NodeHostname=localhost NodeAddr=127.0.0.1 Port=1700[3-4] Sockets=2 CoresPerSocket=32 ThreadsPerCore=1 RealMemory=512000 Gres=gpu:h100:8,shard:16 Features=h100
 PartitionName=gpu Nodes=n[1-4] Default=YES MaxTime=INFINITE State=UP
 PartitionName=planned Nodes=n[1-4] MaxTime=INFINITE State=UP
 E
@@ -58,6 +62,7 @@ cat > etc/gres.conf <<E
 AutoDetect=off
 NodeName=n[1-2] Name=gpu Type=a100 File=$RUN/dev/gpu[0-7]
 NodeName=n[3-4] Name=gpu Type=h100 File=$RUN/dev/gpu[0-7]
+NodeName=n[1-4] Name=shard Count=16
 E
 case $(sinfo -V) in *" 22."*) ;; *) echo CgroupPlugin=disabled > etc/cgroup.conf;; esac
 cat > etc/slurmdbd.conf <<E
@@ -82,7 +87,7 @@ echo "CREATE USER slurm@'127.0.0.1' IDENTIFIED BY 'test-only'; GRANT ALL ON slur
 mariadbd --no-defaults --user=root --tmpdir="$RUN/spool" --datadir="$RUN/db" --socket="$RUN/db.sock" --bind-address=127.0.0.1 --port=13306 --skip-name-resolve \
   --innodb-log-file-size=16M --innodb-flush-log-at-trx-commit=0 --init-file="$RUN/init.sql" >log/db.log 2>&1 &
 until_ok mariadb-admin --no-defaults -S "$RUN/db.sock" ping; until_ok munge -n; echo "db up ${SECONDS}s"
-slurmdbd -D >log/slurmdbd.out 2>&1 &
+LD_LIBRARY_PATH=/opt/libmariadb slurmdbd -D >log/slurmdbd.out 2>&1 &
 until_ok sacctmgr -n list cluster
 sacctmgr -i add cluster test; sacctmgr -i add account vision,nlp
 sacctmgr -i add user alice account=vision; sacctmgr -i add user bob account=nlp

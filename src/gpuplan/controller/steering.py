@@ -1,0 +1,51 @@
+"""What follows a cycle's actions: the cluster gets the plan's order, and words for each job's owner."""
+
+from collections.abc import Sequence
+from functools import cache
+
+from gpuplan.config.settings import Settings
+from gpuplan.controller.status.overview import LiveJobs
+from gpuplan.controller.status.views import JobView
+from gpuplan.installation import Installation
+from gpuplan.integrations.interface import Steerable
+from gpuplan.model.units import iso
+from gpuplan.storage.audit import AuditRecord, add_audit_records
+from gpuplan.storage.database import writing
+from gpuplan.storage.journal import StoredCycle
+from gpuplan.storage.state_folder import position
+
+
+def steer(installation: Installation, stored: StoredCycle, order: Sequence[str], cause: str) -> Sequence[str]:
+    """Steer the cluster, log what that changed, and return any warnings.
+
+    No intent is stored first, since all of it is read back from the cluster and can be done twice.
+    """
+    if (
+        not isinstance(installation.cluster, Steerable)
+        or position(installation.settings.state_dir) != "running"
+    ):
+        return ()
+
+    @cache
+    def views() -> dict[str, JobView]:
+        return {view.id: view for view in LiveJobs(stored, "apply").all()}
+
+    def explain(job_id: str) -> str:
+        return _explanation(installation.settings, view) if (view := views().get(job_id)) else ""
+
+    result, now = installation.cluster.steer(order, explain), installation.clock()
+    if result.done:
+        with writing(installation.engine) as connection:
+            records = (
+                AuditRecord(now, "apply", cause, what, job, applied=now) for job, what in result.done.items()
+            )
+            add_audit_records(connection, records)
+    return result.warnings
+
+
+def _explanation(settings: Settings, view: JobView) -> str:
+    """Times are rounded outwards to whole steps, so that the words seldom change."""
+    if not view.start:
+        return view.reason or ""
+    earliest, latest = settings.step_start(view.start.earliest), -settings.step_start(-view.start.latest)
+    return f"Expected to start from {iso(earliest)} to {iso(latest)}. {view.reason or ''}"
