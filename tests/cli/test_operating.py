@@ -27,6 +27,15 @@ from gpuplan.scheduler import cycle
 cycle.propose = lambda *_: 1 / 0
 main()
 """
+REPLAN_AS_SCHEDULED = """
+from pathlib import Path
+from gpuplan.cli.options import load_last_good
+from gpuplan.controller.supervision.servers import connect
+_, settings = load_last_good(Path("gpuplan.yaml"))
+with connect(settings.state_dir, settings.prefect.url):
+    from gpuplan.flows.replan import replan
+    print(replan("gpuplan.yaml").warnings)
+"""
 # The step begins once the flow waits for it, and the event loop gets there first.
 SCHEDULED_REPLAN = """
 from gpuplan.scheduler import preemption
@@ -292,4 +301,15 @@ def test_a_replan_commits_even_when_mlflow_is_down(folder):
     assert "committed, but not logged to MLflow" in result.stderr
     assert "committed, but drift was not checked" in result.stderr
     assert "Traceback" not in result.stderr
+    assert last_commit(folder) > before
+
+
+def test_a_flow_that_starts_on_a_broken_configuration_commits_and_says_so(folder):
+    assert forked(folder, "status").returncode == 0
+    before = last_commit(folder)
+    good = (config := folder / "gpuplan.yaml").read_text()
+    config.write_text("nodes: [")
+    result = forked(folder, script=REPLAN_AS_SCHEDULED)
+    assert "the last good one stays in force" in result.stdout, result.stderr
+    config.write_text(good)
     assert last_commit(folder) > before
