@@ -5,7 +5,7 @@ INSTALLED := $(VENV)/installed
 # A file's tests share their servers, and threads in several processes at once only fight.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
-.PHONY: install demo test test-clusters test-install lint bench pins
+.PHONY: install demo test test-clusters test-slurm-24 test-install lint bench pins
 
 install: $(INSTALLED)
 
@@ -21,6 +21,13 @@ test-clusters: $(INSTALLED)
 	tests/live/install.sh
 	$(PYTEST) --numprocesses 3 tests/live
 
+# The tests that use Slurm, on Debian 13's 24.11 in a folder of its own. Needs root, on Debian 12.
+TRIXIE ?= $(abspath $(VENV))/trixie
+test-slurm-24: $(INSTALLED)
+	tests/live/install.sh
+	tests/live/install_slurm_24.sh $(TRIXIE)
+	SLURM_ROOT=$(TRIXIE) $(PYTEST) --numprocesses 3 $(shell grep -l slurm_rig tests/live/test_*.py)
+
 # Installs the last commit four times over, with the newest dependencies, and runs the demo in each.
 test-install: $(INSTALLED)
 	$(PYTEST) --numprocesses 0 --verbose tests/install/fresh_installs.py
@@ -33,7 +40,7 @@ lint: $(INSTALLED)
 
 # Every benchmark runs even if an earlier one misses a target. BENCH=planning runs only that one.
 BENCH ?= run_time_priors demand run_time_scale drift replay situations ablation replay_speed three_services \
-	planning reaction storage report importing
+	planning reaction slurm storage report importing
 bench: $(INSTALLED)
 	@missed=; for name in $(BENCH); do \
 		printf '\n## %s\n' $$name; $(BIN)/python -m benchmarks.$$name || missed="$$missed $$name"; \

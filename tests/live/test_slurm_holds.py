@@ -93,6 +93,31 @@ def test_slurms_hold_after_an_exit_code_stands(slurm, loop, manager):
         assert_left_alone(slurm, loop, manager, exits)
 
 
+def test_slurms_hold_after_too_many_failed_launches_stands(slurm, loop, manager):
+    if " 22." in slurm.run("sinfo", "--version"):
+        pytest.skip("22.05 does not count a prolog's failures, and the rig can cause no others")
+    prolog = slurm.folder / "prolog"
+    prolog.write_text(f'#!/bin/sh\n[ ! -e "{slurm.folder}/fail-$SLURM_JOB_ID" ]\n')
+    prolog.chmod(0o755)
+    with slurm.configured(
+        ("SchedulerParameters=", f"Prolog={prolog}\nSchedulerParameters=nohold_on_prolog_fail,")
+    ):
+        slurm.run("scontrol", "reconfigure")
+        job = slurm.submit()
+        (slurm.folder / f"fail-{job}").touch()
+
+        def tried_again():
+            slurm.run("scontrol", "update", "NodeName=n[1-4]", "State=RESUME", check=False)
+            if not (is_over := "JobHoldMaxRequeue" in slurm.run("squeue", "--json")):
+                manager.apply([WithdrawJob(job)])
+                manager.apply([StartJob(job, {"n1": 1})])
+            return is_over
+
+        until(tried_again, 60)
+        assert_left_alone(slurm, loop, manager, job)
+    slurm.run("scontrol", "reconfigure")
+
+
 def test_jobs_that_are_submitted_on_hold_stay_held(slurm, loop, manager):
     with_gpus, without = slurm.submit("--hold", kind="training"), slurm.submit("--hold", gpus=0)
     assert_left_alone(slurm, loop, manager, with_gpus, without)

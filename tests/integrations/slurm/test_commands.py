@@ -48,6 +48,25 @@ def test_an_exclusive_job_is_known_with_or_without_the_shared_field(fields, expe
     assert read_jobs([HELD | fields])[0][0].is_exclusive is expected
 
 
+@pytest.mark.parametrize(
+    ("fields", "is_ours"),
+    [
+        ({}, True),
+        ({"admin_comment": ""}, False),
+        ({"state_reason": "JobHeldAdmin"}, False),
+        ({"comment": "#gpuplan:held:0"}, False),
+        ({"restart_cnt": 1, "comment": "#gpuplan:1:5:0:"}, False),
+        ({"restart_cnt": 1, "comment": "#gpuplan:2:5:0::9"}, True),
+        ({"restart_cnt": 1, "comment": "#gpuplan:2:5:0::9", "job_state": ["PENDING", "SPECIAL_EXIT"]}, False),
+        ({"restart_cnt": 1, "comment": "#gpuplan:waits:1"}, True),
+        ({"restart_cnt": 2, "comment": "#gpuplan:waits:1"}, False),
+        ({"restart_cnt": 5, "comment": "#gpuplan:waits:5", "state_reason": "JobHoldMaxRequeue"}, False),
+    ],
+)
+def test_whose_hold_it_is(fields, is_ours):
+    assert read_jobs([HELD | fields])[0][0].waits_for_gpuplan is is_ours
+
+
 def test_an_array_with_a_stride_has_an_id_that_slurm_takes():
     [job], _ = read_jobs([HELD | {"array_job_id": 7, "array_task_string": "1-3,5-9:2%4"}])
     assert (job.id, job.task_count) == ("7_[1-3,5,7,9]", 6)
