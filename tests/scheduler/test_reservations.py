@@ -58,3 +58,10 @@ def test_nodes_are_reserved_beside_a_job_that_spans_two_pools():
     scene = Scene(cluster(nodes=pools)).runs("spread", {"a-0": 1, "b-0": 1}, hours=5, managed=False)
     reserved = scene.waits("wide", 8, hours=1, waited=200).publish().state.reservations
     assert [held.job_id for held in reserved.values()] == ["wide"]
+
+
+def test_a_job_that_spans_two_pools_loads_each_with_its_own_part():
+    pools = [{"name": name, "gpus": 8, "pool": name} for name in "ab"]
+    scene = Scene(cluster(nodes=pools)).runs("spread", {"a-0": 4, "b-0": 4}, hours=50, managed=False)
+    proposal = scene.waits("job", 4, hours=20).propose()
+    assert proposal.warning is None and proposal.cost is not None

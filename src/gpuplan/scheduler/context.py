@@ -161,8 +161,15 @@ class SchedulingContext:
         return self._pool_of[next(iter(attempt.nodes))]
 
     def running_in(self, pool: str) -> list[Attempt]:
+        """Of a job that its manager has spread over several pools, only the part in this one."""
         nodes = {node.name for node in self.pools[pool]}
-        return [attempt for attempt in self.snapshot.running if not nodes.isdisjoint(attempt.nodes)]
+        return [
+            a
+            if nodes.issuperset(a.nodes)
+            else replace(a, nodes={n: g for n, g in a.nodes.items() if n in nodes})
+            for a in self.snapshot.running
+            if not nodes.isdisjoint(a.nodes)
+        ]
 
     def sizes(self, job: JobSpec, pool: str) -> list[int]:
         return doublings(self.fewest_gpus(job, pool), job.max_gpus)

@@ -178,8 +178,8 @@ def _departures(context: SchedulingContext, nodes: Sequence[Node]) -> dict[str, 
     leaving: dict[str, list[tuple[float, int]]] = {node.name: [] for node in nodes}
     for attempt in context.running_in(nodes[0].pool):
         seconds = context.seconds_left(attempt, context.parameters.reservation_quantile)
-        for node in leaving.keys() & attempt.nodes:  # A manager may spread a job over several pools.
-            leaving[node].append((seconds, attempt.nodes[node]))
+        for node, count in attempt.nodes.items():
+            leaving[node].append((seconds, count))
     for target in context.targets_in(nodes[0].pool):
         cap, step = target.service.swap_cap, context.settings.step_seconds
         for node, count in context.snapshot.holdings.get(target.service.name, {}).items():
