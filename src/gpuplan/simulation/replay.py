@@ -21,6 +21,7 @@ from gpuplan.simulation.case import Case
 from gpuplan.simulation.cluster import SimulatedCluster
 from gpuplan.simulation.forecasters import ReplayForecaster
 from gpuplan.simulation.metrics import Trace
+from gpuplan.simulation.priority_mode import PriorityMode
 
 BASELINES = ("fifo", "first-fit")
 
@@ -167,6 +168,7 @@ POLICIES = {
     "full": NamedPolicy("gpuplan, with the MILP", lambda _: WithMilp(), forecasters.LearnedForecasts),
     "point": NamedPolicy("gpuplan, point forecasts", lambda _: cycle, forecasters.PointForecasts),
     "perfect": NamedPolicy("gpuplan, perfect knowledge", lambda _: cycle, forecasters.Oracle),
+    "priority": NamedPolicy("gpuplan, priority only", lambda _: PriorityMode(), forecasters.LearnedForecasts),
     "fifo": NamedPolicy("FIFO", lambda _: baselines.fifo, lambda _: forecasters.NoForecasts()),
     "first-fit": NamedPolicy("First fit", lambda _: baselines.first_fit, lambda _: forecasters.NoForecasts()),
     "backfill": NamedPolicy("Backfill", lambda _: baselines.backfill, forecasters.LearnedRunTimes),

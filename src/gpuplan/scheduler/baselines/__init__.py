@@ -4,12 +4,13 @@ None of them weighs risk or grows a job, and in none does one pool hold up anoth
 """
 
 from gpuplan.scheduler.baselines.autoscaling import least_attained_service, reactive, reactive_shortest_first
-from gpuplan.scheduler.baselines.reserving import backfill, fifo, first_fit, shortest_first
+from gpuplan.scheduler.baselines.reserving import backfill, backfill_in, fifo, first_fit, shortest_first
 from gpuplan.scheduler.baselines.windows import LendingWindow, best_window, night_window
 
 __all__ = [
     "LendingWindow",
     "backfill",
+    "backfill_in",
     "best_window",
     "fifo",
     "first_fit",

@@ -1,12 +1,13 @@
 """The baselines that keep every service at its peak, and differ only in the order of jobs."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Sequence
 
 from gpuplan.model.jobs import Attempt, GpusByNode, JobSpec
 from gpuplan.model.placement import find_block
 from gpuplan.model.units import Instant
 from gpuplan.scheduler.baselines.turn import Turn, baseline
 from gpuplan.scheduler.cluster_state import whole_replicas
+from gpuplan.scheduler.state import Policy
 
 
 @baseline
@@ -43,6 +44,17 @@ def shortest_first(turn: Turn) -> None:
 
 @baseline
 def backfill(turn: Turn) -> None:
+    """Backfill in order of priority, and then of submission."""
+    _backfill(turn, lambda job: -job.priority)
+
+
+def backfill_in(order: Sequence[str]) -> Policy:
+    """Backfill in this order, which has every waiting job."""
+    places = {job_id: place for place, job_id in enumerate(order)}
+    return baseline(lambda turn: _backfill(turn, lambda job: places[job.id]))
+
+
+def _backfill(turn: Turn, place: Callable[[JobSpec], float]) -> None:
     """Each pool's first blocked job books nodes; later ones pass it if their time limits cannot delay it."""
     _reserve_peaks(turn)
     now, small = turn.snapshot.time, turn.few_enough(turn.snapshot.waiting)
@@ -52,7 +64,7 @@ def backfill(turn: Turn) -> None:
     unbooked = set(turn.pools) & wanted
     bookings: list[tuple[GpusByNode, Instant]] = []
     no_room = set()
-    for job in sorted(turn.snapshot.waiting, key=lambda job: -job.priority) if small else ():
+    for job in sorted(turn.snapshot.waiting, key=place) if small else ():
         may_book = not unbooked.isdisjoint(job.pools or unbooked)
         if not (may_book or job.id in candidates) or not turn.admission.allows(job, job.gpus):
             continue
