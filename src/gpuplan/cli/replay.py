@@ -48,7 +48,8 @@ def replay(
         Path, typer.Option(help="The folder for allocations, forecasts and the report.")
     ] = REPLAY_OUT,
     policy: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="fast (the default), full, a baseline, or all.")
+        list[str] | None,
+        typer.Option(metavar="NAME", help="fast (the default), full, priority, a baseline, or all."),
     ] = None,
     start: From = None,
     until: Until = None,

@@ -47,7 +47,7 @@ def run_replay(
 
     The allocations and forecasts written are those of the first policy.
     """
-    names = choose(policies)
+    names = choose(policies, is_slurm="slurm" in case.settings.managers)
     case.require_jobs()
     make_folder(out, FILES)
     traces = {name: _replay(case, name, name == names[0], on_progress) for name in names}
@@ -58,6 +58,8 @@ def run_replay(
         gain = metrics[closeness.baseline].mean_wait_hours - metrics[names[0]].mean_wait_hours
         title = POLICIES[closeness.baseline].title
         findings.append(replay_findings.describe_fidelity(closeness, title, gain))
+    if "priority" in metrics:
+        findings.append(replay_findings.describe_priority_mode(metrics["priority"], metrics["backfill"]))
     findings += case.notes
     summary = {
         "version": SUMMARY_VERSION,

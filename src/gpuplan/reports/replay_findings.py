@@ -92,6 +92,15 @@ def describe_fidelity(found: Fidelity, baseline_title: str, gain_hours: float | 
     return text
 
 
+def describe_priority_mode(ranked: ReplayMetrics, backfill: ReplayMetrics) -> str:
+    return (
+        "If gpuplan only sets priorities, and Slurm's backfill starts the jobs, the mean wait goes from "
+        f"{hours(backfill.mean_wait_hours)} to {hours(ranked.mean_wait_hours)}, the GPU-weighted wait from "
+        f"{hours(backfill.gpu_weighted_wait_hours)} to {hours(ranked.gpu_weighted_wait_hours)}, and the "
+        f"longest from {hours(backfill.max_wait_hours)} to {hours(ranked.max_wait_hours)}."
+    )
+
+
 def headline(policies: Mapping[str, ReplayMetrics]) -> TextTable:
     """The main figures of each policy. A cluster with no service has no column for unmet demand."""
     columns: dict[str, Callable[[ReplayMetrics], str]] = {

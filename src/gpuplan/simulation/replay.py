@@ -188,11 +188,15 @@ POLICIES = {
 }
 
 
-def choose(names: Sequence[str]) -> list[str]:
-    """The named policies, then the baselines. `all` is every one but `full`, which must be asked for."""
+def choose(names: Sequence[str], is_slurm: bool = False) -> list[str]:
+    """The named policies, then the baselines. `all` is every one but `full`, which must be asked for.
+
+    A Slurm site also sees `priority` by default, and that always comes with the backfill that it steers.
+    """
     chosen: list[str] = []
-    for name in names or ["fast"]:
+    for name in names or (["fast", "priority"] if is_slurm else ["fast"]):
         if name != "all" and name not in POLICIES:
             raise InputError(f"--policy: there is no '{name}'. Choose from {', '.join(POLICIES)} or all.")
         chosen += [other for other in POLICIES if other != "full"] if name == "all" else [name]
+    chosen += ["backfill"] if "priority" in chosen else []
     return list(dict.fromkeys([*chosen, *BASELINES]))
