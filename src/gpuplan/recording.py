@@ -17,7 +17,7 @@ from gpuplan.config.settings import Settings
 from gpuplan.ingest.demand import demand_table
 from gpuplan.ingest.jobs import job_table
 from gpuplan.integrations.interface import ClusterRecords
-from gpuplan.integrations.real_cluster import RealCluster
+from gpuplan.integrations.real_cluster import OVERLAP, RealCluster
 from gpuplan.model.errors import OutageError
 from gpuplan.model.jobs import Attempt
 from gpuplan.model.units import HOUR, MINUTE, Instant, iso
@@ -113,6 +113,7 @@ class AccountingReader:
 
     def _read(self, deadline: float) -> None:
         now, warnings = self._clock(), list[str]()
+        self._go_back_over_outage(now)
         try:
             for records in self._cluster.accounting(self._journal.get("marks") or {}, now):
                 if self._closed.is_set():
@@ -124,6 +125,15 @@ class AccountingReader:
         except OutageError as error:
             if not self._closed.is_set():
                 self._journal.put("accounting", {"outage": str(error)})
+                if mark := (self._journal.get("marks") or {}).get("slurm"):
+                    since = (self._journal.get("accounting gap") or {}).get("since", mark)
+                    self._journal.put("accounting gap", {"since": since, "until": now})
+
+    def _go_back_over_outage(self, now: Instant) -> None:
+        """slurmctld delivers an outage's records some time after it, so that span is read once more."""
+        if (gap := self._journal.get("accounting gap")) and now >= gap["until"] + OVERLAP:
+            self._journal.update("marks", {"slurm": gap["since"]})
+            self._journal.put("accounting gap", {})
 
     def _last_read(self) -> dict[str, Any]:
         return self._journal.get("accounting") or {}
