@@ -1,4 +1,4 @@
--- Holds the GPU jobs of the partitions below, so that gpuplan can start them. See docs/slurm.md.
+-- Holds the GPU jobs of the partitions below, so that gpuplan can start them. See docs/slurm-holding.md.
 
 -- Exactly the queues that have `apply: true` and `control: hold`.
 local PARTITIONS = { planned = true }
