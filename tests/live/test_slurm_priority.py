@@ -50,6 +50,8 @@ def test_slurm_starts_the_jobs_in_the_plans_order_with_the_planner_gone(slurm, c
     with closing(EventLoop(config)) as loop:
         ticks_until(loop, lambda: len(set(factors(slurm).values())) == 3)
     assert (slurm.field("%k"), slurm.field("%n")[urgent]) == (comments, "")
+    status = CliRunner().invoke(app, ["explain", urgent, "--config", str(config)])
+    assert "gpuplan sets its priority, and Slurm starts it." in " ".join(status.output.split())
     with open_database(loop.settings) as engine:
         assert {(r.action, r.subject) for r in read_audit(engine)} == {
             ("rank", j) for j in (routine, urgent, soon)

@@ -107,7 +107,7 @@ def test_a_slurm_job_that_is_cancelled_during_its_notice_stays_cancelled(slurm, 
     until(lambda: names(slurm, job) == ["start", "step-USR1"])
     slurm.run("scancel", job, user="alice")
     until(lambda: not manager.observe(time.time()).waiting)
-    assert slurm.states()[job] == "CANCELLED"
+    slurm.wait_for("CANCELLED", job)
 
 
 @pytest.mark.parametrize(

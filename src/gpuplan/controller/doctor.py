@@ -34,7 +34,7 @@ def run_checks(settings: Settings) -> Iterator[tuple[str, list[CheckResult]]]:
         ("Prometheus", settings.prometheus, _prometheus),
         ("Prefect", settings.prefect.url, _prefect),
         ("MLflow", settings.mlflow.url, _mlflow),
-        ("Watchdog", settings.managers and _applied(settings), _watchdog),
+        ("Watchdog", settings.managers and set(_applied(settings)) - settings.ranked_queues, _watchdog),
     ]
     for subject, is_used, check in checks:
         if not is_used:

@@ -28,7 +28,7 @@ def steer(installation: Installation, stored: StoredCycle, order: Sequence[str],
 
     @cache
     def views() -> dict[str, JobView]:
-        return {view.id: view for view in LiveJobs(stored, "apply").all()}
+        return {view.id: view for view in LiveJobs(stored, "apply", installation.settings).all()}
 
     def explain(job_id: str) -> str:
         return _explanation(installation.settings, view) if (view := views().get(job_id)) else ""

@@ -21,9 +21,9 @@ AUDIT_KEPT = 400 * DAY
 class AuditRecord:
     """One line of the audit log.
 
-    `action` is start, stop, withdraw or scale, and `subject` is the job or service. An operator's action is
-    pause, resume or release. `cause` is the event that woke the cycle, `reason` is why the cycle chose this
-    action, and `applied` is when it took effect.
+    `action` is start, stop, withdraw, scale, rank, leave or hold, and `subject` is the job or service. An
+    operator's action is pause, resume or release. `cause` is the event that woke the cycle, `reason` is why
+    the cycle chose this action, and `applied` is when it took effect.
     """
 
     time: Instant

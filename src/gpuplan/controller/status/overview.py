@@ -26,6 +26,7 @@ from gpuplan.storage.failures import read_failures
 from gpuplan.storage.journal import StoredCycle
 from gpuplan.storage.state_folder import OperatingMode, operating_modes
 
+RANKED = "gpuplan sets its priority, and Slurm starts it."
 OBSERVED = "gpuplan only observes it: its cluster manager decides when it starts."
 WOULD_START = "gpuplan would start it now, but in shadow mode it changes nothing."
 
@@ -83,7 +84,7 @@ def read_basic_status(settings: Settings, now: Instant, configuration_error: str
 
 def read_job(source: StatusSource, job_id: str) -> views.JobDetail:
     """One job, live or ended, with what gpuplan did about it."""
-    live = LiveJobs(source.state, source.mode).all() if source.states else []
+    live = LiveJobs(source.state, source.mode, source.settings).all() if source.states else []
     job = next((job for job in live if job.id == job_id), None) or _ended(source, job_id)
     if job is None:
         nearest = ", ".join(map(repr, _nearest(source, job_id, live)))
@@ -110,8 +111,8 @@ class LiveJobs:
     The snapshot is from before the cycle's actions, which have happened since only in apply mode.
     """
 
-    def __init__(self, state: StoredCycle, mode: OperatingMode) -> None:
-        self._context, self._mode = state.context, mode
+    def __init__(self, state: StoredCycle, mode: OperatingMode, settings: Settings) -> None:
+        self._context, self._mode, self._ranked = state.context, mode, settings.ranked_queues
         self._runs = {run.id: run for run in planned_runs(state)}
         self._explanation = state.plan.explanation
         self._in_times = steps_as_times(state.context)
@@ -143,6 +144,9 @@ class LiveJobs:
             reason = f"It did not start, and is tried again from {iso(round(backoff.until))}."
             return self._view(job, "backed_off", start=self._start(job), reason=f"{reason} {backoff.reason}")
         end = run and run.end
+        if not job.managed and job.queue in self._ranked:
+            reason = f"{RANKED} {self._in_times(self._explanation.reasons.get(job.id, ''))}".strip()
+            return self._view(job, "waiting", start=self._start(job), end=end, reason=reason)
         if not job.managed:
             return self._view(job, "waiting", start=self._start(job), end=end, reason=OBSERVED)
         if run is None or run.start > self._context.step_start:
@@ -183,7 +187,7 @@ def _heartbeat(settings: Settings, name: state_folder.HeartbeatSource, now: Inst
 
 def _with_plan(status: views.Status, source: StatusSource) -> views.Status:
     context, solve = source.state.context, source.journal.last_solve()
-    jobs = LiveJobs(source.state, source.mode).all()
+    jobs = LiveJobs(source.state, source.mode, source.settings).all()
     # The tasks behind an array's last listed one still wait when that one has just been started.
     waiting = [(job.unlisted + (job.started is None), job.gpus) for job in jobs]
     known = {

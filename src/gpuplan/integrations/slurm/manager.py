@@ -4,6 +4,7 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from gpuplan.config.connections import SlurmSettings
@@ -108,7 +109,8 @@ class Slurm:
         released = [job for job in ours if not (job.id in failures or job.is_held_by_others)]
         released = [job for job in released if job.is_waiting or job.is_being_stopped]
         lowered, refused = self._ranker.restore(applied, jobs)
-        credit_age(self._commands, self._reader.site(), released, time.time())
+        with suppress(OutageError):  # The jobs are released all the same.
+            credit_age(self._commands, self._reader.site(), released, time.time())
         done = [f"Job {job.id} is back in Slurm's hands." for job in released]
         done += [f"Job {job_id} has its own priority back." for job_id in lowered]
         failed = [

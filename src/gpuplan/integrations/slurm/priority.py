@@ -4,9 +4,9 @@ A raised factor is a level, in millions, plus half a million, plus the factor th
 can be told from an administrator's, and undone, with nothing stored.
 """
 
+import time
 from bisect import bisect_left
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from contextlib import suppress
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -25,6 +25,7 @@ LOWEST_LEVEL, HIGHEST_LEVEL = 1000, 2145
 MOST_OWN_FACTOR = 400_000
 # The most that the site's own weights may add up to, for the levels to outweigh them.
 MOST_WEIGHT = LOWEST_LEVEL * LEVEL // 2
+FACTOR_SHOWS_WITHIN_SECONDS = 4
 
 
 class Factor(NamedTuple):
@@ -111,14 +112,22 @@ def write_factors(commands: SlurmCommands, factors: Iterable[tuple[SlurmJob, Fac
 
 def credit_age(commands: SlurmCommands, site: Site, released: Iterable[SlurmJob], now: Instant) -> None:
     """Give jobs that have just been released the priority for the age that their hold denied them."""
-    owed = [(job, site.age_priority(now - max(job.submitted, job.eligible))) for job in released]
-    if any(credit for _, credit in owed):
-        with suppress(CommandRefusedError):
-            has = read_factors(commands)
-            short = (
-                (job, credit) for job, credit in owed if 0 <= has.get(job.number, Factor(-1)).own < credit
-            )
-            write_factors(commands, ((job, Factor(credit)) for job, credit in short))
+    ready = (job for job in released if job.eligible <= now and not job.dependency)
+    owed = [
+        (job, credit)
+        for job in ready
+        if (credit := site.age_priority(now - max(job.submitted, job.eligible)))
+    ]
+    if not owed:
+        return
+    # Slurm shows a released job's factor once its scheduler has seen the job, unless that has started it.
+    deadline = time.monotonic() + FACTOR_SHOWS_WITHIN_SECONDS
+    while not (has := read_factors(commands)).keys() >= {job.number for job, _ in owed}:
+        if time.monotonic() > deadline:
+            break
+        time.sleep(0.5)
+    short = ((job, credit) for job, credit in owed if 0 <= has.get(job.number, Factor(-1)).own < credit)
+    write_factors(commands, ((job, Factor(credit)) for job, credit in short))
 
 
 def levels_for(
