@@ -120,10 +120,12 @@ def credit_age(commands: SlurmCommands, site: Site, released: Iterable[SlurmJob]
     ]
     if not owed:
         return
-    # Slurm shows a released job's factor once its scheduler has seen the job, unless that has started it.
-    deadline = time.monotonic() + FACTOR_SHOWS_WITHIN_SECONDS
-    while not (has := read_factors(commands)).keys() >= {job.number for job, _ in owed}:
-        if time.monotonic() > deadline:
+    # Slurm shows a released job's factor only once its scheduler has seen the job.
+    deadline, numbers = time.monotonic() + FACTOR_SHOWS_WITHIN_SECONDS, {job.number for job, _ in owed}
+    while unseen := numbers - (has := read_factors(commands)).keys():
+        if time.monotonic() > deadline or not any(
+            j.is_waiting and j.number in unseen for j in commands.jobs()[0]
+        ):
             break
         time.sleep(0.5)
     short = ((job, credit) for job, credit in owed if 0 <= has.get(job.number, Factor(-1)).own < credit)
