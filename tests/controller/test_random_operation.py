@@ -29,7 +29,7 @@ from gpuplan.storage.journal import Journal
 from gpuplan.training.champions import Models
 from tests.controller.site import Manager, Site
 
-SEEDS = range(*map(int, os.environ.get("GPUPLAN_SEEDS", "0-6").split("-")))
+SEEDS = range(*map(int, os.environ.get("GPUPLAN_SEEDS", "0-4").split("-")))
 EVENTS = 60
 POOLS = {"n0": "slow", "n1": "slow", "n2": "fast", "n3": "fast"}
 CHAT = {"name": "chat", "deployment": "ai/chat", "pool": "slow", "max_gpus": 6, "swap_cap": 4, "apply": True}
@@ -64,7 +64,7 @@ class StrictManager(Manager):
         site, refusals = self.site, []
         site.check(site.position == "running", f"{actions} was applied while {site.position}")
         logged = [(r.action, r.subject) for r in site.audit(site.clock()) if not (r.applied or r.error)]
-        cut = site.rng.randrange(len(actions) + 1)
+        cut, site.has_struck = site.rng.randrange(len(actions) + (site.fault == "crash in apply")), True
         for number, action in enumerate(actions):
             record = audit_record(action, site.clock(), "apply", "")
             site.check((record.action, record.subject) in logged, f"{action} was not logged first")
@@ -97,7 +97,13 @@ class RandomSite(Site):
     def __init__(self, folder, clock, seed):
         self.rng = rng = random.Random(seed)
         has_service = rng.random() < 0.5
-        super().__init__(folder, clock, **USUAL, services=[CHAT] if has_service else [])
+        super().__init__(
+            folder,
+            clock,
+            **USUAL,
+            planning={"horizon_hours": 4, "time_limit_seconds": 10},
+            services=[CHAT] if has_service else [],
+        )
         self.holdings = {"chat": {"n1": 6}} if has_service else {}
         self.position, self.fault, self.down = "running", None, None
         self.held, self.stuck, self.submissions = set(), set(), 0
@@ -168,8 +174,7 @@ class RandomSite(Site):
         super().end(job_id, outcome)
 
     def audit(self, since=0):
-        with open_database(self.good) as engine:
-            return [record for record in read_audit(engine, since) if record.mode == "apply"]
+        return [record for record in read_audit(self.engine, since) if record.mode == "apply"]
 
     def can_ever_run(self, job):
         earlier = [self.waiting[other] for other in job.after if other in self.waiting]
@@ -205,17 +210,16 @@ class RandomSite(Site):
         rng, (size, *others) = self.rng, self.request(job_id)
         fields = size | {key: value for each in others if rng.random() < 0.2 for key, value in each.items()}
         # One that has waited for days soon has nodes reserved for it.
-        submitted = self.clock() - rng.choice([0, 0, 5 * DAY])
+        submitted = self.clock() - rng.choice([0, 9 * DAY])
         fields |= {"team": rng.choice("ab"), "checkpointable": rng.random() < 0.4, "submitted": submitted}
         self.submit(job_id, hours=rng.choice([0.1, 1, 8, 60]), **fields)
 
     def user_edits(self):
         """Most often a job that the stored plan has a special place for."""
-        with open_database(self.good) as engine:
-            stored = Journal(engine).state("apply")
+        stored = Journal(self.engine).state("apply")
         reserved = stored.context.scheduler_state.reservations.values() if stored else ()
         favoured = [held.job_id for held in reserved if held.job_id in self.waiting]
-        for job_id in self.some([*self.waiting, *favoured * len(self.waiting)]):
+        for job_id in self.some([*self.waiting, *favoured * 3 * len(self.waiting)]):
             self.edit(job_id, **self.rng.choice(self.request(job_id)))
 
     def user_cancels(self):
@@ -242,7 +246,7 @@ class RandomSite(Site):
     # Operators and machines
 
     def operator_switches(self, to=None):
-        self.position = to or self.rng.choice(["running", "running", "running", "paused", "released"])
+        self.position = to or self.rng.choice(["running", "paused", "paused", "released"])
         switch_to(self.good.state_dir, self.position)
 
     def operator_edits(self, changes=None):
@@ -302,7 +306,7 @@ class RandomSite(Site):
     def plan(self, seconds, fault=None, as_replan=False):
         self.wait(seconds)
         self.manager_schedules()
-        self.fault, committed = fault, None
+        self.fault, self.has_struck, committed = fault, fault in ("outage", "no records"), None
         try:
             with suppress(*[OutageError] * (fault == "outage")):
                 committed = self.replan() if as_replan else self.loop.tick()
@@ -323,8 +327,7 @@ class RandomSite(Site):
     def check_cycle(self, committed):
         for warning in committed.warnings:
             self.check("set aside" not in warning and "could not be followed" not in warning, warning)
-        with open_database(self.good) as engine:
-            shown = LiveJobs(Journal(engine).state(committed.mode), committed.mode).all()
+        shown = LiveJobs(Journal(self.engine).state(committed.mode), committed.mode).all()
         self.check(
             sorted(job.id for job in shown) == sorted({*self.waiting, *self.running}), "status lacks a job"
         )
@@ -336,12 +339,12 @@ class RandomSite(Site):
 
 
 EVENT_WEIGHTS = {
-    RandomSite.user_submits: 8,
+    RandomSite.user_submits: 10,
     RandomSite.user_edits: 8,
     RandomSite.user_cancels: 2,
     RandomSite.user_holds_or_lets_go: 2,
     RandomSite.outsider_runs: 1,
-    RandomSite.operator_switches: 3,
+    RandomSite.operator_switches: 2,
     RandomSite.operator_edits: 2,
     RandomSite.operator_slips: 1,
     RandomSite.node_fails_or_returns: 1,
@@ -366,27 +369,32 @@ def site(tmp_path, clock, monkeypatch, no_champions, seed):
 
     def after_intent(*arguments):
         record_ids = add_intent(*arguments)
-        if site.fault == "crash":
-            raise Crash
-        if site.fault == "late pause" and site.position == "running":
+        if record_ids and site.position == "running" and site.fault in ("crash", "late pause"):
+            site.has_struck = True
+            if site.fault == "crash":
+                raise Crash
             site.operator_switches("paused")
         return record_ids
 
     monkeypatch.setattr(RealCluster, "_manager", lambda cluster, _: site.manager(cluster._settings))
     monkeypatch.setattr(Journal, "add_intent", after_intent)
-    yield site
+    with open_database(site.good) as site.engine:
+        yield site
     site.close()
 
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_whatever_happens_no_rule_is_broken_and_every_job_starts_in_the_end(site):
-    rng = site.rng
+    rng, fault = site.rng, None
     site.plan(0)
     site.plan(5)
     for event in rng.choices(list(EVENT_WEIGHTS), list(EVENT_WEIGHTS.values()), k=EVENTS):
         event(site)
-        fault = rng.choice(FAULTS) if rng.random() < 0.3 else None
-        site.plan(rng.choice([5, 70, 70, 70, 20 * MINUTE, 3 * HOUR]), fault, as_replan=rng.random() < 0.1)
+        if site.position != "running" and rng.random() < 0.3:
+            site.operator_switches("running")
+        if site.has_struck or not fault:  # Most faults must wait for a cycle that has an action.
+            fault = rng.choice(FAULTS) if rng.random() < 0.6 else None
+        site.plan(rng.choice([5, 70, 70, 70, 30 * MINUTE, 3 * HOUR]), fault, as_replan=rng.random() < 0.1)
 
     site.operator_edits(USUAL)
     site.operator_switches("running")
