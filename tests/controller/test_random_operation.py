@@ -327,7 +327,7 @@ class RandomSite(Site):
     def check_cycle(self, committed):
         for warning in committed.warnings:
             self.check("set aside" not in warning and "could not be followed" not in warning, warning)
-        shown = LiveJobs(Journal(self.engine).state(committed.mode), committed.mode).all()
+        shown = LiveJobs(Journal(self.engine).state(committed.mode), committed.mode, self.good).all()
         self.check(
             sorted(job.id for job in shown) == sorted({*self.waiting, *self.running}), "status lacks a job"
         )
