@@ -154,6 +154,9 @@ def test_a_first_submit_that_the_accounting_could_not_give_is_asked_for_again(sl
     monkeypatch.setattr(history, "ASK_AGAIN_SECONDS", 0)
     (held, submitted), manager = requeued(slurm), Slurm(Settings.load(slurm.config(tmp_path)))
 
+    slurm.run("scontrol", "update", f"JobId={held}", "StartTime=now+1hour")
+    slurm.run("scontrol", "release", held)
+
     def seen():
         return next(job.submitted for job in manager.observe(time.time()).waiting if job.id == held)
 

@@ -7,8 +7,9 @@ import logging
 import math
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from threading import Thread
@@ -20,7 +21,8 @@ from gpuplan.controller.remote_switch import answer_request
 from gpuplan.controller.writer import Committed, react
 from gpuplan.installation import Installation, open_installation
 from gpuplan.model.errors import GpuplanError
-from gpuplan.model.snapshot import Snapshot
+from gpuplan.model.jobs import Attempt
+from gpuplan.model.snapshot import Snapshot, StartJob
 from gpuplan.model.units import MINUTE, Instant
 from gpuplan.storage.failures import forget_failures, note_failure
 from gpuplan.storage.presence import planner_present
@@ -34,6 +36,8 @@ FIRST_LOAD_SECONDS = 10.0
 LONGEST_QUIET = MINUTE
 # On Slurm, this many polls take the place of one for a while after an action. Later each is put off a little.
 BUSY_POLLS, BUSY_SECONDS, MOST_IDLE_DELAY = 10, 30.0, 3.0
+# A cycle that only notes its last one's starts waits this long, or it could delay the answer to an ending.
+SETTLE_SECONDS = 10.0
 
 log = logging.getLogger("gpuplan")
 
@@ -75,6 +79,7 @@ class EventLoop:
         self._loading: Thread | None = None
         self._seen: Snapshot | None = None
         self._wake, self._last_action = math.inf, -math.inf
+        self._started: set[str] = set()
         self._quiet_poll_seconds = 0.0  # How long a poll takes that runs no cycle.
         self._position: Position | None = None
 
@@ -126,6 +131,7 @@ class EventLoop:
                 self._wake = committed.wake
                 if committed.mode == "apply" and committed.actions:
                     self._last_action = committed.time
+                    self._started = {a.job_id for a in committed.actions if isinstance(a, StartJob)}
             else:
                 self._quiet_poll_seconds = time.monotonic() - began
             return committed
@@ -163,8 +169,11 @@ class EventLoop:
             self.settings, self._position, self._models = settings, now, self._models.without_cache()
 
     def _cause(self, snapshot: Snapshot) -> str | None:
-        if cause := _cause_between(self.settings, self._seen, snapshot, self._wake):
-            self._seen = snapshot
+        before = self._seen
+        if before and self._started and snapshot.time < before.time + SETTLE_SECONDS:
+            before = _once_started(before, self._started, snapshot)
+        if cause := _cause_between(self.settings, before, snapshot, self._wake):
+            self._seen, self._started = snapshot, set()
         return cause
 
     def _refresh_models(self, installation: Installation) -> None:
@@ -178,6 +187,16 @@ class EventLoop:
             self._loading = Thread(target=load, daemon=True)
             self._loading.start()
             self._loading.join(FIRST_LOAD_SECONDS if is_first else 0)
+
+
+def _once_started(before: Snapshot, started: Collection[str], now: Snapshot) -> Snapshot:
+    """The snapshot that is no news after these starts on Slurm. Tasks that were only counted move up."""
+    begun = {job.id: job for job in before.waiting if job.id in started and job.manager == "slurm"}
+    known, waiting = {job.id for job in before.waiting}, [j for j in before.waiting if j.id not in begun]
+    new = [job for job in now.waiting if job.id not in known]
+    moved_up = new if len(new) == sum(before.unlisted.values()) - sum(now.unlisted.values()) else []
+    running = [*before.running, *(Attempt(job, before.time) for job in begun.values())]
+    return replace(before, waiting=[*waiting, *moved_up], running=running)
 
 
 def _cause_between(settings: Settings, before: Snapshot | None, now: Snapshot, wake: Instant) -> str | None:

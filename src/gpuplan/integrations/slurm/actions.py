@@ -6,7 +6,7 @@ Each command follows from a job's state as just read, so exit 0 is never taken a
 import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor
 from typing import TypeAlias
 
 from gpuplan.integrations.slurm.commands import CommandRefusedError, SlurmCommands
@@ -20,6 +20,7 @@ Goal: TypeAlias = Callable[[SlurmJob], Step]
 
 MOST_STEPS = 6
 JOBS_IN_A_COMMAND = 100
+PINS_AT_ONCE = 4
 
 
 def reach_goals(
@@ -47,23 +48,31 @@ def reach_goals(
 
 def run_steps(commands: SlurmCommands, steps: Mapping[str, Step]) -> dict[str, str]:
     """Jobs with the same step share a command. If it fails, each is tried alone, to learn which failed."""
-    alike, failures = defaultdict[Step, list[str]](list), {}
+    alike = defaultdict[Step, list[str]](list)
     for job_id, step in steps.items():
         alike[step].append(job_id)
+    pins, failures = list[tuple[Step, list[str]]](), dict[str, str]()
     for step, ids in alike.items():
         # Given a ReqNodeList for several jobs, scontrol does nothing, and exits with 0.
-        size = 1 if any(field.startswith("ReqNodeList=") for field in step) else JOBS_IN_A_COMMAND
-        for first in range(0, len(ids), size):
-            if len(batch := ids[first : first + size]) > 1:
-                with suppress(CommandRefusedError):
-                    _run(commands, step, batch)
-                    continue
-            for job_id in batch:
-                try:
-                    _run(commands, step, [job_id])
-                except CommandRefusedError as error:
-                    failures[job_id] = str(error).rstrip(".")
+        if any(field.startswith("ReqNodeList=") for field in step):
+            pins += [(step, [job_id]) for job_id in ids]
+        else:
+            for first in range(0, len(ids), JOBS_IN_A_COMMAND):
+                failures |= _failures_of(commands, step, ids[first : first + JOBS_IN_A_COMMAND])
+    with ThreadPoolExecutor(PINS_AT_ONCE) as pool:
+        for failed in pool.map(lambda pin: _failures_of(commands, *pin), pins):
+            failures |= failed
     return failures
+
+
+def _failures_of(commands: SlurmCommands, step: Step, ids: Sequence[str]) -> dict[str, str]:
+    try:
+        _run(commands, step, ids)
+    except CommandRefusedError as error:
+        if len(ids) == 1:
+            return {ids[0]: str(error).rstrip(".")}
+        return {job_id: why for one in ids for job_id, why in _failures_of(commands, step, [one]).items()}
+    return {}
 
 
 def _run(commands: SlurmCommands, step: Step, ids: Sequence[str]) -> None:
