@@ -183,9 +183,9 @@ def read_jobs(entries: Iterable[Any]) -> tuple[list[SlurmJob], list[str]]:
     return jobs, warnings
 
 
-def tasks_of(job: SlurmJob) -> list[SlurmJob]:
+def tasks_of(job: SlurmJob, most: int | None = None) -> list[SlurmJob]:
     """An array's next tasks, or else the job itself."""
-    return [job if task == job.id else replace(job, id=task) for task in tasks_in(job.id)]
+    return [job if task == job.id else replace(job, id=task) for task in tasks_in(job.id)[:most]]
 
 
 def _job(entry: Mapping[str, Any]) -> SlurmJob:

@@ -22,6 +22,9 @@ from gpuplan.model.snapshot import Snapshot
 from gpuplan.model.units import MINUTE, Instant
 from gpuplan.model.wording import named
 
+# An array's tasks are planned until they could fill every GPU this often. Each more only slows the cycle.
+ROUNDS_PLANNED, FEWEST_TASKS = 4, 100
+
 
 class SlurmSnapshotBuilder:
     """Turns Slurm's nodes, jobs and reservations into a snapshot, in which each array task is a job.
@@ -53,6 +56,9 @@ class SlurmSnapshotBuilder:
         self._slurm_nodes = [node for node in nodes if node.name in self._pool_nodes]
         self._working = self._without_shared_gpus()
         self._free = {name: node.gpus for name, node in self._working.items()}
+        self._most_tasks = min(
+            max(ROUNDS_PLANNED * sum(self._free.values()), FEWEST_TASKS), MOST_TASKS_OF_AN_ARRAY
+        )
         self._busy = {name for job in jobs for name in job.nodes}
         self._busy.update(
             name for job in self._jobs if self._is_pinned(job) for name in expand_hostlist(job.required)
@@ -60,7 +66,7 @@ class SlurmSnapshotBuilder:
 
     def snapshot(self) -> Snapshot:
         running = [attempt for job in self._jobs if job.is_running and (attempt := self._running(job))]
-        families = [(job, tasks_of(job)) for job in self._jobs]
+        families = [(job, tasks_of(job, self._most_tasks)) for job in self._jobs]
         tasks = [task for _, each in families for task in each]
         dependencies, waiting, unlisted = Dependencies(tasks), list[JobSpec](), {}
         for job, each in families:
@@ -71,7 +77,7 @@ class SlurmSnapshotBuilder:
                         running.append(starting)
                     else:
                         waiting.append(job_spec)
-                if len(each) == MOST_TASKS_OF_AN_ARRAY < job.task_count:
+                if len(each) == self._most_tasks < job.task_count:
                     unlisted[each[-1].id] = job.task_count - len(each)
         seen = {job.id for job in waiting} | {attempt.job.id for attempt in running}
         unseen = {task.id for task in tasks} - seen
