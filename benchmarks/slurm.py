@@ -20,6 +20,8 @@ from gpuplan.controller.loop import BUSY_SECONDS
 from tests.live.slurm_rig import SlurmRig, started_rig, until
 
 TASKS, BEHIND, MINUTES = 5000, 5, 1.0
+# Tasks of one length would all end at the same point of Slurm's own three-second beat.
+ONE_TO_FIVE = "$((1 + SLURM_ARRAY_TASK_ID % 5))"
 PARTITIONS = {"alone": "gpu", "priority": "gpu", "hold": "planned"}
 TARGETS = {"priority": 0.9, "hold": 0.5}
 MOST_IDLE_REQUESTS = 20
@@ -44,7 +46,7 @@ def unstarted(rig: SlurmRig, array: str) -> int:
     return len(rig.run("squeue", "-h", "--array", "--states=PENDING", f"--jobs={array}", "-o", "%i").split())
 
 
-def starts_a_minute(rig: SlurmRig, control: str, task_seconds: float) -> float:
+def starts_a_minute(rig: SlurmRig, control: str, task_seconds: str) -> float:
     with nullcontext() if control == "alone" else planner(rig, control):
         partition = PARTITIONS[control]
         options = (f"--array=1-{TASKS}", "--time=1", "--output=/dev/null")
@@ -74,8 +76,9 @@ def idle_requests_a_minute(rig: SlurmRig, control: str) -> float:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--task-seconds", type=float, default=2)
-    task_seconds = parser.parse_args().task_seconds
+    parser.add_argument("--task-seconds", default=ONE_TO_FIVE, help="a number, in place of 1 to 5 in turn")
+    parser.add_argument("--no-idle", action="store_true", help="leave out the count of requests")
+    arguments = parser.parse_args()
     if os.geteuid() or not shutil.which("slurmctld"):
         print("Skipped: this needs root, and the Slurm programs that `make test-clusters` installs.")
         return 0
@@ -83,13 +86,15 @@ def main() -> int:
     heading("Slurm's intervals", "Slurm alone, starts a minute", "Priority", "Pinning")
     for intervals in ("default", "short"):
         with started_rig(default_intervals=intervals == "default") as rig:
-            rates = {control: starts_a_minute(rig, control, task_seconds) for control in PARTITIONS}
+            rates = {control: starts_a_minute(rig, control, arguments.task_seconds) for control in PARTITIONS}
         shares = {control: rates[control] / rates["alone"] for control in TARGETS}
         row(intervals, f"{rates['alone']:.0f}", *(f"{rates[c]:.0f} ({shares[c]:.0%})" for c in TARGETS))
         for control, least in TARGETS.items():
             targets[f"{control}, {intervals}: {shares[control]:.0%} >= {least:.0%}"] = (
                 shares[control] >= least
             )
+    if arguments.no_idle:
+        return verdict(targets)
     heading("Control", "Requests a minute when idle")
     with started_rig(default_intervals=True) as rig:
         for control in TARGETS:

@@ -13,7 +13,7 @@ from functools import cached_property
 from typing import Any
 
 from gpuplan.config.connections import SlurmSettings
-from gpuplan.integrations.slurm.jobs import SlurmJob, read_jobs
+from gpuplan.integrations.slurm.jobs import SlurmJob, is_over, read_jobs
 from gpuplan.integrations.slurm.notation import (
     expand_hostlist,
     gpus_in,
@@ -111,7 +111,8 @@ class SlurmCommands:
         raise OutageError("Slurm: sinfo --version names no version.")
 
     def jobs(self) -> tuple[list[SlurmJob], list[str]]:
-        jobs, warnings = read_jobs(self._json("squeue", "--all", "--states=all", "--json")["jobs"])
+        entries = self._json("squeue", "--all", "--states=all", "--json")["jobs"]
+        jobs, warnings = read_jobs(entry for entry in entries if not is_over(entry))
         return [job for job in jobs if job.is_waiting or job.is_running or job.is_being_stopped], warnings
 
     def nodes(self) -> list[SlurmNode]:

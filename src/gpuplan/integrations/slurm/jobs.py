@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 from gpuplan.integrations.slurm.notation import (
     array_id,
+    count_tasks,
     cpus_and_memory_gb,
     expand_hostlist,
     gpus_in,
@@ -158,8 +160,7 @@ class SlurmJob:
 
     @property
     def task_count(self) -> int:
-        ranges = self.id.partition("_[")[2].rstrip("]")
-        return sum(1 for _ in indices_in(ranges)) if ranges else 1
+        return count_tasks(self.id)
 
     def comment_with(self, notes: Notes) -> str | None:
         """The comment to write, or None if there is no room. A long one can be put back from the mark."""
@@ -181,6 +182,12 @@ def read_jobs(entries: Iterable[Any]) -> tuple[list[SlurmJob], list[str]]:
         except (KeyError, TypeError, ValueError, IndexError) as error:
             warnings.append(f"Slurm's job {entry.get('job_id')} is unreadable, and left out: {error!r}.")
     return jobs, warnings
+
+
+def is_over(entry: Mapping[str, Any]) -> bool:
+    """Whether a job has ended for good. Slurm lists those for minutes, and there may be thousands."""
+    is_listed = not (_HOLDING | _WAITING | {"COMPLETING"}).isdisjoint(words_in(entry.get("job_state")))
+    return not (is_listed or "#gpuplan:2:" in str(entry.get("comment")))
 
 
 def tasks_of(job: SlurmJob, most: int | None = None) -> list[SlurmJob]:
@@ -271,8 +278,13 @@ def _id(entry: Mapping[str, Any]) -> str:
         number_in(entry.get(key)) for key in ("array_job_id", "het_job_id", "het_job_offset")
     )
     if array and (ranges := entry.get("array_task_string")):
-        return array_id(array, map(int, indices_in(ranges)))
+        return _array_id(array, ranges)
     return job_id(entry["job_id"], array, number_in(entry.get("array_task_id")), leader, offset)
+
+
+@lru_cache(maxsize=256)
+def _array_id(array: int, ranges: str) -> str:
+    return array_id(array, map(int, indices_in(ranges)))
 
 
 def _is_exclusive(entry: Mapping[str, Any]) -> bool:

@@ -131,6 +131,12 @@ def tasks_in(job: str) -> list[str]:
     return [f"{array}_{index}" for index in islice(indices_in(ranges.rstrip("]")), MOST_TASKS_OF_AN_ARRAY)]
 
 
+@lru_cache(maxsize=256)
+def count_tasks(job: str) -> int:
+    ranges = job.partition("_[")[2].rstrip("]")
+    return sum(1 for _ in indices_in(ranges)) if ranges else 1
+
+
 def array_id(array: object, tasks: Iterable[int]) -> str:
     """An id such as `14_[1-3,7]`. It has no stride, which Slurm prints but does not take."""
     runs = groupby(enumerate(sorted(tasks)), key=lambda pair: pair[1] - pair[0])
