@@ -1,7 +1,10 @@
-"""The event loop, on the simulated cluster."""
+"""The event loop, on the simulated cluster, and its pace on Slurm."""
 
+import math
 from collections import Counter
+from contextlib import closing
 from dataclasses import replace
+from types import SimpleNamespace
 
 from gpuplan.controller.handover import switch_to
 from gpuplan.controller.loop import EventLoop
@@ -113,3 +116,16 @@ def test_a_refused_scaling_costs_no_swaps(loop, clock, monkeypatch):
     for _ in range(2):
         assert any(isinstance(action, ScaleService) for action in loop.tick().actions)
         clock.now += MINUTE
+
+
+def test_polls_of_slurm_are_few_when_idle_and_quick_after_an_action(tmp_path, monkeypatch):
+    config, now = tmp_path / "gpuplan.yaml", [1e9]
+    config.write_text("nodes: [{name: n, gpus: 8}]\nslurm:\n")
+    start = SimpleNamespace(mode="apply", actions=(StartJob("1", {"n-0": 1}),), time=now[0], wake=math.inf)
+    monkeypatch.setattr("gpuplan.controller.loop.react", lambda *_: start)
+    with closing(EventLoop(config, lambda: now[0])) as loop:
+        assert loop.pause_seconds() == 6
+        loop.tick()
+        assert loop.pause_seconds() == 0.3
+        now[0] += 31
+        assert loop.pause_seconds() == 6

@@ -1,11 +1,14 @@
 """Limits, memory, shards, long arrays and a dead slurmdbd: what sites have, on a real Slurm."""
 
+import math
 import time
 from collections import Counter
 from contextlib import closing
 
 import pytest
+from typer.testing import CliRunner
 
+from gpuplan.cli.app import app
 from gpuplan.config.settings import Settings
 from gpuplan.controller.loop import EventLoop
 from gpuplan.controller.status.overview import read_status
@@ -34,7 +37,17 @@ def started(slurm, loop, count):
     return {action.job_id: dict(action.nodes) for action in actions}
 
 
-def test_a_users_array_at_its_limit_holds_up_nobody(slurm, loop):
+def test_an_array_under_max_jobs_per_user_holds_up_nobody(slurm, loop):
+    """Bob's QOS has no such limit, and his four jobs start at once."""
+    slurm.run("sacctmgr", "-i", "add", "qos", "open")
+    slurm.run("sacctmgr", "-i", "modify", "user", "bob", "set", "qos+=open")
+    with slurm.limited("qos normal", "MaxJobsPerUser=2"):
+        array = slurm.submit("--array=1-200")
+        others = [slurm.submit("--qos=open", gpus=4, user="bob") for _ in range(4)]
+        assert set(started(slurm, loop, 6)) == {f"{array}_1", f"{array}_2", *others}
+
+
+def test_an_associations_limit_is_named_and_the_next_task_starts_when_it_frees(slurm, loop):
     with slurm.limited("user alice", "MaxJobs=2"):
         array = slurm.submit("--array=1-200")
         others = [slurm.submit(gpus=4, user="bob") for _ in range(4)]
@@ -149,3 +162,20 @@ def test_every_task_of_an_array_of_20000_is_counted(slurm, loop):
     assert len(started(slurm, loop, 4)) == 4
     seen = Slurm(loop.settings).observe(time.time())
     assert len(seen.waiting) + sum(seen.unlisted.values()) == 19_996
+    status = CliRunner().invoke(
+        app, ["status", "--config", str(loop.settings.state_dir.parent / "gpuplan.yaml")]
+    )
+    assert "19,996" in status.output
+
+
+def test_the_planners_own_starts_call_for_no_cycle_but_an_arrival_or_an_ending_does(slurm, loop, monkeypatch):
+    monkeypatch.setattr("gpuplan.controller.loop.SETTLE_SECONDS", math.inf)
+    array = slurm.submit("--array=1-500", gpus=8)
+    assert len((first := loop.tick()).actions) == 4
+    slurm.wait_for("RUNNING", f"{array}_1", f"{array}_4")
+    again, step_start = loop.tick(), loop.settings.step_start
+    assert again is None or step_start(again.time) > step_start(first.time)
+    slurm.cancel(f"{array}_1")
+    assert [action.job_id for action in loop.tick().actions] == [f"{array}_5"]
+    slurm.submit(gpus=8)
+    assert loop.tick()

@@ -168,6 +168,8 @@ class SlurmSnapshotBuilder:
             self._warn(job, f"waits for the reservation {obstacle.name}, which its time limit would overlap")
         if is_doomed := "(failed)" in job.dependency and "?" not in job.dependency:
             self._warn(job, "depends on a job that did not end as it requires; cancel it")
+            if job_spec.queue in self._settings.ranked_queues:
+                return None  # In time it would head the order, and stay there.
         if is_closed := all(map(self._site.is_closed, job.partitions)):
             self._warnings.append(f"Slurm starts no jobs of {job_spec.queue}, which is not up.")
         own = [window.start for window in windows if window.name == job.reservation]
