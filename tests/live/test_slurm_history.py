@@ -139,10 +139,11 @@ def test_history_is_read_in_slices_where_wide_queries_are_refused(slurm, tmp_pat
 
 
 def test_jobs_start_while_the_accounting_hangs(slurm, tmp_path, queries):
-    held, _ = requeued(slurm)
+    # slurmctld itself refuses to change a job while it waits for slurmdbd to take that job in.
+    job, (held, _) = slurm.submit(seconds=1), requeued(slurm)
+    until(lambda: slurm.run("sacct", "-aXnP", f"--jobs={job}"))
     with closing(EventLoop(slurm.config(tmp_path))) as loop, open_installation(loop.settings) as installation:
         with accounting_frozen(slurm):
-            job = slurm.submit(seconds=1)
             loop.tick()
             slurm.wait_for("COMPLETED", job)
             assert not queries and not installation.journal.get("marks")
