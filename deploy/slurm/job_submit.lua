@@ -38,6 +38,11 @@ local function is_heterogeneous(job)
   return job.het_job_offset ~= nil and job.het_job_offset ~= slurm.NO_VAL
 end
 
+-- The state's higher bits are flags.
+local function is_pending(job_rec)
+  return job_rec.job_state % 256 == 0
+end
+
 -- A comment's own text, the note of its pin, and the note of its hold.
 local function split(comment)
   comment = comment or ""
@@ -87,10 +92,13 @@ local function by_a_person(job_desc, job_rec, uid)
 
   if job_desc.priority == 0 then
     job_desc.comment = text .. pin .. " #gpuplan:held:" .. job_rec.restart_cnt
-  elseif releases and uid == job_rec.user_id then
-    -- It goes back to waiting for gpuplan. Anyone else's release is real, if Slurm allows it.
-    job_desc.comment = text .. pin .. " #gpuplan:waits:" .. job_rec.restart_cnt .. " Released."
-    if job_rec.priority == 0 then job_desc.priority = slurm.NO_VAL end
+  elseif releases and uid == job_rec.user_id and uid ~= 0 then
+    -- A job that waits goes back to waiting for gpuplan. Anyone else's release is real, if Slurm allows it.
+    if job_rec.priority == 0 then
+      job_desc.priority = is_pending(job_rec) and slurm.NO_VAL or slurm.INFINITE
+    end
+    if job_rec.priority == 0 or not hold:find(":left:") then hold = " #gpuplan:waits:" .. job_rec.restart_cnt end
+    job_desc.comment = text .. pin .. hold .. " Released."
   elseif job_desc.comment then
     text = split(job_desc.comment)
     if #text > LONG_COMMENT then return refuse("the comment is too long for this partition") end

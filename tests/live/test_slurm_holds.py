@@ -8,6 +8,7 @@ import pytest
 
 from gpuplan.config.settings import Settings
 from gpuplan.controller.loop import EventLoop
+from gpuplan.integrations.interface import ReleaseResult
 from gpuplan.integrations.slurm import holds
 from gpuplan.integrations.slurm.manager import Slurm
 from gpuplan.model.snapshot import StartJob, StopJob, WithdrawJob
@@ -149,6 +150,40 @@ def test_users_hold_and_release_their_jobs_and_arrays_but_cannot_start_them(slur
     ticks_until(loop, lambda: runs(slurm, job, *tasks)() and slurm.shown(job)[1] == "new")
 
 
+def test_an_arrays_running_tasks_are_unharmed_by_a_hold_and_a_release(slurm, loop):
+    array = slurm.submit("--array=1-6", "--comment=mine", gpus=8)
+    first, last = f"{array}_1", f"{array}_6"
+    ticks_until(loop, runs(slurm, first, f"{array}_4"))
+    slurm.run("scontrol", "hold", array, user="alice")
+    slurm.run("scontrol", "release", array, user="alice")
+    ticks_until(loop, lambda: slurm.field("%k")[first] == "mine" and "Expected" in slurm.field("%k")[last])
+    assert (slurm.field("%Q")[first] != "0", slurm.states()[last]) == (True, "HELD")
+
+
+def test_root_can_release_its_own_job(slurm):
+    job = slurm.submit(user="")
+    slurm.run("scontrol", "hold", job)
+    slurm.run("scontrol", "release", job)
+    slurm.wait_for("RUNNING", job)
+
+
+def test_a_start_that_the_owner_puts_off_after_a_requeue_stays_put_off(slurm, loop, manager):
+    job = slurm.submit()
+    ticks_until(loop, runs(slurm, job))
+    slurm.run("scontrol", "requeue", job, user="alice")
+    slurm.wait_for("PENDING", job)
+    slurm.run("scontrol", "update", f"JobId={job}", "StartTime=now+5hours", user="alice")
+    assert ticks_until(loop, lambda: is_held(slurm, job)) == [WithdrawJob(job)]
+    assert manager.observe(time.time()).waiting[0].earliest > time.time() + 4 * 3600
+
+
+def test_release_needs_no_multifactor_priority(slurm, manager):
+    with slurm.configured(("priority/multifactor", "priority/basic")):
+        slurm.wait_for("RUNNING", slurm.submit("--nodes=4", gpus=8, partition="gpu"))
+        for job in (slurm.submit() for _ in range(2)):
+            assert manager.release() == ReleaseResult([f"Job {job} is back in Slurm's hands."], [])
+
+
 def test_a_job_that_its_owner_holds_while_it_is_pinned_gives_up_its_nodes(slurm, manager):
     ahead = slurm.submit("--nodelist=n1", gpus=8, partition="gpu")
     slurm.wait_for("RUNNING", ahead)
@@ -165,7 +200,7 @@ def test_a_job_that_its_owner_holds_while_it_is_pinned_gives_up_its_nodes(slurm,
 def test_the_first_plugin_still_holds_jobs_for_gpuplan(slurm, loop, manager):
     with slurm.with_plugin(FIRST_PLUGIN.read_text()):
         options = ("--parsable", "-p", "planned", "--gres=gpu:1")
-        plain = slurm.run("sbatch", *options, "--wrap=sleep 600 # curl -H x", user="alice").strip()
+        plain = slurm.run("sbatch", *options, "--wrap=sleep 600 # df -H", user="alice").strip()
         stopped, long = slurm.submit(checkpointable=True), slurm.submit(f"--comment={'x' * 1020}")
         own_holds = [slurm.submit("--hold"), slurm.submit("-H"), slurm.submit("--hold", gpus=0)]
         ticks_until(loop, runs(slurm, plain, stopped, long))
@@ -216,12 +251,13 @@ def test_a_job_keeps_its_turn_beside_a_busy_partition_on_the_same_nodes(slurm, l
     time.sleep(1)  # So that it is the older by Slurm's clock.
     theirs = slurm.submit("--nodes=4", "--array=1-5", gpus=8, partition="gpu", user="bob")
     ticks_until(loop, lambda: slurm.states()[ours] == "PENDING")
-    assert "in turn with partition gpu" in slurm.field("%k")[ours]
+    assert f"in turn with job {theirs}" in slurm.field("%k")[ours]
     slurm.cancel(ahead)
     slurm.wait_for("RUNNING", ours)
 
     later = slurm.submit(gpus=8)
     ticks_until(loop, lambda: slurm.states()[later] == "PENDING")
+    slurm.run("scontrol", "release", later, user="alice")
     slurm.cancel(theirs)
     ticks_until(loop, lambda: slurm.states()[later] == "HELD")
     slurm.cancel(ours)

@@ -97,6 +97,25 @@ def test_release_restores_each_jobs_own_factor(slurm, config):
     assert until(lambda: len(factors(slurm)) == 4 and factors(slurm)) == own
 
 
+def test_no_job_is_raised_in_another_partition_or_past_an_older_one_without_gpus(slurm, config):
+    other = ("PartitionName=planned", "PartitionName=other Nodes=n[1-4]\nPartitionName=planned")
+    with slurm.configured(other), closing(EventLoop(config)) as loop:
+        filled(slurm)
+        first, moved, last = (slurm.submit(gpus=8, partition="gpu") for _ in range(3))
+        ticks_until(loop, lambda: min(factors(slurm).values(), default=0) > 10**9)
+        slurm.run("scontrol", "update", f"JobId={moved}", "Partition=other", user="alice")
+        both = slurm.submit(gpus=8, partition="gpu,other", priority=100)
+        ticks_until(loop, lambda: factors(slurm)[moved] == 0)
+        assert factors(slurm)[both] == 0
+
+        slurm.cancel(first, moved, last, both)
+        whole = slurm.submit("--exclusive", gpus=0, partition="gpu")
+        until(lambda: slurm.field("%r")[whole] == "Resources")
+        later = [slurm.submit(gpus=8, partition="gpu") for _ in range(2)]
+        assert loop.tick()
+        assert factors(slurm) == dict.fromkeys([whole, *later], 0)
+
+
 def test_the_order_outweighs_large_priority_weights(slurm, config):
     weights = "PriorityType=priority/multifactor\nPriorityWeightJobSize=400000000"
     with slurm.configured(("PriorityType=priority/multifactor", weights)), closing(EventLoop(config)) as loop:

@@ -14,6 +14,12 @@ from gpuplan.storage.database import writing
 from gpuplan.storage.journal import StoredCycle
 from gpuplan.storage.state_folder import position
 
+REASONS = {
+    "rank": "Its priority was changed to follow the plan's order.",
+    "leave": "A hold would keep it from nodes that Slurm gives to other jobs, or from another partition.",
+    "hold": "No other job waits for its nodes any more.",
+}
+
 
 def steer(installation: Installation, stored: StoredCycle, order: Sequence[str], cause: str) -> Sequence[str]:
     """Steer the cluster, log what that changed, and return any warnings.
@@ -37,7 +43,8 @@ def steer(installation: Installation, stored: StoredCycle, order: Sequence[str],
     if result.done:
         with writing(installation.engine) as connection:
             records = (
-                AuditRecord(now, "apply", cause, what, job, applied=now) for job, what in result.done.items()
+                AuditRecord(now, "apply", cause, what, job, applied=now, reason=REASONS[what])
+                for job, what in result.done.items()
             )
             add_audit_records(connection, records)
     return result.warnings

@@ -3,11 +3,11 @@ import random
 import pytest
 
 from gpuplan.integrations.slurm.jobs import read_jobs
-from gpuplan.integrations.slurm.priority import (
+from gpuplan.integrations.slurm.levels import (
     HIGHEST_LEVEL,
     LOWEST_LEVEL,
+    MOST_PRIORITY,
     MOST_RAISED,
-    MOST_WEIGHT,
     Factor,
     levels_for,
 )
@@ -23,7 +23,7 @@ def test_a_raised_factor_remembers_the_jobs_own(own):
     assert Factor.of(Factor(own, level=1234).value) == (own, 1234)
 
 
-@pytest.mark.parametrize("value", [500_000, 1_000_000_000, 2_000_000_000, 2_147_483_645 - 483_645])
+@pytest.mark.parametrize("value", [500_000, 1_000_000_000, 2_000_000_000, 2_147_483_645])
 def test_an_administrators_large_factor_is_not_taken_for_gpuplans_and_stays(value):
     factors = {1: Factor.of(value), 2: Factor(0), 3: Factor(0)}
     assert factors[1] == (value, 0)
@@ -33,7 +33,7 @@ def test_an_administrators_large_factor_is_not_taken_for_gpuplans_and_stays(valu
 @pytest.mark.parametrize("seed", range(20))
 def test_slurms_order_follows_the_plans_whatever_the_sites_priorities(seed):
     rng = random.Random(seed)
-    most = rng.choice([1, 10_000, 5_000_000, MOST_WEIGHT])
+    most = rng.choice([1, 10_000, 5_000_000, MOST_PRIORITY])
     own = {number: rng.randint(1, most) for number in range(1, rng.choice([3, 40, 150]))}
     order, factors = list(own), dict.fromkeys(own, Factor(0))
     for _ in range(5):
@@ -43,6 +43,11 @@ def test_slurms_order_follows_the_plans_whatever_the_sites_priorities(seed):
         by_priority = sorted(own, key=lambda number: -own[number] - factors[number].value)
         assert by_priority[:MOST_RAISED] == order[:MOST_RAISED]
         assert all(LOWEST_LEVEL <= level <= HIGHEST_LEVEL for level in levels.values())
+
+
+def test_a_job_with_a_huge_priority_of_its_own_leaves_the_rest_in_order():
+    levels = levels_for([job(3), job(2, 2_000_000_000), job(1)], [], dict.fromkeys((1, 2, 3), Factor(0)))
+    assert set(levels) == {1, 3} and levels[3] > levels[1]
 
 
 def test_moving_one_job_changes_one_factor():

@@ -21,6 +21,8 @@ Goal: TypeAlias = Callable[[SlurmJob], Step]
 MOST_STEPS = 6
 JOBS_IN_A_COMMAND = 100
 PINS_AT_ONCE = 4
+# Slurm puts a requeued job off for two minutes. Any later start is somebody's choice.
+REQUEUE_DELAY_SECONDS = 125
 
 
 def reach_goals(
@@ -147,8 +149,8 @@ def withdrawn(job: SlurmJob) -> Step:
         return write(job, Notes(job.notes.pin, waits)) or ("uhold",)
     if job.reason != "JobHeldUser":
         return ("uhold",)
-    # A requeued job would otherwise wait two minutes.
-    at_once = ("StartTime=now",) if job.attempt > job.pin.attempt else ()
+    is_delayed_by_slurm = job.is_being_stopped or job.eligible - job.submitted <= REQUEUE_DELAY_SECONDS
+    at_once = ("StartTime=now",) if job.attempt > job.pin.attempt and is_delayed_by_slurm else ()
     return write(job, Notes(hold=None if job.mark and not job.attempt else waits), unpinned, *at_once)
 
 
@@ -205,7 +207,8 @@ def left_to_slurm(why: str) -> Goal:
         if job.pin:
             return withdrawn(job)
         notes = Notes(hold=HoldNote("left", job.attempt, why))
-        return (job.comment_with(notes) is not None and write(job, notes)) or ("release",)
+        has_room = job.comment_with(notes) is not None
+        return write(job, notes) if has_room and notes != job.notes else ("release",)
 
     return step
 

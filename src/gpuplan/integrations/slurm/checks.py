@@ -7,8 +7,9 @@ from gpuplan.config.settings import Settings
 from gpuplan.integrations.interface import CheckResult
 from gpuplan.integrations.slurm.commands import SlurmCommands, SlurmNode
 from gpuplan.integrations.slurm.jobs import SlurmJob
+from gpuplan.integrations.slurm.levels import MOST_PRIORITY
 from gpuplan.integrations.slurm.limits import read_limits
-from gpuplan.integrations.slurm.priority import MOST_WEIGHT, read_factors
+from gpuplan.integrations.slurm.priority import read_factors
 from gpuplan.integrations.slurm.site import Site, read_site
 from gpuplan.model.errors import OutageError
 from gpuplan.model.wording import counted
@@ -133,9 +134,9 @@ def _priorities(commands: SlurmCommands, site: Site) -> Iterator[CheckResult]:
     if (plugin := site.setting("PrioritySiteFactorPlugin")) and not plugin.endswith("none"):
         fix = "Remove PrioritySiteFactorPlugin, or use control: hold."
         yield CheckResult("warning", f"{plugin} sets SiteFactors too, and may undo gpuplan's order.", fix)
-    if site.total_weight > MOST_WEIGHT:
+    if site.total_weight > MOST_PRIORITY:
         what = f"The priority weights add up to {site.total_weight:,}, which a SiteFactor may not outweigh."
-        yield CheckResult("warning", what, f"Scale them all down, to {MOST_WEIGHT:,} or less together.")
+        yield CheckResult("warning", what, f"Scale them all down, to {MOST_PRIORITY:,} or less together.")
     if site.setting("SchedulerType") != "sched/backfill":
         fix = "Set SchedulerType=sched/backfill in slurm.conf."
         yield CheckResult(

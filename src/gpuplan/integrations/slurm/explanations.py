@@ -14,8 +14,11 @@ MOST_CHARACTERS = 300
 
 
 def to_explain(jobs: Iterable[SlurmJob], refresh: bool) -> list[SlurmJob]:
-    """The held jobs whose notes have no words yet, and with `refresh` then the rest."""
-    held = (job for job in jobs if job.waits_for_gpuplan and not job.pin)
+    """The held jobs whose notes have no words yet, and with `refresh` then the rest.
+
+    The first plugin, which left no mark, lets no owner edit a comment that has a note.
+    """
+    held = (job for job in jobs if job.waits_for_gpuplan and job.mark and not job.notes.pin)
     return sorted((job for job in held if refresh or not _has_words(job)), key=_has_words)
 
 
@@ -33,4 +36,6 @@ def steps_to_explain(jobs: Iterable[SlurmJob], explain: Callable[[str], str]) ->
 
 
 def _has_words(job: SlurmJob) -> bool:
-    return bool(job.notes.hold and job.notes.hold.words)
+    """The plugin's own word, after an owner's release, says nothing of the plan."""
+    hold = job.notes.hold
+    return hold is not None and hold.state == "waits" and hold.words not in ("", "Released.")

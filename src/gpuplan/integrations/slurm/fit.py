@@ -39,8 +39,7 @@ def rivals_of(
         job
         for job in jobs
         if job.is_waiting and job.priority and job.reason in ("Resources", "Priority")
-        if job.is_heterogeneous or not (job.gpus and set(job.partitions) <= set(queues))
-        if suitable(job, shared)
+        if not job.is_only_for(queues) and suitable(job, shared)
     ]
 
 

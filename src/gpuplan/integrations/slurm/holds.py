@@ -1,6 +1,8 @@
 """Which held jobs are better left to Slurm, and the holds of the first submit plugin, which left no mark."""
 
+import math
 import re
+import time
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -8,6 +10,7 @@ from gpuplan.config.settings import Settings
 from gpuplan.integrations.slurm.actions import Goal, handed_back, left_to_slurm, taken_back
 from gpuplan.integrations.slurm.commands import SlurmCommands, SlurmNode
 from gpuplan.integrations.slurm.fit import rivals_of, suitable
+from gpuplan.integrations.slurm.history import ASK_AGAIN_SECONDS
 from gpuplan.integrations.slurm.jobs import SlurmJob
 from gpuplan.integrations.slurm.submission import submit_lines, submit_options
 from gpuplan.model.errors import OutageError
@@ -18,7 +21,7 @@ from gpuplan.model.wording import named
 RIVAL_AFTER_SECONDS = 10
 
 # Slurm keeps a command line without its quotes, so a short -H after --wrap may be the wrapped command's.
-_HOLD = re.compile(r"(?<!\S)--hold?(?!\S)|^(?:(?!--wrap).)*(?<!\S)-[kOQsvW]*H| -H$")
+_HOLD = re.compile(r"(?<!\S)--hold?(?!\S)|^(?:(?!--wrap).)*(?<!\S)-[kOQsvW]*H")
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,10 +46,10 @@ def handovers(
     rivals = rivals_of(held, jobs, nodes)
     wanted = _nodes_of(rivals, nodes)
     long_wanted = _nodes_of((job for job in rivals if now - job.eligible >= RIVAL_AFTER_SECONDS), nodes)
-    others = named("partition", (name for job in rivals for name in job.partitions))
+    others = named("job", (job.family for job in rivals))
     to_slurm, to_gpuplan, is_shared = dict[str, Goal](), dict[str, Goal](), False
     for job in jobs:
-        if applied.isdisjoint(job.partitions) or not (job.waits_for_gpuplan or job.is_left_to_slurm):
+        if not job.is_in(applied) or not (job.waits_for_gpuplan or job.is_left_to_slurm):
             continue
         if job.notes.pin and not job.notes.hold:  # It is about to start, or is being stopped.
             continue
@@ -60,9 +63,7 @@ def handovers(
                 is_shared = True
         elif long_wanted and not long_wanted.isdisjoint(_nodes_of([job], nodes)):
             to_slurm[job.id], is_shared = left_to_slurm(f"Slurm schedules it, in turn with {others}."), True
-    warning = (
-        f"Jobs of {others} wait for the same nodes, so Slurm schedules gpuplan's jobs in turn with them."
-    )
+    warning = f"Slurm schedules gpuplan's jobs in turn with {others}, for the same nodes."
     return Handovers(to_slurm, to_gpuplan, [warning] if is_shared else [])
 
 
@@ -80,14 +81,13 @@ class FirstPluginHolds:
     def __init__(self, commands: SlurmCommands) -> None:
         self._commands = commands
         self._verdicts: dict[str, bool] = {}  # By job or array. They only save asking again.
+        self._due = -math.inf
 
     def recognised(
         self, jobs: Sequence[SlurmJob], queues: Collection[str]
     ) -> tuple[list[SlurmJob], list[str]]:
         """The jobs, with those holds marked, and the ids of any whose command line cannot be read."""
-        doubtful = {
-            job.id: job for job in jobs if _is_unmarked(job) and not set(job.partitions).isdisjoint(queues)
-        }
+        doubtful = {job.id: job for job in jobs if _is_unmarked(job) and job.is_in(queues)}
         verdicts = {
             job.family: self._verdicts[job.family]
             for job in doubtful.values()
@@ -95,9 +95,9 @@ class FirstPluginHolds:
         }
         if new := {job.family: job for job in doubtful.values() if job.family not in verdicts}:
             try:
-                lines = submit_lines(self._commands, new)
-            except OutageError:
-                lines = {}
+                lines = submit_lines(self._commands, new) if time.monotonic() >= self._due else {}
+            except OutageError:  # A slurmdbd that hangs must not hold up every poll.
+                lines, self._due = {}, time.monotonic() + ASK_AGAIN_SECONDS
             for family in new.keys() & lines.keys():
                 options = submit_options(self._commands, new[family], lines[family])
                 verdicts[family] = not _HOLD.search(options)

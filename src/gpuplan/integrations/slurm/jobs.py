@@ -1,6 +1,6 @@
 """Slurm's jobs as `squeue --json` lists them, whose shape differs by version, and who may start each."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
@@ -161,6 +161,13 @@ class SlurmJob:
     @property
     def task_count(self) -> int:
         return count_tasks(self.id)
+
+    def is_in(self, queues: Collection[str]) -> bool:
+        return any(name in queues for name in self.partitions)
+
+    def is_only_for(self, queues: Collection[str]) -> bool:
+        """Whether it is a plain GPU job that names no other partition."""
+        return self.gpus > 0 and not self.is_heterogeneous and all(name in queues for name in self.partitions)
 
     def comment_with(self, notes: Notes) -> str | None:
         """The comment to write, or None if there is no room. A long one can be put back from the mark."""

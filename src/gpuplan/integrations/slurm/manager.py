@@ -4,7 +4,6 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 
 from gpuplan.config.connections import SlurmSettings
@@ -20,7 +19,7 @@ from gpuplan.integrations.slurm.actions import (
     tidied,
     withdrawn,
 )
-from gpuplan.integrations.slurm.causes import OF_THE_NODES
+from gpuplan.integrations.slurm.causes import OF_THE_NODES, will_last
 from gpuplan.integrations.slurm.commands import SlurmCommands
 from gpuplan.integrations.slurm.explanations import steps_to_explain, to_explain
 from gpuplan.integrations.slurm.history import FirstSubmits, ended_since
@@ -101,21 +100,23 @@ class Slurm:
 
     def release(self) -> ReleaseResult:
         jobs, unreadable = self._reader.jobs()
-        applied = self._settings.applied_queues
-        ours = [job for job in jobs if job.notes.pin or not applied.isdisjoint(job.partitions)]
-        ours = [job for job in ours if not _is_handed_back(job)]
+        applied, site = self._settings.applied_queues, self._reader.site()
+        ours = [job for job in jobs if (job.notes.pin or job.is_in(applied)) and not _is_handed_back(job)]
         goals = {job.id: handed_back for job in sorted(ours, key=lambda job: (job.submitted, job.number))}
         failures = reach_goals(self._commands, jobs, goals)
-        released = [job for job in ours if not (job.id in failures or job.is_held_by_others)]
-        released = [job for job in released if job.is_waiting or job.is_being_stopped]
-        lowered, refused = self._ranker.restore(applied, jobs)
-        with suppress(OutageError):  # The jobs are released all the same.
-            credit_age(self._commands, self._reader.site(), released, time.time())
+        released = [job for job in ours if job.id not in failures and _waits_after_release(job)]
         done = [f"Job {job.id} is back in Slurm's hands." for job in released]
-        done += [f"Job {job_id} has its own priority back." for job_id in lowered]
-        failed = [
-            f"Job {job_id} could not be released: {why}." for job_id, why in (failures | refused).items()
-        ]
+        failed = [f"Job {job_id} could not be released: {why}." for job_id, why in failures.items()]
+        try:
+            if applied and site.has_multifactor_priority:
+                lowered, failures = self._ranker.restore(applied, jobs)
+                done += [f"Job {job_id} has its own priority back." for job_id in lowered]
+                failed += [
+                    f"Job {job_id} keeps a raised priority: {why}." for job_id, why in failures.items()
+                ]
+                credit_age(self._commands, site, released, time.time())
+        except OutageError as error:
+            failed.append(f"Jobs' priorities could not be put right. {error}")
         return ReleaseResult(done, [*failed, *unreadable])
 
     def check(self) -> list[CheckResult]:
@@ -123,7 +124,7 @@ class Slurm:
 
     def _carried_on(self, reading: Reading, now: Instant) -> Reading:
         """Give the jobs that have started their own comments back, and take each stop a step further."""
-        ours = list(filter(self._is_in_held_queue, reading.jobs))
+        ours = self._held_queues_jobs(reading.jobs)
         run_steps(self._commands, {job.id: step for job in ours if (step := tidied(job))})
         working = {node.name for node in reading.nodes if node.state == "up"}
         if not (goals := goals_of_stops(ours, working, now, self._own.start_grace_seconds)):
@@ -134,7 +135,7 @@ class Slurm:
 
     def _change_jobs(self, actions: Sequence[StartJob | StopJob | WithdrawJob]) -> list[Refusal]:
         jobs = self._reader.jobs()[0] if actions else []
-        ours = {task.id: task for job in jobs if self._is_in_held_queue(job) for task in tasks_of(job)}
+        ours = {task.id: task for job in self._held_queues_jobs(jobs) for task in tasks_of(job)}
         goals: dict[str, Goal] = {}
         failures: dict[str, str] = {}
         for action in actions:
@@ -150,22 +151,28 @@ class Slurm:
     def _explain(self, seen: Sequence[SlurmJob], explain: Callable[[str], str]) -> None:
         """The jobs are read again first, since a note is written together with the owner's comment."""
         is_due = time.monotonic() >= self._explanations_due
-        if to_explain(filter(self._is_in_held_queue, seen), is_due):
-            jobs = to_explain(filter(self._is_in_held_queue, self._reader.jobs()[0]), is_due)
+        if to_explain(self._held_queues_jobs(seen), is_due):
+            jobs = to_explain(self._held_queues_jobs(self._reader.jobs()[0]), is_due)
             run_steps(self._commands, steps_to_explain(jobs, explain))
         if is_due:
             self._explanations_due = time.monotonic() + REFRESH_EXPLANATIONS_EVERY
 
     def _note_refusals(self, jobs: Sequence[SlurmJob], snapshot: Snapshot) -> None:
-        """Where Slurm finds no room that the plan can see, the job and its array try other nodes next."""
+        """Where Slurm finds no room that the plan can see, the job and its array try other nodes next.
+
+        Any other lasting refusal may come from a limit that is newer than the last reading.
+        """
         for job in jobs:
             if job.id in snapshot.stuck and job.reason in OF_THE_NODES:
                 self._refused_on[job.family].update(expand_hostlist(job.required))
+            elif job.id in snapshot.stuck and will_last(job.reason):
+                self._reader.forget_site()
         for family in self._refused_on.keys() - {job.family for job in jobs}:
             del self._refused_on[family]
 
-    def _is_in_held_queue(self, job: SlurmJob) -> bool:
-        return not self._settings.held_queues.isdisjoint(job.partitions)
+    def _held_queues_jobs(self, jobs: Sequence[SlurmJob]) -> list[SlurmJob]:
+        queues = self._settings.held_queues
+        return [job for job in jobs if job.is_in(queues)]
 
 
 def _is_handed_back(job: SlurmJob) -> bool:
@@ -173,6 +180,11 @@ def _is_handed_back(job: SlurmJob) -> bool:
         return not handed_back(job)
     except OutageError:  # It is reported when it is tried.
         return False
+
+
+def _waits_after_release(job: SlurmJob) -> bool:
+    """The others only have their comments or node lists put back."""
+    return job.is_being_stopped or (job.is_waiting and not job.is_held_by_others)
 
 
 def _sentences(failures: Mapping[str, str]) -> list[str]:

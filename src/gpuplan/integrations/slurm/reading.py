@@ -67,6 +67,9 @@ class Reader:
             self._site_due = time.monotonic() + SITE_KEPT_SECONDS
         return self._site
 
+    def forget_site(self) -> None:
+        self._site_due = -math.inf
+
     def jobs(self) -> tuple[list[SlurmJob], list[str]]:
         """The jobs as they are now, and a warning for each that cannot be made out."""
         jobs, warnings = self._commands.jobs()

@@ -110,7 +110,7 @@ class SlurmSnapshotBuilder:
 
         Were it shown as running, the job that it makes room for would be withdrawn, or would stop another.
         """
-        if not (job.is_being_stopped and self._is_in_held_queue(job)):
+        if not (job.is_being_stopped and job.is_in(self._held_queues)):
             return job
         notes = Notes(hold=HoldNote("waits", job.attempt))
         held = replace(job, state="PENDING", reason="JobHeldUser", priority=0, notes=notes, mark=None)
@@ -156,7 +156,7 @@ class SlurmSnapshotBuilder:
         windows = [reservation.window for reservation in self._reservations]
         nodes, obstacle = fit.around_reservations(job, self._suitable(job), windows, self._now)
         if not nodes:
-            if job.waits_for_gpuplan and self._is_in_held_queue(job) and job.number not in self._leaving:
+            if job.waits_for_gpuplan and job.is_in(self._held_queues) and job.number not in self._leaving:
                 self._warn(job, "asks for no GPUs that a pool has, so gpuplan will not start it")
             return None
         takes_all_cpus = job.is_exclusive or self._site.gives_whole_nodes(job.partitions)
@@ -213,7 +213,7 @@ class SlurmSnapshotBuilder:
         """Whether it is on its way to nodes. One that its owner has held and released since is not."""
         is_back = job.is_held and job.notes.hold is not None
         is_wanted = job.is_waiting and not (job.is_held_by_others or is_back)
-        return job.pin is not None and is_wanted and self._is_in_held_queue(job)
+        return job.pin is not None and is_wanted and job.is_in(self._held_queues)
 
     def _claim(self, job: SlurmJob, job_spec: JobSpec, held: Mapping[str, int], started: Instant) -> Attempt:
         for name, gpus in held.items():
@@ -247,14 +247,11 @@ class SlurmSnapshotBuilder:
     def _memory_gb(self, job: SlurmJob) -> float:
         return job.memory_gb if self._site.counts_memory(job.partitions) else 0.0
 
-    def _is_in_held_queue(self, job: SlurmJob) -> bool:
-        return not self._held_queues.isdisjoint(job.partitions)
-
     def _warn_of_holds(self) -> None:
         held = [
             job.family
             for job in self._jobs
-            if job.gpus and job.is_held_by_others and self._is_in_held_queue(job)
+            if job.gpus and job.is_held_by_others and job.is_in(self._held_queues)
         ]
         if held:
             self._warnings.append(f"Someone else holds {named('job', held)}, which gpuplan leaves alone.")
