@@ -52,6 +52,7 @@ def test_slurm_starts_the_jobs_in_the_plans_order_with_the_planner_gone(slurm, c
     assert (slurm.field("%k"), slurm.field("%n")[urgent]) == (comments, "")
     status = CliRunner().invoke(app, ["explain", urgent, "--config", str(config)])
     assert "gpuplan sets its priority, and Slurm starts it." in " ".join(status.output.split())
+    assert "only observes" not in status.output
     with open_database(loop.settings) as engine:
         assert {(r.action, r.subject) for r in read_audit(engine)} == {
             ("rank", j) for j in (routine, urgent, soon)

@@ -169,7 +169,7 @@ class LiveJobs:
 
     def _view(self, job: JobSpec, state: views.JobState, **known: object) -> views.JobView:
         backoff = self._context.scheduler_state.backoffs.get(job.id)
-        control = self._mode if job.managed else "observed"
+        control = self._mode if job.managed else "ranked" if job.queue in self._ranked else "observed"
         shown = views.BackoffView(**asdict(backoff)) if backoff else None
         unlisted = self._context.snapshot.unlisted.get(job.id, 0)
         return _job_view(job, state, control=control, backoff=shown, unlisted=unlisted, **known)

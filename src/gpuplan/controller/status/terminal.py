@@ -18,6 +18,7 @@ MOST_GAINS = 10
 CONTROLS = {
     "apply": "gpuplan",
     "shadow": "its cluster manager; gpuplan only says what it would do",
+    "ranked": "Slurm, in the order that gpuplan gives it",
     "observed": "its cluster manager; gpuplan only observes it",
 }
 

@@ -14,7 +14,7 @@ Time: TypeAlias = Annotated[
 ]
 InstallationMode: TypeAlias = Literal["shadow", "apply", "paused", "released"]
 JobState: TypeAlias = Literal["running", "starting", "waiting", "backed_off", "ended"]
-Control: TypeAlias = Literal["apply", "shadow", "observed"]
+Control: TypeAlias = Literal["apply", "shadow", "ranked", "observed"]
 
 MODES = {
     "shadow": "gpuplan plans, and changes nothing.",

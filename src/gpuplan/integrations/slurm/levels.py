@@ -56,7 +56,7 @@ def levels_for(
 def _to_raise(
     order: Sequence[SlurmJob], rivals: Iterable[SlurmJob], factors: Mapping[int, Factor]
 ) -> list[SlurmJob]:
-    """As many as are ahead of the first rival anyway, so that one which has reached the front is not passed."""
+    """As many as are ahead of the first rival anyway, so a rival at the front is never passed."""
 
     def place(job: SlurmJob) -> tuple[float, ...]:
         return -_own_priority(job, factors), job.submitted, int(job.family.partition("+")[0])

@@ -109,7 +109,9 @@ class Slurm:
         failed = [f"Job {job_id} could not be released: {why}." for job_id, why in failures.items()]
         try:
             if applied and site.has_multifactor_priority:
-                lowered, failures = self._ranker.restore(applied, jobs)
+                # A raised job may have moved to any partition.
+                suspects = [job for job in jobs if self._settings.ranked_queues or job.is_in(applied)]
+                lowered, failures = self._ranker.restore(applied, suspects)
                 done += [f"Job {job_id} has its own priority back." for job_id in lowered]
                 failed += [
                     f"Job {job_id} keeps a raised priority: {why}." for job_id, why in failures.items()

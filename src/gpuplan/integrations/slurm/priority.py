@@ -44,7 +44,6 @@ class Ranker:
         return self._set(waiting, factors, levels_for(ordered, rivals_of(queues, jobs, nodes), factors))
 
     def restore(self, queues: Collection[str], jobs: Sequence[SlurmJob]) -> tuple[list[str], dict[str, str]]:
-        """That includes any job that has moved to another partition since."""
         if not (raised := [job for job in jobs if job.is_waiting and self._may_be_raised(job)]):
             return [], {}
         factors = read_factors(self._commands)
