@@ -7,13 +7,14 @@ from gpuplan.config.settings import Settings
 from gpuplan.controller.status.overview import LiveJobs
 from gpuplan.controller.status.views import JobView
 from gpuplan.installation import Installation
-from gpuplan.integrations.interface import Steerable
+from gpuplan.integrations.interface import Steerable, SteeringResult
 from gpuplan.model.units import iso
 from gpuplan.storage.audit import AuditRecord, add_audit_records
 from gpuplan.storage.database import writing
 from gpuplan.storage.journal import StoredCycle
 from gpuplan.storage.state_folder import position
 
+STEER_AGAIN_SECONDS = 3.0
 REASONS = {
     "rank": "Its priority was changed to follow the plan's order.",
     "leave": "A hold would keep it from nodes that Slurm gives to other jobs, or from another partition.",
@@ -21,8 +22,10 @@ REASONS = {
 }
 
 
-def steer(installation: Installation, stored: StoredCycle, order: Sequence[str], cause: str) -> Sequence[str]:
-    """Steer the cluster, log what that changed, and return any warnings.
+def steer(
+    installation: Installation, stored: StoredCycle, order: Sequence[str], cause: str
+) -> SteeringResult:
+    """Steer the cluster, and log what that changed.
 
     No intent is stored first, since all of it is read back from the cluster and can be done twice.
     """
@@ -30,7 +33,7 @@ def steer(installation: Installation, stored: StoredCycle, order: Sequence[str],
         not isinstance(installation.cluster, Steerable)
         or position(installation.settings.state_dir) != "running"
     ):
-        return ()
+        return SteeringResult()
 
     @cache
     def views() -> dict[str, JobView]:
@@ -47,7 +50,7 @@ def steer(installation: Installation, stored: StoredCycle, order: Sequence[str],
                 for job, what in result.done.items()
             )
             add_audit_records(connection, records)
-    return result.warnings
+    return result
 
 
 def _explanation(settings: Settings, view: JobView) -> str:

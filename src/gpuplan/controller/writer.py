@@ -5,6 +5,7 @@ an intent, and only then apply them.
 """
 
 import json
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -12,7 +13,7 @@ from gpuplan.config.settings import Settings
 from gpuplan.controller import set_aside
 from gpuplan.controller.edits import without_edited_jobs
 from gpuplan.controller.stand_ins import with_jobs_set_aside
-from gpuplan.controller.steering import steer
+from gpuplan.controller.steering import STEER_AGAIN_SECONDS, steer
 from gpuplan.installation import Installation
 from gpuplan.model.forecasts import Forecasts
 from gpuplan.model.jobs import JobSpec
@@ -111,7 +112,7 @@ def _commit_in(
         stored, _as_managed(mode, installation.settings, observed), set_aside.reasons(aside)
     )
     assert decision.drawing, "a cycle that is told to publish always draws its plan"
-    actions = decision.actions
+    actions, wake = decision.actions, math.inf
     records = [audit_record(action, now, mode, cause) for action in actions]
     if mode == "shadow":
         journal.add_intent(mode, stored, _not_yet_logged(installation, records))
@@ -120,14 +121,13 @@ def _commit_in(
         record_ids = journal.add_intent(mode, stored, records)
         if refusals := _apply(installation, actions, record_ids):
             stored = _after_refusals(stored, _scheduler_state(before), refusals, installation.clock())
-        if troubles := steer(installation, stored, decision.order, cause):
-            stored = replace(
-                stored, context=replace(stored.context, warnings=(*stored.context.warnings, *troubles))
-            )
-        if refusals or troubles:
+        steered = steer(installation, stored, decision.order, cause)
+        if refusals or steered.warnings:
+            stored = _with_warnings(stored, steered.warnings)
             journal.add_intent(mode, stored, ())
+        wake = now + STEER_AGAIN_SECONDS if steered.is_unfinished else wake
     drawing, state, warnings = decision.drawing, stored.context.scheduler_state, stored.context.warnings
-    wake = cycle.next_wake(stored.context.snapshot, state)
+    wake = min(wake, cycle.next_wake(stored.context.snapshot, state))
     return Committed(mode, now, actions, drawing.problem, drawing.plan, warnings, state, wake)
 
 
@@ -264,8 +264,13 @@ def _after_refusals(
         state = replace(state, lost_work=earlier.lost_work)
     failed = {r.action.job_id: r.reason for r in refusals if isinstance(r.action, StartJob)}
     state = backed_off(replace(state, swaps_spent={**state.swaps_spent, **refunds}), failed, now)
-    warnings = tuple(dict.fromkeys([*stored.context.warnings, *(refusal.reason for refusal in refusals)]))
-    return replace(stored, context=replace(stored.context, scheduler_state=state, warnings=warnings))
+    stored = replace(stored, context=replace(stored.context, scheduler_state=state))
+    return _with_warnings(stored, [refusal.reason for refusal in refusals])
+
+
+def _with_warnings(stored: StoredCycle, more: Sequence[str]) -> StoredCycle:
+    warnings = tuple(dict.fromkeys([*stored.context.warnings, *more]))
+    return replace(stored, context=replace(stored.context, warnings=warnings))
 
 
 def _record_vanished(installation: Installation, before: Snapshot, now: Snapshot) -> None:

@@ -34,10 +34,14 @@ class ReleaseResult:
 
 @dataclass(frozen=True, slots=True)
 class SteeringResult:
-    """By job, what was done to it: `rank`, `leave` to the manager, or `hold` again. And what could not be."""
+    """By job, what was done to it: `rank`, `leave` to the manager, or `hold` again. And what could not be.
+
+    It `is_unfinished` if more could be done in a few seconds, with no event to say so.
+    """
 
     done: Mapping[str, str] = field(default_factory=dict)
     warnings: Sequence[str] = ()
+    is_unfinished: bool = False
 
 
 class Cluster(Protocol):

@@ -94,9 +94,17 @@ class Slurm:
             changed, refused = self._ranker.rank(queues, order, reading.jobs, reading.nodes)
             done, failures = done | dict.fromkeys(changed, "rank"), failures | refused
         self._explain(reading.jobs, explain)
-        return SteeringResult(
-            {j: what for j, what in done.items() if j not in failures}, _sentences(failures)
+        # Slurm shows the factor of a new array, or a released job, once its scheduler has seen it.
+        is_unseen = any(
+            job.is_only_for(queues)
+            and job.is_waiting
+            and job.priority
+            and not job.eligible
+            and job.reason == "None"
+            for job in reading.jobs
         )
+        done = {job_id: what for job_id, what in done.items() if job_id not in failures}
+        return SteeringResult(done, _sentences(failures), is_unseen)
 
     def release(self) -> ReleaseResult:
         jobs, unreadable = self._reader.jobs()
