@@ -32,6 +32,8 @@ spec:
       labels: {app.kubernetes.io/name: gpuplan}
     spec:
       serviceAccountName: gpuplan
+      # `gpuplan pause` knows the planner's state folder by its machine's name, which must outlast a pod.
+      hostname: gpuplan
       enableServiceLinks: false
       securityContext:
         runAsNonRoot: true

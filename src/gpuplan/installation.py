@@ -43,7 +43,7 @@ class Installation:
     def observe(self) -> Snapshot:
         """Take a snapshot of the cluster, and bring the whole history up to date. That may take minutes."""
         if self.accounting:
-            self.accounting.catch_up()
+            self.accounting.catch_up(wait=True)
         return self.record(self.cluster.observe(self.clock()))
 
     def record(self, snapshot: Snapshot) -> Snapshot:

@@ -73,9 +73,9 @@ class AccountingReader:
         self._thread: Thread | None = None
         self._last_began = -math.inf
 
-    def catch_up(self, most_seconds: float = math.inf) -> None:
-        """Read up to now, or for about that long. If another reader is at work, leave it to that one."""
-        with suppress(Timeout), self._lock.acquire(blocking=False):
+    def catch_up(self, most_seconds: float = math.inf, wait: bool = False) -> None:
+        """Read up to now, or for about that long. Without `wait`, it leaves that to any reader at work."""
+        with suppress(Timeout), self._lock.acquire(blocking=wait):
             self._read(time.monotonic() + most_seconds)
 
     def catch_up_in_background(self) -> None:

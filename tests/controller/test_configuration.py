@@ -12,7 +12,7 @@ from gpuplan.controller.configuration import Configuration
 from gpuplan.controller.loop import EventLoop
 from gpuplan.model.errors import InputError
 from gpuplan.storage.presence import planner_present
-from gpuplan.storage.state_folder import position
+from gpuplan.storage.state_folder import carry_over, position, set_position
 from tests.compatibility.probes import RELEASE, output, run
 from tests.installations import config_of, small_cluster
 
@@ -111,6 +111,19 @@ def test_a_new_state_folder_waits_for_a_restart_and_takes_the_pause_along(config
         assert (restarted.tick().mode, position(tmp_path / "new")) == ("shadow", "paused")
         output("resume", "-c", config)
         assert restarted.tick().mode == "apply"
+
+
+def test_naming_another_planners_folder_never_resumes_it_and_commands_then_reach_it(config, loop, tmp_path):
+    loop.tick()
+    theirs = tmp_path / "theirs"
+    set_position(theirs, "paused")
+    output("resume", "-c", config)
+    edit(config, state_dir=str(theirs))
+    with planner_present(theirs):
+        output("release", "-c", config)
+        assert (position(theirs), position(loop.settings.state_dir)) == ("released", "running")
+    carry_over(loop.settings.state_dir, theirs)
+    assert position(theirs) == "released"
 
 
 def test_a_file_that_is_cut_short_before_its_manager_does_not_turn_to_the_simulated_cluster(tmp_path):

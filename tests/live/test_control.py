@@ -9,9 +9,11 @@ from threading import Event, Thread
 
 import pytest
 
+from gpuplan.config.settings import Settings
 from gpuplan.controller import loop as loop_module
 from gpuplan.controller import remote_switch
 from gpuplan.controller.loop import EventLoop
+from gpuplan.installation import open_installation
 from gpuplan.model.errors import GpuplanError
 from gpuplan.storage.state_folder import position
 from gpuplan.training.champions import Models
@@ -115,6 +117,34 @@ def test_with_nothing_shared_release_frees_the_jobs_and_fails(slurm, machine):
     assert (result.status, "could not be reached" in result.err) == (1, True)
     slurm.wait_for("RUNNING", job)
     assert "Nothing was held" not in run("release", "-c", other).out
+
+
+def test_a_machine_that_has_only_tried_shadow_mode_does_not_claim_to_stop_the_planner(slurm, machine):
+    trial = machine("trial", apply=False)
+    with closing(EventLoop(trial)) as loop:
+        assert loop.tick().mode == "shadow"
+    assert run("pause", "-c", trial).status == 0
+    slurm.config(trial.parent)
+    result = run("release", "-c", trial)
+    assert (result.status, "None has applied" in result.err) == (1, True)
+
+
+def test_a_request_is_left_for_the_event_loop_and_gives_way_to_a_later_switch(
+    machine, database_url, monkeypatch
+):
+    monkeypatch.setattr(remote_switch, "ANSWER_SECONDS", 0)
+    own, other, third = (machine(name, database={"url": database_url}) for name in ("own", "other", "third"))
+    ran_once(own)
+    assert run("pause", "-c", other).status == 1
+    with open_installation(Settings.load(third)) as replanning:
+        remote_switch.obey_request(replanning)
+        assert position(replanning.settings.state_dir) == "paused"
+    assert run("pause", "-c", third).status == 1
+
+    assert run("release", "-c", own).status == 0
+    with closing(EventLoop(own)) as loop:
+        loop.tick()
+        assert position(loop.settings.state_dir) == "released"
 
 
 def test_a_watchdog_that_starts_on_a_broken_configuration_says_so_and_releases(slurm, machine):

@@ -19,6 +19,7 @@ from gpuplan.model.errors import OutageError
 from gpuplan.model.snapshot import StartJob, StopJob, WithdrawJob
 from gpuplan.storage.database import open_database
 from gpuplan.storage.history import History
+from gpuplan.storage.state_folder import note_applied
 from gpuplan.training.learners import read_learners
 from gpuplan.training.retraining import retrain_model
 from tests.live.slurm_rig import slurm, slurm_rig, until  # noqa: F401
@@ -290,6 +291,7 @@ def test_release_frees_everything_with_the_database_unreadable(slurm, manager, t
         database = Path(installation.engine.url.database)
     database.write_bytes(b"not a database" * 100)
     (database.parent / "planner.heartbeat").touch()  # This is the machine of a planner that has died.
+    note_applied(Settings.load(config))
 
     result = CliRunner().invoke(app, ["release", "--config", str(config)])
     assert result.exit_code == 0, result.output

@@ -14,7 +14,7 @@ from typing import Any, Literal, NamedTuple
 from pydantic import BaseModel, ValidationError
 
 from gpuplan.config.settings import Settings
-from gpuplan.model.errors import InputError
+from gpuplan.model.errors import GpuplanError, InputError
 from gpuplan.model.units import Instant
 from gpuplan.storage.presence import is_planner_present
 from gpuplan.storage.state_folder import carry_over, read_record, write_record
@@ -81,7 +81,9 @@ class Configuration:
                 any(_store(copy, place) for place in self._places_outside())
 
     def _check_change(self, last: Settings, new: Settings) -> None:
-        """Refuse what would cost a running planner its switch, its database or the jobs that it holds."""
+        """Refuse what would cost a running planner its switch or the jobs that it holds."""
+        if not self._loaded and new.state_dir != last.state_dir and is_planner_present(new.state_dir):
+            return  # The file is now that of another planner, which a command is meant for.
         is_moved, dropped = new.state_dir != last.state_dir, set(last.managers) - set(new.managers)
         if (is_moved or dropped) and is_planner_present(last.state_dir):
             change = (
@@ -93,7 +95,7 @@ class Configuration:
                 f"{self.path}: {change} while the planner runs; put it back, or restart `gpuplan up`"
             )
         if is_moved:
-            with suppress(OSError):
+            with suppress(OSError, GpuplanError):
                 carry_over(last.state_dir, new.state_dir)
 
     def _last_good(self) -> Settings | None:

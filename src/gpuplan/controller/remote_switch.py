@@ -4,8 +4,10 @@ The command stores a request. The planner sets its own switch before its next cy
 """
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
 from uuid import uuid4
 
 from sqlalchemy.exc import DBAPIError
@@ -17,7 +19,7 @@ from gpuplan.model.errors import GpuplanError
 from gpuplan.storage import postgres
 from gpuplan.storage.journal import Journal
 from gpuplan.storage.presence import Place
-from gpuplan.storage.state_folder import Position
+from gpuplan.storage.state_folder import Position, position, switched_at
 
 PLANNER, REQUEST, ANSWER = "planner", "switch request", "switch answer"
 # Beyond the time between polls. It covers a cycle that is under way.
@@ -31,13 +33,32 @@ def answer_request(installation: Installation) -> None:
     journal, state_dir = installation.journal, installation.settings.state_dir
     if journal.get(PLANNER) != (place := Place.here(state_dir).model_dump()):
         journal.put(PLANNER, place)
-    if (request := journal.get(REQUEST)) and request["id"] != (journal.get(ANSWER) or {}).get("id"):
-        try:
-            switch_to(state_dir, request["position"])
-        except GpuplanError as error:
-            journal.put(ANSWER, {"id": request["id"], "error": str(error)})
-        else:
-            journal.put(ANSWER, {"id": request["id"], "error": None})
+    if request := _open_request(journal):
+        journal.put(ANSWER, {"id": request["id"], "error": _carry_out(request, state_dir)})
+
+
+def obey_request(installation: Installation) -> None:
+    """A replan's side. It may run on any machine, so the request stays open for the event loop to answer."""
+    if installation.settings.database.url and (request := _open_request(installation.journal)):
+        _carry_out(request, installation.settings.state_dir)
+
+
+def _open_request(journal: Journal) -> dict[str, Any] | None:
+    request: dict[str, Any] | None = journal.get(REQUEST)
+    return request if request and request["id"] != (journal.get(ANSWER) or {}).get("id") else None
+
+
+def _carry_out(request: Mapping[str, Any], state_dir: Path) -> str | None:
+    """Returns the reason if the switch is not as the request wants it."""
+    if position(state_dir) == request["position"]:
+        return None
+    if switched_at(state_dir) > request["time"]:
+        return "Its switch has been set on its own machine since. Run this again to override that."
+    try:
+        switch_to(state_dir, request["position"])
+    except GpuplanError as error:
+        return str(error)
+    return None
 
 
 def planner_place(settings: Settings) -> Place | None:
@@ -49,10 +70,10 @@ def planner_place(settings: Settings) -> Place | None:
 
 def send_request(settings: Settings, position: Position) -> str:
     """Ask the planner to set its switch, and return the request's id."""
-    request = {"id": uuid4().hex, "position": position}
+    request = {"id": uuid4().hex, "position": position, "time": time.time()}
     with _journal(settings) as journal:
         journal.put(REQUEST, request)
-    return request["id"]
+    return str(request["id"])
 
 
 def await_answer(settings: Settings, request_id: str, position: Position) -> None:

@@ -136,7 +136,7 @@ def _warnings(reasons: Mapping[str, str]) -> Iterator[str]:
     for job_id in list(reasons)[:MOST_WARNINGS]:
         yield f"Job {job_id} is set aside, and the rest are planned without it. {reasons[job_id]}"
     if (more := len(reasons) - MOST_WARNINGS) > 0:
-        yield f"Also set aside: {counted(more, 'more job')}. `gpuplan status JOB` says why."
+        yield f"Also set aside: {counted(more, 'more job')}. `gpuplan explain JOB` says why."
 
 
 def _within(value: float, least: float, most: float) -> float:

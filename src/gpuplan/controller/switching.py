@@ -8,7 +8,7 @@ from gpuplan.controller.handover import hand_back, switch_to
 from gpuplan.integrations.interface import ReleaseResult
 from gpuplan.model.errors import GpuplanError
 from gpuplan.storage.presence import Place, is_planner_present, last_place
-from gpuplan.storage.state_folder import Position
+from gpuplan.storage.state_folder import Position, has_applied
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +50,8 @@ def _is_planners_folder(settings: Settings) -> bool:
     """Whether the last planner ran with this state folder, on this machine."""
     place, here = last_place(settings.state_dir), Place.here(settings.state_dir)
     if not settings.database.url:
-        return place == here or not settings.managers  # The simulated cluster lies in the folder itself.
+        # The simulated cluster lies in the folder itself.
+        return not settings.managers or (place == here and not _has_only_shadowed(settings))
     try:
         return (remote_switch.planner_place(settings) or place) == here
     except GpuplanError:
@@ -59,9 +60,17 @@ def _is_planners_folder(settings: Settings) -> bool:
         raise
 
 
+def _has_only_shadowed(settings: Settings) -> bool:
+    """If something is to be applied and never was from here, the real planner may be elsewhere."""
+    applies = settings.applied_queues or any(service.apply for service in settings.services)
+    return bool(applies) and not has_applied(settings.state_dir)
+
+
 def _ask(settings: Settings, position: Position) -> str:
     if settings.database.url:
         return remote_switch.send_request(settings, position)
-    if place := last_place(settings.state_dir):
+    if (place := last_place(settings.state_dir)) == Place.here(settings.state_dir):
+        raise GpuplanError(f"None has applied with {settings.state_dir}, and no database is shared with one.")
+    if place:
         raise GpuplanError(f"It last ran at {place}, and shares no database with this machine.")
     raise GpuplanError(f"None has ever run with {settings.state_dir}, and no database is shared with one.")

@@ -15,7 +15,7 @@ from prefect.runtime import deployment
 
 from gpuplan.config.settings import Settings
 from gpuplan.controller.configuration import Configuration
-from gpuplan.controller.remote_switch import answer_request
+from gpuplan.controller.remote_switch import obey_request
 from gpuplan.controller.sampling import keep_samples
 from gpuplan.controller.solving import announce, propose, step_ahead
 from gpuplan.controller.status.dashboard import store_accuracy
@@ -133,7 +133,7 @@ def replan(config: str) -> Replan:
 def _commit(configuration: Configuration, models: Models) -> Committed:
     """Read the configuration again and commit: applying may have been switched off during the solve."""
     with open_installation(configuration.load()) as installation:
-        answer_request(installation)
+        obey_request(installation)
         return commit(installation, models.without_cache())
 
 

@@ -9,7 +9,10 @@ from typing import Any
 from uuid import UUID
 
 from prefect import Flow, get_client
+from prefect.client.orchestration import PrefectClient
+from prefect.client.schemas.filters import FlowRunFilter
 from prefect.client.schemas.objects import ConcurrencyLimitConfig, ConcurrencyLimitStrategy
+from prefect.exceptions import ObjectNotFound
 from prefect.runner import Runner
 from prefect.schedules import Interval
 from prefect.types.entrypoint import EntrypointType
@@ -44,10 +47,22 @@ async def serve(config: Path, start_id: str) -> None:
         # Each also runs at once, or a new installation would wait a day for its first model.
         once = f"gpuplan-{start_id}" if flow is retrain else None
         async with get_client() as client:
+            await _forget_runs_of_other_files(client, deployment_id, config)
             await client.create_flow_run_from_deployment(deployment_id, idempotency_key=once)
     beating = asyncio.create_task(_beat(settings.state_dir))
     await runner.start()
     beating.cancel()
+
+
+async def _forget_runs_of_other_files(client: PrefectClient, deployment_id: UUID, config: Path) -> None:
+    """A copied state folder has the original's scheduled runs, which would act on the original."""
+    waiting = FlowRunFilter.model_validate(
+        {"deployment_id": {"any_": [deployment_id]}, "state": {"type": {"any_": ["SCHEDULED"]}}}
+    )
+    for run in await client.read_flow_runs(flow_run_filter=waiting):
+        if run.parameters.get("config", str(config)) != str(config):
+            with suppress(ObjectNotFound):
+                await client.delete_flow_run(run.id)
 
 
 async def _beat(state_dir: Path) -> None:

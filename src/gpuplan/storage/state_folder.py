@@ -3,7 +3,6 @@
 They are files so that `pause`, `release` and the watchdog work while the database is down.
 """
 
-import shutil
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -106,13 +105,22 @@ def set_position(state_dir: Path, position: Position) -> None:
         ) from None
 
 
+def switched_at(state_dir: Path) -> Instant:
+    """When the switch was last set, or 0."""
+    try:
+        return (state_dir / SWITCH).stat().st_mtime
+    except OSError:
+        return 0.0
+
+
 def carry_over(old_dir: Path, new_dir: Path) -> None:
-    """Take the switch and what was applied to a new state folder, so that a move undoes no pause."""
-    for name in (RELEASED, SWITCH, APPLIED):
-        old, new = old_dir / name, new_dir / name
-        if old.exists() and not (new.exists() and new.stat().st_mtime >= old.stat().st_mtime):
-            new_dir.mkdir(parents=True, exist_ok=True)
-            shutil.copy2(old, new)
+    """Take a pause or a release, and what was applied, to a new state folder. It never resumes that one."""
+    if position(new_dir) == "running" != position(old_dir) and switched_at(old_dir) > switched_at(new_dir):
+        set_position(new_dir, position(old_dir))
+    if has_applied(old_dir):
+        old, new = _applied(old_dir), _applied(new_dir)
+        both = _Applied(queues=old.queues | new.queues, services=old.services | new.services)
+        write_record(writable_folder(new_dir) / APPLIED, both)
 
 
 def operating_modes(settings: Settings) -> tuple[OperatingMode, ...]:
@@ -152,7 +160,15 @@ def note_applied(settings: Settings) -> None:
 
 
 def forget_applied(state_dir: Path) -> None:
-    (state_dir / APPLIED).unlink(missing_ok=True)
+    """The file stays, as the sign that a planner has applied with this folder."""
+    if has_applied(state_dir):
+        with suppress(OSError):
+            return write_record(state_dir / APPLIED, _Applied())
+        write_record(state_dir / APPLIED, None)
+
+
+def has_applied(state_dir: Path) -> bool:
+    return (state_dir / APPLIED).exists()
 
 
 def as_ever_applied(settings: Settings) -> Settings:

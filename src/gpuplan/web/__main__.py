@@ -1,23 +1,25 @@
-"""`python -m gpuplan.web CONFIG` serves the dashboard and the API until it is stopped."""
+"""`python -m gpuplan.web CONFIG [HOST PORT]` serves the dashboard and the API until it is stopped."""
 
 import sys
 from pathlib import Path
 
+from gpuplan.config.connections import WebSettings
 from gpuplan.controller.configuration import Configuration
 from gpuplan.model.errors import GpuplanError
 from gpuplan.web.access import require_safe
 
 
-def serve(config: Path) -> None:
+def serve(config: Path, web: WebSettings | None = None) -> None:
     configuration = Configuration(config)
-    require_safe(at_start := configuration.load())
+    at_start = configuration.load()
+    web = web or at_start.web
+    require_safe(at_start.model_copy(update={"web": web}))
 
     import uvicorn
 
     from gpuplan.web.app import create_app
 
     # The guards must be those of the address that is bound, even if the file changes meanwhile.
-    web = at_start.web
     app = create_app(
         lambda: configuration.load().model_copy(update={"web": web}),
         configuration_error=lambda: configuration.error,
@@ -26,9 +28,11 @@ def serve(config: Path) -> None:
 
 
 if __name__ == "__main__":
-    if len(sys.argv) != 2:
-        sys.exit("usage: python -m gpuplan.web CONFIG")
+    if len(sys.argv) not in (2, 4):
+        sys.exit("usage: python -m gpuplan.web CONFIG [HOST PORT]")
     try:
-        serve(Path(sys.argv[1]))
+        serve(
+            Path(sys.argv[1]), WebSettings(host=sys.argv[2], port=int(sys.argv[3])) if sys.argv[2:] else None
+        )
     except GpuplanError as error:
         sys.exit(f"error: {error}")

@@ -74,7 +74,9 @@ class _Launcher:
         return running("event loop", ["gpuplan.controller.loop", str(self.config)], self._log("loop"))
 
     def api(self, stopping: Event) -> AbstractContextManager[ChildProcess]:
-        return running("API", ["gpuplan.web", str(self.config)], self._log("api"))
+        """It is given its address, which is where it is looked for even if the file has changed since."""
+        address = [self.settings.web.host, str(self.settings.web.port)]
+        return running("API", ["gpuplan.web", str(self.config), *address], self._log("api"))
 
     @contextmanager
     def prefect(self, stopping: Event) -> Iterator[ChildProcess]:
