@@ -6,6 +6,7 @@ from contextlib import closing, contextmanager
 
 import pandas as pd
 import pytest
+from filelock import FileLock
 
 from gpuplan.config.settings import Settings
 from gpuplan.controller import loop as loop_module
@@ -136,6 +137,15 @@ def test_history_is_read_in_slices_where_wide_queries_are_refused(slurm, tmp_pat
         assert not [warning for warning in installation.observe().warnings if "Ended jobs" in warning]
         assert installation.journal.get("marks")["slurm"] >= began
         assert outcomes(installation, job) == ["completed"]
+
+
+def test_a_retrain_waits_for_the_reader_that_is_at_work(slurm, tmp_path):
+    with open_installation(Settings.load(slurm.config(tmp_path))) as installation:
+        other = FileLock(installation.settings.state_dir / "accounting.lock", thread_local=False)
+        other.acquire()
+        threading.Timer(1, other.release).start()
+        installation.observe()
+        assert installation.journal.get("marks")["slurm"] > time.time() - HOUR
 
 
 def test_jobs_start_while_the_accounting_hangs(slurm, tmp_path, queries):

@@ -161,10 +161,11 @@ def note_applied(settings: Settings) -> None:
 
 def forget_applied(state_dir: Path) -> None:
     """The file stays, as the sign that a planner has applied with this folder."""
-    if has_applied(state_dir):
-        with suppress(OSError):
-            return write_record(state_dir / APPLIED, _Applied())
-        write_record(state_dir / APPLIED, None)
+    if not has_applied(state_dir):
+        return None
+    with suppress(OSError):
+        return write_record(state_dir / APPLIED, _Applied())
+    return write_record(state_dir / APPLIED, None)  # A full disk still takes an empty file.
 
 
 def has_applied(state_dir: Path) -> bool:

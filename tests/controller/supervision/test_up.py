@@ -11,6 +11,7 @@ from urllib.parse import urlencode
 import httpx
 import psutil
 import pytest
+import yaml
 
 from tests.harness import PATIENCE_SECONDS, alive, call, eventually, forked, up, write_config
 
@@ -179,6 +180,37 @@ def test_a_second_up_is_refused(stack):
 
 def test_the_flows_yield_the_cpu_to_the_loop(stack):
     assert child(stack, "gpuplan.flows.schedules").nice() > child(stack, "gpuplan.controller.loop").nice()
+
+
+def test_a_run_that_was_scheduled_for_another_installation_is_dropped(stack):
+    """A copied state folder has such runs."""
+    deployment = call(stack.prefect, "/api/deployments/name/retrain/gpuplan").json()
+    later = {"type": "SCHEDULED", "state_details": {"scheduled_time": "2100-01-01T00:00:00Z"}}
+    body = {"parameters": {"config": "/elsewhere/gpuplan.yaml"}, "tags": ["copied"], "state": later}
+    tell_prefect(stack, "POST", f"/api/deployments/{deployment['id']}/create_flow_run", body)
+    copied = {"tags": {"all_": ["copied"]}}
+    assert flow_runs(stack, "retrain", copied)
+    child(stack, "gpuplan.flows.schedules").kill()
+    assert "The flow runner was killed by signal 9" in stack.process.stderr.readline()
+    eventually(lambda: not flow_runs(stack, "retrain", copied))
+    stop_replans(stack)
+
+
+def test_the_api_comes_back_on_the_port_that_up_began_with(stack):
+    config = stack.folder / "gpuplan.yaml"
+    good = config.read_text()
+    config.write_text(yaml.safe_dump(yaml.safe_load(good) | {"web": {"port": 1}}))
+    try:
+        child(stack, "gpuplan.web").kill()
+        assert "The API was killed by signal 9" in stack.process.stderr.readline()
+
+        def answers():
+            with suppress(httpx.TransportError):
+                return call(stack.web, "/static/refresh.js")
+
+        eventually(answers)
+    finally:
+        config.write_text(good)
 
 
 def test_a_suspended_loop_is_replaced_and_works_from_the_last_good_configuration(stack):

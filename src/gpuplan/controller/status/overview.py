@@ -1,6 +1,7 @@
 """The status of the installation and of each job, as `gpuplan status` and `explain` show them."""
 
 import re
+import time
 from dataclasses import asdict
 from difflib import get_close_matches
 
@@ -59,7 +60,9 @@ def read_basic_status(settings: Settings, now: Instant, configuration_error: str
     """The part of the status that needs no database: the mode, the heartbeats and the planner's faults."""
     position, failures = state_folder.position(settings.state_dir), read_failures(settings.state_dir)
     failing, warnings = None, []
-    if failures and failures.count >= FAILURES_REPORTED:
+    loop = _heartbeat(settings, "loop", time.time())
+    # A dead loop's last failures must not hide that it is dead.
+    if failures and failures.count >= FAILURES_REPORTED and (loop.alive or loop.last_beat is None):
         failing = views.FailingCycles(count=failures.count, since=failures.since, error=failures.error)
         since = iso(round(failures.since))
         warnings.append(f"The last {failures.count:,} cycles have failed, since {since}. {failures.error}")
