@@ -26,9 +26,12 @@ REQUEUE_DELAY_SECONDS = 125
 
 
 def reach_goals(
-    commands: SlurmCommands, jobs: Iterable[SlurmJob], goals: Mapping[str, Goal]
+    commands: SlurmCommands, jobs: Iterable[SlurmJob], goals: Mapping[str, Goal], last: Step = ()
 ) -> dict[str, str]:
-    """Step each job towards its goal, in order. Returns the reason for each that did not get there."""
+    """Step each job towards its goal, in order. Returns the reason for each that did not get there.
+
+    A job is not read back after the `last` step, for a caller whose next poll will show how it went.
+    """
     failures: dict[str, str] = {}
     taken: dict[str, list[Step]] = {job_id: [] for job_id in goals}
     while taken:
@@ -43,7 +46,11 @@ def reach_goals(
             except CommandRefusedError as error:
                 failures[job_id] = str(error)
         failures |= run_steps(commands, steps)
-        taken = {job_id: [*taken[job_id], step] for job_id, step in steps.items() if job_id not in failures}
+        taken = {
+            job_id: [*taken[job_id], step]
+            for job_id, step in steps.items()
+            if job_id not in failures and step != last
+        }
         jobs = commands.jobs()[0] if taken else ()
     return failures
 

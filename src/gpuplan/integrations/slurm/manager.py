@@ -12,6 +12,7 @@ from gpuplan.integrations.interface import CheckResult, Discovery, FoundNode, Re
 from gpuplan.integrations.slurm import checks
 from gpuplan.integrations.slurm.actions import (
     Goal,
+    Step,
     handed_back,
     reach_goals,
     run_steps,
@@ -77,8 +78,12 @@ class Slurm:
     def apply(self, actions: Sequence[Action]) -> Sequence[Refusal]:
         refusals = [Refusal(a, "Slurm has nothing to scale.") for a in actions if isinstance(a, ScaleService)]
         # GPUs are given up before any are taken.
-        refusals += self._change_jobs([a for a in actions if isinstance(a, StopJob | WithdrawJob)])
-        return refusals + self._change_jobs([a for a in actions if isinstance(a, StartJob)])
+        if stops := [a for a in actions if isinstance(a, StopJob | WithdrawJob)]:
+            refusals += self._change_jobs(stops, self._reader.jobs()[0])
+        if starts := [a for a in actions if isinstance(a, StartJob)]:
+            jobs = self._reader.recent_jobs({start.job_id.partition("_")[0] for start in starts})
+            refusals += self._change_jobs(starts, jobs, last=("release",))
+        return refusals
 
     def steer(self, order: Sequence[str], explain: Callable[[str], str]) -> SteeringResult:
         if not self._seen:
@@ -143,8 +148,9 @@ class Slurm:
         reading = self._reader.read()
         return replace(reading, warnings=[*reading.warnings, *_sentences(failures)])
 
-    def _change_jobs(self, actions: Sequence[StartJob | StopJob | WithdrawJob]) -> list[Refusal]:
-        jobs = self._reader.jobs()[0] if actions else []
+    def _change_jobs(
+        self, actions: Sequence[StartJob | StopJob | WithdrawJob], jobs: Sequence[SlurmJob], last: Step = ()
+    ) -> list[Refusal]:
         ours = {task.id: task for job in self._held_queues_jobs(jobs) for task in tasks_of(job)}
         goals: dict[str, Goal] = {}
         failures: dict[str, str] = {}
@@ -155,7 +161,7 @@ class Slurm:
                 goals[job.id] = started_on(action.nodes) if isinstance(action, StartJob) else withdrawn
             elif failure := begin_stop(self._commands, job, self._own.max_notice_seconds):
                 failures[job.id] = failure
-        failures |= reach_goals(self._commands, ours.values(), goals)
+        failures |= reach_goals(self._commands, ours.values(), goals, last)
         return [Refusal(a, f"Job {a.job_id}: {failures[a.job_id]}.") for a in actions if a.job_id in failures]
 
     def _explain(self, seen: Sequence[SlurmJob], explain: Callable[[str], str]) -> None:

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from gpuplan.config.settings import Settings
@@ -13,7 +14,8 @@ from gpuplan.integrations.slurm.site import Site, read_site
 from gpuplan.model.errors import OutageError
 from gpuplan.model.wording import named
 
-NODES_KEPT_SECONDS = 30
+JOBS_KEPT_SECONDS = 1
+NODES_KEPT_SECONDS = 60
 SITE_KEPT_SECONDS = 120
 
 
@@ -37,7 +39,7 @@ class Reader:
         self._first_plugin = FirstPluginHolds(commands)
         self._last: Reading | None = None
         self._site, self._limits, self._owners = Site(), Limits(), set[Owner]()
-        self._nodes_due = self._site_due = -math.inf
+        self._jobs_due = self._nodes_due = self._site_due = -math.inf
 
     def read(self) -> Reading:
         jobs, warnings = self.jobs()
@@ -58,6 +60,7 @@ class Reader:
                 warnings.append(f"The limits of QOSes and associations could not be read. {error}")
                 self._owners |= owners
         self._last = Reading(jobs, nodes, reservations, self._site, self._limits, warnings)
+        self._jobs_due = now + JOBS_KEPT_SECONDS
         return self._last
 
     def site(self) -> Site:
@@ -70,9 +73,24 @@ class Reader:
     def forget_site(self) -> None:
         self._site_due = -math.inf
 
+    def recent_jobs(self, families: Collection[str]) -> list[SlurmJob]:
+        """The jobs of a reading that has only just been taken, once, if these waited in it. Or else new ones.
+
+        Listing the jobs is the slowest part of a start.
+        """
+        is_recent, self._jobs_due = time.monotonic() < self._jobs_due, -math.inf
+        if (
+            self._last
+            and is_recent
+            and {j.family for j in self._last.jobs if j.waits_for_gpuplan} >= set(families)
+        ):
+            return self._last.jobs
+        return self.jobs()[0]
+
     def jobs(self) -> tuple[list[SlurmJob], list[str]]:
         """The jobs as they are now, and a warning for each that cannot be made out."""
         jobs, warnings = self._commands.jobs()
+        self._jobs_due = -math.inf
         queues = {queue.name for queue in self._settings.queues if queue.control == "hold"}
         jobs, doubtful = self._first_plugin.recognised(jobs, queues if self.site().has_lua_plugin else ())
         if doubtful:
