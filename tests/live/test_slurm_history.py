@@ -141,9 +141,15 @@ def test_history_is_read_in_slices_where_wide_queries_are_refused(slurm, tmp_pat
 
 def test_a_retrain_waits_for_the_reader_that_is_at_work(slurm, tmp_path):
     with open_installation(Settings.load(slurm.config(tmp_path))) as installation:
-        other = FileLock(installation.settings.state_dir / "accounting.lock", thread_local=False)
-        other.acquire()
-        threading.Timer(1, other.release).start()
+        is_reading = threading.Event()
+
+        def other_reader():
+            with FileLock(installation.settings.state_dir / "accounting.lock"):
+                is_reading.set()
+                time.sleep(1)
+
+        threading.Thread(target=other_reader).start()
+        is_reading.wait()
         installation.observe()
         assert installation.journal.get("marks")["slurm"] > time.time() - HOUR
 
