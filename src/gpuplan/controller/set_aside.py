@@ -19,6 +19,7 @@ from gpuplan.model.jobs import JobSpec
 from gpuplan.model.problem import dependencies_first
 from gpuplan.model.snapshot import Snapshot
 from gpuplan.model.units import HOUR, MINUTE, Instant, iso
+from gpuplan.scheduler.safeguards import pause_after
 from gpuplan.storage.journal import Journal
 from gpuplan.storage.state_folder import OperatingMode
 
@@ -122,7 +123,7 @@ def _search(
 
     def blame(job_id: str, error: str) -> None:
         failures = known[job_id].failures + 1 if job_id in known else 1
-        pause = min(FIRST_PAUSE * 2 ** min(failures - 1, 20), LONGEST_PAUSE)
+        pause = pause_after(failures, FIRST_PAUSE, LONGEST_PAUSE)
         found[job_id] = SetAside(prints[job_id], error, now + pause, failures)
 
     while parts:

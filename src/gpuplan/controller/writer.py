@@ -190,10 +190,10 @@ def inputs_for_mode(
 def _as_managed(mode: OperatingMode, settings: Settings, snapshot: Snapshot) -> Snapshot:
     if mode == "shadow" or not settings.managers:
         return snapshot
-    applied = settings.held_queues
+    held = settings.held_queues
 
     def marked(job: JobSpec) -> JobSpec:
-        return job if job.queue in applied or not job.managed else replace(job, managed=False)
+        return job if job.queue in held or not job.managed else replace(job, managed=False)
 
     running = [replace(attempt, job=marked(attempt.job)) for attempt in snapshot.running]
     return replace(snapshot, waiting=list(map(marked, snapshot.waiting)), running=running)

@@ -73,8 +73,13 @@ def _causes(snapshot: Snapshot) -> list[tuple[list[str], list[str]]]:
     ]
 
 
+def pause_after(failures: int, first: float, longest: float) -> float:
+    """A pause that doubles with each failure."""
+    return float(min(first * 2 ** min(failures - 1, 20), longest))
+
+
 def _pause(failures: int, parameters: SchedulerParameters) -> float:
-    return float(min(parameters.first_backoff * 2 ** min(failures - 1, 20), parameters.longest_backoff))
+    return pause_after(failures, parameters.first_backoff, parameters.longest_backoff)
 
 
 def backoff_warnings(snapshot: Snapshot, state: SchedulerState) -> Iterator[str]:

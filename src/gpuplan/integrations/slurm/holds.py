@@ -4,7 +4,7 @@ import math
 import re
 import time
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from gpuplan.config.settings import Settings
 from gpuplan.integrations.slurm.actions import Goal, handed_back, left_to_slurm, taken_back
@@ -28,9 +28,9 @@ _HOLD = re.compile(r"(?<!\S)--hold?(?!\S)|^(?:(?!--wrap).)*(?<!\S)-[kOQsvW]*H")
 class Handovers:
     """The jobs that are to pass from gpuplan's hold to Slurm's queue, or back, by id."""
 
-    to_slurm: Mapping[str, Goal] = field(default_factory=dict)
-    to_gpuplan: Mapping[str, Goal] = field(default_factory=dict)
-    warnings: Sequence[str] = ()
+    to_slurm: Mapping[str, Goal]
+    to_gpuplan: Mapping[str, Goal]
+    warnings: Sequence[str]
 
 
 def handovers(
@@ -53,8 +53,8 @@ def handovers(
             continue
         if job.notes.pin and not job.notes.hold:  # It is about to start, or is being stopped.
             continue
-        elsewhere = replace(job, partitions=tuple(name for name in job.partitions if name not in held))
-        if elsewhere.partitions and suitable(elsewhere, nodes):
+        elsewhere = tuple(name for name in job.partitions if name not in held)
+        if elsewhere and suitable(replace(job, partitions=elsewhere), nodes):
             to_slurm[job.id] = handed_back
         elif job.is_left_to_slurm:
             if wanted.isdisjoint(_nodes_of([job], nodes)):

@@ -55,10 +55,10 @@ class Reader:
         }
         if self.site().enforces_limits and not owners <= self._owners:
             try:
-                self._limits, self._owners = read_limits(self._commands, self._site), self._owners | owners
+                self._limits = read_limits(self._commands, self._site)
             except (OutageError, KeyError) as error:
                 warnings.append(f"The limits of QOSes and associations could not be read. {error}")
-                self._owners |= owners
+            self._owners |= owners
         self._last = Reading(jobs, nodes, reservations, self._site, self._limits, warnings)
         self._jobs_due = now + JOBS_KEPT_SECONDS
         return self._last
