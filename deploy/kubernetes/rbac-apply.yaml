@@ -1,4 +1,4 @@
-# What applying needs besides. It creates and deletes nothing, and reads no secret.
+# What applying needs besides. It creates only Events, deletes nothing, and reads no secret.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: gpuplan-apply}
@@ -8,6 +8,8 @@ rules:
   - {apiGroups: [batch], resources: [jobs/status], verbs: [patch]}
   # Pin pods, lift their gates, and choose the replica that goes.
   - {apiGroups: [""], resources: [pods], verbs: [get, patch]}
+  # Tell each job's owner why it waits.
+  - {apiGroups: [""], resources: [events], verbs: [create, patch]}
   # Scale services, or set their floors.
   - {apiGroups: [apps], resources: [deployments/scale], verbs: [patch]}
   - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [patch]}

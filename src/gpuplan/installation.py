@@ -80,10 +80,10 @@ def open_installation(
     with open_database(settings) as engine:
         if not settings.managers:
             yield Installation(settings, engine, PersistentCluster(settings), "synthetic", clock)
-        elif not settings.slurm:
-            yield Installation(settings, engine, RealCluster(settings, read_only), "real", clock)
-        else:
+            return
+        with closing(RealCluster(settings, read_only)) as cluster:
+            if not settings.slurm:
+                yield Installation(settings, engine, cluster, "real", clock)
+                return
             with closing(AccountingReader(settings, engine, clock)) as accounting:
-                yield Installation(
-                    settings, engine, RealCluster(settings, read_only), "real", clock, accounting
-                )
+                yield Installation(settings, engine, cluster, "real", clock, accounting)

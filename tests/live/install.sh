@@ -14,7 +14,8 @@ if ! dpkg -s "${packages[@]}" >/dev/null 2>&1; then
   DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${packages[@]}" >/dev/null
 fi
 
-if [ ! -x .venv/kubernetes/bin/kube-apiserver ]; then
+if [ ! -x .venv/kubernetes/bin/helm ]; then
   command -v micromamba >/dev/null || { echo "Install micromamba, which fetches Kubernetes from conda-forge." >&2; exit 1; }
-  micromamba create -y -q -p "$PWD/.venv/kubernetes" -c conda-forge kubernetes-server=1.34.3 kubernetes-client=1.34.3 etcd
+  micromamba create -y -q -p "$PWD/.venv/kubernetes" -c conda-forge kubernetes-server=1.34.3 kubernetes-client=1.34.3 etcd \
+    kubernetes-helm=4.2
 fi

@@ -14,10 +14,12 @@ from gpuplan.ingest.export import ReadOptions
 from gpuplan.ingest.jobs import job_table
 from gpuplan.integrations.exports import read_file
 from gpuplan.integrations.interface import ReleaseResult
-from gpuplan.integrations.kubernetes import start_stop
 from gpuplan.integrations.kubernetes.api import KubernetesApi
+from gpuplan.integrations.kubernetes.discovery import discover_kubernetes
 from gpuplan.integrations.kubernetes.kubectl_export import COMMAND
-from gpuplan.integrations.kubernetes.manager import Kubernetes, discover_kubernetes
+from gpuplan.integrations.kubernetes.manager import Kubernetes
+from gpuplan.integrations.kubernetes.notes import RecordedAttempt
+from gpuplan.integrations.kubernetes.workloads import Workloads
 from gpuplan.model.snapshot import ScaleService, StartJob, StopJob, WithdrawJob
 from tests.live.kubernetes_rig import (  # noqa: F401
     DEPLOY,
@@ -106,13 +108,9 @@ def test_checks_name_a_rival_queue_and_a_missing_deployment(cluster, manage):
 def test_a_start_that_a_crash_cut_short_counts_at_once_and_is_finished_by_the_next_look(cluster, manage):
     cluster.submit("gang", 8, pods=2)
     nodes = {"n1": 8, "n3": 8}
-    start_stop.start(
-        KubernetesApi(KubernetesSettings(kubeconfig=cluster.kubeconfig)),
-        cluster.job("gang"),
-        nodes,
-        time.time(),
-    )
-    manager = manage()
+    manager, api = manage(), KubernetesApi(KubernetesSettings(kubeconfig=cluster.kubeconfig))
+    gang = Workloads(manager._settings, api.items).get("default/gang")
+    gang.start(api, RecordedAttempt(number=0, started=time.time(), nodes=nodes))
     assert running(look(manager)) == {"default/gang": nodes}
     until(lambda: look(manager) and cluster.gpus_of("gang") == nodes)
 

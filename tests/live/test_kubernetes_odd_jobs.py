@@ -11,7 +11,7 @@ import pytest
 from gpuplan.config.settings import Settings
 from gpuplan.controller import loop as loop_module
 from gpuplan.controller.loop import EventLoop
-from gpuplan.integrations.kubernetes import workloads
+from gpuplan.integrations.kubernetes import job_specs
 from gpuplan.integrations.kubernetes.manager import Kubernetes
 from gpuplan.training.champions import Models
 from tests.live.kubernetes_rig import JOBS, PODS, cluster, control_plane, pod_spec, until  # noqa: F401
@@ -87,9 +87,9 @@ def test_the_pods_of_a_job_that_cannot_be_read_keep_their_gpus(cluster, tmp_path
     cluster.submit("odd", 8, pods=2, queue=None, job={"suspend": False})
     cluster.submit("plain", 8)
     until(lambda: sum(cluster.gpus_of("odd").values()) == 16)
-    read = workloads.described
+    read = job_specs.described
     monkeypatch.setattr(
-        workloads, "described", lambda job, *rest: rest[9] if "odd" in job.id else read(job, *rest)
+        job_specs, "described", lambda job, *rest: rest[9] if "odd" in job.id else read(job, *rest)
     )
     snapshot = Kubernetes(Settings.load(cluster.configure(tmp_path))).observe(time.time())
     assert sorted(snapshot.free_gpus().values()) == [0, 0, 8]

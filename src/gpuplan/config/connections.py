@@ -69,11 +69,14 @@ class SlurmSettings(Schema):
 class KubernetesSettings(Schema):
     """How Kubernetes is reached.
 
-    With no `kubeconfig`, the pod's service account is used, or else the user's own configuration.
+    With no `kubeconfig`, the pod's service account is used, or else the user's own configuration. `kinds`
+    are the kinds of workload that gpuplan may queue.
     """
 
     kubeconfig: Path | None = None
     context: str | None = None
+    kinds: tuple[str, ...] = ("Job",)
+    gpu_resource: Annotated[str, Field(pattern=r"^[a-z0-9.-]+/[A-Za-z0-9._-]+$")] = "nvidia.com/gpu"
     start_grace_seconds: float = Field(default=300, ge=1, le=24 * 3600)
 
 

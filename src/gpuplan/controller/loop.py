@@ -20,6 +20,7 @@ from gpuplan.controller.handover import hand_back, store_spooled
 from gpuplan.controller.remote_switch import answer_request
 from gpuplan.controller.writer import Committed, react
 from gpuplan.installation import Installation, open_installation
+from gpuplan.integrations.interface import Watchable
 from gpuplan.model.errors import GpuplanError
 from gpuplan.model.jobs import Attempt
 from gpuplan.model.snapshot import Snapshot, StartJob
@@ -63,7 +64,7 @@ def run(config: Path) -> None:
         except Exception:  # Whatever went wrong, the cluster must not be left unattended for it.
             log.exception("The cycle failed, and will be tried again.")
             time.sleep(min(10 * loop.settings.schedule.poll_seconds, MINUTE))
-        time.sleep(loop.pause_seconds())
+        loop.wait()
 
 
 class EventLoop:
@@ -93,6 +94,14 @@ class EventLoop:
             raise
         forget_failures(self.settings.state_dir)
         return committed
+
+    def wait(self) -> None:
+        """Wait for the next poll. A change on Kubernetes brings it forward, up to half the loop's time."""
+        most, cluster = self.pause_seconds(), self._installation and self._installation.cluster
+        if not isinstance(cluster, Watchable):
+            time.sleep(most)
+        else:  # While it is released, each poll lists the whole cluster to hand it back.
+            cluster.wait(most if self._position == "released" else min(self._quiet_poll_seconds, most), most)
 
     def pause_seconds(self) -> float:
         """How long to wait before the next poll.
@@ -210,7 +219,7 @@ def _cause_between(settings: Settings, before: Snapshot | None, now: Snapshot, w
     )
     causes = {
         "surge": now.saturated - before.saturated,
-        "node": list(now.nodes) != list(before.nodes),
+        "node": (list(now.nodes), now.interrupted) != (list(before.nodes), before.interrupted),
         "stuck": now.stuck,
         "step": settings.step_start(now.time) != settings.step_start(before.time),
         "ending": were_running - running,

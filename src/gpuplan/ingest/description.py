@@ -58,6 +58,11 @@ def described(job: JobSpec, owner: str, text: str, settings: Settings) -> tuple[
     ), None
 
 
+def asked_priority(text: str) -> float:
+    """The priority that a description asks for, before its team's cap."""
+    return description.priority if isinstance(description := _read(text), _Description) else 0
+
+
 def warning_about(job_id: str, text: str) -> str | None:
     """A warning if the description in `text` cannot be read."""
     fault = _read(text)

@@ -13,7 +13,7 @@ from gpuplan.config.connections import KubernetesSettings, PrometheusSettings, S
 from gpuplan.config.documents import validate
 from gpuplan.config.settings import FORMAT_VERSION, Settings
 from gpuplan.integrations.interface import Discovery, FoundNode, FoundService
-from gpuplan.integrations.kubernetes.manager import discover_kubernetes
+from gpuplan.integrations.kubernetes.discovery import discover_kubernetes
 from gpuplan.integrations.slurm.manager import discover_slurm
 from gpuplan.model.cluster import DEFAULT_POOL
 from gpuplan.model.errors import GpuplanError, InputError

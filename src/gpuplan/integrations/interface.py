@@ -58,10 +58,21 @@ class Cluster(Protocol):
 
 @runtime_checkable
 class Steerable(Protocol):
-    """A cluster or a manager that also has a scheduler of its own to guide, as Slurm does."""
+    """A cluster or a manager that has more to be told after a cycle than its actions."""
 
     def steer(self, order: Sequence[str], explain: Callable[[str], str]) -> SteeringResult:
         """Have it start ranked queues' jobs in this order, and tell each held job's owner why it waits."""
+
+
+@runtime_checkable
+class Watchable(Protocol):
+    """A cluster or a manager that says when it has changed, as Kubernetes does."""
+
+    def wait(self, least: float, most: float) -> None:
+        """Wait for `least` seconds, and then until something changes, but no longer than `most` in all."""
+
+    def close(self) -> None:
+        """Stop watching."""
 
 
 class ClusterManager(Protocol):

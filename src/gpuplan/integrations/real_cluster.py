@@ -1,5 +1,6 @@
 """The real cluster, made of Slurm, Kubernetes or both, and Prometheus."""
 
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from operator import attrgetter
@@ -11,8 +12,9 @@ from gpuplan.integrations.interface import (
     ReleaseResult,
     Steerable,
     SteeringResult,
+    Watchable,
 )
-from gpuplan.integrations.prometheus.source import Prometheus
+from gpuplan.integrations.prometheus.source import Prometheus, ServiceHealth
 from gpuplan.integrations.slices import in_slices
 from gpuplan.model.errors import OutageError
 from gpuplan.model.jobs import Attempt, ManagerName
@@ -35,6 +37,8 @@ class RealCluster:
         self._prometheus = Prometheus(settings) if settings.prometheus else None
         self._seen: dict[ManagerName, Snapshot] = {}
         self._metrics_stale: frozenset[str] = frozenset()
+        self._is_waiting = False
+        self._health: tuple[Instant, object, ServiceHealth] | None = None
 
     def observe(self, now: Instant) -> Snapshot:
         self._seen, outages = {}, []
@@ -59,6 +63,8 @@ class RealCluster:
             limits=[limit for part in parts for limit in part.limits],
             unlisted={job_id: more for part in parts for job_id, more in part.unlisted.items()},
             same_cause={job_id: jobs for part in parts for job_id, jobs in part.same_cause.items()},
+            unplanned={job_id: why for part in parts for job_id, why in part.unplanned.items()},
+            interrupted=frozenset(node for part in parts for node in part.interrupted),
         )
         return self._with_health(merged)
 
@@ -110,11 +116,31 @@ class RealCluster:
         return refusals
 
     def steer(self, order: Sequence[str], explain: Callable[[str], str]) -> SteeringResult:
-        slurm = self._manager("slurm") if "slurm" in self._seen else None
-        try:
-            return slurm.steer(order, explain) if isinstance(slurm, Steerable) else SteeringResult()
-        except OutageError as error:
-            return SteeringResult(warnings=[str(error)])
+        done: dict[str, str] = {}
+        warnings, is_unfinished = list[str](), False
+        for manager in map(self._manager, self._seen):
+            try:
+                steered = (
+                    manager.steer(order, explain) if isinstance(manager, Steerable) else SteeringResult()
+                )
+            except OutageError as error:
+                steered = SteeringResult(warnings=[str(error)])
+            done |= steered.done
+            warnings += steered.warnings
+            is_unfinished |= steered.is_unfinished
+        return SteeringResult(done, warnings, is_unfinished)
+
+    def wait(self, least: float, most: float) -> None:
+        """Each poll is a request to slurmctld, so with Slurm no change cuts the wait short."""
+        if isinstance(kubernetes := self._managers.get("kubernetes"), Watchable):
+            kubernetes.wait(most if self._settings.slurm else least, most)
+            self._is_waiting = True
+        else:
+            time.sleep(most)
+
+    def close(self) -> None:
+        if isinstance(kubernetes := self._managers.get("kubernetes"), Watchable):
+            kubernetes.close()
 
     def release(self) -> ReleaseResult:
         done: list[str] = []
@@ -131,7 +157,12 @@ class RealCluster:
     def _with_health(self, snapshot: Snapshot) -> Snapshot:
         if not (self._prometheus and snapshot.holdings):
             return snapshot
-        health = self._prometheus.health(snapshot.time, snapshot.holdings)
+        asked, holdings, health = self._health or (0, None, None)
+        # Changes on Kubernetes may bring many polls a second, which Prometheus is spared.
+        is_recent = self._is_waiting and 0 <= snapshot.time - asked < self._settings.schedule.poll_seconds
+        if not (health and is_recent and holdings == snapshot.holdings):
+            health = self._prometheus.health(snapshot.time, snapshot.holdings)
+            self._health = snapshot.time, snapshot.holdings, health
         self._metrics_stale = health.metrics_stale
         return replace(
             snapshot,

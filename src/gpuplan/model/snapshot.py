@@ -41,10 +41,11 @@ class Snapshot:
     a long array are listed there. `unlisted` has, by the last of them, how many more wait behind it.
 
     A job that was told to start counts as running. If it has failed to for too long, `stuck` says why, and
-    `same_cause` has the waiting jobs that this would stop too.
+    `same_cause` has the waiting jobs that this would stop too. `unplanned` says why a job that names a queue
+    is not planned.
 
     A service in `saturated` wants more than it holds, right now. Nothing recent is known of one in
-    `metrics_stale`.
+    `metrics_stale`. The spot nodes in `interrupted` are about to be taken away.
     """
 
     time: Instant
@@ -61,6 +62,8 @@ class Snapshot:
     limits: Sequence[UsageLimit] = ()
     unlisted: Mapping[str, int] = field(default_factory=dict)
     same_cause: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    interrupted: frozenset[str] = frozenset()
+    unplanned: Mapping[str, str] = field(default_factory=dict)
 
     def free_gpus(self) -> dict[str, int]:
         free = {node.name: node.gpus for node in self.nodes}

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 
 MOST_NAMED = 3
+# How the reason begins of a job that no wait will help.
+NEVER = "It can never"
 
 
 def listed(names: Iterable[str], most: int = MOST_NAMED) -> str:

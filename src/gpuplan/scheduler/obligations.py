@@ -8,7 +8,7 @@ from gpuplan.scheduler.cluster_state import ClusterState
 from gpuplan.scheduler.context import SchedulingContext
 from gpuplan.scheduler.dispatch import serve_reservations
 from gpuplan.scheduler.lending import leave_for_maintenance, restore_floors
-from gpuplan.scheduler.preemption import preempt_for_quotas, preempt_for_services
+from gpuplan.scheduler.preemption import preempt_for_quotas, preempt_for_services, stop_on_interrupted_nodes
 from gpuplan.scheduler.reservations import claim_quotas, reserve
 from gpuplan.scheduler.state import Reservation
 from gpuplan.scheduler.victims import record_losses
@@ -17,7 +17,7 @@ from gpuplan.scheduler.victims import record_losses
 def meet_obligations(
     context: SchedulingContext, is_new_step: bool
 ) -> tuple[SchedulingContext, ClusterState, dict[str, Reservation]]:
-    """See to the services' floors, maintenance, overdue jobs and quotas, in that order.
+    """See to interrupted nodes, the services' floors, maintenance, overdue jobs and quotas, in that order.
 
     Returns the context and the cluster as that leaves them, and each pool's reservation.
     """
@@ -42,6 +42,7 @@ def meet_obligations(
     # An owner is counted against its usage limits, or smaller jobs would use them up while its nodes drain.
     reserved = {p: held for p, held in reserved.items() if cluster.admission.headroom.take(held.job_id)}
 
+    stop_on_interrupted_nodes(context, cluster)
     restore_floors(context.targets, cluster, reserved)
     preempt_for_services(context, cluster)
     leave_for_maintenance(context.targets, cluster)

@@ -20,6 +20,16 @@ from gpuplan.scheduler.state import Reservation, StandingPlan
 from gpuplan.scheduler.victims import Victims, budget_left, has_made_progress, may_stop, may_yield, stop_until
 
 
+def stop_on_interrupted_nodes(context: SchedulingContext, cluster: ClusterState) -> None:
+    """A job that is stopped before its spot node is taken away has time to write a checkpoint."""
+    for attempt in context.snapshot.running if context.snapshot.interrupted else ():
+        if (lost := context.snapshot.interrupted.intersection(attempt.nodes)) and may_stop(context, attempt):
+            with cluster.because(
+                Reason("heuristic", f"Its spot node {min(lost)} is about to be taken away.")
+            ):
+                cluster.stop(attempt)
+
+
 def preempt_for_services(context: SchedulingContext, cluster: ClusterState) -> None:
     """For a floor that free GPUs could not restore."""
     for target in context.targets:

@@ -2,12 +2,16 @@ import json
 
 import pytest
 
+from gpuplan.config.connections import KubernetesSettings
 from gpuplan.config.settings import Settings
-from gpuplan.integrations.kubernetes.inventory import Inventory, admits, constraints_of
-from gpuplan.integrations.kubernetes.manager import Kubernetes, discovery_of
-from gpuplan.integrations.kubernetes.objects import Resources, controller_of, instant, requests
+from gpuplan.integrations.kubernetes.attempts import ended_attempts
+from gpuplan.integrations.kubernetes.devices import Amounts
+from gpuplan.integrations.kubernetes.discovery import discovery_of
+from gpuplan.integrations.kubernetes.manager import Kubernetes
+from gpuplan.integrations.kubernetes.nodes import admits, constraints_of
+from gpuplan.integrations.kubernetes.objects import instant
 from gpuplan.integrations.kubernetes.snapshot import KubernetesSnapshotBuilder
-from gpuplan.integrations.kubernetes.workloads import attempts_of, job_spec_of
+from gpuplan.integrations.kubernetes.workloads import Workloads
 
 NOW = instant("2026-12-25T04:00:40Z")
 SERVICE = {"name": "svc", "deployment": "default/svc", "max_gpus": 8, "swap_cap": 8}
@@ -21,10 +25,16 @@ def captured(reference_data):
     return {kind: json.loads((folder / f"{kind}.json").read_text())["items"] for kind in kinds}
 
 
+def workloads_of(objects, **settings):
+    return Workloads(Settings.model_validate(CLUSTER | settings), lambda of: objects.get(of.plural, []))
+
+
 def snapshot_of(objects, **settings):
-    return KubernetesSnapshotBuilder(
-        Inventory(Settings.model_validate(CLUSTER | settings), **objects), NOW, 300
-    ).snapshot()
+    return KubernetesSnapshotBuilder(workloads_of(objects, **settings), NOW, 300).snapshot()
+
+
+def history_of(objects):
+    return {a.job.id.removeprefix("default/"): a for a in ended_attempts(workloads_of(objects), 0)}
 
 
 def named(objects, name):
@@ -32,25 +42,25 @@ def named(objects, name):
 
 
 def test_captured_jobs_are_read_with_their_gangs_and_outcomes(captured):
-    read = {job["metadata"]["name"]: attempts_of(job, job_spec_of(job)) for job in captured["jobs"]}
-    assert {name: [(a.gpus, a.outcome) for a in attempts] for name, attempts in read.items()} == {
-        "a": [(4, "completed")],
-        "b": [(8, "completed")],
-        "c": [(8, "completed")],
-        "d": [(8, "completed")],
-        "e": [(16, "completed")],
-        "f": [(1, "failed")],
-        "g": [(4, "completed")],
-        "h": [(1, None)],
-        "queued": [],
+    read = history_of(captured)
+    assert {name: (attempt.gpus, attempt.outcome) for name, attempt in read.items()} == {
+        "a": (4, "completed"),
+        "b": (8, "completed"),
+        "c": (8, "completed"),
+        "d": (8, "completed"),
+        "e": (16, "completed"),
+        "f": (1, "failed"),
+        "g": (4, "completed"),
     }
-    assert read["c"][0].ended - read["c"][0].started == 3
 
 
 def test_a_jobs_pods_tell_where_it_ran(captured):
-    job = named(captured["jobs"], "d")
-    pods = [pod for pod in captured["pods"] if controller_of(pod)["name"] == "d"]
-    assert attempts_of(job, job_spec_of(job), pods)[0].nodes == {"n1": 4, "n2": 4}
+    assert history_of(captured)["d"].nodes == {"n1": 4, "n2": 4}
+
+
+def test_a_job_without_its_pods_runs_from_its_own_start(captured):
+    attempt = history_of(captured | {"pods": []})["c"]
+    assert attempt.ended - attempt.started == 3
 
 
 @pytest.mark.parametrize(
@@ -59,7 +69,7 @@ def test_a_jobs_pods_tell_where_it_ran(captured):
 def test_a_damaged_or_copied_note_of_runs_is_ignored(captured, note):
     job = named(captured["jobs"], "queued")
     job["metadata"]["annotations"] = {"gpuplan/runs": note}
-    assert attempts_of(job, job_spec_of(job)) == []
+    assert "queued" not in history_of(captured)
 
 
 def test_a_terminating_replica_keeps_its_gpu_but_is_not_the_services(captured):
@@ -84,7 +94,7 @@ def test_replicas_that_are_asked_for_count_as_far_as_open_nodes_have_room(captur
 
 def test_a_service_whose_pods_are_of_another_size_is_only_observed(captured):
     snapshot = snapshot_of(captured, services=[SERVICE | {"replica_gpus": 2}])
-    assert (snapshot.holdings, len(snapshot.running)) == ({}, 4)
+    assert (snapshot.holdings, sorted(attempt.gpus for attempt in snapshot.running)) == ({}, [1, 3])
     assert "a pod of default/svc asks for 1" in snapshot.warnings[0]
 
 
@@ -97,7 +107,7 @@ def test_a_gang_with_more_pods_than_there_are_nodes_doubles_up(captured):
 def test_discovery_finds_the_captured_nodes_and_the_deployment(captured):
     container = captured["deployments"][0]["spec"]["template"]["spec"]["containers"][0]
     container["args"] = ["vllm serve org/model --served-model-name=chat"]
-    found = discovery_of(**captured)
+    found = discovery_of(KubernetesSettings(), lambda of: captured.get(of.plural, []))
     assert [(node.gpus, node.memory_gb) for node in found.nodes] == [(8, 512)] * 4
     assert [(s.deployment, s.nodes, s.model) for s in found.services] == [
         ("default/svc", ["n1", "n2", "n3"], "chat")
@@ -108,7 +118,10 @@ def test_sidecars_add_to_a_pods_needs_and_other_init_containers_do_not():
     main = {"resources": {"limits": {"nvidia.com/gpu": "2", "cpu": "8"}, "requests": {"cpu": "1500m"}}}
     sidecar = {"restartPolicy": "Always", "resources": {"requests": {"cpu": "500m", "memory": "1Gi"}}}
     fetch = {"resources": {"limits": {"nvidia.com/gpu": "1", "memory": "4Gi"}}}
-    assert requests({"containers": [main], "initContainers": [sidecar, fetch]}) == Resources(2, 2, 5)
+    devices = workloads_of({}).inventory.devices
+    assert devices.requests({"containers": [main], "initContainers": [sidecar, fetch]}, "default") == Amounts(
+        2, 2, 5
+    )
 
 
 def requiring(key, operator, *values):

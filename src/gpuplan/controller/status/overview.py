@@ -146,6 +146,8 @@ class LiveJobs:
         if backoff and backoff.until > now:
             reason = f"It did not start, and is tried again from {iso(round(backoff.until))}."
             return self._view(job, "backed_off", start=self._start(job), reason=f"{reason} {backoff.reason}")
+        if reason := self._context.snapshot.unplanned.get(job.id, ""):
+            return self._view(job, "waiting", reason=reason)
         end = run and run.end
         if not job.managed and job.queue in self._ranked:
             reason = f"{RANKED} {self._in_times(self._explanation.reasons.get(job.id, ''))}".strip()

@@ -1,26 +1,27 @@
 """An HPA or a KEDA ScaledObject that owns a Deployment's replicas. gpuplan sets only its floor."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
-from http import HTTPStatus
 
-from gpuplan.integrations.kubernetes.api import KubernetesApi, RejectedError
+from gpuplan.integrations.kubernetes.api import KubernetesApi
+from gpuplan.integrations.kubernetes.inventory import Inventory
 from gpuplan.integrations.kubernetes.objects import Object, annotations, key_of
+from gpuplan.integrations.kubernetes.resources import Resource
 
+HPAS = Resource("autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers")
+SCALED_OBJECTS = Resource("keda.sh/v1alpha1", "ScaledObject", "scaledobjects")
 ORIGINAL_FLOOR = "gpuplan/original-floor"
 
 
 @dataclass(frozen=True, slots=True)
 class _Kind:
-    name: str
-    resource: str
+    resource: Resource
     floor: str
     ceiling: str
     lowest: int
 
 
-_HPA = _Kind("HorizontalPodAutoscaler", "horizontalpodautoscalers", "minReplicas", "maxReplicas", 1)
-_KEDA = _Kind("ScaledObject", "scaledobjects", "minReplicaCount", "maxReplicaCount", 0)
+_HPA = _Kind(HPAS, "minReplicas", "maxReplicas", 1)
+_KEDA = _Kind(SCALED_OBJECTS, "minReplicaCount", "maxReplicaCount", 0)
 _KEDA_DEFAULT_CEILING = 100
 
 
@@ -32,7 +33,7 @@ class Autoscaler:
     obj: Object
 
     def __str__(self) -> str:
-        return f"{self.kind.name} {key_of(self.obj)}"
+        return f"{self.kind.resource.kind} {key_of(self.obj)}"
 
     @property
     def floor(self) -> int:
@@ -66,22 +67,12 @@ class Autoscaler:
         api.patch(self.kind.resource, self.obj, change)
 
 
-def autoscalers_of(api: KubernetesApi, deployments: Iterable[str]) -> dict[str, Autoscaler]:
-    """The autoscaler of each Deployment. A ScaledObject wins over the HPA that KEDA makes of it."""
-    found = {}
-    for namespace in {key.partition("/")[0] for key in deployments}:
-        for kind in (_HPA, _KEDA):  # KEDA would overwrite a change to its HPA.
-            for obj in _installed(api, kind, namespace):
-                target = obj["spec"]["scaleTargetRef"]
-                if target.get("kind", "Deployment") == "Deployment":
-                    found[f"{namespace}/{target['name']}"] = Autoscaler(kind, obj)
-    return found
-
-
-def _installed(api: KubernetesApi, kind: _Kind, namespace: str) -> list[Object]:
-    try:
-        return api.items(kind.resource, namespace)
-    except RejectedError as error:
-        if error.status == HTTPStatus.NOT_FOUND:
-            return []
-        raise
+def autoscaler_of(deployment: Object, inventory: Inventory) -> Autoscaler | None:
+    """A ScaledObject wins over the HPA that KEDA makes of it, since KEDA would overwrite a change to that."""
+    for kind in (_KEDA, _HPA):
+        for obj in inventory.items(kind.resource):
+            target = obj["spec"]["scaleTargetRef"]
+            key = f"{obj['metadata']['namespace']}/{target['name']}"
+            if target.get("kind", "Deployment") == "Deployment" and key == key_of(deployment):
+                return Autoscaler(kind, obj)
+    return None

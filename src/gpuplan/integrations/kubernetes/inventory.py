@@ -1,176 +1,101 @@
-"""One listing of the nodes, Jobs, pods and Deployments, and which nodes a pod may use."""
+"""The cluster's objects at one moment, and which of them owns which."""
 
-import json
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, cached_property
 
-from gpuplan.config.node_pools import NodePools
 from gpuplan.config.settings import Settings
-from gpuplan.integrations.kubernetes import objects
-from gpuplan.integrations.kubernetes.api import KubernetesApi
-from gpuplan.integrations.kubernetes.autoscalers import Autoscaler, autoscalers_of
-from gpuplan.integrations.kubernetes.objects import Object
-from gpuplan.model.cluster import Node
+from gpuplan.integrations.kubernetes.devices import Devices
+from gpuplan.integrations.kubernetes.nodes import Nodes
+from gpuplan.integrations.kubernetes.objects import (
+    Object,
+    controller_of,
+    gone_by,
+    is_bound,
+    is_finished,
+    is_terminating,
+    key_of,
+    labels,
+    uid_of,
+)
+from gpuplan.integrations.kubernetes.resources import NODES, PODS, Resource
 from gpuplan.model.units import Instant
-
-# A cordon makes the node drained, for every job alike.
-_CORDON = "node.kubernetes.io/unschedulable"
 
 
 class Inventory:
-    """The cluster's objects at one moment, indexed.
+    """The cluster's objects. Each resource is read once, when it is first asked for.
 
-    `pool_nodes` are all the pools' nodes, and `nodes` those that work. `pods` are the unfinished pods with
-    GPUs, wherever they are.
+    `owners` are the resources through which a pod is traced to its workload, such as Jobs and JobSets.
     """
 
     def __init__(
         self,
         settings: Settings,
-        nodes: Sequence[Object],
-        jobs: Sequence[Object],
-        pods: Sequence[Object],
-        deployments: Sequence[Object] = (),
-        autoscalers: Mapping[str, Autoscaler] | None = None,
+        read: Callable[[Resource], Sequence[Object]],
+        owners: Sequence[Resource] = (),
     ) -> None:
-        self.settings, self.node_pools = settings, NodePools(settings, "kubernetes")
-        self.jobs = {objects.key_of(job): job for job in jobs}
-        self.deployments = {objects.key_of(deployment): deployment for deployment in deployments}
-        self.autoscalers = autoscalers or {}
-        self.warnings: list[str] = []
-        self.nodes: dict[str, Node] = {}
-        self.pool_nodes: dict[str, Node] = {}
-        self._objects = {node["metadata"]["name"]: node for node in nodes}
-        self._eligible: dict[str, list[Node]] = {}
-        self._index_nodes()
-        self.pods: list[Object] = []
-        self._staying: dict[str | None, list[Object]] = defaultdict(list)
-        for pod in pods:
-            if pod["status"].get("phase") not in ("Succeeded", "Failed"):
-                self._add(pod)
-        self._free_by: dict[str, Instant] = defaultdict(float)
-        self._job_gone_by: dict[str | None, Instant] = defaultdict(float)
-        for pod in filter(objects.is_terminating, filter(objects.node_of, self.pods)):
-            gone = objects.instant(pod["metadata"]["deletionTimestamp"])
-            node, owner = objects.node_of(pod), objects.controller_of(pod).get("uid")
-            self._free_by[node] = max(self._free_by[node], gone)
-            self._job_gone_by[owner] = max(self._job_gone_by[owner], gone)
+        self.settings, self.items, self._owners = settings, cache(read), owners
+        self.devices = Devices(settings, self.items)
+        self._by_key = cache(lambda resource: {key_of(obj): obj for obj in self.items(resource)})
+        self._gpus: dict[int, int] = {}
+        self._by_label: dict[str, dict[str | None, list[Object]]] = {}
 
-    def pods_of(self, job: Object) -> list[Object]:
-        return self._staying[job["metadata"]["uid"]]
+    @cached_property
+    def nodes(self) -> Nodes:
+        return Nodes(self.settings, self.items(NODES), self.devices)
 
-    def job_gone_by(self, job: Object) -> Instant:
-        """When the grace periods of a Job's terminating pods end, or 0 if it has none on a node."""
-        return self._job_gone_by[job["metadata"]["uid"]]
+    @cached_property
+    def gpu_pods(self) -> list[Object]:
+        """The unfinished pods with GPUs, wherever they are."""
+        return [pod for pod in self.items(PODS) if not is_finished(pod) and self.gpus_of(pod)]
+
+    def gpus_of(self, pod: Object) -> int:
+        if id(pod) not in self._gpus:
+            self._gpus[id(pod)] = self.devices.of_pod(pod).gpus
+        return self._gpus[id(pod)]
+
+    def get(self, resource: Resource, key: str) -> Object | None:
+        return self._by_key(resource).get(key)
+
+    def owner(self, reference: Object) -> Object | None:
+        """The object that an owner reference names, if it is a pod or of one of the `owners`."""
+        return found[1] if (found := self.by_uid.get(reference.get("uid", ""))) else None
+
+    def labelled(self, key: str, value: str) -> list[Object]:
+        """The pods with that label."""
+        if key not in self._by_label:
+            self._by_label[key] = defaultdict(list)
+            for pod in self.items(PODS):
+                self._by_label[key][labels(pod).get(key)].append(pod)
+        return self._by_label[key].get(value, [])
+
+    def owned_by(self, uid: str) -> list[tuple[Resource, Object]]:
+        """The pods and the `owners` that the object controls, directly or through others."""
+        found, seen = list(self._children.get(uid, ())), {uid}
+        for _, child in found:  # The list grows. Users write the references, so they may form a ring.
+            if (child_uid := uid_of(child)) not in seen:
+                seen.add(child_uid)
+                found += self._children.get(child_uid, ())
+        return [(resource, child) for resource, child in found if uid_of(child) != uid]
 
     def free_by(self, nodes: Iterable[str]) -> Instant:
         """When the grace periods of the terminating pods on these nodes end, or 0 if there are none."""
-        return max((self._free_by[node] for node in nodes), default=0.0)
+        return max((self._free_by.get(node, 0) for node in nodes), default=0.0)
 
-    def replicas_of(self, deployment: Object) -> list[Object]:
-        return self._staying[objects.key_of(deployment)]
+    @cached_property
+    def _free_by(self) -> dict[str, Instant]:
+        leaving = sorted((pod for pod in self.gpu_pods if is_terminating(pod) and is_bound(pod)), key=gone_by)
+        return {self.nodes.of(pod): gone_by(pod) for pod in leaving}
 
-    def hostname(self, node: str) -> str:
-        return objects.labels(self._objects[node]).get(objects.HOSTNAME, node)
+    @cached_property
+    def by_uid(self) -> dict[str, tuple[Resource, Object]]:
+        """The `owners` and the pods. Pods are read last, so that none is older than what its owner wants."""
+        return {uid_of(obj): (of, obj) for of in (*self._owners, PODS) for obj in self.items(of)}
 
-    def may_be_ours(self, node: str) -> bool:
-        return node in self.pool_nodes or node not in self._objects
-
-    def eligible(self, pod_spec: Object) -> list[Node]:
-        """The nodes that admit such a pod, even if they are down for now."""
-        constraints = constraints_of(pod_spec)
-        if (key := json.dumps(constraints)) not in self._eligible:
-            nodes = self.pool_nodes.values()
-            self._eligible[key] = [node for node in nodes if admits(self._objects[node.name], constraints)]
-        return self._eligible[key]
-
-    def _index_nodes(self) -> None:
-        for name, obj in self._objects.items():
-            offered = objects.allocatable(obj)
-            if node := self.node_pools.node(name, offered.gpus, objects.labels(obj).get(objects.GPU_TYPE)):
-                state = "drained" if obj["spec"].get("unschedulable") else node.state
-                node = replace(node, cpus=offered.cpus, memory_gb=offered.memory_gb, state=state)
-                self.pool_nodes[name] = node
-                if offered.gpus and objects.condition(obj, "Ready"):
-                    self.nodes[name] = node
-            elif offered.gpus:
-                self.warnings.append(
-                    f"Kubernetes node {name} is in no pool, so it is ignored; add it to nodes."
-                )
-        for node in self.settings.cluster_nodes():
-            if node.pool in self.node_pools.pools and node.name not in self.nodes:
-                unready = f"is not ready, or offers no {objects.GPU}"
-                why = unready if node.name in self._objects else "does not exist"
-                self.warnings.append(f"Kubernetes node {node.name} {why}.")
-
-    def _add(self, pod: Object) -> None:
-        asked, deployment = objects.requests(pod["spec"]), objects.deployment_of(pod)
-        if asked.gpus:
-            self.pods.append(pod)
-            if not objects.is_terminating(pod):
-                self._staying[deployment or objects.controller_of(pod).get("uid")].append(pod)
-        node = self.nodes.get(objects.node_of(pod))
-        if node and (not asked.gpus or deployment in self.deployments):
-            cpus, memory = (node.cpus or 0) - asked.cpus, (node.memory_gb or 0) - asked.memory_gb
-            self.nodes[node.name] = replace(node, cpus=max(cpus, 0), memory_gb=max(memory, 0))
-
-
-def read_inventory(api: KubernetesApi, settings: Settings) -> Inventory:
-    """List the objects. Pods come last, so that none is older than what its owner is seen to want."""
-    keys = [service.deployment for service in settings.services if service.deployment]
-    deployments = [found for key in keys if (found := api.get("deployments", key))]
-    autoscalers = autoscalers_of(api, keys)
-    nodes, jobs = api.items("nodes"), api.items("jobs")
-    pods = api.items("pods", fieldSelector=objects.UNFINISHED)
-    return Inventory(settings, nodes, jobs, pods, deployments, autoscalers)
-
-
-def constraints_of(pod_spec: Object) -> Object:
-    affinity = pod_spec.get("affinity", {}).get("nodeAffinity", {})
-    return {
-        "name": pod_spec.get("nodeName"),
-        "selector": pod_spec.get("nodeSelector", {}),
-        "tolerations": pod_spec.get("tolerations", []),
-        "terms": affinity.get("requiredDuringSchedulingIgnoredDuringExecution", {}).get("nodeSelectorTerms"),
-    }
-
-
-def admits(node: Object, constraints: Object) -> bool:
-    """Whether a pod's tolerations, node selector and required node affinity let it use the node."""
-    every = node["spec"].get("taints", ())
-    taints = (t for t in every if t["effect"] != "PreferNoSchedule" and t["key"] != _CORDON)
-    return (
-        constraints["name"] in (None, node["metadata"]["name"])
-        and constraints["selector"].items() <= objects.labels(node).items()
-        and all(any(_tolerates(o, t) for o in constraints["tolerations"]) for t in taints)
-        and (constraints["terms"] is None or any(_meets(node, term) for term in constraints["terms"]))
-    )
-
-
-def _tolerates(toleration: Object, taint: Object) -> bool:
-    return (
-        toleration.get("effect", "") in ("", taint["effect"])
-        and toleration.get("key", "") in ("", taint["key"])
-        and (toleration.get("operator") == "Exists" or toleration.get("value", "") == taint.get("value", ""))
-    )
-
-
-def _meets(node: Object, term: Object) -> bool:
-    """An empty term matches no node."""
-    tests = [(rule, objects.labels(node).get(rule["key"])) for rule in term.get("matchExpressions", ())]
-    tests += [(rule, node["metadata"]["name"]) for rule in term.get("matchFields", ())]
-    return bool(tests) and all(_holds(rule, value) for rule, value in tests)
-
-
-def _holds(rule: Object, value: str | None) -> bool:
-    operator, values = str(rule["operator"]), list(rule.get("values", ()))
-    if operator in ("In", "NotIn"):
-        return (value in values) == (operator == "In")
-    if operator in ("Exists", "DoesNotExist"):
-        return (value is not None) == (operator == "Exists")
-    try:
-        above = int(value or "") - int(values[0])
-    except ValueError:
-        return False
-    return above > 0 if operator == "Gt" else above < 0
+    @cached_property
+    def _children(self) -> dict[str, list[tuple[Resource, Object]]]:
+        children = defaultdict(list)
+        for resource, obj in self.by_uid.values():
+            if uid := controller_of(obj).get("uid"):
+                children[uid].append((resource, obj))
+        return children

@@ -1,7 +1,6 @@
 """A user's export of `kubectl get jobs -o json`. Pods in the same list say when and where each Job ran."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -12,14 +11,17 @@ from gpuplan.config.settings import Settings
 from gpuplan.ingest.description import summary_of
 from gpuplan.ingest.export import BadRow, Export
 from gpuplan.ingest.jobs import JOB_COLUMNS, job_table
-from gpuplan.integrations.kubernetes import workloads
-from gpuplan.integrations.kubernetes.objects import GPU_TYPE, Object, controller_of
+from gpuplan.integrations.kubernetes.attempts import attempts_of, check_range
+from gpuplan.integrations.kubernetes.devices import GPU_TYPE
+from gpuplan.integrations.kubernetes.inventory import Inventory
+from gpuplan.integrations.kubernetes.job_specs import as_described, plain_spec_of
+from gpuplan.integrations.kubernetes.objects import UNREADABLE, Object, controller_of, is_bound
+from gpuplan.integrations.kubernetes.workloads.job import Job
 from gpuplan.model.errors import InputError
 from gpuplan.model.jobs import Attempt, JobSpec
 from gpuplan.model.units import Instant
 
 COMMAND = "kubectl get jobs,pods --all-namespaces -o json"
-_MALFORMED = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError)
 
 
 def is_kubernetes(document: Any) -> bool:
@@ -41,7 +43,7 @@ def jobs_export(path: Path, document: Object, settings: Settings) -> Export:
     for index in sorted(range(len(items)), key=lambda index: kinds[index] != "Pod"):
         try:
             reader.add(kinds[index], items[index])
-        except _MALFORMED as error:
+        except UNREADABLE as error:
             fault = f"is not a {kinds[index]} as Kubernetes writes one ({repr(error)[:100]})"
             bad_rows.append(BadRow(f"item {index + 1}", fault))
     table = job_table(reader.ran, reader.waiting, reader.latest())
@@ -61,7 +63,10 @@ class _JobListReader:
     """Collects the attempts and waiting jobs of a list. Pods must be added before their Jobs."""
 
     def __init__(self, settings: Settings) -> None:
-        self._settings, self._node_pools = settings, NodePools(settings, "kubernetes")
+        self._inventory, self._node_pools = (
+            Inventory(settings, lambda _: ()),
+            NodePools(settings, "kubernetes"),
+        )
         self._pods = defaultdict[str | None, list[Object]](list)
         self._seen: set[tuple[str, Instant]] = set()
         self._warnings: list[str] = []
@@ -75,13 +80,13 @@ class _JobListReader:
             self._pods[controller_of(obj).get("uid")].append(obj)
         if kind != "Job":
             self.left_out["objects that are not Jobs"] += 1
-        elif (plain := workloads.job_spec_of(obj)) is None:
+        elif (plain := plain_spec_of(workload := Job(obj, self._inventory))) is None:
             self.left_out["jobs without GPUs"] += 1
         elif (plain.id, plain.submitted) in self._seen:
             self.left_out["repeats"] += 1
         else:
-            job, warning = workloads.as_described(obj, plain, self._settings)
-            self._add_job(obj, job)
+            job, warning = as_described(workload, plain)
+            self._add_job(workload, job)
             self._warnings += [warning] if warning else []
             self._seen.add((plain.id, plain.submitted))
 
@@ -99,19 +104,18 @@ class _JobListReader:
             notes.append(f"Runs with no pods in the file, which include any wait for nodes: {unplaced:,}.")
         return notes
 
-    def _add_job(self, obj: Object, job: JobSpec) -> None:
-        pods: Sequence[Object] = self._pods[obj["metadata"].get("uid", "")]
-        selector = obj["spec"]["template"]["spec"].get("nodeSelector", {})
+    def _add_job(self, workload: Job, job: JobSpec) -> None:
+        pods = workload.all_pods = self._pods[workload.obj["metadata"].get("uid", "")]
+        selector = workload.obj["spec"]["template"]["spec"].get("nodeSelector", {})
         typed = self._node_pools.pools_of([""], selector.get(GPU_TYPE))
         job = replace(job, pools=typed or self._node_pools.pools)
         # A Job has a start time as soon as it has pods, even if no node takes them.
-        nodes = (pod["spec"].get("nodeName") for pod in pods)
-        is_pending = pods and not workloads.ending_of(obj) and not any(nodes)
-        attempts = [a for a in workloads.attempts_of(obj, job, pods) if a.ended is not None or not is_pending]
-        workloads.check_range(job, attempts)
+        is_pending = pods and not workload.ending() and not any(map(is_bound, pods))
+        attempts = [a for a in attempts_of(workload, job) if a.ended is not None or not is_pending]
+        check_range(job, attempts)
         if attempts:
             self.ran += attempts
-        elif workloads.ending_of(obj):
+        elif workload.ending():
             self.left_out["jobs cancelled before they ran"] += 1
             self.withdrawn.append((job.id, job.submitted))
         else:

@@ -1,124 +1,109 @@
-"""Kubernetes as a `ClusterManager`, and what `gpuplan init` discovers on it."""
+"""Kubernetes as a `ClusterManager`."""
 
-import logging
 import math
 import time
-from collections import defaultdict
-from collections.abc import Sequence
-from itertools import pairwise
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from gpuplan.config.connections import KubernetesSettings
 from gpuplan.config.settings import Settings
-from gpuplan.integrations.interface import CheckResult, Discovery, FoundNode, FoundService, ReleaseResult
-from gpuplan.integrations.kubernetes import objects, workloads
+from gpuplan.integrations.interface import CheckResult, ReleaseResult, SteeringResult
 from gpuplan.integrations.kubernetes.actions import ActionRunner, release
-from gpuplan.integrations.kubernetes.api import KubernetesApi
+from gpuplan.integrations.kubernetes.api import ApiRefusedError, RejectedError
+from gpuplan.integrations.kubernetes.attempts import ended_attempts
 from gpuplan.integrations.kubernetes.checks import check
-from gpuplan.integrations.kubernetes.inventory import Inventory, read_inventory
-from gpuplan.integrations.kubernetes.objects import Object
+from gpuplan.integrations.kubernetes.events import EventWriter
+from gpuplan.integrations.kubernetes.objects import Object, uid_of
+from gpuplan.integrations.kubernetes.resources import Resource
 from gpuplan.integrations.kubernetes.snapshot import KubernetesSnapshotBuilder
-from gpuplan.integrations.kubernetes.start_stop import continue_starts
+from gpuplan.integrations.kubernetes.start_stop import follow_up
+from gpuplan.integrations.kubernetes.watches import WatchingApi
+from gpuplan.integrations.kubernetes.workloads import Workloads
 from gpuplan.model.jobs import Attempt
 from gpuplan.model.snapshot import Action, Refusal, Snapshot
 from gpuplan.model.units import Instant
 
-log = logging.getLogger(__name__)
+# How long a cycle may spend on Events. The rest are written while the event loop waits.
+EVENT_SECONDS = 0.1
 
 
 class Kubernetes:
-    """The `ClusterManager` of the pools that Kubernetes runs."""
+    """The `ClusterManager` of Kubernetes' pools. It lists objects, and from the first `wait` watches them."""
 
     def __init__(self, settings: Settings, read_only: bool = False) -> None:
         own = settings.kubernetes or KubernetesSettings()
-        self._settings, self._api, self._grace = settings, KubernetesApi(own), own.start_grace_seconds
+        self._settings, self._api, self._grace = settings, WatchingApi(own), own.start_grace_seconds
         self._observed_at, self._read_only = 0.0, read_only
+        self._events = EventWriter(self._api)
+        self._last = Snapshot(0, (), (), (), {})
 
     def observe(self, now: Instant) -> Snapshot:
-        """Take a snapshot. Unless it is read-only, it also places the gated pods of Jobs that it started."""
-        inventory, self._observed_at = read_inventory(self._api, self._settings), now
-        if not self._read_only:
-            inventory.warnings += continue_starts(self._api, inventory, now, self._grace)
-        return KubernetesSnapshotBuilder(inventory, now, self._grace).snapshot()
+        """Take a snapshot. Unless it is read-only, it also places the gated pods of jobs that it started."""
+        self._api.changed.clear()
+        workloads, self._observed_at = self._read(), now
+        warnings = [] if self._read_only else follow_up(self._api, workloads, now, self._grace)
+        self._last = KubernetesSnapshotBuilder(workloads, now, self._grace).snapshot()
+        return replace(self._last, warnings=[*self._last.warnings, *warnings])
 
     def ended_since(self, since: Instant, until: Instant = math.inf) -> Sequence[Attempt]:
-        jobs = [job for job in self._api.items("jobs") if _last_end(job) >= int(since)]
-        if not jobs:
-            return []
-        inventory, pods = Inventory(self._settings, self._api.items("nodes"), jobs, ()), defaultdict(list)
-        for pod in self._api.items("pods", labelSelector="job-name"):
-            pods[objects.controller_of(pod).get("uid")].append(pod)
-        ended = []
-        for job in jobs:
-            try:
-                if job_spec := workloads.spec_of_job(job, inventory)[0]:
-                    ended += workloads.attempts_of(job, job_spec, pods[job["metadata"]["uid"]])
-            except objects.UNREADABLE as error:
-                log.warning("Job %s is left out of the history: %r.", objects.key_of(job), error)
-        return [a for a in ended if a.ended and int(since) <= a.ended <= until and _ran_here(a, inventory)]
+        def with_deleted(resource: Resource) -> list[Object]:
+            return list(
+                {
+                    uid_of(obj): obj for obj in (*self._api.deleted(resource), *self._api.items(resource))
+                }.values()
+            )
+
+        ended = ended_attempts(Workloads(self._settings, with_deleted), int(since))
+        return [attempt for attempt in ended if (attempt.ended or 0) <= until]
 
     def apply(self, actions: Sequence[Action]) -> Sequence[Refusal]:
         if not actions:
             return []
-        return ActionRunner(self._api, self._settings, self._now(), self._grace).run(actions)
+        return ActionRunner(self._api, self._read, self._events, self._now(), self._grace).run(actions)
+
+    def steer(self, order: Sequence[str], explain: Callable[[str], str]) -> SteeringResult:
+        """See to the workloads that the cycle has left waiting, and tell their owners why."""
+        workloads, warnings = self._read(), []
+        waiting = {job.id: job for job in self._last.waiting}
+        held = [each for each in workloads.unfinished() if each.id in waiting and each.is_suspended]
+        for kind in workloads.kinds:
+            try:
+                kind.hold_back(
+                    self._api, [each for each in held if isinstance(each, kind) and each.is_applied]
+                )
+            except (RejectedError, ApiRefusedError) as error:
+                warnings.append(f"{kind.name} could not be told which jobs wait: {error}")
+        self._events.explain_waits(
+            workloads, {each.id: waiting[each.id] for each in held}, self._last.unplanned, explain
+        )
+        deadline = time.monotonic() + EVENT_SECONDS
+        self._events.flush(lambda: time.monotonic() > deadline)
+        return SteeringResult(warnings=warnings)
+
+    def wait(self, least: float, most: float) -> None:
+        """Wait for `least` seconds, and then until something changes, but no longer than `most` in all."""
+        self._api.watch()
+        began = time.monotonic()
+
+        def is_over() -> bool:
+            return time.monotonic() - began >= (least if self._api.changed.is_set() else most)
+
+        self._events.flush(is_over)
+        time.sleep(max(began + least - time.monotonic(), 0))
+        self._api.changed.wait(max(began + most - time.monotonic(), 0))
+
+    def close(self) -> None:
+        self._api.close()
 
     def release(self) -> ReleaseResult:
-        return release(self._api, read_inventory(self._api, self._settings), self._now())
+        return release(self._api, self._read, self._now())
 
     def check(self) -> list[CheckResult]:
         return check(self._api, self._settings)
 
+    def _read(self) -> Workloads:
+        return Workloads(self._settings, self._api.items)
+
     def _now(self) -> Instant:
         """Nothing is noted as done before the observation that it was decided on."""
         return max(time.time(), self._observed_at)
-
-
-def _last_end(job: Object) -> Instant:
-    ending = workloads.ending_of(job)
-    return max([ending[0] if ending else -1, *(run.ended or -1 for run in workloads.recorded_attempts(job))])
-
-
-def _ran_here(attempt: Attempt, inventory: Inventory) -> bool:
-    """A node that no longer exists gets the benefit of the doubt."""
-    if attempt.nodes:
-        return any(map(inventory.may_be_ours, attempt.nodes))
-    return workloads.NO_NODE not in attempt.job.nodes
-
-
-def discover_kubernetes(settings: KubernetesSettings) -> Discovery:
-    api = KubernetesApi(settings)
-    pods = api.items("pods", fieldSelector=objects.UNFINISHED)
-    return discovery_of(api.items("nodes"), api.items("jobs"), pods, api.items("deployments"))
-
-
-def discovery_of(
-    nodes: Sequence[Object], jobs: Sequence[Object], pods: Sequence[Object], deployments: Sequence[Object]
-) -> Discovery:
-    job_specs = list(filter(None, map(workloads.job_spec_of, jobs)))
-    pods = [pod for pod in pods if objects.requests(pod["spec"]).gpus and not objects.is_terminating(pod)]
-    owners = {job.team for job in job_specs} | {pod["metadata"]["namespace"] for pod in pods}
-    return Discovery(
-        [node for node in map(_node, nodes) if node.gpus],
-        sorted({job.queue for job in job_specs} - {""}),
-        sorted(owners),
-        [service for obj in deployments if (service := _service(obj, pods)).replica_gpus],
-    )
-
-
-def _node(node: Object) -> FoundNode:
-    offered, gpu_type = objects.allocatable(node), objects.labels(node).get(objects.GPU_TYPE)
-    name = node["metadata"]["name"]
-    return FoundNode(name, offered.gpus, gpu_type, offered.cpus or None, offered.memory_gb or None)
-
-
-def _service(deployment: Object, pods: Sequence[Object]) -> FoundService:
-    key, spec = objects.key_of(deployment), deployment["spec"]["template"]["spec"]
-    nodes = sorted({objects.node_of(pod) for pod in pods if objects.deployment_of(pod) == key} - {""})
-    return FoundService(key, objects.requests(spec).gpus, deployment["spec"]["replicas"], nodes, _model(spec))
-
-
-def _model(pod_spec: Object) -> str | None:
-    """The name under which vLLM reports its metrics, from its command line."""
-    lines = (line for c in pod_spec["containers"] for line in (*c.get("command", ()), *c.get("args", ())))
-    following = dict(pairwise(" ".join(lines).replace("=", " ").split()))
-    names = (following.get(word, "-") for word in ("--served-model-name", "--model", "serve"))
-    return next((name.strip("'\"") for name in names if not name.startswith(("-", "$"))), None)

@@ -1,47 +1,40 @@
-"""Reading the JSON of Kubernetes objects: their metadata, their conditions and their resources."""
+"""Reading the JSON of Kubernetes objects: their metadata and conditions, and the state of a pod."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
-from datetime import datetime
-from functools import lru_cache
+from datetime import UTC, datetime
 from typing import Any, TypeAlias
 
 from gpuplan.model.units import Instant
 
 Object: TypeAlias = dict[str, Any]
 
-GPU = "nvidia.com/gpu"
-GPU_TYPE = "nvidia.com/gpu.product"
-GIB = 2**30
-
-HOSTNAME = "kubernetes.io/hostname"
-UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
-
-# The API server accepts a quantity such as 1e400, which no float holds.
-LARGEST_QUANTITY, LARGEST_GPU_REQUEST = 1e18, 10**9
+GATE = "gpuplan/placement"
 # What reading an object of an unforeseen shape raises. One such object must not hide the others.
 UNREADABLE = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError)
 
 
-@dataclass(frozen=True, slots=True)
-class Resources:
-    """What a node offers, or a pod requests."""
-
-    gpus: int
-    cpus: float
-    memory_gb: float
-
-
 def key_of(obj: Object) -> str:
-    return f"{obj['metadata']['namespace']}/{obj['metadata']['name']}"
+    """`namespace/name`. For an object of the whole cluster, such as a node, the namespace is empty."""
+    return f"{obj['metadata'].get('namespace', '')}/{obj['metadata']['name']}"
+
+
+def uid_of(obj: Object) -> str:
+    return str(obj["metadata"].get("uid", ""))
 
 
 def labels(obj: Object) -> dict[str, str]:
-    return obj["metadata"].get("labels") or {}
+    return obj.get("metadata", {}).get("labels") or {}
 
 
 def annotations(obj: Object) -> dict[str, str]:
-    return obj["metadata"].get("annotations") or {}
+    return obj.get("metadata", {}).get("annotations") or {}
+
+
+def set_annotation(obj: Object, key: str, value: str | None) -> None:
+    """With None, remove it."""
+    if value is not None:
+        obj["metadata"]["annotations"] = annotations(obj) | {key: value}
+    else:
+        annotations(obj).pop(key, None)
 
 
 def controller_of(obj: Object) -> Object:
@@ -49,64 +42,80 @@ def controller_of(obj: Object) -> Object:
     return next((o for o in obj["metadata"].get("ownerReferences", ()) if o.get("controller")), {})
 
 
-def condition(obj: Object, kind: str) -> Object | None:
-    """The condition of this type if it is true, or else None."""
-    conditions = obj.get("status", {}).get("conditions", ())
-    return next((c for c in conditions if c["type"] == kind and c["status"] == "True"), None)
+def status_of(obj: Object) -> Object:
+    return obj.get("status") or {}
+
+
+def condition(obj: Object, kind: str, status: str = "True") -> Object | None:
+    """The condition of this type if it has that status, or else None."""
+    conditions = status_of(obj).get("conditions") or ()
+    return next((c for c in conditions if c["type"] == kind and c["status"] == status), None)
 
 
 def instant(text: str) -> Instant:
     return datetime.fromisoformat(text).timestamp()
 
 
+def timestamp(time: Instant) -> str:
+    return f"{datetime.fromtimestamp(time, UTC):%Y-%m-%dT%H:%M:%SZ}"
+
+
 def created(obj: Object) -> Instant:
     return instant(obj["metadata"]["creationTimestamp"])
 
 
-def allocatable(node: Object) -> Resources:
-    offered = node.get("status", {}).get("allocatable", {})
-    gpus, cpus, memory = (_quantity(offered.get(name, "0")) for name in (GPU, "cpu", "memory"))
-    return Resources(int(gpus), cpus, memory / GIB)
-
-
-def requests(pod_spec: Object) -> Resources:
-    """What a pod requests in all."""
-    gpus, cpus, memory = (_requested(pod_spec, name) for name in (GPU, "cpu", "memory"))
-    return Resources(min(int(gpus), LARGEST_GPU_REQUEST), cpus, memory / GIB)
-
-
-def _requested(spec: Object, resource: str) -> float:
-    """As the scheduler counts: sidecars run throughout, and the other init containers one at a time."""
-    sidecars = peak = 0.0
-    for container in spec.get("initContainers", ()):
-        asked = _asked([container], resource)
-        peak = max(peak, sidecars + asked)
-        sidecars += asked if container.get("restartPolicy") == "Always" else 0
-    for_the_whole_pod = _asked([spec], resource)
-    total = max(peak, sidecars + _asked(spec["containers"], resource), for_the_whole_pod)
-    return total + _quantity(spec.get("overhead", {}).get(resource, "0"))
-
-
-def _asked(containers: Iterable[Object], resource: str) -> float:
-    """A limit with no request is the request."""
-    stated = (container.get("resources", {}) for container in containers)
-    return sum(_quantity((r.get("limits", {}) | r.get("requests", {})).get(resource, "0")) for r in stated)
-
-
-@lru_cache(maxsize=4096)
-def _quantity(text: str) -> float:
-    from kubernetes.utils import parse_quantity  # The client takes a second to load.
-
-    return min(float(parse_quantity(text)), LARGEST_QUANTITY)
-
-
-def node_of(pod: Object) -> str:
-    """The pod's node, which is empty until it is scheduled."""
-    return str(pod["spec"].get("nodeName", ""))
-
-
 def is_terminating(obj: Object) -> bool:
     return "deletionTimestamp" in obj["metadata"]
+
+
+def gone_by(pod: Object) -> Instant:
+    """When a terminating pod's grace period ends."""
+    return instant(pod["metadata"]["deletionTimestamp"])
+
+
+def is_bound(pod: Object) -> bool:
+    return bool(pod["spec"].get("nodeName"))
+
+
+def is_finished(pod: Object) -> bool:
+    return status_of(pod).get("phase") in ("Succeeded", "Failed")
+
+
+def is_staying(pod: Object) -> bool:
+    return not (is_finished(pod) or is_terminating(pod))
+
+
+def is_working(pod: Object) -> bool:
+    """Whether the pod runs. An init container counts: it may fetch data for a long time."""
+    states = (container.get("state", {}) for container in status_of(pod).get("initContainerStatuses", ()))
+    return status_of(pod).get("phase") == "Running" or any("running" in state for state in states)
+
+
+def pod_start(pod: Object) -> Instant:
+    """When it took its GPUs."""
+    scheduled = condition(pod, "PodScheduled") or {}
+    time = scheduled.get("lastTransitionTime") or status_of(pod).get("startTime")
+    return instant(time) if time else created(pod)
+
+
+def pod_end(pod: Object) -> Instant:
+    """When a finished pod gave its GPUs up. One that was lost with its node has only its conditions."""
+    states = (container.get("state", {}) for container in status_of(pod).get("containerStatuses", ()))
+    times = [state.get("terminated", {}).get("finishedAt") for state in states]
+    changes = [each.get("lastTransitionTime") for each in status_of(pod).get("conditions", ())]
+    return max([pod_start(pod), *map(instant, filter(None, times if any(times) else changes))])
+
+
+def is_gated(pod_spec: Object) -> bool:
+    return any(gate["name"] == GATE for gate in pod_spec.get("schedulingGates") or ())
+
+
+def set_gate(pod_spec: Object, gated: bool) -> None:
+    """Add or remove gpuplan's scheduling gate, and keep any other."""
+    if gated != is_gated(pod_spec):
+        others = [gate for gate in pod_spec.pop("schedulingGates", None) or () if gate["name"] != GATE]
+        if gates := [*others, {"name": GATE}] if gated else others:
+            pod_spec["schedulingGates"] = gates
 
 
 def deployment_of(pod: Object) -> str | None:

@@ -13,7 +13,7 @@ from gpuplan.config.settings import Settings
 from gpuplan.ingest.description import described
 from gpuplan.ingest.export import BadRow, Export
 from gpuplan.ingest.jobs import YEAR_2200, job_table
-from gpuplan.integrations.kubernetes.workloads import check_range
+from gpuplan.integrations.kubernetes.attempts import check_range
 from gpuplan.integrations.prometheus.client import MetricSeries, series_in
 from gpuplan.model.errors import InputError
 from gpuplan.model.jobs import Attempt, JobSpec, Outcome

@@ -11,7 +11,7 @@ from gpuplan.model.placement import cheapest_block
 from gpuplan.model.plan import Plan
 from gpuplan.model.problem import Job, Problem, shape_of
 from gpuplan.model.runs import PlannedRun
-from gpuplan.model.wording import gpu_count, listed, named
+from gpuplan.model.wording import NEVER, gpu_count, listed, named
 
 MOST_FRAGMENTS = 6
 
@@ -168,7 +168,7 @@ def misfit(problem: Problem, job: Job, floors: Mapping[str, int]) -> str | None:
     rules = problem.eligibility()
     nodes = rules.suitable_nodes(job)
     if not _fits(nodes, job):
-        return f"It can never fit: {_hardware(problem, rules, job)}."
+        return f"{NEVER} fit: {_hardware(problem, rules, job)}."
     up = by_pool(node for node in nodes if node.state == "up")
     sizes = {pool: size for pool in up if (size := _fits(up[pool], job))}
     if not sizes:
@@ -179,12 +179,12 @@ def misfit(problem: Problem, job: Job, floors: Mapping[str, int]) -> str | None:
     if not possible:
         services = named("service", (s.name for s in problem.services if s.pool in sizes and s.min_gpus))
         return (
-            f"It can never fit: it needs {gpu_count(min(sizes.values()))}, and the minimum of {services} "
+            f"{NEVER} fit: it needs {gpu_count(min(sizes.values()))}, and the minimum of {services} "
             f"leaves {max(left.values())}."
         )
     if not rules.within_cap(job, min(possible)):
         return (
-            f"It can never fit: it needs {gpu_count(min(possible))}, and the quota of team {job.team} "
+            f"{NEVER} fit: it needs {gpu_count(min(possible))}, and the quota of team {job.team} "
             f"allows {rules.team_cap(job)}{' with borrowing' * bool(rules.teams[job.team].borrow)}."
         )
     return None

@@ -10,7 +10,7 @@ from gpuplan.model.plan import Plan, WaitingJob
 from gpuplan.model.problem import Job, Problem, shape_of
 from gpuplan.model.runs import PlannedRun, runs_of
 from gpuplan.model.snapshot import UsageLimit
-from gpuplan.model.wording import named
+from gpuplan.model.wording import NEVER, named
 from gpuplan.optimizer.explanations.blockers import Blockers, StepOccupancy, misfit
 from gpuplan.optimizer.explanations.expected_starts import service_floors, starts_past_horizon
 
@@ -128,7 +128,7 @@ class Reasons:
 
     def _never(self, job: Job) -> str:
         if limit := self._headroom.forbidding(job.id):
-            return f"It can never start: by itself it exceeds {limit.name}."
+            return f"{NEVER} start: by itself it exceeds {limit.name}."
         if (key := (shape_of(job), job.team)) not in self._misfits:
             self._misfits[key] = misfit(self._problem, job, self._floors)
         stuck = (other for other in job.after if self._starts.get(other, 0) is None)
