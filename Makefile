@@ -5,7 +5,7 @@ INSTALLED := $(VENV)/installed
 # A file's tests share their servers, and threads in several processes at once only fight.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
-.PHONY: install demo test test-clusters test-slurm-24 test-install lint bench pins
+.PHONY: install demo test test-clusters test-slurm-24 test-install lint bench rights pins
 
 install: $(INSTALLED)
 
@@ -45,6 +45,10 @@ bench: $(INSTALLED)
 	@missed=; for name in $(BENCH); do \
 		printf '\n## %s\n' $$name; $(BIN)/python -m benchmarks.$$name || missed="$$missed $$name"; \
 	done; [ -z "$$missed" ] || { echo "Targets were missed in:$$missed"; exit 1; }
+
+# The Helm chart grants what the code says that it needs.
+rights: $(INSTALLED)
+	$(BIN)/python -m gpuplan.integrations.kubernetes.rights > deploy/helm/gpuplan/rights.yaml
 
 pins: $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --extra dev --no-header --no-annotate \

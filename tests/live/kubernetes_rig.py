@@ -1,6 +1,7 @@
 """A real control plane on loopback, with made-up nodes. A thread plays their kubelets.
 
-gpuplan connects as the service account of deploy/kubernetes, so it has exactly the rights that ship.
+gpuplan connects as the service account of the Helm chart, with just the rights that the chart grants for the
+configuration under test.
 """
 
 import json
@@ -23,6 +24,7 @@ from gpuplan.model.errors import OutageError
 ROOT = Path(__file__).parents[2]
 BIN = ROOT / ".venv/kubernetes/bin"
 DEPLOY = ROOT / "deploy/kubernetes"
+CHART = ROOT / "deploy/helm/gpuplan"
 NODES = ("n1", "n2", "n3")
 JOBS = "/apis/batch/v1/namespaces/default/jobs"
 PODS = "/api/v1/namespaces/default/pods"
@@ -85,7 +87,7 @@ class ControlPlane:
         self._run(
             "kube-controller-manager",
             f"{client} --kube-api-qps=200 --kube-api-burst=400 --horizontal-pod-autoscaler-sync-period=1s "
-            "--controllers=job,deployment,replicaset,horizontalpodautoscaling",
+            "--controllers=job,deployment,replicaset,statefulset,horizontalpodautoscaling,resourceclaim-controller",
         )
 
     def stop_api_server(self):
@@ -124,9 +126,23 @@ class Cluster(ControlPlane):
 
     def open(self):
         self.start()
-        self.kubectl("apply", "-f", DEPLOY / "rbac.yaml", "-f", DEPLOY / "rbac-apply.yaml")
+        self._granted = None
+        self.kubectl("create", "namespace", "gpuplan")
+        self.grant({"queues": [{"name": "batch", "apply": True}]})
         token = self.kubectl("create", "token", "gpuplan", "--namespace=gpuplan").stdout.strip()
         self.kubeconfig = self.write_kubeconfig("gpuplan", token)
+
+    def render(self, values, *more):
+        (path := self.folder / "values.yaml").write_text(yaml.safe_dump(values))
+        command = [BIN / "helm", "template", "gpuplan", CHART, "--namespace=gpuplan", "--values", path, *more]
+        return subprocess.run(command, check=True, capture_output=True, text=True).stdout
+
+    def grant(self, config):
+        """Give gpuplan the rights that the chart gives it for this configuration, and no others."""
+        if (roles := self.render({"config": config}, "--show-only=templates/rbac.yaml")) != self._granted:
+            (path := self.folder / "rbac.yaml").write_text(roles)
+            self.kubectl("apply", "-f", path)
+            self._granted = roles
 
     def reset(self, nodes=NODES):
         for path in (
@@ -153,6 +169,7 @@ class Cluster(ControlPlane):
             **settings,
             "kubernetes": {"kubeconfig": str(self.kubeconfig), **settings.get("kubernetes", {})},
         }
+        self.grant(document)
         (path := folder / "gpuplan.yaml").write_text(yaml.safe_dump(document))
         return path
 

@@ -83,13 +83,13 @@ def test_discovery_and_checks_need_only_the_rights_to_observe(cluster, manage, t
     cluster.submit("a", 4)
     manager = manage(services=[CHAT])
     assert {finding.level for finding in manager.check()} == {"ok"}
-    cluster.kubectl("delete", "-f", DEPLOY / "rbac-apply.yaml")
+    cluster.kubectl("delete", "clusterrolebinding/gpuplan-apply")
     try:
         errors = until(lambda: [finding for finding in manager.check() if finding.level == "error"])
         found = discover_kubernetes(Settings.load(tmp_path / "gpuplan.yaml").kubernetes)
         [refusal] = manager.apply([StartJob("default/a", {"n1": 4})])
     finally:
-        cluster.kubectl("apply", "-f", DEPLOY / "rbac-apply.yaml")
+        cluster.kubectl("apply", "-f", cluster.folder / "rbac.yaml")
     assert "patch jobs" in errors[0].what and "rbac-apply.yaml" in errors[0].fix
     assert "403" in refusal.reason
     assert (len(found.nodes), found.queues, found.services[0].deployment) == (3, ["batch"], "default/chat")

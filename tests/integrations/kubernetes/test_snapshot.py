@@ -48,7 +48,7 @@ def test_captured_jobs_are_read_with_their_gangs_and_outcomes(captured):
         "b": (8, "completed"),
         "c": (8, "completed"),
         "d": (8, "completed"),
-        "e": (16, "completed"),
+        "e": (8, "completed"),  # Only one of its two pods ever had a node.
         "f": (1, "failed"),
         "g": (4, "completed"),
     }

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from gpuplan.config.settings import Settings
 from gpuplan.integrations.interface import CheckResult
-from gpuplan.integrations.kubernetes import rights, services
+from gpuplan.integrations.kubernetes import rights
 from gpuplan.integrations.kubernetes.api import KubernetesApi
 from gpuplan.integrations.kubernetes.resources import Resource, Right
 from gpuplan.integrations.kubernetes.service_checks import check_service
@@ -39,19 +39,26 @@ def check(api: KubernetesApi, settings: Settings) -> list[CheckResult]:
 
 
 def _permissions(api: KubernetesApi, settings: Settings) -> Iterator[CheckResult]:
+    jobs = [rights.of_workloads()[kind.name] for kind in kinds_of(settings)]
+    served = [rights.of_services()["Deployment"] for _ in settings.services]
     for purpose, needs, file, in_use in (
-        ("observe", rights.to_observe(kinds_of(settings)) | services.TO_OBSERVE, "rbac.yaml", True),
+        (
+            "observe",
+            {r for each in (rights.always(), *jobs, *served) for r in each.observe},
+            "rbac.yaml",
+            True,
+        ),
         (
             "start Jobs",
-            rights.to_start(kinds_of(settings)) | rights.TO_TELL,
+            {r for each in jobs for r in each.apply},
             "rbac-apply.yaml",
-            any(queue.apply for queue in settings.queues),
+            bool(settings.applied_queues),
         ),
         (
             "scale services",
-            services.TO_SCALE,
+            {r for each in served for r in each.apply},
             "rbac-apply.yaml",
-            any(service.apply for service in settings.services),
+            any(s.apply for s in settings.services),
         ),
     ):
         if missing := [f"{need.verb} {need.resource}" for need in sorted(needs) if not _may(api, need)]:

@@ -10,6 +10,8 @@ from gpuplan.integrations.kubernetes.resources import Resource
 
 GPU = "nvidia.com/gpu"
 GPU_TYPE = "nvidia.com/gpu.product"
+# What is read to count GPUs, besides nodes and pods.
+READS: tuple[Resource, ...] = ()
 GIB = 2**30
 # The API server accepts a quantity such as 1e400, which no float holds.
 LARGEST_QUANTITY, LARGEST_GPU_REQUEST = 1e18, 10**9

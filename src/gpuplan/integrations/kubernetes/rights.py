@@ -1,19 +1,69 @@
-"""The rights that gpuplan needs, for just what its settings switch on."""
+"""The rights that gpuplan needs, for each thing that its settings can switch on.
 
-from collections.abc import Sequence
+`python -m gpuplan.integrations.kubernetes.rights` prints them as the table that the Helm chart grants from.
+"""
 
-from gpuplan.integrations.kubernetes.resources import EVENTS, NODES, PODS, Right
-from gpuplan.integrations.kubernetes.workloads import owners_of
-from gpuplan.integrations.kubernetes.workloads.interface import Workload
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import yaml
+
+from gpuplan.integrations.kubernetes import devices, services
+from gpuplan.integrations.kubernetes.objects import Object
+from gpuplan.integrations.kubernetes.resources import EVENTS, JOBS, NODES, PODS, Resource, Right
+from gpuplan.integrations.kubernetes.workloads import every_kind
 
 
-def to_observe(kinds: Sequence[type[Workload]]) -> set[Right]:
-    resources = {NODES, PODS, *owners_of(kinds), *(r for kind in kinds for r in (kind.resource, *kind.reads))}
-    return {right for resource in resources for right in resource.rights("list", "watch")}
+class Needs(NamedTuple):
+    """The rights that shadow mode needs, and those that applying needs besides."""
+
+    observe: set[Right]
+    apply: set[Right]
 
 
-def to_start(kinds: Sequence[type[Workload]]) -> set[Right]:
-    return {*PODS.rights("get", "patch"), *(right for kind in kinds for right in kind.rights())}
+def _needs(read: Iterable[Resource], apply: Iterable[Right]) -> Needs:
+    return Needs({right for resource in read for right in resource.rights("list", "watch")}, set(apply))
 
 
-TO_TELL = set(EVENTS.rights("create", "patch"))
+def always() -> Needs:
+    return _needs([NODES, PODS, JOBS, *devices.READS], ())
+
+
+def of_workloads() -> dict[str, Needs]:
+    """By the name in `kubernetes.kinds`. Any kind's pods are pinned, and its owners get Events."""
+    common = *PODS.rights("get", "patch"), *EVENTS.rights("create", "patch")
+    return {
+        name: _needs([kind.resource, *kind.parts, *kind.reads], [*common, *kind.rights()])
+        for name, kind in every_kind().items()
+    }
+
+
+def of_services() -> dict[str, Needs]:
+    """By a service's `kind`."""
+    return {"Deployment": _needs(services.READS, services.TO_SCALE)}
+
+
+def chart_table() -> str:
+    def both(needs: Needs) -> Object:
+        return {"observe": _rules(needs.observe), "apply": _rules(needs.apply)}
+
+    table = {
+        "always": both(always()),
+        "workloads": {name: both(needs) for name, needs in of_workloads().items()},
+        "services": {name: both(needs) for name, needs in of_services().items()},
+    }
+    return "# Written by `make rights`.\n" + yaml.safe_dump(table, default_flow_style=None, width=200)
+
+
+def _rules(rights: Iterable[Right]) -> list[Object]:
+    verbs = defaultdict(list)
+    for group, resource, verb in sorted(rights):
+        verbs[group, resource].append(verb)
+    return [
+        {"apiGroups": [group], "resources": [name], "verbs": each} for (group, name), each in verbs.items()
+    ]
+
+
+if __name__ == "__main__":
+    print(chart_table(), end="")

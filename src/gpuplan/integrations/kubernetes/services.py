@@ -23,7 +23,7 @@ from gpuplan.integrations.kubernetes.resources import DEPLOYMENTS, PODS
 from gpuplan.model.jobs import GpusByNode
 from gpuplan.model.snapshot import ScaleService
 
-TO_OBSERVE = {right for each in (DEPLOYMENTS, HPAS, SCALED_OBJECTS) for right in each.rights("list", "watch")}
+READS = (DEPLOYMENTS, HPAS, SCALED_OBJECTS)
 TO_SCALE = {
     *DEPLOYMENTS.rights("get"),
     *DEPLOYMENTS.rights("patch", part="scale"),

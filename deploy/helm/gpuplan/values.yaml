@@ -1,0 +1,5 @@
+config:
+  kubernetes:
+    kinds: [Job]
+  queues: []
+  services: []
