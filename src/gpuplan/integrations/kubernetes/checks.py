@@ -6,6 +6,7 @@ from gpuplan.config.settings import Settings
 from gpuplan.integrations.interface import CheckResult
 from gpuplan.integrations.kubernetes import rights
 from gpuplan.integrations.kubernetes.api import KubernetesApi
+from gpuplan.integrations.kubernetes.priorities import check_priorities
 from gpuplan.integrations.kubernetes.resources import Resource, Right
 from gpuplan.integrations.kubernetes.service_checks import check_service
 from gpuplan.integrations.kubernetes.workloads import Workloads, kinds_of
@@ -27,10 +28,11 @@ def check(api: KubernetesApi, settings: Settings) -> list[CheckResult]:
         results.append(CheckResult("ok", f"Kubernetes {api.call('GET', '/version')['gitVersion']} answers."))
         results += _permissions(api, settings)
         results += _other_schedulers(api)
-        inventory = Workloads(settings, api.items).inventory
+        inventory = (workloads := Workloads(settings, api.items)).inventory
         fix = "Compare nodes in the configuration with `kubectl get nodes`."
         results += [CheckResult("warning", warning, fix) for warning in inventory.nodes.warnings]
         results += [result for service in settings.services for result in check_service(service, inventory)]
+        results += check_priorities(api, workloads)
     except OutageError as error:
         fix = "Check kubernetes.kubeconfig and kubernetes.context, and that the API server is up."
         explained = any(result.level == "error" for result in results)
