@@ -18,7 +18,8 @@ import pytest
 import yaml
 
 from gpuplan.config.connections import KubernetesSettings
-from gpuplan.integrations.kubernetes.api import KubernetesApi
+from gpuplan.integrations.kubernetes import rights
+from gpuplan.integrations.kubernetes.api import KubernetesApi, RejectedError
 from gpuplan.model.errors import OutageError
 
 ROOT = Path(__file__).parents[2]
@@ -26,6 +27,8 @@ BIN = ROOT / ".venv/kubernetes/bin"
 DEPLOY = ROOT / "deploy/kubernetes"
 CHART = ROOT / "deploy/helm/gpuplan"
 NODES = ("n1", "n2", "n3")
+NODE_GROUP = {"name": "gpu", "names": list(NODES), "gpus": 8}
+CLUSTER_ROLES = "/apis/rbac.authorization.k8s.io/v1/clusterroles"
 JOBS = "/apis/batch/v1/namespaces/default/jobs"
 PODS = "/api/v1/namespaces/default/pods"
 DEPLOYMENTS = "/apis/apps/v1/namespaces/default/deployments"
@@ -127,21 +130,43 @@ class Cluster(ControlPlane):
     def open(self):
         self.start()
         self._granted = None
-        self.kubectl("create", "namespace", "gpuplan")
-        self.grant({"queues": [{"name": "batch", "apply": True}]})
-        token = self.kubectl("create", "token", "gpuplan", "--namespace=gpuplan").stdout.strip()
-        self.kubeconfig = self.write_kubeconfig("gpuplan", token)
+        self.kubectl("create", "namespace", "gpuplan", "--save-config")
+        # Until a test configures it, it may start Jobs and look at every kind of service.
+        services = [{"name": kind, "kind": kind} for kind in rights.of_services()]
+        self.grant({"queues": [{"name": "batch", "apply": True}], "services": services})
+        self.kubeconfig = self.login("gpuplan")
+
+    def login(self, namespace):
+        """A kubeconfig for the service account gpuplan of that namespace."""
+        token = self.kubectl("create", "token", "gpuplan", f"--namespace={namespace}").stdout.strip()
+        return self.write_kubeconfig(namespace, token)
+
+    def helm(self, *arguments, check=True):
+        command = [BIN / "helm", "--kubeconfig", self._admin, *arguments]
+        homes = {"HOME": self.folder, "KUBECACHEDIR": self.folder}
+        done = subprocess.run(command, capture_output=True, text=True, timeout=120, env=homes)
+        assert not (check and done.returncode), done.stdout + done.stderr
+        return done
+
+    def write_values(self, values):
+        """The chart's values as a file. The nodes are the rig's, unless they say otherwise."""
+        config = {"nodes": [NODE_GROUP], **values.get("config", {})}
+        (path := self.folder / "values.yaml").write_text(yaml.safe_dump(values | {"config": config}))
+        return path
 
     def render(self, values, *more):
-        (path := self.folder / "values.yaml").write_text(yaml.safe_dump(values))
-        command = [BIN / "helm", "template", "gpuplan", CHART, "--namespace=gpuplan", "--values", path, *more]
-        return subprocess.run(command, check=True, capture_output=True, text=True).stdout
+        path = self.write_values(values)
+        return self.helm("template", "gpuplan", CHART, "--namespace=gpuplan", "--values", path, *more).stdout
 
     def grant(self, config):
         """Give gpuplan the rights that the chart gives it for this configuration, and no others."""
-        if (roles := self.render({"config": config}, "--show-only=templates/rbac.yaml")) != self._granted:
+        deciding = {key: config[key] for key in ("kubernetes", "queues", "services") if key in config}
+        if (roles := self.render({"config": deciding}, "--show-only=templates/rbac.yaml")) != self._granted:
             (path := self.folder / "rbac.yaml").write_text(roles)
             self.kubectl("apply", "-f", path)
+            if "gpuplan-apply" not in roles:  # As `helm upgrade` would.
+                with suppress(RejectedError):
+                    self.call("DELETE", f"{CLUSTER_ROLES}/gpuplan-apply")
             self._granted = roles
 
     def reset(self, nodes=NODES):
@@ -164,7 +189,7 @@ class Cluster(ControlPlane):
 
     def configure(self, folder, **settings):
         document = {
-            "nodes": [{"name": "gpu", "names": list(NODES), "gpus": 8}],
+            "nodes": [NODE_GROUP],
             "queues": [{"name": "batch", "apply": True}],
             **settings,
             "kubernetes": {"kubeconfig": str(self.kubeconfig), **settings.get("kubernetes", {})},

@@ -1,29 +1,57 @@
+{{- /* rights.yaml says what each kind needs, to observe and to apply. */}}
 {{- $table := .Files.Get "rights.yaml" | fromYaml }}
-{{- $rules := dict "observe" $table.always.observe "apply" list }}
-{{- range .Values.config.kubernetes.kinds }}
-{{- $needs := get $table.workloads . }}
-{{- $_ := set $rules "observe" (concat $rules.observe $needs.observe) }}
-{{- $_ := set $rules "apply" (concat $rules.apply $needs.apply) }}
+{{- $config := include "gpuplan.config" . | fromYaml }}
+{{- $applied := include "gpuplan.applied" . | fromYaml }}
+{{- $name := include "gpuplan.fullname" . }}
+{{- $observe := $table.always.observe }}
+{{- $apply := list }}
+{{- if or $applied.queues $applied.services }}
+{{- $apply = $table.always.apply }}
 {{- end }}
-{{- range .Values.config.services }}
+{{- range $config.kubernetes.kinds }}
+{{- $needs := get $table.workloads . }}
+{{- if not $needs }}
+{{- fail (printf "config.kubernetes.kinds: '%s' is not known; choose from %s." . (keys $table.workloads | sortAlpha | join ", ")) }}
+{{- end }}
+{{- $observe = concat $observe $needs.observe }}
+{{- if $applied.queues }}
+{{- $apply = concat $apply $needs.apply }}
+{{- end }}
+{{- end }}
+{{- range $index, $service := $config.services }}
 {{- $needs := get $table.services (.kind | default "Deployment") }}
-{{- $_ := set $rules "observe" (concat $rules.observe $needs.observe) }}
-{{- $_ := set $rules "apply" (concat $rules.apply $needs.apply) }}
+{{- if not $needs }}
+{{- fail (printf "config.services[%d].kind: '%s' is not known; choose from %s." $index .kind (keys $table.services | sortAlpha | join ", ")) }}
+{{- end }}
+{{- $observe = concat $observe $needs.observe }}
+{{- if has $service $applied.services }}
+{{- $apply = concat $apply $needs.apply }}
+{{- end }}
 {{- end }}
 apiVersion: v1
 kind: ServiceAccount
-metadata: {name: {{ .Release.Name }}, namespace: {{ .Release.Namespace }}}
-{{- range $purpose, $granted := $rules }}
+metadata:
+  {{- include "gpuplan.metadata" . | nindent 2 }}
+  {{- with .Values.serviceAccount.annotations }}
+  annotations: {{- toYaml . | nindent 4 }}
+  {{- end }}
+{{- range $purpose, $rules := dict "observe" $observe "apply" $apply }}
+{{- if $rules }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
-metadata: {name: {{ $.Release.Name }}-{{ $purpose }}}
-rules: {{ $granted | uniq | toYaml | nindent 2 }}
+metadata:
+  name: {{ $name }}-{{ $purpose }}
+  labels: {{- include "gpuplan.labels" $ | nindent 4 }}
+rules: {{- $rules | uniq | toYaml | nindent 2 }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
-metadata: {name: {{ $.Release.Name }}-{{ $purpose }}}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $.Release.Name }}-{{ $purpose }}}
+metadata:
+  name: {{ $name }}-{{ $purpose }}
+  labels: {{- include "gpuplan.labels" $ | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }}-{{ $purpose }}}
 subjects:
-  - {kind: ServiceAccount, name: {{ $.Release.Name }}, namespace: {{ $.Release.Namespace }}}
+  - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ $.Release.Namespace | quote }}}
+{{- end }}
 {{- end }}
