@@ -21,6 +21,8 @@ CONCURRENCY = 32
 REQUESTS_PER_SECOND = 4
 TOKENS_PER_REQUEST = 500
 FIRST_TOKEN_BUCKETS = (0.5, 2.5, 10, 40, math.inf)
+LOGIN = "planner", "sésame: ouvre toi"
+LOGIN_BCRYPT = "$2b$04$kZFR0YE5gfn83ZxE42BhMOcnifMQ/Q7gdVbVHHWblwGFMD9YyH3iK"
 
 
 def series(name, labels, points):
@@ -68,9 +70,21 @@ def vllm(model, wanted, since, until, replicas=None, every=60, first_token=None,
     return lines
 
 
+def paired(lines, label="prometheus_replica"):
+    """The series as a pair of servers has them: each twice, with one more label."""
+    return [
+        line.replace("{", f'{{{label}="{server}",', 1).replace(",}", "}") for server in "ab" for line in lines
+    ]
+
+
 class PrometheusRig:
-    def __init__(self, folder):
+    """With `wants_login`, it answers only to the basic login `LOGIN`."""
+
+    def __init__(self, folder, wants_login=False):
         self._folder, self._process = folder, None
+        self._login = LOGIN if wants_login else None
+        users = {LOGIN[0]: LOGIN_BCRYPT} if wants_login else {}
+        (folder / "web.yml").write_text(json.dumps({"basic_auth_users": users}))
         with socket.socket() as probe:
             probe.bind(("127.0.0.1", 0))
             self._address = f"127.0.0.1:{probe.getsockname()[1]}"
@@ -95,6 +109,7 @@ class PrometheusRig:
             f"--storage.tsdb.path={self._folder / 'data'}",
             "--storage.tsdb.retention.time=10y",
             f"--web.listen-address={self._address}",
+            f"--web.config.file={self._folder / 'web.yml'}",
         ]
         with (self._folder / "log").open("w") as log:
             self._process = subprocess.Popen(command, stdout=log, stderr=log)
@@ -102,7 +117,7 @@ class PrometheusRig:
         with httpx.Client(trust_env=False) as http:
             while self._process.poll() is None and time.monotonic() < deadline:
                 try:
-                    if http.get(f"{self.url}/-/ready").is_success:
+                    if http.get(f"{self.url}/-/ready", auth=self._login).is_success:
                         return
                 except httpx.TransportError:
                     pass

@@ -1,18 +1,25 @@
 """The settings for outside systems: cluster managers, Prometheus, the database and the servers."""
 
+import re
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 from urllib.parse import SplitResult, parse_qs, urlsplit
 
 from pydantic import Field, PositiveFloat, model_validator
 
-from gpuplan.config.documents import Schema
+from gpuplan.config.documents import Schema, require_unique
 
 Port = Annotated[int, Field(ge=1, le=65535)]
 
 PROMETHEUS_EXAMPLE = "http://prometheus.example.org:9090"
-Labels = dict[Annotated[str, Field(pattern=r"^[a-zA-Z_][a-zA-Z0-9_]*$")], str]
+_IDENTIFIER = r"^[a-zA-Z_][a-zA-Z0-9_]*$"
+LabelName = Annotated[str, Field(pattern=_IDENTIFIER)]
+Labels = dict[LabelName, str]
+# Those of the Prometheus Operator and of Mimir. A plain `replica` may also be a replica of a service.
+REPLICA_LABELS = ("prometheus_replica", "__replica__")
+_HEADER_NAME = r"[A-Za-z0-9_-]+"
+_SECRET_HEADER = r"(?i)authorization|cookie|token|secret|password|api-?key"
 
 DATABASE_EXAMPLE = "postgresql://gpuplan@db.example.org:5432/gpuplan"
 
@@ -83,11 +90,17 @@ class KubernetesSettings(Schema):
 class PrometheusSettings(Schema):
     """How Prometheus is reached.
 
-    Rates are taken over `window_seconds`, and a sample older than that is stale.
+    Rates are taken over `window_seconds`, and a sample older than that is stale. Series that differ only in
+    `replica_labels` are copies of one. Each key that ends in `_env` names an environment variable.
     """
 
     url: str
     token_env: Annotated[str, Field(min_length=1)] | None = None
+    username: str | None = None
+    password_env: str | None = None
+    headers: dict[str, str] = Field(default_factory=dict)
+    headers_env: dict[str, str] = Field(default_factory=dict)
+    replica_labels: tuple[LabelName, ...] = REPLICA_LABELS
     window_seconds: int = Field(default=180, ge=2, le=3600)
     dcgm_labels: Labels = Field(default_factory=dict)
 
@@ -96,13 +109,68 @@ class PrometheusSettings(Schema):
     def _a_web_address_without_a_login(self) -> Self:
         parts = split_url(self.url, ("http", "https"), PROMETHEUS_EXAMPLE)
         if "@" in parts.netloc:
-            raise ValueError("url holds a login; take it out, and name a token's variable in token_env")
+            raise ValueError(
+                "url holds a login; take it out, and set token_env, or username and password_env"
+            )
         if not parts.hostname or parts.query or parts.fragment:
             raise ValueError(f"url is not understood; write it like {PROMETHEUS_EXAMPLE}")
         return self
 
+    # These errors quote no value either, since a secret may have been typed in its variable's place.
+    @model_validator(mode="before")
+    @classmethod
+    def _headers_by_name(cls, given: Any) -> Any:
+        for key, value in given.items() if isinstance(given, dict) else ():
+            if str(key).lower() in ("headers", "headers_env") and isinstance(value, str):
+                raise ValueError(f"{key} must hold names and values; write it like {{X-Scope-OrgID: ml}}")
+        return given
+
+    @model_validator(mode="after")
+    def _sound_headers(self) -> Self:
+        names = [name.lower() for name in (*self.headers, *self.headers_env)]
+        if not all(re.fullmatch(_HEADER_NAME, name) for name in names):
+            raise ValueError("a header's name has only letters, digits and hyphens, like X-Scope-OrgID")
+        require_unique("headers and headers_env", names, "keep one")
+        for name, value in self.headers.items():
+            if re.search(_SECRET_HEADER, name):
+                raise ValueError(f"headers.{name} holds a secret; name its variable in headers_env instead")
+            if not is_header_value(value):
+                raise ValueError(f"headers.{name} must be one line of ASCII, and not empty")
+        return self
+
+    @model_validator(mode="after")
+    def _one_login_from_the_environment(self) -> Self:
+        for key, variable in self.secret_variables.items():
+            if key != "token_env" and not re.fullmatch(_IDENTIFIER, variable):
+                raise ValueError(f"{key} must name an environment variable, like PROMETHEUS_PASSWORD")
+        if bool(self.username) != bool(self.password_env):
+            raise ValueError("a basic login needs both username and password_env")
+        if ":" in (self.username or ""):
+            raise ValueError("username has a colon; name the password's variable in password_env")
+        if (
+            sum(
+                map(
+                    bool, (self.token_env, self.username, "authorization" in map(str.lower, self.headers_env))
+                )
+            )
+            > 1
+        ):
+            raise ValueError("has two logins; keep one of token_env, username and an Authorization header")
+        return self
+
+    @property
+    def secret_variables(self) -> dict[str, str]:
+        """The environment variables that hold its secrets, by the key that names each."""
+        logins = {"token_env": self.token_env, "password_env": self.password_env}
+        headers = {f"headers_env.{name}": variable for name, variable in self.headers_env.items()}
+        return {key: variable for key, variable in logins.items() if variable} | headers
+
     def __hash__(self) -> int:
         return hash(self.url)
+
+
+def is_header_value(text: str) -> bool:
+    return bool(text.strip()) and text.isascii() and text.isprintable()
 
 
 class DatabaseSettings(Schema):

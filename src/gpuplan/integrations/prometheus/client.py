@@ -3,13 +3,18 @@
 import json
 import math
 import os
-from collections.abc import Iterable, Iterator, Mapping
+import re
+from base64 import b64encode
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
+from http import HTTPStatus
 from typing import Any
 
 import httpx
 
-from gpuplan.config.connections import PrometheusSettings
+from gpuplan.config.connections import PrometheusSettings, is_header_value
 from gpuplan.model.errors import InputError, OutageError
 from gpuplan.model.units import Instant
 
@@ -17,6 +22,14 @@ INSTANT_SECONDS = 2.0
 RANGE_SECONDS = 15.0
 # Prometheus refuses more than 11,000 steps, and a query that loads too many samples.
 MOST_STEPS = 2880
+# These warnings remark on the query, or say that nothing is stored. Any other means that data is missing.
+_HARMLESS = re.compile(r"PromQL (info|warning)|\d+ more .*annotations omitted|No StoreAPIs matched")
+# Thanos refuses a query with these words when a store is down, and with the status of a wrong query.
+_STORE_FAILED = "rpc error"
+
+
+class IncompleteReplyError(InputError):
+    """A store did not answer, so the values may be too low."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,7 +45,8 @@ class PrometheusClient:
 
     def __init__(self, settings: PrometheusSettings) -> None:
         self._settings = settings
-        self._http = httpx.Client(limits=httpx.Limits(max_keepalive_connections=0))  # Nothing to close.
+        # It keeps no connection, so there is nothing to close. A redirect would take the login elsewhere.
+        self._http = httpx.Client(limits=httpx.Limits(max_keepalive_connections=0), follow_redirects=False)
         self.name = f"Prometheus at {settings.url}"
 
     def at(self, query: str, time: Instant) -> list[MetricSeries]:
@@ -46,46 +60,108 @@ class PrometheusClient:
             yield from self._ask("query_range", RANGE_SECONDS, query=query, start=start, end=end, step=step)
 
     def _ask(self, route: str, seconds: float, **form: str | float) -> list[MetricSeries]:
-        url = f"{self._settings.url.rstrip('/')}/api/v1/{route}"
+        url, secrets = f"{self._settings.url.rstrip('/')}/api/v1/{route}", self._secrets()
+        form["partial_response"] = "false"  # Thanos would leave out a store that is down. Others ignore it.
         try:
-            reply = self._http.post(url, data=form, headers=self._headers(), timeout=seconds)
+            reply = self._http.post(url, data=form, headers=self._headers(secrets), timeout=seconds)
         except (httpx.HTTPError, httpx.InvalidURL, UnicodeError) as error:
             raise OutageError(f"{self.name} did not answer ({str(error) or type(error).__name__}).") from None
         try:
-            return read_reply(reply.content, self.name)
+            return read_reply(reply.content, self.name, self._quotable(secrets))
+        except IncompleteReplyError as error:
+            raise OutageError(str(error)) from None
         except InputError:
-            if reply.status_code in (400, 422):
+            if reply.status_code in (HTTPStatus.BAD_REQUEST, HTTPStatus.UNPROCESSABLE_ENTITY):
                 raise
-            fault = "wants a valid token" if reply.status_code in (401, 403) else "gave no result"
-            raise OutageError(f"{self.name} {fault} (HTTP {reply.status_code}).") from None
+            raise OutageError(f"{self.name} {self._fault(reply)} (HTTP {reply.status_code}).") from None
 
-    def _headers(self) -> dict[str, str]:
-        if not (variable := self._settings.token_env):
-            return {}
-        token = os.environ.get(variable, "").strip()
-        if not (token and token.isascii() and token.isprintable()):
-            raise OutageError(f"prometheus.token_env: the environment variable {variable} holds no token.")
-        return {"Authorization": f"Bearer {token}"}
+    def _fault(self, reply: httpx.Response) -> str:
+        if reply.is_redirect:
+            return "redirects to another address, which is not followed"
+        if b"no org id" in reply.content:
+            return "wants the tenant's name, as X-Scope-OrgID in prometheus.headers"
+        if reply.status_code in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
+            return "wants a valid token" if self._settings.token_env else "wants a valid login"
+        return "gave no result"
+
+    def _secrets(self) -> dict[str, str]:
+        """From the environment, by the key that names each one's variable."""
+        found = {}
+        for key, variable in self._settings.secret_variables.items():
+            text, is_password = os.environ.get(variable, ""), key == "password_env"
+            found[key] = text.rstrip("\r\n") if is_password else text.strip()
+            if not (found[key] if is_password else is_header_value(found[key])):
+                # The variable's name is left out, in case the secret itself was typed there.
+                what = {"token_env": "token", "password_env": "password"}.get(key, "value for a header")
+                raise OutageError(
+                    f"prometheus.{key}: the environment variable that it names holds no {what}."
+                )
+        return found
+
+    def _headers(self, secrets: Mapping[str, str]) -> dict[str, str]:
+        own = self._settings
+        headers = {name: value.strip() for name, value in own.headers.items()}
+        headers |= {name: secrets[f"headers_env.{name}"] for name in own.headers_env}
+        if own.token_env:
+            headers["Authorization"] = f"Bearer {secrets['token_env']}"
+        if own.username:
+            login = os.fsencode(f"{own.username}:{secrets['password_env']}")
+            headers["Authorization"] = f"Basic {b64encode(login).decode()}"
+        return headers
+
+    def _quotable(self, secrets: Mapping[str, str]) -> Callable[[str], str]:
+        """A server's words may repeat what it was sent."""
+        sent = [*secrets.values(), self._headers(secrets).get("Authorization", "").partition(" ")[2]]
+        pattern = "|".join(map(re.escape, sorted(filter(None, sent), key=len, reverse=True)))
+        return partial(re.sub, pattern, "***") if pattern else str
 
 
-def read_reply(content: bytes | str, source: str) -> list[MetricSeries]:
+def read_reply(content: bytes | str, source: str, quotable: Callable[[str], str] = str) -> list[MetricSeries]:
     try:
         reply = json.loads(content)
     except (ValueError, RecursionError):
         reply = None
-    return series_in(reply, source)
+    return series_in(reply, source, quotable)
 
 
-def series_in(reply: Any, source: str) -> list[MetricSeries]:
-    """The series of an instant or a range query that have any value."""
+def series_in(reply: Any, source: str, quotable: Callable[[str], str] = str) -> list[MetricSeries]:
+    """The series of an instant or a range query that have any value. A reply must be complete.
+
+    `quotable` makes the server's own words fit for a message.
+    """
     try:
-        if reply["status"] == "error":
-            refusal = str(reply["error"])[:300]
-        else:
+        is_refused = reply["status"] == "error"
+        warnings = (text for text in reply.get("warnings") or () if not _HARMLESS.match(text))
+        complaint = str(reply["error"]) if is_refused else next(warnings, None)
+        if complaint is None:
             return [series for series in map(_series, reply["data"]["result"]) if series.values]
     except (ValueError, KeyError, TypeError, AttributeError, OverflowError):
         raise InputError(f"{source}: is not a reply of Prometheus's query API with series in it.") from None
-    raise InputError(f"{source}: the query was refused ({refusal}).")
+    said = quotable(complaint)[:300]
+    if is_refused and _STORE_FAILED not in complaint:
+        raise InputError(f"{source}: the query was refused ({said}).")
+    raise IncompleteReplyError(
+        f"{source}: part of the data is missing from the reply ({said}). Query again when every store is up."
+    )
+
+
+def without_copies(series: Iterable[MetricSeries], replica_labels: Collection[str]) -> list[MetricSeries]:
+    """One of each series that several servers have. The fullest copy counts, and the others fill its gaps."""
+    copies = defaultdict[frozenset[tuple[str, str]], list[MetricSeries]](list)
+    kept = []
+    for one in series:
+        if any(name in one.labels for name in replica_labels):
+            copies[frozenset(pair for pair in one.labels.items() if pair[0] not in replica_labels)].append(
+                one
+            )
+        else:
+            kept.append(one)
+    for labels, same in copies.items():
+        points = (
+            point for one in sorted(same, key=lambda one: len(one.values)) for point in one.values.items()
+        )
+        kept.append(MetricSeries(dict(labels), dict(sorted(dict(points).items()))))
+    return kept
 
 
 def total(series: Iterable[MetricSeries]) -> dict[Instant, float]:

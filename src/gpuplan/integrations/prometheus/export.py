@@ -9,6 +9,7 @@ from typing import Any
 
 import pandas as pd
 
+from gpuplan.config.connections import REPLICA_LABELS
 from gpuplan.config.settings import Settings
 from gpuplan.ingest.demand import RATES, REQUESTS, TOKENS, demand_table, ordered
 from gpuplan.ingest.export import BadRow, Export, ReadOptions
@@ -16,7 +17,13 @@ from gpuplan.ingest.jobs import YEAR_2200, to_times
 from gpuplan.ingest.readers import demand_columns
 from gpuplan.ingest.readers.demand_columns import DemandUnit
 from gpuplan.integrations.prometheus import pod_metrics as metrics
-from gpuplan.integrations.prometheus.client import MetricSeries, PrometheusClient, series_in, total
+from gpuplan.integrations.prometheus.client import (
+    MetricSeries,
+    PrometheusClient,
+    series_in,
+    total,
+    without_copies,
+)
 from gpuplan.integrations.prometheus.dcgm import series_export
 from gpuplan.integrations.prometheus.source import Prometheus
 from gpuplan.model.errors import InputError
@@ -42,15 +49,20 @@ def is_reply(document: Any) -> bool:
 
 def reply_export(path: Path, document: Any, settings: Settings, options: ReadOptions) -> Export:
     """Read a saved reply as a service's demand, or as DCGM's samples."""
-    series = _with_values(path, document)
+    given = _with_values(path, document)
+    series = without_copies(
+        given, settings.prometheus.replica_labels if settings.prometheus else REPLICA_LABELS
+    )
     if any(_name(one).startswith("DCGM_") if _name(one) else OF_A_GPU & set(one.labels) for one in series):
         export = series_export(path, series, options, "a Prometheus reply")
     else:
         export = _demand_export(path, series, settings, options)
     points = sum(len(one["values"]) if "values" in one else 1 for one in document["data"]["result"])
-    if gaps := points - sum(len(one.values) for one in series):
-        return replace(export, left_out={**export.left_out, "values that are NaN or infinite": gaps})
-    return export
+    left_out = {
+        "values that are NaN or infinite": points - sum(len(one.values) for one in given),
+        "copies of a series from another Prometheus server": len(given) - len(series),
+    }
+    return replace(export, left_out={**export.left_out, **{why: n for why, n in left_out.items() if n}})
 
 
 def past_exports(settings: Settings, since: Instant, until: Instant) -> Iterator[Export]:

@@ -8,10 +8,12 @@ from statistics import fmean
 
 import pandas as pd
 
+from gpuplan.config.connections import PrometheusSettings
 from gpuplan.config.services import ServiceSettings
 from gpuplan.config.settings import Settings
 from gpuplan.integrations.interface import CheckResult
 from gpuplan.integrations.prometheus.client import PrometheusClient, total
+from gpuplan.integrations.prometheus.copies import check_copies, check_own_query
 from gpuplan.integrations.prometheus.dcgm import DCGM_METRICS, node_of, utilization_table
 from gpuplan.model.errors import GpuplanError, InputError, OutageError
 from gpuplan.model.jobs import GpusByNode
@@ -26,11 +28,12 @@ ASSUMED_CONCURRENCY = 32
 class VllmQueries:
     """The PromQL queries about one service.
 
-    Each gives one series, or none where the metrics are missing or older than the window.
+    Each signal gives one series, or none where the metrics are missing or older than the window.
     """
 
-    def __init__(self, service: ServiceSettings, window_seconds: int) -> None:
-        self.service, self._window = service, f"[{window_seconds}s]"
+    def __init__(self, service: ServiceSettings, prometheus: PrometheusSettings) -> None:
+        self.service, self._window = service, f"[{prometheus.window_seconds}s]"
+        self._replica_labels = ", ".join(prometheus.replica_labels)
         model = service.metrics.model or service.name
         self.selector = selector({"model_name": model, **service.metrics.labels})
 
@@ -38,8 +41,19 @@ class VllmQueries:
         """In GPUs."""
         service = self.service
         if service.metrics.query:
-            return f"sum({service.metrics.query}\n)"  # Its last line may be a comment.
+            return f"sum({self.terms()})"
         return f"({self._replicas_wanted()}) * {service.replica_gpus}"
+
+    def own(self) -> str:
+        """The user's query, whose last line may be a comment."""
+        return f"{self.service.metrics.query}\n"
+
+    def terms(self) -> str:
+        """The series that its demand is a sum over."""
+        if not self.service.metrics.query:
+            return self._fresh("num_requests_running")
+        # `without` drops a metric's name, and two metrics must not then pass for copies.
+        return self._once(f'label_replace({self.own()}, "gpuplan_metric", "$1", "__name__", "(.*)")')
 
     def serving(self) -> str:
         """The GPUs of the replicas that report, which they do once their model is loaded."""
@@ -69,11 +83,15 @@ class VllmQueries:
     def _fresh(self, gauge: str) -> str:
         """The plain selector drops a replica that is gone at once, and the range drops a stale one."""
         series = f"vllm:{gauge}{self.selector}"
-        return f"{series} and count_over_time({series}{self._window})"
+        return self._once(f"{series} and count_over_time({series}{self._window})")
 
     def _rate(self, counter: str) -> str:
         """Of each series before any sum, so that one replica's restart is seen as a reset."""
-        return f"rate(vllm:{counter}{self.selector}{self._window})"
+        return self._once(f"rate(vllm:{counter}{self.selector}{self._window})")
+
+    def _once(self, query: str) -> str:
+        """Its series, without the copies that a pair of Prometheus servers makes."""
+        return f"max without ({self._replica_labels}) ({query})"
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,14 +118,14 @@ class Prometheus:
             raise InputError("prometheus: is missing; add it, with a url")
         self._settings, self._own = settings, settings.prometheus
         self._client = PrometheusClient(self._own)
-        self._queries = {s.name: VllmQueries(s, self._own.window_seconds) for s in settings.services}
+        self._queries = {s.name: VllmQueries(s, self._own) for s in settings.services}
         self._read: tuple[Instant | None, dict[str, ServiceUsage]] = (None, {})
         self._held: dict[str, dict[Instant, int]] = {name: {} for name in self._queries}
 
     def demand(self, service: ServiceSettings, since: Instant, until: Instant) -> Sequence[DemandSample]:
         """A sample on each whole minute for which the demand is known."""
         try:
-            gpus = self._by_minute(VllmQueries(service, self._own.window_seconds).demand(), since, until)
+            gpus = self._by_minute(VllmQueries(service, self._own).demand(), since, until)
         except InputError as error:
             raise OutageError(f"{service.name}: {error}") from None
         return [DemandSample(at, service.name, wanted) for at, wanted in gpus.items()]
@@ -155,7 +173,7 @@ class Prometheus:
                 found += self._check_service(queries, now)
             found.append(self._check_dcgm(now))
         except GpuplanError as error:
-            fix = "Check that it runs, prometheus.url, and the variable that prometheus.token_env names."
+            fix = "Check that it runs, prometheus.url, and the login and headers beside it."
             found.append(CheckResult("error", str(error), fix))
         return found
 
@@ -206,6 +224,9 @@ class Prometheus:
             what = f"{name}: one replica is assumed to serve {ASSUMED_CONCURRENCY} requests at once."
             fix = "Measure it with a load test, and set metrics.replica_concurrency."
             yield CheckResult("warning", what, fix)
+        for label in self._own.replica_labels if service.metrics.query else ():
+            yield from check_own_query(self._client, name, queries.own(), label, now)
+        yield from check_copies(name, self._client.at(queries.terms(), now))
         if signals.waiting is None:
             what = f"{name} has no vLLM queue metric, so only its demand shows when it is saturated."
             yield CheckResult("warning", what, "If vLLM serves it, set metrics.model.")
