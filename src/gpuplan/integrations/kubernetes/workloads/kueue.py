@@ -169,7 +169,11 @@ class KueueWorkload(Workload):
         """It has quota, or has given it up so lately that it can expect it back."""
         if is_terminating(self.obj) or not self.obj["spec"].get("active", True):
             return False
-        if self._has_quota or open_attempt(self.obj) or not self._state:
+        if (
+            self._has_quota
+            or open_attempt(self.obj)
+            or self.queue not in self.inventory.settings.applied_queues
+        ):
             return True
         lost = condition(self.obj, "QuotaReserved", "False")
         if not (lost and LAST_FLAVORS in annotations(self.obj)):

@@ -48,8 +48,8 @@ class RayJob(Suspendable):
 
     @property
     def is_settled(self) -> bool:
-        """While its cluster exists, the operator ignores edits. A new one passes through Initializing."""
-        return self._state in ("", "Suspended")
+        """While its cluster exists, the operator ignores edits to the templates."""
+        return not any(resource is RAY_CLUSTERS for resource, _ in self.owned)
 
     @property
     def _state(self) -> str:

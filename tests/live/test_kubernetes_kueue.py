@@ -1,0 +1,158 @@
+"""gpuplan as an AdmissionCheck, on Kueue's real definitions. Kueue itself is a stand-in."""
+
+# ruff: noqa: F811
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from gpuplan.controller.handover import hand_back
+from gpuplan.integrations.kubernetes.objects import condition, labels
+from gpuplan.integrations.kubernetes.workloads import kueue as kueue_module
+from tests.live.kinds import events_of, gpus_of, kueue_job, operate, plan, refused  # noqa: F401
+from tests.live.kubernetes_rig import control_plane, until  # noqa: F401
+from tests.live.operators import FLAVORS, WORKLOADS, Kueue
+
+GPUPLAN = Path(sys.executable).with_name("gpuplan")
+
+
+@pytest.fixture
+def kueue(operate):
+    return operate(Kueue)[0]
+
+
+@pytest.fixture
+def cluster(control_plane, kueue):
+    return control_plane
+
+
+def workload(cluster, name):
+    found = cluster.call("GET", WORKLOADS.path("default"))["items"]
+    return next((each for each in found if each["metadata"]["name"] == f"job-{name}"), {})
+
+
+def has_quota(cluster, name):
+    return bool(condition(workload(cluster, name), "QuotaReserved"))
+
+
+def fill(cluster, *nodes):
+    """Work that bypasses every queue takes these nodes."""
+    for node in nodes:
+        cluster.submit(
+            f"on-{node}",
+            8,
+            queue=None,
+            job={"suspend": False},
+            nodeSelector={"kubernetes.io/hostname": f"host-{node}"},
+        )
+        until(lambda node=node: cluster.gpus_of(f"on-{node}"))
+
+
+def test_a_job_that_is_held_back_gives_its_quota_to_one_that_can_start_and_gets_it_back_at_once(
+    cluster, kueue, plan
+):
+    kueue.quota, planner = 16, plan("Kueue")
+    fill(cluster, "n1", "n2")
+    kueue_job(cluster, "large")
+    planner.run_until(lambda: has_quota(cluster, "large") and "Waiting" in events_of(cluster, "large"))
+    planner.run_for(1)
+    assert has_quota(cluster, "large"), "nobody else wants it"
+
+    kueue_job(cluster, "small", pods=1)
+    planner.run_until(lambda: gpus_of(cluster, "small"))
+    assert not has_quota(cluster, "large")
+    assert workload(cluster, "large")["status"]["admissionChecks"][0]["retryCount"] == 1
+
+    # Its delay is two minutes, which is longer than the test would wait.
+    for name in ("small", "on-n1"):
+        cluster.finish(name)
+    planner.run_until(lambda: gpus_of(cluster, "large") == {"n1": 8, "n3": 8})
+    cluster.finish("large")
+    planner.run_until(
+        lambda: not any("gpuplan" in str(labels(n)) for n in cluster.call("GET", "/api/v1/nodes")["items"])
+    )
+
+
+def test_a_job_beyond_its_quota_is_not_started_though_gpus_are_free(cluster, kueue, plan):
+    kueue.quota, planner = 8, plan("Kueue")
+    for name in "ab":
+        kueue_job(cluster, name, pods=1)
+    planner.run_until(lambda: gpus_of(cluster, "a"))
+    planner.run_for(1)
+    assert not planner.started_on("default/b")
+    cluster.finish("a")
+    planner.run_until(lambda: gpus_of(cluster, "b"))
+
+
+def test_a_start_for_which_the_quota_does_not_come_back_frees_its_gpus(cluster, kueue, plan, monkeypatch):
+    kueue.quota, planner = 16, plan("Kueue")
+    fill(cluster, "n1", "n2")
+    kueue_job(cluster, "large")
+    planner.run_until(lambda: has_quota(cluster, "large"))
+    kueue_job(cluster, "small", gpus=1, pods=1)
+    planner.run_until(lambda: gpus_of(cluster, "small"))
+    monkeypatch.setattr(kueue_module, "QUOTA_SECONDS", 1)
+    for name in ("on-n1", "on-n2"):
+        cluster.finish(name)
+    planner.run_until(lambda: "Withdrawn" in events_of(cluster, "large"))
+    assert "Kueue has not given it quota" in events_of(cluster, "large")["Withdrawn"]
+    assert planner.history() == [["default/on-n1", 8, "completed"], ["default/on-n2", 8, "completed"]]
+
+
+def test_the_flavor_decides_which_nodes_are_planned(cluster, plan):
+    taint = {"key": "reserved", "effect": "NoSchedule"}
+    cluster.call(
+        "PATCH", "/api/v1/nodes/n2", {"metadata": {"labels": {"tier": "b"}}, "spec": {"taints": [taint]}}
+    )
+    flavor = {"nodeLabels": {"tier": "b"}, "tolerations": [{"key": "reserved", "operator": "Exists"}]}
+    cluster.call("PATCH", FLAVORS.path("", "gpus"), {"spec": flavor})
+    kueue_job(cluster, "a", pods=1)
+    planner = plan("Kueue")
+    planner.run_until(lambda: gpus_of(cluster, "a"))
+    assert planner.started_on("default/a") == [{"n2": 8}]
+
+
+def test_a_job_that_kueue_evicts_is_recorded_as_preempted_and_planned_again(cluster, plan):
+    planner = plan("Kueue", "Job")
+    kueue_job(cluster, "a")
+    planner.run_until(lambda: len(gpus_of(cluster, "a")) == 2)
+    planner.run_for(0.5)
+    status = workload(cluster, "a")["status"]
+    evicted = [
+        c | {"status": "True", "reason": "Preempted"} if c["type"] == "Evicted" else c
+        for c in status["conditions"]
+    ]
+    check = {key: status["admissionChecks"][0][key] for key in ("name", "message", "lastTransitionTime")}
+    change = {"conditions": evicted, "admissionChecks": [check | {"state": "Pending"}]}
+    cluster.call("PATCH", WORKLOADS.path("default", "job-a", "status"), {"status": change})
+    planner.run_until(lambda: len(planner.started_on("default/a")) == 2 and len(gpus_of(cluster, "a")) == 2)
+    assert planner.history() == [["default/a", 16, "preempted"]]
+
+
+def test_a_job_without_gpus_passes_at_once(cluster, plan):
+    kueue_job(cluster, "a", gpus=0)
+    plan("Kueue").run_until(lambda: len(cluster.pods("a")) == 2)
+
+
+def test_release_and_the_watchdog_let_every_workload_through(cluster, kueue, plan):
+    kueue.quota, planner = 16, plan("Kueue", schedule={"poll_seconds": 0.2, "watchdog_minutes": 0.05})
+    fill(cluster, "n1", "n2", "n3")
+    for name in ("delayed", "holding"):
+        kueue_job(cluster, name)
+        planner.run_until(lambda name=name: has_quota(cluster, name))
+    planner.loop.close()
+    kueue.quota = 1000
+    assert len(hand_back(planner.loop.settings, "operator").done) == 2
+    until(lambda: cluster.pods("delayed") and cluster.pods("holding"))
+
+    kueue_job(cluster, "later")
+    with subprocess.Popen([GPUPLAN, "watchdog", "--config", planner.config]) as watchdog:
+        try:
+            until(lambda: cluster.pods("later"), 60)
+        finally:
+            watchdog.kill()
+    assert not any(
+        "nodeSelector" in pod["spec"] for name in ("delayed", "later") for pod in cluster.pods(name)
+    )
