@@ -1,7 +1,8 @@
 """From an event to its action, on a real Kubernetes control plane: `python -m benchmarks.reaction`.
 
 The cluster has 200 made-up GPUs and 1,000 queued synthetic jobs, and full solves run throughout. Each event
-is a job's end. Its action is the start of another, as the audit log records it once the API server accepts.
+is the end of a job's pod. Its action is the start of another job, as the audit log records it once that
+job's pods have been pinned to their nodes.
 """
 
 import random
@@ -20,7 +21,7 @@ from gpuplan.installation import Installation, open_installation
 from gpuplan.storage.audit import read_audit
 from tests.live.kubernetes_rig import BIN, Cluster, until
 
-NODES, QUEUED, EVENTS = [f"node-{number}" for number in range(25)], 1000, 20
+NODES, QUEUED, EVENTS = [f"node-{number}" for number in range(25)], 1000, 40
 SOLVE_FOR_EVER = """
 import os, sys
 from pathlib import Path
@@ -37,7 +38,7 @@ with open_installation(Settings.load(Path(sys.argv[1]))) as installation:
 
 def fill(rig: Cluster, rng: random.Random) -> None:
     rig.reset(NODES)
-    for number in range(QUEUED + 200):
+    for number in range(QUEUED + 250):
         says = {"kind": "training", "params_b": rng.choice([1, 7]), "tokens": 10 ** rng.uniform(7, 9)}
         rig.submit(f"job-{number}", rng.choice([1, 1, 2, 4, 8]), says=says)
 
@@ -84,7 +85,7 @@ def main() -> int:
     heading("Events", "Jobs still queued", "Median, s", "P95", "Longest")
     row(str(EVENTS), f"{queued:,}", *(f"{s:.1f}" for s in (statistics.median(seconds), p95, max(seconds))))
     is_loaded = was_solving and queued >= QUEUED
-    return verdict({f"P95 {p95:.1f} s < 10": p95 < 10, "the queue and the solves lasted": is_loaded})
+    return verdict({f"P95 {p95:.1f} s <= 3": p95 <= 3, "the queue and the solves lasted": is_loaded})
 
 
 if __name__ == "__main__":

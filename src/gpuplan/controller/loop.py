@@ -39,6 +39,8 @@ LONGEST_QUIET = MINUTE
 BUSY_POLLS, BUSY_SECONDS, MOST_IDLE_DELAY = 10, 30.0, 3.0
 # A cycle that only notes its last one's starts waits this long, or it could delay the answer to an ending.
 SETTLE_SECONDS = 10.0
+# On Kubernetes it waits only with this many jobs queued. With fewer, it is too quick to matter.
+LONG_QUEUE = 200
 
 log = logging.getLogger("gpuplan")
 
@@ -199,8 +201,9 @@ class EventLoop:
 
 
 def _once_started(before: Snapshot, started: Collection[str], now: Snapshot) -> Snapshot:
-    """The snapshot that is no news after these starts on Slurm. Tasks that were only counted move up."""
-    begun = {job.id: job for job in before.waiting if job.id in started and job.manager == "slurm"}
+    """The snapshot that is no news after these starts. Tasks that were only counted move up."""
+    is_long = len(before.waiting) >= LONG_QUEUE
+    begun = {j.id: j for j in before.waiting if j.id in started and (is_long or j.manager == "slurm")}
     known, waiting = {job.id for job in before.waiting}, [j for j in before.waiting if j.id not in begun]
     new = [job for job in now.waiting if job.id not in known]
     moved_up = new if len(new) == sum(before.unlisted.values()) - sum(now.unlisted.values()) else []

@@ -43,10 +43,6 @@ class EventWriter:
         # By workload's uid: when it was last looked at, when it was last told, and what.
         self._told: dict[str, tuple[float, float, list[Notice]]] = {}
 
-    @property
-    def is_behind(self) -> bool:
-        return bool(self._urgent or self._queued)
-
     def happened(self, workload: Workload, notice: Notice) -> None:
         """Tell of an action. Whatever is said of its wait afterwards is news."""
         self._urgent.append(_event(workload, notice, str(time.time())))
@@ -81,7 +77,8 @@ class EventWriter:
         self._told = told
 
     def flush(self, is_time_up: Callable[[], bool]) -> None:
-        while self.is_behind and not is_time_up():
+        """Those of actions are all written, since the process that acted may end soon."""
+        while self._urgent or (self._queued and not is_time_up()):
             event = self._urgent.pop(0) if self._urgent else self._queued.pop(next(iter(self._queued)))
             try:
                 self._write(event)

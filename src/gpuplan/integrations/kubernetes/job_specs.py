@@ -23,10 +23,8 @@ def spec_of(workload: Workload) -> tuple[JobSpec | None, str | None]:
     nodes = eligible_nodes(workload)
     job = replace(job, managed=workload.is_managed, **_kept_to(nodes, workload.inventory))
     if nodes and job.gpus > (job.gpus_per_node or 0) and (shape := shape_of(stages_of(workload), nodes)):
-        count, each = shape
-        job = replace(
-            job, gpus=count * each.gpus, gpus_per_node=each.gpus, cpus=each.cpus, memory_gb=each.memory_gb
-        )
+        each = shape.each
+        job = replace(job, gpus=shape.gpus, gpus_per_node=each.gpus, cpus=each.cpus, memory_gb=each.memory_gb)
     return as_described(workload, job)
 
 

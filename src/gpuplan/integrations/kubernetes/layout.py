@@ -18,6 +18,10 @@ class Shape(NamedTuple):
     nodes: int
     each: Amounts
 
+    @property
+    def gpus(self) -> int:
+        return self.nodes * self.each.gpus
+
 
 def stages_of(workload: Workload) -> list[Stage]:
     stages: dict[int, Stage] = {}
@@ -57,18 +61,17 @@ def gpus_used(stages: Sequence[Stage], room: Mapping[str, int]) -> dict[str, int
 def shape_of(stages: Sequence[Stage], nodes: Sequence[Node]) -> Shape | None:
     """The shape to ask of these nodes, or None if they hold none.
 
-    Like pods get a node each, or if there are too few, share them evenly. Pods of different sizes get the
-    shape that leaves the fewest GPUs over.
+    Like pods get a node each, or if there are too few, share them evenly. Any others get the shape that
+    leaves the fewest GPUs over.
     """
     largest_node = max(node.gpus for node in nodes)
     if max(map(gpus_in, stages)) > largest_node * len(nodes):
         return None
     sizes = {asked.gpus for stage in stages for asked in stage}
     shapes = (_shape_at(stages, share) for share in range(max(sizes), largest_node + 1))
-    held = (shape for shape in shapes if shape.nodes <= _most_nodes(nodes, shape.each.gpus))
-    if len(sizes) == 1:
-        return next((s for s in held if s.nodes * s.each.gpus == max(map(gpus_in, stages))), None)
-    return min(held, key=lambda shape: (shape.nodes * shape.each.gpus, shape.nodes), default=None)
+    held = [shape for shape in shapes if shape.nodes <= _most_nodes(nodes, shape.each.gpus)]
+    even = (shape for shape in held if len(sizes) == 1 and shape.gpus == max(map(gpus_in, stages)))
+    return next(even, None) or min(held, key=lambda shape: (shape.gpus, shape.nodes), default=None)
 
 
 def _shape_at(stages: Sequence[Stage], share: int) -> Shape:

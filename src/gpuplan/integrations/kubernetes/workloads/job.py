@@ -3,10 +3,19 @@
 from typing import ClassVar
 
 from gpuplan.integrations.kubernetes.api import KubernetesApi
-from gpuplan.integrations.kubernetes.objects import Object, status_of
+from gpuplan.integrations.kubernetes.objects import (
+    Object,
+    annotations,
+    is_terminating,
+    pod_end,
+    status_of,
+    uid_of,
+)
 from gpuplan.integrations.kubernetes.resources import JOBS, Right
-from gpuplan.integrations.kubernetes.workloads.interface import PodSet
+from gpuplan.integrations.kubernetes.workloads.interface import Ending, PodSet
 from gpuplan.integrations.kubernetes.workloads.suspendable import JOB_RIGHTS, Suspendable, without_start_time
+
+INDEX = "batch.kubernetes.io/job-completion-index"
 
 
 class Job(Suspendable):
@@ -23,6 +32,20 @@ class Job(Suspendable):
         spec, succeeded = self.obj["spec"], status_of(self.obj).get("succeeded", 0)
         count = pod_count(spec)
         return [PodSet("main", spec["template"]["spec"], count, count - pod_count(spec, succeeded))]
+
+    def ending(self) -> Ending | None:
+        """Its pods tell of its success a second or two before its controller does."""
+        if (ending := super().ending()) or self.is_suspended or self.pods:
+            return ending
+        done = [
+            pod
+            for pod in self.all_pods
+            if status_of(pod).get("phase") == "Succeeded" and not is_terminating(pod)
+        ]
+        indexes = {annotations(pod).get(INDEX, uid_of(pod)) for pod in done}
+        if not done or len(indexes) < (self.obj["spec"].get("completions") or 1):
+            return None
+        return Ending(max(map(pod_end, done)), "completed")
 
     @property
     def is_settled(self) -> bool:

@@ -1,0 +1,85 @@
+"""Synthetic pods that belong to no queued workload."""
+
+import pandas as pd
+import pytest
+
+from gpuplan.config.settings import Settings
+from gpuplan.integrations.kubernetes.attempts import ended_attempts, with_owners
+from gpuplan.integrations.kubernetes.objects import timestamp
+from gpuplan.integrations.kubernetes.workloads import Workloads
+
+SETTINGS = Settings(nodes=[{"name": "n", "gpus": 8}], kubernetes={})
+
+
+def pod(name, created, ended, phase="Succeeded", owner="Workflow", deleted=None, **status):
+    owners = [
+        {
+            "apiVersion": "batch/v1" if owner == "Job" else "x/v1",
+            "kind": owner,
+            "name": "w",
+            "uid": "w",
+            "controller": True,
+        }
+    ]
+    metadata = {
+        "namespace": "ml",
+        "name": name,
+        "uid": name,
+        "creationTimestamp": timestamp(created),
+        "ownerReferences": owners,
+    }
+    if deleted:
+        metadata |= {"deletionTimestamp": timestamp(deleted + 30), "deletionGracePeriodSeconds": 30}
+    spec = {"nodeName": "n-0", "containers": [{"resources": {"limits": {"nvidia.com/gpu": "2"}}}]}
+    containers = [{"state": {"terminated": {"finishedAt": timestamp(ended)}}}] if ended else []
+    return {
+        "metadata": metadata,
+        "spec": spec,
+        "status": {"phase": phase, "containerStatuses": containers, **status},
+    }
+
+
+def history(*pods):
+    workloads = Workloads(SETTINGS, lambda resource: pods if resource.plural == "pods" else [])
+    return [(a.started, a.ended, a.gpus, a.outcome) for a in ended_attempts(workloads, 0)]
+
+
+DISRUPTED = [{"type": "DisruptionTarget", "status": "True"}]
+
+
+@pytest.mark.parametrize(
+    ("pods", "expected"),
+    [
+        ([pod("a", 10, 50), pod("b", 10, 60)], [(10, 60, 4, "completed")]),
+        ([pod("a", 10, 50), pod("b", 10, 40, "Failed")], [(10, 50, 4, "failed")]),
+        ([pod("a", 10, 50), pod("b", 10, 20, "Failed"), pod("c", 25, 50)], [(10, 50, 4, "completed")]),
+        ([pod("a", 10, 20), pod("b", 30, 40, "Failed")], [(10, 20, 2, "completed"), (30, 40, 2, "failed")]),
+        ([pod("a", 10, 20, "Failed", reason="DeadlineExceeded")], [(10, 20, 2, "timeout")]),
+        ([pod("a", 10, 20, "Failed", conditions=DISRUPTED)], [(10, 20, 2, "preempted")]),
+        ([pod("a", 10, 20, deleted=25)], [(10, 20, 2, "completed")]),
+        ([pod("a", 10, 20, deleted=15)], []),
+        ([pod("a", 10, 20), pod("b", 10, None, "Running")], []),
+        ([pod("a", 10, 20, owner="Job")], []),
+    ],
+    ids=[
+        "together",
+        "one fails",
+        "a failure is replaced",
+        "one after another",
+        "out of time",
+        "its node is reclaimed",
+        "cleaned up",
+        "deleted while it ran",
+        "one still runs",
+        "left behind by a Job",
+    ],
+)
+def test_the_outcome_of_an_owners_pods(pods, expected):
+    assert history(*pods) == expected
+
+
+def test_samples_of_a_pod_go_to_the_workload_with_the_longest_name_that_begins_it():
+    pods = ["bert-worker-0", "bert-large-master-0", "bertha-worker-0"]
+    samples = pd.DataFrame({"job": "", "namespace": "ml", "pod": pods})
+    owners = with_owners(samples, ["ml/pytorchjob/bert", "ml/pytorchjob/bert-large"])["job"]
+    assert owners.tolist() == ["ml/pytorchjob/bert", "ml/pytorchjob/bert-large", ""]
