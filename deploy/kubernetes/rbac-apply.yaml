@@ -11,6 +11,7 @@ rules:
   # Tell each job's owner why it waits.
   - {apiGroups: [""], resources: [events], verbs: [create, patch]}
   # Scale services, or set their floors.
+  - {apiGroups: [apps], resources: [deployments], verbs: [get]}
   - {apiGroups: [apps], resources: [deployments/scale], verbs: [patch]}
   - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [patch]}
   - {apiGroups: [keda.sh], resources: [scaledobjects], verbs: [patch]}

@@ -21,11 +21,13 @@ from gpuplan.config.connections import KubernetesSettings
 from gpuplan.integrations.kubernetes import rights
 from gpuplan.integrations.kubernetes.api import KubernetesApi, RejectedError
 from gpuplan.model.errors import OutageError
+from tests.live.crds import DEFINITIONS
 
 ROOT = Path(__file__).parents[2]
 BIN = ROOT / ".venv/kubernetes/bin"
 DEPLOY = ROOT / "deploy/kubernetes"
 CHART = ROOT / "deploy/helm/gpuplan"
+RELEASED = ROOT / "tests/compatibility/release_0_1"
 NODES = ("n1", "n2", "n3")
 NODE_GROUP = {"name": "gpu", "names": list(NODES), "gpus": 8}
 CLUSTER_ROLES = "/apis/rbac.authorization.k8s.io/v1/clusterroles"
@@ -168,6 +170,22 @@ class Cluster(ControlPlane):
                 with suppress(RejectedError):
                     self.call("DELETE", f"{CLUSTER_ROLES}/gpuplan-apply")
             self._granted = roles
+
+    def grant_from(self, folder):
+        """Give it the rights of the plain manifests in that folder instead, until the next `grant`."""
+        self.kubectl("apply", "-f", folder / "rbac.yaml", "-f", folder / "rbac-apply.yaml")
+        self._granted = None
+
+    def define(self, group, kind, version="v1alpha1", schema=None):
+        """Install a stand-in for a definition. It takes anything, unless it has a `schema`."""
+        schema = schema or {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+        served = {"name": version, "served": True, "storage": True, "schema": {"openAPIV3Schema": schema}}
+        names = {"plural": f"{kind.lower()}s", "kind": kind}
+        spec = {"group": group, "scope": "Namespaced", "names": names, "versions": [served]}
+        self.call(
+            "POST", DEFINITIONS, {"metadata": {"name": (name := f"{names['plural']}.{group}")}, "spec": spec}
+        )
+        self.kubectl("wait", "--for=condition=Established", f"crd/{name}")
 
     def reset(self, nodes=NODES):
         for path in (

@@ -15,7 +15,7 @@ from gpuplan.model.errors import GpuplanError
 from gpuplan.model.units import MINUTE
 from gpuplan.storage.database import open_database
 from gpuplan.storage.history import History
-from gpuplan.storage.state_folder import last_beat, position, writable_folder
+from gpuplan.storage.state_folder import as_ever_applied, last_beat, position, writable_folder
 
 # The watchdog beats every ten seconds, unless it is waiting for a manager.
 WATCHDOG_SILENCE = 2 * MINUTE
@@ -90,10 +90,15 @@ def _slurm(settings: Settings) -> list[CheckResult]:
     return Slurm(settings).check()
 
 
-def _kubernetes(settings: Settings) -> list[CheckResult]:
+def _kubernetes(settings: Settings) -> Iterator[CheckResult]:
     from gpuplan.integrations.kubernetes.manager import Kubernetes
 
-    return Kubernetes(settings).check()
+    yield from Kubernetes(settings).check()
+    switched_off = sorted(set(_applied(as_ever_applied(settings))) - set(_applied(settings)))
+    if switched_off and position(settings.state_dir) != "released":
+        what = f"Back in shadow, but not handed back: {', '.join(switched_off)}."
+        fix = "With the Helm chart, first name them in rbac.keepApplyFor, since releasing needs their rights."
+        yield CheckResult("warning", what, f"Run `gpuplan release`, then `gpuplan resume`. {fix}")
 
 
 def _prometheus(settings: Settings) -> list[CheckResult]:

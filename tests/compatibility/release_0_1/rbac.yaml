@@ -1,0 +1,29 @@
+# All that shadow mode needs. With these rights alone, gpuplan can change nothing.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: gpuplan
+  labels:
+    pod-security.kubernetes.io/enforce: restricted
+    pod-security.kubernetes.io/warn: restricted
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: gpuplan, namespace: gpuplan}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: gpuplan-observe}
+rules:
+  - {apiGroups: [""], resources: [nodes, pods], verbs: [list]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [list]}
+  - {apiGroups: [apps], resources: [deployments], verbs: [get, list]}
+  - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list]}
+  - {apiGroups: [keda.sh], resources: [scaledobjects], verbs: [list]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: gpuplan-observe}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: gpuplan-observe}
+subjects:
+  - {kind: ServiceAccount, name: gpuplan, namespace: gpuplan}
