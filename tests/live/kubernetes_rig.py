@@ -106,7 +106,18 @@ class ControlPlane:
 
     def kubectl(self, *arguments, check=True):
         command = [BIN / "kubectl", "--kubeconfig", self._admin, "--cache-dir", self.folder, *arguments]
-        return subprocess.run(command, check=check, capture_output=True, text=True, timeout=60)
+
+        def run():
+            done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+            # `kubectl wait` fails on a definition that is too new to have conditions.
+            return ".status.conditions accessor error" not in done.stderr and done
+
+        done = until(run)
+        if check and done.returncode:
+            error = subprocess.CalledProcessError(done.returncode, command, done.stdout, done.stderr)
+            error.add_note(done.stderr)
+            raise error
+        return done
 
     def write_kubeconfig(self, name, token):
         cluster = {"server": f"https://127.0.0.1:{self._port}", "certificate-authority": "tls.crt"}
