@@ -72,6 +72,20 @@ groups:
         annotations:
           summary: "{{ $labels.service }} wants more GPUs than it holds."
 
+      - alert: GpuplanServiceBelowFloor
+        expr: gpuplan_service_placed_gpus < gpuplan_service_floor_gpus
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "The replicas of {{ $labels.service }} have fewer GPUs than its floor. See `gpuplan status`."
+
+      - alert: GpuplanForecastAboveMaxGpus
+        expr: gpuplan_service_highest_forecast_gpus > gpuplan_service_max_gpus
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The forecast demand of {{ $labels.service }} exceeds its max_gpus within the plan's horizon."
+
       - alert: GpuplanDemandUnknown
         expr: gpuplan_service_demand_known == 0
         for: 15m

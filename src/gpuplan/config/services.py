@@ -1,6 +1,6 @@
 """How a real-time inference service is configured."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 from zoneinfo import available_timezones
 
 from pydantic import (
@@ -18,6 +18,7 @@ from gpuplan.config.documents import Schema
 from gpuplan.model.cluster import DEFAULT_POOL
 
 Name = Annotated[str, Field(min_length=1)]
+ServiceKind = Literal["Deployment", "StatefulSet", "LeaderWorkerSet", "InferenceService"]
 
 
 class ServiceMetrics(Schema):
@@ -111,11 +112,17 @@ class ServiceSettings(Schema):
     time_zone: Zone = "UTC"
     holidays: Annotated[str, AfterValidator(_check_country)] | None = None
     events: tuple[EventSettings, ...] = ()
+    kind: ServiceKind = "Deployment"
     deployment: Annotated[str, Field(pattern=r"^[a-z0-9-]+/[a-z0-9.-]+$")] | None = None
     apply: bool = False
     metrics: ServiceMetrics = ServiceMetrics()
     replica_requests_per_second: PositiveFloat | None = None
     replica_tokens_per_second: PositiveFloat | None = None
+
+    @property
+    def has_ordinals(self) -> bool:
+        """Whether its replicas are numbered, so that only the highest can be removed."""
+        return self.kind in ("StatefulSet", "LeaderWorkerSet")
 
     @property
     def unlent_gpus(self) -> int:

@@ -138,6 +138,13 @@ class Settings(Schema):
         queue = self.queue(job.queue)
         return queue is not None and queue.checkpointable
 
+    def pod_gpus(self, service: ServiceSettings) -> int:
+        """The GPUs of one of its pods, if no manager says. A replica spans as few nodes as it can."""
+        if service.kind != "LeaderWorkerSet":
+            return service.replica_gpus
+        largest = max(group.gpus for group in self.nodes if group.pool == service.pool)
+        return next(gpus for gpus in range(largest, 0, -1) if not service.replica_gpus % gpus)
+
     def queue(self, name: str) -> QueueSettings | None:
         for queue in self.queues:  # A generator would take several times as long, and the solvers ask often.
             if queue.name == name:
@@ -276,7 +283,12 @@ def _services_fit(settings: "Settings") -> None:
         groups = [group for group in settings.nodes if group.pool == service.pool]
         if not groups:
             raise ValueError(f"services[{index}].pool: no node is in '{service.pool}'; name a node's pool")
-        room = sum(g.count * (g.gpus - g.gpus % service.replica_gpus) for g in groups)
+        if (pod := settings.pod_gpus(service)) > (largest := max(group.gpus for group in groups)):
+            raise ValueError(
+                f"services[{index}].replica_gpus: the largest node of pool '{service.pool}' has {largest} "
+                "GPUs; lower it, or write kind: LeaderWorkerSet for replicas that span nodes"
+            )
+        room = sum(g.count * (g.gpus - g.gpus % pod) for g in groups)
         floor = sum(other.min_gpus for other in settings.services if other.pool == service.pool)
         if (wanted := max(floor, service.max_gpus)) > room:
             raise ValueError(

@@ -64,6 +64,9 @@ class RealCluster:
             unlisted={job_id: more for part in parts for job_id, more in part.unlisted.items()},
             same_cause={job_id: jobs for part in parts for job_id, jobs in part.same_cause.items()},
             unplanned={job_id: why for part in parts for job_id, why in part.unplanned.items()},
+            services={name: state for part in parts for name, state in part.services.items()},
+            pending=[pod for part in parts for pod in part.pending],
+            priorities={job_id: rank for part in parts for job_id, rank in part.priorities.items()},
             interrupted=frozenset(node for part in parts for node in part.interrupted),
         )
         return self._with_health(merged)

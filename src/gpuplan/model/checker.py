@@ -179,8 +179,8 @@ def usable_holdings(problem: Problem, nodes: Mapping[str, Node]) -> dict[str, li
 def _partial_replicas(service: Service, gpus: Iterable[str]) -> dict[str, int]:
     if service.replica_gpus == 1:
         return {}
-    counts = Counter(map(node_of, gpus))
-    return {node: rest for node, count in counts.items() if (rest := count % service.replica_gpus)}
+    counts, pod = Counter(map(node_of, gpus)), service.pod_gpus or service.replica_gpus
+    return {node: rest for node, count in counts.items() if (rest := count % pod)}
 
 
 def _stays_in_band(service: Service, before: int, steps: Steps) -> Iterator[str]:
@@ -205,7 +205,8 @@ def _swaps_legally(
             yield f"{where}: swaps {len(gained) + len(lost)} GPUs, over its cap"
         if any(gpu not in nodes or nodes[gpu].pool != service.pool for gpu in (gained if step else now)):
             yield f"{where}: holds a GPU outside its pool"
-        if _partial_replicas(service, gained) != _partial_replicas(service, lost):
+        lacks_pods = (len(gained) - len(lost)) % service.replica_gpus
+        if lacks_pods or _partial_replicas(service, gained) != _partial_replicas(service, lost):
             yield f"{where}: splits a replica"
         before = now
 

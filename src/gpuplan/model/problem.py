@@ -47,7 +47,8 @@ class Job(JobRequest):
 class Service:
     """A real-time inference service in a problem, with its demand in GPUs for each step.
 
-    It holds whole replicas, each inside one node. `swaps_spent` comes off the cap of step 0.
+    It holds whole replicas, each inside one node unless it has several pods of `pod_gpus`. `swaps_spent`
+    comes off the cap of step 0.
     """
 
     name: str
@@ -60,6 +61,7 @@ class Service:
     pool: str = DEFAULT_POOL
     replica_gpus: int = 1
     swaps_spent: int = 0
+    pod_gpus: int | None = None
 
     def swaps_allowed(self, step: int) -> int:
         return self.swap_cap if step else max(0, self.swap_cap - self.swaps_spent)

@@ -34,6 +34,45 @@ class UsageLimit:
 
 
 @dataclass(frozen=True, slots=True)
+class ServiceState:
+    """What a cluster manager says of a service, besides its holding.
+
+    A holding includes replicas that are asked for and have room, but `placed_gpus` only those with nodes.
+    A pending replica may preempt any pod below its `priority`, but only those under `preempts_below` are sure
+    to go before a job that must be spared. It may have the GPUs of the running jobs in `yielding`, which are
+    terminating or have bypassed the queue.
+
+    If its replicas go in a fixed order, the last of `replicas` goes first. `limited_by` says what keeps it
+    from shrinking, or from growing beyond `most_gpus`.
+    """
+
+    placed_gpus: int
+    priority: int = 0
+    preempts_below: int = 0
+    yielding: frozenset[str] = frozenset()
+    pod_gpus: int | None = None
+    replicas: Sequence[GpusByNode] = ()
+    may_shrink: bool = True
+    most_gpus: int | None = None
+    limited_by: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class PendingPod:
+    """A pod that gpuplan does not manage, and that its manager starts as soon as one of `nodes` has room.
+
+    It is `bound_for` a node that has room already. Its `owner` is a job's id or a service's name.
+    """
+
+    name: str
+    gpus: int
+    nodes: frozenset[str]
+    priority: int = 0
+    bound_for: str | None = None
+    owner: str = ""
+
+
+@dataclass(frozen=True, slots=True)
 class Snapshot:
     """A cluster at one instant: its nodes, its jobs, and the GPUs that each service holds.
 
@@ -46,6 +85,8 @@ class Snapshot:
 
     A service in `saturated` wants more than it holds, right now. Nothing recent is known of one in
     `metrics_stale`. The spot nodes in `interrupted` are about to be taken away.
+
+    Only Kubernetes reports `services`, `pending` pods, and the `priorities` of jobs, which are otherwise 0.
     """
 
     time: Instant
@@ -64,6 +105,9 @@ class Snapshot:
     same_cause: Mapping[str, Sequence[str]] = field(default_factory=dict)
     interrupted: frozenset[str] = frozenset()
     unplanned: Mapping[str, str] = field(default_factory=dict)
+    services: Mapping[str, ServiceState] = field(default_factory=dict)
+    pending: Sequence[PendingPod] = field(default_factory=list)
+    priorities: Mapping[str, int] = field(default_factory=dict)
 
     def free_gpus(self) -> dict[str, int]:
         free = {node.name: node.gpus for node in self.nodes}

@@ -1,6 +1,7 @@
 """The cluster as a policy's decisions change it, one by one, and the actions that add up to them."""
 
-from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import copy
 from dataclasses import replace
@@ -10,9 +11,11 @@ from gpuplan.config.settings import Settings
 from gpuplan.model.cluster import by_pool
 from gpuplan.model.jobs import Attempt, GpusByNode, JobSpec
 from gpuplan.model.placement import find_block
-from gpuplan.model.snapshot import Action, Reason, ScaleService, Snapshot, StartJob, StopJob
+from gpuplan.model.replicas import place_replicas, replicas_in
+from gpuplan.model.snapshot import Action, PendingPod, Reason, ScaleService, Snapshot, StartJob, StopJob
 from gpuplan.model.units import MINUTE
 from gpuplan.scheduler.admission import Admission
+from gpuplan.scheduler.contention import Contention, left_by
 from gpuplan.scheduler.packing import empty_gpus_by_island
 from gpuplan.scheduler.parameters import SchedulerParameters
 from gpuplan.scheduler.state import Warming
@@ -21,7 +24,8 @@ from gpuplan.scheduler.state import Warming
 class ClusterState:
     """A working copy of a snapshot, on which a policy starts and stops jobs and scales services.
 
-    Nothing reaches the real cluster until `actions` gives the difference from the snapshot.
+    Nothing reaches the real cluster until `actions` gives the difference from the snapshot. `reclaimed` has,
+    by job and node, the GPUs that services have taken from attempts that yield to them.
     """
 
     def __init__(
@@ -33,7 +37,11 @@ class ClusterState:
         parameters: SchedulerParameters,
     ) -> None:
         self.admission = Admission(settings, snapshot, parameters)
+        self.contention = Contention(snapshot)
         self.free = snapshot.free_gpus()
+        for node, gpus in self.contention.about_to_be_taken().items():
+            self.free[node] -= gpus
+        self.reclaimed = Counter[tuple[str, str]]()
         self.holdings = {name: dict(nodes) for name, nodes in snapshot.holdings.items()}
         self.started: dict[str, Attempt] = {}
         self.stopped: dict[str, Attempt] = {}
@@ -41,7 +49,7 @@ class ClusterState:
         self.scaled_because: dict[str, Reason | None] = {}
         self._job_reasons: dict[str, Reason | None] = {}
         self._reason: Reason | None = None
-        self._observed = snapshot
+        self._settings, self._observed, self._free_before = settings, snapshot, dict(self.free)
         self._spent_before = swaps_spent
         self._warming = {name: cold for name, cold in warming.items() if cold.until > snapshot.time}
 
@@ -52,10 +60,11 @@ class ClusterState:
         other.holdings = {name: dict(nodes) for name, nodes in self.holdings.items()}
         other.free, other.started, other.stopped = dict(self.free), dict(self.started), dict(self.stopped)
         other.scaled_because, other._job_reasons = dict(self.scaled_because), dict(self._job_reasons)
+        other.reclaimed = self.reclaimed.copy()
         return other
 
     @contextmanager
-    def because(self, reason: Reason) -> Iterator[None]:
+    def because(self, reason: Reason | None) -> Iterator[None]:
         """Give this reason to all that is started, stopped or scaled inside."""
         outer, self._reason = self._reason, reason
         yield
@@ -90,7 +99,25 @@ class ClusterState:
 
     def can_grow(self, service: ServiceSettings, target: int) -> bool:
         """Whether it is a replica or more below `target`, and has the swaps to gain one."""
-        return min(target - self.held(service), self.swaps_left(service)) >= service.replica_gpus
+        return self.growth_to(service, target) >= service.replica_gpus
+
+    def growth_to(self, service: ServiceSettings, target: int) -> int:
+        """The GPUs that it may gain on its way to `target`."""
+        held, state = self.held(service), self._observed.services.get(service.name)
+        if state and state.most_gpus is not None:
+            target = min(target, state.most_gpus)
+        if service.has_ordinals and held < sum(self._observed.holdings.get(service.name, {}).values()):
+            return 0  # The new replica would be the very one that has just been removed.
+        return min(target - held, self.swaps_left(service))
+
+    def pod_gpus(self, service: ServiceSettings) -> int:
+        state = self._observed.services.get(service.name)
+        return (state and state.pod_gpus) or self._settings.pod_gpus(service)
+
+    def is_contested(self, node: str, rivals: Iterable[PendingPod]) -> bool:
+        """Whether one of these pods would fit into what has been freed there."""
+        free = self.free[node]
+        return free > self._free_before[node] and left_by(rivals, node, free) < free
 
     def swaps_spent(self) -> dict[str, int]:
         return {name: self._swaps(name) for name in (*self._spent_before, *self.holdings)}
@@ -126,7 +153,8 @@ class ClusterState:
 
     def shape_of(self, job: JobSpec) -> Hashable:
         """If one job finds no free block, no other of its shape will."""
-        return job.gpus, job.gpus_per_node, self.admission.barred(job, job.limit_seconds or 0)
+        barred = self.admission.barred(job, job.limit_seconds or 0)
+        return job.gpus, job.gpus_per_node, barred, self.contention.priority_of(job)
 
     def stop(self, attempt: Attempt) -> None:
         self.stopped[attempt.job.id] = attempt
@@ -151,15 +179,84 @@ class ClusterState:
         if not holding[node]:
             del holding[node]
 
-    def grow(self, service: ServiceSettings, target: int, avoid: Collection[str] = ()) -> None:
-        """Add replicas up to `target` GPUs."""
-        if not self.can_grow(service, target):
+    def remove(self, service: ServiceSettings, replica: GpusByNode) -> None:
+        for node, gpus in replica.items():
+            self.move(service, node, -gpus)
+
+    def grow(
+        self,
+        service: ServiceSettings,
+        target: int,
+        avoid: Collection[str] = (),
+        yielding: Sequence[Attempt] = (),
+    ) -> None:
+        """Add replicas up to `target` GPUs, on free ones and those of the `yielding` attempts."""
+        if (wanted := self.growth_to(service, target)) < service.replica_gpus:
             return
-        wanted = min(target - self.held(service), self.swaps_left(service))
-        for node in self.nodes_to_grow_on(service, avoid):
-            if (gpus := whole_replicas(service, min(wanted, self.free[node]))) > 0:
-                self.move(service, node, gpus)
-                wanted -= gpus
+        for node, gpus in self.places_for(service, wanted, avoid, yielding).items():
+            self.move(service, node, gpus)
+            for attempt in yielding:
+                if taken := min(max(-self.free[node], 0), self._left_of(attempt, node)):
+                    self.reclaimed[attempt.job.id, node] += taken
+                    self.free[node] += taken
+
+    def places_for(
+        self,
+        service: ServiceSettings,
+        gpus: int,
+        avoid: Collection[str] = (),
+        yielding: Sequence[Attempt] = (),
+    ) -> GpusByNode:
+        """Where new replicas would go, of up to that many GPUs in all."""
+        room = {node: self.free[node] for node in self.nodes_to_grow_on(service, avoid)}
+        for attempt in yielding:
+            for node in room.keys() & attempt.nodes:
+                room[node] += self._left_of(attempt, node)
+        if rivals := self.contention.rivals_of_service(service.name):
+            freed = [node for node in room if room[node] > self._free_before[node]]
+            room |= {node: left_by(rivals, node, room[node]) for node in freed}
+        return place_replicas(room, gpus, service.replica_gpus, self.pod_gpus(service))
+
+    def must_wait_for_stops(self, service: ServiceSettings) -> bool:
+        """Whether it may not have a replica pending, since its manager might then preempt the wrong job."""
+        if service.name not in self._observed.services:
+            return False
+        nodes = {node.name for node in self.pools.get(service.pool, ())}
+        return self.contention.endangers(service.name, self.outcome().running, nodes)
+
+    def put_off_growth(self, service: ServiceSettings) -> None:
+        """Take back its new replicas whose GPUs other pods have yet to leave. A later cycle adds them."""
+        ready = Counter(self._free_before)
+        for name, before in self._observed.holdings.items():
+            gained = Counter(self.holdings[name]) - Counter(before)
+            ready.update(before if name == service.name else {node: -n for node, n in gained.items()})
+        for attempt in self.started.values():
+            ready.subtract(attempt.nodes)
+        yielding = self.contention.yielding_to(service.name)
+        for attempt in (attempt for attempt in yielding if not attempt.terminating):
+            ready.update({node: self.reclaimed[attempt.job.id, node] for node in attempt.nodes})
+        ready |= Counter(self._observed.holdings[service.name])
+        with self.because(self.scaled_because.get(service.name)):
+            while early := Counter(self.holdings[service.name]) - ready:
+                in_one_node = {next(iter(early)): service.replica_gpus}
+                self.remove(service, self._replicas(service)[-1] if service.has_ordinals else in_one_node)
+        for attempt in yielding:
+            for node in attempt.nodes:
+                returned = min(max(self.free[node], 0), self.reclaimed[attempt.job.id, node])
+                self.reclaimed[attempt.job.id, node] -= returned
+                self.free[node] -= returned
+        self.reclaimed = +self.reclaimed
+
+    def is_restricted(self, service: ServiceSettings) -> bool:
+        """Whether it cannot simply lose whichever replica is in the way."""
+        return service.has_ordinals or not self._may_shrink(service)
+
+    def spare_replicas(self, service: ServiceSettings, keep: int) -> list[GpusByNode]:
+        """A restricted service's replicas above `keep` GPUs that it has the swaps to lose, first to last."""
+        if not self._may_shrink(service):
+            return []
+        surplus = min(self.held(service) - max(keep, service.min_gpus), self.swaps_left(service))
+        return self._replicas(service)[::-1][: max(surplus, 0) // service.replica_gpus]
 
     def nodes_to_grow_on(self, service: ServiceSettings, avoid: Collection[str] = ()) -> list[str]:
         """Its own nodes first, then the fullest, so that whole nodes and large islands stay free."""
@@ -176,6 +273,11 @@ class ClusterState:
         """Remove replicas down to `target` GPUs, first from the nodes that this leaves empty soonest."""
         surplus = min(self.held(service) - max(target, service.min_gpus), self.swaps_left(service))
         if surplus < service.replica_gpus:
+            return
+        if self.is_restricted(service):
+            going = self.spare_replicas(service, target)
+            while any(among is None or node in among for replica in going for node in replica):
+                self.remove(service, going.pop(0))
             return
         holding = self.holdings[service.name]
         in_use = {node.name: node.gpus - self.free[node.name] for node in self.pools[service.pool]}
@@ -199,14 +301,28 @@ class ClusterState:
     def outcome(self) -> Snapshot:
         """The snapshot that the actions lead to."""
         observed = self._observed
-        if not (self.started or self.stopped):
+        if not (self.started or self.stopped or self.reclaimed):
             return replace(observed, holdings=self.holdings)
         waiting = [job for job in observed.waiting if job.id not in self.started]
         waiting += [attempt.job for attempt in self.stopped.values()]
         running = [attempt for attempt in observed.running if attempt.job.id not in self.stopped]
+        if self.reclaimed:
+            left = ((a, {node: n for node in a.nodes if (n := self._left_of(a, node))}) for a in running)
+            running = [replace(attempt, nodes=nodes) for attempt, nodes in left if nodes]
         return replace(
             observed, waiting=waiting, running=[*running, *self.started.values()], holdings=self.holdings
         )
+
+    def _may_shrink(self, service: ServiceSettings) -> bool:
+        return (state := self._observed.services.get(service.name)) is None or state.may_shrink
+
+    def _replicas(self, service: ServiceSettings) -> list[GpusByNode]:
+        state = self._observed.services.get(service.name)
+        holding = self.holdings.get(service.name, {})
+        return replicas_in(holding, service.replica_gpus, state.replicas if state else ())
+
+    def _left_of(self, attempt: Attempt, node: str) -> int:
+        return attempt.nodes.get(node, 0) - self.reclaimed[attempt.job.id, node]
 
     def _swaps(self, name: str) -> int:
         before, after = self._observed.holdings.get(name, {}), self.holdings.get(name, {})

@@ -5,6 +5,7 @@ the step begins, and follows that plan at each event until the next.
 """
 
 import math
+from collections.abc import Iterable
 from dataclasses import replace
 
 from gpuplan.config.settings import Settings
@@ -14,6 +15,7 @@ from gpuplan.model.snapshot import Reason, Snapshot, WithdrawJob
 from gpuplan.model.units import Instant
 from gpuplan.scheduler import heuristic
 from gpuplan.scheduler.cluster_state import ClusterState
+from gpuplan.scheduler.contention import contention_warnings
 from gpuplan.scheduler.context import SchedulingContext, record_usage
 from gpuplan.scheduler.dispatch import dispatch
 from gpuplan.scheduler.drawing import draw
@@ -64,6 +66,9 @@ def cycle(
     if is_new_step and plan.by == "heuristic":
         grow_jobs(context, cluster, reserved)
     hand_over_idle([t for t in context.targets if t.service.name in snapshot.saturated], cluster, reserved)
+    for service in settings.services:
+        if service.name in cluster.scaled_because and cluster.must_wait_for_stops(service):
+            cluster.put_off_growth(service)
 
     after = context.of(cluster.outcome(), _remember(context, cluster, replace(state, plan=plan), reserved))
     decision = Decision((*_withdrawals(snapshot), *cluster.actions()), after.state)
@@ -75,7 +80,7 @@ def cycle(
     if publish:
         decision = draw(after, decision, proposal)
     late = [proposal.warning] if proposal and proposal.warning else []
-    return replace(decision, warnings=(*late, *decision.warnings))
+    return replace(decision, warnings=(*late, *decision.warnings, *_contention(context, cluster)))
 
 
 def propose(
@@ -148,6 +153,17 @@ def _remember(
         lost_work=record_losses(context, stopped),
         usage=record_usage(settings, state.usage, cluster.outcome()) if settings.teams else state.usage,
     )
+
+
+def _contention(context: SchedulingContext, cluster: ClusterState) -> Iterable[str]:
+    """Warnings of the services and jobs for which pending pods keep GPUs from being freed."""
+    if not (snapshot := context.snapshot).pending:
+        return ()
+    above = {target.service: cluster.held(target.service) - target.floor[0] for target in context.targets}
+    short = [(s.name, cluster.nodes_to_grow_on(s)) for s, gpus in above.items() if gpus < 0]
+    could_free = any(gpus > 0 for gpus in above.values()) or stoppable_jobs(context, cluster)
+    waiting = filter(cluster.admission.is_ready, cluster.outcome().waiting if could_free else ())
+    return contention_warnings(snapshot, short, waiting)
 
 
 def _withdrawals(snapshot: Snapshot) -> list[WithdrawJob]:

@@ -78,13 +78,15 @@ class PoolDispatch:
             return
         skipped = {*plan.held, *self._cluster.started, *self._cluster.stopped}
         refused, borrowers = set(), list[int]()
-        wanted = int(queue.gpus[order].sum())
+        wanted, priorities = int(queue.gpus[order].sum()), self._context.snapshot.priorities
         for indexes in (order.tolist(), borrowers):
             for index in indexes:
                 if self.spare <= 0:
                     return
                 job = queue.jobs[index]
-                if job.id in skipped or (likeness := (queue.curve_of[index], _likeness(job))) in refused:
+                if job.id in skipped:
+                    continue
+                if (likeness := (queue.curve_of[index], _likeness(job), priorities.get(job.id))) in refused:
                     continue
                 if not admission.is_ready(job):
                     wanted -= job.gpus
@@ -109,7 +111,9 @@ class PoolDispatch:
         assert self._reservation
         if not (has_started := self.start_owner()) and self.spare > 0:
             with self._cluster.because(_reason_to_reserve(self._context, self._owner[0])):
-                self._lenders[False].drain(self._reservation.nodes)
+                rivals = self._cluster.contention.rivals_of_job(self._owner[0])
+                safe = [node for node in self._reservation.nodes if not any(node in p.nodes for p in rivals)]
+                self._lenders[False].drain(safe)
         return has_started
 
     def start_owner(self) -> bool:
@@ -130,7 +134,8 @@ class PoolDispatch:
         if gpus > lender.spare() or not self._cluster.admission.allows(job, gpus):
             return False
         barred = barred_nodes(self._context, self._cluster.admission, job, gpus, self.name, self._reservation)
-        if (shape := (lender, gpus, job.gpus_per_node, barred)) in self._no_room:
+        priority = self._cluster.contention.priority_of(job)
+        if (shape := (lender, gpus, job.gpus_per_node, barred, priority)) in self._no_room:
             return False
         if not (block := lender.clear_block(job, gpus, barred)):
             self._no_room.add(shape)

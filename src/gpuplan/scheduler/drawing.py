@@ -122,7 +122,7 @@ class _Grid:
         return Problem(
             nodes=tuple(context.snapshot.nodes),
             services=tuple(
-                _service(t, self._held[t.service.name][0], self._horizon) for t in context.targets
+                _service(context, t, self._held[t.service.name][0], self._horizon) for t in context.targets
             ),
             jobs=(*self._running, *self._waiting.values()),
             step_minutes=settings.step_minutes,
@@ -159,7 +159,10 @@ class _Grid:
         jobs = {job.id: as_drawn(job) for job in context.snapshot.waiting}
         ranked = {job_id: jobs[job_id] for job_id in order if job_id in jobs}
         waiting = [replace(job, managed=False) if job.id in ranked else job for job in jobs.values()]
-        snapshot = replace(context.snapshot, waiting=waiting, maintenance=windows)
+        services = {name: replace(s, yielding=frozenset()) for name, s in context.snapshot.services.items()}
+        snapshot = replace(
+            context.snapshot, waiting=waiting, maintenance=windows, services=services, pending=()
+        )
         state = replace(context.state, swaps_spent={}, warming={})
         for step in range(1, self._horizon):
             self._end([job_id for job_id, run in self._runs.items() if run.end == step])
@@ -274,9 +277,11 @@ def _deadline_step(context: SchedulingContext, job: JobSpec) -> int | None:
     return None if job.deadline is None else math.floor(_step_at(context, job.deadline))
 
 
-def _service(target: ServiceTarget, holding: tuple[str, ...], steps: int) -> Service:
+def _service(
+    context: SchedulingContext, target: ServiceTarget, holding: tuple[str, ...], steps: int
+) -> Service:
     """Step 0 is decided, so it has no swaps left."""
-    service = target.service
+    service, state = target.service, context.snapshot.services.get(target.service.name)
     return Service(
         name=service.name,
         demand=tuple(target.firm.take(range(steps), mode="clip").tolist()),
@@ -288,4 +293,5 @@ def _service(target: ServiceTarget, holding: tuple[str, ...], steps: int) -> Ser
         pool=service.pool,
         replica_gpus=service.replica_gpus,
         swaps_spent=service.swap_cap,
+        pod_gpus=(state and state.pod_gpus) or context.settings.pod_gpus(service),
     )

@@ -3,9 +3,10 @@
 from collections.abc import Collection, Mapping, Sequence
 
 from gpuplan.model.jobs import GpusByNode, JobSpec
-from gpuplan.model.snapshot import Reason
+from gpuplan.model.snapshot import PendingPod, Reason
 from gpuplan.model.wording import gpu_count
 from gpuplan.scheduler.cluster_state import ClusterState, whole_replicas
+from gpuplan.scheduler.contention import left_by
 from gpuplan.scheduler.packing import best_block
 from gpuplan.scheduler.service_targets import ServiceTarget
 from gpuplan.scheduler.state import Reservation
@@ -27,10 +28,17 @@ class Lender:
         above_floor = sum(self._cluster.held(target.service) - self._kept(target) for target in self._targets)
         return self._cluster.free_in(self._pool) + above_floor
 
-    def room(self) -> dict[str, int]:
-        """Each node's free GPUs, with those that its services have the swaps to leave."""
+    def room(self, depth: int | None = None) -> dict[str, int]:
+        """Each node's free GPUs, with those that its services have the swaps to leave.
+
+        A service whose replicas go in a fixed order gives up the first `depth` of them at most.
+        """
         room = dict(self._cluster.free)
         for target in self._targets:
+            if (going := self._spare_replicas(target)) is not None:
+                for node, gpus in (each for replica in going[:depth] for each in replica.items()):
+                    room[node] += gpus
+                continue
             movable = whole_replicas(target.service, self._cluster.swaps_left(target.service))
             for node, held in self._cluster.holdings.get(target.service.name, {}).items():
                 room[node] += min(held, movable)
@@ -40,12 +48,21 @@ class Lender:
         """A block that is now free, or None with nothing changed."""
         cluster = self._cluster
         nodes = [node for node in cluster.pools[self._pool] if node.name not in barred]
+        if rivals := cluster.contention.rivals_of_job(job):
+            nodes = [node for node in nodes if not cluster.is_contested(node.name, rivals)]
         if block := best_block(job, gpus, nodes, cluster.free, cluster.free, cluster.admission.occupancy):
             return block
         if not self._targets:
             return None
-        block = best_block(job, gpus, nodes, self.room(), cluster.free, cluster.admission.occupancy)
-        return block if block and self._vacate(block) else None
+        if rivals:
+            shares = ((node, min(job.gpus_per_node or gpus, node.gpus)) for node in nodes)
+            nodes = [node for node, share in shares if left_by(rivals, node.name, share) == share]
+        deepest = max(len(self._spare_replicas(target) or ()) for target in self._targets)
+        for room in map(self.room, range(1, max(deepest, 1) + 1)):
+            block = best_block(job, gpus, nodes, room, cluster.free, cluster.admission.occupancy)
+            if block and self._vacate(block, rivals):
+                return block
+        return None
 
     def drain(self, nodes: Collection[str]) -> None:
         """Move the services off these nodes, as far as their floors and swap budgets allow."""
@@ -54,7 +71,7 @@ class Lender:
             service, floor = target.service, int(target.floor[0])
             cluster.shrink(service, cluster.must_keep(service, floor), among=nodes)
             there = sum(cluster.holdings.get(service.name, {}).get(node, 0) for node in nodes)
-            if there and (held := cluster.held(service)) >= floor:
+            if there and (held := cluster.held(service)) >= floor and not cluster.is_restricted(service):
                 if service.warmup_minutes:
                     # The old replicas go in a later cycle, once the new ones serve.
                     cluster.grow(service, min(floor + there, service.max_gpus), avoid=nodes)
@@ -65,12 +82,22 @@ class Lender:
     def _kept(self, target: ServiceTarget) -> int:
         return kept_gpus(self._cluster, target, self._recallable)
 
-    def _vacate(self, block: GpusByNode) -> bool:
+    def _spare_replicas(self, target: ServiceTarget) -> list[GpusByNode] | None:
+        """None for a service that can lose any replica."""
+        if not self._cluster.is_restricted(target.service):
+            return None
+        return self._cluster.spare_replicas(target.service, self._kept(target))
+
+    def _vacate(self, block: GpusByNode, rivals: Sequence[PendingPod]) -> bool:
         cluster = self._cluster
         free, holdings = dict(cluster.free), {name: dict(held) for name, held in cluster.holdings.items()}
         reasons, unharmed = dict(cluster.scaled_because), True
         for target in reversed(self._targets):
             service = target.service
+            if (going := self._spare_replicas(target)) is not None:
+                while any(cluster.free[node] < block[node] for r in going for node in r.keys() & block):
+                    cluster.remove(service, going.pop(0))
+                continue
             keep, budget = min(cluster.held(service), self._kept(target)), cluster.swaps_left(service)
             for node, gpus in block.items():
                 missing = -whole_replicas(service, min(0, cluster.free[node] - gpus))
@@ -80,6 +107,7 @@ class Lender:
             if not service.warmup_minutes:  # A replica that moved would serve nothing for a while.
                 cluster.grow(service, keep, avoid=block)
             unharmed &= budget >= 0 and cluster.held(service) >= keep
+        unharmed &= not (rivals and any(cluster.is_contested(node, rivals) for node in block))
         if unharmed and all(cluster.free[node] >= gpus for node, gpus in block.items()):
             return True
         cluster.free, cluster.holdings, cluster.scaled_because = free, holdings, reasons
@@ -128,11 +156,13 @@ def scale_up(
     service, avoid = target.service, _nodes_of(reserved)
     gpus = min(wanted.get(service.name, 0), service.max_gpus)
     cluster.grow(service, gpus, avoid)
+    contested = {node for pod in cluster.contention.rivals_of_service(service.name) for node in pod.nodes}
     for other in reversed(targets):
         while other is not target and other.service.pool == service.pool and cluster.can_grow(service, gpus):
             held = cluster.held(other.service)
             kept = max(kept_gpus(cluster, other, recallable=True), wanted.get(other.service.name, held))
-            cluster.shrink(other.service, max(held - other.service.replica_gpus, kept))
+            among = cluster.free.keys() - contested if contested else None
+            cluster.shrink(other.service, max(held - other.service.replica_gpus, kept), among)
             cluster.grow(service, gpus, avoid)
             if cluster.held(other.service) == held:
                 break

@@ -49,7 +49,7 @@ def meet_obligations(
     left = serve_reservations(context, cluster, reserved)
     preempt_for_quotas(context, cluster, left)
 
-    if cluster.started or cluster.stopped:
+    if cluster.started or cluster.stopped or cluster.reclaimed:
         stopped = cluster.stopped.values()
         state = replace(
             state, progress=context.progress_after(stopped), lost_work=record_losses(context, stopped)

@@ -31,10 +31,14 @@ def stop_on_interrupted_nodes(context: SchedulingContext, cluster: ClusterState)
 
 
 def preempt_for_services(context: SchedulingContext, cluster: ClusterState) -> None:
-    """For a floor that free GPUs could not restore."""
+    """For a floor that free GPUs could not restore. No job is stopped while other pods yield enough."""
     for target in context.targets:
+        service, floor = target.service, int(target.floor[0])
         with cluster.because(floor_reason(target)):
-            grow_by_stopping(context, cluster, target.service, int(target.floor[0]), context.snapshot.running)
+            if yielding := cluster.contention.yielding_to(service.name):
+                cluster.grow(service, floor, yielding=[a for a in yielding if a.terminating])
+                cluster.grow(service, floor, yielding=yielding)
+            grow_by_stopping(context, cluster, service, floor, context.snapshot.running, yielding)
 
 
 def grow_by_stopping(
@@ -43,14 +47,15 @@ def grow_by_stopping(
     service: ServiceSettings,
     gpus: int,
     attempts: Sequence[Attempt],
+    yielding: Sequence[Attempt] = (),
 ) -> None:
     """Bring a service to `gpus`, by stopping as few of these running jobs as will do."""
-    while cluster.can_grow(service, gpus):
-        wanted = min(gpus - cluster.held(service), cluster.swaps_left(service))
+    while (wanted := cluster.growth_to(service, gpus)) >= service.replica_gpus:
         victims = _stoppable(context, cluster, cluster.nodes_to_grow_on(service), attempts, wanted)
-        if not stop_until(cluster, victims, partial(_has_room_for_replica, cluster, service)):
+        has_room = partial(cluster.places_for, service, service.replica_gpus, yielding=yielding)
+        if not stop_until(cluster, victims, has_room):
             break
-        cluster.grow(service, gpus)
+        cluster.grow(service, gpus, yielding=yielding)
 
 
 def preempt_for_jobs(
@@ -224,10 +229,6 @@ def _dispatch_alone(
     context = context.of(cluster.outcome())
     others = {pool: held for pool, held in reserved.items() if held.job_id not in (job.id, *cluster.started)}
     dispatch(context, cluster, StandingPlan(), others, Queue(context, [job]))
-
-
-def _has_room_for_replica(cluster: ClusterState, service: ServiceSettings) -> bool:
-    return any(cluster.free[node] >= service.replica_gpus for node in cluster.nodes_to_grow_on(service))
 
 
 def _stoppable(

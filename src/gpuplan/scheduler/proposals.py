@@ -133,7 +133,8 @@ def follow(
         )
         with cluster.because(Reason("milp", text)):
             scale_up(cluster, target, context.targets, proposal.replicas, reserved)
-            grow_by_stopping(context, cluster, service, proposal.replicas.get(service.name, 0), stops)
+            if not cluster.must_wait_for_stops(service):  # Only a floor's claim lasts until the next cycle.
+                grow_by_stopping(context, cluster, service, proposal.replicas.get(service.name, 0), stops)
     return stop_to_grow(context, cluster, stops, proposal.restarts, reserved, "milp")
 
 

@@ -8,11 +8,13 @@ import numpy as np
 from gpuplan.model.cluster import Node
 from gpuplan.model.jobs import JobSpec
 from gpuplan.model.placement import could_ever_start, find_block
+from gpuplan.model.replicas import replicas_in
 from gpuplan.model.units import HOUR, WEEK, Floats
 from gpuplan.scheduler.admission import Admission
 from gpuplan.scheduler.context import SchedulingContext
 from gpuplan.scheduler.packing import empty_gpus_by_island
 from gpuplan.scheduler.queue import Queue, is_due
+from gpuplan.scheduler.service_targets import ServiceTarget
 from gpuplan.scheduler.state import Reservation
 
 
@@ -182,7 +184,21 @@ def _departures(context: SchedulingContext, nodes: Sequence[Node]) -> dict[str, 
             leaving[node].append((seconds, count))
     for target in context.targets_in(nodes[0].pool):
         cap, step = target.service.swap_cap, context.settings.step_seconds
+        staying = _staying(context, target)
         for node, count in context.snapshot.holdings.get(target.service.name, {}).items():
             # Moving a GPU to another node takes two swaps.
-            leaving[node].append(((1 + 2 * count / cap) * step if cap else 52 * WEEK, count))
+            seconds = (1 + 2 * count / cap) * step if cap and node not in staying else 52 * WEEK
+            leaving[node].append((seconds, count))
     return {node: sorted(departures) for node, departures in leaving.items()}
+
+
+def _staying(context: SchedulingContext, target: ServiceTarget) -> set[str]:
+    """The nodes that a service cannot leave: all if it is paused, or else those of its lowest ordinals."""
+    service, holding = target.service, context.snapshot.holdings.get(target.service.name, {})
+    state = context.snapshot.services.get(service.name)
+    if state and not state.may_shrink:
+        return set(holding)
+    if not service.has_ordinals:
+        return set()
+    replicas = replicas_in(holding, service.replica_gpus, state.replicas if state else ())
+    return {node for replica in replicas[: target.firm.min() // service.replica_gpus] for node in replica}

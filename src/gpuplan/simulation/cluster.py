@@ -3,6 +3,7 @@
 import heapq
 import math
 from bisect import bisect_left, bisect_right, insort
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from operator import attrgetter
@@ -15,6 +16,7 @@ from gpuplan.config.settings import Settings
 from gpuplan.model.cluster import Outage
 from gpuplan.model.jobs import Attempt, GpusByNode, JobSpec, Outcome
 from gpuplan.model.problem import acceleration
+from gpuplan.model.replicas import place_replicas, replicas_in
 from gpuplan.model.services import DemandSample, Holding, coverage
 from gpuplan.model.snapshot import Action, ScaleService, ServiceUsage, Snapshot, StartJob, StopJob
 from gpuplan.model.units import MINUTE, Instant
@@ -177,13 +179,15 @@ class SimulatedCluster:
         state.waiting = {job.id: job for job in queue}
 
     def _lose_nodes(self, down: set[str]) -> None:
-        """A job with any GPU there loses its work and is requeued. Replicas there vanish."""
+        """A job with any GPU there loses its work and is requeued. Replicas with a pod there vanish."""
         self._down, self._nodes = down, tuple(node for node in self._every_node if node.name not in down)
         for job_id in [job_id for job_id, a in self.state.running.items() if not down.isdisjoint(a.nodes)]:
             self._requeue(job_id, "preempted")
+        sizes = {s.name: s.replica_gpus for s in self._settings.services if s.kind == "LeaderWorkerSet"}
         for service, held in self.state.holdings.items():
             if not down.isdisjoint(held[-1].nodes):
-                self._hold(service, {node: gpus for node, gpus in held[-1].nodes.items() if node not in down})
+                whole = (r for r in replicas_in(held[-1].nodes, sizes.get(service, 1)) if down.isdisjoint(r))
+                self._hold(service, sum(map(Counter, whole), Counter[str]()))
 
     def _hold(self, service: str, nodes: GpusByNode) -> None:
         holdings = self.state.holdings.setdefault(service, [])
@@ -198,11 +202,9 @@ class SimulatedCluster:
             free = self._snapshot().free_gpus()
             pool = [node.name for node in reversed(self._nodes) if node.pool == service.pool]
             owed = sum(later.min_gpus for later in new[index + 1 :] if later.pool == service.pool)
-            left, nodes = min(service.max_gpus, sum(free[node] for node in pool) - owed), {}
-            for node in pool:
-                if (gpus := min(left, free[node]) // service.replica_gpus * service.replica_gpus) > 0:
-                    nodes[node], left = gpus, left - gpus
-            self._hold(service.name, nodes)
+            room = {node: free[node] for node in pool}
+            gpus, pod = min(service.max_gpus, sum(room.values()) - owed), self._settings.pod_gpus(service)
+            self._hold(service.name, place_replicas(room, gpus, service.replica_gpus, pod))
 
     def _latest_readings(self) -> dict[str, ServiceUsage]:
         known_until = self._settings.step_start(self.state.now) - self._settings.step_seconds

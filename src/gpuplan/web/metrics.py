@@ -70,8 +70,19 @@ class StatusMetrics(Collector):
         services = self.status.services
         for name, meaning, values in (
             ("gpus", "GPUs that it holds.", {s.name: s.gpus for s in services}),
+            (
+                "placed_gpus",
+                "GPUs of its replicas that have nodes.",
+                {s.name: s.placed_gpus for s in services},
+            ),
+            ("max_gpus", "The most that it may hold.", {s.name: s.max_gpus for s in services}),
             ("floor_gpus", "Its floor in this step.", {s.name: s.now.floor for s in services}),
             ("forecast_gpus", "Its median forecast for this step.", {s.name: s.now.p50 for s in services}),
+            (
+                "highest_forecast_gpus",
+                "Its highest median forecast.",
+                {s.name: s.highest_forecast for s in services},
+            ),
             ("saturated", "Whether it wants more than it holds.", {s.name: s.saturated for s in services}),
             ("demand_known", "Whether its demand can be read.", {s.name: s.demand_known for s in services}),
         ):

@@ -2,6 +2,7 @@
 
 import re
 import time
+from collections.abc import Iterator
 from dataclasses import asdict
 from difflib import get_close_matches
 
@@ -20,7 +21,9 @@ from gpuplan.controller.status.source import (
 from gpuplan.ingest.jobs import UNFINISHED
 from gpuplan.model.errors import InputError
 from gpuplan.model.jobs import Attempt, JobSpec
+from gpuplan.model.snapshot import Snapshot
 from gpuplan.model.units import MINUTE, Instant, iso
+from gpuplan.model.wording import gpu_count
 from gpuplan.storage import state_folder
 from gpuplan.storage.audit import read_audit
 from gpuplan.storage.failures import read_failures
@@ -195,17 +198,23 @@ def _with_plan(status: views.Status, source: StatusSource) -> views.Status:
     jobs = LiveJobs(source.state, source.mode, source.settings).all()
     # The tasks behind an array's last listed one still wait when that one has just been started.
     waiting = [(job.unlisted + (job.started is None), job.gpus) for job in jobs]
+    services = _services(source)
     known = {
         "cycle": context.snapshot.time,
         "solve": solve and solve.proposal.time,
         "gap": solve and solve.gap,
         "decided_by": context.scheduler_state.plan.by,
         "gpus": sum(node.gpus for node in context.snapshot.nodes),
-        "services": _services(source),
+        "services": services,
         "jobs": jobs,
         "waiting_jobs": sum(count for count, _ in waiting),
         "waiting_gpus": sum(count * gpus for count, gpus in waiting),
-        "warnings": [*status.warnings, *_alarms(status), *map(steps_as_times(context), context.warnings)],
+        "warnings": [
+            *status.warnings,
+            *_alarms(status),
+            *(warning for service in services for warning in _shortages(service, context.snapshot)),
+            *map(steps_as_times(context), context.warnings),
+        ],
     }
     return status.model_copy(update=known)
 
@@ -219,20 +228,44 @@ def _alarms(status: views.Status) -> list[str]:
     return alarms
 
 
+def _shortages(service: views.ServiceView, snapshot: Snapshot) -> Iterator[str]:
+    state = snapshot.services.get(service.name)
+    if service.is_below_floor:
+        why = f" {state.limited_by}." if state and state.limited_by else ""
+        has = f"its replicas have {service.placed_gpus:,} of {gpu_count(service.now.floor)}"
+        yield f"Service {service.name} is below its floor: {has}.{why}"
+    elif state and not state.may_shrink:
+        yield f"Service {service.name} lends nothing more: {state.limited_by}."
+    if service.outgrows_max_gpus:
+        yield (
+            f"The forecast of service {service.name} reaches {service.highest_forecast:,.1f} GPUs, and its "
+            f"max_gpus is {service.max_gpus:,}. Raise max_gpus, or that demand will not be met."
+        )
+
+
 def _services(source: StatusSource) -> list[views.ServiceView]:
+    """On the simulated cluster, replicas have their nodes as soon as they are planned."""
     settings, context = source.settings, source.state.context
+    states, most = (
+        context.snapshot.services,
+        {service.name: service.max_gpus for service in settings.services},
+    )
     applied = {service.name for service in settings.services if service.apply or not settings.managers}
     return [
         views.ServiceView(
             name=name,
             control=source.mode if name in applied else "shadow",
             gpus=sum(context.snapshot.holdings[name].values()),
+            placed_gpus=states[name].placed_gpus if name in states else steps[0].gpus,
+            max_gpus=most[name],
+            highest_forecast=max(step.p50 for step in steps),
             saturated=name in context.snapshot.saturated,
             demand_known=name not in context.snapshot.metrics_stale,
             now=steps[0],
             peak=max(steps, key=lambda step: step.p90),
         )
         for name, steps in service_steps(source).items()
+        if name in most
     ]
 
 

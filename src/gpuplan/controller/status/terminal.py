@@ -111,8 +111,13 @@ def _heartbeat(heartbeat: views.Heartbeat, now: Instant) -> str:
 
 def _service(service: views.ServiceView, now: Instant) -> list[str]:
     step, peak = service.now, service.peak
+    notes = {
+        "below its floor": service.is_below_floor,
+        "saturated": service.saturated,
+        "demand unknown": not service.demand_known,
+    }
     return [
-        service.name + " (saturated)" * service.saturated + " (demand unknown)" * (not service.demand_known),
+        service.name + "".join(f" ({note})" for note, applies in notes.items() if applies),
         service.control,
         *map(str, (service.gpus, step.gpus, step.floor)),
         f"{step.p50:.1f} ({step.p10:.1f} to {step.p90:.1f})",

@@ -118,15 +118,29 @@ class ServiceStep(View):
 
 
 class ServiceView(View):
-    """One service. `gpus` is what it held when the last cycle began, and `now` is what that cycle decided."""
+    """One service. `gpus` is what it held when the last cycle began, and `now` is what that cycle decided.
+
+    `placed_gpus` leaves out the replicas that have no nodes. `highest_forecast` is the plan's highest median.
+    """
 
     name: str
     control: Control
     gpus: int
+    placed_gpus: int
+    max_gpus: int
+    highest_forecast: float
     saturated: bool
     demand_known: bool
     now: ServiceStep
     peak: ServiceStep
+
+    @property
+    def is_below_floor(self) -> bool:
+        return self.placed_gpus < self.now.floor
+
+    @property
+    def outgrows_max_gpus(self) -> bool:
+        return self.highest_forecast > self.max_gpus
 
 
 class Status(Versioned):

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from functools import partial
 
 from gpuplan.integrations.interface import ReleaseResult
-from gpuplan.integrations.kubernetes import services, start_stop
+from gpuplan.integrations.kubernetes import start_stop
 from gpuplan.integrations.kubernetes.api import ApiRefusedError, KubernetesApi, RejectedError, wait_for
 from gpuplan.integrations.kubernetes.events import EventWriter, Notice
 from gpuplan.integrations.kubernetes.gang import gang_of
@@ -14,6 +14,7 @@ from gpuplan.integrations.kubernetes.job_specs import eligible_nodes
 from gpuplan.integrations.kubernetes.layout import gpus_used, stages_of
 from gpuplan.integrations.kubernetes.notes import LATEST_NOTED, RecordedAttempt, next_number
 from gpuplan.integrations.kubernetes.objects import UNREADABLE
+from gpuplan.integrations.kubernetes.services import scaling
 from gpuplan.integrations.kubernetes.snapshot import KubernetesSnapshotBuilder, ready_at
 from gpuplan.integrations.kubernetes.workloads import Workloads
 from gpuplan.integrations.kubernetes.workloads.interface import Workload
@@ -49,7 +50,7 @@ class ActionRunner:
                 if isinstance(action, StopJob | WithdrawJob):
                     stopped += self._stop(action)
                 elif isinstance(action, ScaleService):
-                    growth.append((action, services.shrink(self._api, self._workloads.inventory, action)))
+                    growth.append((action, scaling.shrink(self._api, self._workloads.inventory, action)))
         try:
             if stopped or growth:
                 self._wait_for(stopped, start_stop.has_stopped)
@@ -101,13 +102,15 @@ class ActionRunner:
         """Returns the ids of those that were suspended."""
         if not starts:
             return []
-        room, started = Counter(KubernetesSnapshotBuilder(self._workloads, self._now, self._grace).room), []
+        cluster = KubernetesSnapshotBuilder(self._workloads, self._now, self._grace)
+        room, started = Counter(cluster.room), []
         for action in starts:
             with self._refusing(action):
                 if (workload := self._workload(action.job_id)) is None:
                     raise ApiRefusedError("it has ended, or was deleted")
                 if workload.is_suspended:
-                    nodes = self._checked_place(workload, action, room)
+                    # Pending pods may just have slipped into the GPUs that were freed for it.
+                    nodes = self._checked_place(workload, action, room + cluster.preemptible_by(workload))
                     free_by = min(workload.inventory.free_by(nodes), LATEST_NOTED)
                     number = next_number(workload.obj)
                     workload.start(
@@ -150,7 +153,7 @@ def release(api: KubernetesApi, read: Callable[[], Workloads], now: Instant) -> 
     """
     workloads = read()
     steps = {
-        f"Service {service.name}": partial(services.restore, api, workloads.inventory, service)
+        f"Service {service.name}": partial(scaling.restore, api, workloads.inventory, service)
         for service in workloads.inventory.settings.services
     }
     for workload in workloads.unfinished():

@@ -1,6 +1,6 @@
-"""An HPA or a KEDA ScaledObject that owns a Deployment's replicas. gpuplan sets only its floor."""
+"""An HPA or a KEDA ScaledObject that owns a service's replicas. gpuplan sets only its floor."""
 
-from dataclasses import dataclass
+from typing import ClassVar
 
 from gpuplan.integrations.kubernetes.api import KubernetesApi
 from gpuplan.integrations.kubernetes.inventory import Inventory
@@ -12,36 +12,39 @@ SCALED_OBJECTS = Resource("keda.sh/v1alpha1", "ScaledObject", "scaledobjects")
 ORIGINAL_FLOOR = "gpuplan/original-floor"
 
 
-@dataclass(frozen=True, slots=True)
-class _Kind:
-    resource: Resource
-    floor: str
-    ceiling: str
-    lowest: int
-
-
-_HPA = _Kind(HPAS, "minReplicas", "maxReplicas", 1)
-_KEDA = _Kind(SCALED_OBJECTS, "minReplicaCount", "maxReplicaCount", 0)
-_KEDA_DEFAULT_CEILING = 100
-
-
-@dataclass(frozen=True, slots=True)
 class Autoscaler:
-    """The autoscaler of one Deployment. Its floor is its least number of replicas."""
+    """The autoscaler `obj` of a service that has `replicas` now. Its floor is its least number of replicas.
 
-    kind: _Kind
-    obj: Object
+    This class is the HPA. Another kind has its own keys, which lie at `path` inside its spec.
+    """
+
+    resource: ClassVar[Resource] = HPAS
+    floor_key: ClassVar[str] = "minReplicas"
+    ceiling_key: ClassVar[str] = "maxReplicas"
+    path: ClassVar[tuple[str, ...]] = ()
+    default_floor: ClassVar[int] = 1
+    default_ceiling: ClassVar[int] = 2**31 - 1
+
+    def __init__(self, obj: Object, replicas: int) -> None:
+        self.obj, self.replicas, self.spec = obj, replicas, obj["spec"]
+        for key in self.path:
+            self.spec = self.spec[key]
 
     def __str__(self) -> str:
-        return f"{self.kind.resource.kind} {key_of(self.obj)}"
+        return f"{self.resource.kind} {key_of(self.obj)}"
 
     @property
     def floor(self) -> int:
-        return int(self.obj["spec"].get(self.kind.floor, self.kind.lowest))
+        return int(self.spec.get(self.floor_key, self.default_floor))
+
+    @property
+    def lowest(self) -> int:
+        """The lowest floor that it accepts."""
+        return self.default_floor
 
     @property
     def ceiling(self) -> int:
-        return int(self.obj["spec"].get(self.kind.ceiling, _KEDA_DEFAULT_CEILING))
+        return int(self.spec.get(self.ceiling_key) or self.default_ceiling)
 
     @property
     def original(self) -> int | None:
@@ -49,8 +52,40 @@ class Autoscaler:
         noted = annotations(self.obj).get(ORIGINAL_FLOOR, "")
         return int(noted) if noted.isdecimal() else None
 
+    @property
+    def is_exact(self) -> bool:
+        """Whether the service has just as many replicas as the floor says."""
+        return False
+
+    @property
+    def is_asleep(self) -> bool:
+        """Whether it ignores its floor for now, as an HPA does once its target is scaled to zero."""
+        return not self.replicas and self.floor > 0
+
+    @property
+    def may_grow(self) -> bool:
+        return not self.is_asleep
+
+    @property
+    def may_shrink(self) -> bool:
+        """A service that cannot grow lends nothing, since it could not take that back."""
+        return self.may_grow
+
+    @property
+    def asked(self) -> int:
+        if self.is_exact:
+            return self.floor
+        return max(self.replicas, self.floor) if self.may_grow else self.replicas
+
+    @property
+    def limited_by(self) -> str:
+        """What most limits the service's size, as a clause."""
+        if self.is_asleep:
+            return f"{self} leaves it idle, at {self.replicas} replicas"
+        return f"{self} allows {self.ceiling} replicas"
+
     def set_floor(self, api: KubernetesApi, replicas: int) -> None:
-        floor = min(max(replicas, self.kind.lowest), self.ceiling)
+        floor = min(max(replicas, self.lowest), self.ceiling)
         if floor != self.floor:
             self._write(api, floor, str(self.floor if self.original is None else self.original))
 
@@ -63,16 +98,60 @@ class Autoscaler:
         return floor
 
     def _write(self, api: KubernetesApi, floor: int, original: str | None) -> None:
-        change = {"metadata": {"annotations": {ORIGINAL_FLOOR: original}}, "spec": {self.kind.floor: floor}}
-        api.patch(self.kind.resource, self.obj, change)
+        spec: Object = {self.floor_key: floor}
+        for key in reversed(self.path):
+            spec = {key: spec}
+        change = {"metadata": {"annotations": {ORIGINAL_FLOOR: original}}, "spec": spec}
+        api.patch(self.resource, self.obj, change)
 
 
-def autoscaler_of(deployment: Object, inventory: Inventory) -> Autoscaler | None:
+class ScaledObject(Autoscaler):
+    """KEDA's autoscaler. People can pause it, and while no trigger is active it may go below its floor."""
+
+    resource, floor_key, ceiling_key = SCALED_OBJECTS, "minReplicaCount", "maxReplicaCount"
+    default_floor, default_ceiling = 0, 100
+
+    @property
+    def lowest(self) -> int:
+        """KEDA refuses a floor that is not above `idleReplicaCount`."""
+        return int(self.spec.get("idleReplicaCount", -1)) + 1
+
+    @property
+    def is_asleep(self) -> bool:
+        return self.replicas < self.lowest
+
+    @property
+    def may_grow(self) -> bool:
+        return super().may_grow and self._pause in (None, "paused-scale-in")
+
+    @property
+    def may_shrink(self) -> bool:
+        return super().may_shrink and self._pause is None
+
+    @property
+    def limited_by(self) -> str:
+        return (
+            f"{self} has the annotation autoscaling.keda.sh/{self._pause}"
+            if self._pause
+            else super().limited_by
+        )
+
+    @property
+    def _pause(self) -> str | None:
+        """The strictest of its pauses. `paused-replicas` is a number, and the others are true or false."""
+        for name in ("paused-replicas", "paused", "paused-scale-out", "paused-scale-in"):
+            value = annotations(self.obj).get(f"autoscaling.keda.sh/{name}")
+            if value is not None and (name == "paused-replicas" or value.lower() not in ("false", "f", "0")):
+                return name
+        return None
+
+
+def autoscaler_of(kind: str, scaled: Object, inventory: Inventory) -> Autoscaler | None:
     """A ScaledObject wins over the HPA that KEDA makes of it, since KEDA would overwrite a change to that."""
-    for kind in (_KEDA, _HPA):
-        for obj in inventory.items(kind.resource):
+    for scaler in (ScaledObject, Autoscaler):
+        for obj in inventory.items(scaler.resource):
             target = obj["spec"]["scaleTargetRef"]
             key = f"{obj['metadata']['namespace']}/{target['name']}"
-            if target.get("kind", "Deployment") == "Deployment" and key == key_of(deployment):
-                return Autoscaler(kind, obj)
+            if target.get("kind", "Deployment") == kind and key == key_of(scaled):
+                return scaler(obj, int(scaled["spec"].get("replicas", 1)))
     return None

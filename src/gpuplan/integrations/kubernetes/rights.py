@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import yaml
 
-from gpuplan.integrations.kubernetes import devices, services
+from gpuplan.integrations.kubernetes import devices, priorities, services
 from gpuplan.integrations.kubernetes.objects import Object
 from gpuplan.integrations.kubernetes.resources import EVENTS, JOBS, NODES, PODS, Resource, Right
 from gpuplan.integrations.kubernetes.workloads import every_kind
@@ -27,7 +27,7 @@ def _needs(read: Iterable[Resource], apply: Iterable[Right]) -> Needs:
 
 
 def always() -> Needs:
-    return _needs([NODES, PODS, JOBS, *devices.READS], ())
+    return Needs(_needs([NODES, PODS, JOBS, *devices.READS], ()).observe | priorities.OPTIONAL_RIGHTS, set())
 
 
 def of_workloads() -> dict[str, Needs]:
@@ -41,7 +41,7 @@ def of_workloads() -> dict[str, Needs]:
 
 def of_services() -> dict[str, Needs]:
     """By a service's `kind`."""
-    return {"Deployment": _needs(services.READS, services.TO_SCALE)}
+    return {name: _needs(kind.reads(), kind.rights()) for name, kind in services.KINDS.items()}
 
 
 def chart_table() -> str:

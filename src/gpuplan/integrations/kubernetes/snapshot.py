@@ -1,13 +1,16 @@
 """Building the `Snapshot` of Kubernetes: who holds each GPU, and who waits."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from operator import attrgetter
 
 from gpuplan.integrations.kubernetes.attempts import attempt, attempts_of
+from gpuplan.integrations.kubernetes.claims import Bypasser, Claims
 from gpuplan.integrations.kubernetes.gang import Gang, gang_of
+from gpuplan.integrations.kubernetes.holdings import ServiceHolding
 from gpuplan.integrations.kubernetes.job_specs import NO_NODE, spec_of, spec_of_observed
+from gpuplan.integrations.kubernetes.notes import recorded_attempts
 from gpuplan.integrations.kubernetes.objects import (
     UNREADABLE,
     Object,
@@ -18,16 +21,20 @@ from gpuplan.integrations.kubernetes.objects import (
     uid_of,
 )
 from gpuplan.integrations.kubernetes.observed import REPLICATED, ObservedWork, alone, observed_work
+from gpuplan.integrations.kubernetes.pending import pending_pods
+from gpuplan.integrations.kubernetes.priorities import Priorities
 from gpuplan.integrations.kubernetes.resources import PODS
-from gpuplan.integrations.kubernetes.services import ServiceDeployment, services_of
+from gpuplan.integrations.kubernetes.services import services_of
 from gpuplan.integrations.kubernetes.workloads import Workloads
 from gpuplan.integrations.kubernetes.workloads.interface import Workload
 from gpuplan.model.jobs import Attempt, JobSpec
-from gpuplan.model.snapshot import Snapshot
+from gpuplan.model.snapshot import PendingPod, ServiceState, Snapshot
 from gpuplan.model.units import Instant
 
 # A workload that its operator is still suspending is looked at again after this long.
 SETTLING_SECONDS = 10
+# A service stops waiting for a terminating pod this long after the end of its grace period.
+OVERDUE_SECONDS = 60
 
 
 class KubernetesSnapshotBuilder:
@@ -35,6 +42,7 @@ class KubernetesSnapshotBuilder:
 
     Claims are met in order, each from what is left: pods that stay, pods of jobs that were told to start,
     replicas that are asked for, and terminating pods. So a GPU that is changing hands is its next owner's.
+    That includes the GPUs of pods that bypass the queue, once a pod that outranks them is due to have them.
 
     `room` is what a job could be given: GPUs that are free, or whose pods are terminating.
     """
@@ -42,62 +50,118 @@ class KubernetesSnapshotBuilder:
     def __init__(self, workloads: Workloads, now: Instant, grace: float) -> None:
         inventory = self._inventory = workloads.inventory
         self._now, self._grace = now, grace
-        self._free = Counter({node.name: node.gpus for node in inventory.nodes.working.values()})
+        self._claims, self._priorities = Claims(inventory), Priorities(inventory)
         self._waiting: list[JobSpec] = []
         self._running: list[Attempt] = []
         self._stuck: dict[str, str] = {}
         self._faults: dict[str, str] = {}
-        self._services, warnings = services_of(inventory)
+        self._priority_of: dict[str, int] = {}
+        services, warnings = services_of(inventory)
         self._warnings = [*inventory.nodes.warnings, *warnings]
-        jobs = workloads.unfinished()
-        surplus = {uid_of(pod) for service in self._services for pod in service.surplus()}
+        jobs = self._jobs = workloads.unfinished()
+        held = {job.id: self._claims.claim_for(_staying(job)) for job in jobs}
+        self._holdings = [ServiceHolding(service, self._claims) for service in services]
+
+        surplus = {uid_of(pod) for service in services for pod in service.surplus()}
         owned = {uid_of(pod) for job in jobs for pod in _staying(job)}
-        owned |= {uid_of(pod) for service in self._services for pod in service.staying()}
+        owned |= {uid_of(pod) for holding in self._holdings for pod in holding.pods}
         others = [pod for pod in inventory.gpu_pods if uid_of(pod) not in owned]
         # The pods of a workload that is suspended or over are about to be deleted.
         leaving = surplus | {uid_of(pod) for workload in workloads for pod in workload.all_pods}
         leaving |= {uid_of(pod) for pod in others if is_terminating(pod)}
+        self._observed = [pod for pod in others if uid_of(pod) not in leaving]
 
-        held = {job.id: self._claim_for(_staying(job)) for job in jobs}
-        self._holdings = {s.settings.name: self._claim_for(s.staying()) for s in self._services}
-        self._add_observed([pod for pod in others if uid_of(pod) not in leaving])
+        self._add_observed(self._observed)
+        for job in jobs:
+            if held[job.id]:
+                self._note_priority(job.id, job.pods, held[job.id], _is_in_a_queue(job))
         for job in jobs:
             try:
                 self._add_workload(job, held[job.id])
             except UNREADABLE as error:
                 self._warn_of(str(job), error)
                 self._add_as_pods(job, held[job.id])
-        self.room = dict(self._free)
-        for service in self._services:
-            self._add_pending(service)
+        self.room = dict(self._claims.free)
+        self._partial = {holding: self._add_pending(holding) for holding in self._holdings}
+        self._going: set[str] = set()
         for pod in others:
             if uid_of(pod) in leaving and is_bound(pod):
-                self._add_work(alone(pod), terminating=True)
+                self._add_work(work := alone(pod), terminating=True)
+                if (
+                    now < gone_by(pod) + OVERDUE_SECONDS
+                    if is_terminating(pod)
+                    else uid_of(pod) not in surplus
+                ):
+                    self._going.add(work.id)
 
     def snapshot(self) -> Snapshot:
-        inventory = self._inventory
+        inventory, running = self._inventory, self._claims.after_preemption(self._running)
         beside = [pod for pod in inventory.items(PODS) if not (is_finished(pod) or inventory.gpus_of(pod))]
-        beside += (pod for service in self._services for pod in service.placed())
+        beside += (pod for holding in self._holdings for pod in holding.service.placed_pods)
+        priorities, pending = dict(self._priority_of), self._pending()
+        if pending:
+            ours = {job.id for job in self._waiting if job.managed}
+            priorities |= {j.id: self._priorities.of_workload(j) for j in self._jobs if j.id in ours}
         return Snapshot(
             self._now,
             inventory.nodes.left_beside(beside, inventory.devices),
             sorted(self._waiting, key=attrgetter("submitted", "id")),
-            self._running,
-            {name: dict(nodes) for name, nodes in self._holdings.items()},
+            running,
+            {holding.service.settings.name: holding.nodes for holding in self._holdings},
             stuck=self._stuck,
             warnings=self._warnings,
             unplanned=self._faults,
             interrupted=inventory.nodes.interrupted,
+            services={h.service.settings.name: self._state_of(h, running) for h in self._holdings},
+            pending=pending,
+            priorities={job_id: priority for job_id, priority in priorities.items() if priority},
         )
 
-    def _claim(self, node: str, gpus: int) -> Counter[str]:
-        taken = Counter({node: min(gpus, self._free[node])})
-        self._free.subtract(taken)
-        return +taken
+    def preemptible_by(self, workload: Workload) -> Counter[str]:
+        """The GPUs of the pods that bypass the queue, as far as this workload's pods would preempt them."""
+        if not self._claims.bypassers:
+            return Counter()
+        return self._claims.preemptible(self._priorities.of_workload(workload))
 
-    def _claim_for(self, pods: Iterable[Object]) -> Counter[str]:
-        inventory = self._inventory
-        return sum((self._claim(inventory.nodes.of(pod), inventory.gpus_of(pod)) for pod in pods), Counter())
+    def _note_priority(self, job_id: str, pods: Iterable[Object], nodes: Counter[str], is_ours: bool) -> None:
+        priorities = (pod["spec"].get("priority", 0) for pod in pods if self._inventory.gpus_of(pod))
+        self._priority_of[job_id] = priority = max(priorities, default=0)
+        if not is_ours:
+            self._claims.bypassers[job_id] = Bypasser(priority, nodes.copy())
+
+    def _state_of(self, holding: ServiceHolding, running: Sequence[Attempt]) -> ServiceState:
+        """The scheduler preempts the lowest priority first, and knows nothing else of what must be spared.
+
+        So the service is planned to preempt only pods below every job that cannot be stopped, and below every
+        other service.
+        """
+        service, bypassers, settings = holding.service, self._claims.bypassers, self._inventory.settings
+        nodes, priority = set(service.open_nodes), self._priorities.preempts_below(service.gpu_specs)
+        spared = [
+            self._priority_of.get(a.job.id, 0)
+            for a in running
+            if not (a.terminating or a.job.id in bypassers or a.job.id in self._partial[holding])
+            and not (a.job.queue in settings.applied_queues and settings.may_stop(a.job))
+            and not nodes.isdisjoint(a.nodes)
+        ]
+        sharing = (other.service for other in self._holdings if not nodes.isdisjoint(other.nodes))
+        below = min([priority, *spared, *(self._priorities.of(other.gpu_specs[0]) for other in sharing)])
+        outranked = [job_id for job_id, each in bypassers.items() if each.priority < below]
+        return holding.state(priority, below, [*self._going, *outranked, *self._partial[holding]])
+
+    def _pending(self) -> list[PendingPod]:
+        """A pending replica is among them only if it has no room, and gpuplan cannot take it back."""
+        replicas = {uid_of(pod) for holding in self._holdings for pod in holding.service.pods}
+        pods, owners = [pod for pod in self._observed if uid_of(pod) not in replicas], dict[str, str]()
+        for job in self._jobs:
+            if (unbound := [pod for pod in _staying(job) if not is_bound(pod)]) and not gang_of(job):
+                pods += filter(self._inventory.gpus_of, unbound)
+                owners |= dict.fromkeys(map(uid_of, unbound), job.id)
+        for holding in self._holdings:
+            if not (service := holding.service).settings.apply:
+                pods += (unbound := [p for p in service.pods if not is_bound(p)][: holding.unseated_pods])
+                owners |= dict.fromkeys(map(uid_of, unbound), service.settings.name)
+        return list(pending_pods(self._inventory, pods, owners, self._claims.free))
 
     def _add_observed(self, pods: list[Object]) -> None:
         """Finished pods of the same job still say when it began."""
@@ -109,8 +173,8 @@ class KubernetesSnapshotBuilder:
             if work.unfinished:
                 self._add_work(work)
 
-    def _add_work(self, work: ObservedWork, terminating: bool = False) -> None:
-        nodes, pod = self._claim_for(work.unfinished), work.pods[0]
+    def _add_work(self, work: ObservedWork, terminating: bool = False, is_ours: bool = False) -> None:
+        nodes, pod = self._claims.claim_for(work.unfinished), work.pods[0]
         try:
             job = spec_of_observed(work, self._inventory)
         except UNREADABLE as error:
@@ -119,6 +183,7 @@ class KubernetesSnapshotBuilder:
                 work.id, max(nodes.total(), 1), submitted=self._now, manager="kubernetes", managed=False
             )
         if nodes:
+            self._note_priority(work.id, work.unfinished, nodes, is_ours or terminating)
             if is_terminating(pod):
                 job = replace(job, limit_seconds=max(gone_by(pod) - work.started, 1))
             self._running.append(replace(attempt(job, work.started, dict(nodes)), terminating=terminating))
@@ -152,27 +217,32 @@ class KubernetesSnapshotBuilder:
             self._waiting += [] if any(map(is_bound, gpu_pods)) else [job]
 
     def _add_as_pods(self, workload: Workload, claimed: Counter[str]) -> None:
-        self._free.update(claimed)
+        self._claims.free.update(claimed)
         if pods := list(filter(self._inventory.gpus_of, _staying(workload))):
-            self._add_work(ObservedWork(workload.id, workload.subject, pods))
+            self._add_work(
+                ObservedWork(workload.id, workload.subject, pods), is_ours=_is_in_a_queue(workload)
+            )
 
     def _warn_of(self, what: str, error: Exception) -> None:
         self._warnings.append(f"{what} cannot be read ({error!r:.200}), so only its GPUs are counted.")
 
     def _reserve(self, gang: Gang) -> Counter[str]:
-        nodes = sum((self._claim(node, gpus) for node, gpus in gang.reserved().items()), Counter[str]())
+        nodes, priority = Counter[str](), None
+        if reserved := gang.reserved():
+            priority = self._priority_of[gang.workload.id] = self._priorities.of_workload(gang.workload)
+        for node, gpus in reserved.items():
+            nodes += self._claims.claim(node, gpus, priority)
         if gang.workload.is_applied and (reason := gang.stuck_reason(self._now, self._grace, nodes)):
             self._stuck[gang.workload.id] = reason
         return nodes
 
-    def _add_pending(self, service: ServiceDeployment) -> None:
-        """On its own nodes first, then on the emptiest, which the scheduler prefers."""
-        holding, gpus = self._holdings[service.settings.name], service.settings.replica_gpus
-        for _ in range(service.pending()):
-            roomy = [node for node in service.open_nodes() if self._free[node] >= gpus]
-            if not roomy:
-                return
-            holding += self._claim(max(roomy, key=lambda node: (node in holding, self._free[node])), gpus)
+    def _add_pending(self, holding: ServiceHolding) -> list[str]:
+        """Returns the ids under which its partial replicas' pods run, until the rest have room."""
+        holding.seat_pending(self._priorities.preempts_below(holding.service.gpu_specs))
+        partial = [alone(pod) for replica in holding.give_up_partial() for pod in replica]
+        for work in partial:
+            self._add_work(work, is_ours=True)
+        return [work.id for work in partial]
 
 
 def ready_at(workload: Workload, now: Instant) -> Instant:
@@ -181,6 +251,10 @@ def ready_at(workload: Workload, now: Instant) -> Instant:
         return 0
     old = [pod for pod in workload.all_pods if is_bound(pod) and is_terminating(pod) and not is_finished(pod)]
     return max([0 if workload.is_settled else now + SETTLING_SECONDS, *map(gone_by, old)])
+
+
+def _is_in_a_queue(workload: Workload) -> bool:
+    return bool(workload.inventory.settings.queue(workload.queue or "") or recorded_attempts(workload.obj))
 
 
 def _staying(workload: Workload) -> list[Object]:

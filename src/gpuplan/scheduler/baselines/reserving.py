@@ -6,7 +6,6 @@ from gpuplan.model.jobs import Attempt, GpusByNode, JobSpec
 from gpuplan.model.placement import find_block
 from gpuplan.model.units import Instant
 from gpuplan.scheduler.baselines.turn import Turn, baseline
-from gpuplan.scheduler.cluster_state import whole_replicas
 from gpuplan.scheduler.state import Policy
 
 
@@ -86,10 +85,8 @@ def _reserve_peaks(turn: Turn) -> None:
     turn.scale_services(lambda service: service.max_gpus)
     for service in turn.services:
         owed = service.max_gpus - turn.held(service)
-        for node in turn.nodes_to_grow_on(service) if owed > 0 else ():
-            gpus = whole_replicas(service, min(owed, turn.free[node]))
+        for node, gpus in turn.places_for(service, owed).items() if owed > 0 else ():
             turn.free[node] -= gpus
-            owed -= gpus
 
 
 def _book(turn: Turn, job: JobSpec, pools: Collection[str]) -> tuple[GpusByNode, Instant] | None:

@@ -1,0 +1,161 @@
+"""Lent GPUs come back, though pods that bypass the queue wait for them. The demand is synthetic."""
+
+# ruff: noqa: F811
+
+import time
+
+import pytest
+import yaml
+
+from gpuplan.controller.status.overview import read_status
+from gpuplan.model.snapshot import ScaleService
+from gpuplan.model.units import DAY, HOUR, MINUTE, iso
+from tests.live.kubernetes_rig import DEPLOY, PODS, cluster, control_plane, pod_spec, until  # noqa: F401
+from tests.live.prometheus_rig import prometheus, vllm  # noqa: F401
+from tests.live.test_kubernetes_runtime import TWO_HOURS, VALLEY, plan, served  # noqa: F401
+
+SERVING, JOB = {"priorityClassName": "gpuplan-serving"}, {"priorityClassName": "gpuplan-job"}
+SOFT = {"checkpointable": True}
+# The planner's clock is hours ahead, and a pod's grace period must not be over by that clock.
+STUBBORN = {"image": "stubborn", "terminationGracePeriodSeconds": 86400}
+
+
+@pytest.fixture(scope="module")
+def metrics(prometheus, control_plane):
+    control_plane.kubectl("apply", "-f", DEPLOY / "priority-classes.yaml")
+    prometheus.serve(vllm("chat", lambda at: 1.5, VALLEY - 15 * DAY, VALLEY + HOUR, every=600))
+    return {"url": prometheus.url, "window_seconds": 1200}
+
+
+@pytest.fixture
+def lend(cluster, plan, metrics):
+    """Twelve replicas of two GPUs fill the cluster, and two would do."""
+
+    def planner(**pod):
+        cluster.deploy("chat", 12, **pod)
+        chat = {"name": "chat", "deployment": "default/chat", "apply": True}
+        chat |= {"replica_gpus": 2, "min_gpus": 4, "max_gpus": 24, "swap_cap": 48}
+        made = plan(services=[chat | {"metrics": {"replica_concurrency": 32}}], prometheus=metrics)
+        made.now = VALLEY
+        return made
+
+    return planner
+
+
+def announce_launch(planner, gpus):
+    """Demand rises from 3 GPUs by that many."""
+    document = yaml.safe_load(planner.config.read_text())
+    document["services"][0]["events"] = [{"start": iso(VALLEY), "end": iso(VALLEY + DAY), "gpus": gpus}]
+    planner.config.write_text(yaml.safe_dump(document))
+    planner.now += MINUTE
+
+
+def leave_pending(cluster, count, gpus):
+    for number in range(count):
+        metadata = {"name": f"bare-{number}", "labels": {"app": "bare"}}
+        cluster.call("POST", PODS, {"metadata": metadata, "spec": pod_spec(gpus)})
+    until(lambda: all(pod["status"].get("conditions") for pod in cluster.pods("bare")))
+    assert not cluster.gpus_of("bare")
+
+
+def borrow(cluster, planner, *names):
+    planner.run_until(lambda: all(map(cluster.gpus_of, names)))
+    planner.tick()
+
+
+def preempted(cluster):
+    """The pods that the real scheduler has preempted since the nodes were made."""
+    since = cluster.call("GET", "/api/v1/nodes/n1")["metadata"]["resourceVersion"]
+    events = cluster.call("GET", "/api/v1/events", query={"fieldSelector": "reason=Preempted"})["items"]
+    return {e["involvedObject"]["name"] for e in events if int(e["metadata"]["resourceVersion"]) > int(since)}
+
+
+def status(planner):
+    planner.now += 2 * MINUTE
+    planner.tick()
+    return read_status(planner.loop.settings, planner.now)
+
+
+def test_a_launch_gets_its_gpus_back_from_jobs_and_from_the_bare_pods_that_slip_in(cluster, lend):
+    planner = lend(**SERVING)
+    for name in "abc":
+        cluster.submit(name, 4, says=SOFT, job=TWO_HOURS, **JOB)
+    cluster.submit("firm", 2, job=TWO_HOURS, **JOB)
+    borrow(cluster, planner, "a", "b", "c", "firm")
+    leave_pending(cluster, 3, gpus=4)
+    announce_launch(planner, 18)
+    planner.tick()
+    until(lambda: sum(cluster.gpus_of("bare").values()) == 12 or served(cluster) == 22)
+    planner.run_until(lambda: served(cluster) == 22)
+
+    assert sorted(planner.stops()) == ["a", "b", "c"]
+    assert until(lambda: len(preempted(cluster)) == 3) and all("bare" in pod for pod in preempted(cluster))
+    assert cluster.gpus_of("firm")
+    [chat] = (seen := status(planner)).services
+    assert (chat.placed_gpus, chat.now.floor) == (22, 22)
+    assert not any("floor" in warning for warning in seen.warnings)
+    planner.now += 2 * MINUTE
+    assert planner.tick().state.swaps_spent == {"chat": 14 + 12}
+
+
+def test_a_wide_job_gets_the_nodes_that_the_service_gave_up_and_gives_them_back(cluster, lend):
+    planner = lend(**SERVING)
+    leave_pending(cluster, 3, gpus=8)
+    cluster.submit("wide", 8, pods=2, says=SOFT, job=TWO_HOURS, **JOB)
+    planner.run_until(lambda: len(cluster.gpus_of("wide")) == 2)
+    assert (len(planner.starts()), served(cluster)) == (1, 8)
+    assert not cluster.gpus_of("bare")
+
+    announce_launch(planner, 20)
+    planner.run_until(lambda: served(cluster) == 24)
+    assert planner.stops() == ["wide"]
+    assert any("bare" in pod for pod in until(lambda: preempted(cluster)))
+    assert status(planner).services[0].now.floor == 24
+
+
+def test_without_the_classes_no_job_is_stopped_for_gpus_that_bare_pods_would_take(cluster, lend):
+    planner = lend()
+    for name in "abc":
+        cluster.submit(name, 4, says=SOFT, job=TWO_HOURS)
+    borrow(cluster, planner, *"abc")
+    leave_pending(cluster, 3, gpus=4)
+    announce_launch(planner, 18)
+    warnings = " ".join(status(planner).warnings)
+    assert (planner.stops(), served(cluster)) == ([], 12)
+    assert "chat is below its floor: its replicas have 12 of 22 GPUs" in warnings
+    assert "default/bare-0" in warnings and "gpuplan-serving" in warnings
+
+    cluster.call("DELETE", PODS, query={"labelSelector": "app=bare"})
+    planner.run_until(lambda: served(cluster) >= 22)
+
+
+def test_without_the_classes_no_service_is_shrunk_for_a_job_whose_nodes_bare_pods_would_take(cluster, lend):
+    planner = lend()
+    leave_pending(cluster, 3, gpus=8)
+    cluster.submit("wide", 8, pods=2, job=TWO_HOURS)
+    warnings = " ".join(status(planner).warnings)
+    assert (planner.actions, cluster.replicas("chat")) == ([], 12)
+    assert "default/bare-0" in warnings and "default/wide" in warnings and "gpuplan-job" in warnings
+
+
+def test_replicas_wait_for_a_stopped_jobs_pods_and_so_spare_a_job_that_cannot_be_stopped(cluster, lend):
+    """Of two nodes with one victim each, the scheduler would choose the one whose pod began last."""
+    planner = lend(**SERVING)
+    cluster.submit("soft", 8, says=SOFT, job=TWO_HOURS, **JOB, **STUBBORN)
+    borrow(cluster, planner, "soft")
+    cluster.submit("firm", 8, job=TWO_HOURS, **JOB)
+    borrow(cluster, planner, "firm")
+    [leaving] = cluster.pods("soft")
+    for name, began in (("soft", time.time() - HOUR), ("firm", time.time())):
+        cluster.set_status(cluster.pods(name)[0], startTime=iso(round(began)))
+    before = len(planner.actions)
+
+    announce_launch(planner, 12)
+    for _ in range(3):
+        assert status(planner).services[0].placed_gpus == 8
+    assert (len(planner.actions) - before, planner.stops(), cluster.replicas("chat")) == (1, ["soft"], 4)
+
+    cluster.call("DELETE", f"{PODS}/{leaving['metadata']['name']}", {"gracePeriodSeconds": 0})
+    planner.run_until(lambda: served(cluster) == 16)
+    assert cluster.gpus_of("firm") and not preempted(cluster)
+    assert [type(action) for action in planner.actions[before + 1 :]] == [ScaleService]
