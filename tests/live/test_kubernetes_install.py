@@ -67,6 +67,14 @@ def test_discovery_and_checks_need_only_the_rights_to_observe(cluster, manage, t
     assert "403" in refusal.reason
 
 
+def test_a_services_kind_decides_the_rights_that_are_checked(cluster, manage):
+    manager = manage(services=[CHAT | {"kind": "StatefulSet", "apply": True}])
+    assert [finding.level for finding in found(manager, "right")] == ["ok"] * 3
+    manage(services=[CHAT | {"apply": True}])
+    errors = until(lambda: found(manager, "lacks the right"))
+    assert "list statefulsets" in errors[0].what and "patch statefulsets/scale" in errors[1].what
+
+
 def test_the_plain_manifests_leave_no_right_missing(cluster, manage):
     cluster.deploy("chat", 2)
     manager = manage(services=[CHAT | {"apply": True}])

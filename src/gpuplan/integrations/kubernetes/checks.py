@@ -9,7 +9,7 @@ from gpuplan.integrations.interface import CheckResult
 from gpuplan.integrations.kubernetes import devices, rights
 from gpuplan.integrations.kubernetes.api import KubernetesApi, RejectedError
 from gpuplan.integrations.kubernetes.inventory import Inventory
-from gpuplan.integrations.kubernetes.priorities import check_priorities
+from gpuplan.integrations.kubernetes.priorities import OPTIONAL_RIGHTS, check_priorities
 from gpuplan.integrations.kubernetes.resources import EVENTS, Resource, Right
 from gpuplan.integrations.kubernetes.service_checks import check_service
 from gpuplan.integrations.kubernetes.workloads import Workloads, every_kind, kinds_of
@@ -52,7 +52,7 @@ def check(api: KubernetesApi, settings: Settings) -> list[CheckResult]:
 def _permissions(api: KubernetesApi, settings: Settings) -> Iterator[CheckResult]:
     """The rights that the chart would grant for these settings."""
     jobs = [rights.of_workloads()[kind.name] for kind in kinds_of(settings)]
-    served = [(service, rights.of_services()["Deployment"]) for service in settings.services]
+    served = [(service, rights.of_services()[service.kind]) for service in settings.services]
     observed = [rights.always(), *jobs, *(needs for _, needs in served)]
     purposes = {
         "observe": {right for needs in observed for right in needs.observe},
@@ -80,6 +80,8 @@ def _doing_without(right: Right) -> str | None:
     """What happens without a right that release 0.1 did not grant. None if gpuplan cannot do without it."""
     if any(right in resource.rights("list", "watch") for resource in devices.READS):
         return "it does not count GPUs that are claimed through dynamic resource allocation"
+    if right in OPTIONAL_RIGHTS:
+        return "it infers priorities from the pods, and cannot check the classes or the admission policy"
     if right.verb == "watch":
         return "it lists them at every poll, and answers changes later"
     if right.resource == EVENTS.plural:
