@@ -14,6 +14,8 @@ spec:
   activeDeadlineSeconds: 14400
   template:
     spec:
+      # Use this line once gpuplan's PriorityClasses are installed. Without them, no pod could be made.
+      # priorityClassName: gpuplan-job
       restartPolicy: Never
       containers:
         - name: train

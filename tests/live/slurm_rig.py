@@ -206,13 +206,14 @@ class SlurmRig:
 
 
 @contextmanager
-def started_rig(default_intervals=False):
+def started_rig(default_intervals=False, mig=False):
     """SLURM_ROOT in the environment names a debootstrap folder with another version of Slurm."""
     # The test users cannot enter pytest's own temporary folder.
     parent = Path(tempfile.mkdtemp(prefix="slurm-"))
     parent.chmod(0o755)
     environment = os.environ | {"RUN": str(parent / "run"), "ROOT": os.environ.get("SLURM_ROOT", "/")}
     environment |= {"SCHED": ""} if default_intervals else {}
+    environment |= {"MIG": "1"} if mig else {}
     try:
         subprocess.run([SCRIPTS / "start.sh"], env=environment, check=True, stdout=subprocess.DEVNULL)
         yield SlurmRig(parent / "run")

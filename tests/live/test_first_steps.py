@@ -40,10 +40,12 @@ def slurm_on_the_path(slurm_rig, tmp_path, monkeypatch):  # noqa: F811
 
 
 def test_slurm_is_discovered_in_shadow_and_applying_needs_a_watchdog(slurm_on_the_path, gpuplan, config):
-    assert "Nodes: 4, GPUs: 32" in gpuplan("init", "slurm").output
+    assert gpuplan("init", "slurm").exit_code == 0
     settings = Settings.load(config)
     pools = {node.name: node.pool for node in settings.cluster_nodes()}
-    assert pools == {"n1": "a100", "n2": "a100", "n3": "h100", "n4": "h100"}
+    whole = {"n1": "a100", "n2": "a100", "n3": "h100", "n4": "h100"}
+    assert pools == whole | {f"{node}@shard": f"{pool}-shard" for node, pool in whole.items()}
+    assert settings.pool("a100-shard").gpu_share == 0.5
     assert operating_modes(settings) == ("shadow",)
     assert (result := gpuplan("doctor")).exit_code == 0, result.output
 

@@ -45,7 +45,7 @@ def reserve(slurm, name, nodes, *options):
 
 def test_discovery_and_checks_describe_the_cluster(slurm, manager, tmp_path):
     found = discover_slurm(SlurmSettings(prefix=slurm.prefix()))
-    assert [(node.name, node.gpus, node.gpu_type) for node in found.nodes][1:3] == [
+    assert [(node.name, node.gpus, node.gpu_type) for node in found.nodes if not node.resource][1:3] == [
         ("n2", 8, "a100"),
         ("n3", 8, "h100"),
     ]

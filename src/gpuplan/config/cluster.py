@@ -1,5 +1,6 @@
 """The settings that describe a cluster: its nodes and pools, teams, queues, maintenance and billing."""
 
+import re
 from typing import Any, Literal, Self
 
 from pydantic import AwareDatetime, Field, PositiveFloat, model_validator
@@ -7,6 +8,7 @@ from pydantic import AwareDatetime, Field, PositiveFloat, model_validator
 from gpuplan.config.documents import Schema
 from gpuplan.config.services import Name, Zone
 from gpuplan.model.cluster import DEFAULT_POOL, Node
+from gpuplan.model.gpu_units import SLURM_SHARING, GpuUnit, unit_in
 from gpuplan.model.jobs import ManagerName
 
 
@@ -41,15 +43,48 @@ class EarlierPrice(Schema):
 
 
 class PoolSettings(Schema):
-    """What is known of a pool's GPUs. `price` is for one GPU-hour, since the last of `earlier_prices`."""
+    """What is known of a pool's GPUs.
+
+    `price` is for an hour of a whole GPU, since the last of `earlier_prices`. One unit of the pool is
+    `gpu_share` of a GPU, and jobs ask for it as `gpu_resource`. If `spot` is unset, nodes' labels decide.
+    """
 
     name: Name = DEFAULT_POOL
     manager: ManagerName | None = None
     gpu_type: Name | None = None
     gpu_memory_gb: PositiveFloat | None = None
+    gpu_resource: Name | None = None
+    gpu_share: float | None = Field(default=None, gt=0, le=1)
+    spot: bool | None = None
     speed: float = Field(default=1, ge=0.01, le=100)
     price: float | None = Field(default=None, ge=0, le=1e6)
     earlier_prices: tuple[EarlierPrice, ...] = ()
+
+    @classmethod
+    def _with_implied(cls, given: dict[str, Any]) -> dict[str, Any]:
+        """A MIG profile's name gives its memory."""
+        names = (given.get(key) for key in ("gpu_resource", "gpu_type", "name"))
+        sizes = (unit_in(name).memory_gb for name in names if isinstance(name, str))
+        memory_gb = next(filter(None, sizes), None)
+        return {"gpu_memory_gb": memory_gb, **given} if memory_gb else given
+
+    @property
+    def unit(self) -> GpuUnit:
+        """The unit that its resource, its type or its own name tells of."""
+        resource, typed = unit_in(self.gpu_resource), unit_in(self.gpu_type)
+        profile = resource.profile or typed.profile or unit_in(self.name).profile
+        return GpuUnit(profile, resource.sharing or typed.sharing)
+
+    @model_validator(mode="after")
+    def _a_known_resource(self) -> Self:
+        resource = self.gpu_resource
+        if resource in SLURM_SHARING and self.gpu_share is None:
+            raise ValueError(f"{resource} needs a gpu_share; with 4 of them on each GPU, write 0.25")
+        if resource not in (None, *SLURM_SHARING) and not re.fullmatch(
+            r"[a-z0-9.-]+/[\w.-]+", resource or ""
+        ):
+            raise ValueError("gpu_resource is not understood; write one like amd.com/gpu, or shard or mps")
+        return self
 
     @model_validator(mode="after")
     def _one_price_at_a_time(self) -> Self:

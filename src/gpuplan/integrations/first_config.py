@@ -17,6 +17,7 @@ from gpuplan.integrations.kubernetes.discovery import discover_kubernetes
 from gpuplan.integrations.slurm.manager import discover_slurm
 from gpuplan.model.cluster import DEFAULT_POOL
 from gpuplan.model.errors import GpuplanError, InputError
+from gpuplan.model.gpu_units import machine_of, name_with, unit_in
 
 TEMPLATE = Path(__file__).with_name("first_config.yaml.jinja")
 
@@ -52,7 +53,9 @@ def first_config(
     """The text of the configuration, and notes on what it leaves out."""
     cluster = DiscoveredCluster(found)
     for manager in found:
-        needs = "a gpu Gres in slurm.conf" if manager == "slurm" else "nvidia.com/gpu from the device plugin"
+        needs = (
+            "a gpu Gres in slurm.conf" if manager == "slurm" else "GPUs from a device plugin or a DRA driver"
+        )
         if all(pool["manager"] != manager for pool in cluster.pools):
             raise GpuplanError(f"Found no GPU node of {manager}'s own. A node needs {needs}.")
     owners: dict[str, list[str]] = {}
@@ -90,7 +93,8 @@ def _quoted(name: object) -> str:
 class DiscoveredCluster:
     """The pools, nodes and services of a first configuration.
 
-    Each manager has a pool for each type of GPU. `notes` tell of whatever was left out.
+    Each manager has a pool for each type and unit of GPU, with its spot nodes apart.
+    `notes` tell of whatever was left out.
     """
 
     def __init__(self, found: Mapping[str, Discovery]) -> None:
@@ -101,28 +105,39 @@ class DiscoveredCluster:
         for manager, discovery in found.items():
             self._add_nodes(manager, discovery, prefix=f"{manager}-" if len(found) > 1 else "")
         for discovery in found.values():
+            self.notes += discovery.notes
             for service in discovery.services:
                 self._add_service(service)
 
     def _add_nodes(self, manager: str, discovery: Discovery, prefix: str) -> None:
-        taken = {name for group in self.nodes for name in group["names"]}
-        by_type: dict[str, list[FoundNode]] = defaultdict(list)
+        taken = {machine_of(name) for group in self.nodes for name in group["names"]}
+        by_kind: dict[object, list[FoundNode]] = defaultdict(list)
+        units = Counter(node.name for node in discovery.nodes)
         for node in discovery.nodes:
             if node.name in taken:
-                self.notes.append(
-                    f"Both managers have node {node.name}, so it is left out of {manager}'s pools."
-                )
+                note = f"Both managers have node {node.name}, so it is left out of {manager}'s pools."
+                self.notes += [] if note in self.notes else [note]
             elif node.gpus:
-                by_type[(node.gpu_type or "").casefold()].append(node)
-        for gpu_type, nodes in by_type.items():
-            pool = _unused(prefix + (gpu_type or DEFAULT_POOL), self.pools)
-            self.pools.append({"name": pool, "manager": manager, "gpu_type": nodes[0].gpu_type or None})
+                kind = (node.gpu_type or "").casefold(), node.unit, node.resource, node.share, node.spot
+                by_kind[kind].append(node)
+        for nodes in by_kind.values():
+            pool = self._add_pool(manager, nodes[0], prefix)
             alike = defaultdict(list)
             for node in nodes:
-                alike[node.gpus, _whole(node.cpus), _whole(node.memory_gb)].append(node.name)
+                name = name_with(node.name, node.unit) if units[node.name] > 1 else node.name
+                alike[node.gpus, _whole(node.cpus), _whole(node.memory_gb)].append(name)
             for (gpus, cpus, memory_gb), names in alike.items():
                 shape = {"gpus": gpus, "cpus": cpus, "memory_gb": memory_gb}
                 self.nodes.append({"name": _unused(pool, self.nodes), "pool": pool, **shape, "names": names})
+
+    def _add_pool(self, manager: str, node: FoundNode, prefix: str) -> str:
+        """Returns its name, which tells its unit if its type does not."""
+        unit = "" if unit_in(node.gpu_type).is_like(node.unit) else node.unit.label
+        words = (node.gpu_type or "").casefold() or ("" if unit else DEFAULT_POOL), unit, "spot" * node.spot
+        name = _unused(prefix + "-".join(filter(None, words)), self.pools)
+        hardware = {"gpu_type": node.gpu_type or None, "resource": node.resource, "share": node.share}
+        self.pools.append({"name": name, "manager": manager, "spot": node.spot, **hardware})
+        return name
 
     def _add_service(self, found: FoundService) -> None:
         """It goes in the pool that has most of its replicas, and its peak is its present size."""
@@ -131,7 +146,7 @@ class DiscoveredCluster:
         for group in self.nodes:
             if group["pool"] in own and group["gpus"] >= size:
                 rooms[group["pool"]] += len(group["names"]) * (group["gpus"] // size * size)
-                replicas[group["pool"]] += sum(node in group["names"] for node in found.nodes)
+                replicas[group["pool"]] += sum(self._is_in(group, node) for node in found.nodes)
         pool = max(rooms, key=lambda name: (replicas[name], rooms[name]), default=None)
         floors = [service["min_gpus"] for service in self.services if service["pool"] == pool]
         if not found.replicas:
@@ -152,6 +167,11 @@ class DiscoveredCluster:
                     "model": found.model,
                 }
             )
+
+    def _is_in(self, group: dict[str, Any], node: str) -> bool:
+        """A machine of one unit is listed under its plain name."""
+        is_listed = any(node in each["names"] for each in self.nodes)
+        return (node if is_listed else machine_of(node)) in group["names"]
 
 
 def _unused(name: str, entries: list[dict[str, Any]]) -> str:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, Protocol, runtime_checkable
 
+from gpuplan.model.gpu_units import WHOLE, GpuUnit
 from gpuplan.model.jobs import Attempt
 from gpuplan.model.services import DemandSample
 from gpuplan.model.snapshot import Action, Refusal, Snapshot
@@ -93,13 +94,20 @@ class ClusterManager(Protocol):
 
 @dataclass(frozen=True, slots=True)
 class FoundNode:
-    """A node with GPUs, as its manager reports it."""
+    """A machine's GPUs of one `unit`, as its manager reports them.
+
+    `resource` and `share` are given where a pool would have to be told them.
+    """
 
     name: str
     gpus: int
     gpu_type: str | None = None
     cpus: float | None = None
     memory_gb: float | None = None
+    unit: GpuUnit = WHOLE
+    resource: str | None = None
+    share: float | None = None
+    spot: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -121,6 +129,7 @@ class Discovery:
     queues: Sequence[str] = ()
     owners: Sequence[str] = ()
     services: Sequence[FoundService] = ()
+    notes: Sequence[str] = ()
 
 
 @dataclass(frozen=True, slots=True)

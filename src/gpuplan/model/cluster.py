@@ -33,7 +33,7 @@ class Pool:
 
 @dataclass(frozen=True, slots=True)
 class Node:
-    """One machine.
+    """One machine, or those of its GPUs that are cut into one unit (see `gpu_units`).
 
     A job's nodes share one `island` of fabric. `cpus` and `memory_gb` are for jobs; None is no limit.
     """

@@ -31,8 +31,10 @@ def draw_estimate(estimate: Estimate) -> Group:
 def _title(offer: GpuOffer, currency: str | None) -> str:
     title = f"{(offer.gpu_type or 'a100').upper()}{'' if offer.gpu_type else ' (assumed)'}"
     title += f", {offer.memory_gb:g} GB"
+    if offer.share < 1:
+        title += f", in slices of {offer.share:.0%} of a GPU"
     if offer.price is not None:
-        title += f", at {offer.price:g}{f' {currency}' if currency else ''} for a GPU-hour"
+        title += f", at {offer.price / offer.share:g}{f' {currency}' if currency else ''} for a GPU-hour"
     return f"Pool {offer.pool}: {title}" if offer.pool else title
 
 

@@ -137,12 +137,13 @@ def _likely_sizes(work: Work, offer: GpuOffer) -> list[int]:
     """Up to eight, or four times the first that fits. Quantization gains nothing past that first."""
     fewest = fewest_gpus(work.kind, work.description, offer.memory_gb) or 1
     most = fewest if work.kind == "quantization" else max(8, 4 * fewest)
+    most = most if offer.share == 1 else 1  # Slices of a GPU cannot be joined.
     return doublings(1, min(most, offer.gpus or EVERY_SIZE[-1]))
 
 
 def _option(work: Work, offer: GpuOffer, gpus: int, correction: Correction) -> SizeEstimate:
     needed = needed_memory_gb(work.kind, work.description, gpus) or 0.0
-    seconds = correction.factors.times(work.seconds(offer.gpu_type, gpus))
+    seconds = correction.factors.times(work.seconds(offer.gpu_type, gpus) / offer.share)
     return SizeEstimate(offer, gpus, needed, seconds if needed <= offer.memory_gb else None)
 
 

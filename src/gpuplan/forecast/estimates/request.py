@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from gpuplan.config.node_pools import NodePools
 from gpuplan.config.settings import Settings
 from gpuplan.forecast.priors.description import (
     CHOICES,
@@ -158,6 +159,7 @@ class GpuOffer:
     price: float | None = None
     pool: str | None = None
     gpus: int | None = None
+    share: float = 1.0  # Of a GPU, for each of `gpus`. `price` is for that much.
 
     @property
     def memory_gb(self) -> float:
@@ -168,10 +170,14 @@ def pool_offers(settings: Settings) -> list[GpuOffer]:
     gpus: Counter[str] = Counter()
     for group in settings.nodes:
         gpus[group.pool] += group.count * group.gpus
-    return [
-        GpuOffer(gpu_name(pool.gpu_type or ""), pool.gpu_memory_gb, pool.price, pool.name, gpus[pool.name])
-        for pool in settings.cluster_pools()
-    ]
+    offers, node_pools = [], NodePools(settings, None)
+    for pool in settings.cluster_pools():
+        share, memory_gb = node_pools.share(pool.name), node_pools.unit(pool.name).memory_gb
+        hardware = gpu_name(pool.gpu_type or ""), pool.gpu_memory_gb or memory_gb
+        offers.append(
+            GpuOffer(*hardware, pool.price and pool.price * share, pool.name, gpus[pool.name], share)
+        )
+    return offers
 
 
 def choose_offers(pools: Sequence[GpuOffer], gpu_types: Sequence[str], price: float | None) -> list[GpuOffer]:

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from gpuplan.model.gpu_units import card_in
+
 _OTHER_NAMES = {"a10g": "a10", "v100s": "v100", "gh200": "h200", "gb200": "b200"}
 
 # Faster GPUs are harder to keep busy, so a job gains less than the nominal ratio.
@@ -76,7 +78,7 @@ REFERENCE = GPUS["a100"]
 @lru_cache(maxsize=256)
 def gpu_name(text: str) -> str | None:
     """The key in `GPUS` of a name such as "NVIDIA A100-SXM4-40GB"."""
-    words = [_OTHER_NAMES.get(word, word) for word in re.findall(r"[a-z0-9]+", text.lower())]
+    words = [_OTHER_NAMES.get(word, word) for word in re.findall(r"[a-z0-9]+", card_in(text))]
     name = next((word for word in words if word in GPUS), None)
     return "a100-40gb" if name == "a100" and {"40gb", "40g", "40"} & set(words) else name
 

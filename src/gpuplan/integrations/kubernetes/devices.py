@@ -1,17 +1,20 @@
-"""What a node offers and what a pod requests: GPUs, CPUs and memory."""
+"""What a node offers and what a pod requests: GPUs of each unit, CPUs and memory."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
+from gpuplan.config.connections import KubernetesSettings
 from gpuplan.config.settings import Settings
-from gpuplan.integrations.kubernetes.objects import Object, status_of
+from gpuplan.integrations.kubernetes import dra
+from gpuplan.integrations.kubernetes.dra import Ask, ClaimedDevices
+from gpuplan.integrations.kubernetes.objects import Object, labels, status_of
 from gpuplan.integrations.kubernetes.resources import Resource
+from gpuplan.model.gpu_units import GpuUnit, unit_in
 
-GPU = "nvidia.com/gpu"
-GPU_TYPE = "nvidia.com/gpu.product"
-# What is read to count GPUs, besides nodes and pods.
-READS: tuple[Resource, ...] = ()
+# What is read to count GPUs, besides nodes and pods. gpuplan does without any that it may not read.
+READS: tuple[Resource, ...] = (dra.SLICES, dra.CLASSES, dra.CLAIMS, dra.TEMPLATES)
 GIB = 2**30
 # The API server accepts a quantity such as 1e400, which no float holds.
 LARGEST_QUANTITY, LARGEST_GPU_REQUEST = 1e18, 10**9
@@ -19,32 +22,132 @@ LARGEST_QUANTITY, LARGEST_GPU_REQUEST = 1e18, 10**9
 
 @dataclass(frozen=True, slots=True)
 class Amounts:
-    """What a node offers, or a pod requests."""
+    """What a pod requests."""
 
     gpus: int
     cpus: float
     memory_gb: float
 
 
+class Offer(NamedTuple):
+    """A machine's GPUs of one unit. `resources` are the resources and DRA drivers by which pods get them."""
+
+    unit: GpuUnit
+    gpus: int
+    gpu_type: str | None
+    resources: tuple[str, ...]
+
+    def meets(self, ask: Ask) -> bool:
+        """A resource's name says all. A driver has devices of several kinds."""
+        if "/" in ask.resource or ask.resource not in self.resources:
+            return ask.resource in self.resources
+        is_of_unit = self.unit == ask.unit if ask.unit else bool(self.unit.profile)
+        return is_of_unit and (not ask.gpu_type or _words(ask.gpu_type) == _words(self.gpu_type or ""))
+
+
+def gpu_resources(settings: Settings) -> tuple[str, ...]:
+    """The resources that are configured as GPUs, the default first."""
+    own = (pool.gpu_resource or "" for pool in settings.pools)
+    names = (settings.kubernetes or KubernetesSettings()).gpu_resource, *(name for name in own if "/" in name)
+    return tuple(dict.fromkeys(names))
+
+
+def plain_resource(name: str) -> str:
+    """The resource for whole GPUs that goes with a resource of slices, or with a DRA driver."""
+    if "/" not in name:
+        return f"{name.removeprefix('gpu.')}/gpu"
+    domain, _, rest = name.removesuffix(".shared").partition("/")
+    return f"{domain}/{'gpu' if rest.startswith('mig-') else rest}"
+
+
+def gpu_type_in(node_labels: dict[str, str], resource: str) -> str | None:
+    """As NVIDIA's and AMD's node labellers write it."""
+    plain = plain_resource(resource)
+    return node_labels.get(f"{plain}.product") or node_labels.get(f"{plain}.product-name")
+
+
 class Devices:
-    """Counts the GPUs of nodes and pods."""
+    """Counts the GPUs of nodes and pods: the configured resources, slices of those, and claimed devices."""
 
-    def __init__(self, settings: Settings | None, items: Callable[[Resource], Sequence[Object]]) -> None:
-        self._settings, self._items = settings, items
+    def __init__(self, settings: Settings, items: Callable[[Resource], Sequence[Object]]) -> None:
+        self.items, self.claims = items, ClaimedDevices(items)
+        self.resources = gpu_resources(settings)
+        self._plain = set(map(plain_resource, self.resources))
 
-    def offered(self, node: Object) -> Amounts:
-        offered = status_of(node).get("allocatable", {})
-        gpus, cpus, memory = (_quantity(offered.get(name, "0")) for name in (GPU, "cpu", "memory"))
-        return Amounts(int(gpus), cpus, memory / GIB)
+    def offers(self, node: Object) -> list[Offer]:
+        """Whole GPUs come first. Those that a device plugin and a DRA driver both offer count once."""
+        offers: dict[GpuUnit, Offer] = {}
+        for name, amount in status_of(node).get("allocatable", {}).items():
+            if self._is_gpu(name) and (gpus := min(int(_quantity(amount)), LARGEST_GPU_REQUEST)):
+                offer = _offer(name, gpus, labels(node))
+                offers[offer.unit] = max(offer, offers.get(offer.unit, offer), key=lambda each: each.gpus)
+        for device, gpus in self.claims.offered(node["metadata"]["name"]).items():
+            names = device.driver, *sorted(self.claims.resource_names(device))
+            known = offers.get(device.unit, Offer(device.unit, 0, device.gpu_type, ()))
+            total = known.gpus + gpus if device.driver in known.resources else max(known.gpus, gpus)
+            offers[device.unit] = known._replace(gpus=total, resources=(*known.resources, *names))
+        return sorted(offers.values(), key=lambda offer: offer.unit)
+
+    def ask_of(self, pod_spec: Object, namespace: str) -> Ask | None:
+        """The GPUs that each pod of a template asks for."""
+        return self._largest(pod_spec, self.claims.of_template(pod_spec, namespace))
+
+    def ask_of_pod(self, pod: Object) -> Ask | None:
+        return self._largest(pod["spec"], self.claims.of_pod(pod))
 
     def requests(self, pod_spec: Object, namespace: str) -> Amounts:
         """What each pod of a template requests in all."""
-        gpus, cpus, memory = (_requested(pod_spec, name) for name in (GPU, "cpu", "memory"))
-        return Amounts(min(int(gpus), LARGEST_GPU_REQUEST), cpus, memory / GIB)
+        return _amounts(pod_spec, self.ask_of(pod_spec, namespace))
 
     def of_pod(self, pod: Object) -> Amounts:
         """What a pod holds, or will hold once it has a node."""
-        return self.requests(pod["spec"], pod["metadata"].get("namespace", ""))
+        return _amounts(pod["spec"], self.ask_of_pod(pod))
+
+    def _is_gpu(self, resource: str) -> bool:
+        return "/" in resource and plain_resource(resource) in self._plain
+
+    def _largest(self, pod_spec: Object, claimed: Iterable[Ask]) -> Ask | None:
+        """A pod is on one node of the plan, so of several units only the one that it has most of counts."""
+        containers = *pod_spec.get("initContainers", ()), *pod_spec["containers"]
+        stated = (container.get("resources", {}) for container in containers)
+        names = {name for each in stated for part in ("limits", "requests") for name in each.get(part, ())}
+        totals = {
+            Ask(name, 0, unit_in(name)): int(_requested(pod_spec, name))
+            for name in sorted(filter(self._is_gpu, names))
+        }
+        for ask in claimed:
+            kind = ask._replace(gpus=0)
+            totals[kind] = totals.get(kind, 0) + ask.gpus
+        most = max(totals, key=totals.__getitem__, default=None)
+        return most._replace(gpus=min(totals[most], LARGEST_GPU_REQUEST)) if most and totals[most] else None
+
+
+def cpus_and_memory_gb(node: Object) -> tuple[float, float]:
+    offered = status_of(node).get("allocatable", {})
+    return _quantity(offered.get("cpu", "0")), _quantity(offered.get("memory", "0")) / GIB
+
+
+def _offer(resource: str, gpus: int, node_labels: dict[str, str]) -> Offer:
+    """Under MIG's `single` strategy, and unless shared GPUs are renamed, only labels tell of the unit."""
+    named, prefix = unit_in(resource), resource.removesuffix(".shared")
+    gpu_type = gpu_type_in(node_labels, resource)
+    replicas = node_labels.get(f"{prefix}.replicas", "")
+    ways = int(replicas) if replicas.isdecimal() and 1 < int(replicas) < 10**6 else 0
+    if named.profile:
+        gpu_type = node_labels.get(f"{prefix}.product") or gpu_type
+    typed = unit_in(gpu_type)
+    is_shared = named.sharing or ways or (typed.sharing and typed.profile == (named.profile or typed.profile))
+    unit = GpuUnit(named.profile or typed.profile, "shared" if is_shared else "", ways)
+    return Offer(unit, gpus, gpu_type, (resource,))
+
+
+def _words(gpu_type: str) -> list[str]:
+    """A label has dashes where a driver has spaces."""
+    return gpu_type.lower().replace("-", " ").split()
+
+
+def _amounts(pod_spec: Object, ask: Ask | None) -> Amounts:
+    return Amounts(ask.gpus if ask else 0, _requested(pod_spec, "cpu"), _requested(pod_spec, "memory") / GIB)
 
 
 def _requested(spec: Object, resource: str) -> float:

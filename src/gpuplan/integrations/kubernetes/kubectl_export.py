@@ -1,4 +1,7 @@
-"""A user's export of `kubectl get jobs -o json`. Pods in the same list say when and where each Job ran."""
+"""A user's export of `kubectl get jobs -o json`. Pods in the same list say when and where each Job ran.
+
+Any nodes and claims in it say what kind of GPU that was.
+"""
 
 from collections import Counter, defaultdict
 from dataclasses import replace
@@ -6,18 +9,20 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from gpuplan.config.node_pools import NodePools
 from gpuplan.config.settings import Settings
 from gpuplan.ingest.description import summary_of
 from gpuplan.ingest.export import BadRow, Export
 from gpuplan.ingest.jobs import JOB_COLUMNS, job_table
 from gpuplan.integrations.kubernetes.attempts import attempts_of, check_range
-from gpuplan.integrations.kubernetes.devices import GPU_TYPE
+from gpuplan.integrations.kubernetes.devices import READS, Devices, gpu_type_in
 from gpuplan.integrations.kubernetes.inventory import Inventory
 from gpuplan.integrations.kubernetes.job_specs import as_described, plain_spec_of
+from gpuplan.integrations.kubernetes.nodes import Nodes
 from gpuplan.integrations.kubernetes.objects import UNREADABLE, Object, controller_of, is_bound
+from gpuplan.integrations.kubernetes.resources import NODES
 from gpuplan.integrations.kubernetes.workloads.job import Job
 from gpuplan.model.errors import InputError
+from gpuplan.model.gpu_units import WHOLE, unit_in
 from gpuplan.model.jobs import Attempt, JobSpec
 from gpuplan.model.units import Instant
 
@@ -40,7 +45,7 @@ def jobs_export(path: Path, document: Object, settings: Settings) -> Export:
             f"`{COMMAND}`, or rebuild past jobs with `gpuplan import --prometheus DAYS`."
         )
     reader, bad_rows = _JobListReader(settings), []
-    for index in sorted(range(len(items)), key=lambda index: kinds[index] != "Pod"):
+    for index in sorted(range(len(items)), key=lambda index: kinds[index] == "Job"):
         try:
             reader.add(kinds[index], items[index])
         except UNREADABLE as error:
@@ -60,15 +65,14 @@ def jobs_export(path: Path, document: Object, settings: Settings) -> Export:
 
 
 class _JobListReader:
-    """Collects the attempts and waiting jobs of a list. Pods must be added before their Jobs."""
+    """Collects the attempts and waiting jobs of a list. Jobs must be added last."""
 
     def __init__(self, settings: Settings) -> None:
-        self._inventory, self._node_pools = (
-            Inventory(settings, lambda _: ()),
-            NodePools(settings, "kubernetes"),
-        )
+        self._others = defaultdict[str, list[Object]](list)
+        self._inventory = Inventory(settings, lambda resource: self._others[resource.kind])
         self._pods = defaultdict[str | None, list[Object]](list)
         self._seen: set[tuple[str, Instant]] = set()
+        self._bare = settings.model_copy(update={"nodes": ()})
         self._warnings: list[str] = []
         self.ran: list[Attempt] = []
         self.waiting: list[JobSpec] = []
@@ -78,6 +82,10 @@ class _JobListReader:
     def add(self, kind: str, obj: Object) -> None:
         if kind == "Pod":
             self._pods[controller_of(obj).get("uid")].append(obj)
+        if kind == NODES.kind:  # Read alone first, so that a damaged one spoils no Job.
+            Nodes(self._bare, [obj], Devices(self._bare, lambda _: ()))
+        if kind in (resource.kind for resource in (NODES, *READS)) or "resourceClaims" in obj.get("spec", ()):
+            self._others[kind].append(obj)
         if kind != "Job":
             self.left_out["objects that are not Jobs"] += 1
         elif (plain := plain_spec_of(workload := Job(obj, self._inventory))) is None:
@@ -106,9 +114,7 @@ class _JobListReader:
 
     def _add_job(self, workload: Job, job: JobSpec) -> None:
         pods = workload.all_pods = self._pods[workload.obj["metadata"].get("uid", "")]
-        selector = workload.obj["spec"]["template"]["spec"].get("nodeSelector", {})
-        typed = self._node_pools.pools_of([""], selector.get(GPU_TYPE))
-        job = replace(job, pools=typed or self._node_pools.pools)
+        job = replace(job, pools=self._pools_of(workload))
         # A Job has a start time as soon as it has pods, even if no node takes them.
         is_pending = pods and not workload.ending() and not any(map(is_bound, pods))
         attempts = [a for a in attempts_of(workload, job) if a.ended is not None or not is_pending]
@@ -120,3 +126,18 @@ class _JobListReader:
             self.withdrawn.append((job.id, job.submitted))
         else:
             self.waiting.append(job)
+
+    def _pools_of(self, workload: Job) -> tuple[str, ...]:
+        """The pool that its selector and its resource point to, or else all that it may have used."""
+        spec, node_pools = workload.obj["spec"]["template"]["spec"], self._inventory.nodes.node_pools
+        ask = self._inventory.devices.ask_of(spec, workload.namespace)
+        assert ask
+        gpu_type = gpu_type_in(spec.get("nodeSelector", {}), ask.resource)
+        unit = ask.unit if ask.unit and ask.unit != WHOLE else unit_in(gpu_type)
+        resources = {name: self._inventory.settings.pool(name).gpu_resource for name in node_pools.pools}
+        own = tuple(name for name, resource in resources.items() if resource == ask.resource)
+        return (
+            (node_pools.pools_for((), gpu_type, unit) if gpu_type or not own else ())
+            or own
+            or tuple(name for name, resource in resources.items() if not resource)
+        )

@@ -1,6 +1,7 @@
 """Rebuilding past jobs from what kube-state-metrics says about their pods, under their live ids."""
 
 import math
+import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -14,8 +15,10 @@ from gpuplan.ingest.description import described
 from gpuplan.ingest.export import BadRow, Export
 from gpuplan.ingest.jobs import YEAR_2200, job_table
 from gpuplan.integrations.kubernetes.attempts import check_range
+from gpuplan.integrations.kubernetes.devices import gpu_resources, plain_resource
 from gpuplan.integrations.prometheus.client import MetricSeries, series_in
 from gpuplan.model.errors import InputError
+from gpuplan.model.gpu_units import WHOLE, GpuUnit, unit_in
 from gpuplan.model.jobs import Attempt, JobSpec, Outcome
 from gpuplan.model.units import HOUR, MINUTE, Instant, iso
 
@@ -45,7 +48,7 @@ class Pod:
 
     namespace: str
     name: str
-    requests: dict[str, float] = field(default_factory=dict)
+    requests: dict[tuple[str, str], float] = field(default_factory=dict)  # By resource and container.
     times: dict[str, Instant] = field(default_factory=dict)
     node: str = ""
     owner_kind: str = ""
@@ -56,6 +59,10 @@ class Pod:
     @property
     def gpus(self) -> int:
         return round(sum(self.requests.values()))
+
+    @property
+    def unit(self) -> GpuUnit:
+        return unit_in(max(self.requests, key=self.requests.__getitem__)[0]) if self.requests else WHOLE
 
     @property
     def created(self) -> Instant:
@@ -90,6 +97,12 @@ class PodMetrics:
                 key = namespace, pod, series.labels.get("uid", "")
                 _record(self._pods.setdefault(key, Pod(namespace, pod)), series)
 
+    def keep_gpus(self, settings: Settings) -> None:
+        """Forget the requests for any other resource."""
+        is_gpu = re.compile(gpu_resource_pattern(settings)).fullmatch
+        for pod in self._pods.values():
+            pod.requests = {key: amount for key, amount in pod.requests.items() if is_gpu(key[0])}
+
     def gpu_pods(self) -> list[Pod]:
         return [pod for pod in self._pods.values() if pod.gpus > 0]
 
@@ -104,6 +117,13 @@ class ScrapedPeriod(NamedTuple):
     scraped: Collection[Instant]
     steps: int
     step: float
+
+
+def gpu_resource_pattern(settings: Settings) -> str:
+    """What the label `resource` matches for GPUs and their slices. It has `_` for each other sign."""
+    plain = dict.fromkeys(re.sub(r"\W", "_", plain_resource(name)) for name in gpu_resources(settings))
+    slices = (f"{name.removesuffix('gpu')}mig_.+" for name in plain if name.endswith("_gpu"))
+    return "|".join([*(f"{name}(_shared)?" for name in plain), *slices])
 
 
 def is_state_metrics(document: Any) -> bool:
@@ -136,6 +156,7 @@ def rebuilt_export(metrics: PodMetrics, period: ScrapedPeriod, settings: Setting
     """The job table of these pods, with notes on how much of the period it covers."""
     until, node_pools = max(period.scraped), NodePools(settings, "kubernetes")
     left_out, bad_rows = Counter[str](), list[BadRow]()
+    metrics.keep_gpus(settings)
     ran, waiting, used = list[Attempt](), list[JobSpec](), list[Pod]()
     for (*_, created), pods in _by_job(metrics, left_out).items():
         job = _job_spec_of(pods, created, settings)
@@ -179,8 +200,8 @@ def _by_job(metrics: PodMetrics, left_out: Counter[str]) -> dict[tuple[str, str,
 def _record(pod: Pod, series: MetricSeries) -> None:
     label, latest = series.labels.get, max(series.values)
     metric, value = label("__name__", ""), series.values[latest]
-    if metric == REQUESTS and label("resource") == GPU_RESOURCE:
-        pod.requests[label("container", "")] = value
+    if metric == REQUESTS and "_" in label("resource", ""):  # An extended resource has a domain.
+        pod.requests[label("resource", ""), label("container", "")] = value
         pod.node = label("node") or pod.node
         pod.last_seen = max(pod.last_seen, latest)
     elif metric in (CREATED, STARTED, COMPLETED):
@@ -218,10 +239,10 @@ def _attempts_of(job: JobSpec, pods: Sequence[Pod], node_pools: NodePools, until
     attempts = []
     for number, run in enumerate(runs):
         together, last = _most_together(run, until), max(run, key=lambda pod: _end_of(pod, until))
-        nodes = Counter[str]()
+        nodes, machines = Counter[str](), [pod.node for pod in together if pod.node]
         for pod in together:
-            nodes[pod.node] += pod.gpus
-        sized = replace(job, gpus=nodes.total(), pools=node_pools.pools_of(nodes))
+            nodes[pod.node and node_pools.name_of(pod.node, None, pod.unit)] += pod.gpus
+        sized = replace(job, gpus=nodes.total(), pools=node_pools.pools_for(machines, None, last.unit))
         started = max(run[0].started or 0, job.submitted)
         attempt = Attempt(sized, started, {} if "" in nodes else dict(nodes), number)
         if (ended := _end_of(last, until)) < math.inf:

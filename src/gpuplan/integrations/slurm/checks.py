@@ -28,7 +28,7 @@ def check(commands: SlurmCommands, settings: Settings) -> Iterator[CheckResult]:
         fix = "Put Slurm's commands, with its JSON plugins, on PATH or behind slurm.prefix"
         yield CheckResult("error", str(error), f"{fix}; try scontrol ping.")
         return
-    yield CheckResult("ok", f"Slurm answers, with {sum(node.gpus for node in nodes)} GPUs.")
+    yield CheckResult("ok", f"Slurm answers, with {sum(n.gpus for n in nodes if not n.unit.sharing)} GPUs.")
     yield from _accounting(commands, site)
     yield from _limits(commands, site)
     if settings.applied_queues or site.setting("PrivateData"):

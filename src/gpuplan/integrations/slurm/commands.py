@@ -7,7 +7,7 @@ import re
 import secrets
 import signal
 import subprocess
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -15,16 +15,19 @@ from typing import Any
 from gpuplan.config.connections import SlurmSettings
 from gpuplan.integrations.slurm.jobs import SlurmJob, is_over, read_jobs
 from gpuplan.integrations.slurm.notation import (
+    Gres,
     expand_hostlist,
     gpus_in,
     instant_in,
     local_zone,
     number_in,
+    units_in,
     words_in,
 )
 from gpuplan.integrations.slurm.sacct_records import COLUMNS, Accounting, read_text
 from gpuplan.model.cluster import Maintenance, NodeState
 from gpuplan.model.errors import OutageError
+from gpuplan.model.gpu_units import WHOLE, GpuUnit
 
 _FORMATS = {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"}
 _USER_DEFAULTS = ("SQUEUE_", "SINFO_", "SACCT_", "SCONTROL_", "SPRIO_", "SLURM_JSON")
@@ -32,14 +35,15 @@ _USER_DEFAULTS = ("SQUEUE_", "SINFO_", "SACCT_", "SCONTROL_", "SPRIO_", "SLURM_J
 _OF_SLURMDBD = re.compile(r"slurmdb|database|db_conn|db_query|qos|assoc", re.IGNORECASE)
 
 _FAILED = {"DOWN", "FUTURE", "ERROR"}
-_DRAINED = {"DRAIN", "DRAINED", "DRAINING", "FAIL", "FAILING", "NOT_RESPONDING", "INVALID_REG", "INVAL"}
+_TOLD_TO_DRAIN = {"DRAIN", "DRAINED", "DRAINING", "FAIL", "FAILING"}
+_DRAINED = _TOLD_TO_DRAIN | {"NOT_RESPONDING", "INVALID_REG", "INVAL"}
 # A node is unknown for some seconds after the controller restarts.
 _IN_TRANSIT = {"UNKNOWN", "REBOOT_ISSUED", "POWERING_DOWN"}
 
 
 @dataclass(frozen=True, slots=True)
 class SlurmNode:
-    """A node as Slurm describes it, whether or not it is in a pool."""
+    """A node as Slurm describes it, in a pool or not. There is one for each `unit` that it has."""
 
     name: str
     gpus: int
@@ -49,6 +53,8 @@ class SlurmNode:
     state: NodeState
     features: frozenset[str]
     partitions: frozenset[str]
+    unit: GpuUnit = WHOLE
+    is_told_to_drain: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -110,9 +116,10 @@ class SlurmCommands:
             return int(found[1]), int(found[2])
         raise OutageError("Slurm: sinfo --version names no version.")
 
-    def jobs(self) -> tuple[list[SlurmJob], list[str]]:
+    def jobs(self, sharing: Collection[str] = ()) -> tuple[list[SlurmJob], list[str]]:
+        """`sharing` are those of `shard` and `mps` that are to be read as a job's GPUs."""
         entries = self._json("squeue", "--all", "--states=all", "--json")["jobs"]
-        jobs, warnings = read_jobs(entry for entry in entries if not is_over(entry))
+        jobs, warnings = read_jobs((entry for entry in entries if not is_over(entry)), sharing)
         return [job for job in jobs if job.is_waiting or job.is_running or job.is_being_stopped], warnings
 
     def nodes(self) -> list[SlurmNode]:
@@ -160,9 +167,11 @@ def readable(text: str) -> str:
 
 def read_nodes(document: Mapping[str, Any]) -> list[SlurmNode]:
     """From `scontrol --json show node` or `sinfo --json`, which may list a node once for each partition."""
-    nodes: dict[str, SlurmNode] = {}
-    for node in map(_node, document["nodes"] if "nodes" in document else _ungrouped(document["sinfo"])):
-        nodes[node.name] = replace(node, partitions=node.partitions | nodes.get(node.name, node).partitions)
+    nodes: dict[tuple[str, GpuUnit], SlurmNode] = {}
+    for entry in document["nodes"] if "nodes" in document else _ungrouped(document["sinfo"]):
+        for gres in units_in(entry["gres"] or "") or [Gres(WHOLE, 0, None)]:
+            node, key = _node(entry, gres), (entry["name"], gres.unit)
+            nodes[key] = replace(node, partitions=node.partitions | nodes.get(key, node).partitions)
     return list(nodes.values())
 
 
@@ -184,17 +193,20 @@ def entries_in(text: str, first_key: str) -> Iterator[dict[str, str]]:
         yield dict(reversed(re.findall(r"(?<!\S)([\w:/]+)=(\S*)", entry)))
 
 
-def _node(entry: Mapping[str, Any]) -> SlurmNode:
+def _node(entry: Mapping[str, Any], gres: Gres) -> SlurmNode:
     states = {word.upper() for word in (*words_in(entry["state"]), *words_in(entry.get("state_flags")))}
     memory = (number_in(entry["real_memory"]) or 0) - (number_in(entry.get("specialized_memory")) or 0)
     return SlurmNode(
         entry["name"],
-        *gpus_in(entry["gres"] or ""),
+        gres.gpus,
+        gres.gpu_type,
         cpus=float(number_in(entry.get("effective_cpus") or entry["cpus"]) or 0),
         memory_gb=memory / 1024,
         state="failed" if states & _FAILED else "drained" if states & (_DRAINED | _IN_TRANSIT) else "up",
         features=frozenset(words_in(entry["features"])),
         partitions=frozenset(words_in(entry["partitions"])),
+        unit=gres.unit,
+        is_told_to_drain=not states.isdisjoint(_TOLD_TO_DRAIN),
     )
 
 

@@ -9,6 +9,7 @@ from gpuplan.integrations.slurm.commands import SlurmNode
 from gpuplan.integrations.slurm.jobs import SlurmJob
 from gpuplan.integrations.slurm.notation import NO_LIMIT_SECONDS, expand_hostlist
 from gpuplan.model.cluster import Maintenance
+from gpuplan.model.gpu_units import WHOLE
 from gpuplan.model.units import Instant
 
 
@@ -20,9 +21,16 @@ def suitable(job: SlurmJob, nodes: Iterable[SlurmNode]) -> list[SlurmNode]:
         for node in nodes
         if node.name not in excluded
         and not node.partitions.isdisjoint(job.partitions)
+        and node.unit.sharing == job.sharing
+        and (job.gpu_type is None or job.sharing or node.unit == job.unit)
         and (job.gpu_type is None or node.gpu_type in (None, job.gpu_type))
         and has_features(job.features, node.features)
     ]
+    if (
+        job.gpu_type is None
+    ):  # Slurm may give it any unit, but it surely counts on a whole GPU if there is one.
+        have_whole = {node.name for node in fitting if node.unit == WHOLE}
+        fitting = [node for node in fitting if node.unit == WHOLE or node.name not in have_whole]
     if not own:
         return fitting
     # A plan can keep a job to some nodes, but cannot insist on one. So it gets just enough others.

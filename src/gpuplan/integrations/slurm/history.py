@@ -32,10 +32,12 @@ def ended_since(
     for fault in window.faults:
         log.warning("sacct, line %d: %s.", *fault)
 
-    def is_wanted(record: SacctRecord) -> bool:
-        return bool(record.gpus and record.started and record.ended and since <= record.ended <= until)
-
     node_pools, ended = NodePools(settings, "slurm"), []
+
+    def is_wanted(record: SacctRecord) -> bool:
+        has_ended = record.started and record.ended and since <= record.ended <= until
+        return bool(has_ended and record.counts_in(node_pools))
+
     for record, number in _attempts_of(commands, (record.id for record in filter(is_wanted, window.records))):
         # For a few seconds, a short job's record may lack its partition and name. A later read finds them.
         if is_wanted(record) and record.submitted and record.partition:

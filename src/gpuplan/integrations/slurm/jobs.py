@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 from gpuplan.integrations.slurm.notation import (
+    Gres,
     array_id,
     count_tasks,
     cpus_and_memory_gb,
@@ -17,13 +18,16 @@ from gpuplan.integrations.slurm.notation import (
     shared_gpus_in,
     spread,
     tasks_in,
+    units_in,
     words_in,
 )
 from gpuplan.integrations.slurm.notes import Mark, Notes, PinNote, read_mark, room_after, split_notes
+from gpuplan.model.gpu_units import GpuUnit, unit_in
 from gpuplan.model.units import MINUTE, Instant
 
 _HOLDING = {"RUNNING", "SUSPENDED", "CONFIGURING", "STOPPED", "SIGNALING", "RESIZING"}
 _WAITING = {"PENDING", "REQUEUED", "REQUEUE_HOLD", "SPECIAL_EXIT"}
+_ASKS = ("tres_per_job", "tres_per_node", "tres_per_task", "tres_per_socket")
 _EXITED = {"COMPLETED", "FAILED", "COMPLETING"}
 # Slurm lets only an administrator lift these, or someone has to see to the job first.
 _ADMINISTRATORS_HOLDS = {"JobHeldAdmin", "JobHoldMaxRequeue", "ReservationDeleted"}
@@ -37,6 +41,8 @@ class SlurmJob:
     on each node that it runs on, and `shared_gpus` the indices of those of which it has shards.
     `completing_on` are the nodes on which its last attempt's processes have yet to go. `comment` is the
     owner's text, without the `notes`. One that `was_tried` has been before Slurm's scheduler.
+
+    With `sharing`, its GPUs are counted in shards or MPS. `given` has them by unit, for each of its `nodes`.
     """
 
     id: str
@@ -80,7 +86,14 @@ class SlurmJob:
     is_special_exit: bool
     was_tried: bool
     may_requeue: bool
+    sharing: str
+    given: Mapping[str, tuple[Gres, ...]]
     is_held_by_first_plugin: bool = False
+
+    @property
+    def unit(self) -> GpuUnit:
+        """The one that it asks for. A job that names no type may be given slices even so."""
+        return GpuUnit(sharing=self.sharing) if self.sharing else GpuUnit(unit_in(self.gpu_type).profile)
 
     @property
     def is_running(self) -> bool:
@@ -180,12 +193,13 @@ def same_nodes(hostlist: str, other: str) -> bool:
     return set(expand_hostlist(hostlist)) == set(expand_hostlist(other))
 
 
-def read_jobs(entries: Iterable[Any]) -> tuple[list[SlurmJob], list[str]]:
+def read_jobs(entries: Iterable[Any], sharing: Collection[str] = ()) -> tuple[list[SlurmJob], list[str]]:
     """The jobs, and a warning for each that is unreadable."""
     jobs, warnings = [], []
     for entry in entries:
         try:
-            jobs.append(_job(entry))
+            asked = "".join(str(entry.get(key)) for key in _ASKS) if sharing else ""
+            jobs.append(_job(entry, next((name for name in sharing if name in asked), "gpu")))
         except (KeyError, TypeError, ValueError, IndexError) as error:
             warnings.append(f"Slurm's job {entry.get('job_id')} is unreadable, and left out: {error!r}.")
     return jobs, warnings
@@ -202,7 +216,7 @@ def tasks_of(job: SlurmJob, most: int | None = None) -> list[SlurmJob]:
     return [job if task == job.id else replace(job, id=task) for task in tasks_in(job.id)[:most]]
 
 
-def _job(entry: Mapping[str, Any]) -> SlurmJob:
+def _job(entry: Mapping[str, Any], gres: str) -> SlurmJob:
     def number(key: str) -> int:
         return number_in(entry.get(key)) or 0
 
@@ -220,10 +234,10 @@ def _job(entry: Mapping[str, Any]) -> SlurmJob:
         "tres_per_task": number("tasks") or node_count,
         "tres_per_socket": node_count * (number("sockets_per_node") or 1),
     }
-    asked = [(gpus_in(text(key)), count) for key, count in times.items()]
+    asked = [(gpus_in(text(key), gres), count) for key, count in times.items()]
     details = entry.get("gres_detail") or ()
-    given = [gpus_in(detail)[0] for detail in details]
-    gpus = sum(given) or max(gpus_in(tres)[0], *(each * count for (each, _), count in asked))
+    given = [gpus_in(detail, gres)[0] for detail in details]
+    gpus = sum(given) or max(gpus_in(tres, gres)[0], *(each * count for (each, _), count in asked))
     cpus, memory_gb = cpus_and_memory_gb(tres)
     comment, notes = split_notes(text("comment"))
     mark = read_mark(text("admin_comment"))
@@ -255,7 +269,7 @@ def _job(entry: Mapping[str, Any]) -> SlurmJob:
         attempt=number("restart_cnt"),
         gpus=gpus,
         gpu_type=next((kind for (_, kind), _ in asked if kind), None),
-        gpus_per_node=gpus_in(text("tres_per_node"))[0],
+        gpus_per_node=gpus_in(text("tres_per_node"), gres)[0],
         node_count=node_count,
         cpus=cpus,
         memory_gb=memory_gb,
@@ -277,6 +291,8 @@ def _job(entry: Mapping[str, Any]) -> SlurmJob:
         is_special_exit="SPECIAL_EXIT" in states,
         was_tried=number("last_sched_evaluation") > number("submit_time") + 1,
         may_requeue=bool(entry.get("requeue") and entry.get("batch_flag")),
+        sharing="" if gres == "gpu" else gres,
+        given=dict(zip(nodes, map(units_in, details), strict=True)) if len(details) == len(nodes) else {},
     )
 
 

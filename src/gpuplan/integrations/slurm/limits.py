@@ -146,7 +146,7 @@ def _amount(job: SlurmJob, resource: str) -> float:
     own = {
         "jobs": 1,
         "minutes": (job.limit_seconds or 0) / MINUTE,
-        "gres/gpu": job.gpus,
+        f"gres/{job.sharing or 'gpu'}": job.gpus,
         "mem": job.memory_gb * 1024,
     }
     return own.get(resource) or _counts_in(job.tres).get(resource, 0)

@@ -21,7 +21,7 @@ from gpuplan.integrations.slurm.actions import (
     withdrawn,
 )
 from gpuplan.integrations.slurm.causes import OF_THE_NODES, will_last
-from gpuplan.integrations.slurm.commands import SlurmCommands
+from gpuplan.integrations.slurm.commands import SlurmCommands, SlurmNode
 from gpuplan.integrations.slurm.explanations import steps_to_explain, to_explain
 from gpuplan.integrations.slurm.history import FirstSubmits, ended_since
 from gpuplan.integrations.slurm.holds import Handovers, handovers
@@ -32,6 +32,7 @@ from gpuplan.integrations.slurm.reading import Reader, Reading
 from gpuplan.integrations.slurm.snapshot import SlurmSnapshotBuilder
 from gpuplan.integrations.slurm.stops import begin_stop, goals_of_stops
 from gpuplan.model.errors import OutageError
+from gpuplan.model.gpu_units import card_in, machine_of
 from gpuplan.model.jobs import Attempt
 from gpuplan.model.snapshot import Action, Refusal, ScaleService, Snapshot, StartJob, StopJob, WithdrawJob
 from gpuplan.model.units import MINUTE, Instant
@@ -158,7 +159,11 @@ class Slurm:
             if (job := ours.get(action.job_id)) is None:
                 failures[action.job_id] = "it is in no partition that gpuplan holds now"
             elif not isinstance(action, StopJob):
-                goals[job.id] = started_on(action.nodes) if isinstance(action, StartJob) else withdrawn
+                goals[job.id] = (
+                    started_on(list(map(machine_of, action.nodes)))
+                    if isinstance(action, StartJob)
+                    else withdrawn
+                )
             elif failure := begin_stop(self._commands, job, self._own.max_notice_seconds):
                 failures[job.id] = failure
         failures |= reach_goals(self._commands, ours.values(), goals, last)
@@ -210,12 +215,22 @@ def _sentences(failures: Mapping[str, str]) -> list[str]:
 def discover_slurm(settings: SlurmSettings) -> Discovery:
     commands = SlurmCommands(settings)
     nodes = [node for node in commands.nodes() if node.gpus]
+    cards = {node.name: node for node in reversed(nodes) if not node.unit.sharing}
     try:
         accounts = set(commands.names("account", "format=Account"))
     except OutageError:
         accounts = {job.account for job in commands.jobs()[0]}
     return Discovery(
-        [FoundNode(node.name, node.gpus, node.gpu_type, node.cpus, node.memory_gb) for node in nodes],
+        [_found(node, cards[node.name]) for node in nodes if node.name in cards],
         queues=sorted({partition for node in nodes for partition in node.partitions}),
         owners=sorted(accounts - {"", "root"}),
     )
+
+
+def _found(node: SlurmNode, cards: SlurmNode) -> FoundNode:
+    """`cards` are the GPUs that any shards are parts of."""
+    found = FoundNode(node.name, node.gpus, node.gpu_type, node.cpus, node.memory_gb, node.unit)
+    if not node.unit.sharing:
+        return found
+    share = min(cards.gpus * (cards.unit.share or 1) / node.gpus, 1)
+    return replace(found, gpu_type=card_in(cards.gpu_type), resource=node.unit.sharing, share=share)

@@ -6,9 +6,10 @@ from collections.abc import Iterable, Iterator
 from datetime import datetime, tzinfo
 from functools import lru_cache
 from itertools import groupby, islice, product
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpuplan.ingest.jobs import YEAR_2200
+from gpuplan.model.gpu_units import SLURM_SHARING, WHOLE, GpuUnit, unit_in
 from gpuplan.model.units import DAY, Instant
 
 UNSET = frozenset({"", "(null)", "N/A", "None", "None assigned", "Unknown", "NONE"})
@@ -18,25 +19,54 @@ MOST_TASKS_OF_AN_ARRAY = 1000
 # Slurm takes a job with no time limit to run for a year.
 NO_LIMIT_SECONDS = 365 * DAY
 
-_GPU = re.compile(r"(?:gres[:/])?gpu(?::(?!\d+$)([^:=]+))?(?::no_consume)?(?:[:=](\d+))?")
+_GRES = re.compile(r"(?:gres[:/])?(gpu|shard|mps)(?::(?!\d+$)([^:=]+))?(?::no_consume)?(?:[:=](\d+))?")
 _DURATION = re.compile(r"(?:(\d+)-)?(\d+)(?::(\d+))?(?::(\d+))?(?:\.\d+)?")
 _AMOUNT = re.compile(r"\d{1,20}(?:\.\d+)?")
 _GB = {"K": 1024**-2, "M": 1 / 1024, "G": 1, "T": 1024, "P": 1024**2}
 
 
+class Gres(NamedTuple):
+    """So many `gpus` of one unit, and their type if they have just one."""
+
+    unit: GpuUnit
+    gpus: int
+    gpu_type: str | None
+
+
 @lru_cache(maxsize=4096)
-def gpus_in(resources: str) -> tuple[int, str | None]:
-    """The GPUs in a TRES or GRES list, and their type if they have just one."""
+def gpus_in(resources: str, name: str = "gpu") -> tuple[int, str | None]:
+    """The GPUs in a TRES or GRES list, or its `shard` or `mps`, and their type if they have just one."""
+    counts = _counts_by_type(resources, name)
+    return counts.total(), _sole_type(counts)
+
+
+@lru_cache(maxsize=4096)
+def units_in(resources: str) -> tuple[Gres, ...]:
+    """The same by unit: whole GPUs and each MIG profile, and then shards and MPS."""
+    by_unit: dict[GpuUnit, Counter[str | None]] = {}
+    for name in ("gpu", *SLURM_SHARING):
+        for gpu_type, count in _counts_by_type(resources, name).items():
+            unit = GpuUnit(unit_in(gpu_type).profile) if name == "gpu" else GpuUnit(sharing=name)
+            by_unit.setdefault(unit, Counter())[gpu_type] = count
+    units = (Gres(unit, counts.total(), _sole_type(counts)) for unit, counts in by_unit.items())
+    return tuple(sorted((gres for gres in units if gres.gpus), key=lambda gres: gres.unit != WHOLE))
+
+
+def _counts_by_type(resources: str, name: str) -> Counter[str | None]:
     counts = Counter[str | None]()
-    for entry in re.sub(r"\([^)]*\)", "", resources).split(","):
-        if found := _GPU.fullmatch(entry):
-            counts[found[1]] += int(found[2] or 1)
-        elif entry.startswith(("gres/gpu=", "gres/gpu:")):
+    for entry in re.sub(r":\(null\)|\([^)]*\)", "", resources).split(","):
+        if (found := _GRES.fullmatch(entry)) and found[1] == name:
+            counts[found[2]] += int(found[3] or 1)
+        elif not found and entry.startswith(("gres/gpu=", "gres/gpu:")):
             raise ValueError(f"{entry[:60]!r} is not a count of GPUs")
-    untyped = counts.pop(None, 0)
-    # A TRES list gives the total beside each type's part of it.
-    total = max(untyped, counts.total()) if "=" in resources else untyped + counts.total()
-    return total, next(iter(counts)) if len(counts) == 1 else None
+    if "=" in resources:  # A TRES list gives the total beside each type's part of it.
+        counts[None] = max(counts.pop(None, 0) - counts.total(), 0)
+    return counts
+
+
+def _sole_type(counts: Counter[str | None]) -> str | None:
+    types = [gpu_type for gpu_type in counts if gpu_type]
+    return types[0] if len(types) == 1 else None
 
 
 @lru_cache(maxsize=4096)

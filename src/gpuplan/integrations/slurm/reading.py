@@ -12,6 +12,7 @@ from gpuplan.integrations.slurm.jobs import SlurmJob
 from gpuplan.integrations.slurm.limits import Limits, Owner, read_limits
 from gpuplan.integrations.slurm.site import Site, read_site
 from gpuplan.model.errors import OutageError
+from gpuplan.model.gpu_units import SLURM_SHARING
 from gpuplan.model.wording import named
 
 JOBS_KEPT_SECONDS = 1
@@ -38,6 +39,10 @@ class Reader:
         self._settings, self._commands = settings, commands
         self._first_plugin = FirstPluginHolds(commands)
         self._last: Reading | None = None
+        pools = [settings.pool(name) for name in settings.pools_of("slurm")]
+        self._sharing = [name for name in SLURM_SHARING if any(pool.gpu_resource == name for pool in pools)]
+        # A spot node's notice is short.
+        self._nodes_kept = 0 if any(pool.spot for pool in pools) else NODES_KEPT_SECONDS
         self._site, self._limits, self._owners = Site(), Limits(), set[Owner]()
         self._jobs_due = self._nodes_due = self._site_due = -math.inf
 
@@ -48,7 +53,7 @@ class Reader:
             nodes, reservations = last.nodes, last.reservations
         else:
             nodes, reservations = self._commands.nodes(), self._commands.reservations()
-            self._nodes_due = now + NODES_KEPT_SECONDS
+            self._nodes_due = now + self._nodes_kept
         # slurmctld shows a QOS's limits for each user only once someone has a job under it.
         owners = {
             Owner.of(job) for job in jobs if job.is_waiting and any(map(self._settings.queue, job.partitions))
@@ -89,7 +94,7 @@ class Reader:
 
     def jobs(self) -> tuple[list[SlurmJob], list[str]]:
         """The jobs as they are now, and a warning for each that cannot be made out."""
-        jobs, warnings = self._commands.jobs()
+        jobs, warnings = self._commands.jobs(self._sharing)
         self._jobs_due = -math.inf
         queues = {queue.name for queue in self._settings.queues if queue.control == "hold"}
         jobs, doubtful = self._first_plugin.recognised(jobs, queues if self.site().has_lua_plugin else ())

@@ -212,6 +212,8 @@ class _JobTableBuilder:
             self.warnings.append(warning)
         if not record.gpus:
             self.left_out["jobs without GPUs"] += 1
+        elif not record.counts_in(self._node_pools):
+            self.left_out[f"jobs on {record.unit.sharing}, which no pool has as its gpu_resource"] += 1
         elif not record.submitted:
             raise ValueError("has no Submit time")
         elif record.started:

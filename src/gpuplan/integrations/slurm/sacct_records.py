@@ -1,6 +1,7 @@
 """sacct's rows as records, and its records as jobs and attempts, for both imports and the live cluster."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import tzinfo
@@ -15,6 +16,7 @@ from gpuplan.ingest.jobs import LONGEST_SECONDS, MOST_GPUS, RAW_ID, UNFINISHED
 from gpuplan.integrations.slurm import notation, sacct_text
 from gpuplan.integrations.slurm.notes import split_notes
 from gpuplan.integrations.slurm.sacct_text import SacctFault, SacctRows
+from gpuplan.model.gpu_units import WHOLE, GpuUnit, name_with
 from gpuplan.model.jobs import Attempt, JobSpec, Outcome
 from gpuplan.model.units import MINUTE, Instant
 
@@ -42,6 +44,7 @@ REQUEUE_SECONDS = 10 * MINUTE
 class SacctRecord(NamedTuple):
     """One attempt or wait of a job in the accounting. `gpus`, `cpus` and `memory_gb` are totals.
 
+    `units` has its GPUs by unit, or else its shards or MPS, which `gpus` then counts.
     `raw_id` is the plain number of an array's task or a component that has run, and otherwise empty.
     """
 
@@ -65,6 +68,18 @@ class SacctRecord(NamedTuple):
     comment: str
     row: int
     raw_id: str = ""
+    units: tuple[notation.Gres, ...] = ()
+
+    @property
+    def unit(self) -> GpuUnit:
+        return self.units[0].unit if self.units else WHOLE
+
+    def counts_in(self, node_pools: NodePools) -> bool:
+        """Whether it has GPUs. Shards count only where a pool says what share of a GPU they are."""
+        machines = notation.expand_hostlist(self.hostlist) or [""]
+        return bool(
+            node_pools.pools_of(machines, self.gpu_type, self.unit) if self.unit.sharing else self.gpus
+        )
 
 
 @dataclass(slots=True)
@@ -113,7 +128,9 @@ def job_spec_of(record: SacctRecord, node_pools: NodePools, settings: Settings) 
         gpus=record.gpus,
         limit_seconds=None if record.limit_seconds == notation.NO_LIMIT_SECONDS else record.limit_seconds,
         gpus_per_node=record.gpus // count if count > 1 and not record.gpus % count else None,
-        pools=node_pools.pools_of(nodes[: record.gpus], record.gpu_type),
+        pools=node_pools.pools_for(nodes[: record.gpus], record.gpu_type, record.unit)
+        if nodes or record.unit != WHOLE
+        else (),
         description={key: text for key, text in said.items() if text},
         queue=record.partition,
         cpus=record.cpus / count,
@@ -128,15 +145,19 @@ def attempt_of(record: SacctRecord, number: int, node_pools: NodePools, settings
     """The attempt in a record. Of a job that ran partly in the pools, only that part counts."""
     assert record.started
     job = job_spec_of(record, node_pools, settings)
-    shares = notation.spread(record.gpus, notation.expand_hostlist(record.hostlist))
-    held = {node: gpus for node, gpus in shares.items() if gpus}
-    if job.pools and len(held) > 1:
-        held = {node: gpus for node, gpus in held.items() if node_pools.node(node, 0, record.gpu_type)}
+    held, pooled = Counter[str](), Counter[str]()
+    for unit, count, gpu_type in record.units:
+        for machine, gpus in notation.spread(count, notation.expand_hostlist(record.hostlist)).items():
+            node = node_pools.node(machine, gpus, gpu_type, unit)
+            held[name := node.name if node else name_with(machine, unit)] += gpus
+            pooled[name] += gpus if node else 0
     started = max(record.started, job.submitted)
     note, outcome = split_notes(record.comment)[1].pin, record.outcome
     if note and note.notice_ends is not None and outcome in ("completed", "failed"):
         outcome = "preempted"  # It exited on gpuplan's notice.
-    return Attempt(job, started, held, number, record.ended and max(record.ended, started), outcome)
+    return Attempt(
+        job, started, dict(+pooled or +held), number, record.ended and max(record.ended, started), outcome
+    )
 
 
 def join_requeues(rows: Iterable[StoredRow]) -> Iterator[StoredRow]:
@@ -175,8 +196,10 @@ def _record_of(row: int, cells: Mapping[str, str], zone: tzinfo | None) -> Sacct
     if "." in job.partition("[")[0]:
         return None
     state = _state(cells["state"])
-    stated = (notation.gpus_in(cell(name, "")) for name in sacct_text.GPU_COLUMNS)
-    gpus, gpu_type = next(filter(any, stated), (0, None))
+    units = next(filter(None, (notation.units_in(cell(name, "")) for name in sacct_text.GPU_COLUMNS)), ())
+    if units[1:]:
+        units = tuple(gres for gres in units if gres.unit.sharing == units[0].unit.sharing)
+    gpus, gpu_type = sum(gres.gpus for gres in units), units[0].gpu_type if units else None
     if gpus > MOST_GPUS:
         raise ValueError(f"has over {MOST_GPUS:,} GPUs")
     elapsed = _elapsed(cells)
@@ -208,6 +231,7 @@ def _record_of(row: int, cells: Mapping[str, str], zone: tzinfo | None) -> Sacct
         cell("comment", ""),
         row,
         raw if started and (raw := cell("jobidraw", "")).isdecimal() and raw != job else "",
+        units,
     )
 
 

@@ -1,11 +1,9 @@
 """Building the `Snapshot` of Slurm: who holds each GPU, and where and when each waiting job may start."""
 
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from gpuplan.config.connections import SlurmSettings
-from gpuplan.config.node_pools import NodePools
 from gpuplan.config.settings import Settings
 from gpuplan.ingest.description import described
 from gpuplan.integrations.slurm import causes, fit
@@ -13,12 +11,13 @@ from gpuplan.integrations.slurm.commands import SlurmNode, SlurmReservation, rea
 from gpuplan.integrations.slurm.dependencies import Dependencies
 from gpuplan.integrations.slurm.jobs import SlurmJob, tasks_of
 from gpuplan.integrations.slurm.limits import Limits
+from gpuplan.integrations.slurm.nodes import PoolNodes
 from gpuplan.integrations.slurm.notation import MOST_TASKS_OF_AN_ARRAY, expand_hostlist, spread
 from gpuplan.integrations.slurm.notes import HoldNote, Notes
 from gpuplan.integrations.slurm.site import Site
-from gpuplan.model.cluster import Node
 from gpuplan.model.jobs import Attempt, JobSpec
 from gpuplan.model.snapshot import Snapshot
+from gpuplan.model.spot import kept_off_spot
 from gpuplan.model.units import MINUTE, Instant
 from gpuplan.model.wording import named
 
@@ -48,13 +47,12 @@ class SlurmSnapshotBuilder:
         self._settings, self._now, self._reservations = settings, now, reservations
         self._site, self._limits = site or Site(), limits or Limits()
         self._leaving, self._refused_on = leaving, refused_on or {}
-        self._warnings: list[str] = []
         self._stuck: dict[str, str] = {}
         self._held_queues = settings.held_queues
         self._jobs = sorted(map(self._as_requeued, jobs), key=lambda job: job.submitted)
-        self._pool_nodes = dict(self._in_pools(nodes))
-        self._slurm_nodes = [node for node in nodes if node.name in self._pool_nodes]
-        self._working = self._without_shared_gpus()
+        self._nodes = PoolNodes(settings, nodes)
+        self._pool_nodes, self._warnings = self._nodes.in_pools, list(self._nodes.warnings)
+        self._working = self._nodes.working(self._jobs)
         self._free = {name: node.gpus for name, node in self._working.items()}
         self._most_tasks = min(
             max(ROUNDS_PLANNED * sum(self._free.values()), FEWEST_TASKS), MOST_TASKS_OF_AN_ARRAY
@@ -88,10 +86,10 @@ class SlurmSnapshotBuilder:
             replace(r.window, nodes=nodes)
             for r in self._reservations
             if (r.is_for_maintenance or r.window.name not in in_use) and r.window.end > self._now
-            if (nodes := tuple(node for node in r.window.nodes if node in self._working))
+            if (nodes := tuple(n for m in r.window.nodes for n in self._nodes.on(m) if n in self._working))
         ]
         self._warn_of_holds()
-        return Snapshot(
+        snapshot = Snapshot(
             self._now,
             list(self._working.values()),
             waiting,
@@ -103,7 +101,16 @@ class SlurmSnapshotBuilder:
             limits=self._limits.on(tasks, seen, self._site),
             unlisted=unlisted,
             same_cause=causes.same_cause(self._stuck, [task for task in tasks if task.id in seen]),
+            interrupted=self._nodes.interrupted,
         )
+        may_requeue = {task.id for task in tasks if task.may_requeue}
+
+        def may_go_on_spot(job: JobSpec) -> bool:
+            """Slurm itself places the jobs that gpuplan only ranks."""
+            is_stoppable = job.id in may_requeue and self._settings.may_stop(job)
+            return is_stoppable or job.queue in self._settings.ranked_queues
+
+        return kept_off_spot(snapshot, self._nodes.spot, may_go_on_spot)
 
     def _as_requeued(self, job: SlurmJob) -> SlurmJob:
         """A job that is being stopped waits, and is not ready until it has gone. Its GPUs count as free.
@@ -116,27 +123,11 @@ class SlurmSnapshotBuilder:
         held = replace(job, state="PENDING", reason="JobHeldUser", priority=0, notes=notes, mark=None)
         return replace(held, required=job.own_nodes, eligible=max(job.notice_ends or 0, self._now + MINUTE))
 
-    def _in_pools(self, nodes: Iterable[SlurmNode]) -> Iterable[tuple[str, Node]]:
-        node_pools = NodePools(self._settings, "slurm")
-        for node in (node for node in nodes if node.gpus):
-            if pooled := node_pools.node(node.name, node.gpus, node.gpu_type):
-                yield node.name, replace(pooled, cpus=node.cpus, memory_gb=node.memory_gb, state=node.state)
-            else:
-                self._warnings.append(f"Slurm's node {node.name} is in no pool; add it to nodes.")
-
-    def _without_shared_gpus(self) -> dict[str, Node]:
-        """The nodes that work. A GPU of which any job has a shard cannot be given out whole."""
-        shared = defaultdict[str, set[int]](set)
-        for job in self._jobs:
-            for name, indices in job.shared_gpus.items():
-                shared[name] |= indices
-        nodes = (replace(node, gpus=node.gpus - len(shared[name])) for name, node in self._pool_nodes.items())
-        return {node.name: node for node in nodes if node.state != "failed" and node.gpus > 0}
-
     def _running(self, job: SlurmJob) -> Attempt | None:
         """A job that suspends another shares its GPUs, which are counted once."""
-        held = {name: min(gpus, self._free.get(name, 0)) for name, gpus in job.nodes.items()}
-        for name in (name for name, gpus in held.items() if not gpus and name in self._working):
+        held = {name: min(gpus, self._free.get(name, 0)) for name, gpus in self._nodes.held_by(job).items()}
+        beside = (name for machine in job.nodes for name in self._nodes.on(machine) if not held.get(name))
+        for name in (name for name in beside if name in self._working):
             node = self._working[name]
             cpus = max(0.0, (node.cpus or 0) - job.cpus / job.node_count)
             memory_gb = max(0.0, (node.memory_gb or 0) - self._memory_gb(job) / job.node_count)
@@ -163,7 +154,8 @@ class SlurmSnapshotBuilder:
         takes_all_memory = job.takes_all_memory and self._site.counts_memory(job.partitions)
         if takes_all_cpus or takes_all_memory:
             nodes = fit.of_one_size(job, nodes, self._busy)
-        job_spec = self._job_spec(job, [node.name for node in nodes], fit.gpus_per_node(job, nodes))
+        names = tuple(map(self._nodes.name_of, nodes))
+        job_spec = self._job_spec(job, names, fit.gpus_per_node(job, nodes))
         if obstacle and job_spec.managed:
             self._warn(job, f"waits for the reservation {obstacle.name}, which its time limit would overlap")
         if is_doomed := "(failed)" in job.dependency and "?" not in job.dependency:
@@ -177,7 +169,7 @@ class SlurmSnapshotBuilder:
         in_pools = sum(node.pool in job_spec.pools for node in self._pool_nodes.values())
         return replace(
             job_spec,
-            nodes=tuple(node.name for node in nodes) if len(nodes) < in_pools else (),
+            nodes=names if len(nodes) < in_pools else (),
             cpus=min(node.cpus for node in nodes) if takes_all_cpus else job_spec.cpus,
             memory_gb=min(node.memory_gb for node in nodes) if takes_all_memory else job_spec.memory_gb,
             earliest=earliest if earliest > self._now else None,
@@ -185,7 +177,7 @@ class SlurmSnapshotBuilder:
         )
 
     def _suitable(self, job: SlurmJob) -> list[SlurmNode]:
-        nodes = fit.suitable(job, self._slurm_nodes) if job.gpus else []
+        nodes = fit.suitable(job, self._nodes.of_slurm) if job.gpus else []
         if not (job.takes_all_memory or self._site.counts_memory(job.partitions)):
             nodes = [node for node in nodes if node.memory_gb >= job.memory_gb / job.node_count]
         untried = [node for node in nodes if node.name not in self._refused_on.get(job.family, ())]
@@ -195,7 +187,7 @@ class SlurmSnapshotBuilder:
         """A pinned job holds its nodes, unless they are no longer there to be held."""
         if not (self._is_pinned(job) and job.pin):
             return None
-        pinned = expand_hostlist(job.required)
+        pinned = tuple(self._nodes.for_job(job, machine) for machine in expand_hostlist(job.required))
         whole = {name: self._pool_nodes[name].gpus for name in pinned if name in self._pool_nodes}
         held = whole if sum(whole.values()) == job.gpus else spread(job.gpus, pinned)
         if job.attempt != job.pin.attempt:

@@ -11,7 +11,8 @@ from gpuplan.ingest.jobs import start_instants, to_instants
 from gpuplan.ingest.utilization import with_task_ids
 from gpuplan.integrations.kubernetes.attempts import with_owners
 from gpuplan.model.units import HOUR, MINUTE
-from gpuplan.reports.usage.inputs import ReportData, cost_of, pool_sizes
+from gpuplan.reports.usage.gpu_shares import gpu_shares
+from gpuplan.reports.usage.inputs import ReportData, cost_of
 
 UNATTRIBUTED = "(unattributed)"
 
@@ -26,12 +27,17 @@ def attempts_in_period(data: ReportData) -> pd.DataFrame:
     """The job table's rows that ran in the period, under their own index.
 
     Adds `start` and `end` in seconds, `gpu_hours`, `project` and `cost`. `pool` is "" where it is not known.
+    `gpus` becomes whole GPUs, since each of a job's own may be only `gpu_share` of one.
     """
     settings, jobs = data.settings, data.jobs
     began = start_instants(jobs)
     start, end = began.clip(lower=data.start), (began + jobs["run_seconds"]).clip(upper=data.end)
     ran = jobs.assign(start=start, end=end)[end > start]
-    pool = _pools(settings, ran)
+    billed = gpu_shares(settings).of_attempts(ran)
+    ran, pool = (
+        ran.assign(gpus=ran["gpus"] * billed["gpu_share"], gpu_share=billed["gpu_share"]),
+        billed["pool"],
+    )
     return ran.assign(
         gpu_hours=ran["gpus"] * (ran["end"] - ran["start"]) / HOUR,
         pool=pool,
@@ -45,14 +51,14 @@ def attempts_in_period(data: ReportData) -> pd.DataFrame:
 def job_samples(data: ReportData, attempts: pd.DataFrame) -> pd.DataFrame:
     """`sampled` and `busy` GPU-hours for each `row` of `attempts` and `node`. None exceeds what it held."""
     samples = samples_by_job(data)[[*RUN, "node", "instant", "seconds", "busy"]].dropna(subset="busy")
-    runs = attempts[["attempt", "start", "end", "gpu_hours"]].assign(
+    runs = attempts[["attempt", "start", "end", "gpu_hours", "gpu_share"]].assign(
         job=attempts["id"], started=start_instants(attempts), row=attempts.index
     )
     own = samples.merge(runs[runs["job"].isin(samples["job"].unique())], on=RUN)
     first, last = (
         t.clip(own["start"], own["end"]) for t in (own["instant"] - own["seconds"], own["instant"])
     )
-    hours = (last - first) / HOUR
+    hours = (last - first) / HOUR * own["gpu_share"]
     hours *= (own["gpu_hours"] / hours.groupby(own["row"]).transform("sum")).clip(upper=1)
     measured = own[["row", "node"]].assign(sampled=hours, busy=hours * own["busy"].clip(upper=1))
     return measured.groupby(["row", "node"]).sum().reset_index()
@@ -69,6 +75,7 @@ def service_hours(data: ReportData, service: ServiceSettings) -> tuple[float, fl
     gaps = last.groupby([own[key] for key in ("pod", "node", "gpu", "mig")]).diff()
     first = last - gaps.where(gaps <= HOUR).fillna(0)
     hours = (last.clip(data.start, data.end) - first.clip(data.start, data.end)) / HOUR
+    hours *= gpu_shares(data.settings).of_pool(service.pool)
     return float(hours.sum()), float(np.dot(hours, own["busy"].clip(upper=1)))
 
 
@@ -94,15 +101,6 @@ def samples_by_job(data: ReportData) -> pd.DataFrame:
     samples = samples[~early & ~(samples["instant"] > samples["ended"] + LATE)].drop(columns="ended")
     samples = samples.assign(attempt=samples["attempt"].fillna(0).astype("int64")).reset_index(drop=True)
     return samples.assign(seconds=_seconds(samples))
-
-
-def _pools(settings: Settings, jobs: pd.DataFrame) -> "pd.Series[str]":
-    pools = list(pool_sizes(settings))
-    if len(pools) == 1:
-        return pd.Series(pools[0], jobs.index, dtype="str")
-    first_node = jobs["ran_on"].str.replace(r"[= ].*", "", regex=True)
-    of_node = first_node.map({node.name: node.pool for node in settings.cluster_nodes()}).astype("str")
-    return of_node.fillna(jobs["pool"].where(jobs["pool"].isin(pools))).fillna("")
 
 
 def _teams(settings: Settings, jobs: pd.DataFrame) -> "pd.Series[str]":

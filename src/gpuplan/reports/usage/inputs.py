@@ -1,6 +1,5 @@
 """What the usage report is calculated from: the history of a period, and the prices of the pools."""
 
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
@@ -13,6 +12,7 @@ import pandas as pd
 
 from gpuplan.config.settings import Settings
 from gpuplan.model.units import HOUR, Floats, Instant
+from gpuplan.reports.usage.gpu_shares import gpu_shares
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -71,7 +71,7 @@ def pool_prices(settings: Settings, name: str, times: Floats) -> Floats:
         return prices[np.searchsorted([until for until, _ in earlier], times, side="right")]
     if not is_priced(settings):
         return np.full(len(times), np.nan)
-    shares = [pool_prices(settings, pool, times) * gpus / sizes.total() for pool, gpus in sizes.items()]
+    shares = [pool_prices(settings, pool, times) * gpus / sum(sizes.values()) for pool, gpus in sizes.items()]
     return np.asarray(np.nansum(shares, axis=0))
 
 
@@ -83,8 +83,6 @@ def is_priced(settings: Settings) -> bool:
     return any(pool.price is not None for pool in settings.pools)
 
 
-def pool_sizes(settings: Settings) -> Counter[str]:
-    sizes: Counter[str] = Counter()
-    for group in settings.nodes:
-        sizes[group.pool] += group.count * group.gpus
-    return sizes
+def pool_sizes(settings: Settings) -> Mapping[str, float]:
+    """In whole GPUs."""
+    return gpu_shares(settings).by_pool

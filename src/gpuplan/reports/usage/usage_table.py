@@ -10,6 +10,7 @@ from gpuplan.config.settings import Settings
 from gpuplan.ingest.jobs import start_instants, to_instants
 from gpuplan.model.units import DAY, HOUR, Floats
 from gpuplan.reports.usage.attempts import UNATTRIBUTED, attempts_in_period, job_samples, service_hours
+from gpuplan.reports.usage.gpu_shares import gpu_shares
 from gpuplan.reports.usage.inputs import ReportData, cost_of, pool_prices, pool_sizes, price_changes
 
 CLUSTER = "(cluster)"
@@ -134,9 +135,10 @@ def _pool_loads(data: ReportData, attempts: pd.DataFrame) -> list[PoolLoad]:
     for pool, gpus in sizes.items():
         configured = gpus * np.diff(edges) / HOUR
         jobs = _hours(edges, *spans[attempts["pool"] == pool].to_numpy(float).T)
-        jobs += unplaced * gpus / sizes.total()
+        jobs += unplaced * gpus / sum(sizes.values())
         services = [service for service in settings.services if service.pool == pool]
         held = np.array([_serving_and_spare(data, service, edges) for service in services])
+        held *= gpu_shares(settings).of_pool(pool)
         serving, spare = held.reshape(-1, 2, len(configured)).transpose(1, 0, 2)
         # An hour that a job ran in was lent, so no service held it too.
         room, claimed = np.maximum(configured - jobs - serving.sum(axis=0), 0), spare.sum(axis=0)

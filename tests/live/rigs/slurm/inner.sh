@@ -64,6 +64,13 @@ NodeName=n[1-2] Name=gpu Type=a100 File=$RUN/dev/gpu[0-7]
 NodeName=n[3-4] Name=gpu Type=h100 File=$RUN/dev/gpu[0-7]
 NodeName=n[1-4] Name=shard Count=16
 E
+if [ -n "${MIG-}" ]; then
+  sed -i '/^NodeName=n\[3-4\]/{s/n\[3-4\]/n3/; s/\[17003-17004\]/17003/; p; s/n3/n4/; s/17003/17004/; s/h100:8,shard:16/h100:4,gpu:h100_3g.40gb:4/}
+    s|^AccountingStorageTRES=.*|&,gres/gpu:h100_3g.40gb,gres/shard|' etc/slurm.conf
+  sed -i 's/n\[3-4\]/n3/; s/n\[1-4\]/n[1-3]/' etc/gres.conf
+  echo "NodeName=n4 Name=gpu Type=h100 File=$RUN/dev/gpu[0-3]" >> etc/gres.conf
+  echo "NodeName=n4 Name=gpu Type=h100_3g.40gb File=$RUN/dev/gpu[4-7]" >> etc/gres.conf
+fi
 case $(sinfo -V) in *" 22."*) ;; *) echo CgroupPlugin=disabled > etc/cgroup.conf;; esac
 cat > etc/slurmdbd.conf <<E
 AuthType=auth/munge

@@ -3,7 +3,9 @@
 import numpy as np
 import pandas as pd
 
+from gpuplan.model.gpu_units import machine_of
 from gpuplan.model.units import HOUR
+from gpuplan.reports.usage.gpu_shares import GpuShares, gpu_shares
 from gpuplan.reports.usage.inputs import ReportData
 from gpuplan.reports.usage.sections import ReportTable, Section, Unit
 from gpuplan.reports.usage.usage_table import UsageTable
@@ -47,8 +49,8 @@ def _rows(sums: pd.DataFrame, capacity: "float | pd.Series[float]") -> pd.DataFr
 
 def _by_node(data: ReportData, usage: UsageTable) -> pd.DataFrame:
     hours = (data.end - data.start) / HOUR
-    capacity = pd.Series({node.name: node.gpus * hours for node in data.settings.cluster_nodes()})
-    held = _node_hours(usage.attempts)
+    shares = gpu_shares(data.settings)
+    capacity, held = pd.Series(dict(shares.by_machine)) * hours, _node_hours(usage.attempts, shares)
     placed = usage.samples["row"].isin(usage.attempts["ran_on"].dropna().index)
     measured = usage.samples[placed].groupby("node")[["sampled", "busy"]].sum()
     sums = held.reindex(capacity.index.union(held.index)).to_frame("gpu_hours").join(measured).fillna(0.0)
@@ -60,14 +62,17 @@ def _by_node(data: ReportData, usage: UsageTable) -> pd.DataFrame:
     return rows
 
 
-def _node_hours(attempts: pd.DataFrame) -> "pd.Series[float]":
+def _node_hours(attempts: pd.DataFrame, shares: GpuShares) -> "pd.Series[float]":
     layouts = attempts.groupby("ran_on", as_index=False)["gpu_hours"].sum()
     entries = layouts["ran_on"].str.split().explode().dropna().astype("str")
     parts = entries.str.extract(r"^(?P<node>.*?)(?:=(?P<gpus>[1-9][0-9]*))?$")
     gpus = parts["gpus"].astype(float).fillna(1)
+    gpus *= (
+        parts["node"].map({node: shares.of_node(node)[1] for node in parts["node"].unique()}).astype(float)
+    )
     share = gpus / gpus.groupby(level=0).transform("sum")
     hours = share.to_numpy() * layouts["gpu_hours"].to_numpy()[entries.index]
-    return pd.Series(hours).groupby(parts["node"].to_numpy()).sum()
+    return pd.Series(hours).groupby(parts["node"].map(machine_of).to_numpy()).sum()
 
 
 def _notes(usage: UsageTable) -> list[str]:
@@ -75,11 +80,18 @@ def _notes(usage: UsageTable) -> list[str]:
         "Capacity is every GPU, all of the time. Allocated is held by a job or a service. Busy is computing, "
         "and is counted only in the allocated hours that have utilization samples: elsewhere it is unknown."
     ]
+    if sliced := usage.attempts.loc[usage.attempts["gpu_share"] < 1, "gpu_hours"].sum():
+        notes.append(
+            f"Jobs held {sliced:,.1f} GPU-hours as MIG slices, time slices or shards. Each counts as "
+            "its share of a GPU: the pool's `gpu_share`, or else the part of the cores that its profile or "
+            "its node's labels give."
+        )
     for pool in usage.pools:
         if (beyond := float(np.sum(pool.capacity - pool.configured))) >= 0.05:
             notes.append(
                 f"At times the history holds more GPUs than pool {pool.name} has. Its capacity "
-                f"is raised to match in those steps, by {beyond:,.1f} GPU-hours in all. Check `nodes`."
+                f"is raised to match in those steps, by {beyond:,.1f} GPU-hours in all. Check `nodes`, and "
+                "the pool's `gpu_share` if its GPUs are sliced."
             )
     if unplaced := usage.attempts.loc[usage.attempts["pool"] == "", "gpu_hours"].sum():
         notes.append(f"{unplaced:,.1f} GPU-hours name no known pool, and are spread over the pools by size.")

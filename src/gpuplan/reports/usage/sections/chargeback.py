@@ -6,7 +6,7 @@ import pandas as pd
 from gpuplan.config.settings import Settings
 from gpuplan.model.units import Floats, Ints
 from gpuplan.reports.usage.attempts import UNATTRIBUTED
-from gpuplan.reports.usage.inputs import ReportData, is_priced
+from gpuplan.reports.usage.inputs import ReportData, is_priced, pool_sizes
 from gpuplan.reports.usage.sections import Finding, ReportTable, Section, Unit
 from gpuplan.reports.usage.usage_table import CLUSTER, KEYS, UsageTable
 
@@ -82,7 +82,7 @@ def rules(data: ReportData) -> list[str]:
         f"Work that a preempted job loses is charged to {payers[billing.lost_work]}. "
         "An hour that a service lends is charged once, to the job that ran in it.",
     ]
-    if unpriced := [pool.name for pool in data.settings.cluster_pools() if pool.price is None]:
+    if unpriced := [name for name in pool_sizes(data.settings) if data.settings.pool(name).price is None]:
         notes.append(f"These pools have no price, so their hours cost nothing here: {', '.join(unpriced)}.")
     return notes
 

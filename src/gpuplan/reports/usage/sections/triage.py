@@ -12,6 +12,7 @@ import pandas as pd
 
 from gpuplan.model.units import HOUR, MINUTE
 from gpuplan.reports.usage.attempts import samples_by_job
+from gpuplan.reports.usage.gpu_shares import gpu_shares
 from gpuplan.reports.usage.inputs import ReportData, price_of
 from gpuplan.reports.usage.sections import Finding, ReportTable, Section, Unit
 from gpuplan.reports.usage.sections.waste_measures import is_notebook
@@ -48,7 +49,9 @@ def section(data: ReportData, usage: UsageTable) -> Section:
     if during.empty:
         return Section(TITLE, notes=["No job has utilization samples. `gpuplan import` takes them."])
     jobs = data.jobs[data.jobs["id"].isin(samples["job"].unique())]
-    stats = _with_jobs(_sample_statistics(during), jobs)
+    billed = gpu_shares(data.settings).of_attempts(jobs)
+    billed = jobs.assign(pool=billed["pool"], gpu_share=billed["gpu_share"])
+    stats = _with_jobs(_sample_statistics(during), billed)
     poor = _poorly_used(data, stats)
     means = samples[samples["instant"] <= data.end].groupby("job")[["busy", "step_seconds"]].mean()
     worse = _worsened_table(worsened(jobs, means.reset_index()))
@@ -91,10 +94,11 @@ def _with_jobs(stats: pd.DataFrame, jobs: pd.DataFrame) -> pd.DataFrame:
     `on_fewer` is how busy the job's family is at its smallest size.
     """
     jobs = jobs.drop_duplicates(["id", "attempt"], keep="last")
-    about = jobs[["attempt", "team", "gpus", "pool"]].assign(
+    about = jobs[["attempt", "team", "gpus", "pool", "gpu_share"]].assign(
         job=jobs["id"], family=_families(jobs).groupby(FAMILY).ngroup(), notebook=is_notebook(jobs)
     )
     stats = stats.merge(about, on=ATTEMPT, how="left")
+    stats["gpu_hours"] *= stats["gpu_share"].fillna(1)
     is_brief = stats["started"].notna() & (stats["last"] - stats["started"] < SHORTEST)
     stats = stats[stats["notebook"].ne(True) & ~is_brief]
     fewest = stats.groupby("family")["gpus"].transform("min")

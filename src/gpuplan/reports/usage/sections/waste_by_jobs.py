@@ -118,7 +118,8 @@ def spot_candidates(attempts: pd.DataFrame, settings: Settings) -> WasteResult:
     long = attempts[attempts["run_seconds"] >= LONG_HOURS * HOUR]
     stoppable = [queue.name for queue in settings.queues if queue.checkpointable]
     checkpoints = long["checkpointable"].fillna(False).astype(bool) | long["queue"].isin(stoppable)
-    eligible = long[~checkpoints & long["deadline"].isna() & ~is_notebook(long)]
+    on_spot = long["pool"].isin([pool.name for pool in settings.pools if pool.spot])
+    eligible = long[~checkpoints & ~on_spot & long["deadline"].isna() & ~is_notebook(long)]
     rows = totals(eligible.assign(runs=1), ["team"], ["runs", "gpu_hours", "cost"])
     note = (
         f"Runs of {LONG_HOURS} hours or more that are not marked `checkpointable`, have no deadline and are "

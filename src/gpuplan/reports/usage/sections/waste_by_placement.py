@@ -10,6 +10,7 @@ from gpuplan.config.cluster import PoolSettings
 from gpuplan.config.settings import Settings
 from gpuplan.model.units import HOUR, MINUTE, Floats
 from gpuplan.model.wording import counted
+from gpuplan.reports.usage.gpu_shares import gpu_shares
 from gpuplan.reports.usage.inputs import ReportData, pool_prices
 from gpuplan.reports.usage.sections import ReportTable, Unit
 from gpuplan.reports.usage.sections.waste_by_services import ServiceSpans
@@ -60,11 +61,12 @@ class MigSlice(NamedTuple):
 
 def fragmentation(data: ReportData, attempts: pd.DataFrame, spans: ServiceSpans) -> WasteResult:
     """Jobs spread over more nodes than they need, so that the free GPUs lie in pieces."""
-    nodes = pd.DataFrame(data.settings.cluster_nodes()).set_index("name")[["pool", "gpus"]]
+    whole = [(node.name, node.pool, node.gpus) for node in gpu_shares(data.settings).whole_nodes]
+    nodes = pd.DataFrame(whole, columns=["name", "pool", "gpus"]).set_index("name")
     pieces = _pieces(attempts).join(nodes.rename(columns={"gpus": "size"}), on="node", how="inner")
     if pieces.empty:
         return UnknownWaste(
-            "No job names a configured node. Import jobs with `ran_on`, or `sacct`'s NodeList."
+            "No job names a configured node of whole GPUs. Import jobs with `ran_on`, or `sacct`'s NodeList."
         )
     seconds = data.end - data.start
     count = min(int(np.ceil(seconds / (5 * MINUTE))), MOST_MOMENTS)

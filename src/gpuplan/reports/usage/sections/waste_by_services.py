@@ -10,6 +10,7 @@ from gpuplan.forecast.demand.series import SHORTEST_GAP
 from gpuplan.ingest.jobs import to_instants
 from gpuplan.model.units import DAY, HOUR, MINUTE, Floats
 from gpuplan.model.wording import counted
+from gpuplan.reports.usage.gpu_shares import gpu_shares
 from gpuplan.reports.usage.inputs import ReportData, price_of
 from gpuplan.reports.usage.sections import ReportTable, Unit
 from gpuplan.reports.usage.sections.waste_measures import (
@@ -58,6 +59,7 @@ def service_spans(data: ReportData, usage: UsageTable) -> ServiceSpans:
     for pool in usage.pools:
         # A GPU that a job ran on was no service's, so only this many can have been held.
         rooms = (pool.serving + pool.above_demand + pool.idle) / np.diff(edges) * HOUR
+        rooms /= gpu_shares(data.settings).of_pool(pool.name)
         for service, room in zip(pool.services, rooms.round(6), strict=True):
             own = _spans(data, service)
             most = room[np.searchsorted(edges, own["start"], side="right") - 1]
@@ -145,7 +147,7 @@ def _whole_replicas(gpus: Floats, service: ServiceSettings) -> Floats:
 
 def _amounts(rows: pd.DataFrame, gpus: "pd.Series[float]") -> dict[str, float]:
     """The GPU-hours and cost of so many GPUs in each span."""
-    hours = gpus * rows["hours"]
+    hours = gpus * rows["hours"] * rows["gpu_share"]
     cost = (hours * rows["price"])[hours > 0].sum(skipna=False)
     return {"gpu_hours": float(hours.sum()), "cost": float(cost)}
 
@@ -167,6 +169,7 @@ def _spans(data: ReportData, service: ServiceSettings) -> pd.DataFrame:
         {
             "start": starts,
             "hours": np.diff(edges) / HOUR,
+            "gpu_share": gpu_shares(settings).of_pool(service.pool),
             "wanted": np.where(starts < np.append(ends, 0)[latest], wanted, np.nan),
             "watched": held["gpus"].notna(),
             "held": held["gpus"].fillna(service.max_gpus),
@@ -197,11 +200,12 @@ def _needed(service: ServiceSettings, own: pd.DataFrame) -> "pd.Series[float]":
 
 def _split(service: ServiceSettings, own: pd.DataFrame) -> dict[str, object]:
     used, needed = own[["held", "wanted"]].min(axis=1), _needed(service, own)
+    hours = own["hours"] * own["gpu_share"]
     return {
         "service": service.name,
-        "held_gpu_hours": own["held"] @ own["hours"],
-        "wanted_gpu_hours": used @ own["hours"],
-        "headroom_gpu_hours": (needed - used) @ own["hours"],
+        "held_gpu_hours": own["held"] @ hours,
+        "wanted_gpu_hours": used @ hours,
+        "headroom_gpu_hours": (needed - used) @ hours,
         **_amounts(own, own["held"] - needed),
     }
 

@@ -8,6 +8,7 @@ import pandas as pd
 from gpuplan.ingest.jobs import start_instants, to_instants
 from gpuplan.integrations.kubernetes.attempts import with_owners
 from gpuplan.reports.usage.attempts import RUN, UNATTRIBUTED, samples_by_job
+from gpuplan.reports.usage.gpu_shares import gpu_shares
 from gpuplan.reports.usage.inputs import ReportData, price_of
 from gpuplan.reports.usage.sections import Finding, ReportTable, Unit
 
@@ -82,6 +83,7 @@ def sampled_workloads(data: ReportData, attempts: pd.DataFrame) -> WorkloadSampl
     # Samples that begin late may have missed earlier work.
     from_start = first["time"] - 2 * first["seconds"] <= owners["started"]
     owners["seen_from_start"] = from_start & (owners["started"] >= data.start)
+    readings["gpus"] = readings["gpus"] * readings["owner"].map(owners["gpu_share"])
     owners["gpus"] = owners["gpus"].fillna(readings.groupby("owner")["gpus"].max())
     price = price_of(data.settings, readings["owner"].map(owners["pool"]), readings["time"] - 1)
     return WorkloadSamples(owners, readings.assign(price=price))
@@ -118,14 +120,19 @@ def _owners(data: ReportData, samples: pd.DataFrame, attempts: pd.DataFrame) -> 
     owners = samples.drop_duplicates("owner")[["owner", *RUN, "node", "namespace", "pod", "sliced"]]
     ran = attempts[attempts["id"].isin(owners["job"])]
     ran = ran.assign(job=ran["id"], started=start_instants(ran)).drop_duplicates(RUN)
-    ran = ran[ran.columns.intersection([*RUN, "team", "pool", "gpus", "name", "queue"])]
+    ran = ran[ran.columns.intersection([*RUN, "team", "pool", "gpus", "gpu_share", "name", "queue"])]
     owners = owners.merge(ran, on=RUN, how="left").set_index("owner").sort_index()
     teams = {space: team.name for team in settings.teams for space in team.namespaces}
-    pools = {node.name: node.pool for node in settings.cluster_nodes()}
-    sole_pool = settings.nodes[0].pool if len(settings.cluster_pools()) == 1 else ""
+    shares = gpu_shares(settings)
+    billed = [
+        shares.of_sample(node, sliced) for node, sliced in zip(owners["node"], owners["sliced"], strict=True)
+    ]
+    of_node = pd.DataFrame(billed, owners.index, ["pool", "share"]).astype({"pool": "str", "share": float})
+    is_known = (owners["gpu_share"] < 1) | (of_node["pool"] == "")
     return owners.assign(
         team=owners["team"].fillna(owners["namespace"].map(teams).astype("str")).fillna(UNATTRIBUTED),
-        pool=owners["node"].map(pools).astype("str").fillna(owners["pool"]).fillna(sole_pool),
+        pool=owners["pool"].where(is_known).fillna(of_node["pool"]),
+        gpu_share=owners["gpu_share"].fillna(of_node["share"]),
         notebook=is_notebook(owners),
     )
 
