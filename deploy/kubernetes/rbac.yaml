@@ -20,6 +20,10 @@ rules:
   - {apiGroups: [apps], resources: [deployments], verbs: [list, watch]}
   - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list, watch]}
   - {apiGroups: [keda.sh], resources: [scaledobjects], verbs: [list, watch]}
+  # GPUs that are claimed through dynamic resource allocation.
+  - apiGroups: [resource.k8s.io]
+    resources: [deviceclasses, resourceclaims, resourceclaimtemplates, resourceslices]
+    verbs: [list, watch]
   # Whether lent GPUs can come back.
   - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch]}
   - apiGroups: [admissionregistration.k8s.io]
