@@ -181,7 +181,7 @@ def test_doctor_names_a_queue_that_went_back_to_shadow_without_a_release(cluster
     assert "not handed back" not in gpuplan(config, "doctor").output
 
 
-@pytest.mark.parametrize("command", ["doctor", "release"])
+@pytest.mark.parametrize("command", ["doctor", "up", "release"])
 def test_an_unknown_kind_is_a_clear_error(cluster, tmp_path, command):
     config = cluster.configure(tmp_path)
     config.write_text(config.read_text().replace("kubernetes:\n", "kubernetes:\n  kinds: [Job, TFJob]\n"))
@@ -189,3 +189,15 @@ def test_an_unknown_kind_is_a_clear_error(cluster, tmp_path, command):
     said = result.stdout + result.stderr
     assert result.returncode == 1 and "'TFJob' is not known; choose from Job, " in said
     assert "Traceback" not in said
+
+
+def test_release_hands_back_from_the_last_good_kinds(cluster, tmp_path):
+    cluster.submit("held", 4)
+    config = cluster.configure(tmp_path)
+    beat(writable_folder((settings := Settings.load(config)).state_dir), "planner")
+    note_applied(settings)
+    gpuplan(config, "doctor")  # Any command keeps a copy of the configuration.
+    config.write_text(config.read_text().replace("kubernetes:\n", "kubernetes:\n  kinds: [Job, TFJob]\n"))
+    result = gpuplan(config, "release")
+    assert result.exit_code == 0 and "'TFJob' is not known" in result.output
+    assert not cluster.job("held")["spec"]["suspend"]

@@ -58,6 +58,7 @@ class Configuration:
     def load(self) -> Settings:
         try:
             settings = Settings.load(self.path)
+            self._check_kinds(settings)
             if not (self._loaded and self._loaded.settings == settings) and (last := self._last_good()):
                 self._check_change(last, settings)
         except InputError as error:
@@ -79,6 +80,16 @@ class Configuration:
             if settings.state_dir.is_dir():
                 _store(copy, settings.state_dir / COPY)
                 any(_store(copy, place) for place in self._places_outside())
+
+    def _check_kinds(self, settings: Settings) -> None:
+        """Only the adapters know their names. An unknown one would stop the watchdog as well."""
+        if settings.kubernetes and "kinds" in settings.kubernetes.model_fields_set:
+            from gpuplan.integrations.kubernetes.workloads import kinds_of  # Slow to import.
+
+            try:
+                kinds_of(settings)
+            except InputError as error:
+                raise InputError(f"{self.path}: {error}") from None
 
     def _check_change(self, last: Settings, new: Settings) -> None:
         """Refuse what would cost a running planner its switch or the jobs that it holds."""
