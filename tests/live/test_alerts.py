@@ -35,3 +35,25 @@ def test_a_missing_watchdog_is_an_alert_only_where_gpuplan_applies(tmp_path):
     }
     (tmp_path / "test.yaml").write_text(yaml.safe_dump({"rule_files": [str(ALERTS)], "tests": [case]}))
     promtool("test", "rules", tmp_path / "test.yaml")
+
+
+def test_a_service_below_its_floor_or_beyond_its_most_gpus_is_an_alert(tmp_path):
+    gauges = "placed_gpus", "floor_gpus", "highest_forecast_gpus", "max_gpus"
+    services = {"short": (12, 22, 21, 24), "outgrown": (24, 24, 30, 24), "well": (22, 22, 24, 24)}
+    series = [
+        {"series": f'gpuplan_service_{gauge}{{service="{name}"}}', "values": f"{value}x20"}
+        for name, values in services.items()
+        for gauge, value in zip(gauges, values, strict=True)
+    ]
+    firing = [
+        {"labels": f'{{alertname="{alert}", service="{name}"}}', "value": 1}
+        for alert, name in (
+            ("GpuplanServiceBelowFloor", "short"),
+            ("GpuplanForecastAboveMaxGpus", "outgrown"),
+        )
+    ]
+    expr = 'count by (alertname, service) (ALERTS{alertstate="firing"})'
+    checks = [{"expr": expr, "eval_time": "4m"}, {"expr": expr, "eval_time": "6m", "exp_samples": firing}]
+    case = {"interval": "1m", "input_series": series, "promql_expr_test": checks}
+    (tmp_path / "test.yaml").write_text(yaml.safe_dump({"rule_files": [str(ALERTS)], "tests": [case]}))
+    promtool("test", "rules", tmp_path / "test.yaml")

@@ -7,11 +7,13 @@ import time
 import pytest
 import yaml
 
+from gpuplan.controller.handover import hand_back
 from gpuplan.controller.status.overview import read_status
-from gpuplan.model.snapshot import ScaleService
+from gpuplan.model.snapshot import ScaleService, StartJob
 from gpuplan.model.units import DAY, HOUR, MINUTE, iso
 from tests.live.kubernetes_rig import DEPLOY, PODS, cluster, control_plane, pod_spec, until  # noqa: F401
 from tests.live.prometheus_rig import prometheus, vllm  # noqa: F401
+from tests.live.test_kubernetes import CHAT, look, manage, running  # noqa: F401
 from tests.live.test_kubernetes_runtime import TWO_HOURS, VALLEY, plan, served  # noqa: F401
 
 SERVING, JOB = {"priorityClassName": "gpuplan-serving"}, {"priorityClassName": "gpuplan-job"}
@@ -85,7 +87,7 @@ def test_a_launch_gets_its_gpus_back_from_jobs_and_from_the_bare_pods_that_slip_
     leave_pending(cluster, 3, gpus=4)
     announce_launch(planner, 18)
     planner.tick()
-    until(lambda: sum(cluster.gpus_of("bare").values()) == 12 or served(cluster) == 22)
+    until(lambda: sum(cluster.gpus_of("bare").values()) == 12)
     planner.run_until(lambda: served(cluster) == 22)
 
     assert sorted(planner.stops()) == ["a", "b", "c"]
@@ -100,17 +102,21 @@ def test_a_launch_gets_its_gpus_back_from_jobs_and_from_the_bare_pods_that_slip_
 
 def test_a_wide_job_gets_the_nodes_that_the_service_gave_up_and_gives_them_back(cluster, lend):
     planner = lend(**SERVING)
+    cluster.submit("firm", 2, job=TWO_HOURS, **JOB)
+    borrow(cluster, planner, "firm")
     leave_pending(cluster, 3, gpus=8)
     cluster.submit("wide", 8, pods=2, says=SOFT, job=TWO_HOURS, **JOB)
     planner.run_until(lambda: len(cluster.gpus_of("wide")) == 2)
-    assert (len(planner.starts()), served(cluster)) == (1, 8)
+    assert (len(planner.starts()), served(cluster)) == (2, 6)
     assert not cluster.gpus_of("bare")
 
-    announce_launch(planner, 20)
-    planner.run_until(lambda: served(cluster) == 24)
-    assert planner.stops() == ["wide"]
-    assert any("bare" in pod for pod in until(lambda: preempted(cluster)))
-    assert status(planner).services[0].now.floor == 24
+    announce_launch(planner, 18)
+    planner.tick()
+    until(lambda: cluster.gpus_of("bare"))
+    planner.run_until(lambda: served(cluster) == 22)
+    assert planner.stops() == ["wide"] and cluster.gpus_of("firm")
+    assert all("bare" in pod for pod in until(lambda: preempted(cluster)))
+    assert status(planner).services[0].now.floor == 22
 
 
 def test_without_the_classes_no_job_is_stopped_for_gpus_that_bare_pods_would_take(cluster, lend):
@@ -159,3 +165,39 @@ def test_replicas_wait_for_a_stopped_jobs_pods_and_so_spare_a_job_that_cannot_be
     planner.run_until(lambda: served(cluster) == 16)
     assert cluster.gpus_of("firm") and not preempted(cluster)
     assert [type(action) for action in planner.actions[before + 1 :]] == [ScaleService]
+
+
+def run_bare(cluster, node, **pod):
+    spec = pod_spec(8, nodeSelector={"kubernetes.io/hostname": f"host-{node}"}, **pod)
+    cluster.call("POST", PODS, {"metadata": {"name": node, "labels": {"app": node}}, "spec": spec})
+    until(lambda: cluster.gpus_of(node))
+
+
+def test_gpus_are_their_next_owners_for_as_long_as_a_preempted_pod_takes_to_go(cluster, manage, metrics):
+    manager = manage(services=[CHAT | {"apply": True}])
+    for node in ("n1", "n2"):
+        run_bare(cluster, node, **STUBBORN)
+    cluster.deploy("chat", 4, **SERVING)
+    cluster.submit("a", 8, **JOB)
+    assert manager.apply([StartJob("default/a", {"n1": 8}), ScaleService("chat", {"n2": 4, "n3": 8})]) == []
+
+    def is_steady():
+        snapshot = look(manager)
+        assert (running(snapshot)["default/a"], snapshot.stuck) == ({"n1": 8}, {})
+        assert sum(snapshot.holdings["chat"].values()) == 12 and not snapshot.waiting
+        return snapshot
+
+    until(lambda: is_steady() and {"n1", "n2"} <= preempted(cluster))
+    assert is_steady().services["chat"].placed_gpus == 8
+    for node in ("n1", "n2"):
+        cluster.call("DELETE", f"{PODS}/{node}", {"gracePeriodSeconds": 0})
+    until(lambda: is_steady() and cluster.gpus_of("a") and served(cluster) == 12)
+
+
+def test_a_release_lets_the_scheduler_preempt_any_job_that_holds_the_services_gpus(cluster, lend):
+    planner = lend(**SERVING)
+    cluster.submit("firm", 8, job=TWO_HOURS, **JOB)
+    borrow(cluster, planner, "firm")
+    hand_back(planner.loop.settings, "operator")
+    until(lambda: served(cluster) == 24)
+    assert not cluster.gpus_of("firm")

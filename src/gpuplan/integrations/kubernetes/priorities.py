@@ -109,7 +109,8 @@ def _check_classes(priorities: Priorities, classes: Container[str]) -> CheckResu
     if missing := [name for name in (SERVING, JOB) if name not in classes]:
         return CheckResult("warning", f"There is no PriorityClass {' or '.join(missing)}.", fix)
     serving, job = (priorities.preempts_below([{"priorityClassName": name}]) for name in (SERVING, JOB))
-    if not serving > job > (other := priorities.of({})):
+    other = priorities.of({})
+    if not serving > job > other:
         what = f"{SERVING} must be able to preempt {JOB}, and that a pod with no class, which has {other}."
         return CheckResult("warning", what, f"Delete the two PriorityClasses, and make them again. {fix}")
     return CheckResult(

@@ -65,6 +65,7 @@ class KubernetesSnapshotBuilder:
         surplus = {uid_of(pod) for service in services for pod in service.surplus()}
         owned = {uid_of(pod) for job in jobs for pod in _staying(job)}
         owned |= {uid_of(pod) for holding in self._holdings for pod in holding.pods}
+        owned |= {uid_of(pod) for service in services for pod in service.pods if not is_bound(pod)}
         others = [pod for pod in inventory.gpu_pods if uid_of(pod) not in owned]
         # The pods of a workload that is suspended or over are about to be deleted.
         leaving = surplus | {uid_of(pod) for workload in workloads for pod in workload.all_pods}
@@ -151,8 +152,7 @@ class KubernetesSnapshotBuilder:
 
     def _pending(self) -> list[PendingPod]:
         """A pending replica is among them only if it has no room, and gpuplan cannot take it back."""
-        replicas = {uid_of(pod) for holding in self._holdings for pod in holding.service.pods}
-        pods, owners = [pod for pod in self._observed if uid_of(pod) not in replicas], dict[str, str]()
+        pods, owners = list(self._observed), dict[str, str]()
         for job in self._jobs:
             if (unbound := [pod for pod in _staying(job) if not is_bound(pod)]) and not gang_of(job):
                 pods += filter(self._inventory.gpus_of, unbound)
