@@ -4,6 +4,8 @@
 local PARTITIONS = { planned = true }
 -- The user that gpuplan runs Slurm's commands as: `id -u gpuplan`.
 local PLANNER_UID = 4003
+-- The resources whose jobs are held. Add "shard" or "mps" if a pool has it as its `gpu_resource`.
+local RESOURCES = { "gpu" }
 
 -- Slurm takes comments of 1,024 bytes. One that is longer than this gives way to gpuplan's notes for a while.
 local LONG_COMMENT = 600
@@ -23,7 +25,9 @@ end
 
 local function names_gpus(resources)
   for entry in string.gmatch(resources or "", "[^,]+") do
-    if (entry .. ":"):find("%f[%w]gpu[:=]") and not entry:find("[:=]0$") then return true end
+    for _, name in ipairs(RESOURCES) do
+      if (entry .. ":"):find("%f[%w]" .. name .. "[:=]") and not entry:find("[:=]0$") then return true end
+    end
   end
   return false
 end

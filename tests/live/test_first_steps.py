@@ -40,7 +40,7 @@ def slurm_on_the_path(slurm_rig, tmp_path, monkeypatch):  # noqa: F811
 
 
 def test_slurm_is_discovered_in_shadow_and_applying_needs_a_watchdog(slurm_on_the_path, gpuplan, config):
-    assert gpuplan("init", "slurm").exit_code == 0
+    assert "Nodes: 4, GPUs: 32" in gpuplan("init", "slurm").output
     settings = Settings.load(config)
     pools = {node.name: node.pool for node in settings.cluster_nodes()}
     whole = {"n1": "a100", "n2": "a100", "n3": "h100", "n4": "h100"}

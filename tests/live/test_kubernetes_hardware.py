@@ -10,6 +10,7 @@ from typer.testing import CliRunner
 from gpuplan.cli.app import app
 from gpuplan.config.settings import Settings
 from gpuplan.integrations.kubernetes.manager import Kubernetes
+from gpuplan.integrations.real_cluster import RealCluster
 from tests.live.kubernetes_rig import DEPLOY, PODS, cluster, control_plane, until  # noqa: F401
 from tests.live.test_kubernetes_runtime import plan  # noqa: F401
 
@@ -212,3 +213,25 @@ def test_claimed_gpus_are_counted_once_and_a_job_that_claims_is_planned(dra, pla
     assert [(a.job.id, a.nodes) for a in Kubernetes(Settings.load(planner.config)).ended_since(0)] == [
         ("default/a", {"n2": 3})
     ]
+
+
+def test_a_job_that_cannot_be_stopped_stays_off_spot_and_is_told_if_it_fits_nowhere_else(cluster, plan):
+    cluster.kubectl("label", "node", "n2", "n3", "cloud.google.com/gke-spot=true")
+    planner = plan()
+    for job in ("first", "second"):
+        cluster.submit(job, 8)
+    cluster.submit("wide", 8, pods=2)
+    cluster.submit("saves", 8, pods=2, says=SAVES)
+    planner.run_until(lambda: machines(cluster, "first") and len(machines(cluster, "saves")) == 2)
+    assert dict(planner.starts()) == {"first": {"n1": 8}, "saves": {"n2": 8, "n3": 8}}
+    assert list(observed(planner).unplanned) == ["default/wide"]
+    planner.run_until(lambda: "fits only on spot nodes" in cluster.kubectl("describe", "job", "wide").stdout)
+
+
+def test_maintenance_of_a_machine_covers_its_slices(cluster, plan):
+    cluster.reset(nodes=())
+    add_node(cluster, "n1", MIXED)
+    window = {"name": "fans", "start": "2100-01-01T00:00Z", "end": "2100-01-02T00:00Z", "nodes": ["n1"]}
+    planner = plan(nodes=[{"name": "whole", "names": ["n1"], "gpus": 2}], maintenance=[window])
+    (closed,) = RealCluster(Settings.load(planner.config), read_only=True).observe(time.time()).maintenance
+    assert closed.nodes == ("n1", "n1@1g.10gb")

@@ -86,3 +86,10 @@ def test_only_checkpointable_jobs_go_on_spot_and_a_drain_stops_them(slurm, loop)
         f"Its spot node {first} is about to be taken away."
     ]
     assert list(starts(actions)) == [saves]
+
+
+def test_held_jobs_on_shards_are_planned_and_started(slurm, loop):
+    plugin = (slurm.folder / "etc" / "job_submit.lua").read_text()
+    with slurm.with_plugin(plugin.replace('{ "gpu" }', '{ "gpu", "shard" }')):
+        jobs = [slurm.submit("--gres=shard:2", "-wn3", gpus=0) for _ in range(2)]
+        assert starts(ticks_until(loop, running(slurm, *jobs))) == {job: {"n3@shard": 2} for job in jobs}

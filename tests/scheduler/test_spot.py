@@ -4,12 +4,15 @@ from dataclasses import replace
 
 import pytest
 
-from gpuplan.model.jobs import JobSpec
+from gpuplan.ingest.demand import demand_table
+from gpuplan.ingest.jobs import job_table
+from gpuplan.model.jobs import Attempt, JobSpec
 from gpuplan.model.spot import kept_off_spot
 from gpuplan.model.units import HOUR, MINUTE
 from gpuplan.scheduler.cycle import cycle, propose
 from gpuplan.scheduler.state import SchedulerState
 from gpuplan.simulation.cluster import SimulatedCluster
+from gpuplan.simulation.loading import case_of_history
 from tests.scheduler.builders import NOW, Scene, cluster, started, stopped
 
 NODES = [{"name": "own", "gpus": 8, "pool": "own"}, {"name": "spot", "count": 2, "gpus": 8, "pool": "spot"}]
@@ -78,3 +81,12 @@ def test_a_notice_stops_the_checkpointable_jobs_of_its_node_and_starts_none_ther
     (stop,) = (action for action in decision.actions if action.job_id == "saves")
     assert stopped(decision) == ["saves"] and not started(decision)
     assert stop.reason.text == "Its spot node spot-0 is about to be taken away."
+
+
+def test_a_replay_leaves_out_a_job_that_fits_only_on_spot_and_says_so():
+    sizes = {"small": (8, False), "wide": (16, False), "saves": (16, True)}
+    jobs = [JobSpec(name, gpus, submitted=NOW, checkpointable=saves) for name, (gpus, saves) in sizes.items()]
+    ran = job_table([Attempt(job, NOW, ended=NOW + HOUR, outcome="completed") for job in jobs], [], NOW)
+    case = case_of_history(SETTINGS, ran, demand_table([]), NOW, NOW + 2 * HOUR)
+    assert set(case.jobs["id"]) == {"small", "saves"}
+    assert any("Spot pools take only checkpointable jobs" in note for note in case.notes)

@@ -30,13 +30,14 @@ def init(
 ) -> None:
     """Look at a real cluster, and write a configuration for it in shadow mode."""
     from gpuplan.integrations.first_config import write_first_config
+    from gpuplan.reports.usage.gpu_shares import gpu_shares
 
     settings, notes = write_first_config(config, [m.value for m in managers], kubeconfig, prometheus)
     warn(notes)
-    nodes = settings.cluster_nodes()
+    gpus = gpu_shares(settings).by_machine
     option = "" if config == DEFAULT_CONFIG else f" -c {shlex.quote(str(config))}"
     print(
-        f"Wrote {config}. Nodes: {len(nodes)}, GPUs: {sum(node.gpus for node in nodes)}, "
+        f"Wrote {config}. Nodes: {len(gpus)}, GPUs: {round(sum(gpus.values()))}, "
         f"queues: {len(settings.queues)}, services: {len(settings.services)}.\n"
         f"It is in shadow mode, which changes nothing. Read it, then run `gpuplan doctor{option}`."
     )

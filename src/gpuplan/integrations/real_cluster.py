@@ -50,10 +50,13 @@ class RealCluster:
         if not self._seen:
             raise OutageError(" ".join(outages))
         parts = self._seen.values()
-        announced = [window for window in self._settings.windows() if window.end > now]
+        nodes = [node for part in parts for node in part.nodes]
+        announced = [
+            window.on_whole_machines(nodes) for window in self._settings.windows() if window.end > now
+        ]
         merged = Snapshot(
             now,
-            nodes=[node for part in parts for node in part.nodes],
+            nodes=nodes,
             waiting=sorted((job for part in parts for job in part.waiting), key=attrgetter("submitted")),
             running=[attempt for part in parts for attempt in part.running],
             holdings={service: held for part in parts for service, held in part.holdings.items()},

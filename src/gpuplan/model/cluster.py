@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
+from gpuplan.model.gpu_units import machine_of
 from gpuplan.model.units import Instant
 
 DEFAULT_POOL = "default"
@@ -82,6 +83,12 @@ class Maintenance:
     start: Instant
     end: Instant
     nodes: tuple[str, ...]
+
+    def on_whole_machines(self, nodes: Iterable[Node]) -> "Maintenance":
+        """The window, on any of these nodes too that are slices of a machine that it names."""
+        named = set(self.nodes)
+        more = (node.name for node in nodes if node.name not in named and machine_of(node.name) in named)
+        return replace(self, nodes=(*self.nodes, *more))
 
     def overlaps(self, start: Instant, end: Instant) -> bool:
         """Whether a run would be under way in it. One that ends just as it opens is not."""

@@ -11,6 +11,7 @@ from typing import Any
 
 import pandas as pd
 
+from gpuplan.config.node_pools import with_manager_pools
 from gpuplan.config.settings import Settings
 from gpuplan.ingest.export import ReadOptions
 from gpuplan.ingest.jobs import JOB_COLUMNS, TIME, job_specs, to_instants
@@ -195,10 +196,13 @@ def _tidy(case: Case) -> Case:
 def _never_fitting(case: Case, jobs: pd.DataFrame) -> pd.DataFrame:
     """Those with no room on the idle cluster, beside the services' peaks. One would block FIFO for ever."""
     idle = SimulatedCluster(case.settings).observe(case.start)
-    shapes = jobs.drop_duplicates(SHAPE)
+    has_spot = any(pool.spot for pool in case.settings.pools)
+    shape = [*SHAPE, "checkpointable", "queue"] if has_spot else SHAPE
+    shapes = jobs.drop_duplicates(shape)
+    specs = (with_manager_pools(job, case.settings) if has_spot else job for job in job_specs(shapes))
     rules, free = eligibility_of(case.settings, idle.nodes), idle.free_gpus()
-    misfit = [block_for(job, rules, free) is None for job in job_specs(shapes)]
-    return jobs.merge(shapes.loc[misfit, SHAPE], on=SHAPE)
+    misfit = [block_for(job, rules, free) is None for job in specs]
+    return jobs.merge(shapes.loc[misfit, shape], on=shape)
 
 
 def _fitting_in_lent_gpus(case: Case, misfits: pd.DataFrame) -> pd.DataFrame:
@@ -241,6 +245,7 @@ def _notes(case: Case, pools: list[str], misfits: pd.DataFrame) -> Iterator[str]
         yield (
             f"Left out: {counted(len(misfits), 'job')} of {_some(misfits['gpus'])} GPUs, with a size or "
             "shape that has no room even on the idle cluster, with any service at its peak. "
+            f"{'Spot pools take only checkpointable jobs. ' * any(p.spot for p in case.settings.pools)}"
             f"That is {_share_of_work(case, misfits):.1%} of the GPU-hours submitted."
         )
     if never_ran := len(last) - len(case.arrivals):

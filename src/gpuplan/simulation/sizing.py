@@ -16,6 +16,7 @@ from itertools import count, product
 import numpy as np
 
 from gpuplan.config.documents import validate
+from gpuplan.config.node_pools import NodePools
 from gpuplan.config.settings import Settings
 from gpuplan.ingest.jobs import job_specs
 from gpuplan.model.eligibility import requirements_of
@@ -197,7 +198,8 @@ def run_trial(case: Case, targets: SizingTargets, option: SizingOption) -> Sizin
     groups, priced = case.settings.nodes, _cost_unit(case.settings) != GPU_HOURS
     gpus = [group.gpus * option.nodes[group.name] for group in groups]
     prices = [case.settings.pool(group.pool).price if priced else 1 for group in groups]
-    cost = float(np.dot(gpus, np.array(prices))) * (case.end - case.start) / HOUR
+    shares = list(map(NodePools(case.settings, None).share, (group.pool for group in groups)))
+    cost = float(np.dot(gpus, np.array(prices) * shares)) * (case.end - case.start) / HOUR
     trial = SizingTrial(option.policy, option.nodes, option.served, sum(gpus), cost)
     try:
         resized = replace(case, settings=option.applied_to(case.settings))

@@ -21,6 +21,7 @@ from gpuplan.integrations.kubernetes.watches import WatchingApi
 from gpuplan.integrations.kubernetes.workloads import Workloads
 from gpuplan.model.jobs import Attempt
 from gpuplan.model.snapshot import Action, Refusal, Snapshot
+from gpuplan.model.spot import kept_off_spot
 from gpuplan.model.units import Instant
 
 # How long a cycle may spend on Events. The rest are written while the event loop waits.
@@ -42,7 +43,8 @@ class Kubernetes:
         self._api.changed.clear()
         workloads, self._observed_at = self._read(), now
         warnings = [] if self._read_only else follow_up(self._api, workloads, now, self._grace)
-        self._last = KubernetesSnapshotBuilder(workloads, now, self._grace).snapshot()
+        seen = KubernetesSnapshotBuilder(workloads, now, self._grace).snapshot()
+        self._last = kept_off_spot(seen, workloads.inventory.nodes.spot, self._settings.may_stop)
         return replace(self._last, warnings=[*self._last.warnings, *warnings])
 
     def ended_since(self, since: Instant, until: Instant = math.inf) -> Sequence[Attempt]:

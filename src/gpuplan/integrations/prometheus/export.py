@@ -35,7 +35,6 @@ OF_A_GPU = {"UUID", "gpu", "modelName"}
 NOT_TRAFFIC = ("_bucket", "_sum", "_created", "_running", "_waiting", "_swapped")
 
 IMPORT_STEP_SECONDS = 5 * MINUTE
-_GPU_REQUESTS = f'{metrics.REQUESTS}{{resource="{metrics.GPU_RESOURCE}"}}'
 _FINAL_PHASE = f'{metrics.PHASE}{{phase=~"{"|".join(metrics.FINAL_PHASES)}"}}'
 
 
@@ -178,12 +177,13 @@ def _summed(parts: "dict[tuple[str, str], list[pd.Series[float]]]") -> pd.DataFr
 
 def _jobs(client: PrometheusClient, settings: Settings, since: Instant, until: Instant) -> Export | None:
     pods, scraped, step = metrics.PodMetrics(), set[Instant](), IMPORT_STEP_SECONDS
+    gpu_requests = f'{metrics.REQUESTS}{{resource=~"{metrics.gpu_resource_pattern(settings)}"}}'
     # A day at a time, as a reply holds every pod's series.
     for start in range(math.floor(since), math.floor(until), int(DAY)):
         end = min(start + DAY, until)
         scraped.update(total(client.between(f"count({_last(metrics.CREATED, step)})", start, end, step)))
-        pods.add(client.between(_last(_GPU_REQUESTS, step), start, end, step))
-        for query in _pod_queries():
+        pods.add(client.between(_last(gpu_requests, step), start, end, step))
+        for query in _pod_queries(gpu_requests):
             pods.add(client.between(query, start, end + HOUR, HOUR))
     if not scraped:
         return None
@@ -191,9 +191,9 @@ def _jobs(client: PrometheusClient, settings: Settings, since: Instant, until: I
     return metrics.rebuilt_export(pods, metrics.ScrapedPeriod(scraped, steps, step), settings)
 
 
-def _pod_queries() -> Iterator[str]:
+def _pod_queries(gpu_requests: str) -> Iterator[str]:
     """Queries for what stays as it is once set, so that each hour's last sample is enough."""
-    of_gpu_pods = f"and on (namespace, pod, uid) {_last(_GPU_REQUESTS, HOUR)}"
+    of_gpu_pods = f"and on (namespace, pod, uid) {_last(gpu_requests, HOUR)}"
     for metric in (metrics.CREATED, metrics.STARTED, metrics.COMPLETED, metrics.OWNER, _FINAL_PHASE):
         yield f"{_last(metric, HOUR)} > 0 {of_gpu_pods}"
     yield _last(metrics.JOB_CREATED, HOUR)

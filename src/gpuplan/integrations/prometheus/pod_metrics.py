@@ -29,7 +29,6 @@ COMPLETED = "kube_pod_completion_time"
 OWNER = "kube_pod_owner"
 PHASE = "kube_pod_status_phase"
 JOB_CREATED = "kube_job_created"
-GPU_RESOURCE = "nvidia_com_gpu"
 FINAL_PHASES = ("Succeeded", "Failed")
 
 SERVING = ("ReplicaSet", "StatefulSet", "DaemonSet", "ReplicationController")
