@@ -14,7 +14,7 @@ SCALED_OBJECTS = Resource("keda.sh/v1alpha1", "ScaledObject", "scaledobjects")
 
 
 class LeaderWorkerSetOperator(Operator):
-    """Keeps `size` pods for each group. The real one makes them through StatefulSets, with the same labels."""
+    """Keeps `size` pods for each group. The real one makes them, so labelled, through StatefulSets."""
 
     resource = LEADER_WORKER_SETS
 

@@ -60,7 +60,12 @@ priorityClasses:
 admissionPolicy:
   enabled: false
   exemptNamespaces: [kube-system]
+  # The labels of the planned nodes. With none, every node is planned.
   nodeSelector: {}
+  # Classes of your own whose pods pass.
+  priorityClasses: []
+  # The resources that it guards, as a regular expression.
+  resources: (nvidia|amd)[.]com/(gpu|mig-).*
 
 resources:
   planner:

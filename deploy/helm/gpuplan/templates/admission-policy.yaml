@@ -1,15 +1,12 @@
-{{- $values := .Values | toYaml | fromYaml }}
-{{- $own := $values.admissionPolicy | default dict }}
+{{- $own := .Values.admissionPolicy }}
 {{- if $own.enabled }}
-{{- $exempt := dig "exemptNamespaces" (list "kube-system") $own }}
 {{- $classes := concat (list "gpuplan-serving" "gpuplan-job") ($own.priorityClasses | default list) }}
-{{- $resources := $own.resources | default "(nvidia|amd)[.]com/(gpu|mig-).*" }}
 {{- $planned := dict }}
 {{- range $key, $value := $own.nodeSelector }}
 {{- $_ := set $planned $key (toString $value) }}
 {{- end }}
 {{- $services := list }}
-{{- range dig "config" "services" list $values }}
+{{- range .Values.config.services }}
 {{- $services = append $services (printf "%s %s" (.kind | default "Deployment") .deployment) }}
 {{- end }}
 # Refuses a pod with GPUs that could reach the planned nodes without passing through gpuplan.
@@ -27,7 +24,7 @@ spec:
       expression: |-
         (object.spec.containers + object.spec.?initContainers.orValue([])).exists(c,
           c.?resources.?limits.orValue({}).exists(name,
-            name.matches({{ printf "^(%s)$" $resources | toJson }}) && string(c.resources.limits[name]) != "0"))
+            name.matches({{ printf "^(%s)$" $own.resources | toJson }}) && string(c.resources.limits[name]) != "0"))
   variables:
     # The labels of the planned nodes. With none, every node is planned.
     - name: planned
@@ -83,7 +80,7 @@ metadata:
 spec:
   policyName: gpuplan-planned-pools
   validationActions: [Deny]
-  {{- with $exempt }}
+  {{- with $own.exemptNamespaces }}
   matchResources:
     namespaceSelector:
       matchExpressions:

@@ -1,4 +1,4 @@
-{{- if dig "priorityClasses" "create" true (.Values | toYaml | fromYaml) }}
+{{- if .Values.priorityClasses.create }}
 # Serving outranks planned jobs, and those outrank pods with no class. Helm keeps both classes when it
 # uninstalls, since a pod that names a missing class is refused.
 apiVersion: scheduling.k8s.io/v1
