@@ -110,9 +110,9 @@ def test_the_releases_rights_still_start_a_job_and_scale_a_service(cluster, tmp_
         ) as sent:
             for _ in range(5):
                 poll()
-    # A quiet poll lists the nodes once, and is refused one watch. A new step may add a cycle.
-    requests = [call for call in sent.call_args_list if call.args[2] == "/api/v1/nodes"]
-    assert 5 <= len(requests) <= 20
+    # A quiet poll lists the nodes once. A new step may add a cycle, and a new minute one refused watch.
+    queries = [call.args[4] for call in sent.call_args_list if call.args[2] == "/api/v1/nodes"]
+    assert 5 <= len(queries) <= 15 and sum("watch" in query for query in queries) <= 1
     assert not cluster.call("GET", "/api/v1/events", query={"fieldSelector": "source=gpuplan"})["items"]
 
 

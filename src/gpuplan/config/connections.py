@@ -147,14 +147,8 @@ class PrometheusSettings(Schema):
             raise ValueError("a basic login needs both username and password_env")
         if ":" in (self.username or ""):
             raise ValueError("username has a colon; name the password's variable in password_env")
-        if (
-            sum(
-                map(
-                    bool, (self.token_env, self.username, "authorization" in map(str.lower, self.headers_env))
-                )
-            )
-            > 1
-        ):
+        logins = self.token_env, self.username, "authorization" in map(str.lower, self.headers_env)
+        if sum(map(bool, logins)) > 1:
             raise ValueError("has two logins; keep one of token_env, username and an Authorization header")
         return self
 

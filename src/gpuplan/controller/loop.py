@@ -3,6 +3,7 @@
 `python -m gpuplan.controller.loop CONFIG` runs it. It keeps working while Prefect and MLflow are down.
 """
 
+import gc
 import logging
 import math
 import sys
@@ -48,6 +49,7 @@ log = logging.getLogger("gpuplan")
 def main() -> None:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     log.setLevel(logging.INFO)
+    gc.freeze()  # Otherwise each cycle's full collection walks through every imported library.
     try:
         run(Path(sys.argv[1]))
     except GpuplanError as error:

@@ -246,10 +246,8 @@ def _shortages(service: views.ServiceView, snapshot: Snapshot) -> Iterator[str]:
 def _services(source: StatusSource) -> list[views.ServiceView]:
     """On the simulated cluster, replicas have their nodes as soon as they are planned."""
     settings, context = source.settings, source.state.context
-    states, most = (
-        context.snapshot.services,
-        {service.name: service.max_gpus for service in settings.services},
-    )
+    states = context.snapshot.services
+    most = {service.name: service.max_gpus for service in settings.services}
     applied = {service.name for service in settings.services if service.apply or not settings.managers}
     return [
         views.ServiceView(

@@ -132,10 +132,8 @@ class KubernetesApi:
     def _request(
         self, method: str, path: str, body: Object | None, query: Object, seconds: float
     ) -> Iterator[Any]:
-        from kubernetes import (
-            client,
-            config,
-        )  # It takes a second to load, and reading files needs none of it.
+        # It takes a second to load, and reading files needs none of it.
+        from kubernetes import client, config
 
         kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
         try:

@@ -10,7 +10,7 @@ from gpuplan.integrations.kubernetes.claims import Bypasser, Claims
 from gpuplan.integrations.kubernetes.gang import Gang, gang_of
 from gpuplan.integrations.kubernetes.holdings import ServiceHolding
 from gpuplan.integrations.kubernetes.job_specs import NO_NODE, spec_of, spec_of_observed
-from gpuplan.integrations.kubernetes.notes import recorded_attempts
+from gpuplan.integrations.kubernetes.notes import open_attempt, recorded_attempts
 from gpuplan.integrations.kubernetes.objects import (
     UNREADABLE,
     Object,
@@ -76,12 +76,9 @@ class KubernetesSnapshotBuilder:
         for job in jobs:
             if held[job.id]:
                 self._note_priority(job.id, job.pods, held[job.id], _is_in_a_queue(job))
-        for job in jobs:
-            try:
-                self._add_workload(job, held[job.id])
-            except UNREADABLE as error:
-                self._warn_of(str(job), error)
-                self._add_as_pods(job, held[job.id])
+        # These are most of a long queue, and `room` does not depend on them, so `snapshot` adds them.
+        self._queued = {job.id: job for job in jobs if not (_staying(job) or open_attempt(job.obj))}
+        self._add_workloads((job, held[job.id]) for job in jobs if job.id not in self._queued)
         self.room = dict(self._claims.free)
         self._partial = {holding: self._add_pending(holding) for holding in self._holdings}
         self._going: set[str] = set()
@@ -96,6 +93,7 @@ class KubernetesSnapshotBuilder:
                     self._going.add(work.id)
 
     def snapshot(self) -> Snapshot:
+        self._add_workloads((self._queued.pop(job_id), Counter()) for job_id in list(self._queued))
         inventory, running = self._inventory, self._claims.after_preemption(self._running)
         beside = [pod for pod in inventory.items(PODS) if not (is_finished(pod) or inventory.gpus_of(pod))]
         beside += (pod for holding in self._holdings for pod in holding.service.placed_pods)
@@ -191,6 +189,14 @@ class KubernetesSnapshotBuilder:
             any(map(is_bound, work.unfinished)) or NO_NODE in job.nodes or work.owner["kind"] in REPLICATED
         ):
             self._waiting.append(job)
+
+    def _add_workloads(self, holders: Iterable[tuple[Workload, Counter[str]]]) -> None:
+        for workload, nodes in holders:
+            try:
+                self._add_workload(workload, nodes)
+            except UNREADABLE as error:
+                self._warn_of(str(workload), error)
+                self._add_as_pods(workload, nodes)
 
     def _add_workload(self, workload: Workload, nodes: Counter[str]) -> None:
         job, warning = spec_of(workload)

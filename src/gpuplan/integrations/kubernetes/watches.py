@@ -3,6 +3,7 @@
 import json
 import logging
 import time
+from http import HTTPStatus
 from threading import Event, Lock, Thread
 
 from gpuplan.config.connections import KubernetesSettings
@@ -13,6 +14,8 @@ from gpuplan.model.errors import OutageError
 
 # Each watch is renewed this often, so a connection that has died in silence is soon noticed.
 RENEW_SECONDS = 30
+# A watch that the server refuses is not asked for again this soon.
+REFUSED_SECONDS = 60
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +31,7 @@ class WatchingApi(KubernetesApi):
         self.changed = Event()
         self._is_watching, self._lock = False, Lock()
         self._watched: dict[Resource, dict[str, Object]] = {}
+        self._refused_until: dict[Resource, float] = {}
 
     def watch(self) -> None:
         self._is_watching = True
@@ -41,7 +45,7 @@ class WatchingApi(KubernetesApi):
             if self._is_watching and resource in self._watched:
                 return list(self._watched[resource].values())
         items, version = self._list(resource)
-        if self._is_watching and version:
+        if self._is_watching and version and time.monotonic() >= self._refused_until.get(resource, 0):
             self._watched[resource] = {uid_of(obj): obj for obj in items}
             Thread(target=self._follow, args=[resource, version], daemon=True).start()
         return items
@@ -76,6 +80,8 @@ class WatchingApi(KubernetesApi):
             self._request("GET", resource.path(), None, query, RENEW_SECONDS + READ_SECONDS) as reply,
             reply.response as lines,
         ):
+            if reply.status == HTTPStatus.FORBIDDEN:
+                self._refused_until[resource] = time.monotonic() + REFUSED_SECONDS
             for event in map(json.loads, lines):
                 if event.get("type", "ERROR") == "ERROR" or not self._is_watching:
                     raise OutageError(str(event)[:200])
