@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import pandas as pd
 import pytest
 
 from gpuplan.controller.writer import commit
@@ -27,6 +28,8 @@ def test_the_status_the_dashboard_and_the_metrics_agree(tmp_path, monkeypatch, p
     events = [{"start": iso(NOW + DAY / 2), "end": iso(NOW + DAY), "gpus": launch}] if launch else []
     chat = {"name": "chat", "min_gpus": 8, "max_gpus": 8, "swap_cap": 2, "events": events}
     with open_installation(small_cluster(tmp_path, services=[chat]), Clock()) as installation:
+        times = pd.to_datetime(range(int(NOW - 15 * DAY), int(NOW), 1800), unit="s", utc=True)
+        installation.history.add_demand(pd.DataFrame({"time": times, "service": "chat", "gpus": 3.0}))
         cluster = Reporting(installation.settings.cluster_nodes(), holdings={"chat": {"node-0": 8}})
         commit(replace(installation, cluster=cluster), Models())
         client = client_of(installation)
