@@ -81,6 +81,15 @@ def test_a_job_is_stopped_only_if_the_service_then_gets_a_replica(rival, state, 
     assert any("bare-0" in warning for warning in decision.warnings) == (gains < 8)
 
 
+@pytest.mark.parametrize("decide", [Scene.publish, Scene.decide_in_full])
+@pytest.mark.parametrize(("state", "node"), [(SERVING, "node-2"), ({}, "node-1")])
+def test_no_job_is_stopped_for_free_gpus_that_an_outranked_pod_is_about_to_take(state, node, decide):
+    scene = short_of_gpus().pends(8, bound_for="node-2").reports(**state)
+    decision = decide(scene)
+    assert stopped(decision) == ["soft"] * (node == "node-1")
+    assert scaled(decision) == {"chat": {"node-0": 8, node: 8}}
+
+
 def test_only_a_job_that_outranks_the_pending_pods_borrows():
     scene = Contested(cluster(chat(max_gpus=16, swap_cap=16), nodes=2)).pends(8)
     scene.serves("chat", {"node-0": 8, "node-1": 8}, [2]).reports()
@@ -181,6 +190,8 @@ def random_scene(seed):
             f"new-{number}", rng.choice([1, 4, 8, 16]), 2, waited=rng.uniform(0, 200), deadline=deadline
         )
     scene.pends(rng.choice([1, 4, 8]), count=rng.randint(0, 2))
+    for node in take(4) if seed % 2 else ():
+        scene.pending.append(PendingPod("early", 4, frozenset([node]), bound_for=node))
     ordered = replicas if kind != "Deployment" else ()
     return scene.reports(yielding, pod_gpus=pod, replicas=ordered, **rng.choice([{}, SERVING])), replicas
 

@@ -309,6 +309,7 @@ class ClusterState:
         if self.reclaimed:
             left = ((a, {node: n for node in a.nodes if (n := self._left_of(a, node))}) for a in running)
             running = [replace(attempt, nodes=nodes) for attempt, nodes in left if nodes]
+            observed = replace(observed, pending=self.contention.pending_after(self.reclaimed))
         return replace(
             observed, waiting=waiting, running=[*running, *self.started.values()], holdings=self.holdings
         )

@@ -6,6 +6,7 @@ unless that outranks the pods which would fit there, and so can preempt them.
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from gpuplan.model.jobs import Attempt, JobSpec
 from gpuplan.model.snapshot import PendingPod, Snapshot
@@ -41,11 +42,27 @@ class Contention:
         return [pod for pod in self._unplaced if pod.priority >= state.preempts_below and pod.owner != name]
 
     def yielding_to(self, name: str) -> list[Attempt]:
-        """The attempts whose GPUs the service may have without a stop. Those that are over come first."""
-        if not ((state := self._snapshot.services.get(name)) and state.yielding):
+        """The attempts whose GPUs the service may have without a stop. Those that are over come first.
+
+        A pending pod that is bound for a node counts as one, since it is as good as running.
+        """
+        if not ((state := self._snapshot.services.get(name)) and (state.yielding or self._pods)):
             return []
-        found = (a for a in self._snapshot.running if a.job.id in state.yielding)
+        now = self._snapshot.time
+        found = [
+            Attempt(JobSpec(_id_of(pod), pod.gpus, submitted=now), now, {pod.bound_for: pod.gpus})
+            for pod in self._pods
+            if pod.bound_for and pod.priority < state.preempts_below and pod.owner != name
+        ]
+        found += (a for a in self._snapshot.running if a.job.id in state.yielding)
         return sorted(found, key=lambda attempt: not attempt.terminating)
+
+    def pending_after(self, reclaimed: Counter[tuple[str, str]]) -> list[PendingPod]:
+        """The pending pods, of which those that have lost their GPUs are bound for no node."""
+        return [
+            replace(pod, bound_for=None) if pod.bound_for and reclaimed[_id_of(pod), pod.bound_for] else pod
+            for pod in self._snapshot.pending
+        ]
 
     def endangers(self, name: str, attempts: Iterable[Attempt], nodes: Collection[str]) -> bool:
         """Whether a pending replica might preempt one of these, or another service, on these nodes."""
@@ -93,6 +110,11 @@ def contention_warnings(
             f"No service is shrunk and no job is stopped for {listed(held_up)} where pending pods would take "
             f"the GPUs: {listed(pods)}. Give queued jobs the priority class gpuplan-job."
         )
+
+
+def _id_of(pod: PendingPod) -> str:
+    """A pod may have the name of a job, but no job's id has a space."""
+    return f"pod {pod.name}"
 
 
 def _on(nodes: Collection[str], pods: Sequence[PendingPod]) -> list[str]:
