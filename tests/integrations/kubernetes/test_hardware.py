@@ -46,6 +46,13 @@ def test_sliced_nodes_stay_in_the_pool_of_a_service_and_a_count_of_slices_is_poi
     assert found.nodes.warnings[0].endswith("give the pool 'default' a gpu_share of 0.25.")
 
 
+@pytest.mark.parametrize(("listed", "is_wrong"), [(8, True), (2, False)])
+def test_a_count_of_slices_is_pointed_out_in_a_pool_with_no_service_too(listed, is_wrong):
+    settings = {"nodes": [{"name": "gpu", "names": ["n1"], "gpus": listed}]}
+    found = inventory(settings, nodes=[node({"nvidia.com/gpu": "8"}, TIMED)])
+    assert ["gpu_share of 0.25" in warning for warning in found.nodes.warnings] == [True] * is_wrong
+
+
 def test_a_machines_nodes_share_its_cpus():
     mixed = node({"nvidia.com/gpu": "2", "nvidia.com/mig-3g.40gb": "2"})
     tool, sliced = pod({"cpu": "1"}), pod({"cpu": "4", "nvidia.com/mig-3g.40gb": "1"})

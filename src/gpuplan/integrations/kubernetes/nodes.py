@@ -153,13 +153,15 @@ class Nodes:
                 continue
             machine, pool = machine_of(node.name), settings.pool(node.pool)
             instead = [self.working[name] for name in self._offers.get(machine, ()) if name in self.working]
-            if own := next((each for each in instead if each.pool == node.pool), None):
-                if own.gpus == node.gpus and (share := self.node_pools.share(node.pool, own.name)) < 1:
+            is_of_cards = self.node_pools.unit(node.pool) == WHOLE
+            if stand_ins := [each for each in instead if is_of_cards or each.pool == node.pool]:
+                own = stand_ins[0]
+                if own.gpus == node.gpus and (share := self.node_pools.share(own.pool, own.name)) < 1:
                     self.warnings.append(
                         f"Kubernetes node {machine} is listed with {node.gpus} GPUs, but they are slices; "
                         f"give the pool '{node.pool}' a gpu_share of {share:.3g}."
                     )
-            elif not (instead and self.node_pools.unit(node.pool) == WHOLE):
+            else:
                 resource = pool.gpu_resource or self._devices.resources[0]
                 why = (
                     f"is not ready, or offers no {resource}" if machine in self._objects else "does not exist"
