@@ -164,8 +164,29 @@ def test_kserve_keeps_what_gpuplan_sets(cluster, manage, scaler, floor, replicas
     assert not [each.what for each in manager.check() if "chat" in each.what and each.level != "ok"]
 
 
-def scaled_object(cluster, annotation="paused", value="false", **spec):
-    spec |= {"scaleTargetRef": {"name": "chat"}, "triggers": [{"type": "cpu", "metadata": {}}]}
+def test_kserve_runs_one_replica_under_a_floor_of_none(cluster, manage):
+    inference_service(cluster, 1, 2)
+    until(lambda: served(cluster) == 2)
+    cluster.call(
+        "PATCH", INFERENCE_SERVICES.path("default", "chat"), {"spec": {"predictor": {"minReplicas": 0}}}
+    )
+    snapshot = look(manage(services=[CHAT | {"kind": "InferenceService"}]))
+    assert (snapshot.services["chat"].placed_gpus, snapshot.running) == (2, [])
+
+
+@pytest.mark.parametrize(("annotation", "grows"), [("paused", False), ("paused-scale-in", True)])
+def test_a_pause_of_the_scaled_object_that_kserve_makes_is_honoured(cluster, manage, annotation, grows):
+    manager = manage(services=[CHAT | {"kind": "InferenceService", "apply": True}])
+    inference_service(cluster, 2, 2, "keda", maxReplicas=6)
+    until(lambda: served(cluster) == 4)
+    scaled_object(cluster, annotation, "true", target="chat-predictor")
+    state = look(manager).services["chat"]
+    assert (state.may_shrink, state.most_gpus) == (False, 12 if grows else 4)
+    assert f"autoscaling.keda.sh/{annotation}" in manager.apply([ScaleService("chat", {})])[0].reason
+
+
+def scaled_object(cluster, annotation="paused", value="false", target="chat", **spec):
+    spec |= {"scaleTargetRef": {"name": target}, "triggers": [{"type": "cpu", "metadata": {}}]}
     create(cluster, SCALED_OBJECTS, spec, annotations={f"autoscaling.keda.sh/{annotation}": value})
 
 

@@ -4,7 +4,7 @@ from functools import cached_property
 from typing import Self
 
 from gpuplan.config.services import ServiceSettings
-from gpuplan.integrations.kubernetes.autoscalers import Autoscaler, autoscaler_of
+from gpuplan.integrations.kubernetes.autoscalers import Autoscaler, ScaledObject, autoscaler_of
 from gpuplan.integrations.kubernetes.inventory import Inventory
 from gpuplan.integrations.kubernetes.objects import Object, annotations
 from gpuplan.integrations.kubernetes.resources import Resource, Right
@@ -15,14 +15,32 @@ AUTOSCALER_CLASS = "serving.kserve.io/autoscalerClass"
 
 
 class Predictor(Autoscaler):
-    """The predictor's `minReplicas`, which KServe hands on to whatever scales its Deployment."""
+    """The predictor's `minReplicas`, which KServe hands on to the autoscaler `made` for its Deployment."""
 
     resource, floor_key, ceiling_key, path = INFERENCE_SERVICES, "minReplicas", "maxReplicas", ("predictor",)
 
+    def __init__(self, obj: Object, replicas: int, made: Autoscaler | None) -> None:
+        super().__init__(obj, replicas)
+        self._paused = made if isinstance(made, ScaledObject) and not made.may_shrink else None
+
     @property
     def is_exact(self) -> bool:
-        """With no `maxReplicas`, KServe lets the autoscaler have no more than the floor."""
-        return annotations(self.obj).get(AUTOSCALER_CLASS) == "none" or not self.spec.get(self.ceiling_key)
+        """With no `maxReplicas`, KServe lets the autoscaler have no more than the floor, unless that is 0."""
+        if annotations(self.obj).get(AUTOSCALER_CLASS) == "none":
+            return True
+        return self.floor > 0 and not (self.spec.get(self.ceiling_key) or self._paused)
+
+    @property
+    def may_grow(self) -> bool:
+        return self._paused.may_grow if self._paused else super().may_grow
+
+    @property
+    def may_shrink(self) -> bool:
+        return not self._paused and super().may_shrink
+
+    @property
+    def limited_by(self) -> str:
+        return self._paused.limited_by if self._paused else super().limited_by
 
     @property
     def is_asleep(self) -> bool:
@@ -55,6 +73,7 @@ class InferenceService(Deployment):
     @cached_property
     def autoscaler(self) -> Autoscaler | None:
         """With the class `external`, KServe leaves the Deployment's replicas to others."""
+        of_deployment = autoscaler_of(self.resource.kind, self.obj, self.inventory)
         if annotations(self.subject).get(AUTOSCALER_CLASS) == "external":
-            return autoscaler_of(self.resource.kind, self.obj, self.inventory)
-        return Predictor(self.subject, self.obj["spec"]["replicas"])
+            return of_deployment
+        return Predictor(self.subject, self.obj["spec"]["replicas"], of_deployment)
