@@ -189,9 +189,11 @@ def test_gpus_are_their_next_owners_for_as_long_as_a_preempted_pod_takes_to_go(c
 
     until(lambda: is_steady() and {"n1", "n2"} <= preempted(cluster))
     assert is_steady().services["chat"].placed_gpus == 8
-    for node in ("n1", "n2"):
-        cluster.call("DELETE", f"{PODS}/{node}", {"gracePeriodSeconds": 0})
-    until(lambda: is_steady() and cluster.gpus_of("a") and served(cluster) == 12)
+    # The replicas outrank the job, so they would take its node if that were free before theirs.
+    cluster.call("DELETE", f"{PODS}/n2", {"gracePeriodSeconds": 0})
+    until(lambda: is_steady() and served(cluster) == 12)
+    cluster.call("DELETE", f"{PODS}/n1", {"gracePeriodSeconds": 0})
+    until(lambda: is_steady() and cluster.gpus_of("a"))
 
 
 def test_a_release_lets_the_scheduler_preempt_any_job_that_holds_the_services_gpus(cluster, lend):
