@@ -167,6 +167,18 @@ def test_replicas_wait_for_a_stopped_jobs_pods_and_so_spare_a_job_that_cannot_be
     assert [type(action) for action in planner.actions[before + 1 :]] == [ScaleService]
 
 
+def test_a_job_is_stopped_though_gpus_are_free_on_a_node_that_the_replicas_may_not_use(cluster, lend):
+    planner = lend(**SERVING)
+    cluster.submit("soft", 8, says=SOFT, job=TWO_HOURS, **JOB)
+    cluster.submit("brief", 8, job=TWO_HOURS, **JOB)
+    borrow(cluster, planner, "soft", "brief")
+    cluster.kubectl("taint", "node", *cluster.gpus_of("brief"), "faulty=gpu:NoSchedule")
+    cluster.finish("brief")
+    announce_launch(planner, 12)
+    planner.run_until(lambda: served(cluster) == 16)
+    assert (planner.stops(), preempted(cluster)) == (["soft"], set())
+
+
 def run_bare(cluster, node, **pod):
     spec = pod_spec(8, nodeSelector={"kubernetes.io/hostname": f"host-{node}"}, **pod)
     cluster.call("POST", PODS, {"metadata": {"name": node, "labels": {"app": node}}, "spec": spec})

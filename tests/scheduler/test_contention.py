@@ -118,6 +118,12 @@ def test_no_job_is_stopped_for_replicas_that_an_autoscaler_does_not_allow():
     assert not scene.publish().actions
 
 
+@pytest.mark.parametrize("decide", [Scene.publish, Scene.decide_in_full])
+def test_free_gpus_on_a_node_that_bars_the_replicas_do_not_stand_in_for_a_stop(decide):
+    decision = decide(short_of_gpus().reports(barred=frozenset(["node-2"])))
+    assert (stopped(decision), scaled(decision)) == (["soft"], {"chat": {"node-0": 8, "node-1": 8}})
+
+
 def test_a_paused_service_lends_nothing():
     scene = Contested(cluster(chat(max_gpus=16, swap_cap=16), nodes=2)).waits("a", 8, 1)
     scene.serves("chat", {"node-0": 8, "node-1": 8}, [2])

@@ -43,7 +43,7 @@ class ServiceState:
     terminating or have bypassed the queue.
 
     If its replicas go in a fixed order, the last of `replicas` goes first. `limited_by` says what keeps it
-    from shrinking, or from growing beyond `most_gpus`.
+    from shrinking, or from growing beyond `most_gpus`. The `barred` nodes would take no new pod of it.
     """
 
     placed_gpus: int
@@ -55,6 +55,7 @@ class ServiceState:
     may_shrink: bool = True
     most_gpus: int | None = None
     limited_by: str = ""
+    barred: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True, slots=True)

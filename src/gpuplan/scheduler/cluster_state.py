@@ -262,6 +262,8 @@ class ClusterState:
         """Its own nodes first, then the fullest, so that whole nodes and large islands stay free."""
         holding = self.holdings.get(service.name, {})
         closed, leaving = self.admission.drained | self.admission.in_maintenance(0), self.admission.leaving
+        if state := self._observed.services.get(service.name):
+            closed = closed | state.barred
         nodes = self.pools.get(service.pool, ())
         whole = empty_gpus_by_island(nodes, self.free)
         usable = {

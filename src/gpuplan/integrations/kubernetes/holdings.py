@@ -80,6 +80,7 @@ class ServiceHolding:
             may_shrink=not scaler or scaler.may_shrink,
             most_gpus=most,
             limited_by=scaler.limited_by if scaler and is_limited else "",
+            barred=frozenset(service.inventory.nodes.working).difference(service.open_nodes),
         )
 
     def _whole(self) -> list[Counter[str]]:
