@@ -33,10 +33,10 @@ def metrics(prometheus, control_plane):
 def lend(cluster, plan, metrics):
     """Twelve replicas of two GPUs fill the cluster, and two would do."""
 
-    def planner(**pod):
+    def planner(swap_cap=48, **pod):
         cluster.deploy("chat", 12, **pod)
         chat = {"name": "chat", "deployment": "default/chat", "apply": True}
-        chat |= {"replica_gpus": 2, "min_gpus": 4, "max_gpus": 24, "swap_cap": 48}
+        chat |= {"replica_gpus": 2, "min_gpus": 4, "max_gpus": 24, "swap_cap": swap_cap}
         made = plan(services=[chat | {"metrics": {"replica_concurrency": 32}}], prometheus=metrics)
         made.now = VALLEY
         return made
@@ -117,6 +117,18 @@ def test_a_wide_job_gets_the_nodes_that_the_service_gave_up_and_gives_them_back(
     assert planner.stops() == ["wide"] and cluster.gpus_of("firm")
     assert all("bare" in pod for pod in until(lambda: preempted(cluster)))
     assert status(planner).services[0].now.floor == 22
+
+
+def test_a_wide_job_gets_the_nodes_that_a_service_gives_up_one_at_a_time(cluster, lend):
+    planner = lend(swap_cap=8, **SERVING)
+    due = {"deadline": iso(VALLEY + 2 * HOUR + 20 * MINUTE)}
+    cluster.submit("wide", 8, pods=2, says=SOFT | due, job=TWO_HOURS, **JOB)
+    leave_pending(cluster, 3, gpus=8)
+    planner.tick()
+    until(lambda: cluster.gpus_of("bare"))
+    planner.now += planner.loop.settings.step_seconds
+    planner.run_until(lambda: len(cluster.gpus_of("wide")) == 2)
+    assert served(cluster) == 8 and not cluster.gpus_of("bare")
 
 
 def test_without_the_classes_no_job_is_stopped_for_gpus_that_bare_pods_would_take(cluster, lend):

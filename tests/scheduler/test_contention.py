@@ -124,6 +124,15 @@ def test_free_gpus_on_a_node_that_bars_the_replicas_do_not_stand_in_for_a_stop(d
     assert (stopped(decision), scaled(decision)) == (["soft"], {"chat": {"node-0": 8, "node-1": 8}})
 
 
+@pytest.mark.parametrize("decide", [Scene.publish, Scene.decide_in_full])
+@pytest.mark.parametrize(("priority", "age", "starts"), [(10, 1, True), (0, 1, False), (10, 300, False)])
+def test_an_overdue_job_preempts_the_pods_that_slipped_into_its_nodes(priority, age, starts, decide):
+    scene = Contested(cluster(chat(max_gpus=24, swap_cap=8), nodes=3)).waits("wide", 16, 2, waited=200)
+    scene.serves("chat", {"node-1": 8, "node-2": 8}, [2]).priorities = {"wide": priority}
+    scene.runs("bare", {"node-0": 8}, 500, age=age, managed=False).reports(["bare"], **SERVING)
+    assert ("node-0" in started(decide(scene)).get("wide", ())) == starts
+
+
 def test_a_paused_service_lends_nothing():
     scene = Contested(cluster(chat(max_gpus=16, swap_cap=16), nodes=2)).waits("a", 8, 1)
     scene.serves("chat", {"node-0": 8, "node-1": 8}, [2])
@@ -198,6 +207,9 @@ def random_scene(seed):
     scene.pends(rng.choice([1, 4, 8]), count=rng.randint(0, 2))
     for node in take(4) if seed % 2 else ():
         scene.pending.append(PendingPod("early", 4, frozenset([node]), bound_for=node))
+    if seed % 3:
+        jobs = (*scene.waiting, *(attempt.job for attempt in scene.running))
+        scene.priorities = {job.id: 10 for job in jobs if job.managed}
     ordered = replicas if kind != "Deployment" else ()
     return scene.reports(yielding, pod_gpus=pod, replicas=ordered, **rng.choice([{}, SERVING])), replicas
 
@@ -214,6 +226,8 @@ def test_any_scene_gives_whole_replicas_and_a_plan_that_passes_the_checker(seed,
         assert sum(replicas[:count], Counter()) <= holding
     staying = [a.nodes for a in scene.running if a.job.managed and a.job.id not in stopped(decision)]
     assert max(sum(map(Counter, [*staying, *started(decision).values()]), holding).values(), default=0) <= 8
-    unmanaged = [a.nodes for a in scene.running if not a.job.managed]
+    unmanaged = [
+        a.nodes for a in scene.running if not a.job.managed and (a.terminating or not scene.priorities)
+    ]
     jobs = sum(map(Counter, [*staying, *unmanaged, *started(decision).values()]), Counter())
     assert max(jobs.values(), default=0) <= 8

@@ -25,7 +25,7 @@ class ClusterState:
     """A working copy of a snapshot, on which a policy starts and stops jobs and scales services.
 
     Nothing reaches the real cluster until `actions` gives the difference from the snapshot. `reclaimed` has,
-    by job and node, the GPUs that services have taken from attempts that yield to them.
+    by job and node, the GPUs that have been taken from attempts that yield without a stop.
     """
 
     def __init__(
@@ -240,7 +240,18 @@ class ClusterState:
             while early := Counter(self.holdings[service.name]) - ready:
                 in_one_node = {next(iter(early)): service.replica_gpus}
                 self.remove(service, self._replicas(service)[-1] if service.has_ordinals else in_one_node)
-        for attempt in yielding:
+        self.return_unused(yielding)
+
+    def displace(self, attempts: Iterable[Attempt], nodes: Collection[str]) -> None:
+        """Count their GPUs on these nodes as free, for pods that will preempt them."""
+        for attempt in attempts:
+            for node in filter(nodes.__contains__, attempt.nodes):
+                self.free[node] += (left := self._left_of(attempt, node))
+                self.reclaimed[attempt.job.id, node] += left
+
+    def return_unused(self, attempts: Iterable[Attempt]) -> None:
+        """Give them back the reclaimed GPUs that are still free."""
+        for attempt in attempts:
             for node in attempt.nodes:
                 returned = min(max(self.free[node], 0), self.reclaimed[attempt.job.id, node])
                 self.reclaimed[attempt.job.id, node] -= returned

@@ -64,6 +64,26 @@ class Contention:
             for pod in self._snapshot.pending
         ]
 
+    def slipped_past(self, job: JobSpec) -> tuple[list[Attempt], set[str]]:
+        """The pods that it outranks and that bypassed the queue while it waited, and where it may preempt.
+
+        That is on those of their nodes where the manager could choose no other victim.
+        """
+        snapshot, priority = self._snapshot, self.priority_of(job)
+        if job.id not in snapshot.priorities:
+            return [], set()
+        slipped, nodes, unsafe = [], set[str](), set[str]()
+        for attempt in snapshot.running:
+            if attempt.terminating or self.priority_of(attempt.job) >= priority:
+                continue
+            if attempt.job.managed or attempt.job.queue or attempt.started < job.ready:
+                unsafe.update(attempt.nodes)
+            else:
+                slipped.append(attempt)
+                nodes.update(attempt.nodes)
+        lower = (snapshot.holdings[name] for name, s in snapshot.services.items() if s.priority < priority)
+        return slipped, nodes.difference(unsafe, *lower)
+
     def endangers(self, name: str, attempts: Iterable[Attempt], nodes: Collection[str]) -> bool:
         """Whether a pending replica might preempt one of these, or another service, on these nodes."""
         services, holdings = self._snapshot.services, self._snapshot.holdings

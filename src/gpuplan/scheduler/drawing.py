@@ -161,7 +161,12 @@ class _Grid:
         waiting = [replace(job, managed=False) if job.id in ranked else job for job in jobs.values()]
         services = {name: replace(s, yielding=frozenset()) for name, s in context.snapshot.services.items()}
         snapshot = replace(
-            context.snapshot, waiting=waiting, maintenance=windows, services=services, pending=()
+            context.snapshot,
+            waiting=waiting,
+            maintenance=windows,
+            services=services,
+            pending=(),
+            priorities={},
         )
         state = replace(context.state, swaps_spent={}, warming={})
         for step in range(1, self._horizon):

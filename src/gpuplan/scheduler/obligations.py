@@ -8,7 +8,12 @@ from gpuplan.scheduler.cluster_state import ClusterState
 from gpuplan.scheduler.context import SchedulingContext
 from gpuplan.scheduler.dispatch import serve_reservations
 from gpuplan.scheduler.lending import leave_for_maintenance, restore_floors
-from gpuplan.scheduler.preemption import preempt_for_quotas, preempt_for_services, stop_on_interrupted_nodes
+from gpuplan.scheduler.preemption import (
+    preempt_bypassers,
+    preempt_for_quotas,
+    preempt_for_services,
+    stop_on_interrupted_nodes,
+)
 from gpuplan.scheduler.reservations import claim_quotas, reserve
 from gpuplan.scheduler.state import Reservation
 from gpuplan.scheduler.victims import record_losses
@@ -46,6 +51,7 @@ def meet_obligations(
     restore_floors(context.targets, cluster, reserved)
     preempt_for_services(context, cluster)
     leave_for_maintenance(context.targets, cluster)
+    preempt_bypassers(context, cluster, reserved)
     left = serve_reservations(context, cluster, reserved)
     preempt_for_quotas(context, cluster, left)
 

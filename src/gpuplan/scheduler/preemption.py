@@ -58,6 +58,23 @@ def grow_by_stopping(
         cluster.grow(service, gpus, yielding=yielding)
 
 
+def preempt_bypassers(
+    context: SchedulingContext, cluster: ClusterState, reserved: Mapping[str, Reservation]
+) -> None:
+    """Start each reservation's job over the pods that have slipped into its nodes as they were emptied."""
+    for pool, held in reserved.items():
+        if not (job := context.waiting_job(held.job_id)):
+            continue
+        slipped, nodes = cluster.contention.slipped_past(job)
+        if not nodes or PoolDispatch(context, cluster.copy(), pool, held).start_owner():
+            continue
+        (trial := cluster.copy()).displace(slipped, nodes)
+        if PoolDispatch(context, trial, pool, held).start_owner():
+            cluster.displace(slipped, nodes.intersection(trial.started[job.id].nodes))
+            PoolDispatch(context, cluster, pool, held).start_owner()
+            cluster.return_unused(slipped)
+
+
 def preempt_for_jobs(
     context: SchedulingContext,
     cluster: ClusterState,

@@ -98,7 +98,7 @@ class KubernetesSnapshotBuilder:
         beside = [pod for pod in inventory.items(PODS) if not (is_finished(pod) or inventory.gpus_of(pod))]
         beside += (pod for holding in self._holdings for pod in holding.service.placed_pods)
         priorities, pending = dict(self._priority_of), self._pending()
-        if pending:
+        if pending or self._claims.bypassers:
             ours = {job.id for job in self._waiting if job.managed}
             priorities |= {j.id: self._priorities.of_workload(j) for j in self._jobs if j.id in ours}
         return Snapshot(
