@@ -73,7 +73,7 @@ groups:
           summary: "{{ $labels.service }} wants more GPUs than it holds."
 
       - alert: GpuplanServiceBelowFloor
-        expr: gpuplan_service_placed_gpus < gpuplan_service_floor_gpus
+        expr: gpuplan_service_placed_gpus < gpuplan_service_floor_gpus and gpuplan_service_applied == 1
         for: 5m
         labels: {severity: critical}
         annotations:

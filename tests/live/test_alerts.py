@@ -38,8 +38,9 @@ def test_a_missing_watchdog_is_an_alert_only_where_gpuplan_applies(tmp_path):
 
 
 def test_a_service_below_its_floor_or_beyond_its_most_gpus_is_an_alert(tmp_path):
-    gauges = "placed_gpus", "floor_gpus", "highest_forecast_gpus", "max_gpus"
-    services = {"short": (12, 22, 21, 24), "outgrown": (24, 24, 30, 24), "well": (22, 22, 24, 24)}
+    gauges = "placed_gpus", "floor_gpus", "highest_forecast_gpus", "max_gpus", "applied"
+    services = {"short": (12, 22, 21, 24, 1), "outgrown": (24, 24, 30, 24, 1), "well": (22, 22, 24, 24, 1)}
+    services["in shadow"] = (12, 22, 21, 24, 0)
     series = [
         {"series": f'gpuplan_service_{gauge}{{service="{name}"}}', "values": f"{value}x20"}
         for name, values in services.items()

@@ -93,6 +93,8 @@ def test_a_launch_gets_its_gpus_back_from_jobs_and_from_the_bare_pods_that_slip_
     assert sorted(planner.stops()) == ["a", "b", "c"]
     assert until(lambda: len(preempted(cluster)) == 3) and all("bare" in pod for pod in preempted(cluster))
     assert cluster.gpus_of("firm")
+    planner.tick()  # The replicas' landing is news, so the warning does not linger until the clock's cycle.
+    assert read_status(planner.loop.settings, planner.now).services[0].placed_gpus == 22
     [chat] = (seen := status(planner)).services
     assert (chat.placed_gpus, chat.now.floor) == (22, 22)
     assert not any("floor" in warning for warning in seen.warnings)

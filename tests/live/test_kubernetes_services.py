@@ -10,7 +10,10 @@ import threading
 from contextlib import suppress
 
 import pytest
+from typer.testing import CliRunner
 
+from gpuplan.cli.app import app
+from gpuplan.config.settings import Settings
 from gpuplan.controller.handover import hand_back
 from gpuplan.model.errors import OutageError
 from gpuplan.model.snapshot import ScaleService
@@ -98,10 +101,22 @@ def inference_service(cluster, replicas, gpus, scaler="hpa", **more):
         ("InferenceService", inference_service, 8),
     ],
 )
-def test_each_kind_lends_takes_back_and_is_released_at_its_peak(cluster, plan, metrics, kind, make, size):
+def test_each_kind_lends_takes_back_and_is_released_at_its_peak(
+    cluster, plan, metrics, tmp_path, kind, make, size
+):
     cluster.reset(NODES)
     make(cluster, 32 // size, size)
     until(lambda: served(cluster) == 32)
+    cluster.configure(tmp_path, nodes=FOUR_NODES, services=[CHAT | {"kind": kind}])
+    init = ["init", "kubernetes", "--kubeconfig", str(cluster.kubeconfig), "-c", str(tmp_path / "first.yaml")]
+    assert CliRunner().invoke(app, init).exit_code == 0
+    [found] = Settings.load(tmp_path / "first.yaml").services
+    assert (found.kind, found.deployment, found.replica_gpus, found.max_gpus) == (
+        kind,
+        "default/chat",
+        size,
+        32,
+    )
     chat = {"name": "chat", "kind": kind, "deployment": "default/chat", "replica_gpus": size}
     chat |= {"max_gpus": 32, "swap_cap": 96, "metrics": {"replica_concurrency": 128}}
     cluster.submit("wide", 8, pods=2, says=SOFT, job=TWO_HOURS, **JOB)

@@ -222,6 +222,7 @@ def _cause_between(settings: Settings, before: Snapshot | None, now: Snapshot, w
     waiting, were_waiting = (
         {(job.id, job.managed, job.earliest is None) for job in seen.waiting} for seen in (now, before)
     )
+    placed, were_placed = ([state.placed_gpus for state in seen.services.values()] for seen in (now, before))
     causes = {
         "surge": now.saturated - before.saturated,
         "node": (list(now.nodes), now.interrupted) != (list(before.nodes), before.interrupted),
@@ -229,8 +230,8 @@ def _cause_between(settings: Settings, before: Snapshot | None, now: Snapshot, w
         "step": settings.step_start(now.time) != settings.step_start(before.time),
         "ending": were_running - running,
         "arrival": waiting - were_waiting,
-        "change": (running, waiting, now.holdings, now.metrics_stale)
-        != (were_running, were_waiting, before.holdings, before.metrics_stale),
+        "change": (running, waiting, now.holdings, placed, now.metrics_stale)
+        != (were_running, were_waiting, before.holdings, were_placed, before.metrics_stale),
         "clock": now.time >= min(wake, before.time + LONGEST_QUIET),
     }
     return next((cause for cause, happened in causes.items() if happened), None)

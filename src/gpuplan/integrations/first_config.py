@@ -142,23 +142,25 @@ class DiscoveredCluster:
     def _add_service(self, found: FoundService) -> None:
         """It goes in the pool that has most of its replicas, and its peak is its present size."""
         size, rooms, replicas = found.replica_gpus, Counter[str](), Counter[str]()
+        pod = size // found.pods_per_replica
         own = {pool["name"] for pool in self.pools if pool["manager"] == "kubernetes"}
         for group in self.nodes:
-            if group["pool"] in own and group["gpus"] >= size:
-                rooms[group["pool"]] += len(group["names"]) * (group["gpus"] // size * size)
+            if group["pool"] in own and group["gpus"] >= pod:
+                rooms[group["pool"]] += len(group["names"]) * (group["gpus"] // pod * pod)
                 replicas[group["pool"]] += sum(self._is_in(group, node) for node in found.nodes)
         pool = max(rooms, key=lambda name: (replicas[name], rooms[name]), default=None)
         floors = [service["min_gpus"] for service in self.services if service["pool"] == pool]
         if not found.replicas:
-            self.notes.append(f"Deployment {found.deployment} has no replicas, so it is left out.")
+            self.notes.append(f"{found.kind} {found.deployment} has no replicas, so it is left out.")
         elif pool is None or sum(floors) + size > rooms[pool]:
-            self.notes.append(f"No pool has room for Deployment {found.deployment}, so it is left out.")
+            self.notes.append(f"No pool has room for {found.kind} {found.deployment}, so it is left out.")
         else:
             peak = min(found.replicas, rooms[pool] // size)
             self.services.append(
                 {
                     "name": _unused(found.deployment.rpartition("/")[2], self.services),
                     "deployment": found.deployment,
+                    "kind": found.kind,
                     "pool": pool,
                     "replica_gpus": size,
                     "min_gpus": size,

@@ -112,13 +112,15 @@ class FoundNode:
 
 @dataclass(frozen=True, slots=True)
 class FoundService:
-    """A Deployment with GPUs, as `namespace/name`, and the nodes that its replicas are on."""
+    """An object of a `kind` that can serve, as `namespace/name`, and its nodes. Only pods with GPUs count."""
 
     deployment: str
     replica_gpus: int
     replicas: int
     nodes: Sequence[str] = ()
     model: str | None = None
+    kind: str = "Deployment"
+    pods_per_replica: int = 1
 
 
 @dataclass(frozen=True, slots=True)

@@ -83,6 +83,7 @@ class StatusMetrics(Collector):
                 "Its highest median forecast.",
                 {s.name: s.highest_forecast for s in services},
             ),
+            ("applied", "Whether it is out of shadow.", {s.name: s.control != "shadow" for s in services}),
             ("saturated", "Whether it wants more than it holds.", {s.name: s.saturated for s in services}),
             ("demand_known", "Whether its demand can be read.", {s.name: s.demand_known for s in services}),
         ):

@@ -38,6 +38,15 @@ def test_time_slices_carry_their_share_unless_the_pool_states_it():
     assert pools(inventory({"pools": [{"gpu_share": 0.25}]}, nodes=nodes)) == {"n1": ("default", 8)}
 
 
+@pytest.mark.parametrize(
+    ("label", "value", "unit"),
+    [("gpu-partition-size", "1g.5gb", "1g.5gb"), ("max-shared-clients-per-gpu", "7", "shared7")],
+)
+def test_gkes_own_labels_tell_the_unit(label, value, unit):
+    nodes = [node({"nvidia.com/gpu": "14"}, {f"cloud.google.com/gke-{label}": value})]
+    assert pools(inventory(nodes=nodes)) == {f"n1@{unit}": (f"default@{unit}", 14)}
+
+
 def test_sliced_nodes_stay_in_the_pool_of_a_service_and_a_count_of_slices_is_pointed_out():
     chat = {"name": "chat", "deployment": "lab/chat", "max_gpus": 8, "swap_cap": 8}
     settings = {"nodes": [{"name": "gpu", "names": ["n1"], "gpus": 8}], "services": [chat]}

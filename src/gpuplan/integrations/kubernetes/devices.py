@@ -15,6 +15,10 @@ from gpuplan.model.gpu_units import GpuUnit, unit_in
 
 # What is read to count GPUs, besides nodes and pods. gpuplan does without any that it may not read.
 READS: tuple[Resource, ...] = (dra.SLICES, dra.CLASSES, dra.CLAIMS, dra.TEMPLATES)
+GKE_PROFILE, GKE_WAYS = (
+    "cloud.google.com/gke-gpu-partition-size",
+    "cloud.google.com/gke-max-shared-clients-per-gpu",
+)
 GIB = 2**30
 # The API server accepts a quantity such as 1e400, which no float holds.
 LARGEST_QUANTITY, LARGEST_GPU_REQUEST = 1e18, 10**9
@@ -131,14 +135,14 @@ def _offer(resource: str, gpus: int, node_labels: dict[str, str]) -> Offer:
     """Under MIG's `single` strategy, and unless shared GPUs are renamed, only labels tell of the unit."""
     named, prefix = unit_in(resource), resource.removesuffix(".shared")
     gpu_type = gpu_type_in(node_labels, resource)
-    replicas = node_labels.get(f"{prefix}.replicas", "")
+    replicas = node_labels.get(f"{prefix}.replicas") or node_labels.get(GKE_WAYS, "")
     ways = int(replicas) if replicas.isdecimal() and 1 < int(replicas) < 10**6 else 0
     if named.profile:
         gpu_type = node_labels.get(f"{prefix}.product") or gpu_type
     typed = unit_in(gpu_type)
     is_shared = named.sharing or ways or (typed.sharing and typed.profile == (named.profile or typed.profile))
-    unit = GpuUnit(named.profile or typed.profile, "shared" if is_shared else "", ways)
-    return Offer(unit, gpus, gpu_type, (resource,))
+    profile = named.profile or typed.profile or unit_in(node_labels.get(GKE_PROFILE)).profile
+    return Offer(GpuUnit(profile, "shared" if is_shared else "", ways), gpus, gpu_type, (resource,))
 
 
 def _words(gpu_type: str) -> list[str]:

@@ -1,18 +1,20 @@
-"""What `gpuplan init` finds on Kubernetes: nodes, queues, namespaces and Deployments with GPUs."""
+"""What `gpuplan init` finds on Kubernetes: nodes, queues, namespaces and services with GPUs."""
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 
 from gpuplan.config.cluster import PoolSettings
 from gpuplan.config.connections import KubernetesSettings
+from gpuplan.config.services import ServiceKind, ServiceSettings
 from gpuplan.config.settings import Settings
 from gpuplan.integrations.interface import Discovery, FoundNode, FoundService
 from gpuplan.integrations.kubernetes import spot
 from gpuplan.integrations.kubernetes.api import KubernetesApi, RejectedError
 from gpuplan.integrations.kubernetes.devices import cpus_and_memory_gb
 from gpuplan.integrations.kubernetes.inventory import Inventory
-from gpuplan.integrations.kubernetes.objects import Object, deployment_of, is_terminating, key_of
-from gpuplan.integrations.kubernetes.resources import DEPLOYMENTS, NODES, Resource
+from gpuplan.integrations.kubernetes.objects import Object, controller_of, is_terminating, key_of
+from gpuplan.integrations.kubernetes.resources import NODES, Resource
+from gpuplan.integrations.kubernetes.services import KINDS, find
 from gpuplan.integrations.kubernetes.workloads.job import Job
 
 OTHER_VENDORS = ("amd.com/gpu", "gpu.intel.com/i915", "gpu.intel.com/xe", "habana.ai/gaudi")
@@ -27,17 +29,19 @@ def discovery_of(settings: KubernetesSettings, read: Callable[[Resource], Sequen
     inventory = Inventory(Settings.model_construct(nodes=(), pools=pools, kubernetes=settings), read)
     jobs = [job for job in Job.find(inventory) if job.gpu_sets]
     pods = [pod for pod in inventory.gpu_pods if not is_terminating(pod)]
-    try:
-        deployments, notes = inventory.items(DEPLOYMENTS), []
-    except RejectedError as error:  # The chart grants this right only once a service is configured.
-        deployments, notes = [], [f"No services were looked for. {error}"]
-    services = (_service(deployment, pods, inventory) for deployment in deployments)
+    services, unread = list[FoundService](), list[str]()
+    for kind in KINDS:
+        try:
+            services += _services(kind, inventory)
+        except RejectedError:  # The chart grants this right only once such a service is configured.
+            unread.append(kind)
+    notes = [f"No service was looked for in the kinds that may not be listed: {', '.join(unread)}."]
     return Discovery(
         [found for node in inventory.items(NODES) for found in _nodes(node, inventory)],
         sorted({job.queue for job in jobs if job.queue}),
         sorted({job.namespace for job in jobs} | {pod["metadata"]["namespace"] for pod in pods}),
-        [service for service in services if service.replica_gpus],
-        notes,
+        services,
+        notes if unread else [],
     )
 
 
@@ -58,11 +62,22 @@ def _nodes(node: Object, inventory: Inventory) -> Iterator[FoundNode]:
         )
 
 
-def _service(deployment: Object, pods: Sequence[Object], inventory: Inventory) -> FoundService:
-    key, spec = key_of(deployment), deployment["spec"]["template"]["spec"]
-    nodes = sorted({inventory.nodes.of(pod) for pod in pods if deployment_of(pod) == key} - {""})
-    gpus = inventory.devices.requests(spec, deployment["metadata"]["namespace"]).gpus
-    return FoundService(key, gpus, deployment["spec"]["replicas"], nodes, _model(spec))
+def _services(kind: ServiceKind, inventory: Inventory) -> Iterator[FoundService]:
+    """Those with GPUs. KServe's Deployments and a LeaderWorkerSet's StatefulSets are only parts of one."""
+    [resource] = (each for each in KINDS[kind].reads() if each.kind == kind)
+    for obj in inventory.items(resource):
+        service = find(ServiceSettings.model_construct(kind=kind, deployment=key_of(obj)), inventory)
+        is_part = controller_of(obj).get("kind") in (*KINDS, "Pod")
+        if not (is_part or isinstance(service, str)) and service.replica_gpus:
+            yield FoundService(
+                key_of(obj),
+                service.replica_gpus,
+                service.obj["spec"].get("replicas", 1),
+                sorted(set(map(inventory.nodes.of, service.placed_pods))),
+                _model(service.pod_specs()[0]),
+                kind,
+                len(service.gpu_specs),
+            )
 
 
 def _model(pod_spec: Object) -> str | None:

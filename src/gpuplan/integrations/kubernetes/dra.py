@@ -72,10 +72,8 @@ class ClaimedDevices:
 
     def of_pod(self, pod: Object) -> Iterator[Ask]:
         """A claim that several pods share counts for one of them."""
-        namespace, statuses = (
-            pod["metadata"].get("namespace", ""),
-            status_of(pod).get("resourceClaimStatuses"),
-        )
+        namespace = pod["metadata"].get("namespace", "")
+        statuses = status_of(pod).get("resourceClaimStatuses")
         made = {status["name"]: status.get("resourceClaimName") for status in statuses or ()}
         for entry in pod["spec"].get("resourceClaims") or ():
             if name := entry.get("resourceClaimName"):
@@ -156,9 +154,9 @@ class ClaimedDevices:
         devices = {}
         for spec in specs:
             driver, pool = spec["driver"], spec["pool"]["name"]
-            for device in (
-                spec.get("devices") or () if spec["pool"]["generation"] == newest[driver, pool] else ()
-            ):
+            if spec["pool"]["generation"] < newest[driver, pool]:
+                continue
+            for device in spec.get("devices") or ():
                 attributes = device.get("attributes", {}).items()
                 said = {name.rpartition("/")[2]: value.get("string") for name, value in attributes}
                 machine = spec.get("nodeName") or device.get("nodeName")

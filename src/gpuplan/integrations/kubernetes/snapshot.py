@@ -85,11 +85,9 @@ class KubernetesSnapshotBuilder:
         for pod in others:
             if uid_of(pod) in leaving and is_bound(pod):
                 self._add_work(work := alone(pod), terminating=True)
-                if (
-                    now < gone_by(pod) + OVERDUE_SECONDS
-                    if is_terminating(pod)
-                    else uid_of(pod) not in surplus
-                ):
+                is_in_time = is_terminating(pod) and now < gone_by(pod) + OVERDUE_SECONDS
+                # A surplus replica may stay for long, as when its autoscaler has yet to act.
+                if is_in_time or not (is_terminating(pod) or uid_of(pod) in surplus):
                     self._going.add(work.id)
 
     def snapshot(self) -> Snapshot:

@@ -26,9 +26,8 @@ def suitable(job: SlurmJob, nodes: Iterable[SlurmNode]) -> list[SlurmNode]:
         and (job.gpu_type is None or node.gpu_type in (None, job.gpu_type))
         and has_features(job.features, node.features)
     ]
-    if (
-        job.gpu_type is None
-    ):  # Slurm may give it any unit, but it surely counts on a whole GPU if there is one.
+    # Slurm may give it any unit, but it surely counts on a whole GPU if there is one.
+    if job.gpu_type is None:
         have_whole = {node.name for node in fitting if node.unit == WHOLE}
         fitting = [node for node in fitting if node.unit == WHOLE or node.name not in have_whole]
     if not own:

@@ -34,17 +34,14 @@ def attempts_in_period(data: ReportData) -> pd.DataFrame:
     start, end = began.clip(lower=data.start), (began + jobs["run_seconds"]).clip(upper=data.end)
     ran = jobs.assign(start=start, end=end)[end > start]
     billed = gpu_shares(settings).of_attempts(ran)
-    ran, pool = (
-        ran.assign(gpus=ran["gpus"] * billed["gpu_share"], gpu_share=billed["gpu_share"]),
-        billed["pool"],
-    )
+    ran = ran.assign(gpus=ran["gpus"] * billed["gpu_share"], gpu_share=billed["gpu_share"])
     return ran.assign(
         gpu_hours=ran["gpus"] * (ran["end"] - ran["start"]) / HOUR,
-        pool=pool,
+        pool=billed["pool"],
         team=_teams(settings, ran),
         project=_text(ran, "project").fillna(_text(ran, "account")).fillna(UNATTRIBUTED),
         kind=_text(ran, "kind").fillna("unknown"),
-        cost=ran["gpus"] * cost_of(settings, pool, ran["start"], ran["end"]),
+        cost=ran["gpus"] * cost_of(settings, billed["pool"], ran["start"], ran["end"]),
     )
 
 
