@@ -131,6 +131,27 @@ def test_a_job_that_kueue_evicts_is_recorded_as_preempted_and_planned_again(clus
     assert planner.history() == [["default/a", 16, "preempted"]]
 
 
+def answer(cluster, name, state):
+    [check] = workload(cluster, name)["status"]["admissionChecks"]
+    change = {"status": {"admissionChecks": [check | {"state": state}]}}
+    cluster.call("PATCH", WORKLOADS.path("default", f"job-{name}", "status"), change)
+
+
+def test_a_job_that_already_runs_when_the_check_is_added_runs_on(cluster, kueue, plan):
+    kueue.quota, planner = 16, plan("Kueue")
+    planner.run_for(0.5)
+    kueue_job(cluster, "old")
+    until(lambda: has_quota(cluster, "old"))
+    answer(cluster, "old", "Ready")
+    until(lambda: len(gpus_of(cluster, "old")) == 2)
+    answer(cluster, "old", "Pending")  # Kueue adds a new check to every Workload, and leaves it admitted.
+    kueue_job(cluster, "new")
+    planner.run_for(2)
+    assert (planner.actions, len(gpus_of(cluster, "old"))) == ([], 2)
+    assert "retryCount" not in workload(cluster, "old")["status"]["admissionChecks"][0]
+    assert hand_back(planner.loop.settings, "operator").failed == []
+
+
 def test_a_job_without_gpus_passes_at_once(cluster, plan):
     kueue_job(cluster, "a", gpus=0)
     plan("Kueue").run_until(lambda: len(cluster.pods("a")) == 2)

@@ -161,8 +161,10 @@ class KueueWorkload(Workload):
         """An attempt that has not begun may still be waiting for its quota."""
         if not self._state:
             return not condition(self.obj, "Admitted")
+        if self._is_let_in:
+            return False
         run = open_attempt(self.obj)
-        return self._state != "Ready" and not (run and not run.begun)
+        return not (run and not run.begun)
 
     @property
     def is_admissible(self) -> bool:
@@ -211,7 +213,7 @@ class KueueWorkload(Workload):
 
     def stop(self, api: KubernetesApi, ended: Instant | None) -> None:
         """The attempt is closed last. If a crash comes between, it closes like one that Kueue evicted."""
-        if self._state == "Ready":
+        if self._is_let_in:
             self._retry(api, "gpuplan has stopped it.")
         self.edit(api, partial(close_attempt, ended=ended))
 
@@ -280,6 +282,13 @@ class KueueWorkload(Workload):
     @property
     def _state(self) -> str | None:
         return self._entry(self.obj).get("state")
+
+    @property
+    def _is_let_in(self) -> bool:
+        """A check that is added to a ClusterQueue stays `Pending` on the Workloads that already run."""
+        if self._state == "Pending":
+            return self._has_quota and bool(condition(self.obj, "Admitted"))
+        return self._state == "Ready"
 
     @property
     def _has_quota(self) -> bool:
