@@ -10,10 +10,11 @@ import pytest
 
 from gpuplan.controller.handover import hand_back
 from gpuplan.integrations.kubernetes.objects import condition, labels
+from gpuplan.integrations.kubernetes.resources import PODS
 from gpuplan.integrations.kubernetes.workloads import kueue as kueue_module
-from tests.live.kinds import events_of, gpus_of, kueue_job, operate, plan, refused  # noqa: F401
+from tests.live.kinds import create_for_all, events_of, gpus_of, kueue_job, operate, plan, refused, template  # noqa: F401
 from tests.live.kubernetes_rig import control_plane, until  # noqa: F401
-from tests.live.operators import FLAVORS, WORKLOADS, Kueue
+from tests.live.operators import CHECKS, FLAVORS, WORKLOADS, Kueue
 
 GPUPLAN = Path(sys.executable).with_name("gpuplan")
 
@@ -155,6 +156,22 @@ def test_a_job_that_already_runs_when_the_check_is_added_runs_on(cluster, kueue,
 def test_a_job_without_gpus_passes_at_once(cluster, plan):
     kueue_job(cluster, "a", gpus=0)
     plan("Kueue").run_until(lambda: len(cluster.pods("a")) == 2)
+
+
+def test_release_lets_a_plain_pod_through(control_plane, operate, plan):
+    cluster, pod = control_plane, template("a", 8, schedulingGates=[{"name": "kueue.x-k8s.io/admission"}])
+    create_for_all(cluster, CHECKS, "batch", {"controllerName": "gpuplan/planner"})
+    made = cluster.call("POST", PODS.path("default"), pod | {"metadata": {"name": "a"}})
+    kueue = Kueue(cluster)
+    spec = {"podSets": [{"name": "main", "template": pod}]}
+    kueue.report(
+        kueue.create(made, WORKLOADS, "job-a", {"spec": spec}, PODS), admissionChecks=[kueue._pending()]
+    )
+    planner = plan("Kueue")
+    planner.run_for(0.3)
+    planner.loop.close()
+    assert hand_back(planner.loop.settings, "operator").done == ["Job default/pod/a is released."]
+    assert workload(cluster, "a")["status"]["admissionChecks"][0]["state"] == "Ready"
 
 
 def test_release_and_the_watchdog_let_every_workload_through(cluster, kueue, plan):

@@ -69,7 +69,7 @@ class Gang:
             return None
         if self.run.begun and not self.pods:  # It is about to end, or to replace them.
             return None
-        if not (self.workload.remakes_pods or all(is_gated(pod["spec"]) for pod in self.pods)):
+        if not (self.workload.remakes_pods or all(pod["spec"].get("schedulingGates") for pod in self.pods)):
             return None
         reasons = sorted({reason for pod in self.pods for reason in waiting_reasons(pod)})
         if fatal := FATAL_REASONS.intersection(reasons):

@@ -78,7 +78,7 @@ class Workload(ABC):
     # Whether the chain of its pods' owners leads to its own object.
     owns_pods: ClassVar[bool] = True
     # Whether it makes new pods when it is started again. If not, a start cannot be taken back.
-    remakes_pods: ClassVar[bool] = True
+    remakes_pods: bool = True
 
     def __init__(self, obj: Object, inventory: Inventory) -> None:
         self.obj, self.inventory = obj, inventory

@@ -58,6 +58,8 @@ class KueueWorkload(Workload):
     def __init__(self, obj: Object, inventory: Inventory, checks: frozenset[str]) -> None:
         super().__init__(obj, inventory)
         self._checks = checks
+        # Kueue holds plain pods by a gate of its own, and deletes them as it evicts them.
+        self.remakes_pods = all(each["kind"] != PODS.kind for each in _owners(obj))
 
     @classmethod
     def find(cls, inventory: Inventory) -> Iterator[Self]:
@@ -106,7 +108,7 @@ class KueueWorkload(Workload):
     def owned(self) -> list[tuple[Resource, Object]]:
         """Its job with all its parts. The label finds the pods of a kind that is not read."""
         found = [(PODS, pod) for pod in self.inventory.labelled(WORKLOAD, uid_of(self.obj))]
-        for uid in (reference["uid"] for reference in self.obj["metadata"].get("ownerReferences", ())):
+        for uid in (reference["uid"] for reference in _owners(self.obj)):
             found += filter(None, [self.inventory.by_uid.get(uid), *self.inventory.owned_by(uid)])
         return list({uid_of(obj): (resource, obj) for resource, obj in found}.values())
 
@@ -307,6 +309,11 @@ class KueueWorkload(Workload):
     @property
     def _job(self) -> Object:
         return self.inventory.owner(controller_of(self.obj)) or self.obj
+
+
+def _owners(workload: Object) -> list[Object]:
+    """References to its job, or to each pod of a group."""
+    return list(workload["metadata"].get("ownerReferences", ()))
 
 
 def _own_checks(inventory: Inventory) -> list[Object]:
