@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from gpuplan.controller.handover import hand_back
-from gpuplan.integrations.kubernetes.objects import condition, labels
+from gpuplan.integrations.kubernetes.objects import condition, is_terminating, labels
 from gpuplan.integrations.kubernetes.resources import PODS
 from gpuplan.integrations.kubernetes.workloads import kueue as kueue_module
 from tests.live.kinds import create_for_all, events_of, gpus_of, kueue_job, operate, plan, refused, template  # noqa: F401
@@ -100,6 +100,20 @@ def test_a_start_for_which_the_quota_does_not_come_back_frees_its_gpus(cluster, 
     planner.run_until(lambda: "Withdrawn" in events_of(cluster, "large"))
     assert "Kueue has not given it quota" in events_of(cluster, "large")["Withdrawn"]
     assert planner.history() == [["default/on-n1", 8, "completed"], ["default/on-n2", 8, "completed"]]
+
+
+def test_a_job_of_which_only_some_pods_start_is_withdrawn(cluster, plan, monkeypatch):
+    sync = cluster._sync
+
+    def all_but_one_kubelet(pod):
+        if pod["spec"]["nodeName"] != "n2" or is_terminating(pod):
+            sync(pod)
+
+    monkeypatch.setattr(cluster, "_sync", all_but_one_kubelet)
+    kueue_job(cluster, "a", pods=3)
+    planner = plan(kubernetes={"kinds": ["Kueue"], "start_grace_seconds": 2})
+    planner.run_until(lambda: "Withdrawn" in events_of(cluster, "a") and not cluster.pods("a"))
+    assert planner.history() == []
 
 
 def test_the_flavor_decides_which_nodes_are_planned(cluster, plan):

@@ -37,7 +37,8 @@ class Gang:
 
     @property
     def is_whole(self) -> bool:
-        return sum(map(is_working, self.pods)) >= max(self.size, 1)
+        """Whether all its pods work. Those that come late count once they exist."""
+        return len(self.pods) >= max(self.size, 1) and all(map(is_working, self.pods))
 
     @property
     def has_gpu_pods(self) -> bool:
