@@ -78,6 +78,12 @@ def test_the_outcome_of_an_owners_pods(pods, expected):
     assert history(*pods) == expected
 
 
+def test_volcanos_job_is_not_taken_for_the_job_of_kubernetes():
+    worker = pod("a", 10, 20, owner="Job")
+    worker["metadata"]["ownerReferences"][0]["apiVersion"] = "batch.volcano.sh/v1alpha1"
+    assert history(worker) == [(10, 20, 2, "completed")]
+
+
 def test_samples_of_a_pod_go_to_the_workload_with_the_longest_name_that_begins_it():
     pods = ["bert-worker-0", "bert-large-master-0", "bertha-worker-0"]
     samples = pd.DataFrame({"job": "", "namespace": "ml", "pod": pods})

@@ -97,9 +97,10 @@ def _of_observed_pods(workloads: Workloads, since: Instant) -> Iterator[Attempt]
     if not any(is_finished(pod) and pod_end(pod) >= since for pod in pods):
         return
     # A workload that has been deleted may leave its pods behind, and it is in the history already.
-    read = {kind.resource.kind for kind in workloads.kinds if kind.owns_pods}
+    read = {(kind.resource.api_version, kind.resource.kind) for kind in workloads.kinds if kind.owns_pods}
     for work in observed_work(filter(inventory.gpus_of, pods), inventory):
-        if work.owner["kind"] not in read and not work.unfinished and any(map(is_bound, work.pods)):
+        is_read = (work.owner.get("apiVersion"), work.owner["kind"]) in read
+        if not is_read and not work.unfinished and any(map(is_bound, work.pods)):
             job = spec_of_observed(work, inventory)
             yield attempt(job, work.started, gpus_by_node(work.pods, inventory), 0, ending_of(work.pods))
 
