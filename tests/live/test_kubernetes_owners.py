@@ -9,8 +9,8 @@ import pytest
 from gpuplan.controller.status.overview import LiveJobs
 from gpuplan.installation import open_installation
 from gpuplan.integrations.kubernetes.api import KubernetesApi
-from gpuplan.integrations.kubernetes.objects import timestamp
-from gpuplan.integrations.kubernetes.resources import PODS
+from gpuplan.integrations.kubernetes.objects import GATE, is_gated, timestamp
+from gpuplan.integrations.kubernetes.resources import JOBS, PODS
 from tests.live import kinds, operators
 from tests.live.kinds import events_of, gpus_of, operate, plan, refused  # noqa: F401
 from tests.live.kubernetes_rig import control_plane, pod_spec, until  # noqa: F401
@@ -57,6 +57,29 @@ def test_a_pod_group_waits_for_all_its_pods(cluster, plan):
     assert "has 1 of 2 pods" in events_of(cluster, "a")["NotPlanned"] and not planner.actions
     kinds.gated_pod(cluster, "a-1", gpus=2, group="a")
     planner.run_until(lambda: sum(gpus_of(cluster, "a").values()) == 10)
+
+
+def test_a_gated_pod_waits_for_its_turn_though_a_job_has_made_it(cluster, plan):
+    planner, spec = plan("Job", "Pod"), kinds.job_template("a", 8)["spec"]
+    cluster.submit("first", 8, pods=3)
+    planner.run_until(lambda: cluster.gpus_of("first"))
+    spec["template"]["metadata"]["labels"] |= kinds.QUEUED["labels"]
+    spec["template"]["spec"]["schedulingGates"] = [{"name": GATE}]
+    kinds.create(cluster, JOBS, "a", spec, {})
+    until(lambda: cluster.pods("a"))
+    planner.run_for(1)
+    [pod] = cluster.pods("a")
+    assert is_gated(pod["spec"])
+
+    cluster.finish("first")
+    planner.run_until(lambda: cluster.gpus_of("a"))
+    planner.run_for(0.5)
+    cluster.finish("a")
+    planner.run_for(1)
+    assert sorted(planner.history()) == [
+        ["default/first", 24, "completed"],
+        [f"default/pod/{pod['metadata']['name']}", 8, "completed"],
+    ]
 
 
 def test_a_launcher_that_does_not_start_returns_its_job_to_the_queue(cluster, operate, plan):

@@ -10,8 +10,9 @@ from functools import cache
 
 from gpuplan.config.settings import Settings
 from gpuplan.integrations.kubernetes.inventory import Inventory
-from gpuplan.integrations.kubernetes.objects import Object, controller_of, uid_of
-from gpuplan.integrations.kubernetes.resources import JOBS, Resource
+from gpuplan.integrations.kubernetes.notes import recorded_attempts
+from gpuplan.integrations.kubernetes.objects import Object, controller_of, is_gated, uid_of
+from gpuplan.integrations.kubernetes.resources import JOBS, PODS, Resource
 from gpuplan.integrations.kubernetes.workloads.interface import Workload
 from gpuplan.model.errors import InputError
 
@@ -53,6 +54,10 @@ class Workloads:
         self.kinds = kinds_of(settings)
         self.inventory = Inventory(settings, read, owners_of(self.kinds))
         found = [workload for kind in self.kinds for workload in kind.find(self.inventory)]
+        held = {
+            uid_of(pod) for each in found if each.resource is PODS for pod in each.all_pods if _is_held(pod)
+        }
+        found = [each for each in found if not _only_makes(each, held)]
         self._parts = {uid_of(part) for each in found for _, part in each.owned if part is not each.obj}
         self._all = [workload for workload in found if not self._is_part(workload)]
         self._by_id = {workload.id: workload for workload in self._all if not workload.has_ended}
@@ -72,3 +77,17 @@ class Workloads:
         if workload.resource == JOBS and controller_of(workload.obj).get("kind") in _makers_of_jobs():
             return True
         return uid_of(workload.obj) in self._parts
+
+
+def _is_held(pod: Object) -> bool:
+    return is_gated(pod["spec"]) or bool(recorded_attempts(pod))
+
+
+def _only_makes(workload: Workload, held: set[str]) -> bool:
+    """Whether it runs without gpuplan, and makes pods that gpuplan holds. Those are then the jobs.
+
+    Its own label says nothing, since a Job with no labels is given those of its template.
+    """
+    if not (held and workload.owns_pods and any(uid_of(pod) in held for pod in workload.all_pods)):
+        return False
+    return not (workload.is_suspended or recorded_attempts(workload.obj))
