@@ -59,6 +59,14 @@ def test_a_pod_group_waits_for_all_its_pods(cluster, plan):
     planner.run_until(lambda: sum(gpus_of(cluster, "a").values()) == 10)
 
 
+def test_a_pod_group_with_too_many_pods_is_told_so(cluster, plan):
+    for number in range(3):
+        kinds.gated_pod(cluster, f"a-{number}", group="a")
+    planner = plan("Pod")
+    planner.run_until(lambda: events_of(cluster, "a"))
+    assert "has 3 pods in its group" in events_of(cluster, "a")["NotPlanned"] and not planner.actions
+
+
 def test_a_gated_pod_waits_for_its_turn_though_a_job_has_made_it(cluster, plan):
     planner, spec = plan("Job", "Pod"), kinds.job_template("a", 8)["spec"]
     cluster.submit("first", 8, pods=3)

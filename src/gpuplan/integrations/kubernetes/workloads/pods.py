@@ -109,6 +109,8 @@ class PodGroup(Workload):
             )
         if self.is_suspended and len(self.pods) < self._size:
             return f"waits for the rest of its group, which has {len(self.pods)} of {self._size} pods"
+        if self.is_suspended and len(self.pods) > self._size:
+            return f"has {len(self.pods)} pods in its group, whose size is given as {self._size}"
         return super().fault
 
     @property
