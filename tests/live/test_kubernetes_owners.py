@@ -29,8 +29,9 @@ def views(planner):
 
 def test_kubectl_describe_says_why_a_job_waits(cluster, plan):
     planner = plan("Job", teams=[{"name": "lab", "namespaces": ["default"], "max_priority": 2}])
-    cluster.submit("first", 8, pods=3)
+    cluster.submit("first", 8, pods=3, says={"priority": 9})
     planner.run_until(lambda: cluster.gpus_of("first"))
+    assert set(events_of(cluster, "first")) == {"Started", "PriorityCapped"}
     cluster.submit("eager", 8, says={"priority": 50})
     cluster.submit("huge", 8, pods=4)
     cluster.submit("misspelt", 8, queue="btach")

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from gpuplan.ingest.description import asked_priority
 from gpuplan.integrations.kubernetes.api import KubernetesApi, RejectedError
+from gpuplan.integrations.kubernetes.job_specs import spec_of
 from gpuplan.integrations.kubernetes.objects import Object, timestamp
 from gpuplan.integrations.kubernetes.resources import EVENTS
 from gpuplan.integrations.kubernetes.workloads import Workloads
@@ -46,6 +47,8 @@ class EventWriter:
     def happened(self, workload: Workload, notice: Notice) -> None:
         """Tell of an action. Whatever is said of its wait afterwards is news."""
         self._urgent.append(_event(workload, notice, str(time.time())))
+        if notice.reason == "Started" and asked_priority(workload.description):  # It may never have waited.
+            self._urgent += (_event(workload, each) for each in _capped(workload, spec_of(workload)[0]))
         self._told.pop(uid := workload.subject["uid"], None)
         self._queued = {
             k: e
@@ -102,6 +105,10 @@ def _notices(
         yield Notice("NotPlanned", fault)
     elif job and job.managed and (text := explain(job.id).strip()):
         yield Notice("CannotFit" if text.startswith(NEVER) else "Waiting", text)
+    yield from _capped(workload, job)
+
+
+def _capped(workload: Workload, job: JobSpec | None) -> Iterator[Notice]:
     if job and job.managed and (asked := asked_priority(workload.description)) > job.priority:
         yield Notice(
             "PriorityCapped",
