@@ -80,7 +80,7 @@ def test_a_job_beyond_its_quota_is_not_started_though_gpus_are_free(cluster, kue
     kueue.quota, planner = 8, plan("Kueue")
     for name in "ab":
         kueue_job(cluster, name, pods=1)
-    planner.run_until(lambda: gpus_of(cluster, "a"))
+        planner.run_until(lambda: gpus_of(cluster, "a"))
     planner.run_for(1)
     assert not planner.started_on("default/b")
     cluster.finish("a")
