@@ -4,12 +4,14 @@
 
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
 
 from gpuplan.controller.handover import hand_back
-from gpuplan.integrations.kubernetes.objects import condition, is_terminating, labels
+from gpuplan.integrations.kubernetes.manager import Kubernetes
+from gpuplan.integrations.kubernetes.objects import annotations, condition, is_terminating, labels
 from gpuplan.integrations.kubernetes.resources import PODS
 from gpuplan.integrations.kubernetes.workloads import kueue as kueue_module
 from tests.live.kinds import create_for_all, events_of, gpus_of, kueue_job, operate, plan, refused, template  # noqa: F401
@@ -208,3 +210,17 @@ def test_release_and_the_watchdog_let_every_workload_through(cluster, kueue, pla
     assert not any(
         "nodeSelector" in pod["spec"] for name in ("delayed", "later") for pod in cluster.pods(name)
     )
+
+
+def test_a_workload_that_gets_quota_during_a_cycle_keeps_it_until_a_plan_has_seen_it(cluster, kueue, plan):
+    kueue.quota, planner = 0, plan("Kueue")
+    planner.run_for(0.5)
+    for name in "ab":
+        kueue_job(cluster, name, pods=1)
+    manager = Kubernetes(planner.loop.settings)
+    until(lambda: all(workload(cluster, name).get("status") for name in "ab"))
+    assert [job.managed for job in manager.observe(time.time()).waiting] == [False, False]
+    kueue.quota = 8
+    until(lambda: has_quota(cluster, "a") or has_quota(cluster, "b"))
+    manager.steer([], lambda _: "")
+    assert not any(kueue_module.LAST_FLAVORS in annotations(workload(cluster, name)) for name in "ab")

@@ -154,3 +154,16 @@ def test_the_event_loop_lists_nothing_once_it_watches_and_lists_again_after_an_o
     cluster.submit("b", 8)
     planner.run_until(lambda: cluster.gpus_of("b"))
     assert PODS in listed
+
+
+def test_observed_work_that_spreads_to_a_second_pool_has_not_ended(cluster, plan):
+    nodes = [{"name": name, "names": [name], "gpus": 8, "pool": name} for name in ("n1", "n2")]
+    planner = plan("Job", nodes=nodes)
+    owner = {"apiVersion": "example.org/v1", "kind": "Flow", "name": "w", "uid": "w", "controller": True}
+    for node, expected in (("n1", ["default/flow/w"]), ("n2", ["default/flow/w@n1", "default/flow/w@n2"])):
+        metadata = {"name": node, "ownerReferences": [owner], "labels": {"app": node}}
+        cluster.call("POST", PODS.path("default"), {"metadata": metadata, "spec": pod_spec(8, nodeName=node)})
+        until(lambda node=node: cluster.pods(node)[0]["status"]["phase"] == "Running")
+        planner.run_for(0.5)
+        assert sorted(views(planner)) == expected
+    assert not planner.history()

@@ -6,7 +6,7 @@ from gpuplan.config.settings import Settings
 from gpuplan.ingest.jobs import UNFINISHED, start_instants
 from gpuplan.ingest.utilization import with_task_ids
 from gpuplan.installation import Installation
-from gpuplan.integrations.kubernetes.attempts import with_owners
+from gpuplan.integrations.kubernetes.pod_names import with_owners
 from gpuplan.integrations.prometheus.source import Prometheus
 from gpuplan.integrations.real_cluster import OVERLAP, PAST
 from gpuplan.model.units import DAY, HOUR, MINUTE, WEEK, Instant

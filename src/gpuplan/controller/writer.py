@@ -16,7 +16,7 @@ from gpuplan.controller.stand_ins import with_jobs_set_aside
 from gpuplan.controller.steering import STEER_AGAIN_SECONDS, steer
 from gpuplan.installation import Installation
 from gpuplan.model.forecasts import Forecasts
-from gpuplan.model.jobs import JobSpec
+from gpuplan.model.jobs import Attempt, JobSpec
 from gpuplan.model.plan import Plan
 from gpuplan.model.problem import Problem
 from gpuplan.model.runs import runs_of
@@ -281,7 +281,17 @@ def _record_vanished(installation: Installation, before: Snapshot, now: Snapshot
     present = {job.id for job in now.waiting} | {a.job.id for a in now.running if not a.terminating}
     nodes = {node.name for node in now.nodes}
     missing = (a for a in before.running if not a.terminating and a.job.id not in present)
-    gone = [replace(a, ended=now.time, outcome="cancelled") for a in missing if not nodes.isdisjoint(a.nodes)]
+    ended = (a for a in missing if not (nodes.isdisjoint(a.nodes) or _is_regrouped(a, before, now)))
+    gone = [replace(attempt, ended=now.time, outcome="cancelled") for attempt in ended]
     if gone and installation.accounting and installation.accounting.is_answering():
         gone = [attempt for attempt in gone if attempt.job.manager != "slurm"]
     store_attempts(installation.history.add_unrecorded_jobs, gone, now.time)
+
+
+def _is_regrouped(attempt: Attempt, before: Snapshot, now: Snapshot) -> bool:
+    """Whether its observed pods run on under a new id, as when their job spreads to a second pool."""
+    if attempt.job.managed or attempt.job.manager != "kubernetes":
+        return False
+    known = {each.job.id for each in before.running}
+    new = (each for each in now.running if not (each.terminating or each.job.id in known))
+    return any(each.started <= attempt.started and each.nodes.keys() & attempt.nodes for each in new)

@@ -4,9 +4,12 @@ import pandas as pd
 import pytest
 
 from gpuplan.config.settings import Settings
-from gpuplan.integrations.kubernetes.attempts import ended_attempts, with_owners
+from gpuplan.integrations.kubernetes.attempts import ended_attempts
 from gpuplan.integrations.kubernetes.objects import timestamp
+from gpuplan.integrations.kubernetes.pod_names import with_owners
+from gpuplan.integrations.kubernetes.snapshot import KubernetesSnapshotBuilder
 from gpuplan.integrations.kubernetes.workloads import Workloads
+from tests.integrations.kubernetes.test_hardware import node
 
 SETTINGS = Settings(nodes=[{"name": "n", "gpus": 8}], kubernetes={})
 
@@ -89,3 +92,16 @@ def test_samples_of_a_pod_go_to_the_workload_with_the_longest_name_that_begins_i
     samples = pd.DataFrame({"job": "", "namespace": "ml", "pod": pods})
     owners = with_owners(samples, ["ml/pytorchjob/bert", "ml/pytorchjob/bert-large"])["job"]
     assert owners.tolist() == ["ml/pytorchjob/bert", "ml/pytorchjob/bert-large", ""]
+
+
+@pytest.mark.parametrize(("now", "room", "warnings"), [(110, 8, 0), (200, 6, 1)])
+def test_the_gpus_of_pods_that_outlive_their_job_are_not_counted_on(now, room, warnings):
+    left = pod("a", 10, None, "Running", owner="Job")
+    failed = {"type": "Failed", "status": "True", "lastTransitionTime": timestamp(100)}
+    metadata = {"namespace": "ml", "name": "w", "uid": "w", "creationTimestamp": timestamp(5)}
+    job = {"metadata": metadata, "spec": {"template": left}, "status": {"conditions": [failed]}}
+    objects = {"pods": [left], "jobs": [job], "nodes": [node({"nvidia.com/gpu": "8"}, name="n-0")]}
+    cluster = KubernetesSnapshotBuilder(Workloads(SETTINGS, lambda of: objects.get(of.plural, [])), now, 300)
+    snapshot = cluster.snapshot()
+    assert (cluster.room, snapshot.free_gpus()) == ({"n-0": room}, {"n-0": 6})
+    assert snapshot.warnings == ["Job ml/w has ended, but its pods still hold GPUs; delete it."] * warnings

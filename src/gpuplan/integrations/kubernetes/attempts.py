@@ -1,13 +1,9 @@
 """The attempts of workloads and of observed pods, for the snapshot and for the history."""
 
 import logging
-import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 
-import pandas as pd
-
-from gpuplan.ingest.jobs import MOST_GPUS, YEAR_2200
 from gpuplan.integrations.kubernetes.job_specs import NO_NODE, spec_of, spec_of_observed
 from gpuplan.integrations.kubernetes.notes import next_number, open_attempt, recorded_attempts
 from gpuplan.integrations.kubernetes.objects import (
@@ -103,42 +99,3 @@ def _of_observed_pods(workloads: Workloads, since: Instant) -> Iterator[Attempt]
         if not is_read and not work.unfinished and any(map(is_bound, work.pods)):
             job = spec_of_observed(work, inventory)
             yield attempt(job, work.started, gpus_by_node(work.pods, inventory), 0, ending_of(work.pods))
-
-
-def with_owners(samples: pd.DataFrame, job_ids: Iterable[str]) -> pd.DataFrame:
-    """Fill in `job` for the utilization samples of pods.
-
-    A Job's pod has the Job's name, perhaps an index, and five random characters. The name of any other
-    workload's pod begins with the workload's.
-    """
-    unowned = samples.loc[(samples["job"] == "") & (samples["pod"] != ""), ["namespace", "pod"]]
-    if unowned.empty:
-        return samples
-    known, pods = set(job_ids), unowned["namespace"] + "/" + unowned["pod"]
-    parts = (job.split("/") for job in sorted(known))
-    of_other_kinds = {f"{p[0]}/{p[2]}": "/".join(p) for p in parts if len(p) == 3 and p[1] != "pod"}
-
-    def owner(pod: str) -> str:
-        stem = re.sub(r"-[a-z0-9]{5}$", "", pod)
-        candidates = [pod.replace("/", "/pod/", 1), stem, re.sub(r"-[0-9]+$", "", stem)]
-        candidates += (
-            of_other_kinds.get(pod.rsplit("-", cut)[0], "") for cut in range(1, pod.count("-") + 1)
-        )
-        return next((job for job in candidates if job in known), "")
-
-    owners = pods.map({pod: owner(pod) for pod in pods.unique()})
-    return samples.assign(job=owners.reindex(samples.index).fillna(samples["job"]).astype("str"))
-
-
-def check_range(job: JobSpec, attempts: Sequence[Attempt]) -> None:
-    """Raise `ValueError` for values that the API server would never send, but that a file may hold."""
-    times = [job.submitted, *(attempt.ended or attempt.started for attempt in attempts)]
-    if not all(0 <= time < YEAR_2200 for time in times):
-        raise ValueError("a time is not between 1970 and 2200")
-    sizes = [job.gpus, *(attempt.gpus for attempt in attempts)]
-    if not all(isinstance(gpus, int) and 1 <= gpus <= MOST_GPUS for gpus in sizes):
-        raise ValueError(f"its GPUs are not a whole number from 1 to {MOST_GPUS:,}")
-    if not 0 <= (job.limit_seconds or 0) < YEAR_2200:
-        raise ValueError("its activeDeadlineSeconds is out of range")
-    if not all(isinstance(text, str) for text in (job.team, job.queue, job.description["name"])):
-        raise ValueError("a name is not text")

@@ -4,6 +4,7 @@ Any nodes and claims in it say what kind of GPU that was.
 """
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -12,8 +13,8 @@ from typing import Any
 from gpuplan.config.settings import Settings
 from gpuplan.ingest.description import summary_of
 from gpuplan.ingest.export import BadRow, Export
-from gpuplan.ingest.jobs import JOB_COLUMNS, job_table
-from gpuplan.integrations.kubernetes.attempts import attempts_of, check_range
+from gpuplan.ingest.jobs import JOB_COLUMNS, MOST_GPUS, YEAR_2200, job_table
+from gpuplan.integrations.kubernetes.attempts import attempts_of
 from gpuplan.integrations.kubernetes.devices import READS, Devices, gpu_type_in
 from gpuplan.integrations.kubernetes.inventory import Inventory
 from gpuplan.integrations.kubernetes.job_specs import as_described, plain_spec_of
@@ -141,3 +142,17 @@ class _JobListReader:
             or own
             or tuple(name for name, resource in resources.items() if not resource)
         )
+
+
+def check_range(job: JobSpec, attempts: Sequence[Attempt]) -> None:
+    """Raise `ValueError` for values that the API server would never send, but that a file may hold."""
+    times = [job.submitted, *(attempt.ended or attempt.started for attempt in attempts)]
+    if not all(0 <= time < YEAR_2200 for time in times):
+        raise ValueError("a time is not between 1970 and 2200")
+    sizes = [job.gpus, *(attempt.gpus for attempt in attempts)]
+    if not all(isinstance(gpus, int) and 1 <= gpus <= MOST_GPUS for gpus in sizes):
+        raise ValueError(f"its GPUs are not a whole number from 1 to {MOST_GPUS:,}")
+    if not 0 <= (job.limit_seconds or 0) < YEAR_2200:
+        raise ValueError("its activeDeadlineSeconds is out of range")
+    if not all(isinstance(text, str) for text in (job.team, job.queue, job.description["name"])):
+        raise ValueError("a name is not text")

@@ -68,11 +68,11 @@ class Kubernetes:
         workloads, warnings = self._read(), []
         waiting = {job.id: job for job in self._last.waiting}
         held = [each for each in workloads.unfinished() if each.id in waiting and each.is_suspended]
+        # One that has become gpuplan's since the snapshot has yet to have its chance.
+        passed_over = [each for each in held if each.is_applied and waiting[each.id].managed]
         for kind in workloads.kinds:
             try:
-                kind.hold_back(
-                    self._api, [each for each in held if isinstance(each, kind) and each.is_applied]
-                )
+                kind.hold_back(self._api, [each for each in passed_over if isinstance(each, kind)])
             except (RejectedError, ApiRefusedError) as error:
                 warnings.append(f"{kind.name} could not be told which jobs wait: {error}")
         self._events.explain_waits(

@@ -73,6 +73,7 @@ class KubernetesSnapshotBuilder:
         self._observed = [pod for pod in others if uid_of(pod) not in leaving]
 
         self._add_observed(self._observed)
+        left_behind = {uid_of(pod) for workload in workloads for pod in self._add_left_behind(workload)}
         for job in jobs:
             if held[job.id]:
                 self._note_priority(job.id, job.pods, held[job.id], _is_in_a_queue(job))
@@ -83,7 +84,7 @@ class KubernetesSnapshotBuilder:
         self._partial = {holding: self._add_pending(holding) for holding in self._holdings}
         self._going: set[str] = set()
         for pod in others:
-            if uid_of(pod) in leaving and is_bound(pod):
+            if uid_of(pod) in leaving and is_bound(pod) and uid_of(pod) not in left_behind:
                 self._add_work(work := alone(pod), terminating=True)
                 is_in_time = is_terminating(pod) and now < gone_by(pod) + OVERDUE_SECONDS
                 # A surplus replica may stay for long, as when its autoscaler has yet to act.
@@ -168,6 +169,18 @@ class KubernetesSnapshotBuilder:
         for work in observed_work([*pods, *finished], inventory):
             if work.unfinished:
                 self._add_work(work)
+
+    def _add_left_behind(self, workload: Workload) -> list[Object]:
+        """The pods that still hold GPUs long after its end, as Ray's may. Nobody can count on those GPUs."""
+        ending = workload.ending() if workload.has_ended and workload.pods else None
+        if not ending or self._now < ending.time + OVERDUE_SECONDS:
+            return []
+        pods = [pod for pod in workload.pods if is_bound(pod) and self._inventory.gpus_of(pod)]
+        for pod in pods:
+            self._add_work(alone(pod), terminating=True)
+        if pods:
+            self._warnings.append(f"{workload} has ended, but its pods still hold GPUs; delete it.")
+        return pods
 
     def _add_work(self, work: ObservedWork, terminating: bool = False, is_ours: bool = False) -> None:
         nodes, pod = self._claims.claim_for(work.unfinished), work.pods[0]

@@ -14,8 +14,8 @@ from gpuplan.config.settings import Settings
 from gpuplan.ingest.description import described
 from gpuplan.ingest.export import BadRow, Export
 from gpuplan.ingest.jobs import YEAR_2200, job_table
-from gpuplan.integrations.kubernetes.attempts import check_range
 from gpuplan.integrations.kubernetes.devices import gpu_resources, plain_resource
+from gpuplan.integrations.kubernetes.kubectl_export import check_range
 from gpuplan.integrations.prometheus.client import MetricSeries, series_in
 from gpuplan.model.errors import InputError
 from gpuplan.model.gpu_units import WHOLE, GpuUnit, unit_in

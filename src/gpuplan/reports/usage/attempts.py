@@ -9,7 +9,7 @@ from gpuplan.config.services import ServiceSettings
 from gpuplan.config.settings import Settings
 from gpuplan.ingest.jobs import start_instants, to_instants
 from gpuplan.ingest.utilization import with_task_ids
-from gpuplan.integrations.kubernetes.attempts import with_owners
+from gpuplan.integrations.kubernetes.pod_names import with_owners
 from gpuplan.model.units import HOUR, MINUTE
 from gpuplan.reports.usage.gpu_shares import gpu_shares
 from gpuplan.reports.usage.inputs import ReportData, cost_of

@@ -6,7 +6,7 @@ from typing import TypeAlias
 import pandas as pd
 
 from gpuplan.ingest.jobs import start_instants, to_instants
-from gpuplan.integrations.kubernetes.attempts import with_owners
+from gpuplan.integrations.kubernetes.pod_names import with_owners
 from gpuplan.reports.usage.attempts import RUN, UNATTRIBUTED, samples_by_job
 from gpuplan.reports.usage.gpu_shares import gpu_shares
 from gpuplan.reports.usage.inputs import ReportData, price_of
