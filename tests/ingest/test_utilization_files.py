@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from gpuplan.ingest.utilization import completed
-from gpuplan.integrations.kubernetes.attempts import with_owners
+from gpuplan.integrations.kubernetes.pod_names import with_owners
 from gpuplan.model.errors import InputError
 from tests.ingest.series_files import START, read_text
 

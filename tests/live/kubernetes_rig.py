@@ -171,10 +171,12 @@ class Cluster(ControlPlane):
         path = self.write_values(values)
         return self.helm("template", "gpuplan", CHART, "--namespace=gpuplan", "--values", path, *more).stdout
 
-    def grant(self, config):
+    def grant(self, config, **values):
         """Give gpuplan the rights that the chart gives it for this configuration, and no others."""
         deciding = {key: config[key] for key in ("kubernetes", "queues", "services") if key in config}
-        if (roles := self.render({"config": deciding}, "--show-only=templates/rbac.yaml")) != self._granted:
+        if (
+            roles := self.render({"config": deciding, **values}, "--show-only=templates/rbac.yaml")
+        ) != self._granted:
             (path := self.folder / "rbac.yaml").write_text(roles)
             self.kubectl("apply", "-f", path)
             if "gpuplan-apply" not in roles:  # As `helm upgrade` would.

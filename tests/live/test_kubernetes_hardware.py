@@ -218,8 +218,7 @@ def test_claimed_gpus_are_counted_once_and_a_job_that_claims_is_planned(dra, pla
 def test_a_job_that_cannot_be_stopped_stays_off_spot_and_is_told_if_it_fits_nowhere_else(cluster, plan):
     cluster.kubectl("label", "node", "n2", "n3", "cloud.google.com/gke-spot=true")
     planner = plan()
-    for job in ("first", "second"):
-        cluster.submit(job, 8)
+    cluster.submit("first", 8)
     cluster.submit("wide", 8, pods=2)
     cluster.submit("saves", 8, pods=2, says=SAVES)
     planner.run_until(lambda: machines(cluster, "first") and len(machines(cluster, "saves")) == 2)

@@ -9,6 +9,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 import pytest
+import yaml
 
 from gpuplan.config.settings import Settings
 from gpuplan.controller.handover import hand_back
@@ -250,7 +251,8 @@ def test_release_also_frees_a_queue_that_has_been_switched_off_since(cluster, pl
     planner.tick()
     cluster.submit("stranded", 8)
     switched_off = cluster.configure(planner.config.parent, queues=[{"name": "batch"}])
-    assert hand_back(Settings.load(switched_off), "operator").done
+    cluster.grant(yaml.safe_load(switched_off.read_text()), rbac={"keepApplyFor": ["batch"]})
+    until(lambda: hand_back(Settings.load(switched_off), "operator").done)
     until(lambda: cluster.gpus_of("stranded"))
 
 

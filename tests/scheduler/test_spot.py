@@ -58,6 +58,18 @@ def test_a_spot_node_among_others_of_its_pool_is_avoided():
     assert started(cycle(*live(scene, spot=["spot-0"]))) == {"a": {"spot-1": 8}}
 
 
+@pytest.mark.parametrize("spot", ["node-0", "node-1"])
+def test_a_checkpointable_job_leaves_the_other_nodes_to_jobs_that_need_them(spot):
+    scene = Scene(cluster(nodes=2)).waits("saves", 8, 1, waited=5, checkpointable=True).waits("plain", 8, 9)
+    starts = started(cycle(*live(scene, spot=[spot])))
+    assert starts["saves"] == {spot: 8} and "plain" in starts
+
+
+def test_a_spot_pool_is_filled_first():
+    scene = Scene(SETTINGS).waits("saves", 8, 1, waited=5, checkpointable=True).waits("plain", 8, 9)
+    assert started(cycle(*live(scene)))["plain"] == {"own-0": 8}
+
+
 def test_a_job_that_fits_only_on_spot_is_told_so():
     scene = Scene(SETTINGS).waits("wide", 16, 1).waits("named", 1, 1, pools=("spot",)).waits("vast", 64, 1)
     scene.waits("observed", 16, 1, managed=False)

@@ -70,6 +70,7 @@ class RealCluster:
             services={name: state for part in parts for name, state in part.services.items()},
             pending=[pod for part in parts for pod in part.pending],
             priorities={job_id: rank for part in parts for job_id, rank in part.priorities.items()},
+            spot=frozenset(node for part in parts for node in part.spot),
             interrupted=frozenset(node for part in parts for node in part.interrupted),
         )
         return self._with_health(merged)

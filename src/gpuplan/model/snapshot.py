@@ -85,7 +85,7 @@ class Snapshot:
     is not planned.
 
     A service in `saturated` wants more than it holds, right now. Nothing recent is known of one in
-    `metrics_stale`. The spot nodes in `interrupted` are about to be taken away.
+    `metrics_stale`. Of the `spot` nodes, those in `interrupted` are about to be taken away.
 
     Only Kubernetes reports `services`, `pending` pods, and the `priorities` of jobs, which are otherwise 0.
     """
@@ -104,6 +104,7 @@ class Snapshot:
     limits: Sequence[UsageLimit] = ()
     unlisted: Mapping[str, int] = field(default_factory=dict)
     same_cause: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    spot: frozenset[str] = frozenset()
     interrupted: frozenset[str] = frozenset()
     unplanned: Mapping[str, str] = field(default_factory=dict)
     services: Mapping[str, ServiceState] = field(default_factory=dict)

@@ -51,7 +51,8 @@ def kept_off_spot(snapshot: Snapshot, spot: Collection[str], may_go: Callable[[J
         else:
             waiting.append(job)
     warnings = [*snapshot.warnings, *list(reasons.values())[:1]]
-    return replace(snapshot, waiting=waiting, unplanned={**snapshot.unplanned, **reasons}, warnings=warnings)
+    unplanned = {**snapshot.unplanned, **reasons}
+    return replace(snapshot, waiting=waiting, spot=frozenset(spot), unplanned=unplanned, warnings=warnings)
 
 
 def _holds(nodes: list[Node], gpus: int, gpus_per_node: int | None) -> bool:

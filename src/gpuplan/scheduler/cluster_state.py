@@ -45,7 +45,7 @@ class ClusterState:
         self.holdings = {name: dict(nodes) for name, nodes in snapshot.holdings.items()}
         self.started: dict[str, Attempt] = {}
         self.stopped: dict[str, Attempt] = {}
-        self.pools = by_pool(snapshot.nodes)
+        self.pools, self.spot = by_pool(snapshot.nodes), snapshot.spot
         self.scaled_because: dict[str, Reason | None] = {}
         self._job_reasons: dict[str, Reason | None] = {}
         self._reason: Reason | None = None

@@ -32,16 +32,18 @@ def dispatch(
     reserved: Mapping[str, Reservation],
     queue: Queue | None = None,
 ) -> None:
-    """Start what can start, in the plan's order: on the fastest pool, then the cheapest, then the fullest."""
+    """Start what can start, in the plan's order. Pools go by speed, price, spot first, and fullness."""
     pools = [PoolDispatch(context, cluster, pool, reserved.get(pool)) for pool in cluster.pools]
     if not (pools := [pool for pool in pools if pool.spare > 0]):
         return
     queue = queue or Queue(context)
     order = queue.order(plan)
-    hardware = {pool: context.settings.pool(pool.name) for pool in pools}
-    for pool in sorted(
-        pools, key=lambda pool: (-hardware[pool].speed, hardware[pool].price or 0, pool.spare)
-    ):
+
+    def preference(pool: PoolDispatch) -> tuple[float, ...]:
+        hardware = context.settings.pool(pool.name)
+        return -hardware.speed, hardware.price or 0, not hardware.spot, pool.spare
+
+    for pool in sorted(pools, key=preference):
         pool.start_in_order(queue, order, plan)
 
 

@@ -1,6 +1,7 @@
 """Moving GPUs between services and jobs. A service gives GPUs up only to a job or service that needs them."""
 
 from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 
 from gpuplan.model.jobs import GpusByNode, JobSpec
 from gpuplan.model.snapshot import PendingPod, Reason
@@ -50,7 +51,10 @@ class Lender:
         nodes = [node for node in cluster.pools[self._pool] if node.name not in barred]
         if rivals := cluster.contention.rivals_of_job(job):
             nodes = [node for node in nodes if not cluster.is_contested(node.name, rivals)]
-        if block := best_block(job, gpus, nodes, cluster.free, cluster.free, cluster.admission.occupancy):
+        best = partial(
+            best_block, free=cluster.free, occupancy=cluster.admission.occupancy, spot=cluster.spot
+        )
+        if block := best(job, gpus, nodes, cluster.free):
             return block
         if not self._targets:
             return None
@@ -59,7 +63,7 @@ class Lender:
             nodes = [node for node, share in shares if left_by(rivals, node.name, share) == share]
         deepest = max(len(self._spare_replicas(target) or ()) for target in self._targets)
         for room in map(self.room, range(1, max(deepest, 1) + 1)):
-            block = best_block(job, gpus, nodes, room, cluster.free, cluster.admission.occupancy)
+            block = best(job, gpus, nodes, room)
             if block and self._vacate(block, rivals):
                 return block
         return None

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 
 from gpuplan.model.cluster import Node
 from gpuplan.model.eligibility import Occupancy
@@ -17,11 +17,13 @@ def best_block(
     room: Mapping[str, int],
     free: Mapping[str, int],
     occupancy: Occupancy,
+    spot: Container[str],
 ) -> GpusByNode | None:
     """The block that harms later jobs least. `room` is each node's `free` GPUs and what services can vacate.
 
-    In order, it takes the fewest nodes, breaks no empty node, uses the island with the least to offer a
-    large job, leaves no GPUs without CPUs or memory, moves the fewest replicas, and is the tightest fit.
+    In order, it takes the fewest nodes, breaks no empty node, prefers `spot` nodes, uses the island with the
+    least to offer a large job, leaves no GPUs without CPUs or memory, moves the fewest replicas, and is the
+    tightest fit.
     """
     whole = empty_gpus_by_island(nodes, room)
 
@@ -30,6 +32,7 @@ def best_block(
         cpus, memory_gb = occupancy.left_beside(job, node)
         return (
             is_empty,
+            node.name not in spot,
             whole[node.island] * is_empty,
             _stranded_gpus(node, left, cpus, memory_gb),
             max(share - free[node.name], 0),
