@@ -19,7 +19,7 @@ from gpuplan.config.settings import Settings
 from gpuplan.controller.configuration import Configuration
 from gpuplan.controller.handover import hand_back, store_spooled
 from gpuplan.controller.remote_switch import answer_request
-from gpuplan.controller.writer import Committed, react
+from gpuplan.controller.writer import LONG_QUEUE, Committed, react
 from gpuplan.installation import Installation, open_installation
 from gpuplan.integrations.interface import Watchable
 from gpuplan.model.errors import GpuplanError
@@ -39,9 +39,8 @@ LONGEST_QUIET = MINUTE
 # On Slurm, this many polls take the place of one for a while after an action. Later each is put off a little.
 BUSY_POLLS, BUSY_SECONDS, MOST_IDLE_DELAY = 10, 30.0, 3.0
 # A cycle that only notes its last one's starts waits this long, or it could delay the answer to an ending.
+# On Kubernetes it waits only with a long queue.
 SETTLE_SECONDS = 10.0
-# On Kubernetes it waits only with this many jobs queued. With fewer, it is too quick to matter.
-LONG_QUEUE = 200
 
 log = logging.getLogger("gpuplan")
 

@@ -32,6 +32,9 @@ from gpuplan.storage.journal import CycleContext, ForecastBand, StoredCycle
 from gpuplan.storage.state_folder import OperatingMode, beat, note_applied, operating_modes, position
 from gpuplan.training.champions import Models
 
+# With this many jobs waiting, a cycle takes long enough to delay the answer to an event.
+LONG_QUEUE = 200
+
 
 @dataclass(frozen=True, slots=True)
 class Committed:
@@ -104,7 +107,9 @@ def _commit_in(
         decision = _decide(settings, snapshot, forecasts, state, proposal)
         return decision, _storable(_stored_cycle(settings, replace(snapshot, stuck=seen.stuck), decision))
 
-    earlier = set_aside.load(journal, mode)
+    earlier, early_refusals = set_aside.load(journal, mode), None
+    if mode == "apply" and before and not earlier and _is_slow_to_draw(installation.settings, observed):
+        early_refusals = _act_before_drawing(installation, models, observed, before, proposal, cause)
     (decision, stored), aside = set_aside.despite_jobs(plan, observed, earlier)
     if aside != earlier:
         set_aside.store(journal, mode, aside)
@@ -113,22 +118,51 @@ def _commit_in(
     )
     assert decision.drawing, "a cycle that is told to publish always draws its plan"
     actions, wake = decision.actions, math.inf
-    records = [audit_record(action, now, mode, cause) for action in actions]
     if mode == "shadow":
+        records = [audit_record(action, now, mode, cause) for action in actions]
         journal.add_intent(mode, stored, _not_yet_logged(installation, records))
     else:
-        note_applied(installation.settings)
-        record_ids = journal.add_intent(mode, stored, records)
-        if refusals := _apply(installation, actions, record_ids):
+        is_applied = early_refusals is not None
+        if refusals := early_refusals if is_applied else _apply(installation, stored, actions, now, cause):
             stored = _after_refusals(stored, _scheduler_state(before), refusals, installation.clock())
         steered = steer(installation, stored, decision.order, cause)
-        if refusals or steered.warnings:
+        if is_applied or refusals or steered.warnings:
             stored = _with_warnings(stored, steered.warnings)
             journal.add_intent(mode, stored, ())
         wake = now + STEER_AGAIN_SECONDS if steered.is_unfinished else wake
     drawing, state, warnings = decision.drawing, stored.context.scheduler_state, stored.context.warnings
     wake = min(wake, cycle.next_wake(stored.context.snapshot, state))
     return Committed(mode, now, actions, drawing.problem, drawing.plan, warnings, state, wake)
+
+
+def _is_slow_to_draw(settings: Settings, observed: Snapshot) -> bool:
+    """Whether drawing the plan would be most of the time from an event to its action."""
+    return bool(settings.kubernetes) and len(observed.waiting) >= LONG_QUEUE
+
+
+def _act_before_drawing(
+    installation: Installation,
+    models: Models,
+    observed: Snapshot,
+    before: StoredCycle,
+    proposal: Proposal | None,
+    cause: str,
+) -> Sequence[Refusal] | None:
+    """Apply a cycle's actions with only its step 0 checked. Returns the refusals, or None if it did nothing.
+
+    The intent is stored with the last plan, which the new one replaces once it is drawn. The cycle is pure,
+    so the one that draws it decides the same.
+    """
+    try:
+        forecasts = models.forecast(installation, observed)
+        inputs = cycle_inputs("apply", installation.settings, observed, forecasts, before)
+        decision = cycle.cycle(*inputs, proposal, check=True)
+    except Exception:  # The cycle that draws will fail too, and look for the job at fault.
+        return None
+    if not decision.actions:
+        return None
+    intent = replace(before, context=replace(before.context, scheduler_state=decision.state))
+    return _apply(installation, intent, decision.actions, observed.time, cause)
 
 
 def _decide(
@@ -200,8 +234,12 @@ def _as_managed(mode: OperatingMode, settings: Settings, snapshot: Snapshot) -> 
 
 
 def _apply(
-    installation: Installation, actions: Sequence[Action], record_ids: Sequence[int]
+    installation: Installation, intent: StoredCycle, actions: Sequence[Action], now: Instant, cause: str
 ) -> Sequence[Refusal]:
+    """Store the intent, carry it out, and record how each action went."""
+    note_applied(installation.settings)
+    records = [audit_record(action, now, "apply", cause) for action in actions]
+    record_ids = installation.journal.add_intent("apply", intent, records)
     if (switch := position(installation.settings.state_dir)) == "running":
         refusals = installation.cluster.apply(actions)
     else:

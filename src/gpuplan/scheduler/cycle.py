@@ -42,10 +42,12 @@ def cycle(
     proposal: Proposal | None = None,
     publish: bool = False,
     parameters: SchedulerParameters = DEFAULT_PARAMETERS,
+    check: bool = False,
 ) -> Decision:
     """Decide what to start, stop and scale now.
 
-    A proposal is taken up once, and only in the step that it is for. With `publish`, the plan is also drawn.
+    A proposal is taken up once, and only in the step that it is for. With `publish`, the plan is also drawn,
+    and so checked. With `check` alone, the checker sees it without the jobs that are left waiting.
     """
     is_new_step = state.step_start != settings.step_start(snapshot.time)
     if proposal and proposal.step_start != settings.step_start(snapshot.time):
@@ -79,6 +81,8 @@ def cycle(
         decision = replace(decision, order=order, state=replace(decision.state, overdue=overdue))
     if publish:
         decision = draw(after, decision, proposal)
+    elif check:
+        draw(after.of(replace(after.snapshot, waiting=()), after.state), decision, proposal)
     late = [proposal.warning] if proposal and proposal.warning else []
     return replace(decision, warnings=(*late, *decision.warnings, *_contention(context, cluster)))
 

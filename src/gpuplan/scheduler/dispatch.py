@@ -1,5 +1,6 @@
 """The heuristic's step 0: starting jobs in order, wherever there is room and they are worth their price."""
 
+import math
 from collections.abc import Collection, Mapping
 from copy import copy
 from functools import cached_property
@@ -78,7 +79,11 @@ class PoolDispatch:
         order, too_dear = self._affordable(queue, order)
         if not len(order):
             return
-        skipped = {*plan.held, *self._cluster.started, *self._cluster.stopped}
+        held, idle = set(plan.held), plan.idle.get(self.name, math.inf)
+        # Starting a job that the plan has just stopped would undo that stop.
+        progress, since = self._context.state.progress, self._context.step_start
+        skipped = {job_id for job_id in held.intersection(progress) if progress[job_id].stopped >= since}
+        skipped.update(self._cluster.started, self._cluster.stopped)
         refused, borrowers = set(), list[int]()
         wanted, priorities = int(queue.gpus[order].sum()), self._context.snapshot.priorities
         for indexes in (order.tolist(), borrowers):
@@ -86,7 +91,7 @@ class PoolDispatch:
                 if self.spare <= 0:
                     return
                 job = queue.jobs[index]
-                if job.id in skipped:
+                if job.id in skipped or (job.id in held and self.spare - job.gpus < idle):
                     continue
                 if (likeness := (queue.curve_of[index], _likeness(job), priorities.get(job.id))) in refused:
                     continue

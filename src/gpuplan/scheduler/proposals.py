@@ -216,6 +216,7 @@ def _standing(
         "milp",
         {job_id: replace(starts[job_id], place=place) for place, job_id in enumerate(order)},
         tuple(dict.fromkeys([*fitting, *cluster.stopped])),
+        spare,
     )
 
 

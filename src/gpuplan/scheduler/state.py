@@ -97,12 +97,14 @@ class PlannedStart:
 class StandingPlan:
     """What the latest plan left waiting, which the heuristic follows until the next step.
 
-    The `held` jobs would fit, but the plan chose not to start them in this step.
+    The `held` jobs would fit, but the plan chose not to start them in this step. That keeps each pool's
+    `idle` GPUs free, and they may have any more that endings free. With no `idle`, they may have none.
     """
 
     by: Solver = "heuristic"
     starts: Mapping[str, PlannedStart] = field(default_factory=dict)
     held: tuple[str, ...] = ()
+    idle: Mapping[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
