@@ -9,7 +9,7 @@ from gpuplan.model.units import HOUR, MINUTE, iso
 from gpuplan.optimizer.live.milp import Milp
 from gpuplan.scheduler.cycle import cycle
 from gpuplan.scheduler.parameters import SchedulerParameters
-from gpuplan.scheduler.state import SchedulerState
+from gpuplan.scheduler.state import Progress, SchedulerState, StandingPlan
 from tests.scheduler.builders import NOW, Scene, chat, cluster, scaled, started, stopped
 
 # The heuristic then finds no stop worth its loss, which leaves the stops to the MILP.
@@ -246,3 +246,18 @@ def test_a_failed_solve_commits_the_heuristics_plan_with_a_warning(monkeypatch):
     assert decision.actions == scene.decide().actions
     failed = "The MILP failed (out of memory), so the heuristic's plan is committed."
     assert decision.warnings == (failed, *scene.publish().warnings)
+
+
+def test_held_jobs_are_kept_only_from_the_gpus_that_the_plan_left_idle():
+    # Two jobs fill six GPUs, and the plan kept the other two from the one-GPU jobs.
+    scene = Scene(cluster()).runs("long", {"node-0": 3}, 9).runs("ending", {"node-0": 3}, 9)
+    for job in "abcdef":
+        scene.waits(job, 1, 1)
+    plan = StandingPlan("milp", held=tuple("abcdef"), idle={"default": 2})
+    state = SchedulerState(step_start=NOW, plan=plan)
+    assert not started(scene.decide(state=state, time=NOW + MINUTE))
+    scene.running.pop()
+    assert len(started(scene.decide(state=state, time=NOW + MINUTE))) == 3
+
+    just_stopped = replace(state, progress={job: Progress(HOUR / 2, stopped=NOW) for job in "abcde"})
+    assert list(started(scene.decide(state=just_stopped, time=NOW + MINUTE))) == ["f"]

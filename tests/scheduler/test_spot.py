@@ -66,7 +66,7 @@ def test_a_checkpointable_job_leaves_the_other_nodes_to_jobs_that_need_them(spot
 
 
 def test_a_spot_pool_is_filled_first():
-    scene = Scene(SETTINGS).waits("saves", 8, 1, waited=5, checkpointable=True).waits("plain", 8, 9)
+    scene = Scene(SETTINGS).waits("saves", 8, 1, waited=0.1, checkpointable=True).waits("plain", 8, 9)
     assert started(cycle(*live(scene)))["plain"] == {"own-0": 8}
 
 

@@ -3,7 +3,6 @@
 `python -m gpuplan.controller.loop CONFIG` runs it. It keeps working while Prefect and MLflow are down.
 """
 
-import gc
 import logging
 import math
 import sys
@@ -20,6 +19,7 @@ from gpuplan.controller.configuration import Configuration
 from gpuplan.controller.handover import hand_back, store_spooled
 from gpuplan.controller.remote_switch import answer_request
 from gpuplan.controller.writer import LONG_QUEUE, Committed, react
+from gpuplan.environment import tune_garbage_collector
 from gpuplan.installation import Installation, open_installation
 from gpuplan.integrations.interface import Watchable
 from gpuplan.model.errors import GpuplanError
@@ -48,7 +48,7 @@ log = logging.getLogger("gpuplan")
 def main() -> None:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     log.setLevel(logging.INFO)
-    gc.freeze()  # Otherwise each cycle's full collection walks through every imported library.
+    tune_garbage_collector()
     try:
         run(Path(sys.argv[1]))
     except GpuplanError as error:
