@@ -22,6 +22,8 @@ from gpuplan.storage.audit import read_audit
 from tests.live.kubernetes_rig import BIN, Cluster, until
 
 NODES, QUEUED, EVENTS = [f"node-{number}" for number in range(25)], 1000, 40
+# An ending that leads to no start counts as taking this many seconds.
+PATIENCE = 30.0
 SOLVE_FOR_EVER = """
 import os, sys
 from pathlib import Path
@@ -56,7 +58,9 @@ def reaction_seconds(rig: Cluster, installation: Installation, rng: random.Rando
         time.sleep(rng.uniform(2, 5))  # So that events fall anywhere between two polls.
         ended = time.time()
         rig.finish(job)
-        seconds.append(until(lambda since=ended: starts_since(installation, since), 120)[0][1] - ended)
+        while not (starts := starts_since(installation, ended)) and time.time() < ended + PATIENCE:
+            time.sleep(0.1)
+        seconds.append(starts[0][1] - ended if starts else PATIENCE)
     return seconds
 
 

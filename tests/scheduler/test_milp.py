@@ -259,5 +259,8 @@ def test_held_jobs_are_kept_only_from_the_gpus_that_the_plan_left_idle():
     scene.running.pop()
     assert len(started(scene.decide(state=state, time=NOW + MINUTE))) == 3
 
+    taken = Scene(cluster()).runs("full", {"node-0": 8}, 9).waits("a", 1, 1)
+    assert taken.decide(state=state, time=NOW + MINUTE).state.plan.idle == {"default": 0}
+
     just_stopped = replace(state, progress={job: Progress(HOUR / 2, stopped=NOW) for job in "abcde"})
     assert list(started(scene.decide(state=just_stopped, time=NOW + MINUTE))) == ["f"]

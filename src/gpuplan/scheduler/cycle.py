@@ -17,7 +17,7 @@ from gpuplan.scheduler import heuristic
 from gpuplan.scheduler.cluster_state import ClusterState
 from gpuplan.scheduler.contention import contention_warnings
 from gpuplan.scheduler.context import SchedulingContext, record_usage
-from gpuplan.scheduler.dispatch import dispatch
+from gpuplan.scheduler.dispatch import PoolDispatch, dispatch
 from gpuplan.scheduler.drawing import draw
 from gpuplan.scheduler.lending import hand_over_idle
 from gpuplan.scheduler.obligations import meet_obligations, unserved
@@ -30,7 +30,7 @@ from gpuplan.scheduler.resizing import grow_jobs
 from gpuplan.scheduler.safeguards import apply_safeguards, backed_off, backed_off_by_cause
 from gpuplan.scheduler.service_targets import record_step
 from gpuplan.scheduler.start_estimates import start_estimates
-from gpuplan.scheduler.state import Decision, Proposal, Reservation, SchedulerState
+from gpuplan.scheduler.state import Decision, Proposal, Reservation, SchedulerState, StandingPlan
 from gpuplan.scheduler.victims import record_losses
 
 
@@ -72,6 +72,8 @@ def cycle(
         if service.name in cluster.scaled_because and cluster.must_wait_for_stops(service):
             cluster.put_off_growth(service)
 
+    if plan.held and plan.idle:
+        plan = replace(plan, idle=_still_idle(context, cluster, plan))
     after = context.of(cluster.outcome(), _remember(context, cluster, replace(state, plan=plan), reserved))
     decision = Decision((*_withdrawals(snapshot), *cluster.actions()), after.state)
     if plan.starts is not context.state.plan.starts:
@@ -138,6 +140,12 @@ def _begin(
     state = backed_off_by_cause(state, snapshot, parameters)
     inputs = apply_safeguards(settings, snapshot, forecasts, state, parameters)
     return meet_obligations(SchedulingContext(*inputs, parameters), is_new_step)
+
+
+def _still_idle(context: SchedulingContext, cluster: ClusterState, plan: StandingPlan) -> dict[str, int]:
+    """The GPUs that the plan left idle, less those that other work has since taken."""
+    spare = {pool: PoolDispatch(context, cluster, pool, None).spare for pool in cluster.pools}
+    return {pool: min(gpus, max(spare.get(pool, 0), 0)) for pool, gpus in plan.idle.items()}
 
 
 def _remember(
