@@ -72,8 +72,7 @@ def cycle(
         if service.name in cluster.scaled_because and cluster.must_wait_for_stops(service):
             cluster.put_off_growth(service)
 
-    if plan.held and plan.idle:
-        plan = replace(plan, idle=_still_idle(context, cluster, plan))
+    plan = _with_what_is_idle(context, cluster, plan)
     after = context.of(cluster.outcome(), _remember(context, cluster, replace(state, plan=plan), reserved))
     decision = Decision((*_withdrawals(snapshot), *cluster.actions()), after.state)
     if plan.starts is not context.state.plan.starts:
@@ -142,10 +141,12 @@ def _begin(
     return meet_obligations(SchedulingContext(*inputs, parameters), is_new_step)
 
 
-def _still_idle(context: SchedulingContext, cluster: ClusterState, plan: StandingPlan) -> dict[str, int]:
-    """The GPUs that the plan left idle, less those that other work has since taken."""
+def _with_what_is_idle(context: SchedulingContext, cluster: ClusterState, plan: StandingPlan) -> StandingPlan:
+    """The plan, without those of its idle GPUs that other work has since taken."""
+    if not (plan.held and plan.idle):
+        return plan
     spare = {pool: PoolDispatch(context, cluster, pool, None).spare for pool in cluster.pools}
-    return {pool: min(gpus, max(spare.get(pool, 0), 0)) for pool, gpus in plan.idle.items()}
+    return replace(plan, idle={pool: min(n, max(spare.get(pool, 0), 0)) for pool, n in plan.idle.items()})
 
 
 def _remember(
