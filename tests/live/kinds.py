@@ -4,6 +4,7 @@ import threading
 import time
 from collections import Counter
 from contextlib import ExitStack, closing, suppress
+from itertools import count
 
 import pytest
 
@@ -159,8 +160,9 @@ class Planner:
         return until(lambda: (self.tick(), condition())[1], 60)
 
     def run_for(self, seconds):
-        end = time.monotonic() + seconds
-        self.run_until(lambda: time.monotonic() > end)
+        """It also polls a few times, however slow the machine is."""
+        end, polls = time.monotonic() + seconds, count(1)
+        self.run_until(lambda: next(polls) > 2 and time.monotonic() > end)
 
     def history(self):
         with open_installation(self.loop.settings, read_only=True) as installation:
