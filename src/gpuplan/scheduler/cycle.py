@@ -17,7 +17,7 @@ from gpuplan.scheduler import heuristic
 from gpuplan.scheduler.cluster_state import ClusterState
 from gpuplan.scheduler.contention import contention_warnings
 from gpuplan.scheduler.context import SchedulingContext, record_usage
-from gpuplan.scheduler.dispatch import PoolDispatch, dispatch
+from gpuplan.scheduler.dispatch import dispatch, spare_gpus
 from gpuplan.scheduler.drawing import draw
 from gpuplan.scheduler.lending import hand_over_idle
 from gpuplan.scheduler.obligations import meet_obligations, unserved
@@ -145,7 +145,7 @@ def _with_what_is_idle(context: SchedulingContext, cluster: ClusterState, plan: 
     """The plan, without those of its idle GPUs that other work has since taken."""
     if not (plan.held and plan.idle):
         return plan
-    spare = {pool: PoolDispatch(context, cluster, pool, None).spare for pool in cluster.pools}
+    spare = spare_gpus(context, cluster)
     return replace(plan, idle={pool: min(n, max(spare.get(pool, 0), 0)) for pool, n in plan.idle.items()})
 
 

@@ -56,6 +56,11 @@ def serve_reservations(
     return {pool.name: reserved[pool.name] for pool in pools if not pool.serve_owner()}
 
 
+def spare_gpus(context: SchedulingContext, cluster: ClusterState) -> dict[str, int]:
+    """Each pool's free GPUs, with those that its services hold above their floors."""
+    return {pool: PoolDispatch(context, cluster, pool, None).spare for pool in cluster.pools}
+
+
 class PoolDispatch:
     """Starts jobs in one pool. Each start uses up room, and raises the price of the next."""
 

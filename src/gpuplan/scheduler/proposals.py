@@ -15,7 +15,7 @@ from gpuplan.optimizer.live.problem import Schedule
 from gpuplan.scheduler import heuristic
 from gpuplan.scheduler.cluster_state import ClusterState
 from gpuplan.scheduler.context import SchedulingContext
-from gpuplan.scheduler.dispatch import PoolDispatch, dispatch
+from gpuplan.scheduler.dispatch import PoolDispatch, dispatch, spare_gpus
 from gpuplan.scheduler.lending import hand_over_idle, scale_up
 from gpuplan.scheduler.limits import step_0_limits
 from gpuplan.scheduler.preemption import grow_by_stopping, stop_for_job
@@ -106,7 +106,7 @@ def _completed(
     hand_over_idle(step.context.targets, cluster, reserved)
     step_0, stopped = step.step_0_of(cluster), [each for each in step.problem.classes if each.stop]
     schedule = milp.completed(step_0)
-    plan = _standing(step, cluster, schedule, reserved)
+    plan = _standing(step, cluster, schedule)
     orders = (step.classes_in(step.queue.order(each)) + stopped for each in (plan, None))
     cost = min(step.problem.cost(with_later_starts(step.problem, step_0, order)) for order in orders)
     return heuristic.Answer(cluster, plan, schedule, cost)
@@ -197,15 +197,11 @@ def _step_0(step: Step, schedule: Schedule, proposal: Proposal) -> Proposal:
     )
 
 
-def _standing(
-    step: Step, cluster: ClusterState, schedule: Schedule, reserved: Mapping[str, Reservation]
-) -> StandingPlan:
+def _standing(step: Step, cluster: ClusterState, schedule: Schedule) -> StandingPlan:
     """The jobs that are left, by their planned starts. Any that it weighed, and would fit now, is held."""
     starts = heuristic.standing_plan(step, cluster, schedule, StandingPlan()).starts
     order = sorted(starts, key=lambda job_id: starts[job_id].time or np.inf)
-    spare = {
-        pool: PoolDispatch(step.context, cluster, pool, reserved.get(pool)).spare for pool in cluster.pools
-    }
+    spare = spare_gpus(step.context, cluster)
     fitting = (
         job.id
         for job in step.queue.jobs

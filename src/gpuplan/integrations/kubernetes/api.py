@@ -116,7 +116,7 @@ class KubernetesApi:
             try:
                 page = self.call("GET", resource.path(), query=query)
             except RejectedError as error:
-                if error.status == HTTPStatus.NOT_FOUND and "." in resource.group:
+                if error.status == HTTPStatus.NOT_FOUND and resource.is_custom:
                     return [], None
                 raise
             items += map(slimmed, page["items"])

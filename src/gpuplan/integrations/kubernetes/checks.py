@@ -13,7 +13,7 @@ from gpuplan.integrations.kubernetes.priorities import OPTIONAL_RIGHTS, check_pr
 from gpuplan.integrations.kubernetes.resources import EVENTS, Resource, Right
 from gpuplan.integrations.kubernetes.service_checks import check_service
 from gpuplan.integrations.kubernetes.workloads import Workloads, every_kind, kinds_of
-from gpuplan.integrations.kubernetes.workloads.kueue import CHECKS, CONTROLLER, KueueWorkload
+from gpuplan.integrations.kubernetes.workloads.kueue import CHECKS, CONTROLLER, KueueWorkload, own_checks
 from gpuplan.model.errors import OutageError
 
 OTHER_SCHEDULERS = {
@@ -110,11 +110,7 @@ class _Installed:
         return [at for at in self.groups.get(resource.group, ()) if resource.plural in self._plurals(at)]
 
     def has(self, resource: Resource) -> bool:
-        return not _is_custom(resource) or resource.api_version in self.versions(resource)
-
-
-def _is_custom(resource: Resource) -> bool:
-    return "." in resource.group
+        return not resource.is_custom or resource.api_version in self.versions(resource)
 
 
 def _kinds(installed: _Installed, settings: Settings) -> Iterator[CheckResult]:
@@ -129,7 +125,7 @@ def _kinds(installed: _Installed, settings: Settings) -> Iterator[CheckResult]:
     unused = [
         kind
         for kind in every_kind().values()
-        if kind not in switched_on and _is_custom(kind.resource) and installed.has(kind.resource)
+        if kind not in switched_on and kind.resource.is_custom and installed.has(kind.resource)
     ]
     if names := ", ".join(kind.name for kind in unused if kind is not KueueWorkload):
         what = f"The cluster also has {names}, which gpuplan only plans around."
@@ -145,8 +141,8 @@ def _kinds(installed: _Installed, settings: Settings) -> Iterator[CheckResult]:
 
 def _admission_checks(inventory: Inventory) -> Iterator[CheckResult]:
     """Each AdmissionCheck of gpuplan's must have the name of an applied queue, and some queue needs one."""
-    own = (each for each in inventory.items(CHECKS) if each["spec"]["controllerName"] == CONTROLLER)
-    names, applied = {each["metadata"]["name"] for each in own}, inventory.settings.applied_queues
+    names = {check["metadata"]["name"] for check in own_checks(inventory)}
+    applied = inventory.settings.applied_queues
     for name in sorted(names - applied):
         what = f"The AdmissionCheck {name} is gpuplan's, but no applied queue has that name."
         fix = f"Apply to a queue named {name}, or take the check out of its ClusterQueues and delete it."

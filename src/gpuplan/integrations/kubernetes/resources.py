@@ -24,6 +24,11 @@ class Resource:
     def group(self) -> str:
         return self.api_version.rpartition("/")[0]
 
+    @property
+    def is_custom(self) -> bool:
+        """Whether a cluster may lack it, as it may any resource outside the oldest groups."""
+        return "." in self.group
+
     def path(self, namespace: str = "", *rest: str) -> str:
         root = f"/apis/{self.api_version}" if self.group else f"/api/{self.api_version}"
         return "/".join(filter(None, [root, namespace and f"namespaces/{namespace}", self.plural, *rest]))

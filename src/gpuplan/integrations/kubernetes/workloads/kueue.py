@@ -64,7 +64,7 @@ class KueueWorkload(Workload):
     @classmethod
     def find(cls, inventory: Inventory) -> Iterator[Self]:
         """Those with gpuplan's check, and those whose LocalQueue has the name of a queue in shadow."""
-        checks = frozenset(check["metadata"]["name"] for check in _own_checks(inventory))
+        checks = frozenset(check["metadata"]["name"] for check in own_checks(inventory))
         shadowed = {queue.name for queue in inventory.settings.queues if not queue.apply}
         for obj in inventory.items(WORKLOADS):
             if (workload := cls(obj, inventory, checks))._entry(obj) or workload.queue in shadowed:
@@ -78,7 +78,7 @@ class KueueWorkload(Workload):
     @classmethod
     def tend(cls, api: KubernetesApi, inventory: Inventory) -> None:
         """Tell Kueue that the applied queues' checks work, and unmark the nodes of attempts that are over."""
-        for check in _own_checks(inventory):
+        for check in own_checks(inventory):
             if check["metadata"]["name"] in inventory.settings.applied_queues and not condition(
                 check, "Active"
             ):
@@ -316,7 +316,7 @@ def _owners(workload: Object) -> list[Object]:
     return list(workload["metadata"].get("ownerReferences", ()))
 
 
-def _own_checks(inventory: Inventory) -> list[Object]:
+def own_checks(inventory: Inventory) -> list[Object]:
     return [check for check in inventory.items(CHECKS) if check["spec"]["controllerName"] == CONTROLLER]
 
 
