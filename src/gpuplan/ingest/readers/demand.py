@@ -163,7 +163,8 @@ def _service_columns(sheet: Sheet, columns: list[str], services: Sequence[Servic
     if len(set(owners.values())) < len(owners):
         fix = how_to_name_units(sheet.heading(columns[0]))
         raise InputError(
-            f"{sheet.path}: has several series of one service. Sum them, or choose one with {fix}."
+            f"{sheet.path}: has several series of one service. If they are parts of its demand, sum them. "
+            f"If they are copies, as from a pair of Prometheus servers, choose one with {fix}."
         )
     sheet.note(f"Services, one in each column: {', '.join(owners.values())}.")
     return owners
