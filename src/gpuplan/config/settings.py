@@ -19,6 +19,7 @@ from gpuplan.config.services import Name, ServiceSettings
 from gpuplan.model.cluster import Maintenance, Node
 from gpuplan.model.errors import InputError
 from gpuplan.model.jobs import JobSpec, ManagerName
+from gpuplan.model.snapshot import ServiceState
 from gpuplan.model.units import HOUR, MINUTE, Instant
 
 FORMAT_VERSION = 2
@@ -138,8 +139,10 @@ class Settings(Schema):
         queue = self.queue(job.queue)
         return queue is not None and queue.checkpointable
 
-    def pod_gpus(self, service: ServiceSettings) -> int:
-        """The GPUs of one of its pods, if no manager says. A replica spans as few nodes as it can."""
+    def pod_gpus(self, service: ServiceSettings, state: ServiceState | None = None) -> int:
+        """The GPUs of one of its pods. Unless its `state` says, a replica spans as few nodes as it can."""
+        if state and state.pod_gpus:
+            return state.pod_gpus
         if service.kind != "LeaderWorkerSet":
             return service.replica_gpus
         largest = max(group.gpus for group in self.nodes if group.pool == service.pool)

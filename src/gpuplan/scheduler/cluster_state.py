@@ -110,10 +110,6 @@ class ClusterState:
             return 0  # The new replica would be the very one that has just been removed.
         return min(target - held, self.swaps_left(service))
 
-    def pod_gpus(self, service: ServiceSettings) -> int:
-        state = self._observed.services.get(service.name)
-        return (state and state.pod_gpus) or self._settings.pod_gpus(service)
-
     def is_contested(self, node: str, rivals: Iterable[PendingPod]) -> bool:
         """Whether one of these pods would fit into what has been freed there."""
         free = self.free[node]
@@ -215,7 +211,8 @@ class ClusterState:
         if rivals := self.contention.rivals_of_service(service.name):
             freed = [node for node in room if room[node] > self._free_before[node]]
             room |= {node: left_by(rivals, node, room[node]) for node in freed}
-        return place_replicas(room, gpus, service.replica_gpus, self.pod_gpus(service))
+        pod_gpus = self._settings.pod_gpus(service, self._observed.services.get(service.name))
+        return place_replicas(room, gpus, service.replica_gpus, pod_gpus)
 
     def must_wait_for_stops(self, service: ServiceSettings) -> bool:
         """Whether it may not have a replica pending, since its manager might then preempt the wrong job."""

@@ -298,5 +298,5 @@ def _service(
         pool=service.pool,
         replica_gpus=service.replica_gpus,
         swaps_spent=service.swap_cap,
-        pod_gpus=(state and state.pod_gpus) or context.settings.pod_gpus(service),
+        pod_gpus=context.settings.pod_gpus(service, state),
     )

@@ -66,7 +66,7 @@ def test_a_machines_nodes_share_its_cpus():
     mixed = node({"nvidia.com/gpu": "2", "nvidia.com/mig-3g.40gb": "2"})
     tool, sliced = pod({"cpu": "1"}), pod({"cpu": "4", "nvidia.com/mig-3g.40gb": "1"})
     found = inventory(nodes=[mixed], pods=[tool, sliced])
-    left = found.nodes.left_beside([tool], found.devices)
+    left = found.nodes.left_beside([tool])
     assert {each.name: each.cpus for each in left} == {"n1": 3, "n1@3g.40gb": 7}
 
 

@@ -69,12 +69,12 @@ class Nodes:
         machine = machine_of(node)
         return machine not in self._objects or not self.in_pools.keys().isdisjoint(self._offers[machine])
 
-    def left_beside(self, pods: Sequence[Object], devices: Devices) -> tuple[Node, ...]:
+    def left_beside(self, pods: Sequence[Object]) -> tuple[Node, ...]:
         """The working nodes, with the CPUs and memory that these pods leave for jobs.
 
         A machine's nodes share those, so the pods of its other nodes count too.
         """
-        left, given = dict(self.working), set(map(id, pods))
+        left, given, devices = dict(self.working), set(map(id, pods)), self._devices
         split = {machine for machine, offers in self._offers.items() if len(offers) > 1}
         others = (pod for pod in devices.items(PODS) if pod["spec"].get("nodeName") in split) if split else ()
         for pod in (*pods, *(pod for pod in others if id(pod) not in given and not is_finished(pod))):

@@ -73,6 +73,10 @@ def gone_by(pod: Object) -> Instant:
     return instant(pod["metadata"]["deletionTimestamp"])
 
 
+def priority_of(pod: Object) -> int:
+    return int(pod["spec"].get("priority", 0))
+
+
 def is_bound(pod: Object) -> bool:
     return bool(pod["spec"].get("nodeName"))
 

@@ -15,6 +15,7 @@ from gpuplan.integrations.kubernetes.objects import (
     is_finished,
     is_terminating,
     key_of,
+    priority_of,
     status_of,
     uid_of,
 )
@@ -36,13 +37,13 @@ def pending_pods(
 
     The first in line are bound for the `free` GPUs.
     """
-    waiting = sorted(filter(_waits_for_room, pods), key=lambda pod: (-_priority(pod), created(pod)))
+    waiting = sorted(filter(_waits_for_room, pods), key=lambda pod: (-priority_of(pod), created(pod)))
     if not waiting:
         return
     nodes, devices, left = inventory.nodes, inventory.devices, Counter(free)
     bound = [pod for pod in inventory.items(PODS) if is_bound(pod) and not is_finished(pod)]
-    now = {node.name: node for node in nodes.left_beside(bound, devices)}
-    at_best = nodes.left_beside([pod for pod in bound if not inventory.gpus_of(pod)], devices)
+    now = {node.name: node for node in nodes.left_beside(bound)}
+    at_best = nodes.left_beside([pod for pod in bound if not inventory.gpus_of(pod)])
     for pod in waiting[:MOST_PENDING]:
         try:
             asked, spec = devices.of_pod(pod), pod["spec"]
@@ -58,7 +59,7 @@ def pending_pods(
             left[node] -= asked.gpus
         if usable:
             owner = owners.get(uid_of(pod), "")
-            yield PendingPod(key_of(pod), asked.gpus, frozenset(usable), _priority(pod), node, owner)
+            yield PendingPod(key_of(pod), asked.gpus, frozenset(usable), priority_of(pod), node, owner)
 
 
 def _waits_for_room(pod: Object) -> bool:
@@ -75,10 +76,6 @@ def _is_predictable(pod: Object) -> bool:
 
 def _why_unscheduled(pod: Object) -> str:
     return str((condition(pod, "PodScheduled", "False") or {}).get("message", ""))
-
-
-def _priority(pod: Object) -> int:
-    return int(pod["spec"].get("priority", 0))
 
 
 def _holds(node: Node, asked: Amounts) -> bool:

@@ -18,6 +18,7 @@ from gpuplan.integrations.kubernetes.objects import (
     is_bound,
     is_finished,
     is_terminating,
+    priority_of,
     uid_of,
 )
 from gpuplan.integrations.kubernetes.observed import REPLICATED, ObservedWork, alone, observed_work
@@ -102,7 +103,7 @@ class KubernetesSnapshotBuilder:
             priorities |= {j.id: self._priorities.of_workload(j) for j in self._jobs if j.id in ours}
         return Snapshot(
             self._now,
-            inventory.nodes.left_beside(beside, inventory.devices),
+            inventory.nodes.left_beside(beside),
             sorted(self._waiting, key=attrgetter("submitted", "id")),
             running,
             {holding.service.settings.name: holding.nodes for holding in self._holdings},
@@ -122,7 +123,7 @@ class KubernetesSnapshotBuilder:
         return self._claims.preemptible(self._priorities.of_workload(workload))
 
     def _note_priority(self, job_id: str, pods: Iterable[Object], nodes: Counter[str], is_ours: bool) -> None:
-        priorities = (pod["spec"].get("priority", 0) for pod in pods if self._inventory.gpus_of(pod))
+        priorities = (priority_of(pod) for pod in pods if self._inventory.gpus_of(pod))
         self._priority_of[job_id] = priority = max(priorities, default=0)
         if not is_ours:
             self._claims.bypassers[job_id] = Bypasser(priority, nodes.copy())

@@ -76,10 +76,10 @@ class SacctRecord(NamedTuple):
 
     def counts_in(self, node_pools: NodePools) -> bool:
         """Whether it has GPUs. Shards count only where a pool says what share of a GPU they are."""
+        if not self.unit.sharing:
+            return bool(self.gpus)
         machines = notation.expand_hostlist(self.hostlist) or [""]
-        return bool(
-            node_pools.pools_of(machines, self.gpu_type, self.unit) if self.unit.sharing else self.gpus
-        )
+        return bool(node_pools.pools_of(machines, self.gpu_type, self.unit))
 
 
 @dataclass(slots=True)

@@ -8,15 +8,15 @@ from gpuplan.integrations.kubernetes.api import ApiRefusedError, KubernetesApi, 
 from gpuplan.integrations.kubernetes.inventory import Inventory
 from gpuplan.integrations.kubernetes.objects import is_staying
 from gpuplan.integrations.kubernetes.resources import PODS
-from gpuplan.integrations.kubernetes.services import find, services_of
+from gpuplan.integrations.kubernetes.services import find, plannable
 from gpuplan.integrations.kubernetes.services.interface import Service
 from gpuplan.model.snapshot import ScaleService
 
 
 def shrink(api: KubernetesApi, inventory: Inventory, action: ScaleService) -> Callable[[], None]:
     """Remove the replicas that must go or move. Returns what gives the service its final number."""
-    service = next((s for s in services_of(inventory)[0] if s.settings.name == action.service), None)
-    if service is None or not service.settings.apply:
+    settings = next((s for s in inventory.settings.services if s.name == action.service and s.apply), None)
+    if settings is None or isinstance(service := plannable(settings, inventory), str):
         raise ApiRefusedError("it needs apply: true, and an object on Kubernetes that matches its settings")
     (to_go, replicas), scaler = service.resize_for(action.nodes), service.autoscaler
     if scaler and ((to_go and not scaler.may_shrink) or (replicas > service.asked and not scaler.may_grow)):
