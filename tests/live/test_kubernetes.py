@@ -53,20 +53,6 @@ def start(cluster, manager, name, nodes):
     look(manager)
 
 
-def define(cluster, group, kind):
-    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
-    plural = f"{kind.lower()}s"
-    spec = {
-        "group": group,
-        "scope": "Namespaced",
-        "names": {"plural": plural, "kind": kind},
-        "versions": [{"name": "v1alpha1", "served": True, "storage": True, "schema": schema}],
-    }
-    definition = {"metadata": {"name": f"{plural}.{group}"}, "spec": spec}
-    cluster.call("POST", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", definition)
-    cluster.kubectl("wait", "--for=condition=Established", f"crd/{plural}.{group}")
-
-
 def test_a_start_that_a_crash_cut_short_counts_at_once_and_is_finished_by_the_next_look(cluster, manage):
     cluster.submit("gang", 8, pods=2)
     nodes = {"n1": 8, "n3": 8}
@@ -220,7 +206,7 @@ def test_an_hpa_gets_only_a_floor_and_release_leaves_it_at_the_peak(cluster, man
 
 def test_a_scaled_object_gets_its_own_higher_floor_back(cluster, manage):
     """The resource has KEDA's name and fields, but no KEDA runs."""
-    define(cluster, "keda.sh", "ScaledObject")
+    cluster.define("keda.sh", "ScaledObject")
     manager = manage(services=[CHAT | {"deployment": "default/keda", "apply": True}])
     cluster.deploy("keda", 1)
     about = {"apiVersion": "keda.sh/v1alpha1", "kind": "ScaledObject", "metadata": {"name": "keda"}}

@@ -21,15 +21,11 @@ from gpuplan.model.snapshot import StartJob
 from gpuplan.storage.state_folder import beat, note_applied, writable_folder
 from tests.harness import gpuplan as run
 from tests.live import crds
+from tests.live.kinds import create_for_all
 from tests.live.kubernetes_rig import DEPLOY, RELEASED, cluster, control_plane, until  # noqa: F401
+from tests.live.test_kubernetes import CHAT, manage  # noqa: F401
 
-CHAT = {"name": "chat", "deployment": "default/chat", "replica_gpus": 2, "max_gpus": 12, "swap_cap": 12}
 SHADOW = [{"name": "batch"}]
-
-
-@pytest.fixture
-def manage(cluster, tmp_path):
-    return lambda **settings: Kubernetes(Settings.load(cluster.configure(tmp_path, **settings)))
 
 
 def found(manager, words):
@@ -142,16 +138,7 @@ def test_checks_compare_the_kinds_with_the_definitions(cluster, manage, referenc
 
 def test_checks_lead_to_working_with_kueue(cluster, manage, reference_data):
     def add_check(name, controller=CONTROLLER):
-        cluster.call(
-            "POST",
-            CHECKS.path(),
-            {
-                "apiVersion": CHECKS.api_version,
-                "kind": CHECKS.kind,
-                "metadata": {"name": name},
-                "spec": {"controllerName": controller},
-            },
-        )
+        create_for_all(cluster, CHECKS, name, {"controllerName": controller})
 
     crds.install(cluster, reference_data, "kueue")
     [suggestion] = until(lambda: found(manage(), "Kueue"))

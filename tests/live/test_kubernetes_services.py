@@ -17,7 +17,7 @@ from gpuplan.config.settings import Settings
 from gpuplan.controller.handover import hand_back
 from gpuplan.model.errors import OutageError
 from gpuplan.model.snapshot import ScaleService
-from tests.live import crds
+from tests.live import crds, kinds
 from tests.live.kubernetes_rig import cluster, control_plane, pod_spec, until  # noqa: F401
 from tests.live.prometheus_rig import prometheus  # noqa: F401
 from tests.live.serving_operators import (
@@ -61,10 +61,7 @@ def operators(definitions, cluster):
 
 
 def create(cluster, resource, spec, **metadata):
-    about = {"apiVersion": resource.api_version, "kind": resource.kind}
-    cluster.call(
-        "POST", resource.path("default"), about | {"metadata": {"name": "chat", **metadata}, "spec": spec}
-    )
+    kinds.create(cluster, resource, "chat", spec, metadata)
 
 
 def spec_of(cluster, resource, name="chat"):
