@@ -9,7 +9,7 @@ import yaml
 
 from gpuplan.controller.handover import hand_back
 from gpuplan.controller.status.overview import read_status
-from gpuplan.model.snapshot import ScaleService, StartJob
+from gpuplan.model.snapshot import ScaleService, StartJob, WithdrawJob
 from gpuplan.model.units import DAY, HOUR, MINUTE, iso
 from tests.live.kubernetes_rig import DEPLOY, PODS, cluster, control_plane, pod_spec, until  # noqa: F401
 from tests.live.prometheus_rig import prometheus, vllm  # noqa: F401
@@ -70,6 +70,17 @@ def preempted(cluster):
     since = cluster.call("GET", "/api/v1/nodes/n1")["metadata"]["resourceVersion"]
     events = cluster.call("GET", "/api/v1/events", query={"fieldSelector": "reason=Preempted"})["items"]
     return {e["involvedObject"]["name"] for e in events if int(e["metadata"]["resourceVersion"]) > int(since)}
+
+
+def begin_in_order(cluster, *owners):
+    """Of like nodes, the scheduler preempts on the one whose victim began last. It breaks a tie by chance."""
+    for hours_ago, owner in enumerate(reversed(owners)):
+        [pod] = cluster.pods(owner)
+        cluster.set_status(pod, startTime=iso(round(time.time() - hours_ago * HOUR)))
+
+
+def end_pod(cluster, name):
+    cluster.call("DELETE", f"{PODS}/{name}", {"gracePeriodSeconds": 0})
 
 
 def status(planner):
@@ -159,15 +170,13 @@ def test_without_the_classes_no_service_is_shrunk_for_a_job_whose_nodes_bare_pod
 
 
 def test_replicas_wait_for_a_stopped_jobs_pods_and_so_spare_a_job_that_cannot_be_stopped(cluster, lend):
-    """Of two nodes with one victim each, the scheduler would choose the one whose pod began last."""
     planner = lend(**SERVING)
     cluster.submit("soft", 8, says=SOFT, job=TWO_HOURS, **JOB, **STUBBORN)
     borrow(cluster, planner, "soft")
     cluster.submit("firm", 8, job=TWO_HOURS, **JOB)
     borrow(cluster, planner, "firm")
     [leaving] = cluster.pods("soft")
-    for name, began in (("soft", time.time() - HOUR), ("firm", time.time())):
-        cluster.set_status(cluster.pods(name)[0], startTime=iso(round(began)))
+    begin_in_order(cluster, "soft", "firm")
     before = len(planner.actions)
 
     announce_launch(planner, 12)
@@ -175,7 +184,7 @@ def test_replicas_wait_for_a_stopped_jobs_pods_and_so_spare_a_job_that_cannot_be
         assert status(planner).services[0].placed_gpus == 8
     assert (len(planner.actions) - before, planner.stops(), cluster.replicas("chat")) == (1, ["soft"], 4)
 
-    cluster.call("DELETE", f"{PODS}/{leaving['metadata']['name']}", {"gracePeriodSeconds": 0})
+    end_pod(cluster, leaving["metadata"]["name"])
     planner.run_until(lambda: served(cluster) == 16)
     assert cluster.gpus_of("firm") and not preempted(cluster)
     assert [type(action) for action in planner.actions[before + 1 :]] == [ScaleService]
@@ -193,19 +202,21 @@ def test_a_job_is_stopped_though_gpus_are_free_on_a_node_that_the_replicas_may_n
     assert (planner.stops(), preempted(cluster)) == (["soft"], set())
 
 
-def run_bare(cluster, node, **pod):
-    spec = pod_spec(8, nodeSelector={"kubernetes.io/hostname": f"host-{node}"}, **pod)
-    cluster.call("POST", PODS, {"metadata": {"name": node, "labels": {"app": node}}, "spec": spec})
-    until(lambda: cluster.gpus_of(node))
+def start_and_grow_over_bare_pods(cluster, manager, oldest_first):
+    """A job is started on n1, and a service is grown onto n2. Each is filled by a bare pod of that name."""
+    for node in oldest_first:
+        spec = pod_spec(8, nodeSelector={"kubernetes.io/hostname": f"host-{node}"}, **STUBBORN)
+        cluster.call("POST", PODS, {"metadata": {"name": node, "labels": {"app": node}}, "spec": spec})
+    until(lambda: all(map(cluster.gpus_of, oldest_first)))
+    begin_in_order(cluster, *oldest_first)
+    cluster.deploy("chat", 4, **SERVING)
+    cluster.submit("a", 8, job=TWO_HOURS, **JOB)
+    assert manager.apply([StartJob("default/a", {"n1": 8}), ScaleService("chat", {"n2": 4, "n3": 8})]) == []
 
 
 def test_gpus_are_their_next_owners_for_as_long_as_a_preempted_pod_takes_to_go(cluster, manage, metrics):
     manager = manage(services=[CHAT | {"apply": True}])
-    for node in ("n1", "n2"):
-        run_bare(cluster, node, **STUBBORN)
-    cluster.deploy("chat", 4, **SERVING)
-    cluster.submit("a", 8, **JOB)
-    assert manager.apply([StartJob("default/a", {"n1": 8}), ScaleService("chat", {"n2": 4, "n3": 8})]) == []
+    start_and_grow_over_bare_pods(cluster, manager, oldest_first=("n1", "n2"))
 
     def is_steady():
         snapshot = look(manager)
@@ -216,10 +227,28 @@ def test_gpus_are_their_next_owners_for_as_long_as_a_preempted_pod_takes_to_go(c
     until(lambda: is_steady() and {"n1", "n2"} <= preempted(cluster))
     assert is_steady().services["chat"].placed_gpus == 8
     # The replicas outrank the job, so they would take its node if that were free before theirs.
-    cluster.call("DELETE", f"{PODS}/n2", {"gracePeriodSeconds": 0})
+    end_pod(cluster, "n2")
     until(lambda: is_steady() and served(cluster) == 12)
-    cluster.call("DELETE", f"{PODS}/n1", {"gracePeriodSeconds": 0})
+    end_pod(cluster, "n1")
     until(lambda: is_steady() and cluster.gpus_of("a"))
+
+
+def test_a_job_whose_node_the_scheduler_gives_to_replicas_is_withdrawn_and_starts_elsewhere(
+    cluster, manage, plan, metrics
+):
+    services = [CHAT | {"apply": True}]
+    start_and_grow_over_bare_pods(cluster, manage(services=services), oldest_first=("n2", "n1"))
+    until(lambda: [pod["status"].get("nominatedNodeName") for pod in cluster.pods("chat")].count("n1") == 2)
+    end_pod(cluster, "n1")
+    until(lambda: cluster.gpus_of("chat") == {"n1": 4, "n3": 8})
+
+    planner = plan(services=services)
+    planner.run_until(lambda: not cluster.pods("a"))
+    assert [type(action) for action in planner.actions] == [WithdrawJob]
+    end_pod(cluster, "n2")
+    planner.now = time.time() + 2 * MINUTE
+    planner.run_until(lambda: cluster.gpus_of("a") == {"n2": 8})
+    assert served(cluster) == 12
 
 
 def test_a_release_lets_the_scheduler_preempt_any_job_that_holds_the_services_gpus(cluster, lend):
