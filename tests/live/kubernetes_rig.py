@@ -34,6 +34,7 @@ CLUSTER_ROLES = "/apis/rbac.authorization.k8s.io/v1/clusterroles"
 JOBS = "/apis/batch/v1/namespaces/default/jobs"
 PODS = "/api/v1/namespaces/default/pods"
 DEPLOYMENTS = "/apis/apps/v1/namespaces/default/deployments"
+REPLICA_SETS = "/apis/apps/v1/namespaces/default/replicasets"
 HPAS = "/apis/autoscaling/v2/namespaces/default/horizontalpodautoscalers"
 
 
@@ -201,13 +202,9 @@ class Cluster(ControlPlane):
         self.kubectl("wait", "--for=condition=Established", f"crd/{name}")
 
     def reset(self, nodes=NODES):
-        for path in (
-            HPAS,
-            JOBS,
-            DEPLOYMENTS,
-            DEPLOYMENTS.replace("deployments", "replicasets"),
-            "/api/v1/nodes",
-        ):
+        self.call("DELETE", HPAS)
+        until(self._empty_deployments)
+        for path in (JOBS, DEPLOYMENTS, REPLICA_SETS, "/api/v1/nodes"):
             self.call("DELETE", path, {"propagationPolicy": "Background"})
         until(lambda: not self.call("DELETE", PODS, {"gracePeriodSeconds": 0})["items"])
         room = {"cpu": "64", "memory": "512Gi", "pods": "110", "nvidia.com/gpu": "8"}
@@ -217,6 +214,22 @@ class Cluster(ControlPlane):
             self.call(
                 "POST", "/api/v1/nodes", {"metadata": {"name": name, "labels": labels}, "status": status}
             )
+
+    def _empty_deployments(self):
+        """Returns whether they are empty, as their controller sees them.
+
+        It remakes a ReplicaSet if it hears of that deletion before the Deployment's, and no garbage collector
+        runs to remove it. So a Deployment must want no pods before it goes.
+        """
+        deployments = self.call("GET", DEPLOYMENTS)["items"]
+        for each in deployments:
+            self.call("PATCH", f"{DEPLOYMENTS}/{each['metadata']['name']}", {"spec": {"replicas": 0}})
+        return not any(
+            each["spec"]["replicas"]
+            or each["status"].get("replicas")
+            or each["status"].get("observedGeneration") != each["metadata"]["generation"]
+            for each in deployments
+        )
 
     def configure(self, folder, **settings):
         document = {
@@ -277,6 +290,9 @@ class Cluster(ControlPlane):
             self.set_status(pod, phase="Succeeded")
         until(lambda: "completionTime" in self.job(name)["status"])
 
+    def end_pod(self, name):
+        self.call("DELETE", f"{PODS}/{name}", {"gracePeriodSeconds": 0})
+
     def set_status(self, pod, **status):
         self.call("PATCH", f"{PODS}/{pod['metadata']['name']}/status", {"status": status})
 
@@ -289,7 +305,7 @@ class Cluster(ControlPlane):
     def _sync(self, pod):
         image, about = pod["spec"]["containers"][0]["image"], pod["metadata"]
         if about.get("deletionGracePeriodSeconds") and image != "stubborn":
-            self.call("DELETE", f"{PODS}/{about['name']}", {"gracePeriodSeconds": 0})
+            self.end_pod(about["name"])
         elif pod["status"]["phase"] == "Pending" and image != "slow":
             conditions = [*pod["status"].get("conditions", ()), {"type": "Ready", "status": "True"}]
             self.set_status(pod, phase="Running", conditions=conditions)

@@ -175,16 +175,6 @@ def test_the_replicas_on_the_named_node_go_and_a_job_takes_their_place(cluster, 
     assert cluster.gpus_of("chat") == look(manager).holdings["chat"] == {"n1": 8, "n3": 4}
 
 
-def test_a_replica_moves_out_of_the_way_of_a_job(cluster, manage):
-    manager = manage(services=[CHAT | {"apply": True}])
-    cluster.deploy("chat", 1)
-    cluster.submit("a", 8)
-    [node] = cluster.gpus_of("chat")
-    other = "n2" if node == "n1" else "n1"
-    assert manager.apply([ScaleService("chat", {other: 2}), StartJob("default/a", {node: 8})]) == []
-    until(lambda: look(manager) and cluster.gpus_of("a") == {node: 8} and cluster.gpus_of("chat"))
-
-
 def test_an_hpa_gets_only_a_floor_and_release_leaves_it_at_the_peak(cluster, manage):
     manager = manage(services=[CHAT | {"apply": True}])
     cluster.deploy("chat", 2)

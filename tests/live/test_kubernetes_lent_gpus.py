@@ -79,10 +79,6 @@ def begin_in_order(cluster, *owners):
         cluster.set_status(pod, startTime=iso(round(time.time() - hours_ago * HOUR)))
 
 
-def end_pod(cluster, name):
-    cluster.call("DELETE", f"{PODS}/{name}", {"gracePeriodSeconds": 0})
-
-
 def status(planner):
     planner.now += 2 * MINUTE
     planner.tick()
@@ -184,7 +180,7 @@ def test_replicas_wait_for_a_stopped_jobs_pods_and_so_spare_a_job_that_cannot_be
         assert status(planner).services[0].placed_gpus == 8
     assert (len(planner.actions) - before, planner.stops(), cluster.replicas("chat")) == (1, ["soft"], 4)
 
-    end_pod(cluster, leaving["metadata"]["name"])
+    cluster.end_pod(leaving["metadata"]["name"])
     planner.run_until(lambda: served(cluster) == 16)
     assert cluster.gpus_of("firm") and not preempted(cluster)
     assert [type(action) for action in planner.actions[before + 1 :]] == [ScaleService]
@@ -197,9 +193,12 @@ def test_a_job_is_stopped_though_gpus_are_free_on_a_node_that_the_replicas_may_n
     borrow(cluster, planner, "soft", "brief")
     cluster.kubectl("taint", "node", *cluster.gpus_of("brief"), "faulty=gpu:NoSchedule")
     cluster.finish("brief")
+    [leaving] = cluster.pods("soft")
     announce_launch(planner, 12)
     planner.run_until(lambda: served(cluster) == 16)
-    assert (planner.stops(), preempted(cluster)) == (["soft"], set())
+    assert planner.stops() == ["soft"] and cluster.job("soft")["spec"]["suspend"]
+    # The scheduler also reports a pod as preempted that it finds already terminating.
+    assert preempted(cluster) <= {leaving["metadata"]["name"]}
 
 
 def start_and_grow_over_bare_pods(cluster, manager, oldest_first):
@@ -227,9 +226,9 @@ def test_gpus_are_their_next_owners_for_as_long_as_a_preempted_pod_takes_to_go(c
     until(lambda: is_steady() and {"n1", "n2"} <= preempted(cluster))
     assert is_steady().services["chat"].placed_gpus == 8
     # The replicas outrank the job, so they would take its node if that were free before theirs.
-    end_pod(cluster, "n2")
+    cluster.end_pod("n2")
     until(lambda: is_steady() and served(cluster) == 12)
-    end_pod(cluster, "n1")
+    cluster.end_pod("n1")
     until(lambda: is_steady() and cluster.gpus_of("a"))
 
 
@@ -239,13 +238,13 @@ def test_a_job_whose_node_the_scheduler_gives_to_replicas_is_withdrawn_and_start
     services = [CHAT | {"apply": True}]
     start_and_grow_over_bare_pods(cluster, manage(services=services), oldest_first=("n2", "n1"))
     until(lambda: [pod["status"].get("nominatedNodeName") for pod in cluster.pods("chat")].count("n1") == 2)
-    end_pod(cluster, "n1")
+    cluster.end_pod("n1")
     until(lambda: cluster.gpus_of("chat") == {"n1": 4, "n3": 8})
 
     planner = plan(services=services)
     planner.run_until(lambda: not cluster.pods("a"))
     assert [type(action) for action in planner.actions] == [WithdrawJob]
-    end_pod(cluster, "n2")
+    cluster.end_pod("n2")
     planner.now = time.time() + 2 * MINUTE
     planner.run_until(lambda: cluster.gpus_of("a") == {"n2": 8})
     assert served(cluster) == 12

@@ -77,7 +77,7 @@ class Watchable(Protocol):
 
 
 class ClusterManager(Protocol):
-    """Slurm or Kubernetes. It keeps no state of its own: what it must remember, it writes on the cluster."""
+    """Slurm or Kubernetes. Whatever must outlast a crash, it writes on the cluster."""
 
     def observe(self, now: Instant) -> Snapshot:
         """Its own pools' nodes and work. No GPU is counted twice, and no node holds more than it has."""

@@ -12,6 +12,7 @@ from gpuplan.integrations.kubernetes.events import EventWriter, Notice
 from gpuplan.integrations.kubernetes.gang import gang_of
 from gpuplan.integrations.kubernetes.job_specs import eligible_nodes
 from gpuplan.integrations.kubernetes.layout import gpus_used, stages_of
+from gpuplan.integrations.kubernetes.moves import Moves, waiting_for
 from gpuplan.integrations.kubernetes.notes import LATEST_NOTED, RecordedAttempt, next_number
 from gpuplan.integrations.kubernetes.objects import UNREADABLE
 from gpuplan.integrations.kubernetes.services import scaling
@@ -35,33 +36,44 @@ class ActionRunner:
         api: KubernetesApi,
         read: Callable[[], Workloads],
         events: EventWriter,
+        moves: Moves,
         now: Instant,
         grace: float,
     ) -> None:
         self._api, self._read, self._events, self._now, self._grace = api, read, events, now, grace
-        self._workloads = read()
+        self._moves, self._workloads = moves, read()
         self._refusals: list[Refusal] = []
 
     def run(self, actions: Sequence[Action]) -> list[Refusal]:
-        growth: list[tuple[Action, Callable[[], None]]] = []
+        resizes: list[tuple[Action, scaling.Resize]] = []
         stopped: list[str] = []
+        started: list[str] = []
         for action in actions:
             with self._refusing(action):
                 if isinstance(action, StopJob | WithdrawJob):
                     stopped += self._stop(action)
                 elif isinstance(action, ScaleService):
-                    growth.append((action, scaling.shrink(self._api, self._workloads.inventory, action)))
+                    resizes.append((action, scaling.shrink(self._api, self._workloads.inventory, action)))
+                    self._moves.forget(action.service)
         try:
-            if stopped or growth:
+            if stopped or resizes:
                 self._wait_for(stopped, start_stop.has_stopped)
             started = self._start_all([action for action in actions if isinstance(action, StartJob)])
             if started:
                 self._wait_for(started, _has_its_pods)
         finally:
-            for action, grow in growth:
+            for action, resize in resizes:
                 with self._refusing(action):
-                    grow()
+                    self._grow(resize, started)
         return self._refusals
+
+    def _grow(self, resize: scaling.Resize, started: Sequence[str]) -> None:
+        """Give a service its final number, unless it has to wait for the jobs that its replicas moved for."""
+        waiting = waiting_for(resize, self._workloads, started) if resize.moved_from else []
+        if waiting and not wait_for(lambda: not waiting_for(resize, self._read(), waiting)):
+            self._moves.begin(resize, waiting, self._now)
+        else:
+            resize.service.scale(self._api, resize.replicas)
 
     @contextmanager
     def _refusing(self, action: Action) -> Iterator[None]:

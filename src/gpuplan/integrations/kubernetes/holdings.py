@@ -10,11 +10,15 @@ from gpuplan.model.snapshot import ServiceState
 
 
 class ServiceHolding:
-    """A service's replicas in its pool, each with the GPUs claimed for it. It begins with the placed pods."""
+    """A service's replicas in its pool, each with the GPUs claimed for it. It begins with the placed pods.
 
-    def __init__(self, service: Service, claims: Claims) -> None:
+    The replicas that it is `owed` after a move count as asked for.
+    """
+
+    def __init__(self, service: Service, claims: Claims, owed: int) -> None:
         self.service, self._claims = service, claims
-        self._replicas = [(pods, claims.claim_for(pods)) for pods in filter(service.is_in_pool, service.kept)]
+        replicas = [*filter(service.is_in_pool, service.kept), *(Replica() for _ in range(owed))]
+        self._replicas = [(pods, claims.claim_for(pods)) for pods in replicas]
         self._placed_gpus = sum(nodes.total() for nodes in self._whole())
 
     @property
@@ -67,7 +71,7 @@ class ServiceHolding:
         service, scaler = self.service, self.service.autoscaler
         most = None
         if scaler:
-            elsewhere = len(service.kept) - len(self._replicas)
+            elsewhere = sum(not service.is_in_pool(replica) for replica in service.kept)
             most = ((scaler.ceiling if scaler.may_grow else scaler.asked) - elsewhere) * service.replica_gpus
         is_limited = scaler and not (scaler.may_shrink and (most or 0) >= service.settings.max_gpus)
         return ServiceState(

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from gpuplan.config.connections import KubernetesSettings
@@ -13,12 +14,14 @@ from gpuplan.integrations.kubernetes.api import ApiRefusedError, RejectedError
 from gpuplan.integrations.kubernetes.attempts import ended_attempts
 from gpuplan.integrations.kubernetes.checks import check
 from gpuplan.integrations.kubernetes.events import EventWriter
+from gpuplan.integrations.kubernetes.moves import Moves
 from gpuplan.integrations.kubernetes.objects import Object, uid_of
 from gpuplan.integrations.kubernetes.resources import Resource
 from gpuplan.integrations.kubernetes.snapshot import KubernetesSnapshotBuilder
 from gpuplan.integrations.kubernetes.start_stop import follow_up
 from gpuplan.integrations.kubernetes.watches import WatchingApi
 from gpuplan.integrations.kubernetes.workloads import Workloads
+from gpuplan.model.errors import OutageError
 from gpuplan.model.jobs import Attempt
 from gpuplan.model.snapshot import Action, Refusal, Snapshot
 from gpuplan.model.spot import kept_off_spot
@@ -35,15 +38,18 @@ class Kubernetes:
         own = settings.kubernetes or KubernetesSettings()
         self._settings, self._api, self._grace = settings, WatchingApi(own), own.start_grace_seconds
         self._observed_at, self._read_only = 0.0, read_only
-        self._events = EventWriter(self._api)
+        self._events, self._moves = EventWriter(self._api), Moves(self._api)
         self._last = Snapshot(0, (), (), (), {})
 
     def observe(self, now: Instant) -> Snapshot:
-        """Take a snapshot. Unless it is read-only, it also places the gated pods of jobs that it started."""
+        """Take a snapshot. Unless it is read-only, it also follows up on its starts and moves."""
         self._api.changed.clear()
         workloads, self._observed_at = self._read(), now
         warnings = [] if self._read_only else follow_up(self._api, workloads, now, self._grace)
-        seen = KubernetesSnapshotBuilder(workloads, now, self._grace).snapshot()
+        if self._moves.owed:
+            warnings += self._moves.finish(workloads, now)
+            workloads = self._read()
+        seen = KubernetesSnapshotBuilder(workloads, now, self._grace, self._moves.owed).snapshot()
         self._last = kept_off_spot(seen, workloads.inventory.nodes.spot, self._settings.may_stop)
         return replace(self._last, warnings=[*self._last.warnings, *warnings])
 
@@ -61,7 +67,8 @@ class Kubernetes:
     def apply(self, actions: Sequence[Action]) -> Sequence[Refusal]:
         if not actions:
             return []
-        return ActionRunner(self._api, self._read, self._events, self._now(), self._grace).run(actions)
+        runner = ActionRunner(self._api, self._read, self._events, self._moves, self._now(), self._grace)
+        return runner.run(actions)
 
     def steer(self, order: Sequence[str], explain: Callable[[str], str]) -> SteeringResult:
         """See to the workloads that the cycle has left waiting, and tell their owners why."""
@@ -95,7 +102,11 @@ class Kubernetes:
         self._api.changed.wait(max(began + most - time.monotonic(), 0))
 
     def close(self) -> None:
+        """Stop watching, and leave no service short of the replicas that it was moving."""
         self._api.close()
+        if self._moves.owed:
+            with suppress(OutageError):
+                self._moves.finish(self._read(), math.inf)
 
     def release(self) -> ReleaseResult:
         return release(self._api, self._read, self._now())

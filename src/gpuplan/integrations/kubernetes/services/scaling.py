@@ -1,7 +1,6 @@
 """Giving a service of any kind its planned GPUs, and returning it to its peak."""
 
-from collections.abc import Callable
-from functools import partial
+from typing import NamedTuple
 
 from gpuplan.config.services import ServiceSettings
 from gpuplan.integrations.kubernetes.api import ApiRefusedError, KubernetesApi, wait_for
@@ -13,8 +12,20 @@ from gpuplan.integrations.kubernetes.services.interface import Service
 from gpuplan.model.snapshot import ScaleService
 
 
-def shrink(api: KubernetesApi, inventory: Inventory, action: ScaleService) -> Callable[[], None]:
-    """Remove the replicas that must go or move. Returns what gives the service its final number."""
+class Resize(NamedTuple):
+    """A service that has `left` replicas once those that must go have gone, and is to have `replicas`.
+
+    If its new replicas only replace old ones, `moved_from` has the nodes of those.
+    """
+
+    service: Service
+    left: int
+    replicas: int
+    moved_from: frozenset[str]
+
+
+def shrink(api: KubernetesApi, inventory: Inventory, action: ScaleService) -> Resize:
+    """Remove the replicas that must go or move. The caller gives the service its final number."""
     settings = next((s for s in inventory.settings.services if s.name == action.service and s.apply), None)
     if settings is None or isinstance(service := plannable(settings, inventory), str):
         raise ApiRefusedError("it needs apply: true, and an object on Kubernetes that matches its settings")
@@ -22,12 +33,14 @@ def shrink(api: KubernetesApi, inventory: Inventory, action: ScaleService) -> Ca
     if scaler and ((to_go and not scaler.may_shrink) or (replicas > service.asked and not scaler.may_grow)):
         raise ApiRefusedError(scaler.limited_by)
     service.mark_for_deletion(api, to_go)
+    left = service.asked
     if to_go and not scaler:
         kept = min(replicas, len(service.replicas()[: service.asked]) - len(to_go))
-        _scale_down(api, service, replicas if service.settings.has_ordinals else kept)
+        _scale_down(api, service, left := replicas if service.settings.has_ordinals else kept)
     elif scaler and scaler.is_exact and replicas < service.asked:
-        _scale_down(api, service, replicas)
-    return partial(service.scale, api, replicas)
+        _scale_down(api, service, left := replicas)
+    moved = [pod for replica in to_go for pod in replica] if left < replicas <= service.asked else []
+    return Resize(service, left, replicas, frozenset(map(inventory.nodes.of, moved)))
 
 
 def restore(api: KubernetesApi, inventory: Inventory, settings: ServiceSettings) -> str | None:
