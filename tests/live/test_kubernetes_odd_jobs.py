@@ -31,7 +31,8 @@ def endless_quantities(cluster):
 
 
 def huge_counts(cluster):
-    cluster.submit("pods", 8, pods=2**31 - 1)
+    # The missing class keeps its pods, once it is released, from flooding the next test.
+    cluster.submit("pods", 8, pods=2**31 - 1, priorityClassName="absent")
     cluster.submit("limit", 1, job={"activeDeadlineSeconds": 2**62})
     cluster.submit("work", 1, says={"params_b": 1e300, "tokens": 1e300, "gpu_memory_gb": 1e300, "x": "\0"})
 
@@ -102,6 +103,8 @@ def test_gpus_that_only_a_jobs_pods_ask_for_are_not_free(cluster, tmp_path):
     limits = [{"type": "Container", "default": {"nvidia.com/gpu": "4"}}]
     cluster.call("POST", path, {"metadata": {"name": "gpus"}, "spec": {"limits": limits}})
     try:
+        probe = {"metadata": {"name": "probe"}, "spec": asking()}
+        until(lambda: "nvidia.com/gpu" in json.dumps(cluster.call("POST", PODS, probe, {"dryRun": "All"})))
         cluster.submit("defaulted", 0, queue=None, job={"suspend": False}, **asking())
         until(lambda: cluster.gpus_of("defaulted"))
     finally:
