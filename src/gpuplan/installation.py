@@ -19,6 +19,7 @@ from gpuplan.simulation.persistent_cluster import PersistentCluster
 from gpuplan.storage.database import open_database
 from gpuplan.storage.history import History, Origin
 from gpuplan.storage.journal import Journal
+from gpuplan.storage.presence import is_planner_present
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,7 +82,9 @@ def open_installation(
         if not settings.managers:
             yield Installation(settings, engine, PersistentCluster(settings), "synthetic", clock)
             return
-        with closing(RealCluster(settings, read_only)) as cluster:
+        # With no event loop to come back to it soon, a manager must put nothing off.
+        journal = Journal(engine) if is_planner_present(settings.state_dir) else None
+        with closing(RealCluster(settings, read_only, journal)) as cluster:
             if not settings.slurm:
                 yield Installation(settings, engine, cluster, "real", clock)
                 return

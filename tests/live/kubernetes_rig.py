@@ -262,6 +262,18 @@ class Cluster(ControlPlane):
         self.call("POST", DEPLOYMENTS, {"metadata": {"name": name}, "spec": spec})
         until(lambda: sum(self.gpus_of(name).values()) == replicas * gpus)
 
+    def block_with_a_replica(self, name):
+        """Put a stubborn replica on n1, which it likes best, and nearly fill the rest. Returns its name."""
+        for node in ("n2", "n3"):
+            self.call("POST", PODS, {"metadata": {"name": node}, "spec": pod_spec(6, nodeName=node)})
+        n1 = {
+            "matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": ["host-n1"]}]
+        }
+        liking = {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "preference": n1}]}
+        self.deploy(name, 1, image="stubborn", affinity={"nodeAffinity": liking})
+        assert self.gpus_of(name) == {"n1": 2}
+        return self.pods(name)[0]["metadata"]["name"]
+
     def job(self, name):
         return self.call("GET", f"{JOBS}/{name}")
 

@@ -17,6 +17,7 @@ from gpuplan.integrations.kubernetes.workloads import kueue as kueue_module
 from tests.live.kinds import create_for_all, events_of, gpus_of, kueue_job, operate, plan, refused, template  # noqa: F401
 from tests.live.kubernetes_rig import control_plane, until  # noqa: F401
 from tests.live.operators import CHECKS, FLAVORS, WORKLOADS, Kueue
+from tests.live.test_kubernetes_moves import ONE_REPLICA
 
 GPUPLAN = Path(sys.executable).with_name("gpuplan")
 
@@ -224,3 +225,13 @@ def test_a_workload_that_gets_quota_during_a_cycle_keeps_it_until_a_plan_has_see
     until(lambda: has_quota(cluster, "a") or has_quota(cluster, "b"))
     manager.steer([], lambda _: "")
     assert not any(kueue_module.LAST_FLAVORS in annotations(workload(cluster, name)) for name in "ab")
+
+
+def test_a_moved_replica_waits_for_a_job_that_kueue_has_yet_to_start(cluster, plan):
+    old = cluster.block_with_a_replica("chat")
+    planner = plan("Kueue", services=[ONE_REPLICA])
+    kueue_job(cluster, "a", pods=1)
+    planner.run_until(lambda: cluster.pods("a"))
+    assert cluster.replicas("chat") == 0
+    cluster.end_pod(old)
+    planner.run_until(lambda: gpus_of(cluster, "a") == {"n1": 8} and cluster.gpus_of("chat"))

@@ -2,67 +2,87 @@
 
 # ruff: noqa: F811
 
-import time
-
 import pytest
 
+from gpuplan.config.settings import Settings
+from gpuplan.controller.writer import commit
+from gpuplan.installation import open_installation
+from gpuplan.integrations.kubernetes.manager import Kubernetes
 from gpuplan.model.snapshot import ScaleService, StartJob
-from tests.live.kubernetes_rig import JOBS, PODS, cluster, control_plane, pod_spec, until  # noqa: F401
-from tests.live.test_kubernetes import CHAT, look, manage  # noqa: F401
-from tests.live.test_kubernetes_runtime import TWO_HOURS, plan, served  # noqa: F401
+from gpuplan.storage.database import open_database
+from gpuplan.storage.journal import Journal
+from gpuplan.training.champions import Models
+from tests.live.kubernetes_rig import JOBS, cluster, control_plane, until  # noqa: F401
+from tests.live.test_kubernetes import CHAT, look
+from tests.live.test_kubernetes_runtime import TWO_HOURS, VALLEY, plan, served  # noqa: F401
 
+APPLIED = CHAT | {"apply": True}
+# One move spends its whole swap cap.
+ONE_REPLICA = APPLIED | {"min_gpus": 2, "max_gpus": 2, "swap_cap": 4}
 MOVE = [ScaleService("chat", {"n2": 2}), StartJob("default/a", {"n1": 8})]
 
 
 @pytest.fixture
 def old(cluster):
-    """The name of the one replica. It is on n1, and a job needs all of that node."""
-    for node in ("n2", "n3"):
-        cluster.call("POST", PODS, {"metadata": {"name": node}, "spec": pod_spec(6, nodeName=node)})
-    n1 = {"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": ["host-n1"]}]}
-    liking = {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "preference": n1}]}
-    cluster.deploy("chat", 1, image="stubborn", affinity={"nodeAffinity": liking})
+    """The name of the one replica, whose node a job needs."""
     cluster.submit("a", 8, job=TWO_HOURS)
-    assert cluster.gpus_of("chat") == {"n1": 2}
-    return cluster.pods("chat")[0]["metadata"]["name"]
+    return cluster.block_with_a_replica("chat")
 
 
 @pytest.fixture
-def moving(cluster, manage, old):
+def manager(cluster, tmp_path):
+    settings = Settings.load(cluster.configure(tmp_path, services=[APPLIED]))
+    with open_database(settings) as engine:
+        yield Kubernetes(settings, journal=Journal(engine))
+
+
+@pytest.fixture
+def moving(cluster, manager, old):
     """A manager that has begun the move."""
-    manager = manage(services=[CHAT | {"apply": True}])
     assert manager.apply(MOVE) == []
-    assert sum(look(manager).holdings["chat"].values()) == 2 and cluster.replicas("chat") == 0
+    assert (held(manager), cluster.replicas("chat")) == (2, 0)
     return manager
 
 
-def test_the_planner_asks_for_the_new_replica_once_the_job_has_its_node(cluster, plan, old):
-    planner = plan(services=[CHAT | {"apply": True, "min_gpus": 2, "max_gpus": 2}])
-    planner.run_until(lambda: planner.starts())
-    planner.now = time.time() + 30
-    for _ in range(3):
-        planner.tick()
-    assert (planner.starts(), cluster.replicas("chat")) == ([("a", {"n1": 8})], 0)
+def held(manager, later=0):
+    return sum(look(manager, later).holdings["chat"].values())
+
+
+def replan(config):
+    """What the replan flow does at a step's start."""
+    with open_installation(Settings.load(config), lambda: VALLEY) as installation:
+        return commit(installation, Models())
+
+
+def test_the_move_outlasts_a_replan_and_a_restart_and_is_charged_once(cluster, plan, old):
+    first = plan(services=[ONE_REPLICA])
+    first.now = VALLEY
+    first.run_until(first.starts)
+    assert (first.starts(), replan(first.config).actions) == ([("a", {"n1": 8})], ())
+    first.loop.close()
+    second = plan(services=[ONE_REPLICA])
+    second.now = VALLEY + 30
+    assert second.tick().state.swaps_spent == {"chat": 4} and cluster.replicas("chat") == 0
 
     cluster.end_pod(old)
-    planner.run_until(lambda: cluster.gpus_of("a") == {"n1": 8} and served(cluster) == 2)
-    assert [type(action) for action in planner.actions] == [ScaleService, StartJob]
+    second.run_until(lambda: cluster.gpus_of("a") == {"n1": 8} and served(cluster) == 2)
+    assert second.actions == []
+
+
+def test_a_replan_with_no_event_loop_to_finish_the_move_does_not_wait(cluster, tmp_path, old):
+    committed = replan(cluster.configure(tmp_path, services=[ONE_REPLICA]))
+    assert ([type(a) for a in committed.actions], cluster.replicas("chat")) == ([ScaleService, StartJob], 1)
 
 
 def test_after_a_minute_the_service_comes_first_and_the_job_is_stuck(cluster, moving):
-    assert look(moving, later=61).holdings["chat"]
+    assert held(moving, later=61) == 2
     until(lambda: cluster.gpus_of("chat") == {"n1": 2})
     assert "other pods have taken its GPUs" in look(moving).stuck["default/a"]
 
 
 def test_the_replica_comes_back_at_once_if_the_job_is_deleted(cluster, moving):
     cluster.call("DELETE", f"{JOBS}/a", {"propagationPolicy": "Background"})
-    assert sum(look(moving).holdings["chat"].values()) == 2 and cluster.replicas("chat") == 1
-
-
-def test_the_replica_comes_back_at_once_if_gpuplan_closes_the_cluster(cluster, moving):
-    moving.close()
-    assert cluster.replicas("chat") == 1
+    assert (held(moving), cluster.replicas("chat")) == (2, 1)
 
 
 def test_a_refused_request_for_the_replica_is_made_again(cluster, moving):
@@ -70,24 +90,26 @@ def test_a_refused_request_for_the_replica_is_made_again(cluster, moving):
     scaling = "patch", "deployments", "--subresource=scale", "--as=system:serviceaccount:gpuplan:gpuplan"
     until(lambda: cluster.kubectl("auth", "can-i", *scaling, check=False).returncode)
     assert any("chat could not be given back" in warning for warning in look(moving, later=61).warnings)
-    cluster.grant({"services": [CHAT | {"apply": True}]})
+    cluster.grant({"services": [APPLIED]})
     until(lambda: look(moving, later=61) and cluster.replicas("chat") == 1)
 
 
-@pytest.mark.parametrize(("holding", "replicas"), [({}, 0), ({"n2": 2, "n3": 2}, 2)])
-def test_a_later_decision_takes_the_place_of_the_move(cluster, moving, holding, replicas):
+@pytest.mark.parametrize(
+    ("holding", "at_once", "in_the_end"),
+    [({}, 0, 0), ({"n3": 2}, 0, 1), ({"n2": 2, "n3": 2}, 2, 2)],
+    ids=["shrunk", "moved again", "grown"],
+)
+def test_a_later_decision_waits_only_if_it_too_is_a_move(cluster, moving, holding, at_once, in_the_end):
     assert moving.apply([ScaleService("chat", holding)]) == []
-    assert cluster.replicas("chat") == replicas
-    look(moving, later=61)
-    assert cluster.replicas("chat") == replicas
+    assert (held(moving), cluster.replicas("chat")) == (2 * in_the_end, at_once)
+    assert (held(moving, later=61), cluster.replicas("chat")) == (2 * in_the_end, in_the_end)
 
 
 def test_a_number_that_someone_else_has_set_meanwhile_stands(cluster, moving):
     cluster.kubectl("scale", "deployment/chat", "--replicas=2")
-    assert sum(look(moving, later=61).holdings["chat"].values()) == 4 and cluster.replicas("chat") == 2
+    assert (held(moving, later=61), cluster.replicas("chat")) == (4, 2)
 
 
-def test_a_service_that_also_grows_waits_for_no_job(cluster, manage, old):
-    manager = manage(services=[CHAT | {"apply": True}])
+def test_a_service_that_also_grows_waits_for_no_job(cluster, manager, old):
     assert manager.apply([ScaleService("chat", {"n2": 2, "n3": 2}), MOVE[1]]) == []
     assert cluster.replicas("chat") == 2

@@ -6,7 +6,7 @@ Any call to an outside system has a time limit, and raises `OutageError` if it f
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, Protocol, runtime_checkable
+from typing import Any, Literal, Protocol, runtime_checkable
 
 from gpuplan.model.gpu_units import WHOLE, GpuUnit
 from gpuplan.model.jobs import Attempt
@@ -76,8 +76,16 @@ class Watchable(Protocol):
         """Stop watching."""
 
 
+class Documents(Protocol):
+    """Small JSON documents by name, which every process of an installation sees. The journal has them."""
+
+    def get(self, name: str) -> Any: ...
+
+    def put(self, name: str, content: Any) -> None: ...
+
+
 class ClusterManager(Protocol):
-    """Slurm or Kubernetes. Whatever must outlast a crash, it writes on the cluster."""
+    """Slurm or Kubernetes. What it must remember, it writes on the cluster or in the journal."""
 
     def observe(self, now: Instant) -> Snapshot:
         """Its own pools' nodes and work. No GPU is counted twice, and no node holds more than it has."""

@@ -9,6 +9,7 @@ from gpuplan.config.settings import Settings
 from gpuplan.integrations.interface import (
     ClusterManager,
     ClusterRecords,
+    Documents,
     ReleaseResult,
     Steerable,
     SteeringResult,
@@ -31,8 +32,8 @@ OVERLAP = 10 * MINUTE
 class RealCluster:
     """A `Cluster` that merges its managers and its metrics. While one is out, the rest carry on."""
 
-    def __init__(self, settings: Settings, read_only: bool = False) -> None:
-        self._settings, self._read_only = settings, read_only
+    def __init__(self, settings: Settings, read_only: bool = False, journal: Documents | None = None) -> None:
+        self._settings, self._read_only, self._journal = settings, read_only, journal
         self._managers: dict[ManagerName, ClusterManager] = {}
         self._prometheus = Prometheus(settings) if settings.prometheus else None
         self._seen: dict[ManagerName, Snapshot] = {}
@@ -189,5 +190,5 @@ class RealCluster:
             else:
                 from gpuplan.integrations.kubernetes.manager import Kubernetes
 
-                self._managers[name] = Kubernetes(self._settings, self._read_only)
+                self._managers[name] = Kubernetes(self._settings, self._read_only, self._journal)
         return self._managers[name]

@@ -12,7 +12,7 @@ from gpuplan.integrations.kubernetes.events import EventWriter, Notice
 from gpuplan.integrations.kubernetes.gang import gang_of
 from gpuplan.integrations.kubernetes.job_specs import eligible_nodes
 from gpuplan.integrations.kubernetes.layout import gpus_used, stages_of
-from gpuplan.integrations.kubernetes.moves import Moves, waiting_for
+from gpuplan.integrations.kubernetes.moves import Moves
 from gpuplan.integrations.kubernetes.notes import LATEST_NOTED, RecordedAttempt, next_number
 from gpuplan.integrations.kubernetes.objects import UNREADABLE
 from gpuplan.integrations.kubernetes.services import scaling
@@ -54,7 +54,6 @@ class ActionRunner:
                     stopped += self._stop(action)
                 elif isinstance(action, ScaleService):
                     resizes.append((action, scaling.shrink(self._api, self._workloads.inventory, action)))
-                    self._moves.forget(action.service)
         try:
             if stopped or resizes:
                 self._wait_for(stopped, start_stop.has_stopped)
@@ -64,16 +63,9 @@ class ActionRunner:
         finally:
             for action, resize in resizes:
                 with self._refusing(action):
-                    self._grow(resize, started)
+                    if not self._moves.put_off(resize, started, self._now):
+                        resize.service.scale(self._api, resize.replicas)
         return self._refusals
-
-    def _grow(self, resize: scaling.Resize, started: Sequence[str]) -> None:
-        """Give a service its final number, unless it has to wait for the jobs that its replicas moved for."""
-        waiting = waiting_for(resize, self._workloads, started) if resize.moved_from else []
-        if waiting and not wait_for(lambda: not waiting_for(resize, self._read(), waiting)):
-            self._moves.begin(resize, waiting, self._now)
-        else:
-            resize.service.scale(self._api, resize.replicas)
 
     @contextmanager
     def _refusing(self, action: Action) -> Iterator[None]:

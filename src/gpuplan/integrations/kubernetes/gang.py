@@ -47,11 +47,6 @@ class Gang:
             each.wanted for each, _ in self.workload.gpu_sets if not each.is_late
         )
 
-    @property
-    def has_nodes(self) -> bool:
-        """Whether those pods are also scheduled."""
-        return self.has_gpu_pods and all(map(is_bound, self._gpu_pods))
-
     def places(self) -> list[tuple[Object, str | None]]:
         """Each gated pod with GPUs, and its planned node if that works and has room."""
         placed = zip(self._unplaced, self._packed, strict=False)
@@ -92,7 +87,8 @@ class Gang:
 
     def _had_its_gpus(self) -> Instant:
         """The time that other pods took to terminate is no part of its own time to start."""
-        bound = max(map(pod_start, self._gpu_pods), default=math.inf) if self.has_nodes else math.inf
+        have_nodes = self.has_gpu_pods and all(map(is_bound, self._gpu_pods))
+        bound = max(map(pod_start, self._gpu_pods), default=math.inf) if have_nodes else math.inf
         return max(self.run.started, min(self.run.free_by, bound))
 
     @cached_property

@@ -3,12 +3,11 @@
 import math
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import replace
 
 from gpuplan.config.connections import KubernetesSettings
 from gpuplan.config.settings import Settings
-from gpuplan.integrations.interface import CheckResult, ReleaseResult, SteeringResult
+from gpuplan.integrations.interface import CheckResult, Documents, ReleaseResult, SteeringResult
 from gpuplan.integrations.kubernetes.actions import ActionRunner, release
 from gpuplan.integrations.kubernetes.api import ApiRefusedError, RejectedError
 from gpuplan.integrations.kubernetes.attempts import ended_attempts
@@ -21,7 +20,6 @@ from gpuplan.integrations.kubernetes.snapshot import KubernetesSnapshotBuilder
 from gpuplan.integrations.kubernetes.start_stop import follow_up
 from gpuplan.integrations.kubernetes.watches import WatchingApi
 from gpuplan.integrations.kubernetes.workloads import Workloads
-from gpuplan.model.errors import OutageError
 from gpuplan.model.jobs import Attempt
 from gpuplan.model.snapshot import Action, Refusal, Snapshot
 from gpuplan.model.spot import kept_off_spot
@@ -34,22 +32,22 @@ EVENT_SECONDS = 0.1
 class Kubernetes:
     """The `ClusterManager` of Kubernetes' pools. It lists objects, and from the first `wait` watches them."""
 
-    def __init__(self, settings: Settings, read_only: bool = False) -> None:
+    def __init__(self, settings: Settings, read_only: bool = False, journal: Documents | None = None) -> None:
         own = settings.kubernetes or KubernetesSettings()
         self._settings, self._api, self._grace = settings, WatchingApi(own), own.start_grace_seconds
         self._observed_at, self._read_only = 0.0, read_only
-        self._events, self._moves = EventWriter(self._api), Moves(self._api)
+        self._events, self._journal = EventWriter(self._api), journal
         self._last = Snapshot(0, (), (), (), {})
 
     def observe(self, now: Instant) -> Snapshot:
-        """Take a snapshot. Unless it is read-only, it also follows up on its starts and moves."""
+        """Take a snapshot. Unless it is read-only, it also follows up on starts and moves."""
         self._api.changed.clear()
         workloads, self._observed_at = self._read(), now
         warnings = [] if self._read_only else follow_up(self._api, workloads, now, self._grace)
-        if self._moves.owed:
-            warnings += self._moves.finish(workloads, now)
+        if (moves := Moves(self._journal)) and not self._read_only:
+            warnings += moves.finish(self._api, workloads, now)
             workloads = self._read()
-        seen = KubernetesSnapshotBuilder(workloads, now, self._grace, self._moves.owed).snapshot()
+        seen = KubernetesSnapshotBuilder(workloads, now, self._grace, moves).snapshot()
         self._last = kept_off_spot(seen, workloads.inventory.nodes.spot, self._settings.may_stop)
         return replace(self._last, warnings=[*self._last.warnings, *warnings])
 
@@ -67,8 +65,8 @@ class Kubernetes:
     def apply(self, actions: Sequence[Action]) -> Sequence[Refusal]:
         if not actions:
             return []
-        runner = ActionRunner(self._api, self._read, self._events, self._moves, self._now(), self._grace)
-        return runner.run(actions)
+        moves = Moves(self._journal)
+        return ActionRunner(self._api, self._read, self._events, moves, self._now(), self._grace).run(actions)
 
     def steer(self, order: Sequence[str], explain: Callable[[str], str]) -> SteeringResult:
         """See to the workloads that the cycle has left waiting, and tell their owners why."""
@@ -102,11 +100,7 @@ class Kubernetes:
         self._api.changed.wait(max(began + most - time.monotonic(), 0))
 
     def close(self) -> None:
-        """Stop watching, and leave no service short of the replicas that it was moving."""
         self._api.close()
-        if self._moves.owed:
-            with suppress(OutageError):
-                self._moves.finish(self._read(), math.inf)
 
     def release(self) -> ReleaseResult:
         return release(self._api, self._read, self._now())

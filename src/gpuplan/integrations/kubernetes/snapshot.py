@@ -1,7 +1,7 @@
 """Building the `Snapshot` of Kubernetes: who holds each GPU, and who waits."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from operator import attrgetter
 
@@ -10,6 +10,7 @@ from gpuplan.integrations.kubernetes.claims import Bypasser, Claims
 from gpuplan.integrations.kubernetes.gang import Gang, gang_of
 from gpuplan.integrations.kubernetes.holdings import ServiceHolding
 from gpuplan.integrations.kubernetes.job_specs import NO_NODE, spec_of, spec_of_observed
+from gpuplan.integrations.kubernetes.moves import Moves
 from gpuplan.integrations.kubernetes.notes import open_attempt, recorded_attempts
 from gpuplan.integrations.kubernetes.objects import (
     UNREADABLE,
@@ -45,13 +46,10 @@ class KubernetesSnapshotBuilder:
     replicas that are asked for, and terminating pods. So a GPU that is changing hands is its next owner's.
     That includes the GPUs of pods that bypass the queue, once a pod that outranks them is due to have them.
 
-    `room` is what a job could be given: GPUs that are free, or whose pods are terminating. `owed` has the
-    replicas of each service that are as good as asked for.
+    `room` is what a job could be given: GPUs that are free, or whose pods are terminating.
     """
 
-    def __init__(
-        self, workloads: Workloads, now: Instant, grace: float, owed: Mapping[str, int] = {}
-    ) -> None:
+    def __init__(self, workloads: Workloads, now: Instant, grace: float, moves: Moves | None = None) -> None:
         inventory = self._inventory = workloads.inventory
         self._now, self._grace = now, grace
         self._claims, self._priorities = Claims(inventory), Priorities(inventory)
@@ -64,7 +62,7 @@ class KubernetesSnapshotBuilder:
         self._warnings = [*inventory.nodes.warnings, *warnings]
         jobs = self._jobs = workloads.unfinished()
         held = {job.id: self._claims.claim_for(_staying(job)) for job in jobs}
-        self._holdings = [ServiceHolding(s, self._claims, owed.get(s.settings.name, 0)) for s in services]
+        self._holdings = [ServiceHolding(s, self._claims, moves.owed(s) if moves else 0) for s in services]
 
         surplus = {uid_of(pod) for service in services for pod in service.surplus()}
         owned = {uid_of(pod) for job in jobs for pod in _staying(job)}

@@ -13,15 +13,11 @@ from gpuplan.model.snapshot import ScaleService
 
 
 class Resize(NamedTuple):
-    """A service that has `left` replicas once those that must go have gone, and is to have `replicas`.
-
-    If its new replicas only replace old ones, `moved_from` has the nodes of those.
-    """
+    """A service that has `left` replicas once those that must go have gone, and is to have `replicas`."""
 
     service: Service
     left: int
     replicas: int
-    moved_from: frozenset[str]
 
 
 def shrink(api: KubernetesApi, inventory: Inventory, action: ScaleService) -> Resize:
@@ -33,14 +29,16 @@ def shrink(api: KubernetesApi, inventory: Inventory, action: ScaleService) -> Re
     if scaler and ((to_go and not scaler.may_shrink) or (replicas > service.asked and not scaler.may_grow)):
         raise ApiRefusedError(scaler.limited_by)
     service.mark_for_deletion(api, to_go)
-    left = service.asked
     if to_go and not scaler:
         kept = min(replicas, len(service.replicas()[: service.asked]) - len(to_go))
-        _scale_down(api, service, left := replicas if service.settings.has_ordinals else kept)
+        left = replicas if service.settings.has_ordinals else kept
     elif scaler and scaler.is_exact and replicas < service.asked:
-        _scale_down(api, service, left := replicas)
-    moved = [pod for replica in to_go for pod in replica] if left < replicas <= service.asked else []
-    return Resize(service, left, replicas, frozenset(map(inventory.nodes.of, moved)))
+        left = replicas
+    else:
+        return Resize(service, service.asked, replicas)
+    service.scale(api, left)
+    wait_for(lambda: _replica_count(api, service) <= left)
+    return Resize(service, left, replicas)
 
 
 def restore(api: KubernetesApi, inventory: Inventory, settings: ServiceSettings) -> str | None:
@@ -70,11 +68,6 @@ def restore(api: KubernetesApi, inventory: Inventory, settings: ServiceSettings)
     service.scale(api, peak)
     wait_for(lambda: _replica_count(api, service) >= peak)
     return f"is back at {peak} replicas"
-
-
-def _scale_down(api: KubernetesApi, service: Service, replicas: int) -> None:
-    service.scale(api, replicas)
-    wait_for(lambda: _replica_count(api, service) <= replicas)
 
 
 def _replica_count(api: KubernetesApi, service: Service) -> float:
