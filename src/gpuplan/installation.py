@@ -83,8 +83,8 @@ def open_installation(
             yield Installation(settings, engine, PersistentCluster(settings), "synthetic", clock)
             return
         # With no event loop to come back to it soon, a manager must put nothing off.
-        journal = Journal(engine) if is_planner_present(settings.state_dir) else None
-        with closing(RealCluster(settings, read_only, journal)) as cluster:
+        may_wait = not read_only and is_planner_present(settings.state_dir)
+        with closing(RealCluster(settings, read_only, Journal(engine), may_wait)) as cluster:
             if not settings.slurm:
                 yield Installation(settings, engine, cluster, "real", clock)
                 return

@@ -227,11 +227,19 @@ def test_a_workload_that_gets_quota_during_a_cycle_keeps_it_until_a_plan_has_see
     assert not any(kueue_module.LAST_FLAVORS in annotations(workload(cluster, name)) for name in "ab")
 
 
-def test_a_moved_replica_waits_for_a_job_that_kueue_has_yet_to_start(cluster, plan):
+def test_a_moved_replica_waits_for_a_job_that_kueue_has_yet_to_start(cluster, kueue, plan, monkeypatch):
     old = cluster.block_with_a_replica("chat")
     planner = plan("Kueue", services=[ONE_REPLICA])
+    planner.tick()
     kueue_job(cluster, "a", pods=1)
+    until(lambda: has_quota(cluster, "a"))
+    with monkeypatch.context() as slow:
+        slow.setattr(kueue, "run_once", lambda: None)
+        planner.run_until(lambda: planner.started_on("default/a"))
+        planner.run_for(0.5)
+        assert (cluster.pods("a"), cluster.replicas("chat")) == ([], 0)
     planner.run_until(lambda: cluster.pods("a"))
+    planner.run_for(0.5)
     assert cluster.replicas("chat") == 0
     cluster.end_pod(old)
     planner.run_until(lambda: gpus_of(cluster, "a") == {"n1": 8} and cluster.gpus_of("chat"))

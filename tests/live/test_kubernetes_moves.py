@@ -2,7 +2,10 @@
 
 # ruff: noqa: F811
 
+from unittest.mock import Mock
+
 import pytest
+import yaml
 
 from gpuplan.config.settings import Settings
 from gpuplan.controller.writer import commit
@@ -33,7 +36,7 @@ def old(cluster):
 def manager(cluster, tmp_path):
     settings = Settings.load(cluster.configure(tmp_path, services=[APPLIED]))
     with open_database(settings) as engine:
-        yield Kubernetes(settings, journal=Journal(engine))
+        yield Kubernetes(settings, journal=Journal(engine), may_wait=True)
 
 
 @pytest.fixture
@@ -72,6 +75,19 @@ def test_the_move_outlasts_a_replan_and_a_restart_and_is_charged_once(cluster, p
 def test_a_replan_with_no_event_loop_to_finish_the_move_does_not_wait(cluster, tmp_path, old):
     committed = replan(cluster.configure(tmp_path, services=[ONE_REPLICA]))
     assert ([type(a) for a in committed.actions], cluster.replicas("chat")) == ([ScaleService, StartJob], 1)
+
+
+def test_a_replan_in_shadow_finishes_the_move_of_a_planner_that_has_stopped(cluster, tmp_path, moving):
+    config = yaml.safe_load((path := tmp_path / "gpuplan.yaml").read_text())
+    path.write_text(yaml.safe_dump(config | {"services": [CHAT], "queues": [{"name": "batch"}]}))
+    assert (replan(path).mode, cluster.replicas("chat")) == ("shadow", 1)
+
+
+def test_a_move_that_cannot_be_stored_does_not_wait(cluster, manager, old, monkeypatch):
+    monkeypatch.setattr(Journal, "put", Mock(side_effect=OSError("The disk is full.")))
+    with pytest.raises(OSError, match="full"):
+        manager.apply(MOVE)
+    assert cluster.replicas("chat") == 1
 
 
 def test_after_a_minute_the_service_comes_first_and_the_job_is_stuck(cluster, moving):

@@ -32,8 +32,15 @@ OVERLAP = 10 * MINUTE
 class RealCluster:
     """A `Cluster` that merges its managers and its metrics. While one is out, the rest carry on."""
 
-    def __init__(self, settings: Settings, read_only: bool = False, journal: Documents | None = None) -> None:
-        self._settings, self._read_only, self._journal = settings, read_only, journal
+    def __init__(
+        self,
+        settings: Settings,
+        read_only: bool = False,
+        journal: Documents | None = None,
+        may_wait: bool = False,
+    ) -> None:
+        self._settings, self._read_only = settings, read_only
+        self._journal, self._may_wait = journal, may_wait
         self._managers: dict[ManagerName, ClusterManager] = {}
         self._prometheus = Prometheus(settings) if settings.prometheus else None
         self._seen: dict[ManagerName, Snapshot] = {}
@@ -190,5 +197,7 @@ class RealCluster:
             else:
                 from gpuplan.integrations.kubernetes.manager import Kubernetes
 
-                self._managers[name] = Kubernetes(self._settings, self._read_only, self._journal)
+                self._managers[name] = Kubernetes(
+                    self._settings, self._read_only, self._journal, self._may_wait
+                )
         return self._managers[name]

@@ -1,7 +1,7 @@
 """Carrying out a cycle's actions on Kubernetes, and handing everything back to it."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 
@@ -45,7 +45,7 @@ class ActionRunner:
         self._refusals: list[Refusal] = []
 
     def run(self, actions: Sequence[Action]) -> list[Refusal]:
-        resizes: list[tuple[Action, scaling.Resize]] = []
+        resizes: list[tuple[ScaleService, scaling.Resize]] = []
         stopped: list[str] = []
         started: list[str] = []
         for action in actions:
@@ -61,11 +61,19 @@ class ActionRunner:
             if started:
                 self._wait_for(started, _has_its_pods)
         finally:
-            for action, resize in resizes:
-                with self._refusing(action):
-                    if not self._moves.put_off(resize, started, self._now):
-                        resize.service.scale(self._api, resize.replicas)
+            self._grow(resizes, started)
         return self._refusals
+
+    def _grow(self, resizes: Sequence[tuple[ScaleService, scaling.Resize]], started: Sequence[str]) -> None:
+        """Give each service its final number, unless its replicas have moved for jobs, and wait for them."""
+        waiting: Collection[str] = ()
+        try:
+            waiting = self._moves.put_off((resize for _, resize in resizes), started, self._now)
+        finally:  # If the journal cannot be written, none waits.
+            for action, resize in resizes:
+                if action.service not in waiting:
+                    with self._refusing(action):
+                        resize.before.scale(self._api, resize.replicas)
 
     @contextmanager
     def _refusing(self, action: Action) -> Iterator[None]:

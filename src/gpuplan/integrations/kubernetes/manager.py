@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 from gpuplan.config.connections import KubernetesSettings
 from gpuplan.config.settings import Settings
@@ -30,13 +31,22 @@ EVENT_SECONDS = 0.1
 
 
 class Kubernetes:
-    """The `ClusterManager` of Kubernetes' pools. It lists objects, and from the first `wait` watches them."""
+    """The `ClusterManager` of Kubernetes' pools. It lists objects, and from the first `wait` watches them.
 
-    def __init__(self, settings: Settings, read_only: bool = False, journal: Documents | None = None) -> None:
+    It keeps its `moves` in the `journal`, and begins them only if it `may_wait` for a later look.
+    """
+
+    def __init__(
+        self,
+        settings: Settings,
+        read_only: bool = False,
+        journal: Documents | None = None,
+        may_wait: bool = False,
+    ) -> None:
         own = settings.kubernetes or KubernetesSettings()
         self._settings, self._api, self._grace = settings, WatchingApi(own), own.start_grace_seconds
         self._observed_at, self._read_only = 0.0, read_only
-        self._events, self._journal = EventWriter(self._api), journal
+        self._events, self._read_moves = EventWriter(self._api), partial(Moves, journal, may_wait)
         self._last = Snapshot(0, (), (), (), {})
 
     def observe(self, now: Instant) -> Snapshot:
@@ -44,7 +54,7 @@ class Kubernetes:
         self._api.changed.clear()
         workloads, self._observed_at = self._read(), now
         warnings = [] if self._read_only else follow_up(self._api, workloads, now, self._grace)
-        if (moves := Moves(self._journal)) and not self._read_only:
+        if (moves := self._read_moves()).under_way and not self._read_only:
             warnings += moves.finish(self._api, workloads, now)
             workloads = self._read()
         seen = KubernetesSnapshotBuilder(workloads, now, self._grace, moves).snapshot()
@@ -65,7 +75,7 @@ class Kubernetes:
     def apply(self, actions: Sequence[Action]) -> Sequence[Refusal]:
         if not actions:
             return []
-        moves = Moves(self._journal)
+        moves = self._read_moves()
         return ActionRunner(self._api, self._read, self._events, moves, self._now(), self._grace).run(actions)
 
     def steer(self, order: Sequence[str], explain: Callable[[str], str]) -> SteeringResult:

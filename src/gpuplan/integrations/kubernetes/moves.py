@@ -4,7 +4,7 @@ The scheduler gives a new replica the node that it likes best, which is often th
 the new replicas are asked for only once the job's pods have their nodes.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from gpuplan.integrations.interface import Documents
@@ -32,57 +32,57 @@ class Move(NamedTuple):
 
 
 class Moves:
-    """The moves that are under way, by service. With no `journal`, no replica is ever put off.
+    """The moves that are `under_way`, by service.
 
-    They are not noted on the jobs, since a job's owner could then scale a service.
+    They are kept in the journal, and not noted on the jobs, since a job's owner could then scale a service.
     """
 
-    def __init__(self, journal: Documents | None = None) -> None:
+    def __init__(self, journal: Documents | None, may_wait: bool) -> None:
         stored = (journal and journal.get(DOCUMENT)) or {}
-        self._journal, self._moves = journal, {name: Move(**move) for name, move in stored.items()}
-
-    def __bool__(self) -> bool:
-        return bool(self._moves)
+        self.under_way = {name: Move(**move) for name, move in stored.items()}
+        self._journal, self._may_wait = journal, may_wait
 
     def owed(self, service: Service) -> int:
         """The replicas that it has yet to get back. It is owed none if someone has scaled it since."""
-        move = self._moves.get(service.settings.name)
+        move = self.under_way.get(service.settings.name)
         return move.replicas - move.left if move and move.left == service.asked else 0
 
-    def put_off(self, resize: Resize, started: Sequence[str], now: Instant) -> bool:
-        """Have its new replicas wait for these jobs, if they only replace old ones. Returns whether they do.
+    def put_off(self, resizes: Iterable[Resize], started: Sequence[str], now: Instant) -> Collection[str]:
+        """Have new replicas that only replace old ones wait for these jobs. Returns the services that wait.
 
         A resize during a move takes over that move's jobs and its deadline.
         """
-        service, left, replicas = resize
-        name, owed = service.settings.name, self.owed(service)
-        move = Move(left, replicas, started, now + LONGEST_WAIT)
-        if owed:
-            earlier = self._moves[name]
-            move = Move(left, replicas, [*earlier.job_ids, *started], earlier.deadline)
-        waits = bool(self._journal and move.job_ids) and left < replicas <= service.asked + owed
-        self._store(name, move if waits else None)
-        return waits
+        moves = dict(self.under_way)
+        for before, left, replicas in resizes:
+            earlier = moves.pop(before.settings.name, None)
+            move = Move(left, replicas, started, now + LONGEST_WAIT)
+            if (owed := self.owed(before)) and earlier:
+                move = Move(left, replicas, [*earlier.job_ids, *started], earlier.deadline)
+            if self._may_wait and move.job_ids and left < replicas <= before.asked + owed:
+                moves[before.settings.name] = move
+        self._store(moves)
+        return self.under_way.keys()
 
     def finish(self, api: KubernetesApi, workloads: Workloads, now: Instant) -> list[str]:
         """Ask for the replicas that need wait no longer. Returns warnings."""
-        services, warnings = {s.settings.name: s for s in services_of(workloads.inventory)[0]}, []
-        for name, move in list(self._moves.items()):
-            if not ((service := services.get(name)) and service.settings.apply and self.owed(service)):
-                self._store(name, None)
-            elif now >= move.deadline or not any(_lacks_nodes(workloads, each) for each in move.job_ids):
-                try:
-                    service.scale(api, move.replicas)
-                    self._store(name, None)
-                except RejectedError as error:
-                    warnings.append(f"Service {name} could not be given back its moved replicas: {error}")
+        moves, warnings = {}, []
+        for service in filter(self.owed, services_of(workloads.inventory)[0]):
+            move = self.under_way[name := service.settings.name]
+            if now < move.deadline and any(_lacks_nodes(workloads, job_id) for job_id in move.job_ids):
+                moves[name] = move
+                continue
+            try:
+                service.scale(api, move.replicas)
+            except RejectedError as error:
+                moves[name] = move
+                warnings.append(f"Service {name} could not be given back its moved replicas: {error}")
+        self._store(moves)
         return warnings
 
-    def _store(self, name: str, move: Move | None) -> None:
-        moves = {other: each for other, each in (self._moves | {name: move}).items() if each}
-        if self._journal and moves != self._moves:
-            self._journal.put(DOCUMENT, {other: each._asdict() for other, each in moves.items()})
-            self._moves = moves
+    def _store(self, moves: dict[str, Move]) -> None:
+        if self._journal and moves != self.under_way:
+            self._journal.put(DOCUMENT, {name: move._asdict() for name, move in moves.items()})
+            self.under_way = moves
 
 
 def _lacks_nodes(workloads: Workloads, job_id: str) -> bool:

@@ -13,9 +13,9 @@ from gpuplan.model.snapshot import ScaleService
 
 
 class Resize(NamedTuple):
-    """A service that has `left` replicas once those that must go have gone, and is to have `replicas`."""
+    """A service as it was `before`, the replicas `left` once some have gone, and the `replicas` to have."""
 
-    service: Service
+    before: Service
     left: int
     replicas: int
 
