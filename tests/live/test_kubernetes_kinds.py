@@ -13,7 +13,7 @@ from gpuplan.integrations.kubernetes.manager import Kubernetes
 from gpuplan.integrations.kubernetes.resources import JOBS, PODS
 from gpuplan.integrations.kubernetes.workloads import every_kind
 from gpuplan.model.errors import OutageError
-from gpuplan.model.snapshot import Reason, StopJob
+from gpuplan.model.snapshot import Reason, StartJob, StopJob
 from tests.live import kinds, operators
 from tests.live.kinds import events_of, gpus_of, operate, plan, refused  # noqa: F401
 from tests.live.kubernetes_rig import control_plane, until  # noqa: F401
@@ -148,6 +148,15 @@ def test_a_job_is_planned_started_stopped_resumed_recorded_and_handed_back(
     released = hand_back(planner.loop.settings, "operator")
     assert (released.done, released.failed) == ([f"Job default/{example.prefix}b is released."], [])
     until(lambda: runs("b"))
+
+
+def test_a_stage_may_begin_before_its_operator_says_that_the_last_one_has_ended(control_plane, operate, plan):
+    [operator] = operate(operators.JobSetOperator)
+    operator.report = lambda *_, **status: None
+    kinds.jobset(control_plane, "a")
+    planner = plan("JobSet")
+    planner.run_until(lambda: len(planner.actions) > 1 or sum(gpus_of(control_plane, "a").values()) == 16)
+    assert [type(action) for action in planner.actions] == [StartJob]
 
 
 def test_the_stand_ins_refuse_what_the_real_operators_refuse(control_plane, operate):

@@ -107,7 +107,9 @@ class Gang:
     @cached_property
     def _needs(self) -> list[int]:
         """The GPUs of each unplaced pod, and then of each that is yet to be made."""
-        missing = (self._stages or [Counter()])[0] - Counter(map(self._gpus_of, self._gpu_pods))
+        (stage, *later), made = self._stages or [Counter()], Counter(map(self._gpus_of, self._gpu_pods))
+        # An operator makes the next stage's pods before it says that this one has ended.
+        missing = Counter[int]() if later and made - stage else stage - made
         most = sum(self.run.nodes.values()) + 1  # Its user may since have asked for any number of pods.
         return [
             *map(self._gpus_of, self._unplaced),
