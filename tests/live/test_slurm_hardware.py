@@ -41,7 +41,7 @@ def running(slurm, *jobs):
 
 
 def test_slices_and_whole_gpus_of_one_machine_are_planned_and_recorded_apart(slurm, loop):
-    manager, began = Slurm(loop.settings, read_only=True), time.time()
+    manager, began = Slurm(loop.settings, read_only=True), int(time.time())
     whole, three = slurm.submit("-wn4", gpus="h100:4"), slurm.submit(gpus="h100_3g.40gb:3")
     actions = ticks_until(loop, running(slurm, whole, three))
     assert starts(actions) == {whole: {"n4": 4}, three: {"n4@3g.40gb": 3}}
@@ -57,7 +57,7 @@ def test_slices_and_whole_gpus_of_one_machine_are_planned_and_recorded_apart(slu
 
 
 def test_shards_and_whole_gpus_take_from_each_other(slurm, loop):
-    manager, began = Slurm(loop.settings, read_only=True), time.time()
+    manager, began = Slurm(loop.settings, read_only=True), int(time.time())
     whole = slurm.submit("-wn3", gpus=5, partition="gpu")
     shard = slurm.submit("--gres=shard:1", "-wn3", gpus=0, partition="gpu")
     slurm.wait_for("RUNNING", whole, shard)
