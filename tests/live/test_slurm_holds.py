@@ -68,7 +68,7 @@ def test_a_job_that_is_requeued_on_hold_stays_held_until_its_owner_releases_it(
     ticks_until(loop, lambda: runs(slurm, job)() and slurm.shown(job)[1] == "mine")
     slurm.run("scontrol", "requeuehold", *options, job, user=user)
     until(lambda: is_held(slurm, job))
-    slurm.run("scontrol", "update", f"JobId={job}", "StartTime=now")
+    slurm.run("scontrol", "update", f"JobId={job}", "StartTime=now+2")
     assert_left_alone(slurm, loop, manager, job)
     assert slurm.shown(job) == ("", "mine")
 
@@ -214,6 +214,18 @@ def test_the_first_plugin_still_holds_jobs_for_gpuplan(slurm, loop, manager):
         last = slurm.submit()
         until(lambda: manager.release().done)
         slurm.wait_for("RUNNING", last)
+
+
+def test_a_stopped_job_may_not_return_in_the_second_that_it_was_killed(slurm, loop, manager):
+    """Its node would take its new credential for the revoked one, and fail it."""
+    job = slurm.submit(checkpointable=True)
+    ticks_until(loop, runs(slurm, job))
+    assert not manager.apply([StopJob(job)])
+    until(lambda: manager.observe(time.time()) and not slurm.shown(job)[0])
+    squeue = "squeue", "-h", f"--jobs={job}", "--Format=SubmitTime,EligibleTime"
+    requeued, eligible = map(int, slurm.run("env", "SLURM_TIME_FORMAT=%s", *squeue).split())
+    assert 2 <= eligible - requeued < 60
+    ticks_until(loop, runs(slurm, job))
 
 
 def test_a_comment_of_1020_characters_is_pinned_held_stopped_and_kept(slurm, loop, manager):

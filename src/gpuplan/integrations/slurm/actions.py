@@ -23,6 +23,8 @@ JOBS_IN_A_COMMAND = 100
 PINS_AT_ONCE = 4
 # Slurm puts a requeued job off for two minutes. Any later start is somebody's choice.
 REQUEUE_DELAY_SECONDS = 125
+# A node fails a job for good, as "Job credential revoked", if it returns in the second that it was killed.
+RESTART = "StartTime=now+2"
 
 
 def reach_goals(
@@ -157,8 +159,8 @@ def withdrawn(job: SlurmJob) -> Step:
     if job.reason != "JobHeldUser":
         return ("uhold",)
     is_delayed_by_slurm = job.is_being_stopped or job.eligible - job.submitted <= REQUEUE_DELAY_SECONDS
-    at_once = ("StartTime=now",) if job.attempt > job.pin.attempt and is_delayed_by_slurm else ()
-    return write(job, Notes(hold=None if job.mark and not job.attempt else waits), unpinned, *at_once)
+    soon = (RESTART,) if job.attempt > job.pin.attempt and is_delayed_by_slurm else ()
+    return write(job, Notes(hold=None if job.mark and not job.attempt else waits), unpinned, *soon)
 
 
 def noted(pin: PinNote) -> Goal:
