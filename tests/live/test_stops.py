@@ -190,7 +190,7 @@ def test_kubernetes_gives_a_pod_its_grace_period_and_its_gpus_to_the_next(cluste
         assert "still terminating" in refusal.reason
 
         cluster.set_status(pod, phase="Succeeded")  # It has saved its work, and exits with 0.
-        cluster.call("DELETE", path, {"gracePeriodSeconds": 0})
+        cluster.end_pod(pod["metadata"]["name"])
         actions = ticks_until(loop, lambda: cluster.gpus_of("urgent") and cluster.gpus_of("victim"))
     assert actions == [StartJob("default/victim", {"n2": 8})]
     assert cluster.gpus_of("urgent") == {"n1": 8}

@@ -71,8 +71,8 @@ class ServiceHolding:
         service, scaler = self.service, self.service.autoscaler
         most = None
         if scaler:
-            elsewhere = sum(not service.is_in_pool(replica) for replica in service.kept)
-            most = ((scaler.ceiling if scaler.may_grow else scaler.asked) - elsewhere) * service.replica_gpus
+            ceiling = scaler.ceiling if scaler.may_grow else scaler.asked
+            most = (ceiling - service.elsewhere) * service.replica_gpus
         is_limited = scaler and not (scaler.may_shrink and (most or 0) >= service.settings.max_gpus)
         return ServiceState(
             placed_gpus=self._placed_gpus,

@@ -42,8 +42,7 @@ class Deployment(Service):
             left[node := self.inventory.nodes.of(replica[0])] -= self.replica_gpus
             if left[node] < 0:
                 to_go.append(replica)
-        elsewhere = sum(not self.is_in_pool(replica) for replica in self.kept)
-        return to_go, sum(holding.values()) // self.replica_gpus + elsewhere
+        return to_go, sum(holding.values()) // self.replica_gpus + self.elsewhere
 
     def mark_for_deletion(self, api: KubernetesApi, to_go: Sequence[Replica]) -> None:
         keys = {key_of(pod) for [pod] in to_go}

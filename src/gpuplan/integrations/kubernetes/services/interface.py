@@ -132,6 +132,11 @@ class Service(ABC):
         nodes = (self.inventory.nodes.working.get(self.inventory.nodes.of(pod)) for pod in replica)
         return all(node is not None and node.pool == self.settings.pool for node in nodes)
 
+    @property
+    def elsewhere(self) -> int:
+        """How many of the replicas that are asked for are not in its pool."""
+        return sum(not self.is_in_pool(replica) for replica in self.kept)
+
     def eligible_pools(self) -> set[str]:
         eligible = (self.inventory.nodes.eligible(spec, self.namespace) for spec in self.gpu_specs)
         return {node.pool for nodes in eligible for node in nodes}
