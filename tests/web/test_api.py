@@ -8,7 +8,7 @@ from fastapi.testclient import TestClient
 from prometheus_client.parser import text_string_to_metric_families
 from rich.console import Console
 
-from gpuplan.config.connections import WebSettings
+from gpuplan.config.web import WebSettings
 from gpuplan.controller.status.overview import read_status
 from gpuplan.controller.status.terminal import draw_status
 from gpuplan.model.errors import InputError

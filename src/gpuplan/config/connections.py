@@ -186,10 +186,3 @@ class DatabaseSettings(Schema):
         if not parts.path.strip("/"):
             raise ValueError(f"url names no database; write it like {DATABASE_EXAMPLE}")
         return self
-
-
-class WebSettings(Schema):
-    """Where the dashboard and the read-only API listen."""
-
-    host: str = "127.0.0.1"
-    port: Port = 8470

@@ -16,6 +16,7 @@ from gpuplan.config.cluster import (
 )
 from gpuplan.config.documents import Schema, read_document, require_unique, validate
 from gpuplan.config.services import Name, ServiceSettings
+from gpuplan.config.web import WebSettings
 from gpuplan.model.cluster import Maintenance, Node
 from gpuplan.model.errors import InputError
 from gpuplan.model.jobs import JobSpec, ManagerName
@@ -76,7 +77,7 @@ class Settings(Schema):
     kubernetes: connections.KubernetesSettings | None = None
     prometheus: connections.PrometheusSettings | None = None
     database: connections.DatabaseSettings = connections.DatabaseSettings()
-    web: connections.WebSettings = connections.WebSettings()
+    web: WebSettings = WebSettings()
     planning: PlanningSettings = PlanningSettings()
     schedule: ScheduleSettings = ScheduleSettings()
     prefect: connections.PrefectSettings = connections.PrefectSettings()

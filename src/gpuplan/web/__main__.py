@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from gpuplan.config.connections import WebSettings
+from gpuplan.config.web import WebSettings
 from gpuplan.controller.configuration import Configuration
 from gpuplan.model.errors import GpuplanError
 from gpuplan.web.access import require_safe

@@ -1,0 +1,11 @@
+"""The settings of the dashboard and the API."""
+
+from gpuplan.config.connections import Port
+from gpuplan.config.documents import Schema
+
+
+class WebSettings(Schema):
+    """Where the dashboard and the read-only API listen."""
+
+    host: str = "127.0.0.1"
+    port: Port = 8470
