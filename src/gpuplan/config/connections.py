@@ -46,7 +46,16 @@ class ServerSettings(Schema):
 
 
 class PrefectSettings(ServerSettings):
+    """With `schedules` off, `gpuplan up` runs no flow, and leaves that to the user's own deployments."""
+
     port: Port = 4200
+    schedules: bool = True
+
+    @model_validator(mode="after")
+    def _own_deployments_have_a_server(self) -> Self:
+        if not (self.schedules or self.url):
+            raise ValueError("schedules: false leaves the flows to your own Prefect server; set its url")
+        return self
 
 
 class MlflowSettings(ServerSettings):
