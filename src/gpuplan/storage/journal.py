@@ -1,8 +1,10 @@
 """The journal: what the writer keeps in the database between cycles, and the form in which it is stored."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+import math
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
 
 import pandas as pd
 from pydantic import ConfigDict, TypeAdapter, with_config
@@ -11,11 +13,16 @@ from sqlalchemy import Connection, Engine, select
 from gpuplan.model.plan import PlacedJob, Plan, ServiceHolding, StoredExplanation, WaitingJob
 from gpuplan.model.snapshot import Snapshot
 from gpuplan.model.units import Instant
-from gpuplan.scheduler.state import Proposal, SchedulerState
+from gpuplan.scheduler.state import Proposal, SchedulerState, StandingPlan
 from gpuplan.storage.audit import AuditRecord, add_audit_records
 from gpuplan.storage.database import writing
 from gpuplan.storage.schema import audit, holdings, latest, upsert
 from gpuplan.storage.state_folder import OperatingMode
+
+ValueT = TypeVar("ValueT")
+
+# A digest names this many of the jobs that are left waiting, and keeps this many warnings.
+DIGEST_JOBS, DIGEST_WARNINGS = 200, 20
 
 # The stored state spells these fields differently from the code.
 _STORED_KEYS = {
@@ -44,6 +51,7 @@ class CycleContext:
     """What a cycle knew when it decided.
 
     `snapshot` is as observed, before any action. `run_steps` is how long the plan runs each placed job.
+    `run_times` has the P10, median and P90 of each job's present or next attempt, in seconds.
     """
 
     snapshot: Snapshot
@@ -53,6 +61,7 @@ class CycleContext:
     run_steps: Mapping[str, int] = field(default_factory=dict)
     bands: Mapping[str, ForecastBand] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
+    run_times: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,6 +80,47 @@ class StoredCycle:
     @classmethod
     def load(cls, stored: dict[str, Any]) -> "StoredCycle":
         return cls(_CONTEXT.validate_python(stored["basis"]), _load_plan(stored["plan"]))
+
+
+@dataclass(frozen=True, slots=True)
+class CycleDigest:
+    """A cycle in a form that grows with the cluster, but not with the queue. It is only for showing.
+
+    `cycle` has the jobs that run or start now, and the next `DIGEST_JOBS` to start. The others are counted in
+    `other_jobs` and `other_gpus`. `other_runs` says where the plan puts them: by their kind and by GPU, it
+    has a number whose bit `n` is set if one of them runs there in step `n`.
+    """
+
+    cycle: StoredCycle
+    other_jobs: int = 0
+    other_gpus: int = 0
+    other_runs: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, cycle: StoredCycle) -> "CycleDigest":
+        context, plan = cycle.context, cycle.plan
+        snapshot, starts = context.snapshot, plan.explanation.starts
+        placed = {job.id: job for job in plan.jobs}
+        later = [job for job in snapshot.waiting if job.id not in placed or placed[job.id].start]
+        later.sort(key=lambda job: math.inf if (step := starts.get(job.id)) is None else step)
+        others = later[DIGEST_JOBS:]
+        runs = defaultdict[str, dict[str, int]](dict)
+        for job in others:
+            if run := placed.get(job.id):
+                steps = ((1 << context.run_steps[job.id]) - 1) << run.start
+                by_gpu = runs[job.kind or "job"]
+                by_gpu |= {gpu: by_gpu.get(gpu, 0) | steps for gpu in run.gpus}
+        tasks = [1 + snapshot.unlisted.get(job.id, 0) for job in others]
+        gpus = sum(count * job.gpus for count, job in zip(tasks, others, strict=True))
+        return cls(_without(cycle, {job.id for job in others}), sum(tasks), gpus, dict(runs))
+
+    def dump(self) -> dict[str, Any]:
+        others = {"other_jobs": self.other_jobs, "other_gpus": self.other_gpus, "other_runs": self.other_runs}
+        return {"cycle": self.cycle.dump(), **others}
+
+    @classmethod
+    def load(cls, stored: dict[str, Any]) -> "CycleDigest":
+        return cls(**stored | {"cycle": StoredCycle.load(stored["cycle"])})
 
 
 @dataclass(frozen=True, slots=True)
@@ -116,13 +166,22 @@ class Journal:
         stored = self.get(mode)
         return StoredCycle.load(stored) if stored else None
 
+    def digest(self, mode: OperatingMode) -> CycleDigest | None:
+        """The digest of `state(mode)`. Release 0.1 stored none, so for its last cycle one is made."""
+        if stored := self.get(f"{mode} digest"):
+            return CycleDigest.load(stored)
+        state = self.state(mode)
+        return CycleDigest.of(state) if state else None
+
     def add_intent(
         self, mode: OperatingMode, state: StoredCycle, records: Sequence[AuditRecord]
     ) -> list[int]:
         """Store a state together with the actions that have yet to be applied, and return their ids."""
         document = state.dump()  # This explains the plan, which must not hold up other writers.
+        digest = CycleDigest.of(state).dump()
         with writing(self.engine) as connection:
             _put(connection, mode, document)
+            _put(connection, f"{mode} digest", digest)
             _note_holdings(connection, state)
             return add_audit_records(connection, records)
 
@@ -155,6 +214,48 @@ class Journal:
     def get(self, name: str) -> Any:
         with self.engine.connect() as connection:
             return _get(connection, name)
+
+
+def _without(cycle: StoredCycle, job_ids: Collection[str]) -> StoredCycle:
+    """The cycle without these waiting jobs, and without what only the next cycle needs of any job."""
+
+    def rest(by_job: Mapping[str, ValueT]) -> dict[str, ValueT]:
+        return {job_id: value for job_id, value in by_job.items() if job_id not in job_ids}
+
+    context, plan = cycle.context, cycle.plan
+    snapshot, state = context.snapshot, context.scheduler_state
+    snapshot = replace(
+        snapshot,
+        waiting=[job for job in snapshot.waiting if job.id not in job_ids],
+        unlisted=rest(snapshot.unlisted),
+        unplanned=rest(snapshot.unplanned),
+        warnings=(),
+        limits=(),
+        same_cause={},
+        pending=(),
+        priorities={},
+    )
+    state = SchedulerState(
+        plan=StandingPlan(state.plan.by),
+        start_estimates=rest(state.start_estimates),
+        backoffs=rest(state.backoffs),
+    )
+    context = replace(
+        context,
+        snapshot=snapshot,
+        scheduler_state=state,
+        run_steps=rest(context.run_steps),
+        run_times={},
+        warnings=context.warnings[:DIGEST_WARNINGS],
+    )
+    plan = replace(
+        plan,
+        jobs=tuple(job for job in plan.jobs if job.id not in job_ids),
+        waiting=tuple(job for job in plan.waiting if job.id not in job_ids),
+        explanation=StoredExplanation(rest(plan.explanation.starts), rest(plan.explanation.reasons)),
+        warnings=(),
+    )
+    return StoredCycle(context, plan)
 
 
 def _load_plan(stored: dict[str, Any]) -> Plan:
