@@ -42,7 +42,8 @@ class PlanLayout:
     """A plan's grid, placed on nodes and in time: what a chart is drawn from.
 
     The rows of `grid` are the GPUs of `nodes`, which are sorted by pool. The first step is committed only if
-    `applied`. `stops` has the step at which the plan stops a job, by GPU.
+    `applied`. `stops` has the step at which the plan stops a job, by GPU. A crowded plan has too many jobs
+    to draw quickly, and its grid does not name them all.
     """
 
     nodes: list[Node]
@@ -51,6 +52,7 @@ class PlanLayout:
     step_seconds: float
     applied: bool
     stops: dict[str, int] = field(default_factory=dict)
+    is_crowded: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -146,7 +148,9 @@ def plan_chart(layout: PlanLayout, by: str, now: Instant, zone: tzinfo | None = 
     grid = layout.grid
     gpus, steps = grid.kind.shape
     choices = ["gpu"] * (gpus <= MOST_GPUS_ON_REQUEST) + ["node", "pool"]
-    if by not in choices:
+    if by not in choices and layout.is_crowded:
+        by = "pool"
+    elif by not in choices:
         by = "gpu" if gpus <= MOST_GPUS else "node" if len(layout.nodes) <= MOST_NODES else "pool"
     axis = TimeAxis(layout.start, layout.start + steps * layout.step_seconds, LEFT, RIGHT, zone)
     bands, blocks, first, y = [], list[ChartBlock](), 0, float(TOP)
@@ -195,7 +199,7 @@ def _blocks(
         yield ChartBlock(
             (x, round(band.y + low * unit, 2), round(width, 1), round(height, 2)),
             kind,
-            name if by_gpu and kind in JOB_KINDS else None,
+            name if name and kind in JOB_KINDS else None,
             label,
             label_x,
             f"{what}: {high - low:,} GPU{'s' * (high - low > 1)} of {band.name}, {when}",

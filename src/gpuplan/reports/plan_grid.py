@@ -2,8 +2,8 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -94,6 +94,16 @@ def fill_grid(
     used = np.array([KINDS.index(kind) for kind in kinds])[holder]
     kind = np.where(holder == nobody, _when_empty(nodes, steps, maintenance), used)
     return PlanGrid(gpus, workloads, holder, kind)
+
+
+def with_unnamed_jobs(grid: PlanGrid, runs: Mapping[str, Mapping[str, int]]) -> PlanGrid:
+    """The grid with cells of a known kind but no holder. `runs` has each kind's steps on each GPU, as bits."""
+    cells, steps = grid.kind.copy(), grid.kind.shape[1]
+    for kind, by_gpu in runs.items():
+        digits = "".join(f"{by_gpu.get(gpu, 0):0{steps}b}"[-steps:] for gpu in grid.gpus)
+        is_set = np.frombuffer(digits.encode(), "S1").reshape(cells.shape)[:, ::-1] == b"1"
+        cells[is_set] = KINDS.index(kind)
+    return replace(grid, kind=cells)
 
 
 def draw_plan(problem: Problem, plan: Plan, fifo: Plan, width: int) -> Group:

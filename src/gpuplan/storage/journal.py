@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, TypeVar
 
 import pandas as pd
@@ -83,18 +83,27 @@ class StoredCycle:
 
 
 @dataclass(frozen=True, slots=True)
+class OtherJobs:
+    """The waiting jobs that a digest does not name: how many they are, and how many GPUs they ask for.
+
+    `runs` says where the plan puts them. By their kind and by GPU, it has a number whose bit `n` is set if
+    one of them runs there in step `n`.
+    """
+
+    count: int = 0
+    gpus: int = 0
+    runs: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
 class CycleDigest:
     """A cycle in a form that grows with the cluster, but not with the queue. It is only for showing.
 
-    `cycle` has the jobs that run or start now, and the next `DIGEST_JOBS` to start. The others are counted in
-    `other_jobs` and `other_gpus`. `other_runs` says where the plan puts them: by their kind and by GPU, it
-    has a number whose bit `n` is set if one of them runs there in step `n`.
+    `cycle` has the jobs that run or start now, and the next `DIGEST_JOBS` to start.
     """
 
     cycle: StoredCycle
-    other_jobs: int = 0
-    other_gpus: int = 0
-    other_runs: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
+    others: OtherJobs
 
     @classmethod
     def of(cls, cycle: StoredCycle) -> "CycleDigest":
@@ -112,15 +121,14 @@ class CycleDigest:
                 by_gpu |= {gpu: by_gpu.get(gpu, 0) | steps for gpu in run.gpus}
         tasks = [1 + snapshot.unlisted.get(job.id, 0) for job in others]
         gpus = sum(count * job.gpus for count, job in zip(tasks, others, strict=True))
-        return cls(_without(cycle, {job.id for job in others}), sum(tasks), gpus, dict(runs))
+        return cls(_without(cycle, {job.id for job in others}), OtherJobs(sum(tasks), gpus, dict(runs)))
 
     def dump(self) -> dict[str, Any]:
-        others = {"other_jobs": self.other_jobs, "other_gpus": self.other_gpus, "other_runs": self.other_runs}
-        return {"cycle": self.cycle.dump(), **others}
+        return {"cycle": self.cycle.dump(), "others": asdict(self.others)}
 
     @classmethod
     def load(cls, stored: dict[str, Any]) -> "CycleDigest":
-        return cls(**stored | {"cycle": StoredCycle.load(stored["cycle"])})
+        return cls(StoredCycle.load(stored["cycle"]), OtherJobs(**stored["others"]))
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from gpuplan.config.settings import Settings
 from gpuplan.controller.status.overview import audit_entries
 from gpuplan.controller.status.source import StatusSource, service_steps
 from gpuplan.controller.status.views import Accuracy, AuditEntry, ServiceStep
@@ -14,7 +15,8 @@ from gpuplan.ingest.jobs import to_instants
 from gpuplan.model.problem import MaintenanceSteps
 from gpuplan.model.units import DAY, HOUR, WEEK, Instant
 from gpuplan.reports.plan_chart import PlanLayout
-from gpuplan.reports.plan_grid import GridSpan, fill_grid
+from gpuplan.reports.plan_grid import GridSpan, fill_grid, with_unnamed_jobs
+from gpuplan.storage.database import open_database
 from gpuplan.storage.history import History
 from gpuplan.storage.journal import Journal
 
@@ -60,6 +62,18 @@ def read_dashboard(source: StatusSource) -> DashboardData:
     return replace(data, imported_jobs=real.job_count(), imported_demand=_last_weeks(real))
 
 
+def store_experiment(settings: Settings, experiment_id: str) -> None:
+    """Store the id of MLflow's experiment of replans, so that the dashboard can link to it without asking."""
+    with open_database(settings) as engine:
+        Journal(engine).put("replan experiment", {"server": settings.mlflow.url, "id": experiment_id})
+
+
+def read_experiment(source: StatusSource) -> str | None:
+    """That id, if a replan has been logged to the server that is configured now."""
+    stored = source.journal.get("replan experiment")
+    return stored["id"] if stored and stored["server"] == source.settings.mlflow.url else None
+
+
 def store_accuracy(journal: Journal, drifts: Iterable["Drift"], now: Instant) -> None:
     """Store what the last drift check measured, so that the dashboard needs only the database."""
     journal.put("accuracy", [_accuracy(drift, now).model_dump() for drift in drifts])
@@ -88,7 +102,9 @@ def _layout(source: StatusSource) -> PlanLayout:
     ]
     steps = round(source.settings.planning.horizon_hours * HOUR / length)
     grid = fill_grid(nodes, steps, spans, plan.services, windows)
-    return PlanLayout(nodes, grid, start, length, source.mode == "apply")
+    unnamed = source.left_out.runs
+    grid = with_unnamed_jobs(grid, unnamed)
+    return PlanLayout(nodes, grid, start, length, source.mode == "apply", is_crowded=bool(unnamed))
 
 
 def _timelines(source: StatusSource) -> dict[str, ServiceTimeline]:

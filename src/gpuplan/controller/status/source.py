@@ -17,7 +17,7 @@ from gpuplan.model.errors import GpuplanError
 from gpuplan.model.units import Instant, iso
 from gpuplan.storage.database import open_database
 from gpuplan.storage.history import History
-from gpuplan.storage.journal import CycleContext, Journal, StoredCycle
+from gpuplan.storage.journal import CycleContext, CycleDigest, Journal, OtherJobs, StoredCycle
 from gpuplan.storage.losses import FILE, require_unused
 from gpuplan.storage.state_folder import OperatingMode, operating_modes
 
@@ -60,6 +60,30 @@ class StatusSource:
     @property
     def state(self) -> StoredCycle:
         return self.states[self.mode]
+
+    @property
+    def left_out(self) -> OtherJobs:
+        """The waiting jobs that `state` does not have."""
+        return OtherJobs()
+
+    def in_brief(self) -> "DigestSource":
+        return DigestSource(self.settings, self.engine, self.now)
+
+
+class DigestSource(StatusSource):
+    """A source whose cycles lack most of a long queue, so that reading it costs the same with any queue."""
+
+    @cached_property
+    def digests(self) -> dict[OperatingMode, CycleDigest]:
+        return {mode: digest for mode in get_args(OperatingMode) if (digest := self.journal.digest(mode))}
+
+    @cached_property
+    def states(self) -> dict[OperatingMode, StoredCycle]:
+        return {mode: digest.cycle for mode, digest in self.digests.items()}
+
+    @property
+    def left_out(self) -> OtherJobs:
+        return self.digests[self.mode].others
 
 
 @contextmanager
