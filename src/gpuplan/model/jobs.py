@@ -76,6 +76,11 @@ class JobSpec(JobRequest):
     def ready(self) -> Instant:
         return max(self.submitted, self.earliest or 0)
 
+    @property
+    def family(self) -> str:
+        """The id of its Slurm array, or else its own."""
+        return self.id.partition("_")[0] if self.manager == "slurm" else self.id
+
 
 @dataclass(frozen=True, slots=True)
 class Attempt:

@@ -88,6 +88,7 @@ class Snapshot:
     `metrics_stale`. Of the `spot` nodes, those in `interrupted` are about to be taken away.
 
     Only Kubernetes reports `services`, `pending` pods, and the `priorities` of jobs, which are otherwise 0.
+    `revision` is that of the operators' directives, once they have been applied to it.
     """
 
     time: Instant
@@ -110,6 +111,7 @@ class Snapshot:
     services: Mapping[str, ServiceState] = field(default_factory=dict)
     pending: Sequence[PendingPod] = field(default_factory=list)
     priorities: Mapping[str, int] = field(default_factory=dict)
+    revision: int = 0
 
     def free_gpus(self) -> dict[str, int]:
         free = {node.name: node.gpus for node in self.nodes}

@@ -48,10 +48,10 @@ def cycle(
 
     A proposal is taken up once, and only in the step that it is for. With `publish`, the plan is also drawn,
     and so checked. With `check` alone, the checker sees it without the jobs that are left waiting.
+    An operator's directive outdates the standing plan and the proposal, so the heuristic plans afresh.
     """
-    is_new_step = state.step_start != settings.step_start(snapshot.time)
-    if proposal and proposal.step_start != settings.step_start(snapshot.time):
-        proposal = None
+    is_new_plan = _needs_new_plan(settings, snapshot, state)
+    proposal = proposal if proposal and _is_current(proposal, settings, snapshot) else None
     context, cluster, reserved = _begin(settings, snapshot, forecasts, state, parameters)
     state, plan = context.state, context.state.plan
 
@@ -60,12 +60,12 @@ def cycle(
         state, plan = replace(state, followed=proposal.time), proposal.plan
         dispatch(context, cluster, plan, reserved)
         hand_over_idle(context.targets, cluster, reserved)
-    elif is_new_step:
+    elif is_new_plan:
         cluster, plan = heuristic.decide(context, cluster, reserved)
     elif context.snapshot.waiting:
         dispatch(context, cluster, plan, reserved)
     preempt_for_jobs(context, cluster, plan, reserved, context.snapshot.running)
-    if is_new_step and plan.by == "heuristic":
+    if is_new_plan and plan.by == "heuristic":
         grow_jobs(context, cluster, reserved)
     hand_over_idle([t for t in context.targets if t.service.name in snapshot.saturated], cluster, reserved)
     for service in settings.services:
@@ -107,11 +107,12 @@ def propose(
     context, cluster, reserved = _begin(settings, ahead, forecasts, state, parameters)
     stoppable = stoppable_jobs(context, cluster)
     if not context.pools or not (always or has_a_choice(context, cluster, stoppable)):
-        return Proposal(snapshot.time, context.step_start)
+        return Proposal(snapshot.time, context.step_start, revision=snapshot.revision)
     try:
-        return improve(Step(context, cluster, stoppable), reserved, snapshot.time, seconds)
+        proposal = improve(Step(context, cluster, stoppable), reserved, snapshot.time, seconds)
     except SolverError as error:
         return Proposal.unanswered(snapshot.time, context.step_start, f"failed ({error})")
+    return replace(proposal, revision=snapshot.revision)
 
 
 def next_wake(snapshot: Snapshot, state: SchedulerState) -> Instant:
@@ -123,6 +124,16 @@ def next_wake(snapshot: Snapshot, state: SchedulerState) -> Instant:
     return min((time for time in times if time > snapshot.time), default=math.inf)
 
 
+def _is_current(proposal: Proposal, settings: Settings, snapshot: Snapshot) -> bool:
+    """One that has no answer is only a warning, which holds whatever operators have done since."""
+    is_outdated = proposal.revision != snapshot.revision and (proposal.plan or proposal.cost is not None)
+    return proposal.step_start == settings.step_start(snapshot.time) and not is_outdated
+
+
+def _needs_new_plan(settings: Settings, snapshot: Snapshot, state: SchedulerState) -> bool:
+    return (state.step_start, state.revision) != (settings.step_start(snapshot.time), snapshot.revision)
+
+
 def _begin(
     settings: Settings,
     snapshot: Snapshot,
@@ -131,14 +142,16 @@ def _begin(
     parameters: SchedulerParameters,
 ) -> tuple[SchedulingContext, ClusterState, dict[str, Reservation]]:
     """Renew what lasts for a step, apply the safeguards, and do what no solver may decide against."""
-    step_start = settings.step_start(snapshot.time)
-    if is_new_step := state.step_start != step_start:
+    step_start, is_new_plan = settings.step_start(snapshot.time), _needs_new_plan(settings, snapshot, state)
+    if state.revision != snapshot.revision:
+        state = replace(state, plan=StandingPlan(), revision=snapshot.revision)
+    if state.step_start != step_start:
         records = record_step(settings, state.records, snapshot.readings, parameters)
         state = replace(state, step_start=step_start, swaps_spent={}, records=records)
     state = backed_off(state, snapshot.stuck, snapshot.time, parameters)
     state = backed_off_by_cause(state, snapshot, parameters)
     inputs = apply_safeguards(settings, snapshot, forecasts, state, parameters)
-    return meet_obligations(SchedulingContext(*inputs, parameters), is_new_step)
+    return meet_obligations(SchedulingContext(*inputs, parameters), is_new_plan)
 
 
 def _with_what_is_idle(context: SchedulingContext, cluster: ClusterState, plan: StandingPlan) -> StandingPlan:

@@ -174,7 +174,7 @@ class _Grid:
             snapshot = replace(
                 snapshot, time=self._time(step), running=[r.attempt for r in self._runs.values()]
             )
-            then, cluster, reserved = meet_obligations(context.of(snapshot, state), is_new_step=True)
+            then, cluster, reserved = meet_obligations(context.of(snapshot, state), is_new_plan=True)
             dispatch(then, cluster, plan, reserved)
             start_as_manager(then, cluster, [job for job in ranked.values() if job.id not in self.jobs])
             hand_over_idle(then.targets, cluster, reserved)

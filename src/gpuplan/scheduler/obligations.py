@@ -20,7 +20,7 @@ from gpuplan.scheduler.victims import record_losses
 
 
 def meet_obligations(
-    context: SchedulingContext, is_new_step: bool
+    context: SchedulingContext, is_new_plan: bool
 ) -> tuple[SchedulingContext, ClusterState, dict[str, Reservation]]:
     """See to interrupted nodes, the services' floors, maintenance, overdue jobs and quotas, in that order.
 
@@ -39,7 +39,7 @@ def meet_obligations(
     stale = [
         pool for pool, held in waited_for.items() if not _still_suits(context, cluster.admission, pool, held)
     ]
-    if is_new_step or stale:
+    if is_new_plan or stale:
         sound = {pool: held for pool, held in state.reservations.items() if pool not in stale}
         reserved = reserve(context, cluster.admission, sound)
     else:

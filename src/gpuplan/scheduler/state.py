@@ -127,6 +127,7 @@ class Proposal:
     `plan` is None unless it beat the heuristic's. `starts`, `stops` and `replicas` are then its step 0, and
     `changes` says in words how that differs. `restarts` has the larger size of each job that is stopped to
     grow. No plan can cost less than `bound`. A solve that failed, or has not answered, has only a `warning`.
+    `revision` is its snapshot's.
     """
 
     time: Instant
@@ -141,6 +142,7 @@ class Proposal:
     cost: float | None = None
     bound: float | None = None
     warning: str | None = None
+    revision: int = 0
 
     @classmethod
     def unanswered(cls, time: Instant, step_start: Instant, why: str) -> "Proposal":
@@ -174,6 +176,7 @@ class SchedulerState:
     """All that one cycle hands to the next. `followed` is the `time` of the last proposal taken up.
 
     `overdue` is like `reservations`, for the ranked queues. Its jobs head their order, and no nodes are held.
+    `revision` is that of the last snapshot.
     """
 
     step_start: Instant | None = None
@@ -191,6 +194,7 @@ class SchedulerState:
     boosts: Mapping[str, Boost] = field(default_factory=dict)
     lost_work: LostWork = field(default_factory=LostWork)
     overdue: Mapping[str, Reservation] = field(default_factory=dict)
+    revision: int = 0
 
 
 @dataclass(frozen=True, slots=True)

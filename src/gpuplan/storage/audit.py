@@ -1,5 +1,8 @@
 """The audit log: everything that gpuplan did to the cluster, tried to do, or in shadow mode would have."""
 
+import os
+import pwd
+import socket
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from functools import partial
@@ -10,6 +13,7 @@ from gpuplan.config.settings import Settings
 from gpuplan.model.jobs import GpusByNode
 from gpuplan.model.snapshot import Action, ScaleService, Solver, StartJob, StopJob, WithdrawJob
 from gpuplan.model.units import DAY, Instant
+from gpuplan.model.wording import printable
 from gpuplan.storage.database import open_database, writing
 from gpuplan.storage.schema import audit
 from gpuplan.storage.state_folder import OperatingMode
@@ -22,8 +26,8 @@ class AuditRecord:
     """One line of the audit log.
 
     `action` is start, stop, withdraw, scale, rank, leave or hold, and `subject` is the job or service. An
-    operator's action is pause, resume or release. `cause` is the event that woke the cycle, `reason` is why
-    the cycle chose this action, and `applied` is when it took effect.
+    operator's action is the name of their command, and `actor` is who ran it. `cause` is the event that woke
+    the cycle, `reason` is why the cycle chose this action, and `applied` is when it took effect.
     """
 
     time: Instant
@@ -36,6 +40,17 @@ class AuditRecord:
     error: str | None = None
     decided_by: Solver | None = None
     reason: str | None = None
+    actor: str | None = None
+
+
+def actor() -> str:
+    """Who runs this command, like `ops@head`, or `dana as root@head` through sudo or with GPUPLAN_ACTOR."""
+    try:
+        login = pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:  # A container's user often has no name.
+        login = f"user {os.getuid()}"
+    person = os.environ.get("GPUPLAN_ACTOR") or os.environ.get("SUDO_USER")
+    return printable(f"{f'{person} as ' if person else ''}{login}@{socket.gethostname()}")
 
 
 def audit_record(action: Action, time: Instant, mode: OperatingMode, cause: str) -> AuditRecord:

@@ -117,6 +117,18 @@ audit = Table(
     Column("error", Text),
     Column("decided_by", Text),
     Column("reason", Text),
+    Column("actor", Text),
+)
+
+# What operators have told the planner. One has `lapsed` once its job has long been missing.
+directives = Table(
+    "directives",
+    metadata,
+    Column("id", Integer, primary_key=True, autoincrement=False),
+    Column("content", Document, nullable=False),
+    Column("given", Double, nullable=False),
+    *(Column(name, Text, nullable=False) for name in ("actor", "note", "team")),
+    *(Column(name, Double) for name in ("missing_since", "undone", "lapsed")),
 )
 
 

@@ -3,12 +3,13 @@
 import re
 import time
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from difflib import get_close_matches
 
 from gpuplan.config.settings import Settings
 from gpuplan.controller.configuration import FALLBACK
 from gpuplan.controller.status import views
+from gpuplan.controller.status.directives import directives_in_force
 from gpuplan.controller.status.source import (
     NotStartedError,
     StatusSource,
@@ -56,6 +57,7 @@ def read_status(settings: Settings, now: Instant, configuration_error: str | Non
 
 def status_of(source: StatusSource, configuration_error: str | None = None) -> views.Status:
     status = read_basic_status(source.settings, source.now, configuration_error)
+    status = status.model_copy(update={"directives": directives_in_force(source.engine, source.now)})
     return _with_plan(status, source) if source.states else _not_started(status)
 
 
@@ -269,7 +271,7 @@ def _services(source: StatusSource) -> list[views.ServiceView]:
 
 def _job_view(job: JobSpec, state: views.JobState, **known: object) -> views.JobView:
     described = {key: str(job.description[key]) for key in ("name", "user") if key in job.description}
-    given = {key: getattr(job, key) for key in ("id", "team", "queue", "gpus", "submitted")}
+    given = {key: getattr(job, key) for key in ("id", "team", "queue", "gpus", "submitted", "priority")}
     return views.JobView.model_validate({**given, **described, "state": state, **known})
 
 
@@ -285,6 +287,7 @@ def _ended(source: StatusSource, job_id: str) -> views.JobView | None:
         return None
     team, queue, description = row.team or "", row.queue or "", row.description or {}
     job = JobSpec(row.id, row.gpus, submitted=row.submitted, team=team, queue=queue, description=description)
+    job = replace(job, priority=row.priority)
     if row.outcome in UNFINISHED:
         return _job_view(job, "ended", started=row.started, reason="It is gone, with no record of its end.")
     end = (row.started or row.submitted) + (row.run_seconds or 0)

@@ -49,6 +49,11 @@ def draw_status(status: views.Status) -> Group:
             "Services", ("Service", "Mode", "Holds", "Plan", "Floor", "Forecast", "Highest p90"), services
         ),
         *_table(
+            "Directives, which `gpuplan undo ID` takes back",
+            ("ID", "What", "By", "Given", "Note"),
+            [_directive(directive, now) for directive in status.directives],
+        ),
+        *_table(
             f"Running: {len(running):,}",
             ("Job", "GPUs", "Nodes", "Since", "Until about", "Note"),
             [_running(job, now) for job in running[:MOST_JOBS]],
@@ -75,6 +80,7 @@ def draw_job(detail: views.JobDetail) -> Group:
         "Team": job.team,
         "Queue": job.queue,
         "State": job.state.replace("_", " ") + outcome,
+        "Priority": None if job.priority is None else f"{job.priority:g}",
         "Behind it": f"{job.unlisted:,} more tasks of its array" * bool(job.unlisted),
         "Run by": job.control and CONTROLS[job.control],
         "GPUs": f"{job.gpus:,} on {_nodes(job.nodes)}" if job.nodes else f"{job.gpus:,}",
@@ -125,6 +131,11 @@ def _service(service: views.ServiceView, now: Instant) -> list[str]:
     ]
 
 
+def _directive(directive: views.DirectiveView, now: Instant) -> list[str]:
+    what, given = sentence(directive.text, now), clock(directive.given, now)
+    return [str(directive.id), what, directive.actor, given, directive.note]
+
+
 def _running(job: views.JobView, now: Instant) -> list[str]:
     usual = "only observed" if job.control == "observed" else "starting" * (job.state != "running")
     note = job.reason or usual
@@ -154,9 +165,8 @@ def _last_stop(entries: Sequence[views.AuditEntry], now: Instant) -> str | None:
 
 
 def _entry(entry: views.AuditEntry, now: Instant) -> list[str]:
-    who = views.SOLVERS[entry.decided_by] if entry.decided_by else "-"
     why = sentence(entry.reason or "Not recorded.", now)
-    return [clock(entry.time, now), entry.action, _nodes(entry.nodes), who, why, entry.result]
+    return [clock(entry.time, now), entry.action, _nodes(entry.nodes), entry.who, why, entry.result]
 
 
 def _nodes(nodes: Mapping[str, int]) -> str:

@@ -4,6 +4,7 @@ from typing import Annotated, Literal, TypeAlias
 
 from pydantic import BaseModel, ConfigDict, PlainSerializer, WithJsonSchema
 
+from gpuplan.model.directives import DirectiveKind
 from gpuplan.model.snapshot import Solver
 from gpuplan.model.units import Instant, iso
 
@@ -84,6 +85,7 @@ class JobView(View):
     reason: str | None = None
     backoff: BackoffView | None = None
     unlisted: int = 0
+    priority: float | None = None
 
 
 class QueueView(View):
@@ -96,6 +98,24 @@ class QueueView(View):
     @property
     def handling(self) -> str:
         return "in shadow" if self.mode == "shadow" else QUEUE_CONTROLS[self.control]
+
+
+class DirectiveView(View):
+    """An operator's directive that is in force. `subject` is its job, its service or its nodes.
+
+    `team` owns that job or service. Only a drain and a demand event have a `start` and an `end`.
+    """
+
+    id: int
+    kind: DirectiveKind
+    subject: str
+    team: str
+    text: str
+    note: str
+    actor: str
+    given: Time
+    start: Time | None = None
+    end: Time | None = None
 
 
 class FailingCycles(View):
@@ -169,6 +189,7 @@ class Status(Versioned):
     jobs: list[JobView] = []
     waiting_jobs: int = 0
     waiting_gpus: int = 0
+    directives: list[DirectiveView] = []
     warnings: list[str] = []
 
 
@@ -176,8 +197,8 @@ class AuditEntry(View):
     """One action that gpuplan took, or would have taken.
 
     `cause` is the event that woke the cycle. `decided_by` and `reason` say who chose the action and why; they
-    are empty for an operator's action, and for any from release 0.1. `applied` is empty in shadow mode, on an
-    `error`, and if the planner died before it could tell.
+    are empty for any from release 0.1. An operator's action has an `actor` in place of `decided_by`.
+    `applied` is empty in shadow mode, on an `error`, and if the planner died before it could tell.
     """
 
     time: Time
@@ -190,6 +211,11 @@ class AuditEntry(View):
     error: str | None
     decided_by: Solver | None
     reason: str | None
+    actor: str | None = None
+
+    @property
+    def who(self) -> str:
+        return SOLVERS[self.decided_by] if self.decided_by else self.actor or "-"
 
     @property
     def result(self) -> str:
