@@ -3,6 +3,9 @@
 from gpuplan.config.connections import Port
 from gpuplan.config.documents import Schema
 
+TOKEN_VARIABLE = "GPUPLAN_API_TOKEN"
+TEAM_TOKEN_PREFIX = "gpuplan_team_"
+
 
 class WebSettings(Schema):
     """Where the dashboard and the read-only API listen."""

@@ -11,20 +11,30 @@ from gpuplan.model.units import Instant
 
 
 def estimate_job(
-    request: EstimateRequest, settings: Settings | None, clock: Callable[[], Instant] = time.time
+    request: EstimateRequest,
+    settings: Settings | None,
+    clock: Callable[[], Instant] = time.time,
+    only_team: str | None = None,
 ) -> Estimate:
-    """Estimate a job's time, memory and cost. This creates no state, and never looks at the cluster."""
+    """Estimate a job's time, memory and cost. This creates no state, and never looks at the cluster.
+
+    With `only_team`, it is as if the history held no other team's jobs.
+    """
     pools = pool_offers(settings) if settings else []
     offers = choose_offers(pools, request.gpu_types, request.price)
     learned = None
     if settings and (settings.database.url or (settings.state_dir / "gpuplan.db").exists()):
-        learned = _learn_from_history(request, settings, pools, clock)
+        learned = _learn_from_history(request, settings, pools, clock, only_team)
     correction, warnings = learned or (without_history(request.work), [])
     return estimate(request, offers, correction, settings.currency if settings else None, warnings)
 
 
 def _learn_from_history(
-    request: EstimateRequest, settings: Settings, pools: Sequence[GpuOffer], clock: Callable[[], Instant]
+    request: EstimateRequest,
+    settings: Settings,
+    pools: Sequence[GpuOffer],
+    clock: Callable[[], Instant],
+    only_team: str | None,
 ) -> tuple[Correction, list[str]] | None:
     # These take seconds to import, and arithmetic needs none of them.
     from gpuplan.forecast.estimates.peers import find_peers
@@ -36,8 +46,13 @@ def _learn_from_history(
     work, now = request.work, clock()
     with open_installation(settings, clock, read_only=True) as installation:
         history = History(installation.engine, origin_of(installation, "run-time"))
-        jobs = history.jobs(now - LOOKBACK)
-        peers = find_peers(work, history.jobs() if jobs.empty else jobs, request.team, pools, now)
+        for since in (now - LOOKBACK, None):
+            jobs = history.jobs(since)
+            if only_team is not None:
+                jobs = jobs[jobs["team"].eq(only_team).fillna(False)]
+            if not jobs.empty:
+                break
+        peers = find_peers(work, jobs, request.team, pools, now)
         if not peers:
             return None
         jobs_only = replace(installation, settings=settings.model_copy(update={"services": ()}))

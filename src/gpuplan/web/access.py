@@ -3,13 +3,11 @@
 import os
 import re
 from base64 import b64decode
-from hmac import compare_digest
 from ipaddress import ip_address
 
 from gpuplan.config.settings import Settings
+from gpuplan.config.web import TEAM_TOKEN_PREFIX, TOKEN_VARIABLE
 from gpuplan.model.errors import InputError
-
-TOKEN_VARIABLE = "GPUPLAN_API_TOKEN"
 
 
 def require_safe(settings: Settings) -> str | None:
@@ -24,6 +22,11 @@ def require_safe(settings: Settings) -> str | None:
         raise InputError(
             f"{TOKEN_VARIABLE}: needs at least 16 ASCII characters, with no spaces. "
             "Make one with `openssl rand -hex 32`."
+        )
+    if token.startswith(TEAM_TOKEN_PREFIX):
+        raise InputError(
+            f"{TOKEN_VARIABLE}: holds a team's token, which would then read everything. "
+            "Give the server its own, from `openssl rand -hex 32`."
         )
     return token or None
 
@@ -44,15 +47,12 @@ def names_loopback(host_header: str) -> bool:
     return match is not None and is_loopback(match[1] or match[2])
 
 
-def has_token(token: str, authorization: str) -> bool:
-    """Whether the header holds the token, as a bearer token or as any user's password.
-
-    A password is all that a browser can send.
-    """
+def token_in(authorization: str) -> str:
+    """The header's bearer token, or any user's password, which is all that a browser can send."""
     scheme, _, given = authorization.partition(" ")
     if scheme.lower() == "basic":
         try:
-            return compare_digest(b64decode(given.strip(), validate=True).partition(b":")[2], token.encode())
+            return b64decode(given.strip(), validate=True).partition(b":")[2].decode()
         except ValueError:
-            return False
-    return scheme.lower() == "bearer" and compare_digest(given.strip().encode(), token.encode())
+            return ""
+    return given.strip() if scheme.lower() == "bearer" else ""

@@ -9,11 +9,12 @@ from pydantic import AwareDatetime
 from gpuplan.config.settings import Settings
 from gpuplan.controller.estimates import estimate_job
 from gpuplan.controller.status import views
-from gpuplan.controller.status.overview import UnknownJobError, audit_entries, read_job, read_status
-from gpuplan.controller.status.source import open_source, read_plan
+from gpuplan.controller.status.overview import UnknownJobError, read_status
+from gpuplan.controller.status.source import open_source
 from gpuplan.forecast.estimates.request import EstimateRequest, Work
 from gpuplan.model.errors import InputError
 from gpuplan.model.units import Instant
+from gpuplan.web.guard import CurrentViewer
 
 
 class JobList(views.Versioned):
@@ -32,43 +33,47 @@ def api_routes(
     router = APIRouter(prefix="/api/v1")
 
     @router.get("/status")
-    def status() -> views.Status:
+    def status(viewer: CurrentViewer) -> views.Status:
         """The same as `gpuplan status --json`."""
-        return read_status(settings(), clock(), configuration_error())
+        in_force = settings()
+        return viewer.status(read_status(in_force, clock(), configuration_error()), in_force)
 
     @router.get("/jobs")
-    def jobs(state: views.JobState | None = None, team: str | None = None) -> JobList:
+    def jobs(viewer: CurrentViewer, state: views.JobState | None = None, team: str | None = None) -> JobList:
         """Those that run or wait."""
-        live = read_status(settings(), clock()).jobs
+        live = viewer.jobs(read_status(settings(), clock()).jobs)
         return JobList(jobs=[job for job in live if state in (None, job.state) and team in (None, job.team)])
 
     @router.get("/jobs/{id:path}", responses={404: {"description": "No job has this id."}})
-    def job(id: str) -> views.JobDetail:
+    def job(viewer: CurrentViewer, id: str) -> views.JobDetail:
         """The same as `gpuplan explain --json`. The id may contain slashes."""
         with open_source(settings(), clock()) as source:
             try:
-                return read_job(source, id)
+                return viewer.read_job(source, id)
             except UnknownJobError as error:
                 raise HTTPException(404, str(error)) from None
 
     @router.get("/plan")
-    def plan() -> views.PlanView:
+    def plan(viewer: CurrentViewer) -> views.PlanView:
         """The last cycle's plan, over the whole horizon."""
         with open_source(settings(), clock()) as source:
-            return read_plan(source)
+            return viewer.read_plan(source)
 
     @router.get("/audit")
     def audit(
+        viewer: CurrentViewer,
         since: AwareDatetime | None = None,
         subject: str | None = None,
         limit: Annotated[int, Query(ge=1, le=10_000)] = 200,
     ) -> AuditLog:
         """The newest entries, in time order. `subject` is a job's id or a service's name."""
         with open_source(settings(), clock()) as source:
-            return AuditLog(entries=audit_entries(source, since.timestamp() if since else 0, subject, limit))
+            entries = viewer.read_audit(source, since.timestamp() if since else 0, subject, limit)
+        return AuditLog(entries=entries)
 
     @router.get("/estimate")
     def estimate(
+        viewer: CurrentViewer,
         method: str,
         params: str,
         tokens: str | None = None,
@@ -81,12 +86,15 @@ def api_routes(
         team: str | None = None,
     ) -> dict[str, Any]:
         """The same as `gpuplan estimate --json`, with the same options."""
+        if viewer.team is not None and team not in (None, viewer.team):
+            raise HTTPException(403, f"This token learns only from the jobs of team {viewer.team}.")
         counts = {"tokens": tokens, "tokens_in": tokens_in, "tokens_out": tokens_out}
         given = dict(detail.partition("=")[::2] for detail in details)
         given |= {name: count for name, count in counts.items() if count is not None}
         try:
-            inquiry = EstimateRequest(Work.read(method, params, given), gpu_type, gpus, price, team)
-            return estimate_job(inquiry, settings(), clock).to_dict()
+            work = Work.read(method, params, given)
+            inquiry = EstimateRequest(work, gpu_type, gpus, price, viewer.team or team)
+            return estimate_job(inquiry, settings(), clock, only_team=viewer.team).to_dict()
         except InputError as error:
             raise HTTPException(422, str(error)) from None
 

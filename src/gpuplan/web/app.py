@@ -1,7 +1,7 @@
 """The application: its guards, its probes, the API and the dashboard."""
 
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import JSONResponse, PlainTextResponse
@@ -13,20 +13,10 @@ from gpuplan.controller.status.overview import read_basic_status, read_status
 from gpuplan.controller.status.views import Status, Versioned
 from gpuplan.model.errors import GpuplanError
 from gpuplan.model.units import Instant
-from gpuplan.web.access import TOKEN_VARIABLE, has_token, is_loopback, names_loopback, require_safe
 from gpuplan.web.api import api_routes
 from gpuplan.web.dashboard import page_routes
+from gpuplan.web.guard import guard
 from gpuplan.web.metrics import StatusMetrics
-
-POLICY = (
-    "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; "
-    "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
-)
-HEADERS = {
-    "Content-Security-Policy": POLICY,
-    "X-Content-Type-Options": "nosniff",
-    "Cache-Control": "no-store",
-}
 
 
 class Health(Versioned):
@@ -49,7 +39,7 @@ def create_app(
     """
     # FastAPI's own documentation pages load their scripts from another host.
     app = FastAPI(title="gpuplan", version="1", docs_url=None, redoc_url=None)
-    _guard(app, settings())
+    guard(app, settings)
     app.include_router(api_routes(settings, clock, configuration_error))
     app.include_router(page_routes(settings, clock, configuration_error))
     app.mount("/static", StaticFiles(packages=[("gpuplan.web", "static"), ("gpuplan.reports", "static")]))
@@ -83,22 +73,3 @@ def create_app(
         return JSONResponse({"detail": str(error)}, 503)
 
     return app
-
-
-def _guard(app: FastAPI, settings: Settings) -> None:
-    token, is_local = require_safe(settings), is_loopback(settings.web.host)
-
-    @app.middleware("http")
-    async def guard(request: Request, proceed: Callable[[Request], Awaitable[Response]]) -> Response:
-        if is_local and not names_loopback(request.headers.get("host", "")):
-            return JSONResponse({"detail": "The Host header must be localhost or a loopback address."}, 400)
-        is_probe = request.scope["path"] == "/health"
-        if token and not (is_probe or has_token(token, request.headers.get("authorization", ""))):
-            detail = (
-                f"Send the header 'Authorization: Bearer TOKEN', with the server's {TOKEN_VARIABLE}. "
-                "In a browser, give it as the password, with any user name."
-            )
-            return JSONResponse({"detail": detail}, 401, {"WWW-Authenticate": 'Basic realm="gpuplan"'})
-        response = await proceed(request)
-        response.headers.update(HEADERS)
-        return response
