@@ -24,7 +24,7 @@ TAKEN_OVER, GIVEN_UP = "17", "18"
 
 
 def two_teams(state_dir):
-    service = {"min_gpus": 1, "max_gpus": 2, "swap_cap": 2}
+    service = {"min_gpus": 1, "max_gpus": 1, "swap_cap": 1}
     window = {"start": iso(NOW + 30 * HOUR), "end": iso(NOW + 31 * HOUR)}
     return small_cluster(
         state_dir,

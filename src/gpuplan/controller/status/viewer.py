@@ -31,15 +31,16 @@ _ALLOWED: dict[type[views.View], str] = {
     views.ServiceView: "name control gpus placed_gpus max_gpus highest_forecast saturated demand_known "
     "now peak",
     views.JobView: "id state control name user team queue gpus nodes submitted started start end outcome "
-    "unlisted",
+    "unlisted priority",
+    views.DirectiveView: "id kind subject team text actor given start end",
     views.BackoffView: "until failures",
     views.JobDetail: "time cycle",
-    views.AuditEntry: "time mode cause action subject nodes applied decided_by",
+    views.AuditEntry: "time mode cause action subject nodes applied decided_by actor",
     views.PlanView: "cycle mode step_seconds nodes",
     views.PlannedRunView: "id start end nodes stopped",
 }
-_JOB_ACTIONS = {"start", "stop", "withdraw", "rank", "leave", "hold"}
-_SERVICE_ACTIONS = {"scale"}
+_JOB_ACTIONS = {"start", "stop", "withdraw", "rank", "leave", "hold", "priority", "approve", "undo"}
+_SERVICE_ACTIONS = {"scale", "announce"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,6 +65,10 @@ class Viewer:
             jobs=jobs,
             waiting_jobs=sum(count for count, _ in waiting),
             waiting_gpus=sum(count * gpus for count, gpus in waiting),
+            # A drain concerns everyone. An operator's note may name anyone.
+            directives=[
+                _cut(d, note="") for d in whole.directives if d.team == self.team or d.kind == "drain"
+            ],
             warnings=list(_warnings(whole)),
         )
 
