@@ -15,6 +15,7 @@ from gpuplan.config.cluster import (
     TeamSettings,
 )
 from gpuplan.config.documents import Schema, read_document, require_unique, validate
+from gpuplan.config.names import InstallationName, Names
 from gpuplan.config.services import Name, ServiceSettings
 from gpuplan.config.web import WebSettings
 from gpuplan.model.cluster import Maintenance, Node
@@ -63,6 +64,7 @@ class Settings(Schema):
     """A whole configuration file, validated."""
 
     version: int = FORMAT_VERSION
+    name: InstallationName | None = None
     state_dir: Path = Path(".gpuplan")
     step_minutes: int = Field(default=30, ge=5, le=240)
     nodes: tuple[NodeGroup, ...] = Field(min_length=1)
@@ -98,6 +100,10 @@ class Settings(Schema):
             kubeconfig = _beside(path, "kubernetes.kubeconfig", kubernetes.kubeconfig)
             found["kubernetes"] = kubernetes.model_copy(update={"kubeconfig": kubeconfig})
         return settings.model_copy(update=found)
+
+    @property
+    def names(self) -> Names:
+        return Names(self.name)
 
     @property
     def step_seconds(self) -> float:
