@@ -280,6 +280,7 @@ def _stored_cycle(settings: Settings, snapshot: Snapshot, decision: Decision) ->
         {run.job.id: run.end - run.start for run in runs_of(drawing.problem, drawing.plan.jobs)},
         bands,
         tuple(dict.fromkeys([*snapshot.warnings, *backoffs, *decision.warnings])),
+        run_times=drawing.run_times,
     )
     return StoredCycle(context, drawing.plan)
 

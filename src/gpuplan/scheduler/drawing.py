@@ -8,7 +8,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from itertools import compress
 from typing import NamedTuple
 
@@ -73,7 +73,7 @@ def draw(context: SchedulingContext, decision: Decision, proposal: Proposal | No
     return Decision(
         decision.actions,
         replace(decision.state, start_estimates=_estimates(context, starts, drawn)),
-        Drawing(problem, drawn, forecasts.demand, floors),
+        Drawing(problem, drawn, forecasts.demand, floors, _run_times(context)),
         (*warnings, *forecasts.warnings, *drawn.warnings),
         decision.order,
     )
@@ -245,6 +245,17 @@ def _estimates(
             around = estimate_around(context, max(starts[job_id].time or shown, context.snapshot.time))
             estimates[job_id] = StartEstimate(min(around.earliest, shown), max(around.latest, shown))
     return estimates
+
+
+def _run_times(context: SchedulingContext) -> dict[str, tuple[int, ...]]:
+    """The jobs of an array share one curve, which is read once."""
+    snapshot, levels, curves = context.snapshot, (0.1, 0.5, 0.9), context.forecasts.run_times
+    quantiles = cache(lambda curve: tuple(round(curve.quantile(q)) for q in levels))
+    waiting = {job.id: quantiles(curves[job.id]) for job in snapshot.waiting}
+    return waiting | {
+        a.job.id: tuple(round(snapshot.time - a.started + context.seconds_left(a, q)) for q in levels)
+        for a in snapshot.running
+    }
 
 
 def _step_at(context: SchedulingContext, time: Instant) -> float:

@@ -201,13 +201,15 @@ class SchedulerState:
 class Drawing:
     """A plan laid out on numbered GPUs for people to see, with the forecasts that it rests on.
 
-    Its step 0 is the cluster as the actions leave it.
+    Its step 0 is the cluster as the actions leave it. `run_times` has the P10, median and P90 of each job's
+    present or next attempt, in seconds.
     """
 
     problem: Problem
     plan: Plan
     demand: Mapping[str, DemandForecast]
     floors: Mapping[str, Ints]
+    run_times: Mapping[str, tuple[int, ...]]
 
 
 @dataclass(frozen=True, slots=True)

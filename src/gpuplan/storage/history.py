@@ -105,6 +105,12 @@ class History:
         with self.engine.connect() as connection:
             return connection.execute(query.order_by(_JOBS.submitted.desc(), _JOBS.attempt.desc())).first()
 
+    def attempts(self, job_id: str, submitted: Instant) -> Sequence[sa.Row[Any]]:
+        """One job's stored attempts, in order."""
+        query = sa.select(schema.jobs).filter_by(origin=self.origin, submitted=submitted, id=job_id)
+        with self.engine.connect() as connection:
+            return connection.execute(query.order_by(_JOBS.attempt)).all()
+
     def latest_ids(self, most: int) -> list[str]:
         query = sa.select(_JOBS.id).filter_by(origin=self.origin).order_by(_JOBS.submitted.desc()).limit(most)
         with self.engine.connect() as connection:

@@ -271,7 +271,7 @@ def _services(source: StatusSource) -> list[views.ServiceView]:
 
 def _job_view(job: JobSpec, state: views.JobState, **known: object) -> views.JobView:
     described = {key: str(job.description[key]) for key in ("name", "user") if key in job.description}
-    given = {key: getattr(job, key) for key in ("id", "team", "queue", "gpus", "submitted", "priority")}
+    given = {k: getattr(job, k) for k in ("id", "kind", "team", "queue", "gpus", "submitted", "priority")}
     return views.JobView.model_validate({**given, **described, "state": state, **known})
 
 

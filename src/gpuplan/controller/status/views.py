@@ -5,6 +5,7 @@ from typing import Annotated, Literal, TypeAlias
 from pydantic import BaseModel, ConfigDict, PlainSerializer, WithJsonSchema
 
 from gpuplan.model.directives import DirectiveKind
+from gpuplan.model.jobs import JobKind
 from gpuplan.model.snapshot import Solver
 from gpuplan.model.units import Instant, iso
 
@@ -71,6 +72,7 @@ class JobView(View):
     id: str
     state: JobState
     control: Control | None = None
+    kind: JobKind | None = None
     name: str | None = None
     user: str | None = None
     team: str
