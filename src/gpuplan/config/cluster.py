@@ -11,6 +11,8 @@ from gpuplan.model.cluster import DEFAULT_POOL, Node
 from gpuplan.model.gpu_units import SLURM_SHARING, GpuUnit, unit_in
 from gpuplan.model.jobs import ManagerName
 
+Baseline = Literal["fifo", "first-fit", "backfill", "shortest-first", "night-window", "reactive"]
+
 
 class NodeGroup(Schema):
     """`count` identical nodes, named `name-0`, `name-1`, ... unless their `names` are given."""
@@ -95,8 +97,25 @@ class PoolSettings(Schema):
         return self
 
 
+class BudgetSettings(Schema):
+    """What a team may spend in a calendar month, in `gpu_hours` or in `money`.
+
+    Once that is spent, the priority of its jobs is multiplied by `priority_factor`.
+    """
+
+    gpu_hours: float | None = Field(default=None, ge=0.01, le=1e15)
+    money: float | None = Field(default=None, ge=0.01, le=1e15)
+    priority_factor: float = Field(default=1, ge=0.001, le=1)
+
+    @model_validator(mode="after")
+    def _in_one_unit(self) -> Self:
+        if (self.gpu_hours is None) == (self.money is None):
+            raise ValueError("give either gpu_hours or money, as in {gpu_hours: 5000}")
+        return self
+
+
 class TeamSettings(Schema):
-    """A team: its quota and fair share, and the accounts or namespaces that belong to it."""
+    """A team: its quota, fair share and budget, and the accounts or namespaces that belong to it."""
 
     name: Name
     quota: int | None = Field(default=None, ge=0)
@@ -105,6 +124,7 @@ class TeamSettings(Schema):
     accounts: tuple[Name, ...] = ()
     namespaces: tuple[Name, ...] = ()
     max_priority: PositiveFloat = 1
+    budget: BudgetSettings | None = None
 
     @model_validator(mode="after")
     def _borrows_beyond_a_quota(self) -> Self:
@@ -146,9 +166,11 @@ class MaintenanceSettings(Schema):
 class BillingSettings(Schema):
     """Who pays for what, in the usage report.
 
-    `headroom` and `lost_work` name who pays: the `team` that held the GPUs, or the `cluster`.
+    `headroom` and `lost_work` name who pays: the `team` that held the GPUs, or the `cluster`. `baseline`
+    is the policy that the site would run without gpuplan: by default backfill on Slurm, and else first fit.
     """
 
     time_zone: Zone = "UTC"
     headroom: Literal["team", "cluster"] = "team"
     lost_work: Literal["team", "cluster"] = "cluster"
+    baseline: Baseline | None = None
