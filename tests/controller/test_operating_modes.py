@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from gpuplan.controller.writer import cycle_inputs, inputs_for_mode
+from gpuplan.controller.planning import cycle_inputs, inputs_for_mode
 from gpuplan.scheduler.cycle import cycle
 from gpuplan.scheduler.state import SchedulerState
 from gpuplan.storage.state_folder import operating_modes

@@ -13,8 +13,8 @@ import numpy as np
 import pytest
 
 from gpuplan.controller.loop import EventLoop
+from gpuplan.controller.planning import cycle_inputs
 from gpuplan.controller.solving import announce, propose
-from gpuplan.controller.writer import cycle_inputs
 from gpuplan.installation import open_installation
 from gpuplan.model.forecasts import DemandForecast, Forecasts, SurvivalCurve
 from gpuplan.model.snapshot import ScaleService, StartJob, StopJob

@@ -60,6 +60,13 @@ class PlanningSettings(Schema):
     usage_half_life_days: PositiveFloat = 7
 
 
+class ApprovalSettings(Schema):
+    """Above what a job waits for `gpuplan approve`: GPU-hours, or a cost in the installation's currency."""
+
+    above_gpu_hours: float | None = Field(default=None, ge=0)
+    above_cost: float | None = Field(default=None, ge=0)
+
+
 class Settings(Schema):
     """A whole configuration file, validated."""
 
@@ -74,6 +81,7 @@ class Settings(Schema):
     services: tuple[ServiceSettings, ...] = ()
     teams: tuple[TeamSettings, ...] = ()
     queues: tuple[QueueSettings, ...] = ()
+    approval: ApprovalSettings = ApprovalSettings()
     maintenance: tuple[MaintenanceSettings, ...] = ()
     slurm: connections.SlurmSettings | None = None
     kubernetes: connections.KubernetesSettings | None = None
@@ -145,6 +153,11 @@ class Settings(Schema):
             return job.managed
         queue = self.queue(job.queue)
         return queue is not None and queue.checkpointable
+
+    def starts(self, job: JobSpec) -> bool:
+        """Whether the job is in a queue where nothing starts until gpuplan says so."""
+        queue = self.queue(job.queue)
+        return job.manager is None or (queue is not None and queue.apply and queue.control == "hold")
 
     def pod_gpus(self, service: ServiceSettings, state: ServiceState | None = None) -> int:
         """The GPUs of one of its pods. Unless its `state` says, a replica spans as few nodes as it can."""
@@ -247,6 +260,15 @@ def _check_consistency(settings: "Settings") -> None:
     _each_pool_has_one_manager(settings)
     _sharing_names_what_exists(settings)
     _services_fit(settings)
+    _costs_can_be_told(settings)
+
+
+def _costs_can_be_told(settings: "Settings") -> None:
+    unpriced = (pool.name for pool in settings.cluster_pools() if pool.price is None)
+    if settings.approval.above_cost is not None and (pool := next(unpriced, None)):
+        raise ValueError(
+            f"approval.above_cost: the pool '{pool}' has no price; give it one, or use above_gpu_hours"
+        )
 
 
 def _pools_have_nodes(settings: "Settings") -> None:

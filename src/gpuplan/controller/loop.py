@@ -26,6 +26,7 @@ from gpuplan.model.errors import GpuplanError
 from gpuplan.model.jobs import Attempt
 from gpuplan.model.snapshot import Snapshot, StartJob
 from gpuplan.model.units import MINUTE, Instant
+from gpuplan.storage.directives import read_revision
 from gpuplan.storage.failures import forget_failures, note_failure
 from gpuplan.storage.presence import planner_present
 from gpuplan.storage.state_folder import Position, beat, position
@@ -184,6 +185,8 @@ class EventLoop:
         before = self._seen
         if before and self._started and snapshot.time < before.time + SETTLE_SECONDS:
             before = _once_started(before, self._started, snapshot)
+        assert self._installation
+        snapshot = replace(snapshot, revision=read_revision(self._installation.engine))
         if cause := _cause_between(self.settings, before, snapshot, self._wake):
             self._seen, self._started = snapshot, set()
         return cause
@@ -224,6 +227,7 @@ def _cause_between(settings: Settings, before: Snapshot | None, now: Snapshot, w
     placed, were_placed = ([state.placed_gpus for state in seen.services.values()] for seen in (now, before))
     causes = {
         "surge": now.saturated - before.saturated,
+        "directive": now.revision != before.revision,
         "node": (list(now.nodes), now.interrupted) != (list(before.nodes), before.interrupted),
         "stuck": now.stuck,
         "step": settings.step_start(now.time) != settings.step_start(before.time),

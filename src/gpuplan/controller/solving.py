@@ -5,13 +5,14 @@ from functools import partial
 
 from gpuplan.config.settings import Settings
 from gpuplan.controller import set_aside
-from gpuplan.controller.writer import cycle_inputs
+from gpuplan.controller.planning import live_inputs
 from gpuplan.installation import Installation
 from gpuplan.model.snapshot import Snapshot
 from gpuplan.model.units import Instant
 from gpuplan.model.wording import counted
 from gpuplan.scheduler import cycle
 from gpuplan.scheduler.state import Proposal
+from gpuplan.storage.directives import read_directives
 from gpuplan.storage.state_folder import OperatingMode, operating_modes
 from gpuplan.training.champions import Models
 
@@ -62,9 +63,10 @@ def _solve(
     settings, journal = installation.settings, installation.journal
     observed = installation.record(installation.cluster.observe(installation.clock()))
     last, limit = journal.state(mode), settings.planning.time_limit_seconds
+    given = read_directives(installation.engine)
 
     def solve(seen: Snapshot, seconds: float = limit) -> Proposal:
-        inputs = cycle_inputs(mode, settings, seen, models.forecast(installation, seen), last)
+        inputs = live_inputs(mode, installation, models, seen, last, given)
         return cycle.propose(*inputs, step_start, seconds)
 
     known = set_aside.load(journal, mode)

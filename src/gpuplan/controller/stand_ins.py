@@ -5,7 +5,7 @@ holds the same GPUs, and is never stopped.
 """
 
 import math
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from gpuplan.ingest.jobs import MOST_GPUS
@@ -24,7 +24,7 @@ def without_jobs(snapshot: Snapshot, job_ids: Collection[str]) -> Snapshot:
     """The snapshot with these jobs set aside. The jobs that wait for them are left out too."""
     if not job_ids:
         return snapshot
-    absent = {*job_ids, *_followers(snapshot, job_ids)}
+    absent = {*job_ids, *followers_of(snapshot, job_ids)}
     rest = replace(
         snapshot,
         waiting=[job for job in snapshot.waiting if job.id not in absent],
@@ -49,7 +49,7 @@ def with_jobs_set_aside(stored: StoredCycle, observed: Snapshot, reasons: Mappin
     if not reasons:
         return stored
     context, plan = stored.context, stored.plan
-    held, followers = _holdings(observed, reasons), _followers(observed, reasons)
+    held, followers = _holdings(observed, reasons), followers_of(observed, reasons)
     placed, run_steps = {job.id: job for job in plan.jobs}, dict(context.run_steps)
     for attempt in held:
         names = [f"{attempt.job.id} on {node}{_MARK}" for node in attempt.nodes]
@@ -59,27 +59,30 @@ def with_jobs_set_aside(stored: StoredCycle, observed: Snapshot, reasons: Mappin
 
     told = {job_id: f"It is set aside. {reason}" for job_id, reason in reasons.items()}
     told |= {job_id: f"It waits for job {other}, which is set aside." for job_id, other in followers.items()}
-    left = {
-        job.id: plain(job, observed.time)
-        for job in observed.waiting
-        if job.id in told and job.id not in placed
-    }
-    explanation = StoredExplanation(
-        {**plan.explanation.starts, **dict.fromkeys(left)},
-        {**plan.explanation.reasons, **{job_id: told[job_id] for job_id in left}},
-    )
+    left = [plain(job, observed.time) for job in observed.waiting if job.id in told and job.id not in placed]
     snapshot = replace(
         context.snapshot,
-        waiting=sorted([*context.snapshot.waiting, *left.values()], key=lambda job: job.submitted),
         running=[*(a for a in context.snapshot.running if not a.job.id.endswith(_MARK)), *held],
         limits=observed.limits,
         unlisted=observed.unlisted,
     )
     warnings = (*_warnings(reasons), *context.warnings)
-    waiting = (*plan.waiting, *(WaitingJob(job_id, explanation) for job_id in left))
+    context = replace(context, snapshot=snapshot, run_steps=run_steps, warnings=warnings)
+    return with_waiting(StoredCycle(context, replace(plan, jobs=tuple(placed.values()))), left, told)
+
+
+def with_waiting(stored: StoredCycle, jobs: Sequence[JobSpec], reasons: Mapping[str, str]) -> StoredCycle:
+    """A cycle that did not see these jobs, with them back in its queue: each with a reason, and no start."""
+    context, plan = stored.context, stored.plan
+    explanation = StoredExplanation(
+        {**plan.explanation.starts, **{job.id: None for job in jobs}},
+        {**plan.explanation.reasons, **{job.id: reasons[job.id] for job in jobs}},
+    )
+    queue = sorted([*context.snapshot.waiting, *jobs], key=lambda job: job.submitted)
+    waiting = (*plan.waiting, *(WaitingJob(job.id, explanation) for job in jobs))
     return StoredCycle(
-        replace(context, snapshot=snapshot, run_steps=run_steps, warnings=warnings),
-        replace(plan, jobs=tuple(placed.values()), waiting=waiting, explanation=explanation),
+        replace(context, snapshot=replace(context.snapshot, waiting=queue)),
+        replace(plan, waiting=waiting, explanation=explanation),
     )
 
 
@@ -118,7 +121,7 @@ def _holdings(snapshot: Snapshot, job_ids: Collection[str]) -> list[Attempt]:
     return list(held.values())
 
 
-def _followers(snapshot: Snapshot, job_ids: Collection[str]) -> dict[str, str]:
+def followers_of(snapshot: Snapshot, job_ids: Collection[str]) -> dict[str, str]:
     """Each other job that waits for one of these, directly or not, and the one that it waits for."""
     direct: dict[str, list[str]] = {}
     for job in snapshot.waiting:

@@ -18,7 +18,7 @@ STEER_AGAIN_SECONDS = 3.0
 REASONS = {
     "rank": "Its priority was changed to follow the plan's order.",
     "leave": "A hold would keep it from nodes that Slurm gives to other jobs, or from another partition.",
-    "hold": "No other job waits for its nodes any more.",
+    "hold": "No other job waits for its nodes any more, or it must wait for an operator.",
 }
 
 
@@ -42,7 +42,8 @@ def steer(
     def explain(job_id: str) -> str:
         return _explanation(installation.settings, view) if (view := views().get(job_id)) else ""
 
-    result, now = installation.cluster.steer(order, explain), installation.clock()
+    result = installation.cluster.steer(order, explain, stored.context.snapshot.unplanned)
+    now = installation.clock()
     if result.done:
         with writing(installation.engine) as connection:
             records = (

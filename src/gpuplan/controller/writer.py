@@ -4,31 +4,32 @@
 an intent, and only then apply them.
 """
 
-import json
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from gpuplan.config.settings import Settings
 from gpuplan.controller import set_aside
-from gpuplan.controller.edits import without_edited_jobs
-from gpuplan.controller.stand_ins import with_jobs_set_aside
+from gpuplan.controller.directives import closing
+from gpuplan.controller.directives.effects import note_missing_jobs
+from gpuplan.controller.planning import live_inputs, plan_cycle, scheduler_state
 from gpuplan.controller.steering import STEER_AGAIN_SECONDS, steer
 from gpuplan.installation import Installation
-from gpuplan.model.forecasts import Forecasts
-from gpuplan.model.jobs import Attempt, JobSpec
+from gpuplan.model.directives import Directives
+from gpuplan.model.errors import GpuplanError
+from gpuplan.model.jobs import Attempt
 from gpuplan.model.plan import Plan
 from gpuplan.model.problem import Problem
-from gpuplan.model.runs import runs_of
 from gpuplan.model.snapshot import Action, Refusal, ScaleService, Snapshot, StartJob, StopJob
 from gpuplan.model.units import Instant
 from gpuplan.recording import store_attempts
 from gpuplan.scheduler import cycle
-from gpuplan.scheduler.safeguards import at_peak, backed_off, backoff_warnings
-from gpuplan.scheduler.state import Decision, LostWork, Proposal, SchedulerState
+from gpuplan.scheduler.safeguards import backed_off
+from gpuplan.scheduler.state import SchedulerState
 from gpuplan.storage.audit import AuditRecord, audit_record
 from gpuplan.storage.database import writer_lock
-from gpuplan.storage.journal import CycleContext, ForecastBand, StoredCycle
+from gpuplan.storage.directives import read_directives
+from gpuplan.storage.journal import StoredCycle
 from gpuplan.storage.state_folder import OperatingMode, beat, note_applied, operating_modes, position
 from gpuplan.training.champions import Models
 
@@ -80,42 +81,53 @@ def _commit(installation: Installation, models: Models, snapshot: Snapshot, caus
 
     An intent that was stored but never applied is not retried: the next cycle decides from what it sees.
     """
+    given = read_directives(installation.engine)
+    note_missing_jobs(installation.engine, given, snapshot)
+    if closing.is_due(installation, given, snapshot.time):
+        snapshot = _after_closing(installation, given, snapshot)
     snapshot = replace(snapshot, warnings=(*snapshot.warnings, *models.failures))
     made = [
-        _commit_in(mode, installation, models, snapshot, cause)
+        _commit_in(mode, installation, models, snapshot, given, cause)
         for mode in operating_modes(installation.settings)
     ]
     beat(installation.settings.state_dir, "planner")
     return made[0]
 
 
+def _after_closing(installation: Installation, given: Directives, snapshot: Snapshot) -> Snapshot:
+    """Close or open drained nodes, and look again. An operator asked for it, so shadow mode does it too."""
+    if (switch := position(installation.settings.state_dir)) == "running":
+        try:
+            closing.tell_managers(installation, given, snapshot.time)
+            return installation.record(installation.cluster.observe(installation.clock()))
+        except GpuplanError as error:
+            why = str(error)
+    else:
+        why = f"gpuplan is {switch}."
+    return replace(
+        snapshot, warnings=(*snapshot.warnings, f"Drained nodes are yet to be closed or opened. {why}")
+    )
+
+
 def _commit_in(
-    mode: OperatingMode, installation: Installation, models: Models, observed: Snapshot, cause: str
+    mode: OperatingMode,
+    installation: Installation,
+    models: Models,
+    observed: Snapshot,
+    given: Directives,
+    cause: str,
 ) -> Committed:
     """Decide, store the intent, apply it unless in shadow mode, and store what the cluster refused."""
     journal, now = installation.journal, observed.time
     before = journal.state(mode)
     if before:
         _record_vanished(installation, before.context.snapshot, observed)
-    proposal = journal.proposal(mode, installation.settings.step_start(now))
-
-    def plan(seen: Snapshot) -> tuple[Decision, StoredCycle]:
-        forecasts = models.forecast(installation, seen)
-        settings, snapshot, forecasts, state = cycle_inputs(
-            mode, installation.settings, seen, forecasts, before
-        )
-        decision = _decide(settings, snapshot, forecasts, state, proposal)
-        return decision, _storable(_stored_cycle(settings, replace(snapshot, stuck=seen.stuck), decision))
-
     earlier, early_refusals = set_aside.load(journal, mode), None
     if mode == "apply" and before and not earlier and _is_slow_to_draw(installation.settings, observed):
-        early_refusals = _act_before_drawing(installation, models, observed, before, proposal, cause)
-    (decision, stored), aside = set_aside.despite_jobs(plan, observed, earlier)
+        early_refusals = _act_before_drawing(installation, models, observed, before, given, cause)
+    decision, stored, aside = plan_cycle(mode, installation, models, observed, before, given, earlier)
     if aside != earlier:
         set_aside.store(journal, mode, aside)
-    stored = with_jobs_set_aside(
-        stored, _as_managed(mode, installation.settings, observed), set_aside.reasons(aside)
-    )
     assert decision.drawing, "a cycle that is told to publish always draws its plan"
     actions, wake = decision.actions, math.inf
     if mode == "shadow":
@@ -124,14 +136,15 @@ def _commit_in(
     else:
         is_applied = early_refusals is not None
         if refusals := early_refusals if is_applied else _apply(installation, stored, actions, now, cause):
-            stored = _after_refusals(stored, _scheduler_state(before), refusals, installation.clock())
+            stored = _after_refusals(stored, scheduler_state(before), refusals, installation.clock())
         steered = steer(installation, stored, decision.order, cause)
         if is_applied or refusals or steered.warnings:
             stored = _with_warnings(stored, steered.warnings)
             journal.add_intent(mode, stored, ())
         wake = now + STEER_AGAIN_SECONDS if steered.is_unfinished else wake
     drawing, state, warnings = decision.drawing, stored.context.scheduler_state, stored.context.warnings
-    wake = min(wake, cycle.next_wake(stored.context.snapshot, state))
+    edges = (time for w in stored.context.snapshot.maintenance for time in (w.start, w.end) if time > now)
+    wake = min(wake, cycle.next_wake(stored.context.snapshot, state), *edges)
     return Committed(mode, now, actions, drawing.problem, drawing.plan, warnings, state, wake)
 
 
@@ -145,7 +158,7 @@ def _act_before_drawing(
     models: Models,
     observed: Snapshot,
     before: StoredCycle,
-    proposal: Proposal | None,
+    given: Directives,
     cause: str,
 ) -> Sequence[Refusal] | None:
     """Apply a cycle's actions with only its step 0 checked. Returns the refusals, or None if it did nothing.
@@ -153,9 +166,9 @@ def _act_before_drawing(
     The intent is stored with the last plan, which the new one replaces once it is drawn. The cycle is pure,
     so the one that draws it decides the same.
     """
+    proposal = installation.journal.proposal("apply", installation.settings.step_start(observed.time))
     try:
-        forecasts = models.forecast(installation, observed)
-        inputs = cycle_inputs("apply", installation.settings, observed, forecasts, before)
+        inputs = live_inputs("apply", installation, models, observed, before, given)
         decision = cycle.cycle(*inputs, proposal, check=True)
     except Exception:  # The cycle that draws will fail too, and look for the job at fault.
         return None
@@ -163,74 +176,6 @@ def _act_before_drawing(
         return None
     intent = replace(before, context=replace(before.context, scheduler_state=decision.state))
     return _apply(installation, intent, decision.actions, observed.time, cause)
-
-
-def _decide(
-    settings: Settings,
-    snapshot: Snapshot,
-    forecasts: Forecasts,
-    state: SchedulerState,
-    proposal: Proposal | None,
-) -> Decision:
-    try:
-        return cycle.cycle(settings, snapshot, forecasts, state, proposal, publish=True)
-    except Exception as error:  # A stored proposal must not stop every cycle of its step.
-        if not (proposal and proposal.plan):
-            raise
-        why = f"gave a plan that could not be followed ({error!r})"
-        return _decide(
-            settings, snapshot, forecasts, state, Proposal.unanswered(proposal.time, proposal.step_start, why)
-        )
-
-
-def cycle_inputs(
-    mode: OperatingMode,
-    settings: Settings,
-    observed: Snapshot,
-    forecasts: Forecasts,
-    last: StoredCycle | None,
-) -> tuple[Settings, Snapshot, Forecasts, SchedulerState]:
-    """All that a cycle or a solve in this mode begins from. Nothing that a shadow cycle decided was done."""
-    settings, snapshot, forecasts = inputs_for_mode(mode, settings, observed, forecasts)
-    state = _scheduler_state(last)
-    if last:
-        state = without_edited_jobs(state, last.context.snapshot, snapshot)
-    if mode == "shadow":
-        snapshot = replace(snapshot, stuck={})
-        state = replace(state, swaps_spent={}, warming={}, followed=None, progress={}, lost_work=LostWork())
-    return settings, snapshot, forecasts, state
-
-
-def inputs_for_mode(
-    mode: OperatingMode, settings: Settings, snapshot: Snapshot, forecasts: Forecasts
-) -> tuple[Settings, Snapshot, Forecasts]:
-    """The settings, snapshot and forecasts that a cycle in this mode decides from.
-
-    When applying, a queue or service that is still in shadow is only observed. Its jobs count as unmanaged,
-    and the service neither lends nor moves.
-    """
-    services = tuple(service for service in settings.services if service.name in snapshot.holdings)
-    if mode == "shadow" or not settings.managers:
-        return settings.model_copy(update={"services": services}), snapshot, forecasts
-    peaks = {service.name: at_peak(service, forecasts) for service in services if not service.apply}
-    services = tuple(s if s.apply else s.model_copy(update={"swap_cap": 0}) for s in services)
-    return (
-        settings.model_copy(update={"services": services}),
-        _as_managed(mode, settings, snapshot),
-        replace(forecasts, demand={**forecasts.demand, **peaks}),
-    )
-
-
-def _as_managed(mode: OperatingMode, settings: Settings, snapshot: Snapshot) -> Snapshot:
-    if mode == "shadow" or not settings.managers:
-        return snapshot
-    held = settings.held_queues
-
-    def marked(job: JobSpec) -> JobSpec:
-        return job if job.queue in held or not job.managed else replace(job, managed=False)
-
-    running = [replace(attempt, job=marked(attempt.job)) for attempt in snapshot.running]
-    return replace(snapshot, waiting=list(map(marked, snapshot.waiting)), running=running)
 
 
 def _apply(
@@ -255,40 +200,6 @@ def _not_yet_logged(installation: Installation, records: list[AuditRecord]) -> l
     earlier = installation.journal.get("shadow actions") or {}
     installation.journal.put("shadow actions", decided)
     return [record for record, key in zip(records, decided, strict=True) if earlier.get(key) != decided[key]]
-
-
-def _scheduler_state(stored: StoredCycle | None) -> SchedulerState:
-    return stored.context.scheduler_state if stored else SchedulerState()
-
-
-def _stored_cycle(settings: Settings, snapshot: Snapshot, decision: Decision) -> StoredCycle:
-    drawing = decision.drawing
-    assert drawing
-    steps, bands = slice(settings.horizon_steps), {}
-    for service, floor in drawing.floors.items():
-        forecast = drawing.demand[service]
-        p10, p50, p90 = (
-            tuple(forecast.quantile(level)[steps].round(2).tolist()) for level in (0.1, 0.5, 0.9)
-        )
-        bands[service] = ForecastBand(p10, p50, p90, tuple(floor[steps].tolist()))
-    backoffs = backoff_warnings(snapshot, decision.state)
-    context = CycleContext(
-        snapshot,
-        decision.state,
-        settings.step_start(snapshot.time),
-        settings.step_seconds,
-        {run.job.id: run.end - run.start for run in runs_of(drawing.problem, drawing.plan.jobs)},
-        bands,
-        tuple(dict.fromkeys([*snapshot.warnings, *backoffs, *decision.warnings])),
-        run_times=drawing.run_times,
-    )
-    return StoredCycle(context, drawing.plan)
-
-
-def _storable(stored: StoredCycle) -> StoredCycle:
-    """Raise unless every database can hold it, and the next cycle can read it back."""
-    StoredCycle.load(json.loads(json.dumps(stored.dump(), allow_nan=False)))
-    return stored
 
 
 def _after_refusals(

@@ -4,10 +4,11 @@ Any call to an outside system has a time limit, and raises `OutageError` if it f
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol, runtime_checkable
 
+from gpuplan.model.cluster import Maintenance
 from gpuplan.model.gpu_units import WHOLE, GpuUnit
 from gpuplan.model.jobs import Attempt
 from gpuplan.model.services import DemandSample
@@ -61,8 +62,28 @@ class Cluster(Protocol):
 class Steerable(Protocol):
     """A cluster or a manager that has more to be told after a cycle than its actions."""
 
-    def steer(self, order: Sequence[str], explain: Callable[[str], str]) -> SteeringResult:
-        """Have it start ranked queues' jobs in this order, and tell each held job's owner why it waits."""
+    def steer(
+        self, order: Sequence[str], explain: Callable[[str], str], kept: Collection[str] = ()
+    ) -> SteeringResult:
+        """Have it start ranked queues' jobs in this order, and tell each held job's owner why it waits.
+
+        The `kept` jobs may not start yet, so they are not left to the manager either.
+        """
+
+
+@runtime_checkable
+class Closable(Protocol):
+    """A cluster or a manager that can close nodes to all work, whoever submits it."""
+
+    def close_nodes(
+        self, wanted: Sequence[Maintenance], withdrawn: Sequence[Maintenance], now: Instant
+    ) -> None:
+        """Close nodes for the wanted windows, and open those of the withdrawn. Repeating it is harmless."""
+
+    def observe_if_closed(
+        self, wanted: Sequence[Maintenance], withdrawn: Sequence[Maintenance], now: Instant
+    ) -> Snapshot:
+        """What it would observe after `close_nodes`. It changes nothing."""
 
 
 @runtime_checkable
@@ -84,7 +105,7 @@ class Documents(Protocol):
     def put(self, name: str, content: Any) -> None: ...
 
 
-class ClusterManager(Protocol):
+class ClusterManager(Closable, Protocol):
     """Slurm or Kubernetes. What it must remember, it writes on the cluster or in the journal."""
 
     def observe(self, now: Instant) -> Snapshot:

@@ -1,7 +1,7 @@
 """The real cluster, made of Slurm, Kubernetes or both, and Prometheus."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from operator import attrgetter
 
@@ -17,7 +17,8 @@ from gpuplan.integrations.interface import (
 )
 from gpuplan.integrations.prometheus.source import Prometheus, ServiceHealth
 from gpuplan.integrations.slices import in_slices
-from gpuplan.model.errors import OutageError
+from gpuplan.model.cluster import Maintenance
+from gpuplan.model.errors import GpuplanError, OutageError
 from gpuplan.model.jobs import Attempt, ManagerName
 from gpuplan.model.services import DemandSample
 from gpuplan.model.snapshot import Action, Refusal, ScaleService, Snapshot
@@ -49,39 +50,24 @@ class RealCluster:
         self._health: tuple[Instant, object, ServiceHealth] | None = None
 
     def observe(self, now: Instant) -> Snapshot:
-        self._seen, outages = {}, []
+        return self._merged(lambda manager: manager.observe(now), now)
+
+    def observe_if_closed(
+        self, wanted: Sequence[Maintenance], withdrawn: Sequence[Maintenance], now: Instant
+    ) -> Snapshot:
+        return self._merged(lambda manager: manager.observe_if_closed(wanted, withdrawn, now), now)
+
+    def close_nodes(
+        self, wanted: Sequence[Maintenance], withdrawn: Sequence[Maintenance], now: Instant
+    ) -> None:
+        failures = []
         for name in self._settings.managers:
             try:
-                self._seen[name] = self._manager(name).observe(now)
-            except OutageError as error:
-                outages.append(str(error))
-        if not self._seen:
-            raise OutageError(" ".join(outages))
-        parts = self._seen.values()
-        nodes = [node for part in parts for node in part.nodes]
-        announced = [
-            window.on_whole_machines(nodes) for window in self._settings.windows() if window.end > now
-        ]
-        merged = Snapshot(
-            now,
-            nodes=nodes,
-            waiting=sorted((job for part in parts for job in part.waiting), key=attrgetter("submitted")),
-            running=[attempt for part in parts for attempt in part.running],
-            holdings={service: held for part in parts for service, held in part.holdings.items()},
-            maintenance=[*announced, *(window for part in parts for window in part.maintenance)],
-            stuck={job_id: reason for part in parts for job_id, reason in part.stuck.items()},
-            warnings=[*outages, *(warning for part in parts for warning in part.warnings)],
-            limits=[limit for part in parts for limit in part.limits],
-            unlisted={job_id: more for part in parts for job_id, more in part.unlisted.items()},
-            same_cause={job_id: jobs for part in parts for job_id, jobs in part.same_cause.items()},
-            unplanned={job_id: why for part in parts for job_id, why in part.unplanned.items()},
-            services={name: state for part in parts for name, state in part.services.items()},
-            pending=[pod for part in parts for pod in part.pending],
-            priorities={job_id: rank for part in parts for job_id, rank in part.priorities.items()},
-            spot=frozenset(node for part in parts for node in part.spot),
-            interrupted=frozenset(node for part in parts for node in part.interrupted),
-        )
-        return self._with_health(merged)
+                self._manager(name).close_nodes(wanted, withdrawn, now)
+            except GpuplanError as error:
+                failures.append(str(error))
+        if failures:
+            raise OutageError(" ".join(failures))
 
     def records(self, marks: Mapping[str, Instant]) -> ClusterRecords:
         now = next(iter(self._seen.values())).time
@@ -130,13 +116,17 @@ class RealCluster:
                 refusals += (Refusal(action, str(error)) for action in own)
         return refusals
 
-    def steer(self, order: Sequence[str], explain: Callable[[str], str]) -> SteeringResult:
+    def steer(
+        self, order: Sequence[str], explain: Callable[[str], str], kept: Collection[str] = ()
+    ) -> SteeringResult:
         done: dict[str, str] = {}
         warnings, is_unfinished = list[str](), False
         for manager in map(self._manager, self._seen):
             try:
                 steered = (
-                    manager.steer(order, explain) if isinstance(manager, Steerable) else SteeringResult()
+                    manager.steer(order, explain, kept)
+                    if isinstance(manager, Steerable)
+                    else SteeringResult()
                 )
             except OutageError as error:
                 steered = SteeringResult(warnings=[str(error)])
@@ -168,6 +158,41 @@ class RealCluster:
             done += released.done
             failed += released.failed
         return ReleaseResult(done, failed)
+
+    def _merged(self, look: Callable[[ClusterManager], Snapshot], now: Instant) -> Snapshot:
+        self._seen, outages = {}, []
+        for name in self._settings.managers:
+            try:
+                self._seen[name] = look(self._manager(name))
+            except OutageError as error:
+                outages.append(str(error))
+        if not self._seen:
+            raise OutageError(" ".join(outages))
+        parts = self._seen.values()
+        nodes = [node for part in parts for node in part.nodes]
+        announced = [
+            window.on_whole_machines(nodes) for window in self._settings.windows() if window.end > now
+        ]
+        merged = Snapshot(
+            now,
+            nodes=nodes,
+            waiting=sorted((job for part in parts for job in part.waiting), key=attrgetter("submitted")),
+            running=[attempt for part in parts for attempt in part.running],
+            holdings={service: held for part in parts for service, held in part.holdings.items()},
+            maintenance=[*announced, *(window for part in parts for window in part.maintenance)],
+            stuck={job_id: reason for part in parts for job_id, reason in part.stuck.items()},
+            warnings=[*outages, *(warning for part in parts for warning in part.warnings)],
+            limits=[limit for part in parts for limit in part.limits],
+            unlisted={job_id: more for part in parts for job_id, more in part.unlisted.items()},
+            same_cause={job_id: jobs for part in parts for job_id, jobs in part.same_cause.items()},
+            unplanned={job_id: why for part in parts for job_id, why in part.unplanned.items()},
+            services={name: state for part in parts for name, state in part.services.items()},
+            pending=[pod for part in parts for pod in part.pending],
+            priorities={job_id: rank for part in parts for job_id, rank in part.priorities.items()},
+            spot=frozenset(node for part in parts for node in part.spot),
+            interrupted=frozenset(node for part in parts for node in part.interrupted),
+        )
+        return self._with_health(merged)
 
     def _with_health(self, snapshot: Snapshot) -> Snapshot:
         if not (self._prometheus and snapshot.holdings):

@@ -1,12 +1,16 @@
 """Operators' directives in the database. Giving or undoing one also enters the audit log."""
 
+from collections import defaultdict
 from collections.abc import Collection, Mapping
+from datetime import UTC, datetime
 from typing import Annotated
 
 from pydantic import Field, TypeAdapter
 from sqlalchemy import Connection, Engine, func, select
 
-from gpuplan.model.directives import Directive, Directives, Instruction
+from gpuplan.config.services import EventSettings
+from gpuplan.config.settings import Settings
+from gpuplan.model.directives import DemandEvent, Directive, Directives, Instruction
 from gpuplan.model.units import Instant
 from gpuplan.storage.audit import AuditRecord, add_audit_records
 from gpuplan.storage.database import writing
@@ -34,6 +38,24 @@ def read_directives(engine: Engine) -> Directives:
         for r in rows
     )
     return Directives(revision, tuple(standing))
+
+
+def with_events(settings: Settings, given: Directives) -> Settings:
+    """The settings, with each announced event among its service's own.
+
+    Those that are over stay, so that no forecast learns from them.
+    """
+    announced = defaultdict[str, list[EventSettings]](list)
+    for event in (each.instruction for each in given.standing):
+        if isinstance(event, DemandEvent):
+            start, end = (datetime.fromtimestamp(time, UTC) for time in (event.start, event.end))
+            announced[event.service].append(
+                EventSettings(start=start, end=end, factor=event.factor, gpus=event.gpus)
+            )
+    if not announced:
+        return settings
+    services = (s.model_copy(update={"events": (*s.events, *announced[s.name])}) for s in settings.services)
+    return settings.model_copy(update={"services": tuple(services)})
 
 
 def next_id(engine: Engine) -> int:

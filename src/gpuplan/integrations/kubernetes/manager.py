@@ -2,7 +2,8 @@
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
+from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 
@@ -13,14 +14,16 @@ from gpuplan.integrations.kubernetes.actions import ActionRunner, release
 from gpuplan.integrations.kubernetes.api import ApiRefusedError, RejectedError
 from gpuplan.integrations.kubernetes.attempts import ended_attempts
 from gpuplan.integrations.kubernetes.checks import check
+from gpuplan.integrations.kubernetes.closures import closing
 from gpuplan.integrations.kubernetes.events import EventWriter
 from gpuplan.integrations.kubernetes.moves import Moves
 from gpuplan.integrations.kubernetes.objects import Object, uid_of
-from gpuplan.integrations.kubernetes.resources import Resource
+from gpuplan.integrations.kubernetes.resources import NODES, Resource
 from gpuplan.integrations.kubernetes.snapshot import KubernetesSnapshotBuilder
 from gpuplan.integrations.kubernetes.start_stop import follow_up
 from gpuplan.integrations.kubernetes.watches import WatchingApi
 from gpuplan.integrations.kubernetes.workloads import Workloads
+from gpuplan.model.cluster import Maintenance
 from gpuplan.model.jobs import Attempt
 from gpuplan.model.snapshot import Action, Refusal, Snapshot
 from gpuplan.model.spot import kept_off_spot
@@ -57,9 +60,24 @@ class Kubernetes:
         if (moves := self._read_moves()).under_way and not self._read_only:
             warnings += moves.finish(self._api, workloads, now)
             workloads = self._read()
-        seen = KubernetesSnapshotBuilder(workloads, now, self._grace, moves).snapshot()
-        self._last = kept_off_spot(seen, workloads.inventory.nodes.spot, self._settings.may_stop)
+        self._last = self._snapshot(workloads, now, moves)
         return replace(self._last, warnings=[*self._last.warnings, *warnings])
+
+    def observe_if_closed(
+        self, wanted: Sequence[Maintenance], withdrawn: Sequence[Maintenance], now: Instant
+    ) -> Snapshot:
+        nodes, change = deepcopy(self._api.items(NODES)), closing(wanted, withdrawn, now)
+        for node in nodes:
+            change(node)
+        workloads = Workloads(self._settings, lambda kind: nodes if kind == NODES else self._api.items(kind))
+        return self._snapshot(workloads, now, self._read_moves())
+
+    def close_nodes(
+        self, wanted: Sequence[Maintenance], withdrawn: Sequence[Maintenance], now: Instant
+    ) -> None:
+        change = closing(wanted, withdrawn, now)
+        for node in self._api.items(NODES):
+            self._api.edit(NODES, node, change)
 
     def ended_since(self, since: Instant, until: Instant = math.inf) -> Sequence[Attempt]:
         def with_deleted(resource: Resource) -> list[Object]:
@@ -78,7 +96,9 @@ class Kubernetes:
         moves = self._read_moves()
         return ActionRunner(self._api, self._read, self._events, moves, self._now(), self._grace).run(actions)
 
-    def steer(self, order: Sequence[str], explain: Callable[[str], str]) -> SteeringResult:
+    def steer(
+        self, order: Sequence[str], explain: Callable[[str], str], kept: Collection[str] = ()
+    ) -> SteeringResult:
         """See to the workloads that the cycle has left waiting, and tell their owners why."""
         workloads, warnings = self._read(), []
         waiting = {job.id: job for job in self._last.waiting}
@@ -117,6 +137,10 @@ class Kubernetes:
 
     def check(self) -> list[CheckResult]:
         return check(self._api, self._settings)
+
+    def _snapshot(self, workloads: Workloads, now: Instant, moves: Moves) -> Snapshot:
+        seen = KubernetesSnapshotBuilder(workloads, now, self._grace, moves).snapshot()
+        return kept_off_spot(seen, workloads.inventory.nodes.spot, self._settings.may_stop)
 
     def _read(self) -> Workloads:
         return Workloads(self._settings, self._api.items)

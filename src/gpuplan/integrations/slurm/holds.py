@@ -34,12 +34,16 @@ class Handovers:
 
 
 def handovers(
-    settings: Settings, jobs: Sequence[SlurmJob], nodes: Sequence[SlurmNode], now: Instant
+    settings: Settings,
+    jobs: Sequence[SlurmJob],
+    nodes: Sequence[SlurmNode],
+    now: Instant,
+    kept: Collection[str] = (),
 ) -> Handovers:
     """Slurm gives each freed GPU to a job that it may start, so a held job would never get its turn.
 
     While such rivals wait for its nodes, a job waits in Slurm's queue too. One that may also run in a
-    partition that is not held is Slurm's for good.
+    partition that is not held is Slurm's for good. Neither holds for the jobs and arrays that are `kept`.
     """
     held, applied = settings.held_queues, settings.applied_queues
     nodes = [node for node in nodes if node.gpus]
@@ -54,7 +58,9 @@ def handovers(
         if job.notes.pin and not job.notes.hold:  # It is about to start, or is being stopped.
             continue
         elsewhere = tuple(name for name in job.partitions if name not in held)
-        if elsewhere and suitable(replace(job, partitions=elsewhere), nodes):
+        if job.family in kept:
+            to_gpuplan |= {job.id: taken_back} if job.is_left_to_slurm else {}
+        elif elsewhere and suitable(replace(job, partitions=elsewhere), nodes):
             to_slurm[job.id] = handed_back
         elif job.is_left_to_slurm:
             if wanted.isdisjoint(_nodes_of([job], nodes)):

@@ -3,13 +3,13 @@
 import math
 import time
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 
 from gpuplan.config.connections import SlurmSettings
 from gpuplan.config.settings import Settings
 from gpuplan.integrations.interface import CheckResult, Discovery, FoundNode, ReleaseResult, SteeringResult
-from gpuplan.integrations.slurm import checks
+from gpuplan.integrations.slurm import checks, closures
 from gpuplan.integrations.slurm.actions import (
     Goal,
     Step,
@@ -31,6 +31,7 @@ from gpuplan.integrations.slurm.priority import Ranker, credit_age
 from gpuplan.integrations.slurm.reading import Reader, Reading
 from gpuplan.integrations.slurm.snapshot import SlurmSnapshotBuilder
 from gpuplan.integrations.slurm.stops import begin_stop, goals_of_stops
+from gpuplan.model.cluster import Maintenance
 from gpuplan.model.errors import OutageError
 from gpuplan.model.gpu_units import card_in, machine_of
 from gpuplan.model.jobs import Attempt
@@ -48,7 +49,8 @@ class Slurm:
         self._commands, self._read_only = SlurmCommands(self._own), read_only
         self._reader, self._ranker = Reader(settings, self._commands), Ranker(self._commands)
         self._first_submits = FirstSubmits(self._commands)
-        self._seen: tuple[Reading, Handovers] | None = None
+        self._seen: tuple[Reading, Handovers, Instant] | None = None
+        self._kept: set[str] = set()
         self._refused_on = defaultdict[str, set[str]](set)
         self._explanations_due = -math.inf
 
@@ -57,21 +59,20 @@ class Slurm:
         reading = self._reader.read()
         if not self._read_only:
             reading = self._carried_on(reading, now)
-        passing = handovers(self._settings, reading.jobs, reading.nodes, now)
-        self._seen = reading, passing
-        snapshot = SlurmSnapshotBuilder(
-            self._settings,
-            now,
-            reading.nodes,
-            self._first_submits.restored(reading.jobs),
-            reading.reservations,
-            reading.site,
-            reading.limits,
-            {job.number for job in reading.jobs if job.id in passing.to_slurm},
-            self._refused_on,
-        ).snapshot()
-        self._note_refusals(reading.jobs, snapshot)
-        return replace(snapshot, warnings=(*reading.warnings, *passing.warnings, *snapshot.warnings))
+        return self._snapshot(reading, now)
+
+    def observe_if_closed(
+        self, wanted: Sequence[Maintenance], withdrawn: Sequence[Maintenance], now: Instant
+    ) -> Snapshot:
+        reading = self._reader.read()
+        machines = {node.name for node in reading.nodes}
+        reservations = closures.as_if_closed(reading.reservations, machines, wanted, withdrawn)
+        return self._snapshot(replace(reading, reservations=reservations), now)
+
+    def close_nodes(
+        self, wanted: Sequence[Maintenance], withdrawn: Sequence[Maintenance], now: Instant
+    ) -> None:
+        closures.close_nodes(self._commands, wanted, withdrawn, now)
 
     def ended_since(self, since: Instant, until: Instant = math.inf) -> Sequence[Attempt]:
         return ended_since(self._commands, self._settings, since, until)
@@ -86,10 +87,17 @@ class Slurm:
             refusals += self._change_jobs(starts, jobs, last=("release",))
         return refusals
 
-    def steer(self, order: Sequence[str], explain: Callable[[str], str]) -> SteeringResult:
+    def steer(
+        self, order: Sequence[str], explain: Callable[[str], str], kept: Collection[str] = ()
+    ) -> SteeringResult:
         if not self._seen:
             return SteeringResult()
-        reading, passing = self._seen
+        reading, passing, now = self._seen
+        if (families := {job_id.partition("_")[0] for job_id in kept}) != self._kept:
+            self._kept, passing = (
+                families,
+                handovers(self._settings, reading.jobs, reading.nodes, now, families),
+            )
         goals = {**passing.to_slurm, **passing.to_gpuplan}
         jobs = self._reader.jobs()[0] if goals else []
         failures = reach_goals(self._commands, jobs, goals)
@@ -137,6 +145,23 @@ class Slurm:
 
     def check(self) -> list[CheckResult]:
         return list(checks.check(self._commands, self._settings))
+
+    def _snapshot(self, reading: Reading, now: Instant) -> Snapshot:
+        passing = handovers(self._settings, reading.jobs, reading.nodes, now, self._kept)
+        self._seen = reading, passing, now
+        snapshot = SlurmSnapshotBuilder(
+            self._settings,
+            now,
+            reading.nodes,
+            self._first_submits.restored(reading.jobs),
+            reading.reservations,
+            reading.site,
+            reading.limits,
+            {job.number for job in reading.jobs if job.id in passing.to_slurm},
+            self._refused_on,
+        ).snapshot()
+        self._note_refusals(reading.jobs, snapshot)
+        return replace(snapshot, warnings=(*reading.warnings, *passing.warnings, *snapshot.warnings))
 
     def _carried_on(self, reading: Reading, now: Instant) -> Reading:
         """Give the jobs that have started their own comments back, and take each stop a step further."""

@@ -1,0 +1,189 @@
+"""The commands with which an operator steers the plan. Each stores a directive, or takes one back."""
+
+import time
+from collections.abc import Callable
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from gpuplan.cli.options import DEFAULT_CONFIG, Config, load_last_good, warn
+from gpuplan.model.errors import GpuplanError, InputError
+
+if TYPE_CHECKING:
+    from gpuplan.controller.directives.giving import Change, Operator
+    from gpuplan.installation import Installation
+
+Job = Annotated[
+    str, typer.Argument(metavar="JOB", help="Its id, as `gpuplan status` shows it, or a Slurm array's.")
+]
+DryRun = Annotated[
+    bool,
+    typer.Option(
+        "--dry-run", help="Change nothing. Show who would start when, and what services would risk."
+    ),
+]
+Note = Annotated[
+    str, typer.Option(metavar="TEXT", help="Why, for `status` and the audit log.", show_default=False)
+]
+From = Annotated[
+    str | None,
+    typer.Option("--from", metavar="TIME", help="When it begins, like 2026-03-02T22:00. By default, now."),
+]
+Until = Annotated[str | None, typer.Option(metavar="TIME", help="When it ends. Or give --hours.")]
+Hours = Annotated[float | None, typer.Option(metavar="N", help="How long it lasts.")]
+
+
+def priority(
+    job: Job,
+    value: Annotated[
+        float, typer.Argument(metavar="PRIORITY", help="1 is usual. At 2, its wait counts double.")
+    ],
+    dry_run: DryRun = False,
+    note: Note = "",
+    config: Config = DEFAULT_CONFIG,
+) -> None:
+    """Raise or lower one job's priority."""
+    _run(config, dry_run, note, lambda operator: operator.prioritize(job, value))
+
+
+def hold(job: Job, dry_run: DryRun = False, note: Note = "", config: Config = DEFAULT_CONFIG) -> None:
+    """Keep a waiting job from starting, until `gpuplan unhold`."""
+    _run(config, dry_run, note, lambda operator: operator.hold(job))
+
+
+def unhold(job: Job, dry_run: DryRun = False, note: Note = "", config: Config = DEFAULT_CONFIG) -> None:
+    """Let a job go that `gpuplan hold` has held."""
+    _run(config, dry_run, note, lambda operator: operator.unhold(job))
+
+
+def approve(job: Job, dry_run: DryRun = False, note: Note = "", config: Config = DEFAULT_CONFIG) -> None:
+    """Let a job start that waits for approval because of its cost."""
+    _run(config, dry_run, note, lambda operator: operator.approve(job))
+
+
+def drain(
+    nodes: Annotated[
+        list[str], typer.Argument(metavar="NODE...", help="Names, or ranges like 'gpu[01-04]'.")
+    ],
+    start: From = None,
+    until: Until = None,
+    hours: Hours = None,
+    close: Annotated[
+        bool, typer.Option("--close", help="Also close them in Slurm or Kubernetes, to all other work.")
+    ] = False,
+    dry_run: DryRun = False,
+    note: Note = "",
+    config: Config = DEFAULT_CONFIG,
+) -> None:
+    """Keep jobs and services off nodes for a window. Running jobs are left to end."""
+    window = _window(start, until, hours)
+    _run(config, dry_run, note, lambda operator: operator.drain(nodes, *window, close))
+
+
+def announce(
+    service: Annotated[str, typer.Argument(metavar="SERVICE", help="Its name in the configuration.")],
+    start: From = None,
+    until: Until = None,
+    hours: Hours = None,
+    factor: Annotated[
+        float, typer.Option(metavar="X", help="How many times the usual demand to expect.")
+    ] = 1,
+    gpus: Annotated[float, typer.Option(metavar="N", help="GPUs of demand to expect besides.")] = 0,
+    dry_run: DryRun = False,
+    note: Note = "",
+    config: Config = DEFAULT_CONFIG,
+) -> None:
+    """Tell the planner of an event, such as a launch, that will change a service's demand."""
+    window = _window(start, until, hours)
+    _run(config, dry_run, note, lambda operator: operator.announce(service, *window, factor, gpus))
+
+
+def undo(
+    directive: Annotated[
+        int, typer.Argument(metavar="ID", help="The directive's number in `gpuplan status`.")
+    ],
+    dry_run: DryRun = False,
+    note: Note = "",
+    config: Config = DEFAULT_CONFIG,
+) -> None:
+    """Take back a priority, a hold, an approval, a drain or an announcement."""
+    _run(config, dry_run, note, lambda operator: operator.undo(directive))
+
+
+def _window(start: str | None, until: str | None, hours: float | None) -> tuple[float, float]:
+    begins = time.time() if start is None else _time("--from", start)
+    if until is not None and hours is None:
+        return begins, _time("--until", until)
+    if until is None and hours is not None:
+        return begins, begins + hours * 3600
+    raise InputError("Say when it ends, with either --until or --hours.")
+
+
+def _time(option: str, text: str) -> float:
+    """A time with no offset is in this machine's zone, as those that `status` shows are."""
+    try:
+        moment = datetime.fromisoformat(text)
+        instant, other = (moment.replace(fold=fold).timestamp() for fold in (0, 1))
+    except (ValueError, OverflowError):
+        raise InputError(f"{option}: {text!r} is not a time. Write it like 2026-03-02T22:00.") from None
+    if instant != other:
+        raise InputError(f"{option}: the clocks change at {text}. Add its offset from UTC, like +01:00.")
+    if instant < 0:
+        raise InputError(f"{option}: {text!r} is before 1970. Check the year.")
+    return instant
+
+
+def _run(config: Path, dry_run: bool, note: str, command: "Callable[[Operator], Change]") -> None:
+    _, settings = load_last_good(config)
+
+    from gpuplan.controller.directives.giving import carry_out
+    from gpuplan.controller.status.overview import read_basic_status
+    from gpuplan.controller.status.views import MODES
+    from gpuplan.installation import open_installation
+
+    with open_installation(settings, read_only=True) as installation:
+        if dry_run:
+            return _try_out(installation, note, command)
+        change, failure = carry_out(installation, note, command)
+    _print_change(change, "Undid")
+    if change.given:
+        print(f"To take it back:  gpuplan undo {change.given.id}")
+    status = read_basic_status(settings, time.time(), None)
+    if not status.planner.alive:
+        warn([f"No planner is running with {settings.state_dir}. This holds from the next cycle or replan."])
+    elif status.mode != "apply":
+        warn([f"The mode is {status.mode}: {MODES[status.mode]}"])
+    if failure:
+        raise GpuplanError(f"The nodes were not closed or opened, and each cycle will try again. {failure}")
+    return None
+
+
+def _try_out(installation: "Installation", note: str, command: "Callable[[Operator], Change]") -> None:
+    from gpuplan.controller.directives.giving import Operator
+
+    change = command(operator := Operator(installation, note))
+
+    from gpuplan.cli.terminal import print_table
+    from gpuplan.controller.directives.preview import preview, preview_tables
+    from gpuplan.training.champions import load_models
+
+    models = load_models(installation)
+    warn(models.failures)
+    found = preview(installation, models, operator.before, change.applied_to(operator.before))
+    print("A dry run: nothing was changed.")
+    _print_change(change, "Would undo")
+    if not found.moves:
+        print("No job would start sooner or later.")
+    for table in preview_tables(found):
+        print_table(table)
+
+
+def _print_change(change: "Change", undone: str) -> None:
+    from gpuplan.reports.formatting import sentence
+
+    for each in change.undone:
+        print(sentence(f"{undone} directive {each.id}: {each.instruction}", time.time()))
+    if change.given:
+        print(sentence(f"Directive {change.given.id}: {change.given.instruction}", time.time()))

@@ -1,0 +1,46 @@
+"""Closing drained nodes in their cluster manager, and opening them again."""
+
+from dataclasses import asdict
+
+from gpuplan.config.settings import Settings
+from gpuplan.controller.directives.effects import drain_windows
+from gpuplan.installation import Installation
+from gpuplan.integrations.interface import Closable
+from gpuplan.model.cluster import Maintenance
+from gpuplan.model.directives import Directives
+from gpuplan.model.units import Instant
+from gpuplan.storage.journal import Journal
+
+# The windows that the managers were last told of, and whether each had begun by then.
+TOLD = "closed nodes"
+
+
+def closures(settings: Settings, given: Directives, now: Instant) -> list[Maintenance]:
+    """The windows in which the cluster managers are to keep nodes closed."""
+    return [window for window, drain in drain_windows(settings, given, now) if drain.close]
+
+
+def withdrawn_closures(journal: Journal, wanted: list[Maintenance]) -> list[Maintenance]:
+    """The windows that the managers were told of, and that are now over or undone."""
+    told = (Maintenance(**each["window"]) for each in journal.get(TOLD) or ())
+    return [window for window in told if all(window.name != kept.name for kept in wanted)]
+
+
+def is_due(installation: Installation, given: Directives, now: Instant) -> bool:
+    """Whether a closing drain has been given or undone, or has begun or ended, since the managers heard."""
+    return _record(closures(installation.settings, given, now), now) != (installation.journal.get(TOLD) or [])
+
+
+def tell_managers(installation: Installation, given: Directives, now: Instant) -> None:
+    """Close and open nodes as the drains now want. After a `GpuplanError`, it is still due."""
+    journal, wanted = installation.journal, closures(installation.settings, given, now)
+    withdrawn = withdrawn_closures(journal, wanted)
+    # Intent first: a window that was only partly carried out must still be opened later.
+    journal.put(TOLD, [{**each, "has_begun": None} for each in _record([*wanted, *withdrawn], now)])
+    if isinstance(installation.cluster, Closable):
+        installation.cluster.close_nodes(wanted, withdrawn, now)
+    journal.put(TOLD, _record(wanted, now))
+
+
+def _record(windows: list[Maintenance], now: Instant) -> list[dict[str, object]]:
+    return [{"window": asdict(w) | {"nodes": list(w.nodes)}, "has_begun": w.start <= now} for w in windows]

@@ -1,0 +1,36 @@
+"""Closing Kubernetes' nodes for a drain, by cordoning them while its window lasts."""
+
+from collections.abc import Callable, Sequence
+
+from gpuplan.integrations.kubernetes.objects import Object
+from gpuplan.model.cluster import Maintenance
+from gpuplan.model.gpu_units import machine_of
+from gpuplan.model.units import Instant
+
+# The drains that keep a node cordoned. A node that someone else has cordoned lacks it, and stays so.
+DRAINS = "gpuplan/drains"
+
+
+def closing(
+    wanted: Sequence[Maintenance], withdrawn: Sequence[Maintenance], now: Instant
+) -> Callable[[Object], None]:
+    """A function that cordons or uncordons a node object as these windows want."""
+    under_way = {w.name: set(map(machine_of, w.nodes)) for w in wanted if w.start <= now}
+    over = {window.name for window in withdrawn}
+
+    def change(node: Object) -> None:
+        metadata, spec = node["metadata"], node["spec"]
+        had = set(filter(None, metadata.get("annotations", {}).get(DRAINS, "").split(",")))
+        has = (had - over) | {name for name, machines in under_way.items() if metadata["name"] in machines}
+        if has == had or (spec.get("unschedulable") and not had):
+            return
+        if has:
+            metadata.setdefault("annotations", {})[DRAINS], spec["unschedulable"] = (
+                ",".join(sorted(has)),
+                True,
+            )
+        else:
+            del metadata["annotations"][DRAINS]
+            spec.pop("unschedulable", None)
+
+    return change
