@@ -16,10 +16,12 @@ from gpuplan.model.snapshot import Snapshot
 from gpuplan.model.units import Instant
 from gpuplan.recording import AccountingReader, store_records
 from gpuplan.simulation.persistent_cluster import PersistentCluster
+from gpuplan.storage import shared_state, state_folder
 from gpuplan.storage.database import open_database
 from gpuplan.storage.history import History, Origin
 from gpuplan.storage.journal import Journal
 from gpuplan.storage.presence import is_planner_present
+from gpuplan.storage.state_folder import HeartbeatSource, Position
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +42,24 @@ class Installation:
     @property
     def history(self) -> History:
         return History(self.engine, self.origin, self.settings.services)
+
+    def switch(self) -> Position:
+        """The operator's switch, as it is now. The state folder then agrees with it."""
+        return shared_state.switch_in_force(self.engine, self.settings)
+
+    def beat(self, source: HeartbeatSource) -> None:
+        """Record a heartbeat, for this machine and for any that shares the database."""
+        state_folder.beat(self.settings.state_dir, source)
+        shared_state.beat(self.engine, self.settings, source)
+
+    def share_presence(self) -> None:
+        """For the event loop: show other machines that it runs, and exchange the switch with them."""
+        shared_state.beat(self.engine, self.settings, "loop")
+        self.switch()
+
+    def note_applied(self) -> None:
+        """Record the queues and services that `release` must free."""
+        shared_state.note_applied(self.engine, self.settings)
 
     def observe(self) -> Snapshot:
         """Take a snapshot of the cluster, and bring the whole history up to date. That may take minutes."""
@@ -83,7 +103,9 @@ def open_installation(
             yield Installation(settings, engine, PersistentCluster(settings), "synthetic", clock)
             return
         # With no event loop to come back to it soon, a manager must put nothing off.
-        may_wait = not read_only and is_planner_present(settings.state_dir)
+        may_wait = not read_only and (
+            is_planner_present(settings.state_dir) or shared_state.is_loop_beating(engine, settings)
+        )
         with closing(RealCluster(settings, read_only, Journal(engine), may_wait)) as cluster:
             if not settings.slurm:
                 yield Installation(settings, engine, cluster, "real", clock)

@@ -1,26 +1,28 @@
 """The emergency stop on a real Slurm: from another machine, on a full disk, and with a broken file."""
 
 import errno
+import json
 import os
 import subprocess
+import time
 from contextlib import closing, contextmanager, suppress
 from itertools import count
 from threading import Event, Thread
+from unittest.mock import patch
 
 import pytest
 
-from gpuplan.config.settings import Settings
+from gpuplan.controller import handover
 from gpuplan.controller import loop as loop_module
-from gpuplan.controller import remote_switch
+from gpuplan.controller.configuration import Configuration
 from gpuplan.controller.loop import EventLoop
-from gpuplan.installation import open_installation
 from gpuplan.model.errors import GpuplanError
 from gpuplan.storage.state_folder import position
 from gpuplan.training.champions import Models
 from tests.compatibility.probes import run
 from tests.harness import GPUPLAN, gpuplan
 from tests.live.postgres_rig import database_url, postgres  # noqa: F401
-from tests.live.slurm_rig import slurm, slurm_rig  # noqa: F401
+from tests.live.slurm_rig import slurm, slurm_rig, until  # noqa: F401
 
 # ruff: noqa: F811
 
@@ -74,28 +76,60 @@ def ran_once(config):
 def test_a_shared_database_carries_the_switch_to_the_live_planner(slurm, machine, database_url):
     own, other = (machine(name, database={"url": database_url}) for name in ("own", "other"))
     with closing(EventLoop(ran_once(own))) as loop, polling(loop):
-        assert "has confirmed it" in gpuplan(other.parent, "pause").stdout
-        assert position(loop.settings.state_dir) == "paused"
+        assert "set in the database" in gpuplan(other.parent, "pause").stdout
+        until(lambda: position(loop.settings.state_dir) == "paused")
         job = slurm.submit()
         for command, expected in [("release", "released"), ("resume", "running")]:
-            result = gpuplan(other.parent, command)
-            assert (position(loop.settings.state_dir), "has confirmed" in result.stdout) == (expected, True)
+            assert gpuplan(other.parent, command).returncode == 0
+            until(lambda: position(loop.settings.state_dir) == expected)  # noqa: B023
             slurm.wait_for("RUNNING", job)
 
 
-def test_a_planner_that_does_not_answer_fails_the_command_and_obeys_a_stop_later(
-    slurm, machine, database_url, monkeypatch
-):
-    monkeypatch.setattr(remote_switch, "ANSWER_SECONDS", 0)
+def test_a_planner_that_is_down_obeys_when_it_is_back(slurm, machine, database_url):
     own, other = (machine(name, database={"url": database_url}) for name in ("own", "other"))
     ran_once(own)
     job = slurm.submit()
-    for command in ("release", "resume"):
-        result = run(command, "-c", other)
-        assert (result.status, "has not confirmed" in result.err) == (1, True)
+    for command, expected in [("release", ("shadow", "released")), ("resume", ("apply", "running"))]:
+        assert run(command, "-c", other).status == 0
         slurm.wait_for("RUNNING", job)
         with closing(EventLoop(own)) as loop:
-            assert (loop.tick().mode, position(loop.settings.state_dir)) == ("shadow", "released")
+            assert (loop.tick().mode, position(loop.settings.state_dir)) == expected
+
+
+def test_release_frees_what_another_machine_applied_to(slurm, machine, database_url):
+    ran_once(machine("worker", database={"url": database_url}))
+    job, laptop = slurm.submit(), machine("laptop", apply=False, database={"url": database_url})
+    assert run("release", "-c", laptop).status == 0
+    slurm.wait_for("RUNNING", job)
+
+    assert run("resume", "-c", laptop).status == 0
+    job = slurm.submit()
+    assert "Nothing was held" in run("release", "-c", laptop).out
+    assert slurm.states()[job] == "HELD"
+
+
+def test_a_watchdog_hears_a_planner_on_another_machine_and_releases_without_the_database(
+    slurm, machine, database_url, postgres, monkeypatch
+):
+    own, other = (machine(name, database={"url": database_url}) for name in ("own", "other"))
+    monkeypatch.setattr(handover, "WATCHDOG_POLL_SECONDS", 0)
+    watchdog = handover.watch(Configuration(other))
+    # It has been watching for ten minutes, twice its patience.
+    with patch("time.time", return_value=time.time() - 600):
+        assert next(watchdog) is None
+    ran_once(own)
+    job = slurm.submit()
+    assert next(watchdog) is None
+    assert json.loads(run("status", "--json", "-c", own).out)["watchdog"]["alive"]
+
+    postgres.stop()
+    try:
+        assert next(watchdog) is None
+        with patch("time.time", return_value=time.time() + 600):
+            assert next(watchdog).done
+    finally:
+        postgres.start()
+    slurm.wait_for("RUNNING", job)
 
 
 def test_with_the_database_down_only_the_planners_machine_is_sure(slurm, machine, database_url, postgres):
@@ -127,24 +161,6 @@ def test_a_machine_that_has_only_tried_shadow_mode_does_not_claim_to_stop_the_pl
     slurm.config(trial.parent)
     result = run("release", "-c", trial)
     assert (result.status, "None has applied" in result.err) == (1, True)
-
-
-def test_a_request_is_left_for_the_event_loop_and_gives_way_to_a_later_switch(
-    machine, database_url, monkeypatch
-):
-    monkeypatch.setattr(remote_switch, "ANSWER_SECONDS", 0)
-    own, other, third = (machine(name, database={"url": database_url}) for name in ("own", "other", "third"))
-    ran_once(own)
-    assert run("pause", "-c", other).status == 1
-    with open_installation(Settings.load(third)) as replanning:
-        remote_switch.obey_request(replanning)
-        assert position(replanning.settings.state_dir) == "paused"
-    assert run("pause", "-c", third).status == 1
-
-    assert run("release", "-c", own).status == 0
-    with closing(EventLoop(own)) as loop:
-        loop.tick()
-        assert position(loop.settings.state_dir) == "released"
 
 
 def test_a_watchdog_that_starts_on_a_broken_configuration_says_so_and_releases(slurm, machine):

@@ -1,6 +1,6 @@
 """Pausing, resuming and handing the cluster back, by an operator's command or by the watchdog.
 
-None of it needs the database. The watchdog shares only the state folder with the planner.
+None of it needs the database. The watchdog shares the state folder with the planner, or else PostgreSQL.
 """
 
 import json
@@ -19,12 +19,13 @@ from gpuplan.integrations.interface import ReleaseResult
 from gpuplan.integrations.real_cluster import RealCluster
 from gpuplan.model.errors import GpuplanError
 from gpuplan.model.units import MINUTE
-from gpuplan.storage import state_folder
-from gpuplan.storage.audit import AuditRecord, add_audit_records
+from gpuplan.storage import shared_state, state_folder
+from gpuplan.storage.audit import AuditRecord, actor, add_audit_records
 from gpuplan.storage.database import writing
+from gpuplan.storage.shared_state import SharedState, with_database
 from gpuplan.storage.state_folder import Position, position
 
-# Audit records wait in this file until the event loop moves them into the database.
+# Audit records wait in this file until a process that reaches the database moves them there.
 SPOOL = "audit.jsonl"
 SPOOL_VERSION = 1
 # A loop that hangs while it holds the spool's lock must not hold up a release.
@@ -40,7 +41,9 @@ def switch_to(state_dir: Path, position: Position) -> None:
     with suppress(OSError):  # The switch is set, which a full disk must not hide.
         if position == "running" and was_released:
             state_folder.forget_applied(state_dir)
-        _spool(state_dir, [AuditRecord(now, "apply", "operator", _VERBS[position], applied=now)])
+        _spool(
+            state_dir, [AuditRecord(now, "apply", "operator", _VERBS[position], applied=now, actor=actor())]
+        )
 
 
 def hand_back(settings: Settings, cause: str) -> ReleaseResult:
@@ -49,7 +52,10 @@ def hand_back(settings: Settings, cause: str) -> ReleaseResult:
     Failures are left out of the audit log, since this is repeated for as long as they last.
     """
     released, now = RealCluster(state_folder.as_ever_applied(settings)).release(), time.time()
-    records = [AuditRecord(now, "apply", cause, "release", what, applied=now) for what in released.done]
+    who = actor() if cause == "operator" else None
+    records = [
+        AuditRecord(now, "apply", cause, "release", what, applied=now, actor=who) for what in released.done
+    ]
     with suppress(OSError):  # A full disk must not hide what was done.
         _spool(settings.state_dir, records)
     return released
@@ -61,16 +67,41 @@ def watch(configuration: Configuration) -> Iterator[ReleaseResult | None]:
     It releases repeatedly, since new jobs still arrive held, and stops as soon as the planner is back. After
     each look it yields the result, or None if it had no reason to release.
     """
-    began = time.time()
+    heard = time.time()
     while True:
         settings = configuration.load()
         state_dir, timeout = settings.state_dir, settings.schedule.watchdog_minutes * MINUTE
-        is_silent = time.time() - max(state_folder.last_beat(state_dir, "planner") or 0, began) > timeout
-        is_due = (switch := position(state_dir)) == "released" or (is_silent and switch == "running")
+        shared = _hear_from_others(settings)
+        beats = [state_folder.last_beat(state_dir, "planner"), shared and shared.beats.get("planner")]
+        heard = max([heard, *filter(None, beats)])
+        is_silent, switch = time.time() - heard > timeout, shared.position if shared else position(state_dir)
+        is_due = switch == "released" or (is_silent and switch == "running")
         yield hand_back(settings, "watchdog") if is_due else None
         with suppress(GpuplanError, OSError):  # A full disk is just when it is needed.
             state_folder.beat(state_folder.writable_folder(state_dir), "watchdog")
+        if shared:
+            share_spooled(settings)
         time.sleep(min(WATCHDOG_POLL_SECONDS, timeout / 3))
+
+
+def _hear_from_others(settings: Settings) -> SharedState | None:
+    """Exchange the switch and the heartbeats with a shared database, if there is one and it answers."""
+
+    def exchange(engine: Engine) -> SharedState:
+        shared_state.beat(engine, settings, "watchdog")
+        return shared_state.exchange(engine, settings.state_dir)
+
+    with suppress(GpuplanError):
+        if settings.database.url:
+            return with_database(settings.database.url, exchange)
+    return None
+
+
+def share_spooled(settings: Settings) -> None:
+    """Move the spool into a shared database, since no event loop may have this folder. It never fails."""
+    if settings.database.url and (settings.state_dir / SPOOL).exists():
+        with suppress(GpuplanError):
+            with_database(settings.database.url, lambda engine: store_spooled(engine, settings.state_dir))
 
 
 def store_spooled(engine: Engine, state_dir: Path) -> None:
@@ -85,11 +116,15 @@ def store_spooled(engine: Engine, state_dir: Path) -> None:
 
 
 def _spool(state_dir: Path, records: Iterable[AuditRecord]) -> None:
-    # Without the empty fields, a loop of an older release that is still running can read these too.
-    entries = ({k: v for k, v in asdict(record).items() if v is not None} for record in records)
-    if lines := [json.dumps({"version": SPOOL_VERSION, "entry": entry}) for entry in entries]:
+    if lines := list(map(_spooled, records)):
         with _spool_lock(state_dir), (state_dir / SPOOL).open("a") as spool:
             spool.write("".join(f"\n{line}" for line in lines))
+
+
+def _spooled(record: AuditRecord) -> str:
+    """A line that a loop of release 0.1 can read too: its entry has no field that is empty or new."""
+    entry = {name: value for name, value in asdict(record).items() if value is not None}
+    return json.dumps({"version": SPOOL_VERSION, "actor": entry.pop("actor", None), "entry": entry})
 
 
 def _spool_lock(state_dir: Path) -> FileLock:
@@ -100,6 +135,7 @@ def _spool_lock(state_dir: Path) -> FileLock:
 def _parse_record(line: str) -> AuditRecord | None:
     """None for a line that a crash cut short."""
     try:
-        return AuditRecord(**json.loads(line)["entry"])
+        spooled = json.loads(line)
+        return AuditRecord(**spooled["entry"], actor=spooled.get("actor"))
     except (ValueError, KeyError, TypeError):
         return None

@@ -3,17 +3,17 @@
 from dataclasses import dataclass
 
 from gpuplan.config.settings import Settings
-from gpuplan.controller import remote_switch
-from gpuplan.controller.handover import hand_back, switch_to
+from gpuplan.controller.handover import hand_back, share_spooled, switch_to
 from gpuplan.integrations.interface import ReleaseResult
 from gpuplan.model.errors import GpuplanError
 from gpuplan.storage.presence import Place, is_planner_present, last_place
+from gpuplan.storage.shared_state import exchange, with_database
 from gpuplan.storage.state_folder import Position, has_applied
 
 
 @dataclass(frozen=True, slots=True)
 class Switched:
-    """What became of it. `failure` says why the planner may not obey, and `note` where it was found."""
+    """What became of it. `failure` says why the planner may not obey, and `note` how it will learn of it."""
 
     released: ReleaseResult
     failure: str | None = None
@@ -22,55 +22,64 @@ class Switched:
 
 def switch_planner(settings: Settings, position: Position) -> Switched:
     """Set the switch of the planner, wherever it runs. A release frees the cluster even if that fails."""
-    failure = note = request = None
+    failure, note, is_shared = None, None, False
     try:
         switch_to(settings.state_dir, position)
     except GpuplanError as error:
         failure = str(error)
-    if not is_planner_present(settings.state_dir):
-        try:
-            if _is_planners_folder(settings):
-                note = f"No planner is running with {settings.state_dir}. This holds when one starts there."
-            else:
-                request = _ask(settings, position)
-        except GpuplanError as error:
-            failure = f"The planner could not be reached. {error}"
-    # The cluster comes before the wait. A planner that obeys also frees what it held meanwhile.
-    released = hand_back(settings, "operator") if position == "released" else ReleaseResult()
-    if request:
-        try:
-            remote_switch.await_answer(settings, request, position)
-            failure, note = None, f"The planner at {remote_switch.planner_place(settings)} has confirmed it."
-        except GpuplanError as error:
-            failure = f"The planner has not confirmed it. {error}"
-    return Switched(released, failure, note)
-
-
-def _is_planners_folder(settings: Settings) -> bool:
-    """Whether the last planner ran with this state folder, on this machine."""
-    place, here = last_place(settings.state_dir), Place.here(settings.state_dir)
-    if not settings.database.url:
-        # The simulated cluster lies in the folder itself.
-        return not settings.managers or (place == here and not _has_only_shadowed(settings))
     try:
-        return (remote_switch.planner_place(settings) or place) == here
-    except GpuplanError:
-        if place == here:
-            return True
-        raise
+        if url := settings.database.url:
+            is_shared, note = _share(settings, url, position)
+        else:
+            note = _require_planners_folder(settings)
+    except GpuplanError as error:
+        failure = f"The planner could not be reached. {error}"
+    released = hand_back(settings, "operator") if position == "released" else ReleaseResult()
+    if not is_shared:
+        return Switched(released, failure, note)
+    share_spooled(settings)
+    return Switched(released, note=note)
+
+
+def _share(settings: Settings, url: str, position: Position) -> tuple[bool, str | None]:
+    """Set the switch in the database, which each writer reads before it acts. Returns whether that binds."""
+    state_dir = settings.state_dir
+    try:
+        shared = with_database(url, lambda engine: exchange(engine, state_dir, position))
+    except GpuplanError as error:
+        # Workers never see this folder, so only a running planner is sure to pass it on.
+        was_here = settings.prefect.schedules and last_place(state_dir) == Place.here(state_dir)
+        if not (was_here or is_planner_present(state_dir)):
+            raise
+        return False, (
+            f"{error}\nThe switch is set in {state_dir}. Flows on other machines obey it once the planner "
+            "or the watchdog here has reached the database."
+        )
+    if shared.beats.keys() & {"planner", "loop"}:
+        return True, "The switch is set in the database, for the event loop and for flows on every machine."
+    # The address may be wrong, or the planner of release 0.1, which reads only its own folder.
+    if is_planner_present(state_dir) or last_place(state_dir) == Place.here(state_dir):
+        return False, None
+    raise GpuplanError(f"None of this release has used {url} yet. One that does will obey this.")
+
+
+def _require_planners_folder(settings: Settings) -> str | None:
+    """With no shared database, only the planner's own state folder reaches it."""
+    state_dir = settings.state_dir
+    if is_planner_present(state_dir):
+        return None
+    place, here = last_place(state_dir), Place.here(state_dir)
+    # The simulated cluster lies in the folder itself.
+    if not settings.managers or (place == here and not _has_only_shadowed(settings)):
+        return f"No planner is running with {state_dir}. This holds when one starts there."
+    if place == here:
+        raise GpuplanError(f"None has applied with {state_dir}, and no database is shared with one.")
+    if place:
+        raise GpuplanError(f"It last ran at {place}, and shares no database with this machine.")
+    raise GpuplanError(f"None has ever run with {state_dir}, and no database is shared with one.")
 
 
 def _has_only_shadowed(settings: Settings) -> bool:
     """If something is to be applied and never was from here, the real planner may be elsewhere."""
     applies = settings.applied_queues or any(service.apply for service in settings.services)
     return bool(applies) and not has_applied(settings.state_dir)
-
-
-def _ask(settings: Settings, position: Position) -> str:
-    if settings.database.url:
-        return remote_switch.send_request(settings, position)
-    if (place := last_place(settings.state_dir)) == Place.here(settings.state_dir):
-        raise GpuplanError(f"None has applied with {settings.state_dir}, and no database is shared with one.")
-    if place:
-        raise GpuplanError(f"It last ran at {place}, and shares no database with this machine.")
-    raise GpuplanError(f"None has ever run with {settings.state_dir}, and no database is shared with one.")

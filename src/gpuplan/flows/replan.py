@@ -15,7 +15,7 @@ from prefect.runtime import deployment
 
 from gpuplan.config.settings import Settings
 from gpuplan.controller.configuration import Configuration
-from gpuplan.controller.remote_switch import obey_request
+from gpuplan.controller.handover import hand_back, share_spooled
 from gpuplan.controller.sampling import keep_samples
 from gpuplan.controller.solving import announce, propose, step_ahead
 from gpuplan.controller.status.dashboard import store_accuracy
@@ -29,6 +29,7 @@ from gpuplan.model.wording import counted
 from gpuplan.reports.plan_chart import save_plan_chart
 from gpuplan.scheduler.state import Proposal
 from gpuplan.storage.audit import AuditRecord, audit_record, read_audit
+from gpuplan.storage.state_folder import position
 from gpuplan.training.champions import Models, load_models
 from gpuplan.training.drift import COOL_DOWN, Drift, check_drift, cooling_down, note_retrain
 from gpuplan.training.registry import end_killed_runs
@@ -133,8 +134,13 @@ def replan(config: str) -> Replan:
 def _commit(configuration: Configuration, models: Models) -> Committed:
     """Read the configuration again and commit: applying may have been switched off during the solve."""
     with open_installation(configuration.load()) as installation:
-        obey_request(installation)
-        return commit(installation, models.without_cache())
+        try:
+            return commit(installation, models.without_cache())
+        finally:
+            # New jobs still arrive held, and there may be no event loop to let them go.
+            if installation.settings.managers and position(installation.settings.state_dir) == "released":
+                hand_back(installation.settings, "released")
+                share_spooled(installation.settings)
 
 
 def _outcome(installation: Installation, models: Models, proposal: Proposal, committed: Committed) -> Replan:

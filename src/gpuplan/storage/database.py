@@ -1,7 +1,7 @@
 """Opening and locking the database, on SQLite or PostgreSQL."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -15,7 +15,7 @@ from sqlalchemy.exc import DBAPIError
 
 from gpuplan.config.settings import Settings
 from gpuplan.model.errors import GpuplanError
-from gpuplan.storage import losses, postgres, sqlite
+from gpuplan.storage import losses, postgres, shared_state, sqlite
 from gpuplan.storage.postgres import Lock, advisory_lock
 from gpuplan.storage.state_folder import writable_folder
 
@@ -26,7 +26,8 @@ MIGRATIONS = Path(__file__).with_name("migrations")
 def open_database(settings: Settings) -> Iterator[Engine]:
     """Open the database, and turn its errors into messages that say what to do.
 
-    It is created on first use, backed up before it is migrated, and refused if it is newer or was lost.
+    It is created on first use, backed up before it is migrated, and refused if it is newer or was lost. On
+    PostgreSQL, the state folder also takes up the switch and the heartbeats of other machines.
     """
     url, path = settings.database.url, writable_folder(settings.state_dir) / losses.FILE
     engine = postgres.engine_for(url) if url else sqlite.engine_for(path)
@@ -53,7 +54,11 @@ def open_database(settings: Settings) -> Iterator[Engine]:
                 else:
                     backend.back_up(engine, current)
                 migrate(engine)
-            losses.note_in_use(settings)
+                if current is None:
+                    losses.mark_new(engine)
+            losses.note_in_use(settings, engine)
+        if url:
+            shared_state.exchange(engine, settings.state_dir)
         yield engine
     except DBAPIError as error:
         raise backend.explain(place, error) from error
@@ -69,6 +74,20 @@ def writing(engine: Engine) -> AbstractContextManager[Connection]:
 def writer_lock(engine: Engine, state_dir: Path) -> AbstractContextManager[object]:
     """The lock that lets one process at a time change the cluster."""
     return _locked(engine, state_dir / "writer.lock", Lock.WRITER)
+
+
+@contextmanager
+def registry_lock(settings: Settings, wait: bool = True) -> Iterator[None]:
+    """The lock for moving a model's alias, so that a retrain under way cannot overwrite a rollback.
+
+    Without `wait`, it raises a `TimeoutError` if it is taken.
+    """
+    with ExitStack() as held:
+        held.enter_context(FileLock(writable_folder(settings.state_dir) / "retrain.lock", blocking=wait))
+        if url := settings.database.url:
+            engine = held.enter_context(postgres.connected(url))
+            held.enter_context(advisory_lock(engine, Lock.REGISTRY, wait))
+        yield
 
 
 def migrate(engine: Engine) -> None:

@@ -3,15 +3,19 @@
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal
+from uuid import uuid4
 
 from pydantic import BaseModel
+from sqlalchemy import Engine, select
 
 from gpuplan.config.settings import Settings
 from gpuplan.model.errors import GpuplanError
+from gpuplan.storage.schema import latest
 from gpuplan.storage.state_folder import read_record, write_record
 
 FILE = "gpuplan.db"
 IN_USE = "database.json"
+IDENTITY = "identity"
 # Files that are only written once there is a database.
 TRACES = ("planner.heartbeat", "last-retrain", "gpuplan.db-wal", "gpuplan.schema-*.db")
 
@@ -21,11 +25,28 @@ class _InUse(BaseModel):
 
     version: Literal[1] = 1
     url: str | None
+    identity: str | None = None
 
 
-def note_in_use(settings: Settings) -> None:
-    record, path = _InUse(url=settings.database.url), settings.state_dir / IN_USE
-    if read_record(path, _InUse) != record:
+def mark_new(engine: Engine) -> None:
+    """Give a database that has just been created an identity, by which state folders know it again."""
+    with engine.begin() as connection:
+        connection.execute(latest.insert(), {"name": IDENTITY, "content": uuid4().hex})
+
+
+def note_in_use(settings: Settings, engine: Engine) -> None:
+    """Record the database, or refuse it if it was lost, and made anew by a machine that could not know."""
+    url, path, identity = settings.database.url, settings.state_dir / IN_USE, None
+    if url:
+        with engine.connect() as connection:
+            identity = connection.scalar(select(latest.c.content).filter_by(name=IDENTITY))
+    record, known = _InUse(url=url, identity=identity), read_record(path, _InUse)
+    if known and identity and known.url == url and known.identity != identity:
+        raise GpuplanError(
+            f"{url}: has been emptied and created again since this state folder last used it. Restore your "
+            f"pg_dump of it. To go on with it as it is, delete {path}."
+        )
+    if known != record:
         with suppress(OSError):
             write_record(path, record)
 

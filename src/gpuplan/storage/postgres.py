@@ -37,6 +37,8 @@ class Lock(IntEnum):
     WRITER = 0x67707501
     MIGRATION = 0x67707502
     TRANSACTION = 0x67707503
+    SHARED_STATE = 0x67707504
+    REGISTRY = 0x67707505
 
 
 def engine_for(url: str) -> Engine:
@@ -63,13 +65,31 @@ def engine_for(url: str) -> Engine:
 
 
 @contextmanager
-def advisory_lock(engine: Engine, lock: Lock) -> Iterator[None]:
-    """Hold an advisory lock until the block ends, on a connection of its own."""
+def connected(url: str) -> Iterator[Engine]:
+    """The database as it is: neither created nor migrated. Its errors say what to do."""
+    engine = engine_for(url)
+    try:
+        yield engine
+    except DBAPIError as error:
+        raise explain(url, error) from error
+    finally:
+        engine.dispose()
+
+
+@contextmanager
+def advisory_lock(engine: Engine, lock: Lock, wait: bool = True) -> Iterator[None]:
+    """Hold an advisory lock until the block ends, on a connection of its own.
+
+    Without `wait`, one that is taken raises a `TimeoutError`, as a file lock does.
+    """
     with engine.execution_options(isolation_level="AUTOCOMMIT").connect() as holder:
         token = _lock_holder.set(holder)
         try:
             holder.exec_driver_sql(SERVER_KEEPALIVES)
-            holder.execute(select(func.pg_advisory_lock(lock.value)))
+            if wait:
+                holder.execute(select(func.pg_advisory_lock(lock.value)))
+            elif not holder.scalar(select(func.pg_try_advisory_lock(lock.value))):
+                raise TimeoutError(f"The {lock.name.lower()} lock is taken.")
             yield
             holder.execute(select(func.pg_advisory_unlock(lock.value)))
         except BaseException:

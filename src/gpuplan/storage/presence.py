@@ -10,7 +10,7 @@ from typing import Literal, Self
 
 from pydantic import BaseModel
 
-from gpuplan.storage.state_folder import last_beat, read_record, writable_folder, write_record
+from gpuplan.storage.state_folder import own_beat, read_record, writable_folder, write_record
 
 LOCK = "planner.lock"
 PLACE = "planner.json"
@@ -56,5 +56,5 @@ def is_planner_present(state_dir: Path) -> bool:
 def last_place(state_dir: Path) -> Place | None:
     """Where a planner last ran with this folder, if one ever has. For a copy, that is the original."""
     # Release 0.1 left only a heartbeat, and so does a replan without the event loop.
-    implied = None if last_beat(state_dir, "planner") is None else Place.here(state_dir)
+    implied = None if own_beat(state_dir, "planner") is None else Place.here(state_dir)
     return read_record(state_dir / PLACE, Place) or implied

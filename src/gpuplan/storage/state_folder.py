@@ -1,12 +1,14 @@
 """The small files in the state folder: the operator's switch, the heartbeats, and what gpuplan has acted on.
 
-They are files so that `pause`, `release` and the watchdog work while the database is down.
+They are files so that `pause`, `release` and the watchdog work while the database is down. With PostgreSQL,
+`shared_state` keeps them in agreement with those of other machines.
 """
 
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import Literal, TypeAlias, TypeVar
+from typing import Literal, Self, TypeAlias, TypeVar
 from uuid import uuid4
 
 from pydantic import BaseModel, ValidationError
@@ -28,6 +30,9 @@ APPLIED = "applied.json"
 SWITCH = "switch.json"
 # A full disk still takes empty files. An empty switch is paused, or released if this one lies beside it.
 RELEASED = "switch.released"
+# The shared switch that this folder's is a copy of. Setting the switch here deletes it.
+SHARED_SWITCH = "switch.shared.json"
+SHARED_BEATS = "heartbeats.shared.json"
 
 
 class _Switch(BaseModel):
@@ -35,10 +40,32 @@ class _Switch(BaseModel):
     position: Position
 
 
-class _Applied(BaseModel):
+class Applied(BaseModel):
+    """The queues and services that gpuplan has acted on."""
+
     version: Literal[1] = 1
     queues: set[str] = set()
     services: set[str] = set()
+
+    @classmethod
+    def of(cls, settings: Settings) -> Self:
+        return cls(queues=settings.applied_queues, services={s.name for s in settings.services if s.apply})
+
+    def joined(self, other: "Applied") -> "Applied":
+        return Applied(queues=self.queues | other.queues, services=self.services | other.services)
+
+
+class SharedSwitch(BaseModel):
+    """The switch in a shared database, and when it was set, by that database's clock."""
+
+    version: Literal[1] = 1
+    position: Position
+    time: Instant
+
+
+class _SharedBeats(BaseModel):
+    version: Literal[1] = 1
+    beats: Mapping[HeartbeatSource, Instant]
 
 
 def writable_folder(folder: Path) -> Path:
@@ -90,6 +117,7 @@ def set_position(state_dir: Path, position: Position) -> None:
     switch, released = state_dir / SWITCH, state_dir / RELEASED
     try:
         state_dir.mkdir(parents=True, exist_ok=True)
+        (state_dir / SHARED_SWITCH).unlink(missing_ok=True)
         if position != "released":
             released.unlink(missing_ok=True)
         with suppress(OSError):
@@ -118,9 +146,32 @@ def carry_over(old_dir: Path, new_dir: Path) -> None:
     if position(new_dir) == "running" != position(old_dir) and switched_at(old_dir) > switched_at(new_dir):
         set_position(new_dir, position(old_dir))
     if has_applied(old_dir):
-        old, new = _applied(old_dir), _applied(new_dir)
-        both = _Applied(queues=old.queues | new.queues, services=old.services | new.services)
-        write_record(writable_folder(new_dir) / APPLIED, both)
+        write_record(writable_folder(new_dir) / APPLIED, applied(old_dir).joined(applied(new_dir)))
+
+
+def keep_shared(
+    state_dir: Path, switch: SharedSwitch, known: Applied, beats: Mapping[HeartbeatSource, Instant]
+) -> None:
+    """Make the folder a copy of what a shared database holds."""
+    if position(state_dir) != switch.position:
+        set_position(state_dir, switch.position)
+    if shared_switch(state_dir) != switch:
+        write_record(writable_folder(state_dir) / SHARED_SWITCH, switch)
+    if applied(state_dir) != known:
+        write_record(state_dir / APPLIED, known)
+    # The loop's heartbeat goes with its failures, which stay in its own folder.
+    others = {source: time for source, time in beats.items() if source != "loop"}
+    write_record(state_dir / SHARED_BEATS, _SharedBeats(beats=others))
+
+
+def shared_switch(state_dir: Path) -> SharedSwitch | None:
+    """The shared switch that this folder's was copied from, unless it has been set here since."""
+    copied = read_record(state_dir / SHARED_SWITCH, SharedSwitch)
+    return copied if copied and copied.position == position(state_dir) else None
+
+
+def has_shared(state_dir: Path) -> bool:
+    return (state_dir / SHARED_BEATS).exists()
 
 
 def operating_modes(settings: Settings) -> tuple[OperatingMode, ...]:
@@ -141,6 +192,13 @@ def beat(state_dir: Path, source: HeartbeatSource) -> None:
 
 
 def last_beat(state_dir: Path, source: HeartbeatSource) -> Instant | None:
+    """The latest heartbeat on any machine, as of when this folder last had news of the others."""
+    shared = read_record(state_dir / SHARED_BEATS, _SharedBeats)
+    return max(filter(None, [own_beat(state_dir, source), shared and shared.beats.get(source)]), default=None)
+
+
+def own_beat(state_dir: Path, source: HeartbeatSource) -> Instant | None:
+    """The latest heartbeat of a process that has this folder."""
     try:
         return (state_dir / f"{source}.heartbeat").stat().st_mtime
     except OSError:
@@ -152,11 +210,9 @@ def note_applied(settings: Settings) -> None:
 
     `release` then still frees one that has since been switched off.
     """
-    known = _applied(settings.state_dir)
-    queues = known.queues | settings.applied_queues
-    services = known.services | {service.name for service in settings.services if service.apply}
-    if (queues, services) != (known.queues, known.services):
-        write_record(settings.state_dir / APPLIED, _Applied(queues=queues, services=services))
+    known = applied(settings.state_dir)
+    if (both := known.joined(Applied.of(settings))) != known:
+        write_record(settings.state_dir / APPLIED, both)
 
 
 def forget_applied(state_dir: Path) -> None:
@@ -164,7 +220,7 @@ def forget_applied(state_dir: Path) -> None:
     if not has_applied(state_dir):
         return None
     with suppress(OSError):
-        return write_record(state_dir / APPLIED, _Applied())
+        return write_record(state_dir / APPLIED, Applied())
     return write_record(state_dir / APPLIED, None)  # A full disk still takes an empty file.
 
 
@@ -174,7 +230,7 @@ def has_applied(state_dir: Path) -> bool:
 
 def as_ever_applied(settings: Settings) -> Settings:
     """The settings, with `apply` on for each queue and service that gpuplan has acted on."""
-    known = _applied(settings.state_dir)
+    known = applied(settings.state_dir)
     names = known.queues | settings.applied_queues
     services = (
         s.model_copy(update={"apply": s.apply or s.name in known.services}) for s in settings.services
@@ -186,5 +242,5 @@ def as_ever_applied(settings: Settings) -> Settings:
     return settings.model_copy(update={"queues": tuple(queues), "services": tuple(services)})
 
 
-def _applied(state_dir: Path) -> _Applied:
-    return read_record(state_dir / APPLIED, _Applied) or _Applied()
+def applied(state_dir: Path) -> Applied:
+    return read_record(state_dir / APPLIED, Applied) or Applied()

@@ -9,7 +9,7 @@ from pathlib import Path
 import httpx
 import psutil
 
-from gpuplan.storage.state_folder import HeartbeatSource, last_beat
+from gpuplan.storage.state_folder import HeartbeatSource, own_beat
 
 LOOK_SECONDS = 5.0
 SUSPENDED_SECONDS = 15.0
@@ -41,11 +41,11 @@ def answers(url: str) -> SignOfLife:
 
 def beats(state_dir: Path, source: HeartbeatSource, patience: float) -> SignOfLife:
     """A loop's sign: a heartbeat since the last look."""
-    seen = last_beat(state_dir, source)
+    seen = own_beat(state_dir, source)
 
     def is_given() -> bool:
         nonlocal seen
-        before, seen = seen, last_beat(state_dir, source)
+        before, seen = seen, own_beat(state_dir, source)
         return seen != before
 
     return SignOfLife(is_given, patience)

@@ -35,8 +35,8 @@ def start_all(config: Path, settings: Settings) -> Iterator[None]:
     with ExitStack() as started:
         started.enter_context(_lock_out_other_ups(settings.state_dir))
         _check_ports(config, settings)
-        _check_database(settings)
         started.enter_context(planner_present(settings.state_dir))
+        _check_database(settings)
         if settings.prefect.url:
             servers.use_own_prefect(settings.prefect.url, settings.state_dir)
             launcher.prefect_answers.set()
