@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any
 from zoneinfo import ZoneInfo
 
+import pandas as pd
+
 from gpuplan.config.settings import Settings
 from gpuplan.ingest.export import Export, MissingOptionError, ReadOptions
 from gpuplan.ingest.jobs import JOB_COLUMNS
@@ -17,6 +19,7 @@ from gpuplan.ingest.readers.job_columns import JOB_HEADINGS, is_jobs, is_philly_
 from gpuplan.ingest.readers.jobs import jobs_export
 from gpuplan.ingest.sheets.binary_formats import read_parquet, read_workbook
 from gpuplan.ingest.sheets.content import content_of, decode
+from gpuplan.ingest.sheets.frames import frame_sheet
 from gpuplan.ingest.sheets.sheet import Sheet, column_name, letters_of
 from gpuplan.ingest.sheets.text_formats import json_in, read_delimited, read_records
 from gpuplan.ingest.sheets.times import has_times
@@ -55,6 +58,11 @@ def read_file(path: Path, settings: Settings, options: ReadOptions) -> Export:
         return slurm.text_export(path, text, settings, options)
     utilization.refuse_headless(path, text)
     return _sheet_export(read_delimited(path, utilization.gpu_sections(text), known), settings, options)
+
+
+def read_frame(name: Path, frame: pd.DataFrame, settings: Settings) -> Export:
+    """Read a DataFrame as a file with the same cells would be read."""
+    return _sheet_export(frame_sheet(name, frame), settings, ReadOptions())
 
 
 def _document_export(path: Path, document: Any, settings: Settings, options: ReadOptions) -> Export:
