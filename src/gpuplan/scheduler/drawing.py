@@ -79,6 +79,11 @@ def draw(context: SchedulingContext, decision: Decision, proposal: Proposal | No
     )
 
 
+def problem_of(context: SchedulingContext) -> Problem:
+    """The cluster as it stands, on numbered GPUs, with each job's median run time taken as certain."""
+    return _Grid(context).problem()
+
+
 def _too_risky(context: SchedulingContext, queue: Queue) -> list[str]:
     """The jobs whose risk to services is now above their worth, in every pool that they may use."""
     worth, is_risky = queue.worth(np.arange(len(queue.jobs))), np.ones(len(queue.jobs), bool)
