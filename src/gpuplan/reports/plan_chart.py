@@ -50,7 +50,7 @@ class PlanLayout:
     grid: PlanGrid
     start: Instant
     step_seconds: float
-    applied: bool
+    applied: bool | None  # None if no cycle made the plan, and so no step is marked.
     stops: dict[str, int] = field(default_factory=dict)
     is_crowded: bool = False
 
@@ -83,6 +83,17 @@ class TimeAxis:
             (self.x(moment.timestamp()), f"{moment:%H:%M}" if moment.hour else f"{moment:%a %d %b}")
             for moment in moments[:: math.ceil(length / DAY / MOST_TICKS)]
         ]
+
+
+@dataclass(frozen=True, slots=True)
+class StepAxis(TimeAxis):
+    """The axis of a problem that has no clock. It counts steps, and is labelled in hours from step 0."""
+
+    step_hours: float = 1.0
+
+    def ticks(self) -> list[tuple[float, str]]:
+        every = 2 ** max(0, math.ceil(math.log2(self.end / MOST_TICKS)))
+        return [(self.x(step), f"{step * self.step_hours:,.4g} h") for step in range(0, int(self.end), every)]
 
 
 class ChartBlock(NamedTuple):
@@ -122,22 +133,32 @@ class PlanChart:
 
 def save_plan_chart(problem: Problem, plan: Plan, path: Path, start: Instant, applied: bool = True) -> None:
     """Write the plan as an SVG file that needs nothing else. Step 0 begins at `start`; times are in UTC."""
+    path.write_text(plan_svg(problem, plan, start, applied), encoding="utf-8")
+
+
+def plan_svg(problem: Problem, plan: Plan, start: Instant | None = None, applied: bool = True) -> str:
+    """The text of that file. With no `start`, time is in hours from step 0, and no step is committed."""
     nodes = sorted(problem.nodes, key=lambda node: node.pool)
     grid = grid_of(replace(problem, nodes=tuple(nodes)), plan)
     stops = {gpu: job.stop for job in plan.jobs if job.stop is not None for gpu in job.gpus}
-    layout = PlanLayout(nodes, grid, start, problem.step_hours * HOUR, applied, stops)
+    begins, step_length = (0.0, 1.0) if start is None else (start, problem.step_hours * HOUR)
+    layout = PlanLayout(nodes, grid, begins, step_length, None if start is None else applied, stops)
     gpus = len(grid.gpus)
     by = "gpu" if gpus <= MOST_GPUS_IN_FILE else "node" if len(nodes) <= MOST_NODES_IN_FILE else "pool"
+    chart = plan_chart(layout, by, begins, UTC)
+    if start is None:
+        axis = StepAxis(0, problem.horizon_steps, LEFT, RIGHT, step_hours=problem.step_hours)
+        chart = replace(chart, axis=axis)
     svg = _TEMPLATES.get_template("plan_chart.svg").render(
-        plan=plan_chart(layout, by, start, UTC),
+        plan=chart,
         layout=layout,
         title=f"{problem.horizon_steps * problem.step_hours:g} hours on {gpus:,} GPUs: "
         f"{score(problem, plan).utilization:.0%} utilization, "
         f"{len(plan.jobs):,} jobs placed, {len(plan.waiting):,} left waiting",
-        start=datetime.fromtimestamp(start, UTC),
+        start=None if start is None else datetime.fromtimestamp(start, UTC),
         styles=STYLES.read_text(encoding="utf-8"),
     )
-    path.write_text(printable(" ".join(svg.split())), encoding="utf-8")
+    return printable(" ".join(svg.split()))
 
 
 def plan_chart(layout: PlanLayout, by: str, now: Instant, zone: tzinfo | None = None) -> PlanChart:
@@ -183,6 +204,7 @@ def _blocks(
     kinds = layout.grid.kind[rows]
     cells = kinds + len(KINDS) * layout.grid.holder[rows] if by_gpu else np.sort(kinds, axis=0)
     unit, labelled = band.height / max(1, len(kinds)), set[str]()
+    marked_until = layout.start + layout.step_seconds * (layout.applied is not None)
     for (low, high, cell), first, last in _rectangles(cells):
         kind = KINDS[cell % len(KINDS)]
         if kind == IDLE:
@@ -192,7 +214,7 @@ def _blocks(
         x, width, height = axis.x(start), axis.x(end) - axis.x(start), (high - low) * unit
         what = f"{name} ({NAMES[kind]})" if name else NAMES[kind]
         when = f"{clock(start, now)} to {clock(end, now)}{' or later' * (end == axis.end)}"
-        label_x = max(x, axis.x(layout.start + layout.step_seconds)) + 5  # Clear of the committed step.
+        label_x = max(x, axis.x(marked_until)) + 5  # Clear of the committed step.
         fits = height >= LINE_HEIGHT and label_x + len(name) * LETTER_WIDTH <= x + width
         label = name if fits and name not in labelled else ""
         labelled.add(label)
