@@ -17,14 +17,15 @@ from gpuplan.cli.replay import replay, size
 from gpuplan.cli.report import report
 from gpuplan.cli.setup import doctor, init
 from gpuplan.cli.status import compare, explain, status
+from gpuplan.cli.token import token
 from gpuplan.environment import tune_garbage_collector
 from gpuplan.model.errors import GpuplanError
 
 COMMANDS: dict[str, tuple[Callable[..., None], ...]] = {
     "Try it, with no cluster": (demo, estimate, plan),
     "Study your history": (import_, report, replay, size),
-    "Connect a cluster and watch it": (init, doctor, up, status, explain, compare),
     "Steer the plan": (priority, hold, unhold, approve, drain, announce, undo),
+    "Connect a cluster and watch it": (init, doctor, up, status, explain, compare, token),
     "Stay in control": (pause, resume, release, watchdog),
     "Run by hand what `up` schedules, or undo it": (replan, retrain, rollback),
 }

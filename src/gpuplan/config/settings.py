@@ -17,7 +17,7 @@ from gpuplan.config.cluster import (
 from gpuplan.config.documents import Schema, read_document, require_unique, validate
 from gpuplan.config.names import InstallationName, Names
 from gpuplan.config.services import Name, ServiceSettings
-from gpuplan.config.web import WebSettings
+from gpuplan.config.web import WebhookSettings, WebSettings
 from gpuplan.model.cluster import Maintenance, Node
 from gpuplan.model.errors import InputError
 from gpuplan.model.jobs import JobSpec, ManagerName
@@ -88,6 +88,7 @@ class Settings(Schema):
     prometheus: connections.PrometheusSettings | None = None
     database: connections.DatabaseSettings = connections.DatabaseSettings()
     web: WebSettings = WebSettings()
+    webhook: WebhookSettings = WebhookSettings()
     planning: PlanningSettings = PlanningSettings()
     schedule: ScheduleSettings = ScheduleSettings()
     prefect: connections.PrefectSettings = connections.PrefectSettings()

@@ -31,6 +31,7 @@ def draw_status(status: views.Status) -> Group:
     facts = {
         "Mode": f"{status.mode}: {views.MODES[status.mode]}",
         "Cluster": "simulated, with synthetic jobs and demand" if status.synthetic else "",
+        "Team": status.team and f"{status.team}: no other team's jobs or services are shown or counted",
         "Time": f"{local(now):%Y-%m-%d %H:%M %Z}",
         "Queues": "; ".join(f"{queue.name} is {queue.handling}" for queue in status.queues),
         "Configuration": status.configuration_error and "BROKEN: the last good one is in force",

@@ -1,8 +1,9 @@
 """What the terminal, the API and a dashboard show of an installation. In JSON, times are ISO 8601 in UTC."""
 
+from datetime import datetime
 from typing import Annotated, Literal, TypeAlias
 
-from pydantic import BaseModel, ConfigDict, PlainSerializer, WithJsonSchema
+from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainSerializer, WithJsonSchema
 
 from gpuplan.model.directives import DirectiveKind
 from gpuplan.model.jobs import JobKind
@@ -11,6 +12,7 @@ from gpuplan.model.units import Instant, iso
 
 Time: TypeAlias = Annotated[
     Instant,
+    BeforeValidator(lambda time: datetime.fromisoformat(time).timestamp() if isinstance(time, str) else time),
     PlainSerializer(lambda time: iso(round(time)), when_used="json"),
     WithJsonSchema({"type": "string", "format": "date-time"}),
 ]
@@ -171,7 +173,7 @@ class Status(Versioned):
     `cycle` and `solve` are when the last of each began; a solve that failed does not count. `decided_by` is
     the solver whose plan is in force. `synthetic` means the simulated cluster. `configuration_error` says
     why the last good configuration stands in for the file. `waiting_jobs` and `waiting_gpus` include the
-    array tasks that `jobs` does not list.
+    array tasks that `jobs` does not list. With a `team`, it has only that team's jobs and services.
     """
 
     time: Time
@@ -179,6 +181,7 @@ class Status(Versioned):
     synthetic: bool
     planner: Heartbeat
     watchdog: Heartbeat
+    team: str | None = None
     configuration_error: str | None = None
     failing: FailingCycles | None = None
     queues: list[QueueView] = []

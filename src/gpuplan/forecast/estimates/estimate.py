@@ -60,6 +60,7 @@ class SizeEstimate:
             "pool": self.offer.pool,
             "gpu_type": self.offer.gpu_type,
             "gpu_memory_gb": self.offer.memory_gb,
+            "gpu_share": self.offer.share,
             "price": self.offer.price,
             "gpus": self.gpus,
             "needed_memory_gb": self.memory_gb,
