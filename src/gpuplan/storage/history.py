@@ -21,6 +21,7 @@ Origin: TypeAlias = Literal["real", "synthetic"]
 ROWS_AT_ONCE = 20_000
 _JOBS = schema.jobs.c
 _WAS_UNFINISHED = sa.or_(*(_JOBS.outcome == outcome for outcome in UNFINISHED))
+_RAN_UNTIL = sa.func.coalesce(_JOBS.started, _JOBS.submitted) + _JOBS.run_seconds
 
 
 class Changes(NamedTuple):
@@ -59,8 +60,12 @@ class History:
 
     def ended_jobs(self, since: Instant, ended_since: Instant) -> pd.DataFrame:
         """The rows of `jobs(since)` whose attempts ended at `ended_since` or later."""
-        ended = sa.func.coalesce(_JOBS.started, _JOBS.submitted) + _JOBS.run_seconds >= ended_since
+        ended = ended_since <= _RAN_UNTIL
         return self._job_table(self._read(schema.jobs, "submitted", since, ended, ~_WAS_UNFINISHED))
+
+    def jobs_run_since(self, since: Instant) -> pd.DataFrame:
+        """The rows of `jobs()` whose attempts, ended or not, are known to have run at `since` or later."""
+        return self._job_table(self._read(schema.jobs, "submitted", None, since <= _RAN_UNTIL))
 
     @staticmethod
     def _job_table(rows: pd.DataFrame) -> pd.DataFrame:

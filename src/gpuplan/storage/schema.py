@@ -93,6 +93,18 @@ holdings = Table(
     Column("floor", Integer, nullable=False),
 )
 
+# A stretch of time between cycles, within which only a service's lent GPUs changed. See `storage.control`.
+control_spans = Table(
+    "control_spans",
+    metadata,
+    Column("origin", Text, primary_key=True),
+    Column("service", Text, primary_key=True),
+    Column("since", Double, primary_key=True),
+    Column("until", Double, nullable=False),
+    Column("applied", Boolean, nullable=False),
+    *(Column(name, Integer, nullable=False) for name in ("peak", "held", "placed", "freed")),
+    Column("lent_gpu_seconds", Double, nullable=False),
+)
 
 # Only the newest of each is kept: the last solve, the marks, and each mode's state and proposals.
 latest = Table(
