@@ -1,7 +1,7 @@
-"""Each job's checkpoint interval and restart time, and the record of what services lent."""
+"""Each job's checkpoint interval and restart time."""
 
 from alembic import op
-from sqlalchemy import JSON, Boolean, Column, Double, Integer, Text, cast, column, select, table
+from sqlalchemy import JSON, Column, Double, Text, cast, column, select, table
 
 revision = "0003"
 down_revision = "0002"
@@ -18,16 +18,6 @@ def upgrade() -> None:
         op.add_column("jobs", Column(name, Double))
     for name in ADDED:
         _move_out_of_descriptions(name)
-    op.create_table(
-        "control_spans",
-        Column("origin", Text, primary_key=True),
-        Column("service", Text, primary_key=True),
-        Column("since", Double, primary_key=True),
-        Column("until", Double, nullable=False),
-        Column("applied", Boolean, nullable=False),
-        *(Column(name, Integer, nullable=False) for name in ("peak", "held", "placed", "freed")),
-        Column("lent_gpu_seconds", Double, nullable=False),
-    )
 
 
 def _move_out_of_descriptions(name: str) -> None:

@@ -1,7 +1,7 @@
-"""Operators' directives, and who did each thing in the audit log."""
+"""Operators' directives, who did each thing in the audit log, and the record of what services lent."""
 
 from alembic import op
-from sqlalchemy import JSON, Column, Double, Integer, PrimaryKeyConstraint, Text
+from sqlalchemy import JSON, Boolean, Column, Double, Integer, PrimaryKeyConstraint, Text
 
 revision = "0004"
 down_revision = "0003"
@@ -17,4 +17,14 @@ def upgrade() -> None:
         *(Column(name, Text, nullable=False) for name in ("actor", "note", "team")),
         *(Column(name, Double) for name in ("missing_since", "undone", "lapsed")),
         PrimaryKeyConstraint("id", name="pk_directives"),
+    )
+    op.create_table(
+        "control_spans",
+        Column("origin", Text, primary_key=True),
+        Column("service", Text, primary_key=True),
+        Column("since", Double, primary_key=True),
+        Column("until", Double, nullable=False),
+        Column("applied", Boolean, nullable=False),
+        *(Column(name, Integer, nullable=False) for name in ("peak", "held", "placed", "freed")),
+        Column("lent_gpu_seconds", Double, nullable=False),
     )
