@@ -97,7 +97,7 @@ def fill_grid(
 
 
 def with_unnamed_jobs(grid: PlanGrid, runs: Mapping[str, Mapping[str, int]]) -> PlanGrid:
-    """The grid with cells of a known kind but no holder. `runs` has each kind's steps on each GPU, as bits."""
+    """The grid with more cells that have a kind but no holder. `runs` has steps as bits, by kind and GPU."""
     cells, steps = grid.kind.copy(), grid.kind.shape[1]
     for kind, by_gpu in runs.items():
         digits = "".join(f"{by_gpu.get(gpu, 0):0{steps}b}"[-steps:] for gpu in grid.gpus)
