@@ -2,46 +2,55 @@
 
 import math
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from http import HTTPStatus
 from typing import Any
 
-from fastapi import APIRouter, Request
-from fastapi.responses import HTMLResponse
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import HTMLResponse, RedirectResponse
 
 from gpuplan.config.settings import Settings
 from gpuplan.controller.status.dashboard import DashboardData, read_dashboard, read_experiment
 from gpuplan.controller.status.job_history import read_attempts, read_run_time
-from gpuplan.controller.status.overview import UnknownJobError, read_basic_status, read_job, status_of
+from gpuplan.controller.status.overview import UnknownJobError, read_basic_status, status_of
 from gpuplan.controller.status.source import NotStartedError, StatusSource, open_source
+from gpuplan.controller.status.team_wording import WITHHELD
 from gpuplan.controller.status.terminal import CONTROLS
+from gpuplan.controller.status.viewer import Viewer
 from gpuplan.controller.status.views import JobView, Status
 from gpuplan.model.errors import GpuplanError
 from gpuplan.model.units import Instant
 from gpuplan.reports.plan_chart import plan_chart
 from gpuplan.web import api_reference
+from gpuplan.web.guard import CurrentViewer
 from gpuplan.web.rendering import render
 from gpuplan.web.search import search
 from gpuplan.web.service_chart import service_chart
 from gpuplan.web.tiles import health_tiles
 
-JOBS_ON_A_PAGE = 100
+JOBS_ON_A_PAGE, MOST_SIMILAR = 100, 5
 # Without this, a browser that has never seen MLflow is shown its empty pages for language-model traces.
 MLFLOW_RUNS = "workflowType=machine_learning"
 
 
 @dataclass(frozen=True, slots=True)
 class Visit:
-    """One request for a page, with the status to show. There is no `source` without a database."""
+    """One request for a page, with the status as its viewer may see it.
+
+    `source` holds every team's data, and is None without a database.
+    """
 
     request: Request
     settings: Settings
+    viewer: Viewer
     status: Status
     source: StatusSource | None
 
     def page(self, template: str, code: int = HTTPStatus.OK, /, **shown: Any) -> HTMLResponse:
-        around = {"status": self.status, "now": self.status.time, "links": self._links()}
+        team = self.viewer.team
+        links = self._links() if team is None else {}
+        around = {"status": self.status, "now": self.status.time, "team": team, "links": links}
         return render(self.request, template, code, **around, is_paused=self._is_paused, **shown)
 
     def _is_paused(self, job: JobView) -> bool:
@@ -70,39 +79,45 @@ def page_routes(
 ) -> APIRouter:
     router = APIRouter(include_in_schema=False)
 
-    def serve(request: Request, page: Callable[[Visit], HTMLResponse], in_brief: bool) -> HTMLResponse:
-        """The page, or else what can be said while the database is down."""
+    def serve(
+        request: Request, viewer: Viewer, page: Callable[[Visit], Response], in_brief: bool
+    ) -> Response:
+        """The page, or else what can be said while the database is down.
+
+        With `in_brief`, the visit's status lists only the head of a long queue.
+        """
         current, now, fault = settings(), clock(), configuration_error()
+
+        def visit(source: StatusSource | None) -> Visit:
+            if source:
+                status = status_of(source.in_brief if in_brief else source, fault)
+            else:
+                status = read_basic_status(current, now, fault)
+            return Visit(request, current, viewer, viewer.status(status, current), source)
+
         try:
-            with ExitStack() as stack:
-                source = None
-                with suppress(NotStartedError):
-                    source = stack.enter_context(open_source(current, now))
-                if source and in_brief:
-                    source = source.in_brief()
-                status = status_of(source, fault) if source else read_basic_status(current, now, fault)
-                return page(Visit(request, current, status, source))
+            with suppress(NotStartedError), open_source(current, now) as source:
+                return page(visit(source))
+            return page(visit(None))
         except GpuplanError as error:
-            status = read_basic_status(current, now, fault)
-            shown = {"error": error, "tiles": health_tiles(current, status, None)}
-            visit = Visit(request, current, status, None)
-            return visit.page("unavailable.html", HTTPStatus.SERVICE_UNAVAILABLE, **shown)
+            return _unavailable(visit(None), error)
 
     @router.get("/")
-    def overview(request: Request, by: str = "") -> HTMLResponse:
-        # Only the whole cycle names every job in the plan.
-        return serve(request, lambda visit: _overview(visit, by), in_brief=by != "gpu")
+    def overview(request: Request, viewer: CurrentViewer, by: str = "") -> Response:
+        if viewer.team is not None:
+            return RedirectResponse("queue")
+        return serve(request, viewer, lambda visit: _overview(visit, by), in_brief=True)
 
     @router.get("/queue")
-    def queue(request: Request, q: str = "", page: str = "") -> HTMLResponse:
-        return serve(request, lambda visit: _queue(visit, q, page), in_brief=False)
+    def queue(request: Request, viewer: CurrentViewer, q: str = "", page: str = "") -> Response:
+        return serve(request, viewer, lambda visit: _queue(visit, q, page), in_brief=False)
 
     @router.get("/jobs/{id:path}")
-    def job(request: Request, id: str) -> HTMLResponse:
-        return serve(request, lambda visit: _job(visit, id), in_brief=False)
+    def job(request: Request, viewer: CurrentViewer, id: str) -> Response:
+        return serve(request, viewer, lambda visit: _job(visit, id), in_brief=True)
 
     @router.get("/docs")
-    def docs(request: Request) -> HTMLResponse:
+    def docs(request: Request, _: CurrentViewer) -> Response:
         schema = request.app.openapi()
         shown = {"routes": api_reference.routes(schema), "documents": api_reference.documents(schema)}
         return render(request, "docs.html", **shown)
@@ -111,7 +126,10 @@ def page_routes(
 
 
 def _overview(visit: Visit, by: str) -> HTMLResponse:
-    data = read_dashboard(visit.source) if visit.source else DashboardData()
+    data = DashboardData()
+    if source := visit.source:
+        # Only the whole cycle names every job in the plan.
+        data = read_dashboard(source if by == "gpu" else source.in_brief)
     layout = data.layout
     seconds = layout.step_seconds if layout else visit.settings.step_seconds
     return visit.page(
@@ -140,9 +158,10 @@ def _count(jobs: list[JobView]) -> int:
 
 
 def _job(visit: Visit, job_id: str) -> HTMLResponse:
+    similar = []
     if source := visit.source:
         with suppress(UnknownJobError):
-            detail = read_job(source, job_id)
+            detail = visit.viewer.read_job(source, job_id)
             return visit.page(
                 "job.html",
                 job=detail.job,
@@ -151,5 +170,11 @@ def _job(visit: Visit, job_id: str) -> HTMLResponse:
                 run_time=read_run_time(source, detail.job),
                 attempts=read_attempts(source, detail.job),
             )
-    similar = search(visit.status.jobs, job_id)[:5]
+        similar = search(visit.viewer.jobs(status_of(source).jobs), job_id)[:MOST_SIMILAR]
     return visit.page("unknown_job.html", HTTPStatus.NOT_FOUND, id=job_id, similar=similar)
+
+
+def _unavailable(visit: Visit, error: GpuplanError) -> HTMLResponse:
+    told = str(error) if visit.viewer.team is None else WITHHELD
+    tiles = health_tiles(visit.settings, visit.status, None)
+    return visit.page("unavailable.html", HTTPStatus.SERVICE_UNAVAILABLE, error=told, tiles=tiles)

@@ -3,15 +3,14 @@
 Links are relative, so that the dashboard also works under a proxy's prefix.
 """
 
+from collections.abc import Mapping
 from http import HTTPStatus
 from typing import Any
 from urllib.parse import quote
 
 from fastapi import Request, Response
-from fastapi.exception_handlers import http_exception_handler
-from fastapi.responses import HTMLResponse
+from fastapi.responses import HTMLResponse, JSONResponse
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
-from starlette.exceptions import HTTPException
 
 from gpuplan.controller.status.views import SOLVERS
 from gpuplan.model.wording import counted, listed
@@ -41,12 +40,12 @@ def render(request: Request, template: str, code: int = HTTPStatus.OK, /, **show
     return HTMLResponse(page.encode(errors="replace"), code)
 
 
-async def error_page(request: Request, error: HTTPException) -> Response:
-    """The answer to a request that cannot be served: a page, or under /api the usual JSON."""
-    if request.scope["path"].split("/")[1] == "api":
-        return await http_exception_handler(request, error)
-    status = HTTPStatus(error.status_code)
-    detail = "" if error.detail == status.phrase else error.detail
-    page = render(request, "error.html", status, code=status, detail=detail, path=request.scope["path"])
-    page.headers.update(error.headers or {})
+def refusal(request: Request, code: int, detail: str, headers: Mapping[str, str] | None = None) -> Response:
+    """Why a request is not served: a page for a browser or a wrong address, and JSON under /api."""
+    status, path = HTTPStatus(code), request.scope["path"]
+    wants_page = status == HTTPStatus.NOT_FOUND or "text/html" in request.headers.get("accept", "")
+    if f"{path}/".startswith("/api/") or not wants_page:
+        return JSONResponse({"detail": detail}, code, headers)
+    page = render(request, "error.html", code, code=status, detail=detail, path=path)
+    page.headers.update(headers or {})
     return page

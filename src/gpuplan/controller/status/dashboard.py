@@ -65,13 +65,13 @@ def read_dashboard(source: StatusSource) -> DashboardData:
 def store_experiment(settings: Settings, experiment_id: str) -> None:
     """Store the id of MLflow's experiment of replans, so that the dashboard can link to it without asking."""
     with open_database(settings) as engine:
-        Journal(engine).put("replan experiment", {"server": settings.mlflow.url, "id": experiment_id})
+        Journal(engine).put("replan experiment", {"of": _experiment(settings), "id": experiment_id})
 
 
 def read_experiment(source: StatusSource) -> str | None:
-    """That id, if a replan has been logged to the server that is configured now."""
+    """That id, if a replan has been logged to the experiment that is configured now."""
     stored = source.journal.get("replan experiment")
-    return stored["id"] if stored and stored["server"] == source.settings.mlflow.url else None
+    return stored["id"] if stored and stored["of"] == _experiment(source.settings) else None
 
 
 def store_accuracy(journal: Journal, drifts: Iterable["Drift"], now: Instant) -> None:
@@ -81,6 +81,10 @@ def store_accuracy(journal: Journal, drifts: Iterable["Drift"], now: Instant) ->
 
 def read_accuracy(journal: Journal) -> list[Accuracy]:
     return [Accuracy.model_validate(stored) for stored in journal.get("accuracy") or ()]
+
+
+def _experiment(settings: Settings) -> list[str | None]:
+    return [settings.mlflow.url, settings.names.experiment("replan")]
 
 
 def _layout(source: StatusSource) -> PlanLayout:

@@ -92,10 +92,10 @@ def read_basic_status(settings: Settings, now: Instant, configuration_error: str
 
 def read_job(source: StatusSource, job_id: str) -> views.JobDetail:
     """One job, live or ended, with what gpuplan did about it."""
-    live = LiveJobs(source.state, source.mode, source.settings).all() if source.states else []
-    job = next((job for job in live if job.id == job_id), None) or _ended(source, job_id)
+    live = LiveJobs(source.state, source.mode, source.settings) if source.states else None
+    job = (live.find(job_id) if live else None) or _ended(source, job_id)
     if job is None:
-        nearest = ", ".join(map(repr, _nearest(source, job_id, live)))
+        nearest = ", ".join(map(repr, _nearest(source, job_id, live.all() if live else [])))
         hint = f"The nearest: {nearest}." if nearest else "`gpuplan status` lists those that run or wait."
         raise UnknownJobError(f"No job has the id {job_id!r}. {hint}")
     # Ids are reused, so entries from before its submission are another job's.
@@ -130,6 +130,12 @@ class LiveJobs:
         snapshot = self._context.snapshot
         jobs = [*map(self._running, snapshot.running), *map(self._waiting, snapshot.waiting)]
         return sorted(jobs, key=_display_order)
+
+    def find(self, job_id: str) -> views.JobView | None:
+        snapshot = self._context.snapshot
+        jobs = [self._running(attempt) for attempt in snapshot.running if attempt.job.id == job_id]
+        jobs += [self._waiting(job) for job in snapshot.waiting if job.id == job_id]
+        return min(jobs, key=_display_order, default=None)
 
     def _running(self, attempt: Attempt) -> views.JobView:
         job, is_applied = attempt.job, self._mode == "apply"
@@ -209,8 +215,8 @@ def _with_plan(status: views.Status, source: StatusSource) -> views.Status:
         "gpus": sum(node.gpus for node in context.snapshot.nodes),
         "services": services,
         "jobs": jobs,
-        "waiting_jobs": sum(count for count, _ in waiting),
-        "waiting_gpus": sum(count * gpus for count, gpus in waiting),
+        "waiting_jobs": sum(count for count, _ in waiting) + source.left_out.count,
+        "waiting_gpus": sum(count * gpus for count, gpus in waiting) + source.left_out.gpus,
         "warnings": [
             *status.warnings,
             *_alarms(status),
@@ -287,7 +293,7 @@ def _ended(source: StatusSource, job_id: str) -> views.JobView | None:
         return None
     team, queue, description = row.team or "", row.queue or "", row.description or {}
     job = JobSpec(row.id, row.gpus, submitted=row.submitted, team=team, queue=queue, description=description)
-    job = replace(job, priority=row.priority)
+    job = replace(job, kind=row.kind, priority=row.priority)
     if row.outcome in UNFINISHED:
         return _job_view(job, "ended", started=row.started, reason="It is gone, with no record of its end.")
     end = (row.started or row.submitted) + (row.run_seconds or 0)

@@ -66,6 +66,7 @@ class StatusSource:
         """The waiting jobs that `state` does not have."""
         return OtherJobs()
 
+    @cached_property
     def in_brief(self) -> "DigestSource":
         return DigestSource(self.settings, self.engine, self.now)
 
