@@ -70,7 +70,9 @@ def test_the_overview_shows_the_plan_the_service_and_their_health(browser, insta
     store_accuracy(installation.journal, drifts, NOW)
     with visit(browser, url) as page:
         assert "synthetic" in page.inner_text("header")
-        assert page.get_by_role("link", name="MLflow").get_attribute("href") == "http://127.0.0.1:5050"
+        assert (
+            page.get_by_role("link", name="MLflow").get_attribute("href").startswith("http://127.0.0.1:5050/")
+        )
         told = {
             "Mode": "Apply",
             "Last replan": "10 min ago",
@@ -96,7 +98,7 @@ def test_the_overview_shows_the_plan_the_service_and_their_health(browser, insta
         held = page.locator(".timeline .held").evaluate("path => path.getTotalLength()")
         assert held == pytest.approx(day / 24, rel=0.02)
         page.locator("#plan rect.training").click()
-        expect(page.locator("tbody tr")).to_contain_text(["starting"])
+        expect(page.locator("#job .heading")).to_contain_text("Job train starting")
 
 
 def test_closed_nodes_are_marked_and_a_large_cluster_is_drawn_by_pool(browser, tmp_path):
