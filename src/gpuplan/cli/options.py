@@ -1,4 +1,4 @@
-"""The options that several commands share: the configuration, and how to read a file."""
+"""The options that several commands share: the configuration, the API's address, and how to read a file."""
 
 import sys
 from collections.abc import Iterable
@@ -26,6 +26,15 @@ SMALLEST_CONFIG = """\
 
 Config = Annotated[
     Path, typer.Option("--config", "-c", envvar="GPUPLAN_CONFIG", help="The installation's YAML file.")
+]
+Api = Annotated[
+    str | None,
+    typer.Option(
+        "--api",
+        metavar="URL",
+        envvar="GPUPLAN_API_URL",
+        help="Ask the gpuplan at this address, with the token in GPUPLAN_API_TOKEN. It needs no --config.",
+    ),
 ]
 
 # These settle what a file cannot say for itself. Every command that reads tables has them.
@@ -55,6 +64,15 @@ Node = Annotated[
     str | None, _read_option("--node", metavar="NAME", help="The node of samples that name none.")
 ]
 Job = Annotated[str | None, _read_option("--job", metavar="ID", help="The job of samples that name none.")]
+
+
+def api_address(context: typer.Context, api: str | None) -> str | None:
+    """The address to ask, or None to read the installation. A typed option goes before the environment."""
+    sources = {name: context.get_parameter_source(name) for name in ("api", "config")}
+    typed = {name for name, source in sources.items() if source and source.name == "COMMANDLINE"}
+    if typed == {"api", "config"}:
+        raise InputError("--api and --config each name an installation. Keep one.")
+    return None if "config" in typed else api
 
 
 def load_settings(config: Path) -> "Settings":

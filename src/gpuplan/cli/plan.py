@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from gpuplan.cli.options import DEFAULT_CONFIG, load_settings, warn
+from gpuplan.cli.options import DEFAULT_CONFIG, Api, api_address, load_settings, warn
 from gpuplan.model.errors import InputError
 from gpuplan.model.plan import Mode
 from gpuplan.model.wording import printable
@@ -49,6 +49,7 @@ def plan(
 
 
 def estimate(
+    context: typer.Context,
     method: Annotated[str, typer.Argument(metavar="METHOD", help=METHOD_HELP)],
     *,
     params: Annotated[str, typer.Option(metavar="COUNT", help="The model's parameters, such as 8B.")],
@@ -81,6 +82,7 @@ def estimate(
     config: Annotated[
         Path | None, typer.Option("--config", "-c", envvar="GPUPLAN_CONFIG", help=CONFIG_HELP)
     ] = None,
+    api: Api = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print only the estimate, as JSON.")] = False,
 ) -> None:
     """Estimate a job's time, GPU memory and cost on each size, and say what that rests on.
@@ -93,15 +95,23 @@ def estimate(
     counts = {"tokens": tokens, "tokens_in": tokens_in, "tokens_out": tokens_out}
     given = dict(map(_detail, details or ())) | {name: x for name, x in counts.items() if x is not None}
     request = EstimateRequest(Work.read(method, params, given), gpu_type or (), gpus or (), price, team)
-    settings = load_settings(config or DEFAULT_CONFIG) if config or DEFAULT_CONFIG.exists() else None
-    estimated = estimate_job(request, settings)
 
     from rich.console import Console
 
-    from gpuplan.reports.estimate import draw_estimate
+    from gpuplan.reports.estimate import EstimateView, draw_estimate
 
+    if (address := api_address(context, api)) is not None:
+        from gpuplan.web.client import fetch
+
+        query = {"method": method, "params": params, "set": [f"{name}={x}" for name, x in given.items()]}
+        options = {"gpu_type": gpu_type, "gpus": gpus, "price": price, "team": team}
+        estimated, document = fetch(address, "estimate", EstimateView, query | options)
+    else:
+        settings = load_settings(config or DEFAULT_CONFIG) if config or DEFAULT_CONFIG.exists() else None
+        document = estimate_job(request, settings).to_dict()
+        estimated = EstimateView.model_validate(document)
     if as_json:
-        print(json.dumps(estimated.to_dict()))
+        print(json.dumps(document))
     else:
         Console(highlight=False).print(draw_estimate(estimated))
     warn(map(printable, estimated.warnings))

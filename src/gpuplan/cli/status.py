@@ -6,49 +6,71 @@ from typing import Annotated
 
 import typer
 
-from gpuplan.cli.options import DEFAULT_CONFIG, Config, load_last_good, warn
+from gpuplan.cli.options import DEFAULT_CONFIG, Api, Config, api_address, load_last_good, warn
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print only JSON, with times in UTC.")]
 
 
-def status(config: Config = DEFAULT_CONFIG, as_json: AsJson = False) -> None:
+def status(
+    context: typer.Context, config: Config = DEFAULT_CONFIG, api: Api = None, as_json: AsJson = False
+) -> None:
     """Show what runs, what waits and why, and whether gpuplan is well."""
-    configuration, settings = load_last_good(config)
-
     from rich.console import Console
 
     from gpuplan.controller.configuration import FALLBACK
-    from gpuplan.controller.status.overview import read_status
     from gpuplan.controller.status.terminal import draw_status
+    from gpuplan.controller.status.views import Status
     from gpuplan.reports.formatting import sentence
 
-    found = read_status(settings, time.time(), configuration.error)
+    if (address := api_address(context, api)) is not None:
+        from gpuplan.web.client import fetch
+
+        found, document = fetch(address, "status", Status)
+        warnings = found.warnings
+    else:
+        configuration, settings = load_last_good(config)
+
+        from gpuplan.controller.status.overview import read_status
+
+        found = read_status(settings, time.time(), configuration.error)
+        document = found.model_dump(mode="json") if as_json else None
+        # Loading has already warned of the configuration.
+        warnings = [warning for warning in found.warnings if not warning.startswith(FALLBACK)]
     if as_json:
-        print(json.dumps(found.model_dump(mode="json")))
+        print(json.dumps(document))
     else:
         Console(highlight=False).print(draw_status(found))
-        # Loading has already warned of the configuration.
-        warn(sentence(warning, found.time) for warning in found.warnings if not warning.startswith(FALLBACK))
+        warn(sentence(warning, found.time) for warning in warnings)
 
 
 def explain(
+    context: typer.Context,
     job: Annotated[str, typer.Argument(metavar="JOB", help="Its id, as `gpuplan status` shows it.")],
     config: Config = DEFAULT_CONFIG,
+    api: Api = None,
     as_json: AsJson = False,
 ) -> None:
     """Say when a job starts or ends, why it waits, and what gpuplan has done about it."""
-    _, settings = load_last_good(config)
-
     from rich.console import Console
 
-    from gpuplan.controller.status.overview import read_job
-    from gpuplan.controller.status.source import open_source
     from gpuplan.controller.status.terminal import draw_job
+    from gpuplan.controller.status.views import JobDetail
 
-    with open_source(settings, time.time()) as source:
-        detail = read_job(source, job)
+    if (address := api_address(context, api)) is not None:
+        from gpuplan.web.client import fetch, job_route
+
+        detail, document = fetch(address, job_route(job), JobDetail)
+    else:
+        _, settings = load_last_good(config)
+
+        from gpuplan.controller.status.overview import read_job
+        from gpuplan.controller.status.source import open_source
+
+        with open_source(settings, time.time()) as source:
+            detail = read_job(source, job)
+        document = detail.model_dump(mode="json")
     if as_json:
-        print(json.dumps(detail.model_dump(mode="json")))
+        print(json.dumps(document))
     else:
         Console(highlight=False).print(draw_job(detail))
 

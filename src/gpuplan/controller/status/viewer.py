@@ -58,6 +58,7 @@ class Viewer:
         waiting = [(job.unlisted + (job.started is None), job.gpus) for job in jobs]
         return _cut(
             whole,
+            team=self.team,
             configuration_error=whole.configuration_error and WITHHELD,
             failing=whole.failing and _cut(whole.failing, error=WITHHELD),
             queues=[_cut(queue) for queue in whole.queues if queue.name in queues],
