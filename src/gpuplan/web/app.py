@@ -9,23 +9,13 @@ from fastapi.staticfiles import StaticFiles
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from gpuplan.config.settings import Settings
-from gpuplan.controller.status.overview import read_basic_status, read_status
-from gpuplan.controller.status.views import Status, Versioned
 from gpuplan.model.errors import GpuplanError
 from gpuplan.model.units import Instant
 from gpuplan.web.api import api_routes
 from gpuplan.web.dashboard import page_routes
 from gpuplan.web.guard import guard
-from gpuplan.web.metrics import StatusMetrics
-
-
-class Health(Versioned):
-    """Whether each part is well: the heartbeat, the database, the configuration file and the cycles."""
-
-    planner: bool
-    database: bool
-    configuration: bool
-    cycles: bool
+from gpuplan.web.health import Health, read_health
+from gpuplan.web.metrics import read_metrics
 
 
 def create_app(
@@ -44,29 +34,18 @@ def create_app(
     app.include_router(page_routes(settings, clock, configuration_error))
     app.mount("/static", StaticFiles(packages=[("gpuplan.web", "static"), ("gpuplan.reports", "static")]))
 
-    def probe() -> tuple[Status, bool]:
-        try:
-            return read_status(settings(), clock(), configuration_error()), True
-        except GpuplanError:
-            return read_basic_status(settings(), clock(), configuration_error()), False
-
     @app.get("/health", responses={503: {"model": Health}})
     def health(response: Response) -> Health:
         """503 unless every part is well. It needs no token."""
-        status, database_up = probe()
-        parts = {
-            "planner": status.planner.alive,
-            "database": database_up,
-            "configuration": status.configuration_error is None,
-            "cycles": status.failing is None,
-        }
-        response.status_code = 200 if all(parts.values()) else 503
-        return Health.model_validate(parts)
+        found = read_health(settings(), clock(), configuration_error())
+        response.status_code = 200 if found.is_well else 503
+        return found
 
     @app.get("/metrics", response_class=PlainTextResponse)
     def metrics() -> Response:
         """For Prometheus. It answers while the database is down, too."""
-        return Response(generate_latest(StatusMetrics(settings(), *probe())), media_type=CONTENT_TYPE_LATEST)
+        gauges = read_metrics(settings(), clock(), configuration_error())
+        return Response(generate_latest(gauges), media_type=CONTENT_TYPE_LATEST)
 
     @app.exception_handler(GpuplanError)
     def unavailable(_: Request, error: GpuplanError) -> Response:

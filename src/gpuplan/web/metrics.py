@@ -11,8 +11,10 @@ from prometheus_client.registry import Collector
 
 from gpuplan.config.settings import Settings
 from gpuplan.controller.sampling import worsened_count
+from gpuplan.controller.status.overview import read_basic_status, read_status
 from gpuplan.controller.status.views import InstallationMode, JobState, Status
 from gpuplan.model.errors import GpuplanError
+from gpuplan.model.units import Instant
 
 
 @dataclass(frozen=True)
@@ -88,6 +90,13 @@ class StatusMetrics(Collector):
             ("demand_known", "Whether its demand can be read.", {s.name: s.demand_known for s in services}),
         ):
             yield _gauges(f"service_{name}", meaning, values, "service")
+
+
+def read_metrics(settings: Settings, now: Instant, configuration_error: str | None) -> StatusMetrics:
+    try:
+        return StatusMetrics(settings, read_status(settings, now, configuration_error), True)
+    except GpuplanError:
+        return StatusMetrics(settings, read_basic_status(settings, now, configuration_error), False)
 
 
 def _gauge(name: str, meaning: str, value: float) -> Metric:
