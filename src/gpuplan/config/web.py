@@ -1,9 +1,14 @@
 """The settings of the dashboard, the API and the webhook."""
 
-from typing import Literal, TypeAlias, get_args
+import os
+from contextlib import suppress
+from typing import Any, Literal, TypeAlias, get_args
 
-from gpuplan.config.connections import Port
+from pydantic import model_validator
+
+from gpuplan.config.connections import Port, split_url
 from gpuplan.config.documents import Schema
+from gpuplan.model.errors import InputError
 
 TOKEN_VARIABLE = "GPUPLAN_API_TOKEN"
 TEAM_TOKEN_PREFIX = "gpuplan_team_"
@@ -23,3 +28,25 @@ class WebhookSettings(Schema):
     """What the webhook reports. Its address is a secret, so that is in the environment."""
 
     topics: tuple[Topic, ...] = get_args(Topic)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _an_address_is_not_quoted(cls, given: Any) -> Any:
+        """An error quotes a plain value, but not a section."""
+        return {"url": given} if isinstance(given, str) else given
+
+    @classmethod
+    def _advice(cls, key: str) -> str:
+        return f"the only key is topics; the address is a secret, so set {WEBHOOK_VARIABLE} to it"
+
+
+def webhook_address() -> str | None:
+    """The webhook's address, if one is set. No error quotes it."""
+    if not (url := os.environ.get(WEBHOOK_VARIABLE, "").strip()):
+        return None
+    with suppress(ValueError):
+        if url.isprintable() and " " not in url and split_url(url, ("http", "https"), "").hostname:
+            return url
+    raise InputError(
+        f"{WEBHOOK_VARIABLE}: is not a web address. Write it like https://chat.example.org/hook."
+    )

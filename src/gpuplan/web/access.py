@@ -6,12 +6,16 @@ from base64 import b64decode
 from ipaddress import ip_address
 
 from gpuplan.config.settings import Settings
-from gpuplan.config.web import TEAM_TOKEN_PREFIX, TOKEN_VARIABLE
+from gpuplan.config.web import TEAM_TOKEN_PREFIX, TOKEN_VARIABLE, webhook_address
 from gpuplan.model.errors import InputError
 
 
 def require_safe(settings: Settings) -> str | None:
-    """Return the API token, if one is set. Raise if it is weak, or missing on a non-loopback host."""
+    """Return the API token, if one is set. Raise if it is weak, or missing on a non-loopback host.
+
+    A webhook's address that cannot be used is refused as well, so that `up` says so before it starts.
+    """
+    webhook_address()
     token = os.environ.get(TOKEN_VARIABLE, "").strip()
     if not token and not is_loopback(settings.web.host):
         raise InputError(
