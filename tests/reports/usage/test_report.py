@@ -218,7 +218,7 @@ def test_a_history_that_overfills_the_cluster_raises_its_capacity_and_says_so(tm
     written = report(cluster(tmp_path))
 
     assert costs(written) == {"a": 480, "(idle)": 0, "(total)": 480}
-    assert "by 48.0 GPU-hours" in written.sections[0].notes[1]
+    assert "by 48.0 GPU-hours" in written.sections[1].notes[1]
 
 
 def test_a_formula_stays_text_in_csv_and_the_written_charges_add_up(tmp_path):

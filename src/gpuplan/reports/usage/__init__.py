@@ -2,8 +2,10 @@
 
 `generate.write_report` runs these steps:
 
-1. `inputs` holds the period's history and the prices.
+1. `reading` reads the period's history, which `inputs` holds with the prices.
 2. `attempts` and `usage_table` work out who held each GPU-hour.
 3. `report` calls each of the `sections`, which return tables and findings.
 4. `output` writes them as HTML, CSV and JSON.
+
+The controller also uses `loans`, `savings`, `baseline_waits` and `budgets`, for the month so far.
 """

@@ -1,7 +1,7 @@
 """What the usage report is calculated from: the history of a period, and the prices of the pools."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import pairwise
 from typing import Any
@@ -9,10 +9,13 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from gpuplan.config.settings import Settings
+from gpuplan.forecast.demand.series import SHORTEST_GAP
 from gpuplan.model.units import HOUR, Floats, Instant
 from gpuplan.reports.usage.gpu_shares import gpu_shares
+from gpuplan.storage.control import SPAN_COLUMNS, Loan
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -22,6 +25,8 @@ class ReportData:
     `holdings` is what services held in each step: `time` in seconds, `service`, `gpus` and `floor`. Where it
     has no row, gpuplan was not watching, and a service is taken to have held its peak. `closed_bill` is the
     stored bill, if the period is a month that has been closed.
+
+    `control` has the spans of `storage.control`. `loans` is what services lend now, if the planner runs.
     """
 
     settings: Settings
@@ -34,11 +39,37 @@ class ReportData:
     utilization: pd.DataFrame
     synthetic: bool = False
     closed_bill: Mapping[str, Any] | None = None
+    control: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=SPAN_COLUMNS))
+    loans: Mapping[str, Loan] = field(default_factory=dict)
+
+    def spans(self, service: str, applied: bool = True) -> pd.DataFrame:
+        """The spans of the period in which gpuplan applied, or only watched. They are cut to the period."""
+        own = self.control[(self.control["service"] == service) & (self.control["applied"] == applied)]
+        own = own.drop(columns=["service", "applied"]).astype(float)
+        since, until = (own[edge].clip(self.start, self.end) for edge in ("since", "until"))
+        lent = own["lent_gpu_seconds"] / (own["until"] - own["since"])
+        return own.assign(since=since, until=until, hours=(until - since) / HOUR, lent=lent)[until > since]
 
     @property
     def local_period(self) -> tuple[datetime, datetime]:
         zone = ZoneInfo(self.zone)
         return datetime.fromtimestamp(self.start, zone), datetime.fromtimestamp(self.end, zone)
+
+
+def is_within(spans: pd.DataFrame, times: Any) -> NDArray[np.bool_]:
+    """Whether each time lies in one of the spans, which are in time order."""
+    latest = np.searchsorted(spans["since"], times, side="right") - 1
+    return np.asarray(np.asarray(times) < np.append(spans["until"], -np.inf)[latest])
+
+
+def sample_ends(times: Floats, step_seconds: float) -> Floats:
+    """When each sample of demand ends: at the next, unless the silence is far longer than is usual."""
+    intervals = np.diff(times)
+    if not len(intervals):
+        return times + step_seconds
+    usual = np.quantile(intervals, 0.5, method="lower")
+    longest = max(SHORTEST_GAP, 3 * float(np.quantile(intervals, 0.9, method="lower")))
+    return times + np.append(np.where(intervals > longest, usual, intervals), usual)
 
 
 def price_of(settings: Settings, pools: "pd.Series[Any]", instants: Any) -> "pd.Series[float]":

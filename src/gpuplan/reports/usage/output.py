@@ -139,7 +139,7 @@ def _heading(name: str, unit: str | None, currency: str) -> str:
 
 def _cells(column: "pd.Series[Any]", unit: str | None, data: ReportData) -> list[str]:
     money = f",.{decimals_of(data.settings.currency)}f"
-    forms = {"hours": ",.1f", "money": money, "count": ",.0f", "number": ",.6g"}
+    forms = {"hours": ",.1f", "money": money, "count": ",.0f", "number": ",.6g", "amount": ",.2f"}
     form = (forms | {"time": "%Y-%m-%d %H:%M"}).get(unit or "", "")
     values = _local_times(column, data.zone) if unit == "time" else column
     if unit == "number":

@@ -4,13 +4,25 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from gpuplan.reports.usage.inputs import ReportData
-from gpuplan.reports.usage.sections import Finding, ReportTable, Section, capacity, chargeback, triage, waste
+from gpuplan.reports.usage.sections import (
+    Finding,
+    ReportTable,
+    Section,
+    budgets,
+    capacity,
+    chargeback,
+    savings,
+    triage,
+    waste,
+)
 from gpuplan.reports.usage.usage_table import UsageTable
 
 # In the order of the page. A new section is a module in `sections/` and a line here.
 SECTIONS: list[Callable[[ReportData, UsageTable], Section]] = [
+    savings.section,
     capacity.section,
     chargeback.section,
+    budgets.section,
     waste.section,
     triage.section,
 ]
@@ -48,4 +60,5 @@ class Report:
 
 
 def build_report(data: ReportData, usage: UsageTable) -> Report:
-    return Report(data, usage, [section(data, usage) for section in SECTIONS])
+    sections = (section(data, usage) for section in SECTIONS)
+    return Report(data, usage, [each for each in sections if each.tables or each.findings or each.notes])

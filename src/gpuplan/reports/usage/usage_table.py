@@ -85,9 +85,9 @@ def step_edges(data: ReportData) -> Floats:
 def _job_lines(data: ReportData, ran: pd.DataFrame, samples: pd.DataFrame) -> list[pd.DataFrame]:
     measured = samples.groupby("row")[["sampled", "busy"]].sum().reindex(ran.index, fill_value=0)
     shares = measured.div(ran["gpu_hours"], axis=0)
-    lost_from = _lost_from(data, ran).clip(ran["start"], ran["end"])
+    lost = lost_from(data, ran).clip(ran["start"], ran["end"])
     lines = []
-    for use, start, end in (("work", ran["start"], lost_from), ("lost work", lost_from, ran["end"])):
+    for use, start, end in (("work", ran["start"], lost), ("lost work", lost, ran["end"])):
         hours = ran["gpus"] * (end - start) / HOUR
         cost = ran["gpus"] * cost_of(data.settings, ran["pool"], start, end)
         line = ran[KEYS[:3]].assign(use=use, gpu_hours=hours, cost=cost).join(shares.mul(hours, axis=0))
@@ -95,7 +95,7 @@ def _job_lines(data: ReportData, ran: pd.DataFrame, samples: pd.DataFrame) -> li
     return lines
 
 
-def _lost_from(data: ReportData, ran: pd.DataFrame) -> "pd.Series[float]":
+def lost_from(data: ReportData, ran: pd.DataFrame) -> "pd.Series[float]":
     """When the lost work of each attempt begins: a preempted one loses its `Settings.seconds_lost`."""
     settings = data.settings
     queues = [queue.name for queue in settings.queues if queue.checkpointable]

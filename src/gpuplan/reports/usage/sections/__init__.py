@@ -17,7 +17,7 @@ from typing import Literal, TypeAlias
 
 import pandas as pd
 
-Unit: TypeAlias = Literal["hours", "money", "share", "count", "number", "time"]
+Unit: TypeAlias = Literal["hours", "money", "share", "count", "number", "amount", "time"]
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -52,8 +52,9 @@ class WasteKind(NamedTuple):
 def section(data: ReportData, usage: UsageTable) -> Section:
     settings, attempts = data.settings, usage.attempts
     spans, sampled = service_spans(data, usage), sampled_workloads(data, attempts)
+    reserved = over_reservation(data, spans)
     kinds = [
-        WasteKind("Reservation above demand", over_reservation(spans), "Includes over-provisioned replicas"),
+        WasteKind("Reservation above demand", reserved, "Includes over-provisioned replicas"),
         WasteKind("Over-provisioned replicas", surplus_replicas(spans), "Part of reservation above demand"),
         WasteKind("Idle notebooks", idle_notebooks(sampled), "Memory, failed jobs"),
         WasteKind("Over-provisioned memory", underused_gpus(sampled, settings), "Any kind but fragmentation"),

@@ -29,6 +29,11 @@ FRAGMENTATION_UNITS: dict[str, Unit] = {
     "mean_nodes_to_empty": "number",
     "most_nodes_to_empty": "count",
 }
+PACK = "Place small jobs on the fullest node that fits, so that whole nodes stay free for large ones."
+ALREADY_PACKED = (
+    "gpuplan already packs the jobs that it starts. Gaps come from jobs that end at different times, and "
+    "from jobs that it does not start: send those through a queue that it applies."
+)
 FRAGMENTATION_NOTE = (
     "Counts GPUs only: CPUs, memory or the network may keep jobs apart. Services, and jobs whose nodes are "
     "not known, are taken to fill the gaps first. An empty node saves money only if it is used or given up."
@@ -90,7 +95,7 @@ def fragmentation(data: ReportData, attempts: pd.DataFrame, spans: ServiceSpans)
         ),
         "Jobs were spread over more nodes than they needed. Packed together, they would have left "
         f"up to {counted(rows['most_nodes_to_empty'].max(), 'more node')} of a pool empty at a time.",
-        "Place small jobs on the fullest node that fits, so that whole nodes stay free for large ones.",
+        ALREADY_PACKED if data.settings.held_queues else PACK,
     )
 
 

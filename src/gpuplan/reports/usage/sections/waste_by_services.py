@@ -6,12 +6,11 @@ import numpy as np
 import pandas as pd
 
 from gpuplan.config.services import ServiceSettings
-from gpuplan.forecast.demand.series import SHORTEST_GAP
 from gpuplan.ingest.jobs import to_instants
 from gpuplan.model.units import DAY, HOUR, MINUTE, Floats
-from gpuplan.model.wording import counted
+from gpuplan.model.wording import counted, listed
 from gpuplan.reports.usage.gpu_shares import gpu_shares
-from gpuplan.reports.usage.inputs import ReportData, price_of
+from gpuplan.reports.usage.inputs import ReportData, is_within, price_of, sample_ends
 from gpuplan.reports.usage.sections import ReportTable, Unit
 from gpuplan.reports.usage.sections.waste_measures import (
     AMOUNTS,
@@ -68,7 +67,7 @@ def service_spans(data: ReportData, usage: UsageTable) -> ServiceSpans:
     return found
 
 
-def over_reservation(spans: ServiceSpans) -> WasteResult:
+def over_reservation(data: ReportData, spans: ServiceSpans) -> WasteResult:
     """GPUs that a service held beyond both its demand and its headroom."""
     rows = pd.DataFrame(_split(service, own) for service, own in _with_demand(spans))
     if rows.empty:
@@ -77,13 +76,26 @@ def over_reservation(spans: ServiceSpans) -> WasteResult:
     what = f"Inference services did not need {share:.0%} of the GPU-hours that they held, even as headroom."
     if not all(own["watched"].all() for _, own in _with_demand(spans)):
         what += " This assumes that they held their maximum wherever there is no record."
-    return measured(
-        ReportTable(
-            "waste-reservation", "Reservation above demand", rows, RESERVATION_UNITS, RESERVATION_NOTE
-        ),
-        what,
-        "Scale them with demand, and lend the rest to jobs. `gpuplan replay` shows the gain and the risk.",
-    )
+    wasteful = set(rows["service"][rows["gpu_hours"] > 0])
+    scaled = [s.name for s, _ in spans if s.name in wasteful and _is_scaled(data, s)]
+    others = [s.name for s, _ in spans if s.name in wasteful and s.name not in scaled]
+    remedies = []
+    if others:
+        remedies.append(
+            f"Scale {listed(others) if scaled else 'them'} with demand, and lend the rest to jobs. "
+            "`gpuplan replay` shows the gain and the risk."
+        )
+    if scaled:
+        unscaled = (_split(s, own[~own["applied"]])["gpu_hours"] for s, own in _with_demand(spans))
+        if share := pd.Series(unscaled).sum() / rows["gpu_hours"].sum():
+            what += f" Of that, {share:.0%} is from times when gpuplan did not scale them."
+        remedies.append(
+            f"gpuplan already scales {listed(scaled)}, and frees a GPU only for a job that waits. If jobs do "
+            "wait, mark them `checkpointable`. If none do, `gpuplan size` shows whether fewer nodes would do."
+        )
+    title = "Reservation above demand"
+    table = ReportTable("waste-reservation", title, rows, RESERVATION_UNITS, RESERVATION_NOTE)
+    return measured(table, what, " ".join(remedies))
 
 
 def headroom(spans: ServiceSpans) -> ReportTable | None:
@@ -141,6 +153,12 @@ def cold_starts(spans: ServiceSpans) -> WasteResult:
     return MeasuredWaste(replace(found.table, rows=every), found.finding)
 
 
+def _is_scaled(data: ReportData, service: ServiceSettings) -> bool:
+    """Whether gpuplan scales it now, or did in the period."""
+    loan = data.loans.get(service.name)
+    return service.apply or bool(loan and loan.applied) or len(data.spans(service.name)) > 0
+
+
 def _whole_replicas(gpus: Floats, service: ServiceSettings) -> Floats:
     return np.ceil(gpus / service.replica_gpus - 1e-9) * service.replica_gpus
 
@@ -156,7 +174,7 @@ def _spans(data: ReportData, service: ServiceSettings) -> pd.DataFrame:
     settings = data.settings
     demand = data.demand[data.demand["service"] == service.name].sort_values("time")
     times = np.asarray(to_instants(demand["time"]), np.float64)
-    ends = _ends(times, settings.step_seconds)
+    ends = sample_ends(times, settings.step_seconds)
     steps = np.arange(settings.step_start(data.start), data.end, settings.step_seconds)
     edges = np.unique(np.concatenate([steps, times, ends, [data.end]]).clip(data.start, data.end))
     starts = edges[:-1]
@@ -172,21 +190,12 @@ def _spans(data: ReportData, service: ServiceSettings) -> pd.DataFrame:
             "gpu_share": gpu_shares(settings).of_pool(service.pool),
             "wanted": np.where(starts < np.append(ends, 0)[latest], wanted, np.nan),
             "watched": held["gpus"].notna(),
+            "applied": is_within(data.spans(service.name), starts),
             "held": held["gpus"].fillna(service.max_gpus),
             "floor": held["floor"].fillna(0).clip(lower=service.min_gpus),
             "price": price_of(settings, pd.Series(service.pool, index=held.index), pd.Series(starts)),
         }
     )
-
-
-def _ends(times: Floats, step_seconds: float) -> Floats:
-    """A sample holds until the next, unless the silence is far longer than is usual."""
-    intervals = np.diff(times)
-    if not len(intervals):
-        return times + step_seconds
-    usual = np.quantile(intervals, 0.5, method="lower")
-    longest = max(SHORTEST_GAP, 3 * float(np.quantile(intervals, 0.9, method="lower")))
-    return times + np.append(np.where(intervals > longest, usual, intervals), usual)
 
 
 def _with_demand(spans: ServiceSpans) -> ServiceSpans:
