@@ -261,16 +261,18 @@ def _check_consistency(settings: "Settings") -> None:
     _each_pool_has_one_manager(settings)
     _sharing_names_what_exists(settings)
     _services_fit(settings)
-    _costs_can_be_told(settings)
+    _money_has_prices(settings)
 
 
-def _costs_can_be_told(settings: "Settings") -> None:
+def _money_has_prices(settings: "Settings") -> None:
     unpriced = (pool.name for pool in settings.cluster_pools() if pool.price is None)
     if settings.approval.above_cost is not None and (pool := next(unpriced, None)):
         raise ValueError(
             f"approval.above_cost: the pool '{pool}' has no price; give it one, or use above_gpu_hours"
         )
-    _money_has_prices(settings)
+    for index, team in enumerate(settings.teams):
+        if team.budget and team.budget.money and all(pool.price is None for pool in settings.pools):
+            raise ValueError(f"teams[{index}].budget.money: no pool has a price; set one, or use gpu_hours")
 
 
 def _pools_have_nodes(settings: "Settings") -> None:
@@ -329,9 +331,3 @@ def _services_fit(settings: "Settings") -> None:
                 f"services[{index}]: needs room for {wanted} GPUs in pool '{service.pool}', which has "
                 f"{room} for its replicas; lower min_gpus or max_gpus, or add nodes"
             )
-
-
-def _money_has_prices(settings: "Settings") -> None:
-    for index, team in enumerate(settings.teams):
-        if team.budget and team.budget.money and all(pool.price is None for pool in settings.pools):
-            raise ValueError(f"teams[{index}].budget.money: no pool has a price; set one, or use gpu_hours")
