@@ -7,6 +7,7 @@ known one that may is said again without the names. A sentence that is not known
 import re
 from functools import lru_cache
 
+from gpuplan.controller.directives.approval import AWAITS_APPROVAL
 from gpuplan.controller.status.overview import OBSERVED, RANKED, WOULD_START
 
 WITHHELD = "An operator can see the details."
@@ -31,6 +32,8 @@ _KEPT = (
     r"Its priority was changed to follow the plan's order\.",
     r"A hold would keep it from nodes that Slurm gives to other jobs, or from another partition\.",
     r"No other job waits for its nodes any more\.",
+    rf"{AWAITS_APPROVAL}: by its (?:time limit|forecast), (?:it|its array) may (?:cost|take) {_COUNT} \S+, "
+    rf"which is over {_COUNT}\.",
     r"It is set aside\.",
     r"GPUs are free, and it is for its cluster manager to start it\.",
     r"GPUs are free, but its cluster manager should keep them for a job that is ahead of it\.",
@@ -61,6 +64,7 @@ _REWORDED = {
     r"The GPUs that it needs are held": "The GPUs that it needs are held by other work.",
     r"The GPUs that it needs are planned": "The GPUs that it needs are planned for other jobs.",
     r"It depends on .*, which can never start\.$": "It depends on a job that can never start.",
+    r"It depends on .*, which waits for an operator\.$": "It depends on a job that waits for an operator.",
     r"It depends on ": "It depends on a job that must end first.",
     r"It waits for job .*, which is set aside\.$": "It waits for a job that is set aside.",
     r"It waits for .*'s (\w+ of [\w/:=.,]+)\.$": r"It waits for a usage limit, \1.",
@@ -100,6 +104,9 @@ _REWORDED = {
     r"Job .* (is so near its deadline|has waited so long) that it reserved nodes\.$": (
         r"Another job \1 that it reserved nodes."
     ),
+    # An operator's note may follow these.
+    rf"(Directive \d+(?: no longer holds)?: Job {OWN_JOB} (?:is \w+|has priority {_COUNT})\.)(?: |$)": r"\1",
+    r".* holds it\.": "An operator holds it.",
 }
 _KEPT_SENTENCE = re.compile(f"(?:{'|'.join(_KEPT)})(?: |$)")
 

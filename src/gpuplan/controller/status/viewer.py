@@ -40,7 +40,7 @@ _ALLOWED: dict[type[views.View], str] = {
     views.PlannedRunView: "id start end nodes stopped",
 }
 _JOB_ACTIONS = {"start", "stop", "withdraw", "rank", "leave", "hold", "priority", "approve", "undo"}
-_SERVICE_ACTIONS = {"scale", "announce"}
+_SERVICE_ACTIONS = {"scale", "announce", "undo"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,8 +114,8 @@ class Viewer:
         services = self._services(source.settings)
 
         def is_own(row: Row[Any]) -> bool:
-            if row.action in _SERVICE_ACTIONS:
-                return row.subject in services
+            if row.action in _SERVICE_ACTIONS and row.subject in services:
+                return True
             return row.action in _JOB_ACTIONS and jobs.owned(row.subject, row.time)
 
         records = read_audit_where(source.engine, since, subject, most, is_own)
