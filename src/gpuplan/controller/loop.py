@@ -17,7 +17,6 @@ from threading import Thread
 from gpuplan.config.settings import Settings
 from gpuplan.controller.configuration import Configuration
 from gpuplan.controller.handover import hand_back, store_spooled
-from gpuplan.controller.remote_switch import answer_request
 from gpuplan.controller.writer import LONG_QUEUE, Committed, react
 from gpuplan.environment import tune_garbage_collector
 from gpuplan.installation import Installation, open_installation
@@ -133,7 +132,7 @@ class EventLoop:
             if self._position == "released":
                 hand_back(self.settings, "released")
             installation = self._installation or self._open()
-            answer_request(installation)
+            installation.share_presence()
             try:
                 store_spooled(installation.engine, self.settings.state_dir)
             except OSError as error:

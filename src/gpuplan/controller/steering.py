@@ -12,7 +12,6 @@ from gpuplan.model.units import iso
 from gpuplan.storage.audit import AuditRecord, add_audit_records
 from gpuplan.storage.database import writing
 from gpuplan.storage.journal import StoredCycle
-from gpuplan.storage.state_folder import position
 
 STEER_AGAIN_SECONDS = 3.0
 REASONS = {
@@ -29,10 +28,7 @@ def steer(
 
     No intent is stored first, since all of it is read back from the cluster and can be done twice.
     """
-    if (
-        not isinstance(installation.cluster, Steerable)
-        or position(installation.settings.state_dir) != "running"
-    ):
+    if not isinstance(installation.cluster, Steerable) or installation.switch() != "running":
         return SteeringResult()
 
     @cache

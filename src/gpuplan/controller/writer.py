@@ -30,7 +30,7 @@ from gpuplan.storage.audit import AuditRecord, audit_record
 from gpuplan.storage.database import writer_lock
 from gpuplan.storage.directives import read_directives
 from gpuplan.storage.journal import StoredCycle
-from gpuplan.storage.state_folder import OperatingMode, beat, note_applied, operating_modes, position
+from gpuplan.storage.state_folder import OperatingMode, operating_modes
 from gpuplan.training.champions import Models
 
 # With this many jobs waiting, a cycle takes long enough to delay the answer to an event.
@@ -72,7 +72,7 @@ def react(
         snapshot = installation.cluster.observe(installation.clock())
         if cause := cause_of(snapshot):
             return _commit(installation, models, installation.record(snapshot), cause)
-        beat(installation.settings.state_dir, "planner")
+        installation.beat("planner")
         return None
 
 
@@ -81,6 +81,7 @@ def _commit(installation: Installation, models: Models, snapshot: Snapshot, caus
 
     An intent that was stored but never applied is not retried: the next cycle decides from what it sees.
     """
+    installation.switch()  # Another machine may have set it while this one waited for the lock.
     given = read_directives(installation.engine)
     note_missing_jobs(installation.engine, given, snapshot)
     if closing.is_due(installation, given, snapshot.time):
@@ -90,13 +91,13 @@ def _commit(installation: Installation, models: Models, snapshot: Snapshot, caus
         _commit_in(mode, installation, models, snapshot, given, cause)
         for mode in operating_modes(installation.settings)
     ]
-    beat(installation.settings.state_dir, "planner")
+    installation.beat("planner")
     return made[0]
 
 
 def _after_closing(installation: Installation, given: Directives, snapshot: Snapshot) -> Snapshot:
     """Close or open drained nodes, and look again. An operator asked for it, so shadow mode does it too."""
-    if (switch := position(installation.settings.state_dir)) == "running":
+    if (switch := installation.switch()) == "running":
         try:
             closing.tell_managers(installation, given, snapshot.time)
             return installation.record(installation.cluster.observe(installation.clock()))
@@ -182,10 +183,10 @@ def _apply(
     installation: Installation, intent: StoredCycle, actions: Sequence[Action], now: Instant, cause: str
 ) -> Sequence[Refusal]:
     """Store the intent, carry it out, and record how each action went."""
-    note_applied(installation.settings)
+    installation.note_applied()
     records = [audit_record(action, now, "apply", cause) for action in actions]
     record_ids = installation.journal.add_intent("apply", intent, records)
-    if (switch := position(installation.settings.state_dir)) == "running":
+    if (switch := installation.switch()) == "running":
         refusals = installation.cluster.apply(actions)
     else:
         refusals = [Refusal(action, f"gpuplan was {switch} while it decided.") for action in actions]
