@@ -97,7 +97,8 @@ def test_mistakes_get_a_message(client):
 def test_it_only_reads_and_has_no_page_with_foreign_scripts(client):
     paths = client.get("/openapi.json").json()["paths"]
     assert {method for path in paths.values() for method in path} == {"get"}
-    assert client.get("/docs").status_code == client.get("/redoc").status_code == 404
+    assert "<script" not in client.get("/docs").raise_for_status().text
+    assert client.get("/redoc").status_code == 404
 
 
 def test_health_fails_once_the_planner_is_silent(client, installation):

@@ -87,7 +87,8 @@ def test_no_route_tells_a_team_anything_of_another(app, red, operator):
         f"/api/v1/{name}" for name in ("status", "jobs", "plan", "audit", "jobs/red-blocked", "jobs/red-old")
     }
     assert api <= opened & marked
-    assert {"/", "/metrics"} <= marked - opened
+    assert {"/", "/queue", "/jobs/red-blocked", "/jobs/red-old"} <= opened & marked
+    assert "/metrics" in marked - opened
 
 
 def test_a_new_route_is_closed_until_it_asks_who_is_viewing(app, red, operator):

@@ -18,7 +18,7 @@ from gpuplan.controller.configuration import Configuration
 from gpuplan.controller.handover import hand_back, share_spooled
 from gpuplan.controller.sampling import keep_samples
 from gpuplan.controller.solving import announce, propose, step_ahead
-from gpuplan.controller.status.dashboard import store_accuracy
+from gpuplan.controller.status.dashboard import store_accuracy, store_experiment
 from gpuplan.controller.supervision.supervisor import cluster_name
 from gpuplan.controller.writer import Committed, commit
 from gpuplan.flows import as_task
@@ -238,6 +238,7 @@ def log_replan(settings: Settings, replan: Replan) -> None:
         for name, document in documents.items():
             (run.folder / f"{name}.json").write_text(json.dumps(document))
         save_chart(settings, committed, run.folder / "grid.svg")
+        store_experiment(settings, client.get_run(run.id).info.experiment_id)
     end_killed_runs(settings)
 
 

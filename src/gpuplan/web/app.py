@@ -7,6 +7,7 @@ from fastapi import FastAPI, Request, Response
 from fastapi.responses import JSONResponse, PlainTextResponse
 from fastapi.staticfiles import StaticFiles
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from starlette.exceptions import HTTPException
 
 from gpuplan.config.settings import Settings
 from gpuplan.model.errors import GpuplanError
@@ -16,6 +17,7 @@ from gpuplan.web.dashboard import page_routes
 from gpuplan.web.guard import guard
 from gpuplan.web.health import Health, read_health
 from gpuplan.web.metrics import read_metrics
+from gpuplan.web.rendering import refusal
 
 
 def create_app(
@@ -46,6 +48,10 @@ def create_app(
         """For Prometheus. It answers while the database is down, too."""
         gauges = read_metrics(settings(), clock(), configuration_error())
         return Response(generate_latest(gauges), media_type=CONTENT_TYPE_LATEST)
+
+    @app.exception_handler(HTTPException)
+    def refused(request: Request, error: HTTPException) -> Response:
+        return refusal(request, error.status_code, error.detail, error.headers)
 
     @app.exception_handler(GpuplanError)
     def unavailable(_: Request, error: GpuplanError) -> Response:

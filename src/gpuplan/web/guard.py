@@ -15,7 +15,6 @@ from typing import Annotated
 
 from fastapi import Depends, FastAPI, Request, Response
 from fastapi.concurrency import run_in_threadpool
-from fastapi.responses import JSONResponse
 
 from gpuplan.config.settings import Settings
 from gpuplan.config.web import TEAM_TOKEN_PREFIX, TOKEN_VARIABLE
@@ -24,6 +23,7 @@ from gpuplan.controller.status.viewer import Viewer
 from gpuplan.model.errors import GpuplanError
 from gpuplan.storage.tokens import find_token
 from gpuplan.web.access import is_loopback, names_loopback, require_safe, token_in
+from gpuplan.web.rendering import refusal
 
 POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; "
@@ -57,8 +57,8 @@ CurrentViewer = Annotated[Viewer, Depends(viewer_of)]
 
 class _RefusedError(Exception):
     def __init__(self, code: int, detail: str) -> None:
-        login = {"WWW-Authenticate": 'Basic realm="gpuplan"'} if code == 401 else None
-        self.response = JSONResponse({"detail": detail}, code, login)
+        self.code, self.detail = code, detail
+        self.headers = HEADERS | ({"WWW-Authenticate": 'Basic realm="gpuplan"'} if code == 401 else {})
 
 
 def guard(app: FastAPI, settings: Callable[[], Settings]) -> None:
@@ -82,14 +82,14 @@ def guard(app: FastAPI, settings: Callable[[], Settings]) -> None:
     async def check(request: Request, proceed: Callable[[Request], Awaitable[Response]]) -> Response:
         try:
             viewer = request.state.viewer = await identify(request)
-        except _RefusedError as refusal:
-            return refusal.response
+        except _RefusedError as error:
+            return refusal(request, error.code, error.detail, error.headers)
         path = request.scope["path"]
         request.state.is_open_to_teams = path == app.openapi_url or path.startswith("/static/")
         # Only an answer can be withheld, so a team may not ask for anything that could have an effect.
         response = await proceed(request) if viewer.team is None or request.method == "GET" else None
         if response is None or not (viewer.team is None or request.state.is_open_to_teams):
-            response = JSONResponse({"detail": CLOSED}, 403)
+            response = refusal(request, 403, CLOSED)
         response.headers.update(HEADERS)
         return response
 

@@ -31,7 +31,7 @@ _ALLOWED: dict[type[views.View], str] = {
     views.ServiceView: "name control gpus placed_gpus max_gpus highest_forecast saturated demand_known "
     "now peak",
     views.JobView: "id state control name user team queue gpus nodes submitted started start end outcome "
-    "unlisted priority",
+    "unlisted priority kind",
     views.DirectiveView: "id kind subject team text actor given start end",
     views.BackoffView: "until failures",
     views.JobDetail: "time cycle",
