@@ -87,12 +87,15 @@ class OtherJobs:
     """The waiting jobs that a digest does not name: how many they are, and how many GPUs they ask for.
 
     `runs` says where the plan puts them. By their kind and by GPU, it has a number whose bit `n` is set if
-    one of them runs there in step `n`.
+    one of them runs there in step `n`. Some of them are `backed_off`, and the oldest was `submitted` then.
     """
 
     count: int = 0
     gpus: int = 0
     runs: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
+    backed_off: int = 0
+    backed_off_gpus: int = 0
+    submitted: Instant | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,6 +107,7 @@ class CycleDigest:
 
     cycle: StoredCycle
     others: OtherJobs
+    other_warnings: int = 0
 
     @classmethod
     def of(cls, cycle: StoredCycle) -> "CycleDigest":
@@ -121,14 +125,23 @@ class CycleDigest:
                 by_gpu |= {gpu: by_gpu.get(gpu, 0) | steps for gpu in run.gpus}
         tasks = [1 + snapshot.unlisted.get(job.id, 0) for job in others]
         gpus = sum(count * job.gpus for count, job in zip(tasks, others, strict=True))
-        return cls(_without(cycle, {job.id for job in others}), OtherJobs(sum(tasks), gpus, dict(runs)))
+        paused = {
+            i for i, backoff in context.scheduler_state.backoffs.items() if backoff.until > snapshot.time
+        }
+        sizes = [job.gpus for job in others if job.id in paused]
+        oldest = min((job.submitted for job in others), default=None)
+        return cls(
+            _without(cycle, {job.id for job in others}),
+            OtherJobs(sum(tasks), gpus, dict(runs), len(sizes), sum(sizes), oldest),
+            len(context.warnings[DIGEST_WARNINGS:]),
+        )
 
     def dump(self) -> dict[str, Any]:
-        return {"cycle": self.cycle.dump(), "others": asdict(self.others)}
+        return {"cycle": self.cycle.dump(), "others": asdict(self.others), "warnings": self.other_warnings}
 
     @classmethod
     def load(cls, stored: dict[str, Any]) -> "CycleDigest":
-        return cls(StoredCycle.load(stored["cycle"]), OtherJobs(**stored["others"]))
+        return cls(StoredCycle.load(stored["cycle"]), OtherJobs(**stored["others"]), stored["warnings"])
 
 
 @dataclass(frozen=True, slots=True)
