@@ -37,11 +37,13 @@ log = logging.getLogger(__name__)
 
 
 def read_budgets(journal: Journal, settings: Settings, now: Instant) -> list[BudgetView]:
-    """Each team's budget as of the last refresh. There are none before the month's first."""
+    """Each team's budget as of the last refresh. There are none before the first."""
     if not (has_budgets(settings) and (stored := journal.get("spending"))):
         return []
     spending, zone = Spending.model_validate(stored), settings.billing.time_zone
-    return standings(settings, spending) if spending.month == month_of(now, zone) else []
+    if spending.month != (month := month_of(now, zone)):
+        spending = Spending(month=month, zone=zone, since=now, until=now)
+    return standings(settings, spending)
 
 
 def budget_warnings(budgets: Iterable[BudgetView]) -> list[str]:

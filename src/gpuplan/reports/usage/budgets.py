@@ -11,6 +11,7 @@ from gpuplan.model.units import DAY, Instant
 from gpuplan.reports.usage.months import month_bounds
 
 GPU_HOURS = "GPU-hours"
+STATES = {"within": "Within budget", "projected_over": "Projected to exceed", "spent": "Spent"}
 # A pace is taken over at least this long, or a month's first job would set off the alert.
 SHORTEST_PACE = DAY
 
@@ -42,6 +43,13 @@ class BudgetView(BaseModel):
     projected: float
     state: Literal["within", "projected_over", "spent"]
     priority_factor: float
+
+    @property
+    def standing(self) -> str:
+        """The state, in words."""
+        if self.priority_factor < 1:
+            return f"Spent; priority × {self.priority_factor:g}"
+        return STATES[self.state]
 
     def amount(self, value: float) -> str:
         return f"{value:,.{0 if self.budget >= 100 else 2}f} {self.unit}"

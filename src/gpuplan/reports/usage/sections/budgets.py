@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from gpuplan.reports.usage.budgets import Spending, has_budgets, standings
+from gpuplan.reports.usage.budgets import STATES, Spending, has_budgets, standings
 from gpuplan.reports.usage.inputs import ReportData
 from gpuplan.reports.usage.months import month_bounds, month_of
 from gpuplan.reports.usage.sections import ReportTable, Section, Unit
@@ -13,7 +13,6 @@ from gpuplan.reports.usage.sections.chargeback import bill_of, decimals_of
 from gpuplan.reports.usage.usage_table import UsageTable, step_edges, usage_table
 
 TITLE = "Budgets"
-STATES = {"within": "Within budget", "projected_over": "Projected to exceed", "spent": "Spent"}
 _UNITS: dict[str, Unit] = {
     **dict.fromkeys(("budget", "spent", "projected"), "amount"),
     "share_spent": "share",
