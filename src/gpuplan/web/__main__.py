@@ -1,9 +1,11 @@
-"""`python -m gpuplan.web CONFIG [HOST PORT]` serves the dashboard and the API until it is stopped."""
+"""`python -m gpuplan.web CONFIG [HOST PORT]` serves the dashboard and the API, and runs the webhook."""
 
+import logging
 import sys
 from pathlib import Path
+from threading import Thread
 
-from gpuplan.config.web import WebSettings
+from gpuplan.config.web import WebSettings, webhook_address
 from gpuplan.controller.configuration import Configuration
 from gpuplan.model.errors import GpuplanError
 from gpuplan.web.access import require_safe
@@ -18,6 +20,11 @@ def serve(config: Path, web: WebSettings | None = None) -> None:
     import uvicorn
 
     from gpuplan.web.app import create_app
+    from gpuplan.web.webhook import sender
+
+    if url := webhook_address():
+        logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+        Thread(target=sender.run, args=(config, url), daemon=True).start()
 
     # The guards must be those of the address that is bound, even if the file changes meanwhile.
     app = create_app(

@@ -1,0 +1,144 @@
+"""Delivering the webhook's messages, one at a time and in order, with retries.
+
+What is still to be sent is kept in the state folder, and not in the database, whose outage is news too.
+"""
+
+import logging
+import math
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+from urllib.parse import urlsplit
+
+import httpx
+from filelock import FileLock
+from pydantic import BaseModel
+
+from gpuplan.config.settings import Settings
+from gpuplan.config.web import WEBHOOK_VARIABLE, Topic
+from gpuplan.controller.configuration import Configuration
+from gpuplan.model.units import HOUR, MINUTE, Instant
+from gpuplan.scheduler.safeguards import pause_after
+from gpuplan.storage.state_folder import read_record, writable_folder, write_record
+from gpuplan.web.access import is_loopback
+from gpuplan.web.webhook.messages import Batch, greeting, message_of
+from gpuplan.web.webhook.news import Memory
+
+OUTBOX = "webhook.json"
+# Each look reads the whole queue, and gives at most one message of each topic.
+LOOK_EVERY = MINUTE
+# Slack takes one message a second.
+TICK_SECONDS, TIMEOUT_SECONDS = 1.0, 10.0
+FIRST_PAUSE, LONGEST_PAUSE = 5.0, 10 * MINUTE
+# About a day of tries. A message that is refused for its content gets fewer, since others wait behind it.
+MOST_TRIES, MOST_TRIES_IF_REFUSED = 150, 3
+BAD_CONTENT = (400, 413, 422)
+
+log = logging.getLogger(__name__)
+
+
+class Outbox(BaseModel):
+    """All that outlasts a restart. A message is stored before it is sent, so a repeat has the same `id`."""
+
+    version: Literal[1] = 1
+    memory: Memory = Memory()
+    batches: dict[Topic, Batch] = {}
+    message: dict[str, Any] | None = None
+    failures: int = 0
+
+
+class _Failure(NamedTuple):
+    cause: str
+    most_tries: int = MOST_TRIES
+    least_pause: float = 0
+
+
+def read_outbox(state_dir: Path) -> Outbox | None:
+    return read_record(state_dir / OUTBOX, Outbox)
+
+
+def run(config: Path, url: str) -> None:
+    """Report for ever. Of several servers that share a state folder, one does so at a time."""
+    logging.getLogger("httpx").setLevel(logging.WARNING)  # It would log each request's address.
+    configuration = Configuration(config)
+    while True:
+        try:
+            with FileLock(writable_folder(configuration.load().state_dir) / "webhook.lock", poll_interval=1):
+                sender = Sender(configuration, url)
+                while True:
+                    sender.tick()
+                    time.sleep(TICK_SECONDS)
+        except Exception:  # Nobody waits for this thread.
+            log.exception("The webhook failed, and will start again.")
+            time.sleep(LOOK_EVERY)
+
+
+class Sender:
+    """Looks for news each minute, and sends what is due."""
+
+    def __init__(
+        self, configuration: Configuration, url: str, clock: Callable[[], Instant] = time.time
+    ) -> None:
+        self._configuration, self._url, self._clock = configuration, url, clock
+        self._settings: Settings = configuration.load()
+        self._outbox = read_outbox(self._settings.state_dir) or Outbox(message=greeting(self._settings))
+        self._looked = self._next_try = -math.inf
+
+    def tick(self) -> None:
+        """Look if that is due, and try at most one message."""
+        outbox = self._outbox
+        if abs(self._clock() - self._looked) >= LOOK_EVERY:
+            self._look()
+        if outbox.message is None and outbox.batches:
+            topic = next(iter(outbox.batches))
+            outbox.message = message_of(topic, outbox.batches.pop(topic), self._settings)
+            self._store()
+        if outbox.message is not None and self._clock() >= self._next_try:
+            self._try(outbox.message)
+
+    def _look(self) -> None:
+        self._looked, self._settings = self._clock(), self._configuration.load()
+        for event in self._outbox.memory.news(self._settings, self._looked, self._configuration.error):
+            if event.topic in self._settings.webhook.topics:
+                self._outbox.batches.setdefault(event.topic, Batch()).add(event)
+        self._store()
+
+    def _try(self, message: dict[str, Any]) -> None:
+        outbox, failure = self._outbox, _post(self._url, message)
+        if failure and outbox.failures + 1 < failure.most_tries:
+            outbox.failures += 1
+            pause = max(pause_after(outbox.failures, FIRST_PAUSE, LONGEST_PAUSE), failure.least_pause)
+            self._next_try = self._clock() + pause
+            log.warning("%s %s. The message is sent again in %.0f s.", WEBHOOK_VARIABLE, failure.cause, pause)
+        else:
+            if failure:
+                log.error(
+                    "%s %s. This message is dropped: %s", WEBHOOK_VARIABLE, failure.cause, message["text"]
+                )
+            outbox.message, outbox.failures = None, 0
+        self._store()
+
+    def _store(self) -> None:
+        try:
+            write_record(self._settings.state_dir / OUTBOX, self._outbox)
+        except OSError as error:  # A full disk is just when alerts matter.
+            log.warning(
+                "%s cannot be written (%s), so a restart may repeat messages.", OUTBOX, error.strerror
+            )
+
+
+def _post(url: str, message: dict[str, Any]) -> _Failure | None:
+    """A failure quotes neither the error nor the answer, since either may hold the address."""
+    is_local = is_loopback(urlsplit(url).hostname or "")  # No proxy could reach it.
+    try:
+        with httpx.stream(
+            "POST", url, json=message, timeout=TIMEOUT_SECONDS, trust_env=not is_local
+        ) as answer:
+            code, wait = answer.status_code, answer.headers.get("retry-after", "")
+    except Exception as error:
+        return _Failure(f"did not answer ({type(error).__name__})")
+    if answer.is_success:
+        return None
+    tries = MOST_TRIES_IF_REFUSED if code in BAD_CONTENT else MOST_TRIES
+    return _Failure(f"answered with status {code}", tries, min(float(wait), HOUR) if wait.isdecimal() else 0)
