@@ -98,3 +98,23 @@ groups:
         labels: {severity: info}
         annotations:
           summary: A recurring job's utilization or step time has worsened. `gpuplan report` names it.
+
+      - alert: GpuplanBudgetProjectedOver
+        expr: gpuplan_budget_projected > gpuplan_budget and gpuplan_budget_spent < gpuplan_budget
+        for: 1h
+        labels: {severity: info}
+        annotations:
+          summary: "At this pace, team {{ $labels.team }} will exceed its budget for the month."
+
+      - alert: GpuplanBudgetSpent
+        expr: gpuplan_budget_spent >= gpuplan_budget
+        labels: {severity: warning}
+        annotations:
+          summary: "Team {{ $labels.team }} has spent its budget for the month."
+
+      - alert: GpuplanWebhookFailing
+        expr: gpuplan_webhook_failures > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The webhook's messages are not being delivered. See logs/api.log in the state folder.

@@ -8,14 +8,17 @@ from fastapi.testclient import TestClient
 from prometheus_client.parser import text_string_to_metric_families
 from rich.console import Console
 
+from gpuplan.config.cluster import TeamSettings
 from gpuplan.config.web import WebSettings
 from gpuplan.controller.status.overview import read_status
 from gpuplan.controller.status.terminal import draw_status
 from gpuplan.model.errors import InputError
 from gpuplan.model.units import HOUR
 from gpuplan.scheduler.state import Proposal
+from gpuplan.storage.state_folder import write_record
 from gpuplan.web.access import require_safe
 from gpuplan.web.app import create_app
+from gpuplan.web.webhook.sender import OUTBOX, Outbox
 from tests.installations import small_cluster
 from tests.web.builders import NOW, cycle_on, job
 
@@ -120,10 +123,13 @@ def test_a_broken_database_fails_health_but_not_the_metrics(installation, tmp_pa
     assert metrics(client)["gpuplan_database_up",] == 0
 
 
-def test_every_metric_that_an_alert_names_is_served(client, installation):
+def test_every_metric_that_an_alert_names_is_served(client, installation, monkeypatch):
     assert ("gpuplan_recurring_jobs_worsened",) not in metrics(client)
     installation.journal.put("worsened", {"time": 0, "count": 1})
-    served = metrics(client)
+    installation.journal.put("spending", {"month": "2026-03", "zone": "UTC", "since": NOW, "until": NOW})
+    write_record(installation.settings.state_dir / OUTBOX, Outbox())
+    monkeypatch.setenv("GPUPLAN_WEBHOOK_URL", "http://127.0.0.1/never-called")
+    served = metrics(client_of(installation, teams=(TeamSettings(name="red", budget={"gpu_hours": 10}),)))
     rules = yaml.safe_load(ALERTS.read_text())["groups"][0]["rules"]
     named = {found for r in rules for found in re.findall(r'(gpuplan_\w+)(?:{\w+="(\w+)"})?', r["expr"])}
     assert set() < named <= {(name, label) for name, *labels in served for label in ("", *labels)}
@@ -172,3 +178,19 @@ def test_off_loopback_it_needs_a_token(installation, monkeypatch):
     headers = {b"": 401, b"Bearer wrong": 401, b"Bearer \xe9": 401, f"Bearer {TOKEN}".encode(): 200}
     assert {h: client.get("/metrics", headers={"authorization": h}).status_code for h in headers} == headers
     assert "planner" in client.get("/health").json()
+
+
+def test_the_metrics_count_what_the_digest_of_a_long_queue_leaves_out(installation, monkeypatch):
+    monkeypatch.setattr("gpuplan.storage.journal.DIGEST_JOBS", 1)
+    monkeypatch.setattr("gpuplan.storage.journal.DIGEST_WARNINGS", 0)
+    waiting = [job("refused", 8), job("huge", 64, submitted=NOW - HOUR), job("next", 8), job("last", 8)]
+    cycle_on(installation, waiting=waiting, unlisted={"last": 10}, refusal="No.")
+    cycle_on(installation, waiting=waiting, unlisted={"last": 10}, refusal="No.")
+    client = client_of(installation)
+    warnings = client.get("/api/v1/status").json()["warnings"]
+    monkeypatch.setattr("gpuplan.storage.journal.Journal.state", lambda *_: None)  # Only the digest is left.
+    served = metrics(client)
+    assert (served["gpuplan_jobs", "backed_off"], served["gpuplan_jobs", "waiting"]) == (2, 12)
+    assert (served["gpuplan_job_gpus", "backed_off"], served["gpuplan_job_gpus", "waiting"]) == (16, 152)
+    assert served["gpuplan_longest_wait_seconds",] == HOUR
+    assert served["gpuplan_warnings",] == len(warnings) > 0

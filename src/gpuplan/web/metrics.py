@@ -1,7 +1,7 @@
 """The status, as Prometheus metrics. No label holds a job's id, so the series stay few."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import get_args
@@ -10,11 +10,16 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from gpuplan.config.settings import Settings
+from gpuplan.config.web import webhook_address
+from gpuplan.controller.budgets import BudgetView, read_budgets
 from gpuplan.controller.sampling import worsened_count
-from gpuplan.controller.status.overview import read_basic_status, read_status
+from gpuplan.controller.status.overview import read_basic_status, status_of
+from gpuplan.controller.status.source import NotStartedError, open_source
 from gpuplan.controller.status.views import InstallationMode, JobState, Status
 from gpuplan.model.errors import GpuplanError
 from gpuplan.model.units import Instant
+from gpuplan.storage.journal import CycleDigest, OtherJobs
+from gpuplan.web.webhook.sender import read_outbox
 
 
 @dataclass(frozen=True)
@@ -24,6 +29,8 @@ class StatusMetrics(Collector):
     settings: Settings
     status: Status
     database_up: bool
+    digest: CycleDigest | None = None  # `status` was read from it, and lacks what it only counts.
+    budgets: Sequence[BudgetView] = ()
 
     def collect(self) -> Iterator[Metric]:
         status = self.status
@@ -37,26 +44,43 @@ class StatusMetrics(Collector):
             "mode", "1 for the mode in force.", {m: m == status.mode for m in get_args(InstallationMode)}
         )
         yield _gauge("replan_interval_seconds", "Time between full solves.", self.settings.replan_seconds)
+        if webhook_address() and (outbox := read_outbox(self.settings.state_dir)):
+            yield _gauge("webhook_failures", "Failed tries of the message that is due.", outbox.failures)
         if status.solve is not None:
             yield _gauge("solve_age_seconds", "Time since the last full solve.", status.time - status.solve)
         if status.gap is not None:
             yield _gauge("solve_gap_ratio", "How far from the optimum that solve can be.", status.gap)
-        if status.cycle is not None:
+        if status.cycle is not None and self.digest:
             yield _gauge("cycle_age_seconds", "Time since the last cycle.", status.time - status.cycle)
-            yield _gauge("warnings", "Warnings that `gpuplan status` shows.", len(status.warnings))
+            warnings = len(status.warnings) + self.digest.other_warnings
+            yield _gauge("warnings", "Warnings that `gpuplan status` shows.", warnings)
             yield _gauge("cluster_gpus", "GPUs on nodes that are up or drained.", status.gpus)
-            yield from self._jobs()
+            yield from self._jobs(self.digest.others)
             yield from self._services()
-        if self.database_up:
+        if self.digest:
             yield from self._worsened()
+        if self.budgets:
+            yield from self._budgets()
+
+    def _budgets(self) -> Iterator[Metric]:
+        for name, field, meaning in (
+            ("budget", "budget", "A team's budget for this month."),
+            ("budget_spent", "spent", "What it has used of it."),
+            ("budget_projected", "projected", "What it will have used by the month's end, at this pace."),
+        ):
+            family = GaugeMetricFamily(f"gpuplan_{name}", meaning, labels=["team", "unit"])
+            for budget in self.budgets:
+                family.add_metric([budget.team, budget.unit], getattr(budget, field))
+            yield family
 
     def _worsened(self) -> Iterator[Metric]:
         with suppress(GpuplanError):
             if (count := worsened_count(self.settings)) is not None:
                 yield _gauge("recurring_jobs_worsened", "Recurring jobs that are worse than before.", count)
 
-    def _jobs(self) -> Iterator[Metric]:
-        jobs, gpus = Counter[str](), Counter[str]()
+    def _jobs(self, others: OtherJobs) -> Iterator[Metric]:
+        jobs = Counter(waiting=others.count - others.backed_off, backed_off=others.backed_off)
+        gpus = Counter(waiting=others.gpus - others.backed_off_gpus, backed_off=others.backed_off_gpus)
         for job in self.status.jobs:
             jobs[job.state] += 1
             gpus[job.state] += job.gpus
@@ -65,7 +89,8 @@ class StatusMetrics(Collector):
         states = [state for state in get_args(JobState) if state != "ended"]
         yield _gauges("jobs", "Jobs in each state.", {s: jobs[s] for s in states}, "state")
         yield _gauges("job_gpus", "GPUs that they hold or ask for.", {s: gpus[s] for s in states}, "state")
-        waits = (self.status.time - job.submitted for job in self.status.jobs if job.started is None)
+        submitted = [others.submitted, *(job.submitted for job in self.status.jobs if job.started is None)]
+        waits = (self.status.time - time for time in submitted if time is not None)
         yield _gauge("longest_wait_seconds", "Age of the oldest job that waits.", max(waits, default=0))
 
     def _services(self) -> Iterator[Metric]:
@@ -93,10 +118,16 @@ class StatusMetrics(Collector):
 
 
 def read_metrics(settings: Settings, now: Instant, configuration_error: str | None) -> StatusMetrics:
+    """From the last cycle's digest, so that a scrape costs the same with any queue."""
     try:
-        return StatusMetrics(settings, read_status(settings, now, configuration_error), True)
-    except GpuplanError:
-        return StatusMetrics(settings, read_basic_status(settings, now, configuration_error), False)
+        with open_source(settings, now) as whole:
+            source = whole.in_brief
+            digest = source.digests[source.mode] if source.digests else None
+            budgets = read_budgets(source.journal, settings, now)
+            return StatusMetrics(settings, status_of(source, configuration_error), True, digest, budgets)
+    except GpuplanError as error:
+        is_up = isinstance(error, NotStartedError)
+        return StatusMetrics(settings, read_basic_status(settings, now, configuration_error), is_up)
 
 
 def _gauge(name: str, meaning: str, value: float) -> Metric:
