@@ -21,6 +21,9 @@ from tests.live.kubernetes_rig import PODS, cluster, control_plane, pod_spec  # 
 from tests.live.prometheus_rig import prometheus, vllm  # noqa: F401
 from tests.live.slurm_rig import slurm, slurm_rig, ticks_until, until  # noqa: F401
 
+SLURM_NODES = {"name": "gpu", "names": ["n1", "n2", "n3", "n4"], "gpus": 8}
+CAN_PATCH = "auth", "can-i", "patch", "nodes", "--as=system:serviceaccount:gpuplan:gpuplan"
+
 
 @pytest.fixture(autouse=True)
 def _plain(monkeypatch):
@@ -74,8 +77,7 @@ class SlurmSite(Site):
         self.rig, self.folder = rig, folder
 
     def configure(self, **more):
-        nodes = [{"name": "gpu", "names": list(self.nodes), "gpus": 8}]
-        self.open(self.rig.config(self.folder, nodes=nodes, pools=[], **more))
+        self.open(self.rig.config(self.folder, nodes=[SLURM_NODES], pools=[], **more))
 
     def submit(self, everything=False, hours=1):
         return self.rig.submit(f"--nodes={4 if everything else 1}", f"--time={hours * 60}", gpus=8)
@@ -214,10 +216,10 @@ def test_a_held_job_is_not_left_to_slurm_beside_a_busy_partition(on_slurm, monke
 
 
 def test_a_priority_reorders_a_queue_that_slurm_starts_and_a_hold_is_refused_there(slurm, tmp_path):
-    config = slurm.config(tmp_path, control="priority")
+    config = slurm.config(tmp_path, control="priority", nodes=[SLURM_NODES], pools=[])
     whole = {"gpus": 8, "partition": "gpu"}
     slurm.wait_for("RUNNING", ahead := slurm.submit("--nodes=4", **whole))
-    first, second = (slurm.submit("--nodes=2", "--constraint=a100", **whole) for _ in "ab")
+    first, second = (slurm.submit("--nodes=4", f"--time={minutes}", **whole) for minutes in (120, 600))
     assert "scontrol hold" in run("hold", first, "-c", config).err
     assert "No service is called" in run("announce", "chat", "--hours=1", "--factor=2", "-c", config).err
     assert re.search(
@@ -253,9 +255,6 @@ def test_without_the_right_to_cordon_the_drain_holds_and_says_so(on_kubernetes):
     site.tick()
     status = site.status()
     assert len(status["directives"]) == 1 and any("yet to be closed" in w for w in status["warnings"])
-
-
-CAN_PATCH = "auth", "can-i", "patch", "nodes", "--as=system:serviceaccount:gpuplan:gpuplan"
 
 
 def test_an_announced_event_gives_a_service_the_gpus_that_a_job_would_have_had(on_kubernetes, prometheus):

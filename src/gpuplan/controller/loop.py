@@ -16,6 +16,7 @@ from threading import Thread
 
 from gpuplan.config.settings import Settings
 from gpuplan.controller.configuration import Configuration
+from gpuplan.controller.directives import closing
 from gpuplan.controller.handover import hand_back, store_spooled
 from gpuplan.controller.writer import LONG_QUEUE, Committed, react
 from gpuplan.environment import tune_garbage_collector
@@ -86,6 +87,7 @@ class EventLoop:
         self._started: set[str] = set()
         self._quiet_poll_seconds = 0.0  # How long a poll takes that runs no cycle.
         self._position: Position | None = None
+        self._closures: object = []
 
     def tick(self) -> Committed | None:
         """Poll once, and commit if anything happened. After an error, the next tick starts afresh."""
@@ -131,7 +133,7 @@ class EventLoop:
         try:
             if self._position == "released":
                 hand_back(self.settings, "released")
-            installation = self._installation or self._open()
+            installation = self._aware_of_closures(self._installation or self._open())
             installation.share_presence()
             try:
                 store_spooled(installation.engine, self.settings.state_dir)
@@ -168,6 +170,14 @@ class EventLoop:
     def _open(self) -> Installation:
         self._installation = self._opened.enter_context(open_installation(self.settings, self._clock))
         return self._installation
+
+    def _aware_of_closures(self, installation: Installation) -> Installation:
+        """Open it anew if nodes were closed or opened for a drain, since its managers keep what they read."""
+        known, self._closures = self._closures, closing.told(installation.journal)
+        if known == self._closures:
+            return installation
+        self._start_afresh()
+        return self._open()
 
     def _reload_settings(self) -> None:
         """Follow a change to the configuration, or a pause, resume or release."""

@@ -1,6 +1,7 @@
 """Closing drained nodes in their cluster manager, and opening them again."""
 
 from dataclasses import asdict
+from typing import Any
 
 from gpuplan.config.settings import Settings
 from gpuplan.controller.directives.effects import drain_windows
@@ -11,7 +12,6 @@ from gpuplan.model.directives import Directives
 from gpuplan.model.units import Instant
 from gpuplan.storage.journal import Journal
 
-# The windows that the managers were last told of, and whether each had begun by then.
 TOLD = "closed nodes"
 
 
@@ -20,15 +20,20 @@ def closures(settings: Settings, given: Directives, now: Instant) -> list[Mainte
     return [window for window, drain in drain_windows(settings, given, now) if drain.close]
 
 
+def told(journal: Journal) -> list[dict[str, Any]]:
+    """The windows that the managers were last told of, and whether each had begun by then."""
+    return list(journal.get(TOLD) or ())
+
+
 def withdrawn_closures(journal: Journal, wanted: list[Maintenance]) -> list[Maintenance]:
     """The windows that the managers were told of, and that are now over or undone."""
-    told = (Maintenance(**each["window"]) for each in journal.get(TOLD) or ())
-    return [window for window in told if all(window.name != kept.name for kept in wanted)]
+    known = (Maintenance(**each["window"]) for each in told(journal))
+    return [window for window in known if all(window.name != kept.name for kept in wanted)]
 
 
 def is_due(installation: Installation, given: Directives, now: Instant) -> bool:
     """Whether a closing drain has been given or undone, or has begun or ended, since the managers heard."""
-    return _record(closures(installation.settings, given, now), now) != (installation.journal.get(TOLD) or [])
+    return _record(closures(installation.settings, given, now), now) != told(installation.journal)
 
 
 def tell_managers(installation: Installation, given: Directives, now: Instant) -> None:
@@ -42,5 +47,5 @@ def tell_managers(installation: Installation, given: Directives, now: Instant) -
     journal.put(TOLD, _record(wanted, now))
 
 
-def _record(windows: list[Maintenance], now: Instant) -> list[dict[str, object]]:
+def _record(windows: list[Maintenance], now: Instant) -> list[dict[str, Any]]:
     return [{"window": asdict(w) | {"nodes": list(w.nodes)}, "has_begun": w.start <= now} for w in windows]

@@ -73,6 +73,7 @@ class Slurm:
         self, wanted: Sequence[Maintenance], withdrawn: Sequence[Maintenance], now: Instant
     ) -> None:
         closures.close_nodes(self._commands, wanted, withdrawn, now)
+        self._reader.forget_nodes()
 
     def ended_since(self, since: Instant, until: Instant = math.inf) -> Sequence[Attempt]:
         return ended_since(self._commands, self._settings, since, until)

@@ -75,6 +75,9 @@ class Reader:
             self._site_due = time.monotonic() + SITE_KEPT_SECONDS
         return self._site
 
+    def forget_nodes(self) -> None:
+        self._nodes_due = -math.inf
+
     def forget_site(self) -> None:
         self._site_due = -math.inf
 
