@@ -15,6 +15,7 @@ from pathlib import Path
 from threading import Thread
 
 from gpuplan.config.settings import Settings
+from gpuplan.controller.budgets import BudgetRefresher
 from gpuplan.controller.configuration import Configuration
 from gpuplan.controller.directives import closing
 from gpuplan.controller.handover import hand_back, store_spooled
@@ -77,6 +78,7 @@ class EventLoop:
     def __init__(self, config: Path, clock: Callable[[], Instant] = time.time) -> None:
         self._configuration, self._clock = Configuration(config), clock
         self.settings = self._configuration.load()
+        self.budgets = BudgetRefresher()
         self._opened = ExitStack()
         self._presence: ExitStack | None = None
         self._installation: Installation | None = None
@@ -122,6 +124,7 @@ class EventLoop:
         return usual + min(usual, MOST_IDLE_DELAY)
 
     def close(self) -> None:
+        self.budgets.wait()
         self._start_afresh()
         if self._presence:
             self._presence.close()
@@ -143,6 +146,8 @@ class EventLoop:
             began = time.monotonic()
             if committed := react(installation, self._models, self._cause):
                 self._wake = committed.wake
+                assert self._seen
+                self.budgets.refresh_if_due(installation, self._seen)
                 if committed.mode == "apply" and committed.actions:
                     self._last_action = committed.time
                     self._started = {a.job_id for a in committed.actions if isinstance(a, StartJob)}

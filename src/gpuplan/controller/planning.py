@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 from gpuplan.config.settings import Settings
 from gpuplan.controller import set_aside
+from gpuplan.controller.budgets import read_budgets, with_budget_priorities
 from gpuplan.controller.directives.effects import directed
 from gpuplan.controller.edits import without_edited_jobs
 from gpuplan.controller.stand_ins import with_jobs_set_aside, with_waiting
@@ -63,9 +64,10 @@ def live_inputs(
     last: StoredCycle | None,
     given: Directives,
 ) -> CycleInputs:
-    """The `cycle_inputs` of an installation, with forecasts that know of the announced events."""
+    """The `cycle_inputs` of an installation, with its announced events and its teams' spent budgets."""
     settings = with_events(installation.settings, given)
     forecasts = models.forecast(replace(installation, settings=settings), observed)
+    observed = with_budget_priorities(observed, read_budgets(installation.journal, settings, observed.time))
     return cycle_inputs(mode, settings, observed, forecasts, last, given)
 
 

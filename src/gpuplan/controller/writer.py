@@ -13,6 +13,7 @@ from gpuplan.controller import set_aside
 from gpuplan.controller.directives import closing
 from gpuplan.controller.directives.effects import note_missing_jobs
 from gpuplan.controller.planning import live_inputs, plan_cycle, scheduler_state
+from gpuplan.controller.savings import record_lending
 from gpuplan.controller.steering import STEER_AGAIN_SECONDS, steer
 from gpuplan.installation import Installation
 from gpuplan.model.directives import Directives
@@ -92,6 +93,7 @@ def _commit(installation: Installation, models: Models, snapshot: Snapshot, caus
         for mode in operating_modes(installation.settings)
     ]
     installation.beat("planner")
+    record_lending(installation, snapshot, made[0].mode)
     return made[0]
 
 

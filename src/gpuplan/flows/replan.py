@@ -14,9 +14,11 @@ from prefect.client.schemas.filters import FlowFilter, FlowFilterName
 from prefect.runtime import deployment
 
 from gpuplan.config.settings import Settings
+from gpuplan.controller.budgets import refresh_budgets
 from gpuplan.controller.configuration import Configuration
 from gpuplan.controller.handover import hand_back, share_spooled
 from gpuplan.controller.sampling import keep_samples
+from gpuplan.controller.savings import refresh_savings
 from gpuplan.controller.solving import announce, propose, step_ahead
 from gpuplan.controller.status.dashboard import store_accuracy, store_experiment
 from gpuplan.controller.supervision.supervisor import cluster_name
@@ -121,6 +123,11 @@ def replan(config: str) -> Replan:
             as_task("keep samples", keep_samples, installation)
         except Exception as error:
             done = done.warned(f"Utilization samples will be read later. {error}")
+        try:
+            refresh_budgets(installation)
+            refresh_savings(installation)
+        except Exception as error:
+            done = done.warned(f"The month's budgets and savings will be refreshed later. {error}")
     try:
         as_task("log to MLflow", log_replan, settings, done)
     except Exception as error:

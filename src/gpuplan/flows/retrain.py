@@ -11,6 +11,7 @@ from prefect.client.schemas import filters
 
 from gpuplan.config.settings import Settings
 from gpuplan.controller.configuration import Configuration
+from gpuplan.controller.savings import refresh_savings
 from gpuplan.flows import as_task
 from gpuplan.installation import open_installation
 from gpuplan.model.units import DAY, Instant
@@ -33,9 +34,11 @@ def retrain(config: str) -> list[Retrained]:
     if configuration.warning:
         get_run_logger().warning("%s", configuration.warning)
     try:
-        return _retrain(settings)
+        results = _retrain(settings)
     finally:
         as_task("prune", _prune, Path(config), settings, time.time())
+    _replay_savings(settings)
+    return results
 
 
 def _retrain(settings: Settings) -> list[Retrained]:
@@ -51,6 +54,15 @@ def _retrain(settings: Settings) -> list[Retrained]:
         logger.info("%s", result.summary())
         results.append(result)
     return results
+
+
+def _replay_savings(settings: Settings) -> None:
+    """A long history's replay takes too long for a replan, so it is done here. A failure is a warning."""
+    try:
+        with open_installation(settings, read_only=True) as installation:
+            refresh_savings(installation, may_take_long=True)
+    except Exception as error:
+        get_run_logger().warning("The savings were not refreshed: %s", error)
 
 
 def _prune(config: Path, settings: Settings, now: Instant) -> None:

@@ -16,11 +16,14 @@ import pandas as pd
 from gpuplan.config.services import ServiceSettings
 from gpuplan.ingest.jobs import TIME, to_instants, to_times
 from gpuplan.model.services import DemandSample
+from gpuplan.model.units import HOUR
 
 DEMAND_COLUMNS = {"time": TIME, "service": "str", "gpus": "float64"}
 REQUESTS, TOKENS = RATES = ("requests_per_second", "tokens_per_second")
 MEASURES = ("gpus", *RATES, "replicas")
 
+# A silence between two samples is no gap in the record unless it is longer than this.
+SHORTEST_GAP = 1.5 * HOUR
 BUSY_QUANTILE = 0.95
 FEWEST_PAIRS = 3
 NEAR = pd.Timedelta(minutes=30)

@@ -7,6 +7,7 @@ from dataclasses import asdict, replace
 from difflib import get_close_matches
 
 from gpuplan.config.settings import Settings
+from gpuplan.controller.budgets import budget_warnings, read_budgets
 from gpuplan.controller.configuration import FALLBACK
 from gpuplan.controller.status import views
 from gpuplan.controller.status.directives import directives_in_force
@@ -206,7 +207,7 @@ def _with_plan(status: views.Status, source: StatusSource) -> views.Status:
     jobs = LiveJobs(source.state, source.mode, source.settings).all()
     # The tasks behind an array's last listed one still wait when that one has just been started.
     waiting = [(job.unlisted + (job.started is None), job.gpus) for job in jobs]
-    services = _services(source)
+    services, budgets = _services(source), read_budgets(source.journal, source.settings, source.now)
     known = {
         "cycle": context.snapshot.time,
         "solve": solve and solve.proposal.time,
@@ -214,6 +215,7 @@ def _with_plan(status: views.Status, source: StatusSource) -> views.Status:
         "decided_by": context.scheduler_state.plan.by,
         "gpus": sum(node.gpus for node in context.snapshot.nodes),
         "services": services,
+        "budgets": budgets,
         "jobs": jobs,
         "waiting_jobs": sum(count for count, _ in waiting) + source.left_out.count,
         "waiting_gpus": sum(count * gpus for count, gpus in waiting) + source.left_out.gpus,
@@ -221,6 +223,7 @@ def _with_plan(status: views.Status, source: StatusSource) -> views.Status:
             *status.warnings,
             *_alarms(status),
             *(warning for service in services for warning in _shortages(service, context.snapshot)),
+            *budget_warnings(budgets),
             *map(steps_as_times(context), context.warnings),
         ],
     }

@@ -50,6 +50,11 @@ def draw_status(status: views.Status) -> Group:
             "Services", ("Service", "Mode", "Holds", "Plan", "Floor", "Forecast", "Highest p90"), services
         ),
         *_table(
+            "Budgets this month",
+            ("Team", "Budget", "Spent", "Projected", "State"),
+            [[b.team, *map(b.amount, (b.budget, b.spent, b.projected)), b.standing] for b in status.budgets],
+        ),
+        *_table(
             "Directives, which `gpuplan undo ID` takes back",
             ("ID", "What", "By", "Given", "Note"),
             [_directive(directive, now) for directive in status.directives],

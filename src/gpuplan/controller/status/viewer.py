@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from sqlalchemy import Row
 
 from gpuplan.config.settings import Settings
+from gpuplan.controller.budgets import budget_warnings
 from gpuplan.controller.configuration import FALLBACK
 from gpuplan.controller.status import views
 from gpuplan.controller.status.overview import UnknownJobError, audit_entries, read_job
@@ -56,6 +57,7 @@ class Viewer:
         jobs = self.jobs(whole.jobs)
         queues, services = {job.queue for job in jobs}, self._services(settings)
         waiting = [(job.unlisted + (job.started is None), job.gpus) for job in jobs]
+        budgets = [budget for budget in whole.budgets if budget.team == self.team]
         return _cut(
             whole,
             team=self.team,
@@ -70,7 +72,8 @@ class Viewer:
             directives=[
                 _cut(d, note="") for d in whole.directives if d.team == self.team or d.kind == "drain"
             ],
-            warnings=list(_warnings(whole)),
+            budgets=budgets,
+            warnings=[*_warnings(whole), *budget_warnings(budgets)],
         )
 
     def jobs(self, every: list[views.JobView]) -> list[views.JobView]:

@@ -9,6 +9,7 @@ from gpuplan.model.directives import DirectiveKind
 from gpuplan.model.jobs import JobKind
 from gpuplan.model.snapshot import Solver
 from gpuplan.model.units import Instant, iso
+from gpuplan.reports.usage.budgets import BudgetView
 
 Time: TypeAlias = Annotated[
     Instant,
@@ -195,6 +196,7 @@ class Status(Versioned):
     waiting_jobs: int = 0
     waiting_gpus: int = 0
     directives: list[DirectiveView] = []
+    budgets: list[BudgetView] = []
     warnings: list[str] = []
 
 

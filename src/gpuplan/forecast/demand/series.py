@@ -6,11 +6,11 @@ from statistics import median
 import numpy as np
 import pandas as pd
 
+from gpuplan.ingest.demand import SHORTEST_GAP
 from gpuplan.model.units import HOUR, WEEK, Floats, Instant
 
 LOOKBACK = 8 * WEEK
 LONGEST_PERIOD = 4 * HOUR
-SHORTEST_GAP = 1.5 * HOUR
 RECENT_SAMPLES = 24
 
 

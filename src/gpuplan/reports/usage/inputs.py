@@ -12,7 +12,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from gpuplan.config.settings import Settings
-from gpuplan.forecast.demand.series import SHORTEST_GAP
+from gpuplan.ingest.demand import SHORTEST_GAP
 from gpuplan.model.units import HOUR, Floats, Instant
 from gpuplan.reports.usage.gpu_shares import gpu_shares
 from gpuplan.storage.control import SPAN_COLUMNS, Loan
