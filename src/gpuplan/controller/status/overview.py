@@ -96,8 +96,7 @@ def read_job(source: StatusSource, job_id: str) -> views.JobDetail:
     live = LiveJobs(source.state, source.mode, source.settings) if source.states else None
     job = (live.find(job_id) if live else None) or _ended(source, job_id)
     if job is None:
-        nearest = ", ".join(map(repr, _nearest(source, job_id, live.all() if live else [])))
-        hint = f"The nearest: {nearest}." if nearest else "`gpuplan status` lists those that run or wait."
+        hint = nearest_ids(job_id, live.all() if live else [], source.history.latest_ids(IDS_SEARCHED))
         raise UnknownJobError(f"No job has the id {job_id!r}. {hint}")
     # Ids are reused, so entries from before its submission are another job's.
     entries = audit_entries(source, job.submitted, job_id, MOST_ENTRIES)
@@ -303,9 +302,11 @@ def _ended(source: StatusSource, job_id: str) -> views.JobView | None:
     return _job_view(job, "ended", started=row.started, end=end, outcome=row.outcome)
 
 
-def _nearest(source: StatusSource, wanted: str, live: list[views.JobView]) -> list[str]:
-    """People type a job's name, or its id without the prefix."""
-    ids = list(dict.fromkeys([*(job.id for job in live), *source.history.latest_ids(IDS_SEARCHED)]))
+def nearest_ids(wanted: str, live: list[views.JobView], ended: list[str]) -> str:
+    """A hint for an id that is not known. People type a job's name, or its id without the prefix."""
+    ids = list(dict.fromkeys([*(job.id for job in live), *ended]))
     named = [job.id for job in live if job.name == wanted]
     ending = sorted((known for known in ids if wanted and known.endswith(wanted)), key=len)
-    return (list(dict.fromkeys([*named, *ending])) or get_close_matches(wanted, ids))[:3]
+    found = list(dict.fromkeys([*named, *ending])) or get_close_matches(wanted, ids)
+    nearest = ", ".join(map(repr, found[:3]))
+    return f"The nearest: {nearest}." if nearest else "`gpuplan status` lists those that run or wait."
