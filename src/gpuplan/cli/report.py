@@ -51,9 +51,22 @@ def print_report(written: "Report", out: Path) -> None:
     for name, figure, remark in totals(written):
         print(f"{name:<9} {figure:>10}  {remark}")
     print_points([f"{worth(f, data)}: {f.what} {f.remedy}" for f in written.top_findings])
+    _print_savings_and_budgets(written)
     if "bill_differences" in written.tables:
         print("The month is closed, so its bill stands. bill_differences.csv has what has changed since.")
         print("To correct the bill itself, add --reissue.")
     if "bill_corrections" in written.tables:
         print("This bill replaces an earlier one. bill_corrections.csv has what was corrected.")
     print(f"\nReport: {out / PAGE}")
+
+
+def _print_savings_and_budgets(written: "Report") -> None:
+    from gpuplan.cli.terminal import print_points, print_table
+    from gpuplan.reports.usage.output import text_table
+
+    if savings := written.tables.get("savings"):
+        print("\nWhat gpuplan saved")
+        figures = text_table(savings, written.data).rows
+        print_points([f"{name}: {value} ({basis}), {remark}." for name, value, basis, remark in figures])
+    if budgets := written.tables.get("budgets"):
+        print_table(text_table(budgets, written.data))

@@ -204,8 +204,9 @@ def test_a_stopped_job_is_replayed_whole_and_its_lost_work_is_shown(tmp_path):
 
 def test_jobs_that_the_baseline_could_never_run_are_left_out_and_counted(tmp_path):
     operate(settings := site(tmp_path), [job("wide", 7, 2, 2, 3), job("small", 1, 4, 4, 5)], MODES)
-    waits = half_day(settings).tables["savings-waits"]
-    assert waits.title == "Waits of the same 1 job"
+    written = half_day(settings)
+    waits = written.tables["savings-waits"]
+    assert rows(written, "savings")[-2]["remark"] == "of 1 job, leaving out 1 still waiting or too large"
     assert "leave out 1 job" in waits.note
 
 

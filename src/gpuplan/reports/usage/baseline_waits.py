@@ -42,10 +42,13 @@ def compare_waits(data: ReportData) -> WaitComparison | None:
         return None
     real, simulated = waits["real"], waits["simulated"]
     check, is_doubtful = _check(data, simulated.mean() - real.mean())
+    submitted = to_instants(data.jobs["submitted"][data.jobs["attempt"] == 0])
+    left_out = max(int(is_within(applied, submitted).sum()) - len(waits), 0)
     return WaitComparison(
         start=start,
         end=end,
         jobs=len(waits),
+        left_out=left_out,
         baseline=_title(data.settings),
         mean_hours=real.mean(),
         p90_hours=real.quantile(0.9, interpolation="higher"),
@@ -55,7 +58,7 @@ def compare_waits(data: ReportData) -> WaitComparison | None:
         baseline_max_hours=simulated.max(),
         check=check,
         is_doubtful=is_doubtful,
-        notes=tuple(_notes(data, applied, len(waits))),
+        notes=tuple(_notes(data, applied, left_out)),
     )
 
 
@@ -124,9 +127,9 @@ def _check(data: ReportData, gain: float) -> tuple[str, bool]:
     return text, False
 
 
-def _notes(data: ReportData, applied: pd.DataFrame, compared: int) -> list[str]:
-    jobs, notes = data.jobs[data.jobs["attempt"] == 0], []
-    if (left_out := is_within(applied, to_instants(jobs["submitted"])).sum() - compared) > 0:
+def _notes(data: ReportData, applied: pd.DataFrame, left_out: int) -> list[str]:
+    notes = []
+    if left_out:
         notes.append(
             f"Both means leave out {counted(left_out, 'job')} still waiting, or with no room beside the "
             "services' peaks. If those wait long, the real waits look better than they are."

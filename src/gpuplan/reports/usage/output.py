@@ -12,6 +12,7 @@ import plotly.graph_objects as go
 
 from gpuplan.ingest.jobs import to_instants, to_times
 from gpuplan.model.units import HOUR
+from gpuplan.reports.formatting import TextTable
 from gpuplan.reports.pages import DOWN, HEADROOM, JOBS, SERVING, styled, write_csv, write_page
 from gpuplan.reports.usage.inputs import ReportData
 from gpuplan.reports.usage.report import Report
@@ -44,7 +45,7 @@ def write_report_page(report: Report, path: Path) -> None:
         has_history=bool(charts) or _has_samples(data),
         period=period_text(data),
         gpus=sum(node.gpus for node in data.settings.cluster_nodes()),
-        totals=totals(report),
+        totals=[*totals(report), *_lent(report)],
         findings=[(worth(finding, data), finding) for finding in report.top_findings],
         shown={name: _shown(table, data) for name, table in report.tables.items()},
     )
@@ -105,6 +106,20 @@ def worth(finding: Finding, data: ReportData) -> str:
     if finding.money is None:
         return f"{finding.gpu_hours:,.0f} GPU-hours"
     return f"{finding.money:,.0f} {data.settings.currency}"
+
+
+def text_table(table: ReportTable, data: ReportData) -> TextTable:
+    """The table as the page shows it, for the terminal."""
+    shown = _shown(table, data)
+    return TextTable(table.title, shown["header"], shown["rows"])
+
+
+def _lent(report: Report) -> list[tuple[str, str, str]]:
+    if not (lending := report.tables.get("savings-lending")):
+        return []
+    hours, money = lending.rows[["lent_gpu_hours", "worth"]].sum(skipna=False)
+    priced = "" if pd.isna(money) else f", worth {money:,.0f} {report.data.settings.currency}"
+    return [("Lent to jobs", f"{hours:,.0f}", f"GPU-hours{priced}")]
 
 
 def _has_samples(data: ReportData) -> bool:

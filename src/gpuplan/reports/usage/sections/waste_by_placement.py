@@ -95,7 +95,7 @@ def fragmentation(data: ReportData, attempts: pd.DataFrame, spans: ServiceSpans)
         ),
         "Jobs were spread over more nodes than they needed. Packed together, they would have left "
         f"up to {counted(rows['most_nodes_to_empty'].max(), 'more node')} of a pool empty at a time.",
-        ALREADY_PACKED if data.settings.held_queues else PACK,
+        ALREADY_PACKED if _places_jobs(data) else PACK,
     )
 
 
@@ -222,3 +222,8 @@ PROFILES = {
     ("h200", 141): _sevenths(18, 35, 71),
     ("b200", 180): _sevenths(23, 45, 90),
 }
+
+
+def _places_jobs(data: ReportData) -> bool:
+    """Whether gpuplan chooses jobs' nodes. The simulated cluster needs no queue for that."""
+    return bool(data.settings.held_queues or (data.synthetic and data.control["applied"].any()))

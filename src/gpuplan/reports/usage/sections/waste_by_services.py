@@ -88,7 +88,7 @@ def over_reservation(data: ReportData, spans: ServiceSpans) -> WasteResult:
     if scaled:
         unscaled = (_split(s, own[~own["applied"]])["gpu_hours"] for s, own in _with_demand(spans))
         if share := pd.Series(unscaled).sum() / rows["gpu_hours"].sum():
-            what += f" Of that, {share:.0%} is from times when gpuplan did not scale them."
+            what += f" Of this waste, {share:.0%} is from times when gpuplan did not scale them."
         remedies.append(
             f"gpuplan already scales {listed(scaled)}, and frees a GPU only for a job that waits. If jobs do "
             "wait, mark them `checkpointable`. If none do, `gpuplan size` shows whether fewer nodes would do."
