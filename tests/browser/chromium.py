@@ -18,8 +18,12 @@ def launch():
 
 @contextmanager
 def visit(browser, url, statuses=(), **options):
-    """A file may load only itself, and a server's page only from that server. `statuses` are expected."""
+    """A file may load only itself, and a server's page only from that server.
+
+    `statuses` are expected. Among them, "refused" stands for a server that is gone.
+    """
     own = url if url.startswith("file:") else "/".join(url.split("/")[:3]) + "/"
+    expected = ["ERR_CONNECTION_" if status == "refused" else f"status of {status}" for status in statuses]
     faults = []
 
     def screen(route):
@@ -29,7 +33,7 @@ def visit(browser, url, statuses=(), **options):
         return route.abort()
 
     def hear(message):
-        if message.type == "error" and not any(f"status of {status}" in message.text for status in statuses):
+        if message.type == "error" and not any(words in message.text for words in expected):
             faults.append(message.text)
 
     with browser.new_context(**{"viewport": {"width": 1300, "height": 900}} | options) as context:

@@ -1,15 +1,15 @@
 import math
-import re
 from dataclasses import replace
 
 import httpx
 import pytest
 from playwright.sync_api import expect
 
-from gpuplan.controller.status.dashboard import store_accuracy
+from gpuplan.controller.status.dashboard import store_accuracy, store_experiment
 from gpuplan.controller.writer import commit
 from gpuplan.installation import open_installation
 from gpuplan.model.cluster import Maintenance, Node
+from gpuplan.model.jobs import Attempt
 from gpuplan.model.units import DAY, HOUR, WEEK
 from gpuplan.scheduler.state import Proposal
 from gpuplan.simulation.synthetic.demand import synthetic_demand
@@ -20,37 +20,12 @@ from gpuplan.training.champions import Models
 from gpuplan.training.drift import Drift
 from gpuplan.training.learners import BacktestScore
 from tests.browser.chromium import visit
+from tests.browser.pages import RED, figures, tile, titles
 from tests.browser.server import serve
 from tests.installations import Clock, small_cluster
 from tests.web.builders import NOW, Scene, cycle_on, job
 
-SCRIPT = '"><script>alert(1)</script>'
 TOKEN = "a-token-for-this-test"
-
-
-@pytest.fixture(autouse=True)
-def no_token(monkeypatch):
-    monkeypatch.delenv("GPUPLAN_API_TOKEN", raising=False)
-
-
-@pytest.fixture
-def installation(tmp_path):
-    with open_installation(small_cluster(tmp_path), Clock()) as installation:
-        yield installation
-
-
-@pytest.fixture
-def url(installation):
-    with serve(installation.settings, installation.clock) as url:
-        yield url
-
-
-def tile(page, name):
-    return page.locator(".tiles div", has=page.get_by_text(name, exact=True))
-
-
-def titles(page, kind):
-    return page.locator(f"#plan rect.{kind} title").all_text_contents()
 
 
 def test_the_overview_shows_the_plan_the_service_and_their_health(browser, installation, url):
@@ -70,9 +45,6 @@ def test_the_overview_shows_the_plan_the_service_and_their_health(browser, insta
     store_accuracy(installation.journal, drifts, NOW)
     with visit(browser, url) as page:
         assert "synthetic" in page.inner_text("header")
-        assert (
-            page.get_by_role("link", name="MLflow").get_attribute("href").startswith("http://127.0.0.1:5050/")
-        )
         told = {
             "Mode": "Apply",
             "Last replan": "10 min ago",
@@ -124,36 +96,6 @@ def test_closed_nodes_are_marked_and_a_large_cluster_is_drawn_by_pool(browser, t
             assert marked == [f"{kind}: 8 GPUs of node-{node}" for node in nodes]
 
 
-def test_the_queue_is_searched_and_names_stay_text(browser, installation, url):
-    waiting = [job(SCRIPT, team=SCRIPT), job("huge", 64, team="Vision"), job("late", earliest=NOW + 5 * HOUR)]
-    cycle_on(installation, waiting=waiting)
-    with visit(browser, url) as page:
-        assert any(title.startswith(SCRIPT) for title in titles(page, "job"))
-        assert page.locator("body script").count() == 0
-        page.get_by_role("link", name="Queue", exact=True).click()
-        expect(page.locator("tbody tr")).to_have_count(3)
-        for query, shown in {
-            "vision waiting": ["huge.*none expected.*GPUs"],
-            "late": [r"late.*expected .*\d\d:\d\d"],
-            "nobody": [],
-            SCRIPT: [f"{re.escape(SCRIPT)}.*{re.escape(SCRIPT)}"],
-        }.items():
-            with page.expect_navigation():
-                page.get_by_role("searchbox").fill(query)
-                page.keyboard.press("Enter")
-            expect(page.locator("tbody tr")).to_have_text([re.compile(row, re.DOTALL) for row in shown])
-        assert page.get_by_role("searchbox").input_value() == SCRIPT
-        assert page.locator("body script").count() == 0
-
-
-def test_a_long_queue_comes_in_pages(browser, installation, url):
-    cycle_on(installation, waiting=[job(f"huge-{number}", 64) for number in range(103)])
-    with visit(browser, url + "queue?q=huge") as page:
-        expect(page.locator("tbody tr")).to_have_count(100)
-        page.get_by_role("link", name="Next").click()
-        expect(page.locator("tbody tr")).to_have_count(3)
-
-
 def test_imported_demand_is_shown_until_the_page_finds_a_plan_by_itself(browser, installation, url):
     old_export = synthetic_demand(installation.settings, NOW - 9 * WEEK, NOW - 7 * WEEK)
     History(installation.engine, "real").add_demand(old_export)
@@ -201,11 +143,42 @@ def test_in_shadow_no_step_is_called_committed(browser, installation, url):
         assert "committed" not in page.inner_text("main")
 
 
-def test_a_page_says_that_it_is_out_of_date_while_the_server_fails(browser, url):
-    with visit(browser, url, statuses=[502]) as page:
-        page.clock.install()
+def test_the_overview_leads_with_what_services_lend_and_what_runs(browser, installation, url):
+    # Beside chat's peak of 8, jobs would have 16 of the 24 GPUs. They hold 20, so 4 of the 6 freed are lent.
+    sizes = {"node-0": 4, "node-1": 8, "node-2": 8}
+    running = [Attempt(job(f"on/{node}", n), NOW - 60, {node: n}) for node, n in sizes.items()]
+    cycle_on(installation, running=running, waiting=[job("next")], holdings={"chat": {"node-0": 2}})
+    with visit(browser, url) as page:
+        shown = figures(page, "#services")
+        assert [shown[name].split()[0] for name in ("GPUs held", "Lent to jobs", "Peak")] == ["2", "4", "8"]
+        assert shown["Lent to jobs"] == "4 of 6 freed"
+        assert "3 jobs on 20 of 24 GPUs" in page.inner_text("#running .heading")
+        expect(page.locator("#running tbody a")).to_have_text([attempt.job.id for attempt in running])
+        for part in ("#services", "#running"):
+            expect(page.locator(part)).to_be_in_viewport(ratio=1)
+
+
+def test_what_has_never_run_is_red(browser, installation, url):
+    with visit(browser, url) as page:
+        for name in ("Planner", "Last replan"):
+            expect(tile(page, name).locator("b")).to_have_css("color", RED)
+        cycle_on(installation)
         page.reload()
-        expect(page.get_by_role("alert")).to_be_hidden()
-        page.route(url, lambda route: route.fulfill(status=502, body="Bad gateway"))
-        page.clock.fast_forward(15_000)
-        expect(page.get_by_role("alert")).to_contain_text("out of date")
+        expect(tile(page, "Planner").locator("b")).not_to_have_css("color", RED)
+        expect(tile(page, "Last replan").locator("b")).to_have_css("color", RED)
+        expect(page.locator("#unwell")).to_contain_text("Last replan")
+        installation.journal.put_proposal("apply", Proposal(NOW - 60, NOW - 60, cost=1, bound=1))
+        page.reload()
+        expect(tile(page, "Last replan").locator("b")).not_to_have_css("color", RED)
+        expect(page.locator("#unwell")).to_have_count(0)
+
+
+def test_the_link_to_mlflow_asks_for_the_runs_of_this_installations_replans(browser, installation, url):
+    """tests/live/test_dashboard.py follows it on a real server."""
+    settings = installation.settings
+    with visit(browser, url) as page:
+        for stored_by, path in ((settings, "/7/runs"), (settings.model_copy(update={"name": "staging"}), "")):
+            store_experiment(stored_by, "7")
+            page.reload()
+            address = f"http://127.0.0.1:5050/#/experiments{path}?workflowType=machine_learning"
+            expect(page.get_by_role("link", name="MLflow")).to_have_attribute("href", address)

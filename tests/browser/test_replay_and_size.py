@@ -4,6 +4,7 @@ from gpuplan.reports.replay import run_replay
 from gpuplan.reports.sizing import write_size_page
 from gpuplan.simulation.sizing import TITLES, SizingResult, SizingTargets, SizingTrial, TrialMetrics
 from tests.browser.chromium import visit
+from tests.browser.pages import PHONE, unreadable
 from tests.scheduler.builders import cluster
 from tests.simulation.builders import written_case
 
@@ -28,6 +29,7 @@ def test_the_size_page_draws_its_charts_from_itself_alone(browser, tmp_path):
     write_size_page(
         SizingResult(0, 3600, "GPU-hours", SizingTargets(1, None, {}), trials), tmp_path / "size.html"
     )
-    with visit(browser, (tmp_path / "size.html").as_uri()) as page:
+    with visit(browser, (tmp_path / "size.html").as_uri(), **PHONE) as page:
         expect(page.locator(".js-plotly-plot .point").first).to_be_visible()
         assert f"1 × {SCRIPT}" in page.inner_text("body")
+        assert unreadable(page) == []

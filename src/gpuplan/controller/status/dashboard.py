@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from gpuplan.config.settings import Settings
+from gpuplan.controller.savings import Loan, Savings, lent_now, read_savings
 from gpuplan.controller.status.overview import audit_entries
 from gpuplan.controller.status.source import StatusSource, service_steps
 from gpuplan.controller.status.views import Accuracy, AuditEntry, ServiceStep
@@ -37,11 +38,13 @@ class ServiceTimeline:
 
 @dataclass(frozen=True, slots=True)
 class DashboardData:
-    """The plan, the latest actions, each service's timeline, the forecasts' accuracy, and imported history.
+    """Lending and its savings, the plan, the latest actions, timelines, accuracy, and imported history.
 
     Imported history is given only where the plan does not show it: with no plan, or a simulated one.
     """
 
+    loans: dict[str, Loan] = field(default_factory=dict)
+    savings: Savings | None = None
     layout: PlanLayout | None = None
     actions: list[AuditEntry] = field(default_factory=list)
     timelines: dict[str, ServiceTimeline] = field(default_factory=dict)
@@ -55,7 +58,14 @@ def read_dashboard(source: StatusSource) -> DashboardData:
     data = DashboardData(last_demand=source.history.last_demand(), accuracy=read_accuracy(source.journal))
     if source.states:
         actions = audit_entries(source, 0, None, LATEST_ACTIONS)[::-1]
-        data = replace(data, layout=_layout(source), actions=actions, timelines=_timelines(source))
+        data = replace(
+            data,
+            loans=lent_now(source.settings, source.state.context.snapshot, source.mode),
+            savings=read_savings(source.journal, source.settings, source.now),
+            layout=_layout(source),
+            actions=actions,
+            timelines=_timelines(source),
+        )
     if source.states and source.settings.managers:
         return data
     real = History(source.engine, "real", source.settings.services)

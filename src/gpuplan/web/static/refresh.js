@@ -59,5 +59,10 @@ async function keepFresh() {
   timer = setTimeout(keepFresh, SECONDS * 1000);
 }
 
+// A chart that is wider than the screen opens at the present.
+for (const line of document.querySelectorAll(".timeline .now")) {
+  line.closest(".scrolls").scrollLeft = line.getBoundingClientRect().x - innerWidth / 2;
+}
+
 timer = setTimeout(keepFresh, SECONDS * 1000);
 document.addEventListener("visibilitychange", keepFresh);
