@@ -20,6 +20,7 @@ ONLY_PARSED = {
     r"^replay cases/": "it reads public traces, which are not in the repository",
     r"^compare\b": "it reads what `up` recorded; tests/web checks what it finds",
     r"^explain\b": "it names a job of the user's own; tests/cli/test_operating.py runs it",
+    r"^token revoke\b": "it names a token of the user's own; tests/web/test_team_tokens.py runs it",
     r"^size\b": "each sweep starts a Prefect server; tests/flows/test_size.py runs one",
     r"^(retrain|rollback)\b": "training is slow; tests/cli/test_operating.py retrains and rolls back",
 }
