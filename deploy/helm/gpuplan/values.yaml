@@ -20,6 +20,9 @@ rbac:
   # Queues and services that are back in shadow, but keep their rights so that `gpuplan release` can hand them back.
   keepApplyFor: []
 
+# Lets `gpuplan drain --close` cordon nodes, by granting `patch` on them.
+closeNodes: false
+
 serviceAccount:
   annotations: {}
 

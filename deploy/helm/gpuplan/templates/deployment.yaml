@@ -30,8 +30,8 @@ spec:
       labels: {{- merge (include "gpuplan.labels" . | fromYaml) (.Values.podLabels | default dict) | toYaml | nindent 8 }}
       annotations:
         kubectl.kubernetes.io/default-container: planner
-        # gpuplan follows its configuration as it runs. Only a change to its servers needs a new pod.
-        checksum/servers: {{ pick $config "web" "prefect" "mlflow" | toYaml | sha256sum | quote }}
+        # gpuplan follows its configuration as it runs. Only a change to its name or its servers needs a new pod.
+        checksum/servers: {{ pick $config "name" "web" "prefect" "mlflow" | toYaml | sha256sum | quote }}
         {{- with .Values.podAnnotations }}
         {{- toYaml . | nindent 8 }}
         {{- end }}

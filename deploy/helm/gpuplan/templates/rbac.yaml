@@ -8,6 +8,9 @@
 {{- if or $applied.queues $applied.services }}
 {{- $apply = $table.always.apply }}
 {{- end }}
+{{- if .Values.closeNodes }}
+{{- $apply = append $apply (dict "apiGroups" (list "") "resources" (list "nodes") "verbs" (list "patch")) }}
+{{- end }}
 {{- range $config.kubernetes.kinds }}
 {{- $needs := get $table.workloads . }}
 {{- if not $needs }}
