@@ -1,5 +1,5 @@
-# For a Prefect server of your own; `gpuplan up` needs none of this. See docs/operating.md.
-# The worker needs gpuplan installed, and the configuration and its state folder on a local disk.
+# For a Prefect server of your own; `gpuplan up` needs none of this. See docs/workers.md.
+# The worker needs gpuplan installed, and the configuration at the path in GPUPLAN_CONFIG.
 name: gpuplan
 
 definitions:
@@ -7,6 +7,8 @@ definitions:
     config: "{{ $GPUPLAN_CONFIG }}"
   work_pool: &work_pool
     name: gpuplan
+  # For a configuration with `name: staging`, write installation:gpuplan-staging, and rename both deployments.
+  tags: &tags ["installation:gpuplan"]
   # A run that comes due while the last is still going is dropped, not queued.
   concurrency_limit: &one_at_a_time
     limit: 1
@@ -22,6 +24,7 @@ deployments:
         timezone: UTC
     parameters: *parameters
     work_pool: *work_pool
+    tags: *tags
     concurrency_limit: *one_at_a_time
 
   - name: retrain
@@ -30,4 +33,5 @@ deployments:
       - cron: "0 0 * * *"
     parameters: *parameters
     work_pool: *work_pool
+    tags: *tags
     concurrency_limit: *one_at_a_time

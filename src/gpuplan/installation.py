@@ -21,6 +21,7 @@ from gpuplan.storage.database import open_database
 from gpuplan.storage.history import History, Origin
 from gpuplan.storage.journal import Journal
 from gpuplan.storage.presence import is_planner_present
+from gpuplan.storage.renaming import Renaming, note_name, recent_renaming
 from gpuplan.storage.state_folder import HeartbeatSource, Position
 
 
@@ -42,6 +43,9 @@ class Installation:
     @property
     def history(self) -> History:
         return History(self.engine, self.origin, self.settings.services)
+
+    def renaming(self) -> Renaming | None:
+        return recent_renaming(self.journal, self.settings.names, self.clock())
 
     def switch(self) -> Position:
         """The operator's switch, as it is now. The state folder then agrees with it."""
@@ -99,6 +103,8 @@ def open_installation(
     `read_only` forbids changes to the cluster. A caller that observes without the writer's lock must set it.
     """
     with open_database(settings) as engine:
+        if not read_only:
+            note_name(Journal(engine), settings.names, clock())
         if not settings.managers:
             yield Installation(settings, engine, PersistentCluster(settings), "synthetic", clock)
             return

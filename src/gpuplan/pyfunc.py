@@ -3,6 +3,7 @@
 Every registered model imports `Forecaster` from here, so neither name may change.
 """
 
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,8 +15,9 @@ from gpuplan.config.services import ServiceSettings
 from gpuplan.forecast import demand, run_time
 from gpuplan.forecast.demand.backtesting import QUANTILE_COLUMNS
 from gpuplan.ingest.demand import DEMAND_COLUMNS
-from gpuplan.ingest.jobs import JOB_COLUMNS, TIME_COLUMNS, job_specs, to_instants, to_times
+from gpuplan.ingest.jobs import JOB_COLUMNS, TIME, job_specs, to_instants, to_times
 from gpuplan.ingest.readers.jobs import JOB_DEFAULTS
+from gpuplan.model.errors import InputError
 
 
 class Forecaster(PythonModel):
@@ -34,11 +36,17 @@ class Forecaster(PythonModel):
 
 def _run_times(model: run_time.RunTimeModel, given: pd.DataFrame) -> pd.DataFrame:
     """Forecast the jobs that have no `run_seconds`. Any others are the recent history."""
+    for name in ("id", "gpus"):
+        if given[name].isna().any():
+            raise InputError(f"The column `{name}` has an empty cell. Every job needs one.")
     jobs = given.reindex(columns=list(dict.fromkeys([*JOB_COLUMNS, *given]))).astype(object)
     jobs["outcome"] = jobs["outcome"].mask(jobs["run_seconds"].isna(), "waiting")
-    times = {column: pd.to_datetime(jobs[column], utc=True) for column in TIME_COLUMNS}
-    jobs = jobs.assign(**times).fillna(JOB_DEFAULTS).astype(JOB_COLUMNS).sort_values("submitted")
+    jobs = _typed(jobs.fillna(JOB_DEFAULTS), JOB_COLUMNS).sort_values("submitted")
     now, asked = to_instants(jobs["submitted"]).max(), jobs[jobs["outcome"] == "waiting"].sort_index()
+    if asked["submitted"].isna().any():
+        raise InputError(
+            "The column `submitted` has an empty cell. Every job that is to be forecast needs one."
+        )
     curves = run_time.RunTimeForecaster(model, jobs, now).forecast(list(job_specs(asked)), now)
     return asked[["id"]].assign(
         p50_seconds=[curve.quantile(0.5) for curve in curves],
@@ -47,14 +55,31 @@ def _run_times(model: run_time.RunTimeModel, given: pd.DataFrame) -> pd.DataFram
 
 
 def _demand(model: demand.DemandModel, config: dict[str, Any], given: pd.DataFrame) -> pd.DataFrame:
-    """Forecast each service's quantiles for the week after the last sample."""
-    samples = given.assign(time=pd.to_datetime(given["time"], utc=True)).astype(DEMAND_COLUMNS)
-    samples, step = samples.sort_values("time"), config["step_seconds"]
+    """Forecast each service's quantiles for the week after the last sample.
+
+    `warning` says why a service's forecast is its peak, and is otherwise empty.
+    """
+    samples, step = _typed(given, DEMAND_COLUMNS).sort_values("time"), config["step_seconds"]
+    if samples["time"].isna().all():
+        raise InputError("The table has no sample with a `time`. Give a week or more of demand.")
     now, tables = to_instants(samples["time"]).max() + step, []
     for service in map(ServiceSettings.model_validate, config["services"]):
         forecast = demand.forecast(model, samples, service, now, step)
         table = pd.DataFrame(forecast.quantiles, columns=list(QUANTILE_COLUMNS.values()))
         table.insert(0, "time", to_times(forecast.start + step * table.index.to_series()))
         table.insert(1, "service", service.name)
-        tables.append(table)
+        tables.append(table.assign(warning=forecast.warning).astype({"warning": "str"}))
     return pd.concat(tables, ignore_index=True)
+
+
+def _typed(table: pd.DataFrame, types: Mapping[str, Any]) -> pd.DataFrame:
+    """The table with these columns converted. The signature lets any value through."""
+    converted = {}
+    for name, kind in types.items():
+        try:
+            column = pd.to_datetime(table[name], utc=True) if kind == TIME else table[name]
+            converted[name] = column.where(column.notna()).astype(kind)  # No float is made of `pd.NA`.
+        except (TypeError, ValueError, OverflowError) as error:
+            wanted = "times, like 2026-03-02T12:00Z" if kind == TIME else f"values of type {kind}"
+            raise InputError(f"The column `{name}` must hold {wanted} ({error}).") from None
+    return table.assign(**converted)

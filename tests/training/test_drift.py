@@ -92,7 +92,10 @@ def test_before_any_trial_there_is_nothing_to_drift_from(installation):
     assert check_drift(installation, Models()) == []
 
 
-def test_a_retrain_starts_a_cool_down_of_six_hours(tmp_path):
-    assert not cooling_down(tmp_path, MONDAY_NOON)
-    note_retrain(tmp_path, MONDAY_NOON)
-    assert [cooling_down(tmp_path, MONDAY_NOON + hours * HOUR) for hours in (0, 5, 6)] == [True, True, False]
+def test_a_retrain_starts_a_cool_down_of_six_hours(installation, clock):
+    assert not cooling_down(installation)
+    note_retrain(installation)
+    # A machine whose clock is behind sees a retrain that seems not to have begun yet.
+    for hours, expected in [(-0.1, True), (0, True), (5, True), (6, False)]:
+        clock.now = MONDAY_NOON + hours * HOUR
+        assert cooling_down(installation) == expected

@@ -6,8 +6,10 @@ import time
 
 import pytest
 
+from gpuplan.config.names import Names
 from gpuplan.model.units import DAY
-from gpuplan.training.registry import Registry, end_killed_runs, prune_retrains, registry_lock
+from gpuplan.storage.database import registry_lock
+from gpuplan.training.registry import Registry, end_killed_runs, prune_retrains
 from gpuplan.training.tracking import experiment_runs, open_mlflow, prune_replans, start_run
 from tests.installations import small_cluster
 
@@ -19,9 +21,9 @@ def settings(tmp_path):
     return small_cluster(tmp_path)
 
 
-def logged(client, experiment, name):
-    with start_run(client, experiment, name) as run:
-        (run.folder / "note.txt").write_text(experiment)
+def logged(client, flow, name, installation=None):
+    with start_run(client, Names(installation).experiment(flow), name) as run:
+        (run.folder / "note.txt").write_text(flow)
     return run
 
 
@@ -83,13 +85,13 @@ def test_a_retrains_run_is_marked_killed_once_its_process_has_died_and_not_befor
     began = context.Event()
 
     def retrain():
-        with registry_lock(settings.state_dir), start_run(client, "retrain", "model"):
+        with registry_lock(settings), start_run(client, "gpuplan-retrain", "model"):
             began.set()
             signal.pause()
 
     def statuses():
         end_killed_runs(settings)
-        return [run.status for run in experiment_runs(client, "retrain")]
+        return [run.status for run in experiment_runs(client, "gpuplan-retrain")]
 
     with open_mlflow(settings) as client:
         (process := context.Process(target=retrain, daemon=True)).start()

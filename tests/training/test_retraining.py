@@ -125,9 +125,10 @@ def test_an_imported_history_is_learned_alone_and_under_its_own_name(installatio
     imported = learner_at(installation, MONDAY_NOON).table.head(100).assign(team="imported")
     History(installation.engine, "real").add_jobs(imported)
     jobs, demand = read_learners(installation)
-    assert (jobs.name, set(jobs.table["team"]), len(jobs.table)) == ("gpuplan-run-time", {"imported"}, 100)
+    assert (jobs.origin, set(jobs.table["team"]), len(jobs.table)) == ("real", {"imported"}, 100)
     models = load_models(installation)
-    assert (models.run_time.label, models.demand.label) == ("priors", f"{demand.name}/1")
+    assert (models.run_time.label, models.demand.label) == ("priors", f"{DEMAND}/1")
+    assert demand.origin == "synthetic"
 
 
 def test_a_first_import_and_then_an_older_one_each_give_a_champion_that_has_seen_it(installation):

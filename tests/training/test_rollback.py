@@ -5,6 +5,7 @@ import pytest
 from gpuplan.forecast.run_time.model import RunTimeModel
 from gpuplan.model.errors import InputError
 from gpuplan.model.units import WEEK
+from gpuplan.storage.audit import actor, read_audit
 from gpuplan.training.champions import ChosenModel, load_models, roll_back
 from gpuplan.training.learners import read_learners
 from gpuplan.training.registry import Champion, Registry
@@ -74,3 +75,10 @@ def test_an_older_import_does_not_unseat_a_champion_that_was_rolled_back_to(inst
     learner = replace(learner, train=lambda now: model)
     assert hold_trial(learner, outgrown).promote
     assert not hold_trial(learner, outgrown, rolled_back_at=MONDAY_NOON).promote
+
+
+def test_a_rollback_is_logged_with_who_did_it(with_champions):
+    roll_back(with_champions, "run-time")
+    [record] = read_audit(with_champions.engine, subject=RUN_TIME)
+    assert (record.action, record.actor) == ("rollback", actor())
+    assert record.reason == f"{RUN_TIME} went from version 1 to the priors."

@@ -6,6 +6,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator
 
+FLOWS = ("replan", "retrain")
 LONGEST_NAME = 40
 # On a shared server, this keeps pruning away from another team's `staging-retrain`.
 PREFIX = "gpuplan"

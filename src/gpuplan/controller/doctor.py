@@ -3,8 +3,11 @@
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from urllib.parse import urlsplit
 
 from gpuplan.config.settings import Settings
 from gpuplan.controller.supervision.servers import require_prefect, use_own_prefect
@@ -15,6 +18,10 @@ from gpuplan.model.errors import GpuplanError
 from gpuplan.model.units import MINUTE
 from gpuplan.storage.database import open_database
 from gpuplan.storage.history import History
+from gpuplan.storage.journal import Journal
+from gpuplan.storage.presence import is_planner_present
+from gpuplan.storage.renaming import Renaming, recent_renaming
+from gpuplan.storage.shared_state import exchange, is_loop_beating, with_database
 from gpuplan.storage.state_folder import as_ever_applied, last_beat, position, writable_folder
 
 # The watchdog beats every ten seconds, unless it is waiting for a manager.
@@ -23,7 +30,7 @@ WATCHDOG_SILENCE = 2 * MINUTE
 Check = Callable[[Settings], Iterable[CheckResult]]
 
 
-def run_checks(settings: Settings) -> Iterator[tuple[str, list[CheckResult]]]:
+def run_checks(settings: Settings, config: Path = Path()) -> Iterator[tuple[str, list[CheckResult]]]:
     """Check each part that the configuration uses, and yield its name with what was found."""
     checks: list[tuple[str, object, Check]] = [
         ("Configuration", True, _configuration),
@@ -32,8 +39,9 @@ def run_checks(settings: Settings) -> Iterator[tuple[str, list[CheckResult]]]:
         ("Slurm", settings.slurm, _slurm),
         ("Kubernetes", settings.kubernetes, _kubernetes),
         ("Prometheus", settings.prometheus, _prometheus),
-        ("Prefect", settings.prefect.url, _prefect),
+        ("Prefect", settings.prefect.url, partial(_prefect, config)),
         ("MLflow", settings.mlflow.url, _mlflow),
+        ("Workers", not settings.prefect.schedules, _workers),
         ("Watchdog", settings.managers and set(_applied(settings)) - settings.ranked_queues, _watchdog),
     ]
     for subject, is_used, check in checks:
@@ -73,6 +81,9 @@ def _configuration(settings: Settings) -> Iterator[CheckResult]:
 
 def _state_folder(settings: Settings) -> Iterator[CheckResult]:
     yield CheckResult("ok", f"{writable_folder(settings.state_dir)} is writable.")
+    if settings.database.url:
+        with suppress(GpuplanError):  # The switch may have been set from another machine.
+            with_database(settings.database.url, lambda engine: exchange(engine, settings.state_dir))
     if (switch := position(settings.state_dir)) != "running":
         yield CheckResult("warning", f"gpuplan is {switch}, so it applies nothing.", "Run `gpuplan resume`.")
 
@@ -82,6 +93,15 @@ def _database(settings: Settings) -> Iterator[CheckResult]:
         yield CheckResult("ok", f"It opens ({engine.dialect.name}), and its schema is current.")
         for advice in capacity_advice(History(engine, "real").demand_as_stored(), settings.services):
             yield CheckResult("warning", advice.what, advice.fix)
+    if renaming := _renaming(settings):
+        yield CheckResult("warning", str(renaming))
+
+
+def _renaming(settings: Settings) -> Renaming | None:
+    """A fault of the database is reported by its own check."""
+    with suppress(GpuplanError), open_database(settings) as engine:
+        return recent_renaming(Journal(engine), settings.names, time.time())
+    return None
 
 
 def _slurm(settings: Settings) -> list[CheckResult]:
@@ -107,12 +127,18 @@ def _prometheus(settings: Settings) -> list[CheckResult]:
     return Prometheus(settings).check()
 
 
-def _prefect(settings: Settings) -> Iterator[CheckResult]:
+def _prefect(config: Path, settings: Settings) -> Iterator[CheckResult]:
     assert settings.prefect.url
     with TemporaryDirectory() as home:  # A fault of the state folder is not Prefect's.
         use_own_prefect(settings.prefect.url, Path(home))
         require_prefect()
-    yield CheckResult("ok", f"Prefect at {settings.prefect.url} answers.")
+        yield CheckResult("ok", f"Prefect at {settings.prefect.url} answers.")
+
+        from gpuplan.controller.deployments import check_former_schedules, check_schedules
+
+        yield from check_schedules(settings, config)
+        if renaming := _renaming(settings):
+            yield from check_former_schedules(renaming.former, config)
 
 
 def _mlflow(settings: Settings) -> Iterator[CheckResult]:
@@ -121,7 +147,36 @@ def _mlflow(settings: Settings) -> Iterator[CheckResult]:
 
     with open_mlflow(settings) as client:
         client.search_registered_models(max_results=1)
+        own = client.get_experiment_by_name(settings.names.experiment("retrain"))
+        # Until that exists, the newest experiment shows where the server would put its artifacts.
+        like = [own] if own else client.search_experiments(max_results=1, order_by=["creation_time DESC"])
     yield CheckResult("ok", f"MLflow at {settings.mlflow.url} answers, and has a model registry.")
+    if like and urlsplit(location := like[0].artifact_location).scheme in ("", "file"):
+        what = f"Models go to {location} on each client's own disk, where no other machine finds them."
+        fix = "Let the server serve artifacts, or name an object store, before the first retrain."
+        yield CheckResult("warning", what, fix)
+
+
+def _workers(settings: Settings) -> Iterator[CheckResult]:
+    """Whether flows can run on machines that do not have this state folder."""
+    in_the_folder = {
+        "the simulated cluster": not settings.managers,
+        "the database and the writer's lock": not settings.database.url,
+        "the models": not settings.mlflow.url,
+    }
+    if held := [what for what, is_there in in_the_folder.items() if is_there]:
+        what = f"Every worker must use this very state folder, which holds: {'; '.join(held)}."
+        yield CheckResult(
+            "warning", what, "For other machines, use a real cluster, database.url and mlflow.url."
+        )
+    else:
+        yield CheckResult("ok", "They need no shared disk.")
+    with open_database(settings) as engine:
+        has_loop = is_planner_present(settings.state_dir) or is_loop_beating(engine, settings)
+    if not has_loop and settings.schedule.watchdog_minutes * MINUTE <= settings.replan_seconds:
+        what = "No event loop runs, so between replans the planner counts as silent, and a watchdog releases."
+        fix = "Run `gpuplan up`, or raise schedule.watchdog_minutes above the time between replans."
+        yield CheckResult("warning", what, fix)
 
 
 def _watchdog(settings: Settings) -> Iterator[CheckResult]:
@@ -132,5 +187,5 @@ def _watchdog(settings: Settings) -> Iterator[CheckResult]:
         yield CheckResult(
             "error",
             "None is running, so held jobs and lent GPUs would stay so if the planner died.",
-            "Run `gpuplan watchdog` as a service of its own, with the same configuration and state folder.",
+            "Run `gpuplan watchdog` as a service of its own, with the same state folder or PostgreSQL.",
         )

@@ -72,7 +72,10 @@ def watch(configuration: Configuration) -> Iterator[ReleaseResult | None]:
         settings = configuration.load()
         state_dir, timeout = settings.state_dir, settings.schedule.watchdog_minutes * MINUTE
         shared = _hear_from_others(settings)
-        beats = [state_folder.last_beat(state_dir, "planner"), shared and shared.beats.get("planner")]
+        beats = [
+            state_folder.last_beat(state_dir, "planner"),
+            shared.beats.get("planner") if shared else None,
+        ]
         heard = max([heard, *filter(None, beats)])
         is_silent, switch = time.time() - heard > timeout, shared.position if shared else position(state_dir)
         is_due = switch == "released" or (is_silent and switch == "running")

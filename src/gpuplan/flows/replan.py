@@ -10,12 +10,13 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from prefect import flow, get_client, get_run_logger
-from prefect.client.schemas.filters import FlowFilter, FlowFilterName
 from prefect.runtime import deployment
 
+from gpuplan.config.names import Names
 from gpuplan.config.settings import Settings
 from gpuplan.controller.budgets import refresh_budgets
 from gpuplan.controller.configuration import Configuration
+from gpuplan.controller.deployments import check_former_schedules, deployments_of, tag_this_run
 from gpuplan.controller.handover import hand_back, share_spooled
 from gpuplan.controller.sampling import keep_samples
 from gpuplan.controller.savings import refresh_savings
@@ -118,6 +119,10 @@ def replan(config: str) -> Replan:
         committed = as_task("commit", _commit, configuration, models)
         done = _outcome(installation, models, proposal, committed)
         done = done.warned(*filter(None, [configuration.warning]))
+        try:
+            done = done.warned(*_check_name(installation, Path(config)))
+        except Exception as error:
+            done = done.warned(f"The plan is committed, but Prefect's deployments were not checked: {error}")
         done = _handle_drift(config, installation, done)
         try:
             as_task("keep samples", keep_samples, installation)
@@ -175,40 +180,42 @@ def _handle_drift(config: str, installation: Installation, done: Replan) -> Repl
     if not (found := [drift for drift in done.drift if drift.found]):
         return done
     done = done.warned(*(drift.warning() for drift in found))
-    state_dir, now = installation.settings.state_dir, installation.clock()
     if not any(drift.has_new_history for drift in found):
         return done.warned("No retrain was started: the last one saw all of this history.")
     try:
-        if cooling_down(state_dir, now):
+        if cooling_down(installation):
             return done.warned(f"No retrain was started: the last began under {COOL_DOWN / HOUR:g} h ago.")
-        note_retrain(state_dir, now)
-        return done.warned(_start_retrain(config))
+        note_retrain(installation)
+        return done.warned(_start_retrain(installation.settings.names, config))
     except Exception as error:
         return done.warned(f"The plan is committed, but the retrain for the drift failed: {error}")
 
 
-def _start_retrain(config: str) -> str:
+def _start_retrain(names: Names, config: str) -> str:
     # A scheduled replan must not wait for a retrain: while it runs, the next ones are cancelled.
-    if deployment.id and _run_retrain_deployment(config):
+    if deployment.id and (found := deployments_of(retrain.name, names, Path(config))):
+        # One that an earlier `up` left behind has nothing to run it.
+        served = max(found, key=lambda each: (any(s.active for s in each.schedules), each.status == "READY"))
+        with get_client(sync_client=True) as client:
+            client.create_flow_run_from_deployment(served.id, tags=["drift"])
         return "A retrain was started because of the drift."
     return " ".join(["Retrained because of the drift.", *(result.verdict() for result in retrain(config))])
 
 
-def _run_retrain_deployment(config: str) -> bool:
-    """Start a run of this installation's retrain deployment, if it has one."""
-    retrains = FlowFilter(name=FlowFilterName(any_=[retrain.name]))
-    with get_client(sync_client=True) as client:
-        for found in client.read_deployments(flow_filter=retrains):
-            if found.parameters.get("config") == config:
-                client.create_flow_run_from_deployment(found.id, tags=["drift"])
-                return True
-    return False
+def _check_name(installation: Installation, config: Path) -> list[str]:
+    """Tag this run as the installation's, and warn of what a change of name has left behind."""
+    warnings = tag_this_run(installation.settings.names)
+    if renaming := installation.renaming():
+        left = check_former_schedules(renaming.former, config)
+        warnings += [str(renaming), *(f"{each.what} {each.fix}" for each in left)]
+    return warnings
 
 
 def log_replan(settings: Settings, replan: Replan) -> None:
     """Log a replan as an MLflow run: its figures, its plan, a chart, and what the MILP changed."""
     committed, proposal = replan.committed, replan.proposal
-    with open_mlflow(settings) as client, start_run(client, "replan", iso(round(committed.time))) as run:
+    experiment = settings.names.experiment("replan")
+    with open_mlflow(settings) as client, start_run(client, experiment, iso(round(committed.time))) as run:
         parameters = {
             "applied": committed.mode == "apply",
             "mode": committed.plan.mode,

@@ -17,6 +17,7 @@ from prefect.runner import Runner
 from prefect.schedules import Interval
 from prefect.types.entrypoint import EntrypointType
 
+from gpuplan.config.names import Names
 from gpuplan.controller.configuration import Configuration
 from gpuplan.controller.supervision.servers import require_prefect
 from gpuplan.flows.replan import replan
@@ -37,13 +38,15 @@ async def serve(config: Path, start_id: str) -> None:
     `start_id` is the same for each restart within one `up`, so that only the first start retrains at once.
     """
     settings = Configuration(config).load()
-    runner = Runner(name="gpuplan", query_seconds=POLL_SECONDS, prefetch_seconds=0)
+    runner = Runner(name=settings.names.deployment, query_seconds=POLL_SECONDS, prefetch_seconds=0)
     ahead = EPOCH - timedelta(seconds=settings.solve_lead_seconds)
     for flow, seconds, anchor in (
         (replan, settings.replan_seconds, ahead),
         (retrain, settings.retrain_seconds, EPOCH),
     ):
-        deployment_id = await _deploy(runner, flow, config, timedelta(seconds=seconds), anchor)
+        deployment_id = await _deploy(
+            runner, flow, settings.names, config, timedelta(seconds=seconds), anchor
+        )
         # Each also runs at once, or a new installation would wait a day for its first model.
         once = f"gpuplan-{start_id}" if flow is retrain else None
         async with get_client() as client:
@@ -74,11 +77,12 @@ async def _beat(state_dir: Path) -> None:
 
 
 async def _deploy(
-    runner: Runner, flow: Flow[..., Any], config: Path, every: timedelta, anchor: datetime
+    runner: Runner, flow: Flow[..., Any], names: Names, config: Path, every: timedelta, anchor: datetime
 ) -> UUID:
     return await runner.aadd_flow(
         flow,
-        name="gpuplan",
+        name=names.deployment,
+        tags=[names.tag],
         schedule=Interval(every, anchor_date=anchor),
         parameters={"config": str(config)},
         concurrency_limit=ONE_AT_A_TIME,

@@ -14,7 +14,7 @@ from queue import Empty, SimpleQueue
 from threading import Thread
 from typing import Any, TypeVar
 
-from sqlalchemy import Connection, Double, Engine, cast, extract, func, select
+from sqlalchemy import Connection, Engine, extract, func, select
 
 from gpuplan.config.settings import Settings
 from gpuplan.model.errors import GpuplanError, OutageError
@@ -163,7 +163,7 @@ def _transaction(engine: Engine) -> Iterator[Connection]:
 
 
 def _now(connection: Connection) -> Instant:
-    return connection.execute(select(cast(extract("epoch", func.clock_timestamp()), Double))).scalar_one()
+    return float(connection.execute(select(extract("epoch", func.clock_timestamp()))).scalar_one())
 
 
 def _documents(*names: str) -> Any:

@@ -160,7 +160,8 @@ def keep_shared(
     if applied(state_dir) != known:
         write_record(state_dir / APPLIED, known)
     # The loop's heartbeat goes with its failures, which stay in its own folder.
-    others = {source: time for source, time in beats.items() if source != "loop"}
+    others = dict(beats)
+    others.pop("loop", None)
     write_record(state_dir / SHARED_BEATS, _SharedBeats(beats=others))
 
 
@@ -194,7 +195,8 @@ def beat(state_dir: Path, source: HeartbeatSource) -> None:
 def last_beat(state_dir: Path, source: HeartbeatSource) -> Instant | None:
     """The latest heartbeat on any machine, as of when this folder last had news of the others."""
     shared = read_record(state_dir / SHARED_BEATS, _SharedBeats)
-    return max(filter(None, [own_beat(state_dir, source), shared and shared.beats.get(source)]), default=None)
+    beats = [own_beat(state_dir, source), shared.beats.get(source) if shared else None]
+    return max(filter(None, beats), default=None)
 
 
 def own_beat(state_dir: Path, source: HeartbeatSource) -> Instant | None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Generic
 
+from gpuplan.config.services import ServiceSettings
 from gpuplan.forecast import demand
 from gpuplan.forecast.demand.model import DemandModel
 from gpuplan.forecast.refresh import LOOKBACK, CurrentArrivals, RefreshSchedule, RunTimeCurves
@@ -16,8 +17,10 @@ from gpuplan.model.errors import InputError
 from gpuplan.model.forecasts import DemandForecast, Forecasts
 from gpuplan.model.snapshot import Snapshot
 from gpuplan.model.units import Instant
+from gpuplan.storage.audit import AuditRecord, actor, add_audit_records
+from gpuplan.storage.database import registry_lock, writing
 from gpuplan.storage.history import History, Origin
-from gpuplan.training.registry import PRIORS, BrokenModelError, ModelT, Registry, registry_lock
+from gpuplan.training.registry import PRIORS, BrokenModelError, ModelT, Registry
 from gpuplan.training.tracking import open_mlflow
 
 _LOADERS: dict[str, Callable[[Path], object]] = {"run-time": RunTimeModel.load, "demand": DemandModel.load}
@@ -46,6 +49,7 @@ class _Cache:
     curves: RunTimeCurves
     arrivals: CurrentArrivals = field(default_factory=CurrentArrivals)
     step_start: Instant | None = None
+    services: tuple[ServiceSettings, ...] = ()
     demand: dict[str, DemandForecast] = field(default_factory=dict)
 
 
@@ -93,7 +97,9 @@ class Models:
             cache = _Cache(schedule, RunTimeCurves(schedule))
         cache.curves.forget_edited(snapshot)
         jobs = functools.cache(lambda: installation.jobs(snapshot, now - LOOKBACK))
-        if (step_start := settings.step_start(now)) != cache.step_start:
+        step_start = settings.step_start(now)
+        # An operator may announce an event in the middle of a step.
+        if (step_start, settings.services) != (cache.step_start, cache.services):
             samples, as_of = history.demand(now - LOOKBACK), cache.schedule.demand_as_of(now)
             cache.demand = {
                 service.name: demand.forecast(
@@ -101,6 +107,8 @@ class Models:
                 )
                 for service in settings.services
             }
+            cache.services = settings.services
+        if step_start != cache.step_start:
             cache.curves.read(self.run_time.model, jobs(), now)
             cache.step_start = step_start
         elif cache.curves.new_jobs(snapshot):
@@ -130,7 +138,7 @@ def load_models(installation: Installation) -> Models:
 
 
 def _load_champion(installation: Installation, forecaster: str) -> ChosenModel[Any]:
-    name = model_name(forecaster, origin_of(installation, forecaster))
+    name = model_name(installation, forecaster)
     try:
         with open_mlflow(installation.settings) as client:
             registry = Registry(client, name)
@@ -143,9 +151,9 @@ def _load_champion(installation: Installation, forecaster: str) -> ChosenModel[A
     return ChosenModel(warning=f"{name} has no champion yet, so the priors forecast. See `gpuplan retrain`.")
 
 
-def model_name(forecaster: str, origin: Origin) -> str:
-    """A model's registered name. One of synthetic data has its own, so it is never taken for real."""
-    return f"gpuplan-{forecaster}" if origin == "real" else f"gpuplan-{forecaster}-synthetic"
+def model_name(installation: Installation, forecaster: str) -> str:
+    """The registered model that the installation uses for a forecaster."""
+    return installation.settings.names.model(forecaster, origin_of(installation, forecaster))
 
 
 def origin_of(installation: Installation, forecaster: str) -> Origin:
@@ -160,8 +168,8 @@ def roll_back(installation: Installation, forecaster: str, to: str | None = None
 
     By default, the champion gives way to what it replaced.
     """
-    settings, name = installation.settings, model_name(forecaster, origin_of(installation, forecaster))
-    with open_mlflow(settings) as client, registry_lock(settings.state_dir):
+    settings, name = installation.settings, model_name(installation, forecaster)
+    with open_mlflow(settings) as client, registry_lock(settings):
         registry = Registry(client, name)
         current = registry.current()
         target = _previous(registry, current) if to is None else to
@@ -170,8 +178,14 @@ def roll_back(installation: Installation, forecaster: str, to: str | None = None
         if target != PRIORS:
             _require_working(registry, target, _LOADERS[forecaster])
         registry.roll_back(target)
+    now, change = installation.clock(), f"{name} went from {_label(current)} to {_label(target)}"
+    record = AuditRecord(
+        now, "apply", "operator", "rollback", name, applied=now, reason=f"{change}.", actor=actor()
+    )
+    with writing(installation.engine) as connection:
+        add_audit_records(connection, [record])
     return (
-        f"{name} went from {_label(current)} to {_label(target)}, starting with the next replan.\n"
+        f"{change}, starting with the next replan.\n"
         "A retrain changes that only if its candidate wins on history newer than the last retrain.\n"
         f"To undo it:  gpuplan rollback {forecaster} --to {current}"
     )

@@ -2,13 +2,13 @@
 
 import json
 import math
+from contextlib import suppress
 from dataclasses import asdict, dataclass
-from pathlib import Path
 
 from gpuplan.forecast.refresh import LOOKBACK
 from gpuplan.installation import Installation
 from gpuplan.model.units import DAY, HOUR, Instant
-from gpuplan.training.champions import Models, model_name, origin_of
+from gpuplan.training.champions import Models, model_name
 from gpuplan.training.learners import (
     NO_SCORE,
     BacktestScore,
@@ -29,6 +29,7 @@ ERROR_GROWTH = 1.25
 COVERAGE_DROP = 0.05
 STANDARD_ERRORS = 3
 COOL_DOWN = 6 * HOUR
+LAST_RETRAIN = "last retrain"
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,12 +78,12 @@ class Drift:
 
 def check_drift(installation: Installation, models: Models) -> list[Drift]:
     """Compare the two scores of each forecaster that has had a trial."""
-    origins = {each: origin_of(installation, each) for each in forecasters(installation.settings)}
+    names = {each: model_name(installation, each) for each in forecasters(installation.settings)}
     results = []
     with open_mlflow(installation.settings) as client:
-        for forecaster, origin in origins.items():
+        for forecaster, name in names.items():
             choice = models.run_time if forecaster == "run-time" else models.demand
-            registry = Registry(client, model_name(forecaster, origin))
+            registry = Registry(client, name)
             if not (latest := registry.tags()):
                 continue
             # The priors have no version of their own, but they stand in every trial.
@@ -104,13 +105,15 @@ def recent_score(learner: Learner[TrainedT], model: TrainedT | None, since: Inst
     return learner.score(learner.backtest(model, start, end)) if start < end else NO_SCORE
 
 
-def note_retrain(state_dir: Path, now: Instant) -> None:
+def note_retrain(installation: Installation) -> None:
     """Start the cool-down. Called before a retrain, so that one that fails is not repeated either."""
-    (state_dir / "last-retrain").write_text(str(now))
+    installation.journal.put(LAST_RETRAIN, installation.clock())
 
 
-def cooling_down(state_dir: Path, now: Instant) -> bool:
-    try:
-        return 0 <= now - float((state_dir / "last-retrain").read_text()) < COOL_DOWN
-    except (FileNotFoundError, ValueError):
-        return False
+def cooling_down(installation: Installation) -> bool:
+    """Whether a retrain began lately, on any machine. That one's clock may be ahead."""
+    began = installation.journal.get(LAST_RETRAIN)
+    if began is None:
+        with suppress(FileNotFoundError, ValueError):  # Release 0.1 kept it in a file.
+            began = float((installation.settings.state_dir / "last-retrain").read_text())
+    return began is not None and bool(abs(installation.clock() - began) < COOL_DOWN)

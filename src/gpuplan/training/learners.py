@@ -16,8 +16,9 @@ from gpuplan.forecast import demand, run_time
 from gpuplan.ingest.jobs import start_instants, to_instants
 from gpuplan.installation import Installation
 from gpuplan.model.units import Instant
+from gpuplan.storage.directives import read_directives, with_events
 from gpuplan.storage.history import History, Origin
-from gpuplan.training.champions import model_name, origin_of
+from gpuplan.training.champions import origin_of
 
 # Misses in the logarithm of the run time: from none to a factor of 400.
 _MISSES = np.linspace(0, 6, 601)
@@ -90,10 +91,6 @@ class Learner(Generic[TrainedT]):
     groups: tuple[str, ...]
     config: Mapping[str, object]
 
-    @property
-    def name(self) -> str:
-        return model_name(self.forecaster, self.origin)
-
     def fingerprint(self) -> str:
         """A hash of the training data."""
         rows = pd.util.hash_pandas_object(self.table.sort_index(axis="columns"), index=False)
@@ -113,7 +110,8 @@ def read_learner(installation: Installation, forecaster: str, since: Instant | N
     origin = origin_of(installation, forecaster)
     history = History(installation.engine, origin, installation.settings.services)
     if forecaster == "demand":
-        return demand_learner(history.demand(since), origin, installation.settings)
+        settings = with_events(installation.settings, read_directives(installation.engine))
+        return demand_learner(history.demand(since), origin, settings)
     if origin == installation.origin:
         return run_time_learner(installation.jobs(installation.observe(), since), origin)
     return run_time_learner(history.jobs(since), origin)

@@ -5,27 +5,24 @@ Each version is the forecaster's own files in an MLflow wrapper, and never a pic
 
 import platform
 import time
-import warnings
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib.metadata import version as installed_version
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import mlflow.pyfunc
-from filelock import FileLock, Timeout
 from mlflow import MlflowClient
 from mlflow.entities.model_registry import RegisteredModel
 from mlflow.exceptions import MlflowException
-from mlflow.models import ModelSignature
-from mlflow.types import ColSpec, Schema
 
 from gpuplan.config.settings import Settings
-from gpuplan.forecast.demand.backtesting import QUANTILE_COLUMNS
 from gpuplan.model.errors import GpuplanError
 from gpuplan.model.units import DAY, MINUTE, Instant
+from gpuplan.storage.database import registry_lock
+from gpuplan.training.signatures import SIGNATURES, input_example
 from gpuplan.training.tracking import MlflowRun, experiment_runs, mark_killed, open_mlflow, purge_run
 
 CHAMPION = "champion"
@@ -36,15 +33,6 @@ RETRAINS_KEPT = 30 * DAY
 # Logging a replan takes seconds, so a run that is older and still open was killed.
 LONGEST_LOGGING = 10 * MINUTE
 MODEL_SCRIPT = Path(__file__).with_name("model_script.py")
-# Inputs have no signature: any column may describe a job, and MLflow would drop those that it did not know.
-OUTPUTS = {
-    "run-time": [ColSpec("string", "id"), ColSpec("double", "p50_seconds"), ColSpec("double", "p90_seconds")],
-    "demand": [
-        ColSpec("datetime", "time"),
-        ColSpec("string", "service"),
-        *(ColSpec("double", column) for column in QUANTILE_COLUMNS.values()),
-    ],
-}
 
 ModelT = TypeVar("ModelT")
 
@@ -155,28 +143,20 @@ class Registry:
             raise
 
 
-def registry_lock(state_dir: Path) -> FileLock:
-    """The lock for moving an alias, so that a retrain under way cannot overwrite a rollback."""
-    return FileLock(state_dir / "retrain.lock")
-
-
 def end_killed_runs(settings: Settings) -> None:
     """Mark the runs of flows that died as KILLED. A retrain that lives holds the registry's lock."""
     with open_mlflow(settings) as client:
-        mark_killed(client, "replan", time.time() - LONGEST_LOGGING)
-        with suppress(Timeout), registry_lock(settings.state_dir).acquire(blocking=False):
-            mark_killed(client, "retrain")
+        mark_killed(client, settings.names.experiment("replan"), time.time() - LONGEST_LOGGING)
+        with suppress(TimeoutError), registry_lock(settings, wait=False):
+            mark_killed(client, settings.names.experiment("retrain"))
 
 
-def package(
-    run: MlflowRun, forecaster: str, save: Callable[[Path], None], config: Mapping[str, object]
-) -> None:
+def package(run: MlflowRun, forecaster: str, save: Callable[[Path], None], config: Mapping[str, Any]) -> None:
     """Put a model among the run's artifacts, in the form that `mlflow.pyfunc.load_model` reads."""
     # To infer the requirements, MLflow takes many seconds, and warns if pip is missing.
     packages = {"pip": [f"gpuplan=={installed_version('gpuplan')}"]}
     dependencies = [f"python={platform.python_version()}", "pip", packages]
-    with TemporaryDirectory() as scratch, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*An input example was not provided")
+    with TemporaryDirectory() as scratch:
         files = Path(scratch, "files")
         save(files)
         mlflow.pyfunc.save_model(
@@ -184,7 +164,8 @@ def package(
             python_model=str(MODEL_SCRIPT),
             artifacts={"files": str(files)},
             model_config={"forecaster": forecaster, **config},
-            signature=ModelSignature(outputs=Schema(list(OUTPUTS[forecaster]))),
+            signature=SIGNATURES[forecaster],
+            input_example=input_example(forecaster, config),
             conda_env={"channels": ["conda-forge"], "dependencies": dependencies},
         )
 
@@ -194,9 +175,9 @@ def prune_retrains(settings: Settings, now: Instant) -> int:
 
     A run stays if one of its versions is needed, or was registered by someone else.
     """
-    with open_mlflow(settings) as client, registry_lock(settings.state_dir):
+    with open_mlflow(settings) as client, registry_lock(settings):
         deleted = 0
-        for run in list(experiment_runs(client, "retrain")):
+        for run in list(experiment_runs(client, settings.names.experiment("retrain"))):
             if run.start_time / 1000 >= now - RETRAINS_KEPT:
                 continue
             versions = client.search_model_versions(f"run_id = '{run.run_id}'")

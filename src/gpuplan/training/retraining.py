@@ -13,8 +13,9 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from gpuplan.config.settings import Settings
 from gpuplan.model.units import WEEK, Instant, iso
 from gpuplan.model.wording import printable
+from gpuplan.storage.database import registry_lock
 from gpuplan.training.learners import BacktestScore, Learner, Trained, TrainedT
-from gpuplan.training.registry import BrokenModelError, Champion, Registry, package, registry_lock
+from gpuplan.training.registry import BrokenModelError, Champion, Registry, package
 from gpuplan.training.tracking import MlflowRun, mark_killed, open_mlflow, start_run
 
 # The most teams, kinds or services that an error is broken down by.
@@ -88,17 +89,19 @@ class ModelTrial:
 
 def retrain_model(settings: Settings, learner: Learner[TrainedT]) -> Retrained:
     """Train and register a new version, and make it the champion if it wins its trial."""
+    name = settings.names.model(learner.forecaster, learner.origin)
+    experiment = settings.names.experiment("retrain")
     if learner.table.empty:
-        return Retrained(learner.name, None, False, f"the {learner.origin} history has nothing for it")
-    with open_mlflow(settings) as client, registry_lock(settings.state_dir):
-        mark_killed(client, "retrain")
-        registry = Registry(client, learner.name)
+        return Retrained(name, None, False, f"the {learner.origin} history has nothing for it")
+    with open_mlflow(settings) as client, registry_lock(settings):
+        mark_killed(client, experiment)
+        registry = Registry(client, name)
         try:
             champion, warnings = registry.champion(learner.load), []
         except BrokenModelError as error:
             champion, warnings = None, [f"{error} The candidate was judged against the priors."]
         fingerprint = learner.fingerprint()
-        with start_run(client, "retrain", learner.name) as run:
+        with start_run(client, experiment, name) as run:
             trial = hold_trial(learner, champion, registry.rolled_back_at())
             model = learner.train(learner.known_at)
             run.log({"fingerprint": fingerprint, "champion": champion.version if champion else "none"}, {})
@@ -106,13 +109,13 @@ def retrain_model(settings: Settings, learner: Learner[TrainedT]) -> Retrained:
             _draw_charts(run, learner, trial, model)
             package(run, learner.forecaster, model.save, learner.config)
         tags = {"fingerprint": fingerprint, "winner": trial.winner or "undecided", "reason": trial.reason}
-        tags["readings"] = json.dumps({name: asdict(score) for name, score in trial.summaries.items()})
+        tags["readings"] = json.dumps({entrant: asdict(s) for entrant, s in trial.summaries.items()})
         version = registry.register(run, learner.known_at, len(learner.table), tags)
         if trial.promote:
             registry.promote(version)
     warnings += trial.warnings(learner.forecaster)
     scoreboard = _scoreboard(learner, trial)
-    return Retrained(learner.name, version, trial.promote, trial.reason, scoreboard, tuple(warnings))
+    return Retrained(name, version, trial.promote, trial.reason, scoreboard, tuple(warnings))
 
 
 def hold_trial(

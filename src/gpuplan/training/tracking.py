@@ -13,19 +13,18 @@ from typing import Any
 
 from filelock import FileLock
 from mlflow import MlflowClient
-from mlflow.entities import Metric, Param, RunInfo, ViewType
+from mlflow.entities import Experiment, Metric, Param, RunInfo, ViewType
 from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 from sqlalchemy.exc import SQLAlchemyError
 
+from gpuplan.config.names import FLOWS, Names
 from gpuplan.config.settings import Settings
 from gpuplan.model.errors import GpuplanError, OutageError
 from gpuplan.model.units import DAY, Instant
 from gpuplan.storage.state_folder import writable_folder
 from gpuplan.training.relocation import relocate
 
-# The prefix keeps them apart from the other experiments on a shared server.
-EXPERIMENTS = {"retrain": "gpuplan-retrain", "replan": "gpuplan-replan"}
 # Without this tag, MLflow's UI opens an experiment on its empty pages for language-model traces.
 SHOW_RUNS = {"mlflow.experimentKind": "custom_model_development"}
 REPLANS_KEPT = 14 * DAY
@@ -58,8 +57,9 @@ def tracking_uri(state_dir: Path) -> str:
 
 def open_mlflow(settings: Settings) -> AbstractContextManager[MlflowClient]:
     """A client for the user's server or the bundled store, whose errors say what to do."""
-    url = settings.mlflow.url
-    return _open_server(url) if url else _open_folder(writable_folder(settings.state_dir / "mlflow"))
+    if url := settings.mlflow.url:
+        return _open_server(url)
+    return _open_folder(writable_folder(settings.state_dir / "mlflow"), settings.names)
 
 
 @contextmanager
@@ -74,15 +74,19 @@ def _open_server(url: str) -> Iterator[MlflowClient]:
 
 
 @contextmanager
-def _open_folder(folder: Path) -> Iterator[MlflowClient]:
+def _open_folder(folder: Path, names: Names) -> Iterator[MlflowClient]:
     if "?" in str(folder):
         raise GpuplanError(f"{folder}: MLflow cannot use a path with a '?'. Choose another state_dir.")
     try:
         with FileLock(folder / "creation.lock"):
             if not (folder / "mlflow.db").exists():
                 _create(folder)
-            relocate(folder / "mlflow.db", _artifact_locations(folder))
-        yield _client(folder / "mlflow.db")
+            locations = {names.experiment(flow): (folder / "artifacts" / flow).as_uri() for flow in FLOWS}
+            relocate(folder / "mlflow.db", locations)
+            client = _client(folder / "mlflow.db")
+            for name, location in locations.items():
+                _experiment(client, name, location)
+        yield client
     except (MlflowException, SQLAlchemyError, sqlite3.Error) as error:
         reason = str(error).partition("\n")[0]
         raise GpuplanError(
@@ -93,7 +97,7 @@ def _open_folder(folder: Path) -> Iterator[MlflowClient]:
 @contextmanager
 def start_run(client: MlflowClient, experiment: str, name: str) -> Iterator[MlflowRun]:
     """Log a run. It ends as FINISHED, or as FAILED if the block raises."""
-    run_id = client.create_run(_experiment_id(client, EXPERIMENTS[experiment]), run_name=name).info.run_id
+    run_id = client.create_run(_active_experiment_id(client, experiment), run_name=name).info.run_id
     status = "FAILED"
     try:
         with TemporaryDirectory() as folder:
@@ -106,7 +110,7 @@ def start_run(client: MlflowClient, experiment: str, name: str) -> Iterator[Mlfl
 
 def mark_killed(client: MlflowClient, experiment: str, begun_before: Instant = math.inf) -> None:
     """Mark as KILLED the runs that are still RUNNING. The caller knows that their processes have died."""
-    if found := client.get_experiment_by_name(EXPERIMENTS[experiment]):
+    if found := client.get_experiment_by_name(experiment):
         for run in client.search_runs([found.experiment_id], "attributes.status = 'RUNNING'"):
             if run.info.start_time / 1000 < begun_before:
                 client.set_terminated(run.info.run_id, "KILLED")
@@ -115,7 +119,7 @@ def mark_killed(client: MlflowClient, experiment: str, begun_before: Instant = m
 def prune_replans(settings: Settings, now: Instant) -> int:
     """Delete the replan runs that are too old or too many, and return how many."""
     with open_mlflow(settings) as client:
-        runs = list(experiment_runs(client, "replan"))
+        runs = list(experiment_runs(client, settings.names.experiment("replan")))
         recent = sum(run.start_time / 1000 >= now - REPLANS_KEPT for run in runs)
         old = runs[min(recent, MOST_REPLANS) :]
         for run in old:
@@ -125,7 +129,7 @@ def prune_replans(settings: Settings, now: Instant) -> int:
 
 def experiment_runs(client: MlflowClient, experiment: str) -> Iterator[RunInfo]:
     """An experiment's runs, newest first. In the bundled store, those deleted in the UI are included."""
-    found, token = client.get_experiment_by_name(EXPERIMENTS[experiment]), None
+    found, token = client.get_experiment_by_name(experiment), None
     view = ViewType.ALL if client.tracking_uri.startswith("sqlite:") else ViewType.ACTIVE_ONLY
     while found:
         page = client.search_runs(
@@ -148,27 +152,29 @@ def purge_run(settings: Settings, client: MlflowClient, run: RunInfo) -> None:
     store._hard_delete_run(run.run_id)
 
 
-def _experiment_id(client: MlflowClient, name: str) -> str:
-    found = client.get_experiment_by_name(name)
-    if found is None and not client.tracking_uri.startswith("sqlite:"):
-        return client.create_experiment(name, tags=SHOW_RUNS)
-    if found is None or found.lifecycle_stage != "active":
-        raise GpuplanError(f"MLflow's experiment '{name}' was deleted or renamed. Restore it.")
+def _active_experiment_id(client: MlflowClient, name: str) -> str:
+    if (found := _experiment(client, name)).lifecycle_stage != "active":
+        raise GpuplanError(f"MLflow's experiment '{name}' was deleted. Restore it.")
     return str(found.experiment_id)
+
+
+def _experiment(client: MlflowClient, name: str, artifact_location: str | None = None) -> Experiment:
+    """The experiment of this name, which is created if need be. Another worker may be doing the same."""
+    if found := client.get_experiment_by_name(name):
+        return found
+    try:
+        return client.get_experiment(client.create_experiment(name, artifact_location, SHOW_RUNS))
+    except MlflowException:
+        if found := client.get_experiment_by_name(name):
+            return found
+        raise
 
 
 def _create(folder: Path) -> None:
     """Build the database under another name, since MLflow cannot recover a half-made one."""
     with TemporaryDirectory(dir=folder) as scratch:
-        draft = Path(scratch, "mlflow.db")
-        client = _client(draft)
-        for name, location in _artifact_locations(folder).items():
-            client.create_experiment(name, location, SHOW_RUNS)
+        _client(draft := Path(scratch, "mlflow.db"))
         draft.replace(folder / "mlflow.db")
-
-
-def _artifact_locations(folder: Path) -> dict[str, str]:
-    return {name: (folder / "artifacts" / experiment).as_uri() for experiment, name in EXPERIMENTS.items()}
 
 
 def _client(database: Path) -> MlflowClient:

@@ -1,5 +1,6 @@
 """What `gpuplan up` runs and prints: the event loop first, then the API, both servers and the flow runner."""
 
+import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field
@@ -17,7 +18,9 @@ from gpuplan.controller.supervision.servers import HOST, claim_server, publish_a
 from gpuplan.model.errors import GpuplanError, InputError, OutageError
 from gpuplan.model.units import MINUTE
 from gpuplan.storage.database import open_database
+from gpuplan.storage.journal import Journal
 from gpuplan.storage.presence import planner_present
+from gpuplan.storage.renaming import Renaming, recent_renaming
 from gpuplan.storage.state_folder import position, writable_folder
 
 # A first cycle compiles the heuristic and reads weeks of history, which must not be taken for a hang.
@@ -36,7 +39,8 @@ def start_all(config: Path, settings: Settings) -> Iterator[None]:
         started.enter_context(_lock_out_other_ups(settings.state_dir))
         _check_ports(config, settings)
         started.enter_context(planner_present(settings.state_dir))
-        _check_database(settings)
+        if renaming := _check_database(settings):
+            warn(str(renaming))
         if settings.prefect.url:
             servers.use_own_prefect(settings.prefect.url, settings.state_dir)
             launcher.prefect_answers.set()
@@ -54,10 +58,13 @@ def start_all(config: Path, settings: Settings) -> Iterator[None]:
         if not settings.mlflow.url:
             sign = answers(f"http://{HOST}:{settings.mlflow.port}/health")
             tried.append(started.enter_context(supervised("MLflow server", launcher.mlflow, sign)))
-        runner_beats = beats(settings.state_dir, "flows", patience)
-        started.enter_context(supervised("flow runner", launcher.schedules, runner_beats))
+        if settings.prefect.schedules:
+            runner_beats = beats(settings.state_dir, "flows", patience)
+            started.enter_context(supervised("flow runner", launcher.schedules, runner_beats))
         for event in tried:
             event.wait()
+        if launcher.prefect_answers.is_set() and (settings.prefect.url or renaming):
+            _check_schedules(config, settings, renaming)
         yield
 
 
@@ -135,13 +142,31 @@ def _check_ports(config: Path, settings: Settings) -> None:
     servers.require_free(settings.web.port, f"web.port or web.host in {config}", settings.web.host)
 
 
-def _check_database(settings: Settings) -> None:
+def _check_database(settings: Settings) -> Renaming | None:
     """A newer schema or a wrong password ends the start. An outage will pass."""
     try:
-        with open_database(settings):
-            pass
+        with open_database(settings) as engine:
+            return recent_renaming(Journal(engine), settings.names, time.time())
     except OutageError as error:
         warn(f"{error} Planning begins when it answers.")
+        return None
+
+
+def _check_schedules(config: Path, settings: Settings, renaming: Renaming | None) -> None:
+    """Warn of a flow that is scheduled twice, or not at all."""
+    from gpuplan.controller import (
+        deployments,  # Prefect is slow to import, and must first be given its server.
+    )
+
+    try:
+        found = list(deployments.check_schedules(settings, config))
+        found += deployments.check_former_schedules(renaming.former, config) if renaming else ()
+    except Exception as error:  # Planning does not depend on Prefect.
+        warn(f"Prefect's deployments were not checked ({error!r:.200}). Run `gpuplan doctor`.")
+        return
+    for each in found:
+        if each.level != "ok":
+            warn(f"{each.what} {each.fix}")
 
 
 def cluster_name(settings: Settings) -> str:
@@ -150,17 +175,20 @@ def cluster_name(settings: Settings) -> str:
 
 def banner(settings: Settings) -> str:
     """What `up` prints once it has started: the cluster, the mode, the addresses and the schedule."""
-    lines = {
+    lines = {"Name": settings.name} if settings.name else {}
+    lines |= {
         "Cluster": cluster_name(settings),
         "Mode": _mode(settings),
         "Dashboard": _dashboard(settings),
         "Prefect": settings.prefect.url or f"http://{HOST}:{settings.prefect.port}",
         "MLflow": settings.mlflow.url or f"http://{HOST}:{settings.mlflow.port}",
-        "Logs": settings.state_dir / "logs",
+        "Logs": str(settings.state_dir / "logs"),
     }
     schedules = (
         f"Replanning every {settings.replan_seconds / 60:g} min, "
         f"and retraining every {settings.schedule.retrain_hours:g} h. Ctrl-C stops everything."
+        if settings.prefect.schedules
+        else "Replans and retrains are left to your own deployments. Ctrl-C stops everything else."
     )
     return "\n".join([*(f"{name:<10} {text}" for name, text in lines.items()), schedules])
 
