@@ -27,7 +27,7 @@ from gpuplan.storage.journal import Journal, StoredSolve
 from gpuplan.storage.schema import utilization
 from gpuplan.storage.state_folder import as_ever_applied
 from gpuplan.storage.utilization import Utilization
-from gpuplan.training.champions import load_models, model_name
+from gpuplan.training.champions import load_models
 from gpuplan.training.drift import check_drift, cooling_down
 from gpuplan.training.tracking import open_mlflow
 from tests.compatibility import probes
@@ -242,8 +242,8 @@ def test_sampling_and_the_cool_down_go_on_from_their_marks(simulated):
     with open_installation(settings_of(simulated), lambda: NOW + HOUR) as installation:
         installation.observe()
         keep_samples(installation)
+        assert cooling_down(installation)
     assert stored_document(simulated, "sampled synthetic") == before | {"until": NOW + HOUR}
-    assert cooling_down(simulated / "state", NOW + HOUR)
 
 
 def test_plain_mlflow_loads_both_champions_and_predicts_as_the_release_did(simulated):
@@ -278,5 +278,9 @@ def test_a_stored_champion_can_be_rolled_back_and_restored(simulated, monkeypatc
     assert in_use() == f"{MODELS['run-time']}/1"
 
 
-def test_models_of_a_real_history_are_looked_for_under_the_same_names():
-    assert [model_name(forecaster, "real") for forecaster in MODELS] == ["gpuplan-run-time", "gpuplan-demand"]
+def test_models_of_a_real_history_are_looked_for_under_the_same_names(simulated):
+    names = settings_of(simulated).names
+    assert [names.model(forecaster, "real") for forecaster in MODELS] == [
+        "gpuplan-run-time",
+        "gpuplan-demand",
+    ]

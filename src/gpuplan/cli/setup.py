@@ -50,7 +50,7 @@ def doctor(config: Config = DEFAULT_CONFIG) -> None:
     from gpuplan.controller.doctor import run_checks
 
     levels: Counter[str] = Counter()
-    for subject, findings in run_checks(settings):
+    for subject, findings in run_checks(settings, config):
         print(subject)
         for finding in findings:
             levels[finding.level] += 1

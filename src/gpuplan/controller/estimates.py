@@ -56,7 +56,8 @@ def _learn_from_history(
         if not peers:
             return None
         jobs_only = replace(installation, settings=settings.model_copy(update={"services": ()}))
-        models = load_models(jobs_only) if (settings.state_dir / "mlflow").exists() else Models()
+        has_mlflow = settings.mlflow.url or (settings.state_dir / "mlflow").exists()
+        models = load_models(jobs_only) if has_mlflow else Models()
     champion = models.run_time
     label = champion.label if champion.model else None
     experience = Experience(history.origin, peers.completed, peers.team, label)
