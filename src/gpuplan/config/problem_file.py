@@ -4,19 +4,24 @@ Each entry of a file's lists has the fields of its namesake in `gpuplan.model`, 
 """
 
 import difflib
+import json
 import os
-from collections.abc import Collection, Iterable
+import textwrap
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import MISSING, fields
 from functools import partial
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Annotated, Any, Self
 
+import yaml
 from pydantic import Field, create_model, field_validator, model_validator
 
-from gpuplan.config.documents import Schema, require_unique
+from gpuplan.config.documents import Schema, require_unique, validate
 from gpuplan.model.cluster import DEFAULT_POOL, Node, NodeState, Pool, Team
+from gpuplan.model.errors import InputError
 from gpuplan.model.problem import Job, MaintenanceSteps, Problem, Service, doublings
+from gpuplan.model.wording import printable
 
 Name = Annotated[str, Field(min_length=1, max_length=256)]
 Label = Annotated[str, Field(max_length=256)]
@@ -253,7 +258,59 @@ class ProblemFile(Schema):
 
 def load_problem(path: str | os.PathLike[str]) -> Problem:
     """Read a problem from a JSON or YAML file. Raises InputError, naming the field, if it is malformed."""
-    file = ProblemFile.load(Path(path))
+    return _problem(ProblemFile.load(Path(path)))
+
+
+def from_document(document: object, source: str) -> Problem:
+    """The problem that a file with this content holds. Errors begin with `source`."""
+    return _problem(validate(ProblemFile, document, source))
+
+
+def to_document(problem: Problem) -> dict[str, Any]:
+    """The problem as a file has it, in dicts and lists, with every default written out."""
+    return {
+        "version": VERSION,
+        "step_minutes": problem.step_minutes,
+        "horizon_steps": problem.horizon_steps,
+        "half_life_hours": problem.half_life_hours,
+        "penalty": problem.penalty,
+        "pools": [entry_of(pool, PoolEntry) for pool in problem.pools],
+        "nodes": [entry_of(node, NodeEntry) for node in problem.nodes],
+        "teams": [entry_of(team, TeamEntry) for team in problem.teams],
+        "maintenance": [
+            {"name": w.name, "start_step": w.start, "end_step": w.end, "nodes": list(w.nodes)}
+            for w in problem.maintenance
+        ],
+        "services": [entry_of(service, ServiceEntry) for service in problem.services],
+        "jobs": [entry_of(job, JobEntry) for job in problem.jobs],
+    }
+
+
+def entry_of(part: object, schema: type[Schema]) -> dict[str, Any]:
+    """Those of a node's, job's or other part's fields that its entry in a file has."""
+    values = {name: getattr(part, name) for name in schema.model_fields}
+    return {name: list(value) if isinstance(value, tuple) else value for name, value in values.items()}
+
+
+def save_problem(problem: Problem, path: Path, notes: Sequence[str] = ()) -> None:
+    """Write a problem file, without the defaults. Unless it is named .json it is YAML, headed by `notes`."""
+    file = validate(ProblemFile, to_document(problem), str(path))
+    axes = file.model_dump(include={"version", "step_minutes", "horizon_steps"})
+    document = axes | file.model_dump(mode="json", exclude_defaults=True)
+    if path.suffix.lower() == ".json":
+        text = json.dumps(document) + "\n"
+    else:
+        text = "".join(f"# {line}\n" for note in notes for line in textwrap.wrap(printable(note), 108))
+        text += yaml.dump(
+            document, Dumper=yaml.CSafeDumper, sort_keys=False, default_flow_style=None, width=110
+        )
+    try:
+        path.write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise InputError(f"{path}: cannot be written ({error.strerror}). Name another file.") from None
+
+
+def _problem(file: ProblemFile) -> Problem:
     return Problem(
         nodes=tuple(Node(**dict(node)) for node in file.nodes),
         services=tuple(Service(**dict(service)) for service in file.services),

@@ -14,6 +14,7 @@ from typing import TypeVar
 from gpuplan.model.cluster import DEFAULT_POOL, Maintenance, Node, Pool, Team
 from gpuplan.model.eligibility import OBSTACLES, Eligibility
 from gpuplan.model.jobs import DEFAULT_SPEEDUP, JobRequest
+from gpuplan.model.wording import counted
 
 AnyJob = TypeVar("AnyJob", bound=JobRequest)
 
@@ -119,6 +120,16 @@ class Problem:
 
     def run_steps(self, job: Job, size: int, speed: float = 1.0) -> int:
         return max(1, math.ceil(job.hours_on(size, speed) / self.step_hours - 1e-9))
+
+
+def describe(problem: Problem) -> str:
+    """Its size, in one line."""
+    gpus, running = sum(node.gpus for node in problem.nodes), sum(bool(job.holding) for job in problem.jobs)
+    return (
+        f"{counted(gpus, 'GPU')} on {counted(len(problem.nodes), 'node')}, "
+        f"{counted(len(problem.services), 'service')}, {counted(len(problem.jobs), 'job')} "
+        f"({running:,} running), {counted(problem.horizon_steps, 'step')} of {problem.step_minutes:g} min"
+    )
 
 
 # Waiting jobs that agree on these fit in the same places.
