@@ -1,5 +1,6 @@
 """A recorded workload and the cluster to replay it on."""
 
+import os
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -10,15 +11,16 @@ from pydantic import AwareDatetime, model_validator
 
 from gpuplan.config.settings import Settings
 from gpuplan.ingest.demand import MEASURES, capacity_advice, demand_table, usable
-from gpuplan.ingest.export import Kind, ReadOptions
+from gpuplan.ingest.export import Export, Kind, ReadOptions
 from gpuplan.ingest.jobs import to_instants
-from gpuplan.integrations.exports import read_file
+from gpuplan.integrations.exports import read_file, read_frame
 from gpuplan.model.cluster import Outage
 from gpuplan.model.errors import InputError
 from gpuplan.model.units import Instant, iso
 from gpuplan.scheduler.parameters import DEFAULT_PARAMETERS, SchedulerParameters
 
 DEMAND_NAMES = {"time", "service", "requests", "tokens", *MEASURES}
+MOST_BAD_ROWS_SHOWN = 20
 
 
 class CaseFile(Settings):
@@ -104,13 +106,24 @@ class Case:
 
 
 def load_case(folder: Path, options: ReadOptions | None = None) -> Case:
-    if not folder.is_dir():
+    if not os.path.isdir(folder):  # noqa: PTH112 (Path's raises for a name that cannot be looked up.)
         raise InputError(f"{folder}: is not a folder. Give one with case.json, jobs.csv and demand.csv.")
     settings = CaseFile.load(folder / "case.json")
     options = options or ReadOptions()
     jobs = _table(folder, "jobs", settings, options)
     demand = _table(folder, "demand", settings, options) if settings.services else demand_table([])
     return Case(settings, settings.start.timestamp(), settings.end.timestamp(), jobs, demand)
+
+
+def case_of_frames(settings: CaseFile, jobs: pd.DataFrame, demand: pd.DataFrame | None) -> Case:
+    """The case of a folder whose files have these cells."""
+
+    def table(kind: Kind, frame: pd.DataFrame) -> pd.DataFrame:
+        export = read_frame(Path(kind), frame, settings)
+        return _checked_table(Path(kind), export, kind, settings, MOST_BAD_ROWS_SHOWN)
+
+    tables = table("jobs", jobs), demand_table([]) if demand is None else table("demand", demand)
+    return Case(settings, settings.start.timestamp(), settings.end.timestamp(), *tables)
 
 
 def _table(folder: Path, kind: Kind, settings: Settings, options: ReadOptions) -> pd.DataFrame:
@@ -125,10 +138,15 @@ def _table(folder: Path, kind: Kind, settings: Settings, options: ReadOptions) -
         for ours, theirs in options.columns.items()
         if ours == "gpus" or (ours in DEMAND_NAMES) == (kind == "demand")
     }
-    export = read_file(path, settings, replace(options, columns=columns))
+    return _checked_table(path, read_file(path, settings, replace(options, columns=columns)), kind, settings)
+
+
+def _checked_table(
+    path: Path, export: Export, kind: Kind, settings: Settings, most_shown: int | None = None
+) -> pd.DataFrame:
     if export.kind != kind:
-        raise InputError(f"{path}: holds {export.kind}, not {kind}. Check the folder's files.")
-    export.refuse_bad_rows(path, "so nothing was replayed")
+        raise InputError(f"{path}: holds {export.kind}, not {kind}. Check which table is which.")
+    export.refuse_bad_rows(path, "so nothing was replayed", most_shown)
     if export.kind != "demand":
         return export.table
     demand = usable(export.table, settings.services)

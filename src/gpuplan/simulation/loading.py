@@ -19,7 +19,7 @@ from gpuplan.model.eligibility import OBSTACLES
 from gpuplan.model.errors import InputError
 from gpuplan.model.placement import block_for
 from gpuplan.model.units import DAY, WEEK, Instant, iso
-from gpuplan.model.wording import MOST_NAMED, counted
+from gpuplan.model.wording import MOST_NAMED, counted, named
 from gpuplan.scheduler.admission import eligibility_of
 from gpuplan.simulation.case import Case, load_case
 from gpuplan.simulation.cluster import SimulatedCluster
@@ -46,12 +46,18 @@ def read_case(
         return _stored_case(config, first, last)
     case = load_case(folder, options)
     case = case if first is None else case.since(first)
-    case = case if last is None else case.until(last)
+    return with_warnings(case if last is None else case.until(last))
+
+
+def with_warnings(case: Case) -> Case:
+    """A case that is replayed as it was written, with notes on what would make its figures mislead."""
+    notes, sampled = [], set(case.demand["service"])
     if misfits := len(_never_fitting(case, case.arrivals)):
         jobs = counted(misfits, "job")
-        note = f"FIFO is blocked for ever: {jobs} cannot fit, with any service at its peak."
-        return replace(case, notes=(note,))
-    return case
+        notes.append(f"FIFO is blocked for ever: {jobs} cannot fit, with any service at its peak.")
+    if unknown := [service.name for service in case.settings.services if service.name not in sampled]:
+        notes.append(f"The demand has no sample for {named('service', unknown)}, so none counts as unmet.")
+    return replace(case, notes=tuple(notes))
 
 
 def _stored_case(config: Path, start: Instant | None, end: Instant | None) -> Case:
@@ -178,7 +184,7 @@ def _tidy(case: Case) -> Case:
     jobs = _one_id_for_each_job(case.jobs)
     pools = [pool.name for pool in case.settings.cluster_pools()]
     unknown_pool = jobs["pool"].notna() & ~jobs["pool"].isin(pools)
-    named = replace(case, jobs=jobs)
+    renamed = replace(case, jobs=jobs)
     placed = replace(case, jobs=jobs.assign(pool=jobs["pool"].mask(unknown_pool)))
     misfits = _never_fitting(placed, placed.runs)
     left_out = placed.judged[placed.judged["id"].isin(misfits["id"])]
@@ -188,7 +194,7 @@ def _tidy(case: Case) -> Case:
     return replace(
         case,
         jobs=placed.jobs[~jobs["id"].isin(misfits["id"])],
-        notes=(*case.notes, *_notes(named, pools, left_out)),
+        notes=(*case.notes, *_notes(renamed, pools, left_out)),
         left_to_lending=_share_of_work(placed, borrowers),
     )
 

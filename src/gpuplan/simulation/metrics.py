@@ -166,8 +166,9 @@ def job_outcomes(trace: Trace) -> pd.DataFrame:
         wait = max(0.0, (attempt.started if attempt else trace.end) - job.ready - saved[job.id])
         ended = (attempt.ended or trace.end) if attempt else trace.end + trace.queued_seconds[job.id]
         completion = ended - job.submitted
-        rows.append((job.gpus, job.team, job.priority, attempt is not None, wait / HOUR, completion / HOUR))
-    columns = ["gpus", "team", "priority", "started", "wait_hours", "completion_hours"]
+        asked = job.id, job.gpus, job.team, job.priority
+        rows.append((*asked, attempt is not None, wait / HOUR, completion / HOUR))
+    columns = ["id", "gpus", "team", "priority", "started", "wait_hours", "completion_hours"]
     return pd.DataFrame(rows, columns=columns)
 
 

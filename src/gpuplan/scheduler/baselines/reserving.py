@@ -41,6 +41,20 @@ def shortest_first(turn: Turn) -> None:
     turn.start_shortest_first()
 
 
+def first_fit_in(order: Callable[[Turn, list[JobSpec]], Sequence[JobSpec]]) -> Policy:
+    """First fit, in the order that a function gives the jobs that are ready.
+
+    It is not asked while there are too few free GPUs for any of them.
+    """
+
+    def decide(turn: Turn) -> None:
+        _reserve_peaks(turn)
+        if any(map(turn.admission.is_ready, turn.few_enough(turn.snapshot.waiting))):
+            turn.start_what_fits(order(turn, list(filter(turn.admission.is_ready, turn.snapshot.waiting))))
+
+    return baseline(decide)
+
+
 @baseline
 def backfill(turn: Turn) -> None:
     """Backfill in order of priority, and then of submission."""
