@@ -1,4 +1,4 @@
-"""The way in to the solvers. Every plan is checked and scored here. `plan` is the public `gpuplan.plan`."""
+"""The way in to the solvers. Every plan is checked and scored here."""
 
 import math
 import time

@@ -1,0 +1,67 @@
+"""`gpuplan.Problem`, and the ways to get one: from a dict, from a file, or from a live cluster."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any, Self
+
+from gpuplan.api.arguments import as_document, as_path
+from gpuplan.config import problem_file
+from gpuplan.model import problem as model
+from gpuplan.model.errors import InputError
+from gpuplan.model.wording import counted
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Problem(model.Problem):
+    """A cluster, its services and its jobs, over a horizon of steps, with nothing uncertain.
+
+    It cannot be changed: edit what `to_dict` gives, and pass that to `from_dict`. `notes` says what an
+    exported problem leaves out.
+    """
+
+    notes: tuple[str, ...] = field(default=(), compare=False, kw_only=True)
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.nodes, tuple) and all(hasattr(node, "gpus") for node in self.nodes)):
+            raise InputError("Problem: make one with Problem.from_dict({...}) or load_problem(path).")
+
+    @classmethod
+    def from_dict(cls, content: Mapping[str, Any]) -> Self:
+        """Make a problem from what a problem file would hold. A wrong field raises InputError."""
+        return cls._of(problem_file.from_document(as_document("problem", content), "problem"))
+
+    def to_dict(self) -> dict[str, Any]:
+        """What its problem file would hold, with every default written out. It is a copy, free to edit."""
+        return problem_file.to_document(self)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a problem file: JSON if it is named .json, and otherwise YAML."""
+        problem_file.save_problem(self, as_path("path", path), self.notes)
+
+    @classmethod
+    def _of(cls, problem: model.Problem, notes: tuple[str, ...] = ()) -> Self:
+        return cls(**{each.name: getattr(problem, each.name) for each in fields(model.Problem)}, notes=notes)
+
+    def __repr__(self) -> str:
+        notes = f"; {counted(len(self.notes), 'note')}" if self.notes else ""
+        return f"<Problem: {model.describe(self)}{notes}>"
+
+
+def load_problem(path: str | os.PathLike[str]) -> Problem:
+    """Read a problem from a JSON or YAML file. A wrong field raises InputError."""
+    return Problem._of(problem_file.load_problem(as_path("path", path)))
+
+
+def export_problem(config: str | os.PathLike[str]) -> Problem:
+    """The cluster of a configuration file, as it stands now. This changes nothing on the cluster.
+
+    Forecasts become certain run times and demand. The problem's `notes` say what it could not carry.
+    """
+    from gpuplan.config.settings import Settings
+
+    settings = Settings.load(as_path("config", config))
+
+    from gpuplan.controller.export import export_cluster
+
+    return Problem._of(*export_cluster(settings))

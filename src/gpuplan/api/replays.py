@@ -1,0 +1,116 @@
+"""`gpuplan.replay`, and its result as tables."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, fields
+from typing import Literal
+
+import pandas as pd
+
+from gpuplan.api.arguments import require_choice, wrong
+from gpuplan.api.cases import Case
+from gpuplan.api.policies import Policy, own_policy
+from gpuplan.model.errors import InputError
+from gpuplan.model.wording import listed
+from gpuplan.simulation.metrics import ReplayMetrics, ServiceOutcome, job_outcomes, replay_metrics
+from gpuplan.simulation.replay import BASELINES, POLICIES, NamedPolicy, simulate
+
+FIGURES = (
+    "mean_wait_hours",
+    "p99_wait_hours",
+    "max_wait_hours",
+    "gpu_weighted_wait_hours",
+    "unmet_demand",
+    "utilization",
+    "batch_gpu_hours",
+    "priority_weighted_gpu_hours",
+    "weighted_completion_hours",
+    "never_started",
+    "stops",
+    "most_stops_of_a_job",
+    "lost_gpu_hours",
+    "promises_kept",
+)
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class ReplayResult:
+    """How each policy did on one case, in simulation. `notes` are the case's."""
+
+    notes: tuple[str, ...]
+    _metrics: Mapping[str, ReplayMetrics]
+    _jobs: Mapping[str, pd.DataFrame]
+
+    def to_frame(self, by: Literal["policy", "job", "service"] = "policy") -> pd.DataFrame:
+        """A row for each policy, or for each job or each service under each policy."""
+        require_choice("by", by, "policy", "job", "service")
+        if by == "job":
+            return pd.concat(self._jobs, names=["policy"]).reset_index("policy").reset_index(drop=True)
+        if by == "service":
+            rows = [
+                {"policy": policy, "service": service, **asdict(outcome)}
+                for policy, metrics in self._metrics.items()
+                for service, outcome in metrics.services.items()
+            ]
+            return pd.DataFrame(
+                rows, columns=["policy", "service", *(f.name for f in fields(ServiceOutcome))]
+            )
+        rows = [
+            {"policy": policy, **{name: getattr(metrics, name) for name in FIGURES}}
+            for policy, metrics in self._metrics.items()
+        ]
+        return pd.DataFrame(rows).astype({"promises_kept": "float64"})
+
+    def __repr__(self) -> str:
+        waits = (f"{each.mean_wait_hours:.2f} h under {name}" for name, each in self._metrics.items())
+        return f"<ReplayResult: mean wait {listed(waits, 4)}>"
+
+
+def replay(
+    case: Case, policies: Sequence[Policy] | Mapping[str, Policy] = ("fast", *BASELINES)
+) -> ReplayResult:
+    """Run each policy over a case on a simulated clock, in this process. It writes no file.
+
+    A policy is the name of one of gpuplan's, or a function that takes a list of `QueuedJob` and returns them
+    in the order in which to try them. In a dict, each key names its policy in the result.
+    """
+    if not isinstance(case, Case):
+        raise wrong("case", "a Case", case, "Make one with load_case(folder) or Case.from_frames(...).")
+    chosen, recorded = _chosen(policies), case._case
+    recorded.require_jobs()
+    metrics, jobs = {}, {}
+    for name, entry in chosen.items():
+        trace = simulate(recorded, entry.policy(recorded), entry.forecaster(recorded))
+        metrics[name], jobs[name] = replay_metrics(trace), job_outcomes(trace)
+    return ReplayResult(case.notes, metrics, jobs)
+
+
+def _chosen(policies: object) -> dict[str, NamedPolicy]:
+    """Every policy is checked before any is run, as a replay may take minutes."""
+    if isinstance(policies, Mapping):
+        pairs = list(policies.items())
+    elif isinstance(policies, Sequence) and not isinstance(policies, str):
+        pairs = [(_name_of(policy), policy) for policy in policies]
+    else:
+        raise wrong("policies", "a list or a dict", policies, 'Write it like ["fast", "first-fit"].')
+    if not pairs:
+        raise InputError('policies: is empty. Name one or more, like ["fast", "first-fit"].')
+    chosen: dict[str, NamedPolicy] = {}
+    for name, policy in pairs:
+        if not isinstance(name, str):
+            raise wrong("policies: a key", "text", name)
+        entry = _entry(name, policy)
+        if chosen.setdefault(name, entry) is not entry:
+            raise InputError(f'policies: two are named {name!r}. Name them in a dict, like {{"mine": f}}.')
+    return chosen
+
+
+def _name_of(policy: object) -> str:
+    return policy if isinstance(policy, str) else getattr(policy, "__name__", type(policy).__name__)
+
+
+def _entry(name: str, policy: object) -> NamedPolicy:
+    if callable(policy):
+        return own_policy(name, policy)
+    if not (isinstance(policy, str) and policy in POLICIES):
+        raise wrong("policies: each", f"a function or one of {', '.join(POLICIES)}", policy)
+    return POLICIES[policy]
