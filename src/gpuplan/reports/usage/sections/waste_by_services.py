@@ -1,6 +1,7 @@
 """Waste that inference services cause: GPUs held above demand, surplus replicas and cold starts."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -87,8 +88,8 @@ def over_reservation(data: ReportData, spans: ServiceSpans) -> WasteResult:
         )
     if scaled:
         unscaled = (_split(s, own[~own["applied"]])["gpu_hours"] for s, own in _with_demand(spans))
-        if share := pd.Series(unscaled).sum() / rows["gpu_hours"].sum():
-            what += f" Of this waste, {share:.0%} is from times when gpuplan did not scale them."
+        if (share := sum(unscaled) / rows["gpu_hours"].sum()) >= 0.01:
+            what += f" Of this waste, {int(100 * share + 1e-6)}% is from times when gpuplan did not scale them."
         remedies.append(
             f"gpuplan already scales {listed(scaled)}, and frees a GPU only for a job that waits. If jobs do "
             "wait, mark them `checkpointable`. If none do, `gpuplan size` shows whether fewer nodes would do."
@@ -207,7 +208,7 @@ def _needed(service: ServiceSettings, own: pd.DataFrame) -> "pd.Series[float]":
     return own["held"].clip(upper=pd.Series(called_for, index=own.index))
 
 
-def _split(service: ServiceSettings, own: pd.DataFrame) -> dict[str, object]:
+def _split(service: ServiceSettings, own: pd.DataFrame) -> dict[str, Any]:
     used, needed = own[["held", "wanted"]].min(axis=1), _needed(service, own)
     hours = own["hours"] * own["gpu_share"]
     return {
