@@ -14,10 +14,14 @@ from gpuplan.controller.status import views
 from gpuplan.controller.status.overview import read_status
 from gpuplan.controller.status.team_wording import WITHHELD, for_team
 from gpuplan.controller.status.viewer import Viewer
+from gpuplan.controller.writer import commit
 from gpuplan.installation import open_installation
 from gpuplan.model.errors import InputError
+from gpuplan.model.units import HOUR
+from gpuplan.storage.audit import read_audit
+from gpuplan.training.champions import Models
 from gpuplan.web.access import require_safe
-from tests.installations import Clock, config_of
+from tests.installations import Clock, config_of, small_cluster
 from tests.web.two_teams import (
     GIVEN_UP,
     MARK,
@@ -33,7 +37,10 @@ from tests.web.two_teams import (
 
 ESTIMATE = {"method": "lora", "params": "8B", "tokens": "200M"}
 HOUR_AT_NOON = "from 2026-03-02T12:00:00Z to 2026-03-02T13:00:00Z"
-OWN_LIVE = {"red-runs", "red-blocked", "red-follows", "red-huge", "red-refused", TAKEN_OVER}
+OWN_LIVE = {
+    TAKEN_OVER,
+    *(f"red-{x}" for x in ("runs", "blocked", "follows", "huge", "refused", "held", "dear")),
+}
 
 
 @pytest.fixture(scope="module")
@@ -110,25 +117,32 @@ def test_a_team_reads_its_own_jobs_and_services_and_counts_only_those(red, opera
     status, whole = red.get("/api/v1/status").json(), operator.get("/api/v1/status").json()
     jobs = {job["id"]: job for job in status["jobs"]}
     assert set(jobs) == OWN_LIVE
-    assert (status["waiting_jobs"], status["waiting_gpus"]) == (5, 8 + 1 + 16 + 1 + 64)
+    assert (status["waiting_jobs"], status["waiting_gpus"]) == (7, 8 + 1 + 16 + 1 + 64 + 1 + 8)
     assert status["services"] == [service for service in whole["services"] if service["name"] == "search"]
     assert jobs["red-runs"] in whole["jobs"]
     assert jobs["red-blocked"]["reason"].startswith("The GPUs that it needs are")
     assert jobs["red-refused"]["backoff"]["reason"] == WITHHELD
     assert jobs["red-follows"]["reason"] == "It depends on a job that must end first."
     assert jobs[TAKEN_OVER]["reason"] == "It can never fit: it needs 64 GPUs, and the cluster has 16."
+    assert jobs["red-held"]["reason"] == "An operator holds it."
+    assert jobs["red-dear"]["reason"].endswith("it may take 800 GPU-hours, which is over 500.")
+    assert [(each["kind"], each["note"]) for each in status["directives"]] == [("hold", ""), ("drain", "")]
+    [held] = red.get("/api/v1/jobs/red-held").json()["audit"]
+    assert (held["reason"], held["actor"]) == ("Directive 1: Job red-held is held.", "ops")
     assert red.get("/api/v1/jobs", params={"team": OTHER}).json()["jobs"] == []
     plan = red.get("/api/v1/plan").json()
     assert {run["id"] for run in plan["jobs"]} | set(plan["unplaced"]) == OWN_LIVE
 
 
-def test_another_teams_job_is_like_one_that_never_was(red):
+@pytest.mark.parametrize("route", ["/api/v1/jobs", "/jobs"])
+def test_another_teams_job_is_like_one_that_never_was(red, route):
     def answer(job_id):
-        found = red.get(f"/api/v1/jobs/{job_id}")
-        return found.status_code, found.text.replace(job_id, "ID")
+        found = red.get(f"{route}/{job_id}")
+        return found.status_code, re.sub(rf"\b{job_id}\b", "ID", found.text)
 
     assert answer("absent")[0] == 404
     assert answer("absent") == answer(f"{MARK}hog") == answer(f"{MARK}old-1") == answer(GIVEN_UP)
+    assert "red-held" in answer("eld")[1]  # Hints come only from its own jobs.
     assert red.get("/api/v1/audit", params={"subject": f"{MARK}refused"}).json()["entries"] == []
 
 
@@ -161,7 +175,10 @@ def test_an_estimate_learns_from_the_teams_own_jobs(app, shared):
     [
         ("Job 7 was the most urgent that had room and was worth its risk.",) * 2,
         ("It cannot fit while nodes a and b are drained and node c has failed.",) * 2,
-        ("Job 77 was the most urgent that had room and was worth its risk.", WITHHELD),
+        (
+            "Job 77 was the most urgent that had room and was worth its risk.",
+            "Its GPUs went to a job that was to start.",
+        ),
         (
             "Job 8 has waited so long that it reserved nodes.",
             "Another job has waited so long that it reserved nodes.",
@@ -184,11 +201,30 @@ def test_an_estimate_learns_from_the_teams_own_jobs(app, shared):
             f"It would overlap maintenance window zq on node n, {HOUR_AT_NOON}.",
             f"It would overlap a maintenance window on node n, {HOUR_AT_NOON}.",
         ),
+        (
+            "JobSet lab/7 asks for no GPU, so gpuplan will not start it.",
+            "It asks for no GPU, so gpuplan will not start it.",
+        ),
+        ("ops holds it. zq asks for no GPU, so it waits.", "An operator holds it."),
         ("Service zq needs 6 GPUs for its forecast demand.", "A service needs the GPUs for its demand."),
     ],
 )
 def test_a_reason_keeps_what_names_nobody_else(reason, told):
     assert for_team(reason, "7") == told
+
+
+def test_what_the_planner_says_in_an_ordinary_day_is_not_withheld(tmp_path):
+    """A reason that is reworded elsewhere must be reworded for teams too."""
+    told = set()
+    settings = small_cluster(tmp_path, simulation={"job_load": 2})
+    with open_installation(settings, clock := Clock()) as installation:
+        for _ in range(6):
+            clock.now += 4 * HOUR
+            commit(installation, Models())
+            told |= {(job.reason, job.id) for job in read_status(settings, clock()).jobs if job.reason}
+        told |= {(record.reason, record.subject) for record in read_audit(installation.engine)}
+    assert len(told) > 20
+    assert [reason for reason, job_id in told if WITHHELD in for_team(reason, job_id)] == []
 
 
 def test_an_operator_makes_lists_and_revokes_a_token_while_the_server_runs(app, shared, tmp_path):

@@ -6,10 +6,12 @@ from fastapi.testclient import TestClient
 
 from gpuplan.config.web import TEAM_TOKEN_PREFIX
 from gpuplan.ingest.jobs import job_table
+from gpuplan.model.directives import DemandEvent, Directive, Drain, JobInstruction
 from gpuplan.model.jobs import Attempt
 from gpuplan.model.units import DAY, HOUR, iso
 from gpuplan.storage.audit import AuditRecord, add_audit_records
 from gpuplan.storage.database import writing
+from gpuplan.storage.directives import add_directive
 from gpuplan.storage.failures import note_failure
 from gpuplan.storage.tokens import create_token
 from gpuplan.web.app import create_app
@@ -29,7 +31,8 @@ def two_teams(state_dir):
     return small_cluster(
         state_dir,
         nodes=[{"name": "node", "count": 2, "gpus": 8}],
-        teams=[{"name": "red"}, {"name": OTHER, "quota": 12}],
+        teams=[{"name": "red", "budget": {"gpu_hours": 100}}, {"name": OTHER, "budget": {"gpu_hours": 5}}],
+        approval={"above_gpu_hours": 500},
         queues=[{"name": "shared"}, {"name": f"{MARK}queue"}],
         services=[
             {"name": "search", "team": "red", **service},
@@ -88,12 +91,28 @@ def play(installation):
         mine("red-huge", 16),
         mine("red-refused", 1),
         replace(mine(TAKEN_OVER, 64), submitted=NOW - 10),
+        mine("red-held", 1),
+        mine("red-dear", 8, limit_seconds=100 * HOUR),
+        theirs(f"{MARK}held", 1),
         theirs(GIVEN_UP, 64),
         theirs(f"{MARK}waits", 8),
         theirs(f"{MARK}refused", 1),
     ]
     holdings = {service.name: {"node-1": 1} for service in installation.settings.services}
-    scene = {"running": running, "waiting": waiting, "holdings": holdings, "unlisted": {f"{MARK}waits": 700}}
+    scene = {"running": running, "waiting": waiting, "holdings": holdings, "unlisted": {f"{MARK}waits": 20}}
+    tomorrow = NOW + DAY, NOW + DAY + HOUR
+    instructions = [
+        (JobInstruction("hold", "red-held"), "red"),
+        (JobInstruction("hold", f"{MARK}held"), OTHER),
+        (JobInstruction("priority", f"{MARK}waits", priority=2), OTHER),
+        (Drain("drain", ("node-1",), *tomorrow), ""),
+        (DemandEvent("announce", f"{MARK}chat", *tomorrow, factor=2), OTHER),
+        (DemandEvent("announce", f"{MARK}unowned", *tomorrow, factor=2), ""),
+    ]
+    for number, (instruction, team) in enumerate(instructions, 1):
+        add_directive(installation.engine, Directive(number, instruction, NOW, "ops", f"For {OTHER}.", team))
+    month = {"month": "2026-03", "zone": "UTC", "since": NOW - 36 * HOUR, "until": NOW}
+    installation.journal.put("spending", month | {"gpu_hours": {"red": 50, OTHER: 50}})
     cycle_on(installation, **scene, refusal=f"Job {MARK}refused: it was refused.")
     for _ in range(2):
         note_failure(installation.settings.state_dir, f"Job {MARK}hog cannot be read.", NOW)

@@ -47,6 +47,7 @@ _KEPT = (
     r"(?:GB|CPUs|GPUs? in one island)).*",
     r"Its image cannot be used: \w+\.",
     r"A node that it was given has failed, or other pods have taken its GPUs\.",
+    r"Kueue has not given it quota for the planned nodes\.",
     r"Slurm requeued it$",
     r"its GPUs on \S+ are no longer free$",
     r"Slurm did not start it on \S+ \(\w+\)$",
@@ -104,6 +105,13 @@ _REWORDED = {
     r"Job .* (is so near its deadline|has waited so long) that it reserved nodes\.$": (
         r"Another job \1 that it reserved nodes."
     ),
+    r"Job .* was the (?:most urgent|first in)|The deadline of job |The plan of least cost starts job ": (
+        "Its GPUs went to a job that was to start."
+    ),
+    # A Kubernetes workload that gpuplan cannot plan.
+    r"\w+ \S+ (names the queue '[\w.-]+', which is not in queues|asks for no GPU, .*|cannot start: no .*|"
+    r"cannot be suspended; .*|is also in a queue of Kueue, .*|waits for the rest of its group, .*|"
+    r"needs the number of its group's pods .*|has \d+ pods in its group, .*)\.$": r"It \1.",
     # An operator's note may follow these.
     rf"(Directive \d+(?: no longer holds)?: Job {OWN_JOB} (?:is \w+|has priority {_COUNT})\.)(?: |$)": r"\1",
     r".* holds it\.": "An operator holds it.",

@@ -15,7 +15,7 @@ from gpuplan.config.settings import Settings
 from gpuplan.controller.budgets import budget_warnings
 from gpuplan.controller.configuration import FALLBACK
 from gpuplan.controller.status import views
-from gpuplan.controller.status.overview import UnknownJobError, audit_entries, read_job
+from gpuplan.controller.status.overview import LiveJobs, UnknownJobError, audit_entries, nearest_ids, read_job
 from gpuplan.controller.status.source import StatusSource, read_plan
 from gpuplan.controller.status.team_wording import WITHHELD, for_team
 from gpuplan.model.jobs import JobSpec
@@ -88,9 +88,9 @@ class Viewer:
                 own = TeamJobs(source.history, _live(source), self.team, job_id)
                 entries = (e for e in detail.audit if e.action in _JOB_ACTIONS and own.owned(job_id, e.time))
                 return _cut(detail, job=_job(detail.job), audit=list(map(_entry, entries)))
-        raise UnknownJobError(
-            f"No job of team {self.team} has the id {job_id!r}. `gpuplan status` lists its live jobs."
-        )
+        live = LiveJobs(source.state, source.mode, source.settings).all() if source.states else []
+        hint = nearest_ids(job_id, self.jobs(live), [])
+        raise UnknownJobError(f"No job of team {self.team} has the id {job_id!r}. {hint}")
 
     def read_plan(self, source: StatusSource) -> views.PlanView:
         whole = read_plan(source)
