@@ -10,6 +10,7 @@ import typer
 from gpuplan.cli.control import pause, release, resume, watchdog
 from gpuplan.cli.demo import demo
 from gpuplan.cli.directives import announce, approve, drain, hold, priority, undo, unhold
+from gpuplan.cli.export import export
 from gpuplan.cli.import_ import import_
 from gpuplan.cli.operate import replan, retrain, rollback, up
 from gpuplan.cli.plan import estimate, plan
@@ -25,7 +26,7 @@ COMMANDS: dict[str, tuple[Callable[..., None], ...]] = {
     "Try it, with no cluster": (demo, estimate, plan),
     "Study your history": (import_, report, replay, size),
     "Steer the plan": (priority, hold, unhold, approve, drain, announce, undo),
-    "Connect a cluster and watch it": (init, doctor, up, status, explain, compare, token),
+    "Connect a cluster and watch it": (init, doctor, up, status, explain, compare, export, token),
     "Stay in control": (pause, resume, release, watchdog),
     "Run by hand what `up` schedules, or undo it": (replan, retrain, rollback),
 }
