@@ -4,13 +4,17 @@ import json
 
 import pytest
 
-from tests.harness import forked, write_config
+from tests.harness import MAIN, forked, write_config
 
 
 @pytest.fixture
 def gpuplan(tmp_path):
     write_config(tmp_path)
-    return lambda line: forked(tmp_path, *line.split(), TZ="Europe/Berlin", GPUPLAN_ACTOR="on-call")
+    script, variables = (
+        f"import time; time.tzset(); {MAIN}",
+        {"TZ": "Europe/Berlin", "GPUPLAN_ACTOR": "on-call"},
+    )
+    return lambda line: forked(tmp_path, *line.split(), script=script, **variables)
 
 
 def test_a_drain_is_listed_until_it_is_undone_and_its_note_stays_text(gpuplan):
