@@ -22,6 +22,7 @@ import importlib, inspect, pkgutil, sys, gpuplan
 assert not {"numpy", "pydantic"} & set(sys.modules)
 gpuplan.__path__.append("left-behind")
 inner = [module.name for module in pkgutil.iter_modules(gpuplan.__path__)]
+inner += [name.split(".")[1] for name in gpuplan.compat.OLD_MODULES]
 assert not set(inner) & set(gpuplan.__all__)
 for name in ("replay", "plan", "estimate", "cli.replay", "cli.plan", "simulation.replay", "history.jobs"):
     importlib.import_module(f"gpuplan.{name}")

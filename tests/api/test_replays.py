@@ -1,6 +1,7 @@
 import json
 import re
 from dataclasses import asdict, fields, replace
+from itertools import cycle
 
 import pandas as pd
 import pytest
@@ -104,7 +105,7 @@ def test_a_policy_cannot_pass_a_dependency_a_quota_or_a_jobs_size():
         (lambda jobs: [(1, job) for job in jobs], "returned a tuple in place of a job."),
         (lambda jobs: jobs[:1], "returned an order without job 'short'."),
         (lambda jobs: jobs.clear() or jobs, "returned an order without job 'first'."),
-        (lambda jobs: jobs * 2, "returned job 'first' more than once."),
+        (cycle, "returned job 'first' more than once."),
         (lambda jobs: [replace(jobs[0], id="x")], "returned job 'x', which it was not given."),
         (lambda jobs, now: jobs, "cannot be called with one argument."),
     ],

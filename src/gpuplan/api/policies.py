@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Set
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import lru_cache
+from itertools import islice
 from typing import TypeAlias
 
 from gpuplan.api.arguments import described
@@ -61,7 +62,8 @@ def own_policy(name: str, function: Ordering) -> NamedPolicy:
         shown = [_queued(job, now, median_seconds(curves[job.id]), held[job.team]) for job in jobs]
         try:
             answer = function(shown)
-            ordered = list(answer) if _has_an_order(answer) else None
+            # One too many is enough to find the fault, and a generator may never end.
+            ordered = list(islice(answer, len(jobs) + 1)) if _has_an_order(answer) else None
         except Exception as error:  # It is the user's own, and its traceback shows them the line.
             error.add_note(f"Raised by the policy {name!r}. {CONTRACT}")
             raise
