@@ -20,7 +20,7 @@ from gpuplan.model.plan import Plan
 from gpuplan.model.problem import Problem
 from gpuplan.model.score import score
 from gpuplan.model.units import DAY, HOUR, Instant, Ints
-from gpuplan.model.wording import printable
+from gpuplan.model.wording import counted, printable
 from gpuplan.reports.formatting import clock
 from gpuplan.reports.plan_grid import IDLE, JOB_KINDS, KINDS, NAMES, PlanGrid, grid_of
 
@@ -154,7 +154,7 @@ def plan_svg(problem: Problem, plan: Plan, start: Instant | None = None, applied
         layout=layout,
         title=f"{problem.horizon_steps * problem.step_hours:g} hours on {gpus:,} GPUs: "
         f"{score(problem, plan).utilization:.0%} utilization, "
-        f"{len(plan.jobs):,} jobs placed, {len(plan.waiting):,} left waiting",
+        f"{counted(len(plan.jobs), 'job')} placed, {len(plan.waiting):,} left waiting",
         start=None if start is None else datetime.fromtimestamp(start, UTC),
         styles=STYLES.read_text(encoding="utf-8"),
     )
