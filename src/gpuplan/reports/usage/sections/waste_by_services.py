@@ -88,8 +88,8 @@ def over_reservation(data: ReportData, spans: ServiceSpans) -> WasteResult:
         )
     if scaled:
         unscaled = (_split(s, own[~own["applied"]])["gpu_hours"] for s, own in _with_demand(spans))
-        if (share := sum(unscaled) / rows["gpu_hours"].sum()) >= 0.01:
-            what += f" Of this waste, {int(100 * share + 1e-6)}% is from times when gpuplan did not scale them."
+        if percent := int(100 * sum(unscaled) / rows["gpu_hours"].sum() + 1e-6):
+            what += f" Of this waste, {percent}% is from times when gpuplan did not scale them."
         remedies.append(
             f"gpuplan already scales {listed(scaled)}, and frees a GPU only for a job that waits. If jobs do "
             "wait, mark them `checkpointable`. If none do, `gpuplan size` shows whether fewer nodes would do."
