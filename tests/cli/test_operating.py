@@ -27,6 +27,12 @@ from gpuplan.scheduler import cycle
 cycle.propose = lambda *_: 1 / 0
 main()
 """
+REPLAN_WITH_BROKEN_SAVINGS = """
+from gpuplan.cli.app import main
+from gpuplan.controller import savings
+savings.read_savings = lambda *_: 1 / 0
+main()
+"""
 REPLAN_AS_SCHEDULED = """
 from pathlib import Path
 from gpuplan.cli.options import load_last_good
@@ -194,6 +200,7 @@ def test_the_demo_runs_the_whole_loop_without_a_warning(demo):
     shown = {path.stem for path in (folder / "gpuplan-demo" / "report").iterdir()}
     assert {
         "report",
+        "savings-lending",
         "triage",
         "triage-worsened",
         "waste-notebooks",
@@ -220,6 +227,15 @@ def test_a_replan_commits_even_when_the_solve_fails(folder):
     shown = json.loads(forked(folder, "status", "--json").stdout)["warnings"]
     for told in (result.stderr, " ".join(logged), " ".join(shown)):
         assert "The MILP failed (ZeroDivisionError" in told
+
+
+def test_a_replan_stores_the_savings_and_commits_even_when_they_fail(folder):
+    before = last_commit(folder)
+    with open_database(Settings.load(folder / "gpuplan.yaml")) as engine:
+        assert Journal(engine).get("savings")["synthetic"]
+    result = forked(folder, "replan", script=REPLAN_WITH_BROKEN_SAVINGS)
+    assert (result.returncode, "savings will be refreshed later" in result.stderr) == (0, True)
+    assert last_commit(folder) > before
 
 
 def test_a_scheduled_replan_solves_ahead_and_tells_what_its_step_committed(folder, prefect_url):

@@ -19,6 +19,7 @@ from tests.compatibility.recorded import unpack
 from tests.installations import small_cluster
 from tests.live.postgres_rig import database_url, postgres  # noqa: F401
 from tests.storage.conftest import engine, settings  # noqa: F401
+from tests.storage.test_control import *  # noqa: F403
 from tests.storage.test_database import *  # noqa: F403
 from tests.storage.test_history import *  # noqa: F403
 from tests.storage.test_job_fields import *  # noqa: F403

@@ -1,7 +1,10 @@
 """`gpuplan demo`: a replay, both flows and the report, on a simulated cluster."""
 
 import shlex
+import time
+from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -17,6 +20,7 @@ if TYPE_CHECKING:
 MARKER = ".gpuplan-demo"
 REPLAY_START = datetime(2026, 3, 2, tzinfo=UTC)
 REPLAYED_DAYS = 3
+PLANNED_STEPS = 12
 
 
 def demo(
@@ -38,9 +42,10 @@ def demo(
     with connect(settings.state_dir, settings.prefect.url) as wait_for_server:
         print(f"\n1. Replaying {REPLAYED_DAYS} days, beside the usual schedulers", flush=True)
         _replay(settings, folder / "replay")
+        _plan_the_last_steps(settings)
         wait_for_server()
         _run_flows(settings, config, folder / "grid.svg")
-    print("\n4. The report: hours, bill, waste and triage", flush=True)
+    print("\n4. The report: savings, hours, bill, waste and triage", flush=True)
     print_report(write_report(settings, folder / "report"), folder / "report")
     print(
         f"Chart of the plan  {folder / 'grid.svg'}"
@@ -77,6 +82,20 @@ def _replay(settings: "Settings", out: Path) -> None:
     jobs = synthetic_jobs(settings, start - PAST, end, simulation.seed, simulation.job_load)
     demand = synthetic_demand(settings, start - PAST, end, simulation.seed)
     show_replay(Case(settings, start, end, without_starts(jobs), demand), out, in_detail=False)
+
+
+def _plan_the_last_steps(settings: "Settings") -> None:
+    """Run a new simulated cluster for some hours up to now, so that there are savings to show."""
+    from gpuplan.controller.writer import commit
+    from gpuplan.installation import open_installation
+    from gpuplan.training.champions import Models
+
+    now, models = time.time(), Models()
+    with open_installation(settings) as installation:
+        if settings.managers or installation.history.has_jobs():
+            return
+        for step in range(-PLANNED_STEPS, 0):
+            commit(replace(installation, clock=partial(float, now + step * settings.step_seconds)), models)
 
 
 def _run_flows(settings: "Settings", config: Path, chart: Path) -> None:
