@@ -113,7 +113,7 @@ def test_names_stay_text_in_the_chart(tmp_path):
 def test_the_chart_says_what_it_shows(tmp_path, applied, step):
     problem = one_node(job("j", 8, 2))
     texts = set(chart(problem, plan(problem), tmp_path, applied=applied).itertext())
-    assert {step, "10:00", "4 hours on 8 GPUs: 50% utilization, 1 jobs placed, 0 left waiting"} <= texts
+    assert {step, "10:00", "4 hours on 8 GPUs: 50% utilization, 1 job placed, 0 left waiting"} <= texts
 
 
 def test_the_chart_of_a_very_large_cluster_has_a_band_for_each_pool(tmp_path):
