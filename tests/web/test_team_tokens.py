@@ -127,6 +127,8 @@ def test_a_team_reads_its_own_jobs_and_services_and_counts_only_those(red, opera
     assert jobs["red-held"]["reason"] == "An operator holds it."
     assert jobs["red-dear"]["reason"].endswith("it may take 800 GPU-hours, which is over 500.")
     assert [(each["kind"], each["note"]) for each in status["directives"]] == [("hold", ""), ("drain", "")]
+    assert [budget["team"] for budget in status["budgets"]] == ["red"]
+    assert any(warning.startswith("Team red is projected") for warning in status["warnings"])
     [held] = red.get("/api/v1/jobs/red-held").json()["audit"]
     assert (held["reason"], held["actor"]) == ("Directive 1: Job red-held is held.", "ops")
     assert red.get("/api/v1/jobs", params={"team": OTHER}).json()["jobs"] == []

@@ -122,7 +122,7 @@ def test_thousands_of_jobs_make_one_short_message_for_each_topic(hook, installat
     stopped, blocked = hook.after(2)
     assert (stopped["count"], blocked["count"], len(blocked["events"])) == (1500, 2000, 100)
     assert "2,000 jobs cannot start" in blocked["text"]
-    assert "1,000 of team team-1" in blocked["text"]
+    assert "team-1 (1,000)" in blocked["text"]
     assert len(blocked["text"].splitlines()) == 12
 
 

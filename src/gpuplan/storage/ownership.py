@@ -5,9 +5,9 @@ from bisect import bisect_right, insort
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from sqlalchemy import Engine, Row, func, select
+from sqlalchemy import Engine, func, select
 
 from gpuplan.model.jobs import JobSpec
 from gpuplan.model.units import Instant
@@ -49,7 +49,11 @@ class TeamJobs:
 
 
 def read_audit_where(
-    engine: Engine, since: Instant, subject: str | None, most: int, is_wanted: Callable[[Row[Any]], bool]
+    engine: Engine,
+    since: Instant,
+    subject: str | None,
+    most: int,
+    is_wanted: Callable[[Instant, str, str], bool],
 ) -> list[AuditRecord]:
     """The newest records that pass a test of their `time`, `action` and `subject`, in time order."""
     heads = select(audit.c.id, audit.c.time, audit.c.action, audit.c.subject).where(audit.c.time >= since)
@@ -58,7 +62,7 @@ def read_audit_where(
     newest_first = heads.order_by(audit.c.time.desc(), audit.c.id.desc()).execution_options(yield_per=1000)
     with engine.connect() as connection:
         with connection.execute(newest_first) as rows:
-            ids = [row.id for row in islice(filter(is_wanted, rows), most)]
+            ids = list(islice((row.id for row in rows if is_wanted(row.time, row.action, row.subject)), most))
         whole = select(*(column for column in audit.c if column.name != "id")).where(audit.c.id.in_(ids))
         found = connection.execute(whole.order_by(audit.c.time, audit.c.id))
         return [AuditRecord(**row._asdict()) for row in found]

@@ -1,7 +1,7 @@
 """The status, as Prometheus metrics. No label holds a job's id, so the series stay few."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import get_args
@@ -11,7 +11,6 @@ from prometheus_client.registry import Collector
 
 from gpuplan.config.settings import Settings
 from gpuplan.config.web import webhook_address
-from gpuplan.controller.budgets import BudgetView, read_budgets
 from gpuplan.controller.sampling import worsened_count
 from gpuplan.controller.status.overview import read_basic_status, status_of
 from gpuplan.controller.status.source import NotStartedError, open_source
@@ -30,7 +29,6 @@ class StatusMetrics(Collector):
     status: Status
     database_up: bool
     digest: CycleDigest | None = None  # `status` was read from it, and lacks what it only counts.
-    budgets: Sequence[BudgetView] = ()
 
     def collect(self) -> Iterator[Metric]:
         status = self.status
@@ -59,7 +57,7 @@ class StatusMetrics(Collector):
             yield from self._services()
         if self.digest:
             yield from self._worsened()
-        if self.budgets:
+        if status.budgets:
             yield from self._budgets()
 
     def _budgets(self) -> Iterator[Metric]:
@@ -69,7 +67,7 @@ class StatusMetrics(Collector):
             ("budget_projected", "projected", "What it will have used by the month's end, at this pace."),
         ):
             family = GaugeMetricFamily(f"gpuplan_{name}", meaning, labels=["team", "unit"])
-            for budget in self.budgets:
+            for budget in self.status.budgets:
                 family.add_metric([budget.team, budget.unit], getattr(budget, field))
             yield family
 
@@ -123,8 +121,7 @@ def read_metrics(settings: Settings, now: Instant, configuration_error: str | No
         with open_source(settings, now) as whole:
             source = whole.in_brief
             digest = source.digests[source.mode] if source.digests else None
-            budgets = read_budgets(source.journal, settings, now)
-            return StatusMetrics(settings, status_of(source, configuration_error), True, digest, budgets)
+            return StatusMetrics(settings, status_of(source, configuration_error), True, digest)
     except GpuplanError as error:
         is_up = isinstance(error, NotStartedError)
         return StatusMetrics(settings, read_basic_status(settings, now, configuration_error), is_up)

@@ -7,9 +7,7 @@ teams until it is listed here.
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass
-from typing import Any, TypeVar
-
-from sqlalchemy import Row
+from typing import TypeVar
 
 from gpuplan.config.settings import Settings
 from gpuplan.controller.budgets import budget_warnings
@@ -116,10 +114,10 @@ class Viewer:
         jobs = TeamJobs(source.history, _live(source), self.team, subject)
         services = self._services(source.settings)
 
-        def is_own(row: Row[Any]) -> bool:
-            if row.action in _SERVICE_ACTIONS and row.subject in services:
+        def is_own(time: Instant, action: str, about: str) -> bool:
+            if action in _SERVICE_ACTIONS and about in services:
                 return True
-            return row.action in _JOB_ACTIONS and jobs.owned(row.subject, row.time)
+            return action in _JOB_ACTIONS and jobs.owned(about, time)
 
         records = read_audit_where(source.engine, since, subject, most, is_own)
         return [_entry(views.AuditEntry(**asdict(record))) for record in records]

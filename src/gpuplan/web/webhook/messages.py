@@ -48,8 +48,8 @@ def message_of(topic: Topic, batch: Batch, settings: Settings) -> dict[str, Any]
     if batch.count > 1:
         lines = [f"{HEADINGS[topic].format(count=batch.count)}.", *(f"• {line}" for line in lines)]
     if batch.count > MOST_LINES:
-        teams = listed(f"{count:,} of team {team}" for team, count in batch.teams.most_common())
-        lines.append(f"These are the last {MOST_LINES}." + f" In all: {teams}." * bool(teams))
+        teams = listed(f"{team} ({count:,})" for team, count in batch.teams.most_common())
+        lines.append(f"These are the last {MOST_LINES}." + f" The teams are {teams}." * bool(teams))
     return _message(lines, topic, batch, settings)
 
 

@@ -8,7 +8,6 @@ from sqlalchemy import func, select
 
 from gpuplan.config.settings import Settings
 from gpuplan.config.web import Topic
-from gpuplan.controller.budgets import read_budgets
 from gpuplan.controller.configuration import FALLBACK
 from gpuplan.controller.directives.approval import AWAITS_APPROVAL
 from gpuplan.controller.status.overview import OBSERVED, read_basic_status, status_of
@@ -71,7 +70,6 @@ class Memory(BaseModel):
         try:
             with open_source(settings, now) as source:
                 status = status_of(source, configuration_error)
-                budgets = read_budgets(source.journal, settings, now)
                 events += self._stops(source, {job.id: job for job in status.jobs})
         except Exception as error:  # Even a stored cycle that cannot be read must not silence the alerts.
             status = read_basic_status(settings, now, configuration_error)
@@ -80,14 +78,7 @@ class Memory(BaseModel):
             else:
                 outage = str(error) if isinstance(error, GpuplanError) else repr(error)
         else:
-            events += self._jobs_that_cannot_start(status)
-            for budget in budgets:
-                key = budget.month, budget.team, budget.state, budget.budget
-                if (text := budget.warning()) and key not in self.budgets:
-                    self.budgets = {key, *(known for known in self.budgets if known[0] == budget.month)}
-                    events.append(
-                        _event("budget", budget.state, now, text, subject=budget.team, team=budget.team)
-                    )
+            events += [*self._jobs_that_cannot_start(status), *self._budgets(status)]
         return [*self._alerts(status, outage), *events]
 
     def _stops(self, source: StatusSource, live: Mapping[str, JobView]) -> list[Event]:
@@ -123,6 +114,13 @@ class Memory(BaseModel):
                     events.append(_about_job("cannot_start", kind, status.time, job.id, job, said))
         self.jobs = remembered
         return events
+
+    def _budgets(self, status: Status) -> Iterator[Event]:
+        for budget in status.budgets:
+            key = budget.month, budget.team, budget.state, budget.budget
+            if (text := budget.warning()) and key not in self.budgets:
+                self.budgets = {key, *(known for known in self.budgets if known[0] == budget.month)}
+                yield _event("budget", budget.state, status.time, text, subject=budget.team, team=budget.team)
 
     def _alerts(self, status: Status, outage: str | None) -> Iterator[Event]:
         now = status.time
