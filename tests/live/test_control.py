@@ -108,6 +108,17 @@ def test_release_frees_what_another_machine_applied_to(slurm, machine, database_
     assert slurm.states()[job] == "HELD"
 
 
+def test_a_replan_lets_new_jobs_go_while_released_with_no_event_loop(slurm, machine, database_url):
+    from gpuplan.flows.replan import _commit
+
+    worker, laptop = (machine(name, database={"url": database_url}) for name in ("worker", "laptop"))
+    assert _commit(Configuration(worker), Models()).mode == "apply"
+    assert run("release", "-c", laptop).status == 0
+    job = slurm.submit()
+    assert _commit(Configuration(worker), Models()).mode == "shadow"
+    slurm.wait_for("RUNNING", job)
+
+
 def test_a_watchdog_hears_a_planner_on_another_machine_and_releases_without_the_database(
     slurm, machine, database_url, postgres, monkeypatch
 ):

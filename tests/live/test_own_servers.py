@@ -1,49 +1,35 @@
 """A Prefect and an MLflow server that gpuplan did not start."""
 
+# ruff: noqa: F811
+
 import shutil
 import subprocess
 import sys
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from types import SimpleNamespace
-from unittest.mock import patch
 
 import psutil
-import pytest
 
 from gpuplan.config.settings import Settings
-from gpuplan.controller.supervision.servers import free_port, mlflow_server, prefect_server
+from gpuplan.controller.supervision.servers import free_port
 from gpuplan.training.registry import Registry, prune_retrains
-from gpuplan.training.tracking import open_mlflow
-from tests.harness import call, environment, eventually, gpuplan, up, write_config
+from gpuplan.training.tracking import experiment_runs, open_mlflow
+from tests.harness import call, environment, eventually, forked, gpuplan, up, write_config
+from tests.live.servers_rig import own  # noqa: F401
 from tests.training.test_pruning import logged
 
 FLOWS = Path(__file__).parents[2] / "flows"
-
-
-@pytest.fixture(scope="module")
-def own(tmp_path_factory):
-    home, ports = tmp_path_factory.mktemp("servers"), (free_port(), free_port())
-    with (
-        patch.dict("os.environ"),
-        prefect_server(home, ports[0], for_up=False) as prefect,
-        mlflow_server(home, ports[1], f"sqlite:///{home / 'mlflow.db'}") as mlflow,
-    ):
-        prefect.wait_until_ready()
-        mlflow.wait_until_ready()
-        sections = {"prefect": {"url": prefect.url}, "mlflow": {"url": mlflow.url}}
-        yield SimpleNamespace(home=home, port=ports[0], url=prefect.url, sections=sections)
 
 
 def flow_runs(own, **wanted):
     return call(own.port, "/api/flow_runs/filter", {"flow_runs": wanted}).json()
 
 
-def old_replan(own, config):
+def old_replan(own, config, tags=()):
     flow = call(own.port, "/api/flows/", {"name": "replan"}).json()
     due = (datetime.now(UTC) - timedelta(days=15)).isoformat()
     state = {"type": "SCHEDULED", "state_details": {"scheduled_time": due}}
-    run = {"flow_id": flow["id"], "parameters": {"config": str(config)}, "state": state}
+    run = {"flow_id": flow["id"], "parameters": {"config": str(config)}, "state": state, "tags": tags}
     return call(own.port, "/api/flow_runs/", run).json()["id"]
 
 
@@ -100,6 +86,82 @@ def test_a_worker_runs_what_prefect_deploy_deployed(own, tmp_path):
     run = call(own.port, f"/api/deployments/{replan['id']}/create_flow_run", {}).json()
     prefect("worker", "start", "--pool", "gpuplan", "--run-once")
     assert call(own.port, f"/api/flow_runs/{run['id']}").json()["state_type"] == "COMPLETED"
+
+
+def deploy(own, flow, name, tag, **more):
+    """A deployment with an active schedule."""
+    given = {
+        "name": name,
+        "flow_id": call(own.port, "/api/flows/", {"name": flow}).json()["id"],
+        "tags": [tag],
+    }
+    return call(
+        own.port, "/api/deployments/", given | {"schedules": [{"schedule": {"cron": "0 0 1 1 *"}}]} | more
+    )
+
+
+def test_named_installations_share_nothing_and_a_change_of_name_is_reported(own, tmp_path):
+    def configure(name):
+        # Steps are long, since a scheduled replan waits for one that is about to begin.
+        small = {"services": [], "nodes": [{"name": "node", "gpus": 8}], "step_minutes": 240}
+        write_config(tmp_path, name=name, **small, **own.sections)
+
+    # On their own machines, all of these have their configurations at the same path.
+    config, tags = tmp_path / "gpuplan.yaml", ["installation:gpuplan-blue", "installation:gpuplan-blue-2"]
+    ours, *theirs = [*(old_replan(own, config, [tag]) for tag in tags), old_replan(own, config)]
+    configure("blue")
+    with up(tmp_path):
+        done = {"tags": {"all_": tags[:1]}, "state": {"type": {"any_": ["COMPLETED"]}}}
+        eventually(lambda: len(flow_runs(own, **done)) >= 2)
+    for flow in ("replan", "retrain"):
+        assert call(own.port, f"/api/deployments/name/{flow}/gpuplan-blue").json()["tags"] == tags[:1]
+    assert {run["id"] for run in flow_runs(own, id={"any_": [ours, *theirs]})} == set(theirs)
+
+    deploy(own, "retrain", "nightly", tags[0])
+    configure("green")
+    result = forked(tmp_path, "replan")
+    assert "run time priors" in result.stdout
+    for said in (result.stderr, forked(tmp_path, "doctor").stdout):
+        assert "was named blue" in said and "prefect deployment delete retrain/nightly" in said
+    assert len(flow_runs(own, tags={"all_": ["installation:gpuplan-green"]})) == 1
+    with open_mlflow(Settings.load(config)) as client:
+        assert Registry(client, "gpuplan-blue-run-time-synthetic").versions() == ["1"]
+        assert len(list(experiment_runs(client, "gpuplan-green-replan"))) == 1
+
+
+def test_up_can_leave_the_schedules_to_the_users_deployments(own, tmp_path):
+    def configure(schedules):
+        prefect = {"url": own.url, "schedules": schedules}
+        write_config(tmp_path, name="own", services=[], **own.sections | {"prefect": prefect})
+
+    deploy(own, "replan", "mine", "installation:gpuplan-own")
+    configure(schedules=True)
+    assert "replan/mine has a schedule, and `gpuplan up` adds a second" in forked(tmp_path, "doctor").stdout
+
+    configure(schedules=False)
+    result = forked(tmp_path, "doctor")
+    assert (result.returncode, "must use this very state folder" in result.stdout) == (1, True)
+    with up(tmp_path) as process:
+        assert "No deployment of retrain with the tag installation:gpuplan-own" in process.stderr.readline()
+        commands = [child.cmdline() for child in psutil.Process(process.pid).children()]
+    modules = {command[4] for command in commands if not command[3].endswith(".log_writer")}
+    assert (modules, "left to your own" in process.banner) == (
+        {"gpuplan.controller.loop", "gpuplan.web"},
+        True,
+    )
+    assert "gpuplan-own" not in [
+        each["name"] for each in call(own.port, "/api/deployments/filter", {}).json()
+    ]
+
+
+def test_doctor_warns_of_artifacts_that_stay_on_each_clients_disk(own, tmp_path):
+    write_config(tmp_path, name="local", mlflow=own.sections["mlflow"])
+    with open_mlflow(Settings.load(tmp_path / "gpuplan.yaml")) as client:
+        client.create_experiment("gpuplan-local-retrain", str(tmp_path / "artifacts"))
+        client.create_experiment("gpuplan-served-retrain")
+    assert "on each client's own disk" in forked(tmp_path, "doctor").stdout
+    write_config(tmp_path, name="served", mlflow=own.sections["mlflow"])
+    assert "on each client's own disk" not in forked(tmp_path, "doctor").stdout
 
 
 def test_a_replan_names_a_prefect_server_that_is_down(own, tmp_path):

@@ -9,10 +9,12 @@ import pytest
 
 from gpuplan.controller.writer import commit
 from gpuplan.forecast.run_time.model import RunTimeModel
+from gpuplan.model.directives import DemandEvent, Directive
 from gpuplan.model.units import DAY, WEEK
+from gpuplan.storage.directives import add_directive
 from gpuplan.storage.history import History
 from gpuplan.training.champions import ChosenModel, load_models, roll_back
-from gpuplan.training.learners import read_learners, run_time_learner
+from gpuplan.training.learners import read_learner, read_learners, run_time_learner
 from gpuplan.training.registry import Champion, Registry
 from gpuplan.training.retraining import hold_trial, retrain_model
 from gpuplan.training.tracking import open_mlflow, tracking_uri
@@ -68,6 +70,17 @@ def test_a_registered_model_imports_only_the_stable_module(trained):
     for script in scripts:
         imports = [line for line in map(str.strip, script.read_text().splitlines()) if "import " in line]
         assert [line for line in imports if "gpuplan" in line] == ["from gpuplan.pyfunc import Forecaster"]
+
+
+def test_demand_is_learned_and_judged_with_the_events_that_were_announced(installation):
+    def forecast():
+        learner = read_learner(installation, "demand")
+        return learner.backtest(None, MONDAY_NOON - DAY, MONDAY_NOON)["p50"].max()
+
+    assert forecast() < 100
+    event = DemandEvent("announce", "chat", MONDAY_NOON - DAY / 2, MONDAY_NOON, gpus=100)
+    add_directive(installation.engine, Directive(1, event, MONDAY_NOON - DAY, "ops"))
+    assert forecast() > 100
 
 
 def test_a_champion_is_never_judged_on_what_it_was_trained_on(installation):

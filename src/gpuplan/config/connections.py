@@ -39,7 +39,7 @@ class ServerSettings(Schema):
         if self.url is not None:
             parts = split_url(self.url, ("http", "https"), "https://server.example.org")
             if "@" in parts.netloc:
-                raise ValueError("url holds a login; give it in the environment, as docs/operating.md shows")
+                raise ValueError("url holds a login; give it in the environment, as docs/workers.md shows")
             if not parts.hostname:
                 raise ValueError("url names no host; write it like https://server.example.org")
         return self

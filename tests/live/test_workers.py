@@ -1,0 +1,192 @@
+"""Two Prefect workers with separate folders, on a real Slurm, PostgreSQL, Prefect and MLflow."""
+
+# ruff: noqa: F811
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+import time
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import httpx
+import pytest
+import yaml
+from sqlalchemy import text
+
+from gpuplan.config.settings import Settings
+from gpuplan.installation import open_installation
+from gpuplan.model.units import WEEK
+from gpuplan.simulation.synthetic.jobs import synthetic_jobs
+from gpuplan.storage.audit import read_audit
+from gpuplan.storage.postgres import Lock
+from gpuplan.training.registry import Registry
+from gpuplan.training.tracking import experiment_runs, open_mlflow
+from tests.compatibility.probes import run
+from tests.harness import ROOT, call, environment, eventually, forked
+from tests.live.postgres_rig import database_url, postgres  # noqa: F401
+from tests.live.servers_rig import own  # noqa: F401
+from tests.live.slurm_rig import slurm, slurm_rig  # noqa: F401
+
+WORKERS = ("east", "west")
+POOL = "gpu-planning"
+# It goes before Slurm's commands. One that starts a job is noted, and waits until the gate is open.
+GATE = """
+case " $* " in *" scontrol update "* | *" scontrol release "*)
+  touch "$GATE.$WORKER"
+  while [ ! -e "$GATE" ]; do sleep 0.1; done
+esac
+exec "$@"
+"""
+
+
+@contextmanager
+def worker(folder, variables):
+    command = [
+        sys.executable,
+        "-m",
+        "prefect",
+        "worker",
+        "start",
+        "--pool",
+        POOL,
+        "--work-queue",
+        folder.name,
+    ]
+    own = {"HOME": str(folder), "PREFECT_HOME": str(folder / "prefect"), "PREFECT_WORKER_QUERY_SECONDS": "1"}
+    with subprocess.Popen(command, cwd=folder, env=variables | own) as process:
+        try:
+            yield
+        finally:
+            process.terminate()
+
+
+class Company:
+    """The installation `staging`, deployed as docs/workers.md shows. Each machine has a folder."""
+
+    def __init__(self, folder, own):
+        self.folder, self.gate, self._port = folder, folder / "gate", own.port
+        self.variables = environment(PREFECT_API_URL=f"{own.url}/api", DO_NOT_TRACK="true")
+
+    def _call(self, path, body=None):
+        """Prefect answers 503 while its SQLite is busy, and its own clients then try again."""
+
+        def answer():
+            try:
+                return call(self._port, path, body)
+            except httpx.HTTPStatusError as error:
+                assert error.response.status_code == 503, error.response.text
+
+        return eventually(answer)
+
+    def config(self, machine):
+        return self.folder / machine / "gpuplan.yaml"
+
+    def deploy(self):
+        page = (ROOT / "docs" / "workers.md").read_text()
+        document = yaml.safe_load(re.search(r"(?s)# prefect.yaml\n(.*?)```", page)[1])
+        for deployment in document["deployments"]:  # Prefect must not be what keeps the workers apart.
+            del deployment["concurrency_limit"]
+        (self.folder / "prefect.yaml").write_text(yaml.safe_dump(document))
+        self._call("/api/work_pools/", {"name": POOL, "type": "process"} | process_template())
+        for name in WORKERS:
+            self._call(f"/api/work_pools/{POOL}/queues", {"name": name})
+        command = [sys.executable, "-m", "prefect", "--no-prompt", "deploy", "--all"]
+        home = {"PREFECT_HOME": str(self.folder / "prefect")}
+        subprocess.run(command, cwd=self.folder, env=self.variables | home, check=True)
+
+    def start(self, flow, machine):
+        deployment = self._call(f"/api/deployments/name/{flow}/staging-{flow}").json()
+        given = {"work_queue_name": machine, "parameters": {"config": str(self.config(machine))}}
+        return self._call(f"/api/deployments/{deployment['id']}/create_flow_run", given).json()["id"]
+
+    def ended(self, runs):
+        states = (self._call(f"/api/flow_runs/{each}").json()["state_type"] for each in runs)
+        return [state for state in states if state not in ("SCHEDULED", "PENDING", "RUNNING")]
+
+    def complete(self, runs):
+        eventually(lambda: len(self.ended(runs)) == len(runs))
+        assert set(self.ended(runs)) == {"COMPLETED"}
+
+    def acting(self):
+        return [name for name in WORKERS if Path(f"{self.gate}.{name}").exists()]
+
+
+def process_template():
+    from prefect.workers.process import ProcessWorker
+
+    return {"base_job_template": ProcessWorker.get_default_base_job_template()}
+
+
+@pytest.fixture
+def company(slurm, own, database_url, tmp_path):
+    company = Company(tmp_path, own)
+    for name in (*WORKERS, "laptop"):
+        (tmp_path / name).mkdir()
+        gate = ["env", f"GATE={company.gate}", f"WORKER={name}", "sh", "-c", GATE, "sh"]
+        slurm.config(
+            tmp_path / name,
+            name="staging",
+            step_minutes=240,  # A deployed replan waits for a step that is about to begin.
+            planning={"time_limit_seconds": 1},
+            slurm={"prefix": [*gate, *slurm.prefix()], "timeout_seconds": 600},
+            database={"url": database_url},
+            prefect={"url": own.url, "schedules": False},
+            mlflow=own.sections["mlflow"],
+        )
+    company.deploy()
+    with ExitStack() as running:
+        for name in WORKERS:
+            running.enter_context(worker(tmp_path / name, company.variables))
+        running.callback(company.gate.touch)
+        yield company
+
+
+def waiting_for(engine, lock):
+    query = text("SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND objid = :key AND NOT granted")
+    with engine.connect() as connection:
+        return connection.scalar(query, {"key": lock.value})
+
+
+def test_two_workers_run_both_flows_and_only_one_commits_at_a_time(company, slurm):
+    laptop = company.config("laptop")
+    settings, now = Settings.load(laptop), time.time()
+    with open_installation(settings, read_only=True) as installation, open_mlflow(settings) as mlflow:
+        engine = installation.engine
+        installation.history.add_jobs(synthetic_jobs(settings, now - 3 * WEEK, now - 2 * WEEK))
+
+        company.complete([company.start("retrain", name) for name in WORKERS])
+        registry = Registry(mlflow, "gpuplan-staging-run-time")
+        assert (registry.versions(), registry.current()) == (["2", "1"], "1")
+        assert [each.status for each in experiment_runs(mlflow, "gpuplan-staging-retrain")] == [
+            "FINISHED"
+        ] * 2
+
+        jobs = [slurm.submit(gpus=8) for _ in range(3)]
+        replans = [company.start("replan", name) for name in WORKERS]
+        # One worker is held up in the middle of its commit. The other must then be waiting for the lock.
+        eventually(lambda: company.acting() or company.ended(replans))
+        eventually(lambda: waiting_for(engine, Lock.WRITER) or company.acting()[1:] or company.ended(replans))
+        assert (len(company.acting()), waiting_for(engine, Lock.WRITER), company.ended(replans)) == (1, 1, [])
+        company.gate.touch()
+        company.complete(replans)
+        slurm.wait_for("RUNNING", *jobs)
+        assert sorted(each.subject for each in read_audit(engine) if each.action == "start") == sorted(jobs)
+        logged = [mlflow.get_run(each.run_id) for each in experiment_runs(mlflow, "gpuplan-staging-replan")]
+        assert [each.data.params["run_time_model"] for each in logged] == ["gpuplan-staging-run-time/1"] * 2
+    assert json.loads(run("status", "--json", "-c", laptop).out)["planner"]["alive"]
+    assert not [path for name in WORKERS for path in (company.folder / name).rglob("*.db")]
+
+    # No event loop runs, and the next worker begins with an empty folder.
+    assert run("pause", "-c", laptop).status == 0
+    shutil.rmtree(Settings.load(company.config("east")).state_dir)
+    job = slurm.submit()
+    company.complete([company.start("replan", "east")])
+    assert slurm.states()[job] == "HELD"
+
+    said = forked(laptop.parent, "doctor").stdout
+    assert all(
+        part in said for part in ("replan/staging-replan has a schedule", "need no shared disk", "is paused")
+    )
