@@ -15,7 +15,7 @@ from tests.docs.pages import PAGES, ROOT, blocks, spans, table, tokens
 SOURCE = ROOT / "src/gpuplan"
 NODES = [{"name": "node", "count": 8, "gpus": 8}]
 SERVICE = {"name": "chat", "max_gpus": 8, "swap_cap": 2}
-OTHER_PROGRAMS_KEYS = {"scrape_configs", "rule_files", "apiVersion"}
+OTHER_PROGRAMS_KEYS = {"deployments", "scrape_configs", "rule_files", "apiVersion"}
 
 
 def links(page):
