@@ -1,4 +1,4 @@
-"""Each operator's command on real Slurm and real Kubernetes. Its dry run must agree with what then happens."""
+"""Each operator's command on real Slurm and real Kubernetes. A dry run must agree with what then happens."""
 
 # ruff: noqa: F811
 
