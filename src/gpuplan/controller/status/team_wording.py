@@ -31,7 +31,7 @@ _KEPT = (
     r"No job took these GPUs, and its demand could need them\.",
     r"Its priority was changed to follow the plan's order\.",
     r"A hold would keep it from nodes that Slurm gives to other jobs, or from another partition\.",
-    r"No other job waits for its nodes any more\.",
+    r"No other job waits for its nodes any more(?:, or it must wait for an operator)?\.",
     rf"{AWAITS_APPROVAL}: by its (?:time limit|forecast), (?:it|its array) may (?:cost|take) {_COUNT} \S+, "
     rf"which is over {_COUNT}\.",
     r"It is set aside\.",
