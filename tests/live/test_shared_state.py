@@ -113,13 +113,13 @@ def test_a_pause_binds_a_worker_that_was_already_waiting_for_the_lock(machine):
 
 def test_a_pause_while_a_worker_decides_stops_its_actions(machine, monkeypatch):
     tick(machine("head"))
-    decide = writer._decide
+    forecast = Models.forecast
 
     def slowly(*given):
         assert run("pause", "-c", machine("laptop")).status == 0
-        return decide(*given)
+        return forecast(*given)
 
-    monkeypatch.setattr(writer, "_decide", slowly)
+    monkeypatch.setattr(Models, "forecast", slowly)
     with open_installation(Settings.load(machine("worker"))) as installation:
         committed = writer.commit(installation, Models())
     assert committed.actions

@@ -15,7 +15,7 @@ NEXT_MIGRATION = """
 from alembic import op
 revision, down_revision = "next", {head!r}
 def upgrade():
-    op.drop_table("latest")
+    op.execute('DELETE FROM latest')
     {then}
 """
 
@@ -27,7 +27,7 @@ def scalar(engine, query):
 
 @pytest.fixture
 def upgrade_gpuplan(engine, tmp_path, monkeypatch):
-    """Store one record, then install a migration that drops it. Gives the schema from before."""
+    """Store one record, then install a migration that deletes it. Gives the schema from before."""
 
     def upgrade(then=""):
         Journal(engine).put("marks", {"slurm": 1})
@@ -48,9 +48,9 @@ def test_the_migrations_build_the_tables_that_the_code_uses(engine):
 def test_the_database_is_backed_up_before_a_migration(settings, upgrade_gpuplan):
     before = upgrade_gpuplan()
     with open_database(settings) as engine:
-        assert not inspect(engine).has_table("latest")
+        assert Journal(engine).get("marks") is None
         if settings.database.url:
-            assert scalar(engine, f"SELECT name FROM gpuplan_schema_{before}.latest") == "marks"
+            assert scalar(engine, f"SELECT count(*) FROM gpuplan_schema_{before}.latest WHERE name = 'marks'")
         else:
             backup = sqlite.engine_for(settings.state_dir / f"gpuplan.schema-{before}.db")
             assert Journal(backup).get("marks") == {"slurm": 1}
