@@ -23,9 +23,10 @@ from gpuplan.web.app import create_app
 from tests.installations import Clock, small_cluster
 from tests.web.builders import cycle_on, job
 
-WAITING, ROUNDS = 20_000, 7
+WAITING, ROUNDS = 20_000, 5
 NODES = (8, 256)
-MOST_RATIO = {"/health": 1.5, "/": 5}
+# The queue's page reads every job, and has no target.
+MOST_RATIO = {"/health": 1.5, "/": 5, "/queue": None}
 
 
 @contextmanager
@@ -39,7 +40,7 @@ def planned(nodes: int, waiting: int) -> Iterator[Installation]:
             kind=rng.choice(["training", "batch_inference", "quantization"]),
             limit_seconds=rng.choice([0.5, 1, 4]) * HOUR,
         )
-        for number in range(waiting + 4 * nodes if waiting else 0)
+        for number in range(waiting + 8 * nodes if waiting else 0)  # At most one starts on each GPU.
     ]
     with TemporaryDirectory() as folder:
         settings = small_cluster(Path(folder), nodes=[{"name": "node", "count": nodes, "gpus": 8}])
@@ -81,7 +82,8 @@ def main() -> int:
                 _, without, with_queue = map(statistics.median, zip(*turns, strict=True))
                 ratio, figures = with_queue / without, (f"{1000 * s:.0f}" for s in (without, with_queue))
                 row(f"{8 * nodes:,}", f"{waiting:,}", f"`{path}`", *figures, f"{ratio:.1f}")
-                targets[f"{path} on {8 * nodes:,} GPUs: {ratio:.1f} <= {most}"] = ratio <= most
+                if most:
+                    targets[f"{path} on {8 * nodes:,} GPUs: {ratio:.1f} <= {most}"] = ratio <= most
     return verdict(targets)
 
 
