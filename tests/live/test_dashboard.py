@@ -3,8 +3,9 @@
 # ruff: noqa: F811
 
 import re
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
+import httpx
 from playwright.sync_api import expect
 
 from gpuplan.config.settings import Settings
@@ -12,12 +13,13 @@ from gpuplan.controller.supervision.servers import free_port
 from tests.browser.chromium import visit
 from tests.browser.conftest import browser, no_token  # noqa: F401
 from tests.browser.pages import figures, tile
-from tests.harness import PATIENCE_SECONDS, eventually, forked, up
+from tests.harness import PATIENCE_SECONDS, call, eventually, forked, up
 from tests.live.postgres_rig import database_url, postgres  # noqa: F401
 from tests.live.slurm_rig import slurm, slurm_rig  # noqa: F401
 from tests.live.test_own_servers import own  # noqa: F401
 
 PATIENCE = {"timeout": 1000 * PATIENCE_SECONDS / 4}
+REPLAN = re.compile(r"^\d{4}-\d\d-\d\dT")  # Its run is named after its time.
 
 
 def reload_until(page, condition):
@@ -26,6 +28,19 @@ def reload_until(page, condition):
         return condition()
 
     eventually(shown)
+
+
+@contextmanager
+def serving(folder, port):
+    """`up` prints its addresses before the dashboard listens."""
+
+    def answers():
+        with suppress(httpx.TransportError):
+            return call(port, "/docs")
+
+    with up(folder):
+        eventually(answers)
+        yield
 
 
 @contextmanager
@@ -44,8 +59,8 @@ def test_the_pages_follow_a_real_cluster(browser, slurm, postgres, database_url,
     config = slurm.config(tmp_path, name="staging", planning={"time_limit_seconds": 1}, **sections)
     settings = Settings.load(config)
     first, second = (slurm.submit("--nodes=2", gpus="a100:8", kind="training") for _ in "12")
-    with up(tmp_path), visit(browser, f"http://127.0.0.1:{settings.web.port}/", [503]) as page:
-        url = page.url
+    url = f"http://127.0.0.1:{settings.web.port}/"
+    with serving(tmp_path, settings.web.port), visit(browser, url, [404, 503]) as page:
         reload_until(page, lambda: page.locator("#running a", has_text=re.compile(r"^\d+$")).count())
         runs = page.inner_text("#running tbody a")
         [waits] = {first, second} - {runs}
@@ -60,18 +75,12 @@ def test_the_pages_follow_a_real_cluster(browser, slurm, postgres, database_url,
 
         slurm.cancel(runs)
         slurm.wait_for("RUNNING", waits)
-        page.goto(f"{url}jobs/{runs}")
-        reload_until(page, lambda: "cancelled" in page.inner_text("main"))
-        expect(page.locator("#attempts tbody")).to_contain_text("cancelled")
-        expect(page.locator("#actions tbody")).to_contain_text("start")
-
         page.goto(url)
         mlflow = page.get_by_role("link", name="MLflow")
         reload_until(page, lambda: "/runs?" in mlflow.get_attribute("href"))
         expect(tile(page, "Last replan")).to_have_class("good")
         with fresh_browser(browser, mlflow.get_attribute("href")) as listed:
-            replan = listed.get_by_role("link", name=re.compile(r"^\d{4}-\d\d-\d\dT")).first
-            expect(replan).to_be_visible(**PATIENCE)
+            expect(listed.get_by_role("link", name=REPLAN).first).to_be_visible(**PATIENCE)
             expect(listed.get_by_text(settings.names.experiment("replan")).first).to_be_visible()
         expect(page.get_by_role("link", name="Prefect")).to_have_attribute("href", own.url)
 
@@ -81,6 +90,13 @@ def test_the_pages_follow_a_real_cluster(browser, slurm, postgres, database_url,
         expect(page.locator("#mode")).to_contain_text("nothing will start in the queues that it holds")
         reload_until(page, lambda: "not while paused" in page.inner_text("main"))
 
+        # Until Slurm's accounting has been read, a job that has ended is not found.
+        page.goto(f"{url}jobs/{runs}")
+        reload_until(page, lambda: "cancelled" in page.inner_text("main"))
+        expect(page.locator("#attempts tbody")).to_contain_text("cancelled")
+        expect(page.locator("#actions tbody")).to_contain_text("start")
+
+        page.goto(url + "queue")
         postgres.stop()
         try:
             assert page.reload().status == 503
