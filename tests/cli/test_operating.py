@@ -19,6 +19,7 @@ from gpuplan.storage.database import open_database
 from gpuplan.storage.journal import Journal
 from gpuplan.storage.state_folder import last_beat
 from tests.harness import environment, eventually, forked, gpuplan, up, write_config
+from tests.training.cool_down import end_cool_down
 
 EXAMPLE = Path(__file__).parents[2] / "configs" / "example.yaml"
 REPLAN_WITH_A_BROKEN_SOLVE = """
@@ -239,7 +240,7 @@ def test_a_replan_stores_the_savings_and_commits_even_when_they_fail(folder):
 
 
 def test_a_scheduled_replan_solves_ahead_and_tells_what_its_step_committed(folder, prefect_url):
-    for name in ("gpuplan.db", "database.json", "planner.heartbeat", "last-retrain"):  # A new installation.
+    for name in ("gpuplan.db", "database.json", "planner.heartbeat"):  # A new installation.
         (folder / "state" / name).unlink()
     write_config(
         folder,
@@ -285,7 +286,7 @@ def test_a_scheduled_replan_solves_ahead_and_tells_what_its_step_committed(folde
 
 
 def test_drift_is_logged_and_starts_one_retrain(folder):
-    (folder / "state" / "last-retrain").unlink()
+    end_cool_down(folder)
     result = forked(folder, script=REPLANS_UNDER_LASTING_DRIFT)
     assert result.returncode == 0, result.stderr
     assert result.stdout.count("Committed a step") == result.stderr.count("forecasts have drifted") == 2

@@ -134,7 +134,7 @@ def _prefect(config: Path, settings: Settings) -> Iterator[CheckResult]:
         require_prefect()
         yield CheckResult("ok", f"Prefect at {settings.prefect.url} answers.")
 
-        from gpuplan.controller.deployments import check_former_schedules, check_schedules
+        from gpuplan.controller.supervision.deployments import check_former_schedules, check_schedules
 
         yield from check_schedules(settings, config)
         if renaming := _renaming(settings):

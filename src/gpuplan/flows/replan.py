@@ -16,12 +16,12 @@ from gpuplan.config.names import Names
 from gpuplan.config.settings import Settings
 from gpuplan.controller.budgets import refresh_budgets
 from gpuplan.controller.configuration import Configuration
-from gpuplan.controller.deployments import check_former_schedules, deployments_of, tag_this_run
 from gpuplan.controller.handover import hand_back, share_spooled
 from gpuplan.controller.sampling import keep_samples
 from gpuplan.controller.savings import refresh_savings
 from gpuplan.controller.solving import announce, propose, step_ahead
 from gpuplan.controller.status.dashboard import store_accuracy, store_experiment
+from gpuplan.controller.supervision.deployments import check_former_schedules, deployments_of, tag_this_run
 from gpuplan.controller.supervision.supervisor import cluster_name
 from gpuplan.controller.writer import Committed, commit
 from gpuplan.flows import as_task

@@ -13,8 +13,8 @@ from prefect.client.schemas import filters
 from gpuplan.config.names import FLOWS, Names
 from gpuplan.config.settings import Settings
 from gpuplan.controller.configuration import Configuration
-from gpuplan.controller.deployments import belongs, tag_this_run
 from gpuplan.controller.savings import refresh_savings
+from gpuplan.controller.supervision.deployments import belongs, tag_this_run
 from gpuplan.flows import as_task
 from gpuplan.installation import open_installation
 from gpuplan.model.units import DAY, Instant

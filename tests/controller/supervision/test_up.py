@@ -14,6 +14,7 @@ import pytest
 import yaml
 
 from tests.harness import PATIENCE_SECONDS, alive, call, eventually, forked, up, write_config
+from tests.training.cool_down import end_cool_down
 
 
 @pytest.fixture(scope="module")
@@ -44,7 +45,7 @@ def retrain_for_drift(stack):
     perfect = {"error": 0.001, "p90_coverage": 0.9, "evidence": 1000}
     tags = {"readings": json.dumps({"candidate": perfect}), "trained_until": str(time.time() - 3 * 86400)}
     set_tags({"key": key, "value": value} for key, value in tags.items())
-    (stack.folder / ".gpuplan" / "last-retrain").unlink()
+    end_cool_down(stack.folder)
 
     start_replans(stack)
     eventually(lambda: due_replans(stack))

@@ -154,9 +154,8 @@ def _check_database(settings: Settings) -> Renaming | None:
 
 def _check_schedules(config: Path, settings: Settings, renaming: Renaming | None) -> None:
     """Warn of a flow that is scheduled twice, or not at all."""
-    from gpuplan.controller import (
-        deployments,  # Prefect is slow to import, and must first be given its server.
-    )
+    # Prefect is slow to import, and must first be given its server.
+    from gpuplan.controller.supervision import deployments
 
     try:
         found = list(deployments.check_schedules(settings, config))
