@@ -74,8 +74,9 @@ class StoredCycle:
     context: CycleContext
     plan: Plan
 
-    def dump(self) -> dict[str, Any]:
-        return {"basis": _CONTEXT.dump_python(self.context, mode="json"), "plan": self.plan.to_dict()}
+    def dump(self, exclude_defaults: bool = False) -> dict[str, Any]:
+        context = _CONTEXT.dump_python(self.context, mode="json", exclude_defaults=exclude_defaults)
+        return {"basis": context, "plan": self.plan.to_dict()}
 
     @classmethod
     def load(cls, stored: dict[str, Any]) -> "StoredCycle":
@@ -137,7 +138,9 @@ class CycleDigest:
         )
 
     def dump(self) -> dict[str, Any]:
-        return {"cycle": self.cycle.dump(), "others": asdict(self.others), "warnings": self.other_warnings}
+        # Defaults are most of a job's fields, and would be most of the time that reading takes.
+        cycle = self.cycle.dump(exclude_defaults=True)
+        return {"cycle": cycle, "others": asdict(self.others), "warnings": self.other_warnings}
 
     @classmethod
     def load(cls, stored: dict[str, Any]) -> "CycleDigest":

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from http import HTTPStatus
 from typing import Any
 
@@ -29,7 +30,8 @@ from gpuplan.web.search import search
 from gpuplan.web.service_chart import service_chart
 from gpuplan.web.tiles import health_tiles
 
-JOBS_ON_A_PAGE, MOST_SIMILAR = 100, 5
+JOBS_ON_A_PAGE = 100
+MOST_RUNNING, MOST_WAITING, MOST_SIMILAR = 8, 5, 5
 # Without this, a browser that has never seen MLflow is shown its empty pages for language-model traces.
 MLFLOW_RUNS = "workflowType=machine_learning"
 
@@ -48,15 +50,11 @@ class Visit:
     source: StatusSource | None
 
     def page(self, template: str, code: int = HTTPStatus.OK, /, **shown: Any) -> HTMLResponse:
-        team = self.viewer.team
-        links = self._links() if team is None else {}
-        around = {"status": self.status, "now": self.status.time, "team": team, "links": links}
-        return render(self.request, template, code, **around, is_paused=self._is_paused, **shown)
-
-    def _is_paused(self, job: JobView) -> bool:
-        """Whether only `gpuplan resume` can let it start. A pause does not stop a cluster manager."""
-        is_held = self.status.synthetic or job.queue in self.settings.held_queues
-        return self.status.mode == "paused" and is_held and job.control in ("apply", "shadow")
+        # What a template is given lives until a full garbage collection, so it gets no whole queue.
+        status, team = self.status.model_copy(update={"jobs": []}), self.viewer.team
+        around = {"status": status, "now": status.time, "team": team}
+        links, is_paused = self._links() if team is None else {}, partial(_is_paused, self.settings, status)
+        return render(self.request, template, code, **around, links=links, is_paused=is_paused, **shown)
 
     def _links(self) -> dict[str, str]:
         prefect, mlflow = (
@@ -125,6 +123,12 @@ def page_routes(
     return router
 
 
+def _is_paused(settings: Settings, status: Status, job: JobView) -> bool:
+    """Whether only `gpuplan resume` can let it start. A pause does not stop a cluster manager."""
+    is_held = status.synthetic or job.queue in settings.held_queues
+    return status.mode == "paused" and is_held and job.control in ("apply", "shadow")
+
+
 def _overview(visit: Visit, by: str) -> HTMLResponse:
     data = DashboardData()
     if source := visit.source:
@@ -132,9 +136,14 @@ def _overview(visit: Visit, by: str) -> HTMLResponse:
         data = read_dashboard(source if by == "gpu" else source.in_brief)
     layout = data.layout
     seconds = layout.step_seconds if layout else visit.settings.step_seconds
+    running = [job for job in visit.status.jobs if job.started is not None]
     return visit.page(
         "overview.html",
         data=data,
+        running=running[:MOST_RUNNING],
+        running_jobs=len(running),
+        running_gpus=sum(job.gpus for job in running),
+        waiting=[job for job in visit.status.jobs if job.started is None][:MOST_WAITING],
         tiles=health_tiles(visit.settings, visit.status, data),
         plan=layout and plan_chart(layout, by, visit.status.time),
         services={name: service_chart(timeline, seconds) for name, timeline in data.timelines.items()},
