@@ -38,7 +38,7 @@ def test_the_overview_has_savings_budgets_and_directives_and_a_job_its_own(brows
         assert saved["Demand unserved measured"].startswith("0.00%")
         assert {"Mean wait measured", "Baseline's mean wait simulated"} < saved.keys()
         expect(page.locator("#budgets td")).to_contain_text(["red", "500 GPU-hours", "0 GPU-hours"])
-        expect(page.locator("#directives")).to_contain_text(f"Job lab/train is held.{SCRIPT}")
+        expect(page.locator("#directives")).to_contain_text(f"Job lab/train is held. {SCRIPT}")
         assert unreadable(page) == []
         page.locator("#next").get_by_role("link", name="lab/train").click()
         expect(page.locator("#directives")).to_contain_text("Job lab/train is held.")
