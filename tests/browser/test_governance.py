@@ -33,10 +33,10 @@ def test_the_overview_has_savings_budgets_and_directives_and_a_job_its_own(brows
     with visit(browser, url, **PHONE) as page:
         assert figures(page, "#services")["Lent to jobs"].startswith("2 of")
         saved = figures(page, "#savings")
-        assert saved["Lent measured"].startswith("4.0 GPU-hours")
-        assert saved["Worth measured"].startswith("8 USD")
-        assert saved["Demand unserved measured"].startswith("0.00%")
-        assert {"Mean wait measured", "Baseline's mean wait simulated"} < saved.keys()
+        assert saved["Lent"].startswith("4.0 GPU-hours measured")
+        assert saved["Worth"].startswith("8 USD measured")
+        assert saved["Demand unserved"].startswith("0.00% measured")
+        assert "measured" in saved["Mean wait"] and "simulated" in saved["Baseline's mean wait"]
         expect(page.locator("#budgets td")).to_contain_text(["red", "500 GPU-hours", "0 GPU-hours"])
         expect(page.locator("#directives")).to_contain_text(f"Job lab/train is held. {SCRIPT}")
         assert unreadable(page) == []

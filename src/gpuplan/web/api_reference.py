@@ -75,8 +75,8 @@ def _parameter(parameter: Schema) -> Field:
 
 def _answer(code: str, answer: Schema) -> Field:
     for media, content in answer.get("content", {}).items():
-        described = _type(content["schema"]) if media == "application/json" else (media, None)
-        return Field(code, *described, answer["description"])
+        words, document = _type(content["schema"]) if media == "application/json" else (media, None)
+        return Field(code, words, document, answer["description"])
     return Field(code, "", None, answer["description"])
 
 
