@@ -3,6 +3,7 @@
 Every registered model imports `Forecaster` from here, so neither name may change.
 """
 
+import logging
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
@@ -18,6 +19,8 @@ from gpuplan.ingest.demand import DEMAND_COLUMNS
 from gpuplan.ingest.jobs import JOB_COLUMNS, TIME, job_specs, to_instants, to_times
 from gpuplan.ingest.readers.jobs import JOB_DEFAULTS
 from gpuplan.model.errors import InputError
+
+log = logging.getLogger(__name__)
 
 
 class Forecaster(PythonModel):
@@ -57,7 +60,7 @@ def _run_times(model: run_time.RunTimeModel, given: pd.DataFrame) -> pd.DataFram
 def _demand(model: demand.DemandModel, config: dict[str, Any], given: pd.DataFrame) -> pd.DataFrame:
     """Forecast each service's quantiles for the week after the last sample.
 
-    `warning` says why a service's forecast is its peak, and is otherwise empty.
+    `is_peak` marks the steps for which the samples gave no forecast, and the log says why.
     """
     samples, step = _typed(given, DEMAND_COLUMNS).sort_values("time"), config["step_seconds"]
     if samples["time"].isna().all():
@@ -68,7 +71,10 @@ def _demand(model: demand.DemandModel, config: dict[str, Any], given: pd.DataFra
         table = pd.DataFrame(forecast.quantiles, columns=list(QUANTILE_COLUMNS.values()))
         table.insert(0, "time", to_times(forecast.start + step * table.index.to_series()))
         table.insert(1, "service", service.name)
-        tables.append(table.assign(warning=forecast.warning).astype({"warning": "str"}))
+        is_flat_at_peak = (forecast.quantiles == service.max_gpus).all(axis=1)
+        tables.append(table.assign(is_peak=is_flat_at_peak & bool(forecast.warning)))
+        if forecast.warning:
+            log.warning("%s", forecast.warning)
     return pd.concat(tables, ignore_index=True)
 
 

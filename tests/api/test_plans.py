@@ -1,6 +1,7 @@
 import pickle
 import re
 from base64 import b64decode
+from dataclasses import replace
 
 import pandas as pd
 import pytest
@@ -97,3 +98,12 @@ def test_a_plan_is_short_to_print_and_can_be_pickled():
 def test_an_unknown_job_is_still_a_key_error():
     with pytest.raises(KeyError, match=r"^job_id: the plan has no job 'day'"):
         planned().start_of("day")
+
+
+def test_a_plan_or_a_problem_can_still_be_built_from_its_parts():
+    by_hand = gpuplan.Plan("fast", 0.0, (), (), ())
+    assert (by_hand.to_dict()["jobs"], "fast" in repr(by_hand)) == ([], True)
+    with pytest.raises(gpuplan.InputError, match="knows no problem"):
+        by_hand.to_frame()
+    problem = gpuplan.Problem.from_dict(content())
+    assert gpuplan.plan(replace(problem, nodes=list(problem.nodes))).jobs == planned().jobs

@@ -25,11 +25,11 @@ from gpuplan.storage import shared_state
 from gpuplan.storage.audit import read_audit
 from gpuplan.storage.database import open_database, registry_lock, writer_lock
 from gpuplan.storage.postgres import Lock, advisory_lock
-from gpuplan.storage.state_folder import SWITCH, beat, last_beat, position, set_position
+from gpuplan.storage.state_folder import beat, last_beat, position, set_position
 from gpuplan.training.champions import Models
 from gpuplan.web.app import create_app
 from tests.compatibility.probes import run
-from tests.harness import eventually
+from tests.harness import eventually, gpuplan
 from tests.installations import config_of, small_cluster
 from tests.live.postgres_rig import database_url, postgres  # noqa: F401
 
@@ -76,7 +76,7 @@ def clock_off_by(seconds, config):
     real = time.time
     with patch("time.time", lambda: real() + seconds):
         yield
-    if (switch := config.parent / SWITCH).exists():
+    for switch in config.parent.glob("switch.*"):
         os.utime(switch, (switch.stat().st_mtime + seconds,) * 2)
 
 
@@ -149,6 +149,54 @@ def test_a_command_that_failed_on_an_operators_machine_has_no_later_effect(machi
     with outage(postgres):
         assert run("pause", "-c", machine("laptop")).status == 1
     assert (status(machine("laptop"))["mode"], commit(machine("worker"))) == ("apply", "apply")
+
+
+def test_a_copied_folder_that_was_once_resumed_does_not_resume(machine):
+    commit(machine("worker"))
+    assert run("pause", "-c", machine("laptop")).status == 0
+    # As release 0.1 left it, with the new times of a copy.
+    set_position(machine("head").parent, "running")
+    beat(machine("head").parent, "planner")
+    assert (status(machine("head"))["mode"], commit(machine("worker"))) == ("paused", "shadow")
+
+
+def test_a_pause_that_only_reaches_the_folder_outlasts_an_exchange_under_way(machine, monkeypatch):
+    tick(head := machine("head"))
+    undelivered, pauses = shared_state._undelivered, []
+
+    def overtaken(*given):
+        found = undelivered(*given)
+        pauses[:] = pauses or [gpuplan(head.parent, "pause", PGPASSWORD="wrong").returncode]
+        return found
+
+    monkeypatch.setattr(shared_state, "_undelivered", overtaken)
+    assert (tick(head), pauses, commit(machine("worker"))) == ("shadow", [0], "shadow")
+
+
+def test_a_pause_is_passed_on_after_the_clock_was_put_right(machine, postgres):
+    tick(head := machine("head"))
+    assert run("resume", "-c", head).status == 0
+    with outage(postgres), clock_off_by(-600, head):
+        assert run("pause", "-c", head).status == 0
+    assert (tick(head), commit(machine("worker"))) == ("shadow", "shadow")
+
+
+@pytest.mark.parametrize(
+    ("schedules", "is_overruled", "expected"),
+    [(True, False, (0, "apply")), (True, True, (0, "shadow")), (False, False, (1, "shadow"))],
+)
+def test_a_resume_during_an_outage_holds_only_if_it_succeeded_and_nothing_followed(
+    machine, monkeypatch, schedules, is_overruled, expected
+):
+    tick(head := machine("head", prefect={"url": "http://127.0.0.1:1/api", "schedules": schedules}))
+    assert run("pause", "-c", head).status == 0
+    with monkeypatch.context() as cut_off:
+        cut_off.setenv("PGPASSWORD", "wrong")
+        result = run("resume", "-c", head)
+    if is_overruled:
+        assert run("pause", "-c", machine("laptop")).status == 0
+    status(head)
+    assert (result.status, commit(machine("worker"))) == expected
 
 
 def test_a_pause_from_before_the_database_was_shared_or_restored_still_holds(machine):

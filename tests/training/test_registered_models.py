@@ -96,7 +96,7 @@ def test_the_input_example_gives_the_signatures_outputs_also_when_served(twins, 
     _, model, folder = twins[forecaster]
     result = model.predict(model.input_example)
     assert list(result) == model.metadata.get_output_schema().input_names()
-    assert len(result) and result.drop(columns="warning", errors="ignore").notna().all(axis=None)
+    assert len(result) and result.notna().all(axis=None)
     request = Path(folder, "serving_input_example.json").read_text()
     served = invocations(request, "application/json", model, model.metadata.get_input_schema())
     assert len(json.loads(served.response)["predictions"]) == len(result)
@@ -128,13 +128,15 @@ def test_a_column_with_a_bad_value_is_named(twins, forecaster, table, column):
         twins[forecaster][1].predict(table)
 
 
-def test_a_fallback_to_the_peak_is_in_the_result(twins):
+def test_a_fallback_to_the_peak_is_in_the_result(twins, caplog):
     model = twins["demand"][1]
-    assert model.predict(DEMAND)["warning"].isna().all()
-    assert model.predict(model.input_example)["warning"].isna().all()
+    assert not model.predict(DEMAND)["is_peak"].any()
+    assert not model.predict(model.input_example)["is_peak"].any()
     for table in (DEMAND.tail(48), DEMAND.assign(service="misspelt")):
-        result = model.predict(table)
-        peak = int(result["p50"].max())
-        assert set(result["warning"]) == {
-            f"chat has less than a week of demand history, so it keeps its peak of {peak} GPUs."
-        }
+        assert model.predict(table)["is_peak"].all()
+    assert "chat has less than a week of demand history" in caplog.text
+
+
+def test_what_programs_did_with_a_demand_forecast_still_works(twins):
+    result = twins["demand"][1].predict(DEMAND)
+    assert len(result.dropna()) == len(result.groupby(["service", "time"]).mean()) == len(result)

@@ -2,6 +2,7 @@
 
 import os
 from base64 import b64encode
+from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Literal, get_args
 
@@ -76,13 +77,19 @@ class Chart:
 class Plan(model.Plan):
     """The answer to a problem: when and where each job runs, and what each service holds."""
 
-    _problem: problems.Problem = field(compare=False, kw_only=True)
+    _made_for: problems.Problem | None = field(default=None, compare=False, kw_only=True)
+
+    @property
+    def _problem(self) -> problems.Problem:
+        if self._made_for is None:
+            raise InputError("Plan: this one knows no problem. Get one from gpuplan.plan(problem).")
+        return self._made_for
 
     def start_of(self, job_id: str) -> int | None:
         """The step in which a job starts, or None if it is left waiting."""
-        if not (isinstance(job_id, str) and any(job.id == job_id for job in self._problem.jobs)):
-            raise _UnknownJobError(f"job_id: the plan has no job {described(job_id)}. Give an id, as text.")
-        return model.Plan.start_of(self, job_id)
+        with suppress(KeyError, TypeError):
+            return model.Plan.start_of(self, job_id)
+        raise _UnknownJobError(f"job_id: the plan has no job {described(job_id)}. Give an id, as text.")
 
     def to_frame(self, by: Literal["job", "service"] = "job") -> "pd.DataFrame":
         """A row for each job, in the problem's order, or for each service in each step."""
@@ -126,6 +133,8 @@ class Plan(model.Plan):
         ]
 
     def __repr__(self) -> str:
+        if self._made_for is None:
+            return model.Plan.__repr__(self)
         parts = [
             f"{counted(len(self.jobs), 'job')} placed",
             f"{len(self.waiting):,} waiting",
@@ -151,4 +160,4 @@ def plan(problem: Problem, mode: model.Mode = "fast", *, time_limit: float = 30.
     if not isinstance(mode, str):
         require_choice("mode", mode, *get_args(model.Mode))
     made = planner.plan(problem, mode, time_limit=as_number("time_limit", time_limit))
-    return Plan(**{each.name: getattr(made, each.name) for each in fields(made)}, _problem=problem)
+    return Plan(**{each.name: getattr(made, each.name) for each in fields(made)}, _made_for=problem)

@@ -1,7 +1,7 @@
 """`gpuplan.Problem`, and the ways to get one: from a dict, from a file, or from a live cluster."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
@@ -23,7 +23,7 @@ class Problem(model.Problem):
     notes: tuple[str, ...] = field(default=(), compare=False, kw_only=True)
 
     def __post_init__(self) -> None:
-        if not (isinstance(self.nodes, tuple) and all(hasattr(node, "gpus") for node in self.nodes)):
+        if not (isinstance(self.nodes, Sequence) and all(hasattr(node, "gpus") for node in self.nodes)):
             raise InputError("Problem: make one with Problem.from_dict({...}) or load_problem(path).")
 
     @classmethod

@@ -1,5 +1,6 @@
 """An operator's pause, resume or release: setting the switch, and making sure that the planner obeys it."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 from gpuplan.config.settings import Settings
@@ -8,7 +9,7 @@ from gpuplan.integrations.interface import ReleaseResult
 from gpuplan.model.errors import GpuplanError
 from gpuplan.storage.presence import Place, is_planner_present, last_place
 from gpuplan.storage.shared_state import exchange, with_database
-from gpuplan.storage.state_folder import Position, has_applied
+from gpuplan.storage.state_folder import Position, has_applied, note_pending
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,11 +23,9 @@ class Switched:
 
 def switch_planner(settings: Settings, position: Position) -> Switched:
     """Set the switch of the planner, wherever it runs. A release frees the cluster even if that fails."""
-    failure, note, is_shared = None, None, False
-    try:
-        switch_to(settings.state_dir, position)
-    except GpuplanError as error:
-        failure = str(error)
+    if position == "running" and settings.database.url:
+        return _resume_shared(settings, settings.database.url)
+    failure, note, is_shared = _set_here(settings, position), None, False
     try:
         if url := settings.database.url:
             is_shared, note = _share(settings, url, position)
@@ -41,15 +40,39 @@ def switch_planner(settings: Settings, position: Position) -> Switched:
     return Switched(released, note=note)
 
 
+def _resume_shared(settings: Settings, url: str) -> Switched:
+    """The database comes first, since a resume that fails must leave nothing that could take effect later."""
+    try:
+        is_shared, note = _share(settings, url, "running")
+    except GpuplanError as error:
+        return Switched(ReleaseResult(), f"The planner could not be reached. {error}")
+    failure = _set_here(settings, "running", is_pending=not is_shared)
+    if is_shared:
+        share_spooled(settings)
+    return Switched(ReleaseResult(), None if is_shared else failure, note)
+
+
+def _set_here(settings: Settings, position: Position, is_pending: bool = True) -> str | None:
+    """Set the folder's own switch. Returns the reason if that fails."""
+    with suppress(OSError):  # A stop is passed on without it too, and the switch says what is wrong.
+        if is_pending and settings.database.url:
+            note_pending(settings.state_dir, position)
+    try:
+        switch_to(settings.state_dir, position)
+    except GpuplanError as error:
+        return str(error)
+    return None
+
+
 def _share(settings: Settings, url: str, position: Position) -> tuple[bool, str | None]:
     """Set the switch in the database, which each writer reads before it acts. Returns whether that binds."""
     state_dir = settings.state_dir
     try:
         shared = with_database(url, lambda engine: exchange(engine, state_dir, position))
     except GpuplanError as error:
-        # Workers never see this folder, so only a running planner is sure to pass it on.
-        was_here = settings.prefect.schedules and last_place(state_dir) == Place.here(state_dir)
-        if not (was_here or is_planner_present(state_dir)):
+        # Workers never see this folder, and may still reach the database.
+        is_here = is_planner_present(state_dir) or last_place(state_dir) == Place.here(state_dir)
+        if not (is_here and settings.prefect.schedules):
             raise
         return False, (
             f"{error}\nThe switch is set in {state_dir}. Flows on other machines obey it once the planner "

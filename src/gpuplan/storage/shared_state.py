@@ -22,7 +22,7 @@ from gpuplan.model.units import Instant
 from gpuplan.storage import postgres, state_folder
 from gpuplan.storage.presence import last_place
 from gpuplan.storage.schema import latest, upsert
-from gpuplan.storage.state_folder import Applied, HeartbeatSource, Position, SharedSwitch
+from gpuplan.storage.state_folder import Applied, HeartbeatSource, PendingCommand, Position, SharedSwitch
 
 SWITCH, APPLIED = "switch", "applied"
 BEATS: dict[HeartbeatSource, str] = {
@@ -34,6 +34,7 @@ BEATS: dict[HeartbeatSource, str] = {
 ANSWER_SECONDS = 10.0
 # Beyond two polls. It covers a cycle that is under way.
 LOOP_SILENCE = 30.0
+NEVER_SET = SharedSwitch(position="running", time=0)
 
 ResultT = TypeVar("ResultT")
 
@@ -58,12 +59,18 @@ def exchange(engine: Engine, state_dir: Path, command: Position | None = None) -
         stored = {row.name: row.content for row in connection.execute(_documents(*names))}
         beats = {source: stored[name] + skew for source, name in BEATS.items() if name in stored}
         before = SharedSwitch.model_validate(stored[SWITCH]) if SWITCH in stored else None
-        given = SharedSwitch(position=command, time=now) if command else _undelivered(state_dir, before, skew)
+        pending = state_folder.pending_commands(state_dir)
+        if command:
+            given: SharedSwitch | None = SharedSwitch(position=command, time=now)
+        else:
+            given = _undelivered(state_dir, pending[-1] if pending else None, before, now)
         if not (given or before or "planner" in beats):  # Nothing has used the database yet.
             return SharedState(state_folder.position(state_dir), beats)
-        switch = given or before or SharedSwitch(position="running", time=0)
+        switch = given or before or NEVER_SET
         if given:
             _put(connection, SWITCH, given.model_dump())
+        else:  # Before the folder sees the switch that overrules them.
+            _forget(pending)
         applied = Applied.model_validate(stored.get(APPLIED, {}))
         if before and (before.position, switch.position) == ("released", "running"):
             known = Applied()
@@ -75,26 +82,39 @@ def exchange(engine: Engine, state_dir: Path, command: Position | None = None) -
             _put(connection, APPLIED, known.model_dump(mode="json"))
         with suppress(GpuplanError, OSError):
             state_folder.keep_shared(state_dir, switch, known, beats)
+    _forget(pending)
     return SharedState(switch.position, beats)
 
 
-def _undelivered(state_dir: Path, shared: SharedSwitch | None, skew: float) -> SharedSwitch | None:
-    """The folder's switch, if it is newer than the database's.
+def _forget(pending: list[PendingCommand]) -> None:
+    for command in pending:
+        command.forget()
 
-    It was then set during an outage or by release 0.1, or the database was restored from a backup. An
-    operator's own folder has no say: its command failed, and must not take effect days later.
+
+def _undelivered(
+    state_dir: Path, pending: PendingCommand | None, shared: SharedSwitch | None, now: Instant
+) -> SharedSwitch | None:
+    """What was set in this folder and is to replace the database's switch, if anything.
+
+    A pending command does, if nobody has set that switch since the folder last saw it. Otherwise only a
+    pause or a release can, and only if it is the newer: a resume is never guessed from clocks. One that is
+    not pending was set by release 0.1, or the database was restored from a backup.
+
+    An operator's own folder has no say: its command failed, and must not take effect days later.
     """
-    position, set_at = state_folder.position(state_dir), state_folder.switched_at(state_dir)
-    has_planned = last_place(state_dir) is not None
-    has_watched = state_folder.own_beat(state_dir, "watchdog") is not None
-    copied = state_folder.shared_switch(state_dir)
-    if position == "running":
-        own = SharedSwitch(position=position, time=set_at - skew) if set_at and not copied else None
-        has_say = has_planned
+    if last_place(state_dir) is None and state_folder.own_beat(state_dir, "watchdog") is None:
+        return None
+    seen, skew = state_folder.seen_switch(state_dir), time.time() - now
+    if pending and (seen == shared or shared is None):
+        return SharedSwitch(position=pending.position, time=now)
+    if pending:
+        own = SharedSwitch(position=pending.position, time=pending.time - skew)
+    elif seen and seen.position == state_folder.position(state_dir):
+        own = seen
     else:
-        own = copied or SharedSwitch(position=position, time=set_at - skew)
-        has_say = has_planned or has_watched
-    return own if own and has_say and (shared is None or own.time > shared.time) else None
+        set_at = state_folder.switched_at(state_dir) - skew
+        own = SharedSwitch(position=state_folder.position(state_dir), time=set_at)
+    return own if own.position != "running" and (shared is None or own.time > shared.time) else None
 
 
 def switch_in_force(engine: Engine, settings: Settings) -> Position:

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import Literal, Self, TypeAlias, TypeVar
+from typing import Literal, NamedTuple, Self, TypeAlias, TypeVar, get_args
 from uuid import uuid4
 
 from pydantic import BaseModel, ValidationError
@@ -30,8 +30,10 @@ APPLIED = "applied.json"
 SWITCH = "switch.json"
 # A full disk still takes empty files. An empty switch is paused, or released if this one lies beside it.
 RELEASED = "switch.released"
-# The shared switch that this folder's is a copy of. Setting the switch here deletes it.
+# The shared switch, as this folder last saw it.
 SHARED_SWITCH = "switch.shared.json"
+# An empty file, like switch.pending.paused.ID, for a command that the shared database has yet to hear of.
+PENDING = "switch.pending"
 SHARED_BEATS = "heartbeats.shared.json"
 
 
@@ -61,6 +63,18 @@ class SharedSwitch(BaseModel):
     version: Literal[1] = 1
     position: Position
     time: Instant
+
+
+class PendingCommand(NamedTuple):
+    """A pause, resume or release that was given here at `time`, by this machine's clock."""
+
+    time: Instant
+    position: Position
+    file: Path
+
+    def forget(self) -> None:
+        with suppress(OSError):
+            self.file.unlink()
 
 
 class _SharedBeats(BaseModel):
@@ -117,7 +131,6 @@ def set_position(state_dir: Path, position: Position) -> None:
     switch, released = state_dir / SWITCH, state_dir / RELEASED
     try:
         state_dir.mkdir(parents=True, exist_ok=True)
-        (state_dir / SHARED_SWITCH).unlink(missing_ok=True)
         if position != "released":
             released.unlink(missing_ok=True)
         with suppress(OSError):
@@ -155,7 +168,7 @@ def keep_shared(
     """Make the folder a copy of what a shared database holds."""
     if position(state_dir) != switch.position:
         set_position(state_dir, switch.position)
-    if shared_switch(state_dir) != switch:
+    if seen_switch(state_dir) != switch:
         write_record(writable_folder(state_dir) / SHARED_SWITCH, switch)
     if applied(state_dir) != known:
         write_record(state_dir / APPLIED, known)
@@ -165,10 +178,30 @@ def keep_shared(
     write_record(state_dir / SHARED_BEATS, _SharedBeats(beats=others))
 
 
-def shared_switch(state_dir: Path) -> SharedSwitch | None:
-    """The shared switch that this folder's was copied from, unless it has been set here since."""
-    copied = read_record(state_dir / SHARED_SWITCH, SharedSwitch)
-    return copied if copied and copied.position == position(state_dir) else None
+def seen_switch(state_dir: Path) -> SharedSwitch | None:
+    return read_record(state_dir / SHARED_SWITCH, SharedSwitch)
+
+
+def note_pending(state_dir: Path, position: Position) -> None:
+    """Keep a command for the shared database, in place of any earlier one.
+
+    Each has a name of its own, so that whoever has passed one on cannot delete a newer one.
+    """
+    earlier = pending_commands(state_dir)
+    state_dir.mkdir(parents=True, exist_ok=True)
+    (state_dir / f"{PENDING}.{position}.{uuid4().hex}").touch()
+    for command in earlier:
+        command.forget()
+
+
+def pending_commands(state_dir: Path) -> list[PendingCommand]:
+    """The oldest first."""
+    found = []
+    for position in get_args(Position):
+        for file in state_dir.glob(f"{PENDING}.{position}.*"):
+            with suppress(OSError):
+                found.append(PendingCommand(file.stat().st_mtime, position, file))
+    return sorted(found)
 
 
 def has_shared(state_dir: Path) -> bool:

@@ -42,7 +42,7 @@ SIGNATURES = {
                 ColSpec("datetime", "time"),
                 ColSpec("string", "service"),
                 *(ColSpec("double", column) for column in QUANTILE_COLUMNS.values()),
-                ColSpec("string", "warning", required=False),
+                ColSpec("boolean", "is_peak"),
             ]
         ),
     ),
