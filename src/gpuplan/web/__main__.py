@@ -1,5 +1,6 @@
 """`python -m gpuplan.web CONFIG [HOST PORT]` serves the dashboard and the API, and runs the webhook."""
 
+import gc
 import logging
 import sys
 from pathlib import Path
@@ -31,6 +32,7 @@ def serve(config: Path, web: WebSettings | None = None) -> None:
         lambda: configuration.load().model_copy(update={"web": web}),
         configuration_error=lambda: configuration.error,
     )
+    gc.freeze()  # Or a page of many jobs would often pay for a search of all that has been imported.
     uvicorn.run(app, host=web.host, port=web.port, log_level="warning")
 
 
