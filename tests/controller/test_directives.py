@@ -167,9 +167,45 @@ def test_an_arrays_tasks_are_costed_and_approved_together(site):
         site.submit(f"7_{task}", limit_seconds=10 * HOUR, manager="slurm")
     site.cycle()
     assert "its array may take 30 GPU-hours" in site.shown("7_0").reason
+    with pytest.raises(InputError, match=r"gpuplan approve 7$"):
+        command(site, "approve", "7_0")
     command(site, "approve", "7")
     site.cycle(after=0)
     assert len(site.running) == 3
+
+
+def test_an_elastic_job_is_costed_at_its_largest_size(site):
+    site.configure(approval={"above_gpu_hours": 25})
+    site.submit("elastic", 2, max_gpus=16, limit_seconds=10 * HOUR)
+    site.cycle()
+    assert "may take 160 GPU-hours" in site.shown("elastic").reason
+
+
+def test_a_held_task_gives_its_turn_in_a_throttled_array_to_the_next(site):
+    for task in range(3):
+        site.submit(f"7_{task}", manager="slurm", after=(f"7_{task - 1}",) * (task > 0))
+    command(site, "hold", "7_0")
+    site.cycle()
+    assert list(site.running) == ["7_1"]
+
+
+def test_a_stopped_job_that_is_held_keeps_its_work_and_its_count_of_stops(site):
+    site.submit("long", hours=100, checkpointable=True, limit_seconds=100 * HOUR, **WHOLE_POOL)
+    site.cycle()
+    site.wait(3 * HOUR)
+    site.submit("urgent", priority=1000, limit_seconds=HOUR, **WHOLE_POOL)
+    stopped = site.cycle().state.progress
+    command(site, "hold", "long")
+    assert site.cycle().state.progress == stopped and stopped["long"].stops == 1
+
+
+def test_a_held_job_that_its_owner_starts_is_warned_of_while_it_runs(site):
+    site.submit("job")
+    command(site, "hold", "job")
+    site.cycle()
+    site.start("job", {"n0": 1})
+    warning = "The cluster manager has started job job, which waited for an operator."
+    assert [warning in site.cycle(after).warnings for after in (60, 60, HOUR)] == [True, True, False]
 
 
 def test_an_announced_event_is_forecast_at_once_and_its_preview_shows_the_risk(tmp_path, no_champions):
@@ -182,6 +218,8 @@ def test_an_announced_event_is_forecast_at_once_and_its_preview_shows_the_risk(t
         old, new = tried(installation, "announce", *event).services[before.name]
         carry_out(installation, "", lambda operator: operator.announce(*event))
         given = read_directives(installation.engine)
+        with pytest.raises(InputError, match="Directive 1 already announces an event"):
+            Operator(installation).announce(before.name, clock(), clock() + HOUR, 2, 0)
     loop.tick()
     loop.close()
     [after] = read_status(loop.settings, clock()).services

@@ -85,6 +85,9 @@ class SlurmSite(Site):
     def runs(self, job):
         return self.rig.states()[job] == "RUNNING"
 
+    def reopen(self, node):
+        self.rig.run("scontrol", "delete", "ReservationName=gpuplan-drain-1")
+
     def bypass(self, node):
         """Ask for a node without going through gpuplan. Returns a function that says whether it was given."""
         job = self.rig.submit(f"--nodelist={node}", partition="gpu", user="bob")
@@ -114,6 +117,9 @@ class KubernetesSite(Site):
 
     def node(self, name):
         return self.rig.call("GET", f"/api/v1/nodes/{name}")
+
+    def reopen(self, node):
+        self.rig.kubectl("uncordon", node)
 
     def bypass(self, node):
         spec = pod_spec(1, nodeSelector={"kubernetes.io/hostname": f"host-{node}"})
@@ -191,6 +197,33 @@ def test_closed_nodes_take_no_other_work_either(site):
     assert not was_given()
     site.command("undo", 1)
     until(was_given)
+
+
+def test_nodes_that_someone_opens_are_closed_again(site):
+    site.configure()
+    site.command("drain", "n2", "--hours", 3, "--close")
+    site.tick()
+    site.reopen("n2")
+    site.loop.close()  # Or it would read Slurm's reservations only a minute later.
+    site.tick()
+    assert not site.bypass("n2")()
+
+
+def test_slurm_jobs_that_a_release_let_go_are_held_again(on_slurm):
+    site, rig = on_slurm, on_slurm.rig
+    site.configure(approval={"above_gpu_hours": 20})
+    rig.wait_for("RUNNING", ahead := rig.submit("--nodes=4", gpus=8, partition="gpu", user="bob"))
+    costly, held = site.submit(hours=3), site.submit()
+    site.command("hold", held)
+    site.tick()
+    site.command("release")
+    rig.wait_for("PENDING", costly, held)
+    site.command("resume")
+    site.run_until(lambda: {rig.states()[job] for job in (costly, held)} == {"HELD"})
+    rig.cancel(ahead)
+    site.command("unhold", held)
+    site.run_until(lambda: site.runs(held))
+    assert rig.states()[costly] == "HELD"
 
 
 def test_slurm_keeps_a_job_whose_limit_reaches_a_later_closing(on_slurm):

@@ -265,14 +265,15 @@ def _check_consistency(settings: "Settings") -> None:
 
 
 def _money_has_prices(settings: "Settings") -> None:
-    unpriced = (pool.name for pool in settings.cluster_pools() if pool.price is None)
-    if settings.approval.above_cost is not None and (pool := next(unpriced, None)):
-        raise ValueError(
-            f"approval.above_cost: the pool '{pool}' has no price; give it one, or use above_gpu_hours"
-        )
+    """A pool with no price would count as free."""
+    if not (pool := next((pool.name for pool in settings.cluster_pools() if pool.price is None), None)):
+        return
+    fix = f"the pool '{pool}' has no price; give it one, which may be 0, or count GPU-hours"
+    if settings.approval.above_cost is not None:
+        raise ValueError(f"approval.above_cost: {fix}")
     for index, team in enumerate(settings.teams):
-        if team.budget and team.budget.money and all(pool.price is None for pool in settings.pools):
-            raise ValueError(f"teams[{index}].budget.money: no pool has a price; set one, or use gpu_hours")
+        if team.budget and team.budget.money:
+            raise ValueError(f"teams[{index}].budget.money: {fix}")
 
 
 def _pools_have_nodes(settings: "Settings") -> None:

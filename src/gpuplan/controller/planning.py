@@ -45,10 +45,8 @@ def plan_cycle(
         settings, snapshot, forecasts, state = live_inputs(mode, installation, models, seen, last, given)
         decision = _decide(settings, snapshot, forecasts, state, proposal)
         stored = _stored_cycle(settings, replace(snapshot, stuck=seen.stuck), decision)
-        if len(snapshot.waiting) < len(seen.waiting):
-            planned = {job.id for job in snapshot.waiting}
-            held = [job for job in seen.waiting if job.id not in planned]
-            stored = with_waiting(stored, held, snapshot.unplanned)
+        if withheld := [job for job in seen.waiting if job.id in snapshot.withheld]:
+            stored = with_waiting(stored, withheld, snapshot.unplanned)
         return decision, _storable(stored)
 
     (decision, stored), aside = set_aside.despite_jobs(plan, observed, aside)
@@ -81,7 +79,8 @@ def cycle_inputs(
 ) -> CycleInputs:
     """All that a cycle or a solve in this mode begins from. Nothing that a shadow cycle decided was done."""
     settings, snapshot, forecasts = inputs_for_mode(mode, settings, observed, forecasts)
-    snapshot, state = directed(settings, snapshot, forecasts, given), scheduler_state(last)
+    snapshot = directed(settings, snapshot, forecasts, given, last.context.snapshot if last else None)
+    state = scheduler_state(last)
     if last:
         state = without_edited_jobs(state, last.context.snapshot, snapshot)
     if mode == "shadow":

@@ -38,7 +38,7 @@ def steer(
     def explain(job_id: str) -> str:
         return _explanation(installation.settings, view) if (view := views().get(job_id)) else ""
 
-    result = installation.cluster.steer(order, explain, stored.context.snapshot.unplanned)
+    result = installation.cluster.steer(order, explain, stored.context.snapshot.withheld)
     now = installation.clock()
     if result.done:
         with writing(installation.engine) as connection:

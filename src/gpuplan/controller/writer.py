@@ -85,7 +85,7 @@ def _commit(installation: Installation, models: Models, snapshot: Snapshot, caus
     installation.switch()  # Another machine may have set it while this one waited for the lock.
     given = read_directives(installation.engine)
     note_missing_jobs(installation.engine, given, snapshot)
-    if closing.is_due(installation, given, snapshot.time):
+    if closing.is_due(installation, given, snapshot):
         snapshot = _after_closing(installation, given, snapshot)
     snapshot = replace(snapshot, warnings=(*snapshot.warnings, *models.failures))
     made = [

@@ -326,10 +326,11 @@ def _broken_limits(problem: Problem) -> Iterator[str]:
         return
     runs = running_now(problem)
     for run, window in _maintenance_clashes(problem, runs):
-        yield (
-            f"Job {run.job.id} is to be still running when maintenance {window.name} starts, "
-            f"at step {max(0, window.start)}."
-        )
+        if window.start > 0:
+            when = f"when maintenance {window.name} starts, at step {window.start}"
+        else:
+            when = f"during maintenance {window.name}"
+        yield f"Job {run.job.id} is to be still running {when}."
     for node, limit, _, _ in _overloads(problem, runs):
         yield f"The jobs on {node} need more than its {limit}. No job that needs more joins them."
     loads = team_loads(problem, runs)

@@ -88,7 +88,9 @@ class Snapshot:
     `metrics_stale`. Of the `spot` nodes, those in `interrupted` are about to be taken away.
 
     Only Kubernetes reports `services`, `pending` pods, and the `priorities` of jobs, which are otherwise 0.
-    `revision` is that of the operators' directives, once they have been applied to it.
+
+    `revision` is that of the operators' directives, once they have been applied to it. The `withheld` jobs
+    may not start until an operator says so, and a cycle does not see them in `waiting`.
     """
 
     time: Instant
@@ -112,6 +114,7 @@ class Snapshot:
     pending: Sequence[PendingPod] = field(default_factory=list)
     priorities: Mapping[str, int] = field(default_factory=dict)
     revision: int = 0
+    withheld: frozenset[str] = frozenset()
 
     def free_gpus(self) -> dict[str, int]:
         free = {node.name: node.gpus for node in self.nodes}

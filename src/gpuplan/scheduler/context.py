@@ -303,7 +303,7 @@ class SchedulingContext:
         """If a job has run since before its last stop, that stop did not take effect."""
         if not (kept := self.state.progress):
             return {}
-        since = {job.id: math.inf for job in self.snapshot.waiting}
+        since = dict.fromkeys((*(job.id for job in self.snapshot.waiting), *self.snapshot.withheld), math.inf)
         since |= {attempt.job.id: attempt.started for attempt in self.snapshot.running}
         progress = {}
         for job_id, done in kept.items():

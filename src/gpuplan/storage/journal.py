@@ -253,6 +253,7 @@ def _without(cycle: StoredCycle, job_ids: Collection[str]) -> StoredCycle:
         waiting=[job for job in snapshot.waiting if job.id not in job_ids],
         unlisted=rest(snapshot.unlisted),
         unplanned=rest(snapshot.unplanned),
+        withheld=frozenset(),
         warnings=(),
         limits=(),
         same_cause={},

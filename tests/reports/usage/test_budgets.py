@@ -77,7 +77,7 @@ def test_a_report_without_budgets_has_no_such_section(tmp_path):
         ({"gpu_hours": 1, "money": 1}, "give either gpu_hours or money"),
         ({"gpu_hours": 0}, "greater than or equal to 0.01"),
         ({"gpu_hours": 1, "priority_factor": 2}, "less than or equal to 1"),
-        ({"money": 100}, r"teams\[0\].budget.money: no pool has a price"),
+        ({"money": 100}, r"teams\[0\].budget.money: the pool .default. has no price"),
     ],
 )
 def test_a_budget_that_means_nothing_is_refused(tmp_path, budget, said):

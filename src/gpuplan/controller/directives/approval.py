@@ -33,7 +33,8 @@ def unapproved(
     gpu_hours, costs = defaultdict[str, float](float), defaultdict[str, float](float)
     for job in jobs:
         seconds = job.limit_seconds or forecast_seconds(forecasts.run_times[job.id], QUANTILE)
-        unit_hours = (1 + snapshot.unlisted.get(job.id, 0)) * job.gpus * seconds / HOUR
+        gpus = (job.limit_seconds and job.max_gpus) or job.gpus  # A forecast shortens as the job grows.
+        unit_hours = (1 + snapshot.unlisted.get(job.id, 0)) * gpus * seconds / HOUR
         share, price = rates(job.pools)
         gpu_hours[job.family] += unit_hours * share
         costs[job.family] += unit_hours * price

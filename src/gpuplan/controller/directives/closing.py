@@ -9,7 +9,9 @@ from gpuplan.installation import Installation
 from gpuplan.integrations.interface import Closable
 from gpuplan.model.cluster import Maintenance
 from gpuplan.model.directives import Directives
-from gpuplan.model.units import Instant
+from gpuplan.model.gpu_units import machine_of
+from gpuplan.model.snapshot import Snapshot
+from gpuplan.model.units import MINUTE, Instant
 from gpuplan.storage.journal import Journal
 
 TOLD = "closed nodes"
@@ -31,9 +33,19 @@ def withdrawn_closures(journal: Journal, wanted: list[Maintenance]) -> list[Main
     return [window for window in known if all(window.name != kept.name for kept in wanted)]
 
 
-def is_due(installation: Installation, given: Directives, now: Instant) -> bool:
-    """Whether a closing drain has been given or undone, or has begun or ended, since the managers heard."""
-    return _record(closures(installation.settings, given, now), now) != told(installation.journal)
+def is_due(installation: Installation, given: Directives, snapshot: Snapshot) -> bool:
+    """Whether a closing drain has changed, begun or ended since the managers heard, or its nodes are open."""
+    wanted = closures(installation.settings, given, snapshot.time)
+    is_news = _record(wanted, snapshot.time) != told(installation.journal)
+    return is_news or any(_is_open(window, snapshot) for window in wanted)
+
+
+def _is_open(window: Maintenance, snapshot: Snapshot) -> bool:
+    """Whether someone has lifted its cordon or deleted its reservation, with a minute of it still to go."""
+    is_reserved = any(other.name == window.name for other in snapshot.maintenance)
+    if is_reserved or not window.start <= snapshot.time < window.end - MINUTE:
+        return False
+    return any(node.state == "up" and machine_of(node.name) in window.nodes for node in snapshot.nodes)
 
 
 def tell_managers(installation: Installation, given: Directives, now: Instant) -> None:

@@ -1,7 +1,7 @@
 """What directives change in a cycle's snapshot: priorities, drained nodes, and jobs that may not start."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from sqlalchemy import Engine
@@ -15,14 +15,17 @@ from gpuplan.model.forecasts import Forecasts
 from gpuplan.model.jobs import JobSpec
 from gpuplan.model.snapshot import Snapshot
 from gpuplan.model.units import WEEK, Instant
+from gpuplan.model.wording import named
 from gpuplan.storage.directives import update_directives
 
 # A job may be missing only because its manager is out of reach, or because its owner holds it.
 LAPSE_AFTER = WEEK
 
 
-def directed(settings: Settings, snapshot: Snapshot, forecasts: Forecasts, given: Directives) -> Snapshot:
-    """The snapshot as the directives have it. A job that may not start leaves `waiting` for `unplanned`."""
+def directed(
+    settings: Settings, snapshot: Snapshot, forecasts: Forecasts, given: Directives, last: Snapshot | None
+) -> Snapshot:
+    """The snapshot as the directives have it. `last` is the one that the cycle before began from."""
     priorities, approvals, held = dict[str, float](), defaultdict[str, list[JobInstruction]](list), {}
     for directive, instruction, job in _covered(given.standing, _jobs_in(snapshot)):
         if instruction.priority:
@@ -33,9 +36,13 @@ def directed(settings: Settings, snapshot: Snapshot, forecasts: Forecasts, given
             held[job.id] = f"{directive.actor} holds it. {directive.note}".strip()
     reasons = unapproved(settings, snapshot, forecasts, approvals)
     reasons |= {job.id: held[job.id] for job in snapshot.waiting if job.id in held} if held else {}
+    snapshot = _taking_turns_without(snapshot, reasons)
     for job_id, other in followers_of(snapshot, reasons).items() if reasons else ():
         reasons[job_id] = f"It depends on job {other}, which waits for an operator."
     snapshot = _with_priorities(snapshot, priorities)
+    running = (attempt.job.id for attempt in snapshot.running if not attempt.terminating)
+    bypassed = [job_id for job_id in running if job_id in last.withheld] if last else []
+    warning = f"The cluster manager has started {named('job', bypassed)}, which waited for an operator."
     drains = [w.on_whole_machines(snapshot.nodes) for w, _ in drain_windows(settings, given, snapshot.time)]
     # A drain that closes nodes is also among Slurm's reservations.
     others = [window for window in snapshot.maintenance if all(window.name != own.name for own in drains)]
@@ -45,6 +52,8 @@ def directed(settings: Settings, snapshot: Snapshot, forecasts: Forecasts, given
         maintenance=[*others, *drains],
         unplanned={**snapshot.unplanned, **reasons},
         revision=given.revision,
+        withheld=frozenset((*reasons, *bypassed)),
+        warnings=(*snapshot.warnings, warning) if bypassed else snapshot.warnings,
     )
 
 
@@ -86,6 +95,24 @@ def _covered(
     for job in jobs if by_id else ():
         for name in dict.fromkeys((job.family, job.id)):
             yield from ((*each, job) for each in by_id.get(name, ()) if each[1].covers(job))
+
+
+def _taking_turns_without(snapshot: Snapshot, withheld: Collection[str]) -> Snapshot:
+    """In a throttled array each task waits for an earlier one. That of a withheld task takes its turn."""
+    tasks = {job.id: job for job in snapshot.waiting if job.id in withheld and job.family != job.id}
+
+    def awaited(job: JobSpec) -> Iterator[str]:
+        queue = list(job.after)
+        for earlier in queue:
+            if earlier in tasks and tasks[earlier].family == job.family:
+                queue += tasks[earlier].after
+            else:
+                yield earlier
+
+    def changed(job: JobSpec) -> JobSpec:
+        return job if job.id in withheld else replace(job, after=tuple(dict.fromkeys(awaited(job))))
+
+    return replace(snapshot, waiting=list(map(changed, snapshot.waiting))) if tasks else snapshot
 
 
 def _with_priorities(snapshot: Snapshot, priorities: dict[str, float]) -> Snapshot:

@@ -74,6 +74,8 @@ class Operator:
         if (rule := self._settings.approval).above_cost is None and rule.above_gpu_hours is None:
             raise InputError("No job needs approval: the configuration sets no `approval`.")
         job = self._waiting(job_id)
+        if job_id != job.family:
+            raise InputError(f"An array is costed and approved whole. Run: gpuplan approve {job.family}")
         size = self._instruction("approve", job_id, job)
         return self._for_job(job, replace(size, gpus=job.gpus, limit_seconds=job.limit_seconds))
 
@@ -87,10 +89,20 @@ class Operator:
         if name not in services:
             raise InputError(f"No service is called {name!r}. There are: {listed(services, 10) or 'none'}.")
         if not (0 < factor <= MOST_FACTOR and 0 <= gpus <= MOST_GPUS):
-            raise InputError(f"--factor must be above 0 and at most {MOST_FACTOR}, and --gpus from 0 up.")
+            raise InputError(
+                f"--factor must be above 0 and at most {MOST_FACTOR}, and --gpus from 0 to {MOST_GPUS:,}."
+            )
         if factor == 1 and not gpus:
             raise InputError("The event changes nothing. Give --factor, such as 2, or extra --gpus.")
         event = DemandEvent("announce", name, *self._window(start, end), factor, gpus)
+        for earlier in self._about("announce", name):
+            other = earlier.instruction
+            # A command that is run again must not multiply the demand again.
+            if isinstance(other, DemandEvent) and max(other.start, start, self.now) < min(other.end, end):
+                raise InputError(
+                    f"Directive {earlier.id} already announces an event for that time. "
+                    f"Take it back with `gpuplan undo {earlier.id}`, and announce the two as one."
+                )
         return self._giving(event, services[name].team or "")
 
     def undo(self, directive_id: int) -> Change:
@@ -99,7 +111,6 @@ class Operator:
         raise InputError(f"No directive {directive_id} is in force. `gpuplan status` lists those that are.")
 
     def _giving(self, instruction: Instruction, team: str = "") -> Change:
-        # A command that is run again must not double an event.
         for earlier in self.before.standing:
             if earlier.instruction == instruction:
                 raise InputError(f"Directive {earlier.id} already says so.")
@@ -111,9 +122,9 @@ class Operator:
             self._giving(instruction, job.team), undone=self._about(instruction.kind, instruction.job_id)
         )
 
-    def _about(self, kind: str, job_id: str) -> tuple[Directive, ...]:
+    def _about(self, kind: str, subject: str) -> tuple[Directive, ...]:
         standing = self.before.standing
-        return tuple(e for e in standing if (e.instruction.kind, e.instruction.subject) == (kind, job_id))
+        return tuple(e for e in standing if (e.instruction.kind, e.instruction.subject) == (kind, subject))
 
     @staticmethod
     def _instruction(

@@ -22,7 +22,7 @@ def closing(
         metadata, spec = node["metadata"], node["spec"]
         had = set(filter(None, metadata.get("annotations", {}).get(DRAINS, "").split(",")))
         has = (had - over) | {name for name, machines in under_way.items() if metadata["name"] in machines}
-        if has == had or (spec.get("unschedulable") and not had):
+        if not had and (spec.get("unschedulable") or not has):
             return
         if has:
             metadata.setdefault("annotations", {})[DRAINS], spec["unschedulable"] = (

@@ -224,3 +224,10 @@ def left_to_slurm(why: str) -> Goal:
 
 def taken_back(job: SlurmJob) -> Step:
     return ("uhold",) if job.is_left_to_slurm else ()
+
+
+def held_again(job: SlurmJob) -> Step:
+    """The goal of a waiting job that a release has let go. The note goes first, to prove whose hold it is."""
+    if job.is_held or not job.is_waiting:
+        return ()
+    return write(job, Notes(hold=HoldNote("waits", job.attempt))) or ("uhold",)

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from gpuplan.config.settings import Settings
-from gpuplan.integrations.slurm.actions import Goal, handed_back, left_to_slurm, taken_back
+from gpuplan.integrations.slurm.actions import Goal, handed_back, held_again, left_to_slurm, taken_back
 from gpuplan.integrations.slurm.commands import SlurmCommands, SlurmNode
 from gpuplan.integrations.slurm.fit import rivals_of, suitable
 from gpuplan.integrations.slurm.history import ASK_AGAIN_SECONDS
@@ -43,7 +43,8 @@ def handovers(
     """Slurm gives each freed GPU to a job that it may start, so a held job would never get its turn.
 
     While such rivals wait for its nodes, a job waits in Slurm's queue too. One that may also run in a
-    partition that is not held is Slurm's for good. Neither holds for the jobs and arrays that are `kept`.
+    partition that is not held is Slurm's for good. The jobs and arrays that are `kept` stay held,
+    or are held again.
     """
     held, applied = settings.held_queues, settings.applied_queues
     nodes = [node for node in nodes if node.gpus]
@@ -53,14 +54,16 @@ def handovers(
     others = named("job", (job.family for job in rivals))
     to_slurm, to_gpuplan, is_shared = dict[str, Goal](), dict[str, Goal](), False
     for job in jobs:
+        if job.family in kept and job.is_in(held):
+            is_loose = job.is_waiting and not (job.is_held or job.pin or job.is_heterogeneous)
+            to_gpuplan |= {job.id: taken_back if job.is_left_to_slurm else held_again} if is_loose else {}
+            continue
         if not job.is_in(applied) or not (job.waits_for_gpuplan or job.is_left_to_slurm):
             continue
         if job.notes.pin and not job.notes.hold:  # It is about to start, or is being stopped.
             continue
         elsewhere = tuple(name for name in job.partitions if name not in held)
-        if job.family in kept:
-            to_gpuplan |= {job.id: taken_back} if job.is_left_to_slurm else {}
-        elif elsewhere and suitable(replace(job, partitions=elsewhere), nodes):
+        if elsewhere and suitable(replace(job, partitions=elsewhere), nodes):
             to_slurm[job.id] = handed_back
         elif job.is_left_to_slurm:
             if wanted.isdisjoint(_nodes_of([job], nodes)):
