@@ -146,8 +146,8 @@ class EventLoop:
             began = time.monotonic()
             if committed := react(installation, self._models, self._cause):
                 self._wake = committed.wake
-                assert self._seen
-                self.budgets.refresh_if_due(installation, self._seen)
+                if self._seen:
+                    self.budgets.refresh_if_due(installation, self._seen)
                 if committed.mode == "apply" and committed.actions:
                     self._last_action = committed.time
                     self._started = {a.job_id for a in committed.actions if isinstance(a, StartJob)}
