@@ -46,7 +46,7 @@ def token(
             if (teams := [team.name for team in settings.teams]) and name not in teams:
                 warn([f"The teams are {listed(teams)}, so this reads the account or namespace '{name}'."])
         elif action == "revoke":
-            revoked = tokens.revoke_token(journal, name)
+            revoked = tokens.revoke_token(journal, name, time.time())
             print(f"Revoked token {revoked.id} of team {revoked.team}.")
         else:
             found = (each for each in tokens.list_tokens(journal) if name in ("", each.team))

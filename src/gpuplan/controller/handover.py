@@ -20,7 +20,7 @@ from gpuplan.integrations.real_cluster import RealCluster
 from gpuplan.model.errors import GpuplanError
 from gpuplan.model.units import MINUTE
 from gpuplan.storage import shared_state, state_folder
-from gpuplan.storage.audit import AuditRecord, actor, add_audit_records
+from gpuplan.storage.audit import AuditRecord, add_audit_records, operator_record
 from gpuplan.storage.database import writing
 from gpuplan.storage.shared_state import SharedState, with_database
 from gpuplan.storage.state_folder import Position, position
@@ -41,9 +41,7 @@ def switch_to(state_dir: Path, position: Position) -> None:
     with suppress(OSError):  # The switch is set, which a full disk must not hide.
         if position == "running" and was_released:
             state_folder.forget_applied(state_dir)
-        _spool(
-            state_dir, [AuditRecord(now, "apply", "operator", _VERBS[position], applied=now, actor=actor())]
-        )
+        _spool(state_dir, [operator_record(now, _VERBS[position])])
 
 
 def hand_back(settings: Settings, cause: str) -> ReleaseResult:
@@ -52,10 +50,10 @@ def hand_back(settings: Settings, cause: str) -> ReleaseResult:
     Failures are left out of the audit log, since this is repeated for as long as they last.
     """
     released, now = RealCluster(state_folder.as_ever_applied(settings)).release(), time.time()
-    who = actor() if cause == "operator" else None
-    records = [
-        AuditRecord(now, "apply", cause, "release", what, applied=now, actor=who) for what in released.done
-    ]
+    if cause == "operator":
+        records = [operator_record(now, "release", what) for what in released.done]
+    else:
+        records = [AuditRecord(now, "apply", cause, "release", what, applied=now) for what in released.done]
     with suppress(OSError):  # A full disk must not hide what was done.
         _spool(settings.state_dir, records)
     return released

@@ -53,6 +53,15 @@ def actor() -> str:
     return printable(f"{f'{person} as ' if person else ''}{login}@{socket.gethostname()}")
 
 
+def operator_record(
+    time: Instant, action: str, subject: str = "", reason: str | None = None, by: str | None = None
+) -> AuditRecord:
+    """The record of an operator's command that has taken effect. By default, `by` is whoever runs it."""
+    return AuditRecord(
+        time, "apply", "operator", action, subject, applied=time, reason=reason, actor=by or actor()
+    )
+
+
 def audit_record(action: Action, time: Instant, mode: OperatingMode, cause: str) -> AuditRecord:
     decided_by, reason = (action.reason.by, action.reason.text) if action.reason else (None, None)
     record = partial(AuditRecord, time, mode, cause, decided_by=decided_by, reason=reason)

@@ -6,6 +6,8 @@ from hashlib import sha256
 
 from gpuplan.model.errors import InputError
 from gpuplan.model.units import Instant
+from gpuplan.storage.audit import add_audit_records, operator_record
+from gpuplan.storage.database import writing
 from gpuplan.storage.journal import Journal
 
 DOCUMENT = "team tokens"
@@ -26,6 +28,7 @@ def create_token(journal: Journal, team: str, prefix: str, now: Instant) -> tupl
     secret = prefix + secrets.token_hex(32)
     token = TeamToken(_digest(secret)[:ID_LENGTH], team, now)
     journal.update(DOCUMENT, {_digest(secret): asdict(token)})
+    _log(journal, token, "created", now)
     return token, secret
 
 
@@ -37,12 +40,20 @@ def find_token(journal: Journal, secret: str) -> TeamToken | None:
     return _in_force(journal).get(_digest(secret))
 
 
-def revoke_token(journal: Journal, id_or_secret: str) -> TeamToken:
+def revoke_token(journal: Journal, id_or_secret: str, now: Instant) -> TeamToken:
     for digest, token in _in_force(journal).items():
         if id_or_secret == token.id or _digest(id_or_secret) == digest:
             journal.update(DOCUMENT, {digest: None})
+            _log(journal, token, "revoked", now)
             return token
     raise InputError("No such token is in force. `gpuplan token list` shows their ids.")
+
+
+def _log(journal: Journal, token: TeamToken, change: str, now: Instant) -> None:
+    # An id alone may be all digits, and would then be taken for a job's.
+    record = operator_record(now, "token", f"token {token.id}", f"It was {change}, for team {token.team}.")
+    with writing(journal.engine) as connection:
+        add_audit_records(connection, [record])
 
 
 def _in_force(journal: Journal) -> dict[str, TeamToken]:

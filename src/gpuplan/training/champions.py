@@ -17,7 +17,7 @@ from gpuplan.model.errors import InputError
 from gpuplan.model.forecasts import DemandForecast, Forecasts
 from gpuplan.model.snapshot import Snapshot
 from gpuplan.model.units import Instant
-from gpuplan.storage.audit import AuditRecord, actor, add_audit_records
+from gpuplan.storage.audit import add_audit_records, operator_record
 from gpuplan.storage.database import registry_lock, writing
 from gpuplan.storage.history import History, Origin
 from gpuplan.training.registry import PRIORS, BrokenModelError, ModelT, Registry
@@ -178,10 +178,8 @@ def roll_back(installation: Installation, forecaster: str, to: str | None = None
         if target != PRIORS:
             _require_working(registry, target, _LOADERS[forecaster])
         registry.roll_back(target)
-    now, change = installation.clock(), f"{name} went from {_label(current)} to {_label(target)}"
-    record = AuditRecord(
-        now, "apply", "operator", "rollback", name, applied=now, reason=f"{change}.", actor=actor()
-    )
+    change = f"{name} went from {_label(current)} to {_label(target)}"
+    record = operator_record(installation.clock(), "rollback", name, f"{change}.")
     with writing(installation.engine) as connection:
         add_audit_records(connection, [record])
     return (
