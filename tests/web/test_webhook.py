@@ -20,12 +20,14 @@ from gpuplan.model.units import HOUR, MINUTE
 from gpuplan.storage.audit import AuditRecord, add_audit_records
 from gpuplan.storage.database import writing
 from gpuplan.storage.failures import forget_failures, note_failure
+from gpuplan.storage.state_folder import set_position
 from gpuplan.training.champions import Models
 from gpuplan.web.access import require_safe
 from gpuplan.web.webhook import sender as sender_module
+from gpuplan.web.webhook.news import Memory
 from gpuplan.web.webhook.sender import Sender
 from tests.compatibility.probes import running, wait_for
-from tests.installations import config_of
+from tests.installations import config_of, small_cluster
 from tests.web.builders import NOW, Scene, cycle_on, job
 from tests.web.receiver import receiving
 from tests.web.test_api import client_of, metrics
@@ -41,8 +43,8 @@ class Hook:
     config: object
     receiver: object
 
-    def restart(self):
-        self.sender = Sender(Configuration(self.config), self.receiver.url + SECRET, self.installation.clock)
+    def restart(self, path=SECRET):
+        self.sender = Sender(Configuration(self.config), self.receiver.url + path, self.installation.clock)
 
     def configure(self, **changes):
         self.config.write_text(yaml.safe_dump(yaml.safe_load(self.config.read_text()) | changes))
@@ -89,6 +91,53 @@ def test_a_job_that_a_cycle_stops_is_reported_once_with_its_owner_and_the_reason
         "gpuplan (simulated): Job train (nightly, team red, user ada) was stopped. Service chat needs"
     )
     assert events([message], "kind", "subject", "team", "user") == [("stopped", "train", "red", "ada")]
+
+
+def test_a_stop_names_the_owner_of_a_job_that_has_left_the_queue(hook, installation):
+    hook.stop("gone", "reused")
+    installation.clock.now += 30
+    specs = [job(id, team="red", description={"user": "ada"}) for id in ("gone", "reused")]
+    ended = [Attempt(spec, NOW, {"node-0": 8}, 0, NOW + MINUTE, "preempted") for spec in specs]
+    later = job("reused", team="blue", submitted=installation.clock(), earliest=NOW + HOUR)
+    cycle_on(installation, ended=ended, waiting=[later])
+    assert events(hook.after(), "subject", "team", "user") == [
+        ("gone", "red", "ada"),
+        ("reused", "red", "ada"),
+    ]
+
+
+def test_a_new_address_is_greeted_once_and_then_gets_what_was_waiting(hook):
+    hook.receiver.status = 404
+    hook.stop("a")
+    hook.after()
+    hook.restart("/mistyped")
+    hook.after()
+    hook.receiver.status = 200
+    hook.restart("/new")
+    assert [message["topic"] for message in hook.after()] == ["connected", "stopped"]
+    hook.restart("/new")
+    assert hook.after() == []
+
+
+@pytest.mark.parametrize("is_failing", [False, True])
+@pytest.mark.parametrize(
+    ("queue", "position", "effect"),
+    [
+        ({}, "running", "the plan is out of date, but the cluster manager starts jobs as usual"),
+        ({"apply": True}, "running", "gpuplan starts no job"),
+        ({"apply": True, "control": "priority"}, "running", "not adjusted, but the cluster manager starts"),
+        ({"apply": True}, "paused", "held jobs would not start even after `gpuplan resume`"),
+        ({"apply": True}, "released", "the cluster manager starts jobs as usual"),
+    ],
+)
+def test_an_alert_says_what_it_means_for_jobs_in_this_mode(tmp_path, queue, position, effect, is_failing):
+    settings = small_cluster(tmp_path, services=[], slurm={}, queues=[{"name": "gpu", **queue}])
+    set_position(tmp_path, position)
+    for _ in range(2 * is_failing):
+        note_failure(tmp_path, "Slurm is away.", NOW)
+    memory = Memory()
+    told = {e.kind: e.text for now in (NOW, NOW + 3 * MINUTE) for e in memory.news(settings, now, None)}
+    assert effect in told["cycles_failing" if is_failing else "planner_silent"]
 
 
 def test_a_stop_is_reported_only_once_it_has_happened(hook, installation):

@@ -50,6 +50,26 @@ def fetch(
         ) from None
 
 
+def client_for(url: str) -> httpx.Client:
+    """An HTTP client with the environment's proxy and certificates. No error quotes a proxy's login."""
+    is_local = is_loopback(urlsplit(url).hostname or "")  # No proxy could reach it.
+    try:
+        return httpx.Client(trust_env=not is_local)
+    except OSError as error:
+        raise InputError(
+            f"SSL_CERT_FILE: cannot be read ({error.strerror}). Name a file of PEM certificates, or unset it."
+        ) from None
+    except (
+        ValueError,
+        ImportError,
+        httpx.InvalidURL,
+    ):  # SOCKS needs a package that gpuplan does not install.
+        raise InputError(
+            "HTTPS_PROXY, HTTP_PROXY, ALL_PROXY or NO_PROXY: cannot be used. "
+            "Write a proxy like http://proxy.example.org:3128, or unset it."
+        ) from None
+
+
 def _base_of(address: str) -> str:
     try:
         parts = split_url(address.strip(), ("http", "https"), EXAMPLE)
@@ -71,11 +91,9 @@ def _token() -> str:
 
 def _get(base: str, route: str, query: Mapping[str, Any]) -> httpx.Response:
     headers = {"Accept": "application/json"} | ({"Authorization": f"Bearer {_token()}"} if _token() else {})
-    is_local = is_loopback(urlsplit(base).hostname or "")  # No proxy could reach it.
     try:
-        return httpx.get(
-            f"{base}/api/v1/{route}", params=query, headers=headers, timeout=TIMEOUT, trust_env=not is_local
-        )
+        with client_for(base) as client:
+            return client.get(f"{base}/api/v1/{route}", params=query, headers=headers, timeout=TIMEOUT)
     except (httpx.HTTPError, httpx.InvalidURL, UnicodeError) as error:
         cause = "it took too long" if isinstance(error, httpx.TimeoutException) else str(error).rstrip(".")
         raise OutageError(

@@ -94,7 +94,7 @@ def read_basic_status(settings: Settings, now: Instant, configuration_error: str
 def read_job(source: StatusSource, job_id: str) -> views.JobDetail:
     """One job, live or ended, with what gpuplan did about it."""
     live = LiveJobs(source.state, source.mode, source.settings) if source.states else None
-    job = (live.find(job_id) if live else None) or _ended(source, job_id)
+    job = (live.find(job_id) if live else None) or ended_job(source, job_id)
     if job is None:
         hint = nearest_ids(job_id, live.all() if live else [], source.history.latest_ids(IDS_SEARCHED))
         raise UnknownJobError(f"No job has the id {job_id!r}. {hint}")
@@ -289,7 +289,8 @@ def _display_order(job: views.JobView) -> tuple[bool, bool, float]:
     return waits, time is None, time or job.submitted
 
 
-def _ended(source: StatusSource, job_id: str) -> views.JobView | None:
+def ended_job(source: StatusSource, job_id: str) -> views.JobView | None:
+    """The latest job with this id in the history."""
     row = None if _UNSTORABLE.search(job_id) else source.history.last_attempt(job_id)
     if row is None:
         return None

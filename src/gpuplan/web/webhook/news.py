@@ -10,7 +10,7 @@ from gpuplan.config.settings import Settings
 from gpuplan.config.web import Topic
 from gpuplan.controller.configuration import FALLBACK
 from gpuplan.controller.directives.approval import AWAITS_APPROVAL
-from gpuplan.controller.status.overview import OBSERVED, read_basic_status, status_of
+from gpuplan.controller.status.overview import OBSERVED, ended_job, read_basic_status, status_of
 from gpuplan.controller.status.source import NotStartedError, StatusSource, open_source
 from gpuplan.controller.status.views import JobView, Status
 from gpuplan.model.errors import GpuplanError
@@ -79,7 +79,7 @@ class Memory(BaseModel):
                 outage = str(error) if isinstance(error, GpuplanError) else repr(error)
         else:
             events += [*self._jobs_that_cannot_start(status), *self._budgets(status)]
-        return [*self._alerts(status, outage), *events]
+        return [*self._alerts(settings, status, outage), *events]
 
     def _stops(self, source: StatusSource, live: Mapping[str, JobView]) -> list[Event]:
         with source.engine.connect() as connection:
@@ -97,7 +97,8 @@ class Memory(BaseModel):
                 break
             kind, verb = ("stopped", "was") if stop.applied else ("unconfirmed", "may have been")
             said = f"{verb} stopped. {stop.reason or ''}".rstrip()
-            events.append(_about_job("stopped", kind, stop.time, stop.subject, live.get(stop.subject), said))
+            job = _job_at(source, live, stop.subject, stop.time)
+            events.append(_about_job("stopped", kind, stop.time, stop.subject, job, said))
         self.audit_id = newest
         return events
 
@@ -122,9 +123,9 @@ class Memory(BaseModel):
                 self.budgets = {key, *(known for known in self.budgets if known[0] == budget.month)}
                 yield _event("budget", budget.state, status.time, text, subject=budget.team, team=budget.team)
 
-    def _alerts(self, status: Status, outage: str | None) -> Iterator[Event]:
+    def _alerts(self, settings: Settings, status: Status, outage: str | None) -> Iterator[Event]:
         now = status.time
-        present = {f"{fault.kind} {fault.service}": fault for fault in _faults(status, outage)}
+        present = {f"{fault.kind} {fault.service}": fault for fault in _faults(settings, status, outage)}
         for key, fault in present.items():
             alert = self.alerts.setdefault(key, _Alert(fault=fault, first_seen=now, last_seen=now))
             if not alert.is_reported and now - alert.last_seen > OVER_AFTER:  # Nobody looked meanwhile.
@@ -144,6 +145,14 @@ class Memory(BaseModel):
                 yield _event("alert", fault.kind, now, fault.when_over, subject=fault.service, resolved=True)
 
 
+def _job_at(source: StatusSource, live: Mapping[str, JobView], job_id: str, time: Instant) -> JobView | None:
+    """The job that had this id then. It may have left the queue since, and another may have its id."""
+    if (job := live.get(job_id)) and job.submitted <= time:
+        return job
+    job = ended_job(source, job_id)
+    return job if job and job.submitted <= time else None
+
+
 def _obstacle(job: JobView) -> str | None:
     """Which of the `OBSTACLES` keeps it from starting. A job that only waits its turn has a start time."""
     if job.state == "backed_off":
@@ -155,16 +164,28 @@ def _obstacle(job: JobView) -> str | None:
     return "never" if NEVER in job.reason else "blocked"
 
 
-def _faults(status: Status, outage: str | None) -> Iterator[_Fault]:
+def _without_cycles(settings: Settings, status: Status) -> str:
+    """What it means for jobs that no cycle succeeds."""
+    holds_jobs = status.synthetic or bool(settings.held_queues)
+    if holds_jobs and status.mode == "apply":
+        return "gpuplan starts no job"
+    if holds_jobs and status.mode == "paused":
+        return "held jobs would not start even after `gpuplan resume`"
+    stale = (
+        "priorities and services are not adjusted" if status.mode == "apply" else "the plan is out of date"
+    )
+    return f"{stale}, but the cluster manager starts jobs as usual"
+
+
+def _faults(settings: Settings, status: Status, outage: str | None) -> Iterator[_Fault]:
     if outage:
         yield _Fault("database_down", f"The database cannot be read. {outage}", "The database answers again.")
+    effect = _without_cycles(settings, status)
     if failing := status.failing:
-        text = (
-            f"Every cycle has failed since {iso(round(failing.since))}, so no job is started. {failing.error}"
-        )
+        text = f"Every cycle has failed since {iso(round(failing.since))}, so {effect}. {failing.error}"
         yield _Fault("cycles_failing", text, "Cycles no longer fail.")
     elif not status.planner.alive:
-        text = "The planner is silent, so no job is started. See the output of `gpuplan up`."
+        text = f"The planner is silent, so {effect}. See the output of `gpuplan up`."
         yield _Fault("planner_silent", text, "The planner is no longer silent.")
     if status.configuration_error:
         text = f"{FALLBACK} {' '.join(status.configuration_error.splitlines())}"

@@ -7,21 +7,21 @@ import logging
 import math
 import time
 from collections.abc import Callable
+from hashlib import sha256
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
-from urllib.parse import urlsplit
 
-import httpx
 from filelock import FileLock
 from pydantic import BaseModel
 
 from gpuplan.config.settings import Settings
 from gpuplan.config.web import WEBHOOK_VARIABLE, Topic
 from gpuplan.controller.configuration import Configuration
+from gpuplan.model.errors import InputError
 from gpuplan.model.units import HOUR, MINUTE, Instant
 from gpuplan.scheduler.safeguards import pause_after
 from gpuplan.storage.state_folder import read_record, writable_folder, write_record
-from gpuplan.web.access import is_loopback
+from gpuplan.web.client import client_for
 from gpuplan.web.webhook.messages import Batch, greeting, message_of
 from gpuplan.web.webhook.news import Memory
 
@@ -44,8 +44,15 @@ class Outbox(BaseModel):
     version: Literal[1] = 1
     memory: Memory = Memory()
     batches: dict[Topic, Batch] = {}
-    message: dict[str, Any] | None = None
+    messages: list[dict[str, Any]] = []
     failures: int = 0
+    address_hash: str = ""
+
+    def greet_if_new(self, url: str, settings: Settings) -> None:
+        """Put a greeting ahead of all else, unless this is the address that was greeted last."""
+        if (address_hash := sha256(url.encode(errors="replace")).hexdigest()[:16]) != self.address_hash:
+            news = (message for message in self.messages if message["topic"] != "connected")
+            self.messages, self.failures, self.address_hash = [greeting(settings), *news], 0, address_hash
 
 
 class _Failure(NamedTuple):
@@ -82,7 +89,8 @@ class Sender:
     ) -> None:
         self._configuration, self._url, self._clock = configuration, url, clock
         self._settings: Settings = configuration.load()
-        self._outbox = read_outbox(self._settings.state_dir) or Outbox(message=greeting(self._settings))
+        self._outbox = read_outbox(self._settings.state_dir) or Outbox()
+        self._outbox.greet_if_new(url, self._settings)
         self._looked = self._next_try = -math.inf
 
     def tick(self) -> None:
@@ -90,12 +98,12 @@ class Sender:
         outbox = self._outbox
         if abs(self._clock() - self._looked) >= LOOK_EVERY:
             self._look()
-        if outbox.message is None and outbox.batches:
+        if not outbox.messages and outbox.batches:
             topic = next(iter(outbox.batches))
-            outbox.message = message_of(topic, outbox.batches.pop(topic), self._settings)
+            outbox.messages.append(message_of(topic, outbox.batches.pop(topic), self._settings))
             self._store()
-        if outbox.message is not None and self._clock() >= self._next_try:
-            self._try(outbox.message)
+        if outbox.messages and self._clock() >= self._next_try:
+            self._try(outbox.messages[0])
 
     def _look(self) -> None:
         self._looked, self._settings = self._clock(), self._configuration.load()
@@ -116,7 +124,7 @@ class Sender:
                 log.error(
                     "%s %s. This message is dropped: %s", WEBHOOK_VARIABLE, failure.cause, message["text"]
                 )
-            outbox.message, outbox.failures = None, 0
+            outbox.messages, outbox.failures = outbox.messages[1:], 0
         self._store()
 
     def _store(self) -> None:
@@ -130,12 +138,14 @@ class Sender:
 
 def _post(url: str, message: dict[str, Any]) -> _Failure | None:
     """A failure quotes neither the error nor the answer, since either may hold the address."""
-    is_local = is_loopback(urlsplit(url).hostname or "")  # No proxy could reach it.
     try:
-        with httpx.stream(
-            "POST", url, json=message, timeout=TIMEOUT_SECONDS, trust_env=not is_local
-        ) as answer:
+        with (
+            client_for(url) as client,
+            client.stream("POST", url, json=message, timeout=TIMEOUT_SECONDS) as answer,
+        ):
             code, wait = answer.status_code, answer.headers.get("retry-after", "")
+    except InputError as error:
+        return _Failure(f"was not tried ({str(error).rstrip('.')})")
     except Exception as error:
         return _Failure(f"did not answer ({type(error).__name__})")
     if answer.is_success:
