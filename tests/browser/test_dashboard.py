@@ -6,6 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from gpuplan.controller.status.dashboard import store_accuracy, store_experiment
+from gpuplan.controller.supervision.supervisor import banner
 from gpuplan.controller.writer import commit
 from gpuplan.installation import open_installation
 from gpuplan.model.cluster import Maintenance, Node
@@ -185,3 +186,4 @@ def test_the_link_to_mlflow_asks_for_the_runs_of_this_installations_replans(brow
             page.reload()
             address = f"http://127.0.0.1:5050/#/experiments{path}?workflowType=machine_learning"
             expect(page.get_by_role("link", name="MLflow")).to_have_attribute("href", address)
+    assert f"MLflow     {address}\n" in banner(settings)

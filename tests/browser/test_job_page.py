@@ -35,9 +35,13 @@ def test_a_job_is_followed_from_its_wait_through_a_stop_to_its_end(browser, inst
         cycle_on(installation, waiting=[replace(spec, earliest=None)])
         page.reload()
         assert [row[-1] for row in rows(page, "#attempts")] == ["preempted", "starting"]
+        # It ran for part of that time, so none of it is called a wait.
+        assert figures(page, "#job")["Started"].endswith("5.0 h after it was submitted")
         assert "End, forecast" in figures(page, "#job")
         [(_, action, gpus, who, why)] = rows(page, "#actions")
         assert (action, gpus, who, "lab/train" in why) == ("start", "8", "the heuristic", True)
+        page.goto(url + "queue")
+        expect(page.locator("[data-label=Age]")).to_have_text("5.0 h")
 
         installation.clock.now += HOUR
         cycle_on(installation, ended=[Attempt(spec, later, {"node-0": 8}, 1, later + 1800, "completed")])

@@ -86,3 +86,15 @@ def test_while_paused_every_page_says_that_nothing_will_start(browser, installat
         set_position(installation.settings.state_dir, "released")
         page.goto(url + "queue")
         expect(page.locator("#mode")).to_contain_text("released, so it starts nothing")
+
+
+def test_all_that_run_are_those_that_the_overview_counts(browser, installation, url):
+    running = [Attempt(job(f"old-{n}", 1), NOW - 60, {"node-0": 1}) for n in range(6)]
+    starting = [job(f"new-{n}", 1) for n in range(4)]
+    cycle_on(installation, running=running, waiting=[*starting, job("long-running", 64)])
+    with visit(browser, url) as page:
+        expect(page.locator("#running .heading")).to_contain_text("10 jobs on")
+        page.get_by_role("link", name="All that run").click()
+        expect(page.locator("#queue tbody tr")).to_have_count(10)
+        expect(page.locator("#queue .starting")).to_have_count(4)
+        assert len(found(page, "running")) == 11

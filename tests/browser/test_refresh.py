@@ -4,11 +4,14 @@ from contextlib import ExitStack
 
 from playwright.sync_api import expect
 
+from gpuplan.model.errors import OutageError
 from gpuplan.model.units import HOUR
+from gpuplan.storage.tokens import revoke_token
 from tests.browser.chromium import visit
 from tests.browser.pages import PHONE, tile
 from tests.browser.server import serve
 from tests.web.builders import NOW, cycle_on, job
+from tests.web.two_teams import OPERATORS_TOKEN, token_of
 
 GREEN = "rgb(10, 125, 85)"
 PATIENCE = {"timeout": 60_000}
@@ -73,6 +76,32 @@ def test_a_server_that_fails_or_hangs_is_noticed_and_so_is_its_return(browser, i
             page.clock.fast_forward(15_000)
         page.clock.fast_forward(15_000)
         expect(page.get_by_role("alert")).to_contain_text("out of date")
+
+
+def test_a_token_that_is_revoked_or_cannot_be_checked_is_not_taken_for_a_silent_server(
+    browser, installation, monkeypatch
+):
+    def down(*_):
+        raise OutageError("The database is down.")
+
+    monkeypatch.setenv("GPUPLAN_API_TOKEN", OPERATORS_TOKEN)
+    login = {"username": "anyone", "password": token_of(installation, "red")}
+    with (
+        serve(installation.settings, installation.clock) as url,
+        visit(browser, url + "queue", statuses=[401, 503], http_credentials=login) as page,
+    ):
+        with_a_clock(page)
+        with monkeypatch.context() as outage:
+            outage.setattr("gpuplan.web.guard.find_token", down)
+            page.clock.fast_forward(15_000)
+            expect(page.get_by_role("alert")).to_contain_text(
+                "stale. The token cannot be checked", **PATIENCE
+            )
+        revoke_token(installation.journal, login["password"], NOW)
+        with page.expect_response(url + "queue") as refused:
+            page.clock.fast_forward(15_000)
+        expect(page.get_by_role("alert")).to_contain_text("no longer accepts your token", **PATIENCE)
+        assert refused.value.header_value("www-authenticate") is None  # It would open a login box.
 
 
 def test_scrolling_focus_and_what_is_unfolded_outlast_a_refresh(browser, installation, url):

@@ -1,6 +1,7 @@
 """`status`, `explain` and `estimate` against a real server on loopback, from an empty folder."""
 
 import json
+import re
 import socket
 from types import SimpleNamespace
 
@@ -79,6 +80,16 @@ def test_a_team_sees_its_own_jobs_and_is_told_so(server, monkeypatch):
     assert "learns only from the jobs of team red" in error_of(*ESTIMATE, "--team", "blue")
 
 
+def test_only_an_operator_is_offered_undo_and_notes(server, monkeypatch):
+    def directives():
+        title, header, *_ = re.search(r".*irectives.*\n.*", output("status"))[0].splitlines()
+        return "undo" in title, header.split()[-1]
+
+    assert directives() == (True, "Note")
+    monkeypatch.setenv("GPUPLAN_API_TOKEN", token_of(server.installation, "red"))
+    assert directives() == (False, "Given")
+
+
 def error_of(*command):
     result = run(*command)
     assert (result.status, result.out, result.err.count("\n")) == (1, "", 1)
@@ -93,6 +104,24 @@ def test_a_wrong_token_is_named_but_not_shown(monkeypatch, token, words):
     monkeypatch.setenv("GPUPLAN_API_TOKEN", token)
     said = error_of("status")
     assert (words in said, "GPUPLAN_API_TOKEN" in said, bool(token) and token in said) == (True, True, False)
+
+
+@pytest.mark.parametrize(
+    ("variable", "value"),
+    [
+        ("HTTPS_PROXY", "socks4://me:hunter2@127.0.0.1:1"),
+        ("HTTPS_PROXY", "http://me:hunter2@127.0.0.1:port"),
+        ("SSL_CERT_FILE", "/nonexistent.pem"),
+        ("SSL_CERT_FILE", __file__),
+    ],
+    ids=["scheme", "port", "no file", "no certificate"],
+)
+def test_a_wrong_proxy_or_certificate_file_is_named(monkeypatch, variable, value):
+    monkeypatch.setattr("gpuplan.web.client.is_loopback", lambda _: False)
+    monkeypatch.delenv(variable.lower(), raising=False)
+    monkeypatch.setenv(variable, value)
+    said = error_of("status")
+    assert (variable in said, "or unset it" in said, "hunter2" in said) == (True, True, False)
 
 
 def test_a_wrong_address_gets_a_message(server):

@@ -4,6 +4,8 @@ import re
 from itertools import product
 
 import pytest
+from fastapi import APIRouter
+from fastapi.responses import PlainTextResponse
 from fastapi.routing import iter_route_contexts
 from pydantic import create_model
 from typer.testing import CliRunner
@@ -16,9 +18,9 @@ from gpuplan.controller.status.team_wording import WITHHELD, for_team
 from gpuplan.controller.status.viewer import Viewer
 from gpuplan.controller.writer import commit
 from gpuplan.installation import open_installation
-from gpuplan.model.errors import InputError
+from gpuplan.model.errors import InputError, OutageError
 from gpuplan.model.units import HOUR
-from gpuplan.storage.audit import read_audit
+from gpuplan.storage.audit import actor, read_audit
 from gpuplan.training.champions import Models
 from gpuplan.web.access import require_safe
 from tests.installations import Clock, config_of, small_cluster
@@ -104,6 +106,33 @@ def test_a_new_route_is_closed_until_it_asks_who_is_viewing(app, red, operator):
     app.post("/new")(lambda: done.append(True))
     assert (red.get("/new").status_code, red.post("/new").status_code, done) == (403, 403, [])
     assert operator.get("/new").json() == MARK
+
+
+def test_a_team_that_mistypes_an_address_is_led_on_but_no_closed_route_answers_it(app, red):
+    assert red.get("/queue/?q=red", follow_redirects=False).headers["location"].endswith("/queue?q=red")
+    lost = red.get("/qeueu")
+    assert (lost.status_code, "There is no page at" in lost.text) == (404, True)
+    assert red.get("/api/v1/stauts").json() == {"detail": "Not Found"}
+    router = APIRouter()
+    for place, prefix in ((app, "/direct"), (router, "/included")):
+        place.get(f"{prefix}/{{code}}")(lambda code: PlainTextResponse(MARK, int(code)))
+    app.include_router(router)
+    app.mount("/mounted", PlainTextResponse(MARK, 404))
+    for path in ("/metrics/", "/direct/404", "/direct/307", "/included/404", "/included/307", "/mounted/a"):
+        assert red.get(path).status_code == 403, path
+
+
+def test_no_route_tells_a_team_the_text_of_an_error(red, operator, monkeypatch):
+    def broken(*_):
+        raise OutageError(f"/srv/{MARK}/gpuplan.db cannot be read.")
+
+    for read in ("journal.Journal.state", "journal.Journal.digest", "history.History.jobs"):
+        monkeypatch.setattr(f"gpuplan.storage.{read}", broken)
+    routes = ("status", "jobs", "jobs/red-old", "plan", "audit", "estimate")
+    for path in ("/queue", "/jobs/red-old", *(f"/api/v1/{route}" for route in routes)):
+        told = red.get(path, params=ESTIMATE)
+        assert (told.status_code, WITHHELD in told.text, MARK in told.text) == (503, True, False), path
+    assert MARK in operator.get("/api/v1/status").json()["detail"]
 
 
 def test_a_new_field_is_hidden_until_it_is_allowed(shared, monkeypatch):
@@ -242,10 +271,16 @@ def test_an_operator_makes_lists_and_revokes_a_token_while_the_server_runs(app, 
     assert client.get("/api/v1/jobs").json()["jobs"] == []
     assert client_with(app, "").get("/api/v1/jobs", auth=("anyone", secret)).status_code == 200
     assert client_with(app, f"{secret}0").get("/api/v1/jobs").status_code == 401
-    run("revoke", token_id)
+    run("revoke", secret)
+    assert not any(secret.encode() in file.read_bytes() for file in shared.settings.state_dir.glob("*.*"))
     assert client.get("/api/v1/jobs").status_code == 401
     with pytest.raises(InputError, match="No such token"):
         run("revoke", token_id)
+    logged = read_audit(shared.engine, subject=f"token {token_id}")
+    assert [(each.action, each.reason, each.actor) for each in logged] == [
+        ("token", f"It was {change}, for team green.", actor()) for change in ("created", "revoked")
+    ]
+    assert client_with(app, token_of(shared, "green")).get("/api/v1/audit").json()["entries"] == []
 
 
 def test_a_server_cannot_be_set_up_so_that_a_teams_token_limits_nothing(shared, monkeypatch):

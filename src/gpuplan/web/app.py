@@ -54,7 +54,7 @@ def create_app(
         return refusal(request, error.status_code, error.detail, error.headers)
 
     @app.exception_handler(GpuplanError)
-    def unavailable(_: Request, error: GpuplanError) -> Response:
-        return JSONResponse({"detail": str(error)}, 503)
+    def unavailable(request: Request, error: GpuplanError) -> Response:
+        return JSONResponse({"detail": request.state.viewer.error_text(error)}, 503)
 
     return app

@@ -14,9 +14,9 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 from gpuplan.config.settings import Settings
 from gpuplan.controller.status.dashboard import DashboardData, read_dashboard, read_experiment
 from gpuplan.controller.status.job_history import read_attempts, read_run_time
+from gpuplan.controller.status.links import mlflow_page, prefect_page
 from gpuplan.controller.status.overview import UnknownJobError, read_basic_status, status_of
 from gpuplan.controller.status.source import NotStartedError, StatusSource, open_source
-from gpuplan.controller.status.team_wording import WITHHELD
 from gpuplan.controller.status.terminal import CONTROLS
 from gpuplan.controller.status.viewer import Viewer
 from gpuplan.controller.status.views import JobView, Status
@@ -32,8 +32,6 @@ from gpuplan.web.tiles import health_tiles
 
 JOBS_ON_A_PAGE = 100
 MOST_RUNNING, MOST_WAITING, MOST_SIMILAR = 8, 5, 5
-# Without this, a browser that has never seen MLflow is shown its empty pages for language-model traces.
-MLFLOW_RUNS = "workflowType=machine_learning"
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,17 +55,8 @@ class Visit:
         return render(self.request, template, code, **around, links=links, is_paused=is_paused, **shown)
 
     def _links(self) -> dict[str, str]:
-        prefect, mlflow = (
-            (server.url or f"http://127.0.0.1:{server.port}").rstrip("/")
-            for server in (self.settings.prefect, self.settings.mlflow)
-        )
-        experiment = self.source and read_experiment(self.source)
-        runs = f"/{experiment}/runs" if experiment else ""
-        # Prefect is configured by the address of its API, which lies under that of its pages.
-        return {
-            "Prefect": prefect.removesuffix("/api"),
-            "MLflow": f"{mlflow}/#/experiments{runs}?{MLFLOW_RUNS}",
-        }
+        experiment = read_experiment(self.source) if self.source else None
+        return {"Prefect": prefect_page(self.settings), "MLflow": mlflow_page(self.settings, experiment)}
 
 
 def page_routes(
@@ -185,6 +174,6 @@ def _job(visit: Visit, job_id: str) -> HTMLResponse:
 
 
 def _unavailable(visit: Visit, error: GpuplanError) -> HTMLResponse:
-    told = str(error) if visit.viewer.team is None else WITHHELD
+    told = visit.viewer.error_text(error)
     tiles = health_tiles(visit.settings, visit.status, None)
     return visit.page("unavailable.html", HTTPStatus.SERVICE_UNAVAILABLE, error=told, tiles=tiles)

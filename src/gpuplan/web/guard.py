@@ -58,7 +58,12 @@ CurrentViewer = Annotated[Viewer, Depends(viewer_of)]
 class _RefusedError(Exception):
     def __init__(self, code: int, detail: str) -> None:
         self.code, self.detail = code, detail
-        self.headers = HEADERS | ({"WWW-Authenticate": 'Basic realm="gpuplan"'} if code == 401 else {})
+
+    def headers(self, request: Request) -> dict[str, str]:
+        # A page whose token was revoked says so itself. A browser's login box would hold up its refresh.
+        is_refresh = "x-requested-with" in request.headers and "authorization" in request.headers
+        asks_for_login = self.code == 401 and not is_refresh
+        return HEADERS | ({"WWW-Authenticate": 'Basic realm="gpuplan"'} if asks_for_login else {})
 
 
 def guard(app: FastAPI, settings: Callable[[], Settings]) -> None:
@@ -83,15 +88,21 @@ def guard(app: FastAPI, settings: Callable[[], Settings]) -> None:
         try:
             viewer = request.state.viewer = await identify(request)
         except _RefusedError as error:
-            return refusal(request, error.code, error.detail, error.headers)
+            return refusal(request, error.code, error.detail, error.headers(request))
         path = request.scope["path"]
         request.state.is_open_to_teams = path == app.openapi_url or path.startswith("/static/")
         # Only an answer can be withheld, so a team may not ask for anything that could have an effect.
         response = await proceed(request) if viewer.team is None or request.method == "GET" else None
-        if response is None or not (viewer.team is None or request.state.is_open_to_teams):
+        if response is None or not (viewer.team is None or _may_show_a_team(request, response)):
             response = refusal(request, 403, CLOSED)
         response.headers.update(HEADERS)
         return response
+
+
+def _may_show_a_team(request: Request, response: Response) -> bool:
+    # Where no route matches, the router itself says so, or redirects to mend a final slash.
+    is_from_router = "endpoint" not in request.scope and response.status_code in (307, 404)
+    return bool(request.state.is_open_to_teams) or is_from_router
 
 
 def _team_of(settings: Settings, secret: str) -> str:

@@ -21,9 +21,13 @@ def search(jobs: Iterable[JobView], query: str) -> list[JobView]:
 
 def _distance(job: JobView, word: str) -> int | None:
     """How far from the job itself the word is found, if it is. A reason often names other jobs."""
+    # A job that was just told to start counts among those that run, as in every total.
+    states = (job.state, "running") if job.state == "starting" else (job.state,)
+    if word.startswith("state:"):
+        return 0 if word.removeprefix("state:") in states else None
     job_id, name = job.id.casefold(), (job.name or "").casefold()
     facts = [
-        fact.casefold() for fact in (job.kind, job.user, job.team, job.queue, job.state, *job.nodes) if fact
+        fact.casefold() for fact in (job.kind, job.user, job.team, job.queue, *states, *job.nodes) if fact
     ]
     places = (
         word in (job_id, job_id.rpartition("/")[2]),

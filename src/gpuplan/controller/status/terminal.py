@@ -56,11 +56,7 @@ def draw_status(status: views.Status) -> Group:
             ("Team", "Budget", "Spent", "Projected", "State"),
             [[b.team, *map(b.amount, (b.budget, b.spent, b.projected)), b.standing] for b in status.budgets],
         ),
-        *_table(
-            "Directives, which `gpuplan undo ID` takes back",
-            ("ID", "What", "By", "Given", "Note"),
-            [_directive(directive, now) for directive in status.directives],
-        ),
+        *_directives(status),
         *_table(
             f"Running: {len(running):,}",
             ("Job", "GPUs", "Nodes", "Since", "Until about", "Note"),
@@ -68,7 +64,7 @@ def draw_status(status: views.Status) -> Group:
         ),
         *_table(
             f"Waiting: {status.waiting_jobs:,}",
-            ("Job", "GPUs", "Waited", "Starts", "Why"),
+            ("Job", "GPUs", "Age", "Starts", "Why"),
             [_waiting(job, now) for job in waiting[:MOST_JOBS]],
         ),
     ]
@@ -139,9 +135,14 @@ def _service(service: views.ServiceView, now: Instant) -> list[str]:
     ]
 
 
-def _directive(directive: views.DirectiveView, now: Instant) -> list[str]:
-    what, given = sentence(directive.text, now), clock(directive.given, now)
-    return [str(directive.id), what, directive.actor, given, directive.note]
+def _directives(status: views.Status) -> list[RenderableType]:
+    now, header = status.time, ("ID", "What", "By", "Given", "Note")
+    rows = [
+        [str(d.id), sentence(d.text, now), d.actor, clock(d.given, now), d.note] for d in status.directives
+    ]
+    if status.team:  # A team can neither undo one nor read its note.
+        return _table("Operators' directives", header[:-1], [row[:-1] for row in rows])
+    return _table("Directives, which `gpuplan undo ID` takes back", header, rows)
 
 
 def _running(job: views.JobView, now: Instant) -> list[str]:
@@ -152,9 +153,9 @@ def _running(job: views.JobView, now: Instant) -> list[str]:
 
 
 def _waiting(job: views.JobView, now: Instant) -> list[str]:
-    waited, reason = span(now - job.submitted), sentence(job.reason or "", now)
+    age, reason = span(now - job.submitted), sentence(job.reason or "", now)
     more = f" and {job.unlisted:,} more" * bool(job.unlisted)
-    return [job.id + more, str(job.gpus), waited, _start(job, now), reason]
+    return [job.id + more, str(job.gpus), age, _start(job, now), reason]
 
 
 def _start(job: views.JobView, now: Instant) -> str:

@@ -14,8 +14,9 @@ from gpuplan.controller.budgets import budget_warnings
 from gpuplan.controller.configuration import FALLBACK
 from gpuplan.controller.status import views
 from gpuplan.controller.status.overview import LiveJobs, UnknownJobError, audit_entries, nearest_ids, read_job
-from gpuplan.controller.status.source import StatusSource, read_plan
+from gpuplan.controller.status.source import NotStartedError, StatusSource, read_plan
 from gpuplan.controller.status.team_wording import WITHHELD, for_team
+from gpuplan.model.errors import GpuplanError
 from gpuplan.model.jobs import JobSpec
 from gpuplan.model.units import Instant
 from gpuplan.storage.ownership import TeamJobs, read_audit_where
@@ -73,6 +74,10 @@ class Viewer:
             budgets=budgets,
             warnings=[*_warnings(whole), *budget_warnings(budgets)],
         )
+
+    def error_text(self, error: GpuplanError) -> str:
+        """What the viewer is told of a fault of the installation, whose message may name anything."""
+        return str(error) if self.team is None or isinstance(error, NotStartedError) else WITHHELD
 
     def jobs(self, every: list[views.JobView]) -> list[views.JobView]:
         return every if self.team is None else [_job(job) for job in every if job.team == self.team]

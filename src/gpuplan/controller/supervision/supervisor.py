@@ -11,6 +11,7 @@ from uuid import uuid4
 from filelock import FileLock, Timeout
 
 from gpuplan.config.settings import Settings
+from gpuplan.controller.status.links import mlflow_page, prefect_page
 from gpuplan.controller.supervision import servers
 from gpuplan.controller.supervision.hangs import answers, beats
 from gpuplan.controller.supervision.processes import POLL_SECONDS, ChildProcess, running, supervised, warn
@@ -179,8 +180,8 @@ def banner(settings: Settings) -> str:
         "Cluster": cluster_name(settings),
         "Mode": _mode(settings),
         "Dashboard": _dashboard(settings),
-        "Prefect": settings.prefect.url or f"http://{HOST}:{settings.prefect.port}",
-        "MLflow": settings.mlflow.url or f"http://{HOST}:{settings.mlflow.port}",
+        "Prefect": prefect_page(settings),
+        "MLflow": mlflow_page(settings),
         "Logs": str(settings.state_dir / "logs"),
     }
     schedules = (

@@ -1,6 +1,7 @@
 // Keeps a page up to date, and says so whenever it is not.
 const SECONDS = 15;
 const SILENT = "The server does not answer, so this page is stale: what it shows is out of date. It keeps trying.";
+const REFUSED = "The server no longer accepts your token, so this page is stale. Reload it, and give a new token.";
 const SELECTED = "This page is not refreshed while text is selected, so it may be stale.";
 let timer, isFetching = false;
 
@@ -36,7 +37,12 @@ function warn(text) {
 async function refresh() {
   // Not location.href: fetch refuses an address that holds a login.
   const address = location.origin + location.pathname + location.search;
-  const response = await fetch(address, { signal: AbortSignal.timeout(60_000) });
+  const response = await fetch(address, { headers: { "X-Requested-With": "fetch" }, signal: AbortSignal.timeout(60_000) });
+  if (response.status === 401) return REFUSED;
+  if (response.headers.get("Content-Type") === "application/json") {
+    const { detail } = await response.json();
+    if (typeof detail === "string") return `This page is stale. ${detail}`;
+  }
   const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
   if (!fresh.getElementById("content")) throw new Error("This is no page of the dashboard.");
   if (!getSelection().isCollapsed) return SELECTED;
