@@ -137,8 +137,9 @@ def child(stack, word):
 def test_the_printed_addresses_serve_a_page_on_loopback_only(stack):
     assert "Cluster    the simulated cluster\nMode       apply\n" in stack.process.banner
     assert f"Dashboard  http://127.0.0.1:{stack.web}\n" in stack.process.banner
-    for port in (stack.web, stack.prefect, stack.mlflow):
-        assert f"http://127.0.0.1:{port}\n" in stack.process.banner
+    experiments = "/#/experiments?workflowType=machine_learning"
+    for port, page in ((stack.web, ""), (stack.prefect, ""), (stack.mlflow, experiments)):
+        assert f"http://127.0.0.1:{port}{page}\n" in stack.process.banner
         assert "<html" in call(port, "/").text
     sockets = []
     for process in psutil.Process(stack.process.pid).children(recursive=True):
