@@ -6,8 +6,10 @@ LENDING, AT_PEAK, SHADOWED = Loan(True, 8, 2, 2, 6, 4), Loan(True, 8, 8, 8), Loa
 
 def spans(engine, settings, seen):
     """Each span's first and last minute, whether it was applied, and the GPU-minutes lent."""
+    latest = 0
     for minute, loan in seen:
-        note_control(engine, settings, "real", minute * MINUTE, {"chat": loan})
+        lent, latest = loan.lent * max(minute - latest, 0) * MINUTE, max(minute, latest)
+        note_control(engine, settings, "real", minute * MINUTE, {"chat": loan}, {"chat": lent})
     rows = read_control(engine, "real").query("until > since").itertuples()
     return [(r.since / MINUTE, r.until / MINUTE, r.applied, r.lent_gpu_seconds / MINUTE) for r in rows]
 
@@ -33,5 +35,5 @@ def test_a_clock_that_stands_or_goes_back_counts_nothing_twice(engine, settings)
 
 
 def test_the_simulated_clusters_spans_are_not_a_real_ones(engine, settings):
-    note_control(engine, settings, "synthetic", HOUR, {"chat": LENDING})
+    note_control(engine, settings, "synthetic", HOUR, {"chat": LENDING}, {})
     assert (len(read_control(engine, "synthetic")), len(read_control(engine, "real"))) == (1, 0)

@@ -3,15 +3,20 @@
 Reading is cheap. The summary takes a replay, so the flows refresh it, and never a cycle or a page.
 """
 
+from collections.abc import Sequence
+from dataclasses import asdict
+
+from pydantic import TypeAdapter
+
 from gpuplan.config.settings import Settings
 from gpuplan.installation import Installation
-from gpuplan.model.snapshot import Snapshot
+from gpuplan.model.snapshot import Action, Snapshot
 from gpuplan.model.units import HOUR, MINUTE, Instant
-from gpuplan.reports.usage.loans import lent_now
+from gpuplan.reports.usage.loans import LOANS, ROUNDING, Occupancy, lent_between, lent_now, loans_of
 from gpuplan.reports.usage.months import month_of
 from gpuplan.reports.usage.reading import last_cycle, read_month
 from gpuplan.reports.usage.savings import Savings, measure_savings
-from gpuplan.storage.control import INSTALLATION, Loan, note_control
+from gpuplan.storage.control import INSTALLATION, Loan, note_control, read_runs
 from gpuplan.storage.journal import Journal
 from gpuplan.storage.state_folder import OperatingMode
 
@@ -21,6 +26,8 @@ MEASURE_EVERY, REPLAY_EVERY = 10 * MINUTE, 3 * HOUR
 # With a longer history the replay could hold up the next replan, so it is left to the retrain flow.
 MOST_JOBS_IN_A_REPLAN = 10_000
 
+_OCCUPANCY = TypeAdapter(Occupancy)
+
 
 def read_savings(journal: Journal, settings: Settings, now: Instant) -> Savings | None:
     """The billing month's savings up to their `end`, or None if no flow has measured this month yet."""
@@ -29,11 +36,34 @@ def read_savings(journal: Journal, settings: Settings, now: Instant) -> Savings 
     return savings if savings and month_of(savings.start, zone) == month_of(now, zone) else None
 
 
-def record_lending(installation: Installation, snapshot: Snapshot, mode: OperatingMode) -> None:
-    """Store whether gpuplan applied up to this cycle, and what each service lent."""
-    settings = installation.settings
-    loans = {INSTALLATION: Loan(mode == "apply"), **lent_now(settings, snapshot, mode)}
-    note_control(installation.engine, settings, installation.origin, snapshot.time, loans)
+def record_lending(
+    installation: Installation, snapshot: Snapshot, mode: OperatingMode, applied: Sequence[Action] = ()
+) -> None:
+    """Store what each service lent up to this cycle, and how the actions that it `applied` leave things.
+
+    `snapshot` is the cycle's stored one.
+    """
+    settings, journal, engine = installation.settings, installation.journal, installation.engine
+    found, name = Occupancy.of(settings, snapshot, mode), f"{installation.origin} occupancy"
+    left = found.after(applied, snapshot)
+    loans = {service: asdict(loan) for service, loan in loans_of(settings, left, snapshot).items()}
+    journal.put(LOANS, {"time": found.time, "mode": mode, "loans": loans})
+    earlier = _OCCUPANCY.validate_python(stored) if (stored := journal.get(name)) else None
+    if earlier and found.time < earlier.time:
+        return
+    # This comes first, so that a writer which dies here leaves time without credit, and none with too much.
+    journal.put(name, _OCCUPANCY.dump_python(left, mode="json"))
+    lent = _lent_since(installation, earlier, found) if earlier else {}
+    seen = {INSTALLATION: Loan(mode == "apply"), **loans_of(settings, found, snapshot)}
+    note_control(engine, settings, installation.origin, found.time, seen, lent)
+
+
+def _lent_since(installation: Installation, left: Occupancy, found: Occupancy) -> dict[str, float]:
+    if not (left.peaks and found.peaks):
+        return {}
+    gone = [job.submitted for job_id, job in left.jobs.items() if not found.runs_on(left, job_id)]
+    ran = read_runs(installation.engine, installation.origin, min(gone) - ROUNDING, left.time) if gone else []
+    return lent_between(left, found, ran)
 
 
 def refresh_savings(installation: Installation, may_take_long: bool = False) -> None:

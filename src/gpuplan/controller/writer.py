@@ -5,7 +5,7 @@ an intent, and only then apply them.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from gpuplan.config.settings import Settings
@@ -93,8 +93,9 @@ def _commit(installation: Installation, models: Models, snapshot: Snapshot, caus
         for mode in operating_modes(installation.settings)
     ]
     installation.beat("planner")
-    record_lending(installation, snapshot, made[0].mode)
-    return made[0]
+    committed, planned_from, applied = made[0]
+    record_lending(installation, planned_from, committed.mode, applied)
+    return committed
 
 
 def _after_closing(installation: Installation, given: Directives, snapshot: Snapshot) -> Snapshot:
@@ -119,20 +120,25 @@ def _commit_in(
     observed: Snapshot,
     given: Directives,
     cause: str,
-) -> Committed:
-    """Decide, store the intent, apply it unless in shadow mode, and store what the cluster refused."""
+) -> tuple[Committed, Snapshot, list[Action]]:
+    """Decide, store the intent, apply it unless in shadow mode, and store what the cluster refused.
+
+    It also returns the stored snapshot, and the actions that the cluster carried out.
+    """
     journal, now = installation.journal, observed.time
-    before = journal.state(mode)
+    before, own_priorities = journal.state(mode), journal.get(f"{mode} own priorities") or {}
     if before:
-        _record_vanished(installation, before.context.snapshot, observed)
+        _record_vanished(installation, before.context.snapshot, observed, own_priorities)
     earlier, early_refusals = set_aside.load(journal, mode), None
     if mode == "apply" and before and not earlier and _is_slow_to_draw(installation.settings, observed):
         early_refusals = _act_before_drawing(installation, models, observed, before, given, cause)
     decision, stored, aside = plan_cycle(mode, installation, models, observed, before, given, earlier)
     if aside != earlier:
         set_aside.store(journal, mode, aside)
+    if (overridden := _overridden_priorities(observed, stored.context.snapshot)) != own_priorities:
+        journal.put(f"{mode} own priorities", overridden)
     assert decision.drawing, "a cycle that is told to publish always draws its plan"
-    actions, wake = decision.actions, math.inf
+    actions, applied, wake = decision.actions, [], math.inf
     if mode == "shadow":
         records = [audit_record(action, now, mode, cause) for action in actions]
         journal.add_intent(mode, stored, _not_yet_logged(installation, records))
@@ -140,6 +146,8 @@ def _commit_in(
         is_applied = early_refusals is not None
         if refusals := early_refusals if is_applied else _apply(installation, stored, actions, now, cause):
             stored = _after_refusals(stored, scheduler_state(before), refusals, installation.clock())
+        refused = [refusal.action for refusal in refusals or ()]
+        applied = [action for action in actions if action not in refused]
         steered = steer(installation, stored, decision.order, cause)
         if is_applied or refusals or steered.warnings:
             stored = _with_warnings(stored, steered.warnings)
@@ -148,7 +156,8 @@ def _commit_in(
     drawing, state, warnings = decision.drawing, stored.context.scheduler_state, stored.context.warnings
     edges = (time for w in stored.context.snapshot.maintenance for time in (w.start, w.end) if time > now)
     wake = min(wake, cycle.next_wake(stored.context.snapshot, state), *edges)
-    return Committed(mode, now, actions, drawing.problem, drawing.plan, warnings, state, wake)
+    committed = Committed(mode, now, actions, drawing.problem, drawing.plan, warnings, state, wake)
+    return committed, stored.context.snapshot, applied
 
 
 def _is_slow_to_draw(settings: Settings, observed: Snapshot) -> bool:
@@ -226,7 +235,16 @@ def _with_warnings(stored: StoredCycle, more: Sequence[str]) -> StoredCycle:
     return replace(stored, context=replace(stored.context, warnings=warnings))
 
 
-def _record_vanished(installation: Installation, before: Snapshot, now: Snapshot) -> None:
+def _overridden_priorities(observed: Snapshot, stored: Snapshot) -> dict[str, float]:
+    """The own priority of each running job that was planned with a budget's or an operator's."""
+    planned = {attempt.job.id: attempt.job.priority for attempt in stored.running}
+    jobs = (attempt.job for attempt in observed.running if math.isfinite(attempt.job.priority))
+    return {job.id: job.priority for job in jobs if planned.get(job.id, job.priority) != job.priority}
+
+
+def _record_vanished(
+    installation: Installation, before: Snapshot, now: Snapshot, own_priorities: Mapping[str, float]
+) -> None:
     """Enter jobs that are gone from nodes which are still there as cancelled, until a record says otherwise.
 
     Kubernetes keeps no record of a deleted Job. Slurm's come soon, unless its accounting is out of reach.
@@ -235,7 +253,10 @@ def _record_vanished(installation: Installation, before: Snapshot, now: Snapshot
     nodes = {node.name for node in now.nodes}
     missing = (a for a in before.running if not a.terminating and a.job.id not in present)
     ended = (a for a in missing if not (nodes.isdisjoint(a.nodes) or _is_regrouped(a, before, now)))
-    gone = [replace(attempt, ended=now.time, outcome="cancelled") for attempt in ended]
+    gone = []
+    for attempt in ended:
+        job = replace(attempt.job, priority=own_priorities.get(attempt.job.id, attempt.job.priority))
+        gone.append(replace(attempt, job=job, ended=now.time, outcome="cancelled"))
     if gone and installation.accounting and installation.accounting.is_answering():
         gone = [attempt for attempt in gone if attempt.job.manager != "slurm"]
     store_attempts(installation.history.add_unrecorded_jobs, gone, now.time)

@@ -5,14 +5,15 @@ from typing import get_args
 import pytest
 
 from gpuplan.config.cluster import Baseline
+from gpuplan.model.cluster import Maintenance
 from gpuplan.model.jobs import Attempt, JobSpec
 from gpuplan.model.services import DemandSample
 from gpuplan.model.snapshot import ServiceState, Snapshot
 from gpuplan.model.units import HOUR, MINUTE, iso
 from gpuplan.reports.usage.baseline_waits import baseline_of
-from gpuplan.reports.usage.loans import lent_now
+from gpuplan.reports.usage.loans import Occupancy, lent_between, loans_of
 from gpuplan.simulation.replay import POLICIES
-from gpuplan.storage.control import INSTALLATION, Loan, note_control
+from gpuplan.storage.control import INSTALLATION, Loan, RecordedRun, note_control
 from gpuplan.storage.database import open_database
 from tests.reports.usage.test_report import MARCH, cluster, report, store
 
@@ -35,6 +36,10 @@ def job(name, gpus, submitted, started, ended, outcome="completed", number=0, **
     return Attempt(spec, at(started), {"n-0": gpus}, number, at(ended), outcome)
 
 
+def lent_now(settings, snapshot, mode):
+    return loans_of(settings, Occupancy.of(settings, snapshot, mode), snapshot)
+
+
 def operate(settings, jobs, modes, held=lambda hour: 1 if hour <= 6 else 4, demand=lambda hour: 1):
     """Store a cycle for each half hour of `modes`, which sees what has run since the one before."""
     samples = [DemandSample(at(n / 2), "chat", demand(n / 2)) for n in range(24)] if demand else []
@@ -46,7 +51,8 @@ def operate(settings, jobs, modes, held=lambda hour: 1 if hour <= 6 else 4, dema
                 holdings = {"chat": {"n-0": held(hour)}}
                 snapshot = Snapshot(at(hour), settings.cluster_nodes(), [], running, holdings)
                 loans = {INSTALLATION: Loan(mode == "apply"), **lent_now(settings, snapshot, mode)}
-                note_control(engine, settings, "real", at(hour), loans)
+                lent = {name: loan.lent * HOUR / 2 for name, loan in loans.items()}
+                note_control(engine, settings, "real", at(hour), loans, lent)
 
 
 def half_day(settings, start=0):
@@ -274,3 +280,72 @@ def test_a_replica_without_a_node_is_held_but_does_not_serve(tmp_path):
     snapshot = Snapshot(0, settings.cluster_nodes(), [], [], {"chat": {"n-0": 3}})
     snapshot = replace(snapshot, services={"chat": ServiceState(placed_gpus=2)})
     assert lent_now(settings, snapshot, "apply") == {"chat": Loan(True, peak=4, held=3, placed=2, freed=1)}
+
+
+def occupancy(folder, hour, jobs, held=1, drained=(), peak=4, **more):
+    """Of two nodes of 8 GPUs. chat is on n-0, and each job is its start and its GPUs by node."""
+    settings = site(
+        folder, nodes=[{"name": "n", "count": 2, "gpus": 8}], services=[CHAT | {"max_gpus": peak}]
+    )
+    nodes = [replace(n, state="drained") if n.name in drained else n for n in settings.cluster_nodes()]
+    running = [Attempt(JobSpec(i, 1, submitted=at(0)), at(start), on) for i, (start, on) in jobs.items()]
+    snapshot = Snapshot(at(hour), nodes, [], running, {"chat": {"n-0": held}}, **more)
+    return Occupancy.of(settings, snapshot, "apply")
+
+
+def lent_hours(left, found, *records):
+    return lent_between(left, found, records)["chat"] / HOUR
+
+
+def window(start, end):
+    return [Maintenance("work", at(start), at(end), ("n-1",))]
+
+
+@pytest.mark.parametrize(
+    ("closed", "on_n1", "lent"),
+    [
+        ({}, 0, 0),
+        ({"drained": ["n-1"]}, 0, 2),
+        ({"drained": ["n-1"]}, 5, 2),
+        ({"maintenance": window(0, 9)}, 0, 2),
+        ({"maintenance": window(0.75, 9)}, 0, 2 * 0.25),
+        ({"maintenance": window(2, 9)}, 0, 0),
+        ({"drained": ["n-0", "n-1"]}, 0, 2),  # Not all 3: chat might have kept the idle one.
+    ],
+)
+def test_a_drained_nodes_idle_gpus_are_no_room_for_jobs(tmp_path, closed, on_n1, lent):
+    jobs = {"a": (0, {"n-0": 6}), "b": (0, {"n-1": on_n1})}
+    left, found = (occupancy(tmp_path, hour, jobs, **closed) for hour in (0, 1))
+    assert lent_hours(left, found) == pytest.approx(lent)
+
+
+FULL = {"a": (0, {"n-0": 7}), "b": (0, {"n-1": 8})}
+
+
+@pytest.mark.parametrize(
+    ("record", "again", "hours"),
+    [
+        ((0, 0, 0.5, "completed"), None, 0.5),
+        ((0, 0.25, 0.5, "cancelled"), None, 0.25),
+        ((0, 0, 1, "cancelled"), None, 0),  # It vanished, so nobody knows when.
+        ((0.1, 0.2, 0.9, "completed"), None, 0),  # Another job of the same name.
+        (None, None, 0),
+        (None, 0.75, 0.25),
+        ((0, 0, 0.5, "preempted"), 0.75, 0.75),
+    ],
+)
+def test_a_job_counts_only_while_it_is_known_to_have_run(tmp_path, record, again, hours):
+    later = {"b": FULL["b"]} | ({"a": (again, {"n-0": 7})} if again else {})
+    records = [RecordedRun("a", *map(at, record[:3]), record[3])] if record else []
+    lent = lent_hours(occupancy(tmp_path, 0, FULL), occupancy(tmp_path, 1, later), *records)
+    assert lent == pytest.approx(3 * hours)
+
+
+@pytest.mark.parametrize(
+    ("change", "lent"),
+    [({"peak": 2}, 1), ({"stuck": {"a": "No image."}}, 0), ({"jobs": FULL | {"b": (0, {"n-1": 6})}}, 1)],
+)
+def test_what_changed_between_two_cycles_counts_as_whichever_lends_less(tmp_path, change, lent):
+    for first, second in (({}, change), (change, {})):
+        left, found = (occupancy(tmp_path, h, **{"jobs": FULL} | c) for h, c in enumerate((first, second)))
+        assert lent_hours(left, found) == pytest.approx(lent)

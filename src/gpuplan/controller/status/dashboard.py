@@ -60,7 +60,7 @@ def read_dashboard(source: StatusSource) -> DashboardData:
         actions = audit_entries(source, 0, None, LATEST_ACTIONS)[::-1]
         data = replace(
             data,
-            loans=lent_now(source.settings, source.state.context.snapshot, source.mode),
+            loans=lent_now(source.journal, source.settings, source.state.context.snapshot, source.mode),
             savings=read_savings(source.journal, source.settings, source.now),
             layout=_layout(source),
             actions=actions,

@@ -1,5 +1,6 @@
 """Jobs' real waits under gpuplan, beside a replay of the same jobs under the site's baseline."""
 
+from collections import defaultdict
 from dataclasses import replace
 
 import numpy as np
@@ -12,13 +13,14 @@ from gpuplan.model.units import DAY, HOUR, WEEK, Instant
 from gpuplan.model.wording import counted
 from gpuplan.reports.replay_findings import GOOD_ENOUGH_MEAN_HOURS, hours
 from gpuplan.reports.usage.inputs import ReportData, is_within
+from gpuplan.reports.usage.loans import ROUNDING
 from gpuplan.reports.usage.savings import WaitComparison
 from gpuplan.reports.usage.usage_table import lost_from
 from gpuplan.simulation.case import Case
 from gpuplan.simulation.loading import LONGEST_OVERHANG, case_of_history
 from gpuplan.simulation.metrics import job_outcomes
 from gpuplan.simulation.replay import POLICIES, simulate
-from gpuplan.storage.control import INSTALLATION
+from gpuplan.storage.control import INSTALLATION, Intervention
 
 LONGEST_REPLAY, CHECKED = 32 * DAY, 2 * WEEK
 LENDING_BASELINES = ("night-window", "reactive")
@@ -38,17 +40,20 @@ def compare_waits(data: ReportData) -> WaitComparison | None:
         return None
     start, end = applied["since"].min(), applied["until"].max()
     waits = _replay(data, start, end)
-    if (waits := waits[is_within(applied, waits["submitted"])]).empty:
+    waits = waits[is_within(applied, waits["submitted"])]
+    held = int(waits["held"].sum())
+    if (waits := waits[waits["held"] == 0]).empty:
         return None
     real, simulated = waits["real"], waits["simulated"]
     check, is_doubtful = _check(data, simulated.mean() - real.mean())
     submitted = to_instants(data.jobs["submitted"][data.jobs["attempt"] == 0])
-    left_out = max(int(is_within(applied, submitted).sum()) - len(waits), 0)
+    left_out = max(int(is_within(applied, submitted).sum()) - len(waits) - held, 0)
     return WaitComparison(
         start=start,
         end=end,
         jobs=len(waits),
         left_out=left_out,
+        held=held,
         baseline=_title(data.settings),
         mean_hours=real.mean(),
         p90_hours=real.quantile(0.9, interpolation="higher"),
@@ -58,22 +63,25 @@ def compare_waits(data: ReportData) -> WaitComparison | None:
         baseline_max_hours=simulated.max(),
         check=check,
         is_doubtful=is_doubtful,
-        notes=tuple(_notes(data, applied, left_out)),
+        notes=tuple(_notes(data, applied, left_out, held)),
     )
 
 
 def _replay(data: ReportData, start: Instant, end: Instant) -> pd.DataFrame:
     """For each job of that time that has run: `submitted`, and its `real` and `simulated` wait in hours.
 
-    As in any replay, a job that still waits at the end counts as starting then.
+    As in any replay, a job that still waits at the end counts as starting then. One that was `held` for an
+    operator is replayed from its release, so that its work is in the others' way on both sides.
     """
-    none = pd.DataFrame(columns=["submitted", "real", "simulated"], dtype=float)
+    none = pd.DataFrame(columns=["submitted", "real", "simulated", "held"], dtype=float)
     submitted = to_instants(data.jobs["submitted"])
     if not submitted.between(start, end, "left").any():
         return none
     start, end = max(start, submitted.min()), min(end, submitted.max() + LONGEST_OVERHANG)
     try:
-        case = _as_single_runs(data, case_of_history(data.settings, data.jobs, data.demand, start, end))
+        case = case_of_history(data.settings, data.jobs, data.demand, start, end)
+        releases = _releases(data, case.jobs)
+        case = _not_before(_as_single_runs(data, case), releases)
         case.require_jobs()
     except InputError:  # No job ran, or none has room beside the services' peaks.
         return none
@@ -82,7 +90,32 @@ def _replay(data: ReportData, start: Instant, end: Instant) -> pd.DataFrame:
     jobs = case.judged.set_index("id").loc[[job.id for job in trace.jobs]]
     real = to_instants(jobs["started"]).clip(upper=end) - np.array([job.ready for job in trace.jobs])
     waits = {"submitted": to_instants(jobs["submitted"]), "real": real.clip(lower=0) / HOUR}
-    return pd.DataFrame(waits).assign(simulated=job_outcomes(trace)["wait_hours"].to_numpy()).dropna()
+    simulated = job_outcomes(trace)["wait_hours"].to_numpy()
+    return pd.DataFrame(waits).assign(simulated=simulated, held=jobs.index.isin(list(releases))).dropna()
+
+
+def _releases(data: ReportData, jobs: pd.DataFrame) -> dict[str, Instant]:
+    """For each job that an operator held or approved before its last start, when they let it go."""
+    by_subject, releases = defaultdict[str, list[Intervention]](list), dict[str, Instant]()
+    for each in data.interventions:
+        by_subject[each.subject].append(each)
+    ran = jobs[jobs["outcome"] != "waiting"]
+    times = to_instants(ran["submitted"]), to_instants(ran["started"])
+    for job_id, submitted, started in zip(ran["id"], *times, strict=True):
+        # A case numbers the later uses of an id, and a Slurm array's id is the start of its tasks'.
+        name = job_id.partition("#")[0]
+        about = (each for subject in {name, name.partition("_")[0]} for each in by_subject.get(subject, ()))
+        own = [
+            each for each in about if submitted <= each.time + ROUNDING and each.time <= started + ROUNDING
+        ]
+        if any(each.action != "undo" for each in own):
+            releases[job_id] = max(releases.get(job_id, 0), *(each.time for each in own))
+    return releases
+
+
+def _not_before(case: Case, times: dict[str, Instant]) -> Case:
+    earliest = np.fmax(to_instants(case.jobs["earliest"]), case.jobs["id"].map(times).astype(float))
+    return replace(case, jobs=case.jobs.assign(earliest=to_times(pd.Series(earliest))))
 
 
 def _as_single_runs(data: ReportData, case: Case) -> Case:
@@ -127,13 +160,15 @@ def _check(data: ReportData, gain: float) -> tuple[str, bool]:
     return text, False
 
 
-def _notes(data: ReportData, applied: pd.DataFrame, left_out: int) -> list[str]:
+def _notes(data: ReportData, applied: pd.DataFrame, left_out: int, held: int) -> list[str]:
     notes = []
     if left_out:
         notes.append(
             f"Both means leave out {counted(left_out, 'job')} still waiting, or with no room beside the "
             "services' peaks. If those wait long, the real waits look better than they are."
         )
+    if held:
+        notes.append(f"Both means leave out {counted(held, 'job')} that an operator held or had to approve.")
     if len(applied) < len(data.spans(INSTALLATION)):
         notes.append(f"Only the last {LONGEST_REPLAY / DAY:.0f} days of the time applied are replayed.")
     if baseline_of(data.settings) in LENDING_BASELINES:

@@ -1,6 +1,6 @@
 """What the usage report is calculated from: the history of a period, and the prices of the pools."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import pairwise
@@ -15,7 +15,7 @@ from gpuplan.config.settings import Settings
 from gpuplan.ingest.demand import SHORTEST_GAP
 from gpuplan.model.units import HOUR, Floats, Instant
 from gpuplan.reports.usage.gpu_shares import gpu_shares
-from gpuplan.storage.control import SPAN_COLUMNS, Loan
+from gpuplan.storage.control import SPAN_COLUMNS, Intervention, Loan
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -27,6 +27,7 @@ class ReportData:
     stored bill, if the period is a month that has been closed.
 
     `control` has the spans of `storage.control`. `loans` is what services lend now, if the planner runs.
+    `interventions` tell which jobs waited for an operator.
     """
 
     settings: Settings
@@ -41,6 +42,7 @@ class ReportData:
     closed_bill: Mapping[str, Any] | None = None
     control: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=SPAN_COLUMNS))
     loans: Mapping[str, Loan] = field(default_factory=dict)
+    interventions: Sequence[Intervention] = ()
 
     def spans(self, service: str, applied: bool = True) -> pd.DataFrame:
         """The spans of the period in which gpuplan applied, or only watched. They are cut to the period."""

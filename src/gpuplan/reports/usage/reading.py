@@ -17,7 +17,7 @@ from gpuplan.reports.usage.loans import lent_now
 from gpuplan.reports.usage.months import month_bounds, month_of
 from gpuplan.reports.usage.usage_table import LONGEST_SAMPLE
 from gpuplan.simulation.synthetic.demand import synthetic_holdings
-from gpuplan.storage.control import longest_silence, read_control
+from gpuplan.storage.control import longest_silence, read_control, read_interventions
 from gpuplan.storage.history import History, Origin
 from gpuplan.storage.journal import Journal
 from gpuplan.storage.state_folder import OperatingMode
@@ -37,7 +37,7 @@ def read_history(
         mode, snapshot = cycle
         jobs = _with_unfinished(jobs, snapshot)
         if now - snapshot.time <= longest_silence(settings):
-            loans = lent_now(settings, snapshot, mode)
+            loans = lent_now(journal, settings, snapshot, mode)
     began = start_instants(jobs)
     samples = Utilization(engine, origin).read(None if first is None else first - PAST, last)
     sampled = (to_instants(table["time"]) for table in (demand, samples))
@@ -50,7 +50,7 @@ def read_history(
         raise InputError(f"The period starts at {iso(start)}, not before {iso(end)}. Give an earlier start.")
     held, control = _holdings(settings, history, demand, 0), read_control(engine, origin)
     data = ReportData(settings, start, end, zone, jobs, demand, held, samples, origin == "synthetic")
-    return replace(data, control=control, loans=loans)
+    return replace(data, control=control, loans=loans, interventions=read_interventions(engine))
 
 
 def read_month(
@@ -65,7 +65,8 @@ def read_month(
     held, samples = _holdings(settings, history, demand, since), pd.DataFrame(columns=[*UTILIZATION_COLUMNS])
     end, synthetic = max(now, start + 1), history.origin == "synthetic"
     samples = samples.astype(UTILIZATION_COLUMNS)
-    return ReportData(settings, start, end, zone, jobs, demand, held, samples, synthetic, control=control)
+    data = ReportData(settings, start, end, zone, jobs, demand, held, samples, synthetic, control=control)
+    return replace(data, interventions=read_interventions(history.engine)) if with_past else data
 
 
 def last_cycle(journal: Journal) -> tuple[OperatingMode, Snapshot] | None:

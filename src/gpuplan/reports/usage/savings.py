@@ -41,7 +41,8 @@ class ServiceSavings(_Stored):
 class WaitComparison(_Stored):
     """The real waits of the jobs submitted while gpuplan applied, beside a replay of them under `baseline`.
 
-    Jobs that still wait, or that the baseline could never run, are `left_out` of both.
+    Jobs that still wait, or that the baseline could never run, are `left_out` of both. So are those
+    that an operator `held` or had to approve, which are counted apart.
 
     `check` says how near the same replay came to the real waits before gpuplan applied.
     """
@@ -60,6 +61,7 @@ class WaitComparison(_Stored):
     check: str
     is_doubtful: bool
     notes: tuple[str, ...] = ()
+    held: int = 0
 
 
 class Figure(NamedTuple):
@@ -114,7 +116,9 @@ class Savings(_Stored):
         if waits := self.waits:
             real, replayed = (span(hours * HOUR) for hours in (waits.mean_hours, waits.baseline_mean_hours))
             same = f"of the same jobs under {waits.baseline}" + "; do not rely on it" * waits.is_doubtful
-            others = f", leaving out {waits.left_out:,} still waiting or too large" * bool(waits.left_out)
+            apart = {"still waiting or too large": waits.left_out, "that waited for an operator": waits.held}
+            listed = " and ".join(f"{count:,} {why}" for why, count in apart.items() if count)
+            others = f", leaving out {listed}" * bool(listed)
             figures.append(Figure("Mean wait", real, self.basis, f"of {counted(waits.jobs, 'job')}{others}"))
             figures.append(Figure("Baseline's mean wait", replayed, "simulated", same))
         return figures
@@ -139,7 +143,7 @@ class Savings(_Stored):
         if (missed := self.unserved_gpu_hours) is not None:
             wanted = sum(service.wanted_gpu_hours or 0 for service in self.services)
             unserved = f"{missed / (wanted or 1):.2%}", f"{missed:,.1f} of {wanted:,.1f} GPU-hours wanted"
-        unused = f"beside {self.unused_gpu_hours:,.1f} that were freed but that no job needed"
+        unused = f"beside {self.unused_gpu_hours:,.1f} that were freed but that no job used"
         return [
             Figure("Lent", f"{self.lent_gpu_hours:,.1f} GPU-hours", self.basis, unused),
             Figure("Worth", worth[0], self.basis, worth[1]),
