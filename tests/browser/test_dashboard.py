@@ -145,21 +145,22 @@ def test_in_shadow_no_step_is_called_committed(browser, installation, url):
 
 
 def test_the_overview_leads_with_what_services_lend_and_what_runs(browser, installation, url):
-    # Beside chat's peak of 8, jobs would have 16 of the 24 GPUs. They hold 20, so 4 of the 6 freed are lent.
+    # Beside chat's peak of 8, jobs would have 16 of the 24 GPUs. They hold 20, and chat grows into the rest.
     sizes = {"node-0": 4, "node-1": 8, "node-2": 8}
     running = [Attempt(job(f"on/{node}", n), NOW - 60, {node: n}) for node, n in sizes.items()]
     cycle_on(installation, running=running, waiting=[job("next")], holdings={"chat": {"node-0": 2}})
     with visit(browser, url) as page:
         shown = figures(page, "#services")
-        assert [shown[name].split()[0] for name in ("GPUs held", "Lent to jobs", "Peak")] == ["2", "4", "8"]
-        assert shown["Lent to jobs"] == "4 of 6 freed"
+        assert [shown[name].split()[0] for name in ("GPUs held", "Lent to jobs", "Peak")] == ["4", "4", "8"]
+        assert shown["Lent to jobs"] == "4 of 4 freed"
         assert "3 jobs on 20 of 24 GPUs" in page.inner_text("#running .heading")
         expect(page.locator("#running tbody a")).to_have_text([attempt.job.id for attempt in running])
         for part in ("#services", "#running"):
             expect(page.locator(part)).to_be_in_viewport(ratio=1)
-        cycle_on(installation, waiting=[job("new")], holdings={"chat": {"node-0": 2}})
+        cycle_on(installation, running=running[:2], waiting=[job("new")], holdings={"chat": {"node-0": 4}})
         page.reload()
-        assert figures(page, "#services")["Lent to jobs"] == "0 of 6 freed, before the jobs that start now"
+        assert "3 jobs on 20 of 24 GPUs" in page.inner_text("#running .heading")
+        assert figures(page, "#services")["Lent to jobs"] == "4 of 4 freed"
 
 
 def test_what_has_never_run_is_red(browser, installation, url):

@@ -130,7 +130,6 @@ def _overview(visit: Visit, by: str) -> HTMLResponse:
         "overview.html",
         data=data,
         running=running[:MOST_RUNNING],
-        is_starting=any(job.state == "starting" for job in running),
         running_jobs=len(running),
         running_gpus=sum(job.gpus for job in running),
         waiting=[job for job in visit.status.jobs if job.started is None][:MOST_WAITING],
