@@ -135,6 +135,23 @@ def test_no_route_tells_a_team_the_text_of_an_error(red, operator, monkeypatch):
     assert MARK in operator.get("/api/v1/status").json()["detail"]
 
 
+def test_an_estimate_tells_a_team_no_fault_of_the_installation(app, shared, operator, monkeypatch):
+    def broken(*_):
+        raise InputError("/srv/private cannot be used.")
+
+    team = client_with(app, token_of(shared, OTHER))
+    monkeypatch.setattr("gpuplan.training.champions.open_mlflow", broken)
+    (shared.settings.state_dir / "mlflow").mkdir()
+    try:
+        told, whole = (client.get("/api/v1/estimate", params=ESTIMATE).text for client in (team, operator))
+    finally:
+        (shared.settings.state_dir / "mlflow").rmdir()
+    assert ("/srv/private" in whole, "/srv/private" in told, WITHHELD in told) == (True, False, True)
+    monkeypatch.setattr("gpuplan.installation.open_database", broken)
+    answer = team.get("/api/v1/estimate", params=ESTIMATE)
+    assert (answer.status_code, answer.json()) == (503, {"detail": WITHHELD})
+
+
 def test_a_new_field_is_hidden_until_it_is_allowed(shared, monkeypatch):
     later = create_model("Later", __base__=views.Status, news=(str, ""))
     monkeypatch.setitem(viewer_module._ALLOWED, later, viewer_module._ALLOWED[views.Status])

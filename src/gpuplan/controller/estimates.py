@@ -7,6 +7,7 @@ from dataclasses import replace
 from gpuplan.config.settings import Settings
 from gpuplan.forecast.estimates.estimate import Correction, Estimate, Experience, estimate, without_history
 from gpuplan.forecast.estimates.request import EstimateRequest, GpuOffer, choose_offers, pool_offers
+from gpuplan.model.errors import GpuplanError, InputError
 from gpuplan.model.units import Instant
 
 
@@ -24,7 +25,10 @@ def estimate_job(
     offers = choose_offers(pools, request.gpu_types, request.price)
     learned = None
     if settings and (settings.database.url or (settings.state_dir / "gpuplan.db").exists()):
-        learned = _learn_from_history(request, settings, pools, clock, only_team)
+        try:
+            learned = _learn_from_history(request, settings, pools, clock, only_team)
+        except InputError as error:  # The installation is at fault, and not the request.
+            raise GpuplanError(str(error)) from error
     correction, warnings = learned or (without_history(request.work), [])
     return estimate(request, offers, correction, settings.currency if settings else None, warnings)
 
@@ -37,6 +41,7 @@ def _learn_from_history(
     only_team: str | None,
 ) -> tuple[Correction, list[str]] | None:
     # These take seconds to import, and arithmetic needs none of them.
+    from gpuplan.controller.status.team_wording import WITHHELD
     from gpuplan.forecast.estimates.peers import find_peers
     from gpuplan.forecast.refresh import LOOKBACK
     from gpuplan.installation import open_installation
@@ -61,4 +66,7 @@ def _learn_from_history(
     champion = models.run_time
     label = champion.label if champion.model else None
     experience = Experience(history.origin, peers.completed, peers.team, label)
-    return Correction(peers.factors(work, champion.model, now), experience), models.warnings
+    warnings = models.warnings
+    if only_team is not None and models.failures:  # They quote MLflow's error.
+        warnings = [f"The run-time model cannot be loaded. {WITHHELD}"]
+    return Correction(peers.factors(work, champion.model, now), experience), warnings
