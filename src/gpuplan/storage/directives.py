@@ -12,7 +12,7 @@ from gpuplan.config.services import EventSettings
 from gpuplan.config.settings import Settings
 from gpuplan.model.directives import DemandEvent, Directive, Directives, Instruction
 from gpuplan.model.units import Instant
-from gpuplan.storage.audit import AuditRecord, add_audit_records
+from gpuplan.storage.audit import add_audit_records, operator_record
 from gpuplan.storage.database import writing
 from gpuplan.storage.schema import directives
 
@@ -96,7 +96,5 @@ def _log(connection: Connection, action: str, about: Directive, now: Instant, ac
     reason = (
         f"Directive {about.id}{' no longer holds' * (action == 'undo')}: {about.instruction} {note}".strip()
     )
-    record = AuditRecord(
-        now, "apply", "operator", action, about.instruction.subject, applied=now, reason=reason, actor=actor
-    )
+    record = operator_record(now, action, about.instruction.subject, reason, by=actor)
     add_audit_records(connection, [record])
