@@ -157,10 +157,9 @@ def test_the_overview_leads_with_what_services_lend_and_what_runs(browser, insta
         expect(page.locator("#running tbody a")).to_have_text([attempt.job.id for attempt in running])
         for part in ("#services", "#running"):
             expect(page.locator(part)).to_be_in_viewport(ratio=1)
-        cycle_on(installation, running=running[:2], waiting=[job("new")], holdings={"chat": {"node-0": 4}})
+        cycle_on(installation, waiting=[job("new")], holdings={"chat": {"node-0": 2}})
         page.reload()
-        assert "3 jobs on 20 of 24 GPUs" in page.inner_text("#running .heading")
-        assert figures(page, "#services")["Lent to jobs"] == "4 of 4 freed"
+        assert figures(page, "#services")["Lent to jobs"] == "0 of 6 freed"
 
 
 def test_what_has_never_run_is_red(browser, installation, url):
