@@ -90,6 +90,14 @@ def test_the_summary_is_refreshed_only_as_often_as_is_due_and_lapses_with_its_mo
         assert read_savings(installation.journal, installation.settings, lending.clock() + 31 * DAY) is None
 
 
+def test_a_summary_made_between_cycles_ends_at_the_last_one_and_the_next_replan_renews_it(lending):
+    run(lending, 1)
+    lending.wait(29 * MINUTE)
+    assert refreshed(lending, may_take_long=True).end == lending.clock() - 29 * MINUTE
+    lending.cycle(MINUTE)
+    assert refreshed(lending).lent_gpu_hours == pytest.approx(2 * 1.5)
+
+
 def test_a_long_history_is_replayed_only_where_that_may_take_long(lending, monkeypatch):
     monkeypatch.setattr(savings_module, "MOST_JOBS_IN_A_REPLAN", -1)
     run(lending, 0.5)

@@ -99,8 +99,10 @@ def _plan_the_last_steps(settings: "Settings") -> None:
 
 
 def _run_flows(settings: "Settings", config: Path, chart: Path) -> None:
+    from gpuplan.controller.savings import refresh_savings
     from gpuplan.flows.replan import replan, save_chart
     from gpuplan.flows.retrain import retrain
+    from gpuplan.installation import open_installation
 
     print("\n2. The retrain flow: backtest, log to MLflow, register", flush=True)
     for retrained in retrain(str(config.absolute())):
@@ -111,3 +113,6 @@ def _run_flows(settings: "Settings", config: Path, chart: Path) -> None:
     print(replanned.summary())
     warn(replanned.warnings)
     save_chart(settings, replanned.committed, chart)
+    # The retrain flow replayed the waits a step ago, and the dashboard should agree with the report.
+    with open_installation(settings, read_only=True) as installation:
+        refresh_savings(installation, may_take_long=True)

@@ -4,7 +4,7 @@ Reading is cheap. The summary takes a replay, so the flows refresh it, and never
 """
 
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from pydantic import TypeAdapter
 
@@ -80,6 +80,8 @@ def refresh_savings(installation: Installation, may_take_long: bool = False) -> 
     is_due = not waits or now - waits.end >= REPLAY_EVERY
     replays = may_take_long or (is_due and history.job_count() <= MOST_JOBS_IN_A_REPLAN)
     data = read_month(settings, history, cycle[1], now, with_past=replays)
+    # Lending is known only up to the last cycle, and a later end would make the figures pass for fresh.
+    data = replace(data, end=min(data.end, max(cycle[1].time, data.start + 1)))
     # The measured figures are stored first, so that they are there even if the replay fails.
     journal.put("savings", (savings := measure_savings(data, waits)).model_dump())
     if replays:
