@@ -3,8 +3,10 @@
 # ruff: noqa: F811
 
 import json
+import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -56,11 +58,11 @@ def worker(folder, variables):
         folder.name,
     ]
     own = {"HOME": str(folder), "PREFECT_HOME": str(folder / "prefect"), "PREFECT_WORKER_QUERY_SECONDS": "1"}
-    with subprocess.Popen(command, cwd=folder, env=variables | own) as process:
+    with subprocess.Popen(command, cwd=folder, env=variables | own, process_group=0) as process:
         try:
             yield
-        finally:
-            process.terminate()
+        finally:  # A worker that is only asked to stop may never do so.
+            os.killpg(process.pid, signal.SIGKILL)
 
 
 class Company:
