@@ -136,6 +136,14 @@ def test_a_drain_ends_by_itself_and_wakes_the_loop(site):
     assert (list(site.running), listed(site)) == (["job"], [])
 
 
+def test_a_drains_preview_names_the_jobs_that_would_still_be_running(site):
+    site.submit("job", hours=9, **WHOLE_POOL)
+    site.cycle()
+    with opened(site) as installation:
+        found = tried(installation, "drain", ["n0"], site.clock(), site.clock() + HOUR, False)
+    assert found.warnings == ("Job job is to be still running during maintenance gpuplan-drain-1.",)
+
+
 def test_approval_costs_a_job_in_the_dearest_pool_that_it_may_use(site):
     # 4 GPUs for 10 hours cost 80 in the slow pool, and 200 in the fast one.
     site.configure(

@@ -293,7 +293,12 @@ def test_without_the_right_to_cordon_the_drain_holds_and_says_so(on_kubernetes):
 def test_an_announced_event_gives_a_service_the_gpus_that_a_job_would_have_had(on_kubernetes, prometheus):
     """The demand is synthetic: a steady 1.6 replicas of four GPUs."""
     site, now = on_kubernetes, time.time()
-    prometheus.serve(vllm("steady", lambda _: 1.6, now - 15 * DAY, now + HOUR, every=600))
+
+    def steady(at):
+        """Recent samples come each minute, or they would pass for stale."""
+        return 1.6 if at > now - HOUR or at % 600 == 0 else None
+
+    prometheus.serve(vllm("steady", steady, now - 15 * DAY, now + HOUR))
     site.rig.deploy("chat", 2, gpus=4)
     band = {"replica_gpus": 4, "min_gpus": 4, "max_gpus": 24, "swap_cap": 24}
     chat = {"name": "chat", "deployment": "default/chat", "apply": True, **band}

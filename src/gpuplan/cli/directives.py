@@ -167,6 +167,7 @@ def _try_out(installation: "Installation", note: str, command: "Callable[[Operat
 
     from gpuplan.cli.terminal import print_table
     from gpuplan.controller.directives.preview import preview, preview_tables
+    from gpuplan.reports.formatting import sentence
     from gpuplan.training.champions import load_models
 
     models = load_models(installation)
@@ -178,6 +179,7 @@ def _try_out(installation: "Installation", note: str, command: "Callable[[Operat
         print("No job would start sooner or later.")
     for table in preview_tables(found):
         print_table(table)
+    warn(sentence(warning, found.time) for warning in found.warnings)
 
 
 def _print_change(change: "Change", undone: str) -> None:

@@ -9,6 +9,7 @@ from gpuplan.controller import set_aside
 from gpuplan.controller.directives import closing
 from gpuplan.controller.planning import plan_cycle
 from gpuplan.controller.status.overview import LiveJobs
+from gpuplan.controller.status.source import steps_as_times
 from gpuplan.controller.status.views import JobView
 from gpuplan.installation import Installation
 from gpuplan.integrations.interface import Closable
@@ -52,15 +53,15 @@ class ServiceRisk:
 class Preview:
     """What the next cycle would do with a change. `services` has each one's risk before and after.
 
-    `stopped` are the running jobs that it would stop only because of the change.
+    `stopped` are the running jobs that it would stop only because of the change, and `warnings` are the
+    cycle's.
     """
 
     time: Instant
-    mode: OperatingMode
-    actions: tuple[Action, ...]
     moves: list[JobMove]
     stopped: list[str]
     services: dict[str, tuple[ServiceRisk, ServiceRisk]]
+    warnings: tuple[str, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,6 +69,7 @@ class _Outcome:
     actions: tuple[Action, ...]
     starts: dict[str, Instant | None]
     risks: dict[str, ServiceRisk]
+    warnings: tuple[str, ...]
 
 
 def preview(installation: Installation, models: Models, before: Directives, after: Directives) -> Preview:
@@ -86,7 +88,7 @@ def preview(installation: Installation, models: Models, before: Directives, afte
     ]
     stopped = [a.job_id for a in new.actions if isinstance(a, StopJob) and a not in old.actions]
     services = {name: (old.risks[name], risk) for name, risk in new.risks.items() if name in old.risks}
-    return Preview(now, mode, new.actions, sorted(moves, key=lambda move: move.delay), stopped, services)
+    return Preview(now, sorted(moves, key=lambda move: move.delay), stopped, services, new.warnings)
 
 
 def _outcome(
@@ -98,7 +100,8 @@ def _outcome(
     )
     assert decision.drawing
     starts = {job.id: _start(job) for job in LiveJobs(stored, mode, installation.settings).all()}
-    return _Outcome(decision.actions, starts, dict(_risks(decision.drawing)))
+    warnings = tuple(map(steps_as_times(stored.context), stored.context.warnings))
+    return _Outcome(decision.actions, starts, dict(_risks(decision.drawing)), warnings)
 
 
 def _start(job: JobView) -> Instant | None:
