@@ -137,11 +137,12 @@ def test_a_drain_ends_by_itself_and_wakes_the_loop(site):
 
 
 def test_a_drains_preview_names_the_jobs_that_would_still_be_running(site):
-    site.submit("job", hours=9, **WHOLE_POOL)
+    for name in "ab":
+        site.submit(name, 4, hours=9, nodes=("n0",))
     site.cycle()
     with opened(site) as installation:
         found = tried(installation, "drain", ["n0"], site.clock(), site.clock() + HOUR, False)
-    assert found.warnings == ("Job job is to be still running during maintenance gpuplan-drain-1.",)
+    assert found.warnings == ("Jobs a and b are to be still running during maintenance gpuplan-drain-1.",)
 
 
 def test_approval_costs_a_job_in_the_dearest_pool_that_it_may_use(site):

@@ -13,11 +13,13 @@ from gpuplan.model.cluster import Node, node_of, nodes_by_gpu
 from gpuplan.model.plan import PlacedJob, Plan
 from gpuplan.model.problem import Job, MaintenanceSteps, Problem, Service
 from gpuplan.model.runs import PlannedRun, late_jobs, running_now, runs_of, team_loads
+from gpuplan.model.wording import listed
 
 Steps = tuple[tuple[str, ...], ...]
 
 RESOURCES = {"cpus": "CPUs", "memory_gb": "GB of memory"}
 ROUNDING = 1e-9
+MOST_CLASHES_NAMED = 20
 
 
 def checked(problem: Problem, draft: Plan) -> Plan:
@@ -325,12 +327,15 @@ def _broken_limits(problem: Problem) -> Iterator[str]:
     if not (problem.maintenance or problem.teams or has_needs):
         return
     runs = running_now(problem)
+    clashes = defaultdict[MaintenanceSteps, list[str]](list)
     for run, window in _maintenance_clashes(problem, runs):
+        clashes[window].append(run.job.id)
+    for window, ids in clashes.items():
+        who = f"Jobs {listed(ids, MOST_CLASHES_NAMED)} are" if ids[1:] else f"Job {ids[0]} is"
         if window.start > 0:
-            when = f"when maintenance {window.name} starts, at step {window.start}"
+            yield f"{who} to be still running when maintenance {window.name} starts, at step {window.start}."
         else:
-            when = f"during maintenance {window.name}"
-        yield f"Job {run.job.id} is to be still running {when}."
+            yield f"{who} to be still running during maintenance {window.name}."
     for node, limit, _, _ in _overloads(problem, runs):
         yield f"The jobs on {node} need more than its {limit}. No job that needs more joins them."
     loads = team_loads(problem, runs)
