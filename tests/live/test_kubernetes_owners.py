@@ -118,6 +118,8 @@ def test_pods_of_a_kind_that_is_switched_off_are_one_job_with_its_real_outcome(c
     planner.run_until(lambda: sum(view.gpus for view in views(planner).values() if view.nodes) == 21)
     assert set(views(planner)) == {"default/pytorchjob/good", "default/pytorchjob/bad", "default/pod/bare"}
 
+    # Times are whole seconds, and a pod made in the second that another ends passes for its replacement.
+    time.sleep(1)
     ended = {
         "containerStatuses": [
             {"name": "main", "state": {"terminated": {"exitCode": 0, "finishedAt": timestamp(time.time())}}}
