@@ -106,10 +106,8 @@ class Plan(model.Plan):
         return Chart(plan_svg(self._problem, self))
 
     def _jobs(self) -> list[tuple[object, ...]]:
-        runs, rows = (
-            {run.job.id: run for run in runs_of(self._problem, self.jobs)},
-            list[tuple[object, ...]](),
-        )
+        runs = {run.job.id: run for run in runs_of(self._problem, self.jobs)}
+        rows: list[tuple[object, ...]] = []
         for job in self._problem.jobs:
             if run := runs.get(job.id):
                 state = "stopped" if run.is_stopped else "running" if job.holding else "planned"

@@ -59,8 +59,7 @@ def with_budget_priorities(snapshot: Snapshot, budgets: Sequence[BudgetView]) ->
     def lowered(job: JobSpec) -> JobSpec:
         return replace(job, priority=job.priority * factors[job.team]) if job.team in factors else job
 
-    running = [replace(attempt, job=lowered(attempt.job)) for attempt in snapshot.running]
-    return replace(snapshot, waiting=list(map(lowered, snapshot.waiting)), running=running)
+    return snapshot.with_each_job(lowered)
 
 
 def refresh_budgets(installation: Installation, snapshot: Snapshot | None = None) -> None:

@@ -117,8 +117,7 @@ def _as_managed(mode: OperatingMode, settings: Settings, snapshot: Snapshot) -> 
     def marked(job: JobSpec) -> JobSpec:
         return job if job.queue in held or not job.managed else replace(job, managed=False)
 
-    running = [replace(attempt, job=marked(attempt.job)) for attempt in snapshot.running]
-    return replace(snapshot, waiting=list(map(marked, snapshot.waiting)), running=running)
+    return snapshot.with_each_job(marked)
 
 
 def _decide(

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 from gpuplan.config.settings import Settings
 from gpuplan.controller.handover import hand_back, share_spooled, switch_to
@@ -71,8 +72,7 @@ def _share(settings: Settings, url: str, position: Position) -> tuple[bool, str 
         shared = with_database(url, lambda engine: exchange(engine, state_dir, position))
     except GpuplanError as error:
         # Workers never see this folder, and may still reach the database.
-        is_here = is_planner_present(state_dir) or last_place(state_dir) == Place.here(state_dir)
-        if not (is_here and settings.prefect.schedules):
+        if not (_is_planned_here(state_dir) and settings.prefect.schedules):
             raise
         return False, (
             f"{error}\nThe switch is set in {state_dir}. Flows on other machines obey it once the planner "
@@ -81,9 +81,14 @@ def _share(settings: Settings, url: str, position: Position) -> tuple[bool, str 
     if shared.beats.keys() & {"planner", "loop"}:
         return True, "The switch is set in the database, for the event loop and for flows on every machine."
     # The address may be wrong, or the planner of release 0.1, which reads only its own folder.
-    if is_planner_present(state_dir) or last_place(state_dir) == Place.here(state_dir):
+    if _is_planned_here(state_dir):
         return False, None
     raise GpuplanError(f"None of this release has used {url} yet. One that does will obey this.")
+
+
+def _is_planned_here(state_dir: Path) -> bool:
+    """Whether a planner runs with this folder, or the last one did on this machine."""
+    return is_planner_present(state_dir) or last_place(state_dir) == Place.here(state_dir)
 
 
 def _require_planners_folder(settings: Settings) -> str | None:

@@ -1,7 +1,7 @@
 """A cluster at one instant, and what can be done to it. Both count GPUs by node; neither names them."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Literal, TypeAlias
 
 from gpuplan.model.cluster import Maintenance, Node
@@ -115,6 +115,11 @@ class Snapshot:
     priorities: Mapping[str, int] = field(default_factory=dict)
     revision: int = 0
     withheld: frozenset[str] = frozenset()
+
+    def with_each_job(self, change: Callable[[JobSpec], JobSpec]) -> "Snapshot":
+        """The snapshot with this change made to every job, waiting or running."""
+        running = [replace(attempt, job=change(attempt.job)) for attempt in self.running]
+        return replace(self, waiting=list(map(change, self.waiting)), running=running)
 
     def free_gpus(self) -> dict[str, int]:
         free = {node.name: node.gpus for node in self.nodes}

@@ -16,7 +16,7 @@ from gpuplan.model.units import Instant
 from gpuplan.scheduler.state import Proposal, SchedulerState, StandingPlan
 from gpuplan.storage.audit import AuditRecord, add_audit_records
 from gpuplan.storage.database import writing
-from gpuplan.storage.schema import audit, holdings, latest, upsert
+from gpuplan.storage.schema import audit, holdings, latest, put_document, upsert
 from gpuplan.storage.state_folder import OperatingMode
 
 ValueT = TypeVar("ValueT")
@@ -171,10 +171,10 @@ class Journal:
         name, new = f"{mode} proposals", _PROPOSAL.dump_python(proposal, mode="json")
         with writing(self.engine) as connection:
             by_step = {stored["step_start"]: stored for stored in [*(_get(connection, name) or ()), new]}
-            _put(connection, name, [by_step[step] for step in sorted(by_step)[-2:]])
+            put_document(connection, name, [by_step[step] for step in sorted(by_step)[-2:]])
             if proposal.cost is not None:
                 solve = StoredSolve(proposal, proposal.gap)
-                _put(connection, "last solve", _SOLVE.dump_python(solve, mode="json"))
+                put_document(connection, "last solve", _SOLVE.dump_python(solve, mode="json"))
 
     def proposal(self, mode: OperatingMode, step_start: Instant) -> Proposal | None:
         """What was solved for this mode and step, if anything."""
@@ -204,8 +204,8 @@ class Journal:
         document = state.dump()  # This explains the plan, which must not hold up other writers.
         digest = CycleDigest.of(state).dump()
         with writing(self.engine) as connection:
-            _put(connection, mode, document)
-            _put(connection, f"{mode} digest", digest)
+            put_document(connection, mode, document)
+            put_document(connection, f"{mode} digest", digest)
             _note_holdings(connection, state)
             return add_audit_records(connection, records)
 
@@ -228,12 +228,12 @@ class Journal:
     def put(self, name: str, content: Any) -> None:
         """Store a JSON document, in place of the last one of that name."""
         with writing(self.engine) as connection:
-            _put(connection, name, content)
+            put_document(connection, name, content)
 
     def update(self, name: str, entries: Mapping[str, Any]) -> None:
         """Change these entries of a document, and keep those that others have stored meanwhile."""
         with writing(self.engine) as connection:
-            _put(connection, name, {**(_get(connection, name) or {}), **entries})
+            put_document(connection, name, {**(_get(connection, name) or {}), **entries})
 
     def get(self, name: str) -> Any:
         with self.engine.connect() as connection:
@@ -303,10 +303,6 @@ def _load_plan(stored: dict[str, Any]) -> Plan:
 
 def _get(connection: Connection, name: str) -> Any:
     return connection.scalar(select(latest.c.content).filter_by(name=name))
-
-
-def _put(connection: Connection, name: str, content: Any) -> None:
-    connection.execute(upsert(connection, latest), {"name": name, "content": content})
 
 
 def _note_holdings(connection: Connection, state: StoredCycle) -> None:

@@ -154,3 +154,8 @@ def upsert(database: Engine | Connection, table: Table) -> Upsert:
     insert = insert_into(database, table)
     given = {column.name: insert.excluded[column.name] for column in table.c if not column.primary_key}
     return insert.on_conflict_do_update(index_elements=list(table.primary_key), set_=given)
+
+
+def put_document(connection: Connection, name: str, content: Any) -> None:
+    """Store a document in `latest`, in place of the last one of that name."""
+    connection.execute(upsert(connection, latest), {"name": name, "content": content})

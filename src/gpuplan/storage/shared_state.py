@@ -21,7 +21,7 @@ from gpuplan.model.errors import GpuplanError, OutageError
 from gpuplan.model.units import Instant
 from gpuplan.storage import postgres, state_folder
 from gpuplan.storage.presence import last_place
-from gpuplan.storage.schema import latest, upsert
+from gpuplan.storage.schema import latest, put_document
 from gpuplan.storage.state_folder import Applied, HeartbeatSource, PendingCommand, Position, SharedSwitch
 
 SWITCH, APPLIED = "switch", "applied"
@@ -68,7 +68,7 @@ def exchange(engine: Engine, state_dir: Path, command: Position | None = None) -
             return SharedState(state_folder.position(state_dir), beats)
         switch = given or before or NEVER_SET
         if given:
-            _put(connection, SWITCH, given.model_dump())
+            put_document(connection, SWITCH, given.model_dump())
         else:  # Before the folder sees the switch that overrules them.
             _forget(pending)
         applied = Applied.model_validate(stored.get(APPLIED, {}))
@@ -79,7 +79,7 @@ def exchange(engine: Engine, state_dir: Path, command: Position | None = None) -
         else:
             known = applied.joined(state_folder.applied(state_dir))
         if known != applied:
-            _put(connection, APPLIED, known.model_dump(mode="json"))
+            put_document(connection, APPLIED, known.model_dump(mode="json"))
         with suppress(GpuplanError, OSError):
             state_folder.keep_shared(state_dir, switch, known, beats)
     _forget(pending)
@@ -128,7 +128,7 @@ def beat(engine: Engine, settings: Settings, source: HeartbeatSource) -> None:
     """Record a heartbeat for every machine to see."""
     if settings.database.url:
         with engine.begin() as connection:
-            _put(connection, BEATS[source], _now(connection))
+            put_document(connection, BEATS[source], _now(connection))
 
 
 def is_loop_beating(engine: Engine, settings: Settings) -> bool:
@@ -148,7 +148,7 @@ def note_applied(engine: Engine, settings: Settings) -> None:
             stored = connection.execute(_documents(APPLIED)).first()
             known = Applied.model_validate(stored.content if stored else {})
             if (both := known.joined(Applied.of(settings))) != known:
-                _put(connection, APPLIED, both.model_dump(mode="json"))
+                put_document(connection, APPLIED, both.model_dump(mode="json"))
     state_folder.note_applied(settings)
 
 
@@ -188,7 +188,3 @@ def _now(connection: Connection) -> Instant:
 
 def _documents(*names: str) -> Any:
     return select(latest).where(latest.c.name.in_(names))
-
-
-def _put(connection: Connection, name: str, content: Any) -> None:
-    connection.execute(upsert(connection, latest), {"name": name, "content": content})

@@ -48,10 +48,8 @@ def unapproved(
             amount, most = f"take {gpu_hours[job.family]:,.0f} GPU-hours", rule.above_gpu_hours
         else:
             continue
-        who, basis = (
-            "it" if job.family == job.id else "its array",
-            "time limit" if job.limit_seconds else "forecast",
-        )
+        who = "it" if job.family == job.id else "its array"
+        basis = "time limit" if job.limit_seconds else "forecast"
         reasons[job.id] = f"{AWAITS_APPROVAL}: by its {basis}, {who} may {amount}, which is over {most:,g}."
     return reasons
 

@@ -119,7 +119,4 @@ def _with_priorities(snapshot: Snapshot, priorities: dict[str, float]) -> Snapsh
     def changed(job: JobSpec) -> JobSpec:
         return replace(job, priority=priorities[job.id]) if job.id in priorities else job
 
-    if not priorities:
-        return snapshot
-    running = [replace(attempt, job=changed(attempt.job)) for attempt in snapshot.running]
-    return replace(snapshot, waiting=list(map(changed, snapshot.waiting)), running=running)
+    return snapshot.with_each_job(changed) if priorities else snapshot

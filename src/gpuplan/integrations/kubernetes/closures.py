@@ -25,10 +25,8 @@ def closing(
         if not had and (spec.get("unschedulable") or not has):
             return
         if has:
-            metadata.setdefault("annotations", {})[DRAINS], spec["unschedulable"] = (
-                ",".join(sorted(has)),
-                True,
-            )
+            metadata.setdefault("annotations", {})[DRAINS] = ",".join(sorted(has))
+            spec["unschedulable"] = True
         else:
             del metadata["annotations"][DRAINS]
             spec.pop("unschedulable", None)

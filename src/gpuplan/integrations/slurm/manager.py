@@ -95,10 +95,8 @@ class Slurm:
             return SteeringResult()
         reading, passing, now = self._seen
         if (families := {job_id.partition("_")[0] for job_id in kept}) != self._kept:
-            self._kept, passing = (
-                families,
-                handovers(self._settings, reading.jobs, reading.nodes, now, families),
-            )
+            self._kept = families
+            passing = handovers(self._settings, reading.jobs, reading.nodes, now, families)
         goals = {**passing.to_slurm, **passing.to_gpuplan}
         jobs = self._reader.jobs()[0] if goals else []
         failures = reach_goals(self._commands, jobs, goals)
