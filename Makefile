@@ -5,7 +5,7 @@ INSTALLED := $(VENV)/installed
 # A file's tests share their servers, and threads in several processes at once only fight.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
-.PHONY: install demo test test-clusters test-slurm-24 test-install lint bench rights pins
+.PHONY: install demo test test-clusters test-slurm-24 test-install lint manual reference bench rights pins
 
 install: $(INSTALLED)
 
@@ -32,11 +32,19 @@ test-slurm-24: $(INSTALLED)
 test-install: $(INSTALLED)
 	$(PYTEST) --numprocesses 0 --verbose tests/install/fresh_installs.py
 
-lint: $(INSTALLED)
+lint: manual
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Builds the manual in site/. A broken link, or a page that mkdocs.yml does not list, fails it.
+manual: $(INSTALLED)
+	$(BIN)/mkdocs build --strict
+
+# Writes docs/reference from the code. A test fails when that is due.
+reference: $(INSTALLED)
+	$(BIN)/python -m tools.reference
 
 # Every benchmark runs even if an earlier one misses a target. BENCH=planning runs only that one.
 BENCH ?= run_time_priors inference demand run_time_scale drift replay situations priority hidden_limits ablation replay_speed three_services \
