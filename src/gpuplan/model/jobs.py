@@ -23,20 +23,34 @@ class JobRequest:
     """
 
     id: str
+    """The job's name, which no other job has."""
     gpus: int
+    """The GPUs that it asks for."""
     _: KW_ONLY
     kind: JobKind | None = None
+    """The sort of work that it does."""
     priority: float = 1.0
+    """Its weight beside other work. A job of priority 2 counts for twice as much as one of priority 1."""
     team: str = ""
-    max_gpus: int | None = None  # It may run on `gpus` doubled, up to this.
-    gpus_per_node: int | None = None  # If unset, it takes part of one node, or whole nodes.
-    pools: tuple[str, ...] = ()  # Any, if none is named.
-    nodes: tuple[str, ...] = ()  # Likewise.
+    """The team whose quota and fair share it uses."""
+    max_gpus: int | None = None
+    """The planner may double `gpus` again and again, up to this."""
+    gpus_per_node: int | None = None
+    """It takes this many GPUs of each node. If unset, it takes part of one node, or several whole nodes."""
+    pools: tuple[str, ...] = ()
+    """The pools that it may run in. If none is named, it may use any."""
+    nodes: tuple[str, ...] = ()
+    """The nodes that it may run on. If none is named, it may use any."""
     gpu_memory_gb: float = 0.0
-    cpus: float = 0.0  # On each of its nodes.
-    memory_gb: float = 0.0  # Likewise.
-    after: tuple[str, ...] = ()  # The jobs that must end before it starts.
-    checkpointable: bool = False  # Only then may it be stopped.
+    """The memory that it needs in each GPU."""
+    cpus: float = 0.0
+    """The CPUs that it needs on each of its nodes."""
+    memory_gb: float = 0.0
+    """The memory that it needs on each of its nodes."""
+    after: tuple[str, ...] = ()
+    """The ids of the jobs that must end before it starts."""
+    checkpointable: bool = False
+    """Whether it can resume from a checkpoint. Only then may it be stopped."""
 
     @property
     def minds_neighbours(self) -> bool:

@@ -108,6 +108,13 @@ class Plan:
         return starts[job_id]
 
     def to_dict(self) -> dict[str, Any]:
+        """The plan as `gpuplan plan --json` prints it.
+
+        `jobs` has each placed job's `start` step and `gpus`, and the step at which a running job must `stop`.
+        The others are in `waiting`. Each job that does not start at step 0 also has an `expected_start` and a
+        `reason`. A service's `gpus` has one list for each step. No legal plan scores above `bound`, which
+        only full mode gives.
+        """
         told = {w.id: {"expected_start": w.expected_start, "reason": w.reason} for w in self.waits}
         return {
             "mode": self.mode,

@@ -24,13 +24,20 @@ class Job(JobRequest):
     """A job in a problem: what it asks for, how long it runs, and when it may start."""
 
     hours: float
+    """Its run time on `gpus` GPUs. For a running job, it is the time that remains."""
     _: KW_ONLY
-    holding: tuple[str, ...] = ()  # Its GPUs, if it is running.
-    speedup: float = DEFAULT_SPEEDUP  # For each doubling of its GPUs.
+    holding: tuple[str, ...] = ()
+    """The GPUs that it is running on, such as `node-0/3`. A waiting job has none."""
+    speedup: float = DEFAULT_SPEEDUP
+    """Each doubling of its GPUs divides its run time by this."""
     release_step: int = 0
-    deadline_step: int | None = None  # It should end by the start of this step.
-    lost_hours: float = 0.5  # Of its work, if it is stopped.
-    min_gpus: int = 0  # The smallest of its sizes that its model fits on.
+    """The first step in which it may start."""
+    deadline_step: int | None = None
+    """It should have ended by the start of this step."""
+    lost_hours: float = 0.5
+    """The hours of its work that a stop loses."""
+    min_gpus: int = 0
+    """The smallest of its sizes that its model fits on."""
 
     def sizes(self) -> list[int]:
         if self.holding:
