@@ -1,5 +1,6 @@
 """Captured replies of Prometheus, and a server that wants a token or is no Prometheus at all."""
 
+import socket
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from threading import Thread
 
@@ -77,3 +78,27 @@ def test_the_token_comes_from_the_environment(monkeypatch, token, said):
             assert said in Prometheus(cluster(chat(), prometheus=address)).check(NOW)[0].what
         finally:
             server.shutdown()
+
+
+@pytest.mark.parametrize(
+    ("variable", "value"),
+    [
+        ("SSL_CERT_FILE", "/nonexistent.pem"),
+        ("SSL_CERT_FILE", __file__),
+        ("HTTPS_PROXY", "ftp://me:secret@127.0.0.1"),
+        ("HTTP_PROXY", "http://me:secret@127.0.0.1:port"),
+    ],
+)
+def test_a_bad_proxy_or_certificate_is_an_outage_that_names_its_variable(monkeypatch, variable, value):
+    for name in ("http_proxy", "https_proxy", "no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv(variable, value)
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        source = Prometheus(
+            cluster(chat(), prometheus={"url": f"http://127.0.0.1:{closed.getsockname()[1]}"})
+        )
+        [found], health = source.check(NOW), source.health(NOW, {})
+    assert (found.level, health.metrics_stale) == ("error", {"chat"})
+    assert variable in found.what and variable in health.warnings[0]
+    assert "secret" not in found.what

@@ -9,7 +9,7 @@ from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from http import HTTPStatus
 from itertools import pairwise
 from statistics import median
@@ -18,6 +18,7 @@ from typing import Any
 import httpx
 
 from gpuplan.config.connections import PrometheusSettings, is_header_value
+from gpuplan.integrations.http_client import http_client
 from gpuplan.model.errors import InputError, OutageError
 from gpuplan.model.units import Instant
 
@@ -48,8 +49,6 @@ class PrometheusClient:
 
     def __init__(self, settings: PrometheusSettings) -> None:
         self._settings = settings
-        # It keeps no connection, so there is nothing to close. A redirect would take the login elsewhere.
-        self._http = httpx.Client(limits=httpx.Limits(max_keepalive_connections=0), follow_redirects=False)
         self.name = f"Prometheus at {settings.url}"
 
     def at(self, query: str, time: Instant) -> list[MetricSeries]:
@@ -61,6 +60,15 @@ class PrometheusClient:
         for first in range(math.floor(since / step) + 1, last + 1, MOST_STEPS):
             start, end = first * step, min(first + MOST_STEPS - 1, last) * step
             yield from self._ask("query_range", RANGE_SECONDS, query=query, start=start, end=end, step=step)
+
+    @cached_property
+    def _http(self) -> httpx.Client:
+        """Made at the first query, so that a bad proxy or certificate is an outage and stops nothing else."""
+        try:
+            # It keeps no connection, so there is nothing to close. A redirect would take the login elsewhere.
+            return http_client(limits=httpx.Limits(max_keepalive_connections=0), follow_redirects=False)
+        except InputError as error:
+            raise OutageError(f"{self.name} was not asked. {error}") from None
 
     def _ask(self, route: str, seconds: float, **form: str | float) -> list[MetricSeries]:
         url, secrets = f"{self._settings.url.rstrip('/')}/api/v1/{route}", self._secrets()
