@@ -16,7 +16,7 @@ from gpuplan.integrations.interface import ReleaseResult
 from gpuplan.integrations.kubernetes.api import KubernetesApi
 from gpuplan.integrations.kubernetes.kubectl_export import COMMAND
 from gpuplan.integrations.kubernetes.manager import Kubernetes
-from gpuplan.integrations.kubernetes.notes import RecordedAttempt
+from gpuplan.integrations.kubernetes.recorded_attempts import RecordedAttempt
 from gpuplan.integrations.kubernetes.workloads import Workloads
 from gpuplan.model.snapshot import ScaleService, StartJob, StopJob, WithdrawJob
 from tests.live.kubernetes_rig import (  # noqa: F401

@@ -3,7 +3,7 @@ from collections import Counter
 
 import pytest
 
-from gpuplan.integrations.kubernetes.devices import Amounts
+from gpuplan.integrations.kubernetes.devices import PodRequests
 from gpuplan.integrations.kubernetes.layout import gpus_in, gpus_used, pack, shape_of
 from gpuplan.model.cluster import Node
 
@@ -11,7 +11,7 @@ NODES = [Node(f"n{number}", 8) for number in range(3)]
 
 
 def stage(*sizes):
-    return Counter(Amounts(gpus, 2 * gpus, 0) for gpus in sizes)
+    return Counter(PodRequests(gpus, 2 * gpus, 0) for gpus in sizes)
 
 
 @pytest.mark.parametrize(
@@ -27,12 +27,12 @@ def stage(*sizes):
     ],
 )
 def test_a_job_asks_for_the_same_gpus_of_each_node(stages, nodes, gpus):
-    assert shape_of(stages, NODES) == (nodes, Amounts(gpus, 2 * gpus, 0))
+    assert shape_of(stages, NODES) == (nodes, PodRequests(gpus, 2 * gpus, 0))
 
 
 def test_like_pods_that_cannot_share_evenly_still_fit():
     # Five pods of four GPUs are two, two and one.
-    assert shape_of([stage(4, 4, 4, 4, 4)], NODES) == (3, Amounts(8, 16, 0))
+    assert shape_of([stage(4, 4, 4, 4, 4)], NODES) == (3, PodRequests(8, 16, 0))
 
 
 def test_pods_that_no_nodes_hold_have_no_shape():

@@ -5,10 +5,10 @@ import pytest
 from gpuplan.config.connections import KubernetesSettings
 from gpuplan.config.settings import Settings
 from gpuplan.integrations.kubernetes.attempts import ended_attempts
-from gpuplan.integrations.kubernetes.devices import Amounts
+from gpuplan.integrations.kubernetes.devices import PodRequests
 from gpuplan.integrations.kubernetes.discovery import discovery_of
 from gpuplan.integrations.kubernetes.manager import Kubernetes
-from gpuplan.integrations.kubernetes.nodes import admits, constraints_of
+from gpuplan.integrations.kubernetes.node_constraints import admits, constraints_of
 from gpuplan.integrations.kubernetes.objects import instant
 from gpuplan.integrations.kubernetes.snapshot import KubernetesSnapshotBuilder
 from gpuplan.integrations.kubernetes.workloads import Workloads
@@ -119,9 +119,9 @@ def test_sidecars_add_to_a_pods_needs_and_other_init_containers_do_not():
     sidecar = {"restartPolicy": "Always", "resources": {"requests": {"cpu": "500m", "memory": "1Gi"}}}
     fetch = {"resources": {"limits": {"nvidia.com/gpu": "1", "memory": "4Gi"}}}
     devices = workloads_of({}).inventory.devices
-    assert devices.requests({"containers": [main], "initContainers": [sidecar, fetch]}, "default") == Amounts(
-        2, 2, 5
-    )
+    assert devices.requests(
+        {"containers": [main], "initContainers": [sidecar, fetch]}, "default"
+    ) == PodRequests(2, 2, 5)
 
 
 def requiring(key, operator, *values):

@@ -1,25 +1,22 @@
-"""Carrying out a cycle's actions on Kubernetes, and handing everything back to it."""
+"""Carrying out a cycle's actions on Kubernetes."""
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
 
-from gpuplan.integrations.interface import ReleaseResult
 from gpuplan.integrations.kubernetes import start_stop
-from gpuplan.integrations.kubernetes.api import ApiRefusedError, KubernetesApi, RejectedError, wait_for
-from gpuplan.integrations.kubernetes.events import EventWriter, Notice
+from gpuplan.integrations.kubernetes.api import ActionRefusedError, KubernetesApi, RejectedError, wait_for
+from gpuplan.integrations.kubernetes.events import EventReason, EventText, EventWriter
 from gpuplan.integrations.kubernetes.gang import gang_of
 from gpuplan.integrations.kubernetes.job_specs import eligible_nodes
 from gpuplan.integrations.kubernetes.layout import gpus_used, stages_of
 from gpuplan.integrations.kubernetes.moves import Moves
-from gpuplan.integrations.kubernetes.notes import LATEST_NOTED, RecordedAttempt, next_number
 from gpuplan.integrations.kubernetes.objects import UNREADABLE
+from gpuplan.integrations.kubernetes.recorded_attempts import LATEST_NOTED, RecordedAttempt, next_number
 from gpuplan.integrations.kubernetes.services import scaling
 from gpuplan.integrations.kubernetes.snapshot import KubernetesSnapshotBuilder, ready_at
 from gpuplan.integrations.kubernetes.workloads import Workloads
 from gpuplan.integrations.kubernetes.workloads.interface import Workload
-from gpuplan.model.errors import GpuplanError
 from gpuplan.model.snapshot import Action, Refusal, ScaleService, StartJob, StopJob, WithdrawJob
 from gpuplan.model.units import Instant
 from gpuplan.model.wording import named
@@ -79,7 +76,7 @@ class ActionRunner:
     def _refusing(self, action: Action) -> Iterator[None]:
         try:
             yield
-        except (ApiRefusedError, RejectedError, *UNREADABLE) as error:
+        except (ActionRefusedError, RejectedError, *UNREADABLE) as error:
             what = f"Service {action.service}" if isinstance(action, ScaleService) else f"Job {action.job_id}"
             self._refusals.append(Refusal(action, f"{what}: {str(error).rstrip('.')}."))
 
@@ -96,22 +93,22 @@ class ActionRunner:
     def _workload(self, job_id: str) -> Workload | None:
         """The workload that an action names, or None if it is over."""
         if (workload := self._workloads.get(job_id)) and not workload.is_applied:
-            raise ApiRefusedError("it was not submitted suspended to a queue with apply: true")
+            raise ActionRefusedError("it was not submitted suspended to a queue with apply: true")
         return workload
 
     def _stop(self, action: StopJob | WithdrawJob) -> list[str]:
-        """Returns its id if it was running."""
+        """Suspend the job. Returns a list of its id, which is empty if there was nothing to stop."""
         workload = self._workload(action.job_id)
         gang = gang_of(workload) if workload else None
         if not gang or (isinstance(action, WithdrawJob) and gang.is_whole):
             return []
         gang.workload.stop(self._api, self._now if gang.run.begun or gang.is_whole else None)
-        what = "Stopped" if isinstance(action, StopJob) else "Withdrawn"
-        self._events.happened(gang.workload, Notice(what, f"{what} by gpuplan. {_why(action)}".strip()))
+        what = EventReason.STOPPED if isinstance(action, StopJob) else EventReason.WITHDRAWN
+        self._events.happened(gang.workload, EventText(what, f"{what} by gpuplan. {_why(action)}".strip()))
         return [action.job_id]
 
     def _start_all(self, starts: Sequence[StartJob]) -> list[str]:
-        """Returns the ids of those that were suspended."""
+        """Resume each job that is suspended and has room. Returns their ids."""
         if not starts:
             return []
         cluster = KubernetesSnapshotBuilder(self._workloads, self._now, self._grace)
@@ -119,7 +116,7 @@ class ActionRunner:
         for action in starts:
             with self._refusing(action):
                 if (workload := self._workload(action.job_id)) is None:
-                    raise ApiRefusedError("it has ended, or was deleted")
+                    raise ActionRefusedError("it has ended, or was deleted")
                 if workload.is_suspended:
                     # Pending pods may just have slipped into the GPUs that were freed for it.
                     nodes = self._checked_place(workload, action, room + cluster.preemptible_by(workload))
@@ -132,21 +129,23 @@ class ActionRunner:
                     room.subtract(nodes)
                     started.append(workload.id)
                     message = f"Started by gpuplan on {named('node', nodes)}. {_why(action)}".strip()
-                    self._events.happened(workload, Notice("Started", message))
+                    self._events.happened(workload, EventText(EventReason.STARTED, message))
         return started
 
     def _checked_place(self, workload: Workload, action: StartJob, room: Counter[str]) -> dict[str, int]:
         """The planned GPUs that its pods will use."""
         if ready_at(workload, self._now) > self._now:
-            raise ApiRefusedError("the pods of its last attempt are still terminating")
+            raise ActionRefusedError("the pods of its last attempt are still terminating")
         if not (nodes := gpus_used(stages_of(workload), action.nodes)):
-            raise ApiRefusedError("its pods do not match the plan")
+            raise ActionRefusedError("its pods do not match the plan")
         usable = {node.name for node in eligible_nodes(workload) if node.state == "up"}
         for node, gpus in nodes.items():
             if node not in usable:
-                raise ApiRefusedError(f"it may not run on {node}")
+                raise ActionRefusedError(f"it may not run on {node}")
             if gpus > room[node]:
-                raise ApiRefusedError(f"{node} has {room[node]} GPUs free, not yet the {gpus} that it needs")
+                raise ActionRefusedError(
+                    f"{node} has {room[node]} GPUs free, not yet the {gpus} that it needs"
+                )
         return nodes
 
 
@@ -156,25 +155,3 @@ def _has_its_pods(workload: Workload | None) -> bool:
 
 def _why(action: Action) -> str:
     return action.reason.text if action.reason else ""
-
-
-def release(api: KubernetesApi, read: Callable[[], Workloads], now: Instant) -> ReleaseResult:
-    """Hand back every service and workload.
-
-    Services go first, so that their replicas are ahead of the jobs in the scheduler's queue.
-    """
-    workloads = read()
-    steps = {
-        f"Service {service.name}": partial(scaling.restore, api, workloads.inventory, service)
-        for service in workloads.inventory.settings.services
-    }
-    for workload in workloads.unfinished():
-        steps[f"Job {workload.id}"] = partial(start_stop.hand_back, api, workload, read, now)
-    done, failed = [], []
-    for subject, step in steps.items():
-        try:
-            if change := step():
-                done.append(f"{subject} {change}.")
-        except (GpuplanError, *UNREADABLE) as error:
-            failed.append(f"{subject} could not be handed back: {str(error).rstrip('.')}.")
-    return ReleaseResult(done, failed)

@@ -28,12 +28,12 @@ DELETED_SECONDS, MOST_DELETED = 30 * MINUTE, 10_000
 PAGE, TRIES, CONNECTIONS = 2000, 5, 64
 
 
-class ApiRefusedError(GpuplanError):
-    """One action cannot be carried out. Others still may."""
+class ActionRefusedError(GpuplanError):
+    """gpuplan finds that it cannot carry out one action. The cycle's other actions go ahead."""
 
 
 class RejectedError(OutageError):
-    """The server answered, and said no."""
+    """The API server answered a request with an error status."""
 
     def __init__(self, status: int, message: str) -> None:
         super().__init__(f"Kubernetes refused ({status}): {message}")
@@ -88,9 +88,9 @@ class KubernetesApi:
                     raise
             fresh = self.get(resource, key_of(obj))
             if fresh is None or uid_of(fresh) != uid_of(obj):
-                raise ApiRefusedError("it was deleted")
+                raise ActionRefusedError("it was deleted")
             obj = fresh
-        raise ApiRefusedError("something else keeps changing it")
+        raise ActionRefusedError("something else keeps changing it")
 
     def delete(self, resource: Resource, obj: Object) -> None:
         """Delete this very object, and not another that has taken its name."""

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from gpuplan.integrations.kubernetes.job_specs import NO_NODE, spec_of, spec_of_observed
-from gpuplan.integrations.kubernetes.notes import next_number, open_attempt, recorded_attempts
 from gpuplan.integrations.kubernetes.objects import (
     UNREADABLE,
     is_bound,
@@ -15,6 +14,7 @@ from gpuplan.integrations.kubernetes.objects import (
     uid_of,
 )
 from gpuplan.integrations.kubernetes.observed import ending_of, gpus_by_node, observed_work, spans_of
+from gpuplan.integrations.kubernetes.recorded_attempts import next_number, open_attempt, recorded_attempts
 from gpuplan.integrations.kubernetes.resources import PODS
 from gpuplan.integrations.kubernetes.workloads import Workloads
 from gpuplan.integrations.kubernetes.workloads.interface import Ending, Workload

@@ -9,7 +9,7 @@ from gpuplan.integrations.interface import CheckResult
 from gpuplan.integrations.kubernetes import devices, rights
 from gpuplan.integrations.kubernetes.api import KubernetesApi, RejectedError
 from gpuplan.integrations.kubernetes.inventory import Inventory
-from gpuplan.integrations.kubernetes.priorities import OPTIONAL_RIGHTS, check_priorities
+from gpuplan.integrations.kubernetes.priority_checks import OPTIONAL_RIGHTS, check_priorities
 from gpuplan.integrations.kubernetes.resources import EVENTS, Resource, Right
 from gpuplan.integrations.kubernetes.service_checks import check_service
 from gpuplan.integrations.kubernetes.workloads import Workloads, every_kind, kinds_of

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from gpuplan.config.connections import KubernetesSettings
 from gpuplan.config.settings import Settings
 from gpuplan.integrations.kubernetes import dra
-from gpuplan.integrations.kubernetes.dra import Ask, ClaimedDevices
+from gpuplan.integrations.kubernetes.dra import ClaimedDevices, GpuRequest
 from gpuplan.integrations.kubernetes.objects import Object, labels, status_of
 from gpuplan.integrations.kubernetes.resources import Resource
 from gpuplan.model.gpu_units import GpuUnit, unit_in
@@ -25,7 +25,7 @@ LARGEST_QUANTITY, LARGEST_GPU_REQUEST = 1e18, 10**9
 
 
 @dataclass(frozen=True, slots=True)
-class Amounts:
+class PodRequests:
     """What a pod requests."""
 
     gpus: int
@@ -41,7 +41,7 @@ class Offer(NamedTuple):
     gpu_type: str | None
     resources: tuple[str, ...]
 
-    def meets(self, ask: Ask) -> bool:
+    def meets(self, ask: GpuRequest) -> bool:
         """A resource's name says all. A driver has devices of several kinds."""
         if "/" in ask.resource or ask.resource not in self.resources:
             return ask.resource in self.resources
@@ -92,31 +92,31 @@ class Devices:
             offers[device.unit] = known._replace(gpus=total, resources=(*known.resources, *names))
         return sorted(offers.values(), key=lambda offer: offer.unit)
 
-    def ask_of(self, pod_spec: Object, namespace: str) -> Ask | None:
+    def gpu_request_of_template(self, pod_spec: Object, namespace: str) -> GpuRequest | None:
         """The GPUs that each pod of a template asks for."""
         return self._largest(pod_spec, self.claims.of_template(pod_spec, namespace))
 
-    def ask_of_pod(self, pod: Object) -> Ask | None:
+    def gpu_request_of_pod(self, pod: Object) -> GpuRequest | None:
         return self._largest(pod["spec"], self.claims.of_pod(pod))
 
-    def requests(self, pod_spec: Object, namespace: str) -> Amounts:
+    def requests(self, pod_spec: Object, namespace: str) -> PodRequests:
         """What each pod of a template requests in all."""
-        return _amounts(pod_spec, self.ask_of(pod_spec, namespace))
+        return _amounts(pod_spec, self.gpu_request_of_template(pod_spec, namespace))
 
-    def of_pod(self, pod: Object) -> Amounts:
+    def of_pod(self, pod: Object) -> PodRequests:
         """What a pod holds, or will hold once it has a node."""
-        return _amounts(pod["spec"], self.ask_of_pod(pod))
+        return _amounts(pod["spec"], self.gpu_request_of_pod(pod))
 
     def _is_gpu(self, resource: str) -> bool:
         return "/" in resource and plain_resource(resource) in self._plain
 
-    def _largest(self, pod_spec: Object, claimed: Iterable[Ask]) -> Ask | None:
+    def _largest(self, pod_spec: Object, claimed: Iterable[GpuRequest]) -> GpuRequest | None:
         """A pod is on one node of the plan, so of several units only the one that it has most of counts."""
         containers = *pod_spec.get("initContainers", ()), *pod_spec["containers"]
         stated = (container.get("resources", {}) for container in containers)
         names = {name for each in stated for part in ("limits", "requests") for name in each.get(part, ())}
         totals = {
-            Ask(name, 0, unit_in(name)): int(_requested(pod_spec, name))
+            GpuRequest(name, 0, unit_in(name)): int(_requested(pod_spec, name))
             for name in sorted(filter(self._is_gpu, names))
         }
         for ask in claimed:
@@ -150,8 +150,10 @@ def _words(gpu_type: str) -> list[str]:
     return gpu_type.lower().replace("-", " ").split()
 
 
-def _amounts(pod_spec: Object, ask: Ask | None) -> Amounts:
-    return Amounts(ask.gpus if ask else 0, _requested(pod_spec, "cpu"), _requested(pod_spec, "memory") / GIB)
+def _amounts(pod_spec: Object, ask: GpuRequest | None) -> PodRequests:
+    return PodRequests(
+        ask.gpus if ask else 0, _requested(pod_spec, "cpu"), _requested(pod_spec, "memory") / GIB
+    )
 
 
 def _requested(spec: Object, resource: str) -> float:

@@ -40,7 +40,7 @@ class Device(NamedTuple):
     gpu_type: str | None
 
 
-class Ask(NamedTuple):
+class GpuRequest(NamedTuple):
     """So many GPUs of a resource or a DRA driver. A `unit` of None is a MIG slice of any profile."""
 
     resource: str
@@ -63,14 +63,14 @@ class ClaimedDevices:
         """The extended resources, such as pods' limits name, that a device class meets with this device."""
         classes = self._by_key(CLASSES).values()
         named = ((each["spec"].get("extendedResourceName"), each["metadata"]["name"]) for each in classes)
-        asks = ((name, self._ask({"deviceClassName": of})) for name, of in named if name)
+        asks = ((name, self._gpu_request({"deviceClassName": of})) for name, of in named if name)
         return {name for name, ask in asks if ask and (ask.resource, ask.unit) == device[:2]}
 
-    def of_template(self, pod_spec: Object, namespace: str) -> Iterator[Ask]:
+    def of_template(self, pod_spec: Object, namespace: str) -> Iterator[GpuRequest]:
         for entry in pod_spec.get("resourceClaims") or ():
             yield from self._of_entry(entry, namespace)
 
-    def of_pod(self, pod: Object) -> Iterator[Ask]:
+    def of_pod(self, pod: Object) -> Iterator[GpuRequest]:
         """A claim that several pods share counts for one of them."""
         namespace = pod["metadata"].get("namespace", "")
         statuses = status_of(pod).get("resourceClaimStatuses")
@@ -92,7 +92,7 @@ class ClaimedDevices:
             self.forbidden.add(resource.plural)
             return {}
 
-    def _of_entry(self, entry: Object, namespace: str) -> Iterator[Ask]:
+    def _of_entry(self, entry: Object, namespace: str) -> Iterator[GpuRequest]:
         if name := entry.get("resourceClaimName"):
             claim = self._by_key(CLAIMS).get(f"{namespace}/{name}")
         else:
@@ -100,17 +100,17 @@ class ClaimedDevices:
             claim = template and template["spec"]
         return self._of_claim(claim) if claim else iter(())
 
-    def _of_claim(self, claim: Object) -> Iterator[Ask]:
+    def _of_claim(self, claim: Object) -> Iterator[GpuRequest]:
         results = status_of(claim).get("allocation", {}).get("devices", {}).get("results", ())
         taken = ((r["driver"], r["pool"], r["device"]) for r in results if not r.get("adminAccess"))
         held = Counter(self._devices[key][1] for key in taken if key in self._devices)
-        yield from (Ask(device.driver, gpus, device.unit) for device, gpus in held.items())
+        yield from (GpuRequest(device.driver, gpus, device.unit) for device, gpus in held.items())
         for request in () if held else claim["spec"].get("devices", {}).get("requests", ()):
             choices = request.get("firstAvailable") or [request.get("exactly", {})]
-            if ask := next(filter(None, map(self._ask, choices)), None):
+            if ask := next(filter(None, map(self._gpu_request, choices)), None):
                 yield ask
 
-    def _ask(self, request: Object) -> Ask | None:
+    def _gpu_request(self, request: Object) -> GpuRequest | None:
         """None if it is for no GPU, or only to monitor one."""
         name = request.get("deviceClassName", "")
         of_class = self._by_key(CLASSES).get(f"/{name}", {}).get("spec", {})
@@ -125,7 +125,7 @@ class ClaimedDevices:
         if request.get("allocationMode") == "All":
             offers = (offer.items() for offer in self._by_machine.values())
             gpus = max((n for offer in offers for d, n in offer if d[:2] == (driver, unit)), default=1)
-        return Ask(driver, gpus, unit, said.get("productName"))
+        return GpuRequest(driver, gpus, unit, said.get("productName"))
 
     def _is_first(self, pod: Object, claim: str) -> bool:
         """Whether no earlier pod has the claim while this one does."""

@@ -5,7 +5,6 @@ from collections import Counter
 from functools import cached_property
 
 from gpuplan.integrations.kubernetes.layout import pack
-from gpuplan.integrations.kubernetes.notes import RecordedAttempt, open_attempt
 from gpuplan.integrations.kubernetes.objects import (
     Object,
     created,
@@ -16,6 +15,7 @@ from gpuplan.integrations.kubernetes.objects import (
     pod_start,
     status_of,
 )
+from gpuplan.integrations.kubernetes.recorded_attempts import RecordedAttempt, open_attempt
 from gpuplan.integrations.kubernetes.workloads.interface import Workload
 from gpuplan.model.units import Instant
 
@@ -79,7 +79,7 @@ class Gang:
             return "A node that it was given has failed, or other pods have taken its GPUs."
         since = max(map(created, self.pods)) if self.run.begun else self._had_its_gpus()
         if now - since <= grace:
-            return self.workload.lacks(now - self.run.started)
+            return self.workload.start_failure(now - self.run.started)
         if len(self.pods) < self.size:
             reasons.append(f"only {len(self.pods)} of {self.size} exist; see its events")
         why = "; ".join(reasons) or "no reason is given"

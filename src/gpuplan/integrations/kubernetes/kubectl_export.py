@@ -147,7 +147,7 @@ class _JobListReader:
     def _pools_of(self, workload: Job) -> tuple[str, ...]:
         """The pool that its selector and its resource point to, or else all that it may have used."""
         spec, node_pools = workload.obj["spec"]["template"]["spec"], self._inventory.nodes.node_pools
-        ask = self._inventory.devices.ask_of(spec, workload.namespace)
+        ask = self._inventory.devices.gpu_request_of_template(spec, workload.namespace)
         assert ask
         gpu_type = gpu_type_in(spec.get("nodeSelector", {}), ask.resource)
         unit = ask.unit if ask.unit and ask.unit != WHOLE else unit_in(gpu_type)

@@ -4,19 +4,19 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
-from gpuplan.integrations.kubernetes.devices import Amounts
+from gpuplan.integrations.kubernetes.devices import PodRequests
 from gpuplan.integrations.kubernetes.workloads.interface import Workload
 from gpuplan.model.cluster import Node
 
 # Pods that run together, counted by what each requests.
-Stage: TypeAlias = Counter[Amounts]
+Stage: TypeAlias = Counter[PodRequests]
 
 
 class Shape(NamedTuple):
     """A number of nodes, and what the job needs on each."""
 
     nodes: int
-    each: Amounts
+    each: PodRequests
 
     @property
     def gpus(self) -> int:
@@ -79,7 +79,7 @@ def _shape_at(stages: Sequence[Stage], share: int) -> Shape:
     loads = [pods for each in on_nodes for pods in each.values()]
     cpus = max(sum(asked.cpus * count for asked, count in pods.items()) for pods in loads)
     memory_gb = max(sum(asked.memory_gb * count for asked, count in pods.items()) for pods in loads)
-    return Shape(max(map(len, on_nodes)), Amounts(share, cpus, memory_gb))
+    return Shape(max(map(len, on_nodes)), PodRequests(share, cpus, memory_gb))
 
 
 def _on_nodes(stage: Stage, room: Mapping[str, int]) -> dict[str, Stage] | None:

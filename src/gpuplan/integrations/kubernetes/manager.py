@@ -10,14 +10,15 @@ from functools import partial
 from gpuplan.config.connections import KubernetesSettings
 from gpuplan.config.settings import Settings
 from gpuplan.integrations.interface import CheckResult, Documents, ReleaseResult, SteeringResult
-from gpuplan.integrations.kubernetes.actions import ActionRunner, release
-from gpuplan.integrations.kubernetes.api import ApiRefusedError, RejectedError
+from gpuplan.integrations.kubernetes.actions import ActionRunner
+from gpuplan.integrations.kubernetes.api import ActionRefusedError, RejectedError
 from gpuplan.integrations.kubernetes.attempts import ended_attempts
 from gpuplan.integrations.kubernetes.checks import check
 from gpuplan.integrations.kubernetes.closures import closing
 from gpuplan.integrations.kubernetes.events import EventWriter
 from gpuplan.integrations.kubernetes.moves import Moves
 from gpuplan.integrations.kubernetes.objects import Object, uid_of
+from gpuplan.integrations.kubernetes.release import release
 from gpuplan.integrations.kubernetes.resources import NODES, Resource
 from gpuplan.integrations.kubernetes.snapshot import KubernetesSnapshotBuilder
 from gpuplan.integrations.kubernetes.start_stop import follow_up
@@ -108,7 +109,7 @@ class Kubernetes:
         for kind in workloads.kinds:
             try:
                 kind.hold_back(self._api, [each for each in passed_over if isinstance(each, kind)])
-            except (RejectedError, ApiRefusedError) as error:
+            except (RejectedError, ActionRefusedError) as error:
                 warnings.append(f"{kind.name} could not be told which jobs wait: {error}")
         self._events.explain_waits(
             workloads, {each.id: waiting[each.id] for each in held}, self._last.unplanned, explain

@@ -64,7 +64,7 @@ class Moves:
         return self.under_way.keys()
 
     def finish(self, api: KubernetesApi, workloads: Workloads, now: Instant) -> list[str]:
-        """Ask for the replicas that need wait no longer. Returns warnings."""
+        """GpuRequest for the replicas that need wait no longer. Returns warnings."""
         moves, warnings = {}, []
         for service in filter(self.owed, services_of(workloads.inventory)[0]):
             move = self.under_way[name := service.settings.name]

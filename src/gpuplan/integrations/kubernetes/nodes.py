@@ -14,7 +14,8 @@ from gpuplan.integrations.kubernetes.devices import (
     gpu_type_in,
     plain_resource,
 )
-from gpuplan.integrations.kubernetes.dra import Ask
+from gpuplan.integrations.kubernetes.dra import GpuRequest
+from gpuplan.integrations.kubernetes.node_constraints import admits, constraints_of, tolerates
 from gpuplan.integrations.kubernetes.objects import Object, condition, is_finished, labels
 from gpuplan.integrations.kubernetes.resources import PODS
 from gpuplan.model.cluster import Node
@@ -22,10 +23,6 @@ from gpuplan.model.gpu_units import WHOLE, machine_of, name_with
 from gpuplan.model.wording import listed
 
 HOSTNAME = "kubernetes.io/hostname"
-# These pass, and meanwhile the node is drained or down for every job alike.
-_PASSING_TAINTS = spot.NOTICES | {
-    f"node.kubernetes.io/{key}" for key in ("unschedulable", "not-ready", "unreachable")
-}
 
 
 class Nodes:
@@ -47,7 +44,7 @@ class Nodes:
         self._eligible: dict[object, list[Node]] = {}
         for machine, obj in self._objects.items():
             self._add(machine, obj)
-        self._heed_notices()
+        self._drain_interrupted()
         self._warn(settings)
 
     def of(self, pod: Object) -> str:
@@ -55,7 +52,7 @@ class Nodes:
         machine = str(pod["spec"].get("nodeName", ""))
         if len(offers := self._offers.get(machine, {})) == 1 and (only := next(iter(offers))) in self.working:
             return only
-        if not (ask := machine and self._devices.ask_of_pod(pod)):
+        if not (ask := machine and self._devices.gpu_request_of_pod(pod)):
             return machine
         node = next((name for name, offer in offers.items() if offer.meets(ask)), None)
         gpu_type = gpu_type_in(pod["spec"].get("nodeSelector", {}), ask.resource)
@@ -87,7 +84,10 @@ class Nodes:
 
     def eligible(self, pod_spec: Object, namespace: str) -> list[Node]:
         """The nodes that have such a pod's kind of GPU and admit it, even if they are down for now."""
-        constraints, ask = constraints_of(pod_spec), self._devices.ask_of(pod_spec, namespace)
+        constraints, ask = (
+            constraints_of(pod_spec),
+            self._devices.gpu_request_of_template(pod_spec, namespace),
+        )
         resources = [ask.resource] if ask else self._devices.resources
         constraints["tolerations"] = [*constraints["tolerations"], *_gpu_tolerations(resources)]
         if (key := (json.dumps(constraints), ask)) not in self._eligible:
@@ -104,9 +104,9 @@ class Nodes:
         """What the pod lacks for the node's GPU taints, on a cluster that does not add it."""
         own, offer = pod_spec.get("tolerations", ()), self._offers[machine_of(node)].get(node)
         taints = self.object_of(node)["spec"].get("taints", ())
-        barring = [taint for taint in taints if not any(_tolerates(each, taint) for each in own)]
+        barring = [taint for taint in taints if not any(tolerates(each, taint) for each in own)]
         tolerations = _gpu_tolerations(offer.resources if offer else ())
-        return [each for each in tolerations if any(_tolerates(each, taint) for taint in barring)]
+        return [each for each in tolerations if any(tolerates(each, taint) for taint in barring)]
 
     def _add(self, machine: str, obj: Object) -> None:
         offers, is_labelled = self._devices.offers(obj), spot.is_labelled(obj)
@@ -132,18 +132,18 @@ class Nodes:
                     f"Kubernetes node {name} is in no pool, so it is ignored; add it to nodes."
                 )
 
-    def _heed_notices(self) -> None:
+    def _drain_interrupted(self) -> None:
         if not self.spot:
             return
         pods = filter(spot.is_disrupted, self._devices.items(PODS))
-        disrupted = {pod["spec"].get("nodeName") for pod in pods if self._devices.ask_of_pod(pod)}
+        disrupted = {pod["spec"].get("nodeName") for pod in pods if self._devices.gpu_request_of_pod(pod)}
         nodes = (self.working[name] for name in self.spot if name in self.working)
         leaving = [node for node in nodes if node.state == "drained" or machine_of(node.name) in disrupted]
         for node in leaving:
             self.in_pools[node.name] = self.working[node.name] = replace(node, state="drained")
         self.interrupted = frozenset(node.name for node in leaving)
 
-    def _may_have(self, node: str, ask: Ask | None) -> bool:
+    def _may_have(self, node: str, ask: GpuRequest | None) -> bool:
         offer = self._offers[machine_of(node)][node]
         return ask is None or not offer.gpus or offer.meets(ask)
 
@@ -179,53 +179,3 @@ def _gpu_tolerations(resources: Sequence[str]) -> list[Object]:
     """Clouds taint GPU nodes with the resource's name, and give its toleration to pods, not to templates."""
     keys = (key for name in resources for key in (plain_resource(name), name) if "/" in key)
     return [{"key": key, "operator": "Exists", "effect": "NoSchedule"} for key in dict.fromkeys(keys)]
-
-
-def constraints_of(pod_spec: Object) -> Object:
-    affinity = pod_spec.get("affinity", {}).get("nodeAffinity", {})
-    return {
-        "name": pod_spec.get("nodeName"),
-        "selector": pod_spec.get("nodeSelector", {}),
-        "tolerations": pod_spec.get("tolerations", []),
-        "terms": affinity.get("requiredDuringSchedulingIgnoredDuringExecution", {}).get("nodeSelectorTerms"),
-    }
-
-
-def admits(node: Object, constraints: Object) -> bool:
-    """Whether a pod's tolerations, node selector and required node affinity let it use the node."""
-    every = node["spec"].get("taints", ())
-    taints = (t for t in every if t["effect"] != "PreferNoSchedule" and t["key"] not in _PASSING_TAINTS)
-    return (
-        constraints["name"] in (None, node["metadata"]["name"])
-        and constraints["selector"].items() <= labels(node).items()
-        and all(any(_tolerates(o, t) for o in constraints["tolerations"]) for t in taints)
-        and (constraints["terms"] is None or any(_meets(node, term) for term in constraints["terms"]))
-    )
-
-
-def _tolerates(toleration: Object, taint: Object) -> bool:
-    return (
-        toleration.get("effect", "") in ("", taint["effect"])
-        and toleration.get("key", "") in ("", taint["key"])
-        and (toleration.get("operator") == "Exists" or toleration.get("value", "") == taint.get("value", ""))
-    )
-
-
-def _meets(node: Object, term: Object) -> bool:
-    """An empty term matches no node."""
-    tests = [(rule, labels(node).get(rule["key"])) for rule in term.get("matchExpressions", ())]
-    tests += [(rule, node["metadata"]["name"]) for rule in term.get("matchFields", ())]
-    return bool(tests) and all(_holds(rule, value) for rule, value in tests)
-
-
-def _holds(rule: Object, value: str | None) -> bool:
-    operator, values = str(rule["operator"]), list(rule.get("values", ()))
-    if operator in ("In", "NotIn"):
-        return (value in values) == (operator == "In")
-    if operator in ("Exists", "DoesNotExist"):
-        return (value is not None) == (operator == "Exists")
-    try:
-        above = int(value or "") - int(values[0])
-    except ValueError:
-        return False
-    return above > 0 if operator == "Gt" else above < 0

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
-from gpuplan.integrations.kubernetes.devices import Amounts
+from gpuplan.integrations.kubernetes.devices import PodRequests
 from gpuplan.integrations.kubernetes.inventory import Inventory
 from gpuplan.integrations.kubernetes.objects import (
     UNREADABLE,
@@ -78,6 +78,6 @@ def _why_unscheduled(pod: Object) -> str:
     return str((condition(pod, "PodScheduled", "False") or {}).get("message", ""))
 
 
-def _holds(node: Node, asked: Amounts) -> bool:
+def _holds(node: Node, asked: PodRequests) -> bool:
     has_room = asked.cpus <= (node.cpus or 0) and asked.memory_gb <= (node.memory_gb or 0)
     return node.state == "up" and asked.gpus <= node.gpus and has_room

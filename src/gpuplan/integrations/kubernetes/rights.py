@@ -9,28 +9,31 @@ from typing import NamedTuple
 
 import yaml
 
-from gpuplan.integrations.kubernetes import devices, priorities, services
+from gpuplan.integrations.kubernetes import devices, services
 from gpuplan.integrations.kubernetes.objects import Object
+from gpuplan.integrations.kubernetes.priority_checks import OPTIONAL_RIGHTS
 from gpuplan.integrations.kubernetes.resources import EVENTS, JOBS, NODES, PODS, Resource, Right
 from gpuplan.integrations.kubernetes.workloads import every_kind
 
 
-class Needs(NamedTuple):
+class NeededRights(NamedTuple):
     """The rights that shadow mode needs, and those that applying needs besides."""
 
     observe: set[Right]
     apply: set[Right]
 
 
-def _needs(read: Iterable[Resource], apply: Iterable[Right]) -> Needs:
-    return Needs({right for resource in read for right in resource.rights("list", "watch")}, set(apply))
+def _needs(read: Iterable[Resource], apply: Iterable[Right]) -> NeededRights:
+    return NeededRights(
+        {right for resource in read for right in resource.rights("list", "watch")}, set(apply)
+    )
 
 
-def always() -> Needs:
-    return Needs(_needs([NODES, PODS, JOBS, *devices.READS], ()).observe | priorities.OPTIONAL_RIGHTS, set())
+def always() -> NeededRights:
+    return NeededRights(_needs([NODES, PODS, JOBS, *devices.READS], ()).observe | OPTIONAL_RIGHTS, set())
 
 
-def of_workloads() -> dict[str, Needs]:
+def of_workloads() -> dict[str, NeededRights]:
     """By the name in `kubernetes.kinds`. Any kind's pods are pinned, and its owners get Events."""
     common = *PODS.rights("get", "patch"), *EVENTS.rights("create", "patch")
     return {
@@ -39,13 +42,13 @@ def of_workloads() -> dict[str, Needs]:
     }
 
 
-def of_services() -> dict[str, Needs]:
+def of_services() -> dict[str, NeededRights]:
     """By a service's `kind`."""
     return {name: _needs(kind.reads(), kind.rights()) for name, kind in services.KINDS.items()}
 
 
 def chart_table() -> str:
-    def both(needs: Needs) -> Object:
+    def both(needs: NeededRights) -> Object:
         return {"observe": _rules(needs.observe), "apply": _rules(needs.apply)}
 
     table = {

@@ -6,12 +6,11 @@ from dataclasses import replace
 from operator import attrgetter
 
 from gpuplan.integrations.kubernetes.attempts import attempt, attempts_of
-from gpuplan.integrations.kubernetes.claims import Bypasser, Claims
+from gpuplan.integrations.kubernetes.free_gpus import Bypasser, FreeGpus
 from gpuplan.integrations.kubernetes.gang import Gang, gang_of
 from gpuplan.integrations.kubernetes.holdings import ServiceHolding
 from gpuplan.integrations.kubernetes.job_specs import NO_NODE, spec_of, spec_of_observed
 from gpuplan.integrations.kubernetes.moves import Moves
-from gpuplan.integrations.kubernetes.notes import open_attempt, recorded_attempts
 from gpuplan.integrations.kubernetes.objects import (
     UNREADABLE,
     Object,
@@ -25,6 +24,7 @@ from gpuplan.integrations.kubernetes.objects import (
 from gpuplan.integrations.kubernetes.observed import REPLICATED, ObservedWork, alone, observed_work, spans_of
 from gpuplan.integrations.kubernetes.pending import pending_pods
 from gpuplan.integrations.kubernetes.priorities import Priorities
+from gpuplan.integrations.kubernetes.recorded_attempts import open_attempt, recorded_attempts
 from gpuplan.integrations.kubernetes.resources import PODS
 from gpuplan.integrations.kubernetes.services import services_of
 from gpuplan.integrations.kubernetes.workloads import Workloads
@@ -42,7 +42,7 @@ OVERDUE_SECONDS = 60
 class KubernetesSnapshotBuilder:
     """Gives each GPU in an inventory to one owner.
 
-    Claims are met in order, each from what is left: pods that stay, pods of jobs that were told to start,
+    Owners take GPUs in order, each from what is left: pods that stay, pods of jobs that were told to start,
     replicas that are asked for, and terminating pods. So a GPU that is changing hands is its next owner's.
     That includes the GPUs of pods that bypass the queue, once a pod that outranks them is due to have them.
 
@@ -52,7 +52,7 @@ class KubernetesSnapshotBuilder:
     def __init__(self, workloads: Workloads, now: Instant, grace: float, moves: Moves | None = None) -> None:
         inventory = self._inventory = workloads.inventory
         self._now, self._grace = now, grace
-        self._claims, self._priorities = Claims(inventory), Priorities(inventory)
+        self._free_gpus, self._priorities = FreeGpus(inventory), Priorities(inventory)
         self._waiting: list[JobSpec] = []
         self._running: list[Attempt] = []
         self._stuck: dict[str, str] = {}
@@ -61,8 +61,8 @@ class KubernetesSnapshotBuilder:
         services, warnings = services_of(inventory)
         self._warnings = [*inventory.nodes.warnings, *warnings]
         jobs = self._jobs = workloads.unfinished()
-        held = {job.id: self._claims.claim_for(_staying(job)) for job in jobs}
-        self._holdings = [ServiceHolding(s, self._claims, moves.owed(s) if moves else 0) for s in services]
+        held = {job.id: self._free_gpus.take_for(_staying(job)) for job in jobs}
+        self._holdings = [ServiceHolding(s, self._free_gpus, moves.owed(s) if moves else 0) for s in services]
 
         surplus = {uid_of(pod) for service in services for pod in service.surplus()}
         owned = {uid_of(pod) for job in jobs for pod in _staying(job)}
@@ -82,7 +82,7 @@ class KubernetesSnapshotBuilder:
         # These are most of a long queue, and `room` does not depend on them, so `snapshot` adds them.
         self._queued = {job.id: job for job in jobs if not (_staying(job) or open_attempt(job.obj))}
         self._add_workloads((job, held[job.id]) for job in jobs if job.id not in self._queued)
-        self.room = dict(self._claims.free)
+        self.room = dict(self._free_gpus.free)
         self._partial = {holding: self._add_pending(holding) for holding in self._holdings}
         self._going: set[str] = set()
         for pod in others:
@@ -95,11 +95,11 @@ class KubernetesSnapshotBuilder:
 
     def snapshot(self) -> Snapshot:
         self._add_workloads((self._queued.pop(job_id), Counter()) for job_id in list(self._queued))
-        inventory, running = self._inventory, self._claims.after_preemption(self._running)
+        inventory, running = self._inventory, self._free_gpus.after_preemption(self._running)
         beside = [pod for pod in inventory.items(PODS) if not (is_finished(pod) or inventory.gpus_of(pod))]
         beside += (pod for holding in self._holdings for pod in holding.service.placed_pods)
         priorities, pending = dict(self._priority_of), self._pending()
-        if pending or self._claims.bypassers:
+        if pending or self._free_gpus.bypassers:
             ours = {job.id for job in self._waiting if job.managed}
             priorities |= {j.id: self._priorities.of_workload(j) for j in self._jobs if j.id in ours}
         return Snapshot(
@@ -119,15 +119,15 @@ class KubernetesSnapshotBuilder:
 
     def preemptible_by(self, workload: Workload) -> Counter[str]:
         """The GPUs of the pods that bypass the queue, as far as this workload's pods would preempt them."""
-        if not self._claims.bypassers:
+        if not self._free_gpus.bypassers:
             return Counter()
-        return self._claims.preemptible(self._priorities.of_workload(workload))
+        return self._free_gpus.preemptible(self._priorities.of_workload(workload))
 
     def _note_priority(self, job_id: str, pods: Iterable[Object], nodes: Counter[str], is_ours: bool) -> None:
         priorities = (priority_of(pod) for pod in pods if self._inventory.gpus_of(pod))
         self._priority_of[job_id] = priority = max(priorities, default=0)
         if not is_ours:
-            self._claims.bypassers[job_id] = Bypasser(priority, nodes.copy())
+            self._free_gpus.bypassers[job_id] = Bypasser(priority, nodes.copy())
 
     def _state_of(self, holding: ServiceHolding, running: Sequence[Attempt]) -> ServiceState:
         """The scheduler preempts the lowest priority first, and knows nothing else of what must be spared.
@@ -135,7 +135,7 @@ class KubernetesSnapshotBuilder:
         So the service is planned to preempt only pods below every job that cannot be stopped, and below every
         other service.
         """
-        service, bypassers, settings = holding.service, self._claims.bypassers, self._inventory.settings
+        service, bypassers, settings = holding.service, self._free_gpus.bypassers, self._inventory.settings
         nodes, priority = set(service.open_nodes), self._priorities.preempts_below(service.gpu_specs)
         spared = [
             self._priority_of.get(a.job.id, 0)
@@ -158,9 +158,9 @@ class KubernetesSnapshotBuilder:
                 owners |= dict.fromkeys(map(uid_of, unbound), job.id)
         for holding in self._holdings:
             if not (service := holding.service).settings.apply:
-                pods += (unbound := [p for p in service.pods if not is_bound(p)][: holding.unseated_pods])
+                pods += (unbound := [p for p in service.pods if not is_bound(p)][: holding.pods_without_room])
                 owners |= dict.fromkeys(map(uid_of, unbound), service.settings.name)
-        return list(pending_pods(self._inventory, pods, owners, self._claims.free))
+        return list(pending_pods(self._inventory, pods, owners, self._free_gpus.free))
 
     def _add_observed(self, pods: list[Object]) -> None:
         """Finished pods of the same job still say when it began."""
@@ -185,7 +185,7 @@ class KubernetesSnapshotBuilder:
         return pods
 
     def _add_work(self, work: ObservedWork, terminating: bool = False, is_ours: bool = False) -> None:
-        nodes, pod = self._claims.claim_for(work.unfinished), work.pods[0]
+        nodes, pod = self._free_gpus.take_for(work.unfinished), work.pods[0]
         try:
             job = spec_of_observed(work, self._inventory)
         except UNREADABLE as error:
@@ -236,8 +236,8 @@ class KubernetesSnapshotBuilder:
             gpu_pods = filter(self._inventory.gpus_of, _staying(workload))
             self._waiting += [] if any(map(is_bound, gpu_pods)) else [job]
 
-    def _add_as_pods(self, workload: Workload, claimed: Counter[str]) -> None:
-        self._claims.free.update(claimed)
+    def _add_as_pods(self, workload: Workload, taken: Counter[str]) -> None:
+        self._free_gpus.free.update(taken)
         if pods := list(filter(self._inventory.gpus_of, _staying(workload))):
             self._add_work(
                 ObservedWork(workload.id, workload.subject, pods), is_ours=_is_in_a_queue(workload)
@@ -251,14 +251,14 @@ class KubernetesSnapshotBuilder:
         if reserved := gang.reserved():
             priority = self._priority_of[gang.workload.id] = self._priorities.of_workload(gang.workload)
         for node, gpus in reserved.items():
-            nodes += self._claims.claim(node, gpus, priority)
+            nodes += self._free_gpus.take(node, gpus, priority)
         if gang.workload.is_applied and (reason := gang.stuck_reason(self._now, self._grace, nodes)):
             self._stuck[gang.workload.id] = reason
         return nodes
 
     def _add_pending(self, holding: ServiceHolding) -> list[str]:
         """Returns the ids under which its partial replicas' pods run, until the rest have room."""
-        holding.seat_pending(self._priorities.preempts_below(holding.service.gpu_specs))
+        holding.place_pending(self._priorities.preempts_below(holding.service.gpu_specs))
         partial = [alone(pod) for replica in holding.give_up_partial() for pod in replica]
         for work in partial:
             self._add_work(work, is_ours=True)
@@ -287,7 +287,7 @@ def _fault_of(workload: Workload, job: JobSpec | None) -> str | None:
         return None
     if not settings.queue(workload.queue):
         return f"names the queue '{workload.queue}', which is not in queues"
-    if job is None and workload.is_suspended and not (workload.fault or workload.is_marked):
+    if job is None and workload.is_suspended and not (workload.fault or workload.depends_on_gpuplan):
         return "asks for no GPU, so gpuplan will not start it; unsuspend it"
     if job and NO_NODE in job.nodes and not workload.fault:
         return "cannot start: no node matches its selector, affinity and tolerations"

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from gpuplan.config.services import ServiceSettings
-from gpuplan.integrations.kubernetes.api import ApiRefusedError, KubernetesApi, wait_for
+from gpuplan.integrations.kubernetes.api import ActionRefusedError, KubernetesApi, wait_for
 from gpuplan.integrations.kubernetes.inventory import Inventory
 from gpuplan.integrations.kubernetes.objects import is_staying
 from gpuplan.integrations.kubernetes.resources import PODS
@@ -24,10 +24,12 @@ def shrink(api: KubernetesApi, inventory: Inventory, action: ScaleService) -> Re
     """Remove the replicas that must go or move. The caller gives the service its final number."""
     settings = next((s for s in inventory.settings.services if s.name == action.service and s.apply), None)
     if settings is None or isinstance(service := plannable(settings, inventory), str):
-        raise ApiRefusedError("it needs apply: true, and an object on Kubernetes that matches its settings")
+        raise ActionRefusedError(
+            "it needs apply: true, and an object on Kubernetes that matches its settings"
+        )
     (to_go, replicas), scaler = service.resize_for(action.nodes), service.autoscaler
     if scaler and ((to_go and not scaler.may_shrink) or (replicas > service.asked and not scaler.may_grow)):
-        raise ApiRefusedError(scaler.limited_by)
+        raise ActionRefusedError(scaler.limited_by)
     service.mark_for_deletion(api, to_go)
     if to_go and not scaler:
         kept = min(replicas, len(service.replicas()[: service.asked]) - len(to_go))
@@ -45,7 +47,7 @@ def restore(api: KubernetesApi, inventory: Inventory, settings: ServiceSettings)
     """Return a service to its peak. Returns what was done, or None if nothing was needed."""
     if isinstance(service := find(settings, inventory), str):
         if settings.apply:
-            raise ApiRefusedError(service)
+            raise ActionRefusedError(service)
         return None
     scaler = service.autoscaler
     service.mark_for_deletion(api, [])
@@ -55,7 +57,7 @@ def restore(api: KubernetesApi, inventory: Inventory, settings: ServiceSettings)
     if scaler:
         floor = scaler.restore(api, peak)
         if scaler.ceiling < peak:
-            raise ApiRefusedError(f"{scaler} allows {scaler.ceiling} replicas, and its peak is {peak}")
+            raise ActionRefusedError(f"{scaler} allows {scaler.ceiling} replicas, and its peak is {peak}")
         own = scaler.floor if scaler.original is None else scaler.original
         but = "" if scaler.may_grow else f", but {scaler.limited_by}"
         return (

@@ -10,8 +10,8 @@ from functools import cache
 
 from gpuplan.config.settings import Settings
 from gpuplan.integrations.kubernetes.inventory import Inventory
-from gpuplan.integrations.kubernetes.notes import recorded_attempts
 from gpuplan.integrations.kubernetes.objects import Object, controller_of, is_gated, uid_of
+from gpuplan.integrations.kubernetes.recorded_attempts import recorded_attempts
 from gpuplan.integrations.kubernetes.resources import JOBS, PODS, Resource
 from gpuplan.integrations.kubernetes.workloads.interface import Workload
 from gpuplan.model.errors import InputError

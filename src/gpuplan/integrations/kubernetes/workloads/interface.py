@@ -7,14 +7,8 @@ from functools import cached_property
 from typing import ClassVar, NamedTuple, Self
 
 from gpuplan.integrations.kubernetes.api import KubernetesApi
-from gpuplan.integrations.kubernetes.devices import Amounts
+from gpuplan.integrations.kubernetes.devices import PodRequests
 from gpuplan.integrations.kubernetes.inventory import Inventory
-from gpuplan.integrations.kubernetes.notes import (
-    RecordedAttempt,
-    open_attempt,
-    recorded_attempts,
-    update_attempt,
-)
 from gpuplan.integrations.kubernetes.objects import (
     UNREADABLE,
     Object,
@@ -27,6 +21,12 @@ from gpuplan.integrations.kubernetes.objects import (
     labels,
     status_of,
     uid_of,
+)
+from gpuplan.integrations.kubernetes.recorded_attempts import (
+    RecordedAttempt,
+    open_attempt,
+    recorded_attempts,
+    update_attempt,
 )
 from gpuplan.integrations.kubernetes.resources import JOBS, PODS, Resource, Right
 from gpuplan.model.jobs import Outcome
@@ -104,7 +104,7 @@ class Workload(ABC):
         """Suspend it, and close its attempt. With no `ended`, the attempt is forgotten."""
 
     @abstractmethod
-    def let_go(self, api: KubernetesApi) -> None:
+    def release(self, api: KubernetesApi) -> None:
         """Resume it with no gate and no pin."""
 
     # What a kind may say otherwise.
@@ -118,7 +118,7 @@ class Workload(ABC):
         return cls.resource.rights("get", "patch")
 
     @classmethod  # noqa: B027
-    def tend(cls, api: KubernetesApi, inventory: Inventory) -> None:
+    def reconcile(cls, api: KubernetesApi, inventory: Inventory) -> None:
         """Do what the kind as a whole needs at each poll."""
 
     @classmethod  # noqa: B027
@@ -183,11 +183,11 @@ class Workload(ABC):
         return True
 
     @property
-    def is_marked(self) -> bool:
+    def depends_on_gpuplan(self) -> bool:
         """Whether it depends on gpuplan, whatever its queue."""
         return bool(recorded_attempts(self.obj))
 
-    def lacks(self, seconds_since_start: float) -> str | None:
+    def start_failure(self, seconds_since_start: float) -> str | None:
         """What a start has waited for in vain, other than its pods."""
         return None
 
@@ -221,7 +221,7 @@ class Workload(ABC):
             return False
 
     @cached_property
-    def gpu_sets(self) -> list[tuple[PodSet, Amounts]]:
+    def gpu_sets(self) -> list[tuple[PodSet, PodRequests]]:
         """Its pod sets that have GPUs, each with what one pod requests."""
         asked = (
             (each, self.inventory.devices.requests(each.spec, self.namespace)) for each in self.pod_sets()

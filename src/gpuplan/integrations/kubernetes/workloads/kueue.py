@@ -12,7 +12,6 @@ from typing import Self
 
 from gpuplan.integrations.kubernetes.api import KubernetesApi
 from gpuplan.integrations.kubernetes.inventory import Inventory
-from gpuplan.integrations.kubernetes.notes import RecordedAttempt, close_attempt, open_attempt, write_attempt
 from gpuplan.integrations.kubernetes.objects import (
     Object,
     annotations,
@@ -26,6 +25,12 @@ from gpuplan.integrations.kubernetes.objects import (
     status_of,
     timestamp,
     uid_of,
+)
+from gpuplan.integrations.kubernetes.recorded_attempts import (
+    RecordedAttempt,
+    close_attempt,
+    open_attempt,
+    write_attempt,
 )
 from gpuplan.integrations.kubernetes.resources import NODES, PODS, Resource, Right
 from gpuplan.integrations.kubernetes.workloads.interface import DESCRIPTION, Ending, PodSet, Workload
@@ -76,7 +81,7 @@ class KueueWorkload(Workload):
         return (*super().rights(), *statuses, *CHECKS.rights("get"), *NODES.rights("patch"))
 
     @classmethod
-    def tend(cls, api: KubernetesApi, inventory: Inventory) -> None:
+    def reconcile(cls, api: KubernetesApi, inventory: Inventory) -> None:
         """Tell Kueue that the applied queues' checks work, and unmark the nodes of attempts that are over."""
         for check in own_checks(inventory):
             if check["metadata"]["name"] in inventory.settings.applied_queues and not condition(
@@ -189,10 +194,10 @@ class KueueWorkload(Workload):
         return not condition(self.obj, "Admitted")
 
     @property
-    def is_marked(self) -> bool:
+    def depends_on_gpuplan(self) -> bool:
         return bool(self._state)
 
-    def lacks(self, seconds_since_start: float) -> str | None:
+    def start_failure(self, seconds_since_start: float) -> str | None:
         if self._state != "Ready" and seconds_since_start > QUOTA_SECONDS:
             return "Kueue has not given it quota for the planned nodes."
         return None
@@ -219,7 +224,7 @@ class KueueWorkload(Workload):
             self._retry(api, "gpuplan has stopped it.")
         self.edit(api, partial(close_attempt, ended=ended))
 
-    def let_go(self, api: KubernetesApi) -> None:
+    def release(self, api: KubernetesApi) -> None:
         self._answer(api, "Ready", "gpuplan was released, and lets every Workload through.")
         self.edit(api, _requeue_now, "status")
 

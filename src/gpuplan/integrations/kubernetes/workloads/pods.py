@@ -7,14 +7,6 @@ from typing import Self
 
 from gpuplan.integrations.kubernetes.api import KubernetesApi
 from gpuplan.integrations.kubernetes.inventory import Inventory
-from gpuplan.integrations.kubernetes.notes import (
-    RecordedAttempt,
-    close_attempt,
-    open_attempt,
-    recorded_attempts,
-    update_attempt,
-    write_attempt,
-)
 from gpuplan.integrations.kubernetes.objects import (
     Object,
     annotations,
@@ -27,6 +19,14 @@ from gpuplan.integrations.kubernetes.objects import (
     set_gate,
 )
 from gpuplan.integrations.kubernetes.observed import ending_of
+from gpuplan.integrations.kubernetes.recorded_attempts import (
+    RecordedAttempt,
+    close_attempt,
+    open_attempt,
+    recorded_attempts,
+    update_attempt,
+    write_attempt,
+)
 from gpuplan.integrations.kubernetes.resources import PODS, Resource, Right
 from gpuplan.integrations.kubernetes.workloads.interface import QUEUE, Ending, PodSet, Workload, job_id
 from gpuplan.model.units import Instant
@@ -114,7 +114,7 @@ class PodGroup(Workload):
         return super().fault
 
     @property
-    def is_marked(self) -> bool:
+    def depends_on_gpuplan(self) -> bool:
         return any(is_gated(pod["spec"]) for pod in self.pods)
 
     def start(self, api: KubernetesApi, run: RecordedAttempt) -> None:
@@ -137,7 +137,7 @@ class PodGroup(Workload):
                 elif not recorded_attempts(pod):
                     api.edit(PODS, pod, partial(write_attempt, run=runs[-1]))
 
-    def let_go(self, api: KubernetesApi) -> None:
+    def release(self, api: KubernetesApi) -> None:
         self._edit_each(api, lambda pod: set_gate(pod["spec"], False))
 
     def _edit_each(self, api: KubernetesApi, change: Callable[[Object], None]) -> None:

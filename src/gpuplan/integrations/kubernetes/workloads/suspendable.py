@@ -2,20 +2,9 @@
 
 from typing import ClassVar
 
-from gpuplan.integrations.kubernetes.api import ApiRefusedError, KubernetesApi
-from gpuplan.integrations.kubernetes.notes import (
-    RecordedAttempt,
-    close_attempt,
-    write_attempt,
-)
-from gpuplan.integrations.kubernetes.objects import (
-    Object,
-    condition,
-    instant,
-    is_gated,
-    set_gate,
-    status_of,
-)
+from gpuplan.integrations.kubernetes.api import ActionRefusedError, KubernetesApi
+from gpuplan.integrations.kubernetes.objects import Object, condition, instant, is_gated, set_gate, status_of
+from gpuplan.integrations.kubernetes.recorded_attempts import RecordedAttempt, close_attempt, write_attempt
 from gpuplan.integrations.kubernetes.resources import JOBS
 from gpuplan.integrations.kubernetes.workloads.interface import Ending, Workload
 from gpuplan.model.jobs import Outcome
@@ -49,8 +38,8 @@ class Suspendable(Workload):
         return any(is_gated(each.spec) for each in self.pod_sets())
 
     @property
-    def is_marked(self) -> bool:
-        return super().is_marked or self.is_gated
+    def depends_on_gpuplan(self) -> bool:
+        return super().depends_on_gpuplan or self.is_gated
 
     def set_gate(self, gated: bool) -> None:
         """Change `obj`, so that its new pods with GPUs have gpuplan's gate, or so that none has."""
@@ -72,7 +61,7 @@ class Suspendable(Workload):
     def start(self, api: KubernetesApi, run: RecordedAttempt) -> None:
         self._resume(api, run)
 
-    def let_go(self, api: KubernetesApi) -> None:
+    def release(self, api: KubernetesApi) -> None:
         self.follow_up(api)
         self._resume(api, None)
 
@@ -104,7 +93,7 @@ class Suspendable(Workload):
             if not (fresh := type(self)(obj, self.inventory)).is_suspended:
                 return
             if (run or fresh.is_gated) and not fresh.is_settled:
-                raise ApiRefusedError("it is still being suspended")
+                raise ActionRefusedError("it is still being suspended")
             write_attempt(obj, run)
             fresh.set_gate(run is not None)
             fresh.policy["suspend"] = False

@@ -1,4 +1,4 @@
-"""The note in which gpuplan keeps a workload's attempts, since deleted pods leave no record."""
+"""The annotation in which gpuplan keeps a workload's attempts, since deleted pods leave no record."""
 
 from collections.abc import Sequence
 from typing import Annotated, Literal
