@@ -69,7 +69,7 @@ def attempt(
     ending: Ending | None = None,
     spans: Sequence[HeldSpan] = (),
 ) -> Attempt:
-    """The times come from several clocks, most of which round down to the second."""
+    """An attempt with its times put in order, since they come from clocks that round down to the second."""
     started = max(started, job.submitted)
     if ending is None:
         return Attempt(job, started, nodes, number, held_spans=spans)

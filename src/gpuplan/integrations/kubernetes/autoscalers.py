@@ -10,14 +10,17 @@ from gpuplan.integrations.kubernetes.resources import Resource
 HPAS = Resource("autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers")
 SCALED_OBJECTS = Resource("keda.sh/v1alpha1", "ScaledObject", "scaledobjects")
 ORIGINAL_FLOOR = "gpuplan/original-floor"
+"""An annotation with the minimum that an autoscaler had before gpuplan first changed it."""
 
 
 class Autoscaler:
-    """The autoscaler `obj` of a service that has `replicas` now. Its floor is its least number of replicas.
+    """An HPA. gpuplan sets only its floor, `minReplicas`, so it may run more replicas, and none is moved.
 
-    This class is the HPA. Another kind has its own keys, which lie at `path` inside its spec.
+    GPUs are lent only once the autoscaler has given them up, which by default takes five minutes. Until then,
+    a job that needs them is refused and tried again.
     """
 
+    # These are the HPA's. Another kind has its own keys, which lie at `path` inside its spec.
     resource: ClassVar[Resource] = HPAS
     floor_key: ClassVar[str] = "minReplicas"
     ceiling_key: ClassVar[str] = "maxReplicas"
@@ -26,6 +29,7 @@ class Autoscaler:
     default_ceiling: ClassVar[int] = 2**31 - 1
 
     def __init__(self, obj: Object, replicas: int) -> None:
+        """`obj` is the autoscaler of a service that has `replicas` now."""
         self.obj, self.replicas, self.spec = obj, replicas, obj["spec"]
         for key in self.path:
             self.spec = self.spec[key]
@@ -73,6 +77,7 @@ class Autoscaler:
 
     @property
     def asked(self) -> int:
+        """The replicas that the service will have once the autoscaler has acted on its floor."""
         if self.is_exact:
             return self.floor
         return max(self.replicas, self.floor) if self.may_grow else self.replicas
@@ -106,7 +111,12 @@ class Autoscaler:
 
 
 class ScaledObject(Autoscaler):
-    """KEDA's autoscaler. People can pause it, and while no trigger is active it may go below its floor."""
+    """KEDA's autoscaler. gpuplan sets only `minReplicaCount`, which it keeps above any `idleReplicaCount`.
+
+    While KEDA leaves the service idle, or it has the annotation `autoscaling.keda.sh/paused`,
+    `paused-replicas` or `paused-scale-out`, gpuplan does not scale it and lends none of its GPUs. With
+    `paused-scale-in`, gpuplan may grow it, but lends nothing more.
+    """
 
     resource, floor_key, ceiling_key = SCALED_OBJECTS, "minReplicaCount", "maxReplicaCount"
     default_floor, default_ceiling = 0, 100

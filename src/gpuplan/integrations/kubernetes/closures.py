@@ -7,8 +7,8 @@ from gpuplan.model.cluster import Maintenance
 from gpuplan.model.gpu_units import machine_of
 from gpuplan.model.units import Instant
 
-# The drains that keep a node cordoned. A node that someone else has cordoned lacks it, and stays so.
 DRAINS = "gpuplan/drains"
+"""An annotation with the drains that keep a node cordoned. gpuplan never uncordons a node that lacks it."""
 
 
 def closing(

@@ -42,7 +42,7 @@ class Offer(NamedTuple):
     resources: tuple[str, ...]
 
     def meets(self, ask: GpuRequest) -> bool:
-        """A resource's name says all. A driver has devices of several kinds."""
+        """Whether these are the GPUs asked for. With a DRA driver, their unit and type must match too."""
         if "/" in ask.resource or ask.resource not in self.resources:
             return ask.resource in self.resources
         is_of_unit = self.unit == ask.unit if ask.unit else bool(self.unit.profile)
@@ -65,7 +65,7 @@ def plain_resource(name: str) -> str:
 
 
 def gpu_type_in(node_labels: dict[str, str], resource: str) -> str | None:
-    """As NVIDIA's and AMD's node labellers write it."""
+    """A node's GPU type, from a label such as `nvidia.com/gpu.product` or `amd.com/gpu.product-name`."""
     plain = plain_resource(resource)
     return node_labels.get(f"{plain}.product") or node_labels.get(f"{plain}.product-name")
 
@@ -79,7 +79,7 @@ class Devices:
         self._plain = set(map(plain_resource, self.resources))
 
     def offers(self, node: Object) -> list[Offer]:
-        """Whole GPUs come first. Those that a device plugin and a DRA driver both offer count once."""
+        """A node's GPUs, whole ones first. Those that a device plugin and a DRA driver share count once."""
         offers: dict[GpuUnit, Offer] = {}
         for name, amount in status_of(node).get("allocatable", {}).items():
             if self._is_gpu(name) and (gpus := min(int(_quantity(amount)), LARGEST_GPU_REQUEST)):
@@ -111,7 +111,7 @@ class Devices:
         return "/" in resource and plain_resource(resource) in self._plain
 
     def _largest(self, pod_spec: Object, claimed: Iterable[GpuRequest]) -> GpuRequest | None:
-        """A pod is on one node of the plan, so of several units only the one that it has most of counts."""
+        """A pod's request for the unit that it has most of. Others do not count: a pod has one node."""
         containers = *pod_spec.get("initContainers", ()), *pod_spec["containers"]
         stated = (container.get("resources", {}) for container in containers)
         names = {name for each in stated for part in ("limits", "requests") for name in each.get(part, ())}
@@ -132,7 +132,7 @@ def cpus_and_memory_gb(node: Object) -> tuple[float, float]:
 
 
 def _offer(resource: str, gpus: int, node_labels: dict[str, str]) -> Offer:
-    """Under MIG's `single` strategy, and unless shared GPUs are renamed, only labels tell of the unit."""
+    """What a resource offers. Under MIG's `single` strategy or time-slicing, labels may tell the unit."""
     named, prefix = unit_in(resource), resource.removesuffix(".shared")
     gpu_type = gpu_type_in(node_labels, resource)
     replicas = node_labels.get(f"{prefix}.replicas") or node_labels.get(GKE_WAYS, "")

@@ -1,6 +1,8 @@
 """Dynamic resource allocation: the GPUs that ResourceSlices offer, and those that pods claim.
 
-Of a CEL selector, only comparisons such as `profile == '1g.10gb'` are understood.
+Of a CEL selector, only comparisons such as `profile == '1g.10gb'` are understood, on `driver`, `type`,
+`profile` and `productName`. A job with any other may be pinned to a node that cannot meet it, and is then
+withdrawn. A queued job of several pods needs a claim template, and cannot start if they all name one claim.
 """
 
 import math
@@ -41,7 +43,7 @@ class Device(NamedTuple):
 
 
 class GpuRequest(NamedTuple):
-    """So many GPUs of a resource or a DRA driver. A `unit` of None is a MIG slice of any profile."""
+    """A request for GPUs of a resource or a DRA driver. A `unit` of None is a MIG slice of any profile."""
 
     resource: str
     gpus: int

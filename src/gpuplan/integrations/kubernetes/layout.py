@@ -61,8 +61,9 @@ def gpus_used(stages: Sequence[Stage], room: Mapping[str, int]) -> dict[str, int
 def shape_of(stages: Sequence[Stage], nodes: Sequence[Node]) -> Shape | None:
     """The shape to ask of these nodes, or None if they hold none.
 
-    Like pods get a node each, or if there are too few, share them evenly. Any others get the shape that
-    leaves the fewest GPUs over.
+    Pods of one size get a node each, or share evenly if there are too few nodes. Any others get the shape
+    that leaves the fewest GPUs over. So a master of 2 GPUs with two workers of 4 waits for two nodes with 6
+    free, and is shown as 12 GPUs. Once it runs, it holds only its 10.
     """
     largest_node = max(node.gpus for node in nodes)
     if max(map(gpus_in, stages)) > largest_node * len(nodes):

@@ -1,7 +1,9 @@
 """Moving replicas out of a job's way.
 
 The scheduler gives a new replica the node that it likes best, which is often the very one being emptied. So
-the new replicas are asked for only once the job's pods have their nodes.
+the new replicas are asked for only once the job's pods have their nodes. A service that also grows does not
+wait. A move is finished even after a pause or a switch to shadow mode. If gpuplan stops meanwhile, the
+service is short until gpuplan runs again or the cluster is released.
 """
 
 from collections.abc import Collection, Iterable, Sequence

@@ -1,4 +1,7 @@
-"""Whether a pod may use a node, judged as the scheduler judges taints, selectors and node affinity."""
+"""Whether a pod may use a node, judged as the scheduler judges taints, selectors and node affinity.
+
+Pod affinity, topology spread and volumes' zones are not read. A start that they block is withdrawn.
+"""
 
 from gpuplan.integrations.kubernetes import spot
 from gpuplan.integrations.kubernetes.objects import Object, labels

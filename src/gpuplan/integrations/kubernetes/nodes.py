@@ -62,7 +62,7 @@ class Nodes:
         return self._objects[machine_of(node)]
 
     def may_be_ours(self, node: str) -> bool:
-        """A node that no longer exists, or has since been sliced afresh, gets the benefit of the doubt."""
+        """Whether a node is in the pools, or may have been before it was removed or sliced afresh."""
         machine = machine_of(node)
         return machine not in self._objects or not self.in_pools.keys().isdisjoint(self._offers[machine])
 

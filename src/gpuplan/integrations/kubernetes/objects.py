@@ -8,6 +8,7 @@ from gpuplan.model.units import Instant
 Object: TypeAlias = dict[str, Any]
 
 GATE = "gpuplan/placement"
+"""The scheduling gate that holds a pod until gpuplan has pinned it to its planned node."""
 # What reading an object of an unforeseen shape raises. One such object must not hide the others.
 UNREADABLE = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError)
 

@@ -9,6 +9,7 @@ from gpuplan.integrations.kubernetes.objects import Object, annotations, set_ann
 from gpuplan.model.units import Instant
 
 RUNS = "gpuplan/runs"
+"""An annotation in which gpuplan records a job's latest attempts."""
 RUNS_KEPT = 5
 LATEST_NOTED: Instant = 7e9
 _Time = Annotated[float, Field(ge=0, le=LATEST_NOTED)]

@@ -130,10 +130,10 @@ class KubernetesSnapshotBuilder:
             self._free_gpus.bypassers[job_id] = Bypasser(priority, nodes.copy())
 
     def _state_of(self, holding: ServiceHolding, running: Sequence[Attempt]) -> ServiceState:
-        """The scheduler preempts the lowest priority first, and knows nothing else of what must be spared.
+        """The service's state, with the pods that its new replicas may preempt.
 
-        So the service is planned to preempt only pods below every job that cannot be stopped, and below every
-        other service.
+        The scheduler preempts the lowest priority first, and knows nothing else of what must be spared. So
+        those are only the pods below every job that cannot be stopped, and below every other service.
         """
         service, bypassers, settings = holding.service, self._free_gpus.bypassers, self._inventory.settings
         nodes, priority = set(service.open_nodes), self._priorities.preempts_below(service.gpu_specs)
@@ -150,7 +150,7 @@ class KubernetesSnapshotBuilder:
         return holding.state(priority, below, [*self._going, *outranked, *self._partial[holding]])
 
     def _pending(self) -> list[PendingPod]:
-        """A pending replica is among them only if it has no room, and gpuplan cannot take it back."""
+        """Pods that will start without gpuplan, such as a shadow service's replicas that have no room."""
         pods, owners = list(self._observed), dict[str, str]()
         for job in self._jobs:
             if (unbound := [pod for pod in _staying(job) if not is_bound(pod)]) and not gang_of(job):
@@ -163,7 +163,7 @@ class KubernetesSnapshotBuilder:
         return list(pending_pods(self._inventory, pods, owners, self._free_gpus.free))
 
     def _add_observed(self, pods: list[Object]) -> None:
-        """Finished pods of the same job still say when it began."""
+        """Add the pods of no workload. Finished pods of the same job still say when it began."""
         inventory = self._inventory
         finished = [
             pod for pod in inventory.items(PODS) if pods and is_finished(pod) and inventory.gpus_of(pod)
@@ -257,7 +257,7 @@ class KubernetesSnapshotBuilder:
         return nodes
 
     def _add_pending(self, holding: ServiceHolding) -> list[str]:
-        """Returns the ids under which its partial replicas' pods run, until the rest have room."""
+        """Find room for pending replicas. Returns the ids under which the pods of partial replicas run."""
         holding.place_pending(self._priorities.preempts_below(holding.service.gpu_specs))
         partial = [alone(pod) for replica in holding.give_up_partial() for pod in replica]
         for work in partial:

@@ -9,7 +9,7 @@ LABELS = {
     "cloud.google.com/gke-preemptible": "true",
     "kubernetes.azure.com/scalesetpriority": "spot",
 }
-# The keys of taints.
+# The keys of the taints that mean that a node is about to be taken away.
 NOTICES = frozenset(
     {
         "karpenter.sh/disrupted",

@@ -1,7 +1,11 @@
 """Finishing the starts and stops of workloads.
 
 A workload is resumed with a scheduling gate on its pods. Once they all exist, gpuplan pins each to its
-planned node and lifts the gate.
+planned node and lifts the gate. The gate cannot leave a running job's template, so a pod that replaces
+another is gated too, and takes that pod's place.
+
+A workload is stopped by suspending it. Its operator then deletes its pods, whose grace period gpuplan neither
+shortens nor waits for. The next job is pinned at once, and its pods are pending until the old ones have gone.
 """
 
 from http import HTTPStatus
@@ -57,7 +61,11 @@ def has_stopped(workload: Workload | None) -> bool:
 
 
 def _place_pods(api: KubernetesApi, gang: Gang, overdue: Instant) -> None:
-    """No pod of a new gang passes until all have a place. Any made before `overdue` passes unpinned."""
+    """Pin the gated pods, and lift their gates.
+
+    No pod of a new gang passes until all have a place. A pod that was made before `overdue` passes unpinned,
+    and so does one whose node has failed while others of its gang run.
+    """
     places, inventory = gang.places(), gang.workload.inventory
     under_way = not gang.run.pinned or (gang.run.begun and any(map(is_working, gang.pods)))
     complete = all(node for _, node in places) and (gang.run.begun or gang.has_gpu_pods)

@@ -22,7 +22,15 @@ GOES_FIRST = "-2000000017"
 
 
 class Deployment(Service):
-    """Each replica is one pod. Unready ones go first, and then those of the lowest deletion cost."""
+    """Each replica is one pod, and gpuplan chooses which ones go by giving them the lowest deletion cost.
+
+    Kubernetes still removes unready replicas first, and spreads the cut during a rollout. If that leaves a
+    job's node occupied, the job is planned again. The scheduler chooses the nodes of new replicas.
+
+    To move a replica out of a job's way, gpuplan removes it. It asks for the new one once the job has its
+    nodes, or after a minute, and the service is short until that one has warmed up. If the old replica stays
+    longer, the new one may take the job's GPUs, and the job is withdrawn and tried again.
+    """
 
     resource = DEPLOYMENTS
 

@@ -48,7 +48,11 @@ class Predictor(Autoscaler):
 
 
 class InferenceService(Deployment):
-    """The Deployment of its predictor, as KServe makes it in the mode Standard."""
+    """KServe's service, which must be in the mode `Standard`. gpuplan sets its predictor's `minReplicas`.
+
+    With the autoscaler class `external`, KServe leaves the predictor's Deployment to others, so gpuplan
+    scales that, or its autoscaler.
+    """
 
     @classmethod
     def find(cls, settings: ServiceSettings, inventory: Inventory) -> Self | str:

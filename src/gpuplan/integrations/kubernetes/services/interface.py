@@ -125,10 +125,11 @@ class Service(ABC):
         return kept + [[] for _ in range(min(self.asked - len(kept), most))]
 
     def surplus(self) -> list[Object]:
+        """The pods of the replicas beyond those that are asked for, which are about to go."""
         return [pod for replica in self.replicas()[self.asked :] for pod in replica]
 
     def is_in_pool(self, replica: Replica) -> bool:
-        """If not, it is in no holding, but the service's own number counts it."""
+        """Whether it runs in the service's pool. One that does not still counts among the replicas."""
         nodes = (self.inventory.nodes.working.get(self.inventory.nodes.of(pod)) for pod in replica)
         return all(node is not None and node.pool == self.settings.pool for node in nodes)
 
@@ -143,7 +144,7 @@ class Service(ABC):
 
     @cached_property
     def open_nodes(self) -> list[str]:
-        """The nodes of its pool that would take any of its pods."""
+        """The nodes of its pool that would take any of its pods, CPUs, memory and pod affinity aside."""
         nodes, pool = self.inventory.nodes, self.settings.pool
         first, *others = (nodes.eligible(spec, self.namespace) for spec in self.gpu_specs)
         usable = (node for node in first if node.pool == pool and all(node in other for other in others))

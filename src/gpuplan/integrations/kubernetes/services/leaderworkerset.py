@@ -8,7 +8,11 @@ NAME, GROUP = "leaderworkerset.sigs.k8s.io/name", "leaderworkerset.sigs.k8s.io/g
 
 
 class LeaderWorkerSet(StatefulSet):
-    """Each replica is a leader and its workers. The leaders are a StatefulSet, and go in its order."""
+    """Each replica is a leader and its workers. The highest group goes first, and groups are never moved.
+
+    `replica_gpus` is that of a whole group. Its pods must all ask for the same number of GPUs, though the
+    leader may ask for none. A group that has only some of its pods counts as serving nothing.
+    """
 
     resource = Resource("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", "leaderworkersets")
 

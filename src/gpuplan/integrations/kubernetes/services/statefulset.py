@@ -10,7 +10,7 @@ MOST_REPLICAS = 100_000
 
 
 class StatefulSet(Service):
-    """Each replica is one pod, whose name ends in its ordinal."""
+    """Each replica is one pod. The highest ordinal goes first, and replicas are never moved."""
 
     resource = Resource("apps/v1", "StatefulSet", "statefulsets")
 

@@ -1,6 +1,7 @@
 """The kinds of workload that gpuplan can start and stop. `interface` says what each must do.
 
 A kind is a subclass of `Workload` that has a `name`. It is found here, so nothing else needs to list it.
+Its docstring is shown in the manual's Kubernetes reference.
 """
 
 import importlib

@@ -33,7 +33,9 @@ from gpuplan.model.jobs import Outcome
 from gpuplan.model.units import Instant
 
 QUEUE = "gpuplan/queue"
+"""A label that you put on a job, to name its queue."""
 DESCRIPTION = "gpuplan/job"
+"""An annotation in which you may describe a job as a JSON object."""
 KUEUE_QUEUE = "kueue.x-k8s.io/queue-name"
 
 
@@ -46,7 +48,7 @@ class Ending(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class PodSet:
-    """Like pods of a workload: `count` of them at once, of which `finished` are not needed any more.
+    """Identical pods of a workload: `count` of them at once, of which `finished` are not needed any more.
 
     The sets of one `stage` run together, after those of the stage before have finished. The pods of a set
     that `is_late` are made only once others run, so a start does not wait for them.
@@ -123,7 +125,7 @@ class Workload(ABC):
 
     @classmethod  # noqa: B027
     def hold_back(cls, api: KubernetesApi, waiting: Sequence[Self]) -> None:
-        """Do what is due to the workloads that a cycle has left waiting."""
+        """Act on the workloads that a cycle has left waiting, as Kueue's do by giving up their quota."""
 
     def follow_up(self, api: KubernetesApi) -> None:  # noqa: B027
         """Finish a start or a stop that takes several steps. It is called at each poll."""
@@ -184,11 +186,11 @@ class Workload(ABC):
 
     @property
     def depends_on_gpuplan(self) -> bool:
-        """Whether it depends on gpuplan, whatever its queue."""
+        """Whether gpuplan has gated or started it, and so must see it through, whatever its queue."""
         return bool(recorded_attempts(self.obj))
 
     def start_failure(self, seconds_since_start: float) -> str | None:
-        """What a start has waited for in vain, other than its pods."""
+        """Why its start has failed, if it has waited in vain for something other than its pods."""
         return None
 
     def update_attempt(self, api: KubernetesApi, **fields: bool) -> None:
@@ -214,7 +216,7 @@ class Workload(ABC):
 
     @cached_property
     def has_ended(self) -> bool:
-        """One whose status cannot be read has not."""
+        """Whether it has ended. One whose status cannot be read counts as unfinished."""
         try:
             return self.ending() is not None
         except UNREADABLE:

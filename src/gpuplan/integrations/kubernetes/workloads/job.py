@@ -19,7 +19,7 @@ INDEX = "batch.kubernetes.io/job-completion-index"
 
 
 class Job(Suspendable):
-    """One set of like pods, `parallelism` of them at once."""
+    """Kubernetes' own Job, whose `parallelism` pods start together. Submit it with `spec.suspend: true`."""
 
     name, resource = "Job", JOBS
     endings: ClassVar = {"Complete": "completed", "Failed": "failed"}

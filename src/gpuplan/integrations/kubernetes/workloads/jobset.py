@@ -13,7 +13,11 @@ JOBSETS = Resource("jobset.x-k8s.io/v1alpha2", "JobSet", "jobsets")
 
 
 class JobSet(Suspendable):
-    """A pod set for each replicated Job."""
+    """Several Jobs, which may start in stages. Submit it with `spec.suspend: true`.
+
+    A Job that depends on another's completion reuses that Job's GPUs. So a JobSet is as large as its largest
+    stage, and holds those GPUs from its start until its last stage with GPUs.
+    """
 
     name, resource, parts = "JobSet", JOBSETS, (JOBS,)
     endings: ClassVar = {"Completed": "completed", "Failed": "failed"}

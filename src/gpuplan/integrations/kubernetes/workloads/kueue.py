@@ -43,10 +43,15 @@ CHECKS = Resource(_VERSION, "AdmissionCheck", "admissionchecks")
 FLAVORS = Resource(_VERSION, "ResourceFlavor", "resourceflavors")
 
 CONTROLLER = "gpuplan/planner"
-# The label that ties a pod to its Workload. With the Workload's uid added, it marks the planned nodes.
+"""The `controllerName` of the Kueue AdmissionChecks that gpuplan answers."""
 WORKLOAD = "gpuplan/workload"
-# The flavors that a Workload last had, which Kueue forgets as it takes the quota back.
+"""A label that ties a pod to its Kueue Workload.
+
+For a job on several nodes, gpuplan also labels those nodes `gpuplan/workload-UID` until the attempt is over,
+because Kueue lets a check add only a node selector.
+"""
 LAST_FLAVORS = "gpuplan/flavors"
+"""An annotation with the flavors that a Workload last had, which Kueue forgets as it takes quota back."""
 # A Workload that has given its quota up asks again after this long, unless gpuplan starts it sooner.
 RETRY_SECONDS = 120
 # How long Kueue may take to give the quota back, before it counts as used up.
@@ -55,7 +60,23 @@ _OUTCOMES: dict[str, Outcome] = {"Succeeded": "completed", "Failed": "failed"}
 
 
 class KueueWorkload(Workload):
-    """It stands for the job that owns it, of whatever kind, and has that job's id."""
+    """A Workload of Kueue 0.15 or later. It stands for the job that owns it, and has that job's id.
+
+    gpuplan plans a Workload once Kueue has given it quota, and only on nodes of the assigned flavor. One that
+    has never had quota, or that already ran when the check was added, is only observed. One that asks for no
+    GPU is let through at once.
+
+    To start a Workload, gpuplan answers `Ready` with a selector for the planned nodes. To stop one, it
+    answers `Retry`. A Workload that Kueue evicts is recorded as preempted, and planned again.
+
+    While any Workload waits for quota, even in another ClusterQueue, those that gpuplan holds back get
+    `Retry` in two minutes. That frees their quota, and they keep their places in the plan. gpuplan ends the
+    delay when it starts one, and withdraws the start if Kueue gives no quota in 30 seconds.
+
+    The selector stays while the job runs, so a pod that replaces one on a failed node waits for another of
+    the planned nodes. With topology-aware scheduling, Kueue chooses the nodes and gpuplan only the time.
+    Kueue deletes plain pods when it evicts them, so gpuplan does not withdraw those that fail to start.
+    """
 
     name, resource, reads = "Kueue", WORKLOADS, (CHECKS, FLAVORS)
     owns_pods = False
@@ -68,7 +89,7 @@ class KueueWorkload(Workload):
 
     @classmethod
     def find(cls, inventory: Inventory) -> Iterator[Self]:
-        """Those with gpuplan's check, and those whose LocalQueue has the name of a queue in shadow."""
+        """Workloads with gpuplan's check, and those whose LocalQueue has the name of a queue in shadow."""
         checks = frozenset(check["metadata"]["name"] for check in own_checks(inventory))
         shadowed = {queue.name for queue in inventory.settings.queues if not queue.apply}
         for obj in inventory.items(WORKLOADS):
@@ -84,9 +105,8 @@ class KueueWorkload(Workload):
     def reconcile(cls, api: KubernetesApi, inventory: Inventory) -> None:
         """Tell Kueue that the applied queues' checks work, and unmark the nodes of attempts that are over."""
         for check in own_checks(inventory):
-            if check["metadata"]["name"] in inventory.settings.applied_queues and not condition(
-                check, "Active"
-            ):
+            is_applied = check["metadata"]["name"] in inventory.settings.applied_queues
+            if is_applied and not condition(check, "Active"):
                 api.edit(CHECKS, check, _activate, "status")
         under_way = (obj for obj in inventory.items(WORKLOADS) if not condition(obj, "Finished"))
         in_use = {_node_label(obj) for obj in under_way if open_attempt(obj) or condition(obj, "Admitted")}
@@ -307,7 +327,7 @@ class KueueWorkload(Workload):
 
     @property
     def _flavors(self) -> dict[str, list[str]]:
-        """By pod set."""
+        """The flavors of each pod set, or those that it last had."""
         now = {each["name"]: sorted(set(each.get("flavors", {}).values())) for each in self._assignments}
         return now or json.loads(annotations(self.obj).get(LAST_FLAVORS, "{}"))
 

@@ -9,7 +9,7 @@ from gpuplan.integrations.kubernetes.workloads.suspendable import JOB_RIGHTS
 
 
 class MpiJob(KubeflowJob):
-    """Workers, and a launcher in a Job of its own."""
+    """Workers, and a launcher in a Job of its own. Submit it with `spec.runPolicy.suspend: true`."""
 
     name, resource, parts = "MPIJob", Resource("kubeflow.org/v2beta1", "MPIJob", "mpijobs"), (JOBS,)
     replica_specs = "mpiReplicaSpecs"

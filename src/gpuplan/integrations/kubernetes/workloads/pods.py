@@ -31,17 +31,22 @@ from gpuplan.integrations.kubernetes.resources import PODS, Resource, Right
 from gpuplan.integrations.kubernetes.workloads.interface import QUEUE, Ending, PodSet, Workload, job_id
 from gpuplan.model.units import Instant
 
-# The label that names a group, and the annotation that says how many pods it has. Kueue's are read too.
+GROUP = "gpuplan/pod-group"
+"""A label that you put on plain pods which must start together. Kueue's `pod-group-name` is read too."""
+GROUP_SIZE = "gpuplan/pod-group-size"
+"""An annotation that you put on each pod of a group, to say how many pods the group has."""
 GROUP_MARKS = {
-    "gpuplan/pod-group": "gpuplan/pod-group-size",
+    GROUP: GROUP_SIZE,
     "kueue.x-k8s.io/pod-group-name": "kueue.x-k8s.io/pod-group-total-count",
 }
 
 
 class PodGroup(Workload):
-    """Pods with the label `gpuplan/queue`. Each has the note of the attempt, as any of them may be lost.
+    """A pod, or a group of pods, created with the scheduling gate `gpuplan/placement` and a queue's label.
 
-    It is stopped by deleting them. Pods that are then made again, by an owner or a user, are a new job.
+    gpuplan stops pods by deleting them, and never creates one. So call them checkpointable, or put them in a
+    checkpointable queue, only if something makes them again. The new pods are a new job. A pin cannot be
+    undone, so a pinned pod that fails to start is not withdrawn.
     """
 
     name, resource = "Pod", PODS
@@ -104,9 +109,7 @@ class PodGroup(Workload):
     @property
     def fault(self) -> str | None:
         if self._size < 1:
-            return (
-                f"needs the number of its group's pods in the annotation {next(iter(GROUP_MARKS.values()))}"
-            )
+            return f"needs the number of its group's pods in the annotation {GROUP_SIZE}"
         if self.is_suspended and len(self.pods) < self._size:
             return f"waits for the rest of its group, which has {len(self.pods)} of {self._size} pods"
         if self.is_suspended and len(self.pods) > self._size:
@@ -141,6 +144,7 @@ class PodGroup(Workload):
         self._edit_each(api, lambda pod: set_gate(pod["spec"], False))
 
     def _edit_each(self, api: KubernetesApi, change: Callable[[Object], None]) -> None:
+        """Every pod carries the record of the attempt, since any of them may be lost."""
         for pod in self._members:
             api.edit(PODS, pod, change)
 

@@ -36,7 +36,10 @@ class KubeflowJob(Suspendable):
 
 
 class PyTorchJob(KubeflowJob):
-    """A master and its workers. An elastic one is planned at its `replicas`."""
+    """A master and its workers. Submit it with `spec.runPolicy.suspend: true`.
+
+    An elastic job is planned at its `replicas`.
+    """
 
     name, resource = "PyTorchJob", Resource("kubeflow.org/v1", "PyTorchJob", "pytorchjobs")
     replica_specs = "pytorchReplicaSpecs"

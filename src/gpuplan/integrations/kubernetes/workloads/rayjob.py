@@ -9,7 +9,11 @@ RAY_CLUSTERS = Resource("ray.io/v1", "RayCluster", "rayclusters")
 
 
 class RayJob(Suspendable):
-    """A head and groups of workers. With autoscaling, it is planned at the size that it starts with."""
+    """A Ray head and its workers. Submit it with `spec.suspend: true` and `shutdownAfterJobFinishes: true`.
+
+    A stop deletes its cluster, and Ray gives the job no notice. With autoscaling, it is planned at the size
+    that it starts with, and further workers are not pinned.
+    """
 
     name, resource, parts = "RayJob", Resource("ray.io/v1", "RayJob", "rayjobs"), (RAY_CLUSTERS, JOBS)
 

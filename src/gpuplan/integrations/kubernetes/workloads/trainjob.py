@@ -18,7 +18,11 @@ MANAGER = "gpuplan/planner"
 
 
 class TrainJob(Suspendable):
-    """Its pod sets are those of the JobSet that it makes. The gate goes into a patch of its runtime."""
+    """A job of Kubeflow Trainer 2.2 or later. Submit it with `spec.suspend: true`.
+
+    It is planned as the JobSet that it makes, so it holds its GPUs while its initializers run. gpuplan adds
+    its gate through an entry in `runtimePatches`, which an older Trainer refuses.
+    """
 
     name, resource = "TrainJob", Resource(_VERSION, "TrainJob", "trainjobs")
     parts, reads = (JOBSETS, JOBS), (RUNTIMES, CLUSTER_RUNTIMES)
