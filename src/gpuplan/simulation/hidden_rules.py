@@ -15,7 +15,8 @@ import pandas as pd
 from gpuplan.config.replay import Chain, ReplaySettings, UserLimit
 from gpuplan.model.units import Floats, Ints
 from gpuplan.simulation.case import Case
-from gpuplan.simulation.timeline import Level, Mask, Timeline, Unit
+from gpuplan.simulation.timeline import Level, Mask, Timeline
+from gpuplan.simulation.user_rules import Unit
 
 # A rule must have let a job start on this many occasions. Once one user's has, another's needs fewer.
 LEAST_OCCASIONS, FEWER_OCCASIONS = 3, 2

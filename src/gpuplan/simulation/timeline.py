@@ -1,6 +1,6 @@
 """When a history's jobs really waited and ran, user by user."""
 
-from typing import Literal, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,9 +8,8 @@ from numpy.typing import NDArray
 from gpuplan.ingest.jobs import ready_instants, to_instants
 from gpuplan.model.units import MINUTE, Floats, Ints
 from gpuplan.simulation.case import Case
-from gpuplan.simulation.user_rules import names_of, users_of
+from gpuplan.simulation.user_rules import Unit, names_of, users_of
 
-Unit: TypeAlias = Literal["job", "GPU"]
 Mask: TypeAlias = NDArray[np.bool_]
 
 # The time that a scheduler is allowed for starting a job that could start: more if the history shows it slow.

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cache
 from itertools import pairwise
+from typing import Literal, NamedTuple, TypeAlias
 
 import pandas as pd
 
@@ -15,6 +16,8 @@ from gpuplan.config.replay import Chain, ReplaySettings
 from gpuplan.model.jobs import JobSpec
 from gpuplan.model.snapshot import UsageLimit
 from gpuplan.model.wording import counted
+
+Unit: TypeAlias = Literal["job", "GPU"]
 
 
 def user_of(job: JobSpec) -> str:
@@ -32,30 +35,49 @@ def names_of(jobs: pd.DataFrame) -> "pd.Series[str]":
     return _text(jobs, "name")
 
 
+class Allowance(NamedTuple):
+    """The most jobs, or the most GPUs, that one user may have running."""
+
+    user: str
+    most: int
+    unit: Unit
+
+    def taken_by(self, job: JobSpec) -> int:
+        """How much of it a job uses. A job larger than the limit takes all of it, and so runs alone."""
+        return 1 if self.unit == "job" else min(job.gpus, self.most)
+
+
 class UserLimits:
-    """The limits of the `replay` section, on the jobs that are present at one moment."""
+    """The limits of the `replay` section, as the simulator and sizing's backlog both apply them."""
 
     def __init__(self, stated: ReplaySettings) -> None:
-        self._limit_of = cache(stated.limit_of)
+        self._stated = stated
+        self._of_user = cache(self._allowances_of)
+
+    def allowances(self, job: JobSpec) -> tuple[Allowance, ...]:
+        return self._of_user(user_of(job))
 
     def without_growth(self, job: JobSpec) -> JobSpec:
         """A usage limit counts a job at one size, so one under a limit on GPUs may not grow."""
-        return replace(job, max_gpus=None) if job.max_gpus and self._limit_of(user_of(job)).max_gpus else job
+        is_capped = job.max_gpus and any(each.unit == "GPU" for each in self.allowances(job))
+        return replace(job, max_gpus=None) if is_capped else job
 
     def on(self, jobs: Iterable[JobSpec]) -> list[UsageLimit]:
-        """A job that is larger than its user's limit did run, so it takes the whole limit and runs alone."""
-        by_user, limits = defaultdict[str, list[JobSpec]](list), []
+        """The limits on the jobs that are present at one moment, in the form that a snapshot has."""
+        amounts = defaultdict[Allowance, dict[str, int]](dict)
         for job in jobs:
-            by_user[user_of(job)].append(job)
-        for user, own in by_user.items():
-            limit = self._limit_of(user)
-            if (most := limit.max_jobs) and len(own) > most:
-                amounts = {job.id: 1 for job in own}
-                limits.append(UsageLimit(f"{user}'s limit of {counted(most, 'job')}", most, amounts))
-            if most := limit.max_gpus:
-                amounts = {job.id: min(job.gpus, most) for job in own}
-                limits.append(UsageLimit(f"{user}'s limit of {counted(most, 'GPU')}", most, amounts))
-        return limits
+            for allowance in self.allowances(job):
+                amounts[allowance][job.id] = allowance.taken_by(job)
+        return [
+            UsageLimit(f"{user}'s limit of {counted(most, unit)}", most, by_job)
+            for (user, most, unit), by_job in amounts.items()
+            if unit == "GPU" or len(by_job) > most
+        ]
+
+    def _allowances_of(self, user: str) -> tuple[Allowance, ...]:
+        limit = self._stated.limit_of(user)
+        most: dict[Unit, int | None] = {"job": limit.max_jobs, "GPU": limit.max_gpus}
+        return tuple(Allowance(user, count, unit) for unit, count in most.items() if count)
 
 
 def chain_members(jobs: pd.DataFrame, chains: Sequence[Chain]) -> list[list[str]]:

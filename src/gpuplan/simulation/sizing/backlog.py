@@ -7,7 +7,6 @@ import heapq
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
-from functools import cache
 from itertools import count
 
 from gpuplan.config.settings import Settings
@@ -19,7 +18,7 @@ from gpuplan.model.units import Instant
 from gpuplan.scheduler.admission import eligibility_of
 from gpuplan.simulation.case import Case
 from gpuplan.simulation.metrics import Trace
-from gpuplan.simulation.user_rules import user_of
+from gpuplan.simulation.user_rules import Allowance, UserLimits
 
 
 def late_attempts(trace: Trace, waiting: Iterable[JobSpec]) -> list[Attempt]:
@@ -66,8 +65,7 @@ class _Backlog:
 
     def __init__(self, settings: Settings, now: Instant, room: dict[str, int] | None) -> None:
         self._now, self._room = now, room
-        self._limit_of = cache(settings.replay.limit_of)
-        self._user_jobs, self._user_gpus = Counter[str](), Counter[str]()
+        self._limits, self._taken = UserLimits(settings.replay), Counter[Allowance]()
         self._rules, self._occupancy = eligibility_of(settings, settings.cluster_nodes()), Occupancy()
         self._order = count()
         self._running: set[str] = set()
@@ -113,8 +111,8 @@ class _Backlog:
             self._room.update({node: self._room[node] - times * gpus for node, gpus in block.items()})
         if job:
             self._occupancy.add(job, (), sum(block.values()) or job.gpus, times)
-            self._user_jobs[user_of(job)] += times
-            self._user_gpus[user_of(job)] += times * job.gpus
+            for allowance in self._limits.allowances(job):
+                self._taken[allowance] += times * allowance.taken_by(job)
 
     def _release(self, job: JobSpec) -> None:
         if not self._awaited[job.id]:
@@ -135,17 +133,11 @@ class _Backlog:
 
     def _limits_key(self, job: JobSpec) -> object:
         """Jobs of one shape that agree on this are held back together."""
-        limit = self._limit_of(user := user_of(job))
-        return job.team in self._rules.teams and job.team, bool(limit.max_jobs or limit.max_gpus) and user
+        return job.team in self._rules.teams and job.team, self._limits.allowances(job)
 
     def _is_allowed(self, job: JobSpec) -> bool:
-        """As in the simulator, a job that is larger than its user's limit runs alone."""
-        limit = self._limit_of(user := user_of(job))
-        jobs, gpus = self._user_jobs[user], self._user_gpus[user]
-        return (
-            jobs < (limit.max_jobs or math.inf)
-            and (not jobs or gpus + job.gpus <= (limit.max_gpus or math.inf))
-            and self._rules.within_cap(job, job.gpus, self._occupancy)
+        return self._rules.within_cap(job, job.gpus, self._occupancy) and all(
+            self._taken[each] + each.taken_by(job) <= each.most for each in self._limits.allowances(job)
         )
 
     def _first_that_fits(self) -> tuple[JobSpec, GpusByNode] | None:
