@@ -2,8 +2,8 @@
 
 import json
 
+from gpuplan.reports.formatting import hours
 from gpuplan.reports.replay import run_replay
-from gpuplan.reports.replay_findings import hours
 from gpuplan.simulation.forecasters import Oracle
 from gpuplan.simulation.metrics import replay_metrics
 from gpuplan.simulation.replay import POLICIES, choose, simulate

@@ -12,7 +12,7 @@ from gpuplan.config.settings import Settings
 from gpuplan.installation import Installation
 from gpuplan.model.snapshot import Action, Snapshot
 from gpuplan.model.units import HOUR, MINUTE, Instant
-from gpuplan.reports.usage.loans import LOANS, ROUNDING, Occupancy, lent_between, lent_now, loans_of
+from gpuplan.reports.usage.loans import LOANS, SAME_TIME, GpuHolders, lent_between, lent_now, loans_of
 from gpuplan.reports.usage.months import month_of
 from gpuplan.reports.usage.reading import last_cycle, read_month
 from gpuplan.reports.usage.savings import Savings, measure_savings
@@ -26,7 +26,7 @@ MEASURE_EVERY, REPLAY_EVERY = 10 * MINUTE, 3 * HOUR
 # With a longer history the replay could hold up the next replan, so it is left to the retrain flow.
 MOST_JOBS_IN_A_REPLAN = 10_000
 
-_OCCUPANCY = TypeAdapter(Occupancy)
+_HOLDERS = TypeAdapter(GpuHolders)
 
 
 def read_savings(journal: Journal, settings: Settings, now: Instant) -> Savings | None:
@@ -44,25 +44,27 @@ def record_lending(
     `snapshot` is the cycle's stored one.
     """
     settings, journal, engine = installation.settings, installation.journal, installation.engine
-    found, name = Occupancy.of(settings, snapshot, mode), f"{installation.origin} occupancy"
+    found, name = GpuHolders.of(settings, snapshot, mode), f"{installation.origin} occupancy"
     left = found.after(applied, snapshot)
     loans = {service: asdict(loan) for service, loan in loans_of(settings, left, snapshot).items()}
     journal.put(LOANS, {"time": found.time, "mode": mode, "loans": loans})
-    earlier = _OCCUPANCY.validate_python(stored) if (stored := journal.get(name)) else None
+    earlier = _HOLDERS.validate_python(stored) if (stored := journal.get(name)) else None
     if earlier and found.time < earlier.time:
         return
     # This comes first, so that a writer which dies here leaves time without credit, and none with too much.
-    journal.put(name, _OCCUPANCY.dump_python(left, mode="json"))
+    journal.put(name, _HOLDERS.dump_python(left, mode="json"))
     lent = _lent_since(installation, earlier, found) if earlier else {}
     seen = {INSTALLATION: Loan(mode == "apply"), **loans_of(settings, found, snapshot)}
     note_control(engine, settings, installation.origin, found.time, seen, lent)
 
 
-def _lent_since(installation: Installation, left: Occupancy, found: Occupancy) -> dict[str, float]:
+def _lent_since(installation: Installation, left: GpuHolders, found: GpuHolders) -> dict[str, float]:
     if not (left.peaks and found.peaks):
         return {}
     gone = [job.submitted for job_id, job in left.jobs.items() if not found.runs_on(left, job_id)]
-    ran = read_runs(installation.engine, installation.origin, min(gone) - ROUNDING, left.time) if gone else []
+    ran = (
+        read_runs(installation.engine, installation.origin, min(gone) - SAME_TIME, left.time) if gone else []
+    )
     return lent_between(left, found, ran)
 
 

@@ -43,6 +43,11 @@ def span(seconds: float) -> str:
     return f"{max(seconds, 0):.0f} s"
 
 
+def hours(value: float) -> str:
+    """A wait that is given in hours, such as "0.25 h" or "3.5 h"."""
+    return f"{value:.2f} h" if value < 1 else f"{value:.1f} h"
+
+
 def ago(time: Instant | None, now: Instant) -> str:
     return "never" if time is None else f"{span(now - time)} ago"
 

@@ -6,8 +6,9 @@ from operator import attrgetter
 from typing import Literal, TypeAlias
 
 from gpuplan.model.wording import counted, listed
+from gpuplan.reports.formatting import hours
 from gpuplan.reports.replay_fidelity import fidelity_caveat
-from gpuplan.reports.replay_findings import hours, size_bands
+from gpuplan.reports.replay_findings import waits_by_size
 from gpuplan.simulation.case import Case
 from gpuplan.simulation.fidelity import Fidelity
 from gpuplan.simulation.metrics import ReplayMetrics, Waits
@@ -166,7 +167,7 @@ def _worse(ours: Entrant, baselines: Sequence[Entrant]) -> Iterator[list[str]]:
     yield by_group(
         attrgetter("waits_by_team"), lambda team: f"for team {team}" if team else "for jobs of no team"
     )
-    yield by_group(size_bands, lambda size: f"for jobs of {size} GPU{'s' * (size != '1')}")
+    yield by_group(waits_by_size, lambda size: f"for jobs of {size} GPU{'s' * (size != '1')}")
     yield longer(_PERCENTILES)
     yield list(_work(ours, baselines))
 

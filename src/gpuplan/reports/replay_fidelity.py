@@ -8,9 +8,9 @@ import pandas as pd
 
 from gpuplan.model.units import iso
 from gpuplan.model.wording import counted
-from gpuplan.reports.formatting import TextTable
+from gpuplan.reports.formatting import TextTable, hours
 from gpuplan.reports.pages import write_csv
-from gpuplan.reports.replay_findings import GOOD_ENOUGH_MEAN_HOURS, MOST_GROUPS_SHOWN, hours
+from gpuplan.reports.replay_findings import GOOD_ENOUGH_MEAN_HOURS, MOST_GROUPS_SHOWN
 from gpuplan.simulation.case import Case
 from gpuplan.simulation.differences import Differences, GroupWaits
 from gpuplan.simulation.fidelity import SITE_BASELINES, Fidelity, fidelity, has_real_waits

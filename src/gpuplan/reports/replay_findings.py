@@ -2,12 +2,11 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from itertools import groupby
 
 from gpuplan.ingest.jobs import to_instants
-from gpuplan.reports.formatting import TextTable
+from gpuplan.reports.formatting import TextTable, hours
 from gpuplan.simulation.case import Case
-from gpuplan.simulation.metrics import ReplayMetrics, Waits
+from gpuplan.simulation.metrics import ReplayMetrics, Waits, size_bands
 
 GOOD_ENOUGH_MEAN_HOURS = 0.25
 GOOD_ENOUGH_P99_HOURS = 2.0
@@ -94,7 +93,7 @@ def details(policies: Mapping[str, ReplayMetrics]) -> list[TextTable]:
     """The tables behind the headline, less those that would have one group or none."""
     first = next(iter(policies.values()))
     groupings: dict[str, Callable[[ReplayMetrics], Mapping[str, Waits]]] = {
-        "job size, in GPUs": size_bands,
+        "job size, in GPUs": waits_by_size,
         "team": lambda f: f.waits_by_team,
         "priority": lambda f: f.waits_by_priority,
     }
@@ -104,10 +103,6 @@ def details(policies: Mapping[str, ReplayMetrics]) -> list[TextTable]:
         _work(policies),
         _stops(policies),
     ]
-
-
-def hours(value: float) -> str:
-    return f"{value:.2f} h" if value < 1 else f"{value:.1f} h"
 
 
 def _service(policies: Mapping[str, ReplayMetrics], name: str) -> TextTable:
@@ -127,15 +122,13 @@ def _service(policies: Mapping[str, ReplayMetrics], name: str) -> TextTable:
     return TextTable(f"Service {name}", header, rows, note)
 
 
-def size_bands(figures: ReplayMetrics) -> dict[str, Waits]:
-    """Sizes up to each power of two share a band, so that the few large jobs are never crowded out."""
+def waits_by_size(figures: ReplayMetrics) -> dict[str, Waits]:
+    """The waits in each band of sizes. With bands, a table has room for the few large jobs."""
     bands = {}
-    for _, band in groupby(figures.waits_by_gpus, lambda size: (int(size) - 1).bit_length()):
-        sizes = list(band)
-        waits = [figures.waits_by_gpus[size] for size in sizes]
+    for name, sizes in size_bands(map(int, figures.waits_by_gpus)).items():
+        waits = [figures.waits_by_gpus[str(size)] for size in sizes]
         jobs = sum(w.jobs for w in waits)
         mean = sum(w.jobs * w.mean_hours for w in waits) / jobs
-        name = sizes[0] if len(sizes) == 1 else f"{sizes[0]}-{sizes[-1]}"
         bands[name] = Waits(jobs, mean, max(w.max_hours for w in waits))
     return bands
 

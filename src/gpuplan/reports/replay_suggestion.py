@@ -8,8 +8,8 @@ from typing import Any
 import yaml
 
 from gpuplan.model.wording import counted, listed
-from gpuplan.reports.formatting import TextTable
-from gpuplan.reports.replay_findings import MOST_GROUPS_SHOWN, hours
+from gpuplan.reports.formatting import TextTable, hours
+from gpuplan.reports.replay_findings import MOST_GROUPS_SHOWN
 from gpuplan.simulation.case import Case, CaseFile
 from gpuplan.simulation.hidden_rules import FoundRules
 from gpuplan.simulation.replay import POLICIES

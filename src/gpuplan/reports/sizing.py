@@ -11,9 +11,8 @@ from typing import Any
 import plotly.graph_objects as go
 
 from gpuplan.model.units import iso
-from gpuplan.reports.formatting import TextTable
+from gpuplan.reports.formatting import TextTable, hours
 from gpuplan.reports.pages import write_page
-from gpuplan.reports.replay_findings import hours
 from gpuplan.reports.sizing_findings import (
     assumptions,
     cluster,

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 
 from gpuplan.model.units import DAY, HOUR, MINUTE
 from gpuplan.model.wording import counted, gpu_count, listed, named
-from gpuplan.reports.formatting import span
-from gpuplan.reports.replay_findings import hours
+from gpuplan.reports.formatting import hours, span
 from gpuplan.simulation.sizing import (
     BASELINE,
     CHECKPOINTED,

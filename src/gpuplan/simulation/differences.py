@@ -8,7 +8,7 @@ import pandas as pd
 from gpuplan.ingest.jobs import to_instants
 from gpuplan.simulation.case import Case
 from gpuplan.simulation.fidelity import paired_waits
-from gpuplan.simulation.metrics import Trace, percentile
+from gpuplan.simulation.metrics import Trace, percentile, size_bands
 from gpuplan.simulation.timeline import Timeline
 from gpuplan.simulation.user_rules import users_of
 
@@ -31,7 +31,7 @@ class GroupWaits:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Differences:
-    """The real waits beside those of one replay. Sizes up to each power of two share a band.
+    """The real waits beside those of one replay.
 
     `explaining` has the fewest jobs that make `EXPLAINED_SHARE` of the differences that point the same way as
     the mean's, the largest first. Its `started_as_ended` is the user's own job at whose end each started.
@@ -58,12 +58,12 @@ def differences(case: Case, trace: Trace) -> Differences:
         name: GroupWaits(len(jobs), percentile(real, q), percentile(simulated, q))
         for name, q in PERCENTILES.items()
     }
-    bands = jobs.groupby(np.ceil(np.log2(jobs["gpus"].clip(lower=1))))
+    bands = size_bands(jobs["gpus"].tolist())
     return Differences(
         jobs=len(jobs),
         by_percentile={"mean": _means(jobs), **at},
         by_team={str(team): _means(own) for team, own in jobs.groupby(jobs["team"].fillna(""))},
-        by_gpus={_band_name(own["gpus"]): _means(own) for _, own in bands},
+        by_gpus={name: _means(jobs[jobs["gpus"].isin(sizes)]) for name, sizes in bands.items()},
         real_is_longer=error > 0,
         explaining=_described(case, jobs.loc[largest.index]),
         share_of_difference=float(largest.sum() / (gaps.sum() or 1)),
@@ -73,10 +73,6 @@ def differences(case: Case, trace: Trace) -> Differences:
 
 def _means(jobs: pd.DataFrame) -> GroupWaits:
     return GroupWaits(len(jobs), float(jobs["real"].mean()), float(jobs["simulated"].mean()))
-
-
-def _band_name(sizes: "pd.Series[int]") -> str:
-    return "-".join(map(str, dict.fromkeys((sizes.min(), sizes.max()))))
 
 
 def _described(case: Case, jobs: pd.DataFrame) -> pd.DataFrame:

@@ -1,8 +1,9 @@
 """The trace of a replay, and the metrics by which it is judged."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
 
 import numpy as np
 import pandas as pd
@@ -187,6 +188,12 @@ def job_outcomes(trace: Trace) -> pd.DataFrame:
 def percentile(waits: "Floats | pd.Series[float]", share: float) -> float:
     """The shortest of the waits that this share of them do not exceed."""
     return float(np.quantile(waits, share, method="inverted_cdf"))
+
+
+def size_bands(sizes: Iterable[int]) -> dict[str, list[int]]:
+    """Job sizes, in a band for each power of two. A band is named after those that it has, such as `5-8`."""
+    bands = (list(band) for _, band in groupby(sorted(set(sizes)), lambda size: (size - 1).bit_length()))
+    return {f"{band[0]}-{band[-1]}" if band[1:] else str(band[0]): band for band in bands}
 
 
 def _waits(hours: "pd.Series[float]") -> Waits:

@@ -11,7 +11,7 @@ from gpuplan.model.services import DemandSample
 from gpuplan.model.snapshot import ServiceState, Snapshot
 from gpuplan.model.units import HOUR, MINUTE, iso
 from gpuplan.reports.usage.baseline_waits import baseline_of
-from gpuplan.reports.usage.loans import Occupancy, lent_between, loans_of
+from gpuplan.reports.usage.loans import GpuHolders, lent_between, loans_of
 from gpuplan.simulation.replay import POLICIES
 from gpuplan.storage.control import INSTALLATION, Loan, RecordedRun, note_control
 from gpuplan.storage.database import open_database
@@ -37,7 +37,7 @@ def job(name, gpus, submitted, started, ended, outcome="completed", number=0, **
 
 
 def lent_now(settings, snapshot, mode):
-    return loans_of(settings, Occupancy.of(settings, snapshot, mode), snapshot)
+    return loans_of(settings, GpuHolders.of(settings, snapshot, mode), snapshot)
 
 
 def operate(settings, jobs, modes, held=lambda hour: 1 if hour <= 6 else 4, demand=lambda hour: 1):
@@ -290,7 +290,7 @@ def occupancy(folder, hour, jobs, held=1, drained=(), peak=4, **more):
     nodes = [replace(n, state="drained") if n.name in drained else n for n in settings.cluster_nodes()]
     running = [Attempt(JobSpec(i, 1, submitted=at(0)), at(start), on) for i, (start, on) in jobs.items()]
     snapshot = Snapshot(at(hour), nodes, [], running, {"chat": {"n-0": held}}, **more)
-    return Occupancy.of(settings, snapshot, "apply")
+    return GpuHolders.of(settings, snapshot, "apply")
 
 
 def lent_hours(left, found, *records):

@@ -71,7 +71,7 @@ def job_samples(data: ReportData, attempts: pd.DataFrame) -> pd.DataFrame:
     return measured.groupby(["row", "node"]).sum().reset_index()
 
 
-def service_hours(data: ReportData, service: ServiceSettings) -> tuple[float, float]:
+def service_samples(data: ReportData, service: ServiceSettings) -> tuple[float, float]:
     """The sampled and the busy GPU-hours of its pods."""
     samples = data.utilization
     space, _, name = (service.deployment or service.name).rpartition("/")
@@ -108,6 +108,12 @@ def samples_by_job(data: ReportData) -> pd.DataFrame:
     samples = samples[~early & ~(samples["instant"] > samples["ended"] + LATE)].drop(columns="ended")
     samples = samples.assign(attempt=samples["attempt"].fillna(0).astype("int64")).reset_index(drop=True)
     return samples.assign(seconds=_seconds(samples))
+
+
+def is_checkpointable(settings: Settings, jobs: pd.DataFrame) -> "pd.Series[bool]":
+    """Whether each job saves checkpoints, by its own word or its queue's."""
+    queues = [queue.name for queue in settings.queues if queue.checkpointable]
+    return jobs["checkpointable"].fillna(False).astype(bool) | jobs["queue"].isin(queues)
 
 
 def teams_of(settings: Settings, jobs: pd.DataFrame) -> "pd.Series[str]":

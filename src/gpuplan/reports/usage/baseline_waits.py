@@ -11,10 +11,10 @@ from gpuplan.ingest.jobs import start_instants, to_instants, to_times
 from gpuplan.model.errors import InputError
 from gpuplan.model.units import DAY, HOUR, WEEK, Instant
 from gpuplan.model.wording import counted
+from gpuplan.reports.formatting import hours
 from gpuplan.reports.replay_fidelity import is_far
-from gpuplan.reports.replay_findings import hours
 from gpuplan.reports.usage.inputs import ReportData, is_within
-from gpuplan.reports.usage.loans import ROUNDING
+from gpuplan.reports.usage.loans import SAME_TIME
 from gpuplan.reports.usage.savings import WaitComparison
 from gpuplan.reports.usage.usage_table import lost_from
 from gpuplan.simulation.case import Case
@@ -104,7 +104,7 @@ def _releases(data: ReportData, jobs: pd.DataFrame) -> dict[str, Instant]:
         name = job_id.partition("#")[0]
         about = (each for subject in {name, name.partition("_")[0]} for each in by_subject.get(subject, ()))
         own = [
-            each for each in about if submitted <= each.time + ROUNDING and each.time <= started + ROUNDING
+            each for each in about if submitted <= each.time + SAME_TIME and each.time <= started + SAME_TIME
         ]
         if any(each.action != "undo" for each in own):
             releases[job_id] = max(releases.get(job_id, 0), *(each.time for each in own))

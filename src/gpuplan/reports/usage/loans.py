@@ -17,11 +17,11 @@ from gpuplan.storage.state_folder import OperatingMode
 # The journal's document of the loans as the last cycle left them.
 LOANS = "loans"
 # Two times that are this many seconds apart are the same one, rounded by the history or a cluster manager.
-ROUNDING = 1.0
+SAME_TIME = 1.0
 
 
 @dataclass(frozen=True, slots=True)
-class Holder:
+class RunningJob:
     """A job that holds GPUs."""
 
     submitted: Instant
@@ -30,7 +30,7 @@ class Holder:
 
 
 @dataclass(frozen=True, slots=True)
-class Occupancy:
+class GpuHolders:
     """Who holds which GPUs at one instant: all that lending depends on.
 
     `nodes` has each node's pool and GPUs. `peaks` has, by pool, the `max_gpus` of the services that gpuplan
@@ -43,10 +43,10 @@ class Occupancy:
     maintenance: Sequence[Maintenance]
     peaks: Mapping[str, Mapping[str, int]]
     holdings: Mapping[str, GpusByNode]
-    jobs: Mapping[str, Holder]
+    jobs: Mapping[str, RunningJob]
 
     @classmethod
-    def of(cls, settings: Settings, snapshot: Snapshot, mode: OperatingMode) -> "Occupancy":
+    def of(cls, settings: Settings, snapshot: Snapshot, mode: OperatingMode) -> "GpuHolders":
         """`snapshot` is a stored cycle's, since only that has the operators' drains."""
         peaks: dict[str, dict[str, int]] = {}
         for service in settings.services if mode == "apply" else ():
@@ -60,37 +60,37 @@ class Occupancy:
             [window.on_whole_machines(snapshot.nodes) for window in snapshot.maintenance],
             peaks,
             snapshot.holdings,
-            {a.job.id: Holder(a.job.submitted, a.started, a.nodes) for a in running},
+            {a.job.id: RunningJob(a.job.submitted, a.started, a.nodes) for a in running},
         )
 
-    def after(self, actions: Iterable[Action], snapshot: Snapshot) -> "Occupancy":
+    def after(self, actions: Iterable[Action], snapshot: Snapshot) -> "GpuHolders":
         """As these actions leave it. They were decided from `snapshot`."""
         jobs, holdings = dict(self.jobs), dict(self.holdings)
         submitted = {j.id: j.submitted for j in (*snapshot.waiting, *(a.job for a in snapshot.running))}
         for action in actions:
             match action:
                 case StartJob(job_id, nodes):
-                    jobs[job_id] = Holder(submitted[job_id], self.time, nodes)
+                    jobs[job_id] = RunningJob(submitted[job_id], self.time, nodes)
                 case StopJob(job_id) | WithdrawJob(job_id):
                     jobs.pop(job_id, None)
                 case ScaleService(service, nodes):
                     holdings[service] = nodes
         return replace(self, jobs=jobs, holdings=holdings)
 
-    def runs_on(self, earlier: "Occupancy", job_id: str) -> bool:
+    def runs_on(self, earlier: "GpuHolders", job_id: str) -> bool:
         """Whether one attempt of the job has run ever since then."""
         return job_id in self.jobs and self.jobs[job_id].started <= earlier.time
 
 
-def loans_of(settings: Settings, occupancy: Occupancy, snapshot: Snapshot) -> dict[str, Loan]:
+def loans_of(settings: Settings, holders: GpuHolders, snapshot: Snapshot) -> dict[str, Loan]:
     """Each service's held, freed and lent GPUs. `snapshot` says which replicas have nodes."""
-    pools = _Pools(occupancy, occupancy.time)
-    for job in occupancy.jobs.values():
+    pools = _Pools(holders, holders.time)
+    for job in holders.jobs.values():
         pools.add(job.nodes)
     shares, loans = pools.freed_and_lent(), {}
     for service in settings.services:
-        if (name := service.name) in occupancy.holdings:
-            held, state = sum(occupancy.holdings[name].values()), snapshot.services.get(name)
+        if (name := service.name) in holders.holdings:
+            held, state = sum(holders.holdings[name].values()), snapshot.services.get(name)
             placed = state.placed_gpus if state else held
             loans[name] = Loan(name in shares, service.max_gpus, held, placed, *shares.get(name, (0, 0)))
     return loans
@@ -103,10 +103,10 @@ def lent_now(
     stored = journal.get(LOANS)
     if stored and (stored["time"], stored["mode"]) == (snapshot.time, mode):
         return {name: Loan(**loan) for name, loan in stored["loans"].items()}
-    return loans_of(settings, Occupancy.of(settings, snapshot, mode), snapshot)
+    return loans_of(settings, GpuHolders.of(settings, snapshot, mode), snapshot)
 
 
-def lent_between(left: Occupancy, found: Occupancy, records: Collection[RecordedRun]) -> dict[str, float]:
+def lent_between(left: GpuHolders, found: GpuHolders, records: Collection[RecordedRun]) -> dict[str, float]:
     """The GPU-seconds that each service lent, from how one cycle `left` things to how the next `found` them.
 
     Nobody saw when the nodes, the holdings or the peaks changed, so the one that gives less counts.
@@ -132,7 +132,7 @@ def lent_between(left: Occupancy, found: Occupancy, records: Collection[Recorded
 
 
 def _runs(
-    left: Occupancy, found: Occupancy, records: Collection[RecordedRun]
+    left: GpuHolders, found: GpuHolders, records: Collection[RecordedRun]
 ) -> list[tuple[Instant, Instant, GpusByNode]]:
     """When jobs are known to have held which GPUs. One that is gone counts only by its record."""
     runs = []
@@ -143,10 +143,10 @@ def _runs(
             runs.append((left.time, found.time, min(job.nodes, earlier.nodes, key=lambda n: sum(n.values()))))
     gone = {job_id: job for job_id, job in left.jobs.items() if not found.runs_on(left, job_id)}
     for record in sorted(records, key=lambda record: record.started):
-        if record.id in gone and abs(record.submitted - gone[record.id].submitted) <= ROUNDING:
+        if record.id in gone and abs(record.submitted - gone[record.id].submitted) <= SAME_TIME:
             nodes, again = gone.pop(record.id).nodes, found.jobs.get(record.id)
             # A job that vanished is entered as cancelled when a cycle misses it, which is only a guess.
-            if record.outcome != "cancelled" or record.ended < found.time - ROUNDING:
+            if record.outcome != "cancelled" or record.ended < found.time - SAME_TIME:
                 runs.append(
                     (record.started, min(record.ended, again.started if again else found.time), nodes)
                 )
@@ -160,16 +160,16 @@ class _Pools:
     might have kept its peak there.
     """
 
-    def __init__(self, occupancy: Occupancy, time: Instant) -> None:
-        self._nodes, self._idle, self._by_jobs = occupancy.nodes, Counter[str](), Counter[str]()
-        by_services = sum(map(Counter, occupancy.holdings.values()), Counter[str]())
-        in_windows = (node for w in occupancy.maintenance if w.start <= time < w.end for node in w.nodes)
-        self._closed = {*occupancy.drained, *in_windows} - by_services.keys()
+    def __init__(self, holders: GpuHolders, time: Instant) -> None:
+        self._nodes, self._idle, self._by_jobs = holders.nodes, Counter[str](), Counter[str]()
+        by_services = sum(map(Counter, holders.holdings.values()), Counter[str]())
+        in_windows = (node for w in holders.maintenance if w.start <= time < w.end for node in w.nodes)
+        self._closed = {*holders.drained, *in_windows} - by_services.keys()
         for node, (pool, gpus) in self._nodes.items():
             self._idle[pool] += 0 if node in self._closed else gpus - by_services[node]
         self._below_peak = {
-            pool: {name: max(peak - sum(occupancy.holdings[name].values()), 0) for name, peak in own.items()}
-            for pool, own in occupancy.peaks.items()
+            pool: {name: max(peak - sum(holders.holdings[name].values()), 0) for name, peak in own.items()}
+            for pool, own in holders.peaks.items()
         }
 
     def add(self, job: GpusByNode, sign: int = 1) -> None:

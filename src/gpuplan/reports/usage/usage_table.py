@@ -10,7 +10,13 @@ from gpuplan.config.settings import Settings
 from gpuplan.ingest.jobs import start_instants, to_instants
 from gpuplan.model.units import DAY, HOUR, Floats
 from gpuplan.reports.usage.allocations import allocations
-from gpuplan.reports.usage.attempts import UNATTRIBUTED, attempts_in_period, job_samples, service_hours
+from gpuplan.reports.usage.attempts import (
+    UNATTRIBUTED,
+    attempts_in_period,
+    is_checkpointable,
+    job_samples,
+    service_samples,
+)
 from gpuplan.reports.usage.coverage import covered, watched
 from gpuplan.reports.usage.gpu_shares import gpu_shares
 from gpuplan.reports.usage.inputs import (
@@ -133,13 +139,11 @@ def _job_lines(
 def lost_from(data: ReportData, ran: pd.DataFrame) -> "pd.Series[float]":
     """When the lost work of each attempt begins: a preempted one loses its `Settings.seconds_lost`."""
     settings = data.settings
-    queues = [queue.name for queue in settings.queues if queue.checkpointable]
-    checkpoints = ran["checkpointable"].fillna(False).astype(bool) | ran["queue"].isin(queues)
     codes, names = pd.factorize(ran["queue"].fillna(""))
     defaults = np.reshape([settings.checkpoint_defaults(name) for name in names], (-1, 2))[codes]
     stated = ran[["checkpoint_interval_seconds", "restart_seconds"]]
     lost = stated.fillna(pd.DataFrame(defaults, stated.index, stated.columns)).sum(axis=1)
-    kept = (ran["run_seconds"] - lost).where(checkpoints, 0)
+    kept = (ran["run_seconds"] - lost).where(is_checkpointable(settings, ran), 0)
     is_stopped = (ran["outcome"] == "preempted") & ~ran["ended_by_resize"].fillna(False).astype(bool)
     return (start_instants(ran) + kept).where(is_stopped, np.inf)
 
@@ -148,7 +152,7 @@ def _service_lines(data: ReportData, pool: PoolLoad) -> list[pd.DataFrame]:
     lines = []
     for service, *by_step in zip(pool.services, pool.serving, pool.above_demand, strict=True):
         hours = np.sum(by_step, axis=1)
-        sampled, busy = service_hours(data, service)
+        sampled, busy = service_samples(data, service)
         share = hours / max(hours.sum(), sampled, 1e-9)
         owner = {"team": _team_of(data.settings, service), "project": service.name, "kind": "service"}
         amounts = {"gpu_hours": hours, "cost": np.array(by_step) @ np.nan_to_num(pool.prices)}

@@ -7,6 +7,7 @@ import pandas as pd
 from gpuplan.config.settings import Settings
 from gpuplan.model.units import HOUR, MINUTE
 from gpuplan.model.wording import counted
+from gpuplan.reports.usage.attempts import is_checkpointable
 from gpuplan.reports.usage.sections import ReportTable, Unit
 from gpuplan.reports.usage.sections.waste_measures import (
     AMOUNTS,
@@ -116,8 +117,7 @@ def spot_candidates(attempts: pd.DataFrame, settings: Settings) -> WasteResult:
     if attempts.empty:
         return UnknownWaste(IMPORT_JOBS)
     long = attempts[attempts["run_seconds"] >= LONG_HOURS * HOUR]
-    stoppable = [queue.name for queue in settings.queues if queue.checkpointable]
-    checkpoints = long["checkpointable"].fillna(False).astype(bool) | long["queue"].isin(stoppable)
+    checkpoints = is_checkpointable(settings, long)
     on_spot = long["pool"].isin([pool.name for pool in settings.pools if pool.spot])
     eligible = long[~checkpoints & ~on_spot & long["deadline"].isna() & ~is_notebook(long)]
     rows = totals(eligible.assign(runs=1), ["team"], ["runs", "gpu_hours", "cost"])
