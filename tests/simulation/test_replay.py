@@ -11,7 +11,8 @@ from gpuplan.ingest.jobs import to_instants
 from gpuplan.model.cluster import Outage
 from gpuplan.model.errors import InputError
 from gpuplan.model.units import HOUR, MINUTE, iso
-from gpuplan.reports.replay import _queue_chart, run_replay
+from gpuplan.reports.replay import run_replay
+from gpuplan.reports.replay_charts import queue_chart
 from gpuplan.simulation.case import load_case
 from gpuplan.simulation.forecasters import LearnedForecasts
 from gpuplan.simulation.metrics import replay_metrics
@@ -155,7 +156,7 @@ def test_the_queue_chart_counts_a_stopped_job_only_while_it_waits():
     # `long` runs until hour 5, and waits for an hour while `short` runs.
     case = written_case(cluster(), 8, [("long", 0, 8, 10), ("short", 5, 8, 1)])
     trace = replayed(replace(case, jobs=case.jobs.assign(checkpointable=True)), "least-attained-service")
-    [line] = _queue_chart({"policy": trace}).data
+    [line] = queue_chart({"policy": trace}).data
     assert list(line.y[::4]) == [0, 0, 0, 0, 0, 1, 0, 0]
 
 

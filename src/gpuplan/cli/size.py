@@ -155,7 +155,7 @@ def _sweep(
     from gpuplan.controller.supervision.processes import interrupt_on_termination
     from gpuplan.controller.supervision.servers import connect
     from gpuplan.controller.supervision.sweep_workers import DaskWorkers, LocalWorkers, Workers
-    from gpuplan.reports.replay import make_folder
+    from gpuplan.reports.pages import make_folder
 
     make_folder(out)
     interrupt_on_termination()

@@ -1,14 +1,18 @@
-"""What the HTML reports share: writing a page with its Plotly charts, and CSV."""
+"""What the HTML reports share: their folder, writing a page with its Plotly charts, and CSV."""
 
 import csv
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 from plotly.offline import get_plotlyjs
+
+from gpuplan.model.errors import InputError
 
 # The colours of the charts' layers.
 JOBS, SERVING, HEADROOM, UNMET, DOWN = "#3b6fb6", "#e8912d", "#f8dcb8", "#c62828", "#9aa1ad"
@@ -16,6 +20,31 @@ JOBS, SERVING, HEADROOM, UNMET, DOWN = "#3b6fb6", "#e8912d", "#f8dcb8", "#c62828
 _PAGES = Environment(loader=PackageLoader("gpuplan.reports"), autoescape=True, undefined=StrictUndefined)
 
 _FORMULA = re.compile(r"[=+\-@\t\r](?![\d.]*$)")
+
+
+def make_folder(out: Path, files: Sequence[str] = ()) -> None:
+    """Create `out` and check that `files` can be written, so that a bad path does not waste the work."""
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"--out: {out} cannot be a folder ({error.strerror}). Name another.") from None
+    with writing_to(out):
+        TemporaryFile(dir=out).close()
+        for name in files:
+            if (out / name).exists():
+                (out / name).open("a").close()
+
+
+@contextmanager
+def writing_to(out: Path) -> Iterator[None]:
+    """Turn a failure to write in `out` into advice on `--out`."""
+    try:
+        yield
+    except OSError as error:
+        path = error.filename if error.filename and Path(error.filename).exists() else out
+        raise InputError(
+            f"--out: {path} cannot be written ({error.strerror or error}). Fix that, or name another folder."
+        ) from None
 
 
 def write_page(template: str, path: Path, charts: Mapping[str, Any], **values: Any) -> None:

@@ -2,10 +2,8 @@
 
 import math
 import random
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from datetime import datetime
 
 import pandas as pd
 
@@ -14,8 +12,9 @@ from gpuplan.ingest.jobs import to_instants
 from gpuplan.model.cluster import Outage
 from gpuplan.model.errors import InputError
 from gpuplan.model.services import DemandSample
-from gpuplan.model.units import DAY, HOUR, MINUTE, Instant, iso
+from gpuplan.model.units import DAY, HOUR, Instant, iso
 from gpuplan.simulation.case import Case
+from gpuplan.simulation.flags import parse_duration, parse_time
 
 FAILURE = "NODE,TIME,DURATION"
 SPIKE = "SERVICE,TIME,DURATION,FACTOR"
@@ -114,23 +113,3 @@ def _factor(text: str) -> float:
     if not 0 < factor <= LARGEST_FACTOR:
         raise InputError(f"--spike: the factor '{text}' must be a number above 0, up to {LARGEST_FACTOR}.")
     return factor
-
-
-def parse_time(option: str, text: str) -> Instant:
-    try:
-        time = datetime.fromisoformat(text)
-    except ValueError:
-        raise InputError(f"{option}: '{text}' is not a time. Write it like 2026-03-01T00:00Z.") from None
-    if time.tzinfo is None:
-        raise InputError(
-            f"{option}: '{text}' has no time zone. Write it like {time:%Y-%m-%dT%H:%M}Z for UTC."
-        )
-    return time.timestamp()
-
-
-def parse_duration(option: str, text: str) -> float:
-    """In seconds."""
-    found = re.fullmatch(r"(\d+(?:\.\d+)?)([mhd])", text)
-    if not found or not float(found[1]):
-        raise InputError(f"{option}: '{text}' is not a duration. Write one above zero, like 30m, 2h or 1.5d.")
-    return float(found[1]) * {"m": MINUTE, "h": HOUR, "d": DAY}[found[2]]

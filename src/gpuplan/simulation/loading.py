@@ -24,7 +24,7 @@ from gpuplan.model.wording import MOST_NAMED, counted, listed, named
 from gpuplan.scheduler.admission import eligibility_of
 from gpuplan.simulation.case import Case, load_case
 from gpuplan.simulation.cluster import SimulatedCluster
-from gpuplan.simulation.incidents import parse_time
+from gpuplan.simulation.flags import parse_time
 from gpuplan.simulation.user_rules import chain_members, chained, users_of
 
 LONGEST_DEFAULT = 4 * WEEK

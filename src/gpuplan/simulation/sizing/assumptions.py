@@ -8,7 +8,8 @@ from gpuplan.ingest.jobs import job_specs
 from gpuplan.model.errors import InputError
 from gpuplan.model.units import DAY, HOUR, MINUTE
 from gpuplan.simulation.case import Case
-from gpuplan.simulation.incidents import YEAR, RandomFailures, parse_duration
+from gpuplan.simulation.flags import parse_duration
+from gpuplan.simulation.incidents import YEAR, RandomFailures
 from gpuplan.simulation.sizing.growth import Growth
 
 MOST_GROWTH = 10
