@@ -285,3 +285,11 @@ def test_a_bad_assumption_is_refused_before_any_replay(flags, advice, tmp_path):
     assert result.exit_code == 1
     assert advice in f"{result.output}{result.exception}"
     assert not (tmp_path / "out").exists()
+
+
+def test_a_file_that_cannot_be_written_is_refused_before_the_sweep(tmp_path):
+    folder = save_case(written_case(cluster(), 2, [("job", 0, 1, 1)]), tmp_path / "case")
+    (tmp_path / "out" / "size.html").mkdir(parents=True)
+    result = CliRunner().invoke(app, ["size", str(folder), "--out", str(tmp_path / "out")])
+    assert "size.html cannot be written" in f"{result.output}{result.exception}"
+    assert [path.name for path in (tmp_path / "out").iterdir()] == ["size.html"]

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from gpuplan.simulation.sizing.search import SizeSearch
 
 SIZE_OUT = Path("gpuplan-size")
+JSON_FILE, PAGE = "size.json", "size.html"
 DEFAULT_MEAN_WAIT_HOURS = 1.0
 MOST_PERIODS = 52
 
@@ -157,7 +158,7 @@ def _sweep(
     from gpuplan.controller.supervision.sweep_workers import DaskWorkers, LocalWorkers, Workers
     from gpuplan.reports.pages import make_folder
 
-    make_folder(out)
+    make_folder(out, (JSON_FILE, PAGE))
     interrupt_on_termination()
     workers: Workers = LocalWorkers(periods) if dask is None else DaskWorkers(periods, dask)
     # Holding the installation's own Prefect server for a whole sweep would make its replans wait.
@@ -172,15 +173,17 @@ def _sweep(
 
 def _show_sizing(sizing: "SizingResult", out: Path) -> None:
     from gpuplan.cli.terminal import print_points, print_table
+    from gpuplan.reports.pages import writing_to
     from gpuplan.reports.sizing import summary_tables, trial_tables, write_size_json, write_size_page
     from gpuplan.reports.sizing_findings import assumptions, conclusion, details, warnings
     from gpuplan.simulation.sizing import BASELINE, PLANNER
 
-    write_size_json(sizing, out / "size.json")
-    write_size_page(sizing, out / "size.html")
+    with writing_to(out):
+        write_size_json(sizing, out / JSON_FILE)
+        write_size_page(sizing, out / PAGE)
     print_points([conclusion(sizing), *(f"Warning: {warning}" for warning in warnings(sizing))])
     typer.echo()
     print_points([*details(sizing), *assumptions(sizing)])
     for table in [*summary_tables(sizing), *trial_tables(sizing, (PLANNER, BASELINE))]:
         print_table(table)
-    typer.echo(f"\nReport: {out / 'size.html'}")
+    typer.echo(f"\nReport: {out / PAGE}")
