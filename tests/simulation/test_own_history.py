@@ -115,20 +115,20 @@ def test_the_replay_begins_with_what_was_really_under_way(policy):
     assert (replay_metrics(trace).batch_gpu_hours, replay_metrics(trace).mean_wait_hours) == (8 * 4, 0.5)
 
 
-@pytest.mark.parametrize(("really_late", "is_flagged"), [(0, False), (6, True)])
-def test_a_gain_smaller_than_the_simulators_error_is_flagged(really_late, is_flagged, tmp_path):
+@pytest.mark.parametrize(("really_late", "warnings"), [(0, 0), (1.5, 1), (6, 1)])
+def test_a_gain_smaller_than_the_simulators_error_is_flagged_once(really_late, warnings, tmp_path):
     # In order of submission, waits are 0, 1 and 5 hours. With the short job first, they are 1, 2 and 0.
     jobs = [("first", 0, 1, 0), ("long", 0, 4, 1), ("short", 0, 1, 5)]
     attempts = [
         ran(name, at, 8, hours, started + really_late, priority=50 if name == "short" else 1)
         for name, at, hours, started in jobs
     ]
-    findings = run_replay(own(*attempts), tmp_path, ["backfill"]).findings
+    found = run_replay(own(*attempts), tmp_path, ["perfect"])
     fidelity = json.loads((tmp_path / "summary.json").read_text())["fidelity"]
     assert fidelity["real_mean_wait_hours"] == pytest.approx(2 + really_late)
     assert fidelity["error_hours"] == pytest.approx(really_late)
-    assert "The cluster is contended" in findings[0]
-    assert ("smaller than this error" in findings[1]) == is_flagged
+    assert "The cluster is contended" in found.findings[0]
+    assert " ".join([*found.conclusion.caveats, *found.findings]).count("do not rely on") == warnings
 
 
 @pytest.mark.parametrize(("gpus", "hours", "share"), [(16, 1, 0.8), (16, 0.01, 0.16 / 4.16), (64, 1, 0)])

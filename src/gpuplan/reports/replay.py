@@ -82,9 +82,8 @@ def run_replay(
     findings = [replay_findings.describe_contention(contended, metrics["fifo"], bool(case.settings.replay))]
     real_waits = []
     if closeness and apart:
-        gain = metrics[closeness.baseline].mean_wait_hours - metrics[names[0]].mean_wait_hours
         said = (
-            describe_fidelity(closeness, gain),
+            describe_fidelity(closeness),
             describe_differences(apart),
             shown.finding if shown else None,
         )

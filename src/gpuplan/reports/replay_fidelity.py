@@ -48,15 +48,12 @@ def fidelity_caveat(found: Fidelity, gain_hours: float | None) -> str | None:
     return None
 
 
-def describe_fidelity(found: Fidelity, gain_hours: float) -> str:
-    text = (
+def describe_fidelity(found: Fidelity) -> str:
+    return (
         f"Jobs really waited {hours(found.real_mean_wait_hours)} on average. The nearest simulated baseline, "
         f"{POLICIES[found.baseline].name_in_text}, gives {hours(found.simulated_mean_wait_hours)}, which is "
         f"{hours(found.error_hours)} from that."
     )
-    if 0 < gain_hours < found.error_hours:
-        text += f" The gain over it, {hours(gain_hours)}, is smaller than this error: do not rely on it."
-    return text
 
 
 def describe_differences(found: Differences) -> str | None:

@@ -128,7 +128,10 @@ def assumptions(sizing: SizingResult) -> list[str]:
             "from new teams and users with the same quotas and limits."
         )
     if growth.demand != 1:
-        found.append(f"Demand grows to {growth.demand:g} times the recorded, as do bands and swap caps.")
+        found.append(
+            f"Demand grows to {growth.demand:g} times the recorded, and so do each service's min_gpus, "
+            "max_gpus and swap_cap."
+        )
     if carried := max((period.carried_jobs for period in sizing.periods[1:]), default=0):
         found.append(f"Later periods begin with up to {counted(carried, 'job')} left from earlier ones.")
     if failures:
