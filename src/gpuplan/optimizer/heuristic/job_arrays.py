@@ -4,13 +4,12 @@ import math
 from collections.abc import Sequence
 from contextlib import suppress
 from graphlib import CycleError, TopologicalSorter
-from operator import attrgetter
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuplan.model.cluster import fair_weights, node_of
-from gpuplan.model.problem import Job, Problem, acceleration
+from gpuplan.model.problem import Job, Problem, acceleration, shape_of
 from gpuplan.model.score import borrowing_cost, late_cost, price_shares
 from gpuplan.model.units import Floats, Ints
 from gpuplan.optimizer.gpu_index import GpuIndex, firsts, has_block, ints
@@ -26,9 +25,6 @@ Option = tuple[Job, int]
 
 # A job that is worth nothing still runs where it costs nothing.
 LEAST_GAIN = 1e-12
-_needs = attrgetter(
-    "gpus", "min_gpus", "max_gpus", "gpus_per_node", "pools", "gpu_memory_gb", "nodes", "cpus", "memory_gb"
-)
 
 _NONE, _NO_TABLE = ints(()), np.zeros((0, 0), np.int64)
 _NO_LIMITS = LimitArrays(
@@ -126,7 +122,7 @@ def _startable(problem: Problem, gpu_index: GpuIndex) -> tuple[list[Job], list[l
     known: dict[object, list[int]] = {}
     for job in problem.jobs:
         if not job.holding and _release(gpu_index, job) < problem.horizon_steps:
-            if (key := _needs(job)) not in known:
+            if (key := shape_of(job)) not in known:
                 known[key] = [
                     size for size in job.sizes() if any(gpu_index.fits(job, size, p) for p in pools)
                 ]

@@ -11,13 +11,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gpuplan.model.errors import SolverError
 from gpuplan.model.score import serving_gpus
 from gpuplan.model.units import Floats, Ints
 from gpuplan.optimizer.heuristic import solve
 from gpuplan.optimizer.heuristic.kernels.arrays import WAITING
 from gpuplan.optimizer.heuristic.workspace import Solution, Workspace
 from gpuplan.optimizer.milp.relaxation import Choices, Counts, Relaxation
-from gpuplan.optimizer.milp.solver_process import SolverError, SolverInput, solving
+from gpuplan.optimizer.milp.solver_process import SolverInput, solving
 
 MOST_CHOICES = 12_000
 PRICE_ROUNDS = 400

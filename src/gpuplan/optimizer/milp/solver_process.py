@@ -15,12 +15,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from gpuplan.model.errors import SolverError
 from gpuplan.model.units import Instant, Ints
 from gpuplan.optimizer.milp.relaxation import Counts, Relaxation
-
-
-class SolverError(Exception):
-    """The solver crashed."""
 
 
 @dataclass(frozen=True, slots=True)
