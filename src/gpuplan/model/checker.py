@@ -48,8 +48,8 @@ def violations(problem: Problem, plan: Plan) -> list[str]:
 
 
 def _every_workload_appears_once(problem: Problem, plan: Plan) -> Iterator[str]:
-    listed = [entry.id for entry in plan.jobs] + [entry.id for entry in plan.waiting]
-    if sorted(listed) != sorted(job.id for job in problem.jobs):
+    ids = [entry.id for entry in plan.jobs] + [entry.id for entry in plan.waiting]
+    if sorted(ids) != sorted(job.id for job in problem.jobs):
         yield "each job must be either placed or waiting, once"
     running = {job.id for job in problem.jobs if job.holding}
     yield from (f"{entry.id}: a running job was dropped" for entry in plan.waiting if entry.id in running)

@@ -17,7 +17,7 @@ from gpuplan.scheduler.cluster_state import ClusterState
 from gpuplan.scheduler.context import SchedulingContext
 from gpuplan.scheduler.lending import Lender
 from gpuplan.scheduler.packing import empty_gpus_by_island
-from gpuplan.scheduler.queue import Queue, is_due
+from gpuplan.scheduler.queue import Queue, is_near_deadline
 from gpuplan.scheduler.reservations import barred_nodes
 from gpuplan.scheduler.risk import PoolRisk
 from gpuplan.scheduler.state import Reservation, StandingPlan
@@ -248,12 +248,12 @@ class PoolDispatch:
 
 
 def _reason_to_reserve(context: SchedulingContext, job: JobSpec) -> Reason:
-    why = "is so near its deadline" if is_due(context, job) else "has waited so long"
+    why = "is so near its deadline" if is_near_deadline(context, job) else "has waited so long"
     return Reason("heuristic", f"Job {job.id} {why} that it reserved nodes.")
 
 
 def _reason(context: SchedulingContext, job: JobSpec, plan: StandingPlan) -> Reason:
-    if is_due(context, job):
+    if is_near_deadline(context, job):
         return Reason("heuristic", f"The deadline of job {job.id} is near.")
     if plan.by == "milp" and job.id in plan.starts:
         return Reason("heuristic", f"Job {job.id} was the first in the MILP's order that had room.")

@@ -190,7 +190,7 @@ def hand_over_idle(
     with cluster.because(Reason("heuristic", "No job took these GPUs, and its demand could need them.")):
         for target in targets:
             cluster.grow(
-                target.service, target.headroom, avoid=cluster.admission.leaving | _nodes_of(reserved)
+                target.service, target.ceiling, avoid=cluster.admission.leaving | _nodes_of(reserved)
             )
 
 

@@ -13,11 +13,18 @@ from gpuplan.scheduler.cluster_state import ClusterState
 from gpuplan.scheduler.context import SchedulingContext
 from gpuplan.scheduler.dispatch import PoolDispatch, dispatch
 from gpuplan.scheduler.lending import floor_reason
-from gpuplan.scheduler.queue import Queue, is_due
+from gpuplan.scheduler.queue import Queue, is_near_deadline
 from gpuplan.scheduler.reservations import barred_nodes
 from gpuplan.scheduler.resizing import can_double
 from gpuplan.scheduler.state import Reservation, StandingPlan
-from gpuplan.scheduler.victims import Victims, budget_left, has_made_progress, may_stop, may_yield, stop_until
+from gpuplan.scheduler.victims import (
+    Victims,
+    budget_left,
+    has_made_progress,
+    may_stop,
+    solver_may_stop,
+    stop_until,
+)
 
 
 def stop_on_interrupted_nodes(context: SchedulingContext, cluster: ClusterState) -> None:
@@ -85,7 +92,7 @@ def preempt_for_jobs(
     """Start the jobs that dispatch left waiting, in order, where stopping some of `attempts` is worth it."""
     if all(job.id in cluster.started for job in context.snapshot.waiting):
         return
-    if attempts := [a for a in attempts if may_yield(context, a) and a.job.id not in cluster.stopped]:
+    if attempts := [a for a in attempts if solver_may_stop(context, a) and a.job.id not in cluster.stopped]:
         _Preemption(context, cluster, plan, reserved, attempts).run()
 
 
@@ -111,7 +118,7 @@ class _Preemption:
         least = self._victims.urgency.min() * self._context.parameters.urgency_to_stop
         for index in self._order.tolist():
             job = queue.jobs[index]
-            is_pressed = is_due(self._context, job) or job.id in self._owners
+            is_pressed = is_near_deadline(self._context, job) or job.id in self._owners
             if not (is_pressed or queue.urgency[index] > least) or not self._is_waiting(job.id):
                 continue
             shape = cluster.shape_of(job), is_pressed
@@ -131,7 +138,7 @@ class _Preemption:
     def _start(self, index: int, pool: str, is_pressed: bool) -> bool:
         """Whether the job could be started. If not, nothing is stopped.
 
-        One that is due may stop any job, and one that has reserved nodes any that is smaller.
+        One that is near its deadline may stop any job, and one that has reserved nodes any that is smaller.
         """
         context, cluster, victims, job = self._context, self._cluster, self._victims, self._queue.jobs[index]
         gpus, reservation = context.fewest_gpus(job, pool), self._reserved.get(pool)
@@ -139,7 +146,7 @@ class _Preemption:
         nodes = [node for node in cluster.pools[pool] if node.name not in barred]
         urgency = self._queue.urgency[index]
         if is_pressed:
-            urgency = np.where(is_due(context, job) | (victims.gpus < gpus), np.inf, urgency)
+            urgency = np.where(is_near_deadline(context, job) | (victims.gpus < gpus), np.inf, urgency)
         among = self._still_running & victims.outranked_by(job, urgency, cluster.admission)
         if not nodes or not (in_the_way := victims.in_the_way(job, nodes, cluster, among)):
             return False
@@ -184,14 +191,14 @@ def stop_for_job(
 ) -> None:
     """Make room for a job by stopping as few as will do of those of `attempts` that it outranks."""
     if victims := _stoppable(context, cluster, cluster.free, attempts, job.gpus):
-        urgency = np.inf if is_due(context, job) else Queue(context, [job]).urgency[0]
+        urgency = np.inf if is_near_deadline(context, job) else Queue(context, [job]).urgency[0]
         outranked = Victims(context, victims).outranked_by(job, urgency, cluster.admission)
         stop_until(cluster, compress(victims, outranked), has_room)
 
 
 def stoppable_jobs(context: SchedulingContext, cluster: ClusterState) -> list[Attempt]:
     """The running jobs that the MILP may stop: the least urgent, and those that gain most by growing."""
-    attempts = [attempt for attempt in context.snapshot.running if may_yield(context, attempt)]
+    attempts = [attempt for attempt in context.snapshot.running if solver_may_stop(context, attempt)]
     if not attempts or not budget_left(context, cluster):
         return []
     queue, most = Queue(context.after_stopping(attempts)), context.parameters.most_stops

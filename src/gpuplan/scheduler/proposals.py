@@ -23,7 +23,7 @@ from gpuplan.scheduler.problem import Step
 from gpuplan.scheduler.queue import Queue
 from gpuplan.scheduler.resizing import can_double, stop_to_grow
 from gpuplan.scheduler.state import PlannedStart, Proposal, Reservation, StandingPlan
-from gpuplan.scheduler.victims import may_yield
+from gpuplan.scheduler.victims import solver_may_stop
 
 if TYPE_CHECKING:
     from gpuplan.optimizer.live.milp import Milp
@@ -120,7 +120,7 @@ def follow(
     A job is stopped only if its GPUs are needed, or if there is room for it to grow.
     """
     running = context.snapshot.running
-    stops = [a for a in running if a.job.id in proposal.stops and may_yield(context, a)]
+    stops = [a for a in running if a.job.id in proposal.stops and solver_may_stop(context, a)]
     jobs = [job for job in context.snapshot.waiting if job.id in proposal.starts]
     for job in sorted(jobs, key=lambda job: -proposal.starts[job.id].gpus):
         pool, gpus = proposal.starts[job.id].pool, proposal.starts[job.id].gpus

@@ -22,7 +22,7 @@ _HOURS_PER_KNOT = np.gradient(_KNOT_HOURS) * (KNOT_SECONDS <= WEEK)
 _UNPLANNED = PlannedStart(place=-1)
 
 
-def is_due(context: SchedulingContext, job: JobSpec) -> bool:
+def is_near_deadline(context: SchedulingContext, job: JobSpec) -> bool:
     """Whether its deadline is near, and can still be met."""
     if job.id not in context.deadlines:
         return False
@@ -113,7 +113,9 @@ class Queue:
             order[is_known] = known[np.argsort(places[known], kind="stable")]
         if not (deadlines := self._context.deadlines):
             return order
-        due = sorted((deadlines[job.id], i) for i, job in enumerate(self.jobs) if is_due(self._context, job))
+        due = sorted(
+            (deadlines[job.id], i) for i, job in enumerate(self.jobs) if is_near_deadline(self._context, job)
+        )
         first = np.array([index for _, index in due], np.int64)
         return np.concatenate([first, order[~np.isin(order, first)]])
 

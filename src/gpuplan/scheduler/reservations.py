@@ -13,7 +13,7 @@ from gpuplan.model.units import HOUR, WEEK, Floats
 from gpuplan.scheduler.admission import Admission
 from gpuplan.scheduler.context import SchedulingContext
 from gpuplan.scheduler.packing import empty_gpus_by_island
-from gpuplan.scheduler.queue import Queue, is_due
+from gpuplan.scheduler.queue import Queue, is_near_deadline
 from gpuplan.scheduler.service_targets import ServiceTarget
 from gpuplan.scheduler.state import Reservation
 
@@ -84,7 +84,7 @@ def _overdue(
     """Jobs that smaller ones could pass for ever, each with the hours of draining that it may ask for."""
     parameters, queued = context.parameters, context.seconds_queued(queue.jobs)
     here = np.flatnonzero(queue.may_use(pool))
-    due = [i for i in here.tolist() if is_due(context, queue.jobs[i])] if context.deadlines else []
+    due = [i for i in here.tolist() if is_near_deadline(context, queue.jobs[i])] if context.deadlines else []
     starved = here[queued[here] >= parameters.latest_reservation]
     pressed = [(index, np.inf) for index in [*due, *starved[np.argsort(-queue.wait_costs[starved])].tolist()]]
     for index, hours in [*pressed, *_earned(context, queue, queued, pool)]:

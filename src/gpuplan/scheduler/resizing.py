@@ -12,7 +12,7 @@ from gpuplan.scheduler.context import SchedulingContext
 from gpuplan.scheduler.dispatch import PoolDispatch
 from gpuplan.scheduler.queue import Queue
 from gpuplan.scheduler.state import Reservation
-from gpuplan.scheduler.victims import budget_left, may_yield, stop_costs
+from gpuplan.scheduler.victims import budget_left, solver_may_stop, stop_costs
 
 
 def can_double(attempt: Attempt) -> bool:
@@ -21,7 +21,7 @@ def can_double(attempt: Attempt) -> bool:
 
 def grow_jobs(context: SchedulingContext, cluster: ClusterState, reserved: Mapping[str, Reservation]) -> None:
     """The heuristic's choice: the job that gains most, after its stop, from GPUs that no other job wants."""
-    attempts = [a for a in context.snapshot.running if can_double(a) and may_yield(context, a)]
+    attempts = [a for a in context.snapshot.running if can_double(a) and solver_may_stop(context, a)]
     if not attempts or cluster.stopped or not budget_left(context, cluster):
         return
     queue, gains = Queue(context.after_stopping(attempts)), []

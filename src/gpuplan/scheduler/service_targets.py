@@ -25,7 +25,8 @@ class ServiceTarget:
     """The GPUs that one service should hold from now on.
 
     `quantiles` and `floor` have a row for each step from the current one. No job may cut into `floor`. It
-    falls as far as `recall_floor` while jobs that can be stopped hold the difference.
+    falls as far as `recall_floor` while jobs that can be stopped hold the difference. `ceiling` is the
+    most that it could conceivably need now, and it takes idle GPUs up to that.
     """
 
     service: ServiceSettings
@@ -33,7 +34,7 @@ class ServiceTarget:
     quantiles: Floats
     floor: Ints
     recall_floor: Ints
-    headroom: int
+    ceiling: int
     warning: str | None = None
 
     @property
@@ -77,8 +78,8 @@ def service_target(
     quantiles = np.minimum(forecast.quantiles[first:], service.max_gpus)
     if service.replica_gpus > 1:  # A job that takes one GPU of a replica's takes the use of them all.
         quantiles = np.ceil(quantiles / service.replica_gpus) * service.replica_gpus
-    headroom = max(int(holding(QUANTILE_LEVELS[-1])[0]), service.unlent_gpus)
-    return ServiceTarget(service, penalty, quantiles, floor, recall_floor, headroom, forecast.warning)
+    ceiling = max(int(holding(QUANTILE_LEVELS[-1])[0]), service.unlent_gpus)
+    return ServiceTarget(service, penalty, quantiles, floor, recall_floor, ceiling, forecast.warning)
 
 
 def _ahead(demand: Floats, steps: int) -> Floats:

@@ -36,8 +36,8 @@ def has_made_progress(context: SchedulingContext, attempt: Attempt) -> bool:
     )
 
 
-def may_yield(context: SchedulingContext, attempt: Attempt) -> bool:
-    """Whether a solver may choose to stop it. A service's floor or a team's quota needs no such leave."""
+def solver_may_stop(context: SchedulingContext, attempt: Attempt) -> bool:
+    """Whether a solver may choose to stop it. These limits do not bind a stop for a floor or a quota."""
     planning = context.settings.planning
     if not planning.preempt_for_jobs or not has_made_progress(context, attempt):
         return False

@@ -18,11 +18,11 @@ from gpuplan.model.problem import Job, Problem, dependencies_first, shape_of
 from gpuplan.model.runs import PlannedRun
 from gpuplan.model.units import Ints
 from gpuplan.optimizer.explanations.list_schedule import (
-    NEVER,
+    NO_START,
     UNLIMITED,
     Backlog,
+    LimitQueues,
     Supply,
-    Turns,
     list_schedule,
 )
 
@@ -45,9 +45,9 @@ def starts_past_horizon(
     floors = service_floors(problem, plan)
     most = {pool: gpus - floors[pool] for pool, gpus in zip(pools, supply.gpus.tolist(), strict=False)}
     backlog = _backlog(problem, jobs, runs, Openings(problem, running_on, most), teams)
-    turns = Turns(headroom, {run.job.id: run.end - problem.horizon_steps for run in running_on})
-    steps = zip(jobs, list_schedule(supply, backlog, turns), strict=True)
-    return {job.id: problem.horizon_steps + step for job, step in steps if step != NEVER}
+    queues = LimitQueues(headroom, {run.job.id: run.end - problem.horizon_steps for run in running_on})
+    steps = zip(jobs, list_schedule(supply, backlog, queues), strict=True)
+    return {job.id: problem.horizon_steps + step for job, step in steps if step != NO_START}
 
 
 class Openings:

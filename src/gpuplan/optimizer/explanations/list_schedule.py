@@ -12,7 +12,7 @@ from gpuplan.model.eligibility import ROUNDING
 from gpuplan.model.headroom import Headroom
 from gpuplan.model.units import Ints
 
-NEVER = -1
+NO_START = -1
 UNLIMITED = -1
 
 
@@ -40,7 +40,7 @@ class Backlog(NamedTuple):
     after: list[list[int]]  # [job] the jobs that it depends on
 
 
-class Turns:
+class LimitQueues:
     """When the usage limits have room for each next job. Under one limit, jobs start in turn.
 
     `headroom` has no job counted, and `ends` has the end of each job that already runs.
@@ -54,9 +54,9 @@ class Turns:
             self.take(job_id, end)
 
     def wait_for(self, job_id: str) -> int:
-        """The step by which enough jobs have ended to leave it room, or NEVER."""
+        """The step by which enough jobs have ended to leave it room, or NO_START."""
         if self._headroom.forbidding(job_id):
-            return NEVER
+            return NO_START
         step = 0
         for limit, amount in self._headroom.amounts(job_id):
             while amount > self._left[limit] + ROUNDING and self._ends[limit]:
@@ -72,8 +72,8 @@ class Turns:
             heappush(self._ends[limit], (end, amount))
 
 
-def list_schedule(supply: Supply, backlog: Backlog, turns: Turns) -> list[int]:
-    """Give each job in turn its soonest end. Returns each one's start, or NEVER."""
+def list_schedule(supply: Supply, backlog: Backlog, queues: LimitQueues) -> list[int]:
+    """Give each job in turn its soonest end. Returns each one's start, or NO_START."""
     timeline = _Timeline(supply)
     starts: list[int] = []
     ends: list[int] = []
@@ -81,18 +81,18 @@ def list_schedule(supply: Supply, backlog: Backlog, turns: Turns) -> list[int]:
     for job_id, sizes, steps, ready, team, after in zip(
         backlog.ids, *by_pool, backlog.team, backlog.after, strict=True
     ):
-        waits_until = [turns.wait_for(job_id) if any(sizes) else NEVER, *(ends[other] for other in after)]
-        best = start = end = NEVER
-        for pool, size in enumerate(() if NEVER in waits_until else sizes):
+        waits_until = [queues.wait_for(job_id) if any(sizes) else NO_START, *(ends[other] for other in after)]
+        best = start = end = NO_START
+        for pool, size in enumerate(() if NO_START in waits_until else sizes):
             if size and (team == UNLIMITED or size <= supply.gpus[team]):
                 step = timeline.first_room(pool, team, size, steps[pool], max(0, ready[pool], *waits_until))
-                if best == NEVER or step + steps[pool] < end:
+                if best == NO_START or step + steps[pool] < end:
                     best, start, end = pool, step, step + steps[pool]
         for resource in (best, team):
-            if best != NEVER and resource != UNLIMITED:
+            if best != NO_START and resource != UNLIMITED:
                 timeline.take(resource, sizes[best], start, end)
-        if best != NEVER:
-            turns.take(job_id, end)
+        if best != NO_START:
+            queues.take(job_id, end)
         starts.append(start)
         ends.append(end)
     return starts

@@ -11,7 +11,7 @@ from gpuplan.optimizer.heuristic.kernels.pricing import Market, find_prices
 from gpuplan.optimizer.heuristic.workspace import Solution, Workspace
 
 SEED = 0
-HEAT = 0.05  # The loss that a move may make at first, as a share of the mean job's gain.
+TEMPERATURE_SHARE = 0.05  # The loss that a move may make at first, as a share of the mean job's gain.
 MOST_MOVES = 100
 MOST_PLACEMENTS = 10_000
 PRICE_ROUNDS = 40
@@ -55,7 +55,7 @@ def build_in_order(space: Workspace, given: SizedOrder) -> Solution:
 def improve(space: Workspace, solution: Solution, moves: int, seed: int = SEED) -> Solution:
     if moves <= 0 or not space.waiting:
         return solution
-    temperature = HEAT * float(solution.schedule.net.mean())
+    temperature = TEMPERATURE_SHARE * float(solution.schedule.net.mean())
     return space.improve(solution, np.random.default_rng(seed).random((moves, 4)), temperature)
 
 

@@ -19,7 +19,7 @@ from gpuplan.optimizer.heuristic.kernels.tables import fill_cluster
 from gpuplan.optimizer.heuristic.service_arrays import service_arrays
 
 MOST_STEPS = 2**15 - 1  # Cells hold steps in 16 bits.
-NO_DICE = np.zeros((0, 4))
+NO_DRAWS = np.zeros((0, 4))
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,17 +56,17 @@ class Workspace:
 
         no_jobs = self._schedule(zeros[:0], zeros)
         self.idle = Solution(no_jobs, self._routes.owner, np.nan)
-        self.idle = self._search(no_jobs, 0, NO_DICE, 0.0)
+        self.idle = self._search(no_jobs, 0, NO_DRAWS, 0.0)
         (self.idle.owner != arrays.NOBODY).cumsum(axis=0, dtype=np.int16, out=self.cluster.wanted[1:])
 
     def solve(self, order: Ints, option: Ints, avoid_services: bool) -> Solution:
         """Build the jobs in this order, at these sizes."""
-        return self._search(self._schedule(order, option, avoid_services), 0, NO_DICE, 0.0)
+        return self._search(self._schedule(order, option, avoid_services), 0, NO_DRAWS, 0.0)
 
-    def improve(self, solution: Solution, rng: Floats, temperature: float) -> Solution:
-        """Try one move for each row of `rng`. The result is never worse."""
+    def improve(self, solution: Solution, draws: Floats, temperature: float) -> Solution:
+        """Try one move for each row of random `draws`. The result is never worse."""
         schedule = arrays.Schedule._make(array.copy() for array in solution.schedule)
-        return self._search(schedule, len(schedule.order), rng, temperature)
+        return self._search(schedule, len(schedule.order), draws, temperature)
 
     def placed_jobs(self, solution: Solution) -> list[PlacedJob]:
         stops = self.gpu_index.stops
@@ -101,7 +101,7 @@ class Workspace:
         steps, floors = np.arange(self.problem.horizon_steps)[:, None], self.floors
         return np.where((floors.since <= steps) & (steps < floors.until), floors.service, solution.owner)
 
-    def _search(self, schedule: arrays.Schedule, kept: int, rng: Floats, temperature: float) -> Solution:
+    def _search(self, schedule: arrays.Schedule, kept: int, draws: Floats, temperature: float) -> Solution:
         tables = self.cluster, self.jobs, self.limits, self.services
         worth = search(
             *tables,
@@ -111,7 +111,7 @@ class Workspace:
             schedule,
             *self._scratch,
             kept,
-            rng,
+            draws,
             -self.idle.worth,
             temperature,
         )

@@ -96,7 +96,7 @@ class Floors(NamedTuple):
     service: Ints  # [gpu] or NOBODY
     since: Ints  # [gpu] the horizon, if it is in no floor
     until: Ints  # [gpu]
-    ready: Ints  # [gpu] as in `Cluster`
+    ready: Ints  # [gpu] as in `ClusterArrays`
 
 
 class Schedule(NamedTuple):

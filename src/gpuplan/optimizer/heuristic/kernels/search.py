@@ -20,7 +20,7 @@ from gpuplan.optimizer.heuristic.kernels.router import route
 
 TIE = 1e-9
 
-# A die below each of these picks that kind of move, and a higher one swaps two jobs.
+# A random draw below each of these picks that kind of move, and a higher one swaps two jobs.
 FLIP, RESIZE, RESIZE_AND_MOVE, MOVE = 0.03, 0.25, 0.35, 0.75
 
 
@@ -37,11 +37,11 @@ def search(
     current: Schedule,
     trial: Schedule,
     kept: int,
-    rng: Floats,
+    draws: Floats,
     undisturbed: float,
     temperature: float,
 ) -> float:
-    """Build `best` after its first `kept` jobs, try a move for each row of `rng`, and leave it in `grid`.
+    """Build `best` after its first `kept` jobs, try a move for each row of `draws`, and leave it in `grid`.
 
     Returns its worth: what its jobs gain, less the price of all unmet demand.
     `undisturbed` is that price with no job started, or NaN if this call is to find it. A move that loses
@@ -50,10 +50,10 @@ def search(
     gain = build(cluster, jobs, limits, grid, usage, best, kept)
     best_worth = worth = gain - _unmet(cluster, services, grid, routes, undisturbed)
     _copy(best, current)
-    for move in range(len(rng)):
+    for move in range(len(draws)):
         _copy(current, trial)
-        kept = _mutate(jobs, trial, rng, move)
-        least = worth - TIE - temperature * (1 - move / len(rng)) * rng[move, 3]
+        kept = _mutate(jobs, trial, draws, move)
+        least = worth - TIE - temperature * (1 - move / len(draws)) * draws[move, 3]
         trial_gain = build(cluster, jobs, limits, grid, usage, trial, kept)
         # Routing is the dear part, and counts alone rule out most moves.
         if trial_gain - counted_shortfall(cluster, grid) - undisturbed < least:
@@ -67,7 +67,7 @@ def search(
         if worth > best_worth + TIE:
             best_worth = worth
             _copy(trial, best)
-    if len(rng):
+    if len(draws):
         build(cluster, jobs, limits, grid, usage, best, len(best.order))
         _unmet(cluster, services, grid, routes, undisturbed)
     return best_worth
@@ -84,17 +84,17 @@ def _unmet(
 
 
 @kernel
-def _mutate(jobs: JobArrays, schedule: Schedule, rng: Floats, move: int) -> int:
+def _mutate(jobs: JobArrays, schedule: Schedule, draws: Floats, move: int) -> int:
     """Make one random change, and return how many jobs at the head of the order it cannot affect."""
-    order, kind = schedule.order, rng[move, 0]
-    here, there = int(rng[move, 1] * len(order)), int(rng[move, 2] * len(order))
+    order, kind = schedule.order, draws[move, 0]
+    here, there = int(draws[move, 1] * len(order)), int(draws[move, 2] * len(order))
     job = order[here]
     first, sizes = jobs.first_option[job], jobs.first_option[job + 1] - jobs.first_option[job]
     if kind < FLIP:
         schedule.avoid_services[0] = 1 - schedule.avoid_services[0]
         return 0
     if kind < RESIZE_AND_MOVE and sizes > 1:
-        other = schedule.option[job] - first + 1 + int(rng[move, 2] * (sizes - 1))
+        other = schedule.option[job] - first + 1 + int(draws[move, 2] * (sizes - 1))
         schedule.option[job] = first + other % sizes
         if kind < RESIZE:
             return here
@@ -102,7 +102,7 @@ def _mutate(jobs: JobArrays, schedule: Schedule, rng: Floats, move: int) -> int:
         order[here], order[there] = order[there], job
         return min(here, there)
     if schedule.start[job] == WAITING:
-        there = int(rng[move, 2] * here)
+        there = int(draws[move, 2] * here)
     direction = 1 if there > here else -1
     for position in range(here, there, direction):
         order[position] = order[position + direction]
