@@ -4,8 +4,8 @@ import pytest
 
 from gpuplan.model.units import DAY, HOUR, iso
 from gpuplan.scheduler.baselines import backfill, fifo, first_fit
-from gpuplan.scheduler.context import record_usage
 from gpuplan.scheduler.cycle import cycle
+from gpuplan.scheduler.fair_share import record_usage
 from gpuplan.scheduler.state import SchedulerState, TeamUsage
 from tests.scheduler.builders import NOW, Scene, chat, cluster, scaled, started, stopped
 

@@ -13,16 +13,17 @@ from numpy.typing import NDArray
 
 from gpuplan.config.settings import Settings
 from gpuplan.forecast.priors.memory import smallest_size
-from gpuplan.model.cluster import Team, by_pool, fair_weights
+from gpuplan.model.cluster import by_pool, fair_weights
 from gpuplan.model.forecasts import ArrivalClass, Forecasts, SurvivalCurve, chances_at, mean_chances
 from gpuplan.model.jobs import Attempt, JobSpec
 from gpuplan.model.problem import acceleration, doublings
 from gpuplan.model.snapshot import Snapshot
-from gpuplan.model.units import DAY, HOUR, Floats, Instant, Ints
+from gpuplan.model.units import Floats, Instant, Ints
+from gpuplan.scheduler.fair_share import teams_with_usage
 from gpuplan.scheduler.parameters import SchedulerParameters
 from gpuplan.scheduler.risk import PoolRisk, exposure_of, period_edges
 from gpuplan.scheduler.service_targets import ServiceTarget, effective_penalty, service_target
-from gpuplan.scheduler.state import Progress, SchedulerState, TeamUsage
+from gpuplan.scheduler.state import Progress, SchedulerState
 
 LEAST_CHANCE = 1e-6
 _NO_PROGRESS = Progress(0.0, 0.0, stops=0)
@@ -49,7 +50,7 @@ class SchedulingContext:
         self._whole_jobs = forecasts
         self.step_start = settings.step_start(snapshot.time)
         self.pools = by_pool(snapshot.nodes)
-        self.teams = _teams_of(settings, state.usage)
+        self.teams = teams_with_usage(settings, state.usage)
         self.weights = fair_weights(self.teams)
         self._still_running: dict[str, tuple[list[Attempt], Floats]] = {}
         self._risks: dict[str, PoolRisk] = {}
@@ -333,23 +334,3 @@ def _arrivals_in(
         return usable.get(pool, 0) / (sum(usable.values()) or 1)
 
     return tuple(replace(each, per_hour=each.per_hour * share(each)) for each in arrivals if share(each))
-
-
-def record_usage(settings: Settings, usage: TeamUsage, snapshot: Snapshot) -> TeamUsage:
-    """Add the time since the last cycle to each team's fading use, and note what it holds from now on."""
-    half_life = settings.planning.usage_half_life_days * DAY
-    kept = math.pow(0.5, max(snapshot.time - usage.time, 0) / half_life)
-    decayed_hours = (1 - kept) * half_life / math.log(2) / HOUR
-    held = Counter[str]()
-    for attempt in snapshot.running:
-        held[attempt.job.team] += attempt.gpus
-    names = [team.name for team in settings.teams]
-    used = {n: usage.gpu_hours.get(n, 0) * kept + usage.gpus.get(n, 0) * decayed_hours for n in names}
-    return TeamUsage(snapshot.time, used, {name: held[name] for name in names})
-
-
-def _teams_of(settings: Settings, usage: TeamUsage) -> tuple[Team, ...]:
-    return tuple(
-        Team(team.name, team.quota, team.borrow, team.share, usage.gpu_hours.get(team.name, 0.0))
-        for team in settings.teams
-    )

@@ -16,9 +16,10 @@ from gpuplan.model.units import Instant
 from gpuplan.scheduler import heuristic
 from gpuplan.scheduler.cluster_state import ClusterState
 from gpuplan.scheduler.contention import contention_warnings
-from gpuplan.scheduler.context import SchedulingContext, record_usage
+from gpuplan.scheduler.context import SchedulingContext
 from gpuplan.scheduler.dispatch import dispatch, spare_gpus
 from gpuplan.scheduler.drawing import draw
+from gpuplan.scheduler.fair_share import record_usage
 from gpuplan.scheduler.lending import hand_over_idle
 from gpuplan.scheduler.obligations import meet_obligations, unserved
 from gpuplan.scheduler.parameters import DEFAULT_PARAMETERS, SchedulerParameters
