@@ -129,5 +129,5 @@ def test_every_job_that_does_not_start_now_is_explained(mode):
 def test_a_job_that_is_kept_out_for_its_risk_is_told_whose_gpus_it_might_hold():
     problem = one_node(service([0, 0]), job("wild", 4, 1))
     draft = Plan("fast", 0, (), (), (ServiceHolding("chat", ((), ())),))
-    (waiting,) = reasons.explained(problem, draft, {"wild": reasons.RISK}).waiting
+    (waiting,) = reasons.explained(problem, draft, {"wild": reasons.Verdict.RISK}).waiting
     assert "needed by service chat, and is not worth that risk" in waiting.reason

@@ -11,7 +11,7 @@ from gpuplan.model.errors import InputError
 from gpuplan.model.plan import Mode, Plan
 from gpuplan.model.problem import Problem
 from gpuplan.model.score import score
-from gpuplan.optimizer.explanations.reasons import NO_ROOM, SHORTFALL, explained
+from gpuplan.optimizer.explanations.reasons import Verdict, explained
 from gpuplan.optimizer.fifo import solve_fifo
 from gpuplan.optimizer.heuristic.kernels.jit import interpreted
 from gpuplan.optimizer.heuristic.preemption import with_preemption
@@ -73,8 +73,10 @@ def plan_once(problem: Problem, mode: Mode, *, time_limit: float) -> Plan:
 def _read(problem: Problem, space: Workspace, solution: Solution, mode: Mode) -> Plan:
     jobs, services = space.placed_jobs(solution), space.holdings(solution)
     order, declined = solution.schedule.order.tolist(), solution.schedule.declined.tolist()
-    blockers = {space.waiting[job].id: SHORTFALL if declined[job] else NO_ROOM for job in order}
-    return explained(problem, Plan(mode, 0.0, tuple(jobs), (), tuple(services)), blockers)
+    verdicts = {
+        space.waiting[job].id: Verdict.SHORTFALL if declined[job] else Verdict.NO_ROOM for job in order
+    }
+    return explained(problem, Plan(mode, 0.0, tuple(jobs), (), tuple(services)), verdicts)
 
 
 def _checked(problem: Problem, draft: Plan) -> Plan:

@@ -45,7 +45,7 @@ from gpuplan.scheduler.state import (
 
 def draw(context: SchedulingContext, decision: Decision, proposal: Proposal | None) -> Decision:
     """The decision with its drawing and warnings. `context` has the cluster as the actions leave it."""
-    from gpuplan.optimizer.explanations.reasons import RANKED, RISK, explained
+    from gpuplan.optimizer.explanations.reasons import Verdict, explained
 
     plan = context.state.plan
     step = Step(context, ClusterState(context.settings, context.snapshot, {}, {}, context.parameters))
@@ -59,8 +59,9 @@ def draw(context: SchedulingContext, decision: Decision, proposal: Proposal | No
     grid.fill(replace(plan, starts=starts, held=()), decision.order)
     problem = grid.problem()
     draft = Plan("full" if plan.by == "milp" else "fast", 0.0, tuple(grid.jobs.values()), (), grid.services())
-    verdicts = dict.fromkeys(starts, 0) | dict.fromkeys(_too_risky(context, step.queue), RISK)
-    if ranked := dict.fromkeys(filter(starts.__contains__, decision.order), RANKED):
+    verdicts = dict.fromkeys(starts, Verdict.NO_ROOM)
+    verdicts |= dict.fromkeys(_too_risky(context, step.queue), Verdict.RISK)
+    if ranked := dict.fromkeys(filter(starts.__contains__, decision.order), Verdict.RANKED):
         verdicts = {job_id: verdict for job_id, verdict in verdicts.items() if job_id not in ranked} | ranked
     draft = explained(problem, draft, verdicts, context.snapshot.limits)
     drawn = replace(checked(problem, draft), objective=-step.problem.cost(schedule))

@@ -1,4 +1,9 @@
-"""The range in which each waiting job may expect to start."""
+"""On a live cluster, each waiting job is also given a range in which it may expect to start.
+
+For an expected wait `w`, the range runs from `(w − step) / 8` to `3 × w + step`. It is that wide because the
+run times of the jobs ahead are uncertain. Planned starts move as jobs end early or late, so rely on the
+range. A more urgent job that arrives later may still go first.
+"""
 
 from gpuplan.model.units import Instant
 from gpuplan.scheduler.context import SchedulingContext

@@ -93,6 +93,10 @@ class Blockers:
         return ""
 
     def _quota(self, job: Job, size: int) -> str:
+        """Its team holds all that its quota allows.
+
+        For example: It needs 4 GPUs, and team red has 4 of its quota of 6 in job train.
+        """
         if self._rules.within_cap(job, size, self._occupancy):
             return ""
         held, most = self._occupancy.team_gpus[job.team], self._rules.team_cap(job)
@@ -101,27 +105,54 @@ class Blockers:
         return f"It needs {gpu_count(size)}, and team {job.team} has {held} of its quota of {most} in {jobs}."
 
     def _on_block(self, job: Job, size: int, nodes: list[Node], block: list[Node], gpus: list[str]) -> str:
+        return (
+            self._maintenance(job, size, block)
+            or self._crowding(job, size, block)
+            or self._other_work(job, size, nodes, gpus)
+        )
+
+    def _maintenance(self, job: Job, size: int, block: list[Node]) -> str:
+        """It would still be running when one of its nodes closes.
+
+        For example: It would overlap maintenance window firmware on node n, from step 1 to step 2.
+        """
         for node in block:
             if window := self._window(job, size, node):
                 return (
                     f"It would overlap maintenance window {window.name} on node {node.name}, "
                     f"from step {window.start} to step {window.end}."
                 )
+        return ""
+
+    def _crowding(self, job: Job, size: int, block: list[Node]) -> str:
+        """Other jobs hold the CPUs or the memory that it needs.
+
+        For example: Node n has the GPUs, but not 16 CPUs beside job train.
+        """
         is_short = any(self._is_short(node, job, size) for node in block)
         for node in () if is_short else block:
             if field := self._occupancy.shortage(job, node):
                 users = (s.job.id for s in self._occupancy.on_node[node.name] if getattr(s.job, field))
                 need = f"{job.cpus:g} CPUs" if field == "cpus" else f"{job.memory_gb:g} GB of memory"
                 return f"Node {node.name} has the GPUs, but not {need} beside {named('job', users)}."
-        if holders := self._occupancy.holders(gpus):
-            return f"{self._elsewhere(job, size, nodes)}The GPUs that it needs are {holders}."
         return ""
+
+    def _other_work(self, job: Job, size: int, nodes: list[Node], gpus: list[str]) -> str:
+        """Other jobs or services have its GPUs, or are to have them first.
+
+        For example: The GPUs that it needs are held by job train and service chat.
+        """
+        holders = self._occupancy.holders(gpus)
+        return holders and f"{self._elsewhere(job, size, nodes)}The GPUs that it needs are {holders}."
 
     def _is_short(self, node: Node, job: Job, size: int) -> bool:
         return bool(self._occupancy.missing_gpus(node, job, min(job.gpus_per_node or size, size, node.gpus)))
 
     def _elsewhere(self, job: Job, size: int, nodes: list[Node]) -> str:
-        """Why it cannot use the GPUs that are free, if there are enough of them."""
+        """Enough GPUs are free, but they lie apart, or are on a node that is down.
+
+        For example: There would be room, but node m is drained.
+        """
         occupancy = self._occupancy
         idle = [node for node in nodes if occupancy.free[node.name]]
         if sum(occupancy.free[node.name] for node in idle) < size:

@@ -1,6 +1,16 @@
-"""Expected starts past a plan's horizon, from a list schedule that continues the plan.
+"""A job's expected start is its planned start or, past the plan's horizon, its place in a list schedule.
 
-The schedule has the GPUs that the plan leaves, and takes services to repeat their day.
+That schedule continues the plan in the planner's order, on counts of GPUs:
+
+- Each job takes its smallest size that fits, in the pool where it ends soonest, and may fill a gap.
+- Earliest starts, dependencies, quotas, usage limits and maintenance hold. A stopped job is taken to resume
+  at the horizon, and a node that is down to stay down.
+- No job starts before the plan's own jobs leave it a block of its shape. Among the jobs that follow, only
+  GPUs are counted, so the estimate is early when their shapes pack badly.
+- Services repeat the plan's last day. A job that no valley of their demand could hold gets its GPUs anyway.
+- After 14 days or 4,096 steps, gaps and maintenance are ignored, and services hold their mean.
+
+A job that can never fit, or that depends on such a job or on a cycle, has no expected start.
 """
 
 from collections import Counter, defaultdict

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from enum import Enum, auto
 from functools import cached_property
 
 from gpuplan.model.cluster import Node
@@ -14,33 +15,42 @@ from gpuplan.model.wording import NEVER, named
 from gpuplan.optimizer.explanations.blockers import Blockers, StepOccupancy, misfit
 from gpuplan.optimizer.explanations.expected_starts import service_floors, starts_past_horizon
 
-# What stopped a planner from placing a job: no block, the demand that it would leave unmet, or the chance
-# that it runs on into a service's peak. Only the scheduler, which has forecasts, gives that, and `RANKED`:
-# the job is its cluster manager's to start, in the planner's order.
-NO_ROOM, SHORTFALL, RISK, RANKED = range(4)
+
+class Verdict(Enum):
+    """What stopped a planner from placing a job. Only the live scheduler gives the last two."""
+
+    NO_ROOM = auto()  # It found no block.
+    SHORTFALL = auto()  # The job would leave too much of a service's demand unmet.
+    RISK = auto()  # The job might run on into a service's peak.
+    RANKED = auto()  # The job is its cluster manager's to start, in the planner's order.
 
 
 def explained(
-    problem: Problem, draft: Plan, blockers: Mapping[str, int], limits: Sequence[UsageLimit] = ()
+    problem: Problem, draft: Plan, verdicts: Mapping[str, Verdict], limits: Sequence[UsageLimit] = ()
 ) -> Plan:
     """The draft, with every job that it does not place listed as waiting.
 
-    `blockers` has what stopped each job that the planner tried, in the order in which it tried them.
+    `verdicts` has what stopped each job that the planner tried, in the order in which it tried them.
     """
     placed = {entry.id for entry in draft.jobs}
-    left = [job for job in blockers if job not in placed]
+    left = [job for job in verdicts if job not in placed]
     if len(placed) + len(left) < len(problem.jobs):
-        left += [job.id for job in problem.jobs if job.id not in placed and job.id not in blockers]
-    explanation = _Explanation(problem, draft, left, blockers, Headroom(limits))
+        left += [job.id for job in problem.jobs if job.id not in placed and job.id not in verdicts]
+    explanation = _Explanation(problem, draft, left, verdicts, Headroom(limits))
     waiting = tuple([WaitingJob(job, explanation) for job in left])
     return replace(draft, waiting=waiting, explanation=explanation)
 
 
 class _Explanation:
     def __init__(
-        self, problem: Problem, draft: Plan, left: list[str], blockers: Mapping[str, int], headroom: Headroom
+        self,
+        problem: Problem,
+        draft: Plan,
+        left: list[str],
+        verdicts: Mapping[str, Verdict],
+        headroom: Headroom,
     ) -> None:
-        self._problem, self._draft, self._left, self._blockers = problem, draft, left, blockers
+        self._problem, self._draft, self._left, self._verdicts = problem, draft, left, verdicts
         self._headroom = headroom
 
     @cached_property
@@ -55,7 +65,7 @@ class _Explanation:
     @cached_property
     def reasons(self) -> dict[str, str]:
         reasons = Reasons(self._problem, self._draft, self._runs, self.starts, self._headroom)
-        return {job: reasons.of(self._jobs[job], self._blockers.get(job)) for job in self.starts}
+        return {job: reasons.of(self._jobs[job], self._verdicts.get(job)) for job in self.starts}
 
     @cached_property
     def _jobs(self) -> dict[str, Job]:
@@ -67,10 +77,10 @@ class _Explanation:
 
 
 class Reasons:
-    """Why each job does not start sooner, in plain words.
+    """Each job that does not start now gets a reason, which names what it waits for.
 
-    A job is judged in the last step in which it waits: the one before its start, or the plan's last.
-    A usage limit that holds it now is named in any case. `headroom` has no job counted.
+    A job is judged in the last step in which it waits: the one before its planned start, or else the plan's
+    last. A job that is left waiting is judged on the nodes that come nearest to having room for it.
     """
 
     def __init__(
@@ -86,9 +96,9 @@ class Reasons:
         self._misfits: dict[object, str | None] = {}
         self._rules = problem.eligibility()
         self._blockers: dict[int, Blockers] = {}
-        self._headroom, self._headrooms = headroom, dict[int, Headroom]()
+        self._headroom, self._headrooms = headroom, dict[int, Headroom]()  # `headroom` has no job counted.
 
-    def of(self, job: Job, verdict: int | None) -> str:
+    def of(self, job: Job, verdict: Verdict | None) -> str:
         """`verdict` is what stopped the planner from placing it, if the planner says."""
         run = self._runs.get(job.id)
         if self._starts[job.id] is None:
@@ -97,20 +107,16 @@ class Reasons:
         if others := [other for other in job.after if self._is_unfinished(other, step)]:
             return self._dependency(others)
         if job.release_step > step and not run:
-            return f"It may not start before step {job.release_step}, after this plan ends."
-        if limit := self._headroom_in(0).blocking(job.id) or self._headroom_in(step).blocking(job.id):
-            return f"It waits for {limit.name}."
+            return self._earliest_start(job, is_planned=False)
+        if limit := self._usage_limit(job, step):
+            return limit
         nodes = self._rules.suitable_nodes(job)
-        if not run and verdict in (RISK, SHORTFALL):
+        if not run and verdict in (Verdict.RISK, Verdict.SHORTFALL):
             return self._choice(nodes, verdict)
         blocker = self._blockers_in(step).of(job, nodes, run)
         if job.release_step > step:
-            return f"{blocker} It may not start before step {job.release_step}.".lstrip()
-        if verdict == RANKED and not blocker:
-            if not step:
-                return "GPUs are free, and it is for its cluster manager to start it."
-            return "GPUs are free, but its cluster manager should keep them for a job that is ahead of it."
-        return blocker or self._choice(nodes, verdict)
+            return f"{blocker} {self._earliest_start(job, is_planned=True)}".lstrip()
+        return blocker or (self._ranked(step) if verdict is Verdict.RANKED else self._choice(nodes, verdict))
 
     def _blockers_in(self, step: int) -> Blockers:
         if step not in self._blockers:
@@ -127,6 +133,10 @@ class Reasons:
         return self._headrooms[step]
 
     def _never(self, job: Job) -> str:
+        """It could not start even on an empty cluster, or it depends on a job that could not.
+
+        For example: It can never fit: it needs 32 GPUs, and the cluster has 8.
+        """
         if limit := self._headroom.forbidding(job.id):
             return f"{NEVER} start: by itself it exceeds {limit.name}."
         if (key := (shape_of(job), job.team)) not in self._misfits:
@@ -140,20 +150,53 @@ class Reasons:
         return job_id in self._starts
 
     def _dependency(self, others: list[str]) -> str:
+        """It depends on a job that has not ended.
+
+        For example: It depends on job train, which must end first.
+        """
         stopped = [other for other in others if other in self._runs and self._runs[other].is_stopped]
         note = f" This plan stops {named('job', stopped)}." if stopped else ""
         return f"It depends on {named('job', others)}, which must end first.{note}"
 
-    def _choice(self, nodes: list[Node], verdict: int | None) -> str:
-        """No rule keeps it waiting: the planner chose to."""
+    def _earliest_start(self, job: Job, is_planned: bool) -> str:
+        """Its earliest start has not come.
+
+        For example: It may not start before step 3.
+        """
+        note = "" if is_planned else ", after this plan ends"
+        return f"It may not start before step {job.release_step}{note}."
+
+    def _usage_limit(self, job: Job, step: int) -> str:
+        """A limit of its cluster manager has no room for it, now or in that step.
+
+        For example: It waits for QOS normal's MaxJobsPerUser of 2.
+        """
+        limit = self._headroom_in(0).blocking(job.id) or self._headroom_in(step).blocking(job.id)
+        return f"It waits for {limit.name}." if limit else ""
+
+    def _ranked(self, step: int) -> str:
+        """Nothing blocks it, but gpuplan only sets its priority, and Slurm starts it.
+
+        For example: GPUs are free, and it is for its cluster manager to start it.
+        """
+        if not step:
+            return "GPUs are free, and it is for its cluster manager to start it."
+        return "GPUs are free, but its cluster manager should keep them for a job that is ahead of it."
+
+    def _choice(self, nodes: list[Node], verdict: Verdict | None) -> str:
+        """No rule keeps it waiting. The planner chose to, most often for the sake of a service.
+
+        For example: It may still be running when its GPUs are needed by service chat, and is not worth that
+        risk.
+        """
         pools = {node.pool for node in nodes}
         names = [service.name for service in self._problem.services if service.pool in pools]
         services = named("service", names) if names else "other work"
-        if verdict == RISK:
+        if verdict is Verdict.RISK:
             return (
                 f"It may still be running when its GPUs are needed by {services}, and is not worth that risk."
             )
-        if verdict == SHORTFALL:
+        if verdict is Verdict.SHORTFALL:
             return f"The only room for it is on GPUs needed by {services}, and it is not worth the shortfall."
         if names:
             return f"GPUs are free, but the planner found no gain in starting it sooner beside {services}."
