@@ -48,6 +48,7 @@ def violations(problem: Problem, plan: Plan) -> list[str]:
 
 
 def _every_workload_appears_once(problem: Problem, plan: Plan) -> Iterator[str]:
+    """Each job is either placed or left waiting, and each service has a holding in every step."""
     ids = [entry.id for entry in plan.jobs] + [entry.id for entry in plan.waiting]
     if sorted(ids) != sorted(job.id for job in problem.jobs):
         yield "each job must be either placed or waiting, once"
@@ -71,6 +72,7 @@ def _job_violations(problem: Problem, plan: Plan, nodes: Mapping[str, Node]) -> 
 
 
 def _avoids_maintenance(problem: Problem, runs: Sequence[PlannedRun]) -> Iterator[str]:
+    """A new job overlaps no maintenance of its nodes, even past the horizon."""
     for run, window in _maintenance_clashes(problem, runs):
         if not run.job.holding:
             yield f"{run.job.id}: runs into maintenance {window.name}"
@@ -87,6 +89,7 @@ def _maintenance_clashes(
 
 
 def _follows_dependencies(problem: Problem, runs: Sequence[PlannedRun]) -> Iterator[str]:
+    """A job starts once those in `after` have ended. If one is left waiting or is stopped, it waits too."""
     followers = [run for run in runs if run.job.after and not run.job.holding]
     if not followers:
         return
@@ -99,11 +102,13 @@ def _follows_dependencies(problem: Problem, runs: Sequence[PlannedRun]) -> Itera
 
 
 def _stays_put(job: Job, entry: PlacedJob) -> Iterator[str]:
+    """A running job is never moved. It may run past the horizon."""
     if entry.start != 0 or (entry.gpus != job.holding and sorted(entry.gpus) != sorted(job.holding)):
         yield f"{job.id}: a running job was moved"
 
 
 def _stops_legally(problem: Problem, job: Job, stop: int) -> Iterator[str]:
+    """Only a running, checkpointable job may be stopped. It does not restart in the same plan."""
     if not (job.holding and job.checkpointable):
         yield f"{job.id}: only a running, checkpointable job may be stopped"
     elif not 0 <= stop < min(problem.run_steps(job, len(job.holding)), problem.horizon_steps):
@@ -111,6 +116,7 @@ def _stops_legally(problem: Problem, job: Job, stop: int) -> Iterator[str]:
 
 
 def _starts_legally(problem: Problem, job: Job, entry: PlacedJob, nodes: Mapping[str, Node]) -> Iterator[str]:
+    """A job starts at or after its release, on `gpus` GPUs or a doubling of that up to `max_gpus`."""
     if not max(0, job.release_step) <= entry.start < problem.horizon_steps:
         yield f"{job.id}: may not start at step {entry.start}"
     if len(entry.gpus) not in job.sizes():
@@ -125,6 +131,11 @@ def _starts_legally(problem: Problem, job: Job, entry: PlacedJob, nodes: Mapping
 
 
 def _uses_eligible_nodes(problem: Problem, job: Job, used: Sequence[Node]) -> Iterator[str]:
+    """A job starts only on nodes that suit it.
+
+    They are up, are among its `nodes`, and share one island. They are all in one of its `pools`, whose GPUs
+    have the memory that it needs. Work that is already on a drained node may stay.
+    """
     pool, island = used[0].pool, used[0].island
     if not job.may_use(pool) or (len(used) > 1 and any(node.pool != pool for node in used)):
         yield f"{job.id}: is not inside one of its pools"
@@ -140,6 +151,10 @@ def _uses_eligible_nodes(problem: Problem, job: Job, used: Sequence[Node]) -> It
 
 
 def _has_shape(job: Job, gpus: tuple[str, ...], used: Sequence[Node]) -> bool:
+    """A job's GPUs are a contiguous run in one node, or several whole nodes.
+
+    A job that states `gpus_per_node` takes any that many GPUs of each node instead.
+    """
     if len(gpus) == 1:
         return True
     if job.gpus_per_node:
@@ -186,6 +201,7 @@ def _partial_replicas(service: Service, gpus: Iterable[str]) -> dict[str, int]:
 
 
 def _stays_in_band(service: Service, before: int, steps: Steps) -> Iterator[str]:
+    """A service holds between `min_gpus` and `max_gpus`."""
     for step, count in enumerate(map(len, steps)):
         if count != before and not min(service.min_gpus, before) <= count <= max(service.max_gpus, before):
             yield f"{service.name} at step {step}: {count} GPUs is outside its band"
@@ -195,6 +211,10 @@ def _stays_in_band(service: Service, before: int, steps: Steps) -> Iterator[str]
 def _swaps_legally(
     service: Service, holding: Iterable[str], steps: Steps, nodes: Mapping[str, Node]
 ) -> Iterator[str]:
+    """A service gains and gives up at most `swap_cap` GPUs in all, from one step to the next.
+
+    It holds only GPUs of its own pool, and splits no replica.
+    """
     before = set(holding)
     for step, gpus in enumerate(steps):
         if step and gpus == steps[step - 1]:
@@ -216,6 +236,7 @@ def _swaps_legally(
 def _gains_only_open_gpus(
     problem: Problem, service: Service, holding: Iterable[str], steps: Steps, nodes: Mapping[str, Node]
 ) -> Iterator[str]:
+    """A service gains no GPU on a node that is drained, has failed or is under maintenance."""
     before = set(holding)
     for step, gpus in enumerate(steps):
         where, gained = f"{service.name} at step {step}", set(gpus) - before
@@ -229,6 +250,7 @@ def _gains_only_open_gpus(
 
 
 def _one_workload_on_each_gpu(problem: Problem, plan: Plan, runs: Sequence[PlannedRun]) -> Iterator[str]:
+    """A GPU has at most one workload in a step."""
     taken: dict[str, int] = {}  # One bit for each step.
     for name, gpus, start, end, inherited in _stretches(plan, runs):
         steps = (1 << min(end, problem.horizon_steps)) - (1 << start)
@@ -241,6 +263,7 @@ def _one_workload_on_each_gpu(problem: Problem, plan: Plan, runs: Sequence[Plann
 
 
 def _fits_cpus_and_memory(problem: Problem, runs: Sequence[PlannedRun]) -> Iterator[str]:
+    """The jobs on a node need at most its CPUs and its memory."""
     for node, limit, step, there in _overloads(problem, runs):
         if new := [run.job.id for run in there if not run.job.holding]:
             yield f"{new[-1]}: takes {node} over its {limit} at step {step}"
@@ -267,6 +290,7 @@ def _overloads(
 
 
 def _keeps_teams_within_caps(problem: Problem, runs: Sequence[PlannedRun]) -> Iterator[str]:
+    """A team's jobs hold at most `quota + borrow` GPUs."""
     loads = team_loads(problem, runs)
     for team in problem.teams:
         load = loads.get(team.name, [0])
@@ -292,7 +316,13 @@ def _stretches(plan: Plan, runs: Sequence[PlannedRun]) -> Iterator[tuple[str, It
 
 
 def inherited_faults(problem: Problem) -> list[str]:
-    """How the state already breaks the rules, and what a plan does about it."""
+    """A cluster that already breaks a rule still gets a plan, with a warning. The plan may not make it worse.
+
+    - A service outside its band returns as its swap cap and the free GPUs allow. It loses a GPU on which a
+      job is running, or whose node has failed.
+    - Running jobs that overlap, are on a failed node, or will run into maintenance stay where they are.
+    - Where running jobs exceed a node's CPUs or memory, or their team's cap, no job that needs more joins.
+    """
     nodes = nodes_by_gpu(problem.nodes)
     return [*_misplaced_jobs(problem, nodes), *_broken_limits(problem), *_misplaced_services(problem, nodes)]
 

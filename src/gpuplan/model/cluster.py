@@ -20,7 +20,8 @@ LEAST_WEIGHT = 0.25
 class Pool:
     """Nodes of one GPU type.
 
-    Jobs run `speed` times as fast here as their hours say. `price` is for one GPU-hour.
+    Jobs run `speed` times as fast here as their hours say. Run times in the history are taken to be those at
+    speed 1, wherever the job ran. `price` is for one GPU-hour.
     """
 
     name: str
@@ -118,7 +119,10 @@ class Team:
 
 
 def fair_weights(teams: Collection[Team]) -> dict[str, float]:
-    """1 for a team that has used its share, 2 if it has used nothing, and half for each share beyond."""
+    """Fair share weights a team's jobs: 1 if it has used its share, and 2 if it has used nothing.
+
+    The weight halves for each share that it has used beyond its own, down to a quarter.
+    """
     shares, used = sum(team.share for team in teams), sum(team.used for team in teams)
     if not used:
         return dict.fromkeys((team.name for team in teams), 1.0)

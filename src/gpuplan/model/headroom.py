@@ -1,4 +1,8 @@
-"""The rule on a cluster manager's usage limits. The policies and the explanations all ask here."""
+"""The rule on a cluster manager's usage limits. The policies and the explanations all ask here.
+
+A job that a limit keeps from starting holds up no other: no nodes are reserved, no job is stopped and no
+service shrinks for it. A job that has reserved nodes counts against its limits from then on.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence

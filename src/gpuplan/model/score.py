@@ -1,4 +1,14 @@
-"""The objective: a plan's value, less the cost of shortfall and of the optional rules."""
+"""A plan's objective is the value of its work, less the cost of shortfall and of the optional rules.
+
+With `w(t) = 0.5 ^ (t × step hours / half_life_hours)`:
+
+    value     = Σ jobs Σ steps  priority × w(t) × work done in step t
+    objective = value − penalty × Σ services Σ steps  priority × unmet GPU-hours in step t
+
+A job's whole work is `gpus × hours`, spread evenly over its run, so a bigger block earns nothing for the GPUs
+that it wastes. The model follows Dharma AI's study "Same Cluster, 33 Points More Utilization: What Changed
+Was the Order". The decay curve is our own.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -68,7 +78,7 @@ def _run_value(problem: Problem, job: Job, hours: float, start: int, stop: int |
 
 
 def serving_gpus(problem: Problem, holding: ServiceHolding) -> list[int]:
-    """In each step, the GPUs that it holds on nodes that are not under maintenance."""
+    """A service's serving GPUs in each step are those on nodes that are not under maintenance."""
     counts = list(map(len, holding.gpus))
     for step, gpus in enumerate(holding.gpus) if problem.maintenance else ():
         if closed := problem.under_maintenance(step):
@@ -101,22 +111,32 @@ def _charges(problem: Problem, runs: Sequence[PlannedRun]) -> float:
 
 
 def late_cost(job: Job, cluster_gpus: int) -> float:
-    """Paid once by a job that was waiting and is to end after its deadline."""
+    """A missed deadline costs the job's own work and four hours of the whole cluster's, times its priority.
+
+    Only a job that was waiting pays it. One that is left waiting is taken to start at the horizon.
+    """
     return job.priority * (job.gpus * job.hours + cluster_gpus * DEADLINE_HOURS)
 
 
 def stop_cost(job: Job) -> float:
+    """A stopped job earns nothing from then on, and pays `priority × GPUs × lost_hours`."""
     return job.priority * len(job.holding) * job.lost_hours
 
 
 def price_shares(problem: Problem) -> dict[str, float]:
-    """By pool: the share of a new job's value that running there costs."""
+    """A new job loses 0.1% of its value in the pool where work costs most, and in proportion elsewhere.
+
+    That is only enough to break ties.
+    """
     dearest = max((pool.price / pool.speed for pool in problem.pools), default=0) or 1
     return {pool.name: PRICE_SHARE * pool.price / pool.speed / dearest for pool in problem.pools}
 
 
 def borrowing_cost(problem: Problem) -> float:
-    """For one GPU above a team's quota in step 0. It decays with the step, as work does."""
+    """A GPU above a team's quota costs half of what it would earn for the least valuable job.
+
+    This is the cost in step 0. It decays with the step, as work does.
+    """
     weights = fair_weights(problem.teams)
     humblest = min((job.priority * weights.get(job.team, 1.0) for job in problem.jobs), default=0)
     return BORROWING_SHARE * humblest * problem.step_hours

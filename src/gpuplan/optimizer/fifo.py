@@ -15,6 +15,11 @@ from gpuplan.optimizer.gpu_index import GpuIndex
 
 
 def solve_fifo(problem: Problem) -> Plan:
+    """Reserve each service's peak for the whole horizon, then give each job in turn its soonest finish.
+
+    Jobs go in list order, each after its dependencies, and none is stopped. The reservation predates step 0,
+    so that step's swap cap does not apply. Every other rule does.
+    """
     board = _Board(problem)
     jobs = [PlacedJob(job.id, 0, job.holding) for job in problem.jobs if job.holding]
     services = [board.reserve(service) for service in problem.services]

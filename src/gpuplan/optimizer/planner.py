@@ -59,10 +59,11 @@ def plan(problem: Problem, mode: Mode = "fast", *, time_limit: float = 30.0) -> 
 
 
 def plan_once(problem: Problem, mode: Mode, *, time_limit: float) -> Plan:
-    """The same as `plan`, for a process that plans only one problem.
+    """The same as `plan`, for a process that plans only one problem, as `gpuplan plan` does.
 
-    A small problem's kernels run as plain Python, which takes about as long as loading compiled ones, and far
-    less than compiling them. Full mode searches against the clock, so it always compiles.
+    In fast mode, a small problem's inner loops run as plain Python. That takes about as long as loading
+    compiled ones, and far less than compiling them. A problem is small up to about 100 jobs on 64 GPUs over
+    48 steps. Full mode searches against the clock, so it always compiles.
     """
     gpus, workloads = sum(node.gpus for node in problem.nodes), len(problem.jobs) + len(problem.services)
     is_small = problem.horizon_steps * (gpus + WORK_OF_A_WORKLOAD * workloads) <= MOST_INTERPRETED_WORK

@@ -53,9 +53,12 @@ def cycle(
     """
     is_new_plan = _needs_new_plan(settings, snapshot, state)
     proposal = proposal if proposal and _is_current(proposal, settings, snapshot) else None
+
+    # Do what no solver may decide against.
     context, cluster, reserved = _begin(settings, snapshot, forecasts, state, parameters)
     state, plan = context.state, context.state.plan
 
+    # Start jobs: by the MILP's plan if it won, by a new plan of the heuristic, or by the standing plan.
     if proposal and proposal.plan and proposal.time != state.followed:
         follow(context, cluster, proposal, reserved)
         state, plan = replace(state, followed=proposal.time), proposal.plan
@@ -65,14 +68,19 @@ def cycle(
         cluster, plan = heuristic.decide(context, cluster, reserved)
     elif context.snapshot.waiting:
         dispatch(context, cluster, plan, reserved)
+
+    # Stop jobs for far more urgent ones, or so that they can grow.
     preempt_for_jobs(context, cluster, plan, reserved, context.snapshot.running)
     if is_new_plan and plan.by == "heuristic":
         grow_jobs(context, cluster, reserved)
+
+    # Give saturated services what is left, and put off any growth that must wait for a stop.
     hand_over_idle([t for t in context.targets if t.service.name in snapshot.saturated], cluster, reserved)
     for service in settings.services:
         if service.name in cluster.scaled_because and cluster.must_wait_for_stops(service):
             cluster.put_off_growth(service)
 
+    # Work out the next state, and the order of the queues that Slurm starts.
     plan = _with_what_is_idle(context, cluster, plan)
     after = context.of(cluster.outcome(), _remember(context, cluster, replace(state, plan=plan), reserved))
     decision = Decision((*_withdrawals(snapshot), *cluster.actions()), after.state)
@@ -81,6 +89,8 @@ def cycle(
     if settings.ranked_queues or state.overdue:
         order, overdue = rank(after, cluster)
         decision = replace(decision, order=order, state=replace(decision.state, overdue=overdue))
+
+    # Draw the plan, which also checks it.
     if publish:
         decision = draw(after, decision, proposal)
     elif check:

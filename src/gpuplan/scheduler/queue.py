@@ -1,4 +1,8 @@
-"""What each waiting job's delay costs, what starting it is worth, and the order that follows."""
+"""What each waiting job's delay costs, what starting it is worth, and the order that follows.
+
+An hour's wait costs `wait_cost × priority × gpus ^ size_exponent × (1 + (age / patience)²)` GPU-hours, times
+the team's fair-share weight. A job's urgency is that cost for each GPU-hour that it is expected to need.
+"""
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property

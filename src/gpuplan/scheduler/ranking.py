@@ -20,6 +20,7 @@ def rank(context: SchedulingContext, cluster: ClusterState) -> tuple[tuple[str, 
 
     `context` has the cluster as the actions leave it. An overdue job heads the order until it starts, so that
     the manager's backfill empties nodes for it. Only a cycle in shadow mode starts any, and those lead.
+    The rest keep the plan's order, except for those that `_tiers` moves back.
     """
     queues = context.settings.ranked_queues
     started = [job_id for job_id, attempt in cluster.started.items() if attempt.job.queue in queues]

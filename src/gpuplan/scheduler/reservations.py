@@ -1,4 +1,10 @@
-"""Keeping big jobs from starving: the most overdue job of each pool has nodes emptied for it."""
+"""Keeping big jobs from starving: the most overdue job of each pool has nodes emptied for it.
+
+A job earns that once its wait has cost as much as emptying the nodes would cost others. So does a small job
+that has room but has long been held back, a job near its deadline, and one that has waited a week. The wait
+counts from the job's last stop. Services leave the nodes, and other jobs use them only if they should end in
+time. The owner pays for its risk to the services, but not for the wait of later arrivals.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, cached_property

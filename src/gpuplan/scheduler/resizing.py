@@ -56,7 +56,8 @@ def stop_to_grow(
 ) -> dict[str, int]:
     """Stop those of `attempts` for whose new sizes there is room, and return those sizes.
 
-    Each restarts in a later cycle, once it is back in the queue. `later` is the cluster by then.
+    Each restarts in a later cycle, once it is back in the queue. `later` is the cluster by then. Its
+    new GPUs are not held for it meanwhile, so if another job takes them, it restarts at a size that fits.
     """
     later, restarts = cluster.copy(), {}
     for attempt in attempts:

@@ -56,7 +56,11 @@ def exposure_of(
     step_seconds: float,
     parameters: SchedulerParameters,
 ) -> Exposure:
-    """The services are taken to peak together and to be as dear as the dearest, which errs on their side."""
+    """A pool's table of losses, from its services' demand and the jobs that are expected to arrive.
+
+    The services are taken to peak together and to be as dear as the dearest, which errs on their side. The
+    GPUs that jobs leave are taken to be usable, even where they lie scattered over nodes.
+    """
     edges = period_edges(step_seconds, parameters.period_ends_hours)
     periods, steps = len(edges) - 1, np.arange(edges[-1])
     columns = max(capacity, sum(target.service.max_gpus for target in targets)) + 2

@@ -175,7 +175,10 @@ def record_losses(context: SchedulingContext, stopped: Iterable[Attempt]) -> Los
 
 
 def budget_left(context: SchedulingContext, cluster: ClusterState) -> float:
-    """The share of the budget for lost work that stops have not yet used, those on `cluster` included."""
+    """The share of the budget for lost work that stops have not yet used, those on `cluster` included.
+
+    Stops for services, quotas, deadlines and reservations count against it, but are never refused for it.
+    """
     parameters, gpus = context.parameters, sum(node.gpus for node in context.snapshot.nodes)
     stopped = (attempt for attempt in cluster.stopped.values() if attempt.job.id in context.running_ids)
     budget = parameters.lost_share * gpus * parameters.lost_budget_hours

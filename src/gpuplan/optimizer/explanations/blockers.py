@@ -93,7 +93,7 @@ class Blockers:
         return ""
 
     def _quota(self, job: Job, size: int) -> str:
-        """Its team holds all that its quota allows.
+        """Its team has too little of its quota left.
 
         For example: It needs 4 GPUs, and team red has 4 of its quota of 6 in job train.
         """

@@ -29,6 +29,17 @@ class SizedOrder(NamedTuple):
 
 
 def solve_fast(space: Workspace) -> Solution:
+    """Build a plan from a promising order of jobs, and search a fixed number of moves for a better one.
+
+    1. Find a price for a GPU in each step, at which the jobs' own best choices about fill the cluster.
+    2. Place the jobs in the order that this gives. Each takes the start that gains most, net of shortfall.
+    3. Give the services what is left. One takes a GPU only if its swap cap lets it leave before a job comes.
+    4. Move, swap and resize jobs, and keep the best plan.
+
+    The planner then tries stopping checkpointable jobs, for a service that falls short or a team within its
+    quota. The GPUs of a service's `min_gpus` move only to avoid maintenance. No clock is read, so a problem
+    always gets the same plan.
+    """
     best = max((build(space, *start) for start in _starts(space)), key=lambda solution: solution.worth)
     return improve(space, best, default_moves(space))
 

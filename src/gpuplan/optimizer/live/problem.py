@@ -160,6 +160,8 @@ class LiveProblem:
     def cost(self, schedule: Schedule) -> float:
         """The objective: all that a schedule loses, beside every job starting now at no risk to anyone.
 
+        That is each job's wait until it should end, the value of work that is put off, the chance of missed
+        deadlines, the work that stops lose, the services' expected shortfall, and the wait of later arrivals.
         The shortfall that the running jobs already make likely is nobody's decision, and is left out.
         """
         starting = sum(float(jobs @ option.costs) for option, jobs in schedule.starts.items())

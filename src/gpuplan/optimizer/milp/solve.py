@@ -43,7 +43,17 @@ class MilpResult:
 
 
 def solve_full(space: Workspace, first: Solution, deadline: float) -> MilpResult:
-    """Improve on `first` until `deadline`, on the monotonic clock."""
+    """Improve on the fast plan with a MILP over counts of GPUs, while the search goes on.
+
+    The result is never worse than the fast plan. Unlike that, it may stop a job for a deadline or for more
+    valuable work. HiGHS runs in a child process, which is killed if it overruns, and its best solution so far
+    is kept. If it fails, the search's plan is returned with a warning.
+
+    The bound is the lower of the MILP's dual bound and the Lagrangian bound at the GPU prices. Past 12,000
+    choices the MILP keeps only the most promising, and so supplies no bound. It counts GPUs by pool, so the
+    bound is loose where islands, named nodes or one node's CPUs decide.
+    """
+    # `deadline` is on the monotonic clock.
     relaxation = Relaxation(space.problem, space.gpu_index, space.waiting, space.jobs)
     rounds = int(np.clip(2e8 // max(1, len(relaxation.choices.job)), solve.PRICE_ROUNDS, PRICE_ROUNDS))
     prices = solve.market_of(space, rounds).price

@@ -3,6 +3,9 @@
 Both ways give the same answers. Interpreted kernels see memoryviews in place of arrays, since those are
 quicker to index and give Python's own numbers. So a kernel may use only an array's `len`, its `shape` and
 single elements: no slice, row or method.
+
+Compiled kernels are cached until one of them is edited: in `NUMBA_CACHE_DIR` if that is set, or else beside
+the package, or else in the user's cache folder.
 """
 
 import hashlib
