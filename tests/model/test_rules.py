@@ -6,6 +6,7 @@ from gpuplan.model.checker import violations
 from gpuplan.model.cluster import Node
 from gpuplan.model.plan import PlacedJob, Plan, ServiceHolding, WaitingJob
 from tests.optimizer.builders import cluster, gpus, job, service
+from tools.reference.pages.rules import checks
 
 NODES = [Node("n", 8), Node("m", 2), Node("x", 2, "other")]
 OLD = PlacedJob("old", 0, gpus(0))
@@ -69,3 +70,9 @@ def test_a_legal_plan_passes(change):
 def test_each_broken_rule_is_caught(change, message):
     (found,) = check(**change)
     assert message in found
+
+
+def test_each_check_states_its_rule_for_the_manual():
+    stated = {check.__name__: check.__doc__ for check in checks()}
+    assert "_has_shape" in stated
+    assert [name for name, rule in stated.items() if not rule] == []
