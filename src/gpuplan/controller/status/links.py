@@ -9,9 +9,11 @@ def prefect_page(settings: Settings) -> str:
     return _root(settings.prefect).removesuffix("/api")
 
 
-def mlflow_page(settings: Settings, experiment_id: str | None = None) -> str:
-    """The runs of one experiment, or else the list of experiments."""
+def mlflow_page(settings: Settings, experiment_id: str | None = None, run_id: str | None = None) -> str:
+    """One run of an experiment, or all of its runs, or else the list of experiments."""
     runs = f"/{experiment_id}/runs" if experiment_id else ""
+    if run_id:
+        runs += f"/{run_id}"
     # Without the query, a browser that has never seen MLflow gets its empty pages for language-model traces.
     return f"{_root(settings.mlflow)}/#/experiments{runs}?workflowType=machine_learning"
 
