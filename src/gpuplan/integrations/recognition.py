@@ -19,7 +19,7 @@ from gpuplan.ingest.sheets.text_formats import read_delimited, read_records
 from gpuplan.ingest.sheets.times import has_times
 from gpuplan.integrations.kubernetes import kubectl_export as kubernetes
 from gpuplan.integrations.prometheus import dcgm, pod_metrics
-from gpuplan.integrations.prometheus.export import is_reply, reply_export
+from gpuplan.integrations.prometheus.saved_reply import is_reply, reply_export
 from gpuplan.integrations.slurm import sacct_export as slurm
 from gpuplan.integrations.slurm.sacct_text import COLUMNS_READ
 from gpuplan.model.errors import InputError

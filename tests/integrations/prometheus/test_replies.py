@@ -8,8 +8,8 @@ import pytest
 
 from gpuplan.config.connections import PrometheusSettings
 from gpuplan.config.documents import validate
-from gpuplan.integrations.prometheus.client import read_reply, total
 from gpuplan.integrations.prometheus.dcgm import utilization_table
+from gpuplan.integrations.prometheus.replies import read_reply, total
 from gpuplan.integrations.prometheus.source import Prometheus
 from gpuplan.model.errors import InputError
 from tests.scheduler.builders import NOW, chat, cluster

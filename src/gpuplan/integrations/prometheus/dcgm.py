@@ -1,4 +1,10 @@
-"""The metrics of NVIDIA's DCGM exporter, from Prometheus or a user's file, as the utilization table."""
+"""Reading the metrics of NVIDIA's DCGM exporter as utilization, from Prometheus or from a file.
+
+A table has a time and a column for each metric and label, such as `DCGM_FI_DEV_GPU_UTIL`, `Hostname` and
+`gpu`. Or it has a column for each series, headed like `DCGM_FI_DEV_GPU_UTIL{Hostname="n1",gpu="0"}`. A saved
+reply must keep the metrics' names, so query them with no function around them. The label `pod` or `hpc_job`
+says whose job it is. A GPU that two scrapes name differently is known by its `UUID`, and counts once.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
@@ -16,7 +22,7 @@ from gpuplan.ingest.sheets import values
 from gpuplan.ingest.sheets.sheet import Sheet, without_repeats
 from gpuplan.ingest.sheets.times import has_times, row_times
 from gpuplan.ingest.utilization import KEY, MEASURES, UTILIZATION_COLUMNS
-from gpuplan.integrations.prometheus.client import MetricSeries
+from gpuplan.integrations.prometheus.replies import MetricSeries
 from gpuplan.model.errors import InputError
 
 GpuName: TypeAlias = tuple[str, str]  # Its node and its index.

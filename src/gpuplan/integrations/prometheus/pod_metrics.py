@@ -1,4 +1,15 @@
-"""Rebuilding past jobs from what kube-state-metrics says about their pods, under their live ids."""
+"""Rebuilding past Kubernetes jobs from what kube-state-metrics (version 2) says about their pods.
+
+The pods of one Job become one job, as large as the most GPUs that they held together. Pods of a ReplicaSet,
+StatefulSet, DaemonSet or ReplicationController are taken to serve, and any other pod is a job of its own.
+
+A pod that vanished ended when it was last seen, and counts as cancelled. One that lived between two scrapes
+is missed. Labels and annotations are not read, so a rebuilt job has no queue, kind or time limit, and it
+never replaces a stored job that has ended. Without `kube_job_created`, a job counts as submitted with its
+first pod. That hides its wait, and stores it a second time if gpuplan also recorded it.
+
+This is tested with synthetic series in a real Prometheus, and not with a running kube-state-metrics.
+"""
 
 import math
 import re
@@ -17,7 +28,7 @@ from gpuplan.ingest.export import BadRow, Export
 from gpuplan.ingest.jobs import YEAR_2200, job_table
 from gpuplan.integrations.kubernetes.devices import gpu_resources, plain_resource
 from gpuplan.integrations.kubernetes.kubectl_export import check_range
-from gpuplan.integrations.prometheus.client import MetricSeries, series_in
+from gpuplan.integrations.prometheus.replies import MetricSeries, series_in
 from gpuplan.model.errors import InputError
 from gpuplan.model.gpu_units import WHOLE, GpuUnit, unit_in
 from gpuplan.model.jobs import Attempt, HeldSpan, JobSpec, Outcome
