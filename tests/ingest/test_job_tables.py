@@ -127,3 +127,10 @@ def test_an_odd_column_gives_jobs_or_an_input_error(reading, container, column, 
 @given(mutated(RECORDS))
 def test_damaged_records_give_jobs_or_an_input_error(reading, document):
     assert_valid_or_refused(reading, json.dumps(document))
+
+
+@pytest.mark.parametrize(("container", "first"), [("json", "record 1"), ("xlsx", "row 2")])
+def test_a_repeated_id_is_placed_as_its_format_counts(tmp_path, container, first):
+    (path := tmp_path / "jobs").write_bytes(content_in(container, [RECORDS[0], RECORDS[0] | {"gpus": 4}]))
+    [bad] = read(path).bad_rows
+    assert f"is also on {first}, with other values" in bad.fault

@@ -25,19 +25,27 @@ ROWS = NOUNS | {"jobs": "job attempt"}
 
 def import_(
     files: Annotated[
-        list[Path] | None, typer.Argument(metavar="FILE...", help="Jobs, demand or utilization.")
+        list[Path] | None,
+        typer.Argument(
+            metavar="FILE...",
+            help="The output of sacct or kubectl, a table, a request log or a saved Prometheus reply.",
+        ),
     ] = None,
     config: Config = DEFAULT_CONFIG,
     prometheus: Annotated[
         int | None,
         typer.Option(
-            metavar="DAYS", min=1, max=3650, help="Read the last days from the configured Prometheus."
+            metavar="DAYS",
+            min=1,
+            max=3650,
+            help="Read the last days' Kubernetes jobs, demand and utilization from Prometheus.",
         ),
     ] = None,
     strict: Annotated[bool, typer.Option("--strict", help="Store nothing if any row is bad.")] = False,
     list_: Annotated[bool, typer.Option("--list", help="Show past imports, with their numbers.")] = False,
     undo: Annotated[
-        int | None, typer.Option(metavar="NUMBER", help="Take that import out of the history again.")
+        int | None,
+        typer.Option(metavar="NUMBER", help="Take that import out of the history again, within 90 days."),
     ] = None,
     columns: options.Columns = None,
     time_zone: options.TimeZone = None,
@@ -48,7 +56,12 @@ def import_(
     node: options.Node = None,
     job: options.Job = None,
 ) -> None:
-    """Store jobs or demand for the forecasters to learn from, or utilization samples for the report."""
+    """Store jobs or demand for the forecasters to learn from, or utilization samples for the report.
+
+    Each file is recognised by its content, and takes those options that apply to it. A --column that no
+    file uses is refused. Any other option that no file needs gets only a warning, so a script may always
+    give --time-zone. The files of one command are stored together or not at all.
+    """
     if sum((bool(files or prometheus), list_, undo is not None)) != 1:
         raise InputError("Name a file to import, or give one of --prometheus DAYS, --list and --undo NUMBER.")
     settings = _settings(config)

@@ -13,43 +13,74 @@ from gpuplan.model.units import DAY, Instant
 
 TIME: Final = "datetime64[us, UTC]"
 
-# `started` is empty where a trace has none; such a job counts as having started when submitted.
-# `outcome` is how the attempt ended, or "waiting" or "running"; a running job's `run_seconds` is its age.
-# `ran_on` is its GPUs by node, as in "n1=8 n2=8". A node with no count has an equal share.
-# `held_spans` says what it held when, if that changed. In "n1=8@0-600 n2=8@30-", it held n1's for its first
-# 600 seconds, and n2's from its 30th second to its end. `suspended_seconds` is part of `run_seconds`.
-# Every further column describes the job.
-JOB_COLUMNS = {
-    "id": "str",
-    "attempt": "int64",
-    "submitted": TIME,
-    "started": TIME,
-    "gpus": "int64",
-    "run_seconds": "float64",
-    "outcome": "str",
-    "kind": "str",
-    "priority": "float64",
-    "team": "str",
-    "limit_seconds": "float64",
-    "max_gpus": "Int64",
-    "gpus_per_node": "Int64",
-    "pool": "str",
-    "ran_on": "str",
-    "manager": "str",
-    "queue": "str",
-    "gpu_memory_gb": "float64",
-    "cpus": "float64",
-    "memory_gb": "float64",
-    "earliest": TIME,
-    "deadline": TIME,
-    "after": "str",
-    "checkpointable": "boolean",
-    "checkpoint_interval_seconds": "float64",
-    "restart_seconds": "float64",
-    "held_spans": "str",
-    "suspended_seconds": "float64",
-    "ended_by_resize": "boolean",
-}
+
+class JobColumns:
+    """The job table's columns, each with its type. Every further column describes the job."""
+
+    id = "str"
+    """The job's name. A table with no ids names each job after its submission, size, team and user."""
+    attempt = "int64"
+    """The run's number, from 0, for a job that was requeued. The default is 0."""
+    submitted = TIME
+    """When it entered the queue. Without this column, it is `started` less any `wait`."""
+    started = TIME
+    """When it started. If no other column tells, it counts as having started when it was submitted."""
+    gpus = "int64"
+    """How many GPUs it had. Jobs with none are left out."""
+    run_seconds = "float64"
+    """How long it ran, or a running job's age. The default is the time from `started` to `ended`."""
+    outcome = "str"
+    """How the attempt ended, or `waiting` or `running`. The default is `completed`."""
+    kind = "str"
+    """`training`, `batch_inference` or `quantization`."""
+    priority = "float64"
+    """The worth of one of its GPU-hours, above 0. The default is 1."""
+    team = "str"
+    """Who it belongs to. An `account` that is read as the team is also kept as the job's account."""
+    limit_seconds = "float64"
+    """Its time limit."""
+    max_gpus = "Int64"
+    """The size up to which the planner may double it. By default its size is fixed."""
+    gpus_per_node = "Int64"
+    """Its GPUs on each node. By default it takes one node, or whole nodes."""
+    pool = "str"
+    """The pool of nodes that it needs. By default any will do."""
+    ran_on = "str"
+    """Its GPUs by node, as in `n1=8 n2=8`, or `n1 n2` for equal shares."""
+    manager = "str"
+    """`slurm` or `kubernetes`. Where both are configured, it stays in that one's pools, by default
+    Slurm's."""
+    queue = "str"
+    """The queue or partition that it was sent to."""
+    gpu_memory_gb = "float64"
+    """The memory that it needs in each GPU."""
+    cpus = "float64"
+    """The CPUs that it needs on each node."""
+    memory_gb = "float64"
+    """The memory that it needs on each node."""
+    earliest = TIME
+    """The earliest time at which it may start."""
+    deadline = TIME
+    """When it should have ended."""
+    after = "str"
+    """The ids of the jobs that must end first, with spaces between."""
+    checkpointable = "boolean"
+    """Whether it may be stopped and resumed. The default is `false`."""
+    checkpoint_interval_seconds = "float64"
+    """The time between its checkpoints. A stop loses this much work and the restart time, but never more than
+    the attempt has run. The default is its queue's, or else `planning.lost_work_minutes`."""
+    restart_seconds = "float64"
+    """How long it takes to resume from a checkpoint. The default is its queue's, or else 0."""
+    held_spans = "str"
+    """What it held when, if that changed. In `n1=8@0-600 n2=8@30-`, it held n1's GPUs for its first 600
+    seconds, and n2's from its 30th second to its end."""
+    suspended_seconds = "float64"
+    """The part of `run_seconds` for which it was suspended."""
+    ended_by_resize = "boolean"
+    """Whether the attempt ended only because the job changed its size."""
+
+
+JOB_COLUMNS: dict[str, str] = {name: dtype for name, dtype in vars(JobColumns).items() if name[0] != "_"}
 TIME_COLUMNS = tuple(column for column, dtype in JOB_COLUMNS.items() if dtype == TIME)
 _SPEC_COLUMNS = tuple(field.name for field in fields(JobSpec) if field.name in JOB_COLUMNS)
 # It describes a task or a component of Slurm's, such as 14_3, with the number that its prolog sees.

@@ -4,21 +4,38 @@ import pandas as pd
 
 from gpuplan.ingest.jobs import RAW_ID, TIME
 
-# `mig` is a slice's instance id. Labels that do not apply are "", and measures that are unknown are NaN.
-# `busy` and `tensor` are shares of the time, from 0 to 1, and `cpu` is the share of its job's CPUs in use.
-UTILIZATION_COLUMNS = {
-    "time": TIME,
-    "node": "str",
-    "gpu": "str",
-    "mig": "str",
-    "namespace": "str",
-    "pod": "str",
-    "job": "str",
-    "busy": "float64",
-    "tensor": "float64",
-    "memory_gb": "float64",
-    "cpu": "float64",
-    "step_seconds": "float64",
+
+class UtilizationColumns:
+    """The table's columns, each with its type. A label that does not apply is "", and an unknown is NaN."""
+
+    time = TIME
+    """When the sample was taken."""
+    node = "str"
+    """The node's name."""
+    gpu = "str"
+    """The GPU's index or UUID."""
+    mig = "str"
+    """A MIG slice's instance id."""
+    namespace = "str"
+    """The namespace of the pod that used it."""
+    pod = "str"
+    """The pod that used it."""
+    job = "str"
+    """The id of the job that used it."""
+    busy = "float64"
+    """The share of the time for which it was busy, from 0 to 1."""
+    tensor = "float64"
+    """The share of the time for which its tensor cores were active."""
+    memory_gb = "float64"
+    """Its memory in use."""
+    cpu = "float64"
+    """The share of its job's CPUs in use."""
+    step_seconds = "float64"
+    """How long one of the job's training steps took."""
+
+
+UTILIZATION_COLUMNS: dict[str, str] = {
+    name: dtype for name, dtype in vars(UtilizationColumns).items() if name[0] != "_"
 }
 KEY = list(UTILIZATION_COLUMNS)[:7]
 MEASURES = list(UTILIZATION_COLUMNS)[7:]

@@ -1,4 +1,11 @@
-"""The one way in for a user's file. Its format is recognised by its content, never by its name."""
+"""The one way in for a user's file. Its format is recognised by its content, never by its name.
+
+A table may be CSV, TSV, JSON Lines, JSON (an array of objects, or pandas' `to_json`), Parquet or xlsx,
+gzipped or not. Text may be in UTF-8, UTF-16, UTF-32 or Windows-1252, with commas, semicolons, tabs or bars
+between the cells. The header may stand below a title, within the first 50 lines. Rows may come in any order.
+Empty rows, repeated headers, totals and comments are left out. Of a workbook, the sheet whose header fits
+best is read.
+"""
 
 from itertools import chain, islice
 from pathlib import Path

@@ -10,9 +10,10 @@ from gpuplan.config.settings import Settings
 from gpuplan.ingest.export import Export, MissingOptionError, ReadOptions
 from gpuplan.ingest.readers import utilization
 from gpuplan.ingest.readers.demand import DEMAND_HEADINGS, demand_export
-from gpuplan.ingest.readers.job_columns import JOB_HEADINGS, is_jobs, is_philly_log, read_philly_log
+from gpuplan.ingest.readers.job_columns import JOB_HEADINGS, is_jobs
 from gpuplan.ingest.readers.jobs import jobs_export
 from gpuplan.ingest.readers.mapping import confirm, map_columns
+from gpuplan.ingest.readers.traces import is_philly_log, read_philly_log
 from gpuplan.ingest.sheets.binary_formats import read_parquet, read_workbook
 from gpuplan.ingest.sheets.sheet import Sheet, letters_of
 from gpuplan.ingest.sheets.text_formats import read_delimited, read_records

@@ -1,4 +1,14 @@
-"""Reading a sheet as the demand table: from time series, or from a log with one row for each request."""
+"""Reading a sheet as the demand table: from time series, or from a log with one row for each request.
+
+A demand table has a time, a service and one measure or more. Samples may come at any interval, and each holds
+until the service's next. A service is known by its name, its `metrics.model` or its `deployment`. `--service`
+picks it out of a file that names it, and otherwise gives it the whole file. Rare zeros in a rate that is
+otherwise never near 0 are taken for gaps.
+
+A table may instead have a column for each service, as Grafana exports it, headed like `chat`, `chat_rps` or
+`{model_name="chat"}`. `--column 'requests_per_second=*'` names the unit of them all. A column that is the sum
+of the others is not read.
+"""
 
 import re
 from collections import Counter, defaultdict

@@ -5,6 +5,7 @@ The readers of sheets and of Prometheus's replies share this.
 
 import re
 from collections.abc import Iterable, Sequence
+from enum import StrEnum, auto
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -20,15 +21,32 @@ from gpuplan.ingest.sheets.times import steps
 from gpuplan.model.errors import InputError
 from gpuplan.model.units import DAY, HOUR, MINUTE
 
-# The names that `--column` takes.
-UNIT_NAMES = ("gpus", "replicas", REQUESTS, "request_count", TOKENS, "token_count")
+
+class UnitName(StrEnum):
+    """The units of demand, under the names that `--column UNIT=THEIRS` takes."""
+
+    gpus = auto()
+    """The GPUs that the service wanted. A 0 is no demand, so leave out times that were not recorded."""
+    replicas = auto()
+    """The same in replicas. Beside a rate, it only serves to suggest a replica's capacity."""
+    requests_per_second = auto()
+    """A rate. Headings such as `rpm` and `requests_per_5_min` are converted."""
+    request_count = auto()
+    """The requests from this time to the next. A count that only rises is read as a running total."""
+    tokens_per_second = auto()
+    """Prompt and generated tokens together. Two such columns are added."""
+    token_count = auto()
+    """The tokens from this time to the next."""
+
+
+UNIT_NAMES = tuple(unit.value for unit in UnitName)
 
 SHORT_FORMS = {
     "rps": "requests second", "qps": "requests second", "reqps": "requests second", "rpm": "requests minute",
     "qpm": "requests minute", "tps": "tokens second", "tpm": "tokens minute",
 }  # fmt: skip
 # In order: `request_tokens` are tokens, and `gpu_replicas` are replicas.
-MEASURES = {
+MEASURE_WORDS = {
     TOKENS: {"tokens", "token", "tok"},
     REQUESTS: {"requests", "request", "reqs", "req", "queries", "calls", "invocations"},
     "replicas": {"replicas", "replica", "pods", "instances"},
@@ -81,13 +99,13 @@ def unit_of(heading: str) -> DemandUnit | None:
         spaced = spaced.replace(longer[0], {"s": " second ", "m": " minute ", "h": " hour "}[longer[2]])
     words = [part for word in re.findall(r"[^\W_]+", spaced) for part in SHORT_FORMS.get(word, word).split()]
     said = set(words)
-    measure = next((measure for measure, names in MEASURES.items() if said & names), None)
+    measure = next((measure for measure, names in MEASURE_WORDS.items() if said & names), None)
     if measure is None and not said & {"rate", "count"}:
         return None
     # A latency histogram's `count` does count requests.
     if said & OTHER_QUANTITIES and "count" not in said and not re.search(r"[rqt]p[sm]$", spaced):
         return None
-    known = {*PERIODS, *COUNTING, *FILLERS}.union(*MEASURES.values())
+    known = {*PERIODS, *COUNTING, *FILLERS}.union(*MEASURE_WORDS.values())
     if measure == TOKENS:
         known |= READ | WRITTEN
     unit = DemandUnit(measure or REQUESTS, subject="-".join(word for word in words if word not in known))

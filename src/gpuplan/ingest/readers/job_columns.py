@@ -1,16 +1,13 @@
-"""Recognising a job table and its columns, by their usual names or as one of the public traces."""
+"""Recognising a job table and its columns by their usual names."""
 
 import re
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Iterable
 from difflib import get_close_matches
-from itertools import chain
-from pathlib import Path
+from enum import StrEnum, auto
 from typing import Any
 
-from gpuplan.ingest.export import ReadOptions
 from gpuplan.ingest.jobs import JOB_COLUMNS, RAW_ID
-from gpuplan.ingest.sheets.sheet import Sheet, cell_text, column_name, letters_of, sheet_of
+from gpuplan.ingest.sheets.sheet import Sheet, column_name, letters_of
 from gpuplan.ingest.sheets.values import SPELLINGS, missing
 from gpuplan.model.errors import InputError
 
@@ -63,8 +60,23 @@ DESCRIBING = (
     "concurrency", "replica_gpus", "cache_bits", "optimizer_bits",
     "user", "name", "project", "account", "namespace", "model", RAW_ID,
 )  # fmt: skip
-# These fill in or check the table's columns, and are not kept.
-INPUTS = ("wait", "ended", "nodes")
+
+
+class JobInput(StrEnum):
+    """The columns that fill in or check the job table's, and are not kept."""
+
+    wait = auto()
+    """How long it waited to start. `-1` is unknown, and so is an unreadable wait unless `--column` names the
+    column. `--column wait_minutes=THEIRS` gives its unit too."""
+    ended = auto()
+    """When it ended. Beside `started` or `wait`, a job with no end and no `outcome` has not ended yet."""
+    nodes = auto()
+    """How many nodes it had, or PBS's `2:ncpus=8:ngpus=4`. Without `gpus`, its size is this times
+    `gpus_per_node`, or times the 4 of `--column gpus_per_node=4`, or else whole nodes of the
+    configuration."""
+
+
+INPUTS = tuple(column.value for column in JobInput)
 JOB_NAMES = (*JOB_COLUMNS, *INPUTS, *DESCRIBING, "gpu_time")
 JOB_HEADINGS = {name for names in USUAL_NAMES.values() for name in names.split()}
 
@@ -78,11 +90,6 @@ OUTCOME_WORDS = {
     "waiting": "pending queued submitted held pd",
 }
 OUTCOMES = {word: outcome for outcome, words in OUTCOME_WORDS.items() for word in words.split()}
-
-PHILLY = {"timestamp", "duration", "num_gpus", "gpu_time", "cluster"}
-ITP = {"job_id", "submission_time", "duration", "num_gpu"}
-PHILLY_LOG = {"jobid", "attempts", "submitted_time"}
-LOG_HEADER = ["id", "attempt", "submitted", "started", "ended", "gpus", "outcome", "team", "user", "ran_on"]
 
 
 def is_jobs(sheet: Sheet) -> bool:
@@ -189,52 +196,3 @@ def _likeliest(sheet: Sheet, ours: str) -> str:
     spare = {letters_of(column): column for column in sheet.cells.columns if column not in USUAL_NAMES}
     near = (match for name in USUAL_NAMES[ours].split() for match in get_close_matches(name, spare, 1, 0.7))
     return spare.get(next(near, "?"), "THEIRS")
-
-
-def recognise_trace(sheet: Sheet) -> str | None:
-    """Name the public trace that the sheet is, if any, and fill in what its header does not say."""
-    columns = set(sheet.cells)
-    if columns not in (PHILLY, ITP):
-        return None
-    sheet.options = replace(sheet.options, duration_unit=sheet.options.duration_unit or "seconds")
-    if columns == ITP:
-        return "the ITP trace"
-    sheet.rename("cluster", "team")
-    sheet.cells = sheet.cells.drop(columns="gpu_time")  # It is the size times the run time.
-    return "the Philly trace"
-
-
-def is_philly_log(document: Any) -> bool:
-    first = document[0] if isinstance(document, list) and document else None
-    return isinstance(first, dict) and set(first) >= PHILLY_LOG
-
-
-def read_philly_log(path: Path, jobs: list[Any], options: ReadOptions) -> Sheet:
-    """Philly's own cluster_job_log, with a row for each attempt."""
-    rows = (row for job in jobs for row in _rows_of(job if isinstance(job, dict) else {}))
-    sheet = sheet_of(path, enumerate(chain([LOG_HEADER], rows)), place="attempt")
-    sheet.format, sheet.options = "JSON", replace(options, columns={})
-    unrecorded = (sheet.cells["outcome"] == "unrecorded") & (sheet.cells["id"] != "")
-    sheet.cells = sheet.leave_out(sheet.cells, unrecorded, "jobs and attempts with no recorded run")
-    sheet.note("Every attempt but a job's last counts as failed.")
-    return sheet
-
-
-def _rows_of(job: dict[str, Any]) -> Iterator[list[str]]:
-    attempts = _objects(job.get("attempts")) or [{}]
-    for number, attempt in enumerate(attempts):
-        start, end = (cell_text(attempt.get(key)).replace("None", "") for key in ("start_time", "end_time"))
-        details = _objects(attempt.get("detail"))
-        nodes = {cell_text(node.get("ip")): len(cell_text(node.get("gpus")).split()) for node in details}
-        is_last = number == len(attempts) - 1
-        if start and end:
-            outcome = job.get("status") if is_last else "failed"
-        else:
-            outcome = "running" if start and is_last else "unrecorded"
-        ran_on = " ".join(f"{node}={gpus}" for node, gpus in nodes.items())
-        run = (job.get("jobid"), number, job.get("submitted_time"), start, end, sum(nodes.values()), outcome)
-        yield [cell_text(cell) for cell in (*run, job.get("vc"), job.get("user"), ran_on)]
-
-
-def _objects(value: Any) -> list[dict[str, Any]]:
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []

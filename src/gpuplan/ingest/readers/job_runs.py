@@ -1,6 +1,8 @@
 """When each job of a table ran, from any sufficient set of its submission, wait, start, run time and end.
 
-Where they contradict each other, times go before durations, and the user is told.
+Where these contradict each other, the import says so, and times go before durations. A run time that is
+longer than from start to end is replaced, unless `--column run_seconds=THEIRS` names it. One that is shorter,
+as after a suspension, is kept. A `walltime` that is mostly longer is the time limit, as in PBS.
 """
 
 from dataclasses import replace
@@ -11,7 +13,6 @@ import pandas as pd
 from gpuplan.ingest.export import Correction, MissingOptionError
 from gpuplan.ingest.jobs import LONGEST_SECONDS, UNFINISHED, to_instants, to_times
 from gpuplan.ingest.readers.job_columns import OUTCOMES, mapped_name
-from gpuplan.ingest.readers.repeats import in_rows
 from gpuplan.ingest.sheets import values
 from gpuplan.ingest.sheets.sheet import Sheet, letters_of
 from gpuplan.ingest.sheets.times import parse_times
@@ -111,7 +112,7 @@ def _start_after_wait(
     if (wrong := differ(wait, start - submit)).any():
         what = f"{sheet.heading('wait')!r} disagrees with the time from submission to start"
         fix = f"To go by the waits, give --column 'site_start={sheet.heading('started')}'"
-        sheet.note(Correction(f"{what} {in_rows(sheet, wrong)}. The times are used. {fix}."))
+        sheet.note(Correction(f"{what} {sheet.in_rows(wrong)}. The times are used. {fix}."))
     # The wait of a job that never started lasts until now, or until it was cancelled.
     run = _peek(sheet, "run_seconds").fillna(end - submit - wait)
     has_run = (run > 0) | ~((outcome == "cancelled") | (outcome.isna() & run.isna()))
@@ -126,7 +127,7 @@ def _start_before_end(sheet: Sheet, submit: Seconds, seconds: Seconds, end: Seco
         sheet.note(f"It has no starts, so each is {sheet.heading('ended')!r} less the run time.")
     if (early := (start < submit) & differ(seconds, end - submit)).any():
         what = f"{sheet.heading('run_seconds')!r} is longer than from submission to end"
-        sheet.note(Correction(f"{what} {in_rows(sheet, early)}. It is kept, and those jobs have no start."))
+        sheet.note(Correction(f"{what} {sheet.in_rows(early)}. It is kept, and those jobs have no start."))
     return start.clip(lower=submit).mask(early)
 
 
@@ -151,12 +152,12 @@ def _run_times(sheet: Sheet, submit: Seconds, start: Seconds, end: Seconds) -> S
     )
     longer, shorter = wrong & (seconds > spans), wrong & (seconds < spans)
     if shorter.any():
-        what = f"{heading!r} disagrees with the starts and ends {in_rows(sheet, shorter)}"
+        what = f"{heading!r} disagrees with the starts and ends {sheet.in_rows(shorter)}"
         sheet.note(Correction(f"{what}: it is shorter, as when a job was suspended. It is used as it is."))
     what = f"{heading!r} is longer than from start to end"
     if mapped_name(sheet, "run_seconds") and (longer & ~agree(seconds, whole)).any():
         advice = "It is used, as --column says. Check that it is the run time"
-        sheet.note(Correction(f"{what} {in_rows(sheet, longer)}. {advice}."))
+        sheet.note(Correction(f"{what} {sheet.in_rows(longer)}. {advice}."))
         return seconds.fillna(spans)
     if letters_of(heading).startswith("wall") and 2 * longer.sum() > (seconds - spans).count():
         sheet.note(f"{heading!r} is mostly longer than from start to end, so it is a limit and no run time.")
@@ -165,7 +166,7 @@ def _run_times(sheet: Sheet, submit: Seconds, start: Seconds, end: Seconds) -> S
         return spans
     if longer.any():
         advice = f"The times are used there. If it is right, give --column 'run_seconds={heading}'"
-        sheet.note(Correction(f"{what} {in_rows(sheet, longer)}. {advice}."))
+        sheet.note(Correction(f"{what} {sheet.in_rows(longer)}. {advice}."))
     return seconds.mask(longer).fillna(spans)
 
 

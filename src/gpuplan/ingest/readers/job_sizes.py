@@ -1,4 +1,8 @@
-"""How many GPUs each job of a table had, from its GPUs or its nodes, checked against its other columns."""
+"""How many GPUs each job of a table had, from its GPUs or its nodes, checked against its other columns.
+
+`gpus` goes before `nodes`. But if `gpus_per_node` or a total such as `gpu_hours` shows that it counts only
+one node's GPUs, it is multiplied by `nodes`, unless `--column gpus=THEIRS` names it.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,7 +15,6 @@ from gpuplan.ingest.export import Correction
 from gpuplan.ingest.jobs import MOST_GPUS
 from gpuplan.ingest.readers.job_columns import gpu_time_column, mapped_name
 from gpuplan.ingest.readers.job_runs import differ
-from gpuplan.ingest.readers.repeats import in_rows
 from gpuplan.ingest.sheets import values
 from gpuplan.ingest.sheets.sheet import Sheet
 from gpuplan.model.errors import InputError
@@ -50,7 +53,7 @@ def _nodes(sheet: Sheet) -> tuple[Numbers, Numbers]:
     if (given := sheet.options.columns.get("gpus_per_node", "")).isdecimal():
         each = each.fillna(float(given))
         sheet.note(f"Each node of a job has {given} of its GPUs.")
-    chunks = values.parts_of(text, CHUNKS).apply(values.amount).astype("float64").reindex(text.index)
+    chunks = values.regex_groups(text, CHUNKS).apply(values.amount).astype("float64").reindex(text.index)
     if "gpus" in sheet.cells or not chunks["each"].any():  # Otherwise a chunk that names none has none.
         chunks["each"] = chunks["each"].where(chunks["each"] > 0)
     text = text.mask(chunks["nodes"].notna(), "")
@@ -103,7 +106,7 @@ def _counts_one_node(sheet: Sheet, gpus: Numbers, nodes: Numbers, whole: Numbers
 def _note_disagreement(sheet: Sheet, wrong: "pd.Series[bool]", other: str) -> None:
     if wrong.any():
         heading = sheet.heading("gpus")
-        sheet.note(Correction(f"{heading!r} disagrees with {other} {in_rows(sheet, wrong)}, and is used."))
+        sheet.note(Correction(f"{heading!r} disagrees with {other} {sheet.in_rows(wrong)}, and is used."))
 
 
 def _gpu_seconds(sheet: Sheet) -> Numbers:

@@ -1,4 +1,9 @@
-"""Reading a sheet as the job table, and validating it."""
+"""Reading a sheet as the job table, and validating it.
+
+A job table has one row for each attempt of a job. It needs a time, a size and a run time, such as
+`submitted`, `gpus` and `run_seconds`. Jobs without GPUs, jobs cancelled before they started and repeated rows
+are left out. If joined exports have one attempt as waiting, running and ended, its last state counts.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -17,7 +22,8 @@ from gpuplan.ingest.readers.job_columns import DESCRIBING_NUMBERS, INPUTS, JOB_N
 from gpuplan.ingest.readers.job_runs import read_runs
 from gpuplan.ingest.readers.job_sizes import read_sizes
 from gpuplan.ingest.readers.mapping import confirm
-from gpuplan.ingest.readers.repeats import in_rows, pasted_twice
+from gpuplan.ingest.readers.repeats import pasted_twice
+from gpuplan.ingest.readers.traces import recognise_trace
 from gpuplan.ingest.sheets import values
 from gpuplan.ingest.sheets.sheet import Sheet, column_name, letters_of
 from gpuplan.ingest.sheets.times import join_date, parse_times
@@ -36,7 +42,7 @@ def jobs_export(sheet: Sheet, what: str = "a job table", nodes: Sequence[NodeGro
 
     The configured `nodes` turn a size in nodes into GPUs.
     """
-    what = job_columns.recognise_trace(sheet) or what
+    what = recognise_trace(sheet) or what
     job_columns.name_columns(sheet)
     _join_dates(sheet)
     _confirm_mappings(sheet, what)
@@ -81,7 +87,7 @@ def _confirm_mappings(sheet: Sheet, what: str) -> None:
 def _without_overlap(sheet: Sheet, jobs: pd.DataFrame) -> pd.DataFrame:
     if (twice := pasted_twice(sheet.cells.loc[jobs.index], jobs["submitted"], may_be_sorted=True)).any():
         sheet.note(
-            Correction(f"It repeats itself {in_rows(sheet, twice)}, as joined exports do. Each counts once.")
+            Correction(f"It repeats itself {sheet.in_rows(twice)}, as joined exports do. Each counts once.")
         )
     return sheet.leave_out(jobs, twice, "repeated rows")
 
@@ -206,4 +212,5 @@ def _check_jobs(sheet: Sheet, jobs: pd.DataFrame) -> None:
     first_lines: dict[Any, int] = {}
     for line, *identity in conflicts[key].itertuples():
         if (first := first_lines.setdefault(tuple(identity), line)) != line:
-            sheet.faults.setdefault((line, "id"), f"is also on line {first}, with other values; {fix}")
+            fault = f"is also on {sheet.place} {first}, with other values; {fix}"
+            sheet.faults.setdefault((line, "id"), fault)

@@ -5,14 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from gpuplan.ingest.sheets.sheet import Sheet
-from gpuplan.model.wording import counted
-
 FEWEST_DOUBLED = 10
-
-
-def in_rows(sheet: Sheet, where: "pd.Series[bool]") -> str:
-    return f"in {counted(where.sum(), 'row')}, such as {sheet.place} {where.idxmax()}"
 
 
 def pasted_twice(

@@ -1,4 +1,10 @@
-"""Counting a log with one row for each request into the demand table's rates."""
+"""Counting a log with one row for each request into the demand table's rates.
+
+A request log has a time, and perhaps a `request_id`, a model and token counts. Its requests become rates in
+each whole minute of the clock, so overlapping exports give the same samples. A minute with no request is 0,
+but a silence of over six hours is a gap. A later import replaces a minute's rates and does not add to them,
+so join the logs of several replicas or gateways into one file.
+"""
 
 from dataclasses import replace
 
@@ -8,7 +14,7 @@ import pandas as pd
 from gpuplan.ingest.demand import REQUESTS, TOKENS, ordered
 from gpuplan.ingest.export import Correction, Export
 from gpuplan.ingest.jobs import to_instants, to_times
-from gpuplan.ingest.readers.repeats import in_rows, pasted_twice
+from gpuplan.ingest.readers.repeats import pasted_twice
 from gpuplan.ingest.sheets import values
 from gpuplan.ingest.sheets.sheet import Sheet, letters_of
 from gpuplan.model.errors import InputError
@@ -62,7 +68,7 @@ def _without_repeated_requests(
     if own := [column for column in ids if letters_of(column) != "traceid"]:
         twice |= requests.join(cells[[own[0], *tokens]]).duplicated() & ~values.missing(cells[own[0]])
     if twice.any():
-        sheet.note(Correction(f"It repeats a request {in_rows(sheet, twice)}. Each counts once."))
+        sheet.note(Correction(f"It repeats a request {sheet.in_rows(twice)}. Each counts once."))
     return sheet.leave_out(requests, twice, "repeated requests")
 
 

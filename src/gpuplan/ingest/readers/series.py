@@ -1,7 +1,9 @@
 """Telling apart the series that are parts of a demand from those that repeat others: copies and totals.
 
-Labels decide what could be a copy, and values confirm it. Pods are never copies, since a load balancer
-gives them equal loads. What stays in doubt is added up, and the user is told.
+Series of one service are added up, but a copy counts once and a total is left out. Labels decide what could
+be a copy, such as `job` or `prometheus_replica`, and values confirm it. Pods are never copies, since a load
+balancer gives them equal loads. What stays in doubt is added up, and the import says so. `--column
+copy=cluster` counts series that differ only in `cluster` once, and `--column part=cluster` adds them.
 """
 
 import re
@@ -27,8 +29,18 @@ SYNONYMS = {
 }  # fmt: skip
 TARGETS = ("pod", "instance")
 # Series that differ in these measure different things: in other places, or other shares of a target's work.
-PLACES = {*TARGETS, "namespace", "node", "zone", "region", "app", "deployment", "via_pod", "via_instance"}
-SHARES = {
+PLACE_LABELS = {
+    *TARGETS,
+    "namespace",
+    "node",
+    "zone",
+    "region",
+    "app",
+    "deployment",
+    "via_pod",
+    "via_instance",
+}
+WORK_LABELS = {
     "model", "engine", "gpu", "rank", "worker", "workerid", "replicaid", "finished_reason", "status", "code",
     "status_code", "method", "route", "path", "handler", "tenant", "user",
 }  # fmt: skip
@@ -37,7 +49,7 @@ RECORDERS = re.compile(r"(via_)?job|prometheus.*|_*(receive_|rule_|ha_)?replica_
 # A second scrape job sets these too.
 OF_A_SCRAPE = {"service", "endpoint", "container", "instance", "app", "source"}
 TOTAL_WORDS = {"total", "all", "sum", "overall", "aggregate", "*"}
-LABEL_COLUMNS = {*PLACES, *SYNONYMS, *SHARES, *OF_A_SCRAPE, "cluster"} - {"service", "gpu"}
+LABEL_COLUMNS = {*PLACE_LABELS, *SYNONYMS, *WORK_LABELS, *OF_A_SCRAPE, "cluster"} - {"service", "gpu"}
 
 # How far apart two series are, as a share of their size.
 SAME, CLOSE, ALIKE = 1e-4, 0.05, 0.15
@@ -80,11 +92,11 @@ def parts_of(
         else:
             why = f"{source}: no series has the label {options.columns[role]!r}."
             options.pass_over(f"--column {role}", why)
-    sorter = _Sorter(labels, points, told)
-    sorter.merge_copies()
-    sorter.drop_totals()
-    sorter.remark_on_twins()
-    return sorter.parts
+    deduplicator = _Deduplicator(labels, points, told)
+    deduplicator.merge_copies()
+    deduplicator.drop_totals()
+    deduplicator.remark_on_twins()
+    return deduplicator.parts
 
 
 def is_label(column: str) -> bool:
@@ -119,29 +131,29 @@ def on_one_grid(points: Sequence[Points]) -> tuple[Sequence[Points], list[str]]:
     return [moved(own) for own in points], [sentence]
 
 
-class _Sorter:
+class _Deduplicator:
     """Takes the copies and totals out of `parts`. `told` is the role that the user gave to some labels."""
 
     def __init__(self, labels: Sequence[Labels], points: Sequence[Points], told: Mapping[str, str]) -> None:
         self._given, self._told = labels, told
         self._labels = [{k: v for k, v in _plain(own).items() if told.get(k) != "copy"} for own in labels]
-        self._shares = SHARES | {name for name, role in told.items() if role != "copy"}
+        self._work_labels = WORK_LABELS | {name for name, role in told.items() if role != "copy"}
         if not all("model" in own for own in self._labels):  # Only then is `service` not a scrape's.
-            self._shares.add("service")
+            self._work_labels.add("service")
         self._kept = dict(enumerate(points))
         self.parts = Parts(self._kept)
 
     def merge_copies(self) -> None:
         """The fullest copy counts, and the others fill its gaps."""
-        shared = sorted(n for n in {*self._shares, "pod"} if all(n in own for own in self._labels))
+        shared = sorted(n for n in {*self._work_labels, "pod"} if all(n in own for own in self._labels))
         earlier: dict[object, list[int]] = defaultdict(list)
         merged, doubted = [], []
         for new in sorted(self._kept, key=lambda n: (-self._kept[n].count(), -len(self._labels[n]))):
             own = self._labels[new]
             kind = tuple(own[name] for name in shared)
             keys = [*((kind, own[name]) for name in TARGETS if name in own), kind]
-            rivals = dict.fromkeys(old for key in keys for old in earlier[key][:MOST_COMPARED])
-            verdicts = {self._verdict(old, new): old for old in reversed(rivals)}
+            candidates = dict.fromkeys(old for key in keys for old in earlier[key][:MOST_COMPARED])
+            verdicts = {self._verdict(old, new): old for old in reversed(candidates)}
             if (old := verdicts.get("copy")) is not None:
                 merged.append((old, new))
                 self._kept[old] = self._kept[old].combine_first(self._kept.pop(new))
@@ -205,15 +217,15 @@ class _Sorter:
         rest = {name for name in clashing if not self._is_recorder(name)}
         if {"job", "via_job"} & clashing:  # Two scrape jobs may reach one server at two addresses.
             # An `endpoint` like /v1/chat is the target's own.
-            of_scrape = OF_A_SCRAPE - self._shares if is_one_target else {"instance"}
+            of_scrape = OF_A_SCRAPE - self._work_labels if is_one_target else {"instance"}
             rest = {name for name in rest if name not in of_scrape or one[name].startswith("/")}
-        if rest & (self._shares | PLACES) or self._are_told_apart(old, new):
+        if rest & (self._work_labels | PLACE_LABELS) or self._are_told_apart(old, new):
             return "part"
         a, b = _overlap(self._kept[old], self._kept[new])
         if (distance := _distance(a, b)) <= SAME and len(set(a)) >= FEWEST_VALUES:
             return "copy"
         # With a place or a share on one side only, the other may be a total.
-        narrowing = self._shares - {"service"} if is_one_target else self._shares | PLACES
+        narrowing = self._work_labels - {"service"} if is_one_target else self._work_labels | PLACE_LABELS
         if rest or distance == np.inf or differing & narrowing:
             return "part"
         if is_one_target and abs(a.sum() - b.sum()) <= ALIKE * max(a.sum(), b.sum()):
@@ -226,7 +238,7 @@ class _Sorter:
         return any(self._told.get(name) == "part" for name in self._differing(old, new))
 
     def _is_recorder(self, name: str) -> bool:
-        return bool(RECORDERS.fullmatch(name)) and name not in self._shares
+        return bool(RECORDERS.fullmatch(name)) and name not in self._work_labels
 
     def _differing(self, old: int, new: int) -> set[str]:
         return {name for name, _ in self._labels[old].items() ^ self._labels[new].items()}

@@ -1,4 +1,10 @@
-"""Reading a sheet as the utilization table: a plain table, or the CSV of `nvidia-smi --query-gpu`."""
+"""Reading a sheet as the utilization table: a plain table, or the CSV of `nvidia-smi --query-gpu`.
+
+A plain table needs `time` and `busy`. nvidia-smi's CSV needs its header, with `timestamp`, `utilization.gpu`,
+and `index`, `uuid` or `pci.bus_id`, and the node's `--time-zone`. `--node` and `--job` label the samples that
+name none, so with `--job`, record only that job's GPUs. Under MIG, nvidia-smi reports no utilization, and
+DCGM is needed.
+"""
 
 import io
 import re

@@ -19,16 +19,29 @@ from gpuplan.model.errors import InputError
 
 # Each limit is far above real use, and is checked early.
 MOST_BYTES = 4 * 2**30
+"""Bytes in a file, unpacked."""
 MOST_ROWS = 20_000_000
+"""Rows."""
 MOST_BAD_ROWS = 1_000_000
+"""Bad rows."""
 MOST_COLUMNS = 1_000
+"""Columns."""
 MOST_CELLS = 200_000_000
+"""Cells."""
 LONGEST_CELL = 131_072  # The csv module's own limit.
+"""Characters in a cell."""
 LONGEST_LINE = 16_000_000
-# A whole JSON document may be on one line. Parsed, each of its values takes some 50 bytes.
-LONGEST_JSON_LINE, MOST_JSON_VALUES, DEEPEST_JSON = 256_000_000, 50_000_000, 100
-# Real tables pack 5 to 50 times. Small ones may pack as well as they like.
-MOST_PACKING, ALWAYS_UNPACKED = 400, 64 * 2**20
+"""Characters in a line of text, a worksheet's row or a value in JSON."""
+LONGEST_JSON_LINE = 256_000_000
+"""Characters in a line of JSON, which may be the whole document."""
+MOST_JSON_VALUES = 50_000_000  # Parsed, each takes some 50 bytes.
+"""Values in JSON."""
+DEEPEST_JSON = 100
+"""Levels of nesting in JSON."""
+MOST_PACKING = 400  # Real tables pack 5 to 50 times.
+"""Times its own size to which a gzip, xlsx or Parquet file may unpack."""
+ALWAYS_UNPACKED = 64 * 2**20
+"""Bytes to which it may unpack in any case."""
 
 JSON_OPENING = re.compile(r'\s*(\{\s*["}]|\[\s*[\[\]{])')
 CHUNK = 2**21

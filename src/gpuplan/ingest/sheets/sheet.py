@@ -18,6 +18,7 @@ import pandas as pd
 from gpuplan.ingest.export import BadRow, Export, Kind, ReadOptions
 from gpuplan.ingest.sheets.content import LONGEST_CELL, check_faults, check_shape
 from gpuplan.model.errors import InputError
+from gpuplan.model.wording import counted
 
 MOST_HEADINGS_SHOWN = 20
 
@@ -77,6 +78,10 @@ class Sheet:
     def cite(self, column: str, line: Any) -> str:
         """The beginning of a message about one cell."""
         return f"{self.path}, {self.place} {line}, {self._describe_cell(line, column)}"
+
+    def in_rows(self, where: "pd.Series[bool]") -> str:
+        """Part of a message, like "in 3 rows, such as line 7"."""
+        return f"in {counted(where.sum(), 'row')}, such as {self.place} {where.idxmax()}"
 
     def rename(self, column: str, ours: str) -> None:
         """Give a column gpuplan's name. Faults are still reported under the file's own heading."""

@@ -1,4 +1,8 @@
-"""Reading a sheet's dates and times, however they are written, as times in UTC."""
+"""Reading a sheet's dates and times, however they are written, as times in UTC.
+
+A time may be in ISO 8601, like `2 Mar 2026 9:30 PM` or `02.03.2026 21:30`, or Unix time in seconds to
+nanoseconds. Its date may be in a column of its own, as with `Start Date` and `Start Time`.
+"""
 
 import re
 from collections.abc import Iterable
@@ -11,7 +15,15 @@ import pandas as pd
 from gpuplan.ingest.export import MissingOptionError
 from gpuplan.ingest.jobs import TIME, to_instants, to_times
 from gpuplan.ingest.sheets.sheet import Sheet
-from gpuplan.ingest.sheets.values import SECONDS_IN, amount, is_number, missing, numbers, parts_of, unit_in
+from gpuplan.ingest.sheets.values import (
+    SECONDS_IN,
+    amount,
+    is_number,
+    missing,
+    numbers,
+    regex_groups,
+    unit_in,
+)
 from gpuplan.model.units import DAY, HOUR, MINUTE
 
 EXAMPLE_TIME = "2026-03-04T09:30:00Z or 2026-03-04 10:30:00+01:00"
@@ -118,7 +130,7 @@ def join_date(sheet: Sheet, column: str, dates: str) -> bool:
 def _from_text(
     sheet: Sheet, column: str, text: "pd.Series[str]", not_before: "pd.Series[Any] | None"
 ) -> "pd.Series[Any]":
-    parts = parts_of(text, WRITTEN)
+    parts = regex_groups(text, WRITTEN)
     hour, half = amount(parts["hour"]), parts["half"]
     hour = hour.mask((half != "") & (hour <= 12), hour % 12 + 12 * (half == "P"))
     clock = hour * HOUR + amount(parts["minute"]) * MINUTE + amount(parts["second"])

@@ -1,6 +1,11 @@
 """Reading a column of text as names, truth values, numbers or durations.
 
-An unreadable cell becomes a fault of the sheet. If an option would settle a doubtful column, the file is
+A duration may be like `5400s`, `1h30m`, `01:30:00`, `1-12:00:00` or `PT1H30M`. A bare number takes its unit
+from its heading, as in `Runtime (h)`, from the starts and ends, or from `--duration-unit`. pandas writes
+durations as milliseconds in JSON, and as days in xlsx.
+
+A number may have a decimal point or comma, and thousands separators. `NA`, `n/a`, `NaN`, `null`, `none` and
+`-` are empty. An unreadable cell makes a bad row. If an option would settle a doubtful column, the file is
 refused with that option's name.
 """
 
@@ -74,7 +79,10 @@ def truths(sheet: Sheet, column: str) -> "pd.Series[bool]":
 
 
 def description(sheet: Sheet, column: str) -> "pd.Series[Any]":
-    """A column that gpuplan does not know: numbers or truth values if all its cells are, otherwise text."""
+    """A column that gpuplan does not know: numbers or truth values if all its cells are, otherwise text.
+
+    Names stay text, even `007` or `NA`: those of a `NAME_COLUMN`, and of any column with a leading zero.
+    """
     text = sheet.text(column)
     given = text[~missing(text)]
     if NAME_COLUMN.fullmatch(column) or given.empty or given.str.match(r"0[0-9]").any():
@@ -154,8 +162,8 @@ def durations(sheet: Sheet, column: str, spans: "pd.Series[float] | None" = None
     text = text[~missing(text) & ~text.isin(ENDLESS)]
     bare = is_number(text)
     spelled = text[~bare & text.str.contains("[0-9]")]
-    read = [_sum(parts_of(spelled, form)) for form in (CLOCK, DAYS_AND_HOURS, IN_WORDS, ISO_8601)]
-    if len(pairs := parts_of(spelled, TWO_PARTS)):
+    read = [_sum(regex_groups(spelled, form)) for form in (CLOCK, DAYS_AND_HOURS, IN_WORDS, ISO_8601)]
+    if len(pairs := regex_groups(spelled, TWO_PARTS)):
         minutes = amount(pairs["larger"]) + amount(pairs["smaller"]) / 60
         # Beside 1:02:03, as squeue writes them, 02:03 has minutes and seconds.
         unit = "minutes" if len(read[0]) else _clock_unit(sheet.heading(column))
@@ -210,7 +218,7 @@ def _unit(
     return sheet.options.duration_unit
 
 
-def parts_of(text: "pd.Series[str]", pattern: str) -> pd.DataFrame:
+def regex_groups(text: "pd.Series[str]", pattern: str) -> pd.DataFrame:
     """The pattern's named groups, for the cells that match in full. A group that matched nothing is empty.
 
     pandas' own `extract` would do this a cell at a time, in Python.
@@ -222,6 +230,6 @@ def parts_of(text: "pd.Series[str]", pattern: str) -> pd.DataFrame:
 
 
 def amount(digits: "pd.Series[str]") -> "pd.Series[float]":
-    """The numbers in a column of `parts_of`. An empty part is 0."""
+    """The numbers in a column of `regex_groups`. An empty part is 0."""
     plain = digits.str.replace(",", ".").mask(digits == "", "0")
     return pd.Series(pa.array(plain, pa.large_string()).cast(pa.float64()).to_numpy(), index=digits.index)

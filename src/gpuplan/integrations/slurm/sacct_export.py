@@ -1,4 +1,13 @@
-"""Reading a user's export of sacct, in text or JSON, as the job table."""
+"""Reading a user's export of sacct, in text or JSON, as the job table.
+
+Its text may be delimited, in fixed widths, or saved by a spreadsheet. A spreadsheet spells step `7.0` as `7`,
+so export with `--allocations`, `Partition` or `User`. `sacct --json` is tested on the output of Slurm 21.08
+to 24.11. sacct itself leaves out jobs that have been held since their submission.
+
+Steps, jobs without GPUs and jobs cancelled before they ran are left out. Each task of an array is a job, and
+so is each component of a heterogeneous job. A requeue or a resize begins another attempt of the same job.
+Attempts from different exports are joined, but not across one that no export holds.
+"""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -20,7 +29,7 @@ from gpuplan.integrations.slurm import sacct_records, sacct_text
 from gpuplan.integrations.slurm.notation import MOST_TASKS_OF_AN_ARRAY, NoZoneError, tasks_in
 from gpuplan.integrations.slurm.sacct_jobs import MOST_KEYS, SacctJobs
 from gpuplan.integrations.slurm.sacct_records import Accounting
-from gpuplan.integrations.slurm.sacct_text import TIME_COLUMNS
+from gpuplan.integrations.slurm.sacct_text import TIME_FIELDS
 from gpuplan.model.errors import InputError
 
 ADVICE = (
@@ -29,6 +38,7 @@ ADVICE = (
 )
 
 MOST_TASKS = 2_000_000
+"""Tasks of sacct's arrays that wait or were cancelled."""
 CANCELLED = "jobs cancelled before they ran"
 
 
@@ -87,7 +97,7 @@ def _check_columns(path: Path, columns: Iterable[str]) -> None:
         "Submit": "submit" in has,
         "Start": "start" in has or (has_length and "end" in has),
         "End": "end" in has or has_length,
-        "AllocTRES": not has.isdisjoint(sacct_text.GPU_COLUMNS),
+        "AllocTRES": not has.isdisjoint(sacct_text.GPU_FIELDS),
     }
     if lacking := [column for column, is_met in needs.items() if not is_met]:
         raise InputError(f"{path}: is sacct's output, but lacks {', '.join(lacking)}. {ADVICE}")
@@ -97,7 +107,7 @@ def _cells_export(sheet: Sheet, faults: Faults, settings: Settings, steps: int =
     path, zone, has_comments = sheet.path, sheet.options.time_zone, "comment" in sheet.cells
     sheet.cells = sacct_text.tidied(sheet.cells)
     cells = sacct_text.respelled(sheet, faults)
-    if zone and any(times.str.contains(":").any() for _, times in cells.filter(TIME_COLUMNS).items()):
+    if zone and any(times.str.contains(":").any() for _, times in cells.filter(TIME_FIELDS).items()):
         sheet.options.use("--time-zone")
     try:
         accounting = sacct_records.read_cells(cells, faults, zone, steps)

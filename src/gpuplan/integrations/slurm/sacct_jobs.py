@@ -24,9 +24,14 @@ from gpuplan.model.jobs import Attempt
 from gpuplan.model.units import Instant
 
 # A few characters can name 100,000 hosts, so a small file could take any amount of time and memory.
-MOST_HOSTS, MOST_HOSTS_PER_LIST, SPARE_HOSTS = 50_000_000, 100, 500_000
-# Each key of a description is a column. Beyond this many, the rarest are left out.
+MOST_HOSTS = 50_000_000
+"""Hosts in the node lists of all of sacct's jobs with GPUs."""
+MOST_HOSTS_PER_LIST = 100
+"""Hosts in each distinct node list, on average."""
+SPARE_HOSTS = 500_000
+"""Hosts that those lists may have beyond that average, in all."""
 MOST_KEYS = 200
+"""Keys in all of sacct's comments together. Each is a column, so beyond this the rarest are ignored."""
 _PLACED = {"hosts": "float64", "pool": "str", "ran_on": object, "held": "float64", "pools": "float64"}
 _SAID = {"kind": "str", "checkpointable": "boolean"} | dict.fromkeys(
     ("priority", "deadline", "gpu_memory_gb", "checkpoint_interval_seconds", "restart_seconds"), "float64"

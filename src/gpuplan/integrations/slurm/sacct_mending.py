@@ -9,6 +9,7 @@ from itertools import combinations_with_replacement, takewhile
 FREE_TEXT = ("jobname", "comment", "submitline", "constraints", "workdir", "admincomment", "extra")
 MOST_STRAY_DELIMITERS = 8
 MOST_LINES_OF_A_ROW = 2000
+"""Lines over which one of sacct's rows may be broken. A longer one is a bad row."""
 JOB_ID = re.compile(r"\d+(?:_\d+|_\[[\d,:%.-]+\]?|\+\d+)?(?:\.\S*)?")
 
 _TIME = re.compile(r"\d{4}-\d\d-\d\dT[\d:]+|\d{9,}|Unknown|None|N/A")

@@ -18,7 +18,7 @@ from gpuplan.ingest.sheets.content import LONGEST_CELL
 from gpuplan.ingest.sheets.distinct import Faults, codes_of, good_rows, read_distinct, read_numbers, reject
 from gpuplan.integrations.slurm import notation, sacct_text
 from gpuplan.integrations.slurm.sacct_mending import JOB_ID
-from gpuplan.integrations.slurm.sacct_text import COLUMNS_READ, GPU_COLUMNS, TIME_COLUMNS
+from gpuplan.integrations.slurm.sacct_text import COLUMNS_READ, GPU_FIELDS, TIME_FIELDS
 from gpuplan.model.jobs import Outcome
 from gpuplan.model.units import HOUR, MINUTE, Instant
 
@@ -206,7 +206,7 @@ def _resources(cells: pd.DataFrame, faults: Faults) -> dict[str, "pd.Series[Any]
     """The GPUs of the first list that has any, and the CPUs and memory of the first list of TRES."""
     lists = _entries(_either(cells["alloctres"], cells["reqtres"]))
     gres, gpus = lists["gres"], read_numbers(_count_gpus, lists["gres"], faults)
-    for name in GPU_COLUMNS[1:]:
+    for name in GPU_FIELDS[1:]:
         if len(others := cells[name][(gpus == 0) & (cells[name] != "")]):
             others = _entries(others)["gres"]
             gres = gres.mask(gres.index.isin(others.index), others)
@@ -247,13 +247,13 @@ def _times(
     cells: pd.DataFrame, elapsed: "pd.Series[float]", faults: Faults, zone: tzinfo | None
 ) -> "list[pd.Series[float]]":
     """Each row's submission, start and end. A row with a time that is not plain is read by itself."""
-    texts = cells[list(TIME_COLUMNS)]
-    times = pd.DataFrame({name: _plain_instants(texts[name], zone) for name in TIME_COLUMNS})
+    texts = cells[list(TIME_FIELDS)]
+    times = pd.DataFrame({name: _plain_instants(texts[name], zone) for name in TIME_FIELDS})
     odd = good_rows(texts[(times.isna() & ~texts.isin(notation.UNSET)).any(axis="columns")], faults)
-    rows = [elapsed[odd.index], *(odd[name] for name in TIME_COLUMNS)]
-    read = read_distinct(partial(_row_times, zone), rows, faults, dict.fromkeys(TIME_COLUMNS, "float64"))
+    rows = [elapsed[odd.index], *(odd[name] for name in TIME_FIELDS)]
+    read = read_distinct(partial(_row_times, zone), rows, faults, dict.fromkeys(TIME_FIELDS, "float64"))
     times.loc[odd.index] = read
-    return [times[name] for name in TIME_COLUMNS]
+    return [times[name] for name in TIME_FIELDS]
 
 
 def _plain_instants(text: "pd.Series[str]", zone: tzinfo | None) -> "pd.Series[float]":

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from enum import StrEnum, auto
 from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -22,15 +23,62 @@ from gpuplan.integrations.slurm.notation import UNSET
 from gpuplan.integrations.slurm.sacct_mending import FREE_TEXT, JOB_ID, Lines
 from gpuplan.model.errors import InputError
 
-GPU_COLUMNS = ("alloctres", "reqtres", "allocgres", "reqgres")
-TIME_COLUMNS = ("submit", "start", "end")
-COLUMNS_READ = (
-    *("jobid", "jobidraw", "cluster", "state", "elapsed", "elapsedraw", "suspended", "timelimit"),
-    *("timelimitraw", "nodelist", "partition", "account", "user", "jobname", "comment"),
-    *(*GPU_COLUMNS, *TIME_COLUMNS),
-)
 
+class SacctField(StrEnum):
+    """The fields that are read, as sacct spells them. Their values are their names in lower case."""
+
+    JobID = auto()
+    """The `id`. Only this field gives an array's task the id that a connected cluster gives it."""
+    JobIDRaw = auto()
+    """The `id`, without `JobID`. Beside it, a task's plain number, which its utilization samples may
+    carry."""
+    Cluster = auto()
+    """Where two clusters' jobs share an id and a submission, the later row's id is `cluster/id`."""
+    State = auto()
+    """The `outcome`. Required."""
+    Elapsed = auto()
+    """The run time, less any suspension. Two of `Start`, `End` and this are required."""
+    ElapsedRaw = auto()
+    """The same, in seconds."""
+    Suspended = auto()
+    """`suspended_seconds`. Without it, that is what `Elapsed` leaves out, if it is over a minute."""
+    Timelimit = auto()
+    """`limit_seconds`."""
+    TimelimitRaw = auto()
+    """The same, in minutes."""
+    NodeList = auto()
+    """`ran_on` and `pool`."""
+    Partition = auto()
+    """The `queue`."""
+    Account = auto()
+    """The `team`, and the job's project unless its comment names one."""
+    User = auto()
+    """Describes the job, for the forecasts."""
+    JobName = auto()
+    """Likewise."""
+    Comment = auto()
+    """If it is a JSON object, the job's own description, such as its kind and priority."""
+    AllocTRES = auto()
+    """`gpus`, `cpus` and `memory_gb`. This or one of the next three is required."""
+    ReqTRES = auto()
+    """The same for a job that still waits."""
+    AllocGRES = auto()
+    """`gpus`, in older releases of Slurm."""
+    ReqGRES = auto()
+    """The same for a job that still waits."""
+    Submit = auto()
+    """`submitted`. Required."""
+    Start = auto()
+    """`started`."""
+    End = auto()
+    """With the start, `run_seconds`."""
+
+
+COLUMNS_READ = tuple(field.value for field in SacctField)  # The id comes first.
+GPU_FIELDS = ("alloctres", "reqtres", "allocgres", "reqgres")
+TIME_FIELDS = ("submit", "start", "end")
 MOST_SHORT_LINES = 200_000
+"""Lines of sacct's text that are too short to be a row, or 99% of its lines if that is more."""
 
 _SURELY_A_STEP = r"[^\[]*\.(?:[^0 ]|0\S).*"  # To a spreadsheet, job 7 may be 7.0.
 Places = NDArray[np.intp]
@@ -89,7 +137,7 @@ def are_sacct_columns(columns: Collection[str]) -> bool:
     """
     if not {"jobid", "jobidraw"}.intersection(columns):
         return False
-    return any(name in columns for name in GPU_COLUMNS) or (len(columns) > 2 and {*columns} <= _USUAL_COLUMNS)
+    return any(name in columns for name in GPU_FIELDS) or (len(columns) > 2 and {*columns} <= _USUAL_COLUMNS)
 
 
 def other_command(text: str) -> str | None:
@@ -134,7 +182,7 @@ def tidied(cells: pd.DataFrame) -> pd.DataFrame:
 
 def respelled(sheet: Sheet, faults: Faults) -> pd.DataFrame:
     """The sheet's cells, with a spreadsheet's times rewritten as sacct's. It notes what had to be assumed."""
-    cells, times = sheet.cells, sheet.cells.filter(TIME_COLUMNS)
+    cells, times = sheet.cells, sheet.cells.filter(TIME_FIELDS)
     first = [time for time in times.head(ROWS_TO_JUDGE_BY).to_numpy().flat if time not in UNSET]
     if sum(bool(_SACCTS_TIME.fullmatch(time)) for time in first) >= 0.9 * len(first):
         return cells
@@ -350,8 +398,8 @@ def _uncut(cells: list[str], columns: Sequence[str]) -> list[str]:
             continue
         if column in _UNKNOWN_IF_CUT:
             cells[place] = ""
-        elif column in GPU_COLUMNS and _PAST_THE_GPUS.search(cell):
+        elif column in GPU_FIELDS and _PAST_THE_GPUS.search(cell):
             cells[place] = cell.rpartition(",")[0]
-        elif column in ("jobid", *GPU_COLUMNS):
+        elif column in ("jobid", *GPU_FIELDS):
             raise ValueError(f"{cell!r} {CUT_SHORT}")
     return cells
