@@ -179,3 +179,16 @@ def test_a_damaged_file_gives_a_result_or_an_error_that_names_it(tmp_path_factor
         assert EXAMPLES[name](path).nodes
     except InputError as error:
         assert str(error).startswith(str(path))
+
+
+@pytest.mark.parametrize(
+    ("slip", "advice"),
+    [
+        ("time_zone: berlin", "time_zone: is not a time zone. Is it Europe/Berlin?"),
+        ("served: most%", "served: must be a percentage such as 99.5%"),
+    ],
+)
+def test_a_wrong_value_of_a_service_gets_advice(tmp_path, slip, advice):
+    text = f"nodes: [{{name: n, gpus: 8}}]\nservices: [{{name: chat, max_gpus: 4, swap_cap: 2, {slip}}}]"
+    with pytest.raises(InputError, match=re.escape(advice)):
+        settings_from(tmp_path, text)

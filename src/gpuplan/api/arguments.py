@@ -11,7 +11,7 @@ from numbers import Number, Real
 from pathlib import Path
 from typing import Any
 
-from gpuplan.config.documents import MOST_LEVELS, MOST_VALUES, TOO_MANY
+from gpuplan.config.parsing import MOST_LEVELS, MOST_VALUES, TOO_MANY
 from gpuplan.model.errors import InputError
 
 

@@ -25,7 +25,8 @@ SMALLEST_CONFIG = """\
     - {name: chat, min_gpus: 1, max_gpus: 8, swap_cap: 2}"""
 
 Config = Annotated[
-    Path, typer.Option("--config", "-c", envvar="GPUPLAN_CONFIG", help="The installation's YAML file.")
+    Path,
+    typer.Option("--config", "-c", metavar="FILE", envvar="GPUPLAN_CONFIG", help="The configuration file."),
 ]
 Api = Annotated[
     str | None,
@@ -43,9 +44,14 @@ _read_option = partial(typer.Option, rich_help_panel="Only if a file does not sa
 DateOrder = Literal["day-first", "month-first"]
 TimeUnit = Literal["milliseconds", "seconds", "minutes", "hours", "days"]
 
+_COLUMN_HELP = (
+    "Which column is which, like submitted=queued_on. It also gives a node's size (gpus_per_node=8), or what "
+    "a label tells apart (copy=LABEL or part=LABEL). Repeatable. One that no file uses is refused."
+)
+
 Columns = Annotated[
     list[str] | None,
-    _read_option("--column", metavar="OURS=THEIRS", help="Which column is which, like submitted=queued_on."),
+    _read_option("--column", metavar="OURS=THEIRS", help=_COLUMN_HELP),
 ]
 TimeZone = Annotated[
     str | None,
@@ -56,7 +62,9 @@ Origin = Annotated[
     str | None,
     _read_option("--origin", metavar="TIME", help="When relative times count from, like 2026-03-02T00:00Z."),
 ]
-DurationUnit = Annotated[TimeUnit | None, _read_option("--duration-unit", help="The unit of bare durations.")]
+DurationUnit = Annotated[
+    TimeUnit | None, _read_option("--duration-unit", help="The unit of durations that are bare numbers.")
+]
 Service = Annotated[
     str | None, _read_option("--service", metavar="NAME", help="The service whose demand it is.")
 ]
@@ -146,16 +154,12 @@ def _mapping(pairs: list[str]) -> dict[str, str]:
 
 
 def _zone(name: str) -> ZoneInfo:
-    from difflib import get_close_matches
-    from zoneinfo import available_timezones
+    from gpuplan.config.values import zone_name
 
-    zones = {zone.lower(): zone for zone in sorted(available_timezones())}
-    if name.lower() in zones:
-        return ZoneInfo(zones[name.lower()])
-    cities = {zone.rpartition("/")[2]: zone for zone in zones}
-    near = get_close_matches(name.lower().rpartition("/")[2], cities, n=1, cutoff=0.8)
-    fix = f"Is it {zones[cities[near[0]]]}?" if near else "Write it like Europe/Berlin or UTC."
-    raise InputError(f"--time-zone: {name!r} is not a time zone. {fix}")
+    try:
+        return ZoneInfo(zone_name(name))
+    except ValueError as error:
+        raise InputError(f"--time-zone: {name!r} {error}") from None
 
 
 def _origin(text: str, zone: ZoneInfo | None) -> datetime:

@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 from pydantic import AwareDatetime, Field, PositiveFloat, model_validator
 
 from gpuplan.config.documents import Schema
-from gpuplan.config.services import Name, Zone
+from gpuplan.config.values import Name, Zone
 from gpuplan.model.cluster import DEFAULT_POOL, Node
 from gpuplan.model.gpu_units import SLURM_SHARING, GpuUnit, unit_in
 from gpuplan.model.jobs import ManagerName
@@ -32,7 +32,7 @@ class NodeGroup(Schema):
         return {"count": len(names), **given} if isinstance(names, list | tuple) and names else given
 
     def nodes(self) -> list[Node]:
-        """Any beyond its `names`, as when a larger cluster is tried, are numbered."""
+        """The group's nodes. Any beyond its `names`, as when a larger cluster is tried, are numbered."""
         names = [*self.names, *(f"{self.name}-{n}" for n in range(len(self.names), self.count))][: self.count]
         return [Node(name, self.gpus, self.pool, self.island, self.cpus, self.memory_gb) for name in names]
 

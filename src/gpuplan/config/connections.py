@@ -39,7 +39,9 @@ class ServerSettings(Schema):
         if self.url is not None:
             parts = split_url(self.url, ("http", "https"), "https://server.example.org")
             if "@" in parts.netloc:
-                raise ValueError("url holds a login; give it in the environment, as docs/workers.md shows")
+                raise ValueError(
+                    "url holds a login; give it in the environment, as docs/guides/prefect.md shows"
+                )
             if not parts.hostname:
                 raise ValueError("url names no host; write it like https://server.example.org")
         return self
@@ -63,6 +65,7 @@ class MlflowSettings(ServerSettings):
 
 
 def split_url(url: str, schemes: tuple[str, ...], example: str) -> SplitResult:
+    """The parts of an address that has one of these schemes. The error does not quote the address."""
     with suppress(ValueError):
         parts = urlsplit(url)
         if parts.scheme in schemes and url.startswith(f"{parts.scheme}://") and parts.port != 0:

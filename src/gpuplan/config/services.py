@@ -1,23 +1,14 @@
 """How a real-time inference service is configured."""
 
-from typing import Annotated, Any, Literal, Self
-from zoneinfo import available_timezones
+from typing import Annotated, Literal, Self
 
-from pydantic import (
-    AfterValidator,
-    AwareDatetime,
-    BeforeValidator,
-    Field,
-    PositiveFloat,
-    PositiveInt,
-    model_validator,
-)
+from pydantic import AwareDatetime, Field, PositiveFloat, PositiveInt, model_validator
 
 from gpuplan.config.connections import Labels
 from gpuplan.config.documents import Schema
+from gpuplan.config.values import Country, Name, Share, Zone
 from gpuplan.model.cluster import DEFAULT_POOL
 
-Name = Annotated[str, Field(min_length=1)]
 ServiceKind = Literal["Deployment", "StatefulSet", "LeaderWorkerSet", "InferenceService"]
 
 
@@ -37,44 +28,6 @@ class ServiceMetrics(Schema):
     def __hash__(self) -> int:
         """The cycle caches by service, and `labels` cannot be hashed."""
         return hash((self.model, self.query))
-
-
-def _from_percent(given: Any) -> Any:
-    if isinstance(given, str) and given.strip().endswith("%"):
-        return float(given.strip().removesuffix("%")) / 100
-    return given
-
-
-def _check_share(share: float) -> float:
-    if not 0 <= share <= 1:
-        raise ValueError("must be a percentage such as 99.5%, or a number from 0 to 1")
-    return share
-
-
-def _check_zone(name: str) -> str:
-    if name.upper() == "UTC":
-        return "UTC"
-    zones = {zone.lower(): zone for zone in available_timezones()}
-    if name.lower() not in zones:
-        raise ValueError("must be an IANA time zone, such as Europe/Berlin")
-    return zones[name.lower()]
-
-
-def _check_country(code: str) -> str:
-    import holidays  # Slow to import, and most settings name no country.
-
-    country, _, region = code.upper().partition("-")
-    try:
-        known = len(country) in (2, 3) and holidays.country_holidays(country, region or None) is not None
-    except NotImplementedError:
-        known = False
-    if not known:
-        raise ValueError("must be a country's ISO code, such as DE, or a region's, such as US-CA")
-    return code.upper()
-
-
-Zone = Annotated[str, AfterValidator(_check_zone)]
-Share = Annotated[float, BeforeValidator(_from_percent), AfterValidator(_check_share)]
 
 
 class EventSettings(Schema):
@@ -110,7 +63,7 @@ class ServiceSettings(Schema):
     served: Share = 0.995
     max_lent: Share = 1
     time_zone: Zone = "UTC"
-    holidays: Annotated[str, AfterValidator(_check_country)] | None = None
+    holidays: Country | None = None
     events: tuple[EventSettings, ...] = ()
     kind: ServiceKind = "Deployment"
     deployment: Annotated[str, Field(pattern=r"^[a-z0-9-]+/[a-z0-9.-]+$")] | None = None
@@ -126,7 +79,7 @@ class ServiceSettings(Schema):
 
     @property
     def unlent_gpus(self) -> int:
-        """What jobs that cannot be stopped must always leave it, in whole replicas."""
+        """The GPUs that are never lent to jobs that cannot be stopped. They make whole replicas."""
         replicas_lent = int(self.max_gpus // self.replica_gpus * self.max_lent + 1e-9)
         return self.max_gpus - replicas_lent * self.replica_gpus
 

@@ -15,10 +15,12 @@ from gpuplan.config.cluster import (
     QueueSettings,
     TeamSettings,
 )
-from gpuplan.config.documents import Schema, read_document, require_unique, validate
+from gpuplan.config.documents import Schema, require_unique, validate
 from gpuplan.config.names import InstallationName, Names
+from gpuplan.config.parsing import read_document
 from gpuplan.config.replay import ReplaySettings
-from gpuplan.config.services import Name, ServiceSettings
+from gpuplan.config.services import ServiceSettings
+from gpuplan.config.values import Name
 from gpuplan.config.web import WebhookSettings, WebSettings
 from gpuplan.model.cluster import Maintenance, Node
 from gpuplan.model.errors import InputError
@@ -101,7 +103,7 @@ class Settings(Schema):
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        """A relative path lies beside the file, wherever the command is run."""
+        """Read a configuration file. A relative path in it lies beside the file, wherever a command runs."""
         document = read_document(path)
         # A bare `slurm:` must not quietly mean the simulated cluster.
         document |= {
@@ -142,6 +144,7 @@ class Settings(Schema):
         return tuple(node for group in self.nodes for node in group.nodes())
 
     def windows(self) -> tuple[Maintenance, ...]:
+        """The maintenance windows, each with the names of all the nodes that it covers."""
         every_node = tuple(node.name for node in self.cluster_nodes())
         return tuple(
             Maintenance(w.name, w.start.timestamp(), w.end.timestamp(), w.nodes or every_node)
@@ -154,6 +157,7 @@ class Settings(Schema):
         return min(FLOW_START_SECONDS + self.planning.time_limit_seconds, self.step_seconds / 2)
 
     def may_stop(self, job: JobSpec) -> bool:
+        """Whether gpuplan manages the job, and it or its queue is checkpointable."""
         if job.checkpointable or not job.managed:
             return job.managed
         queue = self.queue(job.queue)
@@ -165,7 +169,7 @@ class Settings(Schema):
         return job.manager is None or (queue is not None and queue.apply and queue.control == "hold")
 
     def pod_gpus(self, service: ServiceSettings, state: ServiceState | None = None) -> int:
-        """The GPUs of one of its pods. Unless its `state` says, a replica spans as few nodes as it can."""
+        """The GPUs in one pod of a service. Unless `state` says, a replica spans as few nodes as it can."""
         if state and state.pod_gpus:
             return state.pod_gpus
         if service.kind != "LeaderWorkerSet":
@@ -195,15 +199,19 @@ class Settings(Schema):
 
     @property
     def managers(self) -> tuple[ManagerName, ...]:
-        """With none, the cluster is the simulated one."""
+        """The cluster managers that are configured. With none, the cluster is the simulated one."""
         return tuple(name for name in get_args(ManagerName) if getattr(self, name) is not None)
 
     def pools_of(self, manager: ManagerName) -> tuple[str, ...]:
+        """The names of a manager's pools. With only one manager, a pool need not name it."""
         sole = self.managers[0] if len(self.managers) == 1 else None
         return tuple(pool.name for pool in self.cluster_pools() if (pool.manager or sole) == manager)
 
     def seconds_lost(self, job: JobSpec, run_seconds: float) -> float:
-        """What stopping it after that long throws away: a checkpoint interval, and the time to restart."""
+        """The work that a job loses if it is stopped after running for `run_seconds`.
+
+        That is a checkpoint interval and the time to restart, or the whole run if it is not checkpointable.
+        """
         if not self.may_stop(job):
             return run_seconds
         interval, restart = self.checkpoint_defaults(job.queue)
@@ -259,18 +267,18 @@ def _beside(file: Path, key: str, given: Path) -> Path:
         raise InputError(f"{file}: {key}: {str(given)!r} is not a usable path; write it in full") from None
 
 
-def _check_consistency(settings: "Settings") -> None:
+def _check_consistency(settings: Settings) -> None:
     """Check the sections against each other. Each message begins with the key to change."""
     require_unique("gpu_types", (gpu.name.lower() for gpu in settings.gpu_types))
     _pools_have_nodes(settings)
     _each_pool_has_one_manager(settings)
-    _sharing_names_what_exists(settings)
+    _names_are_unique_and_known(settings)
     _services_fit(settings)
     _money_has_prices(settings)
 
 
-def _money_has_prices(settings: "Settings") -> None:
-    """A pool with no price would count as free."""
+def _money_has_prices(settings: Settings) -> None:
+    """A limit in money needs a price for every pool, since one with no price would count as free."""
     if not (pool := next((pool.name for pool in settings.cluster_pools() if pool.price is None), None)):
         return
     fix = f"the pool '{pool}' has no price; give it one, which may be 0, or count GPU-hours"
@@ -281,14 +289,14 @@ def _money_has_prices(settings: "Settings") -> None:
             raise ValueError(f"teams[{index}].budget.money: {fix}")
 
 
-def _pools_have_nodes(settings: "Settings") -> None:
+def _pools_have_nodes(settings: Settings) -> None:
     require_unique("pools", (pool.name for pool in settings.pools))
     for index, pool in enumerate(settings.pools):
         if all(group.pool != pool.name for group in settings.nodes):
             raise ValueError(f"pools[{index}].name: no node is in '{pool.name}'; name a node's pool")
 
 
-def _each_pool_has_one_manager(settings: "Settings") -> None:
+def _each_pool_has_one_manager(settings: Settings) -> None:
     managed = {pool for manager in settings.managers for pool in settings.pools_of(manager)}
     for pool in settings.cluster_pools() if settings.managers else ():
         if pool.name not in managed:
@@ -304,7 +312,7 @@ def _each_pool_has_one_manager(settings: "Settings") -> None:
             )
 
 
-def _sharing_names_what_exists(settings: "Settings") -> None:
+def _names_are_unique_and_known(settings: Settings) -> None:
     require_unique("teams", (team.name for team in settings.teams))
     require_unique("queues", (queue.name for queue in settings.queues))
     require_unique("teams[].accounts", (account for team in settings.teams for account in team.accounts))
@@ -318,7 +326,7 @@ def _sharing_names_what_exists(settings: "Settings") -> None:
             )
 
 
-def _services_fit(settings: "Settings") -> None:
+def _services_fit(settings: Settings) -> None:
     require_unique("nodes", (group.name for group in settings.nodes))
     require_unique("services", (service.name for service in settings.services))
     for index, service in enumerate(settings.services):
