@@ -1,4 +1,5 @@
-# Copy this to gpuplan.yaml and edit it. Only `nodes` is required; docs/configuration.md lists every key.
+# Copy this to gpuplan.yaml and edit it. Only `nodes` is required.
+# docs/reference/configuration.md lists every key.
 version: 2
 
 # The database, the models and the logs. A relative path lies beside this file.

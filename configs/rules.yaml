@@ -1,5 +1,5 @@
 # A synthetic problem that uses every optional rule: gpuplan plan configs/rules.yaml
-# docs/model.md explains each field.
+# docs/reference/problem-file.md explains each field.
 step_minutes: 60
 horizon_steps: 12
 

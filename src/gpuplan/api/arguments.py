@@ -16,6 +16,7 @@ from gpuplan.model.errors import InputError
 
 
 def wrong(name: str, wanted: str, found: object, fix: str = "") -> InputError:
+    """The error for an argument of the wrong type or value."""
     return InputError(f"{name}: must be {wanted}, not {described(found)}. {fix}".strip())
 
 

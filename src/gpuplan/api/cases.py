@@ -49,6 +49,8 @@ class Case:
         """Make a case from what a case folder's three files would hold. It is checked as they would be.
 
         `config` is a configuration, with the `start` and `end` of the period. `demand` is for its services.
+        Errors number the rows from 0, as `iloc` does, and a named index counts as a column. There are no
+        options such as `--column` here, so rename the columns and give times their zone with pandas.
         """
         settings = validate(simulation.CaseFile, as_document("config", config), "config")
         if not isinstance(jobs, pd.DataFrame):
@@ -67,6 +69,7 @@ class Case:
 
     @property
     def end(self) -> datetime:
+        """When the replay ends."""
         return datetime.fromtimestamp(self._case.end, UTC)
 
     @property

@@ -50,21 +50,27 @@ class Estimate:
 
     @property
     def warnings(self) -> tuple[str, ...]:
+        """What to doubt about the figures."""
         return tuple(self._estimate.warnings)
 
     def to_frame(self) -> "pd.DataFrame":
-        """A row for each size and GPU type. One that does not fit in memory has no hours and no cost."""
+        """A table with a row for each size and GPU type.
+
+        - `pool`, `gpu_type` and `gpus` say where the job would run, and on how many GPUs.
+        - `needed_memory_gb` is what it needs in each GPU, and `fits` is whether the GPU has that.
+        - `hours_p10`, `hours_p50` and `hours_p90` are percentiles of its run time, without the wait in the
+          queue. It has none unless it fits.
+        - `cost_p10`, `cost_p50` and `cost_p90` are those of its cost, if a price is known.
+        """
         import pandas as pd
 
         rows = [
             (
-                *(
-                    option.offer.pool,
-                    option.offer.gpu_type,
-                    option.gpus,
-                    option.memory_gb,
-                    bool(option.seconds),
-                ),
+                option.offer.pool,
+                option.offer.gpu_type,
+                option.gpus,
+                option.memory_gb,
+                bool(option.seconds),
                 *(option.seconds.times(1 / HOUR) if option.seconds else _UNKNOWN),
                 *(option.cost or _UNKNOWN),
             )
@@ -77,10 +83,9 @@ class Estimate:
         return self._estimate.to_dict()
 
     def __repr__(self) -> str:
-        options, first = self._estimate.options, "none fits in memory"
-        for option in reversed(options):
-            if option.seconds:
-                first = f"about {option.seconds.p50 / HOUR:,.2f} h on {gpu_count(option.gpus)}"
+        options = self._estimate.options
+        times = (f"about {o.seconds.p50 / HOUR:,.2f} h on {gpu_count(o.gpus)}" for o in options if o.seconds)
+        first = next(times, "none fits in memory")
         return f"<Estimate ({self._estimate.work.method}): {counted(len(options), 'option')}, {first}>"
 
 
@@ -101,9 +106,9 @@ def estimate(
 ) -> Estimate:
     """Estimate a job's time, GPU memory and cost, as in `estimate("lora", params="8B", tokens=2e8)`.
 
-    The arguments are the options of `gpuplan estimate`, and `details` is its `--set`. `model_config` may also
-    be the file's contents. With `config`, the estimate is for that installation's pools, and is corrected by
-    its history.
+    The arguments are the options of `gpuplan estimate`, and `details` is its `--set`. A count is a number, or
+    text such as `"8B"`. `model_config` may also be the file's contents, as a dict. No configuration is read
+    unless you name one in `config`. The estimate is then for its pools, and is corrected by its history.
     """
     counts = {"tokens": tokens, "tokens_in": tokens_in, "tokens_out": tokens_out}
     given = as_document("details", {} if details is None else details)

@@ -11,6 +11,7 @@ from gpuplan.api.problems import Problem
 from gpuplan.model import plan as model
 from gpuplan.model import problem as problems
 from gpuplan.model.errors import InputError
+from gpuplan.model.plan import Mode
 from gpuplan.model.runs import runs_of
 from gpuplan.model.score import score, serving_gpus
 from gpuplan.model.wording import counted
@@ -41,16 +42,17 @@ SERVICE_COLUMNS = {
 
 
 class _UnknownJobError(InputError, KeyError):
-    """Release 0.1 raised a KeyError, which programs may catch."""
+    """A plan has no job of that id. Release 0.1 raised a KeyError, which programs may catch."""
 
     __str__ = Exception.__str__
 
 
 @dataclass(frozen=True, slots=True)
 class Chart:
-    """A drawing, which a notebook shows inline. `svg` is its text, and needs no other file and no network."""
+    """A drawing, which a notebook shows inline. It has no script, and needs no other file and no network."""
 
     svg: str
+    """The image, as SVG text."""
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write it to a file, which must be named .svg."""
@@ -75,7 +77,18 @@ class Chart:
 
 @dataclass(frozen=True, slots=True, repr=False)
 class Plan(model.Plan):
-    """The answer to a problem: when and where each job runs, and what each service holds."""
+    """The answer to a problem: when and where each job runs, and what each service holds.
+
+    - `mode` is the planner that made it, and `objective` is its score.
+    - `bound` is a score that no legal plan exceeds, and `gap` is how far the plan is below that, as a share.
+      Both are None except in full mode.
+    - `jobs` has the placed jobs, each with its `id`, `start`, `gpus` and `stop`.
+    - `waiting` has the jobs that do not start within the horizon, each with its `id` and `reason`.
+    - `waits` has every job that does not start at step 0, each with its `id`, `expected_start` and `reason`.
+    - `services` has each service's `name`, and its `gpus` in each step.
+    - `warnings` names missed deadlines, and rules that the cluster already broke.
+    - `to_dict()` gives what `gpuplan plan --json` prints.
+    """
 
     _made_for: problems.Problem | None = field(default=None, compare=False, kw_only=True)
 
@@ -92,7 +105,21 @@ class Plan(model.Plan):
         raise _UnknownJobError(f"job_id: the plan has no job {described(job_id)}. Give an id, as text.")
 
     def to_frame(self, by: Literal["job", "service"] = "job") -> "pd.DataFrame":
-        """A row for each job, in the problem's order, or for each service in each step."""
+        """A table with a row for each job, in the problem's order.
+
+        - `id`, `team` and `priority` are as in the problem.
+        - `state` is running, stopped (it runs now, and the plan stops it), planned, or waiting (it does not
+          start within the horizon).
+        - `gpus` is how many it gets, and `nodes` has their nodes, with spaces between. A waiting job has the
+          GPUs that it asked for.
+        - `start_step` and `wait_hours` say when it starts. A waiting job has its expected start, or none if
+          it can never start.
+        - `end_step` is the step at whose start it gives up its GPUs, which may lie past the horizon.
+        - `reason` says why it does not start sooner.
+
+        With `by="service"`, there is a row for each `service` and `step`, with its `demand`, the `gpus` that
+        it holds, and the GPUs that are `unmet`.
+        """
         require_choice("by", by, "job", "service")
         import pandas as pd
 
@@ -100,7 +127,10 @@ class Plan(model.Plan):
         return pd.DataFrame(rows, columns=list(columns)).astype(columns)
 
     def plot(self) -> Chart:
-        """The plan as a chart, with GPUs down the side and time along the top."""
+        """The plan as a chart, with GPUs down the side and time along the top.
+
+        It has a row for each GPU up to 128 GPUs, then for each node up to 64 nodes, and then for each pool.
+        """
         from gpuplan.reports.plan_chart import plan_svg
 
         return Chart(plan_svg(self._problem, self))
@@ -144,7 +174,7 @@ class Plan(model.Plan):
         return f"<Plan ({self.mode}): {', '.join(parts)}{warnings}>"
 
 
-def plan(problem: Problem, mode: model.Mode = "fast", *, time_limit: float = 30.0) -> Plan:
+def plan(problem: Problem, mode: Mode = "fast", *, time_limit: float = 30.0) -> Plan:
     """Plan a problem, and check the plan against the rules.
 
     `fast` searches a fixed number of moves, and always gives the same plan. `full` improves on that for up to
@@ -156,6 +186,6 @@ def plan(problem: Problem, mode: model.Mode = "fast", *, time_limit: float = 30.
         fix = "Make one with Problem.from_dict({...}) or load_problem(path)."
         raise wrong("problem", "a Problem", problem, fix)
     if not isinstance(mode, str):
-        require_choice("mode", mode, *get_args(model.Mode))
+        require_choice("mode", mode, *get_args(Mode))
     made = planner.plan(problem, mode, time_limit=as_number("time_limit", time_limit))
     return Plan(**{each.name: getattr(made, each.name) for each in fields(made)}, _made_for=problem)

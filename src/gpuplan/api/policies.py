@@ -25,29 +25,49 @@ CONTRACT = "A policy takes the list of waiting jobs, and returns them all in the
 
 @dataclass(frozen=True, slots=True)
 class QueuedJob:
-    """A waiting job, with only what is known of it at this moment of a replay.
+    """A waiting job, as your own policy is shown it: with only what is known at that moment of a replay.
 
-    `forecast_hours` is the median of gpuplan's forecast of its run time. `team_gpus` are those that its
-    team's jobs hold now.
+    It has no run time, outcome or real start. Nor has it the job table's further columns, since any of them
+    may have been recorded after the job ran.
     """
 
-    # A job table's further columns are not here: any of them may have been recorded after the job ran.
     id: str
+    """Its id in the job table."""
     gpus: int
+    """The GPUs that it asks for."""
     priority: float
+    """Its weight beside other jobs. The usual one is 1."""
     team: str
+    """Its team, or empty text."""
     user: str
+    """Who submitted it, or empty text."""
     kind: JobKind | None
+    """The sort of work that it does, if that is known."""
     submitted: datetime
+    """When it was submitted, in UTC."""
     deadline: datetime | None
+    """When it should have ended, in UTC."""
     waited_hours: float
+    """The time since it was submitted, or since its earliest start."""
     limit_hours: float | None
+    """Its time limit, if it has one."""
     forecast_hours: float
+    """The median of gpuplan's forecast of its run time, from only the jobs seen so far."""
     team_gpus: int
+    """The GPUs that its team's jobs hold now."""
 
 
 Ordering: TypeAlias = Callable[[list[QueuedJob]], Iterable[QueuedJob]]
 Policy: TypeAlias = str | Ordering
+"""The name of one of gpuplan's policies, or a function that puts a list of `QueuedJob` in order.
+
+The function is called at each event at which there are enough free GPUs for some job. Its list is in order of
+submission, and leaves out jobs that still wait for a time or for another job. Each job that fits is then
+started, and one that does not is skipped. The services keep their peaks, and quotas and the other rules hold.
+
+If it returns anything but the jobs that it was given, once each, `replay` raises `InputError`. An exception
+of its own reaches you unchanged.
+"""
 
 
 def own_policy(name: str, function: Ordering) -> NamedPolicy:

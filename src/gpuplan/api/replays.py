@@ -38,18 +38,31 @@ FIGURES = (
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
 class ReplayResult:
-    """How each policy did on one case, in simulation.
-
-    `conclusion` says who won, where gpuplan was worse, and what to doubt. `notes` are the case's.
-    """
+    """How each policy did on one case, in simulation."""
 
     conclusion: str
+    """Which policy won, where gpuplan was worse, and what to doubt."""
     notes: tuple[str, ...]
+    """The notes of the case."""
     _metrics: Mapping[str, ReplayMetrics]
     _jobs: Mapping[str, pd.DataFrame]
 
     def to_frame(self, by: Literal["policy", "job", "service"] = "policy") -> pd.DataFrame:
-        """A row for each policy, or for each job or each service under each policy."""
+        """A table of the figures that `gpuplan replay` gives, with a row for each `policy`.
+
+        - The waits are `mean_wait_hours`, `median_wait_hours`, `p90_wait_hours`, `p99_wait_hours`,
+          `max_wait_hours` and `gpu_weighted_wait_hours`. `weighted_completion_hours` runs to each job's end.
+        - `unmet_demand`, `utilization` and `promises_kept` are shares from 0 to 1.
+        - The work done is in `batch_gpu_hours` and `priority_weighted_gpu_hours`, and the work that stops
+          threw away is in `lost_gpu_hours`.
+        - The counts are `never_started`, `stops` and `most_stops_of_a_job`.
+
+        With `by="job"`, there is a row for each policy and job of the period, with its `id`, `gpus`, `team`
+        and `priority`, whether it `started`, and its `wait_hours` and `completion_hours`.
+
+        With `by="service"`, there is a row for each policy and `service`, with its `unmet_demand`,
+        `worst_five_minutes`, `longest_shortfall_minutes` and `warmup_gpu_hours`.
+        """
         require_choice("by", by, "policy", "job", "service")
         if by == "job":
             return pd.concat(self._jobs, names=["policy"]).reset_index("policy").reset_index(drop=True)
@@ -77,8 +90,8 @@ def replay(
 ) -> ReplayResult:
     """Run each policy over a case on a simulated clock, in this process. It writes no file.
 
-    A policy is the name of one of gpuplan's, or a function that takes a list of `QueuedJob` and returns them
-    in the order in which to try them. In a dict, each key names its policy in the result.
+    Each entry of `policies` is a `Policy`. In a list, a function goes by its own name in the result. In a
+    dict, each key names its policy.
     """
     if not isinstance(case, Case):
         raise wrong("case", "a Case", case, "Make one with load_case(folder) or Case.from_frames(...).")
@@ -108,7 +121,7 @@ def _chosen(policies: object) -> dict[str, NamedPolicy]:
     for name, policy in pairs:
         if not isinstance(name, str):
             raise wrong("policies: a key", "text", name)
-        entry = _entry(name, policy)
+        entry = _resolved(name, policy)
         if chosen.setdefault(name, entry) is not entry:
             raise InputError(f'policies: two are named {name!r}. Name them in a dict, like {{"mine": f}}.')
     return chosen
@@ -118,7 +131,7 @@ def _name_of(policy: object) -> str:
     return policy if isinstance(policy, str) else getattr(policy, "__name__", type(policy).__name__)
 
 
-def _entry(name: str, policy: object) -> NamedPolicy:
+def _resolved(name: str, policy: object) -> NamedPolicy:
     if callable(policy):
         return own_policy(name, policy)
     if not (isinstance(policy, str) and policy in POLICIES):

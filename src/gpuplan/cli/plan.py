@@ -15,19 +15,28 @@ METHOD_HELP = (
     "Training: full, continued_pretraining, lora, qlora, dora, dpo, dpo_lora, ppo, grpo or distillation. "
     "Quantization: bitsandbytes, awq or gptq. Or batch_inference."
 )
-CONFIG_HELP = f"The installation's YAML file. Without it, {DEFAULT_CONFIG} if there is one."
+CONFIG_HELP = f"The configuration file. Without this option, {DEFAULT_CONFIG} is read if there is one."
+MODE_HELP = (
+    "fast is a heuristic search, and always gives the same plan. full also solves a MILP, and proves how far "
+    "the plan can be from the best. fifo is the baseline, which reserves each service's peak."
+)
 
 
 def plan(
-    problem_file: Annotated[Path, typer.Argument(metavar="PROBLEM", help="A problem, in JSON or YAML.")],
-    mode: Annotated[
-        Mode,
-        typer.Option(help="fast searches; full also solves a MILP and proves a bound; fifo is the baseline."),
-    ] = "fast",
-    time_limit: Annotated[float, typer.Option(metavar="SECONDS", help="For full mode.")] = 30.0,
+    problem_file: Annotated[Path, typer.Argument(metavar="PROBLEM", help="A problem file, in JSON or YAML.")],
+    mode: Annotated[Mode, typer.Option(help=MODE_HELP)] = "fast",
+    time_limit: Annotated[
+        float, typer.Option(metavar="SECONDS", help="How long full mode may search.")
+    ] = 30.0,
     as_json: Annotated[bool, typer.Option("--json", help="Print only the plan, as JSON.")] = False,
 ) -> None:
-    """Plan one problem file, draw the grid, compare it with FIFO, and say why jobs wait."""
+    """Plan one problem file, draw the grid, compare it with FIFO, and say why jobs wait.
+
+    For example: gpuplan plan configs/rules.yaml --mode full --time-limit 10
+
+    It prints the reasons of the first ten jobs that wait, and --json has them all. The first large or full
+    plan after installing also compiles the planner, and the time limit leaves that out.
+    """
     from gpuplan.config.problem_file import load_problem
 
     problem = load_problem(problem_file)
@@ -58,17 +67,19 @@ def estimate(
     model_config: Annotated[
         Path | None,
         typer.Option(
-            metavar="PATH", help="The model's Hugging Face config.json, or its folder. It gives the size."
+            metavar="PATH",
+            help="The model's Hugging Face config.json, or its folder. It replaces --params.",
         ),
     ] = None,
     tokens: Annotated[
-        str | None, typer.Option(metavar="COUNT", help="Training: over all epochs, such as 200M.")
+        str | None,
+        typer.Option(metavar="COUNT", help="The tokens to train on over all epochs, such as 200M."),
     ] = None,
     tokens_in: Annotated[
-        str | None, typer.Option(metavar="COUNT", help="Batch inference: read by the whole job.")
+        str | None, typer.Option(metavar="COUNT", help="The tokens that a batch inference job reads in all.")
     ] = None,
     tokens_out: Annotated[
-        str | None, typer.Option(metavar="COUNT", help="Batch inference: written by the whole job.")
+        str | None, typer.Option(metavar="COUNT", help="The tokens that a batch inference job writes in all.")
     ] = None,
     details: Annotated[
         list[str] | None,
@@ -76,19 +87,27 @@ def estimate(
     ] = None,
     gpu_type: Annotated[
         list[str] | None,
-        typer.Option(metavar="TYPE", help="Such as H100, in place of every pool. Repeatable."),
+        typer.Option(
+            metavar="TYPE",
+            help="Estimate for this type of GPU, such as H100, in place of your pools. Repeatable.",
+        ),
     ] = None,
     gpus: Annotated[
-        list[int] | None, typer.Option(metavar="N", help="A size, in place of the likely ones. Repeatable.")
+        list[int] | None,
+        typer.Option(
+            metavar="N", help="Estimate for this many GPUs, in place of the likely sizes. Repeatable."
+        ),
     ] = None,
     price: Annotated[
-        float | None, typer.Option(metavar="AMOUNT", help="For a GPU-hour, in place of the pools' prices.")
+        float | None,
+        typer.Option(metavar="AMOUNT", help="The price of a GPU-hour, in place of the pools' prices."),
     ] = None,
     team: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Learn from this team's jobs, in place of all.")
+        str | None,
+        typer.Option(metavar="NAME", help="Learn from this team's past jobs, in place of everyone's."),
     ] = None,
     config: Annotated[
-        Path | None, typer.Option("--config", "-c", envvar="GPUPLAN_CONFIG", help=CONFIG_HELP)
+        Path | None, typer.Option("--config", "-c", metavar="FILE", envvar="GPUPLAN_CONFIG", help=CONFIG_HELP)
     ] = None,
     api: Api = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print only the estimate, as JSON.")] = False,
@@ -96,6 +115,12 @@ def estimate(
     """Estimate a job's time, GPU memory and cost on each size, and say what that rests on.
 
     For example: gpuplan estimate lora --params 8B --tokens 200M --gpu-type H100 --price 2.5
+
+    Counts may end in K, M, B or T. Without --gpu-type it estimates for every configured pool, or else for an
+    80 GB A100. Without --gpus it tries doublings up to 8, or up to four times the first size that fits.
+
+    Training is taken to be in mixed precision, with 32-bit optimizer state. For pure bf16 training, add
+    --set optimizer_bits=16. For batch inference, set seq_len to the length of a prompt and its answer.
     """
     if params is None and model_config is None:
         context.fail("Missing option '--params' or '--model-config'.")

@@ -16,7 +16,7 @@ PROMETHEUS_EXAMPLE = "http://prometheus.example.org:9090"
 _IDENTIFIER = r"^[a-zA-Z_][a-zA-Z0-9_]*$"
 LabelName = Annotated[str, Field(pattern=_IDENTIFIER)]
 Labels = dict[LabelName, str]
-# Those of the Prometheus Operator and of Mimir. A plain `replica` may also be a replica of a service.
+# Those of the Prometheus Operator and of Mimir.
 REPLICA_LABELS = ("prometheus_replica", "__replica__")
 _HEADER_NAME = r"[A-Za-z0-9_-]+"
 _SECRET_HEADER = r"(?i)authorization|cookie|token|secret|password|api-?key"
@@ -25,12 +25,12 @@ DATABASE_EXAMPLE = "postgresql://gpuplan@db.example.org:5432/gpuplan"
 
 
 class ServerSettings(Schema):
-    """A server that gpuplan bundles.
-
-    With a `url`, the server is the user's own, and `port` is not used.
-    """
+    """A server that `gpuplan up` starts, unless it is given the address of the user's own."""
 
     url: str | None = None
+    """The address of your own server. `gpuplan up` then starts none. The login comes from the environment,
+    and an address that holds one is refused.
+    """
     port: Port
 
     # The error of a field's own validator would quote the address, and any password in it.
@@ -48,10 +48,17 @@ class ServerSettings(Schema):
 
 
 class PrefectSettings(ServerSettings):
-    """With `schedules` off, `gpuplan up` runs no flow, and leaves that to the user's own deployments."""
+    """The Prefect server, which schedules the `replan` and `retrain` flows.
+
+    The login for your own server is in `PREFECT_API_AUTH_STRING` or `PREFECT_API_KEY`.
+    """
 
     port: Port = 4200
+    """The port of the bundled server, which listens on 127.0.0.1. It is not used with a `url`."""
     schedules: bool = True
+    """Whether `gpuplan up` deploys and runs the flows. With `false`, it leaves them to your own deployments,
+    and `url` is required. New in version 2.
+    """
 
     @model_validator(mode="after")
     def _own_deployments_have_a_server(self) -> Self:
@@ -61,7 +68,16 @@ class PrefectSettings(ServerSettings):
 
 
 class MlflowSettings(ServerSettings):
-    port: Port = 5050  # MLflow's usual 5000 is taken by AirPlay on macOS.
+    """The MLflow server, which keeps the runs and the models.
+
+    The login for your own server is in `MLFLOW_TRACKING_TOKEN`, or in `MLFLOW_TRACKING_USERNAME` and
+    `MLFLOW_TRACKING_PASSWORD`.
+    """
+
+    port: Port = 5050
+    """The port of the bundled server, which listens on 127.0.0.1. It is not used with a `url`. The default is
+    not MLflow's usual 5000, which AirPlay takes on macOS.
+    """
 
 
 def split_url(url: str, schemes: tuple[str, ...], example: str) -> SplitResult:
@@ -74,47 +90,78 @@ def split_url(url: str, schemes: tuple[str, ...], example: str) -> SplitResult:
 
 
 class SlurmSettings(Schema):
-    """How Slurm is reached.
-
-    `prefix` goes before each of Slurm's commands, for one that must run as another user.
-    """
+    """How Slurm is reached. A bare `slurm:` selects it, with these defaults."""
 
     prefix: tuple[str, ...] = ()
+    """Words that go before each of Slurm's commands, such as `[sudo, -u, gpuplan]`. They must pass the
+    arguments on unchanged, which `ssh` does not, and keep the variables `SLURM_TIME_FORMAT` and
+    `SLURM_BITSTR_LEN`. `gpuplan doctor` also runs `id` behind them.
+    """
     timeout_seconds: PositiveFloat = 20
+    """A command that takes longer than this counts as an outage."""
     start_grace_seconds: PositiveFloat = 60
+    """A job that gpuplan has released, and that has not started within this time, is held again and tried
+    later. The wait for a stopped job to leave does not count.
+    """
     max_notice_seconds: float = Field(default=600, ge=0, le=24 * 3600)
+    """The longest time by which a job's own `--signal` may delay its stop. New in version 2."""
 
 
 class KubernetesSettings(Schema):
-    """How Kubernetes is reached.
-
-    With no `kubeconfig`, the pod's service account is used, or else the user's own configuration. `kinds`
-    are the kinds of workload that gpuplan may queue.
-    """
+    """How Kubernetes is reached. A bare `kubernetes:` selects it, with these defaults."""
 
     kubeconfig: Path | None = None
+    """The file to connect with. By default gpuplan uses its pod's service account, or else your own
+    kubeconfig. A relative path lies beside the configuration file.
+    """
     context: str | None = None
+    """The kubeconfig's context to use, in place of its current one."""
     kinds: tuple[str, ...] = ("Job",)
+    """The kinds of workload that gpuplan may queue, such as `[Job, PyTorchJob, RayJob]`. Each needs rights of
+    its own, which the Helm chart grants. Run `gpuplan release` before you take one out. New in version 2.
+    """
     gpu_resource: Annotated[str, Field(pattern=r"^[a-z0-9.-]+/[A-Za-z0-9._-]+$")] = "nvidia.com/gpu"
+    """The resource that pods ask for GPUs by. A pool may name another. New in version 2."""
     start_grace_seconds: float = Field(default=300, ge=1, le=24 * 3600)
+    """A job whose pods are not all running within this time is suspended again and tried later. Allow for
+    your slowest image pull. The wait for terminating pods does not count.
+    """
 
 
 class PrometheusSettings(Schema):
-    """How Prometheus is reached.
+    """How Prometheus, Thanos or Mimir is reached.
 
-    Rates are taken over `window_seconds`, and a sample older than that is stale. Series that differ only in
-    `replica_labels` are copies of one. Each key that ends in `_env` names an environment variable.
+    Secrets stay out of the file: each key that ends in `_env` names an environment variable. Give at most one
+    login. gpuplan follows no redirect, so secrets reach only `url`.
     """
 
     url: str
+    """The address before `/api/v1`, with no login in it. For a private certificate authority, set
+    `SSL_CERT_FILE` in the environment.
+    """
     token_env: Annotated[str, Field(min_length=1)] | None = None
+    """The environment variable that holds a bearer token."""
     username: str | None = None
+    """The user of a basic login. It needs `password_env`. New in version 2."""
     password_env: str | None = None
+    """The environment variable that holds that user's password. New in version 2."""
     headers: dict[str, str] = Field(default_factory=dict)
+    """More headers for each request, such as `{X-Scope-OrgID: ml}`. One whose name suggests a secret is
+    refused here, and belongs in `headers_env`. New in version 2.
+    """
     headers_env: dict[str, str] = Field(default_factory=dict)
+    """Headers that are secret, each with the environment variable that holds its value. New in version 2."""
     replica_labels: tuple[LabelName, ...] = REPLICA_LABELS
+    """The labels that tell a pair of Prometheus servers apart. Series that differ only in these count once. A
+    plain `replica` is not in the default, because it may name the real replicas of a service. New in version
+    2.
+    """
     window_seconds: int = Field(default=180, ge=2, le=3600)
+    """Rates are taken over this time, and a sample that is older is stale. It must span at
+    least two scrapes.
+    """
     dcgm_labels: Labels = Field(default_factory=dict)
+    """Labels that pick this cluster's GPUs out of the DCGM exporter's metrics, such as `{cluster: west}`."""
 
     # The error of a field's own validator would quote the address, and any password in it.
     @model_validator(mode="after")
@@ -180,12 +227,14 @@ def is_header_value(text: str) -> bool:
 
 
 class DatabaseSettings(Schema):
-    """Where the history and the journal are kept.
-
-    With no `url`, it is a SQLite file in the state folder.
-    """
+    """Where the history, the scheduler's state and the audit log are kept."""
 
     url: str | None = None
+    """The address of a PostgreSQL database that gpuplan's user owns, such as
+    `postgresql://gpuplan@db.example.org/gpuplan`. Any libpq option can follow a `?`. The password comes from
+    `PGPASSWORD` or `~/.pgpass`, and an address that holds one is refused. With no `url`, the database is a
+    SQLite file in `state_dir`. Nothing is copied from one to the other.
+    """
 
     # The error of a field's own validator would quote the address, and any password in it.
     @model_validator(mode="after")

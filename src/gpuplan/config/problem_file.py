@@ -64,18 +64,31 @@ MOST_NAMED = 8
 
 
 class PoolEntry(Schema):
+    """A pool, which is the nodes that have one type of GPU. The pool `default` need not be listed."""
+
     name: Name
+    """The pool's name."""
     speed: Annotated[float, Field(ge=0.001, le=1000)] = 1.0
+    """Jobs run this many times as fast here as their `hours` say."""
     gpu_memory_gb: Weight | None = None
+    """The memory of each GPU. If it is unset, any job fits."""
     price: Weight = 0.0
+    """The price of a GPU-hour. It only breaks ties between pools."""
 
 
 class TeamEntry(Schema):
+    """A group of users who share a quota."""
+
     name: Name
+    """The team's name, as in `jobs[].team`."""
     quota: Count | None = None
+    """The GPUs that it is owed. If it is unset, the team has no limit."""
     borrow: Count = 0
+    """The GPUs that it may hold beyond its `quota`."""
     share: Annotated[float, Field(ge=1e-6, le=1e6)] = 1.0
+    """Its fair share of the teams' use, relative to their shares."""
     used: Amount = 0.0
+    """The GPU-hours that it has used in the past, already discounted for their age."""
 
     @model_validator(mode="after")
     def _borrows_above_a_quota(self) -> Self:
@@ -85,10 +98,16 @@ class TeamEntry(Schema):
 
 
 class MaintenanceEntry(Schema):
+    """A time in which some nodes take no new work."""
+
     name: Name
+    """What the window is called in the reasons why jobs wait."""
     start_step: Count
+    """The first step in which the nodes are closed."""
     end_step: Count
+    """The step in which they open again. It may lie past the horizon."""
     nodes: Annotated[tuple[Name, ...], Field(min_length=1)]
+    """The nodes that close."""
 
     @model_validator(mode="after")
     def _lasts(self) -> Self:
@@ -100,25 +119,49 @@ class MaintenanceEntry(Schema):
 
 
 class NodeEntry(Schema):
+    """One machine. Its GPUs are named `NAME/0`, `NAME/1` and so on."""
+
     name: Name
+    """The node's name."""
     gpus: Size
+    """How many GPUs it has."""
     pool: Name = DEFAULT_POOL
+    """The pool that it is in."""
     island: Label = ""
+    """The fabric that it is on. A job's nodes all lie on one island."""
     cpus: Weight | None = None
+    """The CPUs that it has for jobs. Services use none. If it is unset, there is no limit."""
     memory_gb: Weight | None = None
+    """The memory that it has for jobs. Services use none. If it is unset, there is no limit."""
     state: NodeState = "up"
+    """A node that is `drained` keeps its work and gains none. One that has `failed` gains none either, and
+    services lose their GPUs on it.
+    """
 
 
 class ServiceEntry(Schema):
+    """A real-time inference service, whose GPUs follow its demand."""
+
     name: Name
+    """The service's name."""
     priority: Weight = 1.0
+    """The cost of its unmet demand is multiplied by this."""
     min_gpus: Count
+    """The fewest GPUs that it may hold."""
     max_gpus: Count
+    """The most GPUs that it may hold."""
     swap_cap: Count
+    """The most GPUs that it may gain and give up, added together, from one step to the next. Step 0 is
+    compared with `holding`.
+    """
     holding: tuple[str, ...] = ()
+    """The GPUs that it holds now, such as `[node-0/6, node-0/7]`."""
     demand: tuple[Weight, ...]
+    """The GPUs that it wants, with one value for each step of the horizon."""
     pool: Name = DEFAULT_POOL
+    """The pool that it runs in."""
     replica_gpus: Size = 1
+    """The GPUs in one replica. It holds whole replicas, each inside one node."""
 
     @model_validator(mode="after")
     def _has_a_band(self) -> Self:
@@ -145,7 +188,10 @@ def _job_fields() -> type[Schema]:
 
 
 class JobEntry(_job_fields()):  # type: ignore[misc]
-    """A job in a problem file."""
+    """A job, which holds one block of GPUs from its start to its end.
+
+    `gpus_per_node` must divide `gpus`, and a job that has a `holding` may have no `release_step`.
+    """
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -159,19 +205,34 @@ class JobEntry(_job_fields()):  # type: ignore[misc]
 
 
 class ProblemFile(Schema):
-    """A whole problem file, with its limits and the checks between its lists."""
+    """A problem file describes a cluster, its services and its jobs, with nothing uncertain.
+
+    Every pool, team, node or job that an entry names must be in the file, and dependencies may not form a
+    cycle.
+    """
 
     version: int = VERSION
+    """The version of this file's format."""
     step_minutes: Duration = 30
+    """The length of a step, which is the unit of time in the plan."""
     horizon_steps: Annotated[int, Field(ge=1, le=MOST_STEPS)] = 48
+    """How many steps the plan covers. They are numbered from 0."""
     half_life_hours: Duration = 12
+    """Work that is done this far ahead is worth half as much as work done now."""
     penalty: Weight = 8
+    """What one GPU-hour of unmet demand costs, in GPU-hours of jobs' work at the same priority."""
     nodes: Annotated[list[NodeEntry], Field(min_length=1, max_length=MOST_GPUS)]
+    """The cluster's machines."""
     services: Annotated[tuple[ServiceEntry, ...], Field(max_length=MOST_SERVICES)] = ()
+    """The real-time inference services."""
     jobs: Annotated[tuple[JobEntry, ...], Field(max_length=MOST_JOBS)] = ()
+    """The running and waiting jobs. The `fifo` planner takes them in this order."""
     pools: Annotated[tuple[PoolEntry, ...], Field(max_length=MOST_POOLS)] = ()
+    """What is known of each type of GPU."""
     teams: Annotated[tuple[TeamEntry, ...], Field(max_length=MOST_TEAMS)] = ()
+    """The teams that share the cluster."""
     maintenance: Annotated[tuple[MaintenanceEntry, ...], Field(max_length=MOST_WINDOWS)] = ()
+    """Times in which nodes take no new work."""
 
     @field_validator("version")
     @classmethod

@@ -11,19 +11,29 @@ from gpuplan.config.documents import Schema, require_unique
 
 
 class UserLimit(Schema):
-    """The most jobs and GPUs that a user may have running. With no `user`, it is for each one not named."""
+    """The most that one user may have running at once."""
 
     user: str | None = Field(default=None, min_length=1)
+    """The user. An entry with no `user` is for everyone who is not named, and a user's own entry replaces it
+    whole. A job with no user counts as its team's.
+    """
     max_jobs: int | None = Field(default=None, ge=1, le=10**9)
+    """The most jobs that the user may run at once."""
     max_gpus: int | None = Field(default=None, ge=1, le=10**9)
+    """The most GPUs that the user's jobs may hold at once. A job under this limit is never grown. One that is
+    larger than the limit runs when its user has no other job running.
+    """
 
 
 class Chain(Schema):
-    """Jobs that run one after another: those with the ids in `jobs`, or all of a `user` with one `name`."""
+    """Jobs that run one after another. Give either `jobs`, or both `user` and `name`."""
 
     jobs: tuple[str, ...] = ()
+    """Two or more job ids, in the order in which they run."""
     user: str | None = Field(default=None, min_length=1)
+    """The user whose jobs with this `name` run one at a time, in order of submission."""
     name: str | None = Field(default=None, min_length=1)
+    """The name that those jobs have."""
 
     @model_validator(mode="after")
     def _in_one_form(self) -> Self:
@@ -34,10 +44,16 @@ class Chain(Schema):
 
 
 class ReplaySettings(Schema):
-    """What every policy must obey in a replay, beside the rules of the cluster."""
+    """Limits on users, and chains of jobs, that a history does not record.
+
+    Every policy obeys them in a replay, in sizing, and in the baseline that savings are measured against. On
+    a live cluster, gpuplan ignores this section and reads the manager's own limits and dependencies.
+    """
 
     limits: tuple[UserLimit, ...] = ()
+    """Limits on each user's running jobs."""
     chains: tuple[Chain, ...] = ()
+    """Jobs that run one after another."""
 
     def __bool__(self) -> bool:
         return bool(self.limits or self.chains)

@@ -34,72 +34,143 @@ MOST_NODES = 100_000
 
 
 class ScheduleSettings(Schema):
-    """How often gpuplan replans, retrains and looks at the cluster.
-
-    Without `replan_minutes`, there is one replan in each step.
-    """
+    """How often gpuplan replans, retrains and looks at the cluster."""
 
     replan_minutes: float | None = Field(default=None, ge=0.1, le=24 * 60)
+    """The time between replans, each of which solves the MILP. By default there is one in each step. The
+    heuristic alone decides a step that has none.
+    """
     retrain_hours: float = Field(default=24, ge=0.01, le=365 * 24)
+    """The time between retrains of the forecasters. A daily one runs at midnight UTC."""
     poll_seconds: float = Field(default=3, ge=0.1, le=60)
+    """The pause between looks at the cluster. On Kubernetes, any change ends the pause. On Slurm, it is
+    shorter just after gpuplan has started or stopped a job, and up to twice as long otherwise.
+    """
     watchdog_minutes: float = Field(default=5, ge=0.05, le=24 * 60)
+    """How long the planner may be silent before the watchdog releases the cluster. If workers replan with no
+    event loop, set it above the time between replans.
+    """
 
 
 class SimulationSettings(Schema):
-    """The workload of the simulated cluster, which runs when no manager is configured."""
+    """The synthetic workload of the simulated cluster, which runs when no cluster manager is configured."""
 
     seed: int = Field(default=0, ge=0, lt=2**32)
+    """Each seed gives another workload."""
     job_load: float = Field(default=0.95, gt=0, le=3)
+    """The jobs ask for this share of the GPUs that the services' peaks leave."""
 
 
 class PlanningSettings(Schema):
-    """What operators may set about planning."""
+    """How far plans look, how long the solver may take, and when jobs may be stopped."""
 
     horizon_hours: float = Field(default=24, ge=4, le=72)
+    """How far ahead a plan looks."""
     half_life_hours: PositiveFloat = 12
+    """Work that is done this far ahead is worth half as much as work done now."""
     time_limit_seconds: PositiveFloat = 30
+    """The limit on each solve of the MILP. A scheduled replan begins this time and one more minute before its
+    step, but at most half a step before.
+    """
     lost_work_minutes: float = Field(default=30, ge=0, le=24 * 60)
+    """The work that a checkpointable job loses when it is stopped, if neither it nor its queue states a
+    checkpoint interval. Its restart time is lost too.
+    """
     preempt_for_jobs: bool = True
+    """Whether a checkpointable job may be stopped for a more urgent job, or to restart on more GPUs. With
+    `false`, jobs are stopped only for services and quotas. New in version 2.
+    """
     max_stops_per_day: int = Field(default=4, ge=1)
+    """A job that has been stopped this often for each day since its submission is no longer stopped for
+    another job. The first day counts as a whole one. New in version 2.
+    """
     usage_half_life_days: PositiveFloat = 7
+    """GPU time that a team used this long ago counts half towards its fair share."""
 
 
 class ApprovalSettings(Schema):
-    """Above what a job waits for `gpuplan approve`: GPU-hours, or a cost in the installation's currency."""
+    """Which jobs wait until an operator runs `gpuplan approve`. By default, none does.
+
+    A job is costed at its GPUs times its time limit, in the dearest pool that it may use. With no time limit,
+    the 90th percentile of its forecast run time is taken.
+    """
 
     above_gpu_hours: float | None = Field(default=None, ge=0)
+    """A job waits if it may take more GPU-hours than this."""
     above_cost: float | None = Field(default=None, ge=0)
+    """A job waits if it may cost more than this, in `currency`. Every pool then needs a `price`."""
 
 
 class Settings(Schema):
-    """A whole configuration file, validated."""
+    """One YAML file configures an installation, and only `nodes` is required.
+
+    Commands read `./gpuplan.yaml`, or the file that `--config` or `GPUPLAN_CONFIG` names. A running `gpuplan
+    up` follows an edit within seconds, and keeps the last good configuration if the edit is invalid. Restart
+    it after you change `name`, `state_dir`, `step_minutes`, the flows' schedules, `web` or a port, or remove
+    `slurm` or `kubernetes`.
+    """
 
     version: int = FORMAT_VERSION
+    """The version of this file's format. A file of version 1, or with no version, opens as it is, and gpuplan
+    never rewrites it. You may add the keys of version 2 to such a file, but release 0.1 refuses them.
+    """
     name: InstallationName | None = None
+    """The installation's name, such as `staging`, in up to 40 lower-case letters, digits and hyphens. It
+    keeps installations apart on a shared Prefect or MLflow. Change it only while gpuplan is stopped. Models
+    stay under the old name, so retrain afterwards. New in version 2.
+    """
     state_dir: Path = Path(".gpuplan")
+    """The folder for the database, the models and the logs. A relative path lies beside the configuration
+    file. Keep it on a local disk, since the locks are file locks.
+    """
     step_minutes: int = Field(default=30, ge=5, le=240)
+    """The length of a step, which is the unit of time in a plan. Steps align to the clock, in UTC."""
     nodes: tuple[NodeGroup, ...] = Field(min_length=1)
+    """The cluster's nodes, in groups of identical ones. There may be 100,000 nodes in all."""
     pools: tuple[PoolSettings, ...] = ()
+    """The type, price and other facts of each pool's GPUs."""
     gpu_types: tuple[GpuTypeSettings, ...] = ()
+    """Types of GPU that gpuplan does not know, or whose figures you want to correct. New in version 2."""
     currency: Name = "USD"
+    """The label on prices and costs."""
     billing: BillingSettings = BillingSettings()
+    """Who pays for what in the usage report."""
     services: tuple[ServiceSettings, ...] = ()
+    """The real-time inference services."""
     teams: tuple[TeamSettings, ...] = ()
+    """The teams that share the cluster."""
     queues: tuple[QueueSettings, ...] = ()
+    """The queues of jobs, and whether gpuplan acts on each."""
     approval: ApprovalSettings = ApprovalSettings()
+    """Which costly jobs wait for an operator. New in version 2."""
     maintenance: tuple[MaintenanceSettings, ...] = ()
+    """Times in which nodes take no work."""
     slurm: connections.SlurmSettings | None = None
+    """How to reach Slurm. With neither this nor `kubernetes`, the cluster is simulated."""
     kubernetes: connections.KubernetesSettings | None = None
+    """How to reach Kubernetes."""
     prometheus: connections.PrometheusSettings | None = None
+    """Where services' demand and GPUs' utilization come from. Without it, no service on a real cluster lends
+    GPUs.
+    """
     database: connections.DatabaseSettings = connections.DatabaseSettings()
+    """Your own PostgreSQL, in place of SQLite."""
     web: WebSettings = WebSettings()
+    """Where the dashboard and the API listen."""
     webhook: WebhookSettings = WebhookSettings()
+    """What the webhook reports. New in version 2."""
     planning: PlanningSettings = PlanningSettings()
+    """How far plans look, and when jobs may be stopped."""
     schedule: ScheduleSettings = ScheduleSettings()
+    """How often gpuplan replans, retrains and looks at the cluster."""
     prefect: connections.PrefectSettings = connections.PrefectSettings()
+    """The bundled Prefect server, or your own."""
     mlflow: connections.MlflowSettings = connections.MlflowSettings()
+    """The bundled MLflow server, or your own."""
     simulation: SimulationSettings = SimulationSettings()
+    """The simulated cluster's workload."""
     replay: ReplaySettings = ReplaySettings()
+    """Limits and chains that bind only simulations. New in version 2."""
 
     @classmethod
     def load(cls, path: Path) -> Self:

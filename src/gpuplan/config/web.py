@@ -21,13 +21,20 @@ class WebSettings(Schema):
     """Where the dashboard and the read-only API listen."""
 
     host: str = "127.0.0.1"
+    """The address to listen on. On any but a loopback address, the server refuses to start without a token in
+    `GPUPLAN_API_TOKEN`. It speaks plain HTTP, so put a TLS proxy in front of it there.
+    """
     port: Port = 8470
+    """The port to listen on."""
 
 
 class WebhookSettings(Schema):
-    """What the webhook reports. Its address is a secret, so that is in the environment."""
+    """What the webhook reports. Its address is a secret, so it is in the variable `GPUPLAN_WEBHOOK_URL`."""
 
     topics: tuple[Topic, ...] = get_args(Topic)
+    """What to send: jobs that gpuplan has stopped, jobs that cannot start, budgets that are spent or
+    projected to be, and alerts about gpuplan and its services.
+    """
 
     @model_validator(mode="before")
     @classmethod
