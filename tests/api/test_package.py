@@ -1,21 +1,19 @@
 """The package as a user's script, type checker and notebook meet it."""
 
-import inspect
 import re
 import shutil
 import subprocess
 import sys
-from dataclasses import fields
 
 import nbformat
 from nbclient import NotebookClient
 
 import gpuplan
 from tests.api.builders import CONFIG, content, job_frame
-from tests.docs.pages import ROOT, blocks, table
+from tests.docs.pages import ROOT, blocks
 from tests.harness import PATIENCE_SECONDS, environment, write_config
 
-PAGE, NOTEBOOK = "docs/python.md", ROOT / "examples/tour.ipynb"
+PAGE, NOTEBOOK = "docs/guides/python.md", ROOT / "examples/tour.ipynb"
 EXAMPLES = "".join(blocks(PAGE, "python"))
 FUNCTIONS_AFTER_IMPORTS = """
 import importlib, inspect, pkgutil, sys, gpuplan
@@ -92,32 +90,31 @@ def test_a_users_mypy_accepts_the_examples_and_finds_mistakes(tmp_path):
     assert found == list(enumerate(mistakes.values(), EXAMPLES.count("\n") + 1)), printed
 
 
-def test_the_manual_has_every_name_and_only_members_that_exist():
-    rows = {usage.partition("(")[0]: (usage, members) for (usage,), members in table(PAGE, "Name", "Use")}
-    assert sorted(rows) == sorted(gpuplan.__all__) == dir(gpuplan)
-    for name, (usage, members) in rows.items():
-        if inspect.isfunction(public := getattr(gpuplan, name)):
-            listed = re.findall(r"\w+", usage)[1:]
-            assert (
-                listed
-                == list(inspect.signature(public).parameters)[: len(listed) if "..." in usage else None]
-            )
-        elif name not in ("Policy", "InputError", "GpuplanError"):
-            named = {member.partition("(")[0] for member in members} - {*gpuplan.__all__, "plot"}
-            assert named <= set(dir(public))
+def quoted_in(thing):
+    return set(re.findall(r"`(\w+)(?:\(\))?`", thing.__doc__))
 
 
-def test_the_manual_has_every_column():
-    def first_cells(*header):
-        return sorted(name for names, *_ in table(PAGE, *header) for name in names)
+def test_a_plan_has_every_member_that_its_docstring_promises():
+    plan = gpuplan.plan(gpuplan.Problem.from_dict(content(nodes=[{"name": "n", "gpus": 12}])), "fifo")
+    entries = plan.jobs[0], plan.waiting[0], plan.waits[0], plan.services[0]
+    assert quoted_in(gpuplan.Plan) <= {name for thing in (plan, *entries) for name in dir(thing)}
 
+
+def test_the_docstring_of_each_table_names_its_columns_and_no_others():
     plan = gpuplan.plan(gpuplan.Problem.from_dict(content()), "fifo")
-    assert first_cells("Job column") == sorted(plan.to_frame())
-    assert first_cells("Estimate column") == sorted(gpuplan.estimate("awq", params="8B").to_frame())
-    assert first_cells("`QueuedJob` field") == sorted(each.name for each in fields(gpuplan.QueuedJob))
     result = gpuplan.replay(gpuplan.Case.from_frames(CONFIG, job_frame()), ["fifo"])
-    for (by,), _, columns in table(PAGE, "`by`"):
-        assert columns == list(result.to_frame(by.strip('"')))
+    estimate = gpuplan.estimate("awq", params="8B")
+    assert quoted_in(plan.to_frame) == {*plan.to_frame(), *plan.to_frame("service")}
+    assert quoted_in(result.to_frame) == {
+        *result.to_frame(),
+        *result.to_frame("job"),
+        *result.to_frame("service"),
+    }
+    assert quoted_in(estimate.to_frame) == set(estimate.to_frame())
+
+
+def test_the_package_lists_only_its_public_names():
+    assert dir(gpuplan) == sorted(gpuplan.__all__)
 
 
 def test_the_notebook_runs_in_a_real_kernel(tmp_path, monkeypatch):
