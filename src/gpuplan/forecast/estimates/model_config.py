@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gpuplan.config.documents import read_document, validate
+from gpuplan.config.documents import validate
+from gpuplan.config.parsing import read_document
 from gpuplan.forecast.priors.shape import Shape
 from gpuplan.model.errors import InputError
 

@@ -12,7 +12,8 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from gpuplan.config.documents import Schema, read_document, validate
+from gpuplan.config.documents import Schema, validate
+from gpuplan.config.parsing import read_document
 from gpuplan.forecast.boosting import lightgbm, raw_scores, read_booster
 from gpuplan.forecast.priors.arithmetic import BUILT_IN, Arithmetic
 from gpuplan.forecast.priors.gpus import GpuTypes
