@@ -6,8 +6,13 @@ The ServiceMonitor's definition is a minimal stand-in, which knows only the fiel
 # ruff: noqa: F811
 
 import json
+import os
 import socket
+import subprocess
+import sys
 from base64 import b64decode
+from contextlib import closing
+from pathlib import Path
 from threading import Thread
 
 import httpx
@@ -18,6 +23,7 @@ from typer.testing import CliRunner
 
 from gpuplan.cli.app import app
 from gpuplan.config.settings import Settings
+from gpuplan.controller.loop import EventLoop
 from gpuplan.integrations.kubernetes import rights
 from gpuplan.integrations.kubernetes.manager import Kubernetes
 from gpuplan.integrations.kubernetes.resources import Right
@@ -25,12 +31,20 @@ from gpuplan.model.errors import InputError
 from gpuplan.model.snapshot import ScaleService, StartJob
 from gpuplan.storage.state_folder import beat, note_applied, writable_folder
 from gpuplan.web.app import create_app
-from tests.docs.pages import blocks, table
+from tests.docs.pages import blocks
 from tests.integrations.kubernetes.test_rights import granted_by
 from tests.live import crds
-from tests.live.kubernetes_rig import CHART, DEPLOY, RELEASED, cluster, control_plane, until  # noqa: F401
+from tests.live.kubernetes_rig import (  # noqa: F401
+    BIN,
+    CHART,
+    DEPLOY,
+    RELEASED,
+    cluster,
+    control_plane,
+    until,
+)
 
-PAGE = "docs/kubernetes-install.md"
+GUIDE, KUEUE_GUIDE = "docs/guides/kubernetes.md", "docs/guides/kueue.md"
 CHAT = {"name": "chat", "deployment": "default/chat", "replica_gpus": 2, "max_gpus": 4, "swap_cap": 4}
 APPLIED = {"queues": [{"name": "batch", "apply": True}], "services": [CHAT | {"apply": True}]}
 SHADOW = {"queues": [{"name": "batch"}], "services": [CHAT]}
@@ -125,6 +139,23 @@ def gpuplan(config, *arguments):
     return CliRunner().invoke(app, [*map(str, arguments), "-c", str(config)], catch_exceptions=False)
 
 
+def shown(page, language, words):
+    """The page's block that has these words. The rig's pods run only in the namespace `default`."""
+    [block] = [each for each in blocks(page, language) if words in each]
+    return block.replace("serving/chat", "default/chat").replace("-n serving", "-n default")
+
+
+def shell(cluster, folder, script):
+    """Run a guide's commands as the cluster's administrator."""
+    path = os.pathsep.join(map(str, [BIN, Path(sys.executable).parent, os.environ["PATH"]]))
+    env = {"PATH": path, "HOME": folder, "KUBECONFIG": cluster.folder / "admin.kubeconfig"}
+    done = subprocess.run(
+        ["sh", "-ec", script], cwd=folder, env=env, capture_output=True, text=True, timeout=300
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
 def test_everything_is_accepted_and_installs_upgrades_and_uninstalls(cluster, definitions, install, tmp_path):
     linted = cluster.helm("lint", "--strict", CHART, "--values", cluster.write_values(EVERYTHING))
     assert linted.stderr == ""
@@ -157,15 +188,11 @@ def test_everything_is_accepted_and_installs_upgrades_and_uninstalls(cluster, de
 def test_the_first_steps_work_and_shadow_can_change_nothing(cluster, install, tmp_path):
     cluster.deploy("chat", 2)
     cluster.submit("a", 4)
-    gpuplan(
-        first := tmp_path / "gpuplan.yaml",
-        "init",
-        "kubernetes",
-        "--kubeconfig",
-        cluster.folder / "admin.kubeconfig",
-    )
-    values = "config:\n" + "".join(f"  {line}" for line in first.read_text().splitlines(keepends=True))
-    assert "only the rights to read" in install(yaml.safe_load(values)).stdout
+    (tmp_path / "deploy").symlink_to(DEPLOY.parent)
+    steps = [
+        line for line in shown(GUIDE, "sh", "gpuplan init").splitlines() if not line.startswith("docker")
+    ]
+    assert "only the rights to read" in shell(cluster, tmp_path, "\n".join(steps))
     result = gpuplan(config := as_in_the_pod(cluster, tmp_path), "doctor")
     assert result.exit_code == 0 and "Service chat is Deployment default/chat" in result.output, result.output
 
@@ -177,6 +204,37 @@ def test_the_first_steps_work_and_shadow_can_change_nothing(cluster, install, tm
         True
     ] * 2
     assert cluster.job("a")["spec"]["suspend"] and cluster.replicas("chat") == 2
+
+
+def test_the_guides_job_starts_and_its_service_is_scaled_and_released(cluster, install, tmp_path):
+    cluster.reset(("gpu-1", "gpu-2"))
+    cluster.deploy("chat", 1)
+    install(yaml.safe_load(shown(GUIDE, "yaml", "config:")))
+    shell(cluster, tmp_path, shown(GUIDE, "sh", "patch deployment"))
+    (tmp_path / "job.yaml").write_text(shown(GUIDE, "yaml", "kind: Job"))
+    cluster.kubectl("create", "-f", tmp_path / "job.yaml")
+    with closing(EventLoop(config := as_in_the_pod(cluster, tmp_path))) as loop:
+        until(lambda: (loop.tick(), cluster.gpus_of("fine-tune") and cluster.replicas("chat") > 1)[1], 120)
+    assert "Started by gpuplan" in cluster.kubectl("describe", "job", "fine-tune").stdout
+    assert "Service chat outranks the queued jobs" in gpuplan(config, "doctor").output
+    assert gpuplan(config, "release").exit_code == 0 and cluster.replicas("chat") == 6
+
+    # With gpuplan gone, a pod that replaces one of the job's keeps its gate.
+    cluster.end_pod(cluster.pods("fine-tune")[0]["metadata"]["name"])
+    [pod] = until(lambda: cluster.pods("fine-tune"), 60)
+    assert pod["spec"]["schedulingGates"]
+    shell(cluster, tmp_path, shown(GUIDE, "sh", "patch pod").replace("NAME", pod["metadata"]["name"]))
+    assert "schedulingGates" not in cluster.pods("fine-tune")[0]["spec"]
+
+
+def test_the_kueue_guide_adds_an_active_check_to_a_cluster_queue(cluster, definitions, install, tmp_path):
+    install({"config": yaml.safe_load(shown(KUEUE_GUIDE, "yaml", "kinds:"))})
+    queue = {"apiVersion": "kueue.x-k8s.io/v1beta2", "kind": "ClusterQueue", "metadata": {"name": "research"}}
+    cluster.call("POST", "/apis/kueue.x-k8s.io/v1beta2/clusterqueues", queue | {"spec": {}})
+    Kubernetes(Settings.load(as_in_the_pod(cluster, tmp_path))).observe(0)
+    shell(cluster, tmp_path, shown(KUEUE_GUIDE, "sh", "patch clusterqueue"))
+    strategy = get(cluster, "clusterqueue/research")["spec"]["admissionChecksStrategy"]
+    assert strategy["admissionChecks"] == [{"name": "batch"}]
 
 
 def test_a_queue_that_is_back_in_shadow_can_keep_the_rights_to_be_released(cluster, install, tmp_path):
@@ -261,18 +319,6 @@ def test_the_service_monitor_scrapes_the_real_server_and_nobody_else_can(
             thread.join()
     assert (scraped.status_code, refused.status_code) == (200, 401)
     assert "gpuplan_database_up 1.0" in scraped.text
-
-
-def test_the_manuals_example_gives_a_valid_configuration(control_plane, tmp_path):
-    [example] = blocks(PAGE, "yaml values.yaml")
-    made = {each["kind"]: each for each in rendered(control_plane, yaml.safe_load(example))}
-    (tmp_path / "gpuplan.yaml").write_text(made["ConfigMap"]["data"]["gpuplan.yaml"])
-    assert Settings.load(tmp_path / "gpuplan.yaml").applied_queues == {"batch"}
-
-
-def test_the_manual_has_every_value():
-    listed = {name.partition(".")[0] for names, *_ in table(PAGE, "Value") for name in names}
-    assert listed == yaml.safe_load((CHART / "values.yaml").read_text()).keys()
 
 
 @pytest.mark.parametrize("kind", rights.of_workloads())

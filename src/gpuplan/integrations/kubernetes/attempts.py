@@ -77,7 +77,11 @@ def attempt(
 
 
 def ended_attempts(workloads: Workloads, since: Instant) -> list[Attempt]:
-    """The attempts in the pools that have ended since then."""
+    """The attempts in the pools that have ended since then.
+
+    A job that was deleted before its end, or while nothing watched, is not among them. The history records
+    such a job as cancelled.
+    """
     ended = list(_of_observed_pods(workloads, since))
     for workload in workloads:
         try:

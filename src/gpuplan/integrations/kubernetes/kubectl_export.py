@@ -1,6 +1,7 @@
 """A user's export of `kubectl get jobs -o json`. Pods in the same list say when and where each Job ran.
 
-Any nodes and claims in it say what kind of GPU that was.
+Any nodes in it say what kind of GPU that was. For GPUs that were claimed, the list also needs
+`resourceclaimtemplates`, `resourceclaims`, `deviceclasses` and `resourceslices`.
 """
 
 from collections import Counter, defaultdict

@@ -29,7 +29,7 @@ class Nodes:
     """The nodes of Kubernetes' pools. `in_pools` has them all, and `working` those that are ready.
 
     A machine is a node for each unit of GPU that it offers. The `interrupted` are `spot` nodes that have
-    been given notice.
+    been given notice. Any other node that is cordoned, or has a notice's taint, only takes no new jobs.
     """
 
     def __init__(self, settings: Settings, objects: Sequence[Object], devices: Devices) -> None:
