@@ -8,7 +8,7 @@ from rich.console import Console
 
 from gpuplan import installation as installation_module
 from gpuplan.controller.handover import switch_to
-from gpuplan.controller.solving import announce, propose, step_ahead
+from gpuplan.controller.solving import note_answer_due, propose, step_ahead
 from gpuplan.controller.status.overview import read_job, read_status
 from gpuplan.controller.status.source import open_source
 from gpuplan.controller.status.terminal import draw_job
@@ -72,7 +72,7 @@ def test_a_solve_needs_no_lock_and_stores_only_a_proposal(installation):
 
 
 def test_the_loop_takes_the_answer_up_when_its_step_begins_and_only_once(installation, loop, clock):
-    announce(installation, STEP)
+    note_answer_due(installation, STEP)
     propose(installation, Models(), STEP)
     assert not loop.tick().actions
     clock.now = STEP
@@ -130,7 +130,7 @@ def test_a_late_answer_is_warned_of_and_followed_as_far_as_it_is_legal(
         return proposal
 
     monkeypatch.setattr(cycle, "propose", slow)
-    announce(installation, STEP)
+    note_answer_due(installation, STEP)
     assert propose(installation, Models(), STEP).starts.keys() == {"short", "other"}
     assert meanwhile[0].warnings == ("The MILP is late, so the heuristic's plan is committed.",)
     committed = commit(installation, Models())

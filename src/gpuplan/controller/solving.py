@@ -29,7 +29,7 @@ def step_ahead(settings: Settings, now: Instant) -> Instant | None:
     return start if start - now <= near else None
 
 
-def announce(installation: Installation, step_start: Instant) -> None:
+def note_answer_due(installation: Installation, step_start: Instant) -> None:
     """Store that an answer is due, so that if the step begins without one, its cycles warn of that."""
     late = Proposal.unanswered(installation.clock(), step_start, "is late")
     installation.journal.put_proposal(operating_modes(installation.settings)[0], late)

@@ -19,7 +19,7 @@ from gpuplan.controller.configuration import Configuration
 from gpuplan.controller.handover import hand_back, share_spooled
 from gpuplan.controller.sampling import keep_samples
 from gpuplan.controller.savings import refresh_savings
-from gpuplan.controller.solving import announce, propose, step_ahead
+from gpuplan.controller.solving import note_answer_due, propose, step_ahead
 from gpuplan.controller.status.dashboard import store_accuracy, store_experiment
 from gpuplan.controller.supervision.deployments import check_former_schedules, deployments_of, tag_this_run
 from gpuplan.controller.supervision.supervisor import cluster_name
@@ -111,7 +111,7 @@ def replan(config: str) -> Replan:
     with open_installation(settings, read_only=True) as installation:
         step_start = step_ahead(settings, installation.clock()) if deployment.id else None
         if step_start:
-            announce(installation, step_start)
+            note_answer_due(installation, step_start)
         models = as_task("load models", load_models, installation)
         proposal = as_task("solve", propose, installation, models, step_start)
         while step_start and (left := step_start - installation.clock()) > 0:
