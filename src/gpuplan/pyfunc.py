@@ -24,7 +24,12 @@ log = logging.getLogger(__name__)
 
 
 class Forecaster(PythonModel):
-    """A stored model of run times or of demand, which takes a table and gives one."""
+    """A stored model of run times or of demand, which takes a table and gives one.
+
+    The run-time model needs the columns `id`, `submitted` and `gpus`, and also reads the job table's others.
+    The demand model needs `time`, `service` and `gpus`. `training.signatures` has every input and output. A
+    time without a zone is UTC. Versions that release 0.1 registered have no input signature and no `is_peak`.
+    """
 
     def load_context(self, context: PythonModelContext) -> None:
         config, files = context.model_config, Path(context.artifacts["files"])

@@ -4,7 +4,7 @@ from xml.etree import ElementTree
 import pandas as pd
 import pytest
 
-from gpuplan.training.retraining import save_bar_chart, save_calibration_chart
+from gpuplan.training.charts import save_bar_chart, save_calibration_chart
 
 
 def test_bars_run_from_the_largest_down_and_names_stay_text(tmp_path):

@@ -64,7 +64,7 @@ def twins(tmp_path_factory):
     folder, found = unpack(tmp_path_factory.mktemp("models")) / "simulated", {}
     with open_mlflow(Settings.load(folder / "gpuplan.yaml")) as client:
         for forecaster, load in {"run-time": RunTimeModel.load, "demand": DemandModel.load}.items():
-            name, run = MODELS[forecaster], MlflowRun(client, "", folder / forecaster)
+            name, run = MODELS[forecaster], MlflowRun(client, "", "", folder / forecaster)
             old = mlflow.pyfunc.load_model(client.get_model_version_download_uri(name, "1"))
             package(run, forecaster, Registry(client, name).load("1", load).model.save, old.model_config)
             found[forecaster] = old, mlflow.pyfunc.load_model(str(run.folder / "model")), run.folder / "model"

@@ -13,10 +13,11 @@ from gpuplan.model.directives import DemandEvent, Directive
 from gpuplan.model.units import DAY, WEEK
 from gpuplan.storage.directives import add_directive
 from gpuplan.storage.history import History
-from gpuplan.training.champions import ChosenModel, load_models, roll_back
+from gpuplan.training.champions import ChosenModel, load_models
 from gpuplan.training.learners import read_learner, read_learners, run_time_learner
 from gpuplan.training.registry import Champion, Registry
 from gpuplan.training.retraining import hold_trial, retrain_model
+from gpuplan.training.rollback import roll_back
 from gpuplan.training.tracking import open_mlflow, tracking_uri
 from tests.installations import DEMAND, MONDAY_NOON, RUN_TIME, learner_at
 
@@ -120,6 +121,13 @@ def test_the_summary_puts_every_rival_in_plain_words(installation):
     assert re.fullmatch(r"  Tried on the \d+ jobs since 2026-03-\S+:", window)
     names = [line.partition("off by a factor of")[0].strip() for line in rivals]
     assert names == ["candidate", "priors", "champion", "last three jobs", "median of all"]
+
+
+def test_the_outcome_names_the_run_of_its_own_version(installation):
+    result = retrain_model(installation.settings, learner_at(installation, MONDAY_NOON))
+    with open_mlflow(installation.settings) as client:
+        experiment = client.get_experiment_by_name("gpuplan-retrain")
+        assert result.run == (experiment.experiment_id, client.get_model_version(RUN_TIME, "2").run_id)
 
 
 def test_a_tie_leaves_the_champion(installation):

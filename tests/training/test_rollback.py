@@ -6,10 +6,11 @@ from gpuplan.forecast.run_time.model import RunTimeModel
 from gpuplan.model.errors import InputError
 from gpuplan.model.units import WEEK
 from gpuplan.storage.audit import actor, read_audit
-from gpuplan.training.champions import ChosenModel, load_models, roll_back
+from gpuplan.training.champions import ChosenModel, load_models
 from gpuplan.training.learners import read_learners
 from gpuplan.training.registry import Champion, Registry
 from gpuplan.training.retraining import hold_trial, retrain_model
+from gpuplan.training.rollback import roll_back
 from gpuplan.training.tracking import open_mlflow
 from tests.installations import DEMAND, MONDAY_NOON, RUN_TIME, learner_at
 

@@ -53,7 +53,11 @@ def replan(config: Config = DEFAULT_CONFIG) -> None:
 
 
 def retrain(config: Config = DEFAULT_CONFIG) -> None:
-    """Train the forecasters now, and use each one that beats the model in use."""
+    """Train the forecasters now, and use each one that beats the model in use.
+
+    Each candidate is tried on the latest history. The command prints the verdict, and the address of the run
+    in MLflow. Then it deletes old records, as every retrain does.
+    """
     settings = load_settings(config)
 
     from gpuplan.controller.supervision.servers import connect
@@ -65,6 +69,8 @@ def retrain(config: Config = DEFAULT_CONFIG) -> None:
         for result in flows.retrain(str(config.absolute())):
             print(result.summary())
             warn(result.warnings)
+    if not settings.mlflow.url:
+        print("MLflow's pages are served while `gpuplan up` runs.")
 
 
 def rollback(
@@ -72,16 +78,20 @@ def rollback(
     to: Annotated[
         str | None,
         typer.Option(
-            metavar="VERSION", help="A version number or 'priors' (no trained model), not the last one."
+            metavar="VERSION", help="Go to this version number instead, or to 'priors' for no trained model."
         ),
     ] = None,
     config: Config = DEFAULT_CONFIG,
 ) -> None:
-    """Put a forecaster's previous model back in use."""
+    """Put a forecaster's previous model back in use, from the next replan on.
+
+    Repeat it to go one model further back, unless that one has been pruned. A version that does not load is
+    refused. The command needs no Prefect server, waits for a retrain that is under way, and is audited.
+    """
     settings = load_settings(config)
 
     from gpuplan.installation import open_installation
-    from gpuplan.training.champions import roll_back
+    from gpuplan.training.rollback import roll_back
 
     with open_installation(settings, read_only=True) as installation:
         print(roll_back(installation, forecaster.value, to))

@@ -252,7 +252,7 @@ def log_replan(settings: Settings, replan: Replan) -> None:
         for name, document in documents.items():
             (run.folder / f"{name}.json").write_text(json.dumps(document))
         save_chart(settings, committed, run.folder / "grid.svg")
-        store_experiment(settings, client.get_run(run.id).info.experiment_id)
+        store_experiment(settings, run.experiment_id)
     end_killed_runs(settings)
 
 

@@ -14,6 +14,7 @@ from gpuplan.config.names import FLOWS, Names
 from gpuplan.config.settings import Settings
 from gpuplan.controller.configuration import Configuration
 from gpuplan.controller.savings import refresh_savings
+from gpuplan.controller.status.links import mlflow_page
 from gpuplan.controller.supervision.deployments import belongs, tag_this_run
 from gpuplan.flows import as_task
 from gpuplan.installation import open_installation
@@ -56,6 +57,8 @@ def _retrain(settings: Settings) -> list[Retrained]:
     results: list[Retrained] = []
     for learner in learners:
         result = as_task(f"retrain {learner.forecaster}", retrain_model, settings, learner)
+        if result.run:
+            result = replace(result, page=mlflow_page(settings, *result.run))
         if not results:
             result = replace(result, warnings=(*notices, *result.warnings))
         for warning in result.warnings:

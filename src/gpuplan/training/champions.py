@@ -1,4 +1,4 @@
-"""The champions, which are the models that planning uses: their loading, forecasts and rollback."""
+"""The champions, which are the models that planning uses: loading them, and forecasting with them."""
 
 import functools
 from collections.abc import Callable
@@ -13,17 +13,14 @@ from gpuplan.forecast.refresh import LOOKBACK, CurrentArrivals, RefreshSchedule,
 from gpuplan.forecast.run_time.model import RunTimeModel
 from gpuplan.ingest.jobs import ended_attempts
 from gpuplan.installation import Installation
-from gpuplan.model.errors import InputError
 from gpuplan.model.forecasts import DemandForecast, Forecasts
 from gpuplan.model.snapshot import Snapshot
 from gpuplan.model.units import Instant
-from gpuplan.storage.audit import add_audit_records, operator_record
-from gpuplan.storage.database import registry_lock, writing
 from gpuplan.storage.history import History, Origin
-from gpuplan.training.registry import PRIORS, BrokenModelError, ModelT, Registry
+from gpuplan.training.registry import ModelT, Registry
 from gpuplan.training.tracking import open_mlflow
 
-_LOADERS: dict[str, Callable[[Path], object]] = {"run-time": RunTimeModel.load, "demand": DemandModel.load}
+LOADERS: dict[str, Callable[[Path], object]] = {"run-time": RunTimeModel.load, "demand": DemandModel.load}
 
 
 @dataclass(frozen=True, slots=True)
@@ -142,7 +139,7 @@ def _load_champion(installation: Installation, forecaster: str) -> ChosenModel[A
     try:
         with open_mlflow(installation.settings) as client:
             registry = Registry(client, name)
-            if champion := registry.champion(_LOADERS[forecaster]):
+            if champion := registry.champion(LOADERS[forecaster]):
                 return ChosenModel(champion.model, f"{name}/{champion.version}", version=champion.version)
             if registry.priors_were_chosen():
                 return ChosenModel()
@@ -161,57 +158,3 @@ def origin_of(installation: Installation, forecaster: str) -> Origin:
     real = History(installation.engine, "real", installation.settings.services)
     has_real = real.has_jobs() if forecaster == "run-time" else real.has_demand()
     return "real" if has_real else installation.origin
-
-
-def roll_back(installation: Installation, forecaster: str, to: str | None = None) -> str:
-    """Make a version the champion, or go back to the priors, and return a message that says what was done.
-
-    By default, the champion gives way to what it replaced.
-    """
-    settings, name = installation.settings, model_name(installation, forecaster)
-    with open_mlflow(settings) as client, registry_lock(settings):
-        registry = Registry(client, name)
-        current = registry.current()
-        target = _previous(registry, current) if to is None else to
-        if target == current:
-            return f"{name} already uses {_label(current)}. Nothing was changed."
-        if target != PRIORS:
-            _require_working(registry, target, _LOADERS[forecaster])
-        registry.roll_back(target)
-    change = f"{name} went from {_label(current)} to {_label(target)}"
-    record = operator_record(installation.clock(), "rollback", name, f"{change}.")
-    with writing(installation.engine) as connection:
-        add_audit_records(connection, [record])
-    return (
-        f"{change}, starting with the next replan.\n"
-        "A retrain changes that only if its candidate wins on history newer than the last retrain.\n"
-        f"To undo it:  gpuplan rollback {forecaster} --to {current}"
-    )
-
-
-def _previous(registry: Registry, current: str) -> str:
-    if current == PRIORS:
-        raise InputError(f"{registry.name} has no champion to roll back: the priors already forecast.")
-    if previous := registry.tags(current).get("replaced"):
-        return previous
-    raise InputError(
-        f"{registry.name} version {current} was made champion outside gpuplan, so what it replaced is "
-        f"unknown. {_choices(registry)}"
-    )
-
-
-def _require_working(registry: Registry, version: str, load: Callable[[Path], object]) -> None:
-    if version not in registry.versions():
-        raise InputError(f"{registry.name} has no version {version!r}. {_choices(registry)}")
-    try:
-        registry.load(version, load)
-    except BrokenModelError as error:
-        raise InputError(f"{error} Nothing was changed. {_choices(registry)}") from error
-
-
-def _choices(registry: Registry) -> str:
-    return f"Give --to one of: {', '.join([*registry.versions()[:10], PRIORS])}."
-
-
-def _label(version: str) -> str:
-    return "the priors" if version == PRIORS else f"version {version}"

@@ -1,4 +1,11 @@
-"""Drift: whether the forecasts in use still do as well as they did in their trial."""
+"""Drift: whether the forecasts in use still do as well as they did in their trial.
+
+Each replan backtests the champion, or the priors, on the latest history that it was not trained on. The
+forecasts have drifted if their error has grown, or their P90 covers less, by more than chance explains.
+
+Services are judged together, so a small one's drift can hide behind a large one. A model of imported history
+is judged only on rows that join that history later.
+"""
 
 import json
 import math
@@ -23,6 +30,7 @@ from gpuplan.training.tracking import open_mlflow
 
 WINDOW = 3 * DAY
 MOST_ROWS = 5000
+# With fewer independent outcomes there is no verdict. For demand, this is a day.
 LEAST_EVIDENCE = 12
 # Drift is a change that matters, and on top of it more than chance explains.
 ERROR_GROWTH = 1.25

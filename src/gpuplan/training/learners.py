@@ -103,6 +103,7 @@ def forecasters(settings: Settings) -> list[str]:
 
 
 def read_learners(installation: Installation) -> list[Learner[Any]]:
+    """A learner for each forecaster. Real and simulated rows are stored apart, and none learns from both."""
     installation.observe()
     return [read_learner(installation, forecaster) for forecaster in forecasters(installation.settings)]
 

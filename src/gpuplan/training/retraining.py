@@ -2,40 +2,33 @@
 
 import json
 import math
-from collections.abc import Mapping
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from gpuplan.config.settings import Settings
 from gpuplan.model.units import WEEK, Instant, iso
-from gpuplan.model.wording import printable
 from gpuplan.storage.database import registry_lock
+from gpuplan.training.charts import save_charts
 from gpuplan.training.learners import BacktestScore, Learner, Trained, TrainedT
 from gpuplan.training.registry import BrokenModelError, Champion, Registry, package
-from gpuplan.training.tracking import MlflowRun, mark_killed, open_mlflow, start_run
+from gpuplan.training.tracking import MlflowRun, RunKey, mark_killed, open_mlflow, start_run
 
-# The most teams, kinds or services that an error is broken down by.
-MOST_GROUPS = 30
 # A trial's window is this share of the history, up to the longest.
 LONGEST_WINDOW = WEEK
 WINDOW_SHARE = 0.25
 FEWEST_ROWS = 20
-# A champion has missed its past once that holds this many times the rows that it was trained on.
+# A champion is outgrown once the period that it learned from holds this many times the rows that it saw.
 OUTGROWN = 1.1
-
-# The charts are small SVG files, which MLflow can show.
-MOST_BARS = 30
-LONGEST_LABEL = 40
-_TEMPLATES = Environment(loader=PackageLoader("gpuplan.training"), autoescape=True, undefined=StrictUndefined)
 
 
 @dataclass(frozen=True, slots=True)
 class Retrained:
-    """The outcome of retraining one forecaster. `version` is None if there was nothing to train on."""
+    """The outcome of retraining one forecaster. `version` is None if there was nothing to train on.
+
+    `run` is its record in MLflow, and `page` is the address at which MLflow shows that run.
+    """
 
     name: str
     version: str | None
@@ -43,6 +36,8 @@ class Retrained:
     reason: str
     scoreboard: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    run: RunKey | None = None
+    page: str | None = None
 
     def verdict(self) -> str:
         if self.version is None:
@@ -51,7 +46,8 @@ class Retrained:
         return f"{self.name} version {self.version} {outcome}: {self.reason}."
 
     def summary(self) -> str:
-        return "\n  ".join([self.verdict(), *self.scoreboard])
+        where = [f"Its run in MLflow: {self.page}"] if self.page else []
+        return "\n  ".join([self.verdict(), *self.scoreboard, *where])
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -106,7 +102,7 @@ def retrain_model(settings: Settings, learner: Learner[TrainedT]) -> Retrained:
             model = learner.train(learner.known_at)
             run.log({"fingerprint": fingerprint, "champion": champion.version if champion else "none"}, {})
             _log_trial(run, learner, trial, model)
-            _draw_charts(run, learner, trial, model)
+            save_charts(run.folder, learner, trial.backtest, model)
             package(run, learner.forecaster, model.save, learner.config)
         tags = {"fingerprint": fingerprint, "winner": trial.winner or "undecided", "reason": trial.reason}
         tags["readings"] = json.dumps({entrant: asdict(s) for entrant, s in trial.summaries.items()})
@@ -115,7 +111,7 @@ def retrain_model(settings: Settings, learner: Learner[TrainedT]) -> Retrained:
             registry.promote(version)
     warnings += trial.warnings(learner.forecaster)
     scoreboard = _scoreboard(learner, trial)
-    return Retrained(name, version, trial.promote, trial.reason, scoreboard, tuple(warnings))
+    return Retrained(name, version, trial.promote, trial.reason, scoreboard, tuple(warnings), run.key)
 
 
 def hold_trial(
@@ -123,7 +119,12 @@ def hold_trial(
 ) -> ModelTrial:
     """Judge a candidate on recent history that neither it nor the champion was trained on.
 
-    The candidate on trial is trained only up to the window. The one that is registered sees everything.
+    The window is the last quarter of the history, or the last week if that is shorter. The candidate on trial
+    is trained only up to the window, and the one that is registered sees everything. To win, its loss must be
+    lower than both the priors' and the champion's, on at least `FEWEST_ROWS` jobs or samples.
+
+    A champion is replaced without losing a trial in one case. If an import of older history has outgrown it,
+    and too little history is newer than it, the candidate need only beat the priors.
     """
     end = learner.times.max() + 1
     start = end - min(LONGEST_WINDOW, WINDOW_SHARE * (end - learner.times.min()))
@@ -141,7 +142,7 @@ def hold_trial(
         unseen_from = max(start, (champion.trained_until + end) / 2)
         if _rows_from(learner, unseen_from) >= FEWEST_ROWS:
             start, baselines["champion"] = unseen_from, champion.model
-        elif rolled_back_at is None and _has_missed_its_past(learner, champion):
+        elif rolled_back_at is None and _is_outgrown(learner, champion):
             # No window is fair to both, and waiting would not bring one.
             incumbent = "priors"
         else:
@@ -168,7 +169,7 @@ def _judge(
     return winner, f"{learner.score_format.margin(loss, to_beat)} than the {baseline}"
 
 
-def _has_missed_its_past(learner: Learner[Any], champion: Champion[Any]) -> bool:
+def _is_outgrown(learner: Learner[Any], champion: Champion[Any]) -> bool:
     return bool((learner.times <= champion.trained_until).sum() >= OUTGROWN * champion.trained_rows)
 
 
@@ -208,40 +209,3 @@ def _log_trial(run: MlflowRun, learner: Learner[Any], trial: ModelTrial, model: 
         for name, value in scores.items()
     }
     run.log(facts | {f"model.{name}": value for name, value in model.parameters().items()}, metrics)
-
-
-def _draw_charts(run: MlflowRun, learner: Learner[Any], trial: ModelTrial, model: Trained) -> None:
-    subject = f"{learner.forecaster.capitalize()} forecasts, {learner.origin} history"
-    calibration = learner.calibration(trial.backtest)
-    save_calibration_chart(calibration, subject, run.folder / "calibration.svg")
-    save_bar_chart(model.importance(), subject, "share of the gain", run.folder / "importance.svg")
-    measure = learner.error.replace("_", " ")
-    for column in learner.groups:
-        table = _metrics_by(column, learner, trial.backtest)
-        table.reset_index().to_json(run.folder / f"error-by-{column}.json", orient="records", indent=1)
-        errors = {str(name): row[learner.error] for name, row in table.iterrows()}
-        save_bar_chart(errors, subject, measure, run.folder / f"error-by-{column}.svg")
-
-
-def _metrics_by(column: str, learner: Learner[Any], backtest: pd.DataFrame) -> pd.DataFrame:
-    names = backtest[column].fillna("").replace("", "(not stated)")
-    largest = names.value_counts().index[:MOST_GROUPS]
-    return pd.DataFrame([learner.metrics(backtest[names == name]) for name in largest], index=largest)
-
-
-def save_calibration_chart(calibration: pd.DataFrame, title: str, path: Path) -> None:
-    """Draw the share of outcomes that was `observed` at or below each quantile `level` of the forecast."""
-    points = calibration[["level", "observed"]].dropna().to_numpy()
-    _save_chart("calibration.svg", path, title=title, points=points)
-
-
-def save_bar_chart(values: Mapping[str, float], title: str, measure: str, path: Path) -> None:
-    """Draw the largest values as bars, from the top down. No value may be negative."""
-    measured = [(name[:LONGEST_LABEL], value) for name, value in values.items() if math.isfinite(value)]
-    bars = sorted(measured, key=lambda bar: -bar[1])[:MOST_BARS]
-    _save_chart("bars.svg", path, title=title, measure=measure, bars=bars)
-
-
-def _save_chart(template: str, path: Path, **values: object) -> None:
-    svg = _TEMPLATES.get_template(template).render(values)
-    path.write_text(printable(" ".join(svg.split())), encoding="utf-8")

@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, NamedTuple
 
 from filelock import FileLock
 from mlflow import MlflowClient
@@ -32,13 +32,25 @@ REPLANS_KEPT = 14 * DAY
 MOST_REPLANS = 700
 
 
+class RunKey(NamedTuple):
+    """The two ids by which MLflow's pages find a run."""
+
+    experiment_id: str
+    run_id: str
+
+
 @dataclass(frozen=True, slots=True)
 class MlflowRun:
     """A run that is being logged. What is put in `folder` becomes its artifacts."""
 
     client: MlflowClient
+    experiment_id: str
     id: str
     folder: Path
+
+    @property
+    def key(self) -> RunKey:
+        return RunKey(self.experiment_id, self.id)
 
     def log(self, parameters: Mapping[str, object], metrics: Mapping[str, float | None]) -> None:
         """Log parameters and metrics. A metric that could not be measured is left out."""
@@ -46,8 +58,8 @@ class MlflowRun:
         measured = {k: float(v) for k, v in metrics.items() if v is not None and math.isfinite(v)}
         self.client.log_batch(
             self.id,
-            params=[Param(_key(name), str(value)) for name, value in parameters.items()],
-            metrics=[Metric(_key(name), value, now, 0) for name, value in measured.items()],
+            params=[Param(_allowed(name), str(value)) for name, value in parameters.items()],
+            metrics=[Metric(_allowed(name), value, now, 0) for name, value in measured.items()],
         )
 
 
@@ -97,11 +109,12 @@ def _open_folder(folder: Path, names: Names) -> Iterator[MlflowClient]:
 @contextmanager
 def start_run(client: MlflowClient, experiment: str, name: str) -> Iterator[MlflowRun]:
     """Log a run. It ends as FINISHED, or as FAILED if the block raises."""
-    run_id = client.create_run(_active_experiment_id(client, experiment), run_name=name).info.run_id
+    experiment_id = _active_experiment_id(client, experiment)
+    run_id = client.create_run(experiment_id, run_name=name).info.run_id
     status = "FAILED"
     try:
         with TemporaryDirectory() as folder:
-            yield MlflowRun(client, run_id, Path(folder))
+            yield MlflowRun(client, experiment_id, run_id, Path(folder))
             client.log_artifacts(run_id, folder)
         status = "FINISHED"
     finally:
@@ -141,7 +154,7 @@ def experiment_runs(client: MlflowClient, experiment: str) -> Iterator[RunInfo]:
 
 
 def purge_run(settings: Settings, client: MlflowClient, run: RunInfo) -> None:
-    """Delete a run and its artifacts."""
+    """Delete a run and its artifacts. On the user's own server, its rows stay until they run `mlflow gc`."""
     artifacts: Any = get_artifact_repository(run.artifact_uri, client.tracking_uri)
     artifacts.delete_artifacts()
     if settings.mlflow.url:
@@ -185,6 +198,6 @@ def _uri(database: Path) -> str:
     return f"sqlite:///{database}"
 
 
-def _key(name: str) -> str:
+def _allowed(name: str) -> str:
     """MLflow refuses most punctuation in names, and users name their own services."""
     return re.sub(r"[^\w\-. ]", "_", name)[:250]
