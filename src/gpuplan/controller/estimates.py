@@ -40,6 +40,7 @@ def _learn_from_history(
     clock: Callable[[], Instant],
     only_team: str | None,
 ) -> tuple[Correction, list[str]] | None:
+    """The correction from the last 12 weeks' jobs, or from all if those have none. None without peers."""
     # These take seconds to import, and arithmetic needs none of them.
     from gpuplan.controller.status.team_wording import WITHHELD
     from gpuplan.forecast.estimates.peers import find_peers

@@ -1,4 +1,7 @@
-"""The jobs that are yet to arrive, forecast from the last two weeks' as classes of one size and length."""
+"""The jobs that are yet to arrive, forecast from the last two weeks' as classes of one size and length.
+
+Each pool that jobs ask for has up to seven classes. A class arrives at the same rate at all hours.
+"""
 
 import math
 from collections.abc import Iterator
@@ -54,7 +57,7 @@ def forecast_arrivals(jobs: pd.DataFrame, now: Instant) -> tuple[ArrivalClass, .
 
 
 def _jobs_as_of(attempts: pd.DataFrame, now: Instant) -> _Jobs:
-    """A job's attempts add up to its length. It has ended if one of them has, other than by being stopped."""
+    """Each job, with its attempts added up. It has ended if one of them has, other than by being stopped."""
     age = now - start_instants(attempts).to_numpy()
     seconds = attempts["run_seconds"].to_numpy()
     ended = (seconds <= age) & ~attempts["outcome"].isin((*UNFINISHED, "preempted")).to_numpy()

@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from gpuplan.forecast.priors.description import VARIANTS, Description
+from gpuplan.forecast.priors.description import CHOICES, Description
 from gpuplan.forecast.priors.gpus import GPUS
 from gpuplan.forecast.priors.memory import fewest_gpus, needed_memory_gb, smallest_size
 from gpuplan.forecast.priors.run_time import prior_of, training_seconds
@@ -58,7 +58,7 @@ def test_more_work_takes_longer(said, slower):
     assert seconds(said | slower) > seconds(said)
 
 
-@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize("variant", CHOICES["variant"])
 def test_each_of_the_ten_variants_has_a_time_and_a_size(variant):
     said = LORA | {"variant": variant}
     assert prior(said).arithmetic == "training"

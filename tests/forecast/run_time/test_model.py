@@ -131,9 +131,9 @@ def test_a_folder_that_cannot_be_written_is_named(model, saved):
         model.save(saved / "run-time.json")
 
 
-def test_the_training_card_lists_the_22_features(model):
-    card = (Path(__file__).parents[3] / "models" / "training.md").read_text()
-    listed = re.findall(r"^\| \d+ \| `(\w+)`", card, re.MULTILINE)
+def test_the_reference_lists_the_22_features(model):
+    page = (Path(__file__).parents[3] / "docs/reference/estimates.md").read_text()
+    listed = re.findall(r"`(\w+)`", re.search(r"features of a training job\n\n(.*)", page)[1])
     of_other_kinds = {"kind", "algorithm", "calibration", "bits", "tokens_in", "tokens_out"}
     computed_from_the_rest = {"bin", "prior", "baseline"}
     assert len(listed) == 22

@@ -52,7 +52,7 @@ def backtest(
 
 
 def metrics(backtest: pd.DataFrame) -> dict[str, float]:
-    """Errors and `loss`, the mean pinball loss, are shares of the demand. With no rows, all are NaN."""
+    """The errors and the mean pinball `loss`, as shares of demand, and the coverage. NaN with no rows."""
     if backtest.empty:
         return dict.fromkeys(METRICS, math.nan)
     actual = backtest["actual"]

@@ -196,7 +196,10 @@ def period_starts(series: DemandSeries, now: Instant) -> Floats:
 
 
 def _without_events(series: DemandSeries, service: ServiceSettings, now: Instant) -> Floats:
-    """An event that is over teaches nothing. One under way is undone, so that its surprises still count."""
+    """The demand as it would have been without the announced events.
+
+    An event that is over becomes a gap. One under way is divided out, so that its surprises still count.
+    """
     starts = series.start + np.arange(len(series.gpus)) * series.period
     factor, added = announced(service.events, starts, series.period)
     usual = np.maximum(series.gpus - added, 0) / factor

@@ -152,7 +152,8 @@ class DemandModel:
 class DemandForecaster:
     """Forecasts one service at any time, from those of `samples` that were known by then.
 
-    Without a model the profile answers alone. Without fit samples the service keeps its peak.
+    Without a model the profile answers alone. The forecast is the service's `max_gpus`, with a warning, if it
+    has under a week of history, if its samples have stopped, or at a time of day that was never recorded.
     """
 
     def __init__(
@@ -211,7 +212,7 @@ def forecast(
 
 
 def _covers_a_week(series: DemandSeries) -> bool:
-    """Until a week has passed, the busiest day may be one that was never seen."""
+    """Whether there is enough history. Until a week has passed, the busiest day may not have been seen."""
     seen = int(np.count_nonzero(~np.isnan(series.gpus))) * series.period
     return len(series.gpus) * series.period >= WEEK and seen >= LEAST_DAYS_SEEN * DAY
 
@@ -244,7 +245,10 @@ def all_levels(anchors: Floats, lead: Floats, tails: Floats) -> Floats:
 
 
 def fit_tails(anchors: Floats, lead: Floats, outcomes: Floats, periods: Ints) -> Floats:
-    """`anchors` must come from models that never saw these outcomes. `periods` tells repeated ones apart."""
+    """For each band of leads, how many half-widths from the median each quantile lies.
+
+    `anchors` must come from models that never saw these outcomes. `periods` tells repeated outcomes apart.
+    """
     median, below, above = _half_widths(anchors)
     multiples = (outcomes - median) / np.where(outcomes < median, below, above)
     # One change of regime would otherwise stretch the tails for weeks, on top of the spread that it raised.

@@ -9,7 +9,7 @@ import pandas as pd
 from gpuplan.ingest.demand import SHORTEST_GAP
 from gpuplan.model.units import HOUR, WEEK, Floats, Instant
 
-LOOKBACK = 8 * WEEK
+HISTORY_READ = 8 * WEEK
 LONGEST_PERIOD = 4 * HOUR
 RECENT_SAMPLES = 24
 
@@ -44,9 +44,9 @@ class ServiceSamples:
         self._times, self._gpus = _samples_of(samples, service)
 
     def series(self, now: Instant, step_seconds: float) -> DemandSeries | None:
-        """A sample is known from one step after its time. None if there are not yet two."""
+        """The series at `now`, or None without two samples. A sample is known one step after its time."""
         known = slice(
-            np.searchsorted(self._times, now - LOOKBACK),
+            np.searchsorted(self._times, now - HISTORY_READ),
             np.searchsorted(self._times, now - step_seconds, side="right"),
         )
         return _series(self._times[known], self._gpus[known], now, step_seconds)

@@ -21,8 +21,8 @@ from gpuplan.forecast.priors.run_time import (
     ARITHMETIC_SPREAD,
     USUAL_BATCH,
     USUAL_BITS,
+    bytes_per_weight,
     variant_of,
-    weight_bytes,
 )
 from gpuplan.model.problem import doublings
 from gpuplan.model.units import HOUR
@@ -108,6 +108,19 @@ class Estimate:
     warnings: Sequence[str] = ()
 
     def to_dict(self) -> dict[str, Any]:
+        """The estimate as `gpuplan estimate --json` and the API give it.
+
+        - `version` is 1.
+        - `kind`, `method`, `given` and `assumed` describe the job, with each key as given or as assumed.
+        - `shape` is what `--model-config` gave, or null.
+        - `options` has an entry for each pool and size, with `pool`, `gpu_type`, `gpu_memory_gb`,
+          `gpu_share`, `price`, `gpus`, `needed_memory_gb`, `fits`, `seconds` and `cost`. The last two have
+          `p10`, `p50` and `p90`, or are null.
+        - `currency` is null without a configuration.
+        - `history` has `origin` (`real` or `synthetic`), `peers`, `team` and `model`. It is null if the
+          estimate is from arithmetic alone.
+        - `basis` and `warnings` are sentences for people.
+        """
         return {
             "version": FORMAT_VERSION,
             "kind": self.work.kind,
@@ -161,7 +174,10 @@ def estimate(
 
 
 def _likely_sizes(work: Work, offer: GpuOffer) -> list[int]:
-    """Up to eight, or four times the first that fits. Quantization gains nothing past that first."""
+    """The sizes to show: doublings up to eight, or up to four times the first that fits, within the pool.
+
+    Quantization stops at the first that fits, since more GPUs gain it nothing.
+    """
     least = int(work.description.replica_gpus or 1)
     sizes = doublings(least, EVERY_SIZE[-1])
     fewest = fewest_gpus(work.kind, work.description, offer.memory_gb, sizes, work.shape) or least
@@ -200,6 +216,7 @@ def _obstacles(options: Sequence[SizeEstimate]) -> list[str]:
 
 
 def without_history(work: Work) -> Correction:
+    """The range around the arithmetic alone, which is narrower where published timings have tested it."""
     if work.kind == "batch_inference" and work.description.seq_len:  # Without it, the batch is a guess.
         factor = INFERENCE_FACTOR
     else:
@@ -220,7 +237,7 @@ def assumptions(work: Work) -> dict[str, str | float | bool]:
         usual["cache_bits"] = cache_bits(job)
     else:
         usual = {
-            "base_bits": 8 * weight_bytes(job),
+            "base_bits": 8 * bytes_per_weight(job),
             **({"lora_rank": USUAL_RANK} if variant_of(job).adapter else {}),
             "seq_len": USUAL_SEQ_LEN,
             "batch_per_gpu": USUAL_BATCH,

@@ -1,4 +1,16 @@
-"""A model's shape, from the `config.json` that Hugging Face keeps beside its weights."""
+"""A model's shape, from the `config.json` that Hugging Face keeps beside its weights.
+
+The file gives the parameters, the active ones, the depth, width and vocabulary, and what a token leaves in
+the cache. Nothing is downloaded. Without the file, these are guessed from the model's size.
+
+It may use Llama's or GPT-2's names, with multi-head, grouped-query, multi-query or latent attention, a
+sliding window, and a mixture of experts. Of a model with a `text_config`, only the language model is counted.
+A `quantization_config` gives the bits for batch inference, and for the base weights under an adapter. A
+separate `hf_quant_config.json` is not read, so give `bits` yourself.
+
+An encoder-decoder, an adapter, and a model with state-space, linear or compressed attention layers are
+refused. Give their size instead. A size or a detail that you give always goes before the file's.
+"""
 
 import os
 from collections.abc import Mapping
@@ -57,7 +69,7 @@ _WEIGHTS_ONLY = ("awq", "gptq", "bitsandbytes", "eetq", "hqq", "auto-round")
 
 
 def read_shape(path: Path) -> Shape:
-    """From a `config.json`, or from the folder that holds one."""
+    """Read a shape from a `config.json`, or from the folder that holds one."""
     file = path / "config.json" if os.path.isdir(path) else path  # noqa: PTH112 (Path's may raise.)
     if not os.path.exists(file):  # noqa: PTH110
         raise InputError(
@@ -67,7 +79,7 @@ def read_shape(path: Path) -> Shape:
 
 
 def shape_from(document: Mapping[str, Any], source: str) -> Shape:
-    """Of the language model alone: an encoder of images or sound is not counted, nor are norms and biases."""
+    """The shape of the language model alone, without an encoder of images or sound, norms or biases."""
     config = _language_model(document, source)
     width, layers, vocabulary = config.count(*_WIDTH), config.count(*_LAYERS), config.count(*_VOCABULARY)
     attention, (held, idle) = _attention(config, width), _feed_forward(config, width, layers)

@@ -1,4 +1,9 @@
-"""What a cluster's own jobs, and the model trained on them, say of the arithmetic."""
+"""What a cluster's own jobs, and the model trained on them, say of the arithmetic.
+
+The forecast is made once, at the size and GPU type that most peers ran on, and arithmetic carries it to the
+others. So a trained model never reorders sizes or types, and does not learn how well a site's jobs scale. It
+starts from the planner's wide prior, so a few peers can widen an estimate's range.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -34,11 +39,14 @@ class SimilarJobs:
 
     @property
     def measured(self) -> Measured:
-        """The run-time forecast answers for models of any size."""
+        """The GPU type and size that the peers vouch for. Their forecast holds for models of any size."""
         return Measured((self.actual,), RANGES["params_b"], self.gpus)
 
     def factors(self, work: Work, model: RunTimeModel, now: Instant) -> Range:
-        """Ask as the peers did. If they did not state their GPUs, their speed is in the answer already."""
+        """The forecast's quantiles for this work, as multiples of its arithmetic.
+
+        The job is described as the peers were. If they named no GPU, its speed is in their run times already.
+        """
         share = min(1.0, LONGEST_ASKED / work.seconds(self.stated or REFERENCE, self.gpus))
         said = {name: value for name, value in asdict(work.description).items() if value is not None}
         said |= {name: share * said[name] for name in TOKENS[work.kind] if name in said}
@@ -57,7 +65,7 @@ def find_peers(
     gpu_types: GpuTypes,
     now: Instant,
 ) -> SimilarJobs | None:
-    """The team's, or every team's if it has completed none. None if nobody has."""
+    """The team's jobs with this kind of arithmetic, or every team's if it has completed none. Else None."""
     jobs = recent(as_of(jobs, now))
     read = profiles(jobs)
     found = {name: find_gpu(name, gpu_types) for name in {profile.named_gpu for profile in read}}

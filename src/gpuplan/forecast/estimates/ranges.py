@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from gpuplan.forecast.priors.gpus import GPUS, Gpu
 
 # How far off the arithmetic is taken to run, as a power of the factor by which a question is beyond the runs.
+# The powers are assumed, and were not fitted.
 _HARDWARE_POWER = 0.4
 _MODEL_POWER = 0.2
 _CLUSTER_POWER = 0.15
@@ -34,7 +35,7 @@ class Measured:
 
 
 def widened(factor: float, doubts: dict[str, float]) -> float:
-    """Independent errors add in quadrature."""
+    """A range's factor with these doubts added. They are independent, so their logs add in quadrature."""
     return math.exp(math.hypot(math.log(factor), *doubts.values()))
 
 

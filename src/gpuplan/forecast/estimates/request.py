@@ -169,7 +169,7 @@ def _number(name: str, text: str) -> float:
 
 
 def _count(text: str) -> float:
-    """NaN unless it is like 8B, 2e8 or 1,500. "1,5B" is not taken for 15B."""
+    """The number in text like 8B, 2e8 or 1,500, or else NaN. "1,5B" is not taken for 15B."""
     plain = re.sub(r"(?<=\d),(?=\d{3}(?!\d))", "", text.strip().lower())
     suffix = plain[-1:] if plain[-1:] in _MULTIPLES else ""
     try:

@@ -9,6 +9,7 @@ from gpuplan.forecast.priors.inference import served_bits
 from gpuplan.forecast.priors.run_time import (
     PRECISION_SLOWDOWN,
     Prior,
+    bytes_per_weight,
     flops_per_weight,
     prior_from,
     prior_of,
@@ -16,7 +17,6 @@ from gpuplan.forecast.priors.run_time import (
     shards_weights,
     tokens_per_step,
     variant_of,
-    weight_bytes,
 )
 from gpuplan.model.jobs import JobKind, JobSpec
 
@@ -71,7 +71,7 @@ def _first_seconds(job: Description, gpus: int) -> dict[JobKind, float | None]:
     token = flops_per_weight(job) * (active_b + 0.123) * slowdown / (194e3 * gpu.speed)
     step = 0.344 + 1.72 * (active_b < params_b and not job.fused_kernels)
     if gpus > 1 and (shards_weights(job) or not variant_of(job).adapter):
-        step += 0.0166 * params_b * weight_bytes(job) / 2
+        step += 0.0166 * params_b * bytes_per_weight(job) / 2
     return {
         "quantization": quantization_seconds(job, gpu),
         "batch_inference": (computing + decoding) / gpus,

@@ -2,6 +2,15 @@
 
 Every token costs compute. Writing also takes a decoding step for each token, and a step reads the weights and
 the cached keys and values of every sequence in the batch. So the batch that fits in memory sets the pace.
+The GPUs form replicas, which share the tokens. In each:
+
+    batch   = (memory - weights) / one sequence's keys and values
+    step    = (weights read + the batch's keys and values) / memory bandwidth + layers × a layer's overhead
+    token   = (FLOPs of the active weights × sparsity + those of attention) / FLOP/s + moving activations
+    seconds = (tokens_in + tokens_out) × token + tokens_out / batch × step
+
+Every request has the same length, and shared prefixes and speculative decoding are not modelled. A replica
+that spans nodes is taken to have the link that joins one node's GPUs.
 """
 
 from typing import NamedTuple
@@ -38,7 +47,7 @@ def cache_bits(job: Description) -> float:
 
 
 def least_bytes(job: Description, shape: Shape, gpus: int) -> float:
-    """On each GPU, for the weights and one sequence. An engine fills what is left with more sequences."""
+    """The bytes on each GPU for the weights and one sequence. An engine fills the rest with more of them."""
     one_sequence = _cache_bytes(job, shape, job.seq_len or USUAL_SEQ_LEN)
     return (shape.weight_bytes(served_bits(job)) + one_sequence) / min(job.replica_gpus or gpus, gpus)
 
@@ -46,7 +55,7 @@ def least_bytes(job: Description, shape: Shape, gpus: int) -> float:
 def inference_seconds(
     job: Description, gpus: int, gpu: Gpu, shape: Shape | None = None, constants: InferenceConstants = FITTED
 ) -> float | None:
-    """None unless the job gives its model's size and its tokens in or out, each summed over the whole job.
+    """The time that batch inference takes, or None unless the job gives its model's size and its tokens.
 
     Unless the job says how many GPUs a replica has, they are split into replicas in the quickest way.
     """
@@ -127,7 +136,7 @@ def _step_seconds(
 
 
 def _computing_bits(job: Description) -> float:
-    """A 16-bit `precision` with fewer `bits` means that only the weights are quantized, as by AWQ."""
+    """The bits that it computes in. A 16-bit `precision` means that only the weights are quantized."""
     return {None: served_bits(job), "fp8": 8}.get(job.precision, 16)
 
 

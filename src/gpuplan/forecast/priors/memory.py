@@ -10,10 +10,10 @@ from gpuplan.forecast.priors.description import Description
 from gpuplan.forecast.priors.gpus import GpuTypes, find_gpu, memory_gb_holding
 from gpuplan.forecast.priors.run_time import (
     USUAL_BITS,
+    bytes_per_weight,
     shards_weights,
     tokens_per_step,
     variant_of,
-    weight_bytes,
 )
 from gpuplan.forecast.priors.shape import Shape, shape_of
 from gpuplan.model.jobs import JobKind, JobSpec
@@ -27,7 +27,7 @@ EVERY_SIZE = tuple(doublings(1, 4096))
 
 
 def needed_memory_gb(kind: JobKind, job: Description, gpus: int, shape: Shape | None = None) -> float | None:
-    """None unless the job gives its model's size."""
+    """The memory that the job needs on each GPU, or None unless it gives its model's size."""
     if not (shape := shape_of(job, shape)):
         return None
     tensors = {"training": _training, "batch_inference": inference.least_bytes, "quantization": _quantization}
@@ -35,9 +35,14 @@ def needed_memory_gb(kind: JobKind, job: Description, gpus: int, shape: Shape | 
 
 
 def _training(job: Description, shape: Shape, gpus: int) -> float:
+    """The bytes of weights, gradients and Adam's state, as `sharding` divides each, and of activations.
+
+    It runs low for long sequences. The likely causes are attention that is not fused, and the allocator's
+    cache, which a reported figure includes though a job can do without it.
+    """
     variant, width, layers = variant_of(job), shape.width, shape.layers
     trained = 18 * (job.lora_rank or USUAL_RANK) * width * layers if variant.adapter else shape.params
-    weights = shape.weight_bytes(8 * weight_bytes(job)) * (1 + variant.frozen_copies)
+    weights = shape.weight_bytes(8 * bytes_per_weight(job)) * (1 + variant.frozen_copies)
     kept = 34 * width * layers if job.gradient_checkpointing is False else 34 * width + 2 * width * layers
     logits = 0 if job.fused_kernels else 10 * shape.vocabulary
     gradient, optimizer = _state_bytes(job)
@@ -61,7 +66,7 @@ def _state_bytes(job: Description) -> tuple[float, float]:
 
 
 def _quantization(job: Description, shape: Shape, gpus: int) -> float:
-    """bitsandbytes holds its whole result. The others hold one layer, its inputs, outputs and statistics."""
+    """The bytes held: by bitsandbytes its whole result, and by the others one layer and its calibration."""
     if job.algorithm == "bitsandbytes":
         return shape.weight_bytes(job.bits or USUAL_BITS) / gpus
     hessians = 3 * 4 * (4 * shape.width) ** 2
@@ -107,7 +112,10 @@ def smallest_size(
 
 
 def _described_kind(job: JobSpec, description: Description) -> JobKind | None:
-    """An adapter needs a fraction of full training's memory, so no job is enlarged on a guess at which."""
+    """The kind of work, if the job says enough of it to size it.
+
+    An adapter needs a fraction of full training's memory, so a job that does not say which is never enlarged.
+    """
     described: dict[JobKind, object] = {
         "quantization": description.algorithm,
         "batch_inference": description.tokens_in or description.tokens_out or job.kind,

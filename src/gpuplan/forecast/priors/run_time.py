@@ -47,13 +47,13 @@ class Prior:
 
 
 def prior_of(job: JobSpec, description: Description, gpu_types: GpuTypes = ()) -> Prior:
-    """On the GPU type that the job names, or else on an A100."""
+    """A job's prior on the GPU type that it names, or else on an A100."""
     gpu = find_gpu(description.gpu_type, gpu_types) or REFERENCE
     return prior_from(job, working_seconds(description, job.gpus, gpu))
 
 
 def prior_from(job: JobSpec, working: Mapping[JobKind, float | None]) -> Prior:
-    """From arithmetic if it can be, or else from the time limit, or else from nothing."""
+    """The prior from the job's arithmetic, or else from its time limit, or else a wide one around an hour."""
     for kind, seconds in working.items():
         if seconds and seconds < KNOT_SECONDS[-1] and job.kind in (kind, None):
             return Prior(START_UP_SECONDS + seconds, ARITHMETIC_SPREAD, arithmetic=kind)
@@ -65,7 +65,7 @@ def prior_from(job: JobSpec, working: Mapping[JobKind, float | None]) -> Prior:
 def working_seconds(
     job: Description, gpus: int, gpu: Gpu, shape: Shape | None = None
 ) -> dict[JobKind, float | None]:
-    """By each kind's formula, without start-up. None where the job says too little for it."""
+    """The run time by each kind's formula, without start-up. None where the job says too little for it."""
     return {
         "quantization": quantization_seconds(job, gpu),
         "batch_inference": inference_seconds(job, gpus, gpu, shape),
@@ -94,6 +94,7 @@ class Variant(NamedTuple):
     frozen_copies: float  # of the weights, for reference, reward and teacher models
 
 
+# Only `full`, `lora` and `qlora` were measured. The other factors are assumed.
 VARIANTS = {
     "full": Variant(adapter=False, work=1.0, frozen_copies=0),
     "continued_pretraining": Variant(adapter=False, work=1.0, frozen_copies=0),
@@ -112,7 +113,13 @@ FITTED = TrainingConstants()
 def training_seconds(
     job: Description, gpus: int, gpu: Gpu, shape: Shape | None = None, constants: TrainingConstants = FITTED
 ) -> float | None:
-    """None unless the job gives its model's size and its tokens."""
+    """The time that training takes, or None unless the job gives its model's size and its tokens.
+
+        step    = the longer of computing and gathering weights, plus an overhead
+        seconds = tokens / (gpus × tokens in a step) × step × the variant's work
+
+    Nodes are taken to be joined as well as one node's GPUs. Tensor and pipeline parallelism are not modelled.
+    """
     if not job.tokens or not (shape := shape_of(job, shape)):
         return None
     computing = tokens_per_step(job) * _token_seconds(job, shape, gpu, constants)
@@ -127,17 +134,17 @@ def variant_of(job: Description) -> Variant:
 
 
 def tokens_per_step(job: Description) -> float:
-    """On each GPU."""
+    """The tokens that each GPU takes in one training step."""
     return (job.batch_per_gpu or USUAL_BATCH) * (job.seq_len or USUAL_SEQ_LEN)
 
 
 def shards_weights(job: Description) -> bool:
-    """A job that does not say is taken to shard, as large ones must."""
+    """Whether the weights are divided among the GPUs. A job that does not say does so, as large ones must."""
     return job.sharding in (None, "fsdp", "zero3")
 
 
 def flops_per_weight(job: Description) -> int:
-    """For a token: 2 forward, 2 backward, 2 for the weight's own gradient and 2 to recompute activations."""
+    """A token's FLOPs for each weight: 2 forward, 2 backward, 2 for its gradient and 2 for recomputing."""
     return 4 + 2 * (not variant_of(job).adapter) + 2 * (job.gradient_checkpointing is not False)
 
 
@@ -151,8 +158,11 @@ def _token_seconds(job: Description, shape: Shape, gpu: Gpu, constants: Training
 
 
 def _gathering_seconds(job: Description, shape: Shape, gpus: int, gpu: Gpu) -> float:
-    """Experts stay on their own GPUs and tokens go to them, so a mixture moves only its active weights."""
-    weights, gradients = 2 * weight_bytes(job) * shards_weights(job), 2 * (not variant_of(job).adapter)
+    """The time in each step to move sharded weights twice, and gradients once, over the GPUs' link.
+
+    Experts stay on their own GPUs and tokens go to them, so a mixture moves only its active weights.
+    """
+    weights, gradients = 2 * bytes_per_weight(job) * shards_weights(job), 2 * (not variant_of(job).adapter)
     return (weights + gradients) * shape.active_params * (1 - 1 / gpus) / (1e9 * gpu.link_gb_per_second / 2)
 
 
@@ -166,7 +176,7 @@ def _overhead_seconds(
     return seconds + constants.unfused_experts_step_seconds * loops_over_experts
 
 
-def weight_bytes(job: Description) -> float:
+def bytes_per_weight(job: Description) -> float:
     usual = 4 if job.variant == "qlora" else 32 if job.precision in ("fp32", "tf32") else 16
     return (job.base_bits or usual) / 8
 
@@ -174,7 +184,9 @@ def weight_bytes(job: Description) -> float:
 def quantization_seconds(
     job: Description, gpu: Gpu, pace: Mapping[str, float] = SECONDS_PER_BILLION
 ) -> float | None:
-    """None unless the job gives its model's size and its algorithm.
+    """The time that quantizing takes, or None unless the job gives its model's size and its algorithm.
+
+        seconds = params_b × (the algorithm's pace × the calibration's work / the GPU's speed + writing)
 
     Layers are quantized one after another, so more GPUs save no time.
     """

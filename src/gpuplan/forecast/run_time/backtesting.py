@@ -58,9 +58,10 @@ def backtest(model: RunTimeModel | None, jobs: pd.DataFrame, start: Instant, end
 
 
 def metrics(backtest: pd.DataFrame) -> dict[str, float]:
-    """Log errors are over the jobs that ended; `loss` and coverage also count the lower bounds.
+    """A backtest's log errors, its coverage and its `loss`, which is the mean negative log likelihood.
 
-    A figure that no job supports is NaN.
+    Log errors are over the jobs that ended, while `loss` and coverage also count the lower bounds. Losses can
+    be compared only on the same window. A figure that no job supports is NaN.
     """
     ended = backtest[~backtest["lower_bound"]]
     truth = np.log(ended["run_seconds"].clip(lower=1.0))
@@ -80,7 +81,7 @@ def calibration(backtest: pd.DataFrame) -> pd.DataFrame:
 
 
 def _observed(backtest: pd.DataFrame, levels: Sequence[float]) -> Floats:
-    """By Kaplan-Meier: leaving out the jobs that still run would leave out the long ones."""
+    """The share of jobs that ended by each level. It is by Kaplan-Meier, so that running jobs count too."""
     ran = backtest.dropna(subset="level")
     if ran["lower_bound"].all():
         return np.full(len(levels), math.nan)

@@ -97,7 +97,7 @@ def _shifted(outlasting: Floats) -> Floats:
 
 
 def _relevance(peers: Peers) -> Floats:
-    """Jobs of one burst repeat each other, so they count for less, unless the burst is the job's own."""
+    """Each peer's weight. Jobs of a burst repeat each other, so they count less, unless it is the job's."""
     gaps = peers.apart + FAR_APART
     gaps[:, 1:] = np.abs(peers.apart[:, 1:] - peers.apart[:, :-1])
     return np.asarray(_BY_LAG * (0.4 + 0.6 * gaps / (gaps + MINUTE) + 4 * _closeness(peers)))

@@ -1,4 +1,17 @@
-"""The booster's inputs: a row for each job and each bin of its run time."""
+"""The booster's inputs: a row for each job and each bin of its run time.
+
+Besides the keys of a job's description, the model reads these features:
+
+- `gpus`, `team` and `limit_seconds` are the job's size, its team and user, and its time limit.
+- `team_peers` are the run times and ages of the team's jobs of this kind.
+- `size_peers` are those of them that had this size.
+- `sibling_peers` are those with the same user, name and limit that were submitted nearest in time.
+- `last_runs` are the latest run times at this size, with their mean and their spread.
+- `arrival_gap` is the time since the siblings before it were submitted, and the time of day.
+
+A model's chart of importance uses these names. It also has `kind`; `prior` and `baseline`, which are computed
+from the rest; and `bin`, which is the place on the curve.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -99,7 +112,7 @@ def stated(profile: JobProfile, name: str) -> str | float | None:
 def features(
     profiles: Sequence[JobProfile], evidence: PeerEvidence, baseline: BaselineHazards, codes: Codes
 ) -> NDArray[np.float32]:
-    """Indexed by job, bin and column. Times are given as the bin's distance from them."""
+    """The table of inputs, indexed by job, bin and column. A time is given as the bin's distance from it."""
     within = by_bin(baseline.hazards)
     ending = -np.expm1(-baseline.hazards)
     prior, limit = np.array([(p.prior.median_seconds, p.limit_seconds or math.nan) for p in profiles]).T

@@ -64,6 +64,10 @@ class RunTimeModel:
     """A booster that corrects the baseline's curve in each bin of a job's run time.
 
     It has no booster if there was too little history, or if the booster lost to the baseline on recent jobs.
+
+    It is stored as `MANIFEST_FILE` and LightGBM's own text. A model of format 1 forecasts as it always did,
+    with release 0.1's arithmetic. A model keeps the `gpu_types` that it was trained with, so a change to them
+    reaches the planner's forecasts with the next champion, or with the next step if there is none.
     """
 
     booster: lightgbm.Booster | None = None
@@ -104,7 +108,7 @@ class RunTimeModel:
         return described if prior.arithmetic and described is not None else self.manifest.blend
 
     def _trust(self, prior: Prior) -> float:
-        """Trees cannot extrapolate and arithmetic can, so the booster fades beyond the jobs that it saw."""
+        """The share of the booster to use. Trees cannot extrapolate, so it fades beyond the jobs it saw."""
         if not prior.arithmetic:
             return 1.0
         least, most = self.manifest.familiar.get(prior.arithmetic, (math.inf, 0.0))

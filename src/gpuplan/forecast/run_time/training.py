@@ -91,13 +91,13 @@ def train(jobs: pd.DataFrame, now: Instant, gpu_types: GpuTypes = ()) -> RunTime
     facts: Parameters = {"as_of": iso(now), "jobs": len(known), "endings": endings}
     if endings < FEWEST_ENDINGS:
         return RunTimeModel(manifest=Manifest(parameters=facts, gpu_types=gpu_types))
-    index, chosen = JobHistoryIndex(known), _examples(known, now)
+    index, chosen = JobHistoryIndex(known), _choose_jobs(known, now)
     arithmetic = RunTimeModel.untrained(gpu_types).arithmetic
     profiles = [index.profiles[row].under(arithmetic) for row in chosen.index]
     codes = _codes(set(profiles))
     parts = [slice(first, first + AT_ONCE) for first in range(0, len(chosen), AT_ONCE)]
-    described = [_describe(index, chosen.iloc[part], profiles[part], codes, arithmetic) for part in parts]
-    examples = Examples._make(map(np.concatenate, zip(*described, strict=True)))
+    batches = [_examples(index, chosen.iloc[part], profiles[part], codes, arithmetic) for part in parts]
+    examples = Examples._make(map(np.concatenate, zip(*batches, strict=True)))
     tail = _tail(chosen, examples.hazards)
     chosen = chosen.assign(described=[bool(profile.prior.arithmetic) for profile in profiles])
     booster, described_blend = _proven_booster(_rows(chosen, examples, tail))
@@ -113,7 +113,7 @@ def train(jobs: pd.DataFrame, now: Instant, gpu_types: GpuTypes = ()) -> RunTime
     return RunTimeModel(booster, manifest)
 
 
-def _describe(
+def _examples(
     index: JobHistoryIndex,
     chosen: pd.DataFrame,
     profiles: Sequence[JobProfile],
@@ -144,7 +144,7 @@ def _tail(chosen: pd.DataFrame, hazards: Floats) -> Floats:
 
 
 def _rows(chosen: pd.DataFrame, examples: Examples, tail: Floats) -> Rows:
-    """Past a lower bound the outcome is unknown, so the label is the baseline's chance from there on."""
+    """The booster's rows. Past a lower bound the outcome is unknown, so the label is the baseline's."""
     hazards = examples.hazards * np.exp(tail)[baseline.BIN_OF_CELL]
     seconds, exact, weight = (chosen[name].to_numpy() for name in ("seconds", "exact", "weight"))
     example, bins = examples.asked.nonzero()
@@ -212,8 +212,8 @@ def _familiar(profiles: Sequence[JobProfile]) -> dict[str, tuple[float, float]]:
     return {kind: (min(seconds), max(seconds)) for kind, seconds in medians.items()}
 
 
-def _examples(jobs: pd.DataFrame, now: Instant) -> pd.DataFrame:
-    """Jobs as of their submission, and some again as of a later time, which is `asked`.
+def _choose_jobs(jobs: pd.DataFrame, now: Instant) -> pd.DataFrame:
+    """The jobs to learn from: as of their submission, and some again as of a later time, which is `asked`.
 
     The rows are in order of submission, and indexed by their place in `jobs`.
     """
