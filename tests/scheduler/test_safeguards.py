@@ -28,6 +28,15 @@ def test_each_failure_to_start_doubles_a_jobs_pause_and_others_pass_it():
     assert list(started(decide(scene, state, NOW + 2 * MINUTE))) == ["bad"]
 
 
+def test_a_stuck_job_is_withdrawn_and_not_also_stopped():
+    scene = Scene(cluster()).runs("long", {"node-0": 8}, hours=200, age=5, checkpointable=True)
+    scene.waits("short", 8, hours=0.5, priority=10)
+    assert stopped(decide(scene)) == ["long"]
+    decision = decide(scene, stuck={"long": "Its image is missing."})
+    assert [type(action).__name__ for action in decision.actions] == ["WithdrawJob"]
+    assert not decision.state.progress
+
+
 def array_of(tasks):
     scene = Scene(cluster())
     for number in range(tasks):

@@ -23,7 +23,8 @@ _OUT_OF_REACH = 1e3
 
 
 def may_stop(context: SchedulingContext, attempt: Attempt) -> bool:
-    return context.settings.may_stop(attempt.job) and not attempt.terminating
+    is_leaving = attempt.terminating or attempt.job.id in context.snapshot.stuck  # A stuck job is withdrawn.
+    return context.settings.may_stop(attempt.job) and not is_leaving
 
 
 def has_made_progress(context: SchedulingContext, attempt: Attempt) -> bool:
