@@ -41,18 +41,27 @@ def replay(
     ] = REPLAY_OUT,
     policy: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME", help="fast (the default), full, priority, a baseline, or all."),
+        typer.Option(
+            metavar="NAME",
+            help="fast (the default), full, priority, a baseline such as backfill or reactive, or all, "
+            "which is every policy but full. Repeat it to compare several.",
+        ),
     ] = None,
     start: From = None,
     until: Until = None,
     fail: Annotated[
         list[str] | None,
-        typer.Option(metavar="FAILURE", help="NODE,TIME,DURATION, such as node-3,2026-03-02T09:00Z,2h."),
+        typer.Option(
+            metavar="FAILURE",
+            help="Take a node down: NODE,TIME,DURATION, such as node-3,2026-03-02T09:00Z,2h. Repeatable.",
+        ),
     ] = None,
     spike: Annotated[
         list[str] | None,
         typer.Option(
-            metavar="SPIKE", help="SERVICE,TIME,DURATION,FACTOR, such as chat,2026-03-02T09:00Z,30m,2."
+            metavar="SPIKE",
+            help="Multiply a service's demand: SERVICE,TIME,DURATION,FACTOR, such as "
+            "chat,2026-03-02T09:00Z,30m,2. Repeatable.",
         ),
     ] = None,
     columns: options.Columns = None,
@@ -62,7 +71,11 @@ def replay(
     duration_unit: options.DurationUnit = None,
     service: options.Service = None,
 ) -> None:
-    """Run the forecasters and the planner over a recorded workload, beside FIFO and first fit."""
+    """Replay your history under gpuplan, beside FIFO and first fit, and say which did better.
+
+    It needs no server, and changes neither the history nor the models. By default it replays the later half
+    of the history, four weeks at most, and the forecasters learn from what comes before.
+    """
     given = options.read_options(columns, time_zone, dates, origin, duration_unit, service)
     opened = open_case(case, config, start, until, given)
 

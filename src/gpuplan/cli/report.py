@@ -19,11 +19,21 @@ def report(
         Path, typer.Option(help="The folder for the page, and each table's CSV and JSON.")
     ] = DEFAULT_OUT,
     start: Annotated[
-        str | None, typer.Option("--from", metavar="TIME", help="Begin here, such as 2026-03-01.")
+        str | None,
+        typer.Option(
+            "--from",
+            metavar="TIME",
+            help="Begin at this date or time, such as 2026-03-01, in the report's zone.",
+        ),
     ] = None,
-    until: Annotated[str | None, typer.Option(metavar="TIME", help="Stop just before this.")] = None,
+    until: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Stop just before this date or time.")
+    ] = None,
     month: Annotated[
-        str | None, typer.Option(metavar="YYYY-MM", help="A past month's first report fixes its bill.")
+        str | None,
+        typer.Option(
+            metavar="YYYY-MM", help="Report on a calendar month. A past month's first report closes its bill."
+        ),
     ] = None,
     time_zone: Annotated[
         str | None, typer.Option(metavar="ZONE", help="Such as Europe/Berlin, in place of billing.time_zone.")
@@ -32,7 +42,10 @@ def report(
         bool, typer.Option("--reissue", help="Replace a closed month's bill, or close one that lacks data.")
     ] = False,
 ) -> None:
-    """Show where the GPU-hours and the money went, and what was wasted."""
+    """Show where the GPU-hours and the money went, and what was wasted.
+
+    It needs no server. By default it covers the whole history, and no period reaches past the present.
+    """
     settings = load_settings(config)
 
     from gpuplan.reports.usage.generate import write_report

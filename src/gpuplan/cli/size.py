@@ -36,21 +36,34 @@ def size(
     start: From = None,
     until: Until = None,
     mean_wait: Annotated[
-        float | None, _target(metavar="HOURS", help="The most allowed. 1, if no wait target is given.")
+        float | None,
+        _target(metavar="HOURS", help="The longest mean wait allowed. It is 1 if no wait target is given."),
     ] = None,
-    p99_wait: Annotated[float | None, _target(metavar="HOURS", help="The most allowed.")] = None,
+    p99_wait: Annotated[
+        float | None, _target(metavar="HOURS", help="The longest 99th percentile wait allowed.")
+    ] = None,
     unmet: Annotated[
-        str | None, _target(metavar="PERCENT", help="For each service. By default, what its `served` leaves.")
+        str | None,
+        _target(
+            metavar="PERCENT",
+            help="The most demand that each service may leave unserved. By default, what its `served` "
+            "leaves: 0.5% for 99.5%.",
+        ),
     ] = None,
     nodes: Annotated[
         list[str] | None,
         _swept(
             metavar="GROUP=COUNTS",
-            help="Like node=4,6,8 or 4-8. By default, from half to twice today's, grown.",
+            help="The node counts to try, like node=4,6,8 or 4-8. Repeat it for other groups, and every "
+            "combination is tried. By default, from half to twice today's counts, after growth.",
         ),
     ] = None,
     served: Annotated[
-        str | None, _swept(metavar="PERCENTS", help="Values for the services' `served`, like 99%,99.9%.")
+        str | None,
+        _swept(
+            metavar="PERCENTS",
+            help="Values of `served` for the planner to aim at, like 99%,99.9%. They do not move --unmet.",
+        ),
     ] = None,
     refine: Annotated[
         bool | None,
@@ -67,10 +80,12 @@ def size(
         bool, _swept(help="Find what making every job checkpointable would add.")
     ] = True,
     job_growth: Annotated[
-        str | None, _assumed(metavar="GROWTH", help="In the jobs' GPU-hours, like 50% or 1.5x.")
+        str | None,
+        _assumed(metavar="GROWTH", help="Growth in the jobs' GPU-hours, like 50% or 1.5x, up to 10x."),
     ] = None,
     demand_growth: Annotated[
-        str | None, _assumed(metavar="GROWTH", help="In every service's demand, like 50% or 1.5x.")
+        str | None,
+        _assumed(metavar="GROWTH", help="Growth in every service's demand, like 50% or 1.5x, up to 10x."),
     ] = None,
     failure_rate: Annotated[
         float | None,
@@ -83,13 +98,22 @@ def size(
         int | None, _assumed(metavar="NUMBER", help="Decides which nodes fail, and when. By default 0.")
     ] = None,
     checkpoint_interval: Annotated[
-        str | None, _assumed(metavar="DURATION", help="For jobs made checkpointable. By default 30m.")
+        str | None,
+        _assumed(
+            metavar="DURATION",
+            help="The time between checkpoints of jobs made checkpointable. By default 30m.",
+        ),
     ] = None,
     restart_time: Annotated[
-        str | None, _assumed(metavar="DURATION", help="For jobs made checkpointable. By default 5m.")
+        str | None, _assumed(metavar="DURATION", help="How long such a job takes to restart. By default 5m.")
     ] = None,
     dask: Annotated[
-        str | None, typer.Option(metavar="ADDRESS", help="Replay on this Dask scheduler's workers.")
+        str | None,
+        typer.Option(
+            metavar="ADDRESS",
+            help="Replay on this Dask scheduler's workers. Each needs one thread, and the same Python and "
+            "gpuplan, with its `dask` extra. Your history travels through the scheduler.",
+        ),
     ] = None,
     columns: options.Columns = None,
     time_zone: options.TimeZone = None,
@@ -98,7 +122,11 @@ def size(
     duration_unit: options.DurationUnit = None,
     service: options.Service = None,
 ) -> None:
-    """Find the smallest cluster that meets your targets, with the planner and with the peak reserved."""
+    """Find the smallest cluster that meets your targets, under gpuplan and under first fit.
+
+    It replays one workload on clusters of several sizes. It exits with 0 even if no cluster meets the
+    targets. The sweep runs on a Prefect server of its own, under `--out`, so it holds up no installation.
+    """
     for flag, hours in {"--mean-wait": mean_wait, "--p99-wait": p99_wait}.items():
         if hours is not None and not 0 <= hours < math.inf:
             raise InputError(f"{flag}: must be a number of hours, 0 or more.")
