@@ -7,8 +7,7 @@ import pytest
 from gpuplan.model.units import DAY, HOUR
 from gpuplan.simulation.incidents import YEAR, RandomFailures
 from gpuplan.simulation.sizing import BASELINE, PLANNER, SizingOption, SizingTargets, run_trial, trials
-from gpuplan.simulation.sizing.assumptions import DEFAULT_REPAIR_HOURS, Assumptions
-from tests.docs.pages import ROOT
+from gpuplan.simulation.sizing.assumptions import DEFAULT_REPAIR_HOURS, Assumptions, read_failures
 from tests.scheduler.builders import NOW, chat, cluster
 from tests.simulation.builders import written_case
 
@@ -50,7 +49,7 @@ def test_the_same_nodes_fail_under_both_policies_and_on_every_size(monkeypatch):
     assert baseline
 
 
-def test_the_manuals_figures_are_those_of_the_real_faults(reference_data):
+def test_the_stated_figures_are_those_of_the_real_faults(reference_data):
     events = json.loads((reference_data / "data" / "faults" / "infinitehbd.json").read_text())
     servers, days = 400, 348
     # A server with a second fault during its first is down once, until both have ended.
@@ -66,13 +65,13 @@ def test_the_manuals_figures_are_those_of_the_real_faults(reference_data):
     assert not since
     assert round(mean(hours)) == DEFAULT_REPAIR_HOURS
     assert RandomFailures(rate, mean(hours)).share_down == pytest.approx(down)
-    manual = " ".join((ROOT / "docs" / "sizing.md").read_text(encoding="utf-8").split())
+    stated = " ".join(read_failures.__doc__.split())
     for figure in (
         f"{len(events) // 2} faults",
         f"{len(hours)} outages",
-        f"| {rate:.2f} |",
-        f"| {mean(hours):.0f} h |",
-        f"| {median(hours):.0f} h |",
-        f"| {down:.1%} |",
+        f"{rate:.2f} times",
+        f"{mean(hours):.0f} h on average",
+        f"{median(hours):.0f} h at the median",
+        f"down, {down:.1%}",
     ):
-        assert figure in manual
+        assert figure in stated

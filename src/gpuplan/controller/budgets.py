@@ -51,7 +51,12 @@ def budget_warnings(budgets: Iterable[BudgetView]) -> list[str]:
 
 
 def with_budget_priorities(snapshot: Snapshot, budgets: Sequence[BudgetView]) -> Snapshot:
-    """The snapshot, with a lower priority for the waiting and running jobs of teams that are to have one."""
+    """Lower the priority of the waiting and running jobs of each team that has spent its budget.
+
+    Its jobs still start on GPUs that nobody else wants, and a checkpointable one is more readily stopped. A
+    priority that an operator gives to one job takes the place of the lowered one. Services are not affected.
+    Spending is worked out every five minutes, so a team can run that far past its budget.
+    """
     factors = {budget.team: budget.priority_factor for budget in budgets if budget.priority_factor < 1}
     if not factors:
         return snapshot

@@ -66,9 +66,11 @@ def run_replay(
     policies: Sequence[str] = (),
     on_progress: Callable[[str, float], None] = lambda _title, _share: None,
 ) -> ReplayComparison:
-    """Replay the case under each policy, and write `FILES` to `out`.
+    """Replay the case under each policy, and write the results to `out`.
 
-    The allocations and forecasts written are those of the first policy.
+    `report.html` is a self-contained page. `summary.json` has the `conclusion`, the `findings`, the
+    `contention`, the comparison with the real waits (`fidelity`), any `suggestion` of limits, and the figures
+    of all the `policies`. The allocations and forecasts are those of the first policy.
     """
     names = policies_for(case, policies)
     case.require_jobs()
@@ -124,6 +126,11 @@ def run_replay(
 
 
 def write_allocations(trace: Trace, path: Path) -> None:
+    """`allocations.csv` has the columns `workload`, `node`, `gpus`, `start` and `end`.
+
+    Each attempt of a job has a row for each node, with its true start and end, even outside the period. A
+    service has one for each node and each stretch of time in which it held the same GPUs.
+    """
     stretches = [
         (attempt.job.id, node, gpus, attempt.started, attempt.ended or trace.end)
         for attempt in trace.attempts
@@ -137,6 +144,7 @@ def write_allocations(trace: Trace, path: Path) -> None:
 
 
 def write_forecasts(trace: Trace, path: Path) -> None:
+    """`forecasts.csv` has each job's `id`, and the `p50_seconds` and `p90_seconds` first forecast for it."""
     rows = ((job_id, round(p50, 1), round(p90, 1)) for job_id, (p50, p90) in trace.forecasts.items())
     write_csv(path, ("id", "p50_seconds", "p90_seconds"), rows)
 
@@ -171,6 +179,7 @@ def _write_replay_page(traces: Mapping[str, Trace], found: ReplayComparison, pat
         period=f"{iso(trace.start)} to {iso(trace.end)}",
         found=found,
         headline=replay_findings.headline(found.figures),
+        descriptions={each.title: each.description for each in POLICIES.values() if each.title in traces},
         details=replay_findings.details(found.figures),
         files=[
             name

@@ -67,7 +67,11 @@ class Conclusion:
 def conclude(
     case: Case, entrants: Sequence[Entrant], fidelity: Fidelity | None, lacks_rules: bool = False
 ) -> Conclusion:
-    """It is about gpuplan's first policy, and about one that knows the future only if there is no other."""
+    """The conclusion sets gpuplan's first policy against the baseline with the shortest mean wait.
+
+    Waits within 5% or a minute of each other are a tie. Each figure on which gpuplan was worse is set against
+    the baseline that did best on it. `perfect` stands for gpuplan only if no other of its policies ran.
+    """
     own = sorted((each for each in entrants if each.policy.is_gpuplan), key=lambda each: each.policy.foresees)
     baselines = sorted((each for each in entrants if not each.policy.is_gpuplan), key=_mean)
     ours, best = next(iter(own), None), next(iter(baselines), None)

@@ -22,7 +22,7 @@ DIFFERENCES_FILE = "wait_differences.csv"
 
 
 def is_far(real_hours: float, simulated_hours: float) -> bool:
-    """Whether a simulated mean wait misses the real one by over half of it, and by more than a short wait."""
+    """The simulator is far from the real waits if its mean misses by over half, and by over 15 minutes."""
     return abs(simulated_hours - real_hours) > max(FAR * real_hours, GOOD_ENOUGH_MEAN_HOURS)
 
 
@@ -96,6 +96,12 @@ def summarize_differences(found: Differences) -> dict[str, object]:
 
 
 def write_differences(found: Differences, path: Path) -> None:
+    """`wait_differences.csv` lists the fewest jobs that make 90% of the difference from the real waits.
+
+    It is written if the means differ by over 5% and a minute. It has `id`, `user`, `team`, `gpus`,
+    `submitted`, `started`, `real_wait_hours`, `simulated_wait_hours` and `started_as_ended`. The last is the
+    same user's job at whose end this one started, which is the mark of a limit or a chain.
+    """
     jobs = found.explaining.round({"real_wait_hours": 3, "simulated_wait_hours": 3})
     jobs = jobs.assign(submitted=jobs["submitted"].map(iso), started=jobs["started"].map(iso))
     write_csv(path, list(jobs.columns), jobs.fillna("").itertuples(index=False))

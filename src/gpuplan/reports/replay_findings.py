@@ -28,6 +28,10 @@ class Contention:
 
 
 def contention(case: Case, fifo: ReplayMetrics) -> Contention:
+    """FIFO is good enough if its mean wait is at most 15 minutes, and its 99th percentile at most 2 hours.
+
+    It is not if 5% or more of the GPU-hours submitted were left out because only lending could run them.
+    """
     settings, jobs = case.settings, case.judged
     gpus = sum(node.gpus for node in settings.cluster_nodes()) - sum(s.max_gpus for s in settings.services)
     offered = jobs["gpus"] @ jobs["run_seconds"].clip(upper=case.end - to_instants(jobs["submitted"]))

@@ -31,7 +31,7 @@ class ShownSuggestion:
 
 
 def show_suggestion(case: Case, suggestion: Suggestion) -> ShownSuggestion:
-    """A case folder's configuration is JSON, so its block is too."""
+    """`suggested_limits.yaml` has any suggested limits and chains. For a case folder, it is JSON instead."""
     section, rules, near = _section(suggestion.rules), suggestion.rules, suggestion.fidelity
     if isinstance(case.settings, CaseFile):
         block, file, place = f"{_json_member(section)},", JSON_FILE, "case.json, after its first brace"

@@ -59,7 +59,19 @@ def write_size_page(sizing: SizingResult, path: Path) -> None:
 
 
 def write_size_json(sizing: SizingResult, path: Path) -> None:
-    """`trials` and `smallest` are for the workload as it is, so those with checkpoints stand apart."""
+    """`size.json` has a `version` and these fields.
+
+    - `start`, `end`, `cost_unit`, `prices`, `targets`, `assumptions`, `today_gpus` and `synthetic` describe
+      the question.
+    - `conclusion`, `warnings` and `fidelity_warning` give the answer in words, and `findings` has every
+      sentence.
+    - `trials` are those of `fast` and `first-fit`, and `smallest` has the chosen one of each, or null.
+    - `saving` is gpuplan's over first fit. It is null unless both have an answer.
+    - `periods` has each period's `start`, `end`, `jobs`, `job_gpu_hours`, `carried_jobs` and `smallest_gpus`.
+    - `left_out` has the `jobs` too large for today's cluster, their `most_gpus` and `share_of_gpu_hours`.
+    - `limits` has the waits `measured` with unlimited GPUs, and the targets that even this `misses`.
+    - `checkpointing` has its own `trials` and `smallest`, and their `saving` over `fast`.
+    """
     policies = PLANNER, BASELINE
     by_period = {policy: sizing.smallest_by_period(policy) for policy in TITLES}
     periods = [

@@ -27,8 +27,11 @@ class CaseFile(Settings):
     """`case.json`: the ordinary settings, the period to replay, and whether the data is made up."""
 
     start: AwareDatetime
+    """When the replay begins, with a time zone. The forecasters learn from the jobs submitted before it."""
     end: AwareDatetime
+    """When the replay ends, with a time zone."""
     synthetic: bool = False
+    """If true, the conclusion says that the data is made up."""
 
     def step_start(self, time: Instant) -> Instant:
         """A case's clock begins with the case."""
@@ -110,6 +113,12 @@ class Case:
 
 
 def load_case(folder: Path, options: ReadOptions | None = None) -> Case:
+    """A case folder has `case.json`, a job table named like `jobs.csv`, and for services a `demand.csv`.
+
+    Jobs submitted before the start hold no GPUs, and count as having run as soon as they were submitted. If
+    there are limits or chains, and every job has a `started` time, the replay instead begins as the cluster
+    really stood. A job that can never fit stays in, and the output warns of it.
+    """
     if not os.path.isdir(folder):  # noqa: PTH112 (Path's raises for a name that cannot be looked up.)
         raise InputError(f"{folder}: is not a folder. Give one with case.json, jobs.csv and demand.csv.")
     settings = CaseFile.load(folder / "case.json")

@@ -26,7 +26,7 @@ class Fidelity:
 
 
 def has_real_waits(case: Case) -> bool:
-    """Not if over a tenth of the real starts are missing, or if outages were added."""
+    """The real waits are compared if 90% of the jobs have a start time, and no failure is injected."""
     return not case.outages and bool(case.judged["started"].notna().mean() >= LEAST_SHARE_STARTED)
 
 

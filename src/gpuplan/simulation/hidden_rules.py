@@ -3,6 +3,10 @@
 A crowded cluster also starts a job just as its user's previous one ends, since that frees the GPUs. So the
 evidence is a job that was passed over: it waited while the cluster had room, or while a later job that was no
 easier to place started. A limit explains that if the user had their most jobs, or GPUs, running at the time.
+
+One user must show a rule on three occasions, and a limit that several users show is taken to be everybody's.
+A limit cannot be found if it never held a job back, applies to one queue only, or changed within the period.
+If all of a user's jobs have one size, a limit on GPUs may be taken for one on jobs.
 """
 
 from collections import Counter

@@ -24,7 +24,12 @@ YEAR = 365 * DAY
 
 @dataclass(frozen=True, slots=True)
 class RandomFailures:
-    """Nodes that fail independently, `per_node_year` times in a year of being up."""
+    """Nodes that fail independently, `per_node_year` times in a year of being up.
+
+    A node's failures depend only on its name, the period and the seed. So every policy meets the same ones,
+    and a larger cluster has all those of a smaller one. Real repair times vary widely, and real faults can
+    strike several servers at once. Neither is modelled.
+    """
 
     per_node_year: float
     repair_hours: float
@@ -63,6 +68,11 @@ def inject(case: Case, failures: Iterable[str] = (), spikes: Iterable[str] = ())
 
 
 def with_failure(case: Case, node: str, start: Instant, end: Instant) -> Case:
+    """A failure takes a node away for a time. Nodes are named after their group: `node-0`, `node-1`, ...
+
+    Each job with a GPU there loses its unsaved work and is queued again, with its first submission time.
+    Replicas there vanish, and their replacements count against the swap cap and must warm up.
+    """
     if all(known.name != node for known in case.settings.cluster_nodes()):
         groups = (f"{g.name}-0" + f" to {g.name}-{g.count - 1}" * (g.count > 1) for g in case.settings.nodes)
         raise InputError(f"--fail: there is no node '{node}'. The nodes are {', '.join(groups)}.")
@@ -71,6 +81,11 @@ def with_failure(case: Case, node: str, start: Instant, end: Instant) -> Case:
 
 
 def with_spike(case: Case, service: str, start: Instant, end: Instant, factor: float) -> Case:
+    """A spike multiplies a service's recorded demand for a time. Spikes that overlap multiply.
+
+    The forecasters see a spike a step late, but a saturated service sets off the surge response at once, as
+    it would live. Demand above `max_gpus` is unmet under every policy. Only `perfect` foresees a spike.
+    """
     if service not in (names := [known.name for known in case.settings.services]):
         known = f"Choose from {', '.join(names)}." if names else "None is configured."
         raise InputError(f"--spike: there is no service '{service}'. {known}")

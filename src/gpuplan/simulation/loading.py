@@ -124,7 +124,19 @@ def case_of_history(
     start: Instant | None = None,
     end: Instant | None = None,
 ) -> Case:
-    """By default the later half of the history, four weeks at most. The rest is there to learn from."""
+    """Make a case of an imported history, as follows. The output notes each of these but the last two.
+
+    - By default the period is the later half of the days that have both jobs and demand, four weeks at most.
+      `--from` and `--until` may lie at most a day beyond the first and last submissions.
+    - Jobs that were running at the start are placed, largest first, for the time that they had left. Those
+      that were waiting are queued. With no `started` column, the cluster begins empty.
+    - A job is left out if it never started, or if it has no room on the idle cluster beside the services'
+      peaks.
+    - A job that was still running runs for as long as it had, and a requeued one runs only its last attempt.
+    - A job whose pool is not configured may run in any, and a service with no demand keeps its peak.
+    - Jobs that reuse an id are named `4711#2`, `4711#3` and so on.
+    - A job with a run time of zero starts when there is room, and ends at once.
+    """
     demand = demand[demand["service"].isin([service.name for service in settings.services])]
     start, end = _period(settings, jobs, demand, start, end)
     learned = max(start - to_instants(jobs["submitted"]).min(), 0) / DAY

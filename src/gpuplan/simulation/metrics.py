@@ -84,15 +84,16 @@ class Trace:
 
 @dataclass(frozen=True, slots=True)
 class ServiceOutcome:
-    """How well one service was served.
-
-    `worst_five_minutes` is the most GPUs missing, averaged over five minutes, as a share of `max_gpus`.
-    """
+    """How well one service was served."""
 
     unmet_demand: float
+    """The GPU time that it wanted and had no warm replica for, as a share of all that it wanted."""
     worst_five_minutes: float
+    """The most GPUs that it lacked, averaged over any five minutes, as a share of its `max_gpus`."""
     longest_shortfall_minutes: float
+    """The longest unbroken time for which it lacked any GPU."""
     warmup_gpu_hours: float
+    """The GPU-hours that it held and could not yet serve from."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,32 +107,62 @@ class Waits:
 
 @dataclass(frozen=True, slots=True)
 class ReplayMetrics:
-    """How one policy did in a replay. A job still queued at the end counts as starting then.
+    """How one policy did in a replay.
 
-    No other wait includes those of the jobs that were `already_waiting` at the start.
+    A wait runs from a job's submission, or its earliest start if that is later, to the start of the attempt
+    that was not stopped. Time spent on work that a checkpoint saved is left out. A job that is still queued
+    at the period's end counts as starting then.
     """
 
     unmet_demand: float
+    """The GPU time that all services wanted and had no warm replica for, as a share of all that they wanted.
+    """
     utilization: float
+    """Shown as GPUs busy: jobs' work and served demand, as a share of all GPU time, that of failed nodes
+    included.
+    """
     batch_gpu_hours: float
+    """Shown as Job GPU-h: jobs' work within the period, less what was lost. A job that grew counts for what
+    its work would have taken on the GPUs that it asked for.
+    """
     priority_weighted_gpu_hours: float
+    """The same work, with each job's multiplied by its priority."""
     lost_gpu_hours: float
+    """The work of attempts that were stopped, less what a checkpoint saved."""
     stops: int
+    """The attempts that the policy or a node's failure cut short."""
     most_stops_of_a_job: int
+    """The stops of the job that had most."""
     mean_wait_hours: float
+    """The mean wait of the jobs submitted in the period."""
     gpu_weighted_wait_hours: float
+    """The mean wait, with each job weighted by its GPUs."""
     median_wait_hours: float
+    """The wait that half of the jobs do not exceed."""
     p90_wait_hours: float
+    """The wait that 90% of the jobs do not exceed."""
     p99_wait_hours: float
+    """The wait that 99% of the jobs do not exceed."""
     max_wait_hours: float
+    """The longest wait."""
     weighted_completion_hours: float
+    """The mean time from a job's submission to its end, weighted by priority. A running job counts to its
+    true end. A queued one runs from the period's end, with the work that no checkpoint has saved.
+    """
     never_started: int
+    """The jobs that were still queued at the period's end."""
     promises_kept: float | None
+    """The share of jobs that started within the first range of start times that gpuplan gave them."""
     services: dict[str, ServiceOutcome]
+    """Each service's own figures, by its name."""
     waits_by_gpus: dict[str, Waits]
+    """For each job size: the number of `jobs`, and their `mean_hours` and `max_hours` of waiting."""
     waits_by_team: dict[str, Waits]
+    """The same for each team."""
     waits_by_priority: dict[str, Waits]
+    """The same for each priority."""
     already_waiting: Waits | None = None
+    """The same for the jobs that were queued at the period's start. No other figure includes their waits."""
 
 
 def replay_metrics(trace: Trace) -> ReplayMetrics:

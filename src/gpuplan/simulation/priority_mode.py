@@ -1,4 +1,8 @@
-"""The priority mode in a replay: the cycle puts the jobs in order, and the manager's backfill starts them."""
+"""The priority mode in a replay: the cycle puts the jobs in order, and the manager's backfill starts them.
+
+The simulated backfill is simpler than Slurm's. It books nodes for one job in each pool, acts at once on the
+whole order, and knows nothing of fair share, or of QOS limits that the `replay` section does not state.
+"""
 
 from dataclasses import replace
 

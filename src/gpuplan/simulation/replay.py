@@ -1,4 +1,10 @@
-"""A replay: a policy driven over a case on a simulated clock, and the policies that it can run by name."""
+"""A replay: a policy driven over a case on a simulated clock, and the policies that it can run by name.
+
+The policy knows only what it would have known live. It learns of a job when that is submitted, of its run
+time when it ends, and of a demand sample one step after the sample's time. Services begin at their peak, and
+the models are retrained every day. Every policy keeps to the same swap caps, and no baseline gives a job more
+GPUs than it asked for. Two replays of one case give the same allocations.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -156,11 +162,12 @@ def _resume_running(case: Case, cluster: SimulatedCluster, forecaster: ReplayFor
 
 @dataclass(frozen=True, slots=True)
 class NamedPolicy:
-    """A policy that `--policy` can name, and where its forecasts come from."""
+    """A policy that `--policy` can name, and its forecasts' source. A replay's page shows the description."""
 
     title: str
     policy: Callable[[Case], Policy]
     forecaster: Callable[[Case], ReplayForecaster]
+    description: str = ""
 
     @property
     def is_gpuplan(self) -> bool:
@@ -189,26 +196,94 @@ def _best_night_window(case: Case) -> Policy:
 
 
 POLICIES = {
-    "fast": NamedPolicy("gpuplan", lambda _: cycle, forecasters.LearnedForecasts),
-    "full": NamedPolicy("gpuplan, with the MILP", lambda _: WithMilp(), forecasters.LearnedForecasts),
-    "point": NamedPolicy("gpuplan, point forecasts", lambda _: cycle, forecasters.PointForecasts),
-    "perfect": NamedPolicy("gpuplan, perfect knowledge", lambda _: cycle, forecasters.Oracle),
-    "priority": NamedPolicy("gpuplan, priority only", lambda _: PriorityMode(), forecasters.LearnedForecasts),
-    "fifo": NamedPolicy("FIFO", lambda _: baselines.fifo, lambda _: forecasters.NoForecasts()),
-    "first-fit": NamedPolicy("First fit", lambda _: baselines.first_fit, lambda _: forecasters.NoForecasts()),
-    "backfill": NamedPolicy("Backfill", lambda _: baselines.backfill, forecasters.LearnedRunTimes),
-    "shortest-first": NamedPolicy(
-        "Shortest first", lambda _: baselines.shortest_first, forecasters.LearnedRunTimes
+    "fast": NamedPolicy(
+        "gpuplan",
+        lambda _: cycle,
+        forecasters.LearnedForecasts,
+        "gpuplan's scheduling cycle, with the heuristic alone.",
     ),
-    "night-window": NamedPolicy("Night window", _best_night_window, forecasters.LearnedRunTimes),
-    "reactive": NamedPolicy("Reactive autoscaling", lambda _: baselines.reactive, forecasters.PresentDemand),
+    "full": NamedPolicy(
+        "gpuplan, with the MILP",
+        lambda _: WithMilp(),
+        forecasters.LearnedForecasts,
+        "gpuplan as it runs live: the MILP is solved ahead of each step, starting from the heuristic's plan.",
+    ),
+    "point": NamedPolicy(
+        "gpuplan, point forecasts",
+        lambda _: cycle,
+        forecasters.PointForecasts,
+        "gpuplan, taking each median forecast as certain. It shows what ignoring uncertainty costs.",
+    ),
+    "perfect": NamedPolicy(
+        "gpuplan, perfect knowledge",
+        lambda _: cycle,
+        forecasters.Oracle,
+        "gpuplan, knowing every run time and all demand. It shows what uncertainty costs.",
+    ),
+    "priority": NamedPolicy(
+        "gpuplan, priority only",
+        lambda _: PriorityMode(),
+        forecasters.LearnedForecasts,
+        "gpuplan only puts the jobs in order, as with `control: priority`, and backfill starts them. Nothing "
+        "is lent, stopped or grown.",
+    ),
+    "fifo": NamedPolicy(
+        "FIFO",
+        lambda _: baselines.fifo,
+        lambda _: forecasters.NoForecasts(),
+        "Jobs start strictly in order of submission, so a blocked job holds up every pool that it may use. "
+        "Services keep their peaks.",
+    ),
+    "first-fit": NamedPolicy(
+        "First fit",
+        lambda _: baselines.first_fit,
+        lambda _: forecasters.NoForecasts(),
+        "Jobs start in order of submission, and one that does not fit is skipped. Services keep their peaks.",
+    ),
+    "backfill": NamedPolicy(
+        "Backfill",
+        lambda _: baselines.backfill,
+        forecasters.LearnedRunTimes,
+        "As in Slurm, each pool's first blocked job, by priority and then submission, books nodes. Others "
+        "pass it if their time limits cannot delay it, and a job with no limit gets gpuplan's P90 forecast "
+        "as one. Services keep their peaks.",
+    ),
+    "shortest-first": NamedPolicy(
+        "Shortest first",
+        lambda _: baselines.shortest_first,
+        forecasters.LearnedRunTimes,
+        "First fit, in order of the GPU time that gpuplan forecasts, divided by priority. Services keep "
+        "their peaks.",
+    ),
+    "night-window": NamedPolicy(
+        "Night window",
+        _best_night_window,
+        forecasters.LearnedRunTimes,
+        "First fit. Services shrink for the same hours of every day, and lend to jobs whose P90 forecast "
+        "ends in time. The hours are those that would have lent most while covering each hour's P95 demand.",
+    ),
+    "reactive": NamedPolicy(
+        "Reactive autoscaling",
+        lambda _: baselines.reactive,
+        forecasters.PresentDemand,
+        "First fit. Services hold their present demand at 70% utilization, and see it with no delay. They "
+        "get GPUs back by killing the youngest jobs, even those that save no checkpoints, which gpuplan "
+        "never does.",
+    ),
     "reactive-shortest-first": NamedPolicy(
         "Reactive, shortest first",
         lambda _: baselines.reactive_shortest_first,
         forecasters.LearnedRunTimesAndPresentDemand,
+        "Reactive autoscaling, with jobs in order of the GPU time that gpuplan forecasts to be left, divided "
+        "by priority.",
     ),
     "least-attained-service": NamedPolicy(
-        "Least attained service", lambda _: baselines.least_attained_service, forecasters.PresentDemand
+        "Least attained service",
+        lambda _: baselines.least_attained_service,
+        forecasters.PresentDemand,
+        "Jobs that have had the least GPU time for their priority go first, in three levels (under 32 "
+        "GPU-hours, under 256, and more). They stop checkpointable jobs on later levels that have run for "
+        "four hours. Services scale reactively, and lend only to checkpointable jobs.",
     ),
 }
 

@@ -1,6 +1,10 @@
 """The configuration's limits on users and chains of jobs, in the forms that every policy already obeys.
 
 A limit becomes a `UsageLimit`, as one of Slurm's does, and a chain becomes each job's `after`.
+
+A job that is held back blocks no other, even under FIFO. A user's small job may pass a larger one that
+`max_gpus` holds back. Where a site keeps each user's jobs in order instead, the simulated waits are too
+short, and a replay may suggest chains that do not exist.
 """
 
 from collections import defaultdict

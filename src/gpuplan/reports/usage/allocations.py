@@ -1,4 +1,10 @@
-"""What each attempt held, where and when. The bill, the hours and the waste are all sums over this."""
+"""What each attempt held, where and when. The bill, the hours and the waste are all sums over this.
+
+A job counts for the GPUs that it held at each moment, on each node, at the price that the node's pool had
+then. For example, three pods of two GPUs that end after 0.5, 1 and 10 hours have held 23 GPU-hours. A gap
+between retries is free, and each attempt or resized part counts at its own size. A job whose pods are not on
+record holds all of its GPUs from its start to its end.
+"""
 
 import pandas as pd
 

@@ -26,8 +26,8 @@ LATE = 5 * MINUTE
 def attempts_in_period(data: ReportData, held: pd.DataFrame) -> pd.DataFrame:
     """The job table's rows that `held` GPUs in the period, under their own index.
 
-    Adds `project`, and the `start`, `end`, `gpu_hours` and `cost` of its allocations. `pool` and `gpu_share`
-    are those of the first. `gpus` becomes whole GPUs.
+    Adds the `start`, `end`, `gpu_hours` and `cost` of its allocations. `pool` and `gpu_share` are those of
+    the first. `gpus` becomes whole GPUs. `project` is the job's own, or else its account.
     """
     each = held.groupby(level=0)
     sums = each.agg({"start": "min", "end": "max", "pool": "first", "gpu_share": "first"})
@@ -117,7 +117,11 @@ def is_checkpointable(settings: Settings, jobs: pd.DataFrame) -> "pd.Series[bool
 
 
 def teams_of(settings: Settings, jobs: pd.DataFrame) -> "pd.Series[str]":
-    """Each job's team. An export names an account or a namespace, in a column of that name or in `team`."""
+    """Each job's team, which pays for it whether or not it failed.
+
+    It is a configured team that the job names in `team`, or else the one that lists its account or namespace,
+    or else `team` as written. An export may give an account or a namespace in `team`.
+    """
     accounts = {account: team.name for team in settings.teams for account in team.accounts}
     spaces = {space: team.name for team in settings.teams for space in team.namespaces}
     said, account, space = (_text(jobs, column) for column in ("team", "account", "namespace"))

@@ -1,4 +1,9 @@
-"""Jobs' real waits under gpuplan, beside a replay of the same jobs under the site's baseline."""
+"""Jobs' real waits under gpuplan, beside a replay of the same jobs under the site's baseline.
+
+The replay covers at most the last 32 days of the time applied. Jobs that still wait are left out of both
+sides, and one that still runs is replayed with the time that it has had so far. The same replay of the two
+weeks before gpuplan first applied is checked against the real waits of that time, so import those weeks.
+"""
 
 from collections import defaultdict
 from dataclasses import replace

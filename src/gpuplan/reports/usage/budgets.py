@@ -77,7 +77,12 @@ class BudgetView(BaseModel):
 
 
 def standings(settings: Settings, spending: Spending) -> list[BudgetView]:
-    """A view for each team that has a budget. The projection goes on at the month's mean pace."""
+    """Hold each team's spending against its budget. Nothing carries over from one month to the next.
+
+    The projection goes on at the month's mean pace: a team that has used 40 GPU-hours after 10 days of 31 is
+    projected to use 124. The pace is taken from the cluster's first use in the month, over a day at least,
+    and without the time that has no data.
+    """
     _, end = month_bounds(spending.month, spending.zone)
     on_record = spending.until - spending.since - spending.unknown_seconds
     growth = 1 + (end - spending.until) / max(on_record, SHORTEST_PACE)

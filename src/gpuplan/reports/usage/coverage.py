@@ -1,4 +1,13 @@
-"""When each pool's jobs are on record. At any other time, a GPU that nobody is known to hold is unknown."""
+"""When each pool's jobs are on record. At any other time, a GPU that nobody is known to hold is unknown.
+
+- An imported file has data for the period that its jobs show, quiet days included, in the pools that they ran
+  in.
+- Jobs rebuilt from Prometheus have it for the times at which kube-state-metrics was scraped.
+- gpuplan has it for every pool while it runs, in any mode.
+- A connected Slurm's accounting has it also while gpuplan was off, and up to four weeks before its first
+  start.
+- Jobs that release 0.1 stored have it for the periods that they show.
+"""
 
 import math
 from collections import defaultdict

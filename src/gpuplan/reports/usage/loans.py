@@ -1,4 +1,10 @@
-"""How many GPUs each service lends: at one instant, and from one cycle to the next."""
+"""How many GPUs each service lends: at one instant, and from one cycle to the next.
+
+The comparison is with a cluster on which each service always holds its `max_gpus`. Take a node of 8 GPUs, and
+a service with a `max_gpus` of 4 that holds 1. If jobs hold 6, then 2 GPUs are lent and 1 is unused. If they
+hold 4, none is lent. Each cycle stores what was lent since the one before, so a later change to the
+configuration does not alter the past. Where the time between two cycles is in doubt, the figure errs low.
+"""
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence

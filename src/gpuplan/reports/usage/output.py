@@ -62,7 +62,13 @@ def write_report_page(report: Report, path: Path) -> None:
 
 
 def write_tables(report: Report, folder: Path) -> None:
-    """Write every table in full, and an index of them. The page shows only their first rows."""
+    """Write every table in full, as CSV and JSON, and an index of them.
+
+    An unknown value is empty in CSV and `null` in JSON. In CSV, an apostrophe precedes text that a
+    spreadsheet would run. The index, `report.json`, has the period, the `tables`, the `notes`,
+    `unknown_gpu_hours`, the `cautions` about missing data, and whether the month is `closed`. Every JSON file
+    has a `version`.
+    """
     data = report.data
     start, end = data.local_period
     about = {

@@ -1,4 +1,8 @@
-"""What gpuplan's lending earned in a period, and what it cost. Only time in which it applied counts."""
+"""What gpuplan's lending earned in a period, and what it cost. Only time in which it applied counts.
+
+A service counts only while it has `apply: true`. Nothing is credited for time in shadow mode, paused or
+released, for a long silence between two cycles, for imported history, or for time under release 0.1.
+"""
 
 from dataclasses import replace
 from typing import Literal, NamedTuple

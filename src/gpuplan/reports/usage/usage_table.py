@@ -1,4 +1,9 @@
-"""Who held each GPU-hour of the period, who pays for it, and how busy it was."""
+"""Who held each GPU-hour of the period, who pays for it, and how busy it was.
+
+Capacity is every GPU in today's configuration, for the whole period, maintenance included. Where gpuplan was
+not watching, a service is taken to have held its `max_gpus` if its demand is on record, and otherwise those
+GPUs are unknown. Busy hours are never extrapolated beyond the samples.
+"""
 
 from dataclasses import dataclass
 

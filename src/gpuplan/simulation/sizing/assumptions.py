@@ -14,19 +14,22 @@ from gpuplan.simulation.sizing.growth import Growth
 
 MOST_GROWTH = 10
 MOST_FAILURES_A_YEAR = 100
-# The mean of the InfiniteHBD trace, which tests/simulation/test_random_failures.py works out.
+# The mean of the InfiniteHBD trace: see `read_failures`.
 DEFAULT_REPAIR_HOURS = 133.0
 
 
 @dataclass(frozen=True, slots=True)
 class Checkpoints:
-    """What a stop would cost a job that is made checkpointable: one interval's work, and a restart."""
+    """What a stop would cost a job that is made checkpointable: one interval's work, and a restart.
+
+    Writing a checkpoint is taken to cost nothing. A job that is checkpointable already keeps its figures.
+    """
 
     interval_minutes: float = 30.0
     restart_minutes: float = 5.0
 
     def applied_to(self, case: Case) -> Case:
-        """Jobs that are checkpointable already keep their own figures."""
+        """The case with every job checkpointable."""
         jobs = case.jobs.copy()
         new = jobs["id"].isin(unstoppable(case))
         jobs.loc[new, "checkpointable"] = True
@@ -57,6 +60,13 @@ def read_growth(jobs: str | None, demand: str | None) -> Growth:
 
 
 def read_failures(rate: float | None, repair: str | None, seed: int | None) -> RandomFailures | None:
+    """The failures that `--failure-rate`, `--repair-time` and `--seed` ask for.
+
+    The default repair time comes from the InfiniteHBD trace (`stepfun-ai/InfiniteHBD-Trace`, Apache-2.0),
+    which records 584 faults among 400 GPU servers over 348 days. Faults that overlap on one server count
+    once, which leaves 582 outages. A node failed 1.56 times in a year of being up. A repair took 133 h on
+    average and 20 h at the median. The mean is used, as it gives the true share of time spent down, 2.3%.
+    """
     if rate is None:
         if repair is not None or seed is not None:
             flag = "--seed" if repair is None else "--repair-time"

@@ -39,7 +39,14 @@ class Growth:
 
 
 def grown(case: Case, growth: Growth) -> Case:
-    """The history grows with the period. The nodes stay as they are, and may no longer hold the services."""
+    """The case with more work. The history grows with the period, and the nodes stay as they are.
+
+    Growth means more jobs, and not larger ones: whole chains of jobs of all sizes are copied until the
+    GPU-hours are exactly the multiple. A copy of team `vision`'s job belongs to `vision+1`, which has the
+    same quota, share and limits. It is submitted a week and an hour earlier, or less in a short period, so
+    that bursts do not coincide. A service's `min_gpus`, `max_gpus`, `swap_cap` and events grow with its
+    demand.
+    """
     if growth.demand != 1:
         services = tuple(_grown_service(service, growth.demand) for service in case.settings.services)
         case = replace(

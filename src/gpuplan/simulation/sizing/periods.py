@@ -13,7 +13,11 @@ from gpuplan.simulation.sizing.backlog import with_unlimited_gpus
 
 
 def split(case: Case, count: int) -> list[Case]:
-    """That many periods in a row, of equal length to within a step."""
+    """Cut a case into periods of equal length, to within a step.
+
+    Each later period takes over the jobs that were really running or waiting at its start. Their work counts,
+    and their waits do not. The forecasters learn from all that comes before the period.
+    """
     if count == 1:
         return [case]
     length = (case.end - case.start) / count

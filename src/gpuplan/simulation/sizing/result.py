@@ -60,16 +60,18 @@ def bracket(trials: Iterable[SizingTrial], policy: str, of_periods: OfPeriods = 
 
 @dataclass(frozen=True, slots=True)
 class Saving:
-    """What one policy's smallest cluster saves over another's. It is negative if it needs more.
-
-    Sizes that were not tried could make it anything from `least_gpus` to `most_gpus`.
-    """
+    """What one policy's smallest cluster saves over another's. It is negative if it needs more."""
 
     gpus: int
+    """The GPUs saved."""
     cost: float
+    """The cost saved in the time replayed."""
     cost_per_year: float
+    """That cost, scaled to 365 days."""
     least_gpus: int
+    """The least that the saving could be, given the sizes that were not tried."""
     most_gpus: int
+    """The most that it could be."""
 
 
 @dataclass(frozen=True, slots=True)

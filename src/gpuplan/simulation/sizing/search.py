@@ -1,4 +1,10 @@
-"""Which clusters a sweep tries: a first set at once, and then one at a time towards each policy's answer."""
+"""Which clusters a sweep tries: a first set at once, and then one at a time towards each policy's answer.
+
+Each policy is first replayed with every node group at 0.5, 0.65, 0.8, 1, 1.25, 1.5 and 2 times today's count,
+after growth. If all miss the targets, the largest is doubled, at most twice. If all pass, the smallest is
+halved until one misses. The gap between the last miss and the first pass is then halved until it is one node.
+The groups grow and shrink together, so this finds a size, and not the cheapest mix.
+"""
 
 import math
 import re

@@ -1,7 +1,8 @@
 """One trial of a sweep: a case replayed on one cluster under one policy, and held to the targets.
 
-Jobs that still wait when the replay ends are charged the wait still to come. Ending their waits there would
-flatter a small cluster.
+A small cluster cannot pass by leaving work undone. One that cannot hold some job, or some service's
+`max_gpus`, is ruled out with no replay. Jobs that still wait when the replay ends are charged the wait still
+to come under first fit, so waits can be longer than those of `gpuplan replay`.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -73,17 +74,20 @@ class SizingTargets:
 
 @dataclass(frozen=True, slots=True)
 class TrialMetrics:
-    """What one trial measured.
-
-    The waits include those still to come for the jobs `waiting_at_end`, unless they are `stranded`.
-    """
+    """What one trial measured. Over several periods, each figure but `utilization` is the worst period's."""
 
     mean_wait_hours: float
+    """The mean wait, including the waits still to come when the replay ends."""
     p99_wait_hours: float
+    """The 99th percentile of those waits."""
     unmet_demand: Mapping[str, float]
+    """The share of its demand that each service left unserved."""
     utilization: float
+    """Jobs' work and served demand, as a share of all GPU time."""
     waiting_at_end: int
+    """The jobs that were still queued when the replay ended."""
     stranded: int
+    """Those that would never start. With any, the targets are missed and the waits are lower bounds."""
 
     @property
     def worst_unmet(self) -> float:
@@ -101,19 +105,24 @@ class PeriodOutcome:
 
 @dataclass(frozen=True, slots=True)
 class SizingTrial:
-    """One option, its cost, and the targets that it missed. Over several `periods`, it has the worst of each.
-
-    Nothing is `measured` on a cluster that cannot hold a job or a service. `misses` then says which.
-    """
+    """One cluster under one policy, with its cost and the targets that it missed."""
 
     policy: str
+    """`fast` for gpuplan, `first-fit`, or `fast-checkpointed` for gpuplan with every job checkpointable."""
     nodes: Mapping[str, int]
+    """The count of nodes in each group."""
     served: float | None
+    """The value of `--served` that the planner aimed at, if one was given."""
     gpus: int
+    """The cluster's GPUs."""
     cost: float
+    """Its GPU-hours in the time replayed, used or not. They are in money if every pool has a price."""
     measured: TrialMetrics | None = None
+    """What was measured. It is null if the cluster cannot hold some job or service."""
     misses: tuple[str, ...] = ()
+    """The targets that it missed, or why it was ruled out. It is empty if the trial passes."""
     periods: tuple[PeriodOutcome, ...] = ()
+    """For each period: what was `measured`, its `misses`, and the count of node `failures`."""
 
     @property
     def cheapness(self) -> tuple[float, int, float]:

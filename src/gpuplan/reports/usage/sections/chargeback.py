@@ -1,4 +1,11 @@
-"""The report's section on who pays, and the bill behind it."""
+"""The report's section on who pays, and the bill behind it.
+
+A job's project is the `project` in its row or its description, or else its account. A service's `team` pays
+for it, or else the team of its deployment's namespace. `billing.headroom` says who pays for what it holds
+above demand, and `billing.lost_work` who pays for the work that a stopped job loses. A lent hour is charged
+only to the job that ran in it. Lines are rounded by largest remainder, to whole minor units of the currency,
+so that the charges, `(idle)` and `(unknown)` add up to the total exactly.
+"""
 
 from itertools import pairwise
 

@@ -1,7 +1,9 @@
 """The report's triage section: which jobs use their GPUs poorly, and the likely cause.
 
-Each attempt's utilization samples are reduced to a few statistics, which are matched against `PATTERNS`.
-Recurring jobs are also compared with their own earlier runs.
+Each attempt's utilization samples are reduced to a few statistics, and the first pattern that fits counts. A
+pattern needs 15 samples of each GPU. Notebooks, and jobs of under 10 minutes, are not judged. Pulses that are
+faster than the sampling show a longer period than they have. The thresholds are rules of thumb, which are
+tested only on synthetic traces.
 """
 
 from collections.abc import Callable, Iterator
@@ -67,8 +69,12 @@ def section(data: ReportData, usage: UsageTable) -> Section:
 def worsened(jobs: pd.DataFrame, means: pd.DataFrame) -> pd.DataFrame:
     """The recurring jobs whose latest runs are worse than their own past: a row for each family and size.
 
-    `means` has each `job`'s `busy` and `step_seconds`.
+    Runs are of one family if they share a team, a user, and a name but for a number at its end. It has
+    worsened if the median of its last three completed runs is 15% less busy, or has a 15% longer step time,
+    than that of at least four earlier runs. The change must also exceed 4.5 median absolute deviations of
+    those.
     """
+    # `means` has each `job`'s `busy` and `step_seconds`.
     runs = _families(jobs[jobs["id"].isin(means["job"]) & (jobs["outcome"] == "completed")])
     runs = runs.sort_values("submitted").drop_duplicates("id", keep="last")
     runs = runs.join(means.set_index("job")[list(MEASURES)], on="id")
@@ -266,35 +272,81 @@ def _on_and_off(stats: pd.DataFrame) -> "pd.Series[bool]":
     return swings & (stats["duty"] < 0.7) & (stats["bursts"] >= 4) & (stats["interval"] <= 2 * FINE)
 
 
-# The thresholds are rules of thumb, and the first pattern that fits counts.
+def _cpus_saturated(stats: pd.DataFrame) -> "pd.Series[bool]":
+    """It is under 60% busy once work has begun, and its CPUs are 90% busy while its GPUs wait."""
+    return _poor(stats) & (stats["cpu"] >= 0.9)
+
+
+def _one_gpu_lags(stats: pd.DataFrame) -> "pd.Series[bool]":
+    """The mean busy shares of two of its GPUs differ by 30 points."""
+    return stats["most"] - stats["least"] >= 0.3
+
+
+def _scales_badly(stats: pd.DataFrame) -> "pd.Series[bool]":
+    """It is under 60% busy, and 25 points less busy than the same recurring job on fewer GPUs."""
+    return _poor(stats) & (stats["on_fewer"] - stats["working"] >= 0.25)
+
+
+def _spikes(stats: pd.DataFrame) -> "pd.Series[bool]":
+    """It has four or more bursts, which take under 25% of the time."""
+    return _on_and_off(stats) & (stats["duty"] < 0.25)
+
+
+def _pulses(stats: pd.DataFrame) -> "pd.Series[bool]":
+    """It has four or more evenly spaced bursts, which take under 70% of the time."""
+    return _on_and_off(stats) & (stats["irregularity"] < 0.8)
+
+
+def _steady_but_low(stats: pd.DataFrame) -> "pd.Series[bool]":
+    """It is under 60% busy and varies by under 12 points, in samples at most 150 s apart."""
+    return (
+        _poor(stats) & (stats["working"] > 0.05) & (stats["deviation"] < 0.12) & (stats["interval"] <= FINE)
+    )
+
+
+def _starts_late(stats: pd.DataFrame) -> "pd.Series[bool]":
+    """It is idle for its first 10 minutes or more, and for 15% of its run or more."""
+    return (stats["lead"] >= 10 * MINUTE) & (stats["lead"] >= 0.15 * stats["span"])
+
+
+def _tensor_cores_idle(stats: pd.DataFrame) -> "pd.Series[bool]":
+    """It is 60% busy or more, but its tensor cores are active for under a tenth of that time."""
+    return (stats["working"] >= POOR) & (stats["tensor"] < 0.1 * stats["working"])
+
+
+def _merely_poor(stats: pd.DataFrame) -> "pd.Series[bool]":
+    """It is under 60% busy, and fits no pattern or has too few samples."""
+    return stats["busy"] < POOR
+
+
 PATTERNS = (
     Pattern(
         "CPUs saturated while GPUs wait",
         "Preprocessing",
         "Preprocess the data once, ahead of the job, or ask for more CPUs.",
         "Its CPUs were {cpu:.0%} in use while its GPUs waited. They were {working:.0%} busy.",
-        lambda s: _poor(s) & (s["cpu"] >= 0.9),
+        _cpus_saturated,
     ),
     Pattern(
         "One GPU lags",
         _LAGGING,
         "Compare the ranks' step times and shard sizes, and check the odd GPU's clock and link.",
         "Its busiest GPU averaged {most:.0%}, and its least busy {least:.0%}.",
-        lambda s: s["most"] - s["least"] >= 0.3,
+        _one_gpu_lags,
     ),
     Pattern(
         "More GPUs barely help",
         _LAGGING,
         "Run it on fewer GPUs, or accumulate gradients so that they communicate less often.",
         "It was {working:.0%} busy on {gpus:.0f} GPUs, and {on_fewer:.0%} in its runs on fewer.",
-        lambda s: _poor(s) & (s["on_fewer"] - s["working"] >= 0.25),
+        _scales_badly,
     ),
     Pattern(
         "Spikes, then long gaps",
         "Synchronization or logging",
         "Log, evaluate and copy results to the CPU less often, then profile one gap.",
         "{bursts:.0f} spikes to {peak:.0%} took {duty:.0%} of the time, with gaps at {trough:.0%}.",
-        lambda s: _on_and_off(s) & (s["duty"] < 0.25),
+        _spikes,
     ),
     Pattern(
         "Regular pulses",
@@ -302,28 +354,28 @@ PATTERNS = (
         "Add data loader workers and prefetching, or copy the data to a local disk.",
         "It swung {bursts:.0f} times between {trough:.0%} and {peak:.0%}, every {cycle:.0f} s "
         "as seen in samples {interval:.0f} s apart.",
-        lambda s: _on_and_off(s) & (s["irregularity"] < 0.8),
+        _pulses,
     ),
     Pattern(
         "Steady but low",
         "Small batches or kernels",
         "Raise the batch size, or fuse small kernels by compiling the model.",
         "It stayed at {working:.0%}, give or take {deviation:.0%}, in samples {interval:.0f} s apart.",
-        lambda s: _poor(s) & (s["working"] > 0.05) & (s["deviation"] < 0.12) & (s["interval"] <= FINE),
+        _steady_but_low,
     ),
     Pattern(
         "Idle before work begins",
         "Image pulls or downloads",
         "Keep the image, the weights and the data on the node, or fetch them in a job without GPUs.",
         "It was idle for its first {lead_minutes:.0f} minutes, and then {working:.0%} busy.",
-        lambda s: (s["lead"] >= 10 * MINUTE) & (s["lead"] >= 0.15 * s["span"]),
+        _starts_late,
     ),
     Pattern(
         "High utilization, little tensor activity",
         "Precision or inefficient kernels",
         "Use bf16 or TF32, and a fused attention kernel.",
         "It was {working:.0%} busy, but its tensor cores were active {tensor:.0%} of the time.",
-        lambda s: (s["working"] >= POOR) & (s["tensor"] < 0.1 * s["working"]),
+        _tensor_cores_idle,
     ),
 )
 
@@ -332,7 +384,7 @@ UNKNOWN = Pattern(
     "Unknown",
     "Sample a run each second with nvidia-smi, and import the file.",
     "It was {busy:.0%} busy. Its {samples:.0f} samples a GPU, {interval:.0f} s apart, show no one pattern.",
-    lambda s: s["busy"] < POOR,
+    _merely_poor,
 )
 
 VERDICTS = (*PATTERNS, UNKNOWN)

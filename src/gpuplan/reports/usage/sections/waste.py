@@ -1,8 +1,9 @@
 """The report's section on waste: every kind side by side, the most costly first.
 
-Each kind is measured by a function in a `waste_by_*` module, and listed in `section`.
+Each kind is measured by a function in a `waste_by_*` module, and listed in `kinds_of_waste`.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import pandas as pd
@@ -18,6 +19,7 @@ from gpuplan.reports.usage.sections.waste_by_jobs import (
 )
 from gpuplan.reports.usage.sections.waste_by_placement import fragmentation, underused_gpus
 from gpuplan.reports.usage.sections.waste_by_services import (
+    ServiceSpans,
     cold_starts,
     headroom,
     over_reservation,
@@ -29,6 +31,7 @@ from gpuplan.reports.usage.sections.waste_measures import (
     MeasuredWaste,
     UnknownWaste,
     WasteResult,
+    WorkloadSamples,
     sampled_workloads,
 )
 from gpuplan.reports.usage.usage_table import UsageTable
@@ -45,27 +48,38 @@ class WasteKind(NamedTuple):
     """A row of the summary. `overlaps` names the kinds that may count the same GPU-hours."""
 
     name: str
-    result: WasteResult
+    measure: "partial[WasteResult]"
     overlaps: str
 
 
-def section(data: ReportData, usage: UsageTable) -> Section:
+def kinds_of_waste(
+    data: ReportData, usage: UsageTable, spans: ServiceSpans, sampled: WorkloadSamples
+) -> list[WasteKind]:
     settings, attempts = data.settings, usage.attempts
-    spans, sampled = service_spans(data, usage), sampled_workloads(data, attempts)
-    reserved = over_reservation(data, spans)
-    kinds = [
-        WasteKind("Reservation above demand", reserved, "Includes over-provisioned replicas"),
-        WasteKind("Over-provisioned replicas", surplus_replicas(spans), "Part of reservation above demand"),
-        WasteKind("Idle notebooks", idle_notebooks(sampled), "Memory, failed jobs"),
-        WasteKind("Over-provisioned memory", underused_gpus(sampled, settings), "Any kind but fragmentation"),
-        WasteKind("Fragmentation", fragmentation(data, usage, spans), "None: nothing held these GPUs"),
-        WasteKind("Failed jobs", failed_jobs(attempts), "Start-up gaps, idle notebooks, memory, spot"),
-        WasteKind("Start-up gaps", idle_startup(sampled), "Failed jobs, memory, spot"),
-        WasteKind("Cold starts", cold_starts(spans), "Reservation, replicas, memory, headroom"),
-        WasteKind(SPOT, spot_candidates(attempts, settings), "Failed jobs, start-up gaps, memory"),
+    kinds: list[tuple[str, partial[WasteResult], str]] = [
+        (
+            "Reservation above demand",
+            partial(over_reservation, data, spans),
+            "Includes over-provisioned replicas",
+        ),
+        ("Over-provisioned replicas", partial(surplus_replicas, spans), "Part of reservation above demand"),
+        ("Idle notebooks", partial(idle_notebooks, sampled), "Memory, failed jobs"),
+        ("Over-provisioned memory", partial(underused_gpus, sampled, settings), "Any kind but fragmentation"),
+        ("Fragmentation", partial(fragmentation, data, usage, spans), "None: nothing held these GPUs"),
+        ("Failed jobs", partial(failed_jobs, attempts), "Start-up gaps, idle notebooks, memory, spot"),
+        ("Start-up gaps", partial(idle_startup, sampled), "Failed jobs, memory, spot"),
+        ("Cold starts", partial(cold_starts, spans), "Reservation, replicas, memory, headroom"),
+        (SPOT, partial(spot_candidates, attempts, settings), "Failed jobs, start-up gaps, memory"),
     ]
-    summary = _summary(kinds)
-    ranked = [kinds[index].result for index in summary.index]
+    return [WasteKind(*kind) for kind in kinds]
+
+
+def section(data: ReportData, usage: UsageTable) -> Section:
+    spans, sampled = service_spans(data, usage), sampled_workloads(data, usage.attempts)
+    kinds = kinds_of_waste(data, usage, spans, sampled)
+    results = [kind.measure() for kind in kinds]
+    summary = _summary(kinds, results)
+    ranked = [results[index] for index in summary.index]
     found = [(r.table, r.finding) for r in ranked if isinstance(r, MeasuredWaste) and r.finding]
     tables = [ReportTable("waste", "Waste, ranked", summary.reset_index(drop=True), AMOUNTS, NOTE)]
     tables += [table for table, _ in found]
@@ -73,10 +87,11 @@ def section(data: ReportData, usage: UsageTable) -> Section:
     return Section("Waste", tables, [finding for _, finding in found], [LIMITS])
 
 
-def _summary(kinds: list[WasteKind]) -> pd.DataFrame:
+def _summary(kinds: list[WasteKind], results: list[WasteResult]) -> pd.DataFrame:
     """By money if every kind that was found has a price. Spot is no waste, so it comes last."""
     columns = ["kind", "gpu_hours", "cost", "found", "what_to_do", "overlaps_with"]
-    rows = pd.DataFrame([(k.name, *_cells(k.result), k.overlaps) for k in kinds], columns=columns)
+    cells = [(k.name, *_cells(result), k.overlaps) for k, result in zip(kinds, results, strict=True)]
+    rows = pd.DataFrame(cells, columns=columns)
     rows = rows.astype(dict.fromkeys(AMOUNTS, float))
     priced = rows["cost"][rows["gpu_hours"] > 0].notna().all()
     order = ["cost", "gpu_hours"] if priced else "gpu_hours"

@@ -38,7 +38,7 @@ LONG_HOURS = 4
 
 
 def failed_jobs(attempts: pd.DataFrame) -> WasteResult:
-    """Jobs that failed, or ran into their time limit."""
+    """The whole of each run that failed or ran into its time limit, even if it saved checkpoints."""
     if attempts.empty:
         return UnknownWaste(IMPORT_JOBS)
     lost = attempts.loc[attempts["outcome"].isin(list(REMEDIES)), ["team", "outcome", "gpu_hours", "cost"]]
@@ -53,7 +53,7 @@ def failed_jobs(attempts: pd.DataFrame) -> WasteResult:
 
 
 def idle_startup(sampled: WorkloadSamples) -> WasteResult:
-    """Jobs that held idle GPUs before their work began."""
+    """Idle time of over 5 minutes before a job's first work. It needs samples from the job's start."""
     owners = sampled.owners
     readings = sampled.readings_of(owners["seen_from_start"] & ~owners["notebook"])
     if readings.empty:
@@ -77,7 +77,12 @@ def idle_startup(sampled: WorkloadSamples) -> WasteResult:
 
 
 def idle_notebooks(sampled: WorkloadSamples) -> WasteResult:
-    """Notebooks and other interactive sessions that held GPUs while nobody used them."""
+    """The part of each notebook's idle spells that a shutdown timeout would have saved. It needs samples.
+
+    A notebook has `notebook`, `jupyter`, `interactive`, `vscode`, `code-server` or `rstudio` in its name or
+    queue. It is idle while all of its GPUs are under 2% busy, so work on CPUs alone looks idle. Of the
+    timeouts from 30 minutes to 8 hours, the longest that keeps 80% of the shortest one's saving is advised.
+    """
     spells = _idle_spells(sampled)
     if spells is None:
         return UnknownWaste(
@@ -113,7 +118,9 @@ def timeouts(sampled: WorkloadSamples) -> ReportTable | None:
 
 
 def spot_candidates(attempts: pd.DataFrame, settings: Settings) -> WasteResult:
-    """Long jobs that could run on spot capacity, which can be taken away, if they saved checkpoints."""
+    """Runs of 4 hours or more that could use spot capacity, which can be taken away, if they saved
+    checkpoints.
+    """
     if attempts.empty:
         return UnknownWaste(IMPORT_JOBS)
     long = attempts[attempts["run_seconds"] >= LONG_HOURS * HOUR]

@@ -66,7 +66,10 @@ class MigSlice(NamedTuple):
 
 
 def fragmentation(data: ReportData, usage: UsageTable, spans: ServiceSpans) -> WasteResult:
-    """Jobs spread over more nodes than they need, so that the free GPUs lie in pieces."""
+    """The GPUs of nodes that would have been empty, had the jobs been packed together. It needs `ran_on`.
+
+    Nodes of one pool and size are compared every five minutes, or at 2,000 moments of a longer period.
+    """
     whole = [(node.name, node.pool, node.gpus) for node in gpu_shares(data.settings).whole_nodes]
     nodes = pd.DataFrame(whole, columns=["name", "pool", "gpus"]).set_index("name")
     held, covered = (
@@ -106,7 +109,11 @@ def fragmentation(data: ReportData, usage: UsageTable, spans: ServiceSpans) -> W
 
 
 def underused_gpus(sampled: WorkloadSamples, settings: Settings) -> WasteResult:
-    """Work that held a whole GPU, where a slice of one would have done."""
+    """The part of a GPU that a MIG slice would have freed. It needs memory samples, and the pool's
+    `gpu_type`.
+
+    Samples can miss a peak, so try the slice before moving the work.
+    """
     used = _use(sampled)
     if used.empty:
         return UnknownWaste(f"No work on one whole GPU has samples of its memory. {IMPORT_SAMPLES}")

@@ -69,7 +69,11 @@ def service_spans(data: ReportData, usage: UsageTable) -> ServiceSpans:
 
 
 def over_reservation(data: ReportData, spans: ServiceSpans) -> WasteResult:
-    """GPUs that a service held beyond both its demand and its headroom."""
+    """The GPUs that a service held beyond both its demand and its headroom. It needs demand on record.
+
+    Headroom is held on purpose, up to the forecast's floor or `min_gpus`, and up to the next whole replica. A
+    service that holds 8 GPUs, with a floor of 5 and a demand of 2, has 3 of headroom and wastes 3.
+    """
     rows = pd.DataFrame(_split(service, own) for service, own in _with_demand(spans))
     if rows.empty:
         return UnknownWaste(IMPORT_DEMAND)
@@ -113,7 +117,7 @@ def headroom(spans: ServiceSpans) -> ReportTable | None:
 
 
 def surplus_replicas(spans: ServiceSpans) -> WasteResult:
-    """Replicas that a service did not need even at its busiest."""
+    """The replicas that a service did not need even at its busiest. It needs a day of demand on record."""
     # Less than a day may have missed the daily peak.
     known = [(s, own) for s, own in spans if own["hours"][own["wanted"].notna()].sum() > DAY / HOUR - 1e-6]
     if not known:
@@ -132,7 +136,7 @@ def surplus_replicas(spans: ServiceSpans) -> WasteResult:
 
 
 def cold_starts(spans: ServiceSpans) -> WasteResult:
-    """Replicas that held GPUs while they loaded their model."""
+    """Each replica added between two steps, for the service's `warmup_minutes`. `gpuplan up` records them."""
     rows = pd.DataFrame(_starts(service, own) for service, own in spans if own["watched"].any())
     if rows.empty:
         return UnknownWaste(
