@@ -26,9 +26,11 @@ log = logging.getLogger(__name__)
 class Forecaster(PythonModel):
     """A stored model of run times or of demand, which takes a table and gives one.
 
-    The run-time model needs the columns `id`, `submitted` and `gpus`, and also reads the job table's others.
-    The demand model needs `time`, `service` and `gpus`. `training.signatures` has every input and output. A
-    time without a zone is UTC. Versions that release 0.1 registered have no input signature and no `is_peak`.
+    The run-time model forecasts each job without `run_seconds`, and takes the others as its recent history.
+    The demand model forecasts each step of the week after the last sample. `is_peak` marks the steps in which
+    it fell back to the service's `max_gpus`. A time may be text, and is UTC unless it has a zone.
+
+    Versions that release 0.1 registered have no input signature and no `is_peak`.
     """
 
     def load_context(self, context: PythonModelContext) -> None:

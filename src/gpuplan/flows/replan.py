@@ -105,6 +105,8 @@ def replan(config: str) -> Replan:
     """Forecast, solve the MILP, commit a step, check for drift, and log to MLflow.
 
     A scheduled run shortly before a step solves for that step, and waits for it. Any other solves for now.
+    If the solve fails or is late, the heuristic's plan is committed. Once the step is committed, a failure is
+    only a warning.
     """
     configuration, logger = Configuration(Path(config)), get_run_logger()
     settings = configuration.load()
@@ -212,7 +214,23 @@ def _check_name(installation: Installation, config: Path) -> list[str]:
 
 
 def log_replan(settings: Settings, replan: Replan) -> None:
-    """Log a replan as an MLflow run: its figures, its plan, a chart, and what the MILP changed."""
+    """Log a replan as an MLflow run: its figures, its plan, a chart, and what the MILP changed.
+
+    The run is named after its time. It covers the step's actions up to the flow's commit, including the event
+    loop's. A figure that needs the MILP's answer is left out when there is none.
+
+    - `decided_by` is `heuristic` or `milp`, and `mode` says the same as `fast` or `full`. `applied` is false
+      in shadow mode. `run_time_model` and `demand_model` name the versions that forecast.
+    - `heuristic_cost` and `committed_cost` are each plan's cost, and `gain` is the difference.
+    - `objective` is the plan's cost with its sign turned, `bound` is the most that any plan could reach, and
+      `gap` is the share between the two.
+    - `milp_changes` counts the ways in which the MILP's step differs from the heuristic's. `milp_starts`,
+      `milp_stops` and `milp_scalings` count the actions that it decided.
+    - `drift.*` are the figures of the drift check.
+    - `decisions.json` has the changes in words, and the actions as the audit log has them.
+    - `plan.json` is the committed plan, and `grid.svg` is its chart. `full-solve.json` is a copy of the plan,
+      which is there only if that plan is the solve's answer.
+    """
     committed, proposal = replan.committed, replan.proposal
     experiment = settings.names.experiment("replan")
     with open_mlflow(settings) as client, start_run(client, experiment, iso(round(committed.time))) as run:

@@ -101,7 +101,7 @@ def retrain_model(settings: Settings, learner: Learner[TrainedT]) -> Retrained:
             trial = hold_trial(learner, champion, registry.rolled_back_at())
             model = learner.train(learner.known_at)
             run.log({"fingerprint": fingerprint, "champion": champion.version if champion else "none"}, {})
-            _log_trial(run, learner, trial, model)
+            log_trial(run, learner, trial, model)
             save_charts(run.folder, learner, trial.backtest, model)
             package(run, learner.forecaster, model.save, learner.config)
         tags = {"fingerprint": fingerprint, "winner": trial.winner or "undecided", "reason": trial.reason}
@@ -195,7 +195,19 @@ def _scoreboard(learner: Learner[Any], trial: ModelTrial) -> tuple[str, ...]:
     return tuple(lines)
 
 
-def _log_trial(run: MlflowRun, learner: Learner[Any], trial: ModelTrial, model: Trained) -> None:
+def log_trial(run: MlflowRun, learner: Learner[Any], trial: ModelTrial, model: Trained) -> None:
+    """Log the trial's window and verdict, the model's parameters, and each entrant's metrics.
+
+    A plain metric is the candidate's, and the others begin with `priors.` or `champion.`.
+
+    - `loss` decides the trial, and lower is better. For run times it is the mean negative log likelihood,
+      which rewards both a close median and an honest range. For demand it is the mean pinball loss of all the
+      quantiles, as a share of demand.
+    - `log_error` is the log of the factor by which the median forecast missed the jobs that ended.
+    - `weighted_error` is the median forecast's mean error up to a day ahead, as a share of demand.
+    - `p90_coverage` is the share of outcomes within their forecast's 90th percentile. Much less than 0.9
+      means that plans are too hopeful.
+    """
     facts = {
         "history": learner.origin,
         "history_rows": len(learner.table),
