@@ -8,8 +8,8 @@ from datetime import UTC
 import pytest
 
 from gpuplan.config.settings import Settings
-from gpuplan.integrations.slurm.commands import read_nodes, read_reservations
 from gpuplan.integrations.slurm.jobs import read_jobs
+from gpuplan.integrations.slurm.nodes import read_nodes, read_reservations
 from gpuplan.integrations.slurm.sacct_records import attempts, read_json, read_text
 from gpuplan.integrations.slurm.snapshot import SlurmSnapshotBuilder
 

@@ -5,10 +5,11 @@ from collections.abc import Iterator, Sequence
 from gpuplan.config.cluster import QueueSettings
 from gpuplan.config.settings import Settings
 from gpuplan.integrations.interface import CheckResult
-from gpuplan.integrations.slurm.commands import SlurmCommands, SlurmNode
+from gpuplan.integrations.slurm.commands import SlurmCommands
 from gpuplan.integrations.slurm.jobs import SlurmJob
 from gpuplan.integrations.slurm.levels import MOST_PRIORITY
 from gpuplan.integrations.slurm.limits import read_limits
+from gpuplan.integrations.slurm.nodes import SlurmNode
 from gpuplan.integrations.slurm.priority import read_factors
 from gpuplan.integrations.slurm.site import Site, read_site
 from gpuplan.model.errors import OutageError

@@ -3,7 +3,8 @@
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from gpuplan.integrations.slurm.commands import SlurmCommands, SlurmReservation
+from gpuplan.integrations.slurm.commands import SlurmCommands
+from gpuplan.integrations.slurm.nodes import SlurmReservation
 from gpuplan.model.cluster import Maintenance
 from gpuplan.model.gpu_units import machine_of
 from gpuplan.model.units import Instant

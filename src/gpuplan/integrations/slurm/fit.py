@@ -5,8 +5,8 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 
-from gpuplan.integrations.slurm.commands import SlurmNode
 from gpuplan.integrations.slurm.jobs import SlurmJob
+from gpuplan.integrations.slurm.nodes import SlurmNode
 from gpuplan.integrations.slurm.notation import NO_LIMIT_SECONDS, expand_hostlist
 from gpuplan.model.cluster import Maintenance
 from gpuplan.model.gpu_units import WHOLE
@@ -111,11 +111,11 @@ def of_one_size(job: SlurmJob, nodes: list[SlurmNode], busy: Collection[str]) ->
         sizes[node.cpus, node.memory_gb].append(node)
     pinned = expand_hostlist(job.required) if job.pin else ()
 
-    def promise(alike: list[SlurmNode]) -> tuple[bool, bool, int]:
+    def preference(alike: list[SlurmNode]) -> tuple[bool, bool, int]:
         working = [node for node in alike if node.state == "up"]
         empty = [node for node in working if node.name not in busy]
         return any(node.name in pinned for node in alike), are_enough(empty, job), len(working)
 
     own = set(expand_hostlist(job.own_nodes))
     possible = (n for n in sizes.values() if are_enough(n, job) and own <= {node.name for node in n})
-    return max(possible, key=promise, default=nodes)
+    return max(possible, key=preference, default=nodes)

@@ -11,6 +11,7 @@ from gpuplan.integrations.slurm.notation import (
     count_tasks,
     cpus_and_memory_gb,
     expand_hostlist,
+    family_of,
     gpus_in,
     indices_in,
     job_id,
@@ -169,7 +170,7 @@ class SlurmJob:
     @property
     def family(self) -> str:
         """The id of its array, or else its own."""
-        return self.id.partition("_")[0]
+        return family_of(self.id)
 
     @property
     def task_count(self) -> int:

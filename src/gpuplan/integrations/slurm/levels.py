@@ -1,7 +1,7 @@
 """Choosing the SiteFactors that make Slurm's order follow the plan's.
 
 A raised factor is a level, in millions, plus half a million, plus the factor that the job had before. So it
-can be undone with nothing stored.
+can be undone with nothing stored. For example, 5,000 at level 1,573 becomes 1,573,505,000.
 """
 
 from bisect import bisect_left

@@ -1,7 +1,8 @@
 """The limits of QOSes and associations, as `UsageLimit`s that a plan can keep to.
 
 They are read from slurmctld, which enforces them, and which answers while slurmdbd is down. Limits on time
-used, such as GrpTRESMins, and on distinct nodes are left out: a job that one stops is backed off.
+used, such as GrpTRESMins, and on distinct nodes are left out, as are licences and a limit on a GPU type that
+the job does not name. A job that one of those stops is withdrawn and backed off.
 """
 
 import re
@@ -12,8 +13,9 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
-from gpuplan.integrations.slurm.commands import SlurmCommands, entries_in
+from gpuplan.integrations.slurm.commands import SlurmCommands
 from gpuplan.integrations.slurm.jobs import SlurmJob
+from gpuplan.integrations.slurm.notation import entries_in
 from gpuplan.integrations.slurm.site import Site
 from gpuplan.model.errors import OutageError
 from gpuplan.model.snapshot import UsageLimit

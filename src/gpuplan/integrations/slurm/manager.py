@@ -21,12 +21,13 @@ from gpuplan.integrations.slurm.actions import (
     withdrawn,
 )
 from gpuplan.integrations.slurm.causes import OF_THE_NODES, will_last
-from gpuplan.integrations.slurm.commands import SlurmCommands, SlurmNode
+from gpuplan.integrations.slurm.commands import SlurmCommands
 from gpuplan.integrations.slurm.explanations import steps_to_explain, to_explain
 from gpuplan.integrations.slurm.history import FirstSubmits, ended_since
-from gpuplan.integrations.slurm.holds import Handovers, handovers
+from gpuplan.integrations.slurm.holds import HoldChanges, hold_changes
 from gpuplan.integrations.slurm.jobs import SlurmJob, tasks_of
-from gpuplan.integrations.slurm.notation import expand_hostlist
+from gpuplan.integrations.slurm.nodes import SlurmNode
+from gpuplan.integrations.slurm.notation import expand_hostlist, family_of
 from gpuplan.integrations.slurm.priority import Ranker, credit_age
 from gpuplan.integrations.slurm.reading import Reader, Reading
 from gpuplan.integrations.slurm.snapshot import SlurmSnapshotBuilder
@@ -45,11 +46,11 @@ class Slurm:
     """The `ClusterManager` of the pools that Slurm runs."""
 
     def __init__(self, settings: Settings, read_only: bool = False) -> None:
-        self._settings, self._own = settings, settings.slurm or SlurmSettings()
-        self._commands, self._read_only = SlurmCommands(self._own), read_only
+        self._settings, self._connection = settings, settings.slurm or SlurmSettings()
+        self._commands, self._read_only = SlurmCommands(self._connection), read_only
         self._reader, self._ranker = Reader(settings, self._commands), Ranker(self._commands)
         self._first_submits = FirstSubmits(self._commands)
-        self._seen: tuple[Reading, Handovers, Instant] | None = None
+        self._seen: tuple[Reading, HoldChanges, Instant] | None = None
         self._kept: set[str] = set()
         self._refused_on = defaultdict[str, set[str]](set)
         self._explanations_due = -math.inf
@@ -84,7 +85,7 @@ class Slurm:
         if stops := [a for a in actions if isinstance(a, StopJob | WithdrawJob)]:
             refusals += self._change_jobs(stops, self._reader.jobs()[0])
         if starts := [a for a in actions if isinstance(a, StartJob)]:
-            jobs = self._reader.recent_jobs({start.job_id.partition("_")[0] for start in starts})
+            jobs = self._reader.recent_jobs({family_of(start.job_id) for start in starts})
             refusals += self._change_jobs(starts, jobs, last=("release",))
         return refusals
 
@@ -93,16 +94,16 @@ class Slurm:
     ) -> SteeringResult:
         if not self._seen:
             return SteeringResult()
-        reading, passing, now = self._seen
-        if (families := {job_id.partition("_")[0] for job_id in kept}) != self._kept:
+        reading, changes, now = self._seen
+        if (families := {family_of(job_id) for job_id in kept}) != self._kept:
             self._kept = families
-            passing = handovers(self._settings, reading.jobs, reading.nodes, now, families)
-        goals = {**passing.to_slurm, **passing.to_gpuplan}
+            changes = hold_changes(self._settings, reading.jobs, reading.nodes, now, families)
+        goals = {**changes.to_slurm, **changes.to_gpuplan}
         jobs = self._reader.jobs()[0] if goals else []
         failures = reach_goals(self._commands, jobs, goals)
-        released = [job for job in jobs if job.id in passing.to_slurm and job.id not in failures]
+        released = [job for job in jobs if job.id in changes.to_slurm and job.id not in failures]
         credit_age(self._commands, reading.site, released, time.time())
-        done = {job_id: "leave" if job_id in passing.to_slurm else "hold" for job_id in goals}
+        done = {job_id: "leave" if job_id in changes.to_slurm else "hold" for job_id in goals}
         if queues := self._settings.ranked_queues:
             changed, refused = self._ranker.rank(queues, order, reading.jobs, reading.nodes)
             done, failures = done | dict.fromkeys(changed, "rank"), failures | refused
@@ -146,8 +147,8 @@ class Slurm:
         return list(checks.check(self._commands, self._settings))
 
     def _snapshot(self, reading: Reading, now: Instant) -> Snapshot:
-        passing = handovers(self._settings, reading.jobs, reading.nodes, now, self._kept)
-        self._seen = reading, passing, now
+        changes = hold_changes(self._settings, reading.jobs, reading.nodes, now, self._kept)
+        self._seen = reading, changes, now
         snapshot = SlurmSnapshotBuilder(
             self._settings,
             now,
@@ -156,18 +157,18 @@ class Slurm:
             reading.reservations,
             reading.site,
             reading.limits,
-            {job.number for job in reading.jobs if job.id in passing.to_slurm},
+            {job.number for job in reading.jobs if job.id in changes.to_slurm},
             self._refused_on,
         ).snapshot()
         self._note_refusals(reading.jobs, snapshot)
-        return replace(snapshot, warnings=(*reading.warnings, *passing.warnings, *snapshot.warnings))
+        return replace(snapshot, warnings=(*reading.warnings, *changes.warnings, *snapshot.warnings))
 
     def _carried_on(self, reading: Reading, now: Instant) -> Reading:
         """Give the jobs that have started their own comments back, and take each stop a step further."""
         ours = self._held_queues_jobs(reading.jobs)
         run_steps(self._commands, {job.id: step for job in ours if (step := tidied(job))})
         working = {node.name for node in reading.nodes if node.state == "up"}
-        if not (goals := goals_of_stops(ours, working, now, self._own.start_grace_seconds)):
+        if not (goals := goals_of_stops(ours, working, now, self._connection.start_grace_seconds)):
             return reading
         failures = reach_goals(self._commands, reading.jobs, goals)
         reading = self._reader.read()
@@ -188,7 +189,7 @@ class Slurm:
                     if isinstance(action, StartJob)
                     else withdrawn
                 )
-            elif failure := begin_stop(self._commands, job, self._own.max_notice_seconds):
+            elif failure := begin_stop(self._commands, job, self._connection.max_notice_seconds):
                 failures[job.id] = failure
         failures |= reach_goals(self._commands, ours.values(), goals, last)
         return [Refusal(a, f"Job {a.job_id}: {failures[a.job_id]}.") for a in actions if a.job_id in failures]

@@ -1,86 +1,102 @@
-"""The pools' nodes on Slurm. A machine is a node for its whole GPUs, each MIG profile, and its shards."""
+"""Slurm's nodes and reservations as its commands list them, whose shape differs by version."""
 
-from collections import Counter, defaultdict
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
 
-from gpuplan.config.node_pools import NodePools
-from gpuplan.config.settings import Settings
-from gpuplan.integrations.slurm.commands import SlurmNode
-from gpuplan.integrations.slurm.jobs import SlurmJob
-from gpuplan.model.cluster import Node
+from gpuplan.integrations.slurm.notation import (
+    Gres,
+    entries_in,
+    expand_hostlist,
+    gpus_in,
+    instant_in,
+    local_zone,
+    number_in,
+    units_in,
+    words_in,
+)
+from gpuplan.model.cluster import Maintenance, NodeState
 from gpuplan.model.gpu_units import WHOLE, GpuUnit
 
+_FAILED = {"DOWN", "FUTURE", "ERROR"}
+_TOLD_TO_DRAIN = {"DRAIN", "DRAINED", "DRAINING", "FAIL", "FAILING"}
+_DRAINED = _TOLD_TO_DRAIN | {"NOT_RESPONDING", "INVALID_REG", "INVAL"}
+# A node is unknown for some seconds after the controller restarts.
+_IN_TRANSIT = {"UNKNOWN", "REBOOT_ISSUED", "POWERING_DOWN"}
 
-class PoolNodes:
-    """The nodes of Slurm's pools, by their names in a snapshot. `of_slurm` has them as Slurm names them.
 
-    A `spot` node that has been told to drain is `interrupted`.
-    """
+@dataclass(frozen=True, slots=True)
+class SlurmNode:
+    """A node as Slurm describes it, in a pool or not. There is one for each `unit` that it has."""
 
-    def __init__(self, settings: Settings, nodes: Sequence[SlurmNode]) -> None:
-        node_pools = NodePools(settings, "slurm")
-        self.in_pools: dict[str, Node] = {}
-        self.of_slurm: list[SlurmNode] = []
-        self.warnings: list[str] = []
-        self._names: dict[str, dict[GpuUnit, str]] = {}
-        self._devices, units = Counter[str](), Counter[str]()
-        for node in (node for node in nodes if not node.unit.sharing):
-            self._devices[node.name] += node.gpus
-            units[node.name] += 1
-        for node in (node for node in nodes if node.gpus):
-            is_alone = units[node.name] == 1
-            if pooled := node_pools.node(node.name, node.gpus, node.gpu_type, node.unit, is_alone=is_alone):
-                room = replace(pooled, cpus=node.cpus, memory_gb=node.memory_gb, state=node.state)
-                self.in_pools[pooled.name] = room
-                self._names.setdefault(node.name, {})[node.unit] = pooled.name
-                self.of_slurm.append(node)
-            elif not node.unit.sharing:
-                self.warnings.append(f"Slurm's node {node.name} is in no pool; add it to nodes.")
-        self.spot = {name for name, node in self.in_pools.items() if node_pools.is_spot(node.pool)}
-        draining = (self.name_of(node) for node in self.of_slurm if node.is_told_to_drain)
-        self.interrupted = frozenset(self.spot.intersection(draining))
+    name: str
+    gpus: int
+    gpu_type: str | None
+    cpus: float
+    memory_gb: float
+    state: NodeState
+    features: frozenset[str]
+    partitions: frozenset[str]
+    unit: GpuUnit = WHOLE
+    is_told_to_drain: bool = False
 
-    def name_of(self, node: SlurmNode) -> str:
-        return self._names[node.name][node.unit]
 
-    def on(self, machine: str) -> list[str]:
-        """The nodes that a machine is."""
-        return list(self._names.get(machine, {}).values())
+@dataclass(frozen=True, slots=True)
+class SlurmReservation:
+    """A reservation that takes GPUs, as a window of time on its nodes."""
 
-    def for_job(self, job: SlurmJob, machine: str) -> str:
-        """The machine's node that has what the job asks for. If it has none, the name is of no node."""
-        names = self._names.get(machine, {})
-        stand_ins = (name for unit, name in names.items() if job.unit == WHOLE and not unit.sharing)
-        return names.get(job.unit) or next(stand_ins, f"{machine}@")
+    window: Maintenance
+    is_for_maintenance: bool
 
-    def held_by(self, job: SlurmJob) -> dict[str, int]:
-        """A running job's GPUs by node."""
-        held: dict[str, int] = {}
-        for machine, gpus in job.nodes.items():
-            names = self._names.get(machine, {})
-            given = {names[gres.unit]: gres.gpus for gres in job.given.get(machine, ()) if gres.unit in names}
-            held |= given if job.given else {self.for_job(job, machine): gpus}
-        return held
 
-    def working(self, jobs: Sequence[SlurmJob]) -> dict[str, Node]:
-        """The nodes that work. A GPU is given out whole or in shards, so each takes from the other."""
-        shared, whole = defaultdict[str, set[int]](set), Counter[str]()
-        for job in jobs:
-            for machine, indices in job.shared_gpus.items():
-                shared[machine] |= indices
-            if job.nodes and not job.sharing:
-                whole.update(job.nodes)
-        working = {}
-        for node in (node for node in self.of_slurm if node.state != "failed"):
-            pooled, devices = self.in_pools[self.name_of(node)], self._devices[node.name] or 1
-            if not node.unit.sharing:
-                is_first = pooled.name == self.on(node.name)[0]
-                pooled = replace(pooled, gpus=node.gpus - is_first * len(shared[node.name]))
-            elif (left := node.gpus * (devices - whole[node.name]) // devices) > 0:
-                pooled = replace(pooled, gpus=left)
-            else:  # Without the node, its jobs would be told that they can never fit.
-                pooled = replace(pooled, state="drained")
-            if pooled.gpus > 0:
-                working[pooled.name] = pooled
-        return working
+def read_nodes(document: Mapping[str, Any]) -> list[SlurmNode]:
+    """From `scontrol --json show node` or `sinfo --json`, which may list a node once for each partition."""
+    nodes: dict[tuple[str, GpuUnit], SlurmNode] = {}
+    for entry in document["nodes"] if "nodes" in document else _ungrouped(document["sinfo"]):
+        for gres in units_in(entry["gres"] or "") or [Gres(WHOLE, 0, None)]:
+            node, key = _node(entry, gres), (entry["name"], gres.unit)
+            nodes[key] = replace(node, partitions=node.partitions | nodes.get(key, node).partitions)
+    return list(nodes.values())
+
+
+def read_reservations(text: str) -> list[SlurmReservation]:
+    """The reservations that take GPUs. One of licences, or of some cores, leaves them to other jobs."""
+    found = []
+    for entry in entries_in(text, "ReservationName"):
+        start, end = (instant_in(entry[key], local_zone()) for key in ("StartTime", "EndTime"))
+        nodes = expand_hostlist(entry["Nodes"])
+        if start and end and nodes and ("CoreIDs" not in entry or gpus_in(entry.get("TRES", ""))[0]):
+            window = Maintenance(entry["ReservationName"], start, end, nodes)
+            found.append(SlurmReservation(window, "MAINT" in entry.get("Flags", "").split(",")))
+    return found
+
+
+def _node(entry: Mapping[str, Any], gres: Gres) -> SlurmNode:
+    states = {word.upper() for word in (*words_in(entry["state"]), *words_in(entry.get("state_flags")))}
+    memory = (number_in(entry["real_memory"]) or 0) - (number_in(entry.get("specialized_memory")) or 0)
+    return SlurmNode(
+        entry["name"],
+        gres.gpus,
+        gres.gpu_type,
+        cpus=float(number_in(entry.get("effective_cpus") or entry["cpus"]) or 0),
+        memory_gb=memory / 1024,
+        state="failed" if states & _FAILED else "drained" if states & (_DRAINED | _IN_TRANSIT) else "up",
+        features=frozenset(words_in(entry["features"])),
+        partitions=frozenset(words_in(entry["partitions"])),
+        unit=gres.unit,
+        is_told_to_drain=not states.isdisjoint(_TOLD_TO_DRAIN),
+    )
+
+
+def _ungrouped(groups: list[Any]) -> Iterator[dict[str, Any]]:
+    for group in groups:
+        for name in group["nodes"]["nodes"]:
+            yield {
+                "name": name,
+                "state": group["node"]["state"],
+                "gres": group["gres"]["total"],
+                "cpus": group["cpus"]["minimum"],
+                "real_memory": group["memory"]["minimum"],
+                "features": group["features"]["total"],
+                "partitions": group["partition"]["name"],
+            }

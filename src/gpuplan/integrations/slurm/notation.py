@@ -179,6 +179,11 @@ def indices_in(ranges: str) -> Iterator[str]:
             yield str(index).zfill(len(low))
 
 
+def family_of(job: str) -> str:
+    """The id of a task's array, such as 14 for `14_3`, or else the job's own."""
+    return job.partition("_")[0]
+
+
 def tasks_in(job: str) -> list[str]:
     """The first tasks of a waiting array such as `14_[1-8]`, or else the job itself."""
     array, _, ranges = job.partition("_[")
@@ -217,6 +222,12 @@ def number_in(value: Any) -> int | None:
 def words_in(value: Any) -> tuple[str, ...]:
     """JSON has text up to 22.05 where it later has lists."""
     return tuple(filter(None, value.split(",") if isinstance(value, str) else value or ()))
+
+
+def entries_in(text: str, first_key: str) -> Iterator[dict[str, str]]:
+    """The `Key=value` entries of `scontrol show`. A value ends at its first space."""
+    for entry in re.split(f"(?m)^(?={first_key}=)", text)[1:]:
+        yield dict(reversed(re.findall(r"(?<!\S)([\w:/]+)=(\S*)", entry)))
 
 
 def job_id(raw: object, array: object, task: object, leader: object, offset: object) -> str:

@@ -2,6 +2,12 @@
 
 The submit plugin leaves a `Mark` in AdminComment, which nobody but an administrator can change afterwards.
 What does change is kept as `Notes` at the end of the job's comment, which an Operator may write.
+
+    gpuplan:1:n2                  The mark: the plugin held the job, which was submitted with ReqNodeList=n2.
+    #gpuplan:waits:0              It waits for gpuplan before attempt 0. The other states: `held`, `left`.
+    #gpuplan:1:1798170997:0:n2    It was pinned at that time for attempt 0, and its own ReqNodeList is n2.
+
+A job that is cancelled while it waits, or that ends before the next poll, keeps its note in the accounting.
 """
 
 import re

@@ -1,15 +1,17 @@
 """The notice that Slurm would give a job before preempting it, which a requeue by a client skips.
 
-It is the job's own `--signal`, or else SIGTERM if its partition or QOS has a GraceTime.
+It is the job's own `--signal`, or else SIGTERM if its partition or QOS has a GraceTime. Slurm does not show
+a job's `--signal`, so it is read from the command line in the accounting, or from the script's `#SBATCH`
+lines. SBATCH_SIGNAL is never seen, nor is the command line while slurmdbd is down.
 """
 
 import re
 from contextlib import suppress
 from dataclasses import dataclass
 
-from gpuplan.integrations.slurm.commands import SlurmCommands, entries_in
+from gpuplan.integrations.slurm.commands import SlurmCommands
 from gpuplan.integrations.slurm.jobs import SlurmJob
-from gpuplan.integrations.slurm.notation import seconds_in
+from gpuplan.integrations.slurm.notation import entries_in, seconds_in
 from gpuplan.integrations.slurm.submission import submit_lines, submit_options
 from gpuplan.model.errors import OutageError
 

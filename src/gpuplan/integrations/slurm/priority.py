@@ -3,10 +3,11 @@
 import time
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
-from gpuplan.integrations.slurm.commands import CommandRefusedError, SlurmCommands, SlurmNode
+from gpuplan.integrations.slurm.commands import CommandRefusedError, SlurmCommands
 from gpuplan.integrations.slurm.fit import rivals_of
 from gpuplan.integrations.slurm.jobs import SlurmJob
 from gpuplan.integrations.slurm.levels import MOST_PRIORITY, Factor, levels_for
+from gpuplan.integrations.slurm.nodes import SlurmNode
 from gpuplan.integrations.slurm.notation import tasks_in
 from gpuplan.integrations.slurm.site import Site
 from gpuplan.model.units import Instant
@@ -29,9 +30,10 @@ class Ranker:
         jobs: Sequence[SlurmJob],
         nodes: Sequence[SlurmNode],
     ) -> tuple[list[str], dict[str, str]]:
-        """An array's waiting tasks have one factor, and so take the place of the first of them.
+        """Raise the factors so that Slurm follows `order`.
 
-        A job has one factor in all its partitions too, so it is raised only while they are all ranked.
+        An array's waiting tasks have one factor, and so take the place of the first of them. A job has one
+        factor in all its partitions too, so it is raised only while they are all ranked.
         """
         waiting = [
             job for job in jobs if job.is_waiting and (job.is_in(queues) or job.number in self._raised)
@@ -44,6 +46,11 @@ class Ranker:
         return self._set(waiting, factors, levels_for(ordered, rivals_of(queues, jobs, nodes), factors))
 
     def restore(self, queues: Collection[str], jobs: Sequence[SlurmJob]) -> tuple[list[str], dict[str, str]]:
+        """Give the waiting jobs their own factors back.
+
+        Slurm hides the factor of a job that is running, held or put off. So one that is put off is named as a
+        failure, a held one is not seen, and one that has started keeps its factor if it is requeued later.
+        """
         if not (raised := [job for job in jobs if job.is_waiting and self._may_be_raised(job)]):
             return [], {}
         factors = read_factors(self._commands)

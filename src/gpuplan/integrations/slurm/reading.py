@@ -6,10 +6,11 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from gpuplan.config.settings import Settings
-from gpuplan.integrations.slurm.commands import SlurmCommands, SlurmNode, SlurmReservation
-from gpuplan.integrations.slurm.holds import FirstPluginHolds
+from gpuplan.integrations.slurm.commands import SlurmCommands
+from gpuplan.integrations.slurm.first_plugin import FirstPluginHolds
 from gpuplan.integrations.slurm.jobs import SlurmJob
 from gpuplan.integrations.slurm.limits import Limits, Owner, read_limits
+from gpuplan.integrations.slurm.nodes import SlurmNode, SlurmReservation
 from gpuplan.integrations.slurm.site import Site, read_site
 from gpuplan.model.errors import OutageError
 from gpuplan.model.gpu_units import SLURM_SHARING

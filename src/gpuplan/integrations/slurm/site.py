@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from gpuplan.integrations.slurm.commands import SlurmCommands, entries_in
-from gpuplan.integrations.slurm.notation import UNSET, seconds_in
+from gpuplan.integrations.slurm.commands import SlurmCommands
+from gpuplan.integrations.slurm.notation import UNSET, entries_in, seconds_in
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,4 +1,8 @@
-"""Building the `Snapshot` of Slurm: who holds each GPU, and where and when each waiting job may start."""
+"""Building the `Snapshot` of Slurm: who holds each GPU, and where and when each waiting job may start.
+
+A job that someone else holds is left out. One that is heterogeneous, or that depends on a job which the
+snapshot lacks, is left unplanned. A reservation counts as maintenance unless a job uses it.
+"""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -7,13 +11,14 @@ from gpuplan.config.connections import SlurmSettings
 from gpuplan.config.settings import Settings
 from gpuplan.ingest.description import described
 from gpuplan.integrations.slurm import causes, fit
-from gpuplan.integrations.slurm.commands import SlurmNode, SlurmReservation, readable
+from gpuplan.integrations.slurm.commands import readable
 from gpuplan.integrations.slurm.dependencies import Dependencies
 from gpuplan.integrations.slurm.jobs import SlurmJob, tasks_of
 from gpuplan.integrations.slurm.limits import Limits
-from gpuplan.integrations.slurm.nodes import PoolNodes
+from gpuplan.integrations.slurm.nodes import SlurmNode, SlurmReservation
 from gpuplan.integrations.slurm.notation import MOST_TASKS_OF_AN_ARRAY, expand_hostlist, spread
 from gpuplan.integrations.slurm.notes import HoldNote, Notes
+from gpuplan.integrations.slurm.pool_nodes import PoolNodes
 from gpuplan.integrations.slurm.site import Site
 from gpuplan.model.jobs import Attempt, JobSpec
 from gpuplan.model.snapshot import Snapshot

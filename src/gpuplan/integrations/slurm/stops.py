@@ -1,6 +1,13 @@
 """Stopping a job over several polls: it gets notice, and is requeued when that ends or when it exits.
 
-What is under way is noted in the job's comment, so no call waits and a restart loses nothing.
+What is under way is noted in the job's comment, so no call waits and a restart loses nothing. A stop is
+carried on even while gpuplan is paused. It has these limits:
+
+- A job that exits during its notice is requeued whatever its exit code, so one that had finished runs again.
+- Until that requeue, Slurm takes the job to have ended. It may send mail, or start a dependent job that
+  gpuplan does not hold. If gpuplan is then down for longer than MinJobAge, the job is not requeued.
+- Someone else's `requeuehold` during the notice looks like gpuplan's own. A `scontrol hold` is respected.
+- A job of another partition may take the freed GPUs first, if Slurm ranks it higher.
 """
 
 import logging
