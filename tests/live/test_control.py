@@ -12,8 +12,8 @@ from unittest.mock import patch
 
 import pytest
 
-from gpuplan.controller import handover
 from gpuplan.controller import loop as loop_module
+from gpuplan.controller import watchdog as watchdog_module
 from gpuplan.controller.configuration import Configuration
 from gpuplan.controller.loop import EventLoop
 from gpuplan.model.errors import GpuplanError
@@ -123,8 +123,8 @@ def test_a_watchdog_hears_a_planner_on_another_machine_and_releases_without_the_
     slurm, machine, database_url, postgres, monkeypatch
 ):
     own, other = (machine(name, database={"url": database_url}) for name in ("own", "other"))
-    monkeypatch.setattr(handover, "WATCHDOG_POLL_SECONDS", 0)
-    watchdog = handover.watch(Configuration(other))
+    monkeypatch.setattr(watchdog_module, "POLL_SECONDS", 0)
+    watchdog = watchdog_module.watch(Configuration(other))
     # It has been watching for ten minutes, twice its patience.
     with patch("time.time", return_value=time.time() - 600):
         assert next(watchdog) is None

@@ -51,8 +51,8 @@ def watchdog(config: Config = DEFAULT_CONFIG) -> None:
     if not settings.managers:
         raise InputError(f"{config}: names neither slurm nor kubernetes, so there is nothing to watch over.")
 
-    from gpuplan.controller.handover import watch
     from gpuplan.controller.supervision.processes import interrupt_on_termination
+    from gpuplan.controller.watchdog import watch
 
     interrupt_on_termination()
     minutes = settings.schedule.watchdog_minutes

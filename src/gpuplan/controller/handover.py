@@ -1,11 +1,11 @@
 """Pausing, resuming and handing the cluster back, by an operator's command or by the watchdog.
 
-None of it needs the database. The watchdog shares the state folder with the planner, or else PostgreSQL.
+None of it needs the database. On a full disk it still works, though its audit records are lost.
 """
 
 import json
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -14,16 +14,14 @@ from filelock import FileLock
 from sqlalchemy import Engine
 
 from gpuplan.config.settings import Settings
-from gpuplan.controller.configuration import Configuration
 from gpuplan.integrations.interface import ReleaseResult
 from gpuplan.integrations.real_cluster import RealCluster
 from gpuplan.model.errors import GpuplanError
-from gpuplan.model.units import MINUTE
-from gpuplan.storage import shared_state, state_folder
+from gpuplan.storage import state_folder
 from gpuplan.storage.audit import AuditRecord, add_audit_records, operator_record
 from gpuplan.storage.database import writing
-from gpuplan.storage.shared_state import SharedState, with_database
-from gpuplan.storage.state_folder import Position, position
+from gpuplan.storage.shared_state import with_database
+from gpuplan.storage.state_folder import Position
 
 # Audit records wait in this file until a process that reaches the database moves them there.
 SPOOL = "audit.jsonl"
@@ -31,7 +29,6 @@ SPOOL_VERSION = 1
 # A loop that hangs while it holds the spool's lock must not hold up a release.
 SPOOL_WAIT_SECONDS = 5
 _VERBS: dict[Position, str] = {"running": "resume", "paused": "pause", "released": "release"}
-WATCHDOG_POLL_SECONDS = 10.0
 
 
 def switch_to(state_dir: Path, position: Position) -> None:
@@ -57,45 +54,6 @@ def hand_back(settings: Settings, cause: str) -> ReleaseResult:
     with suppress(OSError):  # A full disk must not hide what was done.
         _spool(settings.state_dir, records)
     return released
-
-
-def watch(configuration: Configuration) -> Iterator[ReleaseResult | None]:
-    """The watchdog: hand the cluster back while the planner is silent. It never ends.
-
-    It releases repeatedly, since new jobs still arrive held, and stops as soon as the planner is back. After
-    each look it yields the result, or None if it had no reason to release.
-    """
-    heard = time.time()
-    while True:
-        settings = configuration.load()
-        state_dir, timeout = settings.state_dir, settings.schedule.watchdog_minutes * MINUTE
-        shared = _hear_from_others(settings)
-        beats = [
-            state_folder.last_beat(state_dir, "planner"),
-            shared.beats.get("planner") if shared else None,
-        ]
-        heard = max([heard, *filter(None, beats)])
-        is_silent, switch = time.time() - heard > timeout, shared.position if shared else position(state_dir)
-        is_due = switch == "released" or (is_silent and switch == "running")
-        yield hand_back(settings, "watchdog") if is_due else None
-        with suppress(GpuplanError, OSError):  # A full disk is just when it is needed.
-            state_folder.beat(state_folder.writable_folder(state_dir), "watchdog")
-        if shared:
-            share_spooled(settings)
-        time.sleep(min(WATCHDOG_POLL_SECONDS, timeout / 3))
-
-
-def _hear_from_others(settings: Settings) -> SharedState | None:
-    """Exchange the switch and the heartbeats with a shared database, if there is one and it answers."""
-
-    def exchange(engine: Engine) -> SharedState:
-        shared_state.beat(engine, settings, "watchdog")
-        return shared_state.exchange(engine, settings.state_dir)
-
-    with suppress(GpuplanError):
-        if settings.database.url:
-            return with_database(settings.database.url, exchange)
-    return None
 
 
 def share_spooled(settings: Settings) -> None:

@@ -2,6 +2,9 @@
 
 When planning fails, it is tried again on ever smaller parts of the queue. What that finds is stored, so later
 cycles pay nothing until a job is edited, or is due to be tried again.
+
+A waiting job that is set aside is not started, nor are those that depend on it. A running one keeps its GPUs,
+and is not stopped. That planning fails on a job is a bug, and the event loop's log has the traceback.
 """
 
 import logging

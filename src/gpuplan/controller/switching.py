@@ -1,4 +1,9 @@
-"""An operator's pause, resume or release: setting the switch, and making sure that the planner obeys it."""
+"""An operator's pause, resume or release: setting the switch, and making sure that the planner obeys it.
+
+With SQLite, the switch is a file in the planner's state folder, and no other folder reaches it. With
+PostgreSQL it is in the database too, and binds every machine. If that cannot be reached, a pause or release
+on the planner's machine binds that machine, and is passed on later unless the switch has been set since.
+"""
 
 from contextlib import suppress
 from dataclasses import dataclass

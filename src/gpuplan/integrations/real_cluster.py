@@ -6,6 +6,7 @@ from dataclasses import replace
 from operator import attrgetter
 
 from gpuplan.config.settings import Settings
+from gpuplan.integrations.chunked_reads import read_in_chunks
 from gpuplan.integrations.interface import (
     ClusterManager,
     ClusterRecords,
@@ -16,7 +17,6 @@ from gpuplan.integrations.interface import (
     Watchable,
 )
 from gpuplan.integrations.prometheus.source import Prometheus, ServiceHealth
-from gpuplan.integrations.slices import in_slices
 from gpuplan.model.cluster import Maintenance
 from gpuplan.model.errors import GpuplanError, OutageError
 from gpuplan.model.jobs import Attempt, ManagerName
@@ -46,7 +46,7 @@ class RealCluster:
         self._prometheus = Prometheus(settings) if settings.prometheus else None
         self._seen: dict[ManagerName, Snapshot] = {}
         self._metrics_stale: frozenset[str] = frozenset()
-        self._is_waiting = False
+        self._wakes_on_changes = False
         self._health: tuple[Instant, object, ServiceHealth] | None = None
 
     def observe(self, now: Instant) -> Snapshot:
@@ -96,9 +96,9 @@ class RealCluster:
         return ClusterRecords(ended, demand, dict.fromkeys(read, now), warnings)
 
     def accounting(self, marks: Mapping[str, Instant], now: Instant) -> Iterator[ClusterRecords]:
-        """Slurm's ended jobs since its mark, one slice of time after another. This may take minutes."""
+        """Slurm's ended jobs since its mark, one chunk of time after another. This may take minutes."""
         read = self._manager("slurm").ended_since
-        for until, ended in in_slices(read, min(marks.get("slurm", now - PAST), now), now, OVERLAP):
+        for until, ended in read_in_chunks(read, min(marks.get("slurm", now - PAST), now), now, OVERLAP):
             yield ClusterRecords(ended, marks={"slurm": until})
 
     def apply(self, actions: Sequence[Action]) -> Sequence[Refusal]:
@@ -139,7 +139,7 @@ class RealCluster:
         """Each poll is a request to slurmctld, so with Slurm no change cuts the wait short."""
         if isinstance(kubernetes := self._managers.get("kubernetes"), Watchable):
             kubernetes.wait(most if self._settings.slurm else least, most)
-            self._is_waiting = True
+            self._wakes_on_changes = True
         else:
             time.sleep(most)
 
@@ -199,7 +199,9 @@ class RealCluster:
             return snapshot
         asked, holdings, health = self._health or (0, None, None)
         # Changes on Kubernetes may bring many polls a second, which Prometheus is spared.
-        is_recent = self._is_waiting and 0 <= snapshot.time - asked < self._settings.schedule.poll_seconds
+        is_recent = (
+            self._wakes_on_changes and 0 <= snapshot.time - asked < self._settings.schedule.poll_seconds
+        )
         if not (health and is_recent and holdings == snapshot.holdings):
             health = self._prometheus.health(snapshot.time, snapshot.holdings)
             self._health = snapshot.time, snapshot.holdings, health

@@ -9,16 +9,16 @@ from gpuplan.model.units import DAY, MINUTE, Instant
 T = TypeVar("T")
 
 LONGEST, SHORTEST = DAY, 5 * MINUTE
-# After this many answers in a row, a slice twice as long is tried.
+# After this many answers in a row, a chunk twice as long is tried.
 WIDENED_AFTER = 8
 
 
-def in_slices(
+def read_in_chunks(
     read: Callable[[Instant, Instant], T], since: Instant, until: Instant, overlap: float
 ) -> Iterator[tuple[Instant, T]]:
-    """The end of each slice and what was read for it, oldest first. Each begins `overlap` seconds early.
+    """The end of each chunk and what was read for it, oldest first. Each begins `overlap` seconds early.
 
-    A slice that fails is tried again at a quarter of its length. The failure of the shortest is raised.
+    A chunk that fails is tried again at a quarter of its length. The failure of the shortest is raised.
     """
     length, answers = float(LONGEST), 0
     while True:
