@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpuplan.config.settings import Settings
-from gpuplan.controller.handover import hand_back, share_spooled, switch_to
+from gpuplan.controller.audit_spool import share_spooled
+from gpuplan.controller.handover import hand_back, switch_to
 from gpuplan.integrations.interface import ReleaseResult
 from gpuplan.model.errors import GpuplanError
 from gpuplan.storage.presence import Place, is_planner_present, last_place

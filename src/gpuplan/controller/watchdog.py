@@ -11,8 +11,9 @@ from contextlib import suppress
 from sqlalchemy import Engine
 
 from gpuplan.config.settings import Settings
+from gpuplan.controller.audit_spool import share_spooled
 from gpuplan.controller.configuration import Configuration
-from gpuplan.controller.handover import hand_back, share_spooled
+from gpuplan.controller.handover import hand_back
 from gpuplan.integrations.interface import ReleaseResult
 from gpuplan.model.errors import GpuplanError
 from gpuplan.model.units import MINUTE
