@@ -1,8 +1,9 @@
--- Holds the GPU jobs of the partitions below, so that gpuplan can start them. See docs/slurm-holding.md.
+-- Holds the GPU jobs of the partitions below, so that gpuplan can start them. See docs/guides/slurm.md.
+-- If your site writes AdminComment at submission, do so before this code, so that its mark comes last.
 
 -- Exactly the queues that have `apply: true` and `control: hold`.
 local PARTITIONS = { planned = true }
--- The user that gpuplan runs Slurm's commands as: `id -u gpuplan`.
+-- The user that gpuplan runs Slurm's commands as: `id -u gpuplan`. No person may use it.
 local PLANNER_UID = 4003
 -- The resources whose jobs are held. Add "shard" or "mps" if a pool has it as its `gpu_resource`.
 local RESOURCES = { "gpu" }

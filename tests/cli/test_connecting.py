@@ -51,6 +51,12 @@ def test_a_cluster_without_gpus_is_explained():
         first_config({"kubernetes": Discovery([FoundNode("cpu", 0)])})
 
 
+def test_a_machine_without_slurms_commands_is_told_where_to_run_init(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(GpuplanError, match=r"cannot run sinfo .*\n.* on the PATH"):
+        write_first_config(tmp_path / "gpuplan.yaml", ["slurm"], None, None)
+
+
 def test_a_file_is_never_overwritten(tmp_path):
     (path := tmp_path / "gpuplan.yaml").write_text("mine")
     with pytest.raises(GpuplanError, match="exists already"):

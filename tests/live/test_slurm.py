@@ -58,7 +58,7 @@ def test_discovery_and_checks_describe_the_cluster(slurm, manager, tmp_path):
     assert findings["Slurm itself starts jobs of gpu on the same nodes."] == "warning"
 
     shadow = Slurm(Settings.load(slurm.config(tmp_path, apply=False)))
-    assert any("nothing will start its 1 held" in finding.what for finding in shadow.check())
+    assert any("nothing will start its 1 held job." in finding.what for finding in shadow.check())
     alice = Slurm(Settings.load(slurm.config(tmp_path, slurm={"prefix": slurm.prefix("alice")})))
     assert [f.what for f in alice.check() if f.level == "error"] == ["alice lacks operator rights in Slurm."]
 

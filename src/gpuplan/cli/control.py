@@ -22,7 +22,12 @@ NOT_RESUMED = "gpuplan may not have resumed. Run this again on the machine of `g
 
 
 def pause(config: Config = DEFAULT_CONFIG) -> None:
-    """Stop changing the cluster, until `gpuplan resume`. Held jobs stay held."""
+    """Stop changing the cluster, until `gpuplan resume`. Held jobs stay held.
+
+    Services stay at their present size, even below the coming peak, and the watchdog releases nothing.
+    Actions that are under way are finished. It exits with 1 unless the planner is sure to obey, as when
+    it is run on a machine that shares no PostgreSQL with the planner, or before the first `gpuplan up`.
+    """
     _switch(config, "paused")
     print(
         "Paused, across restarts too. Held jobs stay held, and services stay at their present size.\n"
@@ -37,7 +42,12 @@ def resume(config: Config = DEFAULT_CONFIG) -> None:
 
 
 def release(config: Config = DEFAULT_CONFIG) -> None:
-    """Let every held job go, return services to their peak, and stay out until `gpuplan resume`."""
+    """Let every held job go, return services to their peak, and stay out until `gpuplan resume`.
+
+    It also restores the priorities that gpuplan raised, and covers whatever has been applied since the last
+    release. It begins no stop, so replicas may have to wait for GPUs that are lent. It lists what it did, and
+    exits with 1 if something could not be handed back, or if the planner may not obey.
+    """
     released = _switch(config, "released")
     if released.failed:
         raise typer.Exit(1)
@@ -46,7 +56,12 @@ def release(config: Config = DEFAULT_CONFIG) -> None:
 
 
 def watchdog(config: Config = DEFAULT_CONFIG) -> None:
-    """Release the cluster whenever the planner has been silent for five minutes. Run it beside `up`."""
+    """Release the cluster while the planner is silent. Run it beside `gpuplan up`.
+
+    It acts after `schedule.watchdog_minutes` without a heartbeat, unless gpuplan is paused, and stops when
+    the planner is back. It needs the planner's state folder, or else its PostgreSQL. If it is on another
+    machine and cannot reach the database, it takes the planner to be silent.
+    """
     configuration, settings = load_last_good(config)
     if not settings.managers:
         raise InputError(f"{config}: names neither slurm nor kubernetes, so there is nothing to watch over.")

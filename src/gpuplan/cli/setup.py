@@ -21,14 +21,19 @@ class ManagerChoice(Enum):
 def init(
     managers: Annotated[list[ManagerChoice], typer.Argument(help="The cluster's manager, or both.")],
     kubeconfig: Annotated[
-        Path | None, typer.Option(help="In place of the pod's service account or your own kubeconfig.")
+        Path | None, typer.Option(help="A kubeconfig to use in place of your own or the pod's account.")
     ] = None,
     prometheus: Annotated[
         str | None, typer.Option(metavar="URL", help="The Prometheus that has the services' metrics.")
     ] = None,
     config: Config = DEFAULT_CONFIG,
 ) -> None:
-    """Look at a real cluster, and write a configuration for it in shadow mode."""
+    """Look at a real cluster, and write a configuration for it in shadow mode.
+
+    It writes a pool for each type of GPU, the nodes, a queue for each partition or `gpuplan/queue` label, and
+    a service for each Deployment or the like that has GPUs and a replica. It never overwrites a file. A node
+    that both managers have goes to Slurm, with a warning.
+    """
     from gpuplan.integrations.first_config import write_first_config
     from gpuplan.reports.usage.gpu_shares import gpu_shares
 
@@ -44,7 +49,12 @@ def init(
 
 
 def doctor(config: Config = DEFAULT_CONFIG) -> None:
-    """Check the configuration, and each connection and permission, and say how to fix what is wrong."""
+    """Check the configuration, and each connection and permission, and say how to fix what is wrong.
+
+    It checks the state folder, the database, and whichever of Slurm, Kubernetes, Prometheus, Prefect, MLflow,
+    workers and the watchdog the configuration needs. A system that is down does not stop the other checks.
+    It exits with 1 if it finds an error. Run it as the user, and with the environment, of `gpuplan up`.
+    """
     settings = load_settings(config)
 
     from gpuplan.controller.doctor import run_checks

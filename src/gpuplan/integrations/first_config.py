@@ -16,7 +16,7 @@ from gpuplan.integrations.interface import Discovery, FoundNode, FoundService
 from gpuplan.integrations.kubernetes.discovery import discover_kubernetes
 from gpuplan.integrations.slurm.manager import discover_slurm
 from gpuplan.model.cluster import DEFAULT_POOL
-from gpuplan.model.errors import GpuplanError, InputError
+from gpuplan.model.errors import GpuplanError, InputError, OutageError
 from gpuplan.model.gpu_units import machine_of, name_with, unit_in
 
 TEMPLATE = Path(__file__).with_name("first_config.yaml.jinja")
@@ -79,7 +79,11 @@ def first_config(
 def _discover(managers: Collection[str], kubeconfig: Path | None) -> dict[str, Discovery]:
     found = {}
     if "slurm" in managers:
-        found["slurm"] = discover_slurm(SlurmSettings())
+        try:
+            found["slurm"] = discover_slurm(SlurmSettings())
+        except OutageError as error:
+            fix = "Run this where Slurm's commands are on the PATH, and `scontrol ping` answers."
+            raise OutageError(f"{error}\n{fix}") from None
     if "kubernetes" in managers:
         found["kubernetes"] = discover_kubernetes(KubernetesSettings(kubeconfig=kubeconfig))
     return found

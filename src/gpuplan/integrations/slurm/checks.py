@@ -99,8 +99,12 @@ def _queue(queue: QueueSettings, jobs: Sequence[SlurmJob], site: Site) -> Iterat
             "warning", f"{name} is not up, so none of its jobs start.", "See scontrol show partition."
         )
     if not queue.apply and held:
-        fix = f"Take {name} out of job_submit.lua, and release them."
-        yield CheckResult("warning", f"{name} is in shadow, so nothing will start its {held} held jobs.", fix)
+        what = f"{name} is in shadow, so nothing will start its {counted(held, 'held job')}."
+        fix = (
+            f"Set apply: true. Or take {name} out of job_submit.lua, and run `gpuplan release` and "
+            "`gpuplan resume`. If it was never applied, use scontrol release as root."
+        )
+        yield CheckResult("warning", what, fix)
     elif not queue.apply:
         yield CheckResult("ok", f"{name} is in shadow, and holds no jobs for gpuplan.")
     elif queue.control == "priority" and any(job.mark and job.is_waiting for job in jobs):
@@ -149,7 +153,7 @@ def _pinning(settings: Settings, nodes: Sequence[SlurmNode], site: Site) -> Iter
     held = settings.held_queues
     shared = {name for node in nodes if node.gpus and node.partitions & held for name in node.partitions}
     if others := ", ".join(sorted(shared - held)):
-        fix = "While those wait, Slurm schedules gpuplan's too. Use control: priority, or separate nodes."
+        fix = "Use control: priority, or separate nodes. Otherwise gpuplan lifts its holds while those wait."
         yield CheckResult("warning", f"Slurm itself starts jobs of {others} on the same nodes.", fix)
     if any(site.of_partition(name, "PreemptMode") not in ("", "OFF") for name in held):
         fix = "Set PreemptMode=OFF on the applied partitions, unless that is wanted."
