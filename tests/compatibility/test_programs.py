@@ -1,4 +1,4 @@
-"""A program written against release 0.1 keeps working: all that its docs/commands.md lists."""
+"""A program written against release 0.1 keeps working: all that its manual promised."""
 
 import json
 import subprocess

@@ -1,6 +1,8 @@
 """The `gpuplan` command."""
 
+import inspect
 import io
+import re
 import sys
 from collections.abc import Callable
 from typing import Annotated
@@ -32,6 +34,15 @@ COMMANDS: dict[str, tuple[Callable[..., None], ...]] = {
     "Run by hand what `up` schedules, or undo it": (replan, retrain, rollback),
 }
 
+
+def _help_of(command: Callable[..., None]) -> str:
+    """A command's docstring with each paragraph on one line, since Typer would keep the source's line ends.
+
+    An indented line, such as an example, and an entry of a list keep lines of their own.
+    """
+    return re.sub(r"(?<=\S)\n(?!\s|- )", " ", inspect.getdoc(command) or "")
+
+
 app = typer.Typer(
     no_args_is_help=True,
     add_completion=False,
@@ -41,7 +52,9 @@ app = typer.Typer(
 )
 for _purpose, _commands in COMMANDS.items():
     for _command in _commands:
-        app.command(_command.__name__.rstrip("_"), rich_help_panel=_purpose)(_command)
+        app.command(_command.__name__.rstrip("_"), help=_help_of(_command), rich_help_panel=_purpose)(
+            _command
+        )
 
 
 def _print_version(asked: bool) -> None:

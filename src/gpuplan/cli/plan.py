@@ -68,7 +68,7 @@ def estimate(
         Path | None,
         typer.Option(
             metavar="PATH",
-            help="The model's Hugging Face config.json, or its folder. It replaces --params.",
+            help="The model's Hugging Face config.json, or its folder. It gives the size.",
         ),
     ] = None,
     tokens: Annotated[

@@ -104,10 +104,10 @@ class ApprovalSettings(Schema):
 class Settings(Schema):
     """One YAML file configures an installation, and only `nodes` is required.
 
-    Commands read `./gpuplan.yaml`, or the file that `--config` or `GPUPLAN_CONFIG` names. A running `gpuplan
-    up` follows an edit within seconds, and keeps the last good configuration if the edit is invalid. Restart
-    it after you change `name`, `state_dir`, `step_minutes`, the flows' schedules, `web` or a port, or remove
-    `slurm` or `kubernetes`.
+    Commands read `./gpuplan.yaml`, or the file that `--config` or `GPUPLAN_CONFIG` names. A running
+    `gpuplan up` follows an edit within seconds, and keeps the last good configuration if the edit is invalid.
+    Restart it after you change `name`, `state_dir`, `step_minutes`, the flows' schedules, `web` or a port, or
+    remove `slurm` or `kubernetes`.
     """
 
     version: int = FORMAT_VERSION
