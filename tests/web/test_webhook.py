@@ -24,7 +24,7 @@ from gpuplan.storage.state_folder import set_position
 from gpuplan.training.champions import Models
 from gpuplan.web.access import require_safe
 from gpuplan.web.webhook import sender as sender_module
-from gpuplan.web.webhook.news import Memory
+from gpuplan.web.webhook.news import Reported
 from gpuplan.web.webhook.sender import Sender
 from tests.compatibility.probes import running, wait_for
 from tests.installations import config_of, small_cluster
@@ -135,7 +135,7 @@ def test_an_alert_says_what_it_means_for_jobs_in_this_mode(tmp_path, queue, posi
     set_position(tmp_path, position)
     for _ in range(2 * is_failing):
         note_failure(tmp_path, "Slurm is away.", NOW)
-    memory = Memory()
+    memory = Reported()
     told = {e.kind: e.text for now in (NOW, NOW + 3 * MINUTE) for e in memory.news(settings, now, None)}
     assert effect in told["cycles_failing" if is_failing else "planner_silent"]
 

@@ -3,11 +3,12 @@
 import os
 import pwd
 import socket
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, field
 from functools import partial
+from itertools import islice
 
-from sqlalchemy import Connection, Engine, select
+from sqlalchemy import ColumnElement, Connection, Engine, select
 
 from gpuplan.config.settings import Settings
 from gpuplan.model.jobs import GpusByNode
@@ -19,6 +20,8 @@ from gpuplan.storage.schema import audit
 from gpuplan.storage.state_folder import OperatingMode
 
 AUDIT_KEPT = 400 * DAY
+_RECORD_COLUMNS = [column for column in audit.c if column.name != "id"]
+_NEWEST_FIRST = audit.c.time.desc(), audit.c.id.desc()
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,12 +89,31 @@ def read_audit(
     engine: Engine, since: Instant = 0, subject: str | None = None, most: int | None = None
 ) -> list[AuditRecord]:
     """The audit records, in time order. With `most`, only the newest."""
-    query = select(*(column for column in audit.c if column.name != "id")).where(audit.c.time >= since)
-    if subject is not None:
-        query = query.where(audit.c.subject == subject)
+    query = select(*_RECORD_COLUMNS).where(_about(subject, since))
     with engine.connect() as connection:
-        rows = connection.execute(query.order_by(audit.c.time.desc(), audit.c.id.desc()).limit(most)).all()
+        rows = connection.execute(query.order_by(*_NEWEST_FIRST).limit(most)).all()
     return [AuditRecord(**row._asdict()) for row in reversed(rows)]
+
+
+def read_audit_where(
+    engine: Engine,
+    since: Instant,
+    subject: str | None,
+    most: int,
+    is_wanted: Callable[[Instant, str, str], bool],
+) -> list[AuditRecord]:
+    """The newest records that pass a test of their `time`, `action` and `subject`, in time order."""
+    heads = select(audit.c.id, audit.c.time, audit.c.action, audit.c.subject).where(_about(subject, since))
+    with engine.connect() as connection:
+        with connection.execute(heads.order_by(*_NEWEST_FIRST).execution_options(yield_per=1000)) as rows:
+            ids = list(islice((row.id for row in rows if is_wanted(row.time, row.action, row.subject)), most))
+        wanted = select(*_RECORD_COLUMNS).where(audit.c.id.in_(ids)).order_by(audit.c.time, audit.c.id)
+        return [AuditRecord(**row._asdict()) for row in connection.execute(wanted)]
+
+
+def _about(subject: str | None, since: Instant) -> ColumnElement[bool]:
+    is_recent = audit.c.time >= since
+    return is_recent if subject is None else is_recent & (audit.c.subject == subject)
 
 
 def prune_audit(settings: Settings, now: Instant) -> int:

@@ -3,17 +3,15 @@
 import math
 from bisect import bisect_right, insort
 from collections import defaultdict
-from collections.abc import Callable, Iterable
-from itertools import islice
+from collections.abc import Iterable
 from typing import NamedTuple
 
-from sqlalchemy import Engine, func, select
+from sqlalchemy import func, select
 
 from gpuplan.model.jobs import JobSpec
 from gpuplan.model.units import Instant
-from gpuplan.storage.audit import AuditRecord
 from gpuplan.storage.history import History
-from gpuplan.storage.schema import audit, jobs
+from gpuplan.storage.schema import jobs
 
 # Cluster managers record whole seconds, so a job may seem to end just before it was stopped.
 ROUNDING_SECONDS = 1
@@ -46,23 +44,3 @@ class TeamJobs:
         lives = self._lives.get(job_id, [])
         latest = bisect_right(lives, time, key=lambda life: life.submitted) - 1
         return latest >= 0 and lives[latest].is_own and time <= lives[latest].last_seen
-
-
-def read_audit_where(
-    engine: Engine,
-    since: Instant,
-    subject: str | None,
-    most: int,
-    is_wanted: Callable[[Instant, str, str], bool],
-) -> list[AuditRecord]:
-    """The newest records that pass a test of their `time`, `action` and `subject`, in time order."""
-    heads = select(audit.c.id, audit.c.time, audit.c.action, audit.c.subject).where(audit.c.time >= since)
-    if subject is not None:
-        heads = heads.where(audit.c.subject == subject)
-    newest_first = heads.order_by(audit.c.time.desc(), audit.c.id.desc()).execution_options(yield_per=1000)
-    with engine.connect() as connection:
-        with connection.execute(newest_first) as rows:
-            ids = list(islice((row.id for row in rows if is_wanted(row.time, row.action, row.subject)), most))
-        whole = select(*(column for column in audit.c if column.name != "id")).where(audit.c.id.in_(ids))
-        found = connection.execute(whole.order_by(audit.c.time, audit.c.id))
-        return [AuditRecord(**row._asdict()) for row in found]

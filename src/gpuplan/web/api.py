@@ -21,10 +21,14 @@ from gpuplan.web.guard import CurrentViewer
 
 
 class JobList(views.Versioned):
+    """The jobs that run or wait."""
+
     jobs: list[views.JobView]
 
 
 class AuditLog(views.Versioned):
+    """Entries of the audit log, in time order."""
+
     entries: list[views.AuditEntry]
 
 
@@ -43,7 +47,7 @@ def api_routes(
 
     @router.get("/jobs")
     def jobs(viewer: CurrentViewer, state: views.JobState | None = None, team: str | None = None) -> JobList:
-        """Those that run or wait."""
+        """The jobs that run or wait."""
         live = viewer.jobs(read_status(settings(), clock()).jobs)
         return JobList(jobs=[job for job in live if state in (None, job.state) and team in (None, job.team)])
 
@@ -58,7 +62,7 @@ def api_routes(
 
     @router.get("/plan")
     def plan(viewer: CurrentViewer) -> views.PlanView:
-        """The last cycle's plan, over the whole horizon."""
+        """The last cycle's plan, over the whole horizon. Before the first cycle, the answer is a 503."""
         with open_source(settings(), clock()) as source:
             return viewer.read_plan(source)
 

@@ -38,14 +38,14 @@ def create_app(
 
     @app.get("/health", responses={503: {"model": Health}})
     def health(response: Response) -> Health:
-        """503 unless every part is well. It needs no token."""
+        """Whether gpuplan is well. The answer is a 503 unless every part is. It needs no token."""
         found = read_health(settings(), clock(), configuration_error())
         response.status_code = 200 if found.is_well else 503
         return found
 
     @app.get("/metrics", response_class=PlainTextResponse)
     def metrics() -> Response:
-        """For Prometheus. It answers while the database is down, too."""
+        """The metrics, for Prometheus. It also answers while the database is down."""
         gauges = read_metrics(settings(), clock(), configuration_error())
         return Response(generate_latest(gauges), media_type=CONTENT_TYPE_LATEST)
 

@@ -14,12 +14,16 @@ from gpuplan.storage.schema import metadata
 
 
 class Health(Versioned):
-    """Whether each part is well: the heartbeat, the database, the configuration file and the cycles."""
+    """Whether each part of gpuplan is well."""
 
     planner: bool
+    """Whether the planner's heartbeat is fresh."""
     database: bool
+    """Whether the database opens, and each table answers."""
     configuration: bool
+    """False while the last good configuration stands in for the file."""
     cycles: bool
+    """False once two or more cycles in a row have failed."""
 
     @property
     def is_well(self) -> bool:

@@ -60,7 +60,7 @@ def _watchdog(status: Status) -> Tile:
     heartbeat = status.watchdog
     if heartbeat.alive:
         return Tile("Watchdog", "Watching", f"Last heard {ago(heartbeat.last_beat, status.time)}.", "good")
-    if status.synthetic or status.mode not in ("apply", "paused"):
+    if not status.lacks_watchdog:
         return Tile("Watchdog", "Not needed", "gpuplan holds no real jobs.")
     return Tile("Watchdog", "Silent", "Nothing would release held jobs. Run `gpuplan watchdog`.", "bad")
 
@@ -68,7 +68,7 @@ def _watchdog(status: Status) -> Tile:
 def _replan(settings: Settings, status: Status) -> Tile:
     every = f"every {span(settings.replan_seconds)}"
     if status.solve is None:
-        return Tile("Last replan", "None yet", f"No full solve has answered. One should {every}.", "bad")
+        return Tile("Last replan", "None yet", f"No full solve has answered. One is due {every}.", "bad")
     when = ago(status.solve, status.time)
     if status.time - status.solve > MISSED_ROUNDS * settings.replan_seconds:
         return Tile("Last replan", when, f"Overdue: it should run {every}.", "bad")

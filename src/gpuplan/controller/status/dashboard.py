@@ -131,7 +131,7 @@ def _timelines(source: StatusSource) -> dict[str, ServiceTimeline]:
 
 
 def _last_weeks(history: History) -> dict[str, ServiceTimeline]:
-    """An export may be old, so each service's week ends at its newest sample."""
+    """Each service's last week of demand. It ends at the newest sample, since an export may be old."""
     newest = history.last_demand()
     return {
         name: ServiceTimeline(_samples(history.demand(newest[name] - WEEK), name)) for name in sorted(newest)

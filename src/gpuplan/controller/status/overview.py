@@ -25,7 +25,6 @@ from gpuplan.model.errors import InputError
 from gpuplan.model.jobs import Attempt, JobSpec
 from gpuplan.model.snapshot import Snapshot
 from gpuplan.model.units import MINUTE, Instant, iso
-from gpuplan.model.wording import gpu_count
 from gpuplan.storage import state_folder
 from gpuplan.storage.audit import read_audit
 from gpuplan.storage.failures import read_failures
@@ -204,8 +203,6 @@ def _heartbeat(settings: Settings, name: state_folder.HeartbeatSource, now: Inst
 def _with_plan(status: views.Status, source: StatusSource) -> views.Status:
     context, solve = source.state.context, source.journal.last_solve()
     jobs = LiveJobs(source.state, source.mode, source.settings).all()
-    # The tasks behind an array's last listed one still wait when that one has just been started.
-    waiting = [(job.unlisted + (job.started is None), job.gpus) for job in jobs]
     services, budgets = _services(source), read_budgets(source.journal, source.settings, source.now)
     known = {
         "cycle": context.snapshot.time,
@@ -216,8 +213,8 @@ def _with_plan(status: views.Status, source: StatusSource) -> views.Status:
         "services": services,
         "budgets": budgets,
         "jobs": jobs,
-        "waiting_jobs": sum(count for count, _ in waiting) + source.left_out.count,
-        "waiting_gpus": sum(count * gpus for count, gpus in waiting) + source.left_out.gpus,
+        "waiting_jobs": sum(job.waiting_tasks for job in jobs) + source.left_out.count,
+        "waiting_gpus": sum(job.waiting_tasks * job.gpus for job in jobs) + source.left_out.gpus,
         "warnings": [
             *status.warnings,
             *_alarms(status),
@@ -233,8 +230,8 @@ def _alarms(status: views.Status) -> list[str]:
     alarms = []
     if not (status.planner.alive or status.failing):
         alarms.append("The planner is silent, so this may be out of date. Start it with `gpuplan up`.")
-    if status.mode in ("apply", "paused") and not (status.watchdog.alive or status.synthetic):
-        alarms.append("No watchdog would release held jobs if the planner died. Run `gpuplan watchdog`.")
+    if status.lacks_watchdog:
+        alarms.append(views.NO_WATCHDOG)
     return alarms
 
 
@@ -242,8 +239,7 @@ def _shortages(service: views.ServiceView, snapshot: Snapshot) -> Iterator[str]:
     state = snapshot.services.get(service.name)
     if service.is_below_floor:
         why = f" {state.limited_by}." if state and state.limited_by else ""
-        has = f"its replicas have {service.placed_gpus:,} of {gpu_count(service.now.floor)}"
-        yield f"Service {service.name} is below its floor: {has}.{why}"
+        yield service.floor_warning + why
     elif state and not state.may_shrink:
         yield f"Service {service.name} lends nothing more: {state.limited_by}."
     if service.outgrows_max_gpus:

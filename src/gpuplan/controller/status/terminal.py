@@ -116,7 +116,7 @@ def shadow_tables(compared: views.ShadowComparison) -> list[TextTable]:
 def _heartbeat(heartbeat: views.Heartbeat, now: Instant) -> str:
     if heartbeat.last_beat is None:
         return "has never run"
-    return f"{'beats' if heartbeat.alive else 'SILENT'}, last {ago(heartbeat.last_beat, now)}"
+    return f"{'running' if heartbeat.alive else 'SILENT'}, last heard {ago(heartbeat.last_beat, now)}"
 
 
 def _service(service: views.ServiceView, now: Instant) -> list[str]:

@@ -19,7 +19,8 @@ from gpuplan.controller.status.team_wording import WITHHELD, for_team
 from gpuplan.model.errors import GpuplanError
 from gpuplan.model.jobs import JobSpec
 from gpuplan.model.units import Instant
-from gpuplan.storage.ownership import TeamJobs, read_audit_where
+from gpuplan.storage.audit import read_audit_where
+from gpuplan.storage.ownership import TeamJobs
 
 ViewT = TypeVar("ViewT", bound=views.View)
 
@@ -45,7 +46,16 @@ _SERVICE_ACTIONS = {"scale", "announce", "undo"}
 
 @dataclass(frozen=True, slots=True)
 class Viewer:
-    """Whoever reads the API or a page. With no `team` it is an operator, and every view is whole."""
+    """Whoever reads the API or a page. An operator reads everything.
+
+    A team's token reads that team's jobs, services and budget, with the plan, the directives and the audit
+    log as far as they are about those. It also reads every drain, the mode, the nodes, and whether the
+    planner is well. Its estimates learn only from the team's own jobs.
+
+    Another team's job looks like one that never existed, and no reason names another job, team or service.
+    Warnings, the text of errors, operators' notes, the overview page and `/metrics` are withheld. Start times
+    still depend on the whole queue, so a team can tell that the cluster is busy, but not with whose work.
+    """
 
     team: str | None = None
 
@@ -55,7 +65,6 @@ class Viewer:
             return whole
         jobs = self.jobs(whole.jobs)
         queues, services = {job.queue for job in jobs}, self._services(settings)
-        waiting = [(job.unlisted + (job.started is None), job.gpus) for job in jobs]
         budgets = [budget for budget in whole.budgets if budget.team == self.team]
         return _cut(
             whole,
@@ -65,8 +74,8 @@ class Viewer:
             queues=[_cut(queue) for queue in whole.queues if queue.name in queues],
             services=[_cut(service) for service in whole.services if service.name in services],
             jobs=jobs,
-            waiting_jobs=sum(count for count, _ in waiting),
-            waiting_gpus=sum(count * gpus for count, gpus in waiting),
+            waiting_jobs=sum(job.waiting_tasks for job in jobs),
+            waiting_gpus=sum(job.waiting_tasks * job.gpus for job in jobs),
             # A drain concerns everyone. An operator's note may name anyone.
             directives=[
                 _cut(d, note="") for d in whole.directives if d.team == self.team or d.kind == "drain"

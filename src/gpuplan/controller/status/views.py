@@ -9,6 +9,7 @@ from gpuplan.model.directives import DirectiveKind
 from gpuplan.model.jobs import JobKind
 from gpuplan.model.snapshot import Solver
 from gpuplan.model.units import Instant, iso
+from gpuplan.model.wording import gpu_count
 from gpuplan.reports.usage.budgets import BudgetView
 
 Time: TypeAlias = Annotated[
@@ -29,12 +30,16 @@ MODES = {
 }
 QUEUE_CONTROLS = {"hold": "applied by holding its jobs", "priority": "applied by priority"}
 SOLVERS = {"heuristic": "the heuristic", "milp": "the MILP"}
+NO_WATCHDOG = "No watchdog would release held jobs if the planner died. Run `gpuplan watchdog`."
 
 
 class View(BaseModel):
     """The base of the read-only models."""
 
-    model_config = ConfigDict(frozen=True, json_schema_serialization_defaults_required=True)
+    # The docstring under a field describes it in the API's schema.
+    model_config = ConfigDict(
+        frozen=True, json_schema_serialization_defaults_required=True, use_attribute_docstrings=True
+    )
 
 
 class Versioned(View):
@@ -48,6 +53,7 @@ class Heartbeat(View):
 
     last_beat: Time | None
     alive: bool
+    """Whether the last beat is newer than `schedule.watchdog_minutes`."""
 
 
 class BackoffView(View):
@@ -67,14 +73,15 @@ class StartRange(View):
 
 
 class JobView(View):
-    """One job. `nodes` are those that it has now. `end` is the plan's forecast, unless it has ended.
-
-    `unlisted` is how many more tasks of its array wait behind it, which have no view of their own.
-    """
+    """One job, as the last cycle left it."""
 
     id: str
     state: JobState
+    """A job is `starting` if the last cycle told it to start, and `backed_off` if it failed to start and
+    waits for its next try. In shadow mode, a job that gpuplan would start now is still `waiting`."""
     control: Control | None = None
+    """`apply` if gpuplan starts it, `ranked` if gpuplan sets its priority, `shadow` if gpuplan only says what
+    it would do, and `observed` if gpuplan only plans around it."""
     kind: JobKind | None = None
     name: str | None = None
     user: str | None = None
@@ -82,15 +89,26 @@ class JobView(View):
     queue: str
     gpus: int
     nodes: dict[str, int] = {}
+    """The GPUs that it has now on each node."""
     submitted: Time
     started: Time | None = None
     start: StartRange | None = None
+    """When it is expected to start. A job that can never start has no such time."""
     end: Time | None = None
+    """The plan's forecast, rounded up to a step, or the real end once it has ended."""
     outcome: str | None = None
+    """How it ended."""
     reason: str | None = None
+    """Why it waits, or why the plan stops it."""
     backoff: BackoffView | None = None
     unlisted: int = 0
+    """How many more tasks of its array wait behind it, and are not listed themselves."""
     priority: float | None = None
+
+    @property
+    def waiting_tasks(self) -> int:
+        """How many waiting jobs it stands for. The tasks behind it still wait when it has just started."""
+        return self.unlisted + (self.started is None)
 
 
 class QueueView(View):
@@ -106,20 +124,22 @@ class QueueView(View):
 
 
 class DirectiveView(View):
-    """An operator's directive that is in force. `subject` is its job, its service or its nodes.
-
-    `team` owns that job or service. Only a drain and a demand event have a `start` and an `end`.
-    """
+    """An operator's directive that is in force."""
 
     id: int
+    """The number that `gpuplan undo` takes."""
     kind: DirectiveKind
     subject: str
+    """Its job, its service or its nodes."""
     team: str
+    """The team that owns that job or service."""
     text: str
     note: str
     actor: str
+    """Who gave it."""
     given: Time
     start: Time | None = None
+    """Only a drain and an announced event have a `start` and an `end`."""
     end: Time | None = None
 
 
@@ -132,36 +152,49 @@ class FailingCycles(View):
 
 
 class ServiceStep(View):
-    """The GPUs that the plan gives a service from `time`, their floor, and the forecast of its demand."""
+    """One service in one step of the plan."""
 
     time: Time
+    """When the step begins."""
     gpus: int
+    """What the plan gives it."""
     floor: int
+    """The fewest GPUs that it must hold to be ready for its forecast demand."""
     p10: float
     p50: float
+    """The median of its forecast demand, in GPUs. `p10` and `p90` are the 10th and 90th percentiles."""
     p90: float
 
 
 class ServiceView(View):
-    """One service. `gpus` is what it held when the last cycle began, and `now` is what that cycle decided.
-
-    `placed_gpus` leaves out the replicas that have no nodes. `highest_forecast` is the plan's highest median.
-    """
+    """One real-time service."""
 
     name: str
     control: Control
     gpus: int
+    """What it held when the last cycle began, including pending replicas that have room."""
     placed_gpus: int
+    """The GPUs of its replicas that have nodes."""
     max_gpus: int
     highest_forecast: float
+    """Its highest median forecast within the plan."""
     saturated: bool
+    """Whether it wants more GPUs than it holds."""
     demand_known: bool
+    """Whether there is a recent reading of its demand."""
     now: ServiceStep
+    """The current step, as the last cycle decided it."""
     peak: ServiceStep
+    """The step with the highest `p90`."""
 
     @property
     def is_below_floor(self) -> bool:
         return self.placed_gpus < self.now.floor
+
+    @property
+    def floor_warning(self) -> str:
+        has = f"{self.placed_gpus:,} of {gpu_count(self.now.floor)}"
+        return f"Service {self.name} is below its floor: its replicas have {has}."
 
     @property
     def outgrows_max_gpus(self) -> bool:
@@ -169,56 +202,70 @@ class ServiceView(View):
 
 
 class Status(Versioned):
-    """The whole installation: its mode, its health, its services and its live jobs.
-
-    `cycle` and `solve` are when the last of each began; a solve that failed does not count. `decided_by` is
-    the solver whose plan is in force. `synthetic` means the simulated cluster. `configuration_error` says
-    why the last good configuration stands in for the file. `waiting_jobs` and `waiting_gpus` include the
-    array tasks that `jobs` does not list. With a `team`, it has only that team's jobs and services.
-    """
+    """The whole installation: its mode, its health, its services and its live jobs."""
 
     time: Time
     mode: InstallationMode
     synthetic: bool
+    """Whether the cluster is the simulated one."""
     planner: Heartbeat
     watchdog: Heartbeat
     team: str | None = None
+    """The team whose token was sent. Only that team's jobs and services are then listed and counted."""
     configuration_error: str | None = None
+    """Why the file cannot be used, while the last good configuration stands in for it."""
     failing: FailingCycles | None = None
+    """Set once two or more cycles in a row have failed."""
     queues: list[QueueView] = []
     cycle: Time | None = None
+    """When the last cycle began."""
     solve: Time | None = None
+    """When the last solve of the MILP began. One that failed does not count."""
     gap: float | None = None
+    """The most by which a better plan could beat that solve, as a share."""
     decided_by: Solver | None = None
+    """The solver whose plan is in force in this step."""
     gpus: int = 0
+    """The GPUs on nodes that are up or drained."""
     services: list[ServiceView] = []
     jobs: list[JobView] = []
     waiting_jobs: int = 0
+    """This and `waiting_gpus` include the array tasks that `jobs` does not list."""
     waiting_gpus: int = 0
     directives: list[DirectiveView] = []
     budgets: list[BudgetView] = []
     warnings: list[str] = []
 
+    @property
+    def lacks_watchdog(self) -> bool:
+        """Whether gpuplan may hold real jobs, and nothing would release them if the planner died."""
+        return self.mode in ("apply", "paused") and not (self.watchdog.alive or self.synthetic)
+
 
 class AuditEntry(View):
-    """One action that gpuplan took, or would have taken.
-
-    `cause` is the event that woke the cycle. `decided_by` and `reason` say who chose the action and why; they
-    are empty for any from release 0.1. An operator's action has an `actor` in place of `decided_by`.
-    `applied` is empty in shadow mode, on an `error`, and if the planner died before it could tell.
-    """
+    """One action that gpuplan or an operator took, or that gpuplan would have taken in shadow mode."""
 
     time: Time
     mode: Literal["apply", "shadow"]
     cause: str
+    """What woke the cycle, such as `arrival`, `surge`, `replan` or the loop's `start`, or else `operator`."""
     action: str
+    """The planner's actions are `start`, `stop`, `withdraw` and `scale`. On Slurm, `rank` changes a job's
+    priority, `leave` leaves it to Slurm, and `hold` takes it back. An operator's action is the name of the
+    command, such as `drain`, `pause` or `token`, except that `unhold` is logged as `undo`."""
     subject: str
+    """The job, service, nodes, model or token that it is about."""
     nodes: dict[str, int]
     applied: Time | None
+    """When it took effect. Empty in shadow mode, on an `error`, and if the planner died first."""
     error: str | None
+    """Why the cluster refused it."""
     decided_by: Solver | None
+    """The solver that chose it. Empty for an operator's or the watchdog's action."""
     reason: str | None
+    """Why, in a sentence. An entry from release 0.1 has no `reason`, `decided_by` or `actor`."""
     actor: str | None = None
+    """Who ran the command, such as `ops@head`."""
 
     @property
     def who(self) -> str:
@@ -259,8 +306,10 @@ class PlanView(Versioned):
     mode: Literal["apply", "shadow"]
     step_seconds: float
     nodes: dict[str, int]
+    """How many GPUs each node has."""
     jobs: list[PlannedRunView]
     unplaced: list[str]
+    """The ids of the jobs that do not start within the plan."""
     services: dict[str, list[ServiceStep]]
 
 

@@ -3,7 +3,7 @@
 import html
 import re
 from collections import Counter
-from typing import Any
+from typing import Any, Literal
 from uuid import uuid4
 
 from pydantic import BaseModel
@@ -23,6 +23,30 @@ HEADINGS: dict[Topic, str] = {
 # Where a chat would see a mention, a web address or a Markdown link.
 _LIVE_TEXT = re.compile(r"(?<=@)|(?<=:)(?=//)|(?<=\w\.)(?=[^\W\d])|(?<=\])(?=\()")
 _ZERO_WIDTH_SPACE = "\u200b"
+
+
+class Message(BaseModel):
+    """Each message is a JSON object with all the new events of one topic."""
+
+    text: str
+    """For a chat: a count, and the last ten events. It escapes `&`, `<` and `>`, and breaks mentions and web
+    addresses with a zero-width space, so a job's name can neither ping anyone nor make a link."""
+    mrkdwn: Literal[False] = False
+    """Always false, so that Slack takes nothing in the text for markup."""
+    version: Literal[1] = 1
+    """The version of this format."""
+    id: str
+    """It stays the same when a message is sent again, as one that was not acknowledged is."""
+    installation: str | None
+    """The installation's `name`."""
+    synthetic: bool
+    """Whether the cluster is the simulated one."""
+    topic: str
+    """The events' topic, or `connected` for the first message to a new address."""
+    count: int
+    """How many events there were."""
+    events: list[Event]
+    """The last 100 of them."""
 
 
 class Batch(BaseModel):
@@ -55,17 +79,16 @@ def message_of(topic: Topic, batch: Batch, settings: Settings) -> dict[str, Any]
 
 def _message(lines: list[str], topic: str, batch: Batch, settings: Settings) -> dict[str, Any]:
     source = " ".join(filter(None, ["gpuplan", settings.name, "" if settings.managers else "(simulated)"]))
-    return {
-        "text": inert(f"{source}: " + "\n".join(lines)),
-        "mrkdwn": False,
-        "version": 1,
-        "id": uuid4().hex,
-        "installation": settings.name,
-        "synthetic": not settings.managers,
-        "topic": topic,
-        "count": batch.count,
-        "events": [event.model_dump(exclude={"topic"}) for event in batch.events],
-    }
+    message = Message(
+        text=inert(f"{source}: " + "\n".join(lines)),
+        id=uuid4().hex,
+        installation=settings.name,
+        synthetic=not settings.managers,
+        topic=topic,
+        count=batch.count,
+        events=batch.events,
+    )
+    return message.model_dump(mode="json", exclude={"events": {"__all__": {"topic"}}})
 
 
 def inert(text: str) -> str:

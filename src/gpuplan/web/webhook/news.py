@@ -1,6 +1,7 @@
 """What the webhook has to report, and its memory of what it has reported already."""
 
 from collections.abc import Iterator, Mapping
+from enum import StrEnum
 from typing import NamedTuple
 
 from pydantic import BaseModel
@@ -12,10 +13,10 @@ from gpuplan.controller.configuration import FALLBACK
 from gpuplan.controller.directives.approval import AWAITS_APPROVAL
 from gpuplan.controller.status.overview import OBSERVED, ended_job, read_basic_status, status_of
 from gpuplan.controller.status.source import NotStartedError, StatusSource, open_source
-from gpuplan.controller.status.views import JobView, Status
+from gpuplan.controller.status.views import NO_WATCHDOG, JobView, Status
 from gpuplan.model.errors import GpuplanError
 from gpuplan.model.units import MINUTE, Instant, iso
-from gpuplan.model.wording import NEVER, gpu_count, printable
+from gpuplan.model.wording import NEVER, printable
 from gpuplan.storage.schema import audit
 
 # A fault is reported once it has lasted this long, which a restart or a replica's start does not.
@@ -26,24 +27,76 @@ OVER_AFTER = 5 * MINUTE
 # A stop that has no outcome by then never will: its writer has died.
 UNCONFIRMED_AFTER = 10 * MINUTE
 LONGEST_NAME, LONGEST_TEXT = 80, 600
-OBSTACLES = ("backed_off", "needs_approval", "never", "blocked")
+
+
+class Kind(StrEnum):
+    """What an event reports."""
+
+    STOPPED = "stopped"
+    """gpuplan has stopped a job, and the text says why. Shadow mode's decisions are not reported."""
+    UNCONFIRMED = "unconfirmed"
+    """gpuplan set out to stop a job, and ten minutes later has recorded no outcome."""
+    BACKED_OFF = "backed_off"
+    """A job was told to start, and did not."""
+    NEEDS_APPROVAL = "needs_approval"
+    """A job waits for `gpuplan approve`."""
+    NEVER = "never"
+    """A job can never fit, or depends on one that cannot."""
+    BLOCKED = "blocked"
+    """A job has no expected start for another reason, such as an operator's hold or nodes that are down."""
+    PROJECTED_OVER = "projected_over"
+    """A team is projected to exceed its budget."""
+    SPENT = "spent"
+    """A team has spent its budget."""
+    PLANNER_SILENT = "planner_silent"
+    """The planner has no fresh heartbeat. The text says whether jobs still start."""
+    CYCLES_FAILING = "cycles_failing"
+    """Every cycle fails. The text says whether jobs still start."""
+    DATABASE_DOWN = "database_down"
+    """The database cannot be read."""
+    CONFIGURATION_BROKEN = "configuration_broken"
+    """The last good configuration stands in for the file."""
+    WATCHDOG_MISSING = "watchdog_missing"
+    """gpuplan may hold real jobs, and no watchdog runs."""
+    BELOW_FLOOR = "below_floor"
+    """An applied service has fewer GPUs than it must hold."""
+    DEMAND_UNKNOWN = "demand_unknown"
+    """A service's demand cannot be read."""
+
+    @property
+    def topic(self) -> Topic:
+        return next((topic for topic, kinds in _KINDS.items() if self in kinds), "alert")
+
+
+_KINDS: dict[Topic, tuple[Kind, ...]] = {
+    "stopped": (Kind.STOPPED, Kind.UNCONFIRMED),
+    "cannot_start": (Kind.BACKED_OFF, Kind.NEEDS_APPROVAL, Kind.NEVER, Kind.BLOCKED),
+    "budget": (Kind.PROJECTED_OVER, Kind.SPENT),
+}
 
 
 class Event(BaseModel):
-    """One thing to report. `subject` is its job, team or service, if it has one."""
+    """One thing to report."""
 
     topic: Topic
-    kind: str
+    kind: Kind
+    """What happened."""
     time: str
+    """When it happened or began, in UTC."""
     text: str
+    """The event in words. Unlike a message's text, it is not escaped."""
     subject: str | None = None
+    """Its job, team or service, if it has one."""
     team: str | None = None
+    """The team that owns the job or the budget."""
     user: str | None = None
+    """The user who owns the job."""
     resolved: bool = False
+    """Whether it marks the end of an alert."""
 
 
 class _Fault(NamedTuple):
-    kind: str
+    kind: Kind
     text: str
     when_over: str
     service: str | None = None
@@ -56,8 +109,13 @@ class _Alert(BaseModel):
     is_reported: bool = False
 
 
-class Memory(BaseModel):
-    """What has been reported: the audit log up to an entry, and the conditions that still last."""
+class Reported(BaseModel):
+    """What has been reported: the audit log up to an entry, and the conditions that still last.
+
+    A job that cannot start is reported once for each kind, and a budget once for each kind, month and amount.
+    An alert is reported once its fault has lasted two minutes, or five for a service, and again when the
+    fault has been gone for five minutes.
+    """
 
     audit_id: int | None = None
     jobs: set[str] = set()
@@ -95,10 +153,10 @@ class Memory(BaseModel):
             if stop.applied is None and source.now - stop.time < UNCONFIRMED_AFTER:
                 newest = stop.id - 1  # An action is stored before it is tried.
                 break
-            kind, verb = ("stopped", "was") if stop.applied else ("unconfirmed", "may have been")
+            kind, verb = (Kind.STOPPED, "was") if stop.applied else (Kind.UNCONFIRMED, "may have been")
             said = f"{verb} stopped. {stop.reason or ''}".rstrip()
             job = _job_at(source, live, stop.subject, stop.time)
-            events.append(_about_job("stopped", kind, stop.time, stop.subject, job, said))
+            events.append(_about_job(kind, stop.time, stop.subject, job, said))
         self.audit_id = newest
         return events
 
@@ -106,13 +164,13 @@ class Memory(BaseModel):
         """Each job is reported once for each cause, though one that fails to start runs between its tries."""
         events, remembered = [], set()
         for job in status.jobs:
-            for kind in OBSTACLES:
+            for kind in _KINDS["cannot_start"]:
                 if (key := f"{kind} {job.submitted} {job.id}") in self.jobs:
                     remembered.add(key)
                 elif kind == _obstacle(job):
                     remembered.add(key)
                     said = f"cannot start. {job.reason}"
-                    events.append(_about_job("cannot_start", kind, status.time, job.id, job, said))
+                    events.append(_about_job(kind, status.time, job.id, job, said))
         self.jobs = remembered
         return events
 
@@ -121,7 +179,7 @@ class Memory(BaseModel):
             key = budget.month, budget.team, budget.state, budget.budget
             if (text := budget.warning()) and key not in self.budgets:
                 self.budgets = {key, *(known for known in self.budgets if known[0] == budget.month)}
-                yield _event("budget", budget.state, status.time, text, subject=budget.team, team=budget.team)
+                yield _event(Kind(budget.state), status.time, text, subject=budget.team, team=budget.team)
 
     def _alerts(self, settings: Settings, status: Status, outage: str | None) -> Iterator[Event]:
         now = status.time
@@ -133,7 +191,7 @@ class Memory(BaseModel):
             alert.last_seen, delay = now, SERVICE_ALERT_AFTER if fault.service else ALERT_AFTER
             if not alert.is_reported and now - alert.first_seen >= delay:
                 alert.is_reported = True
-                yield _event("alert", fault.kind, alert.first_seen, fault.text, subject=fault.service)
+                yield _event(fault.kind, alert.first_seen, fault.text, subject=fault.service)
         for key, alert in list(self.alerts.items()):
             fault = alert.fault
             if key in present or (outage and fault.service):  # A service is known only from the database.
@@ -142,7 +200,7 @@ class Memory(BaseModel):
                 del self.alerts[key]
             elif now - alert.last_seen >= OVER_AFTER:
                 del self.alerts[key]
-                yield _event("alert", fault.kind, now, fault.when_over, subject=fault.service, resolved=True)
+                yield _event(fault.kind, now, fault.when_over, subject=fault.service, resolved=True)
 
 
 def _job_at(source: StatusSource, live: Mapping[str, JobView], job_id: str, time: Instant) -> JobView | None:
@@ -153,15 +211,15 @@ def _job_at(source: StatusSource, live: Mapping[str, JobView], job_id: str, time
     return job if job and job.submitted <= time else None
 
 
-def _obstacle(job: JobView) -> str | None:
-    """Which of the `OBSTACLES` keeps it from starting. A job that only waits its turn has a start time."""
+def _obstacle(job: JobView) -> Kind | None:
+    """Why it cannot start, if it cannot. A job that only waits its turn has a start time."""
     if job.state == "backed_off":
-        return "backed_off"
+        return Kind.BACKED_OFF
     if job.state != "waiting" or job.start or not job.reason or job.reason == OBSERVED:
         return None
     if job.reason.startswith(AWAITS_APPROVAL):
-        return "needs_approval"
-    return "never" if NEVER in job.reason else "blocked"
+        return Kind.NEEDS_APPROVAL
+    return Kind.NEVER if NEVER in job.reason else Kind.BLOCKED
 
 
 def _without_cycles(settings: Settings, status: Status) -> str:
@@ -179,42 +237,42 @@ def _without_cycles(settings: Settings, status: Status) -> str:
 
 def _faults(settings: Settings, status: Status, outage: str | None) -> Iterator[_Fault]:
     if outage:
-        yield _Fault("database_down", f"The database cannot be read. {outage}", "The database answers again.")
+        yield _Fault(
+            Kind.DATABASE_DOWN, f"The database cannot be read. {outage}", "The database answers again."
+        )
     effect = _without_cycles(settings, status)
     if failing := status.failing:
         text = f"Every cycle has failed since {iso(round(failing.since))}, so {effect}. {failing.error}"
-        yield _Fault("cycles_failing", text, "Cycles no longer fail.")
+        yield _Fault(Kind.CYCLES_FAILING, text, "Cycles no longer fail.")
     elif not status.planner.alive:
         text = f"The planner is silent, so {effect}. See the output of `gpuplan up`."
-        yield _Fault("planner_silent", text, "The planner is no longer silent.")
+        yield _Fault(Kind.PLANNER_SILENT, text, "The planner is no longer silent.")
     if status.configuration_error:
         text = f"{FALLBACK} {' '.join(status.configuration_error.splitlines())}"
-        yield _Fault("configuration_broken", text, "The configuration can be used again.")
-    if status.mode in ("apply", "paused") and not (status.watchdog.alive or status.synthetic):
-        text = "No watchdog would release held jobs if the planner died. Run `gpuplan watchdog`."
-        yield _Fault("watchdog_missing", text, "A watchdog runs again, or is no longer needed.")
+        yield _Fault(Kind.CONFIGURATION_BROKEN, text, "The configuration can be used again.")
+    if status.lacks_watchdog:
+        yield _Fault(Kind.WATCHDOG_MISSING, NO_WATCHDOG, "A watchdog runs again, or is no longer needed.")
     for service in status.services:
         name = service.name
         if service.is_below_floor and service.control != "shadow":
-            has = f"its replicas have {service.placed_gpus:,} of {gpu_count(service.now.floor)}"
-            text = f"Service {name} is below its floor: {has}."
-            yield _Fault("below_floor", text, f"Service {name} is no longer below its floor.", name)
+            when_over = f"Service {name} is no longer below its floor."
+            yield _Fault(Kind.BELOW_FLOOR, service.floor_warning, when_over, name)
         if not service.demand_known:
             text = f"The demand of service {name} cannot be read, so it lends nothing."
-            yield _Fault("demand_unknown", text, f"The demand of service {name} can be read again.", name)
+            yield _Fault(Kind.DEMAND_UNKNOWN, text, f"The demand of service {name} can be read again.", name)
 
 
-def _about_job(topic: Topic, kind: str, time: Instant, job_id: str, job: JobView | None, said: str) -> Event:
+def _about_job(kind: Kind, time: Instant, job_id: str, job: JobView | None, said: str) -> Event:
     known = {"": job.name, "team ": job.team, "user ": job.user} if job else {}
     details = [f"{label}{_short(value, LONGEST_NAME)}" for label, value in known.items() if value]
     if job and job.unlisted:
         details.append(f"with {job.unlisted:,} more tasks")
     text = f"Job {job_id} ({', '.join(details)}) {said}" if details else f"Job {job_id} {said}"
-    return _event(topic, kind, time, text, subject=job_id, team=job and job.team, user=job and job.user)
+    return _event(kind, time, text, subject=job_id, team=job and job.team, user=job and job.user)
 
 
-def _event(topic: Topic, kind: str, time: Instant, text: str, **about: object) -> Event:
-    given = {"topic": topic, "kind": kind, "time": iso(round(time)), "text": text, **about}
+def _event(kind: Kind, time: Instant, text: str, **about: object) -> Event:
+    given = {"topic": kind.topic, "kind": kind, "time": iso(round(time)), "text": text, **about}
     return Event.model_validate({name: _short(x) if isinstance(x, str) else x for name, x in given.items()})
 
 

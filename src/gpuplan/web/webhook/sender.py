@@ -23,7 +23,7 @@ from gpuplan.scheduler.safeguards import pause_after
 from gpuplan.storage.state_folder import read_record, writable_folder, write_record
 from gpuplan.web.client import client_for
 from gpuplan.web.webhook.messages import Batch, greeting, message_of
-from gpuplan.web.webhook.news import Memory
+from gpuplan.web.webhook.news import Reported
 
 OUTBOX = "webhook.json"
 # Each look reads the whole queue, and gives at most one message of each topic.
@@ -42,7 +42,7 @@ class Outbox(BaseModel):
     """All that outlasts a restart. A message is stored before it is sent, so a repeat has the same `id`."""
 
     version: Literal[1] = 1
-    memory: Memory = Memory()
+    memory: Reported = Reported()
     batches: dict[Topic, Batch] = {}
     messages: list[dict[str, Any]] = []
     failures: int = 0
@@ -82,7 +82,16 @@ def run(config: Path, url: str) -> None:
 
 
 class Sender:
-    """Looks for news each minute, and sends what is due."""
+    """The sender looks for news each minute, and posts at most one message a second.
+
+    If the receiver gives no answer in 10 seconds, or any but a 2xx, the message is sent again after 5
+    seconds, and then after twice as long each time, up to 10 minutes. A `Retry-After` in seconds is obeyed,
+    up to an hour. The message is dropped after 150 tries, which take about a day, or after three if the
+    answer is 400, 413 or 422. News that comes meanwhile is gathered into one more message for each topic.
+
+    Failures are logged in `logs/api.log`. What is still to be sent is kept in `webhook.json`, so after a
+    restart the sender goes on from there, and also reports the jobs that were stopped meanwhile.
+    """
 
     def __init__(
         self, configuration: Configuration, url: str, clock: Callable[[], Instant] = time.time
