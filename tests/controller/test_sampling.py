@@ -16,18 +16,18 @@ def test_a_simulated_history_gains_samples_and_keeps_what_its_jobs_said(tmp_path
     with open_installation(settings, lambda: NOW) as installation:
         installation.observe()
         before = installation.history.jobs().drop(columns=["ran_on", "started"]).set_index("id")
-        assert worsened_count(settings) is None
+        assert worsened_count(installation.journal) is None
         keep_samples(installation)
         later = replace(installation, clock=lambda: NOW + HOUR)
         later.observe()
         keep_samples(later)
         after = installation.history.jobs().set_index("id")
         samples = Utilization(installation.engine, "synthetic").read()
+        assert worsened_count(installation.journal) == 1
     assert after.loc[before.index, before.columns].compare(before).empty
     assert set(samples["job"]) >= set(before.index)
     assert after["project"].nunique() > 1
     assert after["ran_on"].notna().any()
-    assert worsened_count(settings) == 1
 
 
 def test_the_demos_history_has_every_kind_of_waste(tmp_path):

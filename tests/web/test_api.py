@@ -18,7 +18,9 @@ from gpuplan.scheduler.state import Proposal
 from gpuplan.storage.state_folder import write_record
 from gpuplan.web.access import require_safe
 from gpuplan.web.app import create_app
+from gpuplan.web.metrics import HEALTH_GAUGES, PLAN_GAUGES
 from gpuplan.web.webhook.sender import OUTBOX, Outbox
+from tests.harness import forked
 from tests.installations import small_cluster
 from tests.web.builders import NOW, cycle_on, job
 
@@ -123,6 +125,14 @@ def test_a_broken_database_fails_health_but_not_the_metrics(installation, tmp_pa
     assert metrics(client)["gpuplan_database_up",] == 0
 
 
+@pytest.mark.parametrize("port", ["http", "99999"])
+def test_a_server_that_is_run_by_itself_names_a_wrong_port(tmp_path, port):
+    script = "import runpy; runpy.run_module('gpuplan.web', run_name='__main__')"
+    result = forked(tmp_path, "gpuplan.yaml", "127.0.0.1", port, script=script)
+    assert result.returncode == 1
+    assert result.stderr == f"error: PORT: '{port}' is not a port. Give a number such as 8470.\n"
+
+
 def test_every_metric_that_an_alert_names_is_served(client, installation, monkeypatch):
     assert ("gpuplan_recurring_jobs_worsened",) not in metrics(client)
     installation.journal.put("worsened", {"time": 0, "count": 1})
@@ -130,6 +140,7 @@ def test_every_metric_that_an_alert_names_is_served(client, installation, monkey
     write_record(installation.settings.state_dir / OUTBOX, Outbox())
     monkeypatch.setenv("GPUPLAN_WEBHOOK_URL", "http://127.0.0.1/never-called")
     served = metrics(client_of(installation, teams=(TeamSettings(name="red", budget={"gpu_hours": 10}),)))
+    assert {name.removeprefix("gpuplan_") for name, *_ in served} == {*HEALTH_GAUGES, *PLAN_GAUGES}
     rules = yaml.safe_load(ALERTS.read_text())["groups"][0]["rules"]
     named = {found for r in rules for found in re.findall(r'(gpuplan_\w+)(?:{\w+="(\w+)"})?', r["expr"])}
     assert set() < named <= {(name, label) for name, *labels in served for label in ("", *labels)}

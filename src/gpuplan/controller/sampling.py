@@ -2,7 +2,6 @@
 
 import pandas as pd
 
-from gpuplan.config.settings import Settings
 from gpuplan.ingest.jobs import UNFINISHED, start_instants
 from gpuplan.ingest.utilization import with_task_ids
 from gpuplan.installation import Installation
@@ -13,7 +12,6 @@ from gpuplan.model.units import DAY, HOUR, MINUTE, WEEK, Instant
 from gpuplan.reports.usage.sections.triage import worsened
 from gpuplan.simulation.synthetic import usage
 from gpuplan.simulation.synthetic.demand import synthetic_demand
-from gpuplan.storage.database import open_database
 from gpuplan.storage.journal import Journal
 from gpuplan.storage.utilization import Utilization
 
@@ -40,10 +38,9 @@ def keep_samples(installation: Installation) -> None:
     _count_worsened(installation, now)
 
 
-def worsened_count(settings: Settings) -> int | None:
+def worsened_count(journal: Journal) -> int | None:
     """How many recurring jobs had worsened when they were last counted, if they have been."""
-    with open_database(settings) as engine:
-        counted = Journal(engine).get("worsened")
+    counted = journal.get("worsened")
     return int(counted["count"]) if counted else None
 
 

@@ -8,7 +8,7 @@ from threading import Thread
 
 from gpuplan.config.web import WebSettings, webhook_address
 from gpuplan.controller.configuration import Configuration
-from gpuplan.model.errors import GpuplanError
+from gpuplan.model.errors import GpuplanError, InputError
 from gpuplan.web.access import require_safe
 
 
@@ -36,12 +36,17 @@ def serve(config: Path, web: WebSettings | None = None) -> None:
     uvicorn.run(app, host=web.host, port=web.port, log_level="warning")
 
 
+def _address(host: str, port: str) -> WebSettings:
+    try:
+        return WebSettings(host=host, port=int(port))
+    except ValueError:
+        raise InputError(f"PORT: {port!r} is not a port. Give a number such as 8470.") from None
+
+
 if __name__ == "__main__":
     if len(sys.argv) not in (2, 4):
         sys.exit("usage: python -m gpuplan.web CONFIG [HOST PORT]")
     try:
-        serve(
-            Path(sys.argv[1]), WebSettings(host=sys.argv[2], port=int(sys.argv[3])) if sys.argv[2:] else None
-        )
+        serve(Path(sys.argv[1]), _address(*sys.argv[2:]) if sys.argv[2:] else None)
     except GpuplanError as error:
         sys.exit(f"error: {error}")

@@ -1,10 +1,9 @@
 """The status, as Prometheus metrics. No label holds a job's id, so the series stay few."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import get_args
+from typing import NamedTuple, get_args
 
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
@@ -14,11 +13,58 @@ from gpuplan.config.web import webhook_address
 from gpuplan.controller.sampling import worsened_count
 from gpuplan.controller.status.overview import read_basic_status, status_of
 from gpuplan.controller.status.source import NotStartedError, open_source
-from gpuplan.controller.status.views import InstallationMode, JobState, Status
+from gpuplan.controller.status.views import InstallationMode, JobState, ServiceView, Status
 from gpuplan.model.errors import GpuplanError
 from gpuplan.model.units import Instant
 from gpuplan.storage.journal import CycleDigest, OtherJobs
 from gpuplan.web.webhook.sender import read_outbox
+
+PREFIX = "gpuplan_"
+
+
+class Gauge(NamedTuple):
+    """A metric's help text, and the names of its labels."""
+
+    meaning: str
+    labels: tuple[str, ...] = ()
+
+
+_BY_STATE, _BY_SERVICE, _BY_TEAM = ("state",), ("service",), ("team", "unit")
+# These need no database, so they are served while it is down.
+HEALTH_GAUGES = {
+    "database_up": Gauge("1 if the database can be read."),
+    "planner_up": Gauge("1 if the planner's heartbeat is fresh."),
+    "watchdog_up": Gauge("1 if the watchdog's heartbeat is fresh."),
+    "configuration_valid": Gauge("0 while the last good configuration stands in for the file."),
+    "failing_cycles": Gauge("Cycles that have failed in a row, from the second on."),
+    "mode": Gauge("1 for the mode in force, and 0 for the others.", ("mode",)),
+    "replan_interval_seconds": Gauge("The configured time between full solves."),
+    "webhook_failures": Gauge("Failed tries of the webhook's next message, if there is a webhook."),
+}
+PLAN_GAUGES = {
+    "solve_age_seconds": Gauge("Time since the last full solve that answered."),
+    "solve_gap_ratio": Gauge("How far from the optimum that solve can be."),
+    "cycle_age_seconds": Gauge("Time since the last cycle."),
+    "warnings": Gauge("Warnings that `gpuplan status` shows."),
+    "cluster_gpus": Gauge("GPUs on nodes that are up or drained."),
+    "jobs": Gauge("Jobs in each state.", _BY_STATE),
+    "job_gpus": Gauge("GPUs that the jobs in each state hold or ask for.", _BY_STATE),
+    "longest_wait_seconds": Gauge("Age of the oldest job that waits."),
+    "recurring_jobs_worsened": Gauge("Recurring jobs that are worse than their own past."),
+    "service_gpus": Gauge("GPUs that it holds, with pending replicas that have room.", _BY_SERVICE),
+    "service_placed_gpus": Gauge("GPUs of its replicas that have nodes.", _BY_SERVICE),
+    "service_max_gpus": Gauge("The most GPUs that it may hold.", _BY_SERVICE),
+    "service_floor_gpus": Gauge("The fewest GPUs that it must hold in this step.", _BY_SERVICE),
+    "service_forecast_gpus": Gauge("Its median forecast for this step.", _BY_SERVICE),
+    "service_highest_forecast_gpus": Gauge("Its highest median forecast within the plan.", _BY_SERVICE),
+    "service_applied": Gauge("0 while it is in shadow.", _BY_SERVICE),
+    "service_saturated": Gauge("1 if it wants more GPUs than it holds.", _BY_SERVICE),
+    "service_demand_known": Gauge("0 while there is no recent reading of its demand.", _BY_SERVICE),
+    "budget": Gauge("A team's budget for this month, in GPU-hours or the currency.", _BY_TEAM),
+    "budget_spent": Gauge("What the team has used of its budget.", _BY_TEAM),
+    "budget_projected": Gauge("What the team will have used by the month's end, at this pace.", _BY_TEAM),
+}
+_GAUGES = HEALTH_GAUGES | PLAN_GAUGES
 
 
 @dataclass(frozen=True)
@@ -29,52 +75,35 @@ class StatusMetrics(Collector):
     status: Status
     database_up: bool
     digest: CycleDigest | None = None  # `status` was read from it, and lacks what it only counts.
+    worsened: int | None = None
 
     def collect(self) -> Iterator[Metric]:
         status = self.status
-        yield _gauge("database_up", "Whether the database can be read.", self.database_up)
-        yield _gauge("planner_up", "Whether the planner's heartbeat is fresh.", status.planner.alive)
-        yield _gauge("watchdog_up", "Whether the watchdog's heartbeat is fresh.", status.watchdog.alive)
-        is_valid, failed = status.configuration_error is None, status.failing.count if status.failing else 0
-        yield _gauge("configuration_valid", "0 while the last good configuration stands in.", is_valid)
-        yield _gauge("failing_cycles", "Cycles that have failed in a row, from the second on.", failed)
-        yield _gauges(
-            "mode", "1 for the mode in force.", {m: m == status.mode for m in get_args(InstallationMode)}
-        )
-        yield _gauge("replan_interval_seconds", "Time between full solves.", self.settings.replan_seconds)
-        if webhook_address() and (outbox := read_outbox(self.settings.state_dir)):
-            yield _gauge("webhook_failures", "Failed tries of the message that is due.", outbox.failures)
-        if status.solve is not None:
-            yield _gauge("solve_age_seconds", "Time since the last full solve.", status.time - status.solve)
-        if status.gap is not None:
-            yield _gauge("solve_gap_ratio", "How far from the optimum that solve can be.", status.gap)
+        outbox = read_outbox(self.settings.state_dir) if webhook_address() else None
+        values = {
+            "database_up": self.database_up,
+            "planner_up": status.planner.alive,
+            "watchdog_up": status.watchdog.alive,
+            "configuration_valid": status.configuration_error is None,
+            "failing_cycles": status.failing.count if status.failing else 0,
+            "replan_interval_seconds": self.settings.replan_seconds,
+            "webhook_failures": outbox.failures if outbox else None,
+            "solve_age_seconds": None if status.solve is None else status.time - status.solve,
+            "solve_gap_ratio": status.gap,
+            "recurring_jobs_worsened": self.worsened,
+        }
+        yield from (_gauge(name, value) for name, value in values.items() if value is not None)
+        yield _labelled("mode", {(mode,): mode == status.mode for mode in get_args(InstallationMode)})
         if status.cycle is not None and self.digest:
-            yield _gauge("cycle_age_seconds", "Time since the last cycle.", status.time - status.cycle)
-            warnings = len(status.warnings) + self.digest.other_warnings
-            yield _gauge("warnings", "Warnings that `gpuplan status` shows.", warnings)
-            yield _gauge("cluster_gpus", "GPUs on nodes that are up or drained.", status.gpus)
+            yield _gauge("cycle_age_seconds", status.time - status.cycle)
+            yield _gauge("warnings", len(status.warnings) + self.digest.other_warnings)
+            yield _gauge("cluster_gpus", status.gpus)
             yield from self._jobs(self.digest.others)
             yield from self._services()
-        if self.digest:
-            yield from self._worsened()
-        if status.budgets:
-            yield from self._budgets()
-
-    def _budgets(self) -> Iterator[Metric]:
-        for name, field, meaning in (
-            ("budget", "budget", "A team's budget for this month."),
-            ("budget_spent", "spent", "What it has used of it."),
-            ("budget_projected", "projected", "What it will have used by the month's end, at this pace."),
-        ):
-            family = GaugeMetricFamily(f"gpuplan_{name}", meaning, labels=["team", "unit"])
-            for budget in self.status.budgets:
-                family.add_metric([budget.team, budget.unit], getattr(budget, field))
-            yield family
-
-    def _worsened(self) -> Iterator[Metric]:
-        with suppress(GpuplanError):
-            if (count := worsened_count(self.settings)) is not None:
-                yield _gauge("recurring_jobs_worsened", "Recurring jobs that are worse than before.", count)
+        if budgets := status.budgets:
+            yield _labelled("budget", {(b.team, b.unit): b.budget for b in budgets})
+            yield _labelled("budget_spent", {(b.team, b.unit): b.spent for b in budgets})
+            yield _labelled("budget_projected", {(b.team, b.unit): b.projected for b in budgets})
 
     def _jobs(self, others: OtherJobs) -> Iterator[Metric]:
         jobs = Counter(waiting=others.count - others.backed_off, backed_off=others.backed_off)
@@ -85,54 +114,50 @@ class StatusMetrics(Collector):
             jobs["waiting"] += job.unlisted
             gpus["waiting"] += job.unlisted * job.gpus
         states = [state for state in get_args(JobState) if state != "ended"]
-        yield _gauges("jobs", "Jobs in each state.", {s: jobs[s] for s in states}, "state")
-        yield _gauges("job_gpus", "GPUs that they hold or ask for.", {s: gpus[s] for s in states}, "state")
+        yield _labelled("jobs", {(state,): jobs[state] for state in states})
+        yield _labelled("job_gpus", {(state,): gpus[state] for state in states})
         submitted = [others.submitted, *(job.submitted for job in self.status.jobs if job.started is None)]
         waits = (self.status.time - time for time in submitted if time is not None)
-        yield _gauge("longest_wait_seconds", "Age of the oldest job that waits.", max(waits, default=0))
+        yield _gauge("longest_wait_seconds", max(waits, default=0))
 
     def _services(self) -> Iterator[Metric]:
-        services = self.status.services
-        for name, meaning, values in (
-            ("gpus", "GPUs that it holds.", {s.name: s.gpus for s in services}),
-            (
-                "placed_gpus",
-                "GPUs of its replicas that have nodes.",
-                {s.name: s.placed_gpus for s in services},
-            ),
-            ("max_gpus", "The most that it may hold.", {s.name: s.max_gpus for s in services}),
-            ("floor_gpus", "Its floor in this step.", {s.name: s.now.floor for s in services}),
-            ("forecast_gpus", "Its median forecast for this step.", {s.name: s.now.p50 for s in services}),
-            (
-                "highest_forecast_gpus",
-                "Its highest median forecast.",
-                {s.name: s.highest_forecast for s in services},
-            ),
-            ("applied", "Whether it is out of shadow.", {s.name: s.control != "shadow" for s in services}),
-            ("saturated", "Whether it wants more than it holds.", {s.name: s.saturated for s in services}),
-            ("demand_known", "Whether its demand can be read.", {s.name: s.demand_known for s in services}),
-        ):
-            yield _gauges(f"service_{name}", meaning, values, "service")
+        def gauge(name: str, value_of: Callable[[ServiceView], float]) -> Metric:
+            return _labelled(name, {(service.name,): value_of(service) for service in self.status.services})
+
+        yield gauge("service_gpus", lambda s: s.gpus)
+        yield gauge("service_placed_gpus", lambda s: s.placed_gpus)
+        yield gauge("service_max_gpus", lambda s: s.max_gpus)
+        yield gauge("service_floor_gpus", lambda s: s.now.floor)
+        yield gauge("service_forecast_gpus", lambda s: s.now.p50)
+        yield gauge("service_highest_forecast_gpus", lambda s: s.highest_forecast)
+        yield gauge("service_applied", lambda s: s.control != "shadow")
+        yield gauge("service_saturated", lambda s: s.saturated)
+        yield gauge("service_demand_known", lambda s: s.demand_known)
 
 
 def read_metrics(settings: Settings, now: Instant, configuration_error: str | None) -> StatusMetrics:
-    """From the last cycle's digest, so that a scrape costs the same with any queue."""
+    """The metrics, read from the last cycle's digest, so that a scrape costs the same with any queue."""
     try:
         with open_source(settings, now) as whole:
             source = whole.in_brief
-            digest = source.digests[source.mode] if source.digests else None
-            return StatusMetrics(settings, status_of(source, configuration_error), True, digest)
+            status = status_of(source, configuration_error)
+            if not source.digests:
+                return StatusMetrics(settings, status, True)
+            return StatusMetrics(
+                settings, status, True, source.digests[source.mode], worsened_count(source.journal)
+            )
     except GpuplanError as error:
         is_up = isinstance(error, NotStartedError)
         return StatusMetrics(settings, read_basic_status(settings, now, configuration_error), is_up)
 
 
-def _gauge(name: str, meaning: str, value: float) -> Metric:
-    return GaugeMetricFamily(f"gpuplan_{name}", meaning, value)
+def _gauge(name: str, value: float) -> Metric:
+    return _labelled(name, {(): value})
 
 
-def _gauges(name: str, meaning: str, values: Mapping[str, float], label: str = "mode") -> Metric:
-    family = GaugeMetricFamily(f"gpuplan_{name}", meaning, labels=[label])
-    for key, value in values.items():
-        family.add_metric([key], value)
+def _labelled(name: str, values: Mapping[tuple[str, ...], float]) -> Metric:
+    """A gauge with a value for each tuple of its labels' values."""
+    family = GaugeMetricFamily(PREFIX + name, _GAUGES[name].meaning, labels=_GAUGES[name].labels)
+    for labels, value in values.items():
+        family.add_metric(labels, value)
     return family
