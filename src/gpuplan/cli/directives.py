@@ -10,6 +10,7 @@ import typer
 
 from gpuplan.cli.options import DEFAULT_CONFIG, Config, load_last_good, warn
 from gpuplan.model.errors import GpuplanError, InputError
+from gpuplan.model.units import HOUR
 
 if TYPE_CHECKING:
     from gpuplan.controller.directives.giving import Change, Operator
@@ -29,7 +30,9 @@ Note = Annotated[
 ]
 From = Annotated[
     str | None,
-    typer.Option("--from", metavar="TIME", help="When it begins, like 2026-03-02T22:00. By default, now."),
+    typer.Option(
+        "--from", metavar="TIME", help="When it begins, like 2026-03-02T22:00 in local time. By default, now."
+    ),
 ]
 Until = Annotated[str | None, typer.Option(metavar="TIME", help="When it ends. Or give --hours.")]
 Hours = Annotated[float | None, typer.Option(metavar="N", help="How long it lasts.")]
@@ -44,12 +47,21 @@ def priority(
     note: Note = "",
     config: Config = DEFAULT_CONFIG,
 ) -> None:
-    """Raise or lower one job's priority."""
+    """Raise or lower one job's priority.
+
+    It counts in the order of the queue, and in who is stopped for whom. A team's max_priority does not limit
+    it. It lasts until the job ends or is given another priority.
+    """
     _run(config, dry_run, note, lambda operator: operator.prioritize(job, value))
 
 
 def hold(job: Job, dry_run: DryRun = False, note: Note = "", config: Config = DEFAULT_CONFIG) -> None:
-    """Keep a waiting job from starting, until `gpuplan unhold`."""
+    """Keep a waiting job from starting, until `gpuplan unhold`.
+
+    The jobs that depend on it wait too, and it keeps its age in the queue. Its owner sees the --note. Only a
+    job that gpuplan starts can be held. A hold lapses when its job has been gone for a week, and is not for
+    a later job that takes the same name.
+    """
     _run(config, dry_run, note, lambda operator: operator.hold(job))
 
 
@@ -59,7 +71,12 @@ def unhold(job: Job, dry_run: DryRun = False, note: Note = "", config: Config = 
 
 
 def approve(job: Job, dry_run: DryRun = False, note: Note = "", config: Config = DEFAULT_CONFIG) -> None:
-    """Let a job start that waits for approval because of its cost."""
+    """Let a job start that waits for approval because of its cost.
+
+    A job is costed at its GPUs times its time limit, in the dearest pool that it may use. With no limit, the
+    90th percentile of its forecast run time is taken. An array is costed and approved whole. A job whose GPUs
+    or time limit grow afterwards needs approval again.
+    """
     _run(config, dry_run, note, lambda operator: operator.approve(job))
 
 
@@ -77,7 +94,16 @@ def drain(
     note: Note = "",
     config: Config = DEFAULT_CONFIG,
 ) -> None:
-    """Keep jobs and services off nodes for a window. Running jobs are left to end."""
+    """Keep jobs and services off nodes for a window. Running jobs are left to end.
+
+    A job starts there only if it is likely to end first, and services move off beforehand.
+
+    --close acts even in shadow mode. On Slurm it makes a maintenance reservation, which needs an Operator's
+    rights. On Kubernetes it cordons the nodes for the window, which needs the Helm chart's closeNodes. The
+    planner cordons and uncordons them, so that waits while it is down, paused or released, but `gpuplan undo`
+    opens them at once. It leaves alone a node that someone else had cordoned, and closes again one that
+    someone opens. A cordon on a spot node counts as its notice, so its jobs are stopped.
+    """
     window = _window(start, until, hours)
     _run(config, dry_run, note, lambda operator: operator.drain(nodes, *window, close))
 
@@ -95,7 +121,12 @@ def announce(
     note: Note = "",
     config: Config = DEFAULT_CONFIG,
 ) -> None:
-    """Tell the planner of an event, such as a launch, that will change a service's demand."""
+    """Tell the planner of an event, such as a launch, that will change a service's demand.
+
+    The service expects its usual demand times --factor, plus --gpus. It still holds no more than its
+    max_gpus, and grows no faster than its swap_cap. The forecasts do not learn from the event's hours, unless
+    it is undone. A service may have one announced event at a time.
+    """
     window = _window(start, until, hours)
     _run(config, dry_run, note, lambda operator: operator.announce(service, *window, factor, gpus))
 
@@ -117,7 +148,7 @@ def _window(start: str | None, until: str | None, hours: float | None) -> tuple[
     if until is not None and hours is None:
         return begins, _time("--until", until)
     if until is None and hours is not None:
-        return begins, begins + hours * 3600
+        return begins, begins + hours * HOUR
     raise InputError("Say when it ends, with either --until or --hours.")
 
 

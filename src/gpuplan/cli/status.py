@@ -14,7 +14,15 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print only JSON, with time
 def status(
     context: typer.Context, config: Config = DEFAULT_CONFIG, api: Api = None, as_json: AsJson = False
 ) -> None:
-    """Show what runs, what waits and why, and whether gpuplan is well."""
+    """Show what runs, what waits and why, and whether gpuplan is well.
+
+    It reads what the last cycle stored, and never calls the cluster. The terminal lists the first 20 running
+    and the first 20 waiting jobs, with times in your own zone, and --json has them all. A service's forecast
+    is its median, and then its 10th to 90th percentile. Warnings go to standard error.
+
+    With --api it needs no configuration. It sends the token in GPUPLAN_API_TOKEN, honours HTTPS_PROXY and
+    SSL_CERT_FILE, and follows no redirect.
+    """
     from rich.console import Console
 
     from gpuplan.controller.configuration import FALLBACK
@@ -50,7 +58,10 @@ def explain(
     api: Api = None,
     as_json: AsJson = False,
 ) -> None:
-    """Say when a job starts or ends, why it waits, and what gpuplan has done about it."""
+    """Say when a job starts or ends, why it waits, and what gpuplan has done about it.
+
+    The job may have ended. If no job has that id, it names the nearest ids and exits with status 1.
+    """
     from rich.console import Console
 
     from gpuplan.controller.status.terminal import draw_job
@@ -80,7 +91,15 @@ def compare(
     config: Config = DEFAULT_CONFIG,
     as_json: AsJson = False,
 ) -> None:
-    """Set what gpuplan would have done in shadow mode beside what really happened."""
+    """Set what gpuplan would have done in shadow mode beside what really happened.
+
+    A job's real wait lasts until its first start, and its would-be wait until the first cycle that would have
+    started it. Each shadow decision is made on the cluster as it really was, so would-be waits are
+    optimistic. Jobs and services that gpuplan really acted on are left out.
+
+    A service could have lent the GPUs that it held above its floor. These figures ignore its swap_cap,
+    max_lent and warm-up, and count its demand only in steps that have a sample.
+    """
     _, settings = load_last_good(config)
 
     from gpuplan.cli.terminal import print_points, print_table

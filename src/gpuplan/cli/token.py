@@ -21,6 +21,10 @@ def token(
     """Create, list or revoke API tokens that read only one team's jobs.
 
     For example: gpuplan token create vision
+
+    The team is the one that `gpuplan explain` shows for a job: a configured team, or else a Slurm account or
+    a Kubernetes namespace. A team may have several tokens. Each change takes effect at once, and is in the
+    audit log. Only a hash is stored, so a lost token cannot be shown again.
     """
     if action != "list" and not (name.strip() and name.isprintable()):
         wanted = "the team's name" if action == "create" else "an id from `gpuplan token list`"

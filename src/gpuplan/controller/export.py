@@ -84,9 +84,9 @@ def export_context(context: SchedulingContext) -> tuple[Problem, tuple[str, ...]
 
 
 def _origin(context: SchedulingContext) -> str:
-    simulated = " simulated cluster, whose workload is synthetic," * (not context.settings.managers)
+    cluster = "cluster" if context.settings.managers else "simulated cluster, whose workload is synthetic,"
     return (
-        f"The{simulated or ' cluster'} at {iso(round(context.snapshot.time))}. Step 0 began at "
+        f"The {cluster} at {iso(round(context.snapshot.time))}. Step 0 began at "
         f"{iso(context.step_start)}. Each job's hours are its median forecast, and each service's demand is "
         "what gpuplan keeps for it. No other job arrives."
     )

@@ -38,10 +38,11 @@ RELOAD_MODELS_EVERY = REPEAT_WARNINGS_EVERY = 10 * MINUTE
 FIRST_LOAD_SECONDS = 10.0
 # Even with no event, waiting jobs grow more urgent and the stored plan grows stale.
 LONGEST_QUIET = MINUTE
-# On Slurm, this many polls take the place of one for a while after an action. Later each is put off a little.
+# On Slurm, the loop polls BUSY_POLLS times as often for BUSY_SECONDS after an action. At other times it polls
+# half as often, but is never more than MOST_IDLE_DELAY seconds late.
 BUSY_POLLS, BUSY_SECONDS, MOST_IDLE_DELAY = 10, 30.0, 3.0
-# A cycle that only notes its last one's starts waits this long, or it could delay the answer to an ending.
-# On Kubernetes it waits only with a long queue.
+# For this long, the starts that the last cycle made wake no new cycle, which could delay the answer to an
+# ending. On Kubernetes this holds only with a long queue.
 SETTLE_SECONDS = 10.0
 
 log = logging.getLogger("gpuplan")
@@ -219,7 +220,10 @@ class EventLoop:
 
 
 def _once_started(before: Snapshot, started: Collection[str], now: Snapshot) -> Snapshot:
-    """The snapshot that is no news after these starts. Tasks that were only counted move up."""
+    """`before` as it should look once these jobs have started, so that their starts count as no change.
+
+    The next tasks of an array, which were only counted before, take the places of those that started.
+    """
     is_long = len(before.waiting) >= LONG_QUEUE
     begun = {j.id: j for j in before.waiting if j.id in started and (is_long or j.manager == "slurm")}
     known, waiting = {job.id for job in before.waiting}, [j for j in before.waiting if j.id not in begun]

@@ -77,7 +77,10 @@ def cycle_inputs(
     last: StoredCycle | None,
     given: Directives = NO_DIRECTIVES,
 ) -> CycleInputs:
-    """All that a cycle or a solve in this mode begins from. Nothing that a shadow cycle decided was done."""
+    """All that a cycle or a solve in this mode begins from.
+
+    Shadow decisions are never carried out, so in shadow mode the state forgets what they would have spent.
+    """
     settings, snapshot, forecasts = inputs_for_mode(mode, settings, observed, forecasts)
     snapshot = directed(settings, snapshot, forecasts, given, last.context.snapshot if last else None)
     state = scheduler_state(last)

@@ -34,7 +34,7 @@ def without_jobs(snapshot: Snapshot, job_ids: Collection[str]) -> Snapshot:
     held, stand_ins, names = _holdings(snapshot, job_ids), [], dict[str, str]()
     for attempt in held:
         for node, gpus in attempt.nodes.items():
-            job = replace(attempt.job, id=f"{attempt.job.id} on {node}{_MARK}", gpus=gpus, managed=False)
+            job = replace(attempt.job, id=_stand_in_id(attempt, node), gpus=gpus, managed=False)
             stand_ins.append(replace(attempt, job=job, nodes={node: gpus}))
             names.setdefault(attempt.job.id, job.id)
     limits = [
@@ -52,7 +52,7 @@ def with_jobs_set_aside(stored: StoredCycle, observed: Snapshot, reasons: Mappin
     held, followers = _holdings(observed, reasons), followers_of(observed, reasons)
     placed, run_steps = {job.id: job for job in plan.jobs}, dict(context.run_steps)
     for attempt in held:
-        names = [f"{attempt.job.id} on {node}{_MARK}" for node in attempt.nodes]
+        names = [_stand_in_id(attempt, node) for node in attempt.nodes]
         gpus = tuple(gpu for name in names for gpu in placed.pop(name).gpus)
         placed[attempt.job.id] = PlacedJob(attempt.job.id, 0, gpus)
         run_steps[attempt.job.id] = max(map(run_steps.pop, names))
@@ -102,6 +102,10 @@ def plain(job: JobSpec, now: Instant) -> JobSpec:
         manager=job.manager,
         managed=job.managed,
     )
+
+
+def _stand_in_id(attempt: Attempt, node: str) -> str:
+    return f"{attempt.job.id} on {node}{_MARK}"
 
 
 def _holdings(snapshot: Snapshot, job_ids: Collection[str]) -> list[Attempt]:

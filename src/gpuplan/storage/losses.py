@@ -1,4 +1,10 @@
-"""Telling a database that was lost from one that has yet to be made."""
+"""Telling a database that was lost from one that has yet to be made.
+
+gpuplan refuses a database that is empty or missing if the state folder has been used with it, which
+`database.json` records. A worker with an empty folder cannot know of the loss, and creates the tables again.
+Every folder that knew the old database then refuses the new one. The error says how to restore the database,
+and how to begin again with no history.
+"""
 
 from contextlib import suppress
 from pathlib import Path

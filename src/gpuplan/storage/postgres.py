@@ -101,7 +101,12 @@ def advisory_lock(engine: Engine, lock: Lock, wait: bool = True) -> Iterator[Non
 
 
 def back_up(engine: Engine, revision: str) -> None:
-    """Copy every table into a schema of its own. Unlike pg_dump, this needs no program to be installed."""
+    """Before migrating from schema N, gpuplan copies every table's rows to the schema `gpuplan_schema_N`.
+
+    To go back, drop gpuplan's tables and let the older gpuplan create them. Then copy each table but
+    `alembic_version`, as in `INSERT INTO jobs SELECT * FROM gpuplan_schema_N.jobs`, and run
+    `SELECT setval('audit_id_seq', max(id)) FROM audit`.
+    """
     quote = engine.dialect.identifier_preparer.quote
     backup = quote(f"gpuplan_schema_{revision}")
     with engine.execution_options(writing=True).begin() as connection:

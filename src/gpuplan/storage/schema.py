@@ -1,4 +1,7 @@
-"""The tables. A change here needs a migration, and must work on SQLite and PostgreSQL alike."""
+"""The tables. A change here needs a migration, and must work on SQLite and PostgreSQL alike.
+
+Times are seconds since the Unix epoch.
+"""
 
 from typing import Any, TypeAlias
 
@@ -44,8 +47,6 @@ class Document(TypeDecorator[Any]):
         return value["data"]
 
 
-# Times are seconds since the Unix epoch. Cluster managers reuse ids, so `submitted` is part of a job's key.
-# `import_id`, here and below, is the last import that gave the row. It is empty once gpuplan has recorded it.
 jobs = Table(
     "jobs",
     metadata,
@@ -61,8 +62,12 @@ jobs = Table(
     Column("description", Document),
     Column("import_id", Integer),
 )
+"""Each attempt of each job. Cluster managers reuse ids, so `submitted` is part of the key.
 
-# A row has one measure or more. Rates and replicas become GPUs when they are read.
+`origin`, here and below, is `real` or `synthetic`. `import_id` is the last import that gave the row, and is
+empty once gpuplan has recorded the row from the cluster.
+"""
+
 demand = Table(
     "demand",
     metadata,
@@ -72,8 +77,8 @@ demand = Table(
     *(Column(name, Double) for name in ("gpus", "requests_per_second", "tokens_per_second", "replicas")),
     Column("import_id", Integer),
 )
+"""Samples of each service's demand. A row has one measure or more, and becomes GPUs when it is read."""
 
-# A row is the mean of `samples` readings. `grain` is the seconds that it was folded to, or 0.
 utilization = Table(
     "utilization",
     metadata,
@@ -86,8 +91,11 @@ utilization = Table(
     Column("import_id", Integer),
     sqlite_with_rowid=False,
 )
+"""Samples of how busy each GPU was. A row is the mean of `samples` readings over `grain` seconds.
 
-# One for each file imported. `merging` says how its rows were stored, for as long as it can be undone.
+Samples are kept as they were read for 7 days, as five-minute means until 35 days, and then as hourly means.
+"""
+
 imports = Table(
     "imports",
     metadata,
@@ -100,8 +108,8 @@ imports = Table(
     Column("merging", Document),
     Column("covered", Document),  # See `ingest.coverage`.
 )
+"""Each imported file. `merging` says how its rows were stored, for as long as it can be undone."""
 
-# Copies of the rows that an import gave, and of those that it replaced. See `storage.imports`.
 import_rows = Table(
     "import_rows",
     metadata,
@@ -110,8 +118,8 @@ import_rows = Table(
     Column("part", Integer, primary_key=True, autoincrement=False),
     Column("parquet", LargeBinary, nullable=False),
 )
+"""Copies of the rows that an import gave and replaced, which are kept for 90 days to undo it."""
 
-# What each service held in each step, and the floor that its forecast asked for.
 holdings = Table(
     "holdings",
     metadata,
@@ -120,8 +128,8 @@ holdings = Table(
     Column("gpus", Integer, nullable=False),
     Column("floor", Integer, nullable=False),
 )
+"""The GPUs that each service held in each step, and the floor that its forecast asked for."""
 
-# A stretch of time between cycles, within which only a service's lent GPUs changed. See `storage.control`.
 control_spans = Table(
     "control_spans",
     metadata,
@@ -133,16 +141,16 @@ control_spans = Table(
     *(Column(name, Integer, nullable=False) for name in ("peak", "held", "placed", "freed")),
     Column("lent_gpu_seconds", Double, nullable=False),
 )
+"""The record of lending. A row is a stretch of time in which only a service's lent GPUs changed."""
 
-# Only the newest of each is kept: the last solve, the marks, and each mode's state and proposals.
 latest = Table(
     "latest",
     metadata,
     Column("name", Text, primary_key=True),
     Column("content", Document, nullable=False),
 )
+"""Documents of which only the newest is kept, such as the last cycle and the hashes of teams' tokens."""
 
-# `applied` stays empty in shadow mode, on an `error`, and if the writer died after storing its intent.
 audit = Table(
     "audit",
     metadata,
@@ -159,8 +167,11 @@ audit = Table(
     Column("reason", Text),
     Column("actor", Text),
 )
+"""The audit log, which is kept for 400 days.
 
-# What operators have told the planner. One has `lapsed` once its job has long been missing.
+`applied` stays empty in shadow mode, on an `error`, and if the writer died after storing its intent.
+"""
+
 directives = Table(
     "directives",
     metadata,
@@ -170,6 +181,7 @@ directives = Table(
     *(Column(name, Text, nullable=False) for name in ("actor", "note", "team")),
     *(Column(name, Double) for name in ("missing_since", "undone", "lapsed")),
 )
+"""What operators have told the planner. One has `lapsed` once its job has been missing for a week."""
 
 
 def insert_into(database: Engine | Connection, table: Table) -> Upsert:

@@ -42,6 +42,10 @@ def guard(engine: Engine, path: Path) -> None:
 
 
 def back_up(engine: Engine, revision: str) -> None:
+    """Before migrating from schema N, gpuplan copies the file to `gpuplan.schema-N.db`.
+
+    To go back, stop gpuplan and restore that copy as `gpuplan.db`.
+    """
     path = Path(str(engine.url.database))
     backup = path.with_name(f"gpuplan.schema-{revision}.db")
     with closing(sqlite3.connect(path)) as source, closing(sqlite3.connect(backup)) as target:
