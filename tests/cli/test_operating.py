@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import socket
 import sqlite3
@@ -9,6 +10,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from unittest.mock import patch
 
+import pandas as pd
 import pytest
 import yaml
 
@@ -208,6 +210,18 @@ def test_the_demo_runs_the_whole_loop_without_a_warning(demo):
         "waste-startup",
         "waste-memory",
     } <= shown
+
+
+def test_the_demo_shows_a_committed_milp_decision_a_stopped_job_and_the_saving(demo):
+    folder, result = demo
+    said, replay = " ".join(result.stdout.split()), folder / "gpuplan-demo" / "replay"
+    assert re.search(r"The MILP's plan was committed in [1-9]\d* of 96 steps", said)
+    job, when = re.search(r"Job (\S+) was stopped at (\S+ \S+),", said).groups()
+    held = pd.read_csv(replay / "allocations.csv").query("workload == @job")
+    assert held["end"][:-1].str.startswith(when.replace(" ", "T")).any(), job
+    policies = json.loads((replay / "summary.json").read_text())["policies"]
+    more = policies["full"]["batch_gpu_hours"] - policies["first-fit"]["batch_gpu_hours"]
+    assert f"jobs did {more:.0f} GPU-hours more work" in said
 
 
 def test_explain_describes_a_job_that_status_lists(folder):

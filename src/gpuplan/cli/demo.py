@@ -16,11 +16,14 @@ from gpuplan.model.errors import InputError
 
 if TYPE_CHECKING:
     from gpuplan.config.settings import Settings
+    from gpuplan.simulation.case import Case
 
 MARKER = ".gpuplan-demo"
 REPLAY_START = datetime(2026, 3, 2, tzinfo=UTC)
-REPLAYED_DAYS = 3
-PLANNED_STEPS = 12
+REPLAYED_DAYS = 2
+HISTORY_DAYS = 14
+LARGEST_GROWING = 4
+PLANNED_STEPS = 6
 
 
 def demo(
@@ -28,9 +31,15 @@ def demo(
         Path, typer.Option("--dir", help="Where the demo keeps everything that it makes.")
     ] = Path("gpuplan-demo"),
 ) -> None:
-    """See it all work, on a simulated cluster with a synthetic history. It needs no setup."""
+    """See it all work, on a simulated cluster with a synthetic history. It needs no setup.
+
+    It replays two days in full mode, runs the retrain and replan flows, and writes a usage report. It takes
+    only an empty folder or an earlier demo's. A second run keeps the state, and any edits to the
+    configuration.
+    """
     config = _prepare(folder)
 
+    from gpuplan.cli.terminal import print_points
     from gpuplan.config.settings import Settings
     from gpuplan.controller.supervision.servers import connect
     from gpuplan.reports.usage.generate import write_report
@@ -40,18 +49,17 @@ def demo(
     print(f"A simulated cluster of {gpus} GPUs. All of its jobs and demand are synthetic.")
     # The replay needs no server, so it runs while Prefect starts.
     with connect(settings.state_dir, settings.prefect.url) as wait_for_server:
-        print(f"\n1. Replaying {REPLAYED_DAYS} days, beside the usual schedulers", flush=True)
-        _replay(settings, folder / "replay")
+        print(f"\n1. Replaying {REPLAYED_DAYS} days in full mode, beside the usual schedulers", flush=True)
+        highlights = _replay(settings, folder / "replay")
         _plan_the_last_steps(settings)
         wait_for_server()
         _run_flows(settings, config, folder / "grid.svg")
     print("\n4. The report: savings, hours, bill, waste and triage", flush=True)
     print_report(write_report(settings, folder / "report"), folder / "report")
-    print(
-        f"Chart of the plan  {folder / 'grid.svg'}"
-        f"\nMLflow runs        {settings.state_dir / 'mlflow'}"
-        f"\n\nTo open the dashboard and keep planning:  gpuplan up --config {shlex.quote(str(config))}"
-    )
+    print(f"Chart of the plan: {folder / 'grid.svg'}\n\n5. What the planner did in the replay")
+    print_points(highlights)
+    print("\nTo open the dashboard, Prefect and MLflow, and keep planning:")
+    print(f"  gpuplan up --config {shlex.quote(str(config))}")
 
 
 def _prepare(folder: Path) -> Path:
@@ -67,23 +75,34 @@ def _prepare(folder: Path) -> Path:
     return config
 
 
-def _replay(settings: "Settings", out: Path) -> None:
+def _replay(settings: "Settings", out: Path) -> list[str]:
+    """Print the comparison, and return its highlights."""
     from gpuplan.cli.replay import show_replay
+    from gpuplan.reports.replay_highlights import milp_decision, saving, stopped_job
+    from gpuplan.simulation.replay import POLICIES
+
+    print("Training jobs save checkpoints, and the small ones may run on twice their GPUs.\n", flush=True)
+    found = show_replay(_case(settings), out, ["full"], in_detail=False)
+    ours, first_fit = (found.figures[POLICIES[name].title] for name in ("full", "first-fit"))
+    return [milp_decision(found.trace), stopped_job(found.trace, ours), saving(found.trace, ours, first_fit)]
+
+
+def _case(settings: "Settings") -> "Case":
+    """Fixed days, so that every demo shows the same comparison."""
     from gpuplan.model.units import DAY
     from gpuplan.simulation.case import Case
     from gpuplan.simulation.loading import without_starts
-    from gpuplan.simulation.persistent_cluster import PAST
     from gpuplan.simulation.synthetic.demand import synthetic_demand
     from gpuplan.simulation.synthetic.jobs import synthetic_jobs
 
-    # Fixed days, so that every demo shows the same comparison.
-    start = REPLAY_START.timestamp()
-    end, simulation = start + REPLAYED_DAYS * DAY, settings.simulation
-    jobs = synthetic_jobs(settings, start - PAST, end, simulation.seed, simulation.job_load)
-    demand = synthetic_demand(settings, start - PAST, end, simulation.seed)
-    show_replay(
-        Case(settings, start, end, without_starts(jobs), demand, synthetic=True), out, in_detail=False
-    )
+    start, simulation = REPLAY_START.timestamp(), settings.simulation
+    since, end = start - HISTORY_DAYS * DAY, start + REPLAYED_DAYS * DAY
+    jobs = without_starts(synthetic_jobs(settings, since, end, simulation.seed, simulation.job_load))
+    training = jobs["kind"] == "training"
+    may_grow = training & (jobs["gpus"] <= LARGEST_GROWING)
+    jobs = jobs.assign(checkpointable=training, max_gpus=jobs["max_gpus"].mask(may_grow, 2 * jobs["gpus"]))
+    demand = synthetic_demand(settings, since, end, simulation.seed)
+    return Case(settings, start, end, jobs, demand, synthetic=True)
 
 
 def _plan_the_last_steps(settings: "Settings") -> None:

@@ -12,6 +12,7 @@ from gpuplan.model.errors import InputError
 
 if TYPE_CHECKING:
     from gpuplan.ingest.export import ReadOptions
+    from gpuplan.reports.replay import ReplayComparison
     from gpuplan.simulation.case import Case
 
 REPLAY_OUT = Path("gpuplan-replay")
@@ -84,7 +85,9 @@ def replay(
     show_replay(inject(opened, fail or (), spike or ()), out, policy or ())
 
 
-def show_replay(case: "Case", out: Path, policies: Sequence[str] = (), in_detail: bool = True) -> None:
+def show_replay(
+    case: "Case", out: Path, policies: Sequence[str] = (), in_detail: bool = True
+) -> "ReplayComparison":
     """Replay a case, write its report into `out`, and print the comparison."""
     from gpuplan.cli.terminal import print_paragraphs, print_points, print_table, progress_bars
     from gpuplan.reports.replay import run_replay
@@ -104,6 +107,7 @@ def show_replay(case: "Case", out: Path, policies: Sequence[str] = (), in_detail
         is_short = suggestion.block.count("\n") < LONGEST_BLOCK_PRINTED
         print(suggestion.block if is_short else f"It is long, so see {out / suggestion.file}.")
     typer.echo(f"\nReport: {out / 'report.html'}")
+    return comparison
 
 
 def open_case(

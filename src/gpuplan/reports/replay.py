@@ -51,6 +51,7 @@ class ReplayComparison:
     """What a replay found, in sentences, and the figures of each policy by the policy's title.
 
     `real_waits` are the tables that set the simulated waits beside the real ones, if those are known.
+    `trace` is that of the first policy.
     """
 
     conclusion: Conclusion
@@ -58,6 +59,7 @@ class ReplayComparison:
     figures: Mapping[str, ReplayMetrics]
     real_waits: Sequence[TextTable]
     suggestion: ShownSuggestion | None
+    trace: Trace
 
 
 def run_replay(
@@ -101,6 +103,7 @@ def run_replay(
         {POLICIES[name].title: metrics[name] for name in names},
         real_waits,
         shown,
+        traces[names[0]],
     )
     summary = {
         "version": SUMMARY_VERSION,

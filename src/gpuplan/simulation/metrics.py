@@ -14,8 +14,9 @@ from gpuplan.model.cluster import Outage
 from gpuplan.model.jobs import Attempt, JobSpec
 from gpuplan.model.problem import acceleration
 from gpuplan.model.services import Coverage, DemandSample, Holding, coverage
+from gpuplan.model.snapshot import StopJob
 from gpuplan.model.units import HOUR, MINUTE, Floats, Instant
-from gpuplan.scheduler.state import StartEstimate
+from gpuplan.scheduler.state import Proposal, StartEstimate
 
 OUTAGE_WINDOW = 5 * MINUTE
 
@@ -28,7 +29,8 @@ class Trace:
 
     `jobs` are those submitted from `start` on. `attempts` also has those of jobs that were carried over.
     `queued_seconds` is the run time still ahead of each job that is in the queue at `end`.
-    `already_waiting` are the carried jobs that are in the queue at `start`.
+    `already_waiting` are the carried jobs that are in the queue at `start`. `followed` are the MILP's
+    proposals that were committed, and `stops` has each stop with its time.
     """
 
     settings: Settings
@@ -43,6 +45,8 @@ class Trace:
     queued_seconds: Mapping[str, float]
     outages: Sequence[Outage] = ()
     already_waiting: Sequence[JobSpec] = ()
+    followed: Sequence[Proposal] = ()
+    stops: Sequence[tuple[Instant, StopJob]] = ()
 
     @property
     def gpus(self) -> int:

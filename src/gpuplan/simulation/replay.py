@@ -17,6 +17,7 @@ from gpuplan.model.errors import InputError
 from gpuplan.model.forecasts import Forecasts
 from gpuplan.model.placement import block_for
 from gpuplan.model.snapshot import Snapshot, StartJob, StopJob
+from gpuplan.model.units import Instant
 from gpuplan.scheduler import baselines
 from gpuplan.scheduler.admission import eligibility_of
 from gpuplan.scheduler.cycle import cycle, next_wake, propose
@@ -98,6 +99,8 @@ def simulate(
         solve_at -= settings.solve_lead_seconds
     first_forecasts: dict[str, tuple[float, float]] = {}
     start_estimates: dict[str, StartEstimate] = {}
+    stops: list[tuple[Instant, StopJob]] = []
+    followed: set[Instant | None] = set()
     while now < case.end:
         snapshot = cluster.observe(now)
         forecasts = forecaster.forecasts(snapshot, cluster.state.ended[ended_seen:])
@@ -122,8 +125,11 @@ def simulate(
             start_estimates = {**state.start_estimates, **start_estimates}
         next_step = settings.step_start(now) + settings.step_seconds
         event = min(cluster.next_event(), next_wake(snapshot, state), next_step)
+        stopped = [(now, action) for action in decision.actions if isinstance(action, StopJob)]
+        stops += stopped
+        followed.add(state.followed)
         # A stopped job returns to the queue at once, which wakes the live loop too.
-        is_requeued = not is_requeued and any(isinstance(action, StopJob) for action in decision.actions)
+        is_requeued = not is_requeued and bool(stopped)
         event = now if is_requeued else event
         now = min(event, solve_at)
         on_progress(min((now - case.start) / (case.end - case.start), 1))
@@ -144,6 +150,8 @@ def simulate(
         queued,
         case.outages,
         already_waiting,
+        [each for each in policy.proposals if each.time in followed] if isinstance(policy, WithMilp) else [],
+        stops,
     )
 
 

@@ -109,6 +109,9 @@ def prefect_server(state_dir: Path, port: int, *, for_up: bool) -> Iterator[Serv
     environment = {
         "PREFECT_SERVER_UI_ENABLED": str(for_up),
         "PREFECT_SERVER_SERVICES_SCHEDULER_ENABLED": str(for_up),
+        # The flows use no blocks, and registering them is a tenth of a first start. The UI lists them.
+        "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": str(for_up),
+        "PREFECT_SERVER_MEMOIZE_BLOCK_AUTO_REGISTRATION": str(for_up),
         "PREFECT_SERVER_UI_API_URL": "/api",
         "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(state_dir / "prefect" / "ui"),
         "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
