@@ -42,13 +42,14 @@ lint: manual
 manual: $(INSTALLED)
 	$(BIN)/mkdocs build --strict
 
-# Writes docs/reference from the code. A test fails when that is due.
+# Writes docs/reference and the worked decision's picture from the code. A test fails when that is due.
 reference: $(INSTALLED)
 	$(BIN)/python -m tools.reference
+	$(BIN)/python -m tools.decision
 
 # Every benchmark runs even if an earlier one misses a target. BENCH=planning runs only that one.
-BENCH ?= run_time_priors inference demand run_time_scale drift replay situations priority hidden_limits ablation replay_speed three_services \
-	planning reaction slurm storage report savings importing web
+BENCH ?= run_time run_time_priors inference demand run_time_scale drift replay situations priority hidden_limits ablation replay_speed three_services \
+	planning reaction slurm storage report savings importing web demo
 bench: $(INSTALLED)
 	@missed=; for name in $(BENCH); do \
 		printf '\n## %s\n' $$name; $(BIN)/python -m benchmarks.$$name || missed="$$missed $$name"; \

@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from benchmarks import sacct_exports
-from benchmarks.replay_speed import RELEASE
+from benchmarks.release import RELEASE
 from benchmarks.tables import heading, row, verdict
 
 ROOT = Path(__file__).parents[1]

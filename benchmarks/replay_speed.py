@@ -6,24 +6,16 @@ Without `--release`, that release is taken from this repository's history and in
 import argparse
 import csv
 import json
-import subprocess
 import sys
 import tempfile
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+from benchmarks.release import install
 from benchmarks.replay import GPUPLAN, REFERENCE, replay
 from benchmarks.tables import heading, row, verdict
 
-RELEASE = "0febf0a"
 START = datetime(2026, 3, 2, tzinfo=UTC)
-
-
-def install_release(folder: Path) -> Path:
-    subprocess.run(["git", "clone", "--quiet", Path(__file__).parents[1], folder], check=True)
-    subprocess.run(["git", "checkout", "--quiet", RELEASE], cwd=folder, check=True)
-    subprocess.run(["make", "--silent", "install", f"PYTHON={sys.executable}"], cwd=folder, check=True)
-    return folder / ".venv/bin/gpuplan"
 
 
 def array_case(folder: Path, jobs: int) -> Path:
@@ -45,7 +37,7 @@ def main() -> int:
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
-        release = given.release or install_release(scratch / "release")
+        release = given.release or install(scratch / "release")
 
         def seconds(title: str, command: Path, case: Path, policy: str = "fast") -> float:
             taken = replay(case, scratch / "out", [f"--policy={policy}"], command)["seconds"]

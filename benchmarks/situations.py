@@ -311,7 +311,7 @@ def _options() -> argparse.Namespace:
         nargs="*",
         choices=MODES,
         default=MODES,
-        help="gpuplan's modes, or none for the baselines alone; gpus and shifts use only the first",
+        help="gpuplan's modes, or none for the baselines alone; gpus and shifts use only the last",
     )
     parser.add_argument(
         "--situations", nargs="+", choices=SITUATIONS, default=list(SITUATIONS), help="for rows"
@@ -337,11 +337,11 @@ def main() -> int:
         warn_of_other_code(folder, given.modes)
         for part in given.parts or ("gpus", "rows", "shifts"):
             if part == "gpus":
-                gpus(folder, pool, given.modes[:1], given.cases or SIZED_CASES)
+                gpus(folder, pool, given.modes[-1:], given.cases or SIZED_CASES)
             elif part == "rows":
                 targets = rows(folder, pool, given.modes, given.situations)
             else:
-                shifts(folder, pool, given.modes[:1], given.cases or SMALL_CASES)
+                shifts(folder, pool, given.modes[-1:], given.cases or SMALL_CASES)
     return verdict(targets)
 
 
