@@ -2,6 +2,7 @@ site_name: gpuplan
 theme:
   name: readthedocs
   highlightjs: false  # It would be fetched from another site.
+extra_css: [tables.css]
 use_directory_urls: false  # The pages in site/ then open without a server.
 validation:
   omitted_files: warn
