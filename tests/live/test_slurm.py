@@ -26,7 +26,7 @@ from tests.live.slurm_rig import slurm, slurm_rig, until  # noqa: F401
 
 # ruff: noqa: F811
 
-EXPORTS = Path(__file__).parents[2] / "docs" / "exports.md"
+EXPORTS = Path(__file__).parents[2] / "docs/guides/import.md"
 
 
 @pytest.fixture
