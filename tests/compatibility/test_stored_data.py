@@ -12,7 +12,7 @@ from sqlalchemy import select
 
 import gpuplan
 from gpuplan.config.settings import Settings
-from gpuplan.controller.handover import store_spooled
+from gpuplan.controller.audit_spool import store_spooled
 from gpuplan.controller.sampling import keep_samples
 from gpuplan.controller.status.dashboard import read_accuracy
 from gpuplan.ingest.jobs import job_specs

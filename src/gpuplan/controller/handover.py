@@ -9,8 +9,6 @@ from pathlib import Path
 
 from gpuplan.config.settings import Settings
 from gpuplan.controller.audit_spool import add_to_spool
-from gpuplan.controller.audit_spool import share_spooled as share_spooled
-from gpuplan.controller.audit_spool import store_spooled as store_spooled
 from gpuplan.integrations.interface import ReleaseResult
 from gpuplan.integrations.real_cluster import RealCluster
 from gpuplan.storage import state_folder

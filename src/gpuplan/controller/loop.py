@@ -15,10 +15,11 @@ from pathlib import Path
 from threading import Thread
 
 from gpuplan.config.settings import Settings
+from gpuplan.controller.audit_spool import store_spooled
 from gpuplan.controller.budgets import BudgetRefresher
 from gpuplan.controller.configuration import Configuration
 from gpuplan.controller.directives import closing
-from gpuplan.controller.handover import hand_back, store_spooled
+from gpuplan.controller.handover import hand_back
 from gpuplan.controller.writer import LONG_QUEUE, Committed, react
 from gpuplan.environment import tune_garbage_collector
 from gpuplan.installation import Installation, open_installation

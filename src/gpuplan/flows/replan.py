@@ -14,9 +14,10 @@ from prefect.runtime import deployment
 
 from gpuplan.config.names import Names
 from gpuplan.config.settings import Settings
+from gpuplan.controller.audit_spool import share_spooled
 from gpuplan.controller.budgets import refresh_budgets
 from gpuplan.controller.configuration import Configuration
-from gpuplan.controller.handover import hand_back, share_spooled
+from gpuplan.controller.handover import hand_back
 from gpuplan.controller.sampling import keep_samples
 from gpuplan.controller.savings import refresh_savings
 from gpuplan.controller.solving import note_answer_due, propose, step_ahead
