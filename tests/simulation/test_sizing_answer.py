@@ -156,6 +156,10 @@ def test_coarse_sizes_give_the_saving_as_a_range(theirs, doubt, bounds):
     assert f"anything from {bounds} GPUs. Give --refine" in said
 
 
+def test_refining_is_not_advised_where_the_only_miss_is_one_node_below_a_pass():
+    assert conclusion(searched({PLANNER: [5], BASELINE: [9]}, ["8-9"])).endswith("Give --nodes lower counts.")
+
+
 def test_refining_is_not_advised_where_no_size_misses():
     said = conclusion(searched({PLANNER: [15], BASELINE: [19]}, ["30"]))
     assert said.endswith("Give --nodes lower counts.")

@@ -52,7 +52,8 @@ def conclusion(sizing: SizingResult) -> str:
         sentences.append(f"Under {FIRST_FIT}, it takes {theirs.gpus:,}, so gpuplan {_saves(sizing, saving)}.")
         if saving.least_gpus < saving.most_gpus:
             doubt = "whether there is a saving" if saving.least_gpus <= 0 < saving.most_gpus else "exactly"
-            has_gaps = any(bracket(sizing.trials, policy).miss for policy in (PLANNER, BASELINE))
+            brackets = (bracket(sizing.trials, policy) for policy in (PLANNER, BASELINE))
+            has_gaps = any(each.miss and each.gap > 1 for each in brackets)
             advice = "--refine, or more --nodes" if has_gaps else "--nodes lower counts"
             sentences.append(
                 f"The sizes tried are too coarse to tell {doubt}: sizes between or below them could make it "
