@@ -266,7 +266,8 @@ def test_a_month_with_no_data_is_all_unknown_and_stays_open(tmp_path):
         ({"start": "2026-03-02", "reissue": True}, "whole month"),
         ({"month": "2026-03", "reissue": True}, "charge nobody"),
         ({"month": "2030-01"}, "earlier start"),
-        ({"zone": "Mars"}, "no time zone"),
+        ({"zone": "Mars"}, "not a time zone"),
+        ({"zone": "berlin"}, "Is it Europe/Berlin"),
         ({"start": "2026-03-29T02:30", "zone": "Europe/Berlin"}, "clocks"),
     ],
 )

@@ -5,9 +5,10 @@ import time
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
-from zoneinfo import ZoneInfo, available_timezones
+from zoneinfo import ZoneInfo
 
 from gpuplan.config.settings import Settings
+from gpuplan.config.values import zone_name
 from gpuplan.model.errors import GpuplanError, InputError
 from gpuplan.model.units import Instant, iso
 from gpuplan.reports.usage.inputs import ReportData
@@ -37,7 +38,7 @@ def write_report(
     reissue: bool = False,
 ) -> Report:
     """Write `out/report.html` and the tables. With no period, it covers the whole history."""
-    zone, now = zone or settings.billing.time_zone, time.time() if now is None else now
+    zone, now = _read_zone(zone) if zone else settings.billing.time_zone, time.time() if now is None else now
     first, last = _read_period(start, until, month, zone)
     with open_database(settings) as engine:
         data = read_history(settings, engine, first, last, zone, now)
@@ -52,12 +53,17 @@ def write_report(
     return report
 
 
+def _read_zone(typed: str) -> str:
+    try:
+        return zone_name(typed)
+    except ValueError as error:
+        raise InputError(f"--time-zone: '{typed}' {error}") from None
+
+
 def _read_period(
     start: str | None, until: str | None, month: str | None, zone: str
 ) -> tuple[Instant | None, Instant | None]:
     """The start and end that the options give, on the calendar of `zone`. None means not given."""
-    if zone != "UTC" and zone not in available_timezones():
-        raise InputError(f"--time-zone: '{zone}' is no time zone. Name an IANA one, such as Europe/Berlin.")
     if month is None:
         return _time("--from", start, zone), _time("--until", until, zone)
     if start or until:
