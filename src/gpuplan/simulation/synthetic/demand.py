@@ -2,6 +2,8 @@
 
 Demand has a working day and an evening, a quieter weekend, drift, noise and bursts. The past holdings follow
 a timetable, with now and then a launch.
+
+Demand ignores holidays and announced events.
 """
 
 import math

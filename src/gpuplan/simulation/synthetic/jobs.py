@@ -2,6 +2,8 @@
 
 Each kind of job describes its work, and arithmetic gives its run time. The constants are plausible for an
 A100. They are not measurements.
+
+In any one week, a small cluster's load can be a third above or below the chosen one.
 """
 
 import math
