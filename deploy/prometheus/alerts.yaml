@@ -1,4 +1,4 @@
-# Example alerts. They expect the scrape job to be named gpuplan; see docs/monitoring.md.
+# Example alerts. They expect the scrape job to be named gpuplan; see docs/guides/monitor.md.
 groups:
   - name: gpuplan
     rules:
