@@ -11,6 +11,7 @@ from pydantic import BaseModel, ValidationError
 
 from gpuplan.config.connections import split_url
 from gpuplan.config.web import TOKEN_VARIABLE
+from gpuplan.integrations.http_client import http_client
 from gpuplan.model.errors import GpuplanError, InputError, OutageError
 from gpuplan.model.wording import printable
 from gpuplan.web.access import is_loopback
@@ -51,23 +52,9 @@ def fetch(
 
 
 def client_for(url: str) -> httpx.Client:
-    """An HTTP client with the environment's proxy and certificates. No error quotes a proxy's login."""
+    """An HTTP client with the environment's proxy and certificates, unless the address is local."""
     is_local = is_loopback(urlsplit(url).hostname or "")  # No proxy could reach it.
-    try:
-        return httpx.Client(trust_env=not is_local)
-    except OSError as error:
-        raise InputError(
-            f"SSL_CERT_FILE: cannot be read ({error.strerror}). Name a file of PEM certificates, or unset it."
-        ) from None
-    except (
-        ValueError,
-        ImportError,
-        httpx.InvalidURL,
-    ):  # SOCKS needs a package that gpuplan does not install.
-        raise InputError(
-            "HTTPS_PROXY, HTTP_PROXY, ALL_PROXY or NO_PROXY: cannot be used. "
-            "Write a proxy like http://proxy.example.org:3128, or unset it."
-        ) from None
+    return http_client(trust_env=not is_local)
 
 
 def _base_of(address: str) -> str:
