@@ -23,7 +23,14 @@ from gpuplan.ingest.sheets import content, times, values
 from gpuplan.ingest.utilization import UtilizationColumns
 from gpuplan.integrations import exports
 from gpuplan.integrations.prometheus import dcgm, pod_metrics, saved_reply
-from gpuplan.integrations.slurm import sacct_export, sacct_jobs, sacct_mending, sacct_records, sacct_text
+from gpuplan.integrations.slurm import (
+    notation,
+    sacct_export,
+    sacct_jobs,
+    sacct_mending,
+    sacct_records,
+    sacct_text,
+)
 from tools.reference.markdown import attribute_docstrings, blocks, docstring, table
 
 
@@ -42,7 +49,7 @@ def page() -> str:
         *_demand(),
         *_utilization(),
         "## Limits",
-        "A file is refused as soon as it passes a limit, unless the row says otherwise. Split it.",
+        "A file is refused as soon as it passes a limit, unless its row below says otherwise.",
         table(["At most", "What"], limits(content, sacct_jobs, sacct_export, sacct_text, sacct_mending)),
     )
 
@@ -68,6 +75,10 @@ def _jobs() -> Iterator[str]:
 def _sacct() -> Iterator[str]:
     fields, outcomes = attribute_docstrings(sacct_text.SacctField), sacct_records.OUTCOMES
     yield from ("## Slurm's sacct", details(sacct_export))
+    yield (
+        f"Of an array that waits, the first {notation.MOST_TASKS_OF_AN_ARRAY:,} tasks are read. "
+        f"A node list of over {notation.MOST_NODES:,} hosts makes a bad row."
+    )
     yield table(["Field", "Gives"], ((f"`{name}`", meaning) for name, meaning in fields.items()))
     rows = (
         (f"`{outcome}`" if outcome else "Not ended", quoted(s for s in outcomes if outcomes[s] == outcome))

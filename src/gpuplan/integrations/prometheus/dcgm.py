@@ -2,8 +2,11 @@
 
 A table has a time and a column for each metric and label, such as `DCGM_FI_DEV_GPU_UTIL`, `Hostname` and
 `gpu`. Or it has a column for each series, headed like `DCGM_FI_DEV_GPU_UTIL{Hostname="n1",gpu="0"}`. A saved
-reply must keep the metrics' names, so query them with no function around them. The label `pod` or `hpc_job`
-says whose job it is. A GPU that two scrapes name differently is known by its `UUID`, and counts once.
+reply must keep the metrics' names, so query them with no function around them.
+
+The node is in the label `Hostname`, `hostname`, `node`, `kubernetes_node` or `instance`. The label `pod` or
+`hpc_job` names the job, and a sample with neither counts only for its node. A GPU that two scrapes name
+differently is known by its `UUID`, and counts once.
 """
 
 from collections.abc import Iterable, Mapping, Sequence

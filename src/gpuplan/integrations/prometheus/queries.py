@@ -45,7 +45,10 @@ class VllmQueries:
         return f"({self._replicas_wanted()}) * {service.replica_gpus}"
 
     def own_query(self) -> str:
-        """The user's query, whose last line may be a comment."""
+        """The user's query, whose last line may be a comment.
+
+        A plain selector in it repeats its last value for Prometheus's lookback, five minutes by default.
+        """
         return f"{self.service.metrics.query}\n"
 
     def terms(self) -> str:
