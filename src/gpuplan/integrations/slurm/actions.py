@@ -1,6 +1,7 @@
 """Starting, stopping, holding and releasing Slurm's jobs with `scontrol`.
 
-Each command follows from a job's state as just read, so exit 0 is never taken as proof.
+Each command follows from a job's state as just read, so exit 0 is never taken as proof. While slurmdbd hangs,
+Slurm 22.05 may refuse to change a job that has just been submitted, whose start is then tried again later.
 """
 
 import time
