@@ -146,7 +146,9 @@ def shown(page, language, words):
 
 
 def shell(cluster, folder, script):
-    """Run a guide's commands as the cluster's administrator."""
+    """Run a guide's commands as the cluster's administrator, in a folder that has `deploy`."""
+    if not (folder / "deploy").exists():
+        (folder / "deploy").symlink_to(DEPLOY.parent)
     path = os.pathsep.join(map(str, [BIN, Path(sys.executable).parent, os.environ["PATH"]]))
     env = {"PATH": path, "HOME": folder, "KUBECONFIG": cluster.folder / "admin.kubeconfig"}
     done = subprocess.run(
@@ -188,7 +190,6 @@ def test_everything_is_accepted_and_installs_upgrades_and_uninstalls(cluster, de
 def test_the_first_steps_work_and_shadow_can_change_nothing(cluster, install, tmp_path):
     cluster.deploy("chat", 2)
     cluster.submit("a", 4)
-    (tmp_path / "deploy").symlink_to(DEPLOY.parent)
     steps = [
         line for line in shown(GUIDE, "sh", "gpuplan init").splitlines() if not line.startswith("docker")
     ]
@@ -209,8 +210,10 @@ def test_the_first_steps_work_and_shadow_can_change_nothing(cluster, install, tm
 def test_the_guides_job_starts_and_its_service_is_scaled_and_released(cluster, install, tmp_path):
     cluster.reset(("gpu-1", "gpu-2"))
     cluster.deploy("chat", 1)
-    install(yaml.safe_load(shown(GUIDE, "yaml", "config:")))
+    install(values := yaml.safe_load(shown(GUIDE, "yaml", "config:")))
     shell(cluster, tmp_path, shown(GUIDE, "sh", "patch deployment"))
+    values["config"]["services"][0]["apply"] = True
+    install(values)
     (tmp_path / "job.yaml").write_text(shown(GUIDE, "yaml", "kind: Job"))
     cluster.kubectl("create", "-f", tmp_path / "job.yaml")
     with closing(EventLoop(config := as_in_the_pod(cluster, tmp_path))) as loop:
@@ -252,13 +255,12 @@ def test_a_queue_that_is_back_in_shadow_can_keep_the_rights_to_be_released(clust
     assert not cluster.job("held")["spec"]["suspend"] and cluster.replicas("chat") == 2
 
 
-def test_the_chart_takes_over_the_volume_of_the_plain_manifests(cluster, install):
+def test_the_chart_takes_over_the_volume_of_the_plain_manifests(cluster, install, tmp_path):
     cluster.grant_from(RELEASED)
     cluster.kubectl("apply", "-f", DEPLOY / "gpuplan.yaml")
     claim = get(cluster, "pvc/gpuplan")["metadata"]["uid"]
-    cluster.kubectl("-n", "gpuplan", "delete", "deployment,configmap,serviceaccount", "gpuplan")
-    cluster.kubectl("delete", "clusterrole,clusterrolebinding", "gpuplan-observe", "gpuplan-apply")
-    install({"config": APPLIED}, "--set", "persistence.existingClaim=gpuplan")
+    (tmp_path / "values.yaml").write_text(cluster.write_values({"config": APPLIED}).read_text())
+    shell(cluster, tmp_path, shown("docs/guides/upgrade.md", "sh", "existingClaim"))
     volumes = get(cluster, "deploy/gpuplan")["spec"]["template"]["spec"]["volumes"]
     assert {"name": "state", "persistentVolumeClaim": {"claimName": "gpuplan"}} in volumes
     assert get(cluster, "pvc/gpuplan")["metadata"]["uid"] == claim
