@@ -1,4 +1,4 @@
-# For a Prefect server of your own; `gpuplan up` needs none of this. See docs/workers.md.
+# For a Prefect server of your own; `gpuplan up` needs none of this. See docs/guides/prefect.md.
 # The worker needs gpuplan installed, and the configuration at the path in GPUPLAN_CONFIG.
 name: gpuplan
 

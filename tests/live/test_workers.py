@@ -4,7 +4,7 @@
 
 import json
 import os
-import re
+import shlex
 import shutil
 import signal
 import subprocess
@@ -27,12 +27,14 @@ from gpuplan.storage.postgres import Lock
 from gpuplan.training.registry import Registry
 from gpuplan.training.tracking import experiment_runs, open_mlflow
 from tests.compatibility.probes import run
-from tests.harness import ROOT, call, environment, eventually, forked
+from tests.docs.pages import blocks
+from tests.harness import call, environment, eventually, forked
 from tests.live.postgres_rig import database_url, postgres  # noqa: F401
 from tests.live.servers_rig import own  # noqa: F401
 from tests.live.slurm_rig import slurm, slurm_rig  # noqa: F401
 
 WORKERS = ("east", "west")
+GUIDE = "docs/guides/prefect.md"
 POOL = "gpu-planning"
 # It goes before Slurm's commands. One that starts a job is noted, and waits until the gate is open.
 GATE = """
@@ -44,19 +46,17 @@ exec "$@"
 """
 
 
+def shown(words):
+    """The guide's one `prefect` command that has these words."""
+    [line] = [line for line in "".join(blocks(GUIDE, "sh")).splitlines() if words in line]
+    return [sys.executable, "-m", *shlex.split(line)]
+
+
 @contextmanager
 def worker(folder, variables):
-    command = [
-        sys.executable,
-        "-m",
-        "prefect",
-        "worker",
-        "start",
-        "--pool",
-        POOL,
-        "--work-queue",
-        folder.name,
-    ]
+    command = [*shown("worker start"), "--work-queue", folder.name]
+    if folder.name == "east":
+        command += ["--work-queue", "default"]
     own = {"HOME": str(folder), "PREFECT_HOME": str(folder / "prefect"), "PREFECT_WORKER_QUERY_SECONDS": "1"}
     with subprocess.Popen(command, cwd=folder, env=variables | own, process_group=0) as process:
         try:
@@ -66,7 +66,7 @@ def worker(folder, variables):
 
 
 class Company:
-    """The installation `staging`, deployed as docs/workers.md shows. Each machine has a folder."""
+    """The installation `staging`, deployed as docs/guides/prefect.md shows. Each machine has a folder."""
 
     def __init__(self, folder, own):
         self.folder, self.gate, self._port = folder, folder / "gate", own.port
@@ -86,21 +86,29 @@ class Company:
     def config(self, machine):
         return self.folder / machine / "gpuplan.yaml"
 
+    def prefect(self, command):
+        own = {"PREFECT_HOME": str(self.folder / "prefect"), "GPUPLAN_CONFIG": str(self.config("east"))}
+        subprocess.run(command, cwd=self.folder, env=self.variables | own, check=True)
+
     def deploy(self):
-        page = (ROOT / "docs" / "workers.md").read_text()
-        document = yaml.safe_load(re.search(r"(?s)# prefect.yaml\n(.*?)```", page)[1])
+        [example] = [block for block in blocks(GUIDE, "yaml") if "deployments:" in block]
+        document = yaml.safe_load(example.replace("installation:gpuplan", "installation:gpuplan-staging"))
         for deployment in document["deployments"]:  # Prefect must not be what keeps the workers apart.
             del deployment["concurrency_limit"]
         (self.folder / "prefect.yaml").write_text(yaml.safe_dump(document))
-        self._call("/api/work_pools/", {"name": POOL, "type": "process"} | process_template())
+        self.prefect(shown("work-pool create"))
         for name in WORKERS:
             self._call(f"/api/work_pools/{POOL}/queues", {"name": name})
-        command = [sys.executable, "-m", "prefect", "--no-prompt", "deploy", "--all"]
-        home = {"PREFECT_HOME": str(self.folder / "prefect")}
-        subprocess.run(command, cwd=self.folder, env=self.variables | home, check=True)
+        self.prefect(shown("deploy --all"))
+
+    def queue_first_retrain(self):
+        """Queue it as the guide does. It gets the deployment's own configuration, which is east's."""
+        self.prefect([*shown("deployment run"), "--tag", "first"])
+        [first] = self._call("/api/flow_runs/filter", {"flow_runs": {"tags": {"all_": ["first"]}}}).json()
+        return first["id"]
 
     def start(self, flow, machine):
-        deployment = self._call(f"/api/deployments/name/{flow}/staging-{flow}").json()
+        deployment = self._call(f"/api/deployments/name/{flow}/pool-{flow}").json()
         given = {"work_queue_name": machine, "parameters": {"config": str(self.config(machine))}}
         return self._call(f"/api/deployments/{deployment['id']}/create_flow_run", given).json()["id"]
 
@@ -112,14 +120,11 @@ class Company:
         eventually(lambda: len(self.ended(runs)) == len(runs))
         assert set(self.ended(runs)) == {"COMPLETED"}
 
+    def wait_for_log(self, words):
+        eventually(lambda: words in self._call("/api/logs/filter", {"sort": "TIMESTAMP_ASC"}).text)
+
     def acting(self):
         return [name for name in WORKERS if Path(f"{self.gate}.{name}").exists()]
-
-
-def process_template():
-    from prefect.workers.process import ProcessWorker
-
-    return {"base_job_template": ProcessWorker.get_default_base_job_template()}
 
 
 @pytest.fixture
@@ -159,12 +164,13 @@ def test_two_workers_run_both_flows_and_only_one_commits_at_a_time(company, slur
         engine = installation.engine
         installation.history.add_jobs(synthetic_jobs(settings, now - 3 * WEEK, now - 2 * WEEK))
 
-        company.complete([company.start("retrain", name) for name in WORKERS])
+        company.complete([company.queue_first_retrain(), company.start("retrain", "west")])
         registry = Registry(mlflow, "gpuplan-staging-run-time")
         assert (registry.versions(), registry.current()) == (["2", "1"], "1")
-        assert [each.status for each in experiment_runs(mlflow, "gpuplan-staging-retrain")] == [
-            "FINISHED"
-        ] * 2
+        retrains = list(experiment_runs(mlflow, "gpuplan-staging-retrain"))
+        assert [each.status for each in retrains] == ["FINISHED"] * 2
+        for each in retrains:
+            company.wait_for_log(f"/#/experiments/{each.experiment_id}/runs/{each.run_id}")
 
         jobs = [slurm.submit(gpus=8) for _ in range(3)]
         replans = [company.start("replan", name) for name in WORKERS]
@@ -190,5 +196,5 @@ def test_two_workers_run_both_flows_and_only_one_commits_at_a_time(company, slur
 
     said = forked(laptop.parent, "doctor").stdout
     assert all(
-        part in said for part in ("replan/staging-replan has a schedule", "need no shared disk", "is paused")
+        part in said for part in ("replan/pool-replan has a schedule", "need no shared disk", "is paused")
     )
