@@ -86,6 +86,15 @@ def test_pandas_own_missing_value_is_taken_too(twins):
     pd.testing.assert_frame_equal(model.predict(JOBS.convert_dtypes()), model.predict(JOBS))
 
 
+def test_the_limits_of_an_inference_job_reach_the_model(tmp_path):
+    run = MlflowRun(None, "", "", tmp_path)
+    package(run, "run-time", RunTimeModel().save, {})
+    model = mlflow.pyfunc.load_model(str(tmp_path / "model"))
+    job = JOBS.tail(1).assign(kind="batch_inference", params_b=8, tokens_out=1e8)
+    free, one_at_a_time = (model.predict(t)["p50_seconds"].item() for t in (job, job.assign(concurrency=1)))
+    assert one_at_a_time > 10 * free
+
+
 def test_columns_that_describe_a_job_reach_the_model(twins):
     model = twins["run-time"][1]
     assert not np.allclose(*(model.predict(t)["p50_seconds"] for t in (JOBS, JOBS.assign(**DESCRIBED))))

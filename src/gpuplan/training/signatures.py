@@ -5,6 +5,7 @@ a zone, integers where a fraction is allowed, and empty cells among integers. Th
 """
 
 from collections.abc import Iterable, Mapping
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
@@ -14,12 +15,12 @@ from mlflow.types import ColSpec, Schema
 from mlflow.types.schema import AnyType
 
 from gpuplan.forecast.demand.backtesting import QUANTILE_COLUMNS
-from gpuplan.forecast.priors.description import LEARNED
+from gpuplan.forecast.priors.description import Description
 from gpuplan.ingest.demand import DEMAND_COLUMNS
 from gpuplan.ingest.jobs import JOB_COLUMNS
 
 # MLflow drops a column that is not listed, so this has every one that a forecast may depend on.
-_JOB_INPUTS = (*JOB_COLUMNS, "name", "user", *LEARNED)
+_JOB_INPUTS = (*JOB_COLUMNS, "name", "user", *(field.name for field in fields(Description)))
 EXAMPLE_DAYS = 8
 
 
