@@ -21,6 +21,7 @@ nav:
       - guides/connect.md
       - guides/slurm.md
       - guides/kubernetes.md
+      - guides/kueue.md
       - guides/hardware.md
       - guides/prometheus.md
       - guides/operate.md
@@ -35,12 +36,30 @@ nav:
   - Reference:
       - reference/commands.md
       - reference/configuration.md
+      - reference/file-formats.md
       - reference/problem-file.md
+      - reference/estimates.md
+      - reference/gpu-types.md
+      - reference/kubernetes.md
+      - reference/report.md
+      - reference/replay.md
+      - reference/size.md
+      - reference/waiting.md
+      - reference/metrics.md
+      - reference/webhook.md
+      - reference/mlflow-records.md
+      - reference/database.md
       - reference/python.md
+      - reference/api.md
+      - reference/rules.md
+      - reference/parameters.md
       - reference/compatibility.md
   - Explanation:
       - explanation/decision.md
       - explanation/scheduling.md
       - explanation/forecasting.md
+      - models/run-time.md
+      - models/priors.md
+      - models/demand.md
       - explanation/architecture.md
       - benchmarks.md

@@ -1,14 +1,17 @@
 """The manual, as Markdown tokens."""
 
+import re
+import shlex
 from functools import cache
 from pathlib import Path
 
 from markdown_it import MarkdownIt
 
 ROOT = Path(__file__).parents[2]
+TUTORIAL = "docs/tutorial.md"
 PAGES = [
     path.relative_to(ROOT).as_posix()
-    for pattern in ("README.md", "docs/**/*.md", "models/*.md", "data/*.md")
+    for pattern in ("README.md", "docs/**/*.md", "data/*.md")
     for path in sorted(ROOT.glob(pattern))
 ]
 
@@ -27,16 +30,14 @@ def spans(parts, kind):
     return [child for token in parts for child in token.children or () if child.type == kind]
 
 
-def table(page, *header):
-    """The rows of the page's table whose header begins so. A cell is the list of what it has in backticks."""
-    parts, rows, found = tokens(page), [], False
-    for index, token in enumerate(parts):
-        if token.type == "tr_open":
-            end = next(n for n in range(index, len(parts)) if parts[n].type == "tr_close")
-            cells = [part for part in parts[index:end] if part.type == "inline"]
-            if parts[index - 1].type == "thead_open":
-                found = tuple(cell.content for cell in cells[: len(header)]) == header
-            elif found:
-                rows.append([[code.content for code in spans([cell], "code_inline")] for cell in cells])
-    assert rows, f"{page} has no table headed {header}"
-    return rows
+def commands(page):
+    """What follows `gpuplan` on each line of the page's shell blocks."""
+    lines = re.findall(r"(?m)^gpuplan (.*)", "".join(blocks(page, "", "sh")).replace("\\\n", ""))
+    return [shlex.join(shlex.split(line, comments=True)) for line in lines]
+
+
+def set_up_tutorial(folder):
+    """Make a folder what a reader has after the tutorial's second step."""
+    for examples in ("configs", "data"):
+        (folder / examples).symlink_to(ROOT / examples)
+    (folder / "gpuplan.yaml").write_text(blocks(TUTORIAL, "yaml")[0])

@@ -1,21 +1,17 @@
-import ast
 import re
+import subprocess
 from itertools import pairwise
-from typing import get_args
 
 import pytest
 import yaml
 
 from gpuplan import load_problem
-from gpuplan.config.documents import Schema
-from gpuplan.config.problem_file import ProblemFile
 from gpuplan.config.settings import Settings
-from tests.docs.pages import PAGES, ROOT, blocks, spans, table, tokens
+from tests.docs.pages import PAGES, ROOT, blocks, spans, tokens
 
-SOURCE = ROOT / "src/gpuplan"
 NODES = [{"name": "node", "count": 8, "gpus": 8}]
 SERVICE = {"name": "chat", "max_gpus": 8, "swap_cap": 2}
-OTHER_PROGRAMS_KEYS = {"deployments", "scrape_configs", "rule_files", "apiVersion"}
+OTHER_PROGRAMS_KEYS = {"deployments", "scrape_configs", "rule_files", "apiVersion", "config"}
 
 
 def links(page):
@@ -39,7 +35,8 @@ def test_links_and_anchors_resolve(page):
 
 
 def test_the_readme_leads_to_every_page():
-    assert set(ROOT.resolve().glob("docs/*.md")) - {target for target, _ in links("README.md")} == set()
+    unlinked = set(ROOT.resolve().glob("docs/**/*.md")) - {target for target, _ in links("README.md")}
+    assert [page.name for page in unlinked] == ["index.md"]
 
 
 @pytest.mark.parametrize(
@@ -56,45 +53,20 @@ def test_a_yaml_example_is_valid(tmp_path, example):
         assert Settings.load(path).nodes
 
 
-def keys_of(kind):
-    if isinstance(kind, type) and issubclass(kind, Schema):
-        for name, field in kind.model_fields.items():
-            yield name
-            yield from keys_of(field.annotation)
-    for part in get_args(kind):
-        yield from keys_of(part)
+def test_the_written_pages_stay_short():
+    """Generated pages and the benchmarks' tables are for looking things up, and do not count."""
+    texts = {page: (ROOT / page).read_text(encoding="utf-8") for page in PAGES}
+    texts["docs/benchmarks.md"] = re.sub(r"(?m)^\|.*", "", texts["docs/benchmarks.md"])
+    assert (
+        sum(len(text.split()) for text in texts.values() if not text.startswith("<!-- Generated")) <= 18_000
+    )
 
 
-@pytest.mark.parametrize(
-    ("model", "pages"),
-    [
-        (ProblemFile, ["model"]),
-        (Settings, ["configuration", "slurm", "kubernetes", "prometheus", "monitoring", "report"]),
-    ],
-)
-def test_every_key_is_documented(model, pages):
-    quoted = [code.content for page in pages for code in spans(tokens(f"docs/{page}.md"), "code_inline")]
-    assert set(keys_of(model)) - set(re.findall(r"\w+", " ".join(quoted))) == set()
-
-
-def defined_in(*packages):
-    """Each module, function and class, under every dotted name by which a page may call it."""
-    names = set()
-    for path in (path for package in packages for path in (SOURCE / package).rglob("*.py")):
-        scopes = [(path.relative_to(SOURCE).with_suffix("").parts, ast.parse(path.read_bytes()))]
-        for parts, scope in scopes:
-            names |= {".".join(parts[start:]) for start in range(len(parts))} | {f"{parts[1]}.{parts[-1]}"}
-            inner = (node for node in scope.body if isinstance(node, ast.FunctionDef | ast.ClassDef))
-            scopes += [((*parts, node.name), node) for node in inner]
-    return names
-
-
-def test_the_model_names_functions_that_exist():
-    in_model, in_optimizer = defined_in("model"), defined_in("optimizer")
-    for _, checker, fast, milp in table("docs/model.md", "Rule", "Checker", "Fast", "MILP"):
-        assert checker
-        assert set(checker) <= in_model
-        assert {*fast, *milp} <= in_optimizer
-    for *_, functions in table("docs/model.md", "Rule", "Effect", "Function"):
-        assert functions
-        assert set(functions) <= in_model
+def test_the_code_names_only_pages_that_exist():
+    files = subprocess.check_output(
+        ["git", "ls-files", "src", "configs", "deploy", "flows"], cwd=ROOT, text=True
+    )
+    texts = ((ROOT / name).read_text(encoding="utf-8") for name in files.splitlines())
+    named = {page for text in texts for page in re.findall(r"docs/[\w/-]+\.md", text)}
+    assert named
+    assert named <= set(PAGES)

@@ -4,21 +4,15 @@ import pytest
 from typer.testing import CliRunner
 
 from gpuplan.cli.app import app
-from tests.docs.pages import ROOT, blocks
-
-CLUSTER = """
-nodes: [{name: node, count: 5, gpus: 8}]
-pools: [{gpu_type: A100, price: 1.5}]
-services: [{name: chat, min_gpus: 1, max_gpus: 16, swap_cap: 4}]
-"""
+from tests.docs.pages import blocks, set_up_tutorial
 
 
 @pytest.mark.parametrize("command", ["report", "replay"])
 def test_a_guide_shows_real_output(command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("GPUPLAN_CONFIG", raising=False)
-    (tmp_path / "gpuplan.yaml").write_text(CLUSTER)
-    CliRunner().invoke(app, ["import", str(ROOT / "data/sacct.txt"), str(ROOT / "data/demand.csv")])
+    set_up_tutorial(tmp_path)
+    CliRunner().invoke(app, ["import", "data/sacct.txt", "data/demand.csv"])
     printed = " ".join(CliRunner().invoke(app, [command], catch_exceptions=False).stdout.split())
     shown = [" ".join(block.split()) for block in blocks(f"docs/guides/{command}.md", "text")]
     assert shown

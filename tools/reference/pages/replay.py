@@ -12,8 +12,7 @@ from gpuplan.simulation.fidelity import has_real_waits
 from gpuplan.simulation.incidents import with_failure, with_spike
 from gpuplan.simulation.loading import case_of_history
 from gpuplan.simulation.metrics import ReplayMetrics, ServiceOutcome
-from tools.reference.markdown import blocks, docstring, table
-from tools.reference.pages._docstrings import details, fields
+from tools.reference.markdown import blocks, details, docstring, fields, table
 
 
 def page() -> str:

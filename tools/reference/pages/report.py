@@ -22,8 +22,7 @@ from gpuplan.simulation.synthetic import usage as synthetic
 from gpuplan.simulation.synthetic.demand import synthetic_demand, synthetic_holdings
 from gpuplan.simulation.synthetic.jobs import synthetic_jobs
 from gpuplan.storage.control import INSTALLATION, SPAN_COLUMNS
-from tools.reference.markdown import blocks, docstring, table
-from tools.reference.pages._docstrings import details
+from tools.reference.markdown import blocks, details, docstring, table
 
 START, END = 20_515 * DAY, 20_525 * DAY  # These days include a synthetic launch, with surplus replicas.
 SETTINGS = {

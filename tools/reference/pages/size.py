@@ -5,8 +5,7 @@ from gpuplan.simulation.incidents import RandomFailures
 from gpuplan.simulation.sizing import SizingTrial, TrialMetrics, growth, periods, search, trials
 from gpuplan.simulation.sizing.assumptions import Checkpoints, read_failures
 from gpuplan.simulation.sizing.result import Saving
-from tools.reference.markdown import blocks, docstring
-from tools.reference.pages._docstrings import details, fields
+from tools.reference.markdown import blocks, details, docstring, fields
 
 
 def page() -> str:

@@ -70,7 +70,9 @@ def check_schedules(settings: Settings, config: Path) -> Iterator[CheckResult]:
             yield CheckResult("ok", f"{theirs} has a schedule.")
         else:
             what = f"No deployment of {flow} with the tag {names.tag} has a schedule, so it never runs."
-            yield CheckResult("error", what, "Deploy it as in docs/workers.md, or remove prefect.schedules.")
+            yield CheckResult(
+                "error", what, "Deploy it (docs/guides/prefect.md), or remove prefect.schedules."
+            )
         if ups:
             what = f"An earlier `gpuplan up` left {flow}/{names.deployment} with an active schedule."
             yield CheckResult("warning", what, _how_to_delete(flow, ups[0]))
