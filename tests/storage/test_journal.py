@@ -13,7 +13,8 @@ from gpuplan.model.units import DAY
 from gpuplan.optimizer.planner import plan
 from gpuplan.scheduler.state import PlannedStart, Proposal, SchedulerState, StandingPlan, StartEstimate
 from gpuplan.storage.audit import AuditRecord, audit_record, prune_audit, read_audit
-from gpuplan.storage.journal import CycleContext, ForecastBand, Journal, StoredCycle, StoredSolve
+from gpuplan.storage.cycles import CycleContext, ForecastBand, StoredCycle
+from gpuplan.storage.journal import Journal, StoredSolve
 from tests.optimizer.builders import job, one_node
 
 PLAN = Plan("fast", 1.5, (PlacedJob("a", 0, ("n/0",)),), (), (ServiceHolding("chat", (("n/1",), ())),))

@@ -192,8 +192,8 @@ def test_off_loopback_it_needs_a_token(installation, monkeypatch):
 
 
 def test_the_metrics_count_what_the_digest_of_a_long_queue_leaves_out(installation, monkeypatch):
-    monkeypatch.setattr("gpuplan.storage.journal.DIGEST_JOBS", 1)
-    monkeypatch.setattr("gpuplan.storage.journal.DIGEST_WARNINGS", 0)
+    monkeypatch.setattr("gpuplan.storage.cycles.DIGEST_JOBS", 1)
+    monkeypatch.setattr("gpuplan.storage.cycles.DIGEST_WARNINGS", 0)
     waiting = [job("refused", 8), job("huge", 64, submitted=NOW - HOUR), job("next", 8), job("last", 8)]
     cycle_on(installation, waiting=waiting, unlisted={"last": 10}, refusal="No.")
     cycle_on(installation, waiting=waiting, unlisted={"last": 10}, refusal="No.")

@@ -9,7 +9,7 @@ from gpuplan.controller.status.dashboard import read_dashboard
 from gpuplan.controller.status.overview import status_of
 from gpuplan.controller.status.source import StatusSource
 from gpuplan.model.units import HOUR
-from gpuplan.storage import journal
+from gpuplan.storage import cycles
 from gpuplan.storage.database import writing
 from gpuplan.storage.schema import latest
 from tests.web.builders import NOW, cycle_on, job
@@ -20,8 +20,8 @@ KINDS = ("training", "quantization", None)
 
 @pytest.fixture(autouse=True)
 def short_digests(monkeypatch):
-    monkeypatch.setattr(journal, "DIGEST_JOBS", 6)
-    monkeypatch.setattr(journal, "DIGEST_WARNINGS", 2)
+    monkeypatch.setattr(cycles, "DIGEST_JOBS", 6)
+    monkeypatch.setattr(cycles, "DIGEST_WARNINGS", 2)
 
 
 def queue_of(installation, count):

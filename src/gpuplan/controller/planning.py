@@ -20,8 +20,8 @@ from gpuplan.model.snapshot import Snapshot
 from gpuplan.scheduler import cycle
 from gpuplan.scheduler.safeguards import at_peak, backoff_warnings
 from gpuplan.scheduler.state import Decision, LostWork, Proposal, SchedulerState
+from gpuplan.storage.cycles import CycleContext, ForecastBand, StoredCycle
 from gpuplan.storage.directives import with_events
-from gpuplan.storage.journal import CycleContext, ForecastBand, StoredCycle
 from gpuplan.storage.state_folder import OperatingMode
 from gpuplan.training.champions import Models
 

@@ -14,7 +14,7 @@ from gpuplan.model.plan import PlacedJob, StoredExplanation, WaitingJob
 from gpuplan.model.snapshot import Snapshot
 from gpuplan.model.units import Instant
 from gpuplan.model.wording import counted
-from gpuplan.storage.journal import StoredCycle
+from gpuplan.storage.cycles import StoredCycle
 
 MOST_WARNINGS = 5
 _MARK = " (set aside)"

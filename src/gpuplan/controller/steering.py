@@ -10,8 +10,8 @@ from gpuplan.installation import Installation
 from gpuplan.integrations.interface import Steerable, SteeringResult
 from gpuplan.model.units import iso
 from gpuplan.storage.audit import AuditRecord, add_audit_records
+from gpuplan.storage.cycles import StoredCycle
 from gpuplan.storage.database import writing
-from gpuplan.storage.journal import StoredCycle
 
 STEER_AGAIN_SECONDS = 3.0
 REASONS = {

@@ -28,9 +28,9 @@ from gpuplan.scheduler import cycle
 from gpuplan.scheduler.safeguards import backed_off
 from gpuplan.scheduler.state import SchedulerState
 from gpuplan.storage.audit import AuditRecord, audit_record
+from gpuplan.storage.cycles import StoredCycle
 from gpuplan.storage.database import writer_lock
 from gpuplan.storage.directives import read_directives
-from gpuplan.storage.journal import StoredCycle
 from gpuplan.storage.state_folder import OperatingMode, operating_modes
 from gpuplan.training.champions import Models
 

@@ -1,7 +1,7 @@
 """What a cycle gives back: its decision, and the state that it hands to the next.
 
 The state names nodes and UTC instants, never GPUs or steps. It is stored, so renaming a field needs an entry
-in `gpuplan.storage.journal.STORED_NAMES`.
+in `gpuplan.storage.cycles.STORED_NAMES`.
 """
 
 from collections.abc import Mapping

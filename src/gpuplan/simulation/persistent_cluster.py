@@ -19,7 +19,7 @@ from gpuplan.model.units import DAY, WEEK, Instant
 from gpuplan.simulation.cluster import SimulatedCluster, SimulatedState
 from gpuplan.simulation.synthetic.demand import synthetic_demand
 from gpuplan.simulation.synthetic.jobs import synthetic_jobs
-from gpuplan.storage.journal import STORED_NAMES
+from gpuplan.storage.cycles import STORED_NAMES
 
 # A new cluster comes with this much history, so that there is something to learn from.
 PAST = 4 * WEEK

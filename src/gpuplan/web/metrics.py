@@ -16,7 +16,7 @@ from gpuplan.controller.status.source import NotStartedError, open_source
 from gpuplan.controller.status.views import InstallationMode, JobState, ServiceView, Status
 from gpuplan.model.errors import GpuplanError
 from gpuplan.model.units import Instant
-from gpuplan.storage.journal import CycleDigest, OtherJobs
+from gpuplan.storage.cycles import CycleDigest, OtherJobs
 from gpuplan.web.webhook.sender import read_outbox
 
 PREFIX = "gpuplan_"

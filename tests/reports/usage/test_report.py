@@ -28,10 +28,11 @@ from gpuplan.reports.usage.sections import ReportTable, Section
 from gpuplan.reports.usage.sections.chargeback import bill_of
 from gpuplan.reports.usage.usage_table import usage_table
 from gpuplan.scheduler.state import SchedulerState
+from gpuplan.storage.cycles import CycleContext, StoredCycle
 from gpuplan.storage.database import open_database
 from gpuplan.storage.history import History
 from gpuplan.storage.imports import store_exports
-from gpuplan.storage.journal import CycleContext, Journal, StoredCycle
+from gpuplan.storage.journal import Journal
 from gpuplan.storage.utilization import Utilization
 
 MARCH = datetime.fromisoformat("2026-03-01T00:00Z").timestamp()

@@ -27,8 +27,8 @@ from gpuplan.model.snapshot import Snapshot
 from gpuplan.model.units import MINUTE, Instant, iso
 from gpuplan.storage import state_folder
 from gpuplan.storage.audit import read_audit
+from gpuplan.storage.cycles import StoredCycle
 from gpuplan.storage.failures import read_failures
-from gpuplan.storage.journal import StoredCycle
 from gpuplan.storage.state_folder import OperatingMode, operating_modes
 
 RANKED = "gpuplan sets its priority, and Slurm starts it."

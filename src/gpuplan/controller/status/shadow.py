@@ -12,7 +12,7 @@ from gpuplan.ingest.jobs import job_table, start_instants, to_instants
 from gpuplan.model.errors import GpuplanError
 from gpuplan.model.units import DAY, HOUR, Instant
 from gpuplan.storage.audit import AuditRecord, read_audit
-from gpuplan.storage.journal import CycleContext
+from gpuplan.storage.cycles import CycleContext
 
 CAVEAT = (
     "Shadow decisions do not build on each other: each is made on the cluster as it really was, so the same "

@@ -15,9 +15,10 @@ from gpuplan.controller.status.views import PlannedRunView, PlanView, ServiceSte
 from gpuplan.model.cluster import node_of
 from gpuplan.model.errors import GpuplanError
 from gpuplan.model.units import Instant, iso
+from gpuplan.storage.cycles import CycleContext, CycleDigest, OtherJobs, StoredCycle
 from gpuplan.storage.database import open_database
 from gpuplan.storage.history import History
-from gpuplan.storage.journal import CycleContext, CycleDigest, Journal, OtherJobs, StoredCycle
+from gpuplan.storage.journal import Journal
 from gpuplan.storage.losses import FILE, require_unused
 from gpuplan.storage.state_folder import OperatingMode, operating_modes
 
