@@ -84,7 +84,7 @@ def main() -> int:
             stack.callback(children[-1].kill)
         seconds = reaction_seconds(rig, installation, rng)
         was_solving = children[1].poll() is None and installation.journal.last_solve() is not None
-        queued = len(installation.journal.state("apply").context.snapshot.waiting)
+        queued = len(installation.journal.last_cycle("apply").context.snapshot.waiting)
     p95 = statistics.quantiles(seconds, n=20, method="inclusive")[-1]
     heading("Events", "Jobs still queued", "Median, s", "P95", "Longest")
     row(str(EVENTS), f"{queued:,}", *(f"{s:.1f}" for s in (statistics.median(seconds), p95, max(seconds))))

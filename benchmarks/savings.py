@@ -37,7 +37,7 @@ def measure(installation):
     commit(installation, models)
     installation = replace(installation, clock=lambda: NOW + MINUTE)
     costs = {"A cycle": seconds(lambda: commit(installation, models))}
-    snapshot = journal.state("apply").context.snapshot
+    snapshot = journal.last_cycle("apply").context.snapshot
     costs["Refreshing the budgets"] = seconds(lambda: budgets.refresh_budgets(installation, snapshot))
 
     def in_each_cycle():

@@ -48,7 +48,7 @@ class Server:
 
     def after_a_cycle(self) -> Counter[str]:
         """Store the last cycle as a newer one, and give the server's CPU seconds for each address."""
-        last = self.journal.state("apply")
+        last = self.journal.last_cycle("apply")
         assert last
         context = replace(last.context, snapshot=replace(last.context.snapshot, time=time.time()))
         self.journal.add_intent("apply", replace(last, context=context), ())

@@ -18,7 +18,7 @@ def test_a_job_is_followed_from_its_wait_through_a_stop_to_its_end(browser, inst
     spec = job("lab/train", kind="training", team="vision", submitted=NOW - 3 * HOUR, earliest=NOW + HOUR)
     stopped = Attempt(spec, NOW - 2 * HOUR, {"node-0": 8}, 0, NOW - HOUR / 2, "preempted")
     cycle_on(installation, waiting=[spec], ended=[stopped])
-    low, median, high = installation.journal.state("apply").context.run_times[spec.id]
+    low, median, high = installation.journal.last_cycle("apply").context.run_times[spec.id]
     assert 0 < low < median <= high <= spec.limit_seconds * 1.2
     with visit(browser, url + "jobs/lab/train") as page:
         shown = figures(page, "#job")

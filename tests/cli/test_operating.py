@@ -104,7 +104,7 @@ def rows(database, query):
 
 def last_commit(folder):
     with open_database(Settings.load(folder / "gpuplan.yaml")) as engine:
-        return Journal(engine).state("apply").context.snapshot.time
+        return Journal(engine).last_cycle("apply").context.snapshot.time
 
 
 def last_artifact(folder, name):
@@ -295,7 +295,7 @@ def test_a_scheduled_replan_solves_ahead_and_tells_what_its_step_committed(folde
     assert 0 < metrics["gain"] == pytest.approx(metrics["heuristic_cost"] - metrics["committed_cost"])
     assert -metrics["committed_cost"] == metrics["objective"] <= metrics["bound"]
     with open_database(Settings.load(folder / "gpuplan.yaml")) as engine:
-        on_the_dashboard = Journal(engine).state("apply").plan.to_dict()
+        on_the_dashboard = Journal(engine).last_cycle("apply").plan.to_dict()
     assert last_artifact(folder, "plan.json") | {"warnings": []} == on_the_dashboard
 
 

@@ -166,19 +166,19 @@ def test_the_scheduler_state_and_its_plan_keep_every_key(installations, untouche
     for converted in ("standing", "bookings", "routes"):
         del stored["basis"]["memory"][converted]
     with open_database(settings_of(installations / name)) as engine:
-        assert_holds(Journal(engine).state(mode).dump(), stored)
+        assert_holds(Journal(engine).last_cycle(mode).dump(), stored)
 
 
 @pytest.mark.parametrize("mode", ["apply", "shadow"])
 def test_the_order_and_the_bookings_become_the_standing_plan(engine, mode):
-    state = Journal(engine).state(mode).context.scheduler_state
+    state = Journal(engine).last_cycle(mode).context.scheduler_state
     starts = {"imaging/later": PlannedStart(0, NOW - 60 + 2 * HOUR, "a100", 2), "unplaced": PlannedStart(1)}
     assert (state.plan, state.followed, state.progress) == (StandingPlan("heuristic", starts), None, {})
 
 
 def test_the_standing_plan_has_each_job_that_the_stored_plan_left_waiting(simulated):
     with open_database(settings_of(simulated)) as engine:
-        stored = Journal(engine).state("apply")
+        stored = Journal(engine).last_cycle("apply")
     later = sorted((job for job in stored.plan.jobs if job.start), key=lambda job: job.start)
     assert later
     starts = {

@@ -216,7 +216,7 @@ class RandomSite(Site):
 
     def user_edits(self):
         """Most often a job that the stored plan has a special place for."""
-        stored = Journal(self.engine).state("apply")
+        stored = Journal(self.engine).last_cycle("apply")
         reserved = stored.context.scheduler_state.reservations.values() if stored else ()
         favoured = [held.job_id for held in reserved if held.job_id in self.waiting]
         for job_id in self.some([*self.waiting, *favoured * 3 * len(self.waiting)]):
@@ -327,7 +327,7 @@ class RandomSite(Site):
     def check_cycle(self, committed):
         for warning in committed.warnings:
             self.check("set aside" not in warning and "could not be followed" not in warning, warning)
-        shown = LiveJobs(Journal(self.engine).state(committed.mode), committed.mode, self.good).all()
+        shown = LiveJobs(Journal(self.engine).last_cycle(committed.mode), committed.mode, self.good).all()
         self.check(
             sorted(job.id for job in shown) == sorted({*self.waiting, *self.running}), "status lacks a job"
         )

@@ -68,7 +68,7 @@ def test_a_solve_needs_no_lock_and_stores_only_a_proposal(installation):
     with FileLock(installation.settings.state_dir / "writer.lock"):
         proposal = propose(installation, Models(), STEP)
     assert installation.journal.proposal("apply", STEP) == proposal
-    assert (installation.journal.state("apply"), read_audit(installation.engine)) == (None, [])
+    assert (installation.journal.last_cycle("apply"), read_audit(installation.engine)) == (None, [])
 
 
 def test_the_loop_takes_the_answer_up_when_its_step_begins_and_only_once(installation, loop, clock):

@@ -27,7 +27,7 @@ def test_only_the_current_step_is_committed(installation):
     now = {job.id for job in committed.plan.jobs if job.start == 0}
     assert now == set(started(committed)) == running(installation)
     assert 0 < len(now) < len(committed.plan.jobs)
-    assert installation.journal.state("apply").plan == committed.plan
+    assert installation.journal.last_cycle("apply").plan == committed.plan
     logged = read_audit(installation.engine)
     assert [entry.subject for entry in logged if entry.action == "start"] == started(committed)
     assert all(entry.applied for entry in logged)

@@ -26,7 +26,7 @@ def planner(cluster, plan, monkeypatch):
 
 def stored(planner):
     with open_installation(planner.loop.settings, read_only=True) as installation:
-        return installation.journal.state("apply"), read_audit(installation.engine)
+        return installation.journal.last_cycle("apply"), read_audit(installation.engine)
 
 
 def test_jobs_are_started_once_and_before_the_queue_is_drawn(cluster, planner, monkeypatch):

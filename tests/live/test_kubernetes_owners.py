@@ -23,7 +23,7 @@ def cluster(control_plane, operate):
 
 def views(planner):
     with open_installation(planner.loop.settings, read_only=True) as installation:
-        jobs = LiveJobs(installation.journal.state("apply"), "apply", installation.settings).all()
+        jobs = LiveJobs(installation.journal.last_cycle("apply"), "apply", installation.settings).all()
     return {job.id: job for job in jobs}
 
 

@@ -67,7 +67,7 @@ def step_after(config, hours):
             announce(installation, step)
             proposal = propose(installation, Models(), step)
             clock.now = step
-            snapshot, last = installation.observe(), installation.journal.state("apply")
+            snapshot, last = installation.observe(), installation.journal.last_cycle("apply")
             alone = cycle(
                 *cycle_inputs("apply", settings, snapshot, Models().forecast(installation, snapshot), last)
             )

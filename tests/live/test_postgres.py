@@ -55,7 +55,12 @@ def test_what_release_0_1_stored_is_migrated_as_it_is_on_sqlite(settings, tmp_pa
     def content(settings):
         with open_database(settings) as engine:
             journal = Journal(engine)
-            return journal.state("apply"), journal.state("shadow"), journal.last_solve(), read_audit(engine)
+            return (
+                journal.last_cycle("apply"),
+                journal.last_cycle("shadow"),
+                journal.last_solve(),
+                read_audit(engine),
+            )
 
     migrated = content(settings)
     assert migrated == content(small_cluster(state_dir))

@@ -36,8 +36,8 @@ def test_each_mode_keeps_only_its_latest_state(engine):
     journal = Journal(engine)
     journal.add_intent("apply", state_at(5), ())
     journal.add_intent("apply", state_at(6), ())
-    assert journal.state("apply") == state_at(6)
-    assert journal.state("shadow") is None
+    assert journal.last_cycle("apply") == state_at(6)
+    assert journal.last_cycle("shadow") is None
 
 
 def test_an_action_is_an_intent_until_its_outcome_is_recorded(engine):
@@ -75,7 +75,7 @@ def test_a_stored_plan_keeps_its_expected_starts_and_reasons(engine):
         one_node(job("now", 8, 2), job("later", 8, 9), job("beyond", 8, 1), job("never", 9, 1)), "fifo"
     )
     Journal(engine).add_intent("shadow", replace(state_at(5), plan=made), ())
-    stored = Journal(engine).state("shadow").plan
+    stored = Journal(engine).last_cycle("shadow").plan
     assert [wait.expected_start for wait in stored.waits] == [2, 11, None]
     assert stored.to_dict() == made.to_dict()
     assert "never fit" in stored.waiting[1].reason

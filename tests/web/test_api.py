@@ -199,7 +199,9 @@ def test_the_metrics_count_what_the_digest_of_a_long_queue_leaves_out(installati
     cycle_on(installation, waiting=waiting, unlisted={"last": 10}, refusal="No.")
     client = client_of(installation)
     warnings = client.get("/api/v1/status").json()["warnings"]
-    monkeypatch.setattr("gpuplan.storage.journal.Journal.state", lambda *_: None)  # Only the digest is left.
+    monkeypatch.setattr(
+        "gpuplan.storage.journal.Journal.last_cycle", lambda *_: None
+    )  # Only the digest is left.
     served = metrics(client)
     assert (served["gpuplan_jobs", "backed_off"], served["gpuplan_jobs", "waiting"]) == (2, 12)
     assert (served["gpuplan_job_gpus", "backed_off"], served["gpuplan_job_gpus", "waiting"]) == (16, 152)

@@ -57,7 +57,7 @@ def test_the_digest_does_not_grow_with_the_queue(installation):
 
 def test_the_overview_needs_the_whole_cycle_only_to_name_every_job(installation):
     queue_of(installation, 60)
-    client, planned = client_of(installation), installation.journal.state("apply").plan.jobs
+    client, planned = client_of(installation), installation.journal.last_cycle("apply").plan.jobs
     by_gpu = client.get("/?by=gpu").text
     assert all(f"<title>{each.id} (" in by_gpu for each in planned)
     installation.journal.put("apply", "unreadable")

@@ -126,7 +126,7 @@ def test_no_route_tells_a_team_the_text_of_an_error(red, operator, monkeypatch):
     def broken(*_):
         raise OutageError(f"/srv/{MARK}/gpuplan.db cannot be read.")
 
-    for read in ("journal.Journal.state", "journal.Journal.digest", "history.History.jobs"):
+    for read in ("journal.Journal.last_cycle", "journal.Journal.digest", "history.History.jobs"):
         monkeypatch.setattr(f"gpuplan.storage.{read}", broken)
     routes = ("status", "jobs", "jobs/red-old", "plan", "audit", "estimate")
     for path in ("/queue", "/jobs/red-old", *(f"/api/v1/{route}" for route in routes)):

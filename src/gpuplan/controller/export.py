@@ -42,7 +42,11 @@ def export_cluster(settings: Settings) -> tuple[Problem, tuple[str, ...]]:
 def export_installation(installation: Installation, models: Models) -> tuple[Problem, tuple[str, ...]]:
     """Export what a cycle would begin from now, in the operating mode that operators are shown."""
     journal, mode = installation.journal, operating_modes(installation.settings)[0]
-    observed, last, given = installation.observe(), journal.state(mode), read_directives(installation.engine)
+    observed, last, given = (
+        installation.observe(),
+        journal.last_cycle(mode),
+        read_directives(installation.engine),
+    )
 
     def export(seen: Snapshot) -> tuple[Problem, tuple[str, ...]]:
         inputs = live_inputs(mode, installation, models, seen, last, given)

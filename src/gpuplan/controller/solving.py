@@ -62,7 +62,7 @@ def _solve(
     """Solve without the jobs that are set aside, and without any that only the MILP fails on."""
     settings, journal = installation.settings, installation.journal
     observed = installation.record(installation.cluster.observe(installation.clock()))
-    last, limit = journal.state(mode), settings.planning.time_limit_seconds
+    last, limit = journal.last_cycle(mode), settings.planning.time_limit_seconds
     given = read_directives(installation.engine)
 
     def solve(seen: Snapshot, seconds: float = limit) -> Proposal:

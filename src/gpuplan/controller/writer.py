@@ -126,7 +126,7 @@ def _commit_in(
     It also returns the stored snapshot, and the actions that the cluster carried out.
     """
     journal, now = installation.journal, observed.time
-    before, own_priorities = journal.state(mode), journal.get(f"{mode} own priorities") or {}
+    before, own_priorities = journal.last_cycle(mode), journal.get(f"{mode} own priorities") or {}
     if before:
         _record_vanished(installation, before.context.snapshot, observed, own_priorities)
     earlier, early_refusals = set_aside.load(journal, mode), None

@@ -54,28 +54,28 @@ class Journal:
         stored = self.get("last solve")
         return _SOLVE.validate_python(stored) if stored else None
 
-    def state(self, mode: OperatingMode) -> StoredCycle | None:
+    def last_cycle(self, mode: OperatingMode) -> StoredCycle | None:
         """The latest cycle in this mode, if there has been one."""
         stored = self.get(mode)
         return StoredCycle.load(stored) if stored else None
 
     def digest(self, mode: OperatingMode) -> CycleDigest | None:
-        """The digest of `state(mode)`. Release 0.1 stored none, so for its last cycle one is made."""
+        """The digest of `last_cycle(mode)`. Release 0.1 stored none, so for its last cycle one is made."""
         if stored := self.get(f"{mode} digest"):
             return CycleDigest.load(stored)
-        state = self.state(mode)
-        return CycleDigest.of(state) if state else None
+        cycle = self.last_cycle(mode)
+        return CycleDigest.of(cycle) if cycle else None
 
     def add_intent(
-        self, mode: OperatingMode, state: StoredCycle, records: Sequence[AuditRecord]
+        self, mode: OperatingMode, cycle: StoredCycle, records: Sequence[AuditRecord]
     ) -> list[int]:
-        """Store a state together with the actions that have yet to be applied, and return their ids."""
-        document = state.dump()  # This explains the plan, which must not hold up other writers.
-        digest = CycleDigest.of(state).dump()
+        """Store a cycle together with the actions that have yet to be applied, and return their ids."""
+        document = cycle.dump()  # This explains the plan, which must not hold up other writers.
+        digest = CycleDigest.of(cycle).dump()
         with writing(self.engine) as connection:
             put_document(connection, mode, document)
             put_document(connection, f"{mode} digest", digest)
-            _note_holdings(connection, state)
+            _note_holdings(connection, cycle)
             return add_audit_records(connection, records)
 
     def record_outcomes(self, errors: Mapping[int, str | None], time: Instant) -> None:
@@ -113,9 +113,9 @@ def _get(connection: Connection, name: str) -> Any:
     return connection.scalar(select(latest.c.content).filter_by(name=name))
 
 
-def _note_holdings(connection: Connection, state: StoredCycle) -> None:
+def _note_holdings(connection: Connection, cycle: StoredCycle) -> None:
     """Store each service's GPU count for this step. A later observation in the same step replaces it."""
-    context = state.context
+    context = cycle.context
     for service, band in context.bands.items():
         gpus = sum(context.snapshot.holdings.get(service, {}).values())
         row = {"time": context.step_start, "service": service, "gpus": gpus, "floor": band.floor[0]}

@@ -160,7 +160,7 @@ class Operator:
 
     def _nodes(self, patterns: Sequence[str], close: bool) -> tuple[str, ...]:
         """A manager closes a machine whole, with all its slices."""
-        last = filter(None, map(self._installation.journal.state, get_args(OperatingMode)))
+        last = filter(None, map(self._installation.journal.last_cycle, get_args(OperatingMode)))
         nodes = [
             *self._settings.cluster_nodes(),
             *(n for cycle in last for n in cycle.context.snapshot.nodes),

@@ -96,7 +96,7 @@ def _outcome(
 ) -> _Outcome:
     journal = installation.journal
     decision, stored, _ = plan_cycle(
-        mode, installation, models, observed, journal.state(mode), given, set_aside.load(journal, mode)
+        mode, installation, models, observed, journal.last_cycle(mode), given, set_aside.load(journal, mode)
     )
     assert decision.drawing
     starts = {job.id: _start(job) for job in LiveJobs(stored, mode, installation.settings).all()}

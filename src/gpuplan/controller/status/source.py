@@ -48,7 +48,7 @@ class StatusSource:
 
     @cached_property
     def states(self) -> dict[OperatingMode, StoredCycle]:
-        return {mode: state for mode in get_args(OperatingMode) if (state := self.journal.state(mode))}
+        return {mode: state for mode in get_args(OperatingMode) if (state := self.journal.last_cycle(mode))}
 
     @cached_property
     def mode(self) -> OperatingMode:

@@ -81,7 +81,9 @@ def read_month(
 def last_cycle(journal: Journal) -> tuple[OperatingMode, Snapshot] | None:
     """The mode and the snapshot of the newest cycle. If it ran in both modes, the mode is apply."""
     cycles = [
-        (mode, state.context.snapshot) for mode in get_args(OperatingMode) if (state := journal.state(mode))
+        (mode, state.context.snapshot)
+        for mode in get_args(OperatingMode)
+        if (state := journal.last_cycle(mode))
     ]
     return max(cycles, key=lambda cycle: cycle[1].time, default=None)
 
