@@ -234,7 +234,7 @@ class Settings(Schema):
         queue = self.queue(job.queue)
         return queue is not None and queue.checkpointable
 
-    def starts(self, job: JobSpec) -> bool:
+    def controls_start(self, job: JobSpec) -> bool:
         """Whether the job is in a queue where nothing starts until gpuplan says so."""
         queue = self.queue(job.queue)
         return job.manager is None or (queue is not None and queue.apply and queue.control == "hold")

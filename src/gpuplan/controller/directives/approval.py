@@ -27,7 +27,7 @@ def unapproved(
     rule = settings.approval
     if rule.above_gpu_hours is None and rule.above_cost is None:
         return {}
-    jobs = [job for job in snapshot.waiting if settings.starts(job)]
+    jobs = [job for job in snapshot.waiting if settings.controls_start(job)]
     forecast_seconds = cache(SurvivalCurve.quantile)
     rates = cache(lambda pools: _dearest(settings, pools))
     gpu_hours, costs = defaultdict[str, float](float), defaultdict[str, float](float)

@@ -32,7 +32,7 @@ def directed(
             priorities[job.id] = instruction.priority
         elif instruction.kind == "approve":
             approvals[job.id].append(instruction)
-        elif settings.starts(job):
+        elif settings.controls_start(job):
             held[job.id] = f"{directive.actor} holds it. {directive.note}".strip()
     reasons = unapproved(settings, snapshot, forecasts, approvals)
     reasons |= {job.id: held[job.id] for job in snapshot.waiting if job.id in held} if held else {}

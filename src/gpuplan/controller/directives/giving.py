@@ -151,7 +151,7 @@ class Operator:
         job, waits = self._find(job_id)
         if not waits:
             raise InputError(f"Job {job_id} has already started.")
-        if job.manager and not self._settings.starts(job):
+        if job.manager and not self._settings.controls_start(job):
             raise InputError(
                 f"gpuplan does not start job {job_id}, whose queue is not applied by holding. "
                 f"To keep it waiting, use {_OWN_HOLD[job.manager]}."
