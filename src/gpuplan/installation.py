@@ -14,7 +14,8 @@ from gpuplan.integrations.interface import Cluster
 from gpuplan.integrations.real_cluster import RealCluster
 from gpuplan.model.snapshot import Snapshot
 from gpuplan.model.units import Instant
-from gpuplan.recording import AccountingReader, store_observed
+from gpuplan.recording.accounting import AccountingReader
+from gpuplan.recording.records import store_observed
 from gpuplan.simulation.persistent_cluster import PersistentCluster
 from gpuplan.storage import shared_state, state_folder
 from gpuplan.storage.database import open_database

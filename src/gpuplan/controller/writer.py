@@ -23,7 +23,7 @@ from gpuplan.model.plan import Plan
 from gpuplan.model.problem import Problem
 from gpuplan.model.snapshot import Action, Refusal, ScaleService, Snapshot, StartJob, StopJob
 from gpuplan.model.units import Instant
-from gpuplan.recording import store_vanished
+from gpuplan.recording.records import store_vanished
 from gpuplan.scheduler import cycle
 from gpuplan.scheduler.safeguards import backed_off
 from gpuplan.scheduler.state import SchedulerState

@@ -13,7 +13,7 @@ from gpuplan.integrations.prometheus.pod_metrics import reply_export
 from gpuplan.model.jobs import Attempt, HeldSpan, JobSpec
 from gpuplan.model.snapshot import Snapshot
 from gpuplan.model.units import DAY, HOUR, iso
-from gpuplan.recording import store_observed, store_vanished
+from gpuplan.recording.records import store_observed, store_vanished
 from gpuplan.reports.usage.generate import write_report
 from gpuplan.reports.usage.reading import read_month
 from gpuplan.reports.usage.savings import measure_savings

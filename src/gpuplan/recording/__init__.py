@@ -1,0 +1,1 @@
+"""Keeping the history up to date with what happens on the cluster."""
