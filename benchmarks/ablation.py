@@ -23,7 +23,8 @@ from gpuplan.scheduler.state import Proposal
 from gpuplan.simulation.case import Case, load_case
 from gpuplan.simulation.forecasters import LearnedForecasts, NoForecasts, ReplayForecaster
 from gpuplan.simulation.metrics import ReplayMetrics, replay_metrics
-from gpuplan.simulation.replay import POLICIES, simulate
+from gpuplan.simulation.policies import POLICIES
+from gpuplan.simulation.replay import simulate
 
 PLAIN = ("itp04", "itp06", "itp02")
 

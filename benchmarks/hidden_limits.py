@@ -11,7 +11,7 @@ from benchmarks.tables import heading, row, verdict
 from gpuplan.config.documents import validate
 from gpuplan.simulation.case import Case, CaseFile, case_of_frames
 from gpuplan.simulation.fidelity import fidelity
-from gpuplan.simulation.replay import BASELINES, POLICIES
+from gpuplan.simulation.policies import BASELINES, POLICIES
 from gpuplan.simulation.suggestion import Suggestion, suggest
 
 HIDDEN = {

@@ -17,7 +17,8 @@ from benchmarks.replay import CASES, REFERENCE
 from gpuplan.reports.replay import write_allocations
 from gpuplan.simulation.case import load_case
 from gpuplan.simulation.metrics import replay_metrics
-from gpuplan.simulation.replay import POLICIES, simulate
+from gpuplan.simulation.policies import POLICIES
+from gpuplan.simulation.replay import simulate
 
 MODES = ("fast", "full")
 # The referee allows only checkpointable jobs to be stopped, and these policies kill any.

@@ -12,7 +12,8 @@ from benchmarks.tables import heading, row
 from gpuplan.scheduler.parameters import SchedulerParameters
 from gpuplan.simulation.case import load_case
 from gpuplan.simulation.metrics import replay_metrics
-from gpuplan.simulation.replay import POLICIES, simulate
+from gpuplan.simulation.policies import POLICIES
+from gpuplan.simulation.replay import simulate
 
 
 def main() -> None:

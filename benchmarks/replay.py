@@ -17,7 +17,7 @@ from pathlib import Path
 from statistics import fmean, geometric_mean
 
 from benchmarks.tables import heading, row, verdict
-from gpuplan.simulation.replay import POLICIES
+from gpuplan.simulation.policies import POLICIES
 
 CASES = ("philly", "itp04", "itp06", "itp02")
 MIXED = ("mixed-itp04", "mixed-itp06", "mixed-itp02")

@@ -21,7 +21,7 @@ from benchmarks.judging import MODES, Variant, result, source_digest
 from benchmarks.replay import CASES, MIXED, REFERENCE
 from benchmarks.tables import heading, row, verdict
 from gpuplan.environment import tune_garbage_collector
-from gpuplan.simulation.replay import POLICIES
+from gpuplan.simulation.policies import POLICIES
 
 STRONG_BASELINES = ("shortest-first", "reactive-shortest-first", "least-attained-service")
 BASELINES = ("first-fit", "fifo", "backfill", "night-window", "reactive", *STRONG_BASELINES)

@@ -17,7 +17,8 @@ from gpuplan.model.snapshot import ScaleService, StartJob, StopJob
 from gpuplan.model.units import HOUR
 from gpuplan.simulation.cluster import SimulatedCluster
 from gpuplan.simulation.forecasters import Oracle
-from gpuplan.simulation.replay import POLICIES, simulate
+from gpuplan.simulation.policies import POLICIES
+from gpuplan.simulation.replay import simulate
 from gpuplan.training.champions import Models
 from tests.installations import Clock, config_of
 from tests.scheduler.builders import NOW, chat, cluster

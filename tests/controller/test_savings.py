@@ -105,7 +105,7 @@ def test_a_long_history_is_replayed_only_where_that_may_take_long(lending, monke
 
 
 def test_the_measured_figures_are_stored_even_if_the_replay_fails(lending, monkeypatch):
-    monkeypatch.setattr("gpuplan.simulation.replay.simulate", lambda *_: 1 / 0)
+    monkeypatch.setattr("gpuplan.simulation.policies.simulate", lambda *_: 1 / 0)
     lending.cycle(HOUR / 2)
     with pytest.raises(ZeroDivisionError):
         refreshed(lending)

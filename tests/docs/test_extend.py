@@ -10,7 +10,7 @@ import pytest
 
 from gpuplan.integrations.kubernetes.workloads.interface import Workload
 from gpuplan.scheduler.baselines import reserving
-from gpuplan.simulation import replay
+from gpuplan.simulation import policies
 from tests.docs.pages import ROOT, blocks, spans, tokens
 from tests.scheduler.builders import Scene, cluster, started
 
@@ -75,7 +75,7 @@ def test_the_example_kind_is_complete_and_reads_its_pods():
 def test_the_example_policy_starts_the_smallest_job_first():
     scope = dict(vars(reserving))
     exec(POLICY, scope)
-    named = eval(NAMED_POLICY, vars(replay) | {"baselines": SimpleNamespace(**scope)})
+    named = eval(NAMED_POLICY, vars(policies) | {"baselines": SimpleNamespace(**scope)})
     scene = Scene(cluster()).waits("wide", 8, hours=1).waits("small", 1, hours=1)
     assert list(started(scene.decide(named.policy(None)))) == ["small"]
     assert named.forecaster(None)

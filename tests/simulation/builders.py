@@ -12,7 +12,8 @@ from gpuplan.model.jobs import Attempt, JobSpec
 from gpuplan.model.services import DemandSample
 from gpuplan.model.units import DAY, HOUR, iso
 from gpuplan.simulation.case import Case
-from gpuplan.simulation.replay import POLICIES, simulate
+from gpuplan.simulation.policies import POLICIES
+from gpuplan.simulation.replay import simulate
 from gpuplan.simulation.synthetic.demand import synthetic_demand
 from gpuplan.simulation.synthetic.jobs import synthetic_jobs
 from tests.scheduler.builders import NOW, chat, cluster

@@ -19,7 +19,7 @@ from gpuplan.scheduler.baselines import (
     shortest_first,
 )
 from gpuplan.simulation.metrics import replay_metrics
-from gpuplan.simulation.replay import POLICIES
+from gpuplan.simulation.policies import POLICIES
 from tests.scheduler.builders import NOW, Scene, chat, cluster, scaled, started, stopped
 from tests.simulation.builders import replayed, start_hours, written_case
 

@@ -10,7 +10,7 @@ from gpuplan.reports.replay_conclusion import Entrant, conclude
 from gpuplan.simulation.case import load_case
 from gpuplan.simulation.fidelity import Fidelity
 from gpuplan.simulation.metrics import ServiceOutcome, Waits, replay_metrics
-from gpuplan.simulation.replay import POLICIES
+from gpuplan.simulation.policies import POLICIES
 from tests.scheduler.builders import cluster
 from tests.simulation.builders import replayed, save_case, written_case
 from tests.simulation.test_own_history import command, own, ran

@@ -7,7 +7,7 @@ from gpuplan.model.units import HOUR, iso
 from gpuplan.reports.replay import write_allocations
 from gpuplan.simulation.incidents import inject
 from gpuplan.simulation.metrics import replay_metrics
-from gpuplan.simulation.replay import POLICIES
+from gpuplan.simulation.policies import POLICIES
 from tests.scheduler.builders import NOW, chat, cluster
 from tests.simulation.builders import replayed, written_case
 

@@ -6,7 +6,8 @@ from gpuplan.reports.formatting import hours
 from gpuplan.reports.replay import run_replay
 from gpuplan.simulation.forecasters import Oracle
 from gpuplan.simulation.metrics import replay_metrics
-from gpuplan.simulation.replay import POLICIES, choose, simulate
+from gpuplan.simulation.policies import POLICIES, choose
+from gpuplan.simulation.replay import simulate
 from tests.scheduler.builders import chat, cluster
 from tests.simulation.builders import start_hours, written_case
 

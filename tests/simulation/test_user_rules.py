@@ -8,7 +8,7 @@ from gpuplan.model.errors import InputError
 from gpuplan.reports.replay import run_replay
 from gpuplan.simulation.loading import with_rules, with_warnings
 from gpuplan.simulation.metrics import replay_metrics
-from gpuplan.simulation.replay import POLICIES
+from gpuplan.simulation.policies import POLICIES
 from gpuplan.simulation.user_rules import user_of
 from tests.scheduler.builders import cluster
 from tests.simulation.builders import replayed, start_hours, synthetic_case

@@ -18,7 +18,7 @@ from gpuplan.model.wording import named
 from gpuplan.scheduler import baselines
 from gpuplan.scheduler.baselines.turn import Turn
 from gpuplan.simulation.forecasters import LearnedRunTimes
-from gpuplan.simulation.replay import NamedPolicy
+from gpuplan.simulation.policies import NamedPolicy
 
 CONTRACT = "A policy takes the list of waiting jobs, and returns them all in the order in which to try them."
 

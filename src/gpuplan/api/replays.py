@@ -14,7 +14,7 @@ from gpuplan.model.wording import printable
 from gpuplan.reports.replay_conclusion import Entrant, conclude
 from gpuplan.simulation.fidelity import SITE_BASELINES, fidelity
 from gpuplan.simulation.metrics import ReplayMetrics, ServiceOutcome, Trace, job_outcomes, replay_metrics
-from gpuplan.simulation.replay import BASELINES, POLICIES, NamedPolicy
+from gpuplan.simulation.policies import BASELINES, POLICIES, NamedPolicy
 
 FIGURES = (
     "mean_wait_hours",

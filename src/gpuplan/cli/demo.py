@@ -79,7 +79,7 @@ def _replay(settings: "Settings", out: Path) -> list[str]:
     """Print the comparison, and return its highlights."""
     from gpuplan.cli.replay import show_replay
     from gpuplan.reports.replay_highlights import milp_decision, saving, stopped_job
-    from gpuplan.simulation.replay import POLICIES
+    from gpuplan.simulation.policies import POLICIES
 
     print("Training jobs save checkpoints, and the small ones may run on twice their GPUs.\n", flush=True)
     found = show_replay(_case(settings), out, ["full"], in_detail=False)

@@ -37,7 +37,8 @@ from gpuplan.simulation.differences import Differences, differences
 from gpuplan.simulation.fidelity import fidelity
 from gpuplan.simulation.forecasters import LearnedRunTimesAndPresentDemand, NoForecasts
 from gpuplan.simulation.metrics import ReplayMetrics, Trace, replay_metrics
-from gpuplan.simulation.replay import POLICIES, policies_for, simulate
+from gpuplan.simulation.policies import POLICIES, policies_for
+from gpuplan.simulation.replay import simulate
 from gpuplan.simulation.suggestion import suggest
 
 SUMMARY_VERSION = 1

@@ -12,7 +12,7 @@ from gpuplan.reports.replay_findings import waits_by_size
 from gpuplan.simulation.case import Case
 from gpuplan.simulation.fidelity import Fidelity
 from gpuplan.simulation.metrics import ReplayMetrics, Waits
-from gpuplan.simulation.replay import NamedPolicy
+from gpuplan.simulation.policies import NamedPolicy
 
 Outcome: TypeAlias = Literal["won", "tied", "lost", "not compared"]
 

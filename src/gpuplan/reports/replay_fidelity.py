@@ -14,7 +14,7 @@ from gpuplan.reports.replay_findings import GOOD_ENOUGH_MEAN_HOURS, MOST_GROUPS_
 from gpuplan.simulation.case import Case
 from gpuplan.simulation.differences import Differences, GroupWaits
 from gpuplan.simulation.fidelity import SITE_BASELINES, Fidelity, fidelity, has_real_waits
-from gpuplan.simulation.replay import POLICIES, policies_for
+from gpuplan.simulation.policies import POLICIES, policies_for
 
 FAR = 0.5
 MOST_JOBS_SHOWN = 10

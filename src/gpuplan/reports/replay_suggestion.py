@@ -12,7 +12,7 @@ from gpuplan.reports.formatting import TextTable, hours
 from gpuplan.reports.replay_findings import MOST_GROUPS_SHOWN
 from gpuplan.simulation.case import Case, CaseFile
 from gpuplan.simulation.hidden_rules import FoundRules
-from gpuplan.simulation.replay import POLICIES
+from gpuplan.simulation.policies import POLICIES
 from gpuplan.simulation.suggestion import Suggestion
 
 YAML_FILE, JSON_FILE = SUGGESTION_FILES = "suggested_limits.yaml", "suggested_limits.json"

@@ -8,7 +8,7 @@ from gpuplan.simulation.fidelity import Fidelity, fidelity, paired_waits
 from gpuplan.simulation.hidden_rules import FoundRules, find_rules
 from gpuplan.simulation.loading import with_rules
 from gpuplan.simulation.metrics import Trace
-from gpuplan.simulation.replay import BASELINES, POLICIES
+from gpuplan.simulation.policies import BASELINES, POLICIES
 
 # Backfill needs forecasts, so it is tried only if the others miss the real mean wait by more than this share.
 NEAR = 0.1

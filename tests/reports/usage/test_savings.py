@@ -12,7 +12,7 @@ from gpuplan.model.snapshot import ServiceState, Snapshot
 from gpuplan.model.units import HOUR, MINUTE, iso
 from gpuplan.reports.usage.baseline_waits import baseline_of
 from gpuplan.reports.usage.loans import GpuHolders, lent_between, loans_of
-from gpuplan.simulation.replay import POLICIES
+from gpuplan.simulation.policies import POLICIES
 from gpuplan.storage.control import INSTALLATION, Loan, RecordedRun, note_control
 from gpuplan.storage.database import open_database
 from tests.reports.usage.test_report import MARCH, cluster, report, store

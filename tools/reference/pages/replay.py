@@ -6,7 +6,7 @@ from gpuplan.reports.replay_conclusion import conclude
 from gpuplan.reports.replay_fidelity import is_far, write_differences
 from gpuplan.reports.replay_findings import contention
 from gpuplan.reports.replay_suggestion import show_suggestion
-from gpuplan.simulation import hidden_rules, priority_mode, replay, user_rules
+from gpuplan.simulation import hidden_rules, policies, priority_mode, replay, user_rules
 from gpuplan.simulation.case import CaseFile, load_case
 from gpuplan.simulation.fidelity import has_real_waits
 from gpuplan.simulation.incidents import with_failure, with_spike
@@ -16,7 +16,7 @@ from tools.reference.markdown import blocks, details, docstring, fields, table
 
 
 def page() -> str:
-    policies = ((f"`{name}`", each.title, each.description) for name, each in replay.POLICIES.items())
+    policies = ((f"`{name}`", each.title, each.description) for name, each in policies.POLICIES.items())
     files = report.write_allocations, report.write_forecasts, write_differences, show_suggestion
     return blocks(
         "# Replay",

@@ -25,7 +25,7 @@ from gpuplan.reports.usage.usage_table import lost_from
 from gpuplan.simulation.case import Case
 from gpuplan.simulation.loading import LONGEST_OVERHANG, case_of_history
 from gpuplan.simulation.metrics import job_outcomes
-from gpuplan.simulation.replay import POLICIES
+from gpuplan.simulation.policies import POLICIES
 from gpuplan.storage.control import INSTALLATION, Intervention
 
 LONGEST_REPLAY, CHECKED = 32 * DAY, 2 * WEEK

@@ -23,7 +23,7 @@ from gpuplan.model.units import HOUR
 from gpuplan.scheduler.admission import eligibility_of
 from gpuplan.simulation.case import Case
 from gpuplan.simulation.metrics import Trace, job_outcomes, percentile, replay_metrics
-from gpuplan.simulation.replay import POLICIES
+from gpuplan.simulation.policies import POLICIES
 from gpuplan.simulation.sizing.assumptions import AS_RECORDED, Assumptions
 from gpuplan.simulation.sizing.backlog import late_attempts, shape_of, with_unlimited_gpus
 
