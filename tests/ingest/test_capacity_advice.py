@@ -2,7 +2,7 @@ import pytest
 import yaml
 
 from gpuplan.controller.doctor import run_checks
-from gpuplan.ingest.demand import capacity_advice
+from gpuplan.ingest.capacity_advice import capacity_advice
 from gpuplan.storage.database import open_database
 from gpuplan.storage.history import History
 from tests.ingest.series_files import CHAT, read_text, settings_with, timed

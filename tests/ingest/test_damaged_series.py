@@ -5,7 +5,7 @@ import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
-from gpuplan.ingest.demand import capacity_advice
+from gpuplan.ingest.capacity_advice import capacity_advice
 from gpuplan.model.errors import InputError
 from tests.ingest.series_files import CHAT, START, T0, read_text, reply, settings_with, timed
 

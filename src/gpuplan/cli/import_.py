@@ -76,7 +76,7 @@ def import_(
 def _import(
     settings: "Settings", files: list[Path], prometheus: int | None, given: "ReadOptions", strict: bool
 ) -> None:
-    from gpuplan.ingest.demand import capacity_advice
+    from gpuplan.ingest.capacity_advice import capacity_advice
     from gpuplan.storage.database import open_database
     from gpuplan.storage.history import History
     from gpuplan.storage.imports import store_exports

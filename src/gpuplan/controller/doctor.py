@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 from gpuplan.config.settings import Settings
 from gpuplan.controller.supervision.servers import require_prefect, use_own_prefect
 from gpuplan.environment import MLFLOW_TIMEOUTS
-from gpuplan.ingest.demand import capacity_advice
+from gpuplan.ingest.capacity_advice import capacity_advice
 from gpuplan.integrations.interface import CheckResult
 from gpuplan.model.errors import GpuplanError
 from gpuplan.model.units import MINUTE

@@ -11,7 +11,8 @@ import pandas as pd
 from pydantic import AwareDatetime, model_validator
 
 from gpuplan.config.settings import Settings
-from gpuplan.ingest.demand import capacity_advice, demand_table, usable
+from gpuplan.ingest.capacity_advice import capacity_advice
+from gpuplan.ingest.demand import demand_table, usable
 from gpuplan.ingest.export import Export, Kind, ReadOptions
 from gpuplan.ingest.jobs import to_instants
 from gpuplan.integrations.exports import read_file, read_frame
