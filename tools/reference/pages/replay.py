@@ -16,13 +16,13 @@ from tools.reference.markdown import blocks, details, docstring, fields, table
 
 
 def page() -> str:
-    policies = ((f"`{name}`", each.title, each.description) for name, each in policies.POLICIES.items())
+    named = ((f"`{name}`", each.title, each.description) for name, each in policies.POLICIES.items())
     files = report.write_allocations, report.write_forecasts, write_differences, show_suggestion
     return blocks(
         "# Replay",
         "[Replay your history](../guides/replay.md) shows how to run `gpuplan replay` and read its output.",
         "## Policies",
-        table(("`--policy`", "Shown as", "What it does"), policies),
+        table(("`--policy`", "Shown as", "What it does"), named),
         details(replay),
         details(priority_mode),
         "## Figures",
