@@ -1,5 +1,6 @@
 -- Holds the GPU jobs of the partitions below, so that gpuplan can start them. See docs/guides/slurm.md.
 -- If your site writes AdminComment at submission, do so before this code, so that its mark comes last.
+-- Use priority/multifactor. Under priority/basic, an owner's change of Nice lifts any hold.
 
 -- Exactly the queues that have `apply: true` and `control: hold`.
 local PARTITIONS = { planned = true }
@@ -9,6 +10,7 @@ local PLANNER_UID = 4003
 local RESOURCES = { "gpu" }
 
 -- Slurm takes comments of 1,024 bytes. One that is longer than this gives way to gpuplan's notes for a while.
+-- A user's edit may not give a job a new comment that is longer than this, nor change its partition or node list.
 local LONG_COMMENT = 600
 
 local function is_planned(partitions)

@@ -4,7 +4,8 @@
     plan = gpuplan.plan(problem); plan.to_frame(); plan.plot()
     result = gpuplan.replay(gpuplan.load_case(folder), policies=["fast", "first-fit"]); result.to_frame()
 
-The names in `__all__` are permanent. Every submodule is internal.
+The names in `__all__` are permanent. Every submodule is internal. A script needs no `__main__` guard. The
+package is typed, and mypy needs `pandas-stubs` to check what you do with its tables.
 """
 
 import sys

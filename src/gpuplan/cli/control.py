@@ -25,8 +25,11 @@ def pause(config: Config = DEFAULT_CONFIG) -> None:
     """Stop changing the cluster, until `gpuplan resume`. Held jobs stay held.
 
     Services stay at their present size, even below the coming peak, and the watchdog releases nothing.
-    Actions that are under way are finished. It exits with 1 unless the planner is sure to obey, as when
-    it is run on a machine that shares no PostgreSQL with the planner, or before the first `gpuplan up`.
+    Actions that are under way are finished. It exits with 1 if the planner may not obey. That happens on a
+    machine that shares no PostgreSQL with the planner, and before the first `gpuplan up`.
+
+    Like `resume` and `release`, it works on a full disk, though its entry in the audit log is then lost. If
+    the disk takes not even an empty file, it exits with 1, and you should stop `gpuplan up`.
     """
     _switch(config, "paused")
     print(
@@ -47,6 +50,13 @@ def release(config: Config = DEFAULT_CONFIG) -> None:
     It also restores the priorities that gpuplan raised, and covers whatever has been applied since the last
     release. It begins no stop, so replicas may have to wait for GPUs that are lent. It lists what it did, and
     exits with 1 if something could not be handed back, or if the planner may not obey.
+
+    On Kubernetes, replicas that outrank jobs, as those of the class `gpuplan-serving` do, do not wait. The
+    scheduler preempts the jobs on their GPUs, even those that save no checkpoints. To avoid that, let those
+    jobs end first, or use `gpuplan pause`.
+
+    Jobs that an operator holds, or that wait for approval, are let go too. The watchdog's release has the
+    same effects.
     """
     released = _switch(config, "released")
     if released.failed:

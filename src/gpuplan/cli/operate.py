@@ -18,7 +18,24 @@ class ForecasterChoice(Enum):
 
 
 def up(config: Config = DEFAULT_CONFIG) -> None:
-    """Keep planning and retraining, and serve the dashboard, until Ctrl-C."""
+    """Keep planning and retraining, and serve the dashboard, until Ctrl-C.
+
+    It refuses to start if the configuration is bad, `web.port` is taken, the API token is weak or is missing
+    off loopback, the database is newer or lost or refuses the login, or another `up` has the same state
+    folder. If `up` is killed, its processes stop by themselves.
+
+    A process that dies, hangs or cannot start is tried again after 1 second, and then after twice as long
+    each time, up to a minute. Any process hangs if it stays suspended for 15 seconds. A server hangs if it
+    answers no request for two minutes. The event loop and the flow runner hang if they do not come round
+    again for five minutes, or for `schedule.watchdog_minutes` if that is longer.
+
+    Each process logs to `logs/` in the state folder. At a restart or at 10 MB, a log replaces its `.previous`
+    file and begins again.
+
+    Each flow runs once at the start, and then on its schedule. A run that comes due while the last is still
+    going is cancelled. The flows have a niceness 5 above the event loop's, so that a solve yields the CPU to
+    it.
+    """
     settings = load_settings(config)
 
     from gpuplan.controller.supervision.processes import interrupt_on_termination
@@ -38,7 +55,11 @@ def up(config: Config = DEFAULT_CONFIG) -> None:
 
 
 def replan(config: Config = DEFAULT_CONFIG) -> None:
-    """Plan the next 24 hours now, and commit the current step."""
+    """Plan the next 24 hours now, and commit the current step.
+
+    Like `retrain`, it uses your own Prefect server or that of a running `up`. Otherwise it starts one for the
+    duration, and its run shows in Prefect at the next `up`.
+    """
     settings = load_settings(config)
 
     from gpuplan.controller.supervision.servers import connect

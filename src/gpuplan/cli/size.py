@@ -126,6 +126,15 @@ def size(
 
     It replays one workload on clusters of several sizes. It exits with 0 even if no cluster meets the
     targets. The sweep runs on a Prefect server of its own, under `--out`, so it holds up no installation.
+
+    To try --dask on one machine, run `dask scheduler --host 127.0.0.1 --dashboard-address 127.0.0.1:8787` and
+    `dask worker tcp://127.0.0.1:8786 --host 127.0.0.1 --nworkers 2 --nthreads 1`, and give `--dask
+    tcp://127.0.0.1:8786`. Workers need neither your files nor a route to Prefect, and TLS comes from Dask's
+    own configuration.
+
+    The sweep runs as many replays at once as the workers had threads when it began. Only its first round has
+    many replays, so on many workers --nodes with a full range is quicker. One failed replay ends the sweep,
+    and nothing is kept for the next run.
     """
     for flag, hours in {"--mean-wait": mean_wait, "--p99-wait": p99_wait}.items():
         if hours is not None and not 0 <= hours < math.inf:

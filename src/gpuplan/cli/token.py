@@ -25,6 +25,10 @@ def token(
     The team is the one that `gpuplan explain` shows for a job: a configured team, or else a Slurm account or
     a Kubernetes namespace. A team may have several tokens. Each change takes effect at once, and is in the
     audit log. Only a hash is stored, so a lost token cannot be shown again.
+
+    The server needs a GPUPLAN_API_TOKEN of its own, of at least 16 characters. Without one it shows
+    everything to anyone who can reach it, and so it refuses teams' tokens. A token does not limit what
+    `squeue` or `kubectl` shows, and the run-time model is still trained on every team's jobs.
     """
     if action != "list" and not (name.strip() and name.isprintable()):
         wanted = "the team's name" if action == "create" else "an id from `gpuplan token list`"

@@ -240,7 +240,8 @@ class QueueSettings(Schema):
     """
     control: Literal["hold", "priority"] = "hold"
     """How gpuplan acts. With `hold`, jobs wait until gpuplan starts them. With `priority`, which only Slurm
-    has, gpuplan sets their order and Slurm starts them. New in version 2.
+    has, gpuplan sets their order and Slurm starts them. In a held Slurm partition, users may not change a
+    job's partition or node list, or give it a new comment of over 600 bytes. New in version 2.
     """
     checkpointable: bool = False
     """Whether all of its jobs can resume from a checkpoint, and so may be stopped. A job can also say that

@@ -78,7 +78,8 @@ class PlanningSettings(Schema):
     """
     preempt_for_jobs: bool = True
     """Whether a checkpointable job may be stopped for a more urgent job, or to restart on more GPUs. With
-    `false`, jobs are stopped only for services and quotas. New in version 2.
+    `false`, jobs are stopped only for services, quotas and spot nodes that are about to be taken away. New in
+    version 2.
     """
     max_stops_per_day: int = Field(default=4, ge=1)
     """A job that has been stopped this often for each day since its submission is no longer stopped for

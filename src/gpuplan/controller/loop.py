@@ -1,6 +1,17 @@
 """The event loop, which polls the cluster and runs a scheduling cycle whenever something has happened.
 
 `python -m gpuplan.controller.loop CONFIG` runs it. It keeps working while Prefect and MLflow are down.
+
+Between replans, the heuristic answers each event at once, and keeps to the step's plan. An arrival, an
+ending, a lost node, a surge, a directive and the end of a warm-up or a back-off are all events, and a cycle
+runs each minute even without one. A swap cap counts these cycles' changes together with the replan's.
+
+- A service that is saturated or cannot be seen, and a job that does not start, go to `scheduler.safeguards`.
+  Other jobs pass a job that is backed off.
+- A running job that disappears enters the history as cancelled. On Slurm that happens only while the
+  accounting is out of reach, and the record later replaces the guess.
+- A waiting job that its user edits is planned as it now is, within a minute. Nodes that were reserved for it
+  are given up or chosen anew, and the MILP's proposal is followed only where it is still legal.
 """
 
 import logging

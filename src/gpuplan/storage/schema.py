@@ -66,6 +66,11 @@ jobs = Table(
 
 `origin`, here and below, is `real` or `synthetic`. `import_id` is the last import that gave the row, and is
 empty once gpuplan has recorded the row from the cluster.
+
+In release 0.1, a job's description could have a key that is now a column. The upgrade moves a duration under
+`checkpoint_interval_seconds` or `restart_seconds` to its column. Any other value of those keys, or of
+`held_spans`, `suspended_seconds` or `ended_by_resize`, stays in `description` with `described_` before its
+key.
 """
 
 demand = Table(

@@ -1,4 +1,8 @@
-"""What a command would change: the next cycle with it and without it. Neither is stored or applied."""
+"""What a command would change: the next cycle with it and without it. Neither is stored or applied.
+
+What it shows for now is what the next cycle does, unless the cluster changes first. Later starts rest on
+median run times, and assume that no other job arrives.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -7,7 +7,8 @@
    `correction` applies its scores.
 4. `training` fits that booster, keeps it only if it passes a trial, and calibrates the tail beyond 3 days.
 
-A curve reaches from a second to 194 days, and is zero only past the job's time limit.
+A curve reaches from a second to 194 days, and is zero only past the job's time limit. It has four points
+to each doubling, so a quantile can lie up to 19% past that limit.
 """
 
 from gpuplan.forecast.run_time.backtesting import backtest, calibration, metrics

@@ -9,6 +9,10 @@ never replaces a stored job that has ended. Without `kube_job_created`, a job co
 first pod. That hides its wait, and stores it a second time if gpuplan also recorded it.
 
 This is tested with synthetic series in a real Prometheus, and not with a running kube-state-metrics.
+
+GPUs that pods claim through dynamic resource allocation do not show in these metrics, so those jobs are
+missed. A MIG slice is recognised only if its resource names a profile, or its machine is listed under that
+unit.
 """
 
 import math

@@ -1,4 +1,8 @@
-"""The pools' nodes on Slurm. A machine is a node for its whole GPUs, each MIG profile, and its shards."""
+"""The pools' nodes on Slurm. A machine is a node for its whole GPUs, each MIG profile, and its shards.
+
+A machine's whole GPUs are planned as if they were all of one type. If one cycle promises a GPU both whole and
+in shards, Slurm starts one job, and the other is withdrawn and tried again.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence

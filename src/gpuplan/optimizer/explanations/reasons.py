@@ -81,6 +81,11 @@ class Reasons:
 
     A job is judged in the last step in which it waits: the one before its planned start, or else the plan's
     last. A job that is left waiting is judged on the nodes that come nearest to having room for it.
+
+    Where several things block a job, the first of these is named: that it can never fit, a dependency, its
+    earliest start, a usage limit, its team's quota, maintenance, CPUs or memory on nodes that have its GPUs,
+    and other work. If the planner found room for a job and left it waiting for a service's sake, the reason
+    says that in place of the last four.
     """
 
     def __init__(
