@@ -37,8 +37,8 @@ def plan(
     It prints the reasons of the first ten jobs that wait, and --json has them all. The first large or full
     plan after installing also compiles the planner, and the time limit leaves that out.
 
-    Compiling can take half a minute. The result is cached in NUMBA_CACHE_DIR if that is set,
-    or else beside the package, or else in your cache folder. If none can be written, each run compiles again.
+    Compiling can take half a minute. The result is cached in NUMBA_CACHE_DIR if that is set, or else beside
+    the package, or else in your cache folder. If none can be written, each run compiles again.
     """
     from gpuplan.config.problem_file import load_problem
 
