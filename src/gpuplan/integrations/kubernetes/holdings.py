@@ -1,8 +1,4 @@
-"""What a service holds: its replicas that have nodes, and those that are asked for and have room.
-
-A service grows only on nodes that its selector, node affinity and tolerations allow. Only GPUs count as room
-there: its CPUs, memory and pod affinity are not weighed.
-"""
+"""What a service holds: its replicas that have nodes, and those that are asked for and have room."""
 
 from collections import Counter
 from collections.abc import Iterable
