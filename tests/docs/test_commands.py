@@ -22,8 +22,8 @@ RUN_ELSEWHERE = {
     r"\bJOB\b": "cli/test_directives.py",
 }
 SHOWN = list(dict.fromkeys(line for page in PAGES for line in commands(page)))
-# These hold the guides' failure and spike, and keep their replays quick.
-SHORT_PERIOD = ["--from", "2026-03-10T06:00Z", "--until", "2026-03-11T03:00Z"]
+# This keeps replays quick. It holds the guide's failure and spike, and has jobs in each of its quarters.
+SHORT_PERIOD = ["--from", "2026-03-09T12:00Z", "--until", "2026-03-11T12:00Z"]
 
 
 def run_here(page):
