@@ -62,6 +62,8 @@ def release(config: Config = DEFAULT_CONFIG) -> None:
     if released.failed:
         raise typer.Exit(1)
     outcome = "That is everything" if released.done else "Nothing was held"
+    if released.left:
+        outcome = "Nothing else is held"
     print(f"{outcome}. `gpuplan resume` takes over again.")
 
 
@@ -113,7 +115,7 @@ def _switch(config: Path, position: "Position") -> "ReleaseResult":
 
 
 def _report(released: "ReleaseResult") -> None:
-    for line in released.done:
+    for line in (*released.done, *released.left):
         print(line, flush=True)
     for line in released.failed:
         print(f"Not recovered: {line}", file=sys.stderr, flush=True)

@@ -32,6 +32,8 @@ class ReleaseResult:
 
     done: Sequence[str] = ()
     failed: Sequence[str] = ()
+    left: Sequence[str] = ()
+    """A sentence for each job that seems to wait for gpuplan, but is not gpuplan's to let go."""
 
 
 @dataclass(frozen=True, slots=True)

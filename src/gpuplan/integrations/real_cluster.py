@@ -150,6 +150,7 @@ class RealCluster:
     def release(self) -> ReleaseResult:
         done: list[str] = []
         failed: list[str] = []
+        left: list[str] = []
         for name in self._settings.managers:
             try:
                 released = self._manager(name).release()
@@ -157,7 +158,8 @@ class RealCluster:
                 released = ReleaseResult(failed=[f"Everything on {name.title()}: {error}"])
             done += released.done
             failed += released.failed
-        return ReleaseResult(done, failed)
+            left += released.left
+        return ReleaseResult(done, failed, left)
 
     def _merged(self, look: Callable[[ClusterManager], Snapshot], now: Instant) -> Snapshot:
         self._seen, outages = {}, []

@@ -1,18 +1,19 @@
 """Releasing the cluster: services return to their peak, and jobs are left to Kubernetes' own scheduler."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
 from gpuplan.integrations.interface import ReleaseResult
 from gpuplan.integrations.kubernetes.api import ActionRefusedError, KubernetesApi, wait_for
 from gpuplan.integrations.kubernetes.gang import Gang, gang_of, waiting_reasons
 from gpuplan.integrations.kubernetes.nodes import HOSTNAME
-from gpuplan.integrations.kubernetes.objects import UNREADABLE, Object, is_bound
+from gpuplan.integrations.kubernetes.objects import UNREADABLE, Object, is_bound, labels
 from gpuplan.integrations.kubernetes.recorded_attempts import open_attempt
 from gpuplan.integrations.kubernetes.services import scaling
 from gpuplan.integrations.kubernetes.start_stop import has_stopped, ungate_all
 from gpuplan.integrations.kubernetes.workloads import Workloads
-from gpuplan.integrations.kubernetes.workloads.interface import Workload
+from gpuplan.integrations.kubernetes.workloads.interface import QUEUE, Workload
 from gpuplan.model.errors import GpuplanError
 from gpuplan.model.units import Instant
 
@@ -27,16 +28,34 @@ def release(api: KubernetesApi, read: Callable[[], Workloads], now: Instant) -> 
         f"Service {service.name}": partial(scaling.restore, api, workloads.inventory, service)
         for service in workloads.inventory.settings.services
     }
+    done, failed, left = [], [], []
     for workload in workloads.unfinished():
         steps[f"Job {workload.id}"] = partial(_hand_back, api, workload, read, now)
-    done, failed = [], []
+        with suppress(*UNREADABLE):  # Its step reports that.
+            if _waits_in_unknown_queue(workload):
+                left.append(
+                    f"Job {workload.id} still waits: it names the queue '{workload.queue}', which is not in "
+                    "queues. Correct its label, or let it go yourself."
+                )
     for subject, step in steps.items():
         try:
             if change := step():
                 done.append(f"{subject} {change}.")
         except (GpuplanError, *UNREADABLE) as error:
             failed.append(f"{subject} could not be handed back: {str(error).rstrip('.')}.")
-    return ReleaseResult(done, failed)
+    return ReleaseResult(done, failed, left)
+
+
+def _waits_in_unknown_queue(workload: Workload) -> bool:
+    """Whether it is suspended under a queue label that the settings lack, as a misspelt one is.
+
+    It is not let go, since the queue may be that of another installation.
+    """
+    queue = labels(workload.obj).get(QUEUE)  # A queue of Kueue's is not gpuplan's to know.
+    if not queue or workload.inventory.settings.queue(queue):
+        return False
+    is_waiting = workload.is_suspended and workload.is_admissible
+    return is_waiting and not (workload.fault or workload.depends_on_gpuplan)
 
 
 def _hand_back(
