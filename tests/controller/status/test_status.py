@@ -142,3 +142,26 @@ def test_before_the_first_cycle_it_says_so_and_creates_nothing(tmp_path):
     assert (found["version"], found["cycle"], found["planner"]["alive"]) == (1, None, False)
     assert "No cycle has run yet" in found["warnings"][0]
     assert list(tmp_path.iterdir()) == [config]
+
+
+@pytest.mark.parametrize(
+    ("sliced", "pool", "gpus"),
+    [
+        (
+            "g1@shard",
+            {"gpu_resource": "shard", "gpu_share": 0.5},
+            "8, offered as 24 GPUs and slices, of which",
+        ),
+        ("g2@shared4", {}, "12, offered as 24 GPUs and slices, of which"),
+        ("g2", {}, "24, of which"),
+    ],
+)
+def test_slices_and_shards_are_not_counted_as_whole_gpus(tmp_path, sliced, pool, gpus):
+    nodes = [
+        {"name": "cards", "names": ["g1"], "gpus": 8},
+        {"name": "parts", "names": [sliced], "gpus": 16, "pool": "parts"},
+    ]
+    settings = small_cluster(tmp_path, nodes=nodes, pools=[{"name": "parts", **pool}], services=[])
+    with open_installation(settings, Clock()) as installation:
+        cycle_on(installation)
+        assert re.search(f"GPUs +{gpus}", shown(draw_status(status(installation))))

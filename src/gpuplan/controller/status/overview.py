@@ -25,6 +25,7 @@ from gpuplan.model.errors import InputError
 from gpuplan.model.jobs import Attempt, JobSpec
 from gpuplan.model.snapshot import Snapshot
 from gpuplan.model.units import MINUTE, Instant, iso
+from gpuplan.reports.usage.gpu_shares import GpuShares
 from gpuplan.storage import state_folder
 from gpuplan.storage.audit import read_audit
 from gpuplan.storage.cycles import StoredCycle
@@ -210,6 +211,7 @@ def _with_plan(status: views.Status, source: StatusSource) -> views.Status:
         "gap": solve and solve.gap,
         "decided_by": context.scheduler_state.plan.by,
         "gpus": sum(node.gpus for node in context.snapshot.nodes),
+        "whole_gpus": round(sum(GpuShares(source.settings, context.snapshot.nodes).by_machine.values())),
         "services": services,
         "budgets": budgets,
         "jobs": jobs,

@@ -29,6 +29,9 @@ def draw_status(status: views.Status) -> Group:
     waiting = [job for job in status.jobs if job.started is None]
     gap = "" if status.gap is None else f", at most {status.gap:.1%} from the optimum"
     whose = "the team's jobs" if status.team else "jobs"
+    gpus = f"{status.gpus:,}"
+    if status.whole_gpus != status.gpus:
+        gpus = f"{status.whole_gpus:,}, offered as {gpus} GPUs and slices"
     facts = {
         "Mode": f"{status.mode}: {views.MODES[status.mode]}",
         "Cluster": "simulated, with synthetic jobs and demand" if status.synthetic else "",
@@ -42,8 +45,7 @@ def draw_status(status: views.Status) -> Group:
         "Last cycle": ago(status.cycle, now),
         "Last solve": ago(status.solve, now) + gap,
         "Plan by": status.decided_by and views.SOLVERS[status.decided_by],
-        "GPUs": f"{status.gpus:,}, of which {whose} hold {sum(j.gpus for j in running):,}"
-        * bool(status.gpus),
+        "GPUs": f"{gpus}, of which {whose} hold {sum(j.gpus for j in running):,}" * bool(status.gpus),
     }
     services = [_service(service, now) for service in status.services]
     parts = [

@@ -226,7 +226,9 @@ class Status(Versioned):
     decided_by: Solver | None = None
     """The solver whose plan is in force in this step."""
     gpus: int = 0
-    """The GPUs on nodes that are up or drained."""
+    """The GPUs on nodes that are up or drained. Each slice or shard counts as one, as it does for a job."""
+    whole_gpus: int = 0
+    """The same in whole GPUs, which is fewer if some are offered as slices or shards."""
     services: list[ServiceView] = []
     jobs: list[JobView] = []
     waiting_jobs: int = 0

@@ -1,6 +1,7 @@
 """The report counts whole GPUs. This turns the slices of nodes, jobs and services into shares of those."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from functools import cache, lru_cache
 
 import numpy as np
@@ -19,8 +20,8 @@ class GpuShares:
     configured whole, since they add no capacity.
     """
 
-    def __init__(self, settings: Settings) -> None:
-        self._node_pools, nodes = NodePools(settings, None), settings.cluster_nodes()
+    def __init__(self, settings: Settings, nodes: Sequence[Node]) -> None:
+        self._node_pools = NodePools(settings, None)
         self._pools = self._node_pools.pools
         sharded = {pool for pool in self._pools if self._node_pools.unit(pool).sharing in SLURM_SHARING}
         self._hosts = {
@@ -79,4 +80,4 @@ class GpuShares:
 
 @lru_cache(maxsize=4)
 def gpu_shares(settings: Settings) -> GpuShares:
-    return GpuShares(settings)
+    return GpuShares(settings, settings.cluster_nodes())
