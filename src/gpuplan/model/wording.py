@@ -20,7 +20,8 @@ def named(noun: str, names: Iterable[str]) -> str:
 
 
 def counted(count: float, noun: str) -> str:
-    return f"{count:,.0f} {noun}{'' if count == 1 else 's'}"
+    number = f"{count:,.0f}"
+    return f"{number} {noun}{'' if number == '1' else 's'}"
 
 
 def gpu_count(gpus: float) -> str:
