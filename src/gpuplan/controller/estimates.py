@@ -5,7 +5,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from gpuplan.config.settings import Settings
-from gpuplan.forecast.estimates.estimate import Correction, Estimate, Experience, estimate, without_history
+from gpuplan.forecast.estimates.estimate import (
+    Estimate,
+    Experience,
+    PriorCorrection,
+    estimate,
+    without_history,
+)
 from gpuplan.forecast.estimates.request import EstimateRequest, GpuOffer, choose_offers, pool_offers
 from gpuplan.model.errors import GpuplanError, InputError
 from gpuplan.model.units import Instant
@@ -39,7 +45,7 @@ def _learn_from_history(
     pools: Sequence[GpuOffer],
     clock: Callable[[], Instant],
     only_team: str | None,
-) -> tuple[Correction, list[str]] | None:
+) -> tuple[PriorCorrection, list[str]] | None:
     """The correction from the last 12 weeks' jobs, or from all if those have none. None without peers."""
     # These take seconds to import, and arithmetic needs none of them.
     from gpuplan.controller.status.team_wording import WITHHELD
@@ -72,4 +78,4 @@ def _learn_from_history(
     if only_team is not None and models.failures:  # They quote MLflow's error.
         warnings = [f"The run-time model cannot be loaded. {WITHHELD}"]
     model = champion.model or RunTimeModel.untrained(settings.gpu_types)
-    return Correction(peers.factors(work, model, now), peers.measured, experience), warnings
+    return PriorCorrection(peers.factors(work, model, now), peers.measured, experience), warnings

@@ -16,7 +16,7 @@ MOST_GROUPS_SHOWN = 12
 
 
 @dataclass(frozen=True, slots=True)
-class Contention:
+class Crowding:
     """How crowded the cluster is, and so whether planning can help.
 
     `offered_load` is the work submitted, over what the GPUs outside the services' peaks could do.
@@ -27,7 +27,7 @@ class Contention:
     left_to_lending: float
 
 
-def contention(case: Case, fifo: ReplayMetrics) -> Contention:
+def contention(case: Case, fifo: ReplayMetrics) -> Crowding:
     """FIFO is good enough if its mean wait is at most 15 minutes, and its 99th percentile at most 2 hours.
 
     It is not if 5% or more of the GPU-hours submitted were left out because only lending could run them.
@@ -38,14 +38,14 @@ def contention(case: Case, fifo: ReplayMetrics) -> Contention:
     waits_are_short = (
         fifo.mean_wait_hours <= GOOD_ENOUGH_MEAN_HOURS and fifo.p99_wait_hours <= GOOD_ENOUGH_P99_HOURS
     )
-    return Contention(
+    return Crowding(
         float(offered) / gpus / (case.end - case.start) if gpus > 0 else None,
         waits_are_short and case.left_to_lending < MATERIAL_SHARE,
         case.left_to_lending,
     )
 
 
-def describe_contention(found: Contention, fifo: ReplayMetrics, has_rules: bool) -> str:
+def describe_contention(found: Crowding, fifo: ReplayMetrics, has_rules: bool) -> str:
     """Under limits or chains, long waits are no proof that the cluster is crowded."""
     open_to_jobs = "the GPU time that no service reserves" if fifo.services else "the cluster's GPU time"
     load = (

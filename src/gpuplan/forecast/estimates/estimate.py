@@ -137,7 +137,7 @@ class Estimate:
 
 
 @dataclass(frozen=True, slots=True)
-class Correction:
+class PriorCorrection:
     """How far from its arithmetic a job may run, as factors.
 
     One median serves every size and type, so that noise cannot reorder them. The range widens beyond the
@@ -152,7 +152,7 @@ class Correction:
 def estimate(
     request: EstimateRequest,
     offers: Sequence[GpuOffer],
-    correction: Correction,
+    correction: PriorCorrection,
     currency: str | None = None,
     warnings: Sequence[str] = (),
 ) -> Estimate:
@@ -186,14 +186,14 @@ def _likely_sizes(work: Work, offer: GpuOffer) -> list[int]:
     return doublings(least, max(least, min(most, offer.gpus or EVERY_SIZE[-1])))
 
 
-def _option(work: Work, offer: GpuOffer, gpus: int, correction: Correction) -> SizeEstimate:
+def _option(work: Work, offer: GpuOffer, gpus: int, correction: PriorCorrection) -> SizeEstimate:
     needed = needed_memory_gb(work.kind, work.description, gpus, work.shape) or 0.0
     factors = correction.factors.wider(_doubts(work, offer, gpus, correction))
     seconds = factors.times(work.seconds(offer.gpu, gpus) / offer.share)
     return SizeEstimate(offer, gpus, needed, seconds if needed <= offer.memory_gb else None)
 
 
-def _doubts(work: Work, offer: GpuOffer, gpus: int, correction: Correction) -> dict[str, float]:
+def _doubts(work: Work, offer: GpuOffer, gpus: int, correction: PriorCorrection) -> dict[str, float]:
     return correction.measured.doubts(offer.known or REFERENCE, work.description.params_b or 1.0, gpus)
 
 
@@ -215,13 +215,13 @@ def _obstacles(options: Sequence[SizeEstimate]) -> list[str]:
     return lines
 
 
-def without_history(work: Work) -> Correction:
+def without_history(work: Work) -> PriorCorrection:
     """The range around the arithmetic alone, which is narrower where published timings have tested it."""
     if work.kind == "batch_inference" and work.description.seq_len:  # Without it, the batch is a guess.
         factor = INFERENCE_FACTOR
     else:
         factor = MEASURED_FACTOR if work.method in MEASURED_METHODS else UNMEASURED_FACTOR
-    return Correction(Range(1 / factor, 1.0, factor), FITTED_TO[work.kind])
+    return PriorCorrection(Range(1 / factor, 1.0, factor), FITTED_TO[work.kind])
 
 
 def assumptions(work: Work) -> dict[str, str | float | bool]:
@@ -250,7 +250,7 @@ def assumptions(work: Work) -> dict[str, str | float | bool]:
     return {name: value for name, value in usual.items() if getattr(job, name) is None}
 
 
-def _evidence(work: Work, correction: Correction, team: str | None) -> list[str]:
+def _evidence(work: Work, correction: PriorCorrection, team: str | None) -> list[str]:
     kind, seen = work.kind.replace("_", " "), correction.experience
     if not seen:
         return [
@@ -270,7 +270,7 @@ def _evidence(work: Work, correction: Correction, team: str | None) -> list[str]
     return [*lines, caveat]
 
 
-def _widening(work: Work, options: Sequence[SizeEstimate], correction: Correction) -> list[str]:
+def _widening(work: Work, options: Sequence[SizeEstimate], correction: PriorCorrection) -> list[str]:
     doubts = [_doubts(work, o.offer, o.gpus, correction) for o in options if o.seconds]
     least = correction.factors.p90 / correction.factors.p50
     widest = max((widened(least, each) for each in doubts), default=least)

@@ -9,7 +9,7 @@ from gpuplan.integrations.kubernetes.services.interface import Replica, Service
 from gpuplan.model.snapshot import ServiceState
 
 
-class ServiceHolding:
+class ServiceReplicas:
     """A service's replicas in its pool, each with the GPUs taken for it. It begins with the placed pods.
 
     The replicas that it is `owed` after a move count as asked for.

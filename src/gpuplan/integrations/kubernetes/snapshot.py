@@ -8,7 +8,7 @@ from operator import attrgetter
 from gpuplan.integrations.kubernetes.attempts import attempt, attempts_of
 from gpuplan.integrations.kubernetes.free_gpus import Bypasser, FreeGpus
 from gpuplan.integrations.kubernetes.gang import Gang, gang_of
-from gpuplan.integrations.kubernetes.holdings import ServiceHolding
+from gpuplan.integrations.kubernetes.holdings import ServiceReplicas
 from gpuplan.integrations.kubernetes.job_specs import NO_NODE, spec_of, spec_of_observed
 from gpuplan.integrations.kubernetes.moves import Moves
 from gpuplan.integrations.kubernetes.objects import (
@@ -62,7 +62,9 @@ class KubernetesSnapshotBuilder:
         self._warnings = [*inventory.nodes.warnings, *warnings]
         jobs = self._jobs = workloads.unfinished()
         held = {job.id: self._free_gpus.take_for(_staying(job)) for job in jobs}
-        self._holdings = [ServiceHolding(s, self._free_gpus, moves.owed(s) if moves else 0) for s in services]
+        self._holdings = [
+            ServiceReplicas(s, self._free_gpus, moves.owed(s) if moves else 0) for s in services
+        ]
 
         surplus = {uid_of(pod) for service in services for pod in service.surplus()}
         owned = {uid_of(pod) for job in jobs for pod in _staying(job)}
@@ -129,7 +131,7 @@ class KubernetesSnapshotBuilder:
         if not is_ours:
             self._free_gpus.bypassers[job_id] = Bypasser(priority, nodes.copy())
 
-    def _state_of(self, holding: ServiceHolding, running: Sequence[Attempt]) -> ServiceState:
+    def _state_of(self, holding: ServiceReplicas, running: Sequence[Attempt]) -> ServiceState:
         """The service's state, with the pods that its new replicas may preempt.
 
         The scheduler preempts the lowest priority first, and knows nothing else of what must be spared. So
@@ -256,7 +258,7 @@ class KubernetesSnapshotBuilder:
             self._stuck[gang.workload.id] = reason
         return nodes
 
-    def _add_pending(self, holding: ServiceHolding) -> list[str]:
+    def _add_pending(self, holding: ServiceReplicas) -> list[str]:
         """Find room for pending replicas. Returns the ids under which the pods of partial replicas run."""
         holding.place_pending(self._priorities.preempts_below(holding.service.gpu_specs))
         partial = [alone(pod) for replica in holding.give_up_partial() for pod in replica]

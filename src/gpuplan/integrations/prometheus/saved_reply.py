@@ -34,7 +34,7 @@ VALUE = ("value", "values", "*")
 NOT_TRAFFIC = ("_bucket", "_sum", "_created", "_running", "_waiting", "_swapped")
 
 
-class Reading(NamedTuple):
+class MeasuredSeries(NamedTuple):
     """A series, with its values in the unit of a measure of demand."""
 
     series: MetricSeries
@@ -76,7 +76,7 @@ def _demand_export(
 ) -> Export:
     owners, _ = _owners(path, series, settings, options, must_tell=False)
     left_out = {"series of other services": owners.count(None)}
-    read: list[Reading] = []
+    read: list[MeasuredSeries] = []
     metric_names: dict[tuple[str, str], str] = {}
     bad_rows, meanings = [], []
     for number, (one, owner) in enumerate(zip(series, owners, strict=True), 1):
@@ -93,7 +93,7 @@ def _demand_export(
             )
         meanings.append(sentence)
         amounts = demand_columns.counter_rates(points) if is_counter else points / float(unit.per)
-        read.append(Reading(one, unit.measure, amounts))
+        read.append(MeasuredSeries(one, unit.measure, amounts))
     if (TOKENS, "both") in metric_names and (
         sides := metric_names.keys() & {(TOKENS, "read"), (TOKENS, "written")}
     ):
@@ -120,10 +120,12 @@ def _demand_export(
     return Export("demand", "a Prometheus reply", table, (), sentences, counted, tuple(bad_rows))
 
 
-def _each_once(path: Path, read: list[Reading], options: ReadOptions) -> tuple[list[Reading], list[str]]:
+def _each_once(
+    path: Path, read: list[MeasuredSeries], options: ReadOptions
+) -> tuple[list[MeasuredSeries], list[str]]:
     """The readings without each metric's copies and totals, and sentences on those."""
     aligned, notes = on_one_grid([each.points for each in read])
-    metrics = defaultdict[str, list[Reading]](list)
+    metrics = defaultdict[str, list[MeasuredSeries]](list)
     for each, points in zip(read, aligned, strict=True):
         metrics[_name(each.series)].append(each._replace(points=points))
     kept = []
