@@ -30,6 +30,7 @@ def stopped_job(trace: Trace, metrics: ReplayMetrics) -> str:
         (attempt, attempt.ended, resumed)
         for attempt in trace.attempts
         if attempt.ended
+        and (attempt.job.id, attempt.ended) in reasons  # A failed node ends an attempt too.
         and (resumed := starts.get((attempt.job.id, attempt.number + 1), 0)) - attempt.ended
         >= trace.settings.step_seconds
     ]
