@@ -7,7 +7,7 @@ import pytest
 
 from gpuplan import installation as installation_module
 from gpuplan.controller.loop import EventLoop
-from gpuplan.controller.solving import announce, propose, step_ahead
+from gpuplan.controller.solving import note_answer_due, propose, step_ahead
 from gpuplan.controller.writer import commit
 from gpuplan.ingest.demand import samples
 from gpuplan.ingest.jobs import job_specs
@@ -77,7 +77,7 @@ def run_live(case, config, cluster, with_milp):
             event = min(cluster.next_event(), wake, next_step)
             if with_milp and clock.now < next_step - settings.solve_lead_seconds <= event:
                 clock.now = next_step - settings.solve_lead_seconds
-                announce(installation, step_ahead(settings, clock.now))
+                note_answer_due(installation, step_ahead(settings, clock.now))
                 assert not propose(installation, Models(), next_step).warning
             clock.now = event
 
