@@ -14,7 +14,7 @@ import pytest
 
 from gpuplan.controller.loop import EventLoop
 from gpuplan.controller.planning import cycle_inputs
-from gpuplan.controller.solving import announce, propose
+from gpuplan.controller.solving import note_answer_due, propose
 from gpuplan.installation import open_installation
 from gpuplan.model.forecasts import DemandForecast, Forecasts, SurvivalCurve
 from gpuplan.model.snapshot import ScaleService, StartJob, StopJob
@@ -64,7 +64,7 @@ def step_after(config, hours):
         settings, step = loop.settings, loop.settings.step_start(time.time() + hours * HOUR)
         clock.now = step - settings.solve_lead_seconds
         with open_installation(settings, clock, read_only=True) as installation:
-            announce(installation, step)
+            note_answer_due(installation, step)
             proposal = propose(installation, Models(), step)
             clock.now = step
             snapshot, last = installation.observe(), installation.journal.last_cycle("apply")
