@@ -2,7 +2,7 @@
 
 from gpuplan.config.connections import DatabaseSettings
 from gpuplan.installation import open_installation
-from gpuplan.web.webhook.news import Memory
+from gpuplan.web.webhook.news import Reported
 from tests.installations import Clock
 from tests.live.postgres_rig import database_url, postgres  # noqa: F401
 from tests.web.two_teams import MARK, OPERATORS_TOKEN, app_of, client_with, play, token_of, two_teams
@@ -19,7 +19,7 @@ def test_a_team_and_the_probes_with_the_database_up_and_down(postgres, database_
         assert ("red-" in text, MARK in text) == (True, False), path
     assert red.get("/api/v1/audit?subject=%00").json()["entries"] == []
     assert red.get("/health").json()["database"]
-    memory = Memory(audit_id=0)
+    memory = Reported(audit_id=0)
     assert {event.topic for event in memory.news(settings, clock(), None)} == {
         "stopped",
         "cannot_start",
