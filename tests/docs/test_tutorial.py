@@ -42,6 +42,8 @@ def test_the_tutorial_leads_to_schedules_in_prefect_and_a_run_in_mlflow(tmp_path
         return sum(bool(deployment["schedules"]) for deployment in found) == 2
 
     with up(tmp_path):
+        # Opening a store while a run's page loads would break MLflow's server.
+        eventually(lambda: "registered-models/search" in (tmp_path / ".gpuplan/logs/mlflow.log").read_text())
         eventually(both_flows_are_scheduled)
         port, run_id = re.search(r"Its run in MLflow: http://127.0.0.1:(\d+)\S+/runs/(\w+)", printed).groups()
         logged = call(port, f"/api/2.0/mlflow/runs/get?run_id={run_id}").json()["run"]["info"]

@@ -31,12 +31,14 @@ class Server:
 
     child: ChildProcess
     url: str
-    health_path: str
+    ready_paths: tuple[str, ...]
 
     def wait_until_ready(self, stopping: Event | None = None) -> None:
         deadline = time.monotonic() + START_SECONDS
         with httpx.Client(base_url=self.url, trust_env=False) as client:
-            while not (stopping and stopping.is_set()) and not _answers(client, self.health_path):
+            while not (stopping and stopping.is_set()):
+                if all(_answers(client, path) for path in self.ready_paths):
+                    return
                 self.child.check()
                 if time.monotonic() > deadline:
                     raise GpuplanError(
@@ -109,7 +111,8 @@ def prefect_server(state_dir: Path, port: int, *, for_up: bool) -> Iterator[Serv
     environment = {
         "PREFECT_SERVER_UI_ENABLED": str(for_up),
         "PREFECT_SERVER_SERVICES_SCHEDULER_ENABLED": str(for_up),
-        # The flows use no blocks, and registering them is a tenth of a first start. The UI lists them.
+        # The flows use neither automations nor blocks, which only slow the start of a command's own server.
+        "PREFECT_SERVER_SERVICES_TRIGGERS_ENABLED": str(for_up),
         "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": str(for_up),
         "PREFECT_SERVER_MEMOIZE_BLOCK_AUTO_REGISTRATION": str(for_up),
         "PREFECT_SERVER_UI_API_URL": "/api",
@@ -124,7 +127,7 @@ def prefect_server(state_dir: Path, port: int, *, for_up: bool) -> Iterator[Serv
     }
     command = ["prefect", "server", "start", "--host", HOST, "--port", str(port)]
     with running("Prefect server", command, state_dir / "logs" / "prefect.log", environment) as child:
-        yield Server(child, url, "/api/health")
+        yield Server(child, url, ("/api/health",))
 
 
 @contextmanager
@@ -133,7 +136,12 @@ def mlflow_server(state_dir: Path, port: int, tracking_uri: str) -> Iterator[Ser
     command += ["--backend-store-uri", tracking_uri]
     command += ["--artifacts-destination", str(state_dir / "mlflow" / "uploads")]
     with running("MLflow server", command, state_dir / "logs" / "mlflow.log") as child:
-        yield Server(child, f"http://{HOST}:{port}", "/health")
+        # MLflow opens each store at its first use. If that coincides with the import that a run's page sets
+        # off, the server fails until it is restarted. So both stores are used before anybody is sent there.
+        stores = [
+            f"/api/2.0/mlflow/{kind}/search?max_results=1" for kind in ("experiments", "registered-models")
+        ]
+        yield Server(child, f"http://{HOST}:{port}", tuple(stores))
 
 
 def use_prefect_at(url: str, state_dir: Path) -> None:
