@@ -43,7 +43,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: planner
-          image: &image gpuplan:0.1.0
+          image: &image gpuplan:0.2.0
           args: [up]
           resources:
             requests: {cpu: "2", memory: 4Gi}
