@@ -102,7 +102,7 @@ def test_a_worse_candidate_is_registered_but_not_promoted(installation):
     untrained = replace(learner_at(installation, MONDAY_NOON + WEEK), train=lambda now: RunTimeModel())
     result = retrain_model(installation.settings, untrained)
     assert (result.version, result.promoted) == ("2", False)
-    assert result.reason.endswith("less likely than the champion")
+    assert result.reason.endswith("less probability than the champion")
     assert champion_of(installation).version == "1"
 
 
@@ -117,7 +117,7 @@ def test_a_better_candidate_is_promoted_with_all_the_history(installation):
 def test_the_summary_puts_every_rival_in_plain_words(installation):
     result = retrain_model(installation.settings, learner_at(installation, MONDAY_NOON + WEEK))
     verdict, window, *rivals = result.summary().splitlines()
-    assert verdict.endswith("likely than the champion.")
+    assert verdict.endswith("probability than the champion.")
     assert re.fullmatch(r"  Tried on the \d+ jobs since 2026-03-\S+:", window)
     names = [line.partition("off by a factor of")[0].strip() for line in rivals]
     assert names == ["candidate", "priors", "champion", "last three jobs", "median of all"]

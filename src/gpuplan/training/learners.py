@@ -196,7 +196,7 @@ def _demand_score(backtest: pd.DataFrame) -> BacktestScore:
 
 def _likelihood_margin(loss: float, baseline: float) -> str:
     change = math.expm1(baseline - loss)
-    return f"it found each actual run time {abs(change):.1%} {'more' if change > 0 else 'less'} likely"
+    return f"it gave the actual run times {abs(change):.1%} {'more' if change > 0 else 'less'} probability"
 
 
 def _pinball_margin(loss: float, baseline: float) -> str:
