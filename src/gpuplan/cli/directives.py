@@ -10,7 +10,6 @@ import typer
 
 from gpuplan.cli.options import DEFAULT_CONFIG, Config, load_last_good, warn
 from gpuplan.model.errors import GpuplanError, InputError
-from gpuplan.model.units import HOUR
 
 if TYPE_CHECKING:
     from gpuplan.controller.directives.giving import Change, Operator
@@ -144,6 +143,8 @@ def undo(
 
 
 def _window(start: str | None, until: str | None, hours: float | None) -> tuple[float, float]:
+    from gpuplan.model.units import HOUR
+
     begins = time.time() if start is None else _time("--from", start)
     if until is not None and hours is None:
         return begins, _time("--until", until)
