@@ -191,7 +191,7 @@ def test_an_hpa_gets_only_a_floor_and_release_leaves_it_at_the_peak(cluster, man
     manager.apply([ScaleService("chat", {"n1": 2})])
     assert (floor(), cluster.replicas("chat")) == (1, 4)
     assert "whose own was 2" in manager.release().done[0]
-    assert (floor(), manager.release()) == (6, ReleaseResult([], []))
+    assert (floor(), manager.release()) == (6, ReleaseResult([], [], []))
 
 
 def test_a_scaled_object_gets_its_own_higher_floor_back(cluster, manage):
@@ -228,4 +228,4 @@ def test_release_frees_waiting_jobs_undoes_pins_and_returns_the_service_to_its_p
     until(lambda: cluster.gpus_of("waiting") and cluster.gpus_of("pinned"))
     assert (cluster.replicas("chat"), cluster.gpus_of("running")) == (6, {"n1": 2})
     assert cluster.job("parked")["spec"]["suspend"]
-    assert manager.release() == ReleaseResult([], [])
+    assert manager.release() == ReleaseResult([], [], [])
