@@ -71,4 +71,5 @@ $(BIN)/uv:
 # Without bytecode, imports take twice as long and a first Prefect flow can time out.
 $(INSTALLED): pyproject.toml constraints.txt | $(BIN)/uv
 	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python -c constraints.txt -e '.[dev]'
+	$(BIN)/python -m compileall -q src
 	@touch $@

@@ -215,7 +215,7 @@ def test_the_demo_runs_the_whole_loop_without_a_warning(demo):
 def test_the_demo_shows_a_committed_milp_decision_a_stopped_job_and_the_saving(demo):
     folder, result = demo
     said, replay = " ".join(result.stdout.split()), folder / "gpuplan-demo" / "replay"
-    assert re.search(r"The MILP's plan was committed in [1-9]\d* of 96 steps", said)
+    assert re.search(r"The MILP's plan was committed in [1-9]\d* of 48 steps", said)
     job, when = re.search(r"Job (\S+) was stopped at (\S+ \S+),", said).groups()
     held = pd.read_csv(replay / "allocations.csv").query("workload == @job")
     assert held["end"][:-1].str.startswith(when.replace(" ", "T")).any(), job

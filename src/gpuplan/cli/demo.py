@@ -19,11 +19,11 @@ if TYPE_CHECKING:
     from gpuplan.simulation.case import Case
 
 MARKER = ".gpuplan-demo"
-REPLAY_START = datetime(2026, 3, 2, tzinfo=UTC)
-REPLAYED_DAYS = 2
+# A busy day, from before its first jobs until the night has emptied the queue. A quiet one gains far less.
+REPLAY_START = datetime(2026, 3, 2, 4, tzinfo=UTC)
 HISTORY_DAYS = 14
 LARGEST_GROWING = 4
-PLANNED_STEPS = 4
+PLANNED_STEPS = 3
 
 
 def demo(
@@ -33,7 +33,7 @@ def demo(
 ) -> None:
     """See it all work, on a simulated cluster with a synthetic history. It needs no setup.
 
-    It replays two days in full mode, runs the retrain and replan flows, and writes a usage report. It takes
+    It replays a busy day in full mode, runs the retrain and replan flows, and writes a usage report. It takes
     only an empty folder or an earlier demo's. A second run keeps the state, and any edits to the
     configuration.
     """
@@ -49,7 +49,7 @@ def demo(
     print(f"A simulated cluster of {gpus} GPUs. All of its jobs and demand are synthetic.")
     # The replay needs no server, so it runs while Prefect starts.
     with connect(settings.state_dir, settings.prefect.url) as wait_for_server:
-        print(f"\n1. Replaying {REPLAYED_DAYS} days in full mode, beside the usual schedulers", flush=True)
+        print("\n1. Replaying a busy day in full mode, beside the usual schedulers", flush=True)
         highlights = _replay(settings, folder / "replay")
         _plan_the_last_steps(settings)
         wait_for_server()
@@ -88,7 +88,7 @@ def _replay(settings: "Settings", out: Path) -> list[str]:
 
 
 def _case(settings: "Settings") -> "Case":
-    """Fixed days, so that every demo shows the same comparison."""
+    """A fixed day, so that every demo shows the same comparison."""
     from gpuplan.model.units import DAY
     from gpuplan.simulation.case import Case
     from gpuplan.simulation.loading import without_starts
@@ -96,7 +96,7 @@ def _case(settings: "Settings") -> "Case":
     from gpuplan.simulation.synthetic.jobs import synthetic_jobs
 
     start, simulation = REPLAY_START.timestamp(), settings.simulation
-    since, end = start - HISTORY_DAYS * DAY, start + REPLAYED_DAYS * DAY
+    since, end = start - HISTORY_DAYS * DAY, start + DAY
     jobs = without_starts(synthetic_jobs(settings, since, end, simulation.seed, simulation.job_load))
     training = jobs["kind"] == "training"
     may_grow = training & (jobs["gpus"] <= LARGEST_GROWING)
