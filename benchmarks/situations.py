@@ -148,6 +148,10 @@ def best(standings: Iterable[Standing]) -> Standing | None:
     return max(standings, key=lambda found: found.gain, default=None)
 
 
+def baselines_in(standings: dict[str, Standing]) -> list[Standing]:
+    return [found for policy, found in standings.items() if policy in BASELINES]
+
+
 def _guards_cell(broken: Sequence[str]) -> str:
     return ", ".join(broken) or "none"
 
@@ -160,7 +164,7 @@ def summary_table(standings: dict[str, dict[str, Standing]], modes: Sequence[str
     theirs = ("Best baseline", "Guards broken", "Best baseline that keeps the guards")
     heading("Gain over first fit", "Figure", "Target", *ours, *theirs)
     for name, found in standings.items():
-        situation, baselines = SITUATIONS[name], [found[policy] for policy in BASELINES]
+        situation, baselines = SITUATIONS[name], baselines_in(found)
         row(
             name,
             FIGURES[situation.figure],
@@ -172,9 +176,9 @@ def summary_table(standings: dict[str, dict[str, Standing]], modes: Sequence[str
         )
 
 
-def baselines_table(standings: dict[str, dict[str, Standing]]) -> None:
+def baselines_table(standings: dict[str, dict[str, Standing]], baselines: Sequence[str]) -> None:
     heading("Gain over first fit", *standings)
-    for policy in BASELINES[1:]:
+    for policy in baselines:
         found = (each[policy] for each in standings.values())
         row(TITLES[policy], *(f"{each.gain:.2f}{' †' if each.broken_guards else ''}" for each in found))
     print("\n† It breaks a guard.")
@@ -186,7 +190,7 @@ def cases_table(standings: dict[str, dict[str, Standing]], modes: Sequence[str])
         "Case", "Policy", "Figure, h", "Gain", "Unmet", "Worst 5 min", *shares, "Work lost", "Guards broken"
     )
     for name, by_policy in standings.items():
-        situation, baseline = SITUATIONS[name], best(by_policy[policy] for policy in BASELINES)
+        situation, baseline = SITUATIONS[name], best(baselines_in(by_policy))
         for case, policy in product(situation.cases, (*modes, baseline.policy)):
             found = by_policy[policy].cases[case]
             row(
@@ -224,13 +228,15 @@ def referee_targets(standings: Iterable[Standing]) -> dict[str, bool]:
     return {"; ".join(["the referee accepts every replay and its figures", *complaints]): not complaints}
 
 
-def rows(folder: Path, pool: Executor, modes: Sequence[str], names: Sequence[str]) -> dict[str, bool]:
+def rows(
+    folder: Path, pool: Executor, modes: Sequence[str], baselines: Sequence[str], names: Sequence[str]
+) -> dict[str, bool]:
     """Print each situation's gains and guards, and give the targets."""
-    policies = (*reversed(modes), *BASELINES)
+    policies = (*reversed(modes), "first-fit", *baselines)
     replay_all(folder, pool, [Variant(case) for name in names for case in SITUATIONS[name].cases], policies)
     standings = {name: {p: standing(folder, SITUATIONS[name], p) for p in policies} for name in names}
     summary_table(standings, modes)
-    baselines_table(standings)
+    baselines_table(standings, baselines)
     cases_table(standings, modes)
     targets = referee_targets(found for each in standings.values() for found in each.values())
     for mode, name in product(modes, names):
@@ -257,9 +263,8 @@ def smallest_cluster(folder: Path, case: str, policy: str) -> Variant | None:
     return on(nodes) if nodes else None
 
 
-def gpus(folder: Path, pool: Executor, modes: Sequence[str], cases: Sequence[str]) -> None:
+def gpus(folder: Path, pool: Executor, policies: Sequence[str], cases: Sequence[str]) -> None:
     """Print the GPUs on which each policy waits no longer than first fit does on the whole cluster."""
-    policies = (*modes, *STRONG_BASELINES)
     replay_all(folder, pool, [Variant(case) for case in cases], ())
     searches = {run: pool.submit(smallest_cluster, folder, *run) for run in product(cases, policies)}
 
@@ -280,9 +285,8 @@ def gpus(folder: Path, pool: Executor, modes: Sequence[str], cases: Sequence[str
     )
 
 
-def shifts(folder: Path, pool: Executor, modes: Sequence[str], cases: Sequence[str]) -> None:
+def shifts(folder: Path, pool: Executor, policies: Sequence[str], cases: Sequence[str]) -> None:
     """Print the gain in mean wait when each case begins some days later, and ends as before."""
-    policies = (*modes, *STRONG_BASELINES)
     variants = {case: [Variant(case, days_later=days) for days in DAYS_LATER] for case in cases}
     replay_all(folder, pool, [variant for each in variants.values() for variant in each], policies)
     starts = (f"{days} days later" if days else "As given" for days in DAYS_LATER)
@@ -314,6 +318,13 @@ def _options() -> argparse.Namespace:
         help="gpuplan's modes, or none for the baselines alone; gpus and shifts use only the last",
     )
     parser.add_argument(
+        "--baselines",
+        nargs="*",
+        choices=BASELINES[1:],
+        default=BASELINES[1:],
+        help="those to run beside first fit; gpus and shifts use only the strong ones",
+    )
+    parser.add_argument(
         "--situations", nargs="+", choices=SITUATIONS, default=list(SITUATIONS), help="for rows"
     )
     parser.add_argument("--cases", nargs="+", choices=SIZED_CASES, help="for gpus and shifts")
@@ -335,13 +346,14 @@ def main() -> int:
     ):
         folder = given.results or Path(scratch)
         warn_of_other_code(folder, given.modes)
+        strongest = [*given.modes[-1:], *(each for each in given.baselines if each in STRONG_BASELINES)]
         for part in given.parts or ("gpus", "rows", "shifts"):
             if part == "gpus":
-                gpus(folder, pool, given.modes[-1:], given.cases or SIZED_CASES)
+                gpus(folder, pool, strongest, given.cases or SIZED_CASES)
             elif part == "rows":
-                targets = rows(folder, pool, given.modes, given.situations)
+                targets = rows(folder, pool, given.modes, given.baselines, given.situations)
             else:
-                shifts(folder, pool, given.modes[-1:], given.cases or SMALL_CASES)
+                shifts(folder, pool, strongest, given.cases or SMALL_CASES)
     return verdict(targets)
 
 
