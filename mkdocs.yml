@@ -33,26 +33,26 @@ nav:
       - guides/python.md
       - guides/upgrade.md
       - guides/extend.md
-  - Reference:
-      - reference/commands.md
-      - reference/configuration.md
-      - reference/file-formats.md
-      - reference/problem-file.md
-      - reference/estimates.md
-      - reference/gpu-types.md
-      - reference/kubernetes.md
-      - reference/report.md
-      - reference/replay.md
-      - reference/size.md
-      - reference/waiting.md
-      - reference/metrics.md
-      - reference/webhook.md
-      - reference/mlflow-records.md
-      - reference/database.md
-      - reference/python.md
-      - reference/api.md
-      - reference/rules.md
-      - reference/parameters.md
+  - Reference:  # MkDocs finds no title below a generated page's notice.
+      - Commands: reference/commands.md
+      - Configuration: reference/configuration.md
+      - File formats: reference/file-formats.md
+      - Problem files: reference/problem-file.md
+      - Job descriptions and estimates: reference/estimates.md
+      - GPU types: reference/gpu-types.md
+      - Kubernetes reference: reference/kubernetes.md
+      - The usage report: reference/report.md
+      - Replay: reference/replay.md
+      - Sizing: reference/size.md
+      - Why a job waits: reference/waiting.md
+      - Metrics and alerts: reference/metrics.md
+      - Webhook: reference/webhook.md
+      - Runs and models in MLflow: reference/mlflow-records.md
+      - Database: reference/database.md
+      - Python API: reference/python.md
+      - HTTP API: reference/api.md
+      - Rules and score: reference/rules.md
+      - Scheduler parameters: reference/parameters.md
       - reference/compatibility.md
   - Explanation:
       - explanation/decision.md
