@@ -19,6 +19,10 @@ def table(header: Iterable[str], rows: Iterable[Iterable[object]]) -> str:
     return "\n".join([line(titles), "|" + "---|" * len(titles), *map(line, rows)])
 
 
+def quoted(names: Iterable[str]) -> str:
+    return ", ".join(f"`{name}`" for name in names)
+
+
 def docstring(thing: object) -> str:
     return inspect.cleandoc(thing.__doc__ or "")
 

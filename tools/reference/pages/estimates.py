@@ -1,14 +1,12 @@
 """The keys by which a job describes its work, the run-time model's features, and an estimate's JSON."""
 
-from collections.abc import Iterable
-
 from gpuplan.forecast.estimates import model_config
 from gpuplan.forecast.estimates.estimate import Estimate
 from gpuplan.forecast.estimates.request import DETAILS, TOKENS
 from gpuplan.forecast.priors.description import CHOICES, RANGES, SWITCHES, Description
 from gpuplan.forecast.priors.shape import Shape
 from gpuplan.forecast.run_time import features
-from tools.reference.markdown import attribute_docstrings, blocks, docstring, table
+from tools.reference.markdown import attribute_docstrings, blocks, docstring, quoted, table
 
 KEYS = attribute_docstrings(Description)
 METHOD_KEYS = {"training": "variant", "quantization": "algorithm"}
@@ -29,11 +27,11 @@ def page() -> str:
             [(f"`{key}`", ", ".join(_kinds(key)), _values(key), text) for key, text in KEYS.items()],
         ),
         f"## The {len(of_training)} features of a training job",
-        f"They are {_quoted(of_training)}.",
+        f"They are {quoted(of_training)}.",
         docstring(features).partition("\n\n")[2],
         "## A model's shape",
         docstring(model_config),
-        f"A shape has the fields {_quoted(Shape.model_fields)}.",
+        f"A shape has the fields {quoted(Shape.model_fields)}.",
         "## JSON",
         docstring(Estimate.to_dict),
     )
@@ -48,14 +46,10 @@ def _values(key: str) -> str:
     if key in RANGES:
         return "{:g} to {:g}".format(*RANGES[key])
     if key in SWITCHES:
-        return _quoted(["true", "false"])
-    return _quoted(CHOICES[key]) if key in CHOICES else "A [GPU type](gpu-types.md)"
+        return quoted(["true", "false"])
+    return quoted(CHOICES[key]) if key in CHOICES else "A [GPU type](gpu-types.md)"
 
 
 def _training_features() -> list[str]:
     names = dict.fromkeys(column.partition("__")[0] for column in features.COLUMNS)
     return [name for name in names if name not in NOT_FEATURES and "training" in _kinds(name)]
-
-
-def _quoted(names: Iterable[str]) -> str:
-    return ", ".join(f"`{name}`" for name in names)

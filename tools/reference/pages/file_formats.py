@@ -2,7 +2,7 @@
 
 import ast
 import inspect
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import pairwise
 from types import ModuleType
 
@@ -31,7 +31,7 @@ from gpuplan.integrations.slurm import (
     sacct_records,
     sacct_text,
 )
-from tools.reference.markdown import attribute_docstrings, blocks, docstring, table
+from tools.reference.markdown import attribute_docstrings, blocks, details, quoted, table
 
 
 def page() -> str:
@@ -39,11 +39,11 @@ def page() -> str:
         "# File formats",
         "What `gpuplan import` reads. [Import your history](../guides/import.md) has the steps.",
         "## Any table",
-        details(exports, times, values),
+        described(exports, times, values),
         *_jobs(),
         *_sacct(),
         "## Jobs from kube-state-metrics",
-        details(pod_metrics),
+        described(pod_metrics),
         "For a short period, a saved reply to this range query does as well as `--prometheus`:",
         f"```text\n{pod_metrics.QUERY}\n```",
         *_demand(),
@@ -56,7 +56,7 @@ def page() -> str:
 
 def _jobs() -> Iterator[str]:
     columns = attribute_docstrings(JobColumns) | attribute_docstrings(job_columns.JobInput)
-    yield from ("## Job tables", details(jobs))
+    yield from ("## Job tables", described(jobs))
     yield table(["Column", "Meaning"], ((f"`{name}`", meaning) for name, meaning in columns.items()))
     yield f"Further columns describe the job. Forecasts and reports use {quoted(job_columns.DESCRIBING)}."
     yield "### Other names for the columns"
@@ -68,13 +68,13 @@ def _jobs() -> Iterator[str]:
     yield f"If no other column gives the submission, these do: {quoted(job_columns.ANY_TIME.split())}."
     words = job_columns.OUTCOME_WORDS.items()
     yield table(["Outcome", "Also accepted"], ((f"`{ours}`", quoted(names.split())) for ours, names in words))
-    yield from ("### When columns disagree", details(job_runs, job_sizes))
-    yield from ("### Public traces", details(traces))
+    yield from ("### When columns disagree", described(job_runs, job_sizes))
+    yield from ("### Public traces", described(traces))
 
 
 def _sacct() -> Iterator[str]:
     fields, outcomes = attribute_docstrings(sacct_text.SacctField), sacct_records.OUTCOMES
-    yield from ("## Slurm's sacct", details(sacct_export))
+    yield from ("## Slurm's sacct", described(sacct_export))
     yield (
         f"Of an array that waits, the first {notation.MOST_TASKS_OF_AN_ARRAY:,} tasks are read. "
         f"A node list of over {notation.MOST_NODES:,} hosts makes a bad row."
@@ -89,7 +89,7 @@ def _sacct() -> Iterator[str]:
 
 def _demand() -> Iterator[str]:
     units, words = attribute_docstrings(demand_columns.UnitName), demand_columns.MEASURE_WORDS
-    yield from ("## Demand", details(demand))
+    yield from ("## Demand", described(demand))
     yield table(["Measure", "Meaning"], ((f"`{name}`", meaning) for name, meaning in units.items()))
     headings = {"time": times.TIME_HEADINGS, "service": demand_columns.SERVICE_HEADINGS}
     yield table(["Column", "Accepted names"], ((f"`{ours}`", quoted(x)) for ours, x in headings.items()))
@@ -97,28 +97,24 @@ def _demand() -> Iterator[str]:
         f"A measure's heading has one of the words {quoted(sorted(set().union(*words.values())))}, perhaps "
         f"with a period. Or it is one of {quoted(demand_columns.SHORT_FORMS)}."
     )
-    yield from ("### Request logs", details(request_log))
-    yield from ("### Saved Prometheus replies", details(saved_reply))
+    yield from ("### Request logs", described(request_log))
+    yield from ("### Saved Prometheus replies", described(saved_reply))
     yield f"The service's label is the first of {quoted(saved_reply.SERVICE_LABELS)} that all series have."
-    yield from ("### Copies and totals", details(series))
+    yield from ("### Copies and totals", described(series))
 
 
 def _utilization() -> Iterator[str]:
     columns = attribute_docstrings(UtilizationColumns)
-    yield from ("## Utilization", details(utilization), f"```text\n{utilization.QUERY}\n```")
+    yield from ("## Utilization", described(utilization), f"```text\n{utilization.QUERY}\n```")
     yield table(["Column", "Meaning"], ((f"`{name}`", meaning) for name, meaning in columns.items()))
-    yield from ("### DCGM", details(dcgm))
+    yield from ("### DCGM", described(dcgm))
     metrics = dcgm.DCGM_METRICS.items()
     yield table(["Metric", "Column"], ((f"`{name}`", f"`{metric.column}`") for name, metric in metrics))
 
 
-def details(*modules: ModuleType) -> str:
+def described(*modules: ModuleType) -> str:
     """Their docstrings without the first line, which is for maintainers."""
-    return blocks(*(docstring(module).partition("\n\n")[2] for module in modules))
-
-
-def quoted(names: Iterable[str]) -> str:
-    return ", ".join(f"`{name}`" for name in names)
+    return blocks(*map(details, modules))
 
 
 def limits(*modules: ModuleType) -> Iterator[tuple[str, str]]:

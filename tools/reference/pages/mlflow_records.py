@@ -8,7 +8,7 @@ from gpuplan.training.registry import RETRAINS_KEPT
 from gpuplan.training.retraining import log_trial
 from gpuplan.training.signatures import SIGNATURES
 from gpuplan.training.tracking import MOST_REPLANS, REPLANS_KEPT
-from tools.reference.markdown import blocks, docstring, table
+from tools.reference.markdown import blocks, details, table
 
 
 def page() -> str:
@@ -16,22 +16,18 @@ def page() -> str:
     return blocks(
         "# Runs and models in MLflow",
         f"## The experiment `{names.experiment('retrain')}`",
-        _details(log_trial),
+        details(log_trial),
         f"A run and its version are kept for {RETRAINS_KEPT / DAY:g} days. The latest version, any with an "
         "alias, and the one that the champion\nreplaced are always kept.",
         f"## The experiment `{names.experiment('replan')}`",
-        _details(log_replan),
+        details(log_replan),
         f"Runs are kept for {REPLANS_KEPT / DAY:g} days, and at most the newest {MOST_REPLANS}.",
         "## Registered models",
         "Wherever gpuplan is installed, `mlflow.pyfunc.load_model` loads an address such as\n"
         f"`models:/{names.model('run-time', 'real')}@champion`. A model holds no pickle.",
-        _details(Forecaster),
+        details(Forecaster),
         table(("Model", "Needs", "Also reads", "Gives"), map(_signature, SIGNATURES)),
     )
-
-
-def _details(thing: object) -> str:
-    return docstring(thing).partition("\n\n")[2]
 
 
 def _signature(forecaster: str) -> list[str]:

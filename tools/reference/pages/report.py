@@ -22,7 +22,7 @@ from gpuplan.simulation.synthetic import usage as synthetic
 from gpuplan.simulation.synthetic.demand import synthetic_demand, synthetic_holdings
 from gpuplan.simulation.synthetic.jobs import synthetic_jobs
 from gpuplan.storage.control import INSTALLATION, SPAN_COLUMNS
-from tools.reference.markdown import blocks, details, docstring, table
+from tools.reference.markdown import blocks, details, docstring, quoted, table
 
 START, END = 20_515 * DAY, 20_525 * DAY  # These days include a synthetic launch, with surplus replicas.
 SETTINGS = {
@@ -46,10 +46,6 @@ def example() -> ReportData:
     bill = {"version": chargeback.BILL_VERSION, "closed": "", "currency": settings.currency, "rules": []}
     closed = {"lines": lines[1:], "prices": chargeback.prices(data), "replaces": bill | {"lines": lines}}
     return replace(data, closed_bill=bill | closed)
-
-
-def quoted(names) -> str:
-    return ", ".join(f"`{name}`" for name in names)
 
 
 def page() -> str:
