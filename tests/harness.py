@@ -123,8 +123,14 @@ def alive(processes):
 
 
 def call(port, path, body=None, method=None):
+    """A server's answer. Prefect answers 503 while its SQLite is busy, and expects to be asked again."""
     method = method or ("GET" if body is None else "POST")
     url, like_a_browser = f"http://127.0.0.1:{port}{path}", {"accept": "text/html, */*"}
     # Nothing here speaks TLS, and loading the certificates would take longer than the call.
     with httpx.Client(timeout=60, trust_env=False, follow_redirects=True, verify=False) as client:
-        return client.request(method, url, json=body, headers=like_a_browser).raise_for_status()
+
+        def is_available():
+            response = client.request(method, url, json=body, headers=like_a_browser)
+            return response.status_code != httpx.codes.SERVICE_UNAVAILABLE and response
+
+        return eventually(is_available).raise_for_status()

@@ -3,8 +3,6 @@
 import re
 import shlex
 
-import httpx
-
 from gpuplan.controller.supervision.servers import free_port
 from tests.docs.pages import TUTORIAL, blocks, commands, set_up_tutorial
 from tests.harness import call, eventually, forked, up
@@ -35,10 +33,7 @@ def test_the_tutorial_leads_to_schedules_in_prefect_and_a_run_in_mlflow(tmp_path
     run(tmp_path, rollbacks)
 
     def both_flows_are_scheduled():
-        try:
-            found = call(ports["prefect"], "/api/deployments/filter", {}).json()
-        except httpx.HTTPStatusError:  # Its database is busy.
-            return False
+        found = call(ports["prefect"], "/api/deployments/filter", {}).json()
         return sum(bool(deployment["schedules"]) for deployment in found) == 2
 
     with up(tmp_path):

@@ -13,7 +13,6 @@ import time
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-import httpx
 import pytest
 import yaml
 from sqlalchemy import text
@@ -72,17 +71,6 @@ class Company:
         self.folder, self.gate, self._port = folder, folder / "gate", own.port
         self.variables = environment(PREFECT_API_URL=f"{own.url}/api", DO_NOT_TRACK="true")
 
-    def _call(self, path, body=None):
-        """Prefect answers 503 while its SQLite is busy, and its own clients then try again."""
-
-        def answer():
-            try:
-                return call(self._port, path, body)
-            except httpx.HTTPStatusError as error:
-                assert error.response.status_code == 503, error.response.text
-
-        return eventually(answer)
-
     def config(self, machine):
         return self.folder / machine / "gpuplan.yaml"
 
@@ -98,22 +86,23 @@ class Company:
         (self.folder / "prefect.yaml").write_text(yaml.safe_dump(document))
         self.prefect(shown("work-pool create"))
         for name in WORKERS:
-            self._call(f"/api/work_pools/{POOL}/queues", {"name": name})
+            call(self._port, f"/api/work_pools/{POOL}/queues", {"name": name})
         self.prefect(shown("deploy --all"))
 
     def queue_first_retrain(self):
         """Queue it as the guide does. It gets the deployment's own configuration, which is east's."""
         self.prefect([*shown("deployment run"), "--tag", "first"])
-        [first] = self._call("/api/flow_runs/filter", {"flow_runs": {"tags": {"all_": ["first"]}}}).json()
+        wanted = {"flow_runs": {"tags": {"all_": ["first"]}}}
+        [first] = call(self._port, "/api/flow_runs/filter", wanted).json()
         return first["id"]
 
     def start(self, flow, machine):
-        deployment = self._call(f"/api/deployments/name/{flow}/pool-{flow}").json()
+        deployment = call(self._port, f"/api/deployments/name/{flow}/pool-{flow}").json()
         given = {"work_queue_name": machine, "parameters": {"config": str(self.config(machine))}}
-        return self._call(f"/api/deployments/{deployment['id']}/create_flow_run", given).json()["id"]
+        return call(self._port, f"/api/deployments/{deployment['id']}/create_flow_run", given).json()["id"]
 
     def ended(self, runs):
-        states = (self._call(f"/api/flow_runs/{each}").json()["state_type"] for each in runs)
+        states = (call(self._port, f"/api/flow_runs/{each}").json()["state_type"] for each in runs)
         return [state for state in states if state not in ("SCHEDULED", "PENDING", "RUNNING")]
 
     def complete(self, runs):
@@ -121,7 +110,7 @@ class Company:
         assert set(self.ended(runs)) == {"COMPLETED"}
 
     def wait_for_log(self, words):
-        eventually(lambda: words in self._call("/api/logs/filter", {"sort": "TIMESTAMP_ASC"}).text)
+        eventually(lambda: words in call(self._port, "/api/logs/filter", {"sort": "TIMESTAMP_ASC"}).text)
 
     def acting(self):
         return [name for name in WORKERS if Path(f"{self.gate}.{name}").exists()]

@@ -53,7 +53,7 @@ def retrain_for_drift(stack):
     [run] = eventually(lambda: flow_runs(stack, "retrain", {"tags": {"all_": ["drift"]}}))
     # The other tests expect the first champion, so that retrain must not get to replace it.
     set_tags(stored["model_version"]["tags"])
-    tell_prefect(stack, "DELETE", f"/api/flow_runs/{run['id']}")
+    call(stack.prefect, f"/api/flow_runs/{run['id']}", method="DELETE")
     stop_replans(stack)
     return run
 
@@ -70,9 +70,7 @@ def assert_ctrl_c_stops_everything(process):
 def start_replans(stack):
     """The schedule is on only while a test waits for it, since its replans would keep a core busy."""
     deployment = switch_schedule(stack, active=True)
-    tell_prefect(
-        stack, "POST", f"{deployment}/schedule", {}
-    )  # Or else Prefect's scheduler may take a minute.
+    call(stack.prefect, f"{deployment}/schedule", {})  # Or else Prefect's scheduler may take a minute.
 
 
 def stop_replans(stack):
@@ -88,21 +86,8 @@ def stop_replans(stack):
 def switch_schedule(stack, *, active):
     deployment = call(stack.prefect, "/api/deployments/name/replan/gpuplan").json()
     path, [schedule] = f"/api/deployments/{deployment['id']}", deployment["schedules"]
-    tell_prefect(stack, "PATCH", f"{path}/schedules/{schedule['id']}", {"active": active})
+    call(stack.prefect, f"{path}/schedules/{schedule['id']}", {"active": active}, method="PATCH")
     return path
-
-
-def tell_prefect(stack, method, path, body=None):
-    def accepted():
-        try:
-            return call(stack.prefect, path, body, method)
-        except httpx.HTTPStatusError as error:
-            if (
-                error.response.status_code != 503
-            ):  # Its database is busy. Prefect's own client tries again too.
-                raise
-
-    eventually(accepted)
 
 
 def due_replans(stack):
@@ -189,7 +174,7 @@ def test_a_run_that_was_scheduled_for_another_installation_is_dropped(stack):
     deployment = call(stack.prefect, "/api/deployments/name/retrain/gpuplan").json()
     later = {"type": "SCHEDULED", "state_details": {"scheduled_time": "2100-01-01T00:00:00Z"}}
     body = {"parameters": {"config": "/elsewhere/gpuplan.yaml"}, "tags": ["copied"], "state": later}
-    tell_prefect(stack, "POST", f"/api/deployments/{deployment['id']}/create_flow_run", body)
+    call(stack.prefect, f"/api/deployments/{deployment['id']}/create_flow_run", body)
     copied = {"tags": {"all_": ["copied"]}}
     assert flow_runs(stack, "retrain", copied)
     child(stack, "gpuplan.flows.schedules").kill()
