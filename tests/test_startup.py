@@ -1,6 +1,7 @@
 """What a fresh process has loaded and set, once it has imported one of gpuplan's modules."""
 
 import json
+import os
 import re
 import subprocess
 import sys
@@ -22,6 +23,13 @@ USES_PREFECT_OR_MLFLOW = re.compile(
     r'^ *(from|import) (prefect|mlflow)\b|\["(prefect|mlflow)", "server"', re.M
 )
 SLOW_LIBRARIES = {"mlflow", "prefect", "lightgbm", "numba", "kubernetes"}
+REPORTING_BLAS_THREADS = """
+import atexit
+from threadpoolctl import threadpool_info
+from gpuplan.cli.app import main
+atexit.register(lambda: print({p["num_threads"] for p in threadpool_info() if p["user_api"] == "blas"}))
+main()
+"""
 
 
 def after_importing(*modules):
@@ -48,6 +56,16 @@ def test_telemetry_is_off_before_any_module_imports_or_starts_prefect_or_mlflow(
 def test_a_program_that_only_plans_keeps_its_own_environment():
     variables, _ = after_importing("gpuplan")
     assert not NO_TELEMETRY.keys() & variables.keys()
+
+
+@pytest.mark.parametrize(("variables", "threads"), [({}, 1), ({"OPENBLAS_NUM_THREADS": "2"}, 2)])
+def test_a_command_uses_one_blas_thread_unless_told_otherwise(variables, threads):
+    if sys.platform != "linux" or len(os.sched_getaffinity(0)) < 2:
+        pytest.skip("It needs OpenBLAS, which starts no more threads than there are cores.")
+    problem = SOURCE.parents[1] / "configs" / "scenarios" / "mixed-control.json"
+    command = [sys.executable, "-c", REPORTING_BLAS_THREADS, "plan", problem]
+    printed = subprocess.check_output(command, env=variables, text=True)
+    assert printed.splitlines()[-1] == f"{{{threads}}}"
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Process-wide settings: the environment variables for Prefect and MLflow, and the garbage collector's."""
+"""Process-wide settings: the environment variables for Prefect, MLflow and BLAS, and garbage collection."""
 
 import atexit
 import gc
@@ -33,6 +33,14 @@ def set_library_defaults() -> None:
     """
     for name, value in (NO_TELEMETRY | MLFLOW_TIMEOUTS | MLFLOW_OPTIONS).items():
         os.environ.setdefault(name, value)
+
+
+def use_one_blas_thread() -> None:
+    """Keep NumPy and SciPy to one thread, unless the user has set a number. Call this before importing them.
+
+    gpuplan's matrices are small, so further threads save no time, and they keep cores busy while they wait.
+    """
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
 def tune_garbage_collector() -> None:

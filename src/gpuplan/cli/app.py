@@ -22,7 +22,7 @@ from gpuplan.cli.setup import doctor, init
 from gpuplan.cli.size import size
 from gpuplan.cli.status import compare, explain, status
 from gpuplan.cli.token import token
-from gpuplan.environment import tune_garbage_collector
+from gpuplan.environment import tune_garbage_collector, use_one_blas_thread
 from gpuplan.model.errors import GpuplanError
 
 COMMANDS: dict[str, tuple[Callable[..., None], ...]] = {
@@ -76,6 +76,7 @@ def _about(
 
 def main() -> None:
     tune_garbage_collector()
+    use_one_blas_thread()
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A name that the terminal's encoding lacks must not end the command.
         sys.stdout.reconfigure(errors="backslashreplace")
