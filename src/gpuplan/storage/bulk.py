@@ -53,6 +53,12 @@ def read_rows(
         ).to_pandas()
 
 
+def read_frame(connection: sa.Connection, query: sa.Executable) -> pd.DataFrame:
+    """All of a query's rows, with their documents decoded. pandas is slow to take rows that are no tuples."""
+    result = connection.execute(query)
+    return pd.DataFrame(list(map(tuple, result.all())), columns=list(result.keys()))
+
+
 def slices(table: pd.DataFrame) -> Iterator[pd.DataFrame]:
     """Cut a table into batches, since rows take many times the memory once they are Python's objects."""
     return (table.iloc[first : first + ROWS_AT_ONCE] for first in range(0, len(table), ROWS_AT_ONCE))

@@ -10,6 +10,7 @@ from sqlalchemy import Connection, Engine, select
 from gpuplan.config.settings import Settings
 from gpuplan.ingest.jobs import UNFINISHED
 from gpuplan.model.units import MINUTE, Instant
+from gpuplan.storage.bulk import read_frame
 from gpuplan.storage.database import writing
 from gpuplan.storage.history import Origin
 from gpuplan.storage.schema import audit, control_spans, jobs, upsert
@@ -78,7 +79,7 @@ def read_control(engine: Engine, origin: Origin, since: Instant = 0) -> pd.DataF
     query = select(*control_spans.c[*SPAN_COLUMNS]).filter_by(origin=origin)
     query = query.where(control_spans.c.until > since).order_by(*control_spans.primary_key)
     with engine.connect() as connection:
-        return pd.DataFrame(connection.execute(query).all(), columns=SPAN_COLUMNS)
+        return read_frame(connection, query)
 
 
 def read_runs(engine: Engine, origin: Origin, submitted: Instant, ended: Instant) -> list[RecordedRun]:

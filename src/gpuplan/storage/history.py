@@ -13,7 +13,7 @@ from gpuplan.ingest.demand import MEASURES, RATES, gpus_for_each, ordered, usabl
 from gpuplan.ingest.jobs import JOB_COLUMNS, TIME_COLUMNS, to_instants, to_times
 from gpuplan.model.units import Instant
 from gpuplan.storage import schema
-from gpuplan.storage.bulk import documents, plain, write_rows
+from gpuplan.storage.bulk import documents, plain, read_frame, write_rows
 from gpuplan.storage.database import writing
 from gpuplan.storage.schema import Upsert, insert_into
 
@@ -158,8 +158,7 @@ class History:
         if since is not None:
             query = query.where(table.c[time] >= since)
         with self.engine.connect() as connection:
-            rows = connection.execute(query).all()
-        return pd.DataFrame(rows, columns=table.c.keys()).drop(columns=["origin", "import_id"])
+            return read_frame(connection, query).drop(columns=["origin", "import_id"])
 
 
 def job_rows(jobs: pd.DataFrame) -> pd.DataFrame:

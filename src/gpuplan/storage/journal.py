@@ -11,6 +11,7 @@ from sqlalchemy import Connection, Engine, select
 from gpuplan.model.units import Instant
 from gpuplan.scheduler.state import Proposal
 from gpuplan.storage.audit import AuditRecord, add_audit_records
+from gpuplan.storage.bulk import read_frame
 from gpuplan.storage.cycles import CycleDigest, StoredCycle
 from gpuplan.storage.database import writing
 from gpuplan.storage.schema import audit, holdings, latest, put_document, upsert
@@ -92,7 +93,7 @@ class Journal:
         """
         query = select(holdings).where(holdings.c.time >= since).order_by(*holdings.primary_key)
         with self.engine.connect() as connection:
-            return pd.DataFrame(connection.execute(query).all(), columns=holdings.c.keys())
+            return read_frame(connection, query)
 
     def put(self, name: str, content: Any) -> None:
         """Store a JSON document, in place of the last one of that name."""

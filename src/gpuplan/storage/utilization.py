@@ -11,7 +11,7 @@ from gpuplan.config.settings import Settings
 from gpuplan.ingest.jobs import to_instants, to_times
 from gpuplan.ingest.utilization import KEY, MEASURES, UTILIZATION_COLUMNS
 from gpuplan.model.units import DAY, HOUR, MINUTE, Instant
-from gpuplan.storage.bulk import write_rows
+from gpuplan.storage.bulk import read_frame, write_rows
 from gpuplan.storage.database import open_database, writing
 from gpuplan.storage.history import Changes, Origin, updating
 from gpuplan.storage.schema import insert_into, utilization
@@ -108,8 +108,7 @@ def _write(connection: Connection, origin: Origin, rows: pd.DataFrame) -> int:
 
 def _frame(connection: Connection, columns: list[str], where: ColumnElement[bool]) -> pd.DataFrame:
     query = select(*(_STORED[name] for name in columns)).where(where).order_by(*utilization.primary_key)
-    rows = pd.DataFrame(connection.execute(query).all(), columns=columns)
-    return rows.astype(dict.fromkeys(MEASURES, "float64"))
+    return read_frame(connection, query).astype(dict.fromkeys(MEASURES, "float64"))
 
 
 def _means(rows: pd.DataFrame, grain: float) -> pd.DataFrame:
