@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Iterator
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,7 +10,7 @@ import typer
 from gpuplan.cli import options
 from gpuplan.cli.options import DEFAULT_CONFIG, Config, load_settings, warn
 from gpuplan.model.errors import InputError
-from gpuplan.model.wording import counted, printable
+from gpuplan.model.wording import counted, printable, utc_minute
 
 if TYPE_CHECKING:
     from gpuplan.config.settings import Settings
@@ -119,11 +118,11 @@ def _list(settings: "Settings") -> None:
 
 def _entry(made: "Import") -> Iterator[str]:
     yield f"Import {made.id}: {made.source}"
-    yield f"Made at {_utc(made.time)} UTC by {made.actor}."
+    yield f"Made at {utc_minute(made.time)} UTC by {made.actor}."
     span = "" if made.since is None or made.until is None else f", {_span(made.since, made.until)}"
     yield f"{counted(made.rows, ROWS[made.kind])}{span}: {_changes(made)}."
     if made.undone is not None:
-        yield f"Undone at {_utc(made.undone)} UTC."
+        yield f"Undone at {utc_minute(made.undone)} UTC."
     elif not made.can_be_undone:
         yield "Too old to be undone."
 
@@ -221,8 +220,4 @@ def _contents(export: "Export", made: "Import") -> str:
 
 
 def _span(since: float, until: float) -> str:
-    return f"from {_utc(since)} to {_utc(until)} UTC"
-
-
-def _utc(instant: float) -> str:
-    return f"{datetime.fromtimestamp(instant, UTC):%Y-%m-%d %H:%M}"
+    return f"from {utc_minute(since)} to {utc_minute(until)} UTC"

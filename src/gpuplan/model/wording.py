@@ -1,6 +1,7 @@
-"""Lists and amounts, in words."""
+"""Lists, amounts and times, in words."""
 
 from collections.abc import Iterable
+from datetime import UTC, datetime
 
 MOST_NAMED = 3
 # How the reason begins of a job that no wait will help.
@@ -31,3 +32,7 @@ def gpu_count(gpus: float) -> str:
 def printable(text: str) -> str:
     """The text with "?" for each control character, which could move a terminal's cursor or break XML."""
     return "".join(character if character.isprintable() else "?" for character in text)
+
+
+def utc_minute(time: float) -> str:
+    return f"{datetime.fromtimestamp(time, UTC):%Y-%m-%d %H:%M}"

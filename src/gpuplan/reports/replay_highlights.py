@@ -3,8 +3,12 @@
 Each is the replay's best of its kind, and says how many there were in all.
 """
 
-from gpuplan.model.units import HOUR, Instant, iso
-from gpuplan.model.wording import counted, gpu_count
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from gpuplan.model.jobs import Attempt
+from gpuplan.model.units import HOUR, Instant
+from gpuplan.model.wording import counted, gpu_count, utc_minute
 from gpuplan.reports.formatting import hours, span
 from gpuplan.simulation.metrics import ReplayMetrics, Trace
 
@@ -16,33 +20,23 @@ def milp_decision(trace: Trace) -> str:
     best = max(trace.followed, key=lambda proposal: proposal.gain)
     return (
         f"The MILP's plan was committed in {len(trace.followed)} of {steps}, and the heuristic's in the "
-        f"rest. It gained most at {_moment(best.step_start)}, where it cut the expected cost of waiting and "
-        f"of unmet demand from {best.heuristic_cost:z,.0f} to {best.cost:z,.0f}. "
+        f"rest. It gained most at {utc_minute(best.step_start)}, where it cut the expected cost of waiting "
+        f"and of unmet demand from {best.heuristic_cost:z,.0f} to {best.cost:z,.0f}. "
         f"This is how its step differed from the heuristic's. {' '.join(best.changes)}"
     )
 
 
 def stopped_job(trace: Trace, metrics: ReplayMetrics) -> str:
     """Of the jobs that gave way for at least a step and then went on, the one that kept the most work."""
-    starts = {(attempt.job.id, attempt.number): attempt.started for attempt in trace.attempts}
-    reasons = {(stop.job_id, time): stop.reason.text for time, stop in trace.stops if stop.reason}
-    pauses = [
-        (attempt, attempt.ended, resumed)
-        for attempt in trace.attempts
-        if attempt.ended
-        and (attempt.job.id, attempt.ended) in reasons  # A failed node ends an attempt too.
-        and (resumed := starts.get((attempt.job.id, attempt.number + 1), 0)) - attempt.ended
-        >= trace.settings.step_seconds
-    ]
     in_all = f"In all, {counted(metrics.stops, 'stop')} lost {counted(metrics.lost_gpu_hours, 'GPU-hour')}."
-    if not pauses:
+    best = max(_pauses(trace), key=lambda pause: trace.useful_gpu_seconds(pause.attempt), default=None)
+    if best is None:
         return in_all
-    best, ended, resumed = max(pauses, key=lambda pause: trace.useful_gpu_seconds(pause[0]))
-    ran = ended - best.started
+    attempt, ran = best.attempt, best.stopped - best.attempt.started
     return (
-        f"Job {best.job.id} was stopped at {_moment(ended)}, after {span(ran)} on {gpu_count(best.gpus)}. "
-        f"{reasons[best.job.id, ended]} It lost {span(ran - trace.saved_seconds(best))} of work, and went on "
-        f"from its checkpoint {span(resumed - ended)} later. {in_all}"
+        f"Job {attempt.job.id} was stopped at {utc_minute(best.stopped)}, after {span(ran)} on "
+        f"{gpu_count(attempt.gpus)}. {best.reason} It lost {span(ran - trace.saved_seconds(attempt))} of "
+        f"work, and went on from its checkpoint {span(best.resumed - best.stopped)} later. {in_all}"
     )
 
 
@@ -60,5 +54,21 @@ def saving(trace: Trace, metrics: ReplayMetrics, first_fit: ReplayMetrics) -> st
     )
 
 
-def _moment(time: Instant) -> str:
-    return iso(round(time))[:16].replace("T", " ")
+@dataclass(frozen=True, slots=True)
+class _Pause:
+    attempt: Attempt
+    stopped: Instant
+    resumed: Instant
+    reason: str
+
+
+def _pauses(trace: Trace) -> Iterator[_Pause]:
+    """The stops that lasted at least a step, after which the job went on."""
+    starts = {(attempt.job.id, attempt.number): attempt.started for attempt in trace.attempts}
+    reasons = {(stop.job_id, time): stop.reason.text for time, stop in trace.stops if stop.reason}
+    for attempt in trace.attempts:
+        stopped, resumed = attempt.ended, starts.get((attempt.job.id, attempt.number + 1))
+        if stopped is None or resumed is None or resumed - stopped < trace.settings.step_seconds:
+            continue
+        if reason := reasons.get((attempt.job.id, stopped)):  # A failed node ends an attempt too.
+            yield _Pause(attempt, stopped, resumed, reason)
