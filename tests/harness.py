@@ -128,9 +128,9 @@ def call(port, path, body=None, method=None):
     url, like_a_browser = f"http://127.0.0.1:{port}{path}", {"accept": "text/html, */*"}
     # Nothing here speaks TLS, and loading the certificates would take longer than the call.
     with httpx.Client(timeout=60, trust_env=False, follow_redirects=True, verify=False) as client:
-
-        def is_available():
+        for pause in (0.1, 0.2, 0.5, 1, 2, 4, 8, 0):
             response = client.request(method, url, json=body, headers=like_a_browser)
-            return response.status_code != httpx.codes.SERVICE_UNAVAILABLE and response
-
-        return eventually(is_available).raise_for_status()
+            if response.status_code != httpx.codes.SERVICE_UNAVAILABLE:
+                break
+            time.sleep(pause)
+    return response.raise_for_status()
