@@ -36,9 +36,10 @@ def set_library_defaults() -> None:
 
 
 def use_one_blas_thread() -> None:
-    """Keep NumPy and SciPy to one thread, unless the user has set a number. Call this before importing them.
+    """Keep NumPy and SciPy to one thread, unless the user has set OPENBLAS_NUM_THREADS.
 
     gpuplan's matrices are small, so further threads save no time, and they keep cores busy while they wait.
+    Call this before importing either library.
     """
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 

@@ -120,9 +120,9 @@ def _plan_the_last_steps(settings: "Settings") -> None:
 
 
 def _run_flows(settings: "Settings", config: Path, chart: Path) -> None:
+    from gpuplan.controller.replan_outcome import save_chart
     from gpuplan.controller.savings import refresh_savings
     from gpuplan.flows.replan import replan
-    from gpuplan.flows.replan_outcome import save_chart
     from gpuplan.flows.retrain import retrain
     from gpuplan.installation import open_installation
 

@@ -15,6 +15,7 @@ from gpuplan.controller.audit_spool import share_spooled
 from gpuplan.controller.budgets import refresh_budgets
 from gpuplan.controller.configuration import Configuration
 from gpuplan.controller.handover import hand_back
+from gpuplan.controller.replan_outcome import Replan, log_replan
 from gpuplan.controller.sampling import keep_samples
 from gpuplan.controller.savings import refresh_savings
 from gpuplan.controller.solving import note_answer_due, propose, step_ahead
@@ -23,7 +24,6 @@ from gpuplan.controller.supervision.deployments import check_former_schedules, d
 from gpuplan.controller.supervision.supervisor import cluster_name
 from gpuplan.controller.writer import Committed, commit
 from gpuplan.flows import as_task
-from gpuplan.flows.replan_outcome import Replan, log_replan
 from gpuplan.flows.retrain import retrain
 from gpuplan.installation import Installation, open_installation
 from gpuplan.model.units import HOUR

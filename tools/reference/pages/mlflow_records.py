@@ -1,7 +1,7 @@
 """What the two flows record in MLflow."""
 
 from gpuplan.config.names import Names
-from gpuplan.flows.replan_outcome import log_replan
+from gpuplan.controller.replan_outcome import log_replan
 from gpuplan.model.units import DAY
 from gpuplan.pyfunc import Forecaster
 from gpuplan.training.registry import RETRAINS_KEPT
