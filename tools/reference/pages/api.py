@@ -7,7 +7,7 @@ from gpuplan.config.settings import Settings
 from gpuplan.controller.status.viewer import Viewer
 from gpuplan.web.api_reference import Field, Route, documents, routes
 from gpuplan.web.app import create_app
-from tools.reference.markdown import blocks, docstring, table
+from tools.reference.markdown import blocks, details, table
 
 
 def page() -> str:
@@ -21,7 +21,7 @@ def page() -> str:
         "## Access",
         "If the server has a token, send one as `Authorization: Bearer TOKEN`. A missing, wrong or revoked "
         "token gets a 401, and a team's token gets a 403 on a route that is closed to it.",
-        docstring(Viewer).partition("\n\n")[2],
+        details(Viewer),
         "## Routes",
         *map(_route, routes(schema)),
         "## Documents",

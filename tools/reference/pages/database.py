@@ -7,7 +7,7 @@ from itertools import pairwise
 from sqlalchemy import Table
 
 from gpuplan.storage import losses, postgres, schema, sqlite
-from tools.reference.markdown import blocks, docstring, table
+from tools.reference.markdown import blocks, details, docstring, table
 
 
 def page() -> str:
@@ -21,13 +21,13 @@ def page() -> str:
         "The [database](../guides/operate.md) has the same tables on SQLite and PostgreSQL. Rows are kept "
         "for ever unless a table says otherwise.",
         "## Tables",
-        docstring(schema).partition("\n\n")[2],
+        details(schema),
         *(
             blocks(f"### {name}", described[name], _columns(each))
             for name, each in schema.metadata.tables.items()
         ),
         "## A lost database",
-        docstring(losses).partition("\n\n")[2],
+        details(losses),
         "## Going back after a migration",
         "### SQLite",
         docstring(sqlite.back_up),

@@ -6,7 +6,7 @@ from gpuplan.forecast.estimates.request import DETAILS, TOKENS
 from gpuplan.forecast.priors.description import CHOICES, RANGES, SWITCHES, Description
 from gpuplan.forecast.priors.shape import Shape
 from gpuplan.forecast.run_time import features
-from tools.reference.markdown import attribute_docstrings, blocks, docstring, quoted, table
+from tools.reference.markdown import attribute_docstrings, blocks, details, docstring, quoted, table
 
 KEYS = attribute_docstrings(Description)
 METHOD_KEYS = {"training": "variant", "quantization": "algorithm"}
@@ -28,7 +28,7 @@ def page() -> str:
         ),
         f"## The {len(of_training)} features of a training job",
         f"They are {quoted(of_training)}.",
-        docstring(features).partition("\n\n")[2],
+        details(features),
         "## A model's shape",
         docstring(model_config),
         f"A shape has the fields {quoted(Shape.model_fields)}.",

@@ -5,7 +5,7 @@ from pathlib import Path
 import yaml
 
 from gpuplan.web.metrics import HEALTH_GAUGES, PLAN_GAUGES, PREFIX, Gauge
-from tools.reference.markdown import blocks, table
+from tools.reference.markdown import blocks, quoted, table
 
 ALERTS = "deploy/prometheus/alerts.yaml"
 
@@ -33,10 +33,7 @@ def page() -> str:
 
 
 def _gauges(gauges: dict[str, Gauge]) -> str:
-    rows = (
-        (f"`{PREFIX}{name}`", ", ".join(f"`{label}`" for label in gauge.labels), gauge.meaning)
-        for name, gauge in gauges.items()
-    )
+    rows = ((f"`{PREFIX}{name}`", quoted(gauge.labels), gauge.meaning) for name, gauge in gauges.items())
     return table(("Metric", "Labels", "Meaning"), rows)
 
 

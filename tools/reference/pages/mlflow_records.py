@@ -8,7 +8,7 @@ from gpuplan.training.registry import RETRAINS_KEPT
 from gpuplan.training.retraining import log_trial
 from gpuplan.training.signatures import SIGNATURES
 from gpuplan.training.tracking import MOST_REPLANS, REPLANS_KEPT
-from tools.reference.markdown import blocks, details, table
+from tools.reference.markdown import blocks, details, quoted, table
 
 
 def page() -> str:
@@ -34,4 +34,4 @@ def _signature(forecaster: str) -> list[str]:
     inputs, outputs = SIGNATURES[forecaster].inputs, SIGNATURES[forecaster].outputs
     model = [Names().model(forecaster, "real")]
     cells = model, inputs.required_input_names(), inputs.optional_input_names(), outputs.input_names()
-    return [", ".join(f"`{name}`" for name in cell) for cell in cells]
+    return list(map(quoted, cells))

@@ -3,7 +3,7 @@
 from gpuplan.web.webhook.messages import Message
 from gpuplan.web.webhook.news import Event, Kind, Reported
 from gpuplan.web.webhook.sender import Sender
-from tools.reference.markdown import attribute_docstrings, blocks, docstring, table
+from tools.reference.markdown import attribute_docstrings, blocks, details, docstring, table
 
 
 def page() -> str:
@@ -16,7 +16,7 @@ def page() -> str:
         "The [webhook](../guides/monitor.md) posts these events. `webhook.topics` chooses among the topics.",
         "## What is reported",
         table(("Topic", "Kind", "When"), kinds),
-        docstring(Reported).partition("\n\n")[2],
+        details(Reported),
         "## Messages",
         docstring(Message),
         _fields(Message),
